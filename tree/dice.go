@@ -1,0 +1,64 @@
+package tree
+
+import (
+	"cmp"
+	"slices"
+
+	"treepo/internal/exact"
+	"treepo/sampling"
+)
+
+// dice hands out the draws of one round, in order.
+type dice struct {
+	key   sampling.Key
+	draws int
+}
+
+func (d *dice) uniform() float64 {
+	d.draws++
+	return d.key.Uniform(d.draws - 1)
+}
+
+// between draws evenly from lo to hi, both included.
+func (d *dice) between(lo, hi int) int {
+	return lo + min(int(d.uniform()*float64(hi-lo+1)), hi-lo)
+}
+
+// pick draws an index by probabilities that sum to 1.
+func (d *dice) pick(probabilities []float64) int {
+	u, last := d.uniform(), 0
+	for i, p := range probabilities {
+		if p > 0 {
+			last = i
+		}
+		if u -= p; u < 0 {
+			break
+		}
+	}
+	return last
+}
+
+// shuffle orders nodes as draws without replacement would, in proportion to
+// weight. It runs a race: each arrives after an exponential time at that rate.
+func (d *dice) shuffle(nodes []*node, weight func(*node) int) []*node {
+	arrival := make(map[*node]float64, len(nodes))
+	for _, n := range nodes {
+		arrival[n] = -exact.Log(1-d.uniform()) / float64(weight(n))
+	}
+	slices.SortStableFunc(nodes, func(a, b *node) int { return cmp.Compare(arrival[a], arrival[b]) })
+	return nodes
+}
+
+// softmax turns scores into probabilities, in place. The top score is taken off
+// before the division, so that a tiny temperature cannot overflow.
+func softmax(scores []float64, temperature float64) []float64 {
+	top, sum := slices.Max(scores), 0.0
+	for i, score := range scores {
+		scores[i] = exact.Exp((score - top) / temperature)
+		sum += scores[i]
+	}
+	for i := range scores {
+		scores[i] /= sum
+	}
+	return scores
+}

@@ -1,0 +1,129 @@
+package tree
+
+import (
+	"cmp"
+	"math"
+	"slices"
+)
+
+// The values of FallbackTrajPolicy.
+const (
+	finishedFirst       = "finished_first"
+	finishedFirstStrict = "finished_first_strict"
+	longerFirst         = "longer_first"
+	randomAll           = "random_all"
+	endedWell           = "soft_boxed_and_eos"
+	longAnswersPrefix   = "boxed_ge_window_"
+)
+
+// The values of FallbackPolicy.
+const (
+	forkAtRandom       = "random"
+	forkAtLowestToken  = "min_logprob_token"
+	forkAtUnlikelyNode = "block"
+	forkAtLikelyNode   = "inverse_block"
+	forkAtPrompt       = "from_start"
+	fillFromPrompt     = "no_fallback"
+)
+
+// fallBack starts new paths in a tree whose paths have all ended, too few of them.
+func (m *Machine) fallBack(d *dice) {
+	room := m.options.MaxWidth - len(m.leaves)
+	if m.options.FallbackPolicy == fillFromPrompt {
+		m.grow(m.prompt, room)
+		return
+	}
+	var candidates []*node
+	if m.options.FallbackPolicy != forkAtPrompt {
+		candidates = m.candidates(d)
+	}
+	if len(candidates) == 0 {
+		m.grow(m.prompt, min(m.stepWidth(d), room))
+	}
+	for _, leaf := range candidates {
+		parent := m.forkPoint(leaf, d).parent
+		count := min(m.stepWidth(d), room)
+		m.grow(parent, count)
+		if room -= count; room == 0 {
+			break
+		}
+	}
+}
+
+// candidates returns the finished paths to fork, in order.
+func (m *Machine) candidates(d *dice) []*node {
+	leaves := slices.Clone(m.leaves)
+	switch policy := m.options.FallbackTrajPolicy; policy {
+	case finishedFirst:
+		return d.shuffle(leaves, (*node).merit)
+	case finishedFirstStrict:
+		slices.SortStableFunc(leaves, func(a, b *node) int { return cmp.Compare(b.merit(), a.merit()) })
+		return leaves
+	case longerFirst:
+		return d.shuffle(leaves, (*node).length)
+	case randomAll:
+	case endedWell:
+		leaves = slices.DeleteFunc(leaves, func(n *node) bool {
+			return n.reason != Answer && n.reason != EOS && n.reason != Stop
+		})
+	default:
+		segments, _ := parseLongAnswers(policy)
+		leaves = slices.DeleteFunc(leaves, func(n *node) bool {
+			return n.reason != Answer || n.length()/m.options.MaxTokenPerStep < segments
+		})
+	}
+	return d.shuffle(leaves, func(*node) int { return 1 })
+}
+
+// merit weighs a finished path by how it ended.
+func (n *node) merit() int {
+	switch n.reason {
+	case Answer:
+		return 7
+	case EOS, Stop:
+		return 5
+	case MaxDepth:
+		return 4
+	case Length:
+		return 3
+	default:
+		return 2
+	}
+}
+
+// forkPoint returns the node of a finished path that gets new siblings.
+func (m *Machine) forkPoint(leaf *node, d *dice) *node {
+	nodes := leaf.path()
+	if leaf.forced {
+		// A later fork would branch a forced path.
+		nodes = slices.DeleteFunc(nodes, func(n *node) bool { return n.Start >= m.ForceAt() })
+	}
+	if window := m.options.MaxFallbackWindow; window != unset {
+		nodes = nodes[max(0, len(nodes)-window):]
+	}
+	switch m.options.FallbackPolicy {
+	case forkAtRandom:
+		return nodes[d.between(0, len(nodes)-1)]
+	case forkAtLowestToken:
+		return slices.MinFunc(nodes, func(a, b *node) int { return cmp.Compare(a.lowestLogprob(), b.lowestLogprob()) })
+	}
+	scores := make([]float64, len(nodes))
+	for i, n := range nodes {
+		scores[i] = n.meanLogprob()
+		if m.options.FallbackPolicy == forkAtUnlikelyNode {
+			scores[i] = -scores[i]
+		}
+	}
+	return nodes[d.pick(softmax(scores, 1))]
+}
+
+// lowestLogprob is the least among the node's own sampled tokens.
+func (n *node) lowestLogprob() float32 {
+	lowest := float32(math.Inf(1))
+	for i, logprob := range n.segment.Logprobs {
+		if n.segment.Mask[i] != 0 {
+			lowest = min(lowest, logprob)
+		}
+	}
+	return lowest
+}

@@ -1,0 +1,95 @@
+package tree
+
+import "strings"
+
+// judge returns the reason for which a path ends at its last node, if it does.
+func (m *Machine) judge(n *node) FinishReason {
+	o, s := &m.options, &n.segment
+	switch {
+	case n.forced && n.length() < m.ForceAt()+m.tagTokens:
+		return "" // in the middle of the tag
+	case o.RepetitionESPolicy == repetitionFirst && repeats(s.Text):
+		return Repetition
+	case n.answer != "" && (o.BoxedEOSPolicy == answerEnds || s.End != ""):
+		return Answer
+	case s.End != "":
+		return s.End
+	case n.length() == o.MaxTokens:
+		return Length
+	case n.Depth == o.MaxDepth:
+		return MaxDepth
+	case o.RepetitionESPolicy == repetitionLast && repeats(s.Text):
+		return Repetition
+	}
+	return ""
+}
+
+// findAnswer returns the answer of the path to n followed by more text, or "".
+func (m *Machine) findAnswer(n *node, more string) string {
+	var content string
+	switch m.options.AnswerDetector {
+	case detectBoxed:
+		content, _ = lastBoxed(n.textWith(more))
+	case detectTags:
+		content = lastTagged(n.textWith(more))
+	}
+	return strings.TrimSpace(content)
+}
+
+// lastBoxed returns what stands in the \boxed{...} that closes last. Every brace
+// counts, escaped or not. An outer box closes after those within it, and so wins.
+func lastBoxed(text string) (content string, found bool) {
+	type box struct{ start, depth int }
+	var unclosed []box
+	depth := 0
+	for i := range len(text) {
+		switch text[i] {
+		case '{':
+			depth++
+			if strings.HasSuffix(text[:i], `\boxed`) {
+				unclosed = append(unclosed, box{i + 1, depth})
+			}
+		case '}':
+			if top := len(unclosed) - 1; top >= 0 && unclosed[top].depth == depth {
+				content, found = text[unclosed[top].start:i], true
+				unclosed = unclosed[:top]
+			}
+			depth--
+		}
+	}
+	return content, found
+}
+
+// lastTagged returns what stands between the last </answer> and the <answer> nearest before it.
+func lastTagged(text string) string {
+	const opening, closing = "<answer>", "</answer>"
+	text = text[:max(0, strings.LastIndex(text, closing))]
+	start := strings.LastIndex(text, opening)
+	if start < 0 {
+		return ""
+	}
+	return text[start+len(opening):]
+}
+
+// A text repeats if some run of repeatRun code points starts at repeatCount
+// offsets or more. The runs may overlap.
+const (
+	repeatRun   = 32
+	repeatCount = 8
+)
+
+func repeats(text string) bool {
+	bounds := make([]int, 0, len(text)+1)
+	for offset := range text {
+		bounds = append(bounds, offset)
+	}
+	bounds = append(bounds, len(text))
+	seen := make(map[string]int, max(0, len(bounds)-repeatRun))
+	for i := repeatRun; i < len(bounds); i++ {
+		run := text[bounds[i-repeatRun]:bounds[i]]
+		if seen[run]++; seen[run] == repeatCount {
+			return true
+		}
+	}
+	return false
+}

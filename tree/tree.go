@@ -1,0 +1,64 @@
+// Package tree is TreePO's tree sampling as a state machine, and the token tree
+// that it leaves behind.
+//
+// A [Machine] names the branches to grow; the caller generates a [Segment] for
+// each and hands it back, until the machine is done. The package knows no model,
+// no tokenizer and no clock: the same options, key and segments give the same
+// tree, whatever the order in which the segments arrive.
+package tree
+
+// A FinishReason says why a path ended.
+type FinishReason string
+
+// The reasons. The empty one means that the path goes on.
+const (
+	Answer     FinishReason = "answer"     // the detector found an answer
+	EOS        FinishReason = "eos"        // the model ended the response
+	Stop       FinishReason = "stop"       // a stop string or a stop id did
+	Length     FinishReason = "length"     // the path has max_tokens tokens
+	MaxDepth   FinishReason = "max_depth"  // it has max_depth nodes, and fewer tokens than that
+	Repetition FinishReason = "repetition" // its last node goes in circles
+)
+
+// A Tree is the answers to one prompt, with shared beginnings stored once.
+type Tree struct {
+	Nodes        []Node       `json:"nodes"`        // indexed by id
+	Trajectories []Trajectory `json:"trajectories"` // depth-first, children by id
+}
+
+// A Node is a finished segment. Its four lists have one entry for each token.
+type Node struct {
+	ID           int       `json:"id"`
+	Parent       *int      `json:"parent"` // nil for a child of the prompt
+	Depth        int       `json:"depth"`  // from 1
+	TokenIDs     []int32   `json:"token_ids"`
+	Logprobs     []float32 `json:"logprobs"`
+	Entropy      []float32 `json:"entropy"`
+	ResponseMask []int32   `json:"response_mask"` // 0 on forced tokens
+	Text         string    `json:"text"`
+}
+
+// A Trajectory is a path from the prompt to a leaf, with its nodes' lists joined.
+type Trajectory struct {
+	NodeIDs      []int        `json:"node_ids"`
+	TokenIDs     []int32      `json:"token_ids"`
+	Logprobs     []float32    `json:"logprobs"`
+	ResponseMask []int32      `json:"response_mask"`
+	Entropy      float32      `json:"entropy"` // the mean over tokens with mask 1
+	Text         string       `json:"text"`
+	FinishReason FinishReason `json:"finish_reason"`
+	ForcedAnswer bool         `json:"forced_answer"` // it holds the answer start tag
+	Answer       *string      `json:"answer"`        // what the detector found, whatever the reason
+}
+
+// Tokens counts each node once, and each trajectory in full. The difference is
+// what sharing saved.
+func (t Tree) Tokens() (generated, trajectory int) {
+	for i := range t.Nodes {
+		generated += len(t.Nodes[i].TokenIDs)
+	}
+	for i := range t.Trajectories {
+		trajectory += len(t.Trajectories[i].TokenIDs)
+	}
+	return generated, trajectory
+}
