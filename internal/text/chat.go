@@ -1,0 +1,182 @@
+package text
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/ardanlabs/jinja"
+)
+
+// ChatOptions are the arguments of transformers' apply_chat_template.
+type ChatOptions struct {
+	AddGenerationPrompt  bool
+	ContinueFinalMessage bool   // end the prompt inside the last message
+	Variables            []byte // a JSON object, or nil: chat_template_kwargs and tools
+}
+
+// chatTemplates is a model's templates, by name.
+type chatTemplates struct {
+	byName map[string]template
+	tokens map[string]addedToken // variables such as bos_token
+}
+
+func loadChatTemplates(dir string, c config) chatTemplates {
+	byName := map[string]template{}
+	for name, file := range map[string]string{"default": "chat_template.jinja", "tool_use": "additional_chat_templates/tool_use.jinja"} {
+		if source, err := os.ReadFile(filepath.Join(dir, file)); err == nil {
+			byName[name] = compileTemplate(string(source))
+		} else if !errors.Is(err, os.ErrNotExist) {
+			byName[name] = template{err: err}
+		}
+	}
+	switch {
+	case len(byName) > 0: // files win over the config
+	case c.chatTemplate.IsArray():
+		for _, entry := range c.chatTemplate.Array() {
+			byName[entry.Get("name").Str] = compileTemplate(entry.Get("template").Str)
+		}
+	case c.chatTemplate.Str != "":
+		byName["default"] = compileTemplate(c.chatTemplate.Str)
+	}
+	return chatTemplates{byName, c.named}
+}
+
+func (c chatTemplates) pick(hasTools bool) (template, error) {
+	t, ok := c.byName["tool_use"]
+	if !ok || !hasTools {
+		t, ok = c.byName["default"]
+	}
+	if !ok {
+		return t, errors.New("the model has no default chat template; send a plain prompt, or put a chat_template.jinja in its folder")
+	}
+	return t, t.err
+}
+
+// Chat renders messages, a JSON array of objects, with the model's chat
+// template. Encode the result without addSpecial: the template writes BOS itself.
+func (t *Tokenizer) Chat(messages []byte, o ChatOptions) (string, error) {
+	if o.AddGenerationPrompt && o.ContinueFinalMessage {
+		return "", errors.New("add_generation_prompt and continue_final_message are both set; set only one")
+	}
+	chat, err := parseMessages(messages)
+	if err != nil {
+		return "", err
+	}
+	variables, err := t.chat.variables(o)
+	if err != nil {
+		return "", err
+	}
+	variables["messages"] = jinja.NewList(chat)
+	tmpl, err := t.chat.pick(!variables["tools"].IsNone())
+	if err != nil {
+		return "", err
+	}
+	if o.ContinueFinalMessage {
+		return renderOpenEnded(tmpl, variables, chat[len(chat)-1].AsDict())
+	}
+	return tmpl.render(variables)
+}
+
+func (c chatTemplates) variables(o ChatOptions) (map[string]jinja.Value, error) {
+	variables := map[string]jinja.Value{
+		"tools":                 jinja.None(),
+		"documents":             jinja.None(),
+		"add_generation_prompt": jinja.NewBool(o.AddGenerationPrompt),
+	}
+	for name, token := range c.tokens {
+		variables[name] = jinja.NewString(token.content)
+	}
+	if len(o.Variables) == 0 {
+		return variables, nil
+	}
+	given, err := parseValue(o.Variables)
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("chat_template_kwargs: %w", err)
+	case given.IsNone():
+		return variables, nil
+	case !given.IsDict():
+		return nil, errors.New("chat_template_kwargs must be a JSON object")
+	}
+	for name, value := range given.AsDict().Data {
+		if name == "messages" || name == "add_generation_prompt" || name == "continue_final_message" {
+			return nil, fmt.Errorf("chat_template_kwargs may not set %s; use the request's own field", name)
+		}
+		variables[name] = value
+	}
+	return variables, nil
+}
+
+func parseMessages(data []byte) ([]jinja.Value, error) {
+	list, err := parseValue(data)
+	if err != nil {
+		return nil, fmt.Errorf("messages: %w", err)
+	}
+	if !list.IsList() || list.AsList().Len() == 0 {
+		return nil, errors.New("messages must be an array of at least one message")
+	}
+	chat := list.AsList().Items
+	for i, message := range chat {
+		if !message.IsDict() {
+			return nil, fmt.Errorf("messages[%d] must be an object with a role and content", i)
+		}
+		chat[i] = tidyMessage(message.AsDict())
+	}
+	return chat, nil
+}
+
+// tidyMessage does what transformers does to a message: it drops null fields,
+// and offers the reasoning under both names that templates read.
+func tidyMessage(given *jinja.Dict) jinja.Value {
+	tidy := jinja.NewDict()
+	names := []string{"reasoning_content", "thinking", "reasoning"}
+	found := slices.IndexFunc(names, func(name string) bool { return given.Has(name) && !given.Data[name].IsNone() })
+	if found >= 0 {
+		tidy.AsDict().Set("thinking", given.Data[names[found]])
+	}
+	for _, key := range given.Keys {
+		if value := given.Data[key]; !value.IsNone() {
+			tidy.AsDict().Set(key, value)
+		}
+	}
+	if found >= 0 {
+		tidy.AsDict().Set("reasoning_content", given.Data[names[found]])
+	}
+	return tidy
+}
+
+// renderOpenEnded marks the end of the final message's text, renders the chat,
+// and cuts it at the mark. A space after the mark shows whether the template trims.
+func renderOpenEnded(tmpl template, variables map[string]jinja.Value, final *jinja.Dict) (string, error) {
+	const mark = "CONTINUE_FINAL_MESSAGE_TAG"
+	holder, key := final, "content"
+	if parts := final.Data[key]; parts.IsList() {
+		for _, part := range parts.AsList().Items {
+			if part.IsDict() && part.AsDict().Has("text") {
+				holder, key = part.AsDict(), "text"
+			}
+		}
+	}
+	if !holder.Data[key].IsString() {
+		return "", errors.New("continue_final_message is set, but the final message has no text; give it content")
+	}
+	text := holder.Data[key].AsString()
+	holder.Set(key, jinja.NewString(text+mark+" "))
+
+	prompt, err := tmpl.render(variables)
+	if err != nil {
+		return "", err
+	}
+	end := strings.LastIndex(prompt, mark)
+	if end < 0 || !strings.Contains(prompt, strings.TrimFunc(text, isPythonSpace)) {
+		return "", errors.New("continue_final_message is set, but the chat template drops or rewrites the final message; send a plain prompt")
+	}
+	if strings.HasPrefix(prompt[end:], mark+" ") {
+		return prompt[:end], nil
+	}
+	return strings.TrimRightFunc(prompt[:end], isPythonSpace), nil
+}

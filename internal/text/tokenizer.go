@@ -1,0 +1,136 @@
+// Package text turns text into token ids and back, and renders chats, from the
+// files of a Hugging Face model folder. It gives the results of Hugging Face's
+// tokenizers and transformers, and refuses by name what it does not implement.
+// It knows nothing of models, sampling or requests.
+package text
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/tidwall/gjson"
+)
+
+// Tokenizer is a model's tokenizer and chat template. It is safe for concurrent use.
+type Tokenizer struct {
+	// The stages of encoding, in order.
+	rawTokens        matcher // added tokens that are found before normalizing
+	normalizer       normalizer
+	normalizedTokens matcher
+	preTokenizer     preTokenizer
+	model            *bpe
+	frame            frame
+
+	vocab vocabulary
+	eos   int32 // noToken if the folder names none
+	chat  chatTemplates
+}
+
+const noToken int32 = -1
+
+// Load reads tokenizer.json from dir, and tokenizer_config.json,
+// special_tokens_map.json and chat_template.jinja where they exist.
+// A missing or unparsable chat template fails only Chat.
+func Load(dir string) (*Tokenizer, error) {
+	path := filepath.Join(dir, "tokenizer.json")
+	file, err := readObject(path)
+	if errors.Is(err, os.ErrNotExist) {
+		return nil, fmt.Errorf("%w; write it with transformers: AutoTokenizer.from_pretrained(dir).save_pretrained(dir)", err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	config, err := readConfig(dir)
+	if err != nil {
+		return nil, err
+	}
+	t, err := build(file, config)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	t.chat = loadChatTemplates(dir, config)
+	return t, nil
+}
+
+// build ignores the file's truncation and padding, as transformers does unless asked.
+func build(file map[string]gjson.Result, config config) (t *Tokenizer, err error) {
+	t = &Tokenizer{eos: noToken}
+	model := file["model"].Map()
+	if err := checkModel(model); err != nil {
+		return nil, err
+	}
+	if t.normalizer, err = parseNormalizer(file["normalizer"]); err != nil {
+		return nil, err
+	}
+	if t.preTokenizer, err = parsePreTokenizer(file["pre_tokenizer"]); err != nil {
+		return nil, err
+	}
+	ids, err := parseVocab(model["vocab"])
+	if err != nil {
+		return nil, err
+	}
+	if t.model, err = newBPE(model, ids, t.preTokenizer.byteLevel); err != nil {
+		return nil, err
+	}
+	added, err := parseAddedTokens(file["added_tokens"], config, ids)
+	if err != nil {
+		return nil, err
+	}
+	for i := range added {
+		token := &added[i]
+		if token.content == config.named["eos_token"].content {
+			t.eos = token.id
+		}
+		if token.normalized {
+			token.content = t.normalizer.apply(token.content)
+			t.normalizedTokens.add(token)
+		} else {
+			t.rawTokens.add(token)
+		}
+	}
+	if t.vocab, err = newVocabulary(file["decoder"], ids, added); err != nil {
+		return nil, err
+	}
+	if t.frame, err = parsePostProcessor(file["post_processor"], t.Has); err != nil {
+		return nil, err
+	}
+	return t, nil
+}
+
+// Encode returns the ids of s. With addSpecial it adds the tokens that the
+// file's post-processor asks for, such as BOS. Special tokens that are written
+// in s are always recognized. A run of invalid UTF-8 counts as one U+FFFD.
+func (t *Tokenizer) Encode(s string, addSpecial bool) []int32 {
+	ids := make([]int32, 0, len(s)/4+2)
+	if addSpecial {
+		ids = append(ids, t.frame.before...)
+	}
+	var work workspace
+	onToken := func(id int32) { ids = append(ids, id) }
+	onWord := func(word string) { ids = t.model.appendWord(ids, word, &work) }
+	t.rawTokens.cut(strings.ToValidUTF8(s, replacement), onToken, func(raw string, rawFirst bool) {
+		t.normalizedTokens.cut(t.normalizer.apply(raw), onToken, func(piece string, first bool) {
+			t.preTokenizer.split(piece, rawFirst && first, onWord)
+		})
+	})
+	if addSpecial {
+		ids = append(ids, t.frame.after...)
+	}
+	return ids
+}
+
+// Size returns the highest id plus one, added tokens included.
+func (t *Tokenizer) Size() int { return len(t.vocab.tokens) }
+
+// Has reports whether id is a token. A vocabulary may have holes.
+func (t *Tokenizer) Has(id int32) bool { return t.vocab.token(id).kind != hole }
+
+// TokenBytes returns a copy of the bytes that id stands for in the middle of a
+// text. They need not be valid UTF-8. An unknown id has none.
+func (t *Tokenizer) TokenBytes(id int32) []byte { return []byte(t.vocab.bytes(t.vocab.token(id))) }
+
+// EOS returns the id of tokenizer_config.json's eos_token, if it names one.
+func (t *Tokenizer) EOS() (int32, bool) { return t.eos, t.eos != noToken }

@@ -1,0 +1,87 @@
+// Command textdriver lets tests/test_text.py call package text. It loads the
+// folder that it is given, and answers each line of JSON on its input with one
+// on its output.
+package main
+
+import (
+	"bufio"
+	"encoding/json"
+	"fmt"
+	"os"
+
+	"treepo/internal/text"
+)
+
+// request holds one of Text, IDs and Messages, or none to ask for the vocabulary's facts.
+type request struct {
+	Text       *string `json:"text"`
+	AddSpecial bool    `json:"add_special"`
+
+	IDs         []int32 `json:"ids"`
+	SkipSpecial bool    `json:"skip_special"`
+
+	Messages             json.RawMessage `json:"messages"`
+	AddGenerationPrompt  bool            `json:"add_generation_prompt"`
+	ContinueFinalMessage bool            `json:"continue_final_message"`
+	Variables            json.RawMessage `json:"variables"`
+}
+
+func main() {
+	if len(os.Args) != 2 {
+		fmt.Fprintln(os.Stderr, "usage: textdriver MODEL_FOLDER < requests.jsonl")
+		os.Exit(2)
+	}
+	if err := run(os.Args[1]); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func run(dir string) error {
+	t, err := text.Load(dir)
+	if err != nil {
+		return err
+	}
+	out := bufio.NewWriter(os.Stdout)
+	for in := json.NewDecoder(os.Stdin); in.More(); {
+		var r request
+		if err := in.Decode(&r); err != nil {
+			return err
+		}
+		if err := json.NewEncoder(out).Encode(answer(t, r)); err != nil {
+			return err
+		}
+	}
+	return out.Flush()
+}
+
+func answer(t *text.Tokenizer, r request) any {
+	switch {
+	case r.Text != nil:
+		return t.Encode(*r.Text, r.AddSpecial)
+	case r.IDs != nil:
+		return map[string]any{"text": t.Decode(r.IDs, r.SkipSpecial), "chunks": stream(t, r)}
+	case r.Messages != nil:
+		prompt, err := t.Chat(r.Messages, text.ChatOptions{
+			AddGenerationPrompt:  r.AddGenerationPrompt,
+			ContinueFinalMessage: r.ContinueFinalMessage,
+			Variables:            r.Variables,
+		})
+		if err != nil {
+			return map[string]string{"error": err.Error()}
+		}
+		return prompt
+	}
+	eos, _ := t.EOS()
+	return map[string]int{"size": t.Size(), "eos": int(eos)}
+}
+
+// stream returns bytes, which travel as base64: in a string, JSON would hide a split character.
+func stream(t *text.Tokenizer, r request) [][]byte {
+	d := t.NewDecoder(r.SkipSpecial, false)
+	var chunks [][]byte
+	for _, id := range r.IDs {
+		chunks = append(chunks, d.Append([]byte{}, id))
+	}
+	return append(chunks, d.Flush([]byte{}))
+}
