@@ -1,0 +1,150 @@
+package hub
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+// A client asks the hub about one repo.
+type client struct {
+	repo      repo
+	settings  settings
+	transport *http.Transport
+}
+
+func newClient(r repo, s settings) *client {
+	return &client{r, s, &http.Transport{Proxy: http.ProxyFromEnvironment, DisableCompression: true}}
+}
+
+func (c *client) close() { c.transport.CloseIdleConnections() }
+
+// A listing is a revision's commit, and the names of its files.
+type listing struct {
+	commit string
+	files  []string
+}
+
+func (c *client) list(ctx context.Context, attempts int) (listing, error) {
+	var body struct {
+		SHA      string
+		Siblings []struct{ Rfilename string }
+	}
+	address := fmt.Sprintf("%s/api/models/%s/revision/%s", c.settings.endpoint, c.repo.name, url.PathEscape(c.repo.revision))
+	err := c.retry(ctx, attempts, func() error {
+		ctx, cancel := context.WithTimeoutCause(ctx, c.settings.lookupTimeout, errSlowLookup)
+		defer cancel()
+		response, err := c.send(ctx, http.MethodGet, address, 0)
+		if err != nil {
+			return err
+		}
+		defer response.Body.Close()
+		data, err := io.ReadAll(io.LimitReader(response.Body, 64<<20))
+		if err != nil {
+			return newNetworkError(ctx, err)
+		}
+		if json.Unmarshal(data, &body) != nil || !commitHash.MatchString(body.SHA) {
+			return fmt.Errorf("%s answers, but not as the hub does; check HF_ENDPOINT and any proxy", c.settings.endpoint.Host)
+		}
+		return nil
+	})
+	l := listing{commit: body.SHA}
+	for _, sibling := range body.Siblings {
+		l.files = append(l.files, sibling.Rfilename)
+	}
+	return l, err
+}
+
+// A remoteFile is one file of a commit.
+type remoteFile struct {
+	name, address string
+	etag          string // safe as a file name
+	size          int64  // -1 if the hub does not say
+}
+
+var safeEtag = regexp.MustCompile(`^\w[\w-]{0,127}$`)
+
+func (c *client) describe(ctx context.Context, commit, name string) (remoteFile, error) {
+	escaped := (&url.URL{Path: name}).EscapedPath()
+	file := remoteFile{name: name, address: fmt.Sprintf("%s/%s/resolve/%s/%s", c.settings.endpoint, c.repo.name, commit, escaped), size: -1}
+	err := c.retry(ctx, maxAttempts, func() error {
+		ctx, cancel := context.WithTimeoutCause(ctx, c.settings.lookupTimeout, errSlowLookup)
+		defer cancel()
+		response, err := c.send(ctx, http.MethodHead, file.address, 0)
+		if err != nil {
+			return err
+		}
+		defer response.Body.Close()
+		header := response.Header
+		file.etag = strings.Trim(strings.TrimPrefix(cmp.Or(header.Get("X-Linked-Etag"), header.Get("ETag")), "W/"), `"`)
+		if !safeEtag.MatchString(file.etag) {
+			return fmt.Errorf("%s gives no usable ETag (%q); check HF_ENDPOINT and any proxy", c.settings.endpoint.Host, file.etag)
+		}
+		if size, err := strconv.ParseUint(header.Get("X-Linked-Size"), 10, 63); err == nil {
+			file.size = int64(size)
+		} else if response.StatusCode == http.StatusOK {
+			file.size = response.ContentLength
+		}
+		return nil
+	})
+	return file, err
+}
+
+// send makes one request, for the bytes from offset on. A status of 400 or more is a [*statusError].
+func (c *client) send(ctx context.Context, method, address string, offset int64) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, method, address, nil)
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("User-Agent", "treepo")
+	request.Header.Set("Accept-Encoding", "identity")
+	if offset > 0 {
+		request.Header.Set("Range", fmt.Sprintf("bytes=%d-", offset))
+	}
+	c.authorize(request)
+	response, err := (&http.Client{Transport: c.transport, CheckRedirect: c.redirect}).Do(request)
+	if err != nil {
+		return nil, newNetworkError(ctx, err)
+	}
+	if response.StatusCode >= http.StatusBadRequest {
+		response.Body.Close()
+		return nil, newStatusError(response)
+	}
+	return response, nil
+}
+
+// redirect follows all but a HEAD's redirect to storage: there the hub's own
+// answer describes the file, and the storage's ETag is something else.
+func (c *client) redirect(next *http.Request, earlier []*http.Request) error {
+	if len(earlier) >= 10 {
+		return errors.New("too many redirects")
+	}
+	header := next.Response.Header
+	described := header.Get("X-Linked-Etag") != "" || header.Get("ETag") != "" && !c.isHub(next.URL)
+	if next.Method == http.MethodHead && described {
+		return http.ErrUseLastResponse
+	}
+	c.authorize(next)
+	return nil
+}
+
+// authorize shows the token to the hub alone. Left to itself, net/http would
+// pass it on to subdomains and to other ports.
+func (c *client) authorize(request *http.Request) {
+	request.Header.Del("Authorization")
+	if c.settings.token != "" && c.isHub(request.URL) {
+		request.Header.Set("Authorization", "Bearer "+c.settings.token)
+	}
+}
+
+func (c *client) isHub(u *url.URL) bool {
+	return u.Scheme == c.settings.endpoint.Scheme && strings.EqualFold(u.Host, c.settings.endpoint.Host)
+}

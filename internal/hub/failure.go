@@ -1,0 +1,108 @@
+package hub
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+)
+
+const maxAttempts = 5
+
+var (
+	errSlowLookup = errors.New("no answer within HF_HUB_ETAG_TIMEOUT")
+	errStalled    = errors.New("no data within HF_HUB_DOWNLOAD_TIMEOUT")
+)
+
+// A networkError is a failure on the way, which another try may not meet.
+type networkError struct{ cause error }
+
+func (e *networkError) Error() string { return "the connection to the hub failed: " + e.cause.Error() }
+
+func newNetworkError(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		err = context.Cause(ctx)
+	} else if wrapper, ok := errors.AsType[*url.Error](err); ok {
+		err = wrapper.Err // the address may be signed, and is long
+	}
+	return &networkError{err}
+}
+
+// A statusError is a refusal by the hub or its storage.
+type statusError struct {
+	status     int
+	code       string        // the hub's own name for it, if any
+	retryAfter time.Duration // the pause that it asks for, if any
+}
+
+func (e *statusError) Error() string {
+	return fmt.Sprintf("the hub answered %d %s", e.status, http.StatusText(e.status))
+}
+
+func newStatusError(response *http.Response) error {
+	seconds, _ := strconv.Atoi(response.Header.Get("Retry-After"))
+	return &statusError{response.StatusCode, response.Header.Get("X-Error-Code"), time.Duration(min(seconds, 60)) * time.Second}
+}
+
+// transient reports whether another try might succeed, and the least pause before it.
+func transient(err error) (pause time.Duration, ok bool) {
+	if e, ok := errors.AsType[*statusError](err); ok {
+		return e.retryAfter, e.status >= 500 || e.status == http.StatusRequestTimeout || e.status == http.StatusTooManyRequests
+	}
+	_, ok = errors.AsType[*networkError](err)
+	return 0, ok
+}
+
+// retry calls try until it succeeds, fails for good, or has had its attempts.
+func (c *client) retry(ctx context.Context, attempts int, try func() error) error {
+	for attempt := 1; ; attempt++ {
+		err := try()
+		if err != nil && ctx.Err() != nil {
+			return ctx.Err()
+		}
+		pause, again := transient(err)
+		if !again || attempt == attempts {
+			return err
+		}
+		select {
+		case <-time.After(max(pause, c.settings.firstPause<<(attempt-1))):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// explain adds the model's name and the cure to an error of a download.
+func (f *fetcher) explain(err error) error {
+	if errors.Is(err, ErrNotFound) {
+		return err
+	}
+	if _, ok := transient(err); ok {
+		return fmt.Errorf("downloading %s: %w; check the network and HF_ENDPOINT, then run again to go on from there", f.repo, err)
+	}
+	if _, ok := errors.AsType[*fs.PathError](err); ok {
+		return fmt.Errorf("downloading %s: %w; set HF_HOME to a folder that you may write, on a disk with room", f.repo, err)
+	}
+	if refusal, ok := errors.AsType[*statusError](err); ok {
+		access := "set HF_TOKEN"
+		if f.settings.token != "" {
+			access = "check that your token is valid and may read it"
+		}
+		switch {
+		case refusal.code == "GatedRepo":
+			return notFound("%s is gated; ask for access at %s/%s, and %s", f.repo, f.settings.endpoint.Redacted(), f.repo.name, access)
+		case refusal.code == "RevisionNotFound":
+			return notFound("%s has no revision %s; give a branch, a tag or a commit that it has", f.repo.name, f.repo.revision)
+		case refusal.code == "EntryNotFound":
+			return notFound("%s lacks a file that it needs (%v); try another revision", f.repo, err)
+		case refusal.status == http.StatusUnauthorized, refusal.status == http.StatusForbidden, refusal.status == http.StatusNotFound:
+			return notFound("%s is neither a folder nor a model that the hub will give (%v); check the spelling, or if the model is private, %s",
+				f.repo, err, access)
+		}
+	}
+	return fmt.Errorf("downloading %s: %w", f.repo, err)
+}

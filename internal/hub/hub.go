@@ -1,0 +1,156 @@
+// Package hub turns a model's name into a local folder. It downloads from the
+// Hugging Face hub into the cache that huggingface_hub keeps, so that each
+// program finds what the other fetched. It knows which files make a model, and
+// nothing of what is in them.
+package hub
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+)
+
+// ErrNotFound is in the chain of an error that the user can cure by naming
+// another model, or by getting access to this one.
+var ErrNotFound = errors.New("model not found")
+
+type notFoundError string
+
+func (e notFoundError) Error() string { return string(e) }
+func (e notFoundError) Unwrap() error { return ErrNotFound }
+
+func notFound(format string, args ...any) error { return notFoundError(fmt.Sprintf(format, args...)) }
+
+// Resolve returns the folder of a model. A folder that exists is returned as it
+// is. owner/name[@revision] is looked up on the hub, and the files that the cache
+// lacks are downloaded. Progress and notices go to progress, unless it is nil.
+func Resolve(ctx context.Context, model string, progress io.Writer) (dir string, err error) {
+	info, err := os.Stat(model)
+	switch {
+	case err == nil && info.IsDir():
+		return model, nil
+	case err == nil:
+		return "", notFound("%s is a file; give the folder that holds the model's config.json and safetensors", model)
+	case errors.Is(err, fs.ErrPermission) && filepath.IsAbs(model):
+		return "", notFound("the model folder %s cannot be opened: permission denied; check who may read it", model)
+	}
+	r, err := parseRepo(model)
+	if err != nil {
+		return "", err
+	}
+	s, err := readSettings()
+	if err != nil {
+		return "", err
+	}
+	if progress == nil {
+		progress = io.Discard
+	}
+	return newFetcher(r, s, progress).resolve(ctx)
+}
+
+// A repo is a model on the hub, at a branch, tag or commit.
+type repo struct{ name, revision string }
+
+const defaultRevision = "main"
+
+func (r repo) String() string {
+	if r.revision == defaultRevision {
+		return r.name
+	}
+	return r.name + "@" + r.revision
+}
+
+var (
+	repoName   = regexp.MustCompile(`^\w([\w.-]*\w)?/\w([\w.-]*\w)?$`)
+	commitHash = regexp.MustCompile(`^[0-9a-f]{40}$`)
+)
+
+func parseRepo(model string) (repo, error) {
+	name, revision, pinned := strings.Cut(model, "@")
+	if !pinned {
+		revision = defaultRevision
+	}
+	switch {
+	case model == "":
+		return repo{}, notFound("no model is given; name a folder, or a model on the hub as owner/name")
+	case strings.Contains(model, "://"):
+		return repo{}, notFound("%s is a web address; name the model as owner/name, and a mirror in HF_ENDPOINT", model)
+	case !repoName.MatchString(name) || strings.Contains(name, "--") || strings.Contains(name, ".."):
+		return repo{}, notFound("there is no folder %s; check the path, or name a model on the hub as owner/name", model)
+	case !staysInside(revision):
+		return repo{}, notFound("%s has no valid revision after the @; give a branch, a tag or a commit", model)
+	}
+	return repo{name, revision}, nil
+}
+
+// A fetcher brings one repo into the cache.
+type fetcher struct {
+	client   *client
+	cache    cache
+	repo     repo
+	settings settings
+	progress io.Writer
+}
+
+func newFetcher(r repo, s settings, progress io.Writer) *fetcher {
+	return &fetcher{client: newClient(r, s), cache: newCache(r, s), repo: r, settings: s, progress: progress}
+}
+
+func (f *fetcher) resolve(ctx context.Context) (string, error) {
+	cached, whole := f.cache.lookUp(f.repo.revision)
+	if f.settings.offlineBy != "" {
+		if !whole {
+			return "", notFound("%s is not a folder, nor wholly in the cache at %s, and %s forbids a download; check the name, or unset the variable",
+				f.repo, f.settings.cacheRoot, f.settings.offlineBy)
+		}
+		return cached, nil
+	}
+	defer f.client.close()
+
+	// With a copy to fall back on, the hub gets a single try.
+	attempts := maxAttempts
+	if whole {
+		attempts = 1
+	}
+	l, err := f.client.list(ctx, attempts)
+	if err != nil && whole && ctx.Err() == nil {
+		f.notice("Using the cached copy of %s: %v", f.repo, err)
+		return cached, nil
+	}
+	if err == nil {
+		err = f.fetchModel(ctx, l)
+	}
+	if err != nil {
+		return "", f.explain(err)
+	}
+	// The ref moves last, so that it never leaves a whole snapshot for a partial one.
+	if err := f.cache.setRef(f.repo.revision, l.commit); err != nil {
+		f.notice("%s will not be found offline: %v", f.repo, err)
+	}
+	return f.cache.snapshot(l.commit), nil
+}
+
+// fetchModel gets the weights after all else, so that a snapshot that has them is whole.
+func (f *fetcher) fetchModel(ctx context.Context, l listing) error {
+	small, weights, err := chooseFiles(l.files)
+	if err != nil {
+		return notFound("%s %v", f.repo, err)
+	}
+	if err := f.fetch(ctx, l.commit, small, io.Discard); err != nil {
+		return err
+	}
+	if len(weights) == 0 {
+		if weights, err = readShardNames(f.cache.snapshot(l.commit)); err != nil {
+			return err
+		}
+	}
+	return f.fetch(ctx, l.commit, weights, f.progress)
+}
+
+func (f *fetcher) notice(format string, args ...any) { fmt.Fprintf(f.progress, format+"\n", args...) }
