@@ -1,0 +1,146 @@
+// Package dataset reads files of prompts and writes files of trajectories, as
+// Parquet or JSON. It knows no tokenizer and no chat template: a prompt leaves
+// it in the form that the file gave it.
+package dataset
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// A Prompt is one row of a file. Exactly one of Text, IDs and Messages is set.
+type Prompt struct {
+	Where    string // for error messages, such as "train.parquet row 812"; counts from 1
+	Text     string
+	IDs      []int32
+	Messages []byte // a chat, as a JSON array
+	Extra    []byte // the row's other columns as a JSON object; nil if it has none
+}
+
+// ReadPrompts reads a .parquet, .jsonl, .json or .txt file. It returns at least
+// one prompt, or an error that names the place and the cure.
+func ReadPrompts(path string) ([]Prompt, error) {
+	info, err := os.Stat(path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, fmt.Errorf("there is no file %s; check the path", path)
+	case err == nil && info.IsDir():
+		return nil, fmt.Errorf("%s is a folder; name one file of prompts in it", path)
+	}
+	var parse func(path string, data []byte) ([]Prompt, error)
+	switch strings.ToLower(filepath.Ext(path)) {
+	case ".parquet":
+		parse = parseParquet
+	case ".jsonl", ".ndjson", ".json":
+		parse = parseJSON
+	case ".txt":
+		parse = parseLines
+	default:
+		return nil, fmt.Errorf("%s is not in a format that treepo reads; give prompts as .parquet, .jsonl, .json or .txt", path)
+	}
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("reading prompts: %w", err)
+	}
+	prompts, err := parse(path, data)
+	if err == nil && len(prompts) == 0 {
+		return nil, fmt.Errorf("%s holds no prompts; add at least one", path)
+	}
+	return prompts, err
+}
+
+// parseRow reads a row from its compact JSON, whatever the file's format.
+func parseRow(where string, row []byte) (Prompt, error) {
+	p := Prompt{Where: where}
+	var err error
+	switch row[0] {
+	case '"':
+		err = p.setPrompt(row)
+	case '{':
+		err = p.setColumns(row)
+	default:
+		err = fmt.Errorf(`the row is %s; write it as {"prompt": ...}, or as a string`, kindOf(row))
+	}
+	if err != nil {
+		return Prompt{}, fmt.Errorf("%s: %w", where, err)
+	}
+	return p, nil
+}
+
+func (p *Prompt) setColumns(row []byte) error {
+	columns, err := parseObject(row)
+	if err != nil {
+		return err
+	}
+	for _, name := range []string{"prompt", "messages"} {
+		i := columns.index(name)
+		if i < 0 || isNull(columns[i].value) {
+			continue
+		}
+		value := columns[i].value
+		if columns = slices.Delete(columns, i, i+1); len(columns) > 0 {
+			p.Extra = columns.appendJSON(nil)
+		}
+		return p.setPrompt(value)
+	}
+	if columns.index("prompt") >= 0 || columns.index("messages") >= 0 {
+		return errors.New("the prompt is null; fill it in, or remove the row")
+	}
+	return fmt.Errorf(`there is no column "prompt" or "messages" among %q; give one of those names to the column with the prompt`, columns.names())
+}
+
+func (p *Prompt) setPrompt(value []byte) error {
+	var items []json.RawMessage
+	switch {
+	case string(value) == `""` || string(value) == "[]":
+		return errors.New("the prompt is empty; fill it in, or remove the row")
+	case value[0] == '"':
+		return json.Unmarshal(value, &p.Text)
+	case json.Unmarshal(value, &items) != nil:
+		return fmt.Errorf("the prompt is %s; give a text, a list of token ids or a list of messages", kindOf(value))
+	case items[0][0] == '{':
+		return p.setChat(value, items)
+	}
+	p.IDs = make([]int32, len(items))
+	for i, item := range items {
+		id, err := strconv.ParseUint(string(item), 10, 31)
+		if err != nil {
+			return fmt.Errorf("item %d of the prompt, %.40s, is not a token id; list whole numbers from 0, or messages with a role and content", i+1, item)
+		}
+		p.IDs[i] = int32(id)
+	}
+	return nil
+}
+
+// rawTextEnd marks a chat of one message as a finished prompt for a base model,
+// which no template may wrap. TinyZero's data relies on it.
+const rawTextEnd = "<think>"
+
+func (p *Prompt) setChat(chat []byte, messages []json.RawMessage) error {
+	var text string
+	for i, raw := range messages {
+		var message map[string]any
+		_ = json.Unmarshal(raw, &message) // what is no object has no role
+		if role, _ := message["role"].(string); role == "" {
+			return fmt.Errorf(`message %d has no role; write it as {"role": "user", "content": "..."}`, i+1)
+		}
+		var isText bool
+		text, isText = message["content"].(string)
+		if _, isParts := message["content"].([]any); !isText && !isParts && message["tool_calls"] == nil {
+			return fmt.Errorf(`message %d has no text; give it a string as "content"`, i+1)
+		}
+	}
+	if len(messages) == 1 && strings.HasSuffix(text, rawTextEnd) {
+		p.Text = text
+	} else {
+		p.Messages = chat
+	}
+	return nil
+}

@@ -1,0 +1,131 @@
+package dataset
+
+import (
+	"bytes"
+	"encoding/json"
+	"strconv"
+)
+
+// A shape is the narrowest column type that holds a set of JSON values.
+type shape struct {
+	name   string // as a field
+	kind   kind
+	item   *shape   // of a list
+	fields []*shape // of a struct, in the order in which they were met
+}
+
+type kind int
+
+const (
+	kindUnknown kind = iota // only nulls so far
+	kindBool
+	kindInt32
+	kindInt64
+	kindFloat32
+	kindFloat64
+	kindText // also holds values of any other kind, as JSON
+	kindList
+	kindStruct
+)
+
+// maxFields bounds a nested struct. One with more is a map in disguise, and becomes text.
+const maxFields = 256
+
+// trajectoryShape returns the columns of a [trajectoryRow].
+func trajectoryShape() *shape {
+	one := func(name string, k kind) *shape { return &shape{name: name, kind: k} }
+	list := func(name string, k kind) *shape { return &shape{name: name, kind: kindList, item: &shape{kind: k}} }
+	return &shape{kind: kindStruct, fields: []*shape{
+		one("format_version", kindInt32),
+		one("prompt_index", kindInt64),
+		one("seed", kindInt64),
+		list("prompt_token_ids", kindInt32),
+		list("node_ids", kindInt32),
+		list("token_ids", kindInt32),
+		list("logprobs", kindFloat32),
+		list("response_mask", kindInt32),
+		one("entropy", kindFloat32),
+		one("text", kindText),
+		one("finish_reason", kindText),
+		one("forced_answer", kindBool),
+		one("answer", kindText),
+	}}
+}
+
+func (s *shape) field(name string) *shape {
+	for _, f := range s.fields {
+		if f.name == name {
+			return f
+		}
+	}
+	return nil
+}
+
+// widen makes s hold one more value, which is valid JSON.
+func (s *shape) widen(value []byte) {
+	if isNull(value) {
+		return
+	}
+	switch k := kindFor(value); {
+	case s.kind == kindUnknown || s.kind == k:
+		s.kind = k
+	case min(s.kind, k) == kindInt64 && max(s.kind, k) == kindFloat64:
+		s.kind = kindFloat64
+	default:
+		s.kind = kindText
+	}
+	switch s.kind {
+	case kindList:
+		if s.item == nil {
+			s.item = &shape{}
+		}
+		for _, item := range listItems(value) {
+			s.item.widen(item)
+		}
+	case kindStruct:
+		members, err := parseObject(value)
+		if err != nil || len(members) > maxFields {
+			s.kind = kindText
+		} else if s.widenFields(members); len(s.fields) > maxFields {
+			s.kind = kindText
+		}
+	}
+}
+
+func (s *shape) widenFields(members object) {
+	for _, m := range members {
+		f := s.field(m.name)
+		if f == nil {
+			f = &shape{name: m.name}
+			s.fields = append(s.fields, f)
+		}
+		f.widen(m.value)
+	}
+}
+
+func kindFor(value []byte) kind {
+	switch value[0] {
+	case '{':
+		return kindStruct
+	case '[':
+		return kindList
+	case '"':
+		return kindText
+	case 't', 'f':
+		return kindBool
+	}
+	if _, err := strconv.ParseInt(string(value), 10, 64); err == nil {
+		return kindInt64
+	}
+	if _, err := strconv.ParseFloat(string(value), 64); err == nil && bytes.ContainsAny(value, ".eE") {
+		return kindFloat64
+	}
+	return kindText // a number too large for either keeps its digits
+}
+
+// listItems returns the items of a valid JSON array.
+func listItems(list []byte) []json.RawMessage {
+	var items []json.RawMessage
+	_ = json.Unmarshal(list, &items)
+	return items
+}

@@ -1,0 +1,175 @@
+package dataset
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"treepo/engine"
+	"treepo/tree"
+)
+
+// formatVersion rises when a column is removed or changes its meaning.
+const formatVersion = 1
+
+// A trajectoryRow is the columns that treepo writes, before the prompt's own.
+type trajectoryRow struct {
+	FormatVersion  int     `json:"format_version"`
+	PromptIndex    int     `json:"prompt_index"`
+	Seed           int64   `json:"seed"`
+	PromptTokenIDs []int32 `json:"prompt_token_ids"`
+	tree.Trajectory
+}
+
+// A Writer writes a row for each trajectory. It is not safe for concurrent use.
+//
+// Rows go to a JSONL journal beside the destination, a tree at a time, and Close
+// moves or converts that. So a process that is killed leaves the old file as it
+// was and its finished trees in the journal; and Parquet's column types, which
+// must be known before its first row, can be taken from all rows.
+type Writer struct {
+	path    string // empty for stdout
+	journal *os.File
+	size    int64  // of the whole trees written
+	columns *shape // nil unless the destination is Parquet
+	closed  bool
+}
+
+// Create prepares to write a .jsonl or .parquet file, or JSONL on stdout if path
+// is empty. A file that is already there stays until Close.
+func Create(path string) (*Writer, error) {
+	if path == "" {
+		return &Writer{journal: os.Stdout}, nil
+	}
+	w := &Writer{path: path}
+	switch strings.ToLower(filepath.Ext(path)) {
+	case ".jsonl", ".ndjson":
+	case ".parquet":
+		w.columns = trajectoryShape()
+	default:
+		return nil, fmt.Errorf("%s is not in a format that treepo writes; end the name in .jsonl or .parquet", path)
+	}
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		w.path = target
+	}
+	if info, err := os.Stat(w.path); err == nil && !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%s exists and is not a plain file; choose another name", path)
+	}
+	var err error
+	if w.journal, err = w.createBeside(".partial.jsonl"); err != nil {
+		return nil, fmt.Errorf("%s cannot be written: %w; choose a folder that exists and that you may write", path, errors.Unwrap(err))
+	}
+	return w, nil
+}
+
+// createBeside makes a file that can be renamed to the destination, and is as private as what it replaces.
+func (w *Writer) createBeside(suffix string) (*os.File, error) {
+	mode := fs.FileMode(0o666)
+	if info, err := os.Stat(w.path); err == nil {
+		mode = info.Mode().Perm()
+	}
+	return os.OpenFile(w.path+"."+rand.Text()[:8]+suffix, os.O_RDWR|os.O_CREATE|os.O_EXCL|os.O_APPEND, mode)
+}
+
+// Write adds the trajectories of p's tree: all of them, or none. Their
+// prompt_index is r.Index.
+func (w *Writer) Write(p Prompt, r engine.Rollout) error {
+	extra, err := carriedColumns(p.Extra)
+	if err != nil {
+		return fmt.Errorf("%s: %w", p.Where, err)
+	}
+	end := []byte("}\n")
+	if len(extra) > 0 {
+		end = append(extra.appendJSON(nil), '\n')
+		end[0] = ',' // the two objects become one
+	}
+	var lines []byte
+	for _, t := range r.Trajectories {
+		row, err := marshal(trajectoryRow{formatVersion, r.Index, r.Seed, r.PromptTokenIDs, t})
+		if err != nil {
+			return fmt.Errorf("%s: %w", p.Where, err)
+		}
+		lines = append(append(lines, row[:len(row)-1]...), end...)
+	}
+	if _, err := w.journal.Write(lines); err != nil {
+		if w.path != "" {
+			err = errors.Join(err, w.journal.Truncate(w.size))
+		}
+		return fmt.Errorf("saving the trajectories of %s: %w", p.Where, err)
+	}
+	w.size += int64(len(lines))
+	if w.columns != nil {
+		w.columns.widenFields(extra)
+	}
+	return nil
+}
+
+// carriedColumns returns a prompt's other columns. One whose name treepo uses,
+// such as a data set's own answer, gets prompt_ before it.
+func carriedColumns(extra []byte) (object, error) {
+	if len(extra) == 0 {
+		return nil, nil
+	}
+	columns, err := parseObject(extra)
+	ours := trajectoryShape()
+	for i := range columns {
+		name := columns[i].name
+		for ours.field(name) != nil || name != columns[i].name && columns.index(name) >= 0 {
+			name = "prompt_" + name
+		}
+		columns[i].name = name
+	}
+	return columns, err
+}
+
+// Close puts what was written in the destination's place, in one step. Call it
+// after an interruption too. If nothing was written, the destination is left
+// alone. A second call does nothing.
+func (w *Writer) Close() error {
+	if w.path == "" || w.closed {
+		return nil
+	}
+	w.closed = true
+	var err error
+	switch {
+	case w.size == 0:
+	case w.columns == nil:
+		if err = w.install(w.journal); err == nil {
+			return nil
+		}
+	default:
+		err = w.convert()
+	}
+	w.journal.Close()
+	if err != nil {
+		return fmt.Errorf("writing %s: %w; the trajectories are kept in %s", w.path, err, w.journal.Name())
+	}
+	return os.Remove(w.journal.Name())
+}
+
+func (w *Writer) convert() error {
+	out, err := w.createBeside(".tmp")
+	if err != nil {
+		return err
+	}
+	if err = writeParquet(out, io.NewSectionReader(w.journal, 0, w.size), w.columns); err == nil {
+		err = w.install(out)
+	}
+	if err != nil {
+		out.Close()
+		os.Remove(out.Name())
+	}
+	return err
+}
+
+func (w *Writer) install(file *os.File) error {
+	if err := errors.Join(file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	return os.Rename(file.Name(), w.path)
+}
