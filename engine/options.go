@@ -1,0 +1,66 @@
+package engine
+
+import (
+	"fmt"
+	"io"
+	"math"
+	"strconv"
+	"strings"
+)
+
+// Options say which model to run, and on what. The zero value of each but Model
+// is a sound default. The tags name and describe the flag and the YAML key.
+type Options struct {
+	Model         string `json:"model" help:"a Hugging Face folder, or a hub name as owner/name[@revision]"`
+	Device        string `json:"device" help:"auto or cpu"`
+	Threads       int    `json:"threads" help:"compute threads; 0 takes every CPU that the process may use"`
+	KVCacheMemory Bytes  `json:"kv_cache_memory" help:"size of the KV cache, such as 512MiB; 0 takes 2GiB"`
+	MaxModelLen   int    `json:"max_model_len" help:"most tokens in a prompt and its response; 0 takes the model's context, or what the cache holds if less"`
+	MaxNumSeqs    int    `json:"max_num_seqs" help:"most sequences in a step; 0 takes 256"`
+	PrefillChunk  int    `json:"prefill_chunk" help:"most prompt tokens in a step; 0 takes 512"`
+
+	// Progress gets download progress and notices. Nil is silent.
+	Progress io.Writer `json:"-"`
+}
+
+// Bytes is a size that text gives as a number with an optional unit, such as 2GiB or 500MB.
+type Bytes int64
+
+// UnmarshalText reads a size. K, M, G and T count in thousands; Ki, Mi, Gi and Ti in 1,024s.
+func (b *Bytes) UnmarshalText(text []byte) error {
+	s := strings.TrimSuffix(strings.ToLower(strings.TrimSpace(string(text))), "b")
+	s, binary := strings.CutSuffix(s, "i")
+	step, unit := 1000.0, 1.0
+	if binary {
+		step = 1024
+	}
+	for i, prefix := range []string{"k", "m", "g", "t"} {
+		if number, ok := strings.CutSuffix(s, prefix); ok {
+			s, unit = number, math.Pow(step, float64(i+1))
+			break
+		}
+	}
+	n, err := strconv.ParseFloat(strings.TrimSpace(s), 64)
+	if err != nil || !(n >= 0 && n*unit < 1<<62) || binary && unit == 1 {
+		return fmt.Errorf("%q is not a size; write one such as 2GiB or 512MB", text)
+	}
+	*b = Bytes(n * unit)
+	return nil
+}
+
+// UnmarshalJSON reads a size from a string or a number of bytes.
+func (b *Bytes) UnmarshalJSON(data []byte) error {
+	if string(data) == "null" {
+		return nil
+	}
+	return b.UnmarshalText([]byte(strings.Trim(string(data), `"`)))
+}
+
+// String gives the size in the largest binary unit that leaves at least 1.
+func (b Bytes) String() string {
+	n, units := float64(b), []string{"B", "KiB", "MiB", "GiB", "TiB"}
+	for n >= 1024 && len(units) > 1 {
+		n, units = n/1024, units[1:]
+	}
+	return strconv.FormatFloat(n, 'g', 4, 64) + units[0]
+}

@@ -1,0 +1,119 @@
+package kvcache
+
+import "slices"
+
+// A Table is the pages of one sequence. It grows by [Table.Reserve], then the
+// caller's writes, then [Table.Commit]. Its full pages are all in the prefix index
+// and never change.
+type Table struct {
+	cache  *Cache
+	pages  []Page
+	length int
+}
+
+// A Copy is a page to copy before anything else is written.
+type Copy struct{ From, To Page }
+
+// NewTable returns an empty table.
+func (c *Cache) NewTable() *Table { return &Table{cache: c} }
+
+// Len returns the number of positions whose keys and values are in the pages.
+func (t *Table) Len() int { return t.length }
+
+// Pages returns the pages in order. They are valid until the table changes.
+func (t *Table) Pages() []Page { return t.pages }
+
+// Fork returns a table that shares t's pages. A partial last page is copied on the
+// first write, so a fork that never runs costs nothing. Do not fork between
+// Reserve and Commit.
+func (t *Table) Fork() *Table {
+	for _, p := range t.pages {
+		t.cache.hold(p)
+	}
+	return &Table{t.cache, slices.Clone(t.pages), t.length}
+}
+
+// Release empties the table. Its full pages stay in the index until their memory is
+// needed, the last ones going first.
+func (t *Table) Release() {
+	for _, p := range slices.Backward(t.pages) {
+		t.cache.drop(p)
+	}
+	t.pages, t.length = t.pages[:0], 0
+}
+
+// Reuse extends the table by the full pages that the index has for tokens, which
+// start at position 0. It returns the number of positions gained.
+func (t *Table) Reuse(tokens []int32) int {
+	c, start := t.cache, t.length
+	for full := t.length / c.pageSize; (full+1)*c.pageSize <= len(tokens); full++ {
+		p, ok := c.find(t.pages[:full], tokens)
+		if !ok {
+			break
+		}
+		t.replace(full, p)
+		t.length = (full + 1) * c.pageSize
+	}
+	return t.length - start
+}
+
+// replace makes p the page at an index, which may be the first past the end.
+func (t *Table) replace(index int, p Page) {
+	t.cache.hold(p)
+	if index == len(t.pages) {
+		t.pages = append(t.pages, p)
+		return
+	}
+	t.cache.drop(t.pages[index])
+	t.pages[index] = p
+}
+
+// mustCopy reports whether the next position falls in a page that others hold too.
+func (t *Table) mustCopy() bool {
+	return t.length%t.cache.pageSize != 0 && t.cache.pages[t.pages[t.length/t.cache.pageSize]].references > 1
+}
+
+// Needs returns how many available pages it takes to reserve n more positions.
+func (t *Table) Needs(n int) int {
+	pages := max(0, (t.length+n+t.cache.pageSize-1)/t.cache.pageSize-len(t.pages))
+	if t.mustCopy() {
+		pages++
+	}
+	return pages
+}
+
+// Reserve gives the table pages of its own for the next n positions, and appends to
+// copies what must be copied first. If too few are available it changes nothing,
+// and reports false.
+func (t *Table) Reserve(n int, copies []Copy) ([]Copy, bool) {
+	c := t.cache
+	if t.Needs(n) > c.Available() {
+		return copies, false
+	}
+	if t.mustCopy() {
+		last := &t.pages[t.length/c.pageSize]
+		own := c.take()
+		copies = append(copies, Copy{*last, own})
+		c.drop(*last)
+		*last = own
+	}
+	for len(t.pages)*c.pageSize < t.length+n {
+		t.pages = append(t.pages, c.take())
+	}
+	return copies, true
+}
+
+// Commit says that the reserved positions are written, and that the table now holds
+// tokens. Each page that became full enters the index; if the index has its twin, the
+// table shares that instead, as equal prefixes have equal keys and values.
+func (t *Table) Commit(tokens []int32) {
+	c := t.cache
+	for full := t.length / c.pageSize; full < len(tokens)/c.pageSize; full++ {
+		if twin, ok := c.find(t.pages[:full], tokens); ok {
+			t.replace(full, twin)
+		} else {
+			c.publish(t.pages[full])
+		}
+	}
+	t.length = len(tokens)
+}
