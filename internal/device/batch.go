@@ -1,0 +1,101 @@
+package device
+
+// A Batch is one step's work. Rows that share pages are read together where they
+// are next to each other; their order changes no result.
+type Batch struct {
+	Rows   []Row
+	Pages  []int32 // the rows' page tables, end to end
+	Copies []PageCopy
+	Picks  []Pick
+}
+
+// Reset empties the batch and keeps its memory.
+func (b *Batch) Reset() {
+	clear(b.Picks)
+	b.Rows, b.Pages, b.Copies, b.Picks = b.Rows[:0], b.Pages[:0], b.Copies[:0], b.Picks[:0]
+}
+
+// A Row is one token to compute.
+type Row struct {
+	Token, Position int32
+	Table           int32 // where its page table starts in Batch.Pages
+}
+
+// A PageCopy copies one page of every layer.
+type PageCopy struct{ From, To int32 }
+
+// A Distribution is a stage of the logit pipeline.
+type Distribution uint8
+
+// The stages. At temperature 0, none is divided by it, and min-p, top-k and top-p do not act.
+const (
+	Raw       Distribution = iota // the vocabulary's logits
+	Tempered                      // those, divided by the temperature
+	Processed                     // after masks, bias, penalties, temperature, min-p, top-k and top-p
+)
+
+// A Pick asks for the token that follows a row.
+type Pick struct {
+	Row int32
+	// Given is a token to score in place of a draw, or -1. It is scored by
+	// Tempered where Report is Processed.
+	Given   int32
+	Uniform float64 // the draw's random number, in [0, 1)
+
+	Temperature, TopP, MinP float64
+	TopK                    int // 0 keeps all
+
+	Allowed []int32 // nil allows all
+	Banned  []int32
+	Bias    []Bias
+	Seen    []Seen // each id once; empty without penalties
+
+	RepetitionPenalty, PresencePenalty, FrequencyPenalty float32
+
+	Report      Distribution // of Logprob and Top
+	Top         int          // alternatives wanted, at most MaxTop
+	EntropyTopK int          // 0 takes all ids
+}
+
+// A Bias is added to an id's logit.
+type Bias struct {
+	ID    int32
+	Value float32
+}
+
+// Seen is an id of the prompt or response, and how often the response has it.
+type Seen struct{ ID, Times int32 }
+
+const (
+	// MaxTop is the most alternatives in a draw.
+	MaxTop = 20
+	// MinLogprob stands for every lower log-prob, as JSON has no infinity.
+	MinLogprob = -9999
+)
+
+// A Draw answers a pick.
+type Draw struct {
+	Fault   Fault
+	Token   int32
+	Logprob float32
+	Entropy float32 // of Tempered, in nats
+	Rank    int32   // of a given token: 1 + the number of likelier ids
+	Tops    int32   // how many of Top are set
+	Top     [MaxTop]Alternative
+}
+
+// An Alternative is a likely id. Of equal ones, the lower id comes first.
+type Alternative struct {
+	ID      int32
+	Logprob float32
+}
+
+// A Fault is why a pick has no token.
+type Fault uint8
+
+// The faults.
+const (
+	NoFault   Fault = iota
+	NotFinite       // a logit is NaN or infinite
+	AllMasked       // the masks leave no id
+)

@@ -1,0 +1,96 @@
+package cpu
+
+import (
+	"treepo/internal/device"
+	"treepo/internal/device/cpu/kernel"
+)
+
+// A page's positions are the columns of one panel of keys, and one block of terms
+// of the panels of values: attention is then the matrix kernel and nothing else.
+const _ = uint(device.PageSize-kernel.Block) + uint(kernel.Block-device.PageSize)
+
+// A cache is [page][layer][KV head][keys, then values].
+type cache struct {
+	device.CacheShape
+	data []uint16
+	half int // the size of one head's keys in a page, and of its values
+}
+
+func halfSize(s device.CacheShape) int { return device.PageSize * kernel.Pad(s.HeadDim) }
+func pageSize(s device.CacheShape) int { return s.Layers * s.KVHeads * 2 * halfSize(s) }
+
+func (c *cache) page(page int32) []uint16 {
+	size := pageSize(c.CacheShape)
+	return c.data[int(page)*size:][:size]
+}
+
+// head returns a panel of keys, and a panel of values for each block of a head's elements.
+func (c *cache) head(page int32, layer, head int) (keys, values []uint16) {
+	both := c.data[((int(page)*c.Layers+layer)*c.KVHeads+head)*2*c.half:][:2*c.half]
+	return both[:c.half], both[c.half:]
+}
+
+// PageBytes implements [device.Device].
+func (d *Device) PageBytes(s device.CacheShape) int64 { return 2 * int64(pageSize(s)) }
+
+// NewCache implements [device.Device].
+func (d *Device) NewCache(s device.CacheShape, pages int) (device.Cache, error) {
+	data, err := allocate[uint16](&d.memory, pages*pageSize(s))
+	return &cache{s, data, halfSize(s)}, err
+}
+
+// CopyPages implements [device.Device].
+func (d *Device) CopyPages(handle device.Cache) {
+	c := handle.(*cache)
+	for _, p := range d.batch.Copies {
+		copy(c.page(p.To), c.page(p.From))
+	}
+}
+
+// RotateStore implements [device.Device].
+func (d *Device) RotateStore(qkv, angles device.Buffer, queryNorm, keyNorm device.Norm, c device.Cache, layer int) {
+	d.rotate = rotateOp{d.kernels, d.batch, qkv.(*buffer), angles.(*buffer), queryNorm, keyNorm, c.(*cache), layer}
+	d.eachRow(len(d.batch.Rows), cheapRows, &d.rotate)
+}
+
+type rotateOp struct {
+	kernels            *kernel.Set
+	batch              *device.Batch
+	qkv, angles        *buffer
+	queryNorm, keyNorm device.Norm
+	cache              *cache
+	layer              int
+}
+
+func (op *rotateOp) row(r int) {
+	c, row := op.cache, op.batch.Rows[r]
+	x, angles := op.qkv.row(r), op.angles.row(r)
+	head := func(h int) []float32 { return x[h*c.HeadDim:][:c.HeadDim] }
+	for h := range c.Heads + c.KVHeads {
+		norm, half := op.queryNorm, c.HeadDim/2
+		if h >= c.Heads {
+			norm = op.keyNorm
+		}
+		if norm.Weight != nil {
+			normalize(op.kernels, head(h), head(h), norm)
+		}
+		op.kernels.Rotate(head(h)[:half], head(h)[half:], angles[:half], angles[half:])
+	}
+
+	page, slot := op.batch.Pages[row.Table+row.Position/device.PageSize], int(row.Position%device.PageSize)
+	for h := range c.KVHeads {
+		keys, values := c.head(page, op.layer, h)
+		keys, values = keys[kernel.Index(0, slot):], values[kernel.Index(slot, 0):]
+		for i, k := range head(c.Heads + h) {
+			keys[kernel.Index(i, 0)] = kernel.Round(k)
+		}
+		for i, v := range head(c.Heads + c.KVHeads + h) {
+			values[i&^(kernel.Block-1)*device.PageSize+kernel.Index(0, i&(kernel.Block-1))] = finite(kernel.Round(v))
+		}
+	}
+}
+
+// finite turns an infinity or NaN into the largest bf16 of its sign. Attention gives
+// masked slots a weight of zero, which cancels whatever a page's last owner left
+// there only if that is finite.
+func finite(v uint16) uint16 { return v&0x8000 | min(v&0x7fff, 0x7f7f) }

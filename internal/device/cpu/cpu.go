@@ -1,0 +1,82 @@
+// Package cpu is the device that runs on the host, with the kernels of the best
+// instruction set. Its results are the same bits on every CPU and thread count.
+package cpu
+
+import (
+	"fmt"
+	"os"
+	"runtime"
+
+	"treepo/internal/device"
+	"treepo/internal/device/cpu/kernel"
+)
+
+// KernelsVariable names the environment variable that forces an instruction set.
+const KernelsVariable = "TREEPO_CPU"
+
+// Device is a [device.Device]. Each operation is done when it returns.
+type Device struct {
+	kernels *kernel.Set
+	pool    *pool
+	memory  arena
+	batch   *device.Batch
+
+	// Each operation keeps its arguments and scratch here, so a warm step allocates nothing.
+	rows      rowTasks
+	embed     embedOp
+	angles    anglesOp
+	addNorm   addNormOp
+	swiGLU    swiGLUOp
+	rotate    rotateOp
+	linear    linearOp
+	attention attendOp
+	sample    sampleOp
+}
+
+// Open starts a device. With 0 threads it takes the CPUs that the process may use,
+// within its cgroup's limit.
+func Open(threads int) (*Device, error) {
+	kernels, err := kernel.Select(os.Getenv(KernelsVariable))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", KernelsVariable, err)
+	}
+	if threads == 0 {
+		threads = min(runtime.GOMAXPROCS(0), runtime.NumCPU())
+	}
+	d := &Device{kernels: kernels, pool: newPool(threads)}
+	d.attention.scratch = make([]attendScratch, threads)
+	d.sample.samplers = make([]sampler, threads)
+	return d, nil
+}
+
+// Threads returns the number of compute threads.
+func (d *Device) Threads() int { return len(d.pool.shares) }
+
+func (d *Device) String() string {
+	return fmt.Sprintf("cpu (%s kernels, threads: %d)", d.kernels.Name(), d.Threads())
+}
+
+// Load implements [device.Device].
+func (d *Device) Load(b *device.Batch) {
+	d.batch = b
+	d.sample.draws = d.sample.draws[:0]
+}
+
+// Wait implements [device.Device].
+func (d *Device) Wait() ([]device.Draw, error) { return d.sample.draws, nil }
+
+// Close stops the threads and frees the memory.
+func (d *Device) Close() error {
+	d.pool.close()
+	return d.memory.free()
+}
+
+// grown returns s with length n, in new memory if s has too little.
+func grown[T any](s []T, n int) []T {
+	if n <= cap(s) {
+		return s[:n]
+	}
+	return aligned[T](n)
+}
+
+func ceil(a, b int) int { return (a + b - 1) / b }

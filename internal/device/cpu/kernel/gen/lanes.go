@@ -1,0 +1,147 @@
+package main
+
+import (
+	"math"
+
+	. "github.com/mmcloughlin/avo/build"
+	"github.com/mmcloughlin/avo/gotypes"
+	. "github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
+)
+
+// lanes is a value of 16 lanes: one 512-bit register, or two of 256 bits.
+type lanes []reg.VecVirtual
+
+func (s isa) fresh() lanes {
+	if s.wide {
+		return lanes{ZMM()}
+	}
+	return lanes{YMM(), YMM()}
+}
+
+func (s isa) load(m Mem) lanes {
+	x := s.fresh()
+	for i, r := range x {
+		VMOVUPS(m.Offset(32*i), r)
+	}
+	return x
+}
+
+func (s isa) store(x lanes, m Mem) {
+	for i, r := range x {
+		VMOVUPS(r, m.Offset(32*i))
+	}
+}
+
+// splat gives every lane one value. The halves share a register: only read it.
+func (s isa) splat(from Op) lanes {
+	x := s.fresh()
+	VBROADCASTSS(from, x[0])
+	x[len(x)-1] = x[0]
+	return x
+}
+
+func (s isa) bits(b uint32) lanes     { return s.splat(s.constant(b)) }
+func (s isa) number(f float32) lanes  { return s.bits(math.Float32bits(f)) }
+func (s isa) param(name string) lanes { return s.splat(slot(Param(name))) }
+
+func (s isa) zero() lanes {
+	x := s.fresh()
+	for _, r := range x {
+		VXORPS(r, r, r)
+	}
+	return x
+}
+
+// into emits dst = x op y.
+func into(dst lanes, op func(...Op), x, y lanes) lanes {
+	for i := range dst {
+		op(y[i], x[i], dst[i])
+	}
+	return dst
+}
+
+func (s isa) add(x, y lanes) lanes { return into(s.fresh(), VADDPS, x, y) }
+func (s isa) sub(x, y lanes) lanes { return into(s.fresh(), VSUBPS, x, y) }
+func (s isa) mul(x, y lanes) lanes { return into(s.fresh(), VMULPS, x, y) }
+func (s isa) and(x, y lanes) lanes { return into(s.fresh(), VANDPS, x, y) }
+
+func (s isa) shift(op func(...Op), x lanes, by uint64) lanes {
+	y := s.fresh()
+	for i := range x {
+		op(Imm(by), x[i], y[i])
+	}
+	return y
+}
+
+// fold reduces x to its first lane: lane i with lane i+8, then i+4, i+2 and i+1.
+func (s isa) fold(op func(...Op), x lanes) reg.VecVirtual {
+	y, high, r := YMM(), XMM(), XMM()
+	if s.wide {
+		VEXTRACTF32X8(Imm(1), x[0], y)
+		op(y, x[0].AsY(), y)
+	} else {
+		op(x[1], x[0], y)
+	}
+	VEXTRACTF128(Imm(1), y, high)
+	op(high, y.AsX(), r)
+	VMOVHLPS(r, r, high)
+	op(high, r, r)
+	VMOVSHDUP(r, high)
+	op(high, r, r)
+	return r
+}
+
+// slot returns where an argument or result lies. Load and Store would move a
+// float32 by SSE, which stalls some CPUs between AVX instructions.
+func slot(c gotypes.Component) Mem {
+	basic, err := c.Resolve()
+	if err != nil {
+		panic(err)
+	}
+	return basic.Addr
+}
+
+func result(x reg.VecVirtual, index int) { VMOVSS(x, slot(ReturnIndex(index))) }
+
+// atLeast returns max(lowest, x), and keeps a NaN in x.
+func (s isa) atLeast(lowest float32, x lanes) lanes {
+	return into(s.fresh(), VMAXPS, s.number(lowest), x)
+}
+
+// exp follows the portable exp step by step, for x already in [-88, 88].
+func (s isa) exp(x lanes) lanes {
+	magic := s.number(0x1.8p23 + 127)
+	t := s.add(s.mul(x, s.number(math.Log2E)), magic)
+	n := s.sub(t, magic)
+	r := s.sub(x, s.mul(n, s.number(0x1.63p-1)))
+	r = s.sub(r, s.mul(n, s.number(math.Ln2-0x1.63p-1)))
+	p := s.number(0.00829031)
+	for _, c := range []float32{0.04189793, 0.16667636, 0.4999915, 0.9999997, 1} {
+		p = s.add(s.mul(p, r), s.number(c))
+	}
+	return s.mul(p, s.shift(VPSLLD, t, 23))
+}
+
+// round follows the portable Round.
+func (s isa) round(x lanes) lanes {
+	odd := s.and(s.shift(VPSRLD, x, 16), s.bits(1))
+	x = into(s.fresh(), VPADDD, into(odd, VPADDD, odd, x), s.bits(0x7fff))
+	exponent, tiny := s.and(x, s.bits(0x7f800000)), s.bits((127-56)<<23-1)
+	if s.wide {
+		keep := K()
+		VPCMPGTD(tiny[0], exponent[0], keep)
+		VANDPS_Z(s.bits(0xffff0000)[0], x[0], keep, x[0])
+		return x
+	}
+	return s.and(s.and(x, into(exponent, VPCMPGTD, exponent, tiny)), s.bits(0xffff0000))
+}
+
+// storeTerms writes half a block of rounded terms in the form that the tiles read.
+func (s isa) storeTerms(x lanes, block Mem, half int) {
+	if s.bf16 {
+		VPMOVDW(s.shift(VPSRLD, x, 16)[0], block.Offset(32*half))
+		return
+	}
+	s.store(x, block.Offset(64*half))
+}

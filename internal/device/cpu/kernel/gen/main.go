@@ -1,0 +1,92 @@
+// Gen writes the amd64 kernels: kernels_amd64.s and their declarations. It is a
+// module of its own so that avo is no dependency of treepo.
+package main
+
+import (
+	"flag"
+	"fmt"
+
+	. "github.com/mmcloughlin/avo/build"
+	. "github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
+)
+
+// An isa emits one instruction set's kernels.
+type isa struct {
+	name     string
+	wide     bool // 512-bit registers
+	bf16     bool // operands stay bf16, and VDPBF16PS multiplies them
+	emulate  bool // spell VDPBF16PS out, for testing on a CPU without it
+	tileRows int
+	pool     map[uint32]Mem // constants, by their bits
+}
+
+func main() {
+	emulate := flag.Bool("emulate-bf16", false, "replace VDPBF16PS by its definition in AVX-512F")
+	flag.Parse()
+	pool := map[uint32]Mem{}
+	for _, s := range []isa{
+		{name: "AVX2", tileRows: 6, pool: pool},
+		{name: "AVX512", wide: true, tileRows: 14, pool: pool},
+		{name: "BF16", wide: true, bf16: true, emulate: *emulate, tileRows: 12, pool: pool},
+	} {
+		for rows := 1; rows <= s.tileRows; rows++ {
+			s.tile(rows)
+		}
+		s.pack()
+		s.weigh()
+		if s.bf16 {
+			continue // the rest are AVX512's
+		}
+		s.sumSquares()
+		s.scale()
+		s.blend()
+		s.rotate()
+		s.swiGLU()
+		s.max()
+		s.expSum()
+	}
+	Generate()
+}
+
+func (s isa) function(name, signature string) { TEXT(name+s.name, NOSPLIT, "func"+signature) }
+
+// arg loads an integer or pointer argument.
+func arg(name string) reg.Register { return Load(Param(name), GP64()) }
+
+// slice loads a slice argument's address, to be indexed by i in elements of 4 bytes.
+func slice(name string, i reg.Register) Mem {
+	return Mem{Base: Load(Param(name).Base(), GP64()), Index: i, Scale: 4}
+}
+
+// repeat emits a loop that runs count times, at least once, and leaves count at 0.
+func repeat(label string, count reg.Register, body func()) {
+	Label(label)
+	body()
+	DECQ(count)
+	JNZ(LabelRef(label))
+}
+
+// sweep emits a loop that takes i over the named slice, 16 elements at a time.
+func sweep(label, name string, i reg.Register, body func()) {
+	n := Load(Param(name).Len(), GP64())
+	XORQ(i, i)
+	Label(label)
+	body()
+	ADDQ(Imm(16), i)
+	CMPQ(i, n)
+	JLT(LabelRef(label))
+}
+
+func done() {
+	VZEROUPPER()
+	RET()
+}
+
+// constant returns the address of a 32-bit constant.
+func (s isa) constant(bits uint32) Mem {
+	if _, ok := s.pool[bits]; !ok {
+		s.pool[bits] = ConstData(fmt.Sprintf("c%08x", bits), U32(bits))
+	}
+	return s.pool[bits]
+}

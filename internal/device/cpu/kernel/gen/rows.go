@@ -1,0 +1,129 @@
+package main
+
+import (
+	"math"
+
+	. "github.com/mmcloughlin/avo/build"
+	. "github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
+)
+
+// The kernels on one row. Each is the twin of the function of its name in portable.go.
+
+// eachBlock stores terms(16 values) for all of x into the blocks at dst.
+func (s isa) eachBlock(terms func(x lanes) lanes) {
+	dst, stride := arg("dst"), arg("stride")
+	src, blocks := Load(Param("x").Base(), GP64()), Load(Param("x").Len(), GP64())
+	SHRQ(Imm(5), blocks)
+	repeat("block", blocks, func() {
+		for half := range 2 {
+			s.storeTerms(terms(s.load(Mem{Base: src, Disp: 64 * half})), Mem{Base: dst}, half)
+		}
+		ADDQ(U32(128), src)
+		ADDQ(stride, dst)
+	})
+}
+
+func (s isa) pack() {
+	s.function("pack", "(dst *uint32, stride uintptr, x []float32)")
+	s.eachBlock(s.round)
+	done()
+}
+
+func (s isa) weigh() {
+	s.function("weigh", "(dst *uint32, stride uintptr, x []float32, scale float32) (top, sum float32)")
+	largest := s.largest()
+	result(largest, 0)
+	top, scale, sum := s.splat(largest), s.param("scale"), s.zero()
+	s.eachBlock(func(x lanes) lanes {
+		w := s.round(s.exp(s.atLeast(-88, s.mul(s.sub(x, top), scale))))
+		into(sum, VADDPS, sum, w)
+		return w
+	})
+	result(s.fold(VADDPS, sum), 1)
+	done()
+}
+
+func (s isa) largest() reg.VecVirtual {
+	i, top := GP64(), s.fresh()
+	x, lowest := slice("x", i), s.number(float32(math.Inf(-1)))
+	into(top, VMAXPS, lowest, lowest)
+	sweep("largest", "x", i, func() { into(top, VMAXPS, s.load(x), top) })
+	return s.fold(VMAXPS, top)
+}
+
+func (s isa) max() {
+	s.function("max", "(x []float32) float32")
+	result(s.largest(), 0)
+	done()
+}
+
+func (s isa) expSum() {
+	s.function("expSum", "(dst, x []float32, top, scale float32) (sum, moment float32)")
+	i := GP64()
+	dst, x := slice("dst", i), slice("x", i)
+	top, scale, sum, moment := s.param("top"), s.param("scale"), s.zero(), s.zero()
+	sweep("loop", "x", i, func() {
+		z := s.atLeast(-88, s.mul(s.sub(s.load(x), top), scale))
+		s.store(z, dst) // read back below: AVX2 has no register to keep it in
+		e := s.exp(z)
+		into(sum, VADDPS, sum, e)
+		into(moment, VADDPS, moment, s.mul(e, s.load(dst)))
+		s.store(e, dst)
+	})
+	result(s.fold(VADDPS, sum), 0)
+	result(s.fold(VADDPS, moment), 1)
+	done()
+}
+
+func (s isa) sumSquares() {
+	s.function("sumSquares", "(x []float32) float32")
+	i := GP64()
+	x, sum := slice("x", i), s.zero()
+	sweep("loop", "x", i, func() {
+		v := s.load(x)
+		into(sum, VADDPS, sum, s.mul(v, v))
+	})
+	result(s.fold(VADDPS, sum), 0)
+	done()
+}
+
+func (s isa) scale() {
+	s.function("scale", "(dst, x, w []float32, by float32)")
+	i := GP64()
+	dst, x, w, by := slice("dst", i), slice("x", i), slice("w", i), s.param("by")
+	sweep("loop", "x", i, func() { s.store(s.mul(s.mul(s.load(x), by), s.load(w)), dst) })
+	done()
+}
+
+func (s isa) blend() {
+	s.function("blend", "(dst, x []float32, a, b float32)")
+	i := GP64()
+	dst, x, a, b := slice("dst", i), slice("x", i), s.param("a"), s.param("b")
+	sweep("loop", "x", i, func() { s.store(s.add(s.mul(s.load(dst), a), s.mul(s.load(x), b)), dst) })
+	done()
+}
+
+func (s isa) rotate() {
+	s.function("rotate", "(x, y, cos, sin []float32)")
+	i := GP64()
+	xs, ys, cosines, sines := slice("x", i), slice("y", i), slice("cos", i), slice("sin", i)
+	sweep("loop", "x", i, func() {
+		x, y, cos, sin := s.load(xs), s.load(ys), s.load(cosines), s.load(sines)
+		s.store(s.sub(s.mul(x, cos), s.mul(y, sin)), xs)
+		s.store(s.add(s.mul(y, cos), s.mul(x, sin)), ys)
+	})
+	done()
+}
+
+func (s isa) swiGLU() {
+	s.function("swiGLU", "(dst, gate, up []float32)")
+	i := GP64()
+	dst, gate, up := slice("dst", i), slice("gate", i), slice("up", i)
+	sweep("loop", "gate", i, func() {
+		z := s.atLeast(-88, s.sub(s.zero(), s.load(gate)))
+		e := s.exp(into(z, VMINPS, s.number(88), z))
+		s.store(s.mul(into(e, VDIVPS, s.load(gate), s.add(e, s.number(1))), s.load(up)), dst)
+	})
+	done()
+}

@@ -1,0 +1,93 @@
+// Package kernel has the CPU's arithmetic, once for each instruction set and once
+// in plain Go. All give the same bits. It knows no model and starts no goroutine.
+//
+// The bits agree because every twin follows the same rules:
+//
+//   - A matrix product multiplies values from [Round]. Their products are exact in
+//     float32, so it does not matter whether an instruction fuses the addition.
+//   - Each output adds its terms in one chain: pair by pair, the odd term first.
+//   - Elsewhere nothing is fused, and a sum takes 16 lanes and one fixed fold.
+package kernel
+
+//go:generate go run -C gen . -pkg kernel -out ../kernels_amd64.s -stubs ../kernels_amd64.go
+
+const (
+	// Block is the number of columns in a panel, and of terms that a product takes at a time.
+	Block = 32
+	lanes = 16
+)
+
+// Pad rounds n up to whole blocks.
+func Pad(n int) int { return (n + Block - 1) / Block * Block }
+
+// A tile sets c, or adds to it, the product of some rows of an operand and a
+// panel. Strides are in bytes. Meanwhile it prefetches two lines for each pair of
+// terms, from the address ahead and aheadStep apart.
+type tile func(a *uint32, b *uint16, c *float32, ahead, aheadStep, aStride, cStride, blocks uintptr, add bool)
+
+// A Set is the kernels of one instruction set. Its methods check bounds and take
+// any length; the functions behind them do neither.
+type Set struct {
+	name       string
+	blockWords int    // the size of a block of an operand's row: 32 as float32, 16 as bf16
+	tiles      []tile // by the number of rows, from 1
+
+	pack       func(dst *uint32, stride uintptr, x []float32)
+	weigh      func(dst *uint32, stride uintptr, x []float32, scale float32) (top, sum float32)
+	sumSquares func(x []float32) float32
+	scale      func(dst, x, w []float32, by float32)
+	blend      func(dst, x []float32, a, b float32)
+	rotate     func(x, y, cos, sin []float32)
+	swiGLU     func(dst, gate, up []float32)
+	max        func(x []float32) float32
+	expSum     func(dst, x []float32, top, scale float32) (sum, moment float32)
+}
+
+// Name returns the name that [Select] takes.
+func (s *Set) Name() string { return s.name }
+
+// TileRows returns the most rows that one pass over a panel serves.
+func (s *Set) TileRows() int { return len(s.tiles) }
+
+// pick returns fast if it can take n elements, and else its twin.
+func pick[F any](n int, fast, twin F) F {
+	if n > 0 && n%lanes == 0 {
+		return fast
+	}
+	return twin
+}
+
+// SumSquares returns the sum of the squares of x.
+func (s *Set) SumSquares(x []float32) float32 { return pick(len(x), s.sumSquares, sumSquares)(x) }
+
+// Scale sets dst to x * by * w.
+func (s *Set) Scale(dst, x, w []float32, by float32) {
+	pick(len(x), s.scale, scale)(dst[:len(x)], x, w[:len(x)], by)
+}
+
+// Blend sets dst to dst*a + x*b.
+func (s *Set) Blend(dst, x []float32, a, b float32) {
+	pick(len(x), s.blend, blend)(dst[:len(x)], x, a, b)
+}
+
+// Add adds x to dst.
+func (s *Set) Add(dst, x []float32) { s.Blend(dst, x, 1, 1) }
+
+// Rotate turns each point (x[i], y[i]) by its angle.
+func (s *Set) Rotate(x, y, cos, sin []float32) {
+	pick(len(x), s.rotate, rotate)(x, y[:len(x)], cos[:len(x)], sin[:len(x)])
+}
+
+// SwiGLU sets dst to gate * sigmoid(gate) * up.
+func (s *Set) SwiGLU(dst, gate, up []float32) {
+	pick(len(gate), s.swiGLU, swiGLU)(dst[:len(gate)], gate, up[:len(gate)])
+}
+
+// Max returns the largest of x, passing over NaNs.
+func (s *Set) Max(x []float32) float32 { return pick(len(x), s.max, largest)(x) }
+
+// ExpSum sets dst to exp(z), where z = (x - top) * scale is at most 0. It returns
+// the sums of exp(z) and of z * exp(z). A z below -88 gives exactly 0.
+func (s *Set) ExpSum(dst, x []float32, top, scale float32) (sum, moment float32) {
+	return pick(len(x), s.expSum, expSum)(dst[:len(x)], x, top, scale)
+}

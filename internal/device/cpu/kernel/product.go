@@ -1,0 +1,101 @@
+package kernel
+
+import (
+	"math"
+	"unsafe"
+)
+
+// Round returns x as a bf16, rounded to nearest even, or 0 if that is below 2^-56.
+//
+// The floor makes every product a multiple of 2^-126, so no sum of products is
+// subnormal. VDPBF16PS, which flushes subnormals, then agrees with an FMA that
+// keeps them, and no kernel has to touch the floating-point mode.
+func Round(x float32) uint16 {
+	b := math.Float32bits(x)
+	b += 0x7fff + b>>16&1
+	if b&0x7f800000 < (127-56)<<23 {
+		return 0
+	}
+	return uint16(b >> 16)
+}
+
+// Widen returns the value of a bf16.
+func Widen(b uint16) float32 { return math.Float32frombits(uint32(b) << 16) }
+
+// A Panel is [Block] columns of the right side of a product, as values from
+// [Round], in the order of [Index]. It holds whole blocks of terms.
+type Panel []uint16
+
+// Index returns where a panel keeps a term of a column: [term/2][column][term%2].
+func Index(term, column int) int { return term&^1*Block + column*2 + term&1 }
+
+// An Operand is the left side of a product, rounded and laid out as
+// [block][row][term in the block], so that any run of its rows can be a tile.
+type Operand struct {
+	set          *Set
+	words        []uint32
+	rows, blocks int
+}
+
+// OperandWords returns the memory that an operand needs.
+func (s *Set) OperandWords(rows, terms int) int { return rows * Pad(terms) / Block * s.blockWords }
+
+// Operand lays an operand over memory.
+func (s *Set) Operand(memory []uint32, rows, terms int) Operand {
+	return Operand{s, memory[:s.OperandWords(rows, terms)], rows, Pad(terms) / Block}
+}
+
+// Blocks returns the operand's terms from one block up to another.
+func (o Operand) Blocks(from, to int) Operand {
+	size := o.rows * o.set.blockWords
+	return Operand{o.set, o.words[from*size : to*size], o.rows, to - from}
+}
+
+// row returns where a row starts, and the bytes from each of its blocks to the next.
+func (o Operand) row(row, terms int) (start *uint32, stride uintptr) {
+	if row >= o.rows || terms%Block != 0 || terms == 0 || terms > o.blocks*Block {
+		panic("kernel: a row does not fit its operand")
+	}
+	return &o.words[row*o.set.blockWords], uintptr(o.rows * o.set.blockWords * 4)
+}
+
+// Pack rounds x, which is whole blocks, into a row.
+func (o Operand) Pack(row int, x []float32) {
+	start, stride := o.row(row, len(x))
+	o.set.pack(start, stride, x)
+}
+
+// Weigh packs exp((x - top) * scale) into a row, where top is the largest of x,
+// and sums the rounded values. x is whole blocks; minus infinity gives exactly 0.
+func (o Operand) Weigh(row int, x []float32, scale float32) (top, sum float32) {
+	start, stride := o.row(row, len(x))
+	return o.set.weigh(start, stride, x, scale)
+}
+
+// An Output is where a product goes: row r of the operand to Data[r*Stride:][:Block].
+type Output struct {
+	Data   []float32
+	Stride int
+	Add    bool // go on from the sums that are there
+}
+
+// Multiply multiplies rows from..to of the operand by a panel. While it works it
+// prefetches ahead, the memory that the caller will need next.
+func (o Operand) Multiply(from, to int, panel Panel, out Output, ahead []uint16) {
+	_, _ = panel[o.blocks*Block*Block-1], out.Data[(to-1)*out.Stride+Block-1]
+	_, stride := o.row(to-1, Block)
+	tiles := (to - from + len(o.set.tiles) - 1) / len(o.set.tiles)
+	next, step := uintptr(unsafe.Pointer(&panel[0])), uintptr(0)
+	if len(ahead) > 0 {
+		next, step = uintptr(unsafe.Pointer(&ahead[0])), uintptr(min(64, ceil(2*len(ahead), tiles*o.blocks*Block)))
+	}
+	for ; tiles > 0; tiles-- {
+		rows := ceil(to-from, tiles)
+		o.set.tiles[rows-1](&o.words[from*o.set.blockWords], &panel[0], &out.Data[from*out.Stride],
+			next, step, stride, uintptr(out.Stride*4), uintptr(o.blocks), out.Add)
+		from += rows
+		next += step * uintptr(o.blocks*Block)
+	}
+}
+
+func ceil(a, b int) int { return int(uint32(a+b-1) / uint32(b)) }

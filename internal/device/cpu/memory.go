@@ -1,0 +1,50 @@
+package cpu
+
+import (
+	"errors"
+	"fmt"
+	"unsafe"
+)
+
+const (
+	cacheLine  = 64
+	chunkBytes = 256 << 20
+)
+
+// An arena hands out zeroed memory that the garbage collector does not count, on
+// huge pages where the system has them. Memory becomes resident when first written.
+type arena struct {
+	chunks [][]byte
+	rest   []byte
+}
+
+func allocate[T any](a *arena, n int) ([]T, error) {
+	var zero T
+	size := ceil(n*int(unsafe.Sizeof(zero)), cacheLine) * cacheLine
+	if size > len(a.rest) {
+		chunk, err := mapMemory(max(size, chunkBytes))
+		if err != nil {
+			return nil, fmt.Errorf("the system refused %d MiB of memory: %w", size>>20, err)
+		}
+		a.chunks, a.rest = append(a.chunks, chunk), chunk
+	}
+	s := unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(a.rest))), n)
+	a.rest = a.rest[size:]
+	return s, nil
+}
+
+func (a *arena) free() error {
+	var err error
+	for _, chunk := range a.chunks {
+		err = errors.Join(err, unmapMemory(chunk))
+	}
+	*a = arena{}
+	return err
+}
+
+// aligned returns scratch that starts on a cache line, so that no vector load spans two.
+func aligned[T any](n int) []T {
+	s := make([]T, n+cacheLine)
+	skip := -uintptr(unsafe.Pointer(&s[0])) % cacheLine / unsafe.Sizeof(s[0])
+	return s[skip:][:n]
+}

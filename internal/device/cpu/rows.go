@@ -1,0 +1,128 @@
+package cpu
+
+import (
+	"math"
+
+	"treepo/internal/device"
+	"treepo/internal/device/cpu/kernel"
+	"treepo/internal/exact"
+)
+
+// The operations that treat each row by itself.
+
+// cheapRows is how many rows make a task worth handing to another thread.
+const cheapRows = 4
+
+type rowOp interface{ row(r int) }
+
+type rowTasks struct {
+	op            rowOp
+	rows, perTask int
+}
+
+func (d *Device) eachRow(rows, perTask int, op rowOp) {
+	d.rows = rowTasks{op, rows, perTask}
+	d.pool.do(ceil(rows, perTask), &d.rows)
+}
+
+func (t *rowTasks) run(task, _ int) {
+	for r := task * t.perTask; r < min(t.rows, (task+1)*t.perTask); r++ {
+		t.op.row(r)
+	}
+}
+
+// Embed implements [device.Device].
+func (d *Device) Embed(dst device.Buffer, table device.Matrix) {
+	rows := d.batch.Rows
+	d.embed = embedOp{written(dst, len(rows)), table.(*matrix), rows}
+	d.eachRow(len(rows), cheapRows, &d.embed)
+}
+
+type embedOp struct {
+	dst   *buffer
+	table *matrix
+	rows  []device.Row
+}
+
+func (op *embedOp) row(r int) {
+	token := int(op.rows[r].Token)
+	dst, panel := op.dst.row(r), op.table.panel(token/kernel.Block)
+	for k := range dst {
+		dst[k] = kernel.Widen(panel[kernel.Index(k, token%kernel.Block)])
+	}
+}
+
+// Angles implements [device.Device].
+func (d *Device) Angles(dst device.Buffer, frequencies device.Vector, gain float32) {
+	rows := d.batch.Rows
+	d.angles = anglesOp{written(dst, len(rows)), vector(frequencies), gain, rows}
+	d.eachRow(len(rows), cheapRows, &d.angles)
+}
+
+type anglesOp struct {
+	dst         *buffer
+	frequencies []float32
+	gain        float32
+	rows        []device.Row
+}
+
+func (op *anglesOp) row(r int) {
+	dst := op.dst.row(r)
+	for i, f := range op.frequencies {
+		// The angle is rounded to float32 first, as it was when the model was trained.
+		sin, cos := exact.Sincos(float64(float32(op.rows[r].Position) * f))
+		dst[i], dst[len(op.frequencies)+i] = float32(cos)*op.gain, float32(sin)*op.gain
+	}
+}
+
+// AddNorm implements [device.Device].
+func (d *Device) AddNorm(dst, residual, delta device.Buffer, n device.Norm) {
+	sum := residual.(*buffer)
+	added, _ := delta.(*buffer)
+	d.addNorm = addNormOp{d.kernels, written(dst, sum.rows), sum, added, n}
+	d.eachRow(sum.rows, cheapRows, &d.addNorm)
+}
+
+type addNormOp struct {
+	kernels              *kernel.Set
+	dst, residual, delta *buffer
+	norm                 device.Norm
+}
+
+func (op *addNormOp) row(r int) {
+	x := op.residual.row(r)
+	if op.delta != nil {
+		op.kernels.Add(x, op.delta.row(r))
+	}
+	normalize(op.kernels, op.dst.row(r), x, op.norm)
+}
+
+func normalize(k *kernel.Set, dst, x []float32, n device.Norm) {
+	mean := float32(k.SumSquares(x)/float32(len(x))) + n.Epsilon
+	k.Scale(dst, x, vector(n.Weight), float32(1/math.Sqrt(float64(mean))))
+}
+
+// SwiGLU implements [device.Device].
+func (d *Device) SwiGLU(dst, gateUp device.Buffer) {
+	src := gateUp.(*buffer)
+	d.swiGLU = swiGLUOp{d.kernels, written(dst, src.rows), src}
+	d.eachRow(src.rows, cheapRows, &d.swiGLU)
+}
+
+type swiGLUOp struct {
+	kernels  *kernel.Set
+	dst, src *buffer
+}
+
+func (op *swiGLUOp) row(r int) {
+	x := op.src.row(r)
+	op.kernels.SwiGLU(op.dst.row(r), x[:len(x)/2], x[len(x)/2:])
+}
+
+// Gather implements [device.Device].
+func (d *Device) Gather(dst, src device.Buffer) {
+	to, from := written(dst, len(d.batch.Picks)), src.(*buffer)
+	for i := range d.batch.Picks {
+		copy(to.row(i), from.row(int(d.batch.Picks[i].Row)))
+	}
+}

@@ -1,0 +1,176 @@
+package cpu
+
+import (
+	"treepo/internal/device"
+	"treepo/internal/device/cpu/kernel"
+	"treepo/internal/exact"
+)
+
+// logitBytes bounds the logits held at once; the head runs on so many rows at a time.
+const logitBytes = 32 << 20
+
+// Sample implements [device.Device].
+func (d *Device) Sample(hidden device.Buffer, head device.Matrix, v device.Vocabulary) {
+	op, src, weight := &d.sample, hidden.(*buffer), head.(*matrix)
+	op.kernels, op.picks, op.vocabulary = d.kernels, d.batch.Picks, v
+	op.draws = grown(op.draws, src.rows)
+	stride := kernel.Pad(weight.outputs)
+	most := max(minBandTiles*d.kernels.TileRows(), logitBytes/4/stride)
+	for op.first = 0; op.first < src.rows; op.first += op.hidden.rows {
+		left := src.rows - op.first
+		rows := ceil(left, ceil(left, most))
+		op.hidden = buffer{src.data[op.first*src.stride:], rows, src.columns, src.stride}
+		op.logits = buffer{grown(op.logits.data, rows*stride), rows, weight.outputs, stride}
+		d.project(&op.logits, &op.hidden, weight, nil)
+		d.pool.do(rows, op)
+	}
+}
+
+type sampleOp struct {
+	kernels    *kernel.Set
+	picks      []device.Pick
+	vocabulary device.Vocabulary
+
+	first          int // the pick of the first row of hidden and logits
+	hidden, logits buffer
+	samplers       []sampler
+	draws          []device.Draw
+}
+
+func (op *sampleOp) run(row, worker int) {
+	logits := op.logits.padded(row)
+	fill(logits[op.vocabulary.Size:], minusInfinity())
+	for _, id := range op.vocabulary.Holes {
+		logits[id] = minusInfinity()
+	}
+	op.draws[op.first+row] = op.samplers[worker].draw(op.kernels, logits, &op.picks[op.first+row])
+}
+
+// A sampler is one worker's scratch for the logit pipeline.
+type sampler struct {
+	raw, tempered, adjusted softmax
+	logits                  []float32 // of adjusted
+}
+
+func (s *sampler) draw(k *kernel.Set, logits []float32, p *device.Pick) device.Draw {
+	scale := float32(1)
+	if p.Temperature > 0 {
+		scale = float32(min(1/p.Temperature, 1e30))
+	}
+	if !s.tempered.set(k, logits, scale) {
+		return device.Draw{Fault: device.NotFinite}
+	}
+	d := device.Draw{Token: p.Given, Entropy: s.tempered.entropy(p.EntropyTopK)}
+
+	report := &s.tempered
+	if p.Given >= 0 {
+		d.Rank = s.tempered.rank(p.Given)
+	} else {
+		source := &s.tempered
+		if p.Allowed != nil || len(p.Banned)+len(p.Bias)+len(p.Seen) > 0 {
+			if source = &s.adjusted; !source.set(k, s.adjust(logits, p), scale) {
+				return device.Draw{Fault: device.AllMasked}
+			}
+		}
+		var kept cutoff
+		d.Token, kept = source.choose(p)
+		if p.Report == device.Processed {
+			source.describe(&d, p.Top, kept)
+			return d
+		}
+	}
+	if p.Report == device.Raw && scale != 1 {
+		report = &s.raw
+		report.set(k, logits, 1)
+	}
+	report.describe(&d, p.Top, report.whole())
+	return d
+}
+
+// adjust returns a copy of the logits with the pick's masks, bias and penalties.
+func (s *sampler) adjust(logits []float32, p *device.Pick) []float32 {
+	s.logits = grown(s.logits, len(logits))
+	x := s.logits
+	if p.Allowed == nil {
+		copy(x, logits)
+	} else {
+		fill(x, minusInfinity())
+	}
+	for _, id := range p.Allowed {
+		x[id] = logits[id]
+	}
+	for _, id := range p.Banned {
+		x[id] = minusInfinity()
+	}
+	for _, b := range p.Bias {
+		x[b.ID] += b.Value
+	}
+	for _, seen := range p.Seen {
+		v := x[seen.ID]
+		if v > 0 {
+			v = float32(v / p.RepetitionPenalty)
+		} else {
+			v = float32(v * p.RepetitionPenalty)
+		}
+		if seen.Times > 0 {
+			v -= float32(p.FrequencyPenalty*float32(seen.Times)) + p.PresencePenalty
+		}
+		x[seen.ID] = v
+	}
+	return x
+}
+
+// A cutoff is what filters leave of a softmax: the candidates from least up, and their weight.
+type cutoff struct {
+	least candidate
+	mass  float64
+}
+
+func (m *softmax) whole() cutoff { return cutoff{0, m.total} }
+
+// choose draws a token under the pick's temperature and filters.
+func (m *softmax) choose(p *device.Pick) (int32, cutoff) {
+	if p.Temperature == 0 {
+		return m.likeliest(1)[0].id(), m.whole()
+	}
+	if p.TopK == 0 && p.MinP == 0 && p.TopP == 1 {
+		return m.invert(p.Uniform), m.whole()
+	}
+	kept := m.filter(p)
+	cut := cutoff{kept[0], m.mass(kept)}
+	token, left := int32(-1), float64(p.Uniform*cut.mass)
+	for _, c := range kept {
+		cut.least = min(cut.least, c)
+		if w := float64(m.weights[c.id()]); w > 0 && left >= 0 {
+			token, left = c.id(), left-w
+		}
+	}
+	return token, cut
+}
+
+// filter returns what min-p, top-k and then top-p keep, in no order. Each sees the
+// distribution that the one before left.
+func (m *softmax) filter(p *device.Pick) []candidate {
+	floor := m.below(-exact.Log(p.MinP))
+	var kept []candidate
+	switch {
+	case p.TopK > 0:
+		kept = m.collect(max(floor, m.floorOfLikeliest(p.TopK)))
+		kept = heaviest(kept, float64(p.TopK), nil)
+	case p.MinP > 0:
+		kept = m.collect(floor)
+	default:
+		// Look ever further down, until the nucleus is among the candidates.
+		target := float64(p.TopP * m.total)
+		for _, depth := range [...]float64{5, 9, 13, 88} {
+			if kept = m.collect(m.below(depth)); m.mass(kept) >= target {
+				break
+			}
+		}
+		return heaviest(kept, target, m.weights)
+	}
+	if p.TopP < 1 {
+		kept = heaviest(kept, float64(p.TopP*m.mass(kept)), m.weights)
+	}
+	return kept
+}

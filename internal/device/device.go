@@ -1,0 +1,91 @@
+// Package device is the interface between the model and the hardware: a few coarse
+// operations on opaque memory. It knows no model, no request and no page's owner.
+//
+// Operations only enqueue work, in order; results and failures come from Wait. What
+// differs from step to step is data in a [Batch], never an argument, so a back end
+// may record a step and replay it. One goroutine owns a device.
+//
+// Every back end keeps one promise: a row's results depend on its token, its
+// position and the pages before it, and not on the other rows of the batch.
+package device
+
+// PageSize is the number of positions in a page of the KV cache.
+const PageSize = 32
+
+// Handles to a device's memory, which lives until Close.
+type (
+	// A Buffer holds float32 activations. It has the rows that the last operation wrote.
+	Buffer any
+	// A Vector holds a float32 weight of one dimension. Nil stands for none.
+	Vector any
+	// A Matrix holds a bf16 weight, [outputs][inputs], in the device's own layout.
+	Matrix any
+	// A Cache holds pages of bf16 keys and values, for every layer.
+	Cache any
+)
+
+// CacheShape describes attention. Query head h reads KV head h / (Heads / KVHeads).
+type CacheShape struct {
+	Layers, Heads, KVHeads, HeadDim int
+}
+
+// A Norm is an RMS norm.
+type Norm struct {
+	Weight  Vector
+	Epsilon float32
+}
+
+// A Projection is x * Weight^T + Bias, with x rounded to bf16 and float32 sums.
+type Projection struct {
+	Weight Matrix
+	Bias   Vector
+}
+
+// A Vocabulary is the ids that may be sampled: those below Size, less the Holes.
+type Vocabulary struct {
+	Size  int
+	Holes []int32
+}
+
+// A Device runs a transformer's operations.
+type Device interface {
+	// String names the device for users.
+	String() string
+
+	NewBuffer(maxRows, columns int) (Buffer, error)
+	NewVector(values []float32) (Vector, error)
+	NewMatrix(outputs, inputs int) (Matrix, error)
+	// Import rounds and stores whole rows of finite values, in Hugging Face's layout. It is done on return.
+	Import(m Matrix, firstRow int, values []float32)
+	// PageBytes returns the memory that NewCache takes for a page.
+	PageBytes(shape CacheShape) int64
+	NewCache(shape CacheShape, pages int) (Cache, error)
+
+	// Load begins a step. The batch must not change until Wait returns.
+	Load(b *Batch)
+	// CopyPages makes the batch's copies, in order.
+	CopyPages(c Cache)
+	// Embed writes each row's token's row of the table.
+	Embed(dst Buffer, table Matrix)
+	// Angles writes, for each row, gain times the cosines and then the sines of position * frequencies.
+	Angles(dst Buffer, frequencies Vector, gain float32)
+	// AddNorm adds delta, unless nil, to residual, and writes the norm of the sum.
+	AddNorm(dst, residual, delta Buffer, n Norm)
+	Linear(dst, src Buffer, p Projection)
+	// RotateStore takes rows of queries, keys and values. It norms each query and key
+	// head (if the norms have weights), rotates them in place, pairing element i with
+	// i + HeadDim/2, and stores the keys and values at the rows' positions.
+	RotateStore(qkv, angles Buffer, queryNorm, keyNorm Norm, c Cache, layer int)
+	// Attend writes each row's causal attention over the cache, its own position included.
+	Attend(dst, qkv Buffer, c Cache, layer int)
+	// SwiGLU writes silu(gate) * up, from rows that hold gate and then up.
+	SwiGLU(dst, gateUp Buffer)
+	// Gather writes the row of each of the batch's picks.
+	Gather(dst, src Buffer)
+	// Sample projects row i by the head and makes pick i from those logits.
+	Sample(hidden Buffer, head Matrix, v Vocabulary)
+	// Wait ends the step. It returns a draw for each pick, valid until the next Load.
+	Wait() ([]Draw, error)
+
+	Close() error
+}
