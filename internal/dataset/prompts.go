@@ -128,8 +128,12 @@ func (p *Prompt) setChat(chat []byte, messages []json.RawMessage) error {
 	for i, raw := range messages {
 		var message map[string]any
 		_ = json.Unmarshal(raw, &message) // what is no object has no role
-		if role, _ := message["role"].(string); role == "" {
+		switch role, _ := message["role"].(string); {
+		case role == "":
 			return fmt.Errorf(`message %d has no role; write it as {"role": "user", "content": "..."}`, i+1)
+		case strings.Trim(role, "abcdefghijklmnopqrstuvwxyz_") != "":
+			// Many templates drop such a message without a word.
+			return fmt.Errorf("message %d has the role %q; write one word in lower case, such as system, user, assistant or tool", i+1, role)
 		}
 		var isText bool
 		text, isText = message["content"].(string)

@@ -46,6 +46,9 @@ func parquetRows(data []byte) (rows [][]byte, err error) {
 			err = fmt.Errorf("%v", cause)
 		}
 	}()
+	if err := checkSizes(data); err != nil {
+		return nil, err
+	}
 	file, err := parquet.OpenFile(bytes.NewReader(data), int64(len(data)), parquet.SkipPageIndex(true), parquet.SkipBloomFilters(true))
 	if err != nil {
 		return nil, err

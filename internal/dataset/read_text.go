@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"unicode"
 	"unicode/utf16"
 	"unicode/utf8"
 )
@@ -20,7 +21,8 @@ func parseLines(path string, data []byte) ([]Prompt, error) {
 	}
 	var prompts []Prompt
 	for i, line := range strings.Split(text, "\n") {
-		if strings.TrimSpace(line) != "" {
+		// Spaces at the end cannot be seen in an editor, yet they change the last token.
+		if line = strings.TrimRightFunc(line, unicode.IsSpace); line != "" {
 			prompts = append(prompts, Prompt{Where: fmt.Sprintf("%s line %d", path, i+1), Text: line})
 		}
 	}
