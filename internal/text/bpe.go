@@ -117,6 +117,9 @@ func (m *bpe) spellWithRunes(model map[string]gjson.Result, ids map[string]int32
 
 func parseMerges(list gjson.Result, ids map[string]int32) (map[pair]merge, error) {
 	merges := make(map[pair]merge, len(ids))
+	if list.Type == gjson.Null {
+		return merges, nil
+	}
 	var joined []byte
 	var rank int32
 	for _, entry := range list.ForEach {

@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"github.com/ardanlabs/jinja"
+
+	"treepo/internal/text/template"
 )
 
 // ChatOptions are the arguments of transformers' apply_chat_template.
@@ -18,19 +20,41 @@ type ChatOptions struct {
 	Variables            []byte // a JSON object, or nil: chat_template_kwargs and tools
 }
 
+// chatTemplate is a compiled template, or the reason why there is none.
+type chatTemplate struct {
+	compiled *template.Template
+	err      error
+}
+
+func compileTemplate(source string) chatTemplate {
+	compiled, err := template.Compile(source)
+	if err != nil {
+		err = fmt.Errorf("the model's chat template cannot be parsed: %w; send a plain prompt, or correct its chat_template.jinja", err)
+	}
+	return chatTemplate{compiled, err}
+}
+
+func (t chatTemplate) render(variables map[string]jinja.Value) (string, error) {
+	prompt, err := t.compiled.Render(variables)
+	if err != nil {
+		return "", fmt.Errorf("the model's chat template failed on these messages: %w; change them, or send a plain prompt", err)
+	}
+	return prompt, nil
+}
+
 // chatTemplates is a model's templates, by name.
 type chatTemplates struct {
-	byName map[string]template
+	byName map[string]chatTemplate
 	tokens map[string]addedToken // variables such as bos_token
 }
 
 func loadChatTemplates(dir string, c config) chatTemplates {
-	byName := map[string]template{}
+	byName := map[string]chatTemplate{}
 	for name, file := range map[string]string{"default": "chat_template.jinja", "tool_use": "additional_chat_templates/tool_use.jinja"} {
 		if source, err := os.ReadFile(filepath.Join(dir, file)); err == nil {
 			byName[name] = compileTemplate(string(source))
 		} else if !errors.Is(err, os.ErrNotExist) {
-			byName[name] = template{err: err}
+			byName[name] = chatTemplate{err: err}
 		}
 	}
 	switch {
@@ -45,7 +69,7 @@ func loadChatTemplates(dir string, c config) chatTemplates {
 	return chatTemplates{byName, c.named}
 }
 
-func (c chatTemplates) pick(hasTools bool) (template, error) {
+func (c chatTemplates) pick(hasTools bool) (chatTemplate, error) {
 	t, ok := c.byName["tool_use"]
 	if !ok || !hasTools {
 		t, ok = c.byName["default"]
@@ -93,7 +117,7 @@ func (c chatTemplates) variables(o ChatOptions) (map[string]jinja.Value, error) 
 	if len(o.Variables) == 0 {
 		return variables, nil
 	}
-	given, err := parseValue(o.Variables)
+	given, err := template.ParseJSON(o.Variables)
 	switch {
 	case err != nil:
 		return nil, fmt.Errorf("chat_template_kwargs: %w", err)
@@ -112,7 +136,7 @@ func (c chatTemplates) variables(o ChatOptions) (map[string]jinja.Value, error) 
 }
 
 func parseMessages(data []byte) ([]jinja.Value, error) {
-	list, err := parseValue(data)
+	list, err := template.ParseJSON(data)
 	if err != nil {
 		return nil, fmt.Errorf("messages: %w", err)
 	}
@@ -151,7 +175,7 @@ func tidyMessage(given *jinja.Dict) jinja.Value {
 
 // renderOpenEnded marks the end of the final message's text, renders the chat,
 // and cuts it at the mark. A space after the mark shows whether the template trims.
-func renderOpenEnded(tmpl template, variables map[string]jinja.Value, final *jinja.Dict) (string, error) {
+func renderOpenEnded(tmpl chatTemplate, variables map[string]jinja.Value, final *jinja.Dict) (string, error) {
 	const mark = "CONTINUE_FINAL_MESSAGE_TAG"
 	holder, key := final, "content"
 	if parts := final.Data[key]; parts.IsList() {
@@ -172,11 +196,11 @@ func renderOpenEnded(tmpl template, variables map[string]jinja.Value, final *jin
 		return "", err
 	}
 	end := strings.LastIndex(prompt, mark)
-	if end < 0 || !strings.Contains(prompt, strings.TrimFunc(text, isPythonSpace)) {
+	if end < 0 || !strings.Contains(prompt, strings.TrimFunc(text, template.IsSpace)) {
 		return "", errors.New("continue_final_message is set, but the chat template drops or rewrites the final message; send a plain prompt")
 	}
 	if strings.HasPrefix(prompt[end:], mark+" ") {
 		return prompt[:end], nil
 	}
-	return strings.TrimRightFunc(prompt[:end], isPythonSpace), nil
+	return strings.TrimRightFunc(prompt[:end], template.IsSpace), nil
 }

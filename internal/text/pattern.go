@@ -2,13 +2,31 @@ package text
 
 import (
 	"fmt"
+	"regexp"
 	"unicode/utf8"
 
 	"github.com/dlclark/regexp2/v2"
 )
 
+// sharedSyntax matches the start of a pattern that means the same to Oniguruma,
+// on which Hugging Face runs it, and to regexp2. It stops at most letter escapes
+// (\w, \b, \h), scripts, possessive quantifiers, nested classes, anchors and flags.
+var sharedSyntax = func() *regexp.Regexp {
+	const (
+		escape = `\\[^A-Za-z0-9]|\\[dDsSrntf]|\\[pP]\{[LMNPSZC][a-z]?\}`
+		class  = `\[(?:` + escape + `|&?[^\\\[\]&])+\]`
+		group  = `\((?:\?(?:i?:|[=!>]|<[=!]))?`
+		atom   = escape + `|` + class + `|[^\\\[(^$+*?{]`
+		repeat = `[+*?]\??|\{\d+(?:,\d*)?\}`
+	)
+	return regexp.MustCompile(`^(?:` + group + `|(?:` + atom + `)(?:` + repeat + `)?)*`)
+}()
+
 // splitPattern cuts a text at both ends of each match of pattern.
 func splitPattern(pattern string) (splitter, error) {
+	if rest := pattern[len(sharedSyntax.FindString(pattern)):]; rest != "" {
+		return nil, unsupported("pre_tokenizer Split with the syntax at `%.12s` in its pattern", rest)
+	}
 	re, err := regexp2.Compile(pattern, regexp2.OptionMaxBacktrackingStackSize(-1))
 	if err != nil {
 		return nil, unsupported("pre_tokenizer Split with pattern %q (%v)", pattern, err)

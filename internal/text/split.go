@@ -83,9 +83,10 @@ func parseSplit(step gjson.Result) (splitter, error) {
 	return splitPattern(pattern)
 }
 
-func parseByteLevel(step gjson.Result) (split splitter, err error) {
-	split = keepWhole
+func parseByteLevel(step gjson.Result) (splitter, error) {
+	var split splitter = keepWhole
 	if step.Get("use_regex").Type != gjson.False {
+		var err error
 		if split, err = splitPattern(gpt2Pattern); err != nil {
 			return nil, err
 		}

@@ -85,7 +85,9 @@ func build(file map[string]gjson.Result, config config) (t *Tokenizer, err error
 			t.eos = token.id
 		}
 		if token.normalized {
-			token.content = t.normalizer.apply(token.content)
+			// Hugging Face decodes the normalized spelling, and skips it only if it is unchanged.
+			spelling := t.normalizer.apply(token.content)
+			token.content, token.special = spelling, token.special && spelling == token.content
 			t.normalizedTokens.add(token)
 		} else {
 			t.rawTokens.add(token)

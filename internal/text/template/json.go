@@ -1,4 +1,4 @@
-package text
+package template
 
 import (
 	"encoding/json"
@@ -14,15 +14,12 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-// maxDepth bounds the nesting of the JSON that a template is given or prints.
-const maxDepth = 128
-
-// parseValue reads JSON as Python does: objects keep their order, and 1.0 is not 1.
-func parseValue(data []byte) (jinja.Value, error) {
+// ParseJSON reads JSON as Python does: objects keep their order, and 1.0 is not 1.
+func ParseJSON(data []byte) (jinja.Value, error) {
 	if !json.Valid(data) {
 		return jinja.None(), errors.New("not valid JSON")
 	}
-	return valueOf(gjson.Parse(strings.ToValidUTF8(string(data), replacement)), 0)
+	return valueOf(gjson.Parse(strings.ToValidUTF8(string(data), "\uFFFD")), 0)
 }
 
 func valueOf(r gjson.Result, depth int) (jinja.Value, error) {
@@ -74,29 +71,23 @@ type jsonWriter struct {
 }
 
 // toJSON is transformers' filter tojson(value, ensure_ascii, indent, separators, sort_keys).
-func toJSON(args []jinja.Value, kwargs map[string]jinja.Value) (jinja.Value, error) {
-	option := func(position int, name string) jinja.Value {
-		if position < len(args) {
-			return args[position]
-		}
-		return kwargs[name]
-	}
+func toJSON(a arguments) (jinja.Value, error) {
 	w := jsonWriter{
-		asciiOnly: option(1, "ensure_ascii").IsTruthy(),
-		sortKeys:  option(4, "sort_keys").IsTruthy(),
+		asciiOnly: a.get(1, "ensure_ascii").IsTruthy(),
+		sortKeys:  a.get(4, "sort_keys").IsTruthy(),
 		comma:     ", ",
 		colon:     ": ",
 	}
-	switch indent := option(2, "indent"); {
+	switch indent := a.get(2, "indent"); {
 	case indent.IsInt():
 		w.multiline, w.comma, w.indent = true, ",", strings.Repeat(" ", int(max(indent.AsInt(), 0)))
 	case indent.IsString():
 		w.multiline, w.comma, w.indent = true, ",", indent.AsString()
 	}
-	if separators := option(3, "separators"); separators.IsList() {
+	if separators := a.get(3, "separators"); separators.IsList() {
 		w.comma, w.colon = separators.AsList().Get(0).AsString(), separators.AsList().Get(1).AsString()
 	}
-	err := w.value(args[0], 0)
+	err := w.value(a.get(0, ""), 0)
 	return jinja.NewString(w.String()), err
 }
 

@@ -1,0 +1,46 @@
+package text
+
+import (
+	"cmp"
+	"os"
+	"runtime"
+	"testing"
+)
+
+// benchFolder is the model folder that TREEPO_TOKENIZER names, or a tiny one.
+func benchFolder(b *testing.B) string {
+	return cmp.Or(os.Getenv("TREEPO_TOKENIZER"), byteLevelFile("e r").write(b))
+}
+
+func mustLoad(b *testing.B, dir string) *Tokenizer {
+	tok, err := Load(dir)
+	if err != nil {
+		b.Fatal(err)
+	}
+	return tok
+}
+
+func BenchmarkLoad(b *testing.B) {
+	dir := benchFolder(b)
+	var tok *Tokenizer
+	for b.Loop() {
+		tok = mustLoad(b, dir)
+	}
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	runtime.KeepAlive(tok)
+	b.ReportMetric(float64(stats.HeapAlloc)/1e6, "MB-held")
+}
+
+func BenchmarkEncode(b *testing.B) {
+	tok := mustLoad(b, benchFolder(b))
+	source, err := os.ReadFile("decode.go")
+	if err != nil {
+		b.Fatal(err)
+	}
+	b.SetBytes(int64(len(source)))
+	for b.Loop() {
+		tok.Encode(string(source), false)
+	}
+}

@@ -1,0 +1,56 @@
+// Package template runs chat templates as transformers runs them. The engine is
+// ardanlabs/jinja. Where that departs from Python's Jinja, the source is
+// rewritten before it is compiled, to call functions of this package instead.
+// It knows nothing of messages or tokens.
+package template
+
+import (
+	"fmt"
+	"maps"
+
+	"github.com/ardanlabs/jinja"
+)
+
+// maxDepth bounds the nesting of JSON and of macro calls, since Go cannot
+// recover from a stack that overflows.
+const maxDepth = 128
+
+// ours starts the names that rewriting puts into a template.
+const ours = "treepo_"
+
+// Template is a compiled template. It is safe for concurrent use.
+type Template struct{ compiled *jinja.Template }
+
+// Compile parses a template's source.
+func Compile(source string) (t *Template, err error) {
+	defer catch(&err)
+	tags, err := scan(source)
+	if err != nil {
+		return nil, err
+	}
+	compiled, err := jinja.Compile(rewrite(tags))
+	if err != nil {
+		return nil, err
+	}
+	return &Template{compiled}, nil
+}
+
+// Render runs the template. It may change the lists and dicts that it is given.
+func (t *Template) Render(variables map[string]jinja.Value) (text string, err error) {
+	defer catch(&err)
+	scope := map[string]jinja.Value{}
+	maps.Copy(scope, variables)
+	for name, f := range functions() {
+		scope[ours+name] = jinja.NewCallable(name, func(args []jinja.Value, kwargs map[string]jinja.Value) (jinja.Value, error) {
+			return f(arguments{args, kwargs})
+		})
+	}
+	return t.compiled.RenderValues(scope)
+}
+
+// catch turns a panic into an error. A jinja.Value panics when it is read as the wrong type.
+func catch(err *error) {
+	if cause := recover(); cause != nil {
+		*err = fmt.Errorf("a value has the wrong type for its use (%v)", cause)
+	}
+}
