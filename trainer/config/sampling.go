@@ -1,0 +1,60 @@
+package config
+
+import (
+	"treepo/sampling"
+	"treepo/tree"
+)
+
+// TrainSampling returns how a step's responses are drawn. The seed is the caller's to set.
+func (c *Config) TrainSampling() (tree.Options, sampling.Params) {
+	r := &c.ActorRolloutRef.Rollout
+	params := r.params(r.DoSample, r.Temperature, r.TopP, r.TopK)
+	if r.InferMode != "tree" {
+		return tree.Plain(r.N, c.Data.MaxResponseLength), params
+	}
+	width := r.TreeMaxWidth
+	if width == -1 {
+		width = r.N
+	}
+	return tree.Options{
+		MaxWidth:                  width,
+		FixedStepWidth:            r.TreeFixedStepDiv,
+		MaxTokenPerStep:           r.TreeMaxTokenPerStep,
+		MaxDepth:                  r.TreeMaxDepth,
+		MaxTokens:                 c.Data.MaxResponseLength,
+		RandomFirstDivMin:         r.TreeRandomFirstDivMin,
+		RandomFirstDivMax:         r.TreeRandomFirstDivMax,
+		DivergenceBudgetControl:   r.TreeDivergenceBudgetControl,
+		DivergencePolicy:          r.TreeDivPolicy,
+		LogprobDivTemperature:     r.TreeLogprobDivTemperature,
+		FallbackTrajPolicy:        r.TreeFallbackTrajPolicy,
+		FallbackPolicy:            r.TreeFallbackPolicy,
+		MaxFallbackWindow:         r.TreeMaxFallbackWindow,
+		AnswerDetector:            r.TreeAnswerDetector,
+		BoxedEOSPolicy:            r.TreeBoxedEOSPolicy,
+		RepetitionESPolicy:        r.TreeRepetitionESPolicy,
+		ForceAnswerRemainingToken: r.TreeForceAnswerRemainingToken,
+		AnswerStartTag:            r.TreeAnswerStartTag,
+		EntropyTopK:               r.TreeNLogprob,
+	}, params
+}
+
+// ValSampling returns how validation draws: never as a tree, whose leaves are
+// not independent samples.
+func (c *Config) ValSampling() (tree.Options, sampling.Params) {
+	r := &c.ActorRolloutRef.Rollout
+	v := r.ValKwargs
+	return tree.Plain(v.N, c.Data.MaxResponseLength), r.params(v.DoSample, v.Temperature, v.TopP, v.TopK)
+}
+
+func (r *Rollout) params(sample bool, temperature, topP float64, topK int) sampling.Params {
+	p := sampling.DefaultParams()
+	p.Temperature, p.TopP, p.TopK = temperature, topP, topK
+	if !sample {
+		p.Temperature = 0
+	}
+	// A stop such as </answer> is part of what the reward reads.
+	p.Stop, p.IncludeStop = r.Stop, true
+	p.IgnoreEOS, p.LogprobsMode = r.IgnoreEOS, sampling.Tempered
+	return p
+}
