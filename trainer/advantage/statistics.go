@@ -1,0 +1,67 @@
+package advantage
+
+import "math"
+
+// rewardsBy collects the rewards of the responses that share a key, in the
+// batch's order, and leaves out those that have none.
+func rewardsBy[K comparable](batch []Response, key func(Response) (K, bool)) map[K]*summary {
+	groups := make(map[K]*summary)
+	for _, r := range batch {
+		if k, ok := key(r); ok {
+			if groups[k] == nil {
+				groups[k] = new(summary)
+			}
+			groups[k].add(r.reward())
+		}
+	}
+	return groups
+}
+
+func byGroup(r Response) (int, bool) { return r.Group, true }
+
+// A summary is a running mean and sum of squared deviations, by Welford's
+// update: close values keep their differences, and equal ones give exactly 0.
+type summary struct {
+	count, mean, squares float64
+	varies               bool
+}
+
+func (s *summary) add(x float64) {
+	delta := x - s.mean
+	s.varies = s.varies || s.count > 0 && delta != 0
+	s.count++
+	s.mean += delta / s.count
+	s.squares += float64(delta * (x - s.mean))
+}
+
+// variance needs a count of two or more.
+func (s *summary) variance() float64 { return s.squares / (s.count - 1) }
+
+// centered returns x less the mean. A lone response has no baseline but 0.
+func (s *summary) centered(x float64) float64 {
+	if s.count < 2 {
+		return x
+	}
+	return x - s.mean
+}
+
+// whiten shifts and scales rows to mean 0 and variance 1 over the batch's sampled tokens.
+func whiten(batch []Response, rows [][]float64) {
+	each := func(visit func(x *float64)) {
+		for i, r := range batch {
+			for t, mask := range r.Mask {
+				if mask != 0 {
+					visit(&rows[i][t])
+				}
+			}
+		}
+	}
+	var s summary
+	each(func(x *float64) { s.add(*x) })
+	if s.count < 2 {
+		each(func(x *float64) { *x = 0 })
+		return
+	}
+	deviation := math.Sqrt(s.variance() + 1e-8)
+	each(func(x *float64) { *x = (*x - s.mean) / deviation })
+}

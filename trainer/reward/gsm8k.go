@@ -1,0 +1,82 @@
+package reward
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
+)
+
+// A Method says where [GSM8K] looks for the answer.
+type Method int
+
+// The methods.
+const (
+	Strict   Method = iota // the last number that directly follows "#### "
+	Flexible               // the last number anywhere
+)
+
+// GSM8K pays 1 if the response's answer and truth are the same decimal number,
+// whatever their commas, final dots and padding zeros.
+func GSM8K(response, truth string, method Method) Result {
+	answer := decimal(lastNumber(response, method))
+	if answer == "" || answer != decimal(truth) {
+		return Result{Answer: answer}
+	}
+	return Result{Score: 1, Acc: 1, Answer: answer}
+}
+
+// lastNumber returns the last run of digits, dots and commas that method allows, with its minus sign.
+func lastNumber(text string, method Method) (last string) {
+	for i := 0; i < len(text); {
+		rest := strings.TrimLeft(text[i:], "0123456789.,")
+		start, end := i, len(text)-len(rest)
+		if start == end {
+			i++
+			continue
+		}
+		if start > 0 && text[start-1] == '-' {
+			start--
+		}
+		run := text[start:end]
+		if method == Flexible && strings.ContainsAny(run, "0123456789") || method == Strict && strings.HasSuffix(text[:start], "#### ") {
+			last = run
+		}
+		i = end
+	}
+	return last
+}
+
+// decimal returns the one spelling of a number, or "" if text is not one.
+func decimal(text string) string {
+	text, negative := strings.CutPrefix(strings.TrimRight(strings.ReplaceAll(text, ",", ""), "."), "-")
+	whole, fraction, _ := strings.Cut(text, ".")
+	if text == "" || digitsAt(whole) != whole || digitsAt(fraction) != fraction {
+		return ""
+	}
+	number := cmp.Or(strings.TrimLeft(whole, "0"), "0")
+	if fraction = strings.TrimRight(fraction, "0"); fraction != "" {
+		number += "." + fraction
+	}
+	if negative && number != "0" {
+		return "-" + number
+	}
+	return number
+}
+
+func scoreGSM8K(truth json.RawMessage, response string) (Result, error) {
+	var text string
+	if json.Unmarshal(truth, &text) != nil {
+		text = string(truth)
+		// JSON writers give large and small numbers an exponent.
+		if x, err := strconv.ParseFloat(text, 64); err == nil && strings.ContainsAny(text, "eE") {
+			text = strconv.FormatFloat(x, 'f', -1, 64)
+		}
+	}
+	text = strings.TrimSpace(text)
+	if decimal(text) == "" {
+		return Result{}, fmt.Errorf("the ground truth %.80q is not a number; give only what follows #### in the solution", text)
+	}
+	return GSM8K(response, text, Strict), nil
+}
