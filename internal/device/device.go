@@ -9,6 +9,11 @@
 // position and the pages before it, and not on the other rows of the batch.
 package device
 
+import "errors"
+
+// ErrNoMemory is in the chain of a failure to allocate.
+var ErrNoMemory = errors.New("out of memory")
+
 // PageSize is the number of positions in a page of the KV cache.
 const PageSize = 32
 

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"unsafe"
+
+	"treepo/internal/device"
 )
 
 const (
@@ -24,7 +26,7 @@ func allocate[T any](a *arena, n int) ([]T, error) {
 	if size > len(a.rest) {
 		chunk, err := mapMemory(max(size, chunkBytes))
 		if err != nil {
-			return nil, fmt.Errorf("the system refused %d MiB of memory: %w", size>>20, err)
+			return nil, fmt.Errorf("%w: the system refused %d MiB (%w)", device.ErrNoMemory, size>>20, err)
 		}
 		a.chunks, a.rest = append(a.chunks, chunk), chunk
 	}

@@ -1,0 +1,173 @@
+// Package engine samples from a language model: plain answers, trees of answers and
+// the scores of prompts, for any number of callers at once, over one paged KV cache.
+//
+// A token and its log-prob depend on the weights, the tokens before it, the sampling
+// parameters and the seed, and on nothing else: not on the load, the threads, the
+// CPU or the state of the cache. The package knows no HTTP and no reward.
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"treepo/internal/device"
+	"treepo/internal/model"
+	"treepo/internal/policy"
+)
+
+var (
+	// ErrBadModel is in the chain of an error from [Open] that another model, or a
+	// repair of its files, would cure.
+	ErrBadModel = errors.New("bad model")
+	// ErrClosed ends the requests of an engine that has been closed.
+	ErrClosed = errors.New("the engine is closed")
+)
+
+// An Engine runs one model. Its methods are safe for concurrent use.
+type Engine struct {
+	policy *policy.Policy
+	info   Info
+
+	life    context.Context // its cause is why the engine stopped
+	stop    context.CancelCauseFunc
+	stopped chan struct{}
+	close   func() error
+	arrived chan *job
+	loans   chan *loan
+
+	mu    sync.Mutex
+	stats Stats
+
+	// The loop's own.
+	model     *model.Model
+	cache     device.Cache
+	scheduler *scheduler
+	jobs      []*job
+	loan      *loan // waits for the jobs to end
+}
+
+// Info describes the model and where it runs.
+func (e *Engine) Info() Info {
+	info := e.info
+	info.EOS = slices.Clone(info.EOS)
+	return info
+}
+
+// Stats returns the figures as of the last step.
+func (e *Engine) Stats() Stats {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.stats
+}
+
+// Err returns why the engine has stopped, or nil while it runs.
+func (e *Engine) Err() error { return context.Cause(e.life) }
+
+// Close ends all requests with [ErrClosed], and frees the model and the cache.
+func (e *Engine) Close() error { return e.close() }
+
+func (e *Engine) start() {
+	e.life, e.stop = context.WithCancelCause(context.Background())
+	e.stopped, e.arrived, e.loans = make(chan struct{}), make(chan *job), make(chan *loan)
+	e.close = sync.OnceValue(func() error {
+		e.stop(ErrClosed)
+		<-e.stopped
+		return e.policy.Device.Close()
+	})
+	e.stats = e.scheduler.Stats()
+	go e.run()
+}
+
+// run owns the scheduler and the device, until the engine stops.
+func (e *Engine) run() {
+	defer close(e.stopped)
+	for e.admit() {
+		if err := e.step(); err != nil {
+			e.stop(err)
+		}
+		e.deliver()
+	}
+	for _, j := range e.jobs {
+		j.fail(e.Err())
+	}
+	e.deliver()
+	if e.loan != nil {
+		e.loan.done <- e.Err()
+	}
+}
+
+// admit takes in what has arrived, waits until there is work, and reports whether
+// the engine still runs. A waiting loan keeps new jobs out.
+func (e *Engine) admit() bool {
+	for e.Err() == nil {
+		switch {
+		case e.loan != nil && len(e.jobs) > 0 && e.loan.ctx.Err() == nil:
+			return true
+		case e.loan != nil:
+			e.lend()
+		case len(e.jobs) > 0:
+			select {
+			case j := <-e.arrived:
+				e.accept(j)
+			case e.loan = <-e.loans:
+			default:
+				return true
+			}
+		default:
+			select {
+			case j := <-e.arrived:
+				e.accept(j)
+			case e.loan = <-e.loans:
+			case <-e.life.Done():
+			}
+		}
+	}
+	return false
+}
+
+func (e *Engine) accept(j *job) {
+	j.weightVersion = e.policy.Version
+	e.jobs = append(e.jobs, j)
+	e.scheduler.Add(j)
+}
+
+func (e *Engine) step() error {
+	batch := e.scheduler.Next()
+	var draws []device.Draw
+	if len(batch.Rows) > 0 {
+		e.model.Forward(e.policy.Weights, e.cache, batch)
+		var err error
+		if draws, err = e.policy.Device.Wait(); err != nil {
+			return fmt.Errorf("a step of %d rows failed: %w", len(batch.Rows), err)
+		}
+	}
+	e.scheduler.Advance(draws)
+	return nil
+}
+
+// deliver shows callers what the step did: the figures first, so that whoever has a
+// result finds it counted.
+func (e *Engine) deliver() {
+	e.mu.Lock()
+	e.stats = e.scheduler.Stats()
+	e.mu.Unlock()
+	for _, j := range e.jobs {
+		j.flush()
+	}
+	e.jobs = slices.DeleteFunc(e.jobs, (*job).ended)
+}
+
+// hand gives the loop a value, unless the caller or the engine gives up first.
+func hand[T any](ctx context.Context, e *Engine, to chan<- T, value T) error {
+	select {
+	case to <- value:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-e.life.Done():
+		return e.Err()
+	}
+}

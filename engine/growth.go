@@ -1,0 +1,127 @@
+package engine
+
+import (
+	"slices"
+
+	"treepo/kvcache"
+	"treepo/tree"
+)
+
+// A growth is one prompt's tree in the making: it carries out what the machine
+// decides. First one sequence reads the prompt; then there is one for each branch of
+// the round.
+type growth struct {
+	job     *job
+	index   int // of the prompt
+	seed    int64
+	prompt  []int32
+	machine *tree.Machine // nil if nothing is to be generated
+	budget  int           // the most tokens in a response
+
+	cache     *kvcache.Cache
+	stats     *Stats
+	sequences []*sequence
+	forks     map[int]*fork // by node; the prompt's is -1
+	round     []tree.Branch
+	done      bool
+}
+
+// A fork is the end of a node, from which its children start, now or in a fallback.
+// Its table pins the pages until memory runs short; without them a child finds what
+// it can in the prefix index, and computes the rest again.
+type fork struct {
+	path  path
+	table *kvcache.Table
+}
+
+const promptNode = -1
+
+func (g *growth) start(cache *kvcache.Cache, stats *Stats) {
+	g.cache, g.stats = cache, stats
+	g.sequences = []*sequence{{work: &reader{growth: g}}}
+	stats.PromptTokens += int64(len(g.prompt))
+}
+
+// promptRead starts the first round, from the table of all but the prompt's last token.
+func (g *growth) promptRead(table *kvcache.Table) {
+	if g.machine != nil {
+		g.forks = map[int]*fork{promptNode: {newPath(g.job.rules, g.prompt), table.Fork()}}
+		g.open(g.machine.Start())
+		return
+	}
+	for sample := range g.job.samples {
+		g.job.answers.stage(GenerateEvent{Index: g.index, Sample: sample, Piece: Answer{FinishReason: tree.Length}})
+	}
+	g.finish()
+}
+
+// open starts a round. The last round's nodes that got no child are leaves, and no
+// fallback forks from the end of a leaf.
+func (g *growth) open(round []tree.Branch) {
+	parents := make(map[int]bool, len(round))
+	for _, b := range round {
+		parents[b.Parent] = true
+		g.sequences = append(g.sequences, &sequence{work: &sampler{growth: g, branch: b}})
+	}
+	for _, b := range g.round {
+		if f := g.forks[b.ID]; f != nil && !parents[b.ID] {
+			f.table.Release()
+			delete(g.forks, b.ID)
+		}
+	}
+	g.round = round
+}
+
+// branchGrown takes a finished segment, and the path and table at its end.
+func (g *growth) branchGrown(b tree.Branch, segment tree.Segment, p path, table *kvcache.Table) {
+	if segment.End == "" && b.End < g.budget {
+		g.forks[b.ID] = &fork{p, table.Fork()}
+	}
+	next := g.machine.Finish(b.ID, segment)
+	if trees := g.job.trees; trees != nil {
+		trees.stage(RolloutEvent{Index: g.index, Node: new(g.machine.Node(b.ID))})
+	}
+	if next != nil {
+		g.open(next)
+	} else if g.machine.Done() {
+		g.finish()
+	}
+}
+
+func (g *growth) finish() {
+	if trees := g.job.trees; trees != nil {
+		r := &Rollout{Index: g.index, Seed: g.seed, PromptTokenIDs: g.prompt, Tree: g.machine.Tree()}
+		generated, trajectory := r.Tokens()
+		g.stats.TrajectoryTokens += int64(trajectory)
+		g.stats.SavedTokens += int64(trajectory - generated)
+		trees.stage(RolloutEvent{Index: g.index, Rollout: r})
+	}
+	g.done = true
+	g.job.finishPrompt()
+}
+
+// unpin lets go of the pages that only forks hold, the latest nodes' first.
+func (g *growth) unpin() {
+	if len(g.round) == 0 {
+		return
+	}
+	for id := g.round[len(g.round)-1].ID; id >= promptNode; id-- {
+		if f := g.forks[id]; f != nil {
+			f.table.Release()
+		}
+	}
+}
+
+// sweep drops the finished sequences, and reports whether the growth is over. If so,
+// it holds no page any more.
+func (g *growth) sweep() bool {
+	if !g.done && !g.job.ended() {
+		g.sequences = slices.DeleteFunc(g.sequences, func(s *sequence) bool { return s.done })
+		return false
+	}
+	for _, s := range g.sequences {
+		s.release()
+	}
+	g.unpin()
+	return true
+}

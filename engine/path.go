@@ -1,0 +1,114 @@
+package engine
+
+import (
+	"cmp"
+	"slices"
+
+	"treepo/internal/device"
+	"treepo/internal/text"
+	"treepo/sampling"
+	"treepo/tree"
+)
+
+// A path is a prompt and a response so far: all that the next token and the stop
+// rules depend on.
+type path struct {
+	rules     *rules
+	tokens    []int32
+	promptLen int
+	seen      []device.Seen // by id; only under penalties
+	tagLeft   []int32       // what is still to be forced
+
+	text    []byte // of the response
+	decoder text.Decoder
+	floor   int // no stop string starts before this byte
+}
+
+// An ending is what a token did to its path.
+type ending struct {
+	reason tree.FinishReason // EOS, Stop or none
+	stop   string
+	cut    int // bytes at the end of the text that are not shown
+}
+
+func newPath(r *rules, prompt []int32) path {
+	p := path{rules: r, tokens: prompt, promptLen: len(prompt), decoder: r.tokenizer.NewDecoder(r.skipSpecial, true)}
+	if r.penalized {
+		for _, id := range slices.Compact(slices.Sorted(slices.Values(prompt))) {
+			p.seen = append(p.seen, device.Seen{ID: id})
+		}
+	}
+	return p
+}
+
+// fork returns a path that goes on independently.
+func (p path) fork() path {
+	p.tokens, p.text, p.seen = slices.Clip(p.tokens), slices.Clip(p.text), slices.Clone(p.seen)
+	return p
+}
+
+func (p *path) response() []int32 { return p.tokens[p.promptLen:] }
+
+// extend adds the next token, which is the tag's while any of that is left.
+func (p *path) extend(id int32) ending {
+	r := p.rules
+	p.tokens = append(p.tokens, id)
+	if r.penalized {
+		p.count(id)
+	}
+	switch {
+	case len(p.tagLeft) > 0:
+		p.tagLeft, p.text = p.tagLeft[1:], p.decoder.Append(p.text, id)
+		p.floor = len(p.text)
+		return ending{}
+	case slices.Contains(r.eos, id):
+		return p.endOn(id, tree.EOS)
+	case slices.Contains(r.stopIDs, id):
+		return p.endOn(id, tree.Stop)
+	}
+	checked := len(p.text)
+	p.text = p.decoder.Append(p.text, id)
+	start, stop := sampling.FindStop(p.text, r.stops, checked, p.floor)
+	if start < 0 || len(p.response()) <= r.minTokens {
+		return ending{}
+	}
+	if r.includeStop {
+		start += len(stop)
+	}
+	return ending{tree.Stop, stop, len(p.text) - start}
+}
+
+func (p *path) endOn(id int32, reason tree.FinishReason) ending {
+	p.text = p.decoder.Flush(p.text)
+	before := len(p.text)
+	p.text = p.decoder.Flush(p.decoder.Append(p.text, id))
+	if p.rules.includeStop {
+		return ending{reason: reason}
+	}
+	return ending{reason: reason, cut: len(p.text) - before}
+}
+
+func (p *path) count(id int32) {
+	i, found := slices.BinarySearchFunc(p.seen, id, func(s device.Seen, id int32) int { return cmp.Compare(s.ID, id) })
+	if !found {
+		p.seen = slices.Insert(p.seen, i, device.Seen{ID: id})
+	}
+	p.seen[i].Times++
+}
+
+// tail returns what stands for an unfinished character, should the path end so.
+func (p *path) tail(end ending) string {
+	if end.reason != "" {
+		return ""
+	}
+	decoder := p.decoder
+	return string(decoder.Flush(nil))
+}
+
+// settled returns how many bytes of the text no later stop string can take back.
+func (p *path) settled() int {
+	if p.rules.includeStop {
+		return len(p.text)
+	}
+	return len(p.text) - sampling.StopPrefix(p.text, p.rules.stops)
+}

@@ -1,0 +1,95 @@
+package engine
+
+import (
+	"unicode/utf8"
+
+	"treepo/internal/device"
+	"treepo/kvcache"
+	"treepo/tree"
+)
+
+// A sampler is the work of a branch's sequence: it generates one segment.
+type sampler struct {
+	*growth
+	branch    tree.Branch
+	path      path
+	segment   tree.Segment
+	textStart int     // where the segment's text starts in the path's
+	banned    []int32 // the last pick's
+
+	// Of a streamed answer: the bytes of text that have gone out, and the code points so far.
+	sent, offset int
+}
+
+func (s *sampler) begin() *kvcache.Table {
+	from := s.forks[s.branch.Parent]
+	s.path = from.path.fork()
+	s.textStart = len(s.path.text)
+	return from.table.Fork()
+}
+
+func (s *sampler) tokens() []int32 { return s.path.tokens }
+
+func (s *sampler) firstPick() int { return len(s.path.tokens) - 1 }
+
+func (s *sampler) ownText() string { return string(s.path.text[s.textStart:]) }
+
+func (s *sampler) pick(int) device.Pick {
+	rules, response := s.job.rules, s.path.response()
+	if len(response) == s.machine.ForceAt() && s.machine.Force(s.branch.ID, s.ownText()) {
+		s.path.tagLeft = rules.tag
+	}
+	p := rules.pick
+	if len(s.path.tagLeft) > 0 {
+		p.Given = s.path.tagLeft[0]
+		return p
+	}
+	s.banned = rules.banned(s.banned[:0], response)
+	p.Uniform, p.Banned, p.Seen = s.branch.Key.Uniform(len(response)), s.banned, s.path.seen
+	return p
+}
+
+func (s *sampler) take(draws []device.Draw, table *kvcache.Table) bool {
+	if len(draws) == 0 {
+		return false
+	}
+	d, mask, segment := &draws[0], int32(1), &s.segment
+	if len(s.path.tagLeft) > 0 {
+		mask = 0
+	}
+	segment.TokenIDs, segment.Mask = append(segment.TokenIDs, d.Token), append(segment.Mask, mask)
+	segment.Logprobs, segment.Entropy = append(segment.Logprobs, d.Logprob), append(segment.Entropy, d.Entropy)
+	s.stats.GeneratedTokens++
+
+	before := len(s.path.text)
+	end := s.path.extend(d.Token)
+	last := end.reason != "" || len(s.path.response()) == s.branch.End
+	if s.job.answers != nil {
+		s.stream(d, end, last)
+		s.offset += utf8.RuneCount(s.path.text[before:])
+	}
+	if last {
+		segment.Text, segment.Tail, segment.Cut, segment.End = s.ownText(), s.path.tail(end), end.cut, end.reason
+		s.branchGrown(s.branch, *segment, s.path, table)
+	}
+	return last
+}
+
+// stream sends a token of a plain answer, with the text that is now certain.
+func (s *sampler) stream(d *device.Draw, end ending, last bool) {
+	token := newToken(d)
+	token.Offset = s.offset
+	piece := Answer{Tokens: []Token{token}, FinishReason: end.reason, StopString: end.stop}
+	upTo, tail := s.path.settled(), ""
+	if last {
+		upTo, tail = len(s.path.text)-end.cut, s.path.tail(end)
+	}
+	switch {
+	case last && end.reason == "":
+		piece.FinishReason = tree.Length
+	case end.reason == tree.Stop && end.stop == "":
+		piece.StopToken = d.Token
+	}
+	piece.Text, s.sent = string(s.path.text[s.sent:upTo])+tail, upTo
+	s.job.answers.stage(GenerateEvent{Index: s.index, Sample: s.branch.ID, Piece: piece})
+}

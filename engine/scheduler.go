@@ -1,0 +1,224 @@
+package engine
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"treepo/internal/device"
+	"treepo/kvcache"
+	"treepo/sampling"
+)
+
+// work is what a sequence is for: reading a prompt, or sampling a segment.
+type work interface {
+	// begin returns the table to start from.
+	begin() *kvcache.Table
+	// tokens returns those that need keys and values, as far as they are known.
+	tokens() []int32
+	// firstPick returns the position from which on each row needs a pick.
+	firstPick() int
+	pick(position int) device.Pick
+	// take gets the draws of a step's rows, and reports whether the work is done.
+	take(draws []device.Draw, table *kvcache.Table) bool
+}
+
+// A sequence is work and its pages. It holds none until its turn first comes.
+type sequence struct {
+	work
+	table *kvcache.Table
+	ran   bool // it has computed something since it last lost its pages
+	done  bool
+}
+
+func (s *sequence) release() {
+	if s.table != nil {
+		s.table.Release()
+	}
+	s.ran = false
+}
+
+// A turn is a sequence's part in a step.
+type turn struct {
+	job         *job
+	sequence    *sequence
+	rows, picks int
+}
+
+// The scheduler decides what each step computes, and runs nothing. Older work comes
+// first, for rows and for pages, so the oldest sequence always moves.
+type scheduler struct {
+	pages, maxSequences, prefillChunk int
+
+	cache   *kvcache.Cache
+	growths []*growth // oldest first
+	stats   Stats
+
+	batch  device.Batch
+	turns  []turn
+	copies []kvcache.Copy
+}
+
+func newScheduler(pages, maxSequences, prefillChunk int) *scheduler {
+	s := &scheduler{pages: pages, maxSequences: maxSequences, prefillChunk: prefillChunk}
+	s.ForgetPrefixes()
+	return s
+}
+
+// ForgetPrefixes empties the prefix index. No job may be running.
+func (s *scheduler) ForgetPrefixes() { s.cache = kvcache.New(s.pages, device.PageSize) }
+
+func (s *scheduler) Add(j *job) {
+	for _, g := range j.growths {
+		g.start(s.cache, &s.stats)
+	}
+	s.growths, j.growths = append(s.growths, j.growths...), nil
+}
+
+// Next returns the next step's batch. It may be empty. Call Advance in any case.
+func (s *scheduler) Next() *device.Batch {
+	for _, g := range s.growths {
+		if err := g.job.ctx.Err(); err != nil {
+			g.job.fail(err)
+		}
+	}
+	s.sweep()
+	s.batch.Reset()
+	clear(s.turns)
+	s.turns, s.copies = s.turns[:0], s.copies[:0]
+	s.fill()
+	for _, c := range s.copies {
+		s.batch.Copies = append(s.batch.Copies, device.PageCopy(c))
+	}
+	return &s.batch
+}
+
+// fill goes through the sequences in order, until the step or the cache is full. The
+// rows of a tree come together, so that attention reads their shared pages once.
+func (s *scheduler) fill() {
+	seats, prefill, now := s.maxSequences, s.prefillChunk, time.Now()
+	for age, g := range s.growths {
+		for _, seq := range g.sequences {
+			if seats--; seats < 0 {
+				return
+			}
+			if _, reads := seq.work.(*reader); reads && prefill == 0 {
+				continue
+			}
+			if seq.table == nil {
+				seq.table = seq.begin()
+			}
+			tokens := seq.tokens()
+			seq.table.Reuse(tokens[:seq.firstPick()])
+			left := len(tokens) - seq.table.Len()
+			rows, spare := left, 0
+			if left > 1 {
+				// Leave each older sequence a page to grow into, or this would soon be preempted.
+				if rows, spare = min(left, prefill), len(s.turns); rows == 0 {
+					continue
+				}
+				prefill -= rows
+			}
+			if left > 0 && !s.makeRoom(age, seq, left, spare) {
+				return
+			}
+			g.job.markStep(now)
+			s.seat(g.job, seq, rows)
+		}
+	}
+}
+
+// makeRoom frees pages until seq can hold so many more tokens with some to spare. It
+// takes them from work that is younger than seq, the youngest first.
+func (s *scheduler) makeRoom(age int, seq *sequence, tokens, spare int) bool {
+	fits := func() bool { return seq.table.Needs(tokens)+spare <= s.cache.Available() }
+	for _, g := range slices.Backward(s.growths[age:]) {
+		if fits() {
+			break
+		}
+		g.unpin()
+		for _, victim := range slices.Backward(g.sequences) {
+			if victim == seq || fits() {
+				break
+			}
+			if victim.ran {
+				s.stats.Preemptions++
+			}
+			victim.release()
+		}
+	}
+	return fits()
+}
+
+// seat adds a sequence's next rows to the batch.
+func (s *scheduler) seat(j *job, seq *sequence, rows int) {
+	b, t := &s.batch, turn{job: j, sequence: seq, rows: rows}
+	if rows > 0 {
+		s.copies, _ = seq.table.Reserve(rows, s.copies)
+	}
+	tokens, table, firstPick := seq.tokens(), int32(len(b.Pages)), seq.firstPick()
+	b.Pages = append(b.Pages, seq.table.Pages()...)
+	for position := seq.table.Len(); position < seq.table.Len()+rows; position++ {
+		if position >= firstPick {
+			pick := seq.pick(position)
+			pick.Row = int32(len(b.Rows))
+			b.Picks = append(b.Picks, pick)
+			t.picks++
+		}
+		b.Rows = append(b.Rows, device.Row{Token: tokens[position], Position: int32(position), Table: table})
+	}
+	seq.ran = true
+	s.turns = append(s.turns, t)
+}
+
+// Advance gives each sequence of the batch its draws.
+func (s *scheduler) Advance(draws []device.Draw) {
+	now := time.Now()
+	for _, t := range s.turns {
+		seq, own := t.sequence, draws[:t.picks]
+		draws = draws[t.picks:]
+		seq.table.Commit(seq.tokens()[:seq.table.Len()+t.rows])
+		if err := fault(own); err != nil {
+			t.job.fail(err)
+		}
+		if t.job.ended() {
+			continue
+		}
+		generated := s.stats.GeneratedTokens
+		if seq.done = seq.take(own, seq.table); seq.done {
+			seq.release()
+		}
+		if s.stats.GeneratedTokens > generated {
+			t.job.markToken(now)
+		}
+	}
+	if len(s.batch.Rows) > 0 {
+		s.stats.Steps++
+	}
+	s.sweep()
+}
+
+func (s *scheduler) sweep() { s.growths = slices.DeleteFunc(s.growths, (*growth).sweep) }
+
+func fault(draws []device.Draw) error {
+	for i := range draws {
+		switch draws[i].Fault {
+		case device.NotFinite:
+			return errors.New("the model gave a logit that is not finite; its weights have diverged, so use an earlier checkpoint")
+		case device.AllMasked:
+			return sampling.Invalid("allowed_token_ids", "leaves no token once min_tokens and bad_words have banned theirs; allow more ids")
+		}
+	}
+	return nil
+}
+
+func (s *scheduler) Stats() Stats {
+	stats, sequences := s.stats, 0
+	for _, g := range s.growths {
+		sequences += len(g.sequences)
+	}
+	stats.Running = min(len(s.turns), sequences)
+	stats.Waiting = sequences - stats.Running
+	stats.PagesInUse, stats.PagesTotal = s.cache.InUse(), s.pages
+	return stats
+}

@@ -1,0 +1,26 @@
+package engine
+
+import "treepo/internal/text"
+
+// Encode returns the ids of a text. With addSpecial it adds what the tokenizer puts
+// around a text, such as BOS.
+func (e *Engine) Encode(s string, addSpecial bool) []int32 {
+	return e.policy.Tokenizer.Encode(s, addSpecial)
+}
+
+// Decode returns the text of ids. Ids that the tokenizer lacks print nothing.
+func (e *Engine) Decode(ids []int32, skipSpecial bool) string {
+	return e.policy.Tokenizer.Decode(ids, skipSpecial)
+}
+
+// TokenBytes returns the bytes that an id stands for. They need not be whole characters.
+func (e *Engine) TokenBytes(id int32) []byte { return e.policy.Tokenizer.TokenBytes(id) }
+
+// HasToken reports whether the tokenizer has an id. No other id is ever sampled.
+func (e *Engine) HasToken(id int32) bool { return e.policy.Tokenizer.Has(id) }
+
+// ChatPrompt renders messages, a JSON array of objects, with the model's chat
+// template. Encode the result without addSpecial: the template writes BOS itself.
+func (e *Engine) ChatPrompt(messages []byte, o ChatOptions) (string, error) {
+	return e.policy.Tokenizer.Chat(messages, text.ChatOptions(o))
+}
