@@ -1,6 +1,6 @@
-// Package dataset reads files of prompts and writes files of trajectories, as
-// Parquet or JSON. It knows no tokenizer and no chat template: a prompt leaves
-// it in the form that the file gave it.
+// Package dataset reads files of prompts or tasks, and writes files of tasks or
+// trajectories, as Parquet or JSON. It knows no tokenizer and no chat template: a
+// prompt leaves it in the form that the file gave it.
 package dataset
 
 import (
@@ -27,6 +27,13 @@ type Prompt struct {
 // ReadPrompts reads a .parquet, .jsonl, .json or .txt file. It returns at least
 // one prompt, or an error that names the place and the cure.
 func ReadPrompts(path string) ([]Prompt, error) {
+	return promptColumns{"prompt", "messages"}.read(path)
+}
+
+// promptColumns are the names that the column with the prompt may have, in order of preference.
+type promptColumns []string
+
+func (names promptColumns) read(path string) ([]Prompt, error) {
 	info, err := os.Stat(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
@@ -37,9 +44,9 @@ func ReadPrompts(path string) ([]Prompt, error) {
 	var parse func(path string, data []byte) ([]Prompt, error)
 	switch strings.ToLower(filepath.Ext(path)) {
 	case ".parquet":
-		parse = parseParquet
+		parse = names.parseParquet
 	case ".jsonl", ".ndjson", ".json":
-		parse = parseJSON
+		parse = names.parseJSON
 	case ".txt":
 		parse = parseLines
 	default:
@@ -57,14 +64,14 @@ func ReadPrompts(path string) ([]Prompt, error) {
 }
 
 // parseRow reads a row from its compact JSON, whatever the file's format.
-func parseRow(where string, row []byte) (Prompt, error) {
+func (names promptColumns) parseRow(where string, row []byte) (Prompt, error) {
 	p := Prompt{Where: where}
 	var err error
 	switch row[0] {
 	case '"':
 		err = p.setPrompt(row)
 	case '{':
-		err = p.setColumns(row)
+		err = p.setColumns(row, names)
 	default:
 		err = fmt.Errorf(`the row is %s; write it as {"prompt": ...}, or as a string`, kindOf(row))
 	}
@@ -74,12 +81,12 @@ func parseRow(where string, row []byte) (Prompt, error) {
 	return p, nil
 }
 
-func (p *Prompt) setColumns(row []byte) error {
+func (p *Prompt) setColumns(row []byte, names promptColumns) error {
 	columns, err := parseObject(row)
 	if err != nil {
 		return err
 	}
-	for _, name := range []string{"prompt", "messages"} {
+	for _, name := range names {
 		i := columns.index(name)
 		if i < 0 || isNull(columns[i].value) {
 			continue
@@ -90,10 +97,10 @@ func (p *Prompt) setColumns(row []byte) error {
 		}
 		return p.setPrompt(value)
 	}
-	if columns.index("prompt") >= 0 || columns.index("messages") >= 0 {
+	if slices.ContainsFunc(names, func(name string) bool { return columns.index(name) >= 0 }) {
 		return errors.New("the prompt is null; fill it in, or remove the row")
 	}
-	return fmt.Errorf(`there is no column "prompt" or "messages" among %q; give one of those names to the column with the prompt`, columns.names())
+	return fmt.Errorf(`there is no column "%s" among %q; rename the column with the prompt`, strings.Join(names, `" or "`), columns.names())
 }
 
 func (p *Prompt) setPrompt(value []byte) error {

@@ -224,7 +224,7 @@ func TestDamagedParquetNeitherPanicsNorFillsMemory(t *testing.T) {
 		} else {
 			damaged[at] ^= 0x55
 		}
-		if _, err := parseParquet("a.parquet", damaged); err != nil {
+		if _, err := (promptColumns{"prompt"}).parseParquet("a.parquet", damaged); err != nil {
 			refused++
 		}
 	}

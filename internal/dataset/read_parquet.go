@@ -11,7 +11,7 @@ import (
 
 const parquetMagic = "PAR1"
 
-func parseParquet(path string, data []byte) ([]Prompt, error) {
+func (names promptColumns) parseParquet(path string, data []byte) ([]Prompt, error) {
 	switch {
 	case len(data) == 0:
 		return nil, nil
@@ -31,7 +31,7 @@ func parseParquet(path string, data []byte) ([]Prompt, error) {
 	}
 	prompts := make([]Prompt, len(rows))
 	for i, row := range rows {
-		if prompts[i], err = parseRow(fmt.Sprintf("%s row %d", path, i+1), row); err != nil {
+		if prompts[i], err = names.parseRow(fmt.Sprintf("%s row %d", path, i+1), row); err != nil {
 			return nil, err
 		}
 	}

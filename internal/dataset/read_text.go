@@ -31,12 +31,12 @@ func parseLines(path string, data []byte) ([]Prompt, error) {
 
 // parseJSON reads one array of rows, or rows one after another. People put
 // either under either extension, so the content decides.
-func parseJSON(path string, data []byte) ([]Prompt, error) {
+func (names promptColumns) parseJSON(path string, data []byte) ([]Prompt, error) {
 	text, err := decodeText(path, data)
 	if err != nil {
 		return nil, err
 	}
-	r := jsonRows{path: path, text: text, decoder: json.NewDecoder(strings.NewReader(text)), line: 1}
+	r := jsonRows{names: names, path: path, text: text, decoder: json.NewDecoder(strings.NewReader(text)), line: 1}
 	if r.rest() != "" && r.rest()[0] == '[' {
 		return r.readArray()
 	}
@@ -52,6 +52,7 @@ func parseJSON(path string, data []byte) ([]Prompt, error) {
 }
 
 type jsonRows struct {
+	names      promptColumns
 	path, text string
 	decoder    *json.Decoder
 
@@ -101,7 +102,7 @@ func (r *jsonRows) read(where string) (Prompt, error) {
 		return Prompt{}, fmt.Errorf(`%s: the row is not valid JSON (%w); write it as {"prompt": "..."}, `+
 			"with double quotes and no comment, NaN or stray comma", where, err)
 	}
-	return parseRow(where, row.Bytes())
+	return r.names.parseRow(where, row.Bytes())
 }
 
 // decodeText returns a file's text without byte order marks, and with \n for every line end.

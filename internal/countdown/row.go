@@ -1,0 +1,56 @@
+package countdown
+
+import (
+	"fmt"
+	"strings"
+)
+
+// A Row is a task in verl's layout.
+type Row struct {
+	DataSource  string    `json:"data_source"`
+	Prompt      []message `json:"prompt"`
+	Ability     string    `json:"ability"`
+	RewardModel struct {
+		Style       string `json:"style"`
+		GroundTruth struct {
+			Numbers []int `json:"numbers"`
+			Target  int   `json:"target"`
+		} `json:"ground_truth"`
+	} `json:"reward_model"`
+	ExtraInfo struct {
+		Split    string `json:"split"`
+		Index    int    `json:"index"`
+		Solution string `json:"solution"`
+	} `json:"extra_info"`
+}
+
+type message struct {
+	Role    string `json:"role"`
+	Content string `json:"content"`
+}
+
+// Rows lays out the tasks of a split, each under the text that prompt gives it.
+func Rows(tasks []Task, source, split string, prompt func(Task) string) []Row {
+	rows := make([]Row, len(tasks))
+	for i, t := range tasks {
+		r := &rows[i]
+		r.DataSource, r.Prompt, r.Ability = source, []message{{"user", prompt(t)}}, "math"
+		r.RewardModel.Style = "rule"
+		r.RewardModel.GroundTruth.Numbers, r.RewardModel.GroundTruth.Target = t.Numbers, t.Target
+		r.ExtraInfo.Split, r.ExtraInfo.Index, r.ExtraInfo.Solution = split, i, t.Equation
+	}
+	return rows
+}
+
+// Prompt is TinyZero's prompt for a base model (github.com/Jiayi-Pan/TinyZero,
+// Apache-2.0), word for word, so that results can be compared.
+func Prompt(t Task) string {
+	return fmt.Sprintf("A conversation between User and Assistant. The user asks a question, and the Assistant solves it. "+
+		"The assistant first thinks about the reasoning process in the mind and then provides the user with the answer.\n"+
+		"User: Using the numbers %s, create an equation that equals %d. "+
+		"You can use basic arithmetic operations (+, -, *, /) and each number can only be used once. "+
+		"Show your work in <think> </think> tags. "+
+		"And return the final answer in <answer> </answer> tags, for example <answer> (1 + 2) / 3 </answer>.\n"+
+		"Assistant: Let me solve this step by step.\n<think>",
+		strings.ReplaceAll(fmt.Sprint(t.Numbers), " ", ", "), t.Target)
+}

@@ -1,0 +1,5 @@
+//go:build !darwin
+
+package ram
+
+func installed() int64 { return 0 }

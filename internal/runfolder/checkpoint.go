@@ -1,0 +1,101 @@
+package runfolder
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+const (
+	// formatVersion rises when a checkpoint changes in a way that an older treepo would misread.
+	formatVersion = 1
+
+	checkpointPrefix = "global_step_"
+	stateName        = "state.json"
+)
+
+// State is what the loop needs, besides its roles' weights, to go on after a step.
+// No generator's state is among it: every draw follows from the seed and these counts.
+type State struct {
+	FormatVersion int     `json:"format_version"`
+	Step          int     `json:"step"`
+	Epoch         int     `json:"epoch"`    // of the next draw, from 0
+	Position      int     `json:"position"` // prompts already drawn in that epoch
+	KLCoef        float64 `json:"kl_coef"`
+	DataHash      string  `json:"data_hash"` // of the training rows
+	// Config is the resolved config: each key, and its value as YAML.
+	Config map[string]string `json:"config"`
+}
+
+// Checkpoint returns the name of a step's checkpoint.
+func Checkpoint(step int) string { return checkpointPrefix + strconv.Itoa(step) }
+
+// Steps returns the steps that have a checkpoint, in rising order.
+func (f *Folder) Steps() ([]int, error) {
+	entries, err := os.ReadDir(f.dir)
+	var steps []int
+	for _, e := range entries {
+		step, err := strconv.Atoi(strings.TrimPrefix(e.Name(), checkpointPrefix))
+		if err == nil && e.Name() == Checkpoint(step) {
+			steps = append(steps, step)
+		}
+	}
+	slices.Sort(steps)
+	return steps, err
+}
+
+// Save makes the checkpoint of s.Step, into which write puts the roles. Only
+// then does it remove all but the last keep checkpoints; 0 keeps all.
+func (f *Folder) Save(s State, keep int, write func(dir string) error) error {
+	s.FormatVersion = formatVersion
+	text, err := json.MarshalIndent(s, "", "  ")
+	if err != nil {
+		return err
+	}
+	err = f.Publish(Checkpoint(s.Step), func(dir string) error {
+		if err := os.Mkdir(dir, 0o777); err != nil {
+			return err
+		}
+		if err := os.WriteFile(filepath.Join(dir, stateName), append(text, '\n'), 0o666); err != nil {
+			return err
+		}
+		return write(dir)
+	})
+	if err != nil {
+		return fmt.Errorf("saving %s: %w", f.Path(Checkpoint(s.Step)), err)
+	}
+	return f.Prune(keep)
+}
+
+// Prune removes all but the last keep checkpoints; 0 keeps all.
+func (f *Folder) Prune(keep int) error {
+	steps, err := f.Steps()
+	for ; err == nil && keep > 0 && len(steps) > keep; steps = steps[1:] {
+		err = f.Remove(Checkpoint(steps[0]))
+	}
+	return err
+}
+
+// ReadState reads the state of the checkpoint at dir.
+func ReadState(dir string) (State, error) {
+	var s State
+	path := filepath.Join(dir, stateName)
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return s, fmt.Errorf("%s is not a checkpoint of treepo: %w", dir, err)
+	}
+	err = json.Unmarshal(text, &s)
+	switch {
+	case s.FormatVersion > formatVersion:
+		return s, fmt.Errorf("%s has format %d, from a newer treepo; this one reads up to %d", path, s.FormatVersion, formatVersion)
+	case err != nil:
+		return s, fmt.Errorf("%s is damaged: %w", path, err)
+	case s.FormatVersion < 1 || min(s.Step, s.Epoch, s.Position) < 0 || s.KLCoef < 0:
+		return s, fmt.Errorf("%s is damaged: it has no format_version, or a negative number", path)
+	}
+	return s, nil
+}

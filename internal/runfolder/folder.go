@@ -1,0 +1,140 @@
+// Package runfolder keeps the folder of a training run: its lock, its checkpoints
+// and its journals. However the process ends, each checkpoint is whole or absent,
+// and the journals can be cut back to it. The package knows nothing of what the
+// roles store in a checkpoint.
+package runfolder
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/gofrs/flock"
+)
+
+// Names in a run's folder.
+const (
+	Metrics     = "metrics.jsonl"
+	Generations = "generations.jsonl"
+	Events      = "tensorboard"
+
+	lockName   = ".lock"
+	tempPrefix = ".unfinished-" // whatever has it is half written or half removed
+)
+
+// ErrInUse means that another process has the folder open.
+var ErrInUse = errors.New("another run is writing there")
+
+// A Folder is a run's folder, which no other process can open until Close.
+type Folder struct {
+	dir  string
+	lock *flock.Flock
+}
+
+// Open makes dir if need be, locks it, and clears what a killed run left unfinished.
+func Open(dir string) (*Folder, error) {
+	if err := os.MkdirAll(dir, 0o777); err != nil {
+		return nil, err
+	}
+	f := &Folder{dir, flock.New(filepath.Join(dir, lockName))}
+	if locked, err := f.lock.TryLock(); err != nil {
+		return nil, err
+	} else if !locked {
+		return nil, ErrInUse
+	}
+	entries, err := os.ReadDir(dir)
+	for _, e := range entries {
+		if strings.HasPrefix(e.Name(), tempPrefix) {
+			err = errors.Join(err, os.RemoveAll(f.Path(e.Name())))
+		}
+	}
+	if err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return f, nil
+}
+
+// Close releases the lock.
+func (f *Folder) Close() error { return f.lock.Unlock() }
+
+// Path returns the path of a name in the folder.
+func (f *Folder) Path(name ...string) string { return filepath.Join(f.dir, filepath.Join(name...)) }
+
+// Has reports whether the folder holds name.
+func (f *Folder) Has(name string) bool {
+	_, err := os.Lstat(f.Path(name))
+	return err == nil
+}
+
+// Publish has write make a file or a folder at the path that it is given. That
+// gets its name in one step, once all of it is on the disk. A file replaces an
+// older one; a folder must be new.
+func (f *Folder) Publish(name string, write func(path string) error) error {
+	temp := f.Path(tempPrefix + name)
+	defer os.RemoveAll(temp)
+	if err := write(temp); err != nil {
+		return err
+	}
+	err := filepath.WalkDir(temp, func(path string, _ fs.DirEntry, err error) error {
+		if err != nil {
+			return err
+		}
+		return flush(path)
+	})
+	if err != nil {
+		return err
+	}
+	if err := os.Rename(temp, f.Path(name)); err != nil {
+		return err
+	}
+	return flush(f.dir)
+}
+
+// Remove takes name away in one step, if it is there.
+func (f *Folder) Remove(name string) error {
+	if !f.Has(name) {
+		return nil
+	}
+	temp := f.Path(tempPrefix + name)
+	if err := os.Rename(f.Path(name), temp); err != nil {
+		return err
+	}
+	return os.RemoveAll(temp)
+}
+
+// SetAside moves those of names that exist into a new folder earlier_N, and
+// returns its path, or "" if there was nothing to move.
+func (f *Folder) SetAside(names []string) (string, error) {
+	n := 1
+	for f.Has("earlier_" + strconv.Itoa(n)) {
+		n++
+	}
+	dir := ""
+	for _, name := range names {
+		if !f.Has(name) {
+			continue
+		}
+		dir = f.Path("earlier_" + strconv.Itoa(n))
+		if err := errors.Join(os.MkdirAll(dir, 0o777), os.Rename(f.Path(name), filepath.Join(dir, name))); err != nil {
+			return "", fmt.Errorf("moving an earlier run out of the way: %w", err)
+		}
+	}
+	return dir, flush(f.dir)
+}
+
+func flush(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	// Some systems cannot sync a folder, or a file that is open only for reading.
+	if err := file.Sync(); err != nil && !errors.Is(err, errors.ErrUnsupported) && !errors.Is(err, fs.ErrPermission) {
+		return err
+	}
+	return nil
+}
