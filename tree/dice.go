@@ -2,6 +2,7 @@ package tree
 
 import (
 	"cmp"
+	"math"
 	"slices"
 
 	"treepo/internal/exact"
@@ -50,9 +51,14 @@ func (d *dice) shuffle(nodes []*node, weight func(*node) int) []*node {
 }
 
 // softmax turns scores into probabilities, in place. The top score is taken off
-// before the division, so that a tiny temperature cannot overflow.
+// before the division, so that a tiny temperature cannot overflow. Scores that
+// cannot be compared, as from a model that has diverged, give even odds.
 func softmax(scores []float64, temperature float64) []float64 {
 	top, sum := slices.Max(scores), 0.0
+	if math.IsNaN(top) || math.IsInf(top, 0) {
+		clear(scores)
+		top = 0
+	}
 	for i, score := range scores {
 		scores[i] = exact.Exp((score - top) / temperature)
 		sum += scores[i]

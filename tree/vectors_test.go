@@ -1,0 +1,110 @@
+package tree
+
+import (
+	"encoding/json"
+	"math"
+	"os"
+	"reflect"
+	"slices"
+	"testing"
+)
+
+func eachVector[Input, Want any](t *testing.T, name string, check func(*testing.T, Input, Want)) {
+	t.Helper()
+	data, err := os.ReadFile("testdata/" + name)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var file struct {
+		Cases []struct {
+			Name  string
+			Input Input
+			Want  Want
+		}
+	}
+	if err := json.Unmarshal(data, &file); err != nil || len(file.Cases) == 0 {
+		t.Fatalf("%s has %d cases: %v", name, len(file.Cases), err)
+	}
+	for _, c := range file.Cases {
+		t.Run(c.Name, func(t *testing.T) { check(t, c.Input, c.Want) })
+	}
+}
+
+func TestBoxedVectors(t *testing.T) {
+	eachVector(t, "tree_boxed.json", func(t *testing.T, in struct{ Text string }, want struct{ Content *string }) {
+		content, found := lastBoxed(in.Text)
+		if found != (want.Content != nil) || found && content != *want.Content {
+			t.Errorf("got %q, %v in %q", content, found, in.Text)
+		}
+	})
+}
+
+func TestRepetitionVectors(t *testing.T) {
+	eachVector(t, "tree_repetition.json", func(t *testing.T, in struct{ Text string }, want struct{ Repeats bool }) {
+		if got := repeats(in.Text); got != want.Repeats {
+			t.Errorf("got %v for %q", got, in.Text)
+		}
+	})
+}
+
+func segmentOf(logprobs []float32) Segment {
+	n := len(logprobs)
+	return Segment{TokenIDs: make([]int32, n), Logprobs: logprobs, Entropy: make([]float32, n), Mask: slices.Repeat([]int32{1}, n)}
+}
+
+func TestBudgetVectors(t *testing.T) {
+	type input struct {
+		Options
+		Finished int
+		Ended    int `json:"finished_this_round"`
+		Paths    [][][]float32
+	}
+	type want struct {
+		Total    int
+		Children []int
+	}
+	eachVector(t, "tree_budget.json", func(t *testing.T, in input, want want) {
+		o := in.Options
+		o.MaxTokenPerStep, o.MaxDepth, o.MaxTokens = len(in.Paths[0][0]), math.MaxInt, math.MaxInt
+		m := New(o, 0, 0)
+		m.leaves = make([]*node, in.Finished)
+		var live []*node
+		for _, path := range in.Paths {
+			n := m.prompt
+			for _, logprobs := range path {
+				m.grow(n, 1)
+				n = m.nodes[len(m.nodes)-1]
+				m.record(n, segmentOf(logprobs))
+			}
+			live = append(live, n)
+		}
+		round := m.plan(func(d *dice) { m.branch(live, in.Ended, d) })
+		var children []int
+		for _, n := range live {
+			children = append(children, len(n.children))
+		}
+		if len(round) != want.Total || !reflect.DeepEqual(children, want.Children) {
+			t.Errorf("got %d as %v, want %+v", len(round), children, want)
+		}
+	})
+}
+
+// Each token's entropy comes from the device. A tree takes their mean.
+func TestEntropyVectors(t *testing.T) {
+	type input struct {
+		Mask []int32 `json:"response_mask"`
+	}
+	type want struct {
+		Entropy []float32
+		Mean    float64
+	}
+	eachVector(t, "tree_entropy.json", func(t *testing.T, in input, want want) {
+		m := New(Plain(1, len(in.Mask)), 0, 0)
+		s := segmentOf(make([]float32, len(in.Mask)))
+		s.Entropy, s.Mask = want.Entropy, in.Mask
+		m.Finish(m.Start()[0].ID, s)
+		if got := float64(m.Tree().Trajectories[0].Entropy); !(math.Abs(got-want.Mean) <= 1e-5) {
+			t.Errorf("got %v, want %v", got, want.Mean)
+		}
+	})
+}
