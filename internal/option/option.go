@@ -28,8 +28,20 @@ type Option struct {
 // Flag returns the option's name on the command line, without the leading dashes.
 func (o Option) Flag() string { return strings.ReplaceAll(o.Name, "_", "-") }
 
+// Value prints the field's present value, and nothing for one that is unset or empty.
+func (o Option) Value() string {
+	switch o.value.Kind() {
+	case reflect.Pointer, reflect.Slice, reflect.Map:
+		if o.value.IsNil() {
+			return ""
+		}
+	}
+	return fmt.Sprint(reflect.Indirect(o.value))
+}
+
 // Of returns the options of the structs that targets point to, those of
-// embedded structs included. Setting an option sets its field.
+// embedded structs included. Setting an option sets its field; of two with one
+// name, the first is set.
 func Of(targets ...any) Set {
 	var s Set
 	for _, target := range targets {

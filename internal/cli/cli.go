@@ -1,0 +1,140 @@
+// Package cli is the treepo command: flags and config files in, calls to the
+// other packages out. Data goes to stdout, and progress and errors to stderr.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime"
+	"runtime/debug"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"treepo/engine"
+	"treepo/internal/option"
+	"treepo/sampling"
+)
+
+const (
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+func newRoot() *cobra.Command {
+	root := &cobra.Command{
+		Use:           "treepo",
+		Short:         "Serve a language model for RL, and sample trees of answers from it",
+		Version:       version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.AddCommand(
+		serveCommand(),
+		rolloutCommand(),
+		dataCommand(),
+		versionCommand(),
+	)
+	root.SetVersionTemplate("treepo {{.Version}}\n")
+	root.SetUsageTemplate(strings.ReplaceAll(root.UsageTemplate(), ".LocalFlags.FlagUsages",
+		fmt.Sprintf(".LocalFlags.FlagUsagesWrapped %d", columns(os.Stdout))))
+	root.SetFlagErrorFunc(suggestFlag)
+	root.SetGlobalNormalizationFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
+		return pflag.NormalizedName(strings.ReplaceAll(name, "_", "-"))
+	})
+	return root
+}
+
+// Main runs the command that args name, and returns the exit status: 0, 2 for
+// bad usage or input, or 1. The first SIGINT or SIGTERM ends the command's
+// context, and a second the process.
+func Main(args []string) int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop)
+
+	root := newRoot()
+	root.SetArgs(args)
+	parsed := false // until then, any error is about the command line
+	root.PersistentPreRun = func(*cobra.Command, []string) { parsed = true }
+	cmd, err := root.ExecuteContextC(ctx)
+	switch {
+	case err == nil:
+		return 0
+	case !parsed:
+		fmt.Fprintf(os.Stderr, "treepo: %s\nRun \"%s --help\" for usage.\n", strings.TrimSpace(err.Error()), cmd.CommandPath())
+		return exitUsage
+	case ctx.Err() != nil:
+		fmt.Fprintln(os.Stderr, "treepo: interrupted")
+		return exitFailure
+	}
+	fmt.Fprintln(os.Stderr, "treepo:", err)
+	if isMistake(err) {
+		return exitUsage
+	}
+	return exitFailure
+}
+
+// A mistake is an error in the user's input, as opposed to a failure.
+type mistake struct{ error }
+
+func (m mistake) Unwrap() error { return m.error }
+
+func mistakef(format string, args ...any) error { return mistake{fmt.Errorf(format, args...)} }
+
+func isMistake(err error) bool {
+	return errors.As(err, new(mistake)) || errors.As(err, new(*sampling.FieldError)) || errors.Is(err, engine.ErrBadModel)
+}
+
+func suggestFlag(cmd *cobra.Command, err error) error {
+	unknown, ok := errors.AsType[*pflag.NotExistError](err)
+	if !ok {
+		return err
+	}
+	var names []string
+	cmd.Flags().VisitAll(func(f *pflag.Flag) { names = append(names, f.Name) })
+	if near := option.Suggest(unknown.GetSpecifiedName(), names); near != "" {
+		return fmt.Errorf("%w; did you mean --%s?", err, near)
+	}
+	return err
+}
+
+// configure gives cmd a flag for each option of the structs that targets point
+// to, and --config for the same options as YAML. They are set before cmd runs.
+func configure(cmd *cobra.Command, targets ...any) {
+	options, flags := option.Of(targets...), cmd.Flags()
+	flags.SortFlags = false
+	path := flags.String("config", "", "a YAML `file` of these options, with underscores for dashes; flags beat it")
+	options.AddFlags(flags)
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if !flags.Changed("config") {
+			return nil
+		}
+		if err := options.ReadYAML(*path, flags); err != nil {
+			return mistake{err}
+		}
+		return nil
+	}
+}
+
+func versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "version",
+		Short: "Print the version",
+		Args:  cobra.NoArgs,
+		Run:   func(*cobra.Command, []string) { fmt.Println("treepo", version()) },
+	}
+}
+
+func version() string {
+	module := "(devel)"
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		module = info.Main.Version
+	}
+	return fmt.Sprintf("%s %s %s/%s", module, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+}

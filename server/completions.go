@@ -1,0 +1,103 @@
+package server
+
+import (
+	"strings"
+	"unicode/utf8"
+
+	"github.com/valyala/fasthttp"
+)
+
+const defaultCompletionTokens = 16
+
+func (s *Server) completions(c *fasthttp.RequestCtx) error {
+	r := completionRequest{generateFields: s.defaultGenerateFields()}
+	if err := s.decode(c, &r, foreignField); err != nil {
+		return err
+	}
+	if err := s.encode(r.Prompt, r.textFields); err != nil {
+		return err
+	}
+	request, err := r.engineRequest(r.Prompt, defaultCompletionTokens)
+	if err != nil {
+		return err
+	}
+	request.TopLogprobs = valueOr(r.Logprobs, 0)
+	if err := checkTopCount("logprobs", request.TopLogprobs); err != nil {
+		return err
+	}
+	if r.Echo && r.Logprobs != nil {
+		request.ScorePrompt = true
+		request.PromptTopLogprobs = max(request.PromptTopLogprobs, request.TopLogprobs)
+	}
+	format := &completionFormat{speller{s.engine, &r.generateFields}, &r, make(map[int]int)}
+	return s.generate(c, request, &generateReply{
+		envelope: newEnvelope("cmpl", "text_completion", s.options.ServedModelName),
+		fields:   &r.generateFields,
+		batch:    r.Prompt,
+		choices:  format.choices,
+	})
+}
+
+type completionFormat struct {
+	speller
+	request *completionRequest
+	echoed  map[int]int // code points of echo before each choice's answer
+}
+
+func (f *completionFormat) choices(p piece) []any {
+	choice := completionChoice{choiceFields: f.fields.choiceFields(p)}
+	if f.request.Logprobs != nil {
+		choice.Logprobs = newCompletionLogprobs()
+	}
+	if p.first {
+		choice.promptReport = f.promptReport(p)
+		if f.request.Echo {
+			choice.Text = f.echo(p, choice.Logprobs)
+			f.echoed[p.index] = utf8.RuneCountInString(choice.Text)
+		}
+	}
+	choice.Text += p.Text
+	if choice.Logprobs != nil {
+		for _, token := range p.Tokens {
+			f.appendToken(choice.Logprobs, token, *f.request.Logprobs, f.echoed[p.index]+token.Offset)
+		}
+	}
+	return []any{choice}
+}
+
+// echo returns the prompt's text, and adds its tokens to l unless that is nil.
+func (f *completionFormat) echo(p piece, l *completionLogprobs) string {
+	decoded := f.engine.Decode(p.prompt.ids, f.request.SkipSpecialTokens)
+	text := valueOr(p.prompt.text, decoded)
+	if l == nil {
+		return text
+	}
+	for _, token := range p.scores {
+		f.appendToken(l, token, *f.request.Logprobs, token.Offset)
+	}
+	l.TokenLogprobs[0], l.TopLogprobs[0] = nil, nil // nothing predicts the first token
+	if text != decoded {
+		f.locate(p.prompt.ids, text, l.TextOffset)
+	}
+	return text
+}
+
+// locate finds the tokens in a text that decoding does not give back: one that
+// spells out special tokens, or that the tokenizer changed. A token that is not
+// near, such as an added BOS, takes no room.
+func (f *completionFormat) locate(ids []int32, text string, offsets []int) {
+	const slack = 8 // bytes that may have been dropped or normalized before a token
+	at, counted, runes := 0, 0, 0
+	for i, id := range ids {
+		token := string(f.engine.TokenBytes(id))
+		start := at
+		if skip := strings.Index(text[at:min(len(text), at+slack+len(token))], token); skip >= 0 {
+			start, at = at+skip, at+skip+len(token)
+		}
+		for start > counted && start < len(text) && !utf8.RuneStart(text[start]) {
+			start--
+		}
+		runes += utf8.RuneCountInString(text[counted:start])
+		offsets[i], counted = runes, start
+	}
+}

@@ -1,0 +1,53 @@
+package server
+
+import (
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"treepo/internal/doctable"
+	"treepo/internal/option"
+)
+
+const apiPage = "../docs/api.md"
+
+func TestDocsTables(t *testing.T) {
+	defaults := (&Server{options: DefaultOptions()}).defaultGenerateFields()
+	// Each table has only the fields that no earlier one has.
+	table := func(request any, earlier ...any) string {
+		taken := option.Of(earlier...).Names()
+		return doctable.Fields(slices.DeleteFunc(option.Of(request), func(o option.Option) bool { return slices.Contains(taken, o.Name) }))
+	}
+	chat, trees := new(chatFields), new(treeRequest)
+	doctable.Check(t, apiPage, map[string]string{
+		"sampling":    table(&defaults.Params),
+		"generation":  table(&defaults, &defaults.Params),
+		"completions": table(new(completionRequest), &defaults),
+		"chat":        table(new(chatRequest), &defaults),
+		"tree":        table(trees, &trees.Params, &trees.Options, &trees.modelField, &trees.textFields, &trees.streamFields, chat),
+		"tokenize":    table(new(tokenizeRequest), &defaults, chat),
+		"detokenize":  table(new(detokenizeRequest), &defaults),
+	})
+}
+
+func TestDocsNameEveryRouteAndMetric(t *testing.T) {
+	page, err := os.ReadFile(apiPage)
+	check(t, err)
+	s := start(t, setup{})
+	s.complete(object{"prompt": "a"})
+	var names []string
+	for path, r := range s.server.routes {
+		names = append(names, r.method+" "+path)
+	}
+	for line := range strings.Lines(s.get("/metrics").body) {
+		if rest, ok := strings.CutPrefix(line, "# TYPE "); ok && strings.Contains(rest, ":") {
+			names = append(names, strings.Fields(rest)[0])
+		}
+	}
+	for _, name := range names {
+		if !strings.Contains(string(page), "`"+name) {
+			t.Errorf("%s does not name %s", apiPage, name)
+		}
+	}
+}

@@ -1,0 +1,160 @@
+package server
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/valyala/fasthttp"
+
+	"treepo/engine"
+	"treepo/sampling"
+	"treepo/tree"
+)
+
+func (s *Server) defaultParams() sampling.Params {
+	p := sampling.DefaultParams()
+	p.LogprobsMode = s.options.LogprobsMode
+	return p
+}
+
+func (s *Server) defaultGenerateFields() generateFields {
+	return generateFields{N: 1, Params: s.defaultParams()}
+}
+
+// engineRequest fills in what completions and chat have in common. maxTokens
+// applies if the request gives no limit.
+func (f *generateFields) engineRequest(batch prompts, maxTokens int) (engine.GenerateRequest, error) {
+	r := engine.GenerateRequest{
+		Prompts:           batch.ids(),
+		N:                 f.N,
+		Sampling:          f.Params,
+		MaxTokens:         valueOr(f.MaxTokens, maxTokens),
+		ScorePrompt:       f.PromptLogprobs != nil,
+		PromptTopLogprobs: valueOr(f.PromptLogprobs, 0),
+	}
+	switch {
+	case valueOr(f.MaxTokens, 0) < 0:
+		return r, sampling.Invalid("max_tokens", "is %d; use 0 or more, or leave it out", *f.MaxTokens)
+	case f.BestOf != nil && *f.BestOf != 1 && *f.BestOf != f.N:
+		return r, sampling.Invalid("best_of", "is not supported here, except as 1 or n; raise n and choose among the answers")
+	}
+	return r, cmp.Or(batch.checkSize(f.N), checkTopCount("prompt_logprobs", r.PromptTopLogprobs))
+}
+
+func checkTopCount(field string, k int) error {
+	if k < 0 || k > engine.MaxTopLogprobs {
+		return sampling.Invalid(field, "is %d; use 0 to %d", k, engine.MaxTopLogprobs)
+	}
+	return nil
+}
+
+// A piece is an answer on its way to a choice: all of it, or the next part of a stream.
+type piece struct {
+	engine.Answer
+	index  int // of the choice
+	first  bool
+	prompt prompt
+	scores []engine.Token // of the prompt, if the request needs them
+}
+
+// A generateReply is the [reply] of completions and of chat.
+type generateReply struct {
+	tally
+	envelope
+	fields *generateFields
+	batch  prompts
+	// choices renders a piece. In a stream, each choice goes in a chunk of its own.
+	choices func(piece) []any
+	// top, if set, reports on the prompt at the top of the response or of its first chunk.
+	top func(piece) promptReport
+
+	generations []engine.Generation // a stream keeps only the prompts' scores
+	lengths     map[int]int         // tokens so far, of each choice that has begun
+}
+
+func (s *Server) generate(c *fasthttp.RequestCtx, request engine.GenerateRequest, r *generateReply) error {
+	r.prompt = r.batch.tokens()
+	r.generations = make([]engine.Generation, len(r.batch))
+	r.lengths = make(map[int]int)
+	return relay(s, c, r.fields.streamFields, r, func(ctx context.Context) (*engine.Stream[engine.GenerateEvent], error) {
+		return s.engine.StreamGenerate(ctx, request)
+	})
+}
+
+func (r *generateReply) take(e engine.GenerateEvent) (chunks []any) {
+	if e.Prompt != nil || !r.fields.Stream {
+		r.generations[e.Index].Add(e)
+	}
+	if e.Prompt != nil {
+		return nil
+	}
+	p := r.piece(e.Index, e.Sample, e.Piece)
+	length, begun := r.lengths[p.index]
+	p.first = !begun
+	r.lengths[p.index] = length + len(p.Tokens)
+	r.generated += len(p.Tokens)
+	if p.FinishReason != "" {
+		r.ended(p.FinishReason, r.lengths[p.index])
+	}
+	if !r.fields.Stream {
+		return nil
+	}
+	for _, choice := range r.choices(p) {
+		chunk := generateResponse{envelope: r.envelope, Choices: []any{choice}}
+		if _, running := r.fields.usage(); running {
+			chunk.Usage = r.usage()
+		}
+		if r.top != nil {
+			chunk.promptReport, r.top = r.top(p), nil
+		}
+		chunks = append(chunks, chunk)
+	}
+	return chunks
+}
+
+func (r *generateReply) finish() any {
+	response := generateResponse{envelope: r.envelope, Choices: []any{}, Usage: r.usage()}
+	if r.fields.Stream {
+		if final, _ := r.fields.usage(); !final {
+			return nil
+		}
+		return response
+	}
+	for i, generation := range r.generations {
+		for sample, answer := range generation.Answers {
+			response.Choices = append(response.Choices, r.choices(r.piece(i, sample, answer))...)
+		}
+	}
+	if r.top != nil {
+		response.promptReport = r.top(r.piece(0, 0, engine.Answer{}))
+	}
+	return response
+}
+
+func (r *generateReply) piece(prompt, sample int, answer engine.Answer) piece {
+	return piece{
+		Answer: answer,
+		index:  prompt*r.fields.N + sample,
+		first:  true,
+		prompt: r.batch[prompt],
+		scores: r.generations[prompt].Prompt,
+	}
+}
+
+func (f *generateFields) choiceFields(p piece) choiceFields {
+	c := choiceFields{Index: p.index, FinishReason: orNull(openAIReason(p.FinishReason))}
+	switch {
+	case p.FinishReason != tree.Stop:
+	case p.StopString != "":
+		c.StopReason = p.StopString
+	default:
+		c.StopReason = p.StopToken
+	}
+	if f.ReturnTokenIDs {
+		c.TokenIDs = make([]int32, len(p.Tokens))
+		for i, token := range p.Tokens {
+			c.TokenIDs[i] = token.ID
+		}
+	}
+	return c
+}

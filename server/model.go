@@ -1,0 +1,51 @@
+package server
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/valyala/fasthttp"
+)
+
+func (s *Server) models(c *fasthttp.RequestCtx) error {
+	return writeJSON(c, modelList{Object: "list", Data: []modelCard{s.modelCard()}})
+}
+
+func (s *Server) model(c *fasthttp.RequestCtx) error {
+	// A folder's name starts with a slash, which the path has merged with its own.
+	name := strings.TrimPrefix(string(c.Path()), modelPath)
+	if strings.Trim(name, "/") != strings.Trim(s.options.ServedModelName, "/") {
+		return s.checkModel(name)
+	}
+	return writeJSON(c, s.modelCard())
+}
+
+func (s *Server) modelCard() modelCard {
+	return modelCard{
+		ID:          s.options.ServedModelName,
+		Object:      "model",
+		Created:     s.started.Unix(),
+		OwnedBy:     "treepo",
+		MaxModelLen: s.engine.Info().MaxModelLen,
+	}
+}
+
+// checkModel takes no name for the served one.
+func (s *Server) checkModel(name string) error {
+	if name == "" || name == s.options.ServedModelName {
+		return nil
+	}
+	return &failure{
+		status:  fasthttp.StatusNotFound,
+		message: fmt.Sprintf("model %.100q is not served here; use %q", name, s.options.ServedModelName),
+		param:   "model",
+		code:    "model_not_found",
+	}
+}
+
+func (s *Server) health(c *fasthttp.RequestCtx) error {
+	if err := s.engine.Err(); err != nil {
+		return &failure{status: fasthttp.StatusServiceUnavailable, message: fmt.Sprintf("%v; restart the server", err)}
+	}
+	return writeJSON(c, map[string]string{"status": "ok"})
+}

@@ -1,0 +1,103 @@
+package server
+
+import (
+	"errors"
+
+	"treepo/engine"
+	"treepo/sampling"
+)
+
+// encode gives each text its ids, and cuts each prompt as the request says.
+func (s *Server) encode(batch prompts, f textFields) error {
+	if batch == nil {
+		return sampling.Invalid("prompt", "is missing; give a text or a list of token ids")
+	}
+	keep := f.TruncatePromptTokens
+	if keep != nil && *keep < 1 {
+		return sampling.Invalid("truncate_prompt_tokens", "is %d; use 1 or more, or leave it out", *keep)
+	}
+	for i := range batch {
+		p := &batch[i]
+		if p.text != nil {
+			p.ids = s.engine.Encode(*p.text, valueOr(f.AddSpecialTokens, true))
+		}
+		if keep != nil && len(p.ids) > *keep {
+			*p = prompt{ids: p.ids[len(p.ids)-*keep:]}
+		}
+	}
+	return nil
+}
+
+// encodeChat returns a batch of one prompt, made by the model's chat template.
+func (s *Server) encodeChat(chat chatFields, f textFields) (prompts, error) {
+	if chat.Messages == nil {
+		return nil, sampling.Invalid("messages", `is missing; give a list such as [{"role": "user", "content": "Hello"}]`)
+	}
+	o := engine.ChatOptions{
+		AddGenerationPrompt:  valueOr(chat.AddGenerationPrompt, !chat.ContinueFinalMessage),
+		ContinueFinalMessage: chat.ContinueFinalMessage,
+		Variables:            chat.ChatTemplateKwargs,
+	}
+	if o.AddGenerationPrompt && o.ContinueFinalMessage {
+		return nil, sampling.Invalid("continue_final_message", "and add_generation_prompt are both true; set one of them")
+	}
+	text, err := s.engine.ChatPrompt(chat.Messages, o)
+	if _, ok := errors.AsType[*sampling.FieldError](err); ok {
+		return nil, err
+	}
+	if err != nil {
+		return nil, sampling.Invalid("messages", "cannot be made into a prompt: %v", err)
+	}
+	// The template has written the special tokens; the tokenizer would add a second BOS.
+	f.AddSpecialTokens = new(valueOr(f.AddSpecialTokens, false))
+	batch := prompts{{text: &text}}
+	return batch, s.encode(batch, f)
+}
+
+// encodeEither serves the routes that take a prompt or a chat.
+func (s *Server) encodeEither(batch prompts, chat chatFields, f textFields) (prompts, error) {
+	switch {
+	case chat.Messages != nil && batch != nil:
+		return nil, sampling.Invalid("prompt", "and messages are both given; send one of them")
+	case chat.Messages != nil:
+		return s.encodeChat(chat, f)
+	case batch == nil:
+		return nil, sampling.Invalid("prompt", "is missing; give a prompt, or messages")
+	case chat.ContinueFinalMessage:
+		return nil, sampling.Invalid("continue_final_message", "needs messages; send those in place of prompt, or remove it")
+	case len(chat.ChatTemplateKwargs) > len("{}"):
+		return nil, sampling.Invalid("chat_template_kwargs", "needs messages; send those in place of prompt, or remove it")
+	}
+	return batch, s.encode(batch, f)
+}
+
+// checkSize bounds the answers of one request, all of which the server holds until the last is done.
+func (p prompts) checkSize(each int) error {
+	const most = 1 << 17
+	if len(p) > 1 && each > 0 && len(p) > most/each {
+		return sampling.Invalid("prompt", "has %d prompts with %d answers each, over %d in all; split the batch", len(p), each, most)
+	}
+	return nil
+}
+
+func (p prompts) ids() [][]int32 {
+	ids := make([][]int32, len(p))
+	for i := range p {
+		ids[i] = p[i].ids
+	}
+	return ids
+}
+
+func (p prompts) tokens() (n int) {
+	for i := range p {
+		n += len(p[i].ids)
+	}
+	return n
+}
+
+func valueOr[T any](p *T, absent T) T {
+	if p == nil {
+		return absent
+	}
+	return *p
+}

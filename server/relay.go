@@ -1,0 +1,144 @@
+package server
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/valyala/fasthttp"
+
+	"treepo/engine"
+	"treepo/sampling"
+)
+
+// A reply turns an engine's events into a route's wire form.
+type reply[E any] interface {
+	// take returns the chunks to send for an event: none, unless the reply is streamed.
+	take(E) []any
+	// finish returns the whole response, or a stream's last chunk if it has one.
+	finish() any
+	outcome() *tally
+	setWeightVersion(int64)
+}
+
+// A job is work that the engine has accepted for one client.
+type job[E any] struct {
+	ctx     context.Context
+	events  *engine.Stream[E]
+	reply   reply[E]
+	metrics *metrics
+	began   time.Time
+}
+
+// relay starts work, and answers with its result, whole or as server-sent events.
+// The work ends when the client leaves.
+func relay[E any](s *Server, c *fasthttp.RequestCtx, f streamFields, r reply[E], start func(context.Context) (*engine.Stream[E], error)) error {
+	if f.StreamOptions != nil && !f.Stream {
+		return sampling.Invalid("stream_options", "needs stream to be true; set that, or remove it")
+	}
+	ctx, cancel := context.WithCancelCause(s.life)
+	began := time.Now()
+	events, err := start(ctx)
+	if err != nil {
+		err = cause(ctx, err)
+		cancel(nil)
+		return err
+	}
+	unwatch := watch(c.Conn(), func() { cancel(clientGone()) })
+	release := func() {
+		unwatch()
+		events.Close()
+		cancel(nil)
+	}
+	j := job[E]{ctx, events, r, s.metrics, began}
+	if !f.Stream {
+		defer release()
+		if err := j.run(func([]any) error { return nil }); err != nil {
+			return err
+		}
+		return writeJSON(c, r.finish())
+	}
+
+	c.SetContentType("text/event-stream")
+	c.Response.Header.Set(fasthttp.HeaderCacheControl, "no-cache")
+	c.Response.ImmediateHeaderFlush = true // a queued request may wait long for its first event
+	c.SetBodyStreamWriter(func(w *bufio.Writer) {
+		defer release()
+		out := eventWriter{w}
+		// Clients take a stream that merely ends for a success.
+		if err := guard(func() error { return j.stream(out) }); err != nil {
+			_ = out.send([]any{s.classify(err).wire()}) // the client may be gone
+		}
+		out.done()
+	})
+	return nil
+}
+
+// run passes each batch of events through the reply to send, until the work ends.
+func (j job[E]) run(send func(chunks []any) error) error {
+	for {
+		events, err := j.events.Next()
+		j.reply.setWeightVersion(j.events.WeightVersion())
+		var chunks []any
+		for _, event := range events {
+			chunks = append(chunks, j.reply.take(event)...)
+		}
+		if sendErr := send(chunks); sendErr != nil {
+			err = sendErr
+		}
+		switch {
+		case errors.Is(err, io.EOF):
+			j.metrics.countSuccess(j.reply.outcome(), j.events.Timing(), time.Since(j.began))
+			return nil
+		case err != nil:
+			j.metrics.aborted.Inc()
+			return cause(j.ctx, err)
+		}
+	}
+}
+
+func (j job[E]) stream(out eventWriter) error {
+	if err := j.run(out.send); err != nil {
+		return err
+	}
+	if last := j.reply.finish(); last != nil {
+		return out.send([]any{last})
+	}
+	return nil
+}
+
+// cause prefers the reason for a cancellation to the error that it led to.
+func cause(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
+}
+
+func clientGone() error {
+	return &failure{status: statusClientGone, message: "the client closed its side of the connection; keep it open until the response ends"}
+}
+
+// An eventWriter writes server-sent events.
+type eventWriter struct{ w *bufio.Writer }
+
+func (e eventWriter) send(chunks []any) error {
+	var event bytes.Buffer
+	for _, chunk := range chunks {
+		event.Reset()
+		if err := encodeJSON(&event, chunk); err != nil {
+			return err
+		}
+		fmt.Fprintf(e.w, "data: %s\n", event.Bytes())
+	}
+	if e.w.Flush() != nil {
+		return clientGone()
+	}
+	return nil
+}
+
+func (e eventWriter) done() { fmt.Fprint(e.w, "data: [DONE]\n\n") }

@@ -1,0 +1,45 @@
+package server
+
+import (
+	"github.com/valyala/fasthttp"
+
+	"treepo/sampling"
+)
+
+func (s *Server) tokenize(c *fasthttp.RequestCtx) error {
+	var r tokenizeRequest
+	if err := s.decode(c, &r, foreignField); err != nil {
+		return err
+	}
+	var batch prompts
+	if r.Prompt != nil {
+		batch = prompts{{text: r.Prompt}}
+	}
+	batch, err := s.encodeEither(batch, r.chatFields, r.textFields)
+	if err != nil {
+		return err
+	}
+	ids := batch[0].ids
+	response := tokenizeResponse{Count: len(ids), MaxModelLen: s.engine.Info().MaxModelLen, Tokens: append([]int32{}, ids...)}
+	if r.ReturnTokenStrs {
+		response.TokenStrs = make([]string, len(ids))
+		for i, id := range ids {
+			response.TokenStrs[i] = tokenText(s.engine, id)
+		}
+	}
+	return writeJSON(c, response)
+}
+
+func (s *Server) detokenize(c *fasthttp.RequestCtx) error {
+	var r detokenizeRequest
+	if err := s.decode(c, &r, foreignField); err != nil {
+		return err
+	}
+	if r.Tokens == nil {
+		return sampling.Invalid("tokens", "is missing; give a list of token ids")
+	}
+	if err := sampling.CheckIDs("tokens", r.Tokens, s.engine.HasToken); err != nil {
+		return err
+	}
+	return writeJSON(c, detokenizeResponse{Prompt: s.engine.Decode(r.Tokens, false)})
+}

@@ -1,0 +1,154 @@
+package server
+
+import (
+	"encoding/json"
+	"errors"
+
+	"treepo/sampling"
+	"treepo/tree"
+)
+
+// A pointer in these types is nil when its field is absent, where that differs from 0 or false.
+// The tables in docs/api.md are made from the tags.
+
+type modelField struct {
+	Model string `json:"model" help:"the served model's name; any other is a 404"`
+}
+
+func (m modelField) modelName() string { return m.Model }
+
+// textFields say how text becomes a prompt.
+type textFields struct {
+	AddSpecialTokens     *bool `json:"add_special_tokens" help:"let the tokenizer add tokens such as BOS; if unset, true for a text and false for a chat"`
+	TruncatePromptTokens *int  `json:"truncate_prompt_tokens" help:"keep only this many of the prompt's last tokens"`
+}
+
+type chatFields struct {
+	Messages             messages   `json:"messages" help:"the chat: objects with a role, and content that is a string or a list of text parts"`
+	AddGenerationPrompt  *bool      `json:"add_generation_prompt" help:"open the assistant's turn; if unset, true unless continue_final_message is"`
+	ContinueFinalMessage bool       `json:"continue_final_message" help:"go on inside the last message"`
+	ChatTemplateKwargs   jsonObject `json:"chat_template_kwargs" help:"more variables for the chat template, such as Qwen3's enable_thinking"`
+}
+
+type streamFields struct {
+	Stream        bool           `json:"stream" help:"answer with server-sent events"`
+	StreamOptions *streamOptions `json:"stream_options" help:"include_usage adds a last chunk with the totals; continuous_usage_stats puts them in each chunk"`
+}
+
+type streamOptions struct {
+	IncludeUsage         bool `json:"include_usage"`
+	ContinuousUsageStats bool `json:"continuous_usage_stats"`
+	IncludeObfuscation   bool `json:"include_obfuscation"` // OpenAI's padding of chunks; has no effect
+}
+
+// usage reports whether a stream ends with its totals, and whether each chunk has them so far.
+func (f streamFields) usage() (final, running bool) {
+	o := f.StreamOptions
+	return o != nil && o.IncludeUsage, o != nil && o.ContinuousUsageStats
+}
+
+// generateFields are what completions and chat have in common.
+type generateFields struct {
+	modelField
+	textFields
+	streamFields
+	sampling.Params
+	N                      int  `json:"n" help:"answers to each prompt"`
+	BestOf                 *int `json:"best_of" help:"accepted only as 1 or n"`
+	MaxTokens              *int `json:"max_tokens" help:"most tokens in an answer; if unset, 16 for completions and what the context leaves for chat"`
+	PromptLogprobs         *int `json:"prompt_logprobs" help:"score each prompt token, with this many alternatives: 0 to 20"`
+	ReturnTokenIDs         bool `json:"return_token_ids" help:"add token_ids and prompt_token_ids"`
+	ReturnTokensAsTokenIDs bool `json:"return_tokens_as_token_ids" help:"write the tokens in log-probs as token_id:123"`
+}
+
+type completionRequest struct {
+	generateFields
+	Prompt   prompts `json:"prompt" help:"a text, a list of token ids, or a list of either"`
+	Echo     bool    `json:"echo" help:"put the prompt before the text, and its tokens before the log-probs"`
+	Logprobs *int    `json:"logprobs" help:"report log-probs, with this many alternatives: 0 to 20"`
+}
+
+type chatRequest struct {
+	generateFields
+	chatFields
+	MaxCompletionTokens *int `json:"max_completion_tokens" help:"wins over max_tokens"`
+	Logprobs            bool `json:"logprobs" help:"report each token's log-prob"`
+	TopLogprobs         int  `json:"top_logprobs" help:"and this many alternatives: 0 to 20"`
+}
+
+type treeRequest struct {
+	// MaxWidth stands first, and so hides the one in Options: it tells a given width from the default.
+	MaxWidth *int `json:"max_width"`
+	N        *int `json:"n" help:"another name for max_width"`
+	modelField
+	textFields
+	chatFields
+	streamFields
+	sampling.Params
+	tree.Options
+	Prompt prompts `json:"prompt" help:"a text, a list of token ids, or a list of either: one tree each"`
+}
+
+type tokenizeRequest struct {
+	modelField
+	textFields
+	chatFields
+	Prompt          *string `json:"prompt" help:"a text, in place of messages"`
+	ReturnTokenStrs bool    `json:"return_token_strs" help:"add each token's text, as token_strs"`
+}
+
+type detokenizeRequest struct {
+	modelField
+	Tokens []int32 `json:"tokens" help:"the ids to decode; special tokens are kept"`
+}
+
+// A jsonObject is an object kept as its text, and so with its keys in order.
+type jsonObject []byte
+
+func (o *jsonObject) UnmarshalJSON(data []byte) error {
+	if data[0] != '{' {
+		return errors.New("use a JSON object")
+	}
+	*o = append(jsonObject(nil), data...)
+	return nil
+}
+
+// prompts is the prompt field: a text, a list of ids, or a list of either.
+type prompts []prompt
+
+// A prompt that came as text gets its ids from the tokenizer.
+type prompt struct {
+	text *string
+	ids  []int32
+}
+
+func (p *prompts) UnmarshalJSON(data []byte) error {
+	var one prompt
+	if one.read(data) {
+		*p = prompts{one}
+		return nil
+	}
+	var items []json.RawMessage
+	ok := json.Unmarshal(data, &items) == nil
+	*p = make(prompts, len(items))
+	for i, item := range items {
+		ok = ok && (*p)[i].read(item)
+	}
+	if !ok {
+		return errors.New("use a text, a list of token ids, or a list of either")
+	}
+	return nil
+}
+
+func (p *prompt) read(data []byte) bool {
+	if data[0] == '"' {
+		return json.Unmarshal(data, &p.text) == nil
+	}
+	// Checked first, since a batch is then told at its second byte, and a null is not read as id 0.
+	for i, b := range data {
+		if b == '"' || b == 'n' || b == '[' && i > 0 {
+			return false
+		}
+	}
+	return json.Unmarshal(data, &p.ids) == nil
+}

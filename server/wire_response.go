@@ -1,0 +1,178 @@
+package server
+
+import (
+	"bytes"
+	"crypto/rand"
+	"time"
+
+	"treepo/engine"
+	"treepo/tree"
+)
+
+type errorResponse struct {
+	Error errorObject `json:"error"`
+}
+
+type errorObject struct {
+	Message string  `json:"message"`
+	Type    string  `json:"type"`
+	Param   *string `json:"param"`
+	Code    *string `json:"code"`
+}
+
+func orNull(s string) *string {
+	if s == "" {
+		return nil
+	}
+	return &s
+}
+
+// An envelope opens a response, and each chunk of a stream.
+type envelope struct {
+	ID      string `json:"id"`
+	Object  string `json:"object"`
+	Created int64  `json:"created"`
+	Model   string `json:"model"`
+	// WeightVersion is known only once the engine has begun the request.
+	WeightVersion int64 `json:"weight_version"`
+}
+
+func (e *envelope) setWeightVersion(v int64) { e.WeightVersion = v }
+
+func newEnvelope(idPrefix, object, model string) envelope {
+	return envelope{ID: idPrefix + "-" + rand.Text(), Object: object, Created: time.Now().Unix(), Model: model}
+}
+
+type usage struct {
+	PromptTokens     int `json:"prompt_tokens"`
+	CompletionTokens int `json:"completion_tokens"`
+	TrajectoryTokens int `json:"trajectory_tokens,omitempty"`
+	TotalTokens      int `json:"total_tokens"`
+}
+
+// A generateResponse is a completion or a chat completion, or a chunk of either.
+type generateResponse struct {
+	envelope
+	Choices []any  `json:"choices"`
+	Usage   *usage `json:"usage"`
+	promptReport
+}
+
+// A promptReport stands on each choice of a completion, and at the top of a chat.
+type promptReport struct {
+	PromptTokenIDs []int32                 `json:"prompt_token_ids,omitzero"`
+	PromptLogprobs []map[int32]rankedToken `json:"prompt_logprobs,omitzero"`
+}
+
+type rankedToken struct {
+	Logprob      float32 `json:"logprob"`
+	Rank         int     `json:"rank"`
+	DecodedToken string  `json:"decoded_token"`
+}
+
+// choiceFields are what every kind of choice has.
+type choiceFields struct {
+	Index        int     `json:"index"`
+	FinishReason *string `json:"finish_reason"`
+	StopReason   any     `json:"stop_reason"` // a string, a token id or null
+	TokenIDs     []int32 `json:"token_ids,omitzero"`
+}
+
+type completionChoice struct {
+	choiceFields
+	Text     string              `json:"text"`
+	Logprobs *completionLogprobs `json:"logprobs"`
+	promptReport
+}
+
+type completionLogprobs struct {
+	Tokens        []string      `json:"tokens"`
+	TokenLogprobs []*float32    `json:"token_logprobs"`
+	TopLogprobs   []topLogprobs `json:"top_logprobs"`
+	TextOffset    []int         `json:"text_offset"`
+}
+
+// topLogprobs is a JSON object that keeps its order: clients take the first key for the likeliest.
+type topLogprobs []tokenLogprob
+
+func (top topLogprobs) MarshalJSON() ([]byte, error) {
+	if top == nil {
+		return []byte("null"), nil
+	}
+	b := bytes.NewBufferString("{")
+	for i, entry := range top {
+		if i > 0 {
+			b.WriteByte(',')
+		}
+		if err := encodeJSON(b, entry.Token); err != nil {
+			return nil, err
+		}
+		b.WriteByte(':')
+		if err := encodeJSON(b, entry.Logprob); err != nil {
+			return nil, err
+		}
+	}
+	b.WriteByte('}')
+	return b.Bytes(), nil
+}
+
+type chatChoice struct {
+	choiceFields
+	Message  *chatMessage  `json:"message,omitempty"`
+	Delta    *chatMessage  `json:"delta,omitempty"`
+	Logprobs *chatLogprobs `json:"logprobs"`
+}
+
+type chatMessage struct {
+	Role    string  `json:"role,omitempty"`
+	Content *string `json:"content,omitempty"`
+}
+
+type chatLogprobs struct {
+	Content []chatTokenLogprob `json:"content"`
+}
+
+type chatTokenLogprob struct {
+	tokenLogprob
+	TopLogprobs []tokenLogprob `json:"top_logprobs"`
+}
+
+type tokenLogprob struct {
+	Token   string  `json:"token"`
+	Logprob float32 `json:"logprob"`
+	Bytes   []int   `json:"bytes"` // a []byte would be written as base64
+}
+
+// A treeResponse has Trees, or as an event of a stream Index and one of Node and Tree.
+type treeResponse struct {
+	envelope
+	Trees []engine.Rollout `json:"trees,omitempty"`
+	Index *int             `json:"index,omitempty"`
+	Node  *tree.Node       `json:"node,omitempty"`
+	Tree  *engine.Rollout  `json:"tree,omitempty"`
+	Usage *usage           `json:"usage,omitempty"`
+}
+
+type modelList struct {
+	Object string      `json:"object"`
+	Data   []modelCard `json:"data"`
+}
+
+type modelCard struct {
+	ID          string `json:"id"`
+	Object      string `json:"object"`
+	Created     int64  `json:"created"`
+	OwnedBy     string `json:"owned_by"`
+	MaxModelLen int    `json:"max_model_len"`
+}
+
+type tokenizeResponse struct {
+	Count       int      `json:"count"`
+	MaxModelLen int      `json:"max_model_len"`
+	Tokens      []int32  `json:"tokens"`
+	TokenStrs   []string `json:"token_strs,omitzero"`
+}
+
+type detokenizeResponse struct {
+	Prompt string `json:"prompt"`
+}
