@@ -7,7 +7,10 @@
 // later. Where a field has an unset tag, that value stands for null.
 package config
 
-import "treepo/engine"
+import (
+	"treepo/engine"
+	"treepo/internal/dotted"
+)
 
 // Config is every setting of a run. Get one from [Load] or [Default].
 type Config struct {
@@ -17,6 +20,10 @@ type Config struct {
 	RewardModel     RewardModel     `key:"reward_model"`
 	Trainer         Trainer         `key:"trainer"`
 	Nano            Nano            `key:"nano"`
+
+	planned planned
+	prime   bool             // the keys select PRIME
+	given   []dotted.Setting // each key as it was spelt, with its final value
 }
 
 // Data says which prompts a run draws, and how many.

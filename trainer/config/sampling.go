@@ -12,6 +12,11 @@ func (c *Config) TrainSampling() (tree.Options, sampling.Params) {
 	if r.InferMode != "tree" {
 		return tree.Plain(r.N, c.Data.MaxResponseLength), params
 	}
+	return c.treeOptions(), params
+}
+
+func (c *Config) treeOptions() tree.Options {
+	r := &c.ActorRolloutRef.Rollout
 	width := r.TreeMaxWidth
 	if width == -1 {
 		width = r.N
@@ -36,7 +41,7 @@ func (c *Config) TrainSampling() (tree.Options, sampling.Params) {
 		ForceAnswerRemainingToken: r.TreeForceAnswerRemainingToken,
 		AnswerStartTag:            r.TreeAnswerStartTag,
 		EntropyTopK:               r.TreeNLogprob,
-	}, params
+	}
 }
 
 // ValSampling returns how validation draws: never as a tree, whose leaves are

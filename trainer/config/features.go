@@ -1,0 +1,122 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"treepo/internal/dotted"
+	"treepo/trainer/advantage"
+)
+
+const (
+	estimatorKey  = "algorithm.adv_estimator"
+	treeEstimator = "tree_reinforce_plus_plus_baseline"
+)
+
+// A feature is a part of training that a config turns on or leaves off.
+type feature struct {
+	on   bool
+	keys []string // patterns of the keys that have no effect while it is off
+	// For a feature that the trainer lacks: the key that turns it on, what it is, and the cure.
+	key, name, cure string
+}
+
+func (c *Config) features() []feature {
+	p, a, algorithm := &c.planned, &c.ActorRolloutRef.Actor, &c.Algorithm
+	estimator := algorithm.AdvEstimator
+	var primeKeys []string
+	for _, f := range dotted.Fields(&p.Prime) {
+		primeKeys = append(primeKeys, f.Key)
+	}
+	return []feature{
+		{on: c.ActorRolloutRef.Rollout.InferMode == "tree", keys: under(rollout, "tree_*")},
+		{on: estimator == treeEstimator, keys: []string{"algorithm.adv_estimator_param.*", actor + "tree_subgroup_opt"}},
+		{on: strings.HasPrefix(estimator, "grpo"), keys: under("algorithm.", "norm_adv_by_std_in_grpo")},
+		{on: a.UseKLLoss, keys: under(actor, "kl_loss_coef kl_loss_type")},
+		{on: algorithm.UseKLInReward, keys: under("algorithm.", "kl_penalty kl_ctrl.*")},
+		{on: a.UseKLLoss || algorithm.UseKLInReward, keys: under(roles, "ref.model.path")},
+		{on: a.LossAggMode == "seq-mean-token-sum-norm", keys: under(actor, "loss_scale_factor")},
+		{on: a.Optim.LRSchedulerType == "cosine", keys: under(actor, "optim.min_lr_ratio optim.num_cycles")},
+		{on: algorithm.FilterGroups.Enable, keys: under("", "algorithm.filter_groups.m* data.gen_batch_size")},
+		{on: c.RewardModel.OverlongBuffer.Enable, keys: under("reward_model.", "overlong_buffer.l* overlong_buffer.penalty_factor reward_kwargs.max_resp_len")},
+		{on: c.ActorRolloutRef.Rollout.ValKwargs.DoSample, keys: under(rollout, "val_kwargs.t*")},
+		{on: c.Trainer.ResumeMode == "resume_path", keys: under("trainer.", "resume_from_path")},
+		{on: c.Nano.Enable, keys: under("nano.", "warmup_*")},
+
+		{on: estimator == "gae", keys: under("algorithm.", "lam")},
+		{on: estimator == "gae" || estimator == "reinforce_plus_plus", keys: under("algorithm.", "gamma")},
+		{on: estimator == "optimal_token_baseline", keys: under(actor, "calculate_sum_pi_squared")},
+		{on: c.usesCritic(), keys: under("", "critic.* trainer.max_critic_ckpt_to_keep")},
+		{on: c.prime, keys: primeKeys},
+		{keys: under("reward_model.", "sandbox_fusion.*")}, // only the code reward would call it
+		{p.Critic.Enable != nil && *p.Critic.Enable, nil, "critic.enable", "a critic", "remove the key"},
+		{p.LoRARank > 0, under(model, "lora_alpha target_modules exclude_modules"), model + "lora_rank", "LoRA", "set it to 0, to train all the weights"},
+		{p.LoRAAdapterPath != "", nil, model + "lora_adapter_path", "LoRA", "merge the adapter into the model, and remove the key"},
+		{p.LossMode != "vanilla", nil, actor + "policy_loss.loss_mode", "GSPO or CISPO", "use vanilla"},
+		{p.TokenizerPath != "" && p.TokenizerPath != c.ActorRolloutRef.Model.Path, nil,
+			model + "tokenizer_path", "a separate tokenizer", "copy its files into the model's folder, and remove the key"},
+		{p.CustomChatTemplate != "", nil, model + "custom_chat_template", "a separate chat template", "save it as chat_template.jinja in the model's folder, and remove the key"},
+		{p.RewardModel.Enable, under("reward_model.", "model.* max_length"), "reward_model.enable", "a reward model", "set it to false, to score by rule"},
+		{p.CustomReward.Path != "", under("custom_reward_function.", "name reward_kwargs.*"),
+			"custom_reward_function.path", "a reward function of your own", "remove the key, and use the Countdown or the GSM8K reward"},
+	}
+}
+
+func (c *Config) usesCritic() bool {
+	if enable := c.planned.Critic.Enable; enable != nil {
+		return *enable
+	}
+	return c.Algorithm.AdvEstimator == "gae"
+}
+
+// idle reports whether key belongs to a feature that is off.
+func idle(features []feature, key string) bool {
+	return slices.ContainsFunc(features, func(f feature) bool {
+		return !f.on && slices.ContainsFunc(f.keys, func(pattern string) bool { return dotted.Match(pattern, key) })
+	})
+}
+
+// Runnable returns an error, with a line for each cause, if a run cannot start
+// from c: it lacks a model or data, needs a feature that the trainer does not
+// have, or has a field that was assigned a value out of range.
+func (c *Config) Runnable() error {
+	if err := c.validate(); err != nil {
+		return err
+	}
+	var problems []error
+	if estimator := c.Algorithm.AdvEstimator; !slices.Contains(advantage.Estimators(), estimator) {
+		if estimator == "gae" {
+			estimator += " (verl's default: PPO with a critic)"
+		}
+		problems = append(problems, fmt.Errorf("%s is %s, which treepo does not support; set %[1]s=grpo, or %[3]s for TreePO, with %[4]sn=8 or so",
+			estimatorKey, estimator, treeEstimator, rollout))
+	}
+	for _, f := range c.features() {
+		if f.on && f.key != "" {
+			problems = append(problems, fmt.Errorf("%s asks for %s, which treepo does not support; %s", f.key, f.name, f.cure))
+		}
+	}
+	metrics := []string{"acc", "score", "seq_reward", "seq_final_reward"}
+	if filter := c.Algorithm.FilterGroups; filter.Enable && !slices.Contains(metrics, filter.Metric) {
+		problems = append(problems, fmt.Errorf("algorithm.filter_groups.metric is %s, which no reward reports; use %s", dotted.Brief(filter.Metric), dotted.Or(metrics)))
+	}
+	return errors.Join(append(problems, c.missingInputs()...)...)
+}
+
+func (c *Config) missingInputs() (problems []error) {
+	if c.Nano.Enable {
+		return nil
+	}
+	if c.ActorRolloutRef.Model.Path == "" {
+		problems = append(problems, errors.New(model+"path is not set; give a Hugging Face folder or a hub name, or set nano.enable=true"))
+	}
+	if c.Trainer.ValOnly && len(c.Data.ValFiles) == 0 {
+		problems = append(problems, errors.New("data.val_files is not set, and trainer.val_only needs it; give a parquet or JSONL file of prompts"))
+	}
+	if !c.Trainer.ValOnly && len(c.Data.TrainFiles) == 0 {
+		problems = append(problems, errors.New("data.train_files is not set; give a parquet or JSONL file of prompts"))
+	}
+	return problems
+}

@@ -1,0 +1,99 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"treepo/internal/dotted"
+)
+
+// Default returns verl's defaults.
+func Default() *Config {
+	c, _, err := resolve(nil)
+	if err != nil {
+		panic(fmt.Sprintf("the defaults are invalid: %v", err))
+	}
+	return c
+}
+
+// Load reads the arguments of "treepo train": key=value overrides, and at most one
+// path of a YAML recipe, which they beat. If they name neither a recipe nor a
+// model, fallback is the recipe's text; so Load(nil, c.YAML()) gives c again.
+//
+// The notices are for the user, one line each: keys that have no effect, and
+// warnings. An error is the user's mistake, and has a line for each cause. Load
+// accepts features that the trainer lacks; call [Config.Runnable] before a run.
+func Load(args []string, fallback []byte) (c *Config, notices []string, err error) {
+	a, err := parseArguments(args)
+	if err != nil {
+		return nil, nil, err
+	}
+	var recipe []dotted.Setting
+	switch {
+	case a.recipe != "":
+		recipe, err = readRecipe(a.recipe)
+	case !slices.ContainsFunc(a.overrides, func(s dotted.Setting) bool { return s.Key == model+"path" }):
+		recipe, err = dotted.ParseYAML("the recipe", fallback)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	c, unused, err := resolve(append(recipe, a.overrides...))
+	if err != nil {
+		return nil, nil, err
+	}
+	if unused = append(a.flags, unused...); len(unused) > 0 {
+		notices = append(notices, "these keys have no effect in this run: "+strings.Join(unused, ", "))
+	}
+	if slices.Contains(unused, "algorithm.kl_ctrl.kl_coef") && c.Algorithm.KLCtrl.KLCoef > 0 {
+		notices = append(notices, "the KL penalty on the reward is off, so its kl_coef has no effect; set algorithm.use_kl_in_reward=true to apply it")
+	}
+	return c, append(notices, c.warnings()...), nil
+}
+
+type arguments struct {
+	recipe    string
+	overrides []dotted.Setting
+	flags     []string // Hydra's, which pick one of verl's stock files
+}
+
+func parseArguments(args []string) (a arguments, err error) {
+	var problems []error
+	for i := 0; i < len(args); i++ {
+		arg := args[i]
+		name, _, assigns := strings.Cut(strings.TrimSpace(arg), "=")
+		// A recipe may lie in a folder such as lr=1e-6/.
+		isPath := !assigns || strings.Contains(name, "/") && (strings.HasSuffix(arg, ".yaml") || strings.HasSuffix(arg, ".yml"))
+		switch {
+		case name == "" && !assigns: // what an empty shell variable leaves
+		case name == "--config-path" || name == "--config-name":
+			if !slices.Contains(a.flags, name) {
+				a.flags = append(a.flags, name)
+			}
+			if !assigns {
+				i++
+			}
+		case strings.HasPrefix(name, "-"):
+			problems = append(problems, fmt.Errorf("%s is not a flag of treepo train; write settings as key=value, with no dashes before them", dotted.Brief(name)))
+		case !isPath:
+			settings, err := dotted.ParseArgument(arg)
+			a.overrides, problems = append(a.overrides, settings...), append(problems, err)
+		case a.recipe == "":
+			a.recipe = arg
+		default:
+			problems = append(problems, fmt.Errorf("%s and %s are not key=value, and only one can be the recipe; write key=value with no spaces", dotted.Brief(a.recipe), dotted.Brief(arg)))
+		}
+	}
+	return a, errors.Join(problems...)
+}
+
+func readRecipe(path string) ([]dotted.Setting, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the recipe: %w; give a YAML file, or write a setting as key=value", err)
+	}
+	return dotted.ParseYAML(path, data)
+}

@@ -1,0 +1,61 @@
+package config
+
+import (
+	"slices"
+
+	"treepo/internal/dotted"
+)
+
+// YAML returns c as a recipe in block YAML, defaults included, that loads to the
+// same config. A key that was given under an old spelling, or that has no
+// effect, is there under that name too.
+func (c *Config) YAML() []byte {
+	var settings []dotted.Setting
+	given := make(map[string]any)
+	for _, s := range c.given {
+		given[canonical(s.Key)] = s.Value
+	}
+	primeFields := dotted.Fields(&c.planned.Prime)
+	final := make(map[string]any)
+	for _, f := range c.fields() {
+		// Printing PRIME's defaults would make a later rloo select it.
+		if !c.prime && given[f.Key] == nil && slices.ContainsFunc(primeFields, func(p dotted.Field) bool { return p.Key == f.Key }) {
+			final[f.Key] = nil
+			continue
+		}
+		for _, s := range f.Settings() {
+			if s.Value == nil && given[s.Key] == int64(-1) {
+				s.Value = -1 // the user's own way to say unset
+			}
+			settings, final[s.Key] = append(settings, s), s.Value
+		}
+		if _, ok := final[f.Key]; !ok { // a map, printed as its entries
+			final[f.Key] = nil
+		}
+	}
+	for _, s := range c.given {
+		key := canonical(s.Key)
+		if v, ok := final[key]; !ok {
+			settings = append(settings, s)
+		} else if key != s.Key && v != nil {
+			settings = append(settings, dotted.Setting{Key: s.Key, Value: v})
+		}
+	}
+	return dotted.FormatYAML(settings)
+}
+
+// A Change is a key whose value differs between two configs. Values are spelt as in YAML.
+type Change struct{ Key, Old, New string }
+
+// Diff returns the fields that differ from old to c, in the order of their
+// definition. Keys that no field holds change no run, and are left out.
+func (c *Config) Diff(old *Config) []Change {
+	var changes []Change
+	before := dotted.Fields(old)
+	for i, f := range dotted.Fields(c) {
+		if change := (Change{f.Key, dotted.Show(before[i].Get()), dotted.Show(f.Get())}); change.Old != change.New {
+			changes = append(changes, change)
+		}
+	}
+	return changes
+}

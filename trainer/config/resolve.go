@@ -1,0 +1,221 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"treepo/internal/dotted"
+)
+
+// fields returns every key that has a type and a default.
+func (c *Config) fields() []dotted.Field {
+	return slices.Concat(dotted.Fields(c), dotted.Fields(&c.planned), dotted.Fields(&c.planned.Prime))
+}
+
+// A resolution is the work of turning settings into a config.
+type resolution struct {
+	config   *Config
+	fields   map[string]dotted.Field
+	given    map[string]dotted.Setting // the last under each canonical key
+	defaults map[string]string         // those that beat a field's tag
+	values   dotted.Resolver
+}
+
+// resolve applies settings, later over earlier, and also returns the keys that have no effect.
+func resolve(settings []dotted.Setting) (*Config, []string, error) {
+	r := newResolution(settings)
+	c := r.config
+	if err := r.setFields(); err != nil {
+		return nil, nil, errors.Join(err, r.unknownKeys(settings))
+	}
+	features := c.features()
+	var unused []string
+	var problems []error
+	seen := make(map[string]bool)
+	for _, s := range settings {
+		if seen[s.Key] {
+			continue
+		}
+		seen[s.Key] = true
+		key := canonical(s.Key)
+		s.Value, s.Where = r.given[key].Value, r.given[key].Where
+		noEffect, err := r.apply(key, s, idle(features, key))
+		if problems = append(problems, err); noEffect {
+			unused = append(unused, s.Key)
+		}
+	}
+	if err := errors.Join(append(problems, c.validate())...); err != nil {
+		return nil, nil, err
+	}
+	return c, unused, nil
+}
+
+func newResolution(settings []dotted.Setting) *resolution {
+	c := new(Config)
+	r := &resolution{config: c, fields: make(map[string]dotted.Field), given: make(map[string]dotted.Setting)}
+	for _, f := range c.fields() {
+		r.fields[f.Key] = f
+	}
+	for _, s := range settings {
+		r.given[canonical(s.Key)] = s
+	}
+	estimator, _ := dotted.Text(r.given[estimatorKey].Value)
+	c.prime = estimator == "prime" || strings.HasPrefix(estimator, "rloo") &&
+		slices.ContainsFunc(dotted.Fields(&c.planned.Prime), func(f dotted.Field) bool { return r.given[f.Key].Value != nil })
+	r.defaults = roleDefaults(c.prime)
+	r.values.Lookup = r.lookup
+	return r
+}
+
+// lookup returns a key's value as written. Null asks for the default.
+func (r *resolution) lookup(key string) (dotted.Value, bool) {
+	key = canonical(key)
+	s, given := r.given[key]
+	if f, isField := r.fields[key]; isField && s.Value == nil {
+		return r.fallback(f), true
+	}
+	return s.Value, given
+}
+
+func (r *resolution) fallback(f dotted.Field) dotted.Value {
+	if text, ok := r.defaults[f.Key]; ok {
+		return dotted.Word(text)
+	}
+	return f.Default()
+}
+
+func (r *resolution) setFields() error {
+	var problems, inherited []error
+	for _, f := range r.config.fields() {
+		v, err := r.values.Get(f.Key)
+		if err == nil && v == nil { // a reference to an unset key
+			v, err = r.values.Expand(r.fallback(f))
+		}
+		if err == nil {
+			err = f.Set(v)
+		}
+		if s, given := r.given[f.Key]; err != nil && given {
+			problems = append(problems, s.Errorf("%w", err))
+		} else if err != nil {
+			inherited = append(inherited, fmt.Errorf("%s %w", f.Key, err))
+		}
+	}
+	// A default is wrong only if the key that it follows is, which says it better.
+	if problems == nil {
+		problems = inherited
+	}
+	return errors.Join(problems...)
+}
+
+// apply takes a given key after the fields are set: it refuses it, or notes what to print for it.
+func (r *resolution) apply(key string, s dotted.Setting, off bool) (noEffect bool, err error) {
+	c := r.config
+	v, err := r.values.Get(key)
+	if f, ok := r.fields[key]; ok {
+		c.given = append(c.given, dotted.Setting{Key: s.Key, Value: dotted.Guess(v)})
+		// A recipe that --dry-run wrote spells out every default, which is no news.
+		return off && v != nil && (s.Where == "" || !r.isDefault(f)), nil
+	}
+	if f, name, ok := r.mapField(key); ok {
+		if err != nil {
+			return false, s.Errorf("%w", err)
+		}
+		f.Put(name, v)
+		if s.Key != key {
+			c.given = append(c.given, dotted.Setting{Key: s.Key, Value: dotted.Guess(v)})
+		}
+		return off, nil
+	}
+	if r.isSection(key) {
+		if s.Value == nil {
+			return false, nil
+		}
+		return false, s.Errorf("is a section, not a key; set one of the keys under it")
+	}
+	if err != nil {
+		v = s.Value // only verl could resolve it
+	}
+	// Of a role that is off, any key goes.
+	roleOff := off && (strings.HasPrefix(key, "critic.") || strings.HasPrefix(key, "reward_model.model."))
+	switch f, known := findForeign(key); {
+	case roleOff:
+	case !known:
+		return false, r.unknown(s)
+	case f.harmless != nil && !r.isHarmless(v, f.harmless):
+		cure := "remove it"
+		if len(f.harmless) > 0 {
+			cure += ", or use " + dotted.Or(f.harmless)
+		}
+		return false, s.Errorf("is %s, which asks for %s; treepo does not support that, and the result would differ; %s", dotted.Brief(dotted.Guess(v)), f.about, cure)
+	}
+	c.given = append(c.given, dotted.Setting{Key: s.Key, Value: dotted.Guess(v)})
+	return true, nil
+}
+
+func (r *resolution) isDefault(f dotted.Field) bool {
+	now := dotted.Show(f.Get())
+	v, err := r.values.Expand(r.fallback(f))
+	blank := f.Blank()
+	return err == nil && blank.Set(v) == nil && dotted.Show(blank.Get()) == now
+}
+
+func (r *resolution) isHarmless(v dotted.Value, harmless []string) bool {
+	spell := func(v dotted.Value) string {
+		if text, ok := dotted.Text(v); ok {
+			v = dotted.Word(text)
+		}
+		return strings.ToLower(fmt.Sprint(dotted.Guess(v)))
+	}
+	return v == nil || slices.ContainsFunc(harmless, func(text string) bool {
+		allowed, err := r.values.Expand(dotted.Word(text))
+		return err == nil && spell(allowed) == spell(v)
+	})
+}
+
+// mapField returns the map that key is an entry of, and its name there.
+func (r *resolution) mapField(key string) (f dotted.Field, name string, ok bool) {
+	for i := range key {
+		if f, ok := r.fields[key[:i]]; ok && key[i] == '.' && f.IsMap() {
+			return f, key[i+1:], true
+		}
+	}
+	return dotted.Field{}, "", false
+}
+
+// isSection reports whether keys lie under key. An empty section in a recipe reads as null.
+func (r *resolution) isSection(key string) bool {
+	for name := range r.fields {
+		if strings.HasPrefix(name, key+".") {
+			return true
+		}
+	}
+	_, isKey := findForeign(key)
+	_, holdsKeys := findForeign(key + ".x")
+	return !isKey && holdsKeys
+}
+
+// unknownKeys is for a config too wrong to say which roles are off, so that one attempt shows most mistakes.
+func (r *resolution) unknownKeys(settings []dotted.Setting) error {
+	var problems []error
+	for _, s := range settings {
+		_, err := r.apply(canonical(s.Key), s, true)
+		problems = append(problems, err)
+	}
+	return errors.Join(problems...)
+}
+
+func (r *resolution) unknown(s dotted.Setting) error {
+	var known []string
+	for _, f := range r.config.fields() {
+		known = append(known, f.Key)
+	}
+	for _, f := range foreigns() {
+		known = append(known, f.patterns...)
+	}
+	if near := dotted.Suggest(canonical(s.Key), known); near != "" {
+		return s.Errorf("is not a known key; did you mean %s?", near)
+	}
+	return s.Errorf("is not a known key; remove it, or see the keys that --dry-run prints")
+}

@@ -1,0 +1,117 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"regexp"
+	"slices"
+	"strings"
+
+	"treepo/internal/dotted"
+	"treepo/sampling"
+	"treepo/trainer/advantage"
+	"treepo/trainer/objective"
+)
+
+// validate checks each value, and then those that must agree.
+func (c *Config) validate() error {
+	var problems []error
+	for _, f := range c.fields() {
+		if err := f.Check(); err != nil {
+			problems = append(problems, fmt.Errorf("%s %w", f.Key, err))
+		}
+	}
+	if problems != nil {
+		return errors.Join(problems...)
+	}
+	return errors.Join(c.checkEstimator(), c.checkSampling(), c.checkKL(), c.checkDAPO(), c.checkResume())
+}
+
+func (c *Config) checkEstimator() error {
+	name := c.Algorithm.AdvEstimator
+	known := slices.Concat(advantage.Estimators(), plannedEstimators())
+	if slices.Contains(known, name) {
+		return nil
+	}
+	cure := "use grpo, or " + treeEstimator + " for TreePO"
+	refused := []string{"remax", "opo", "gpg", "grpo_passk", "tir_optimal_token_baseline"}
+	if near := dotted.Suggest(name, known); near != "" && !slices.Contains(refused, name) {
+		cure = "did you mean " + near + "?"
+	}
+	return fmt.Errorf("%s is %s, which treepo does not support; %s", estimatorKey, dotted.Brief(name), cure)
+}
+
+// checkSampling leaves the limits to the packages that own the options.
+func (c *Config) checkSampling() error {
+	r := &c.ActorRolloutRef.Rollout
+	train, val := r.params(true, r.Temperature, r.TopP, r.TopK), r.params(true, r.ValKwargs.Temperature, r.ValKwargs.TopP, r.ValKwargs.TopK)
+	val.Stop = nil
+	options := c.treeOptions()
+	if r.InferMode != "tree" {
+		options.ForceAnswerRemainingToken = min(options.ForceAnswerRemainingToken, 0) // the budget need not fit
+	}
+	// The context and the tag's length are known once the model is open.
+	_, treeErr := options.Resolve(math.MaxInt, 1)
+	problems := []error{inKeys(train.Validate(nil), rollout, r), inKeys(val.Validate(nil), rollout+"val_kwargs.", &r.ValKwargs), inKeys(treeErr, rollout, r)}
+	if options, _ := c.TrainSampling(); treeErr == nil && r.MaxModelLen > 0 && r.MaxModelLen <= options.Budget() {
+		problems = append(problems, fmt.Errorf("%smax_model_len is %d, which leaves no room for a prompt before a response of %d tokens; raise it, or lower data.max_response_length",
+			rollout, r.MaxModelLen, options.Budget()))
+	}
+	return errors.Join(problems...)
+}
+
+// inKeys rewrites an error about a request's options with the keys of section.
+func inKeys(err error, prefix string, section any) error {
+	wrong, ok := errors.AsType[*sampling.FieldError](err)
+	if !ok {
+		return err
+	}
+	keys := make(map[string]string)
+	for _, f := range dotted.Fields(section) {
+		if !strings.Contains(f.Key, ".") {
+			keys[f.Tag.Get("request")] = f.Key
+		}
+	}
+	problem := regexp.MustCompile(`\w+_\w+`).ReplaceAllStringFunc(wrong.Problem, func(name string) string {
+		if key, ok := keys[name]; ok {
+			return key
+		}
+		return name
+	})
+	return fmt.Errorf("%s%s %s", prefix, keys[wrong.Field], problem)
+}
+
+func (c *Config) checkKL() error {
+	var problems []error
+	for _, kl := range [][2]string{{actor + "kl_loss_type", c.ActorRolloutRef.Actor.KLLossType}, {"algorithm.kl_penalty", c.Algorithm.KLPenalty}} {
+		if _, err := objective.ParseKL(kl[1]); err != nil {
+			problems = append(problems, fmt.Errorf("%s: %w", kl[0], err))
+		}
+	}
+	options, _ := c.TrainSampling()
+	responses := float64(c.Data.TrainBatchSize) * float64(options.MaxWidth)
+	if p := c.KLPenalty(); p != nil && p.Target > 0 && responses/5 >= float64(p.Horizon) {
+		problems = append(problems, fmt.Errorf("algorithm.kl_ctrl.horizon is %d, so one step of %.0f responses could turn the KL coefficient negative; raise it above %.0f",
+			p.Horizon, responses, math.Floor(responses/5)))
+	}
+	return errors.Join(problems...)
+}
+
+func (c *Config) checkDAPO() error {
+	var problems []error
+	if r := c.RewardModel; r.OverlongBuffer.Enable && (r.OverlongBuffer.Len < 1 || r.OverlongBuffer.Len > r.MaxRespLen) {
+		problems = append(problems, fmt.Errorf("reward_model.overlong_buffer.len is %d; use 1 to %d, the most tokens in a response", r.OverlongBuffer.Len, r.MaxRespLen))
+	}
+	if filter := c.Algorithm.FilterGroups; filter.Enable && filter.Metric == "" {
+		problems = append(problems, errors.New("algorithm.filter_groups.metric is not set, and the filter needs it; use acc, score, seq_reward or seq_final_reward"))
+	}
+	return errors.Join(problems...)
+}
+
+func (c *Config) checkResume() error {
+	if c.Trainer.ResumeMode == "resume_path" && c.Trainer.ResumeFromPath == "" {
+		return errors.New("trainer.resume_from_path is not set, and trainer.resume_mode=resume_path needs it; give a global_step_N folder")
+	}
+	return nil
+}

@@ -1,0 +1,67 @@
+package config
+
+import (
+	"fmt"
+	"strings"
+
+	"treepo/internal/dotted"
+)
+
+// warnings returns what a valid config does that its author may not expect.
+func (c *Config) warnings() (warnings []string) {
+	warn := func(format string, args ...any) { warnings = append(warnings, fmt.Sprintf(format, args...)) }
+	options, params := c.TrainSampling()
+	if c.ActorRolloutRef.Rollout.InferMode == "tree" {
+		if cause := c.whyNoBranches(); cause != "" {
+			warn("the trees cannot branch, so they save no tokens: %s", cause)
+		}
+		if options.Budget() < c.Data.MaxResponseLength {
+			warn("responses end at %d tokens, short of data.max_response_length=%d; raise %stree_max_depth or tree_max_token_per_step",
+				options.Budget(), c.Data.MaxResponseLength, rollout)
+		}
+	}
+	if estimator := c.Algorithm.AdvEstimator; !c.Trainer.ValOnly && (estimator == treeEstimator || strings.HasPrefix(estimator, "grpo")) {
+		if options.MaxWidth == 1 {
+			warn("a group of one response gives %s no baseline; raise %sn", estimator, rollout)
+		} else if params.Temperature == 0 || params.TopK == 1 {
+			warn("greedy sampling makes a group's responses equal, so nothing is learnt; check %sdo_sample, temperature and top_k", rollout)
+		}
+	}
+	for _, logger := range c.Trainer.Logger {
+		if logger != "console" && logger != "tensorboard" && logger != "file" {
+			warn("trainer.logger names %s, which treepo does not write to; the metrics are in metrics.jsonl", dotted.Brief(logger))
+		}
+	}
+	return warnings
+}
+
+// whyNoBranches returns the reason, with its cure, that no two paths of a tree can share a node, or "".
+func (c *Config) whyNoBranches() string {
+	o := c.treeOptions()
+	drawsStep, drawsFirst := o.DivergenceBudgetControl != "by_fixed_div", o.RandomFirstDivMax != -1
+	first, firstKey := o.FixedStepWidth, "tree_fixed_step_div"
+	switch {
+	case o.RandomFirstDivMin != -1:
+		first, firstKey = o.RandomFirstDivMin, "tree_random_first_div_min"
+	case drawsFirst:
+		first = min(first, o.RandomFirstDivMax)
+	case drawsStep:
+		firstKey = "tree_divergence_budget_control"
+		_, _ = fmt.Sscanf(o.DivergenceBudgetControl, "by_random_div_%d", &first) // its form has been checked
+	}
+	switch {
+	case o.MaxDepth == 1:
+		return rollout + "tree_max_depth is 1; raise it"
+	case o.Budget() <= o.MaxTokenPerStep:
+		return fmt.Sprintf("a response of %d tokens fits in one segment; lower %stree_max_token_per_step from %d", o.Budget(), rollout, o.MaxTokenPerStep)
+	case o.MaxWidth == 1:
+		return "each has one trajectory; raise " + rollout + "n or tree_max_width"
+	case first >= o.MaxWidth:
+		return fmt.Sprintf("the first round starts all %d trajectories; raise %sn or tree_max_width, or lower %s", o.MaxWidth, rollout, firstKey)
+	case o.ForceAnswerRemainingToken >= o.Budget()-o.MaxTokenPerStep:
+		return "answers are forced in the first segment; lower " + rollout + "tree_force_answer_remaining_token"
+	case o.FixedStepWidth == 1 && !drawsStep && !drawsFirst && o.FallbackPolicy == "from_start":
+		return rollout + "tree_fixed_step_div is 1, and each fallback starts from the prompt; raise it"
+	}
+	return ""
+}
