@@ -8,7 +8,6 @@ from datetime import date
 from pathlib import Path
 
 import pytest
-from huggingface_hub import snapshot_download
 from jinja2 import TemplateError
 from text_corpus import SPECIAL, varied_strings
 from text_shapes import SHAPES
@@ -17,7 +16,6 @@ from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 ROOT = Path(__file__).parent.parent
 TEMPLATES = sorted((ROOT / "tests" / "text_templates").glob("*.jinja"))
-SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 STRINGS = varied_strings(random.Random(1), 3000)
 
 
@@ -35,15 +33,10 @@ def ask(tmp_path_factory):
     return run
 
 
-@pytest.fixture(scope="module")
-def smollm2():
-    return Path(snapshot_download(SMOLLM2, allow_patterns=["tokenizer*", "special_tokens_map.json"]))
-
-
 @pytest.fixture(scope="module", params=["smollm2", *SHAPES])
 def folder(request, tmp_path_factory):
     if request.param == "smollm2":
-        return request.getfixturevalue("smollm2")
+        return Path(request.getfixturevalue("smol"))
     path = tmp_path_factory.mktemp(request.param)
     SHAPES[request.param]().save(str(path / "tokenizer.json"))
     return path
@@ -137,7 +130,7 @@ def test_tokens_that_only_the_config_adds(ask, tmp_path):
     assert facts == {"size": len(auto), "eos": auto.eos_token_id}
 
 
-ARGUMENTS = {"zone": "北京 <b>&\"it's\"\n\x7f\u2028😀", "k": 1.0, "at": [1e-7, 1e16, 2.5, -3, None, True], "items": {}}
+ARGUMENTS = {"zone": '北京 <b>&"it\'s"\n\x7f\u2028😀', "k": 1.0, "at": [1e-7, 1e16, 2.5, -3, None, True], "items": {}}
 TOOLS = [{"type": "function", "function": {"name": "weather", "description": "It's °C", "parameters": ARGUMENTS}}]
 CALLS = [{"type": "function", "function": {"name": "weather", "arguments": ARGUMENTS}}]
 
@@ -183,8 +176,8 @@ def check_chats(ask, folder, reference):
     assert_same(requests, got, want)
 
 
-def test_smollm2_chat(ask, smollm2):
-    check_chats(ask, smollm2, AutoTokenizer.from_pretrained(smollm2))
+def test_smollm2_chat(ask, smol):
+    check_chats(ask, smol, AutoTokenizer.from_pretrained(smol))
 
 
 @pytest.mark.parametrize("template", TEMPLATES, ids=lambda path: path.stem)

@@ -5,11 +5,27 @@ import unicodedata
 SPECIAL = ["<|endoftext|>", "<|im_start|>", "<|im_end|>", "<s>", "</s>", "<unk>"]
 ADDED = ["<think>", "<think>ing", "[left]", "[right]", "[both]", "word", "cafe\u0301 au", "é!", "\n\n\n"]
 
-WORDS = """the of a tree branch rollout sampling policy reward Answer THEREFORE isn't we'll I'M they'VE it'ſ x' 'd
+WORD_LIST = """the of a tree branch rollout sampling policy reward Answer THEREFORE isn't we'll I'M they'VE it'ſ x' 'd
 naïve café cafe\u0301 A\u030a \u212b ﬁ straße İstanbul привет мир αβγ مرحبا שלום नमस्ते ก็ได้ 한국어 \u1112\u1161\u11ab
 你好 世界 强化学习 树形 𠮷 こんにちは カタカナ ， 。 😀 👩‍👩‍👧 👍🏽 🇯🇵 ❤️ ▁ ▁▁x Ġ <0x41> \ufffd \ufeff ½ ² Ⅷ ٣٤ １２
-\\boxed{42} $x^2$ 3.14159 1,000,000 https://example.com/a?b=c ... !!! --> <| |> <|im_ </ _ words""".split()
-SPACES = [" "] * 8 + ["", "", "  ", "\n", "\n\n", "\t", "\r\n", " \n ", "\xa0", "\u3000", "\x85", "\u2028", "\x1c", "\0"]
+\\boxed{42} $x^2$ 3.14159 1,000,000 https://example.com/a?b=c ... !!! --> <| |> <|im_ </ _ words"""
+WORDS = WORD_LIST.split()
+SPACES = [" "] * 8 + [
+    "",
+    "",
+    "  ",
+    "\n",
+    "\n\n",
+    "\t",
+    "\r\n",
+    " \n ",
+    "\xa0",
+    "\u3000",
+    "\x85",
+    "\u2028",
+    "\x1c",
+    "\0",
+]
 CODE = [
     "def grow(tree, width=16):",
     "return [node.id for node in tree if node.depth >= 2]",

@@ -92,6 +92,19 @@ var scripts = []struct {
    ├─ #3 (2) hm? \boxed{1} → answer = 1
    └─ #4 (1) → eos`},
 
+	{"each candidate gets the step width, while room lasts",
+		`{"max_width": 8, "fallback_traj_policy": "finished_first_strict", "max_fallback_window": 1}`,
+		map[int]string{0: "EOS", 2: "EOS", 3: `\boxed{1}`, 4: "EOS", 5: "EOS", 6: "EOS", 7: "EOS", 8: "EOS"}, `
+├─ #0 (1) → eos
+├─ #1 (2) . .
+│  ├─ #2 (1) → eos
+│  ├─ #3 (2) \boxed{1} . → answer = 1
+│  ├─ #4 (1) → eos
+│  ├─ #5 (1) → eos
+│  ├─ #6 (1) → eos
+│  └─ #7 (1) → eos
+└─ #8 (1) → eos`},
+
 	{"a fallback keeps to its window", `{"max_width": 2, "fixed_step_width": 1, "fallback_policy": "min_logprob_token", "max_fallback_window": 1}`,
 		map[int]string{0: "hm?"}, `
 └─ #0 (2) hm? .

@@ -189,7 +189,7 @@ type watchedReader struct {
 func (r watchedReader) Read(data []byte) (int, error) {
 	n, err := r.body.Read(data)
 	r.alive()
-	if err != nil && err != io.EOF {
+	if err != nil && !errors.Is(err, io.EOF) {
 		err = newNetworkError(r.ctx, err)
 	}
 	return n, err

@@ -58,7 +58,8 @@ func clearEnvironment(t *testing.T) string {
 	for _, variable := range os.Environ() {
 		name, _, _ := strings.Cut(variable, "=")
 		if strings.HasPrefix(name, "HF_") || strings.HasPrefix(name, "HUGGING") || name == "TRANSFORMERS_OFFLINE" || name == "XDG_CACHE_HOME" {
-			t.Setenv(name, "")
+			t.Setenv(name, "") // restores it after the test
+			must(t, os.Unsetenv(name))
 		}
 	}
 	home := t.TempDir()
