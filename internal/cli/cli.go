@@ -37,6 +37,7 @@ func newRoot() *cobra.Command {
 	root.AddCommand(
 		serveCommand(),
 		rolloutCommand(),
+		evalCommand(),
 		dataCommand(),
 		versionCommand(),
 	)
@@ -98,7 +99,11 @@ func suggestFlag(cmd *cobra.Command, err error) error {
 	}
 	var names []string
 	cmd.Flags().VisitAll(func(f *pflag.Flag) { names = append(names, f.Name) })
-	if near := option.Suggest(unknown.GetSpecifiedName(), names); near != "" {
+	name := unknown.GetSpecifiedName()
+	if name == "n" { // a request's other name for it
+		name = "max-width"
+	}
+	if near := option.Suggest(name, names); near != "" {
 		return fmt.Errorf("%w; did you mean --%s?", err, near)
 	}
 	return err

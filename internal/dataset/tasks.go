@@ -9,14 +9,14 @@ import (
 	"slices"
 
 	"github.com/tidwall/gjson"
+
+	"treepo/trainer/reward"
 )
 
 // A Task is a row in verl's layout: a prompt, and what its responses are scored against.
 type Task struct {
 	Prompt
-	Source    string          // picks the reward
-	Truth     json.RawMessage // reward_model.ground_truth
-	ExtraInfo json.RawMessage // nil if the row has none
+	reward.Task
 }
 
 // Columns name the two columns that verl lets a config rename.
@@ -55,17 +55,14 @@ func (t *Task) takeColumns(source string) error {
 	if holdsMedia(columns, t.Messages) {
 		return errors.New("the row holds an image or a video, and treepo trains on text only; remove such rows")
 	}
-	if t.Source = columns[source].Str; t.Source == "" {
+	if t.DataSource = columns[source].Str; t.DataSource == "" {
 		return fmt.Errorf(`the row has no text in the column %q, which picks its reward; add one, such as "countdown" or "openai/gsm8k"`, source)
 	}
 	truth := columns["reward_model"].Get("ground_truth")
 	if truth.Type == gjson.Null {
 		return errors.New(`the row has no reward_model.ground_truth; add one, as in "reward_model": {"ground_truth": "42"}`)
 	}
-	t.Truth = json.RawMessage(truth.Raw)
-	if info := columns["extra_info"]; info.Type != gjson.Null {
-		t.ExtraInfo = json.RawMessage(info.Raw)
-	}
+	t.GroundTruth = json.RawMessage(truth.Raw)
 	return nil
 }
 

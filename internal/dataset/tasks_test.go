@@ -1,21 +1,13 @@
 package dataset
 
 import (
-	"os"
 	"path/filepath"
 	"reflect"
 	"strings"
 	"testing"
-)
 
-func taskFile(t *testing.T, rows ...string) string {
-	t.Helper()
-	path := filepath.Join(t.TempDir(), "tasks.jsonl")
-	if err := os.WriteFile(path, []byte(strings.Join(rows, "\n")), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	return path
-}
+	"treepo/trainer/reward"
+)
 
 func TestTasksFromSeveralFiles(t *testing.T) {
 	first := filepath.Join(t.TempDir(), "first.parquet")
@@ -25,17 +17,17 @@ func TestTasksFromSeveralFiles(t *testing.T) {
 	}}); err != nil {
 		t.Fatal(err)
 	}
-	second := taskFile(t,
-		`{"extra_info": {"index": 7}, "reward_model": {"ground_truth": "18"}, "kind": "openai/gsm8k", "ask": "text", "prompt": "not this"}`,
-		`{"ask": [{"role": "user", "content": [{"type": "text", "text": "hi"}]}], "kind": "k", "reward_model": {"ground_truth": 0}, "images": null}`)
+	second := writeFile(t, "second.jsonl",
+		`{"extra_info": {"index": 7}, "reward_model": {"ground_truth": "18"}, "kind": "openai/gsm8k", "ask": "text", "prompt": "not this"}`+"\n"+
+			`{"ask": [{"role": "user", "content": [{"type": "text", "text": "hi"}]}], "kind": "k", "reward_model": {"ground_truth": 0}, "images": null}`)
 	got, err := ReadTasks([]string{first, second}, Columns{Prompt: "ask", Source: "kind"})
 	if err != nil {
 		t.Fatal(err)
 	}
 	want := []Task{
-		{Prompt{Where: first + " row 1", Text: "go <think>"}, "countdown", []byte(`{"numbers":[1,2],"target":3}`), nil},
-		{Prompt{Where: second + " line 1", Text: "text"}, "openai/gsm8k", []byte(`"18"`), []byte(`{"index":7}`)},
-		{Prompt{Where: second + " line 2", Messages: []byte(`[{"role":"user","content":[{"type":"text","text":"hi"}]}]`)}, "k", []byte(`0`), nil},
+		{Prompt{Where: first + " row 1", Text: "go <think>"}, reward.Task{DataSource: "countdown", GroundTruth: []byte(`{"numbers":[1,2],"target":3}`)}},
+		{Prompt{Where: second + " line 1", Text: "text"}, reward.Task{DataSource: "openai/gsm8k", GroundTruth: []byte(`"18"`)}},
+		{Prompt{Where: second + " line 2", Messages: []byte(`[{"role":"user","content":[{"type":"text","text":"hi"}]}]`)}, reward.Task{DataSource: "k", GroundTruth: []byte(`0`)}},
 	}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %+v\nwant %+v", got, want)
@@ -54,7 +46,7 @@ func TestBadTasksAreRefusedByLine(t *testing.T) {
 		`{"question": "a", ` + rest + `}`:                                                      `no column "prompt"`,
 		`"a bare prompt"`:                                                                      `"data_source"`,
 	} {
-		_, err := ReadTasks([]string{taskFile(t, `{"prompt": "fine", `+rest+`}`, row)}, DefaultColumns())
+		_, err := ReadTasks([]string{writeFile(t, "a.jsonl", `{"prompt": "fine", `+rest+"}\n"+row)}, DefaultColumns())
 		if err == nil || !strings.Contains(err.Error(), "line 2") || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want line 2 and %s", row, err, want)
 		}

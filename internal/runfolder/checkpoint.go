@@ -27,8 +27,7 @@ type State struct {
 	Position      int     `json:"position"` // prompts already drawn in that epoch
 	KLCoef        float64 `json:"kl_coef"`
 	DataHash      string  `json:"data_hash"` // of the training rows
-	// Config is the resolved config: each key, and its value as YAML.
-	Config map[string]string `json:"config"`
+	Config        string  `json:"config"`    // resolved, as YAML
 }
 
 // Checkpoint returns the name of a step's checkpoint.

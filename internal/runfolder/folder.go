@@ -18,6 +18,7 @@ import (
 
 // Names in a run's folder.
 const (
+	Config      = "config.yaml"
 	Metrics     = "metrics.jsonl"
 	Generations = "generations.jsonl"
 	Events      = "tensorboard"

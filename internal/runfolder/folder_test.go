@@ -62,7 +62,7 @@ func TestOldCheckpointsOutliveAFailedSave(t *testing.T) {
 	}
 	wantSteps(t, f, 2, 9)
 
-	state := State{Step: 10, Epoch: 1, Position: 4, KLCoef: 0.1 + 1e-17*3, DataHash: "h", Config: map[string]string{"a.b": "1"}}
+	state := State{Step: 10, Epoch: 1, Position: 4, KLCoef: 0.1 + 1e-17*3, DataHash: "h", Config: "a: 1\n"}
 	must(t, f.Save(state, 2, nothing))
 	wantSteps(t, f, 9, 10)
 	state.FormatVersion = formatVersion
