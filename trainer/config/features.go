@@ -43,6 +43,7 @@ func (c *Config) features() []feature {
 		{on: c.RewardModel.OverlongBuffer.Enable, keys: under("reward_model.", "overlong_buffer.l* overlong_buffer.penalty_factor reward_kwargs.max_resp_len")},
 		{on: c.ActorRolloutRef.Rollout.ValKwargs.DoSample, keys: under(rollout, "val_kwargs.t*")},
 		{on: c.Trainer.ResumeMode == "resume_path", keys: under("trainer.", "resume_from_path")},
+		{on: c.Trainer.ServePort >= 0, keys: under("trainer.", "serve_host")},
 		{on: c.Nano.Enable, keys: under("nano.", "warmup_*")},
 
 		{on: estimator == "gae", keys: under("algorithm.", "lam")},

@@ -23,6 +23,7 @@ func aliases() []alias {
 		{"reward.custom_reward_function.", "custom_reward_function."},
 		{"reward.reward_model.", "reward_model."},
 		{"reward_model.reward_kwargs.overlong_buffer_cfg.", "reward_model.overlong_buffer."},
+		{"custom_reward_function.overlong_buffer.", "reward_model.overlong_buffer."},
 		{model + "lora.rank", model + "lora_rank"},
 		{model + "lora.alpha", model + "lora_alpha"},
 		{roles + "tree_random_first_div_max", rollout + "tree_random_first_div_max"},

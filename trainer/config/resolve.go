@@ -25,6 +25,10 @@ type resolution struct {
 
 // resolve applies settings, later over earlier, and also returns the keys that have no effect.
 func resolve(settings []dotted.Setting) (*Config, []string, error) {
+	if err := checkSpellings(settings); err != nil {
+		return nil, nil, err
+	}
+	settings = dropCleared(settings)
 	r := newResolution(settings)
 	c := r.config
 	if err := r.setFields(); err != nil {
@@ -50,6 +54,31 @@ func resolve(settings []dotted.Setting) (*Config, []string, error) {
 		return nil, nil, err
 	}
 	return c, unused, nil
+}
+
+// checkSpellings refuses a recipe that gives a key two values under two names. Only arguments have an order.
+func checkSpellings(settings []dotted.Setting) error {
+	seen := make(map[string]dotted.Setting)
+	for _, s := range settings {
+		first, ok := seen[canonical(s.Key)]
+		if ok && s.Where != "" && first.Key != s.Key && dotted.Show(first.Value) != dotted.Show(s.Value) {
+			return s.Errorf("is another name for %s, which has another value in %s; keep one", first.Key, first.Where)
+		}
+		seen[canonical(s.Key)] = s
+	}
+	return nil
+}
+
+// dropCleared lets an argument such as section=null undo what came before under that section.
+func dropCleared(settings []dotted.Setting) (kept []dotted.Setting) {
+	for _, s := range settings {
+		if s.Value == nil && s.Where == "" {
+			section := canonical(s.Key + ".")
+			kept = slices.DeleteFunc(kept, func(before dotted.Setting) bool { return strings.HasPrefix(canonical(before.Key), section) })
+		}
+		kept = append(kept, s)
+	}
+	return kept
 }
 
 func newResolution(settings []dotted.Setting) *resolution {
