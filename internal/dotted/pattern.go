@@ -1,6 +1,8 @@
 package dotted
 
 import (
+	"cmp"
+	"math"
 	"path"
 	"strings"
 
@@ -17,29 +19,29 @@ func Match(pattern, key string) bool {
 func Exactness(pattern string) int { return len(pattern) - 2*strings.Count(pattern, "*") }
 
 // Suggest returns the key that an unknown one was meant to be, or "". It looks
-// for a slip of the hand, and then for the same last name in another section.
+// for a slip of the hand, then for the same last name in another section, and
+// then for a worse slip.
 func Suggest(key string, patterns []string) string {
 	if len(key) > 200 {
 		return ""
 	}
 	key = strings.ReplaceAll(strings.ToLower(key), "-", "_")
 	name := key[strings.LastIndexByte(key, '.')+1:]
-	best, least := "", len(name)/4+3
+	var all, namesakes []string
 	for _, pattern := range patterns {
-		for _, candidate := range instances(pattern, key) {
-			if d := levenshtein.ComputeDistance(key, candidate); d < least {
-				best, least = candidate, d
-			}
+		all = append(all, instances(pattern, key)...)
+		if strings.HasSuffix(pattern, "."+name) && !strings.Contains(pattern, "*") {
+			namesakes = append(namesakes, pattern)
 		}
 	}
-	if best != "" {
-		return best
-	}
-	for _, candidate := range patterns {
-		if strings.HasSuffix(candidate, "."+name) && !strings.Contains(candidate, "*") {
-			if d := levenshtein.ComputeDistance(key, candidate); best == "" || d < least {
-				best, least = candidate, d
-			}
+	return cmp.Or(nearest(key, all, 2), nearest(key, namesakes, math.MaxInt), nearest(key, all, len(name)/4+2))
+}
+
+// nearest returns the first of the candidates that are fewest edits from key, if that is at most limit.
+func nearest(key string, candidates []string, limit int) (best string) {
+	for _, candidate := range candidates {
+		if d := levenshtein.ComputeDistance(key, candidate); d <= limit {
+			best, limit = candidate, d-1
 		}
 	}
 	return best
@@ -54,7 +56,9 @@ func instances(pattern, key string) (keys []string) {
 		keys = append(keys, pattern)
 	case len(suffix) > 12: // a shorter one is near too many keys
 		for cut := max(1, len(key)-len(suffix)-2); cut <= len(key)-len(suffix)+2; cut++ {
-			keys = append(keys, key[:cut]+suffix)
+			if suffix[0] == '.' && key[cut] == '.' || suffix[0] != '.' && strings.ContainsAny(key[cut-1:cut+1], "._") {
+				keys = append(keys, key[:cut]+suffix)
+			}
 		}
 	}
 	return keys

@@ -44,13 +44,18 @@ func (c *Config) YAML() []byte {
 	return dotted.FormatYAML(settings)
 }
 
-// Values returns each field's value as YAML spells it, by key. A checkpoint keeps
-// them, so that a resumed run can say which have changed. Keys that no field
-// holds change no run, and are left out.
-func (c *Config) Values() map[string]string {
-	values := make(map[string]string)
-	for _, f := range dotted.Fields(c) {
-		values[f.Key] = dotted.Show(f.Get())
+// A Change is a key whose value differs between two configs. Values are spelt as in YAML.
+type Change struct{ Key, Old, New string }
+
+// Diff returns the fields that differ from old to c, in the order of their
+// definition. Keys that no field holds change no run, and are left out.
+func (c *Config) Diff(old *Config) []Change {
+	var changes []Change
+	before := dotted.Fields(old)
+	for i, f := range dotted.Fields(c) {
+		if change := (Change{f.Key, dotted.Show(before[i].Get()), dotted.Show(f.Get())}); change.Old != change.New {
+			changes = append(changes, change)
+		}
 	}
-	return values
+	return changes
 }

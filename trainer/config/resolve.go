@@ -175,7 +175,7 @@ func (r *resolution) apply(key string, s dotted.Setting, off bool) (noEffect boo
 	case f.harmless != nil && !r.isHarmless(v, f.harmless):
 		cure := "remove it"
 		if len(f.harmless) > 0 {
-			cure += ", or use " + dotted.Or(f.harmless)
+			cure += ", or use " + dotted.Or(r.spellOut(f.harmless))
 		}
 		return false, s.Errorf("is %s, which asks for %s; treepo does not support that, and the result would differ; %s", dotted.Brief(dotted.Guess(v)), f.about, cure)
 	}
@@ -190,17 +190,20 @@ func (r *resolution) isDefault(f dotted.Field) bool {
 	return err == nil && blank.Set(v) == nil && dotted.Show(blank.Get()) == now
 }
 
-func (r *resolution) isHarmless(v dotted.Value, harmless []string) bool {
-	spell := func(v dotted.Value) string {
-		if text, ok := dotted.Text(v); ok {
-			v = dotted.Word(text)
-		}
-		return strings.ToLower(fmt.Sprint(dotted.Guess(v)))
+// spellOut replaces references by their values.
+func (r *resolution) spellOut(texts []string) []string {
+	out := make([]string, len(texts))
+	for i, text := range texts {
+		v, _ := r.values.Expand(dotted.Word(text)) // a broken reference is reported under its own key
+		out[i], _ = dotted.Text(v)
 	}
-	return v == nil || slices.ContainsFunc(harmless, func(text string) bool {
-		allowed, err := r.values.Expand(dotted.Word(text))
-		return err == nil && spell(allowed) == spell(v)
-	})
+	return out
+}
+
+func (r *resolution) isHarmless(v dotted.Value, harmless []string) bool {
+	spell := func(text string) string { return strings.ToLower(fmt.Sprint(dotted.Guess(dotted.Word(text)))) }
+	given, isText := dotted.Text(v)
+	return v == nil || isText && slices.ContainsFunc(r.spellOut(harmless), func(text string) bool { return spell(text) == spell(given) })
 }
 
 // mapField returns the map that key is an entry of, and its name there.

@@ -1,0 +1,97 @@
+package config
+
+import (
+	"cmp"
+	"flag"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"treepo/internal/dotted"
+	"treepo/internal/option"
+	"treepo/sampling"
+	"treepo/tree"
+)
+
+var update = flag.Bool("update", false, "rewrite the key reference in docs/config.md")
+
+const (
+	docsPath = "../../docs/config.md"
+	marker   = "<!-- The rest is generated: go test ./trainer/config -run Docs -update -->\n"
+)
+
+func TestDocsAreCurrent(t *testing.T) {
+	page, err := os.ReadFile(docsPath)
+	if err != nil {
+		t.Fatal(err)
+	}
+	head, _, _ := strings.Cut(string(page), marker)
+	want := head + marker + keyTables(t) + otherTables()
+	if *update {
+		if err := os.WriteFile(docsPath, []byte(want), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	} else if string(page) != want {
+		t.Error("docs/config.md is stale; run: go test ./trainer/config -run Docs -update")
+	}
+}
+
+func code(texts ...string) string { return "`" + strings.Join(texts, "`, `") + "`" }
+
+func keyTables(t *testing.T) string {
+	helps := make(map[string]string)
+	for _, o := range option.Of(new(tree.Options), new(sampling.Params)) {
+		helps[o.Name] = o.Help
+	}
+	sections := []string{"data.", model, roles + "ref.", actor, rollout, "algorithm.", "reward_model.", "trainer.", "nano."}
+	rows := make(map[string]string)
+	for _, f := range dotted.Fields(Default()) {
+		help := cmp.Or(f.Tag.Get("help"), helps[f.Tag.Get("request")])
+		at := slices.IndexFunc(sections, func(prefix string) bool { return strings.HasPrefix(f.Key, prefix) })
+		if help == "" || at < 0 {
+			t.Fatalf("%s lacks a help text or a section", f.Key)
+		}
+		if f.Tag.Get("in") != "" || f.Tag.Get("oneof") != "" {
+			help += " (" + f.Allowed() + ")"
+		}
+		value := dotted.Show(f.Get())
+		if text := f.Tag.Get("default"); strings.Contains(text, "${") {
+			value = text
+		}
+		rows[sections[at]] += fmt.Sprintf("| %s | %s | %s |\n", code(strings.TrimPrefix(f.Key, sections[at])), code(value), strings.ReplaceAll(help, "<", "&lt;"))
+	}
+	var out strings.Builder
+	for _, section := range sections {
+		fmt.Fprintf(&out, "\n## %s\n\n| key | default | meaning |\n|---|---|---|\n%s", code(strings.TrimSuffix(section, ".")), rows[section])
+	}
+	return out.String()
+}
+
+func otherTables() string {
+	var out strings.Builder
+	out.WriteString("\n## Other spellings\n\n| also accepted | means |\n|---|---|\n")
+	star := strings.NewReplacer(".`", ".*`")
+	for _, a := range aliases() {
+		fmt.Fprintf(&out, "| %s | %s |\n", star.Replace(code(a.old)), star.Replace(code(a.current)))
+	}
+	out.WriteString("\n## Read, but not run\n\n`--dry-run` accepts these features and their keys; a run refuses them.\n\n| key | feature | what to do |\n|---|---|---|\n")
+	fmt.Fprintf(&out, "| %s | %s | use %s |\n", code(estimatorKey), code(plannedEstimators()...), code("grpo")+" or "+code(treeEstimator))
+	for _, f := range Default().features() {
+		if f.key != "" {
+			fmt.Fprintf(&out, "| %s | %s | %s |\n", code(f.key), f.name, f.cure)
+		}
+	}
+	var ignored, refused string
+	for _, f := range foreigns() {
+		if f.harmless == nil {
+			ignored += fmt.Sprintf("| %s | %s |\n", f.about, code(f.patterns...))
+		} else {
+			refused += fmt.Sprintf("| %s | %s | %s |\n", code(f.patterns...), f.about, code(append([]string{"null"}, f.harmless...)...))
+		}
+	}
+	out.WriteString("\n## No effect\n\n`*` is any text, dots too. Where two patterns fit a key, the more exact one counts.\n\n| about | keys |\n|---|---|\n" + ignored)
+	out.WriteString("\n## Refused\n\n| keys | ask for | accepted values |\n|---|---|---|\n" + refused)
+	return out.String()
+}
