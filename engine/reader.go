@@ -41,7 +41,7 @@ func (r *reader) firstPick() int {
 
 func (r *reader) pick(position int) device.Pick {
 	p := r.job.rules.pick
-	p.Given, p.Top = r.prompt[position+1], r.job.promptTop
+	p.Given, p.Top, p.Rank = r.prompt[position+1], r.job.promptTop, true
 	return p
 }
 

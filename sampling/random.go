@@ -9,7 +9,7 @@ type Key uint64
 // RootKey returns the key of a prompt's tree. The prompt is part of it, so that
 // prompts under one seed get independent noise.
 func RootKey(seed int64, prompt []int32) Key {
-	k := Key(mix(uint64(seed)))
+	k := Key(mix(uint64(seed) + purposeRoot))
 	for _, id := range prompt {
 		k = k.derive(purposePrompt, uint64(id))
 	}
@@ -29,6 +29,7 @@ func (k Key) Uniform(counter int) float64 {
 
 // Each use of a key has its own constant, so that child 3 and draw 3 differ.
 const (
+	purposeRoot   = 0xe7037ed1a0b428db
 	purposePrompt = 0x9e3779b97f4a7c15
 	purposeChild  = 0xd1b54a32d192ed03
 	purposeRound  = 0x8cb92ba72f3d8dd7
@@ -37,7 +38,7 @@ const (
 )
 
 func (k Key) derive(purpose, n uint64) Key {
-	return Key(mix(mix(uint64(k)+purpose) ^ mix((n+1)*purpose)))
+	return Key(mix(mix(uint64(k)+purpose) + (n+1)*purpose))
 }
 
 // mix is SplitMix64's finalizer.

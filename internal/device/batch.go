@@ -3,16 +3,17 @@ package device
 // A Batch is one step's work. Rows that share pages are read together where they
 // are next to each other; their order changes no result.
 type Batch struct {
-	Rows   []Row
-	Pages  []int32 // the rows' page tables, end to end
-	Copies []PageCopy
-	Picks  []Pick
+	Rows    []Row
+	Pages   []int32 // the rows' page tables, end to end
+	Copies  []PageCopy
+	Picks   []Pick
+	Mirrors []Mirror // by row
 }
 
 // Reset empties the batch and keeps its memory.
 func (b *Batch) Reset() {
 	clear(b.Picks)
-	b.Rows, b.Pages, b.Copies, b.Picks = b.Rows[:0], b.Pages[:0], b.Copies[:0], b.Picks[:0]
+	*b = Batch{b.Rows[:0], b.Pages[:0], b.Copies[:0], b.Picks[:0], b.Mirrors[:0]}
 }
 
 // A Row is one token to compute.
@@ -23,6 +24,10 @@ type Row struct {
 
 // A PageCopy copies one page of every layer.
 type PageCopy struct{ From, To int32 }
+
+// A Mirror is a further page in which a row stores its keys and values. It stands for
+// a copy where a fork's partial page is written in the same step as the fork.
+type Mirror struct{ Row, Page int32 }
 
 // A Distribution is a stage of the logit pipeline.
 type Distribution uint8
@@ -54,6 +59,7 @@ type Pick struct {
 
 	Report      Distribution // of Logprob and Top
 	Top         int          // alternatives wanted, at most MaxTop
+	Rank        bool         // wanted for the given token
 	EntropyTopK int          // 0 takes all ids
 }
 

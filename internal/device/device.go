@@ -60,8 +60,10 @@ type Device interface {
 	NewBuffer(maxRows, columns int) (Buffer, error)
 	NewVector(values []float32) (Vector, error)
 	NewMatrix(outputs, inputs int) (Matrix, error)
-	// Import rounds and stores whole rows of finite values, in Hugging Face's layout. It is done on return.
-	Import(m Matrix, firstRow int, values []float32)
+	// Import and Export copy elements in Hugging Face's layout, from the one numbered first:
+	// of a matrix, whole rows. They are done on return. Import rounds into Served.
+	Import(p Parameter, s Slot, first int, values []float32)
+	Export(p Parameter, s Slot, first int, values []float32)
 	// PageBytes returns the memory that NewCache takes for a page.
 	PageBytes(shape CacheShape) int64
 	NewCache(shape CacheShape, pages int) (Cache, error)
@@ -74,13 +76,14 @@ type Device interface {
 	Embed(dst Buffer, table Matrix)
 	// Angles writes, for each row, gain times the cosines and then the sines of position * frequencies.
 	Angles(dst Buffer, frequencies Vector, gain float32)
-	// AddNorm adds delta, unless nil, to residual, and writes the norm of the sum.
-	AddNorm(dst, residual, delta Buffer, n Norm)
+	// AddNorm writes residual + delta to sum, which may be residual, and its norm to dst.
+	// A nil delta is zero.
+	AddNorm(dst, sum, residual, delta Buffer, n Norm)
 	Linear(dst, src Buffer, p Projection)
 	// RotateStore takes rows of queries, keys and values. It norms each query and key
-	// head (if the norms have weights), rotates them in place, pairing element i with
-	// i + HeadDim/2, and stores the keys and values at the rows' positions.
-	RotateStore(qkv, angles Buffer, queryNorm, keyNorm Norm, c Cache, layer int)
+	// head (if the norms have weights), rotates them into dst, which may be qkv, pairing
+	// element i with i + HeadDim/2, and stores the keys and values at the rows' positions.
+	RotateStore(dst, qkv, angles Buffer, queryNorm, keyNorm Norm, c Cache, layer int)
 	// Attend writes each row's causal attention over the cache, its own position included.
 	Attend(dst, qkv Buffer, c Cache, layer int)
 	// SwiGLU writes silu(gate) * up, from rows that hold gate and then up.
@@ -91,6 +94,8 @@ type Device interface {
 	Sample(hidden Buffer, head Matrix, v Vocabulary)
 	// Wait ends the step. It returns a draw for each pick, valid until the next Load.
 	Wait() ([]Draw, error)
+
+	Training
 
 	Close() error
 }

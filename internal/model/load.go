@@ -23,27 +23,28 @@ func Load(ctx context.Context, d device.Device, c *Config, dir string) (*Weights
 	}
 	defer checkpoint.Close()
 	l := &loader{device: d, tensors: checkpoint.Tensors}
-	w, parameters := c.layout()
-	if err := l.check(c); err != nil {
+	if err := l.check(c); err != nil { // first, as a wrong config may ask for any amount of memory
 		return nil, fmt.Errorf("%s: %w", dir, err)
 	}
-	for _, p := range parameters {
-		if p.matrix != nil {
-			*p.matrix, err = l.matrix(p.tensors)
-		} else {
-			*p.vector, err = l.vector(p.tensors)
-		}
-		if err != nil {
+	w := c.layout()
+	for _, p := range w.parameters {
+		if err := p.allocate(d); err != nil {
 			return nil, err
-		}
-		if ctx.Err() != nil {
-			return nil, ctx.Err()
 		}
 	}
 	if c.TiedHead {
 		w.head = w.embedding
 	}
-	return w, nil
+	return w, l.read(ctx, w, device.Served)
+}
+
+// Read fills some slots of the weights from a checkpoint of the same model.
+func (w *Weights) Read(ctx context.Context, d device.Device, checkpoint *safetensors.Checkpoint, slots ...device.Slot) error {
+	l := &loader{device: d, tensors: checkpoint.Tensors}
+	if err := l.check(w.config); err != nil {
+		return err
+	}
+	return l.read(ctx, w, slots...)
 }
 
 type loader struct {
@@ -87,9 +88,9 @@ func (l *loader) checkTied(head, embedding safetensors.Tensor) error {
 		return differ
 	}
 	var other []float32
-	return l.eachPiece(embedding, func(row int, values []float32) error {
+	return l.eachPiece(embedding, func(first int, values []float32) error {
 		other = append(other[:0], values...)
-		if err := l.reader.Read(other, head, row*head.Shape[1]); err != nil {
+		if err := l.reader.Read(other, head, first); err != nil {
 			return err
 		}
 		if !slices.Equal(values, other) {
@@ -100,7 +101,7 @@ func (l *loader) checkTied(head, embedding safetensors.Tensor) error {
 }
 
 // eachPiece reads a tensor some whole rows at a time. A vector is one row.
-func (l *loader) eachPiece(t safetensors.Tensor, use func(row int, values []float32) error) error {
+func (l *loader) eachPiece(t safetensors.Tensor, use func(first int, values []float32) error) error {
 	columns := t.Shape[len(t.Shape)-1]
 	rows, step := Tensor{Shape: t.Shape}.Size()/columns, max(64, pieceValues/columns&^63)
 	for row := 0; row < rows; row += step {
@@ -114,53 +115,26 @@ func (l *loader) eachPiece(t safetensors.Tensor, use func(row int, values []floa
 				return fmt.Errorf("the weight %s holds %v; use a checkpoint from before the training diverged", t.Name, v)
 			}
 		}
-		if err := use(row, l.piece); err != nil {
+		if err := use(row*columns, l.piece); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (l *loader) matrix(tensors []Tensor) (device.Matrix, error) {
-	outputs := 0
-	for _, t := range tensors {
-		outputs += t.Shape[0]
-	}
-	m, err := l.device.NewMatrix(outputs, tensors[0].Shape[1])
-	if err != nil {
-		return nil, err
-	}
-	first := 0
-	for _, t := range tensors {
-		err := l.eachPiece(l.tensors[t.Name], func(row int, values []float32) error {
-			l.device.Import(m, first+row, values)
-			return nil
-		})
-		if err != nil {
-			return nil, err
-		}
-		first += t.Shape[0]
-	}
-	return m, nil
-}
-
-func (l *loader) vector(tensors []Tensor) (device.Vector, error) {
-	var all []float32
-	for _, t := range tensors {
-		err := l.eachPiece(l.tensors[t.Name], func(_ int, values []float32) error {
-			for _, v := range values {
-				all = append(all, roundBF16(v))
+func (l *loader) read(ctx context.Context, w *Weights, slots ...device.Slot) error {
+	for _, p := range w.parameters {
+		for first, t := range p.parts() {
+			err := l.eachPiece(l.tensors[t.Name], func(start int, values []float32) error {
+				for _, slot := range slots {
+					l.device.Import(p.handle(), slot, first+start, values)
+				}
+				return ctx.Err()
+			})
+			if err != nil {
+				return err
 			}
-			return nil
-		})
-		if err != nil {
-			return nil, err
 		}
 	}
-	return l.device.NewVector(all)
-}
-
-func roundBF16(v float32) float32 {
-	b := math.Float32bits(v)
-	return math.Float32frombits((b + 0x7fff + b>>16&1) &^ 0xffff)
+	return nil
 }

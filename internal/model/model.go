@@ -1,74 +1,115 @@
-// Package model is the transformer: its config, its weights, and its forward pass
-// as a list of device operations. One definition serves Llama, Qwen2 and Qwen3. It
-// knows no kernel, no request and no page's owner.
+// Package model is the transformer: its config, its weights, and its forward and
+// backward passes as lists of device operations. One definition serves Llama, Qwen2 and
+// Qwen3. It knows no kernel, no request and no page's owner.
 package model
 
 import (
-	"errors"
+	"cmp"
 
 	"treepo/internal/device"
 )
 
-// A Model holds the activations of a step.
-type Model struct {
+// core is what sampling and training have in common: the halves of a layer, and the
+// buffers that no layer keeps.
+type core struct {
 	device      device.Device
+	config      *Config
 	vocabulary  device.Vocabulary
 	frequencies device.Vector
-	gain        float32
+	maxRows     int
+	err         error // the first failure to allocate
 
-	angles, residual, normed, qkv, attended, delta, gateUp, inner device.Buffer
-	pickedResidual, pickedAttended                                device.Buffer
+	angles, normed, rotated, inner, delta device.Buffer
+}
+
+// activations are what a layer's backward pass needs of its forward pass.
+type activations struct {
+	input, middle         device.Buffer // the residual stream, before attention and before the MLP
+	qkv, attended, gateUp device.Buffer
+}
+
+func newCore(d device.Device, c *Config, v device.Vocabulary, maxRows int) core {
+	m := core{device: d, config: c, vocabulary: v, maxRows: maxRows}
+	m.frequencies, m.err = d.NewVector(c.rope.frequencies(c.HeadDim))
+	m.angles, m.normed, m.rotated = m.buffer(c.HeadDim), m.buffer(c.Hidden), m.buffer(c.qkvWidth())
+	m.inner, m.delta = m.buffer(c.Intermediate), m.buffer(c.Hidden)
+	return m
+}
+
+func (c *Config) queryWidth() int { return c.Heads * c.HeadDim }
+func (c *Config) qkvWidth() int   { return (c.Heads + 2*c.KVHeads) * c.HeadDim }
+
+func (m *core) buffer(columns int) device.Buffer {
+	b, err := m.device.NewBuffer(m.maxRows, columns)
+	m.err = cmp.Or(m.err, err)
+	return b
+}
+
+func (m *core) embed(dst device.Buffer, w *Weights, batch *device.Batch) {
+	m.device.Load(batch)
+	m.device.Angles(m.angles, m.frequencies, m.config.rope.gain())
+	m.device.Embed(dst, w.embedding)
+}
+
+// attention takes a layer from its input, residual + delta, to its heads' outputs.
+func (m *core) attention(l *layer, a *activations, residual, delta device.Buffer, cache device.Cache, cacheLayer int) {
+	d := m.device
+	d.AddNorm(m.normed, a.input, residual, delta, l.attentionNorm)
+	d.Linear(a.qkv, m.normed, l.qkv)
+	d.RotateStore(m.rotated, a.qkv, m.angles, l.queryNorm, l.keyNorm, cache, cacheLayer)
+	d.Attend(a.attended, m.rotated, cache, cacheLayer)
+}
+
+// expand goes on as far as the MLP's wide activations.
+func (m *core) expand(l *layer, a *activations) {
+	d := m.device
+	d.Linear(m.delta, a.attended, l.out)
+	d.AddNorm(m.normed, a.middle, a.input, m.delta, l.mlpNorm)
+	d.Linear(a.gateUp, m.normed, l.gateUp)
+}
+
+// contract ends the layer, whose output is a.middle + m.delta.
+func (m *core) contract(l *layer, a *activations) {
+	m.device.SwiGLU(m.inner, a.gateUp)
+	m.device.Linear(m.delta, m.inner, l.down)
+}
+
+// A Model runs the steps of sampling. All its layers share one set of activations.
+type Model struct {
+	core
+	all, picked activations
 }
 
 // New makes room for batches of up to maxRows rows, and as many picks.
 func New(d device.Device, c *Config, v device.Vocabulary, maxRows int) (*Model, error) {
-	frequencies, err := d.NewVector(c.rope.frequencies(c.HeadDim))
-	buffer := func(columns int) device.Buffer {
-		b, failure := d.NewBuffer(maxRows, columns)
-		err = errors.Join(err, failure)
-		return b
+	m := &Model{core: newCore(d, c, v, maxRows)}
+	gateUp := m.buffer(2 * c.Intermediate)
+	for _, a := range []*activations{&m.all, &m.picked} {
+		residual := m.buffer(c.Hidden)
+		*a = activations{residual, residual, m.rotated, m.buffer(c.queryWidth()), gateUp}
 	}
-	queries := c.Heads * c.HeadDim
-	m := &Model{
-		device: d, vocabulary: v, frequencies: frequencies, gain: c.rope.gain(),
-		angles: buffer(c.HeadDim), residual: buffer(c.Hidden), normed: buffer(c.Hidden),
-		qkv: buffer(queries + 2*c.KVHeads*c.HeadDim), attended: buffer(queries), delta: buffer(c.Hidden),
-		gateUp: buffer(2 * c.Intermediate), inner: buffer(c.Intermediate),
-		pickedResidual: buffer(c.Hidden), pickedAttended: buffer(queries),
-	}
-	return m, err
+	return m, m.err
 }
 
 // Forward enqueues a step: it stores the rows' keys and values and makes the picks.
 // The device's Wait gives the draws.
 func (m *Model) Forward(w *Weights, cache device.Cache, batch *device.Batch) {
-	d := m.device
-	d.Load(batch)
+	d, a, delta := m.device, &m.all, device.Buffer(nil)
+	m.embed(a.input, w, batch)
 	d.CopyPages(cache)
-	d.Angles(m.angles, m.frequencies, m.gain)
-	d.Embed(m.residual, w.embedding)
-
-	residual, attended, delta := m.residual, m.attended, device.Buffer(nil)
 	for i := range w.layers {
 		l := &w.layers[i]
-		d.AddNorm(m.normed, residual, delta, l.attentionNorm)
-		d.Linear(m.qkv, m.normed, l.qkv)
-		d.RotateStore(m.qkv, m.angles, l.queryNorm, l.keyNorm, cache, i)
-		d.Attend(attended, m.qkv, cache, i)
+		m.attention(l, a, a.middle, delta, cache, i)
 		if i == len(w.layers)-1 {
 			// The cache is complete: only the picked rows need to go on.
-			d.Gather(m.pickedResidual, residual)
-			d.Gather(m.pickedAttended, attended)
-			residual, attended = m.pickedResidual, m.pickedAttended
+			d.Gather(m.picked.input, a.input)
+			d.Gather(m.picked.attended, a.attended)
+			a = &m.picked
 		}
-		d.Linear(m.delta, attended, l.out)
-
-		d.AddNorm(m.normed, residual, m.delta, l.mlpNorm)
-		d.Linear(m.gateUp, m.normed, l.gateUp)
-		d.SwiGLU(m.inner, m.gateUp)
-		d.Linear(m.delta, m.inner, l.down)
+		m.expand(l, a)
+		m.contract(l, a)
 		delta = m.delta
 	}
-	d.AddNorm(m.normed, residual, delta, w.norm)
+	d.AddNorm(m.normed, a.middle, a.middle, delta, w.norm)
 	d.Sample(m.normed, w.head, m.vocabulary)
 }

@@ -33,13 +33,17 @@ type rope struct {
 
 func (r rope) kind() string { return cmp.Or(r.Type, r.OldType, "default") }
 
+func (f *configFile) ropeObject() (key string, object map[string]json.RawMessage) {
+	if len(f.RopeScaling) > 0 {
+		return "rope_scaling", f.RopeScaling
+	}
+	return "rope_parameters", f.RopeParameters
+}
+
 // readRope merges the two forms as transformers 5 does: rope_scaling wins over
 // rope_parameters, and either over the top-level keys.
 func (f *configFile) readRope() (rope, error) {
-	key, object := "rope_scaling", f.RopeScaling
-	if len(object) == 0 {
-		key, object = "rope_parameters", f.RopeParameters
-	}
+	key, object := f.ropeObject()
 	r := rope{Theta: f.RopeTheta, PartialRotary: f.PartialRotary, Original: float64(f.Context), Truncate: true}
 	if theta, ok := f.RopeParameters["rope_theta"]; ok && key == "rope_scaling" && object["rope_theta"] == nil {
 		// transformers 5 would drop this base for the top-level one, or for 10000.

@@ -2,6 +2,7 @@ package model
 
 import (
 	"fmt"
+	"iter"
 
 	"treepo/internal/device"
 )
@@ -11,6 +12,9 @@ type Weights struct {
 	embedding, head device.Matrix // the same one, if tied
 	layers          []layer
 	norm            device.Norm
+
+	config     *Config
+	parameters []parameter
 }
 
 type layer struct {
@@ -39,14 +43,56 @@ type parameter struct {
 	vector  *device.Vector
 }
 
+func (p parameter) handle() device.Parameter {
+	if p.matrix != nil {
+		return *p.matrix
+	}
+	return *p.vector
+}
+
+// parts yields each tensor, after the number of the parameter's element that it starts at.
+func (p parameter) parts() iter.Seq2[int, Tensor] {
+	return func(yield func(int, Tensor) bool) {
+		first := 0
+		for _, t := range p.tensors {
+			if !yield(first, t) {
+				return
+			}
+			first += t.Size()
+		}
+	}
+}
+
+func (p parameter) allocate(d device.Device) (err error) {
+	outputs := 0
+	for _, t := range p.tensors {
+		outputs += t.Shape[0]
+	}
+	if p.matrix != nil {
+		*p.matrix, err = d.NewMatrix(outputs, p.tensors[0].Shape[1])
+	} else {
+		*p.vector, err = d.NewVector(make([]float32, outputs))
+	}
+	return err
+}
+
+// Parameters returns each matrix and vector once: a tied head is the embedding.
+func (w *Weights) Parameters() []device.Parameter {
+	all := make([]device.Parameter, len(w.parameters))
+	for i, p := range w.parameters {
+		all[i] = p.handle()
+	}
+	return all
+}
+
 const (
 	embeddingName = "model.embed_tokens.weight"
 	headName      = "lm_head.weight"
 )
 
 // layout returns empty weights, and where each tensor goes in them.
-func (c *Config) layout() (*Weights, []parameter) {
-	w := &Weights{layers: make([]layer, c.Layers)}
+func (c *Config) layout() *Weights {
+	w := &Weights{config: c, layers: make([]layer, c.Layers)}
 	var all []parameter
 	matrix := func(into *device.Matrix, name string) {
 		all = append(all, parameter{tensors: []Tensor{{name, []int{c.Vocabulary, c.Hidden}}}, matrix: into})
@@ -90,14 +136,14 @@ func (c *Config) layout() (*Weights, []parameter) {
 	if !c.TiedHead {
 		matrix(&w.head, headName)
 	}
-	return w, all
+	w.parameters = all
+	return w
 }
 
 // Tensors lists the parameters of a checkpoint of this model. A tied head is not among them.
 func (c *Config) Tensors() []Tensor {
-	_, parameters := c.layout()
 	var tensors []Tensor
-	for _, p := range parameters {
+	for _, p := range c.layout().parameters {
 		tensors = append(tensors, p.tensors...)
 	}
 	return tensors

@@ -1,6 +1,9 @@
 package cpu
 
 import (
+	"cmp"
+	"slices"
+
 	"treepo/internal/device"
 	"treepo/internal/device/cpu/kernel"
 )
@@ -12,20 +15,20 @@ const _ = uint(device.PageSize-kernel.Block) + uint(kernel.Block-device.PageSize
 // A cache is [page][layer][KV head][keys, then values].
 type cache struct {
 	device.CacheShape
-	data []uint16
+	data []kernel.Term
 	half int // the size of one head's keys in a page, and of its values
 }
 
 func halfSize(s device.CacheShape) int { return device.PageSize * kernel.Pad(s.HeadDim) }
 func pageSize(s device.CacheShape) int { return s.Layers * s.KVHeads * 2 * halfSize(s) }
 
-func (c *cache) page(page int32) []uint16 {
+func (c *cache) page(page int32) []kernel.Term {
 	size := pageSize(c.CacheShape)
 	return c.data[int(page)*size:][:size]
 }
 
 // head returns a panel of keys, and a panel of values for each block of a head's elements.
-func (c *cache) head(page int32, layer, head int) (keys, values []uint16) {
+func (c *cache) head(page int32, layer, head int) (keys, values []kernel.Term) {
 	both := c.data[((int(page)*c.Layers+layer)*c.KVHeads+head)*2*c.half:][:2*c.half]
 	return both[:c.half], both[c.half:]
 }
@@ -35,7 +38,7 @@ func (d *Device) PageBytes(s device.CacheShape) int64 { return 2 * int64(pageSiz
 
 // NewCache implements [device.Device].
 func (d *Device) NewCache(s device.CacheShape, pages int) (device.Cache, error) {
-	data, err := allocate[uint16](&d.memory, pages*pageSize(s))
+	data, err := allocate[kernel.Term](&d.memory, pages*pageSize(s))
 	return &cache{s, data, halfSize(s)}, err
 }
 
@@ -48,15 +51,15 @@ func (d *Device) CopyPages(handle device.Cache) {
 }
 
 // RotateStore implements [device.Device].
-func (d *Device) RotateStore(qkv, angles device.Buffer, queryNorm, keyNorm device.Norm, c device.Cache, layer int) {
-	d.rotate = rotateOp{d.kernels, d.batch, qkv.(*buffer), angles.(*buffer), queryNorm, keyNorm, c.(*cache), layer}
+func (d *Device) RotateStore(dst, qkv, angles device.Buffer, queryNorm, keyNorm device.Norm, c device.Cache, layer int) {
+	d.rotate = rotateOp{d.kernels, d.batch, written(dst, len(d.batch.Rows)), qkv.(*buffer), angles.(*buffer), queryNorm, keyNorm, c.(*cache), layer}
 	d.eachRow(len(d.batch.Rows), cheapRows, &d.rotate)
 }
 
 type rotateOp struct {
 	kernels            *kernel.Set
 	batch              *device.Batch
-	qkv, angles        *buffer
+	dst, qkv, angles   *buffer
 	queryNorm, keyNorm device.Norm
 	cache              *cache
 	layer              int
@@ -64,7 +67,10 @@ type rotateOp struct {
 
 func (op *rotateOp) row(r int) {
 	c, row := op.cache, op.batch.Rows[r]
-	x, angles := op.qkv.row(r), op.angles.row(r)
+	x, angles := op.dst.row(r), op.angles.row(r)
+	if op.dst != op.qkv {
+		copy(x, op.qkv.row(r))
+	}
 	head := func(h int) []float32 { return x[h*c.HeadDim:][:c.HeadDim] }
 	for h := range c.Heads + c.KVHeads {
 		norm, half := op.queryNorm, c.HeadDim/2
@@ -76,21 +82,32 @@ func (op *rotateOp) row(r int) {
 		}
 		op.kernels.Rotate(head(h)[:half], head(h)[half:], angles[:half], angles[half:])
 	}
-
-	page, slot := op.batch.Pages[row.Table+row.Position/device.PageSize], int(row.Position%device.PageSize)
-	for h := range c.KVHeads {
-		keys, values := c.head(page, op.layer, h)
-		keys, values = keys[kernel.Index(0, slot):], values[kernel.Index(slot, 0):]
-		for i, k := range head(c.Heads + h) {
-			keys[kernel.Index(i, 0)] = kernel.Round(k)
-		}
-		for i, v := range head(c.Heads + c.KVHeads + h) {
-			values[i&^(kernel.Block-1)*device.PageSize+kernel.Index(0, i&(kernel.Block-1))] = finite(kernel.Round(v))
-		}
+	slot, keysAndValues := int(row.Position%device.PageSize), x[c.Heads*c.HeadDim:]
+	c.store(op.batch.Pages[row.Table+row.Position/device.PageSize], op.layer, slot, keysAndValues)
+	for _, m := range mirrorsOf(op.batch, r) {
+		c.store(m.Page, op.layer, slot, keysAndValues)
 	}
 }
 
-// finite turns an infinity or NaN into the largest bf16 of its sign. Attention gives
-// masked slots a weight of zero, which cancels whatever a page's last owner left
-// there only if that is finite.
-func finite(v uint16) uint16 { return v&0x8000 | min(v&0x7fff, 0x7f7f) }
+func mirrorsOf(b *device.Batch, row int) []device.Mirror {
+	find := func(row int) int {
+		i, _ := slices.BinarySearchFunc(b.Mirrors, row, func(m device.Mirror, row int) int { return cmp.Compare(int(m.Row), row) })
+		return i
+	}
+	return b.Mirrors[find(row):find(row+1)]
+}
+
+// store writes one position's keys, then its values. It keeps them finite: a masked
+// slot's weight of zero cancels what a page's last owner left there only if that is.
+func (c *cache) store(page int32, layer, slot int, x []float32) {
+	for h := range c.KVHeads {
+		keys, values := c.head(page, layer, h)
+		keys, values = keys[kernel.Index(0, slot):], values[kernel.Index(slot, 0):]
+		for i, k := range x[h*c.HeadDim:][:c.HeadDim] {
+			keys[kernel.Index(i, 0)] = kernel.Finite(kernel.Round(k))
+		}
+		for i, v := range x[(c.KVHeads+h)*c.HeadDim:][:c.HeadDim] {
+			values[i&^(kernel.Block-1)*device.PageSize+kernel.Index(0, i&(kernel.Block-1))] = kernel.Finite(kernel.Round(v))
+		}
+	}
+}

@@ -28,9 +28,11 @@ type Device struct {
 	addNorm   addNormOp
 	swiGLU    swiGLUOp
 	rotate    rotateOp
-	linear    linearOp
+	product   productOp
 	attention attendOp
 	sample    sampleOp
+
+	back backScratch
 }
 
 // Open starts a device. With 0 threads it takes the CPUs that the process may use,
@@ -45,6 +47,7 @@ func Open(threads int) (*Device, error) {
 	}
 	d := &Device{kernels: kernels, pool: newPool(threads)}
 	d.attention.scratch = make([]attendScratch, threads)
+	d.back.workers = make([]backWorker, threads)
 	d.sample.samplers = make([]sampler, threads)
 	return d, nil
 }

@@ -17,66 +17,115 @@ const (
 // Linear implements [device.Device].
 func (d *Device) Linear(dst, src device.Buffer, p device.Projection) {
 	x := src.(*buffer)
-	d.project(written(dst, x.rows), x, p.Weight.(*matrix), vector(p.Bias))
+	d.project(written(dst, x.rows), x, p.Weight.(*matrix), served(p.Bias))
 }
 
-// project cuts the rows into tiles and the tiles into bands. A task is one band
-// times one panel; K is never cut, so no cut changes a sum.
 func (d *Device) project(dst, src *buffer, weight *matrix, bias []float32) {
-	if src.rows == 0 {
-		return
+	if src.rows > 0 {
+		d.packRows(src, 0, src.stride)
+		d.multiply(panels{weight.data, weight.panels(), weight.panelSize()}, dst.output(false), bias)
 	}
-	op := &d.linear
-	op.kernels, op.dst, op.src, op.weight, op.bias = d.kernels, dst, src, weight, bias
-	op.tileRows = ceil(src.rows, ceil(src.rows, d.kernels.TileRows()))
-	op.tiles = ceil(src.rows, op.tileRows)
-	op.tileWords = d.kernels.OperandWords(op.tileRows, src.columns)
-	op.bandTiles = ceil(op.tiles, ceil(op.tiles, max(minBandTiles, bandWords/op.tileWords)))
-	op.packed = grown(op.packed, op.tiles*op.tileWords)
-	d.eachRow(src.rows, op.tileRows, op)
-	d.pool.do(ceil(op.tiles, op.bandTiles)*weight.panels(), op)
 }
 
-type linearOp struct {
-	kernels  *kernel.Set
-	dst, src *buffer
-	weight   *matrix
-	bias     []float32
+// panels are the right side of a product.
+type panels struct {
+	data          []kernel.Term
+	count, stride int
+}
+
+// An output is where a product goes: row r times panel p to data[r*rowStride+p*panelStride:].
+type output struct {
+	data                   []float32
+	rowStride, panelStride int
+	add                    bool
+}
+
+func (b *buffer) output(add bool) output { return output{b.data, b.stride, kernel.Block, add} }
+
+// A productOp cuts the left side's rows into tiles and the tiles into bands. A task is
+// one band times one panel. Each sum is one chain over the terms, so no cut changes it.
+type productOp struct {
+	kernels *kernel.Set
 
 	packed                                []uint32
+	rows, terms                           int
 	tiles, tileRows, tileWords, bandTiles int
+
+	src       *buffer // of packRows
+	firstTerm int
+
+	right panels
+	out   output
+	bias  []float32
 }
 
-func (op *linearOp) tile(t int) kernel.Operand {
-	return op.kernels.Operand(op.packed[t*op.tileWords:], op.tileRows, op.src.columns)
+// shapeProduct makes room for a left side.
+func (d *Device) shapeProduct(rows, terms int) *productOp {
+	op := &d.product
+	op.kernels, op.rows, op.terms = d.kernels, rows, terms
+	op.tileRows = ceil(rows, ceil(rows, d.kernels.TileRows()))
+	op.tiles = ceil(rows, op.tileRows)
+	op.tileWords = d.kernels.OperandWords(op.tileRows, terms)
+	op.bandTiles = ceil(op.tiles, ceil(op.tiles, max(minBandTiles, bandWords/op.tileWords)))
+	op.packed = grown(op.packed, op.tiles*op.tileWords)
+	return op
 }
 
-// row rounds a row of the input into its tile.
-func (op *linearOp) row(r int) { op.tile(r/op.tileRows).Pack(r%op.tileRows, op.src.padded(r)) }
+func (op *productOp) tile(t int) kernel.Operand {
+	return op.kernels.Operand(op.packed[t*op.tileWords:], op.tileRows, op.terms)
+}
 
-func (op *linearOp) run(task, _ int) {
-	w, dst := op.weight, op.dst
-	p, first := task%w.panels(), task/w.panels()*op.bandTiles
-	tiles, column := min(op.bandTiles, op.tiles-first), p*kernel.Block
+// pack rounds a row of the left side into its tile.
+func (op *productOp) pack(r int, x []float32) { op.tile(r/op.tileRows).Pack(r%op.tileRows, x) }
+
+// packRows makes some whole blocks of src's columns the left side.
+func (d *Device) packRows(src *buffer, first, terms int) {
+	op := d.shapeProduct(src.rows, terms)
+	op.src, op.firstTerm = src, first
+	d.eachRow(src.rows, op.tileRows, op)
+}
+
+func (op *productOp) row(r int) { op.pack(r, op.src.padded(r)[op.firstTerm:][:op.terms]) }
+
+// multiply multiplies the left side that was packed last.
+func (d *Device) multiply(right panels, out output, bias []float32) {
+	op := &d.product
+	op.right, op.out, op.bias = right, out, bias
+	d.pool.do(ceil(op.tiles, op.bandTiles)*right.count, op)
+}
+
+func (op *productOp) run(task, _ int) {
+	w, size := op.right, op.terms*kernel.Block
+	p, first := task%w.count, task/w.count*op.bandTiles
+	tiles := min(op.bandTiles, op.tiles-first)
 
 	// One tile is bound by memory, and reads just ahead of itself. Several share the
 	// fetching of the next panel.
-	next := (p + 1) * w.panelSize()
+	next := (p + 1) * w.stride
 	if tiles == 1 {
-		next = p*w.panelSize() + streamAhead
+		next = p*w.stride + streamAhead
 	}
-	ahead := w.data[min(next, len(w.data)):min(next+w.panelSize(), len(w.data))]
+	nextPanel := within(w.data, next, size)
 
 	for t := range tiles {
 		top := (first + t) * op.tileRows
-		rows := min(op.tileRows, dst.rows-top)
-		out := kernel.Output{Data: dst.data[top*dst.stride+column:], Stride: dst.stride}
-		op.tile(first+t).Multiply(0, rows, w.panel(p), out, ahead[len(ahead)*t/tiles:len(ahead)*(t+1)/tiles])
-		if op.bias != nil {
-			bias := op.bias[column:min(column+kernel.Block, len(op.bias))]
-			for r := range rows {
-				op.kernels.Add(out.Data[r*out.Stride:], bias)
+		rows, at := min(op.tileRows, op.rows-top), top*op.out.rowStride+p*op.out.panelStride
+		ahead := nextPanel[len(nextPanel)*t/tiles : len(nextPanel)*(t+1)/tiles]
+		if op.out.rowStride == kernel.Block && op.out.add {
+			// A gradient comes from further away than its panels: fetch the next tile's sums.
+			sums := at + rows*kernel.Block
+			if t == tiles-1 {
+				sums = first*op.tileRows*kernel.Block + (p+1)*op.out.panelStride
 			}
+			ahead = kernel.Ahead(within(op.out.data, sums, op.tileRows*kernel.Block))
+		}
+		out := kernel.Output{Data: op.out.data[at:], Stride: op.out.rowStride, Add: op.out.add}
+		op.tile(first+t).Multiply(0, rows, w.data[p*w.stride:][:size], out, ahead)
+		for r := 0; op.bias != nil && r < rows; r++ {
+			op.kernels.Add(out.Data[r*out.Stride:], within(op.bias, p*kernel.Block, kernel.Block))
 		}
 	}
 }
+
+// within returns s[start:start+n], less what lies past the end of s.
+func within[T any](s []T, start, n int) []T { return s[min(start, len(s)):min(start+n, len(s))] }

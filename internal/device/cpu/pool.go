@@ -14,6 +14,11 @@ const spinTime = 500 * time.Microsecond
 // A job is tasks that may run in any order, on any worker.
 type job interface{ run(task, worker int) }
 
+// A jobFunc is a job that costs an allocation, which only the engine's step minds.
+type jobFunc func(task, worker int)
+
+func (f jobFunc) run(task, worker int) { f(task, worker) }
+
 // A pool runs jobs on its caller, who is worker 0, and on helper goroutines. Each
 // worker has a share of adjacent tasks, so that it streams through memory, and then
 // takes from the far end of the others' shares. A job waits for its tasks and not

@@ -44,18 +44,12 @@ type embedOp struct {
 	rows  []device.Row
 }
 
-func (op *embedOp) row(r int) {
-	token := int(op.rows[r].Token)
-	dst, panel := op.dst.row(r), op.table.panel(token/kernel.Block)
-	for k := range dst {
-		dst[k] = kernel.Widen(panel[kernel.Index(k, token%kernel.Block)])
-	}
-}
+func (op *embedOp) row(r int) { op.table.widen(op.dst.row(r), int(op.rows[r].Token)) }
 
 // Angles implements [device.Device].
 func (d *Device) Angles(dst device.Buffer, frequencies device.Vector, gain float32) {
 	rows := d.batch.Rows
-	d.angles = anglesOp{written(dst, len(rows)), vector(frequencies), gain, rows}
+	d.angles = anglesOp{written(dst, len(rows)), served(frequencies), gain, rows}
 	d.eachRow(len(rows), cheapRows, &d.angles)
 }
 
@@ -76,21 +70,24 @@ func (op *anglesOp) row(r int) {
 }
 
 // AddNorm implements [device.Device].
-func (d *Device) AddNorm(dst, residual, delta device.Buffer, n device.Norm) {
-	sum := residual.(*buffer)
+func (d *Device) AddNorm(dst, sum, residual, delta device.Buffer, n device.Norm) {
+	src := residual.(*buffer)
 	added, _ := delta.(*buffer)
-	d.addNorm = addNormOp{d.kernels, written(dst, sum.rows), sum, added, n}
-	d.eachRow(sum.rows, cheapRows, &d.addNorm)
+	d.addNorm = addNormOp{d.kernels, written(dst, src.rows), written(sum, src.rows), src, added, n}
+	d.eachRow(src.rows, cheapRows, &d.addNorm)
 }
 
 type addNormOp struct {
-	kernels              *kernel.Set
-	dst, residual, delta *buffer
-	norm                 device.Norm
+	kernels                   *kernel.Set
+	dst, sum, residual, delta *buffer
+	norm                      device.Norm
 }
 
 func (op *addNormOp) row(r int) {
-	x := op.residual.row(r)
+	x := op.sum.row(r)
+	if op.sum != op.residual {
+		copy(x, op.residual.row(r))
+	}
 	if op.delta != nil {
 		op.kernels.Add(x, op.delta.row(r))
 	}
@@ -98,8 +95,11 @@ func (op *addNormOp) row(r int) {
 }
 
 func normalize(k *kernel.Set, dst, x []float32, n device.Norm) {
-	mean := float32(k.SumSquares(x)/float32(len(x))) + n.Epsilon
-	k.Scale(dst, x, vector(n.Weight), float32(1/math.Sqrt(float64(mean))))
+	k.Scale(dst, x, served(n.Weight), inverseRMS(k, x, n.Epsilon))
+}
+
+func inverseRMS(k *kernel.Set, x []float32, epsilon float32) float32 {
+	return float32(1 / math.Sqrt(float64(float32(k.Dot(x, x)/float32(len(x)))+epsilon)))
 }
 
 // SwiGLU implements [device.Device].
@@ -121,8 +121,11 @@ func (op *swiGLUOp) row(r int) {
 
 // Gather implements [device.Device].
 func (d *Device) Gather(dst, src device.Buffer) {
-	to, from := written(dst, len(d.batch.Picks)), src.(*buffer)
-	for i := range d.batch.Picks {
-		copy(to.row(i), from.row(int(d.batch.Picks[i].Row)))
+	gather(written(dst, len(d.batch.Picks)), src.(*buffer), d.batch.Picks)
+}
+
+func gather(dst, src *buffer, picks []device.Pick) {
+	for i := range picks {
+		copy(dst.padded(i), src.padded(int(picks[i].Row)))
 	}
 }

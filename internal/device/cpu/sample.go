@@ -12,23 +12,28 @@ const logitBytes = 32 << 20
 // Sample implements [device.Device].
 func (d *Device) Sample(hidden device.Buffer, head device.Matrix, v device.Vocabulary) {
 	op, src, weight := &d.sample, hidden.(*buffer), head.(*matrix)
-	op.kernels, op.picks, op.vocabulary = d.kernels, d.batch.Picks, v
-	op.draws = grown(op.draws, src.rows)
-	stride := kernel.Pad(weight.outputs)
-	most := max(minBandTiles*d.kernels.TileRows(), logitBytes/4/stride)
+	op.picks, op.draws = d.batch.Picks, grown(op.draws, src.rows)
+	most := max(minBandTiles*d.kernels.TileRows(), logitBytes/4/kernel.Pad(weight.outputs))
 	for op.first = 0; op.first < src.rows; op.first += op.hidden.rows {
 		left := src.rows - op.first
-		rows := ceil(left, ceil(left, most))
-		op.hidden = buffer{src.data[op.first*src.stride:], rows, src.columns, src.stride}
-		op.logits = buffer{grown(op.logits.data, rows*stride), rows, weight.outputs, stride}
-		d.project(&op.logits, &op.hidden, weight, nil)
-		d.pool.do(rows, op)
+		op.hidden = src.slice(op.first, ceil(left, ceil(left, most)))
+		d.drawRows(weight, v)
 	}
+}
+
+// drawRows makes the logits and the draws of the sampleOp's hidden rows.
+func (d *Device) drawRows(head *matrix, v device.Vocabulary) {
+	op := &d.sample
+	op.kernels, op.head, op.vocabulary = d.kernels, head, v
+	op.logits.resize(op.hidden.rows, head.outputs)
+	d.project(&op.logits, &op.hidden, head, nil)
+	d.pool.do(op.hidden.rows, op)
 }
 
 type sampleOp struct {
 	kernels    *kernel.Set
 	picks      []device.Pick
+	head       *matrix
 	vocabulary device.Vocabulary
 
 	first          int // the pick of the first row of hidden and logits
@@ -39,11 +44,23 @@ type sampleOp struct {
 
 func (op *sampleOp) run(row, worker int) {
 	logits := op.logits.padded(row)
-	fill(logits[op.vocabulary.Size:], minusInfinity())
-	for _, id := range op.vocabulary.Holes {
-		logits[id] = minusInfinity()
-	}
+	op.mask(logits, minusInfinity())
 	op.draws[op.first+row] = op.samplers[worker].draw(op.kernels, logits, &op.picks[op.first+row])
+}
+
+// mask sets the logits of the ids that are not in the vocabulary.
+func (op *sampleOp) mask(logits []float32, value float32) {
+	fill(logits[op.vocabulary.Size:], value)
+	for _, id := range op.vocabulary.Holes {
+		logits[id] = value
+	}
+}
+
+func inverseTemperature(p *device.Pick) float32 {
+	if p.Temperature == 0 {
+		return 1
+	}
+	return float32(min(1/p.Temperature, 1e30))
 }
 
 // A sampler is one worker's scratch for the logit pipeline.
@@ -53,19 +70,17 @@ type sampler struct {
 }
 
 func (s *sampler) draw(k *kernel.Set, logits []float32, p *device.Pick) device.Draw {
-	scale := float32(1)
-	if p.Temperature > 0 {
-		scale = float32(min(1/p.Temperature, 1e30))
-	}
+	scale := inverseTemperature(p)
 	if !s.tempered.set(k, logits, scale) {
 		return device.Draw{Fault: device.NotFinite}
 	}
 	d := device.Draw{Token: p.Given, Entropy: s.tempered.entropy(p.EntropyTopK)}
 
 	report := &s.tempered
-	if p.Given >= 0 {
+	if p.Rank {
 		d.Rank = s.tempered.rank(p.Given)
-	} else {
+	}
+	if p.Given < 0 {
 		source := &s.tempered
 		if p.Allowed != nil || len(p.Banned)+len(p.Bias)+len(p.Seen) > 0 {
 			if source = &s.adjusted; !source.set(k, s.adjust(logits, p), scale) {

@@ -1,3 +1,5 @@
+//go:build !fullprecision
+
 package kernel
 
 import "golang.org/x/sys/cpu"

@@ -23,7 +23,7 @@ func Pad(n int) int { return (n + Block - 1) / Block * Block }
 // A tile sets c, or adds to it, the product of some rows of an operand and a
 // panel. Strides are in bytes. Meanwhile it prefetches two lines for each pair of
 // terms, from the address ahead and aheadStep apart.
-type tile func(a *uint32, b *uint16, c *float32, ahead, aheadStep, aStride, cStride, blocks uintptr, add bool)
+type tile func(a *uint32, b *Term, c *float32, ahead, aheadStep, aStride, cStride, blocks uintptr, add bool)
 
 // A Set is the kernels of one instruction set. Its methods check bounds and take
 // any length; the functions behind them do neither.
@@ -32,15 +32,21 @@ type Set struct {
 	blockWords int    // the size of a block of an operand's row: 32 as float32, 16 as bf16
 	tiles      []tile // by the number of rows, from 1
 
-	pack       func(dst *uint32, stride uintptr, x []float32)
-	weigh      func(dst *uint32, stride uintptr, x []float32, scale float32) (top, sum float32)
-	sumSquares func(x []float32) float32
-	scale      func(dst, x, w []float32, by float32)
-	blend      func(dst, x []float32, a, b float32)
-	rotate     func(x, y, cos, sin []float32)
-	swiGLU     func(dst, gate, up []float32)
-	max        func(x []float32) float32
-	expSum     func(dst, x []float32, top, scale float32) (sum, moment float32)
+	pack   func(dst *uint32, stride uintptr, x []float32)
+	weigh  func(dst *uint32, stride uintptr, x []float32, scale float32) (top, sum float32)
+	dot    func(x, y []float32) float32
+	scale  func(dst, x, w []float32, by float32)
+	blend  func(dst, x []float32, a, b float32)
+	rotate func(x, y, cos, sin []float32)
+	swiGLU func(dst, gate, up []float32)
+	max    func(x []float32) float32
+	expSum func(dst, x []float32, top, scale float32) (sum, moment float32)
+
+	slope      func(dst, p, x []float32, a, b float32)
+	swiGLUBack func(gate, up, d []float32)
+	adamW      func(w, g, mean, variance []float32, constants *float32)
+	interleave func(dst *Term, dstStride uintptr, even, odd *float32, srcStride, blocks uintptr)
+	transpose  func(dst *float32, dstStride uintptr, src *float32, srcStride, groups uintptr)
 }
 
 // Name returns the name that [Select] takes.
@@ -57,8 +63,8 @@ func pick[F any](n int, fast, twin F) F {
 	return twin
 }
 
-// SumSquares returns the sum of the squares of x.
-func (s *Set) SumSquares(x []float32) float32 { return pick(len(x), s.sumSquares, sumSquares)(x) }
+// Dot returns the sum of x * y.
+func (s *Set) Dot(x, y []float32) float32 { return pick(len(x), s.dot, dot)(x, y[:len(x)]) }
 
 // Scale sets dst to x * by * w.
 func (s *Set) Scale(dst, x, w []float32, by float32) {

@@ -11,8 +11,9 @@ import (
 func portable() *Set {
 	s := &Set{
 		name: "portable", blockWords: Block,
-		pack: pack, weigh: weigh, sumSquares: sumSquares, scale: scale, blend: blend,
+		pack: pack, weigh: weigh, dot: dot, scale: scale, blend: blend,
 		rotate: rotate, swiGLU: swiGLU, max: largest, expSum: expSum,
+		slope: slope, swiGLUBack: swiGLUBack, adamW: adamW, interleave: interleave, transpose: transpose,
 	}
 	for rows := 1; rows <= 8; rows++ {
 		s.tiles = append(s.tiles, portableTile(rows))
@@ -26,7 +27,7 @@ func blockAt[T any](p *T, offset uintptr) *[Block]float32 {
 }
 
 func portableTile(rows int) tile {
-	return func(a *uint32, b *uint16, c *float32, _, _, aStride, cStride, blocks uintptr, add bool) {
+	return func(a *uint32, b *Term, c *float32, _, _, aStride, cStride, blocks uintptr, add bool) {
 		panel := unsafe.Slice(b, blocks*Block*Block)
 		for row := range uintptr(rows) {
 			sums := blockAt(c, row*cStride)
@@ -36,14 +37,14 @@ func portableTile(rows int) tile {
 			for block := range blocks {
 				terms := blockAt(a, block*aStride+row*Block*4)
 				for k := uintptr(0); k < Block; k += 2 {
-					addPair(sums, terms[k], terms[k+1], (*[2 * Block]uint16)(panel[(block*Block+k)*Block:]))
+					addPair(sums, terms[k], terms[k+1], (*[2 * Block]Term)(panel[(block*Block+k)*Block:]))
 				}
 			}
 		}
 	}
 }
 
-func addPair(sums *[Block]float32, even, odd float32, pairs *[2 * Block]uint16) {
+func addPair(sums *[Block]float32, even, odd float32, pairs *[2 * Block]Term) {
 	for j := range sums {
 		sums[j] = sums[j] + float32(odd*Widen(pairs[2*j+1])) + float32(even*Widen(pairs[2*j]))
 	}
@@ -91,10 +92,10 @@ func exp(x float32) float32 {
 	return float32(p * math.Float32frombits(math.Float32bits(t)<<23))
 }
 
-func sumSquares(x []float32) float32 {
+func dot(x, y []float32) float32 {
 	var sums [lanes]float32
 	for i, v := range x {
-		sums[i%lanes] += float32(v * v)
+		sums[i%lanes] += float32(v * y[i])
 	}
 	return fold(&sums)
 }

@@ -1,30 +1,10 @@
 package kernel
 
-import (
-	"math"
-	"unsafe"
-)
-
-// Round returns x as a bf16, rounded to nearest even, or 0 if that is below 2^-56.
-//
-// The floor makes every product a multiple of 2^-126, so no sum of products is
-// subnormal. VDPBF16PS, which flushes subnormals, then agrees with an FMA that
-// keeps them, and no kernel has to touch the floating-point mode.
-func Round(x float32) uint16 {
-	b := math.Float32bits(x)
-	b += 0x7fff + b>>16&1
-	if b&0x7f800000 < (127-56)<<23 {
-		return 0
-	}
-	return uint16(b >> 16)
-}
-
-// Widen returns the value of a bf16.
-func Widen(b uint16) float32 { return math.Float32frombits(uint32(b) << 16) }
+import "unsafe"
 
 // A Panel is [Block] columns of the right side of a product, as values from
 // [Round], in the order of [Index]. It holds whole blocks of terms.
-type Panel []uint16
+type Panel []Term
 
 // Index returns where a panel keeps a term of a column: [term/2][column][term%2].
 func Index(term, column int) int { return term&^1*Block + column*2 + term&1 }
@@ -81,7 +61,7 @@ type Output struct {
 
 // Multiply multiplies rows from..to of the operand by a panel. While it works it
 // prefetches ahead, the memory that the caller will need next.
-func (o Operand) Multiply(from, to int, panel Panel, out Output, ahead []uint16) {
+func (o Operand) Multiply(from, to int, panel Panel, out Output, ahead []Term) {
 	_, _ = panel[o.blocks*Block*Block-1], out.Data[(to-1)*out.Stride+Block-1]
 	_, stride := o.row(to-1, Block)
 	tiles := (to - from + len(o.set.tiles) - 1) / len(o.set.tiles)

@@ -1,3 +1,5 @@
+//go:build !fullprecision
+
 package kernel
 
 import (
@@ -13,16 +15,16 @@ func accelerated() []*Set {
 	case !cpu.X86.HasAVX512F || !cpu.X86.HasAVX512DQ || !cpu.X86.HasAVX512VL:
 		return []*Set{avx2()}
 	}
-	dot, fma := avx512BF16(), avx512()
+	paired, fma := avx512BF16(), avx512()
 	switch {
-	case !hasBF16() || !agree(dot, fma):
+	case !hasBF16() || !agree(paired, fma):
 		return []*Set{fma, avx2()}
-	case pace(dot) > pace(fma):
+	case pace(paired) > pace(fma):
 		// Not every CPU with VDPBF16PS runs it faster than two FMAs. The bits are
 		// the same, so the clock may choose.
-		return []*Set{fma, dot, avx2()}
+		return []*Set{fma, paired, avx2()}
 	}
-	return []*Set{dot, fma, avx2()}
+	return []*Set{paired, fma, avx2()}
 }
 
 // pace returns the best time of a few runs of one product.
@@ -42,8 +44,9 @@ func avx2() *Set {
 		tiles: []tile{
 			tileAVX2x1, tileAVX2x2, tileAVX2x3, tileAVX2x4, tileAVX2x5, tileAVX2x6,
 		},
-		pack: packAVX2, weigh: weighAVX2, sumSquares: sumSquaresAVX2, scale: scaleAVX2, blend: blendAVX2,
+		pack: packAVX2, weigh: weighAVX2, dot: dotAVX2, scale: scaleAVX2, blend: blendAVX2,
 		rotate: rotateAVX2, swiGLU: swiGLUAVX2, max: maxAVX2, expSum: expSumAVX2,
+		slope: slopeAVX2, swiGLUBack: swiGLUBackAVX2, adamW: adamWAVX2, interleave: interleaveAVX2, transpose: transposeAVX2,
 	}
 }
 
@@ -54,8 +57,9 @@ func avx512() *Set {
 			tileAVX512x1, tileAVX512x2, tileAVX512x3, tileAVX512x4, tileAVX512x5, tileAVX512x6, tileAVX512x7,
 			tileAVX512x8, tileAVX512x9, tileAVX512x10, tileAVX512x11, tileAVX512x12, tileAVX512x13, tileAVX512x14,
 		},
-		pack: packAVX512, weigh: weighAVX512, sumSquares: sumSquaresAVX512, scale: scaleAVX512, blend: blendAVX512,
+		pack: packAVX512, weigh: weighAVX512, dot: dotAVX512, scale: scaleAVX512, blend: blendAVX512,
 		rotate: rotateAVX512, swiGLU: swiGLUAVX512, max: maxAVX512, expSum: expSumAVX512,
+		slope: slopeAVX512, swiGLUBack: swiGLUBackAVX512, adamW: adamWAVX512, interleave: interleaveAVX512, transpose: transposeAVX2,
 	}
 }
 

@@ -126,15 +126,19 @@ func (s isa) exp(x lanes) lanes {
 // round follows the portable Round.
 func (s isa) round(x lanes) lanes {
 	odd := s.and(s.shift(VPSRLD, x, 16), s.bits(1))
-	x = into(s.fresh(), VPADDD, into(odd, VPADDD, odd, x), s.bits(0x7fff))
-	exponent, tiny := s.and(x, s.bits(0x7f800000)), s.bits((127-56)<<23-1)
+	return s.keep(into(s.fresh(), VPADDD, into(odd, VPADDD, odd, x), s.bits(0x7fff)), -56, 0xffff0000)
+}
+
+// keep returns the masked bits of x, or 0 where it is below 2 to the power floor.
+func (s isa) keep(x lanes, floor int, mask uint32) lanes {
+	exponent, tiny := s.and(x, s.bits(0x7f800000)), s.bits(uint32(127+floor)<<23-1)
 	if s.wide {
-		keep := K()
-		VPCMPGTD(tiny[0], exponent[0], keep)
-		VANDPS_Z(s.bits(0xffff0000)[0], x[0], keep, x[0])
+		large := K()
+		VPCMPGTD(tiny[0], exponent[0], large)
+		VANDPS_Z(s.bits(mask)[0], x[0], large, x[0])
 		return x
 	}
-	return s.and(s.and(x, into(exponent, VPCMPGTD, exponent, tiny)), s.bits(0xffff0000))
+	return s.and(s.and(x, into(exponent, VPCMPGTD, exponent, tiny)), s.bits(mask))
 }
 
 // storeTerms writes half a block of rounded terms in the form that the tiles read.

@@ -24,6 +24,7 @@ type isa struct {
 func main() {
 	emulate := flag.Bool("emulate-bf16", false, "replace VDPBF16PS by its definition in AVX-512F")
 	flag.Parse()
+	ConstraintExpr("!fullprecision")
 	pool := map[uint32]Mem{}
 	for _, s := range []isa{
 		{name: "AVX2", tileRows: 6, pool: pool},
@@ -38,13 +39,20 @@ func main() {
 		if s.bf16 {
 			continue // the rest are AVX512's
 		}
-		s.sumSquares()
+		s.dot()
 		s.scale()
 		s.blend()
 		s.rotate()
 		s.swiGLU()
 		s.max()
 		s.expSum()
+		s.slope()
+		s.swiGLUBack()
+		s.adamW()
+		s.interleave()
+		if !s.wide {
+			s.transpose()
+		}
 	}
 	Generate()
 }

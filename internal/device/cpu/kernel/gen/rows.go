@@ -76,14 +76,11 @@ func (s isa) expSum() {
 	done()
 }
 
-func (s isa) sumSquares() {
-	s.function("sumSquares", "(x []float32) float32")
+func (s isa) dot() {
+	s.function("dot", "(x, y []float32) float32")
 	i := GP64()
-	x, sum := slice("x", i), s.zero()
-	sweep("loop", "x", i, func() {
-		v := s.load(x)
-		into(sum, VADDPS, sum, s.mul(v, v))
-	})
+	x, y, sum := slice("x", i), slice("y", i), s.zero()
+	sweep("loop", "x", i, func() { into(sum, VADDPS, sum, s.mul(s.load(x), s.load(y))) })
 	result(s.fold(VADDPS, sum), 0)
 	done()
 }
@@ -121,9 +118,14 @@ func (s isa) swiGLU() {
 	i := GP64()
 	dst, gate, up := slice("dst", i), slice("gate", i), slice("up", i)
 	sweep("loop", "gate", i, func() {
-		z := s.atLeast(-88, s.sub(s.zero(), s.load(gate)))
-		e := s.exp(into(z, VMINPS, s.number(88), z))
-		s.store(s.mul(into(e, VDIVPS, s.load(gate), s.add(e, s.number(1))), s.load(up)), dst)
+		divisor := s.sigmoidDivisor(s.load(gate))
+		s.store(s.mul(into(divisor, VDIVPS, s.load(gate), divisor), s.load(up)), dst)
 	})
 	done()
+}
+
+// sigmoidDivisor returns exp(-x) + 1.
+func (s isa) sigmoidDivisor(x lanes) lanes {
+	z := s.atLeast(-88, s.sub(s.zero(), x))
+	return s.add(s.exp(into(z, VMINPS, s.number(88), z)), s.number(1))
 }

@@ -140,13 +140,13 @@ func (t tilePass) dotPair(a, b Mem) {
 	for row := range t.rows {
 		VBROADCASTSS(a.Offset(row*blockPairs*4), t.term())
 		for v := range t.vectors {
-			t.dot(t.weight(v), t.term(), t.sum(row, v))
+			t.dotBF16(t.weight(v), t.term(), t.sum(row, v))
 		}
 	}
 }
 
-// dot emits VDPBF16PS (EVEX.512.F3.0F38.W0 52 /r), which Go's assembler lacks.
-func (t tilePass) dot(x, y, sum reg.VecPhysical) {
+// dotBF16 emits VDPBF16PS (EVEX.512.F3.0F38.W0 52 /r), which Go's assembler lacks.
+func (t tilePass) dotBF16(x, y, sum reg.VecPhysical) {
 	if t.emulate {
 		p, q := t.spare(2), t.spare(3)
 		VANDPS(x, t.highHalves(), p)

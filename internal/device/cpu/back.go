@@ -1,0 +1,64 @@
+package cpu
+
+import "treepo/internal/device/cpu/kernel"
+
+// square is the size of one block of terms of a panel.
+const square = kernel.Block * kernel.Block
+
+// backScratch is the memory that the backward operations keep between calls.
+type backScratch struct {
+	workers []backWorker
+
+	panels      []kernel.Term // of an output's gradient
+	flippedData []kernel.Term // a weight, with its inputs as the columns
+	flipped     *matrix       // which weight; nil once it may have changed
+	partials    []float32
+	picked      buffer // the rows that Score gathered
+	attention   attendBack
+}
+
+// A backWorker is one worker's scratch.
+type backWorker struct {
+	row, strip []float32
+	terms      []kernel.Term
+	span       spanScratch
+}
+
+// inGroups calls use for 0 to n-1, so many to a task.
+func (d *Device) inGroups(n, perTask int, use func(i, worker int)) {
+	d.pool.do(ceil(n, perTask), jobFunc(func(task, worker int) {
+		for i := task * perTask; i < min(n, (task+1)*perTask); i++ {
+			use(i, worker)
+		}
+	}))
+}
+
+// sumRows calls use for each row, to add that row's part to a vector's gradient. Fixed
+// groups of rows have a sum each, and those are added in order. The gradient may be nil.
+func (d *Device) sumRows(rows, size int, gradient []float32, use func(r int, sum, scratch []float32)) {
+	const group = 32
+	stride := kernel.Pad(size)
+	d.back.partials = grown(d.back.partials, ceil(rows, group)*stride)
+	d.inGroups(rows, group, func(r, worker int) {
+		w, sum := &d.back.workers[worker], d.back.partials[r/group*stride:][:size]
+		if r%group == 0 {
+			w.row = grown(w.row, size)
+			clear(sum)
+		}
+		use(r, sum, w.row)
+	})
+	for i := 0; gradient != nil && i < ceil(rows, group); i++ {
+		d.kernels.Add(gradient, d.back.partials[i*stride:][:size])
+	}
+}
+
+// packColumns rounds a block of a matrix's columns, and gives each to pack as a row of terms.
+func (w *backWorker) packColumns(k *kernel.Set, src []float32, stride, rows int, pack func(column int, terms []float32)) {
+	terms := kernel.Pad(rows)
+	spaced := terms + cacheLine/4 // a power of two would put all the rows in a few sets of the cache
+	w.strip = grown(w.strip, kernel.Block*spaced)
+	k.Transpose(w.strip, spaced, src, stride, rows)
+	for column := range kernel.Block {
+		pack(column, w.strip[column*spaced:][:terms])
+	}
+}

@@ -1,0 +1,44 @@
+package cpu
+
+import (
+	"treepo/internal/device"
+	"treepo/internal/device/cpu/kernel"
+)
+
+// A buffer's rows are padded to whole blocks, and the padding is always zero.
+type buffer struct {
+	data                  []float32
+	rows, columns, stride int
+}
+
+func (b *buffer) row(r int) []float32    { return b.data[r*b.stride:][:b.columns] }
+func (b *buffer) padded(r int) []float32 { return b.data[r*b.stride:][:b.stride] }
+
+// written returns the buffer behind a handle, with the rows that an operation is about to write.
+func written(handle device.Buffer, rows int) *buffer {
+	b := handle.(*buffer)
+	b.rows = rows
+	return b
+}
+
+// NewBuffer implements [device.Device].
+func (d *Device) NewBuffer(maxRows, columns int) (device.Buffer, error) {
+	data, err := allocate[float32](&d.memory, maxRows*kernel.Pad(columns))
+	return &buffer{data: data, columns: columns, stride: kernel.Pad(columns)}, err
+}
+
+// slice returns some of the rows.
+func (b *buffer) slice(first, rows int) buffer {
+	return buffer{b.data[first*b.stride:], rows, b.columns, b.stride}
+}
+
+// resize makes b scratch of a shape. Its padding is the caller's to write.
+func (b *buffer) resize(rows, columns int) {
+	*b = buffer{grown(b.data, rows*kernel.Pad(columns)), rows, columns, kernel.Pad(columns)}
+}
+
+// Clear implements [device.Training].
+func (d *Device) Clear(dst device.Buffer) {
+	b := written(dst, len(d.batch.Rows))
+	clear(b.data[:b.rows*b.stride])
+}

@@ -1,0 +1,142 @@
+package cpu
+
+import (
+	"treepo/internal/device"
+	"treepo/internal/device/cpu/kernel"
+)
+
+// slots are a parameter's float32 values, by [device.Slot]. Those of training are nil until then.
+type slots [device.Variance + 1][]float32
+
+// A vector keeps its served values as float32 too.
+type vector struct{ slots }
+
+// served returns the values behind a vector's handle, or nil for none.
+func served(handle device.Vector) []float32 { return vectorSlot(handle, device.Served) }
+
+func vectorSlot(handle device.Vector, s device.Slot) []float32 {
+	if v, ok := handle.(*vector); ok {
+		return v.slots[s]
+	}
+	return nil
+}
+
+// NewVector implements [device.Device].
+func (d *Device) NewVector(values []float32) (device.Vector, error) {
+	v, err := allocate[float32](&d.memory, len(values))
+	copy(v, values)
+	return &vector{slots{device.Served: v}}, err
+}
+
+// A matrix is panels of kernel.Block outputs, end to end, padded with zeros. Its
+// float32 slots are [panel][input][output in the panel]: the form in which a product
+// writes the gradient, and from which a pair of rows rounds into a panel.
+type matrix struct {
+	data            []kernel.Term
+	outputs, inputs int
+	slots
+}
+
+func (m *matrix) panels() int    { return ceil(m.outputs, kernel.Block) }
+func (m *matrix) panelSize() int { return kernel.Block * kernel.Pad(m.inputs) }
+
+func (m *matrix) panel(p int) kernel.Panel { return m.data[p*m.panelSize():][:m.panelSize()] }
+
+// output returns a float32 slot from an output's first element on. The next is kernel.Block further.
+func (m *matrix) output(s device.Slot, output int) []float32 {
+	return m.slots[s][output/kernel.Block*m.panelSize()+output%kernel.Block:]
+}
+
+// NewMatrix implements [device.Device].
+func (d *Device) NewMatrix(outputs, inputs int) (device.Matrix, error) {
+	data, err := allocate[kernel.Term](&d.memory, kernel.Pad(outputs)*kernel.Pad(inputs))
+	return &matrix{data: data, outputs: outputs, inputs: inputs}, err
+}
+
+// slotsOf returns a parameter's slots, and the size of each.
+func slotsOf(p device.Parameter) (*slots, int) {
+	if m, ok := p.(*matrix); ok {
+		return &m.slots, len(m.data)
+	}
+	return &p.(*vector).slots, len(served(p))
+}
+
+// Train implements [device.Training].
+func (d *Device) Train(p device.Parameter) (err error) {
+	all, size := slotsOf(p)
+	for s := device.Master; s <= device.Variance && err == nil; s++ {
+		// Slots that lay a multiple of 4 KiB apart would fight for the same sets of the L1 cache.
+		all[s], err = allocate[float32](&d.memory, size+3*cacheLine)
+		all[s] = all[s][:min(size, len(all[s]))]
+	}
+	return err
+}
+
+// Import implements [device.Device].
+func (d *Device) Import(p device.Parameter, s device.Slot, first int, values []float32) {
+	m, ok := p.(*matrix)
+	if !ok {
+		if dst := vectorSlot(p, s)[first:]; s == device.Served {
+			roundInto(dst, values)
+		} else {
+			copy(dst, values)
+		}
+		return
+	}
+	d.back.flipped = nil
+	d.eachOutput(m, first, values, func(output int, row []float32) {
+		if s != device.Served {
+			dst := m.output(s, output)
+			for k, v := range row {
+				dst[k*kernel.Block] = v
+			}
+			return
+		}
+		dst := m.panel(output / kernel.Block)[kernel.Index(0, output%kernel.Block):]
+		for k, v := range row {
+			dst[kernel.Index(k, 0)] = kernel.Round(v)
+		}
+	})
+}
+
+// Export implements [device.Device].
+func (d *Device) Export(p device.Parameter, s device.Slot, first int, values []float32) {
+	m, ok := p.(*matrix)
+	if !ok {
+		copy(values, vectorSlot(p, s)[first:])
+		return
+	}
+	d.eachOutput(m, first, values, func(output int, row []float32) {
+		if s == device.Served {
+			m.widen(row, output)
+			return
+		}
+		src := m.output(s, output)
+		for k := range row {
+			row[k] = src[k*kernel.Block]
+		}
+	})
+}
+
+func (d *Device) eachOutput(m *matrix, first int, values []float32, use func(output int, row []float32)) {
+	d.inGroups(len(values)/m.inputs, kernel.Block, func(r, _ int) { use(first/m.inputs+r, values[r*m.inputs:][:m.inputs]) })
+}
+
+// widen writes the served weights of an output.
+func (m *matrix) widen(dst []float32, output int) {
+	src := m.panel(output / kernel.Block)[kernel.Index(0, output%kernel.Block):]
+	for k := range dst {
+		dst[k] = kernel.Widen(src[kernel.Index(k, 0)])
+	}
+}
+
+// roundInto returns how many of dst's values it changed.
+func roundInto(dst, values []float32) (changed int64) {
+	for i, v := range values {
+		if v = kernel.Widen(kernel.Round(v)); v != dst[i] {
+			dst[i] = v
+			changed++
+		}
+	}
+	return changed
+}

@@ -1,0 +1,164 @@
+package learner
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"treepo/internal/device"
+)
+
+// A Tree is responses to one prompt, with shared beginnings stored once.
+type Tree struct {
+	Prompt []int32
+	Nodes  []Node
+}
+
+// A Node is a run of response tokens.
+type Node struct {
+	Parent int // an earlier node, or -1 for the prompt
+	Tokens []int32
+}
+
+// A piece is a part of a tree that fits a micro-batch. As in the engine, a node has
+// one row for each of its tokens: the row of the token before, which predicts it.
+type piece struct {
+	tree    int
+	context []int // the first node's ancestors, from the top; another piece scores them
+	nodes   []int // depth-first
+	rows    int
+}
+
+// cut returns a tree as pieces of at most so many rows. Most trees are one piece; the
+// others pay for the cut by computing the nodes above it again.
+func cut(index int, t Tree, maxRows int) ([]piece, error) {
+	if len(t.Prompt) == 0 {
+		return nil, fmt.Errorf("tree %d has no prompt", index)
+	}
+	children := make([][]int, len(t.Nodes)+1)
+	for id, n := range t.Nodes {
+		if n.Parent < -1 || n.Parent >= id || len(n.Tokens) == 0 {
+			return nil, fmt.Errorf("node %d of tree %d is empty, or its parent is not before it", id, index)
+		}
+		children[n.Parent+1] = append(children[n.Parent+1], id)
+	}
+	var pieces []piece
+	var visit func(path []int, parent, above int) error
+	visit = func(path []int, parent, above int) error {
+		for _, id := range children[parent+1] {
+			rows := len(t.Nodes[id].Tokens)
+			if above+rows > maxRows {
+				return fmt.Errorf("tree %d has a path of over %d tokens, the longest that the learner was made for", index, maxRows)
+			}
+			if len(pieces) == 0 || pieces[len(pieces)-1].rows+rows > maxRows {
+				pieces = append(pieces, piece{tree: index, context: slices.Clone(path), rows: above})
+			}
+			last := &pieces[len(pieces)-1]
+			last.nodes, last.rows = append(last.nodes, id), last.rows+rows
+			if err := visit(append(path, id), id, above+rows); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	err := visit(nil, -1, len(t.Prompt)-1)
+	return pieces, err
+}
+
+// plan returns micro-batches of about equal length. They depend on the trees and
+// maxRows alone.
+func plan(trees []Tree, maxRows int) ([][]piece, error) {
+	var pieces []piece
+	total := 0
+	for i, t := range trees {
+		more, err := cut(i, t, maxRows)
+		if err != nil {
+			return nil, err
+		}
+		pieces = append(pieces, more...)
+	}
+	for _, p := range pieces {
+		total += p.rows
+	}
+	// Longest first, each into the emptiest batch.
+	slices.SortStableFunc(pieces, func(a, b piece) int { return cmp.Compare(b.rows, a.rows) })
+	count := (total + maxRows - 1) / maxRows
+	batches, rows := make([][]piece, count), make([]int, count)
+	for _, p := range pieces {
+		i := slices.Index(rows, slices.Min(rows))
+		if rows[i]+p.rows > maxRows {
+			i, batches, rows = len(rows), append(batches, nil), append(rows, 0)
+		}
+		batches[i], rows[i] = append(batches[i], p), rows[i]+p.rows
+	}
+	return batches, nil
+}
+
+// A packer lays pieces out as a batch, with page tables as the engine would have them.
+type packer struct {
+	batch  device.Batch
+	tokens []Token // what each pick is about
+	pages  int32
+}
+
+// A strand is the rows so far of a path.
+type strand struct {
+	table     []int32
+	length    int
+	last      int32   // the token that its next row takes
+	partial   []int32 // the rows in its last page, unless that is full
+	continued bool    // a child has gone on in that page
+}
+
+func (p *packer) pack(trees []Tree, pieces []piece, temperature float64) *device.Batch {
+	p.batch.Reset()
+	p.tokens, p.pages = p.tokens[:0], 0
+	for _, piece := range pieces {
+		t := trees[piece.tree]
+		ends := map[int]*strand{-1: p.extend(&strand{last: t.Prompt[0]}, t.Prompt[1:])}
+		for _, id := range piece.context {
+			ends[id] = p.extend(ends[t.Nodes[id].Parent], t.Nodes[id].Tokens)
+		}
+		for _, id := range piece.nodes {
+			node, first := t.Nodes[id], len(p.batch.Rows)
+			ends[id] = p.extend(ends[node.Parent], node.Tokens)
+			for i, token := range node.Tokens {
+				p.batch.Picks = append(p.batch.Picks, device.Pick{Row: int32(first + i), Given: token, Temperature: temperature, Report: device.Tempered})
+				p.tokens = append(p.tokens, Token{Tree: piece.tree, Node: id, Index: i})
+			}
+		}
+	}
+	slices.SortStableFunc(p.batch.Mirrors, func(a, b device.Mirror) int { return cmp.Compare(a.Row, b.Row) })
+	return &p.batch
+}
+
+// extend adds the rows that predict tokens after a strand. The first child goes on in
+// its parent's partial page; each later one gets a page that mirrors it.
+func (p *packer) extend(parent *strand, tokens []int32) *strand {
+	b := &p.batch
+	s := &strand{table: slices.Clone(parent.table), length: parent.length, last: parent.last, partial: slices.Clone(parent.partial)}
+	if parent.continued && len(s.partial) > 0 {
+		s.table[len(s.table)-1] = p.newPage()
+		for _, row := range s.partial {
+			b.Mirrors = append(b.Mirrors, device.Mirror{Row: row, Page: s.table[len(s.table)-1]})
+		}
+	}
+	parent.continued = true
+	for _, token := range tokens {
+		if len(s.partial) == 0 {
+			s.table = append(s.table, p.newPage())
+		}
+		if s.partial = append(s.partial, int32(len(b.Rows))); len(s.partial) == device.PageSize {
+			s.partial = s.partial[:0]
+		}
+		b.Rows = append(b.Rows, device.Row{Token: s.last, Position: int32(s.length), Table: int32(len(b.Pages))})
+		s.last, s.length = token, s.length+1
+	}
+	b.Pages = append(b.Pages, s.table...)
+	return s
+}
+
+func (p *packer) newPage() int32 {
+	p.pages++
+	return p.pages - 1
+}

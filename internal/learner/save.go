@@ -1,0 +1,144 @@
+package learner
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"treepo/internal/device"
+	"treepo/internal/policy"
+	"treepo/internal/safetensors"
+)
+
+// A saved learner is a folder with huggingface/, optimizer.json and a file for each float32 slot.
+const (
+	formatVersion = 1
+	modelFolder   = "huggingface"
+	stateFile     = "optimizer.json"
+)
+
+type state struct {
+	FormatVersion int `json:"format_version"`
+	Steps         int `json:"steps"`
+}
+
+type slotFile struct {
+	name  string
+	slots []device.Slot // the first is saved, and all are restored from it
+}
+
+func slotFiles() []slotFile {
+	return []slotFile{
+		{"master.safetensors", []device.Slot{device.Master, device.Served}},
+		{"exp_avg.safetensors", []device.Slot{device.Mean}},
+		{"exp_avg_sq.safetensors", []device.Slot{device.Variance}},
+	}
+}
+
+// Save writes all that Restore needs, and the model as Hugging Face's folder, into dir.
+// The files are on the disk when it returns.
+func (l *Learner) Save(ctx context.Context, dir string) error {
+	return l.engine.Lend(ctx, func(p *policy.Policy) error {
+		if err := export(p, filepath.Join(dir, modelFolder)); err != nil {
+			return err
+		}
+		for _, f := range slotFiles() {
+			if err := writeSlot(p, filepath.Join(dir, f.name), f.slots[0]); err != nil {
+				return err
+			}
+		}
+		return writeFile(filepath.Join(dir, stateFile), func(w io.Writer) error {
+			return json.NewEncoder(w).Encode(state{formatVersion, l.steps})
+		})
+	})
+}
+
+// Export writes the served weights into dir, as a folder that transformers loads.
+func (l *Learner) Export(ctx context.Context, dir string) error {
+	return l.engine.Lend(ctx, func(p *policy.Policy) error { return export(p, dir) })
+}
+
+func export(p *policy.Policy, dir string) error {
+	config, err := p.Config.ExportConfig(p.Dir)
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(dir, 0o777); err != nil {
+		return err
+	}
+	files := map[string][]byte{"config.json": config}
+	for _, name := range []string{
+		"generation_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
+		"added_tokens.json", "vocab.json", "merges.txt", "tokenizer.model",
+	} {
+		if data, err := os.ReadFile(filepath.Join(p.Dir, name)); err == nil {
+			files[name] = data
+		} else if !errors.Is(err, os.ErrNotExist) {
+			return err
+		}
+	}
+	for name, data := range files {
+		err := writeFile(filepath.Join(dir, name), func(w io.Writer) error {
+			_, err := w.Write(data)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return writeSlot(p, filepath.Join(dir, "model.safetensors"), device.Served)
+}
+
+func writeSlot(p *policy.Policy, path string, slot device.Slot) error {
+	return writeFile(path, func(w io.Writer) error { return p.Weights.Write(w, p.Device, slot) })
+}
+
+func writeFile(path string, write func(io.Writer) error) error {
+	f, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(write(f), f.Sync(), f.Close())
+}
+
+// Restore takes up what Save wrote. If it fails, the weights are of no use.
+func (l *Learner) Restore(ctx context.Context, dir string) error {
+	path := filepath.Join(dir, stateFile)
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	var s state
+	if err := json.Unmarshal(data, &s); err != nil || s.FormatVersion < 1 || s.Steps < 0 {
+		return fmt.Errorf("%s is damaged; resume from an earlier checkpoint", path)
+	}
+	if s.FormatVersion > formatVersion {
+		return fmt.Errorf("%s has format version %d, and this treepo reads up to %d; upgrade it", path, s.FormatVersion, formatVersion)
+	}
+	return l.engine.Lend(ctx, func(p *policy.Policy) error {
+		l.steps = s.Steps
+		p.Version++
+		for _, f := range slotFiles() {
+			if err := readSlots(ctx, p, filepath.Join(dir, f.name), f.slots); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func readSlots(ctx context.Context, p *policy.Policy, path string, slots []device.Slot) error {
+	checkpoint, err := safetensors.Open(path)
+	if err != nil {
+		return err
+	}
+	defer checkpoint.Close()
+	if err := p.Weights.Read(ctx, p.Device, checkpoint, slots...); err != nil {
+		return fmt.Errorf("%s does not fit the model in %s: %w", path, p.Dir, err)
+	}
+	return nil
+}

@@ -1,0 +1,62 @@
+package model
+
+import (
+	"encoding/json"
+	"io"
+	"maps"
+	"path/filepath"
+	"slices"
+
+	"treepo/internal/device"
+	"treepo/internal/safetensors"
+)
+
+// Write writes one slot of the weights as safetensors, under Hugging Face's names:
+// the served ones as bf16, and the others as float32.
+func (w *Weights) Write(out io.Writer, d device.Device, slot device.Slot) error {
+	var entries []safetensors.Entry
+	var values []float32
+	for _, p := range w.parameters {
+		for first, t := range p.parts() {
+			entries = append(entries, safetensors.Entry{Name: t.Name, Shape: t.Shape, BF16: slot == device.Served, Values: func() []float32 {
+				values = slices.Grow(values[:0], t.Size())[:t.Size()]
+				d.Export(p.handle(), slot, first, values)
+				return values
+			}})
+		}
+	}
+	return safetensors.Write(out, entries)
+}
+
+// ExportConfig returns the config.json for bf16 weights trained from a folder's. It
+// gives RoPE in the forms of transformers 4 and 5: 4 ignores the newer, with no warning.
+func (c *Config) ExportConfig(dir string) ([]byte, error) {
+	var file map[string]json.RawMessage
+	var source configFile
+	path := filepath.Join(dir, "config.json")
+	if err := readJSON(path, &file); err != nil {
+		return nil, err
+	}
+	if err := readJSON(path, &source); err != nil {
+		return nil, err
+	}
+	_, given := source.ropeObject()
+	scaling := map[string]any{}
+	for key, value := range given {
+		scaling[key] = value
+	}
+	delete(scaling, "rope_theta")
+	scaling["rope_type"] = c.rope.kind()
+	parameters := maps.Clone(scaling)
+	parameters["rope_theta"] = c.rope.Theta
+	if c.rope.kind() == "default" {
+		scaling = nil
+	}
+	out := map[string]any{"rope_theta": c.rope.Theta, "rope_scaling": scaling, "rope_parameters": parameters, "dtype": "bfloat16", "torch_dtype": "bfloat16"}
+	for key, value := range file {
+		if _, set := out[key]; !set {
+			out[key] = value
+		}
+	}
+	return json.MarshalIndent(out, "", "  ")
+}

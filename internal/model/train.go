@@ -1,0 +1,142 @@
+package model
+
+import (
+	"cmp"
+
+	"treepo/internal/device"
+)
+
+// HeadRows is the most picks whose logits a [Pass] holds at once.
+const HeadRows = 256
+
+// Keep says what a [Pass] keeps of its forward half for its backward half.
+type Keep int
+
+// The choices.
+const (
+	KeepNothing Keep = iota // it only scores
+	KeepInputs              // each layer's input, from which the rest is computed again
+	KeepAll
+)
+
+// A Pass runs whole sequences forward and backward, by the sampler's own operations.
+// A batch brings all the keys and values that it reads, so one layer of cache serves.
+type Pass struct {
+	core
+	keep   Keep
+	layers []activations
+	cache  device.Cache
+
+	output    device.Buffer // the residual stream after the last layer
+	dResidual device.Buffer
+}
+
+// NewPass makes room for batches of up to maxRows rows, in the first maxRows pages.
+func NewPass(d device.Device, c *Config, v device.Vocabulary, maxRows int, keep Keep) (*Pass, error) {
+	p := &Pass{core: newCore(d, c, v, maxRows), keep: keep, layers: make([]activations, c.Layers)}
+	for i := range p.layers {
+		if i == 0 || keep == KeepAll {
+			p.layers[i] = activations{p.buffer(c.Hidden), p.buffer(c.Hidden), p.buffer(c.qkvWidth()), p.buffer(c.queryWidth()), p.buffer(2 * c.Intermediate)}
+			continue
+		}
+		if p.layers[i] = p.layers[0]; keep == KeepInputs {
+			p.layers[i].input = p.buffer(c.Hidden)
+		}
+	}
+	p.output, p.dResidual = p.buffer(c.Hidden), p.buffer(c.Hidden)
+	shape := c.CacheShape
+	shape.Layers = 1
+	var err error
+	p.cache, err = d.NewCache(shape, maxRows)
+	return p, cmp.Or(p.err, err)
+}
+
+// PassBytes estimates the memory that a pass over full batches touches, the device's scratch included.
+func (c *Config) PassBytes(maxRows int, keep Keep) int64 {
+	hidden, qkv := int64(c.Hidden), int64(c.qkvWidth())
+	layer := 2*hidden + qkv + int64(c.queryWidth()+2*c.Intermediate)
+	const pageCopies = 4 // the cache, its transpose and its gradient, half empty
+	perRow := layer + 4*hidden + qkv + int64(2*c.Intermediate+pageCopies*2*c.KVHeads*c.HeadDim)
+	head := int64(4 * HeadRows * c.Vocabulary)
+	switch keep {
+	case KeepNothing:
+		return 4*perRow*int64(maxRows) + head
+	case KeepInputs:
+		perRow += int64(c.Layers-1) * hidden
+	case KeepAll:
+		perRow += int64(c.Layers-1) * layer
+	}
+	return 4*perRow*int64(maxRows) + head + head/2 + 2*int64(c.Vocabulary)*hidden
+}
+
+// Score runs a batch forward, and gives use the draws of its picks, a slice at a time.
+func (p *Pass) Score(w *Weights, batch *device.Batch, use func(first int, draws []device.Draw)) error {
+	d := p.device
+	residual, delta := p.layers[0].input, device.Buffer(nil)
+	p.embed(residual, w, batch)
+	for i := range w.layers {
+		l, a := &w.layers[i], &p.layers[i]
+		p.attention(l, a, residual, delta, p.cache, 0)
+		p.expand(l, a)
+		p.contract(l, a)
+		residual, delta = a.middle, p.delta
+	}
+	d.AddNorm(p.normed, p.output, residual, delta, w.norm)
+	d.Clear(p.delta)
+
+	picks := len(batch.Picks)
+	slices := (picks + HeadRows - 1) / HeadRows
+	for i := range slices {
+		from, to := picks*i/slices, picks*(i+1)/slices
+		d.Score(p.normed, w.head, p.vocabulary, from, to)
+		draws, err := d.Wait()
+		if err != nil {
+			return err
+		}
+		use(from, draws)
+	}
+	return nil
+}
+
+// Learn runs a batch forward and backward, and adds to the weights' gradients. loss
+// returns the slopes of a slice of the picks.
+func (p *Pass) Learn(w *Weights, batch *device.Batch, loss func(first int, draws []device.Draw) []device.Slope) error {
+	d := p.device
+	err := p.Score(w, batch, func(first int, draws []device.Draw) { d.ScoreBack(p.delta, loss(first, draws)) })
+	if err != nil {
+		return err
+	}
+	d.Clear(p.dResidual)
+	d.NormBack(p.dResidual, p.output, p.delta, w.norm)
+	for i := len(w.layers) - 1; i >= 0; i-- {
+		l, a := &w.layers[i], &p.layers[i]
+		if p.keep != KeepAll && i < len(w.layers)-1 {
+			p.attention(l, a, a.input, nil, p.cache, 0)
+			p.expand(l, a)
+		}
+		p.layerBack(l, a)
+	}
+	d.EmbedBack(p.dResidual, w.embedding)
+	_, err = d.Wait()
+	return err
+}
+
+// layerBack takes dResidual from a layer's output to its input. What is cheap to
+// compute is computed again, and each buffer then becomes its own gradient.
+func (p *Pass) layerBack(l *layer, a *activations) {
+	d := p.device
+	d.SwiGLU(p.inner, a.gateUp)
+	d.LinearBack(p.inner, p.dResidual, l.down)
+	d.SwiGLUBack(a.gateUp, p.inner)
+	d.AddNorm(p.normed, a.middle, a.middle, nil, l.mlpNorm)
+	d.LinearBack(p.normed, a.gateUp, l.gateUp)
+	d.NormBack(p.dResidual, a.middle, p.normed, l.mlpNorm)
+
+	d.LinearBack(a.attended, p.dResidual, l.out)
+	d.RotateStore(p.rotated, a.qkv, p.angles, l.queryNorm, l.keyNorm, p.cache, 0)
+	d.AttendBack(p.rotated, a.attended, p.cache)
+	d.RotateBack(p.rotated, a.qkv, p.angles, l.queryNorm, l.keyNorm, p.config.CacheShape)
+	d.AddNorm(p.normed, a.input, a.input, nil, l.attentionNorm)
+	d.LinearBack(p.normed, p.rotated, l.qkv)
+	d.NormBack(p.dResidual, a.input, p.normed, l.attentionNorm)
+}
