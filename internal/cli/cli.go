@@ -37,6 +37,7 @@ func newRoot() *cobra.Command {
 	root.AddCommand(
 		serveCommand(),
 		rolloutCommand(),
+		trainCommand(),
 		evalCommand(),
 		dataCommand(),
 		versionCommand(),

@@ -1,0 +1,167 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"regexp"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"treepo/examples"
+	"treepo/internal/dotted"
+	"treepo/server"
+	"treepo/trainer"
+	"treepo/trainer/config"
+)
+
+const defaultRecipe = "countdown-nano"
+
+func trainCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "train [RECIPE] [key=value ...]",
+		Short: "Train a model by RL: GRPO or TreePO",
+		Long: "Train a model by RL: GRPO or TreePO. The same command resumes a run that was stopped.\n\n" +
+			"RECIPE is a YAML file, or one of these:\n  " + strings.Join(examples.Names(), "\n  ") + "\n\n" +
+			"The keys are verl's, and beat the recipe. With no recipe and no model path, " + defaultRecipe + " runs.",
+		Example: "  treepo train\n" +
+			"  treepo train countdown-nano actor_rollout_ref.rollout.infer_mode=tree trainer.experiment_name=tree\n" +
+			"  treepo train my-recipe.yaml trainer.seed=1 --dry-run",
+		DisableFlagParsing: true, // a verl script's arguments include Hydra's flags
+	}
+	flags := cmd.Flags()
+	dryRun := flags.Bool("dry-run", false, "print the resolved config, defaults included, and open no model or data")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		var own, rest []string
+		for _, arg := range args {
+			if name, _, _ := strings.Cut(arg, "="); slices.Contains([]string{"--dry-run", "--dry_run", "--help", "-h"}, name) {
+				own = append(own, arg)
+			} else {
+				rest = append(rest, arg)
+			}
+		}
+		if err := flags.Parse(own); err != nil {
+			return mistake{err}
+		}
+		if flags.Changed("help") {
+			return cmd.Help()
+		}
+		c, notices, err := loadConfig(rest)
+		if err != nil {
+			return mistake{err}
+		}
+		for _, notice := range notices {
+			notef("warning: %s", notice)
+		}
+		if !*dryRun {
+			return train(cmd.Context(), c)
+		}
+		if err := c.Runnable(); err != nil {
+			notef("warning: this config cannot run as it is: %v", err)
+		}
+		_, err = os.Stdout.Write(c.YAML())
+		return err
+	}
+	return cmd
+}
+
+// loadConfig also knows the built-in recipes. A file of the same name beats one.
+func loadConfig(args []string) (*config.Config, []string, error) {
+	name, load := defaultRecipe, config.Load
+	if i := slices.IndexFunc(args, isBuiltIn); i >= 0 {
+		name, load, args = args[i], loadOver, slices.Concat(args[:i], args[i+1:])
+	}
+	recipe, _ := examples.Recipe(name)
+	c, notices, err := load(args, recipe)
+	switch {
+	case errors.Is(err, os.ErrNotExist):
+		err = fmt.Errorf("%w; the built-in recipes are %s", err, strings.Join(examples.Names(), ", "))
+	case err == nil && c.ActorRolloutRef.Rollout.InferMode != "tree":
+		// A built-in recipe holds tree keys in reserve. That they are idle is not the user's doing.
+		_, notices, err = load(args, regexp.MustCompile(`(?m)^ +tree_.*\n`).ReplaceAll(recipe, nil))
+	}
+	return c, notices, err
+}
+
+func isBuiltIn(arg string) bool {
+	info, err := os.Stat(arg)
+	return slices.Contains(examples.Names(), arg) && (err != nil || info.IsDir())
+}
+
+// loadOver is [config.Load], but the recipe holds even if args name a model.
+func loadOver(args []string, recipe []byte) (*config.Config, []string, error) {
+	settings, err := dotted.ParseYAML("the recipe", recipe)
+	if err != nil {
+		return nil, nil, err
+	}
+	var spelt []string
+	for _, s := range settings {
+		spelt = append(spelt, s.Key+"="+dotted.Show(s.Value))
+	}
+	return config.Load(append(spelt, args...), nil)
+}
+
+func train(ctx context.Context, c *config.Config) (err error) {
+	var listener net.Listener
+	if run := c.Trainer; run.ServePort >= 0 { // a busy port should not cost the user a download
+		if run.ServeHost == "" {
+			return mistakef("trainer.serve_host is empty; use 127.0.0.1, or 0.0.0.0 to open the server to the network")
+		}
+		if listener, err = net.Listen("tcp", net.JoinHostPort(strings.Trim(run.ServeHost, "[]"), strconv.Itoa(run.ServePort))); err != nil {
+			return fmt.Errorf("%w; choose another trainer.serve_host or trainer.serve_port", err)
+		}
+		defer listener.Close()
+	}
+	t, err := trainer.Open(ctx, c, trainer.Options{Log: os.Stderr})
+	if errors.Is(err, trainer.ErrBadInput) {
+		return mistake{err}
+	} else if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, t.Close()) }()
+	if listener != nil {
+		stop, err := serveLive(t, c, listener)
+		if err != nil {
+			return err
+		}
+		defer stop()
+	}
+	if err = t.Run(ctx); err != nil && ctx.Err() != nil && !errors.Is(err, ctx.Err()) {
+		notef("treepo: %v", err) // Main says only that the run was interrupted
+	}
+	return err
+}
+
+// serveLive serves the policy as it trains, until stop is called.
+func serveLive(t *trainer.Trainer, c *config.Config, l net.Listener) (stop func(), err error) {
+	o := server.DefaultOptions()
+	o.ServedModelName = cmp.Or(c.ActorRolloutRef.Model.Path, c.Trainer.ExperimentName)
+	o.APIKey, o.Log = os.Getenv(keyVariable), os.Stderr
+	s, err := server.New(t.Engine(), o)
+	if err != nil {
+		return nil, err
+	}
+	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), t.Engine().Info().Threads+2)) // the compute threads spin
+	if o.APIKey == "" && !l.Addr().(*net.TCPAddr).IP.IsLoopback() {
+		notef("warning: anyone who reaches this address can use the model; set %s", keyVariable)
+	}
+	notef("serving %s at http://%s", o.ServedModelName, l.Addr())
+	go func() {
+		if err := s.Serve(l); err != nil {
+			notef("warning: the server has stopped, and training goes on: %v", err)
+		}
+	}()
+	return func() {
+		soon, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+		defer cancel()
+		_ = s.Shutdown(soon) // a request that is still running is told so
+	}, nil
+}

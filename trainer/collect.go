@@ -1,0 +1,158 @@
+package trainer
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"treepo/engine"
+	"treepo/internal/learner"
+	"treepo/internal/runfolder"
+	"treepo/sampling"
+	"treepo/trainer/objective"
+	"treepo/trainer/reward"
+	"treepo/tree"
+)
+
+// collect samples and scores rounds of prompts until it has a batch. Without the
+// group filter that takes one round.
+func (t *Trainer) collect(ctx context.Context, next *runfolder.State, m metrics) (batch, error) {
+	filter, size := t.config.Algorithm.FilterGroups, t.config.Data.TrainBatchSize
+	limit := filter.MaxNumGenBatches
+	if limit <= 0 { // or a model that never varies would sample for ever
+		limit = max(t.deck.drawsIn(t.config.Trainer.TotalEpochs), size)
+	}
+	var kept batch
+	for round := 0; len(kept) < size; round++ {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		if round == limit {
+			return nil, fmt.Errorf("step %d: in %d rounds only %d of %d groups had responses that differ in %s; the prompts are too easy or too hard: "+
+				"change the data, or raise algorithm.filter_groups.max_num_gen_batches or actor_rollout_ref.rollout.n", next.Step, round, len(kept), size, filter.Metric)
+		}
+		b, err := t.playRound(ctx, next, round, m)
+		if err == nil && filter.Enable {
+			b, err = t.filter(ctx, b, next, m)
+			m["train/num_gen_batches"]++
+		}
+		if err != nil {
+			return nil, err
+		}
+		kept = append(kept, b...)
+	}
+	return kept[:size], nil
+}
+
+func (t *Trainer) playRound(ctx context.Context, next *runfolder.State, round int, m metrics) (batch, error) {
+	shape, params := t.config.TrainSampling()
+	seed := t.config.Trainer.Seed
+	params.Seed = new(int64(stream(seed, streamRollout, next.Step, round) >> 11))
+	stopClock := m.time("gen")
+	b, err := t.sample(ctx, t.deck.draw(next), shape, params)
+	stopClock()
+	if err != nil {
+		return nil, err
+	}
+
+	defer m.time("reward")()
+	if err := b.judge(); err != nil {
+		return nil, err
+	}
+	responses, overlong := b.responses(), t.config.Overlong()
+	for _, r := range responses {
+		r.score = r.verdict.Score - overlong.Penalty(len(r.TokenIDs))
+	}
+	if t.config.RewardModel.ShuffleRewards {
+		shuffle(stream(seed, streamControl, next.Step, round), len(responses), func(i, j int) {
+			responses[i].score, responses[j].score = responses[j].score, responses[i].score
+		})
+	}
+	return b, nil
+}
+
+func (t *Trainer) sample(ctx context.Context, prompts []*prompt, shape tree.Options, params sampling.Params) (batch, error) {
+	request := engine.RolloutRequest{Tree: shape, Sampling: params}
+	for _, p := range prompts {
+		request.Prompts = append(request.Prompts, p.ids)
+	}
+	rollouts, err := t.engine.Rollout(ctx, request)
+	b := make(batch, len(rollouts))
+	for i, r := range rollouts {
+		b[i] = newGroup(prompts[i], r)
+	}
+	return b, err
+}
+
+func (b batch) judge() (err error) {
+	for _, g := range b {
+		for i := range g.responses {
+			r := &g.responses[i]
+			if r.verdict, err = reward.Score(g.prompt.task, r.Text); err != nil {
+				return fmt.Errorf("%s: %w", g.prompt.where, err)
+			}
+		}
+	}
+	return nil
+}
+
+// filter drops the groups that would teach nothing.
+func (t *Trainer) filter(ctx context.Context, b batch, next *runfolder.State, m metrics) (batch, error) {
+	metric := t.config.Algorithm.FilterGroups.Metric
+	if p := t.penalty(next); p != nil && metric == "seq_final_reward" {
+		if err := t.askReference(ctx, b, m); err != nil {
+			return nil, err
+		}
+		b.penalize(p)
+	}
+	return slices.DeleteFunc(b, func(g *group) bool {
+		values := make([]float64, len(g.responses))
+		for i, r := range g.responses {
+			switch metric {
+			case "acc":
+				values[i] = r.verdict.Acc
+			case "score":
+				values[i] = r.verdict.Score
+			default: // seq_reward and seq_final_reward, which differ by the penalty above
+				values[i] = r.reward()
+			}
+		}
+		return !objective.KeepGroup(values)
+	}), nil
+}
+
+// askReference gets the reference policy's log-probs for the groups that lack them, if the run has one.
+func (t *Trainer) askReference(ctx context.Context, b batch, m metrics) error {
+	if !usesReference(t.config) {
+		return nil
+	}
+	defer m.time("ref")()
+	b = slices.DeleteFunc(slices.Clone(b), func(g *group) bool { return g.nodes[0].ref != nil })
+	if len(b) == 0 {
+		return nil
+	}
+	for _, g := range b {
+		for id := range g.nodes {
+			g.nodes[id].ref = make([]float32, len(g.tree.Nodes[id].TokenIDs))
+		}
+	}
+	return t.actor.Reference(ctx, b.trees(), t.temperature(), func(token learner.Token) {
+		b[token.Tree].nodes[token.Node].ref[token.Index] = token.Logprob
+	})
+}
+
+// temperature is that of the rollout's log-probs. Greedy sampling reports the model's own.
+func (t *Trainer) temperature() float64 {
+	_, params := t.config.TrainSampling()
+	return cmp.Or(params.Temperature, 1)
+}
+
+// penalty returns the KL penalty as it stands at s, or nil if it is off.
+func (t *Trainer) penalty(s *runfolder.State) *objective.Penalty {
+	p := t.config.KLPenalty()
+	if p != nil && p.Target > 0 && s.KLCoef > 0 {
+		p.Coef = s.KLCoef
+	}
+	return p
+}

@@ -1,0 +1,73 @@
+package trainer
+
+import (
+	"slices"
+
+	"treepo/internal/runfolder"
+	"treepo/sampling"
+)
+
+// Each use of chance has a stream of its own, named by a seed and by where in
+// the run it is. Nothing carries over from draw to draw, so a resumed run needs
+// no generator's state. Checkpoints rely on these numbers: add new ones at the end.
+const (
+	streamSubset = iota
+	streamEpoch
+	streamRollout
+	streamMiniBatch
+	streamControl
+	streamWarmStart
+)
+
+func stream(seed int64, path ...int) sampling.Key {
+	key := sampling.RootKey(seed, nil)
+	for _, n := range path {
+		key = key.Child(n)
+	}
+	return key
+}
+
+func shuffle(key sampling.Key, n int, swap func(i, j int)) {
+	for i := n - 1; i > 0; i-- {
+		swap(i, int(key.Uniform(i)*float64(i+1)))
+	}
+}
+
+func shuffleSlice[T any](key sampling.Key, s []T) {
+	shuffle(key, len(s), func(i, j int) { s[i], s[j] = s[j], s[i] })
+}
+
+// A deck deals the training prompts. Those that do not fill an epoch's last draw sit that epoch out.
+type deck struct {
+	prompts  []*prompt
+	drawSize int
+	shuffled bool
+	seed     int64
+
+	order []*prompt // of the epoch below
+	epoch int
+}
+
+func (d *deck) drawsIn(epochs int) int { return int(product(epochs, len(d.prompts)/d.drawSize)) }
+
+func (d *deck) epochOfNextDraw(s runfolder.State) int {
+	if s.Position > len(d.prompts)-d.drawSize {
+		return s.Epoch + 1
+	}
+	return s.Epoch
+}
+
+// draw returns the next prompts, and moves s past them.
+func (d *deck) draw(s *runfolder.State) []*prompt {
+	if epoch := d.epochOfNextDraw(*s); epoch != s.Epoch {
+		s.Epoch, s.Position = epoch, 0
+	}
+	if d.order == nil || d.epoch != s.Epoch {
+		d.order, d.epoch = slices.Clone(d.prompts), s.Epoch
+		if d.shuffled {
+			shuffleSlice(stream(d.seed, streamEpoch, s.Epoch), d.order)
+		}
+	}
+	s.Position += d.drawSize
+	return d.order[s.Position-d.drawSize : s.Position]
+}

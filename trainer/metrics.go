@@ -1,0 +1,167 @@
+package trainer
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"treepo/internal/runfolder"
+)
+
+// metrics are a step's figures, under verl's names where verl has them.
+type metrics map[string]float64
+
+func (m metrics) add(more map[string]float64) {
+	for name, value := range more {
+		m[name] += value
+	}
+}
+
+// time starts a clock. Stopping it adds to the phase's seconds.
+func (m metrics) time(phase string) (stop func()) {
+	start := time.Now()
+	return func() { m["timing_s/"+phase] += time.Since(start).Seconds() }
+}
+
+// A metricsRow is a line of metrics.jsonl.
+type metricsRow struct {
+	step int
+	metrics
+}
+
+// MarshalJSON puts the step first, and null for what is not finite.
+func (r metricsRow) MarshalJSON() ([]byte, error) {
+	out := fmt.Appendf(nil, `{"step":%d`, r.step)
+	for _, name := range slices.Sorted(maps.Keys(r.metrics)) {
+		key, _ := json.Marshal(name)
+		value, err := json.Marshal(r.metrics[name])
+		if err != nil {
+			value = []byte("null")
+		}
+		out = fmt.Appendf(out, ",%s:%s", key, value)
+	}
+	return append(out, '}'), nil
+}
+
+// A spread is the mean and the ends of some values. All are 0 while it has none.
+type spread struct{ count, sum, min, max float64 }
+
+func (s *spread) add(value float64) {
+	if s.count == 0 {
+		s.min, s.max = value, value
+	}
+	s.count, s.sum, s.min, s.max = s.count+1, s.sum+value, min(s.min, value), max(s.max, value)
+}
+
+func (s *spread) mean() float64 { return s.sum / math.Max(s.count, 1) }
+
+// A summary holds spreads by name.
+type summary map[string]*spread
+
+func (s summary) of(name string) *spread {
+	if s[name] == nil {
+		s[name] = new(spread)
+	}
+	return s[name]
+}
+
+// describe adds the figures of a finished step's batch, and dumps its responses.
+func (t *Trainer) describe(b batch, m metrics) error {
+	shape, _ := t.config.TrainSampling()
+	spreads, means := summary{}, summary{}
+	generated := 0
+	for _, g := range b {
+		inNodes, _ := g.tree.Tokens()
+		generated += inNodes
+		for i := range g.responses {
+			r := &g.responses[i]
+			r.summarize(spreads)
+			spreads.of("prompt_length").add(float64(len(g.prompt.ids)))
+			means.of("prompt_length/clip_ratio").add(oneIf(len(g.prompt.ids) == t.config.Data.MaxPromptLength))
+			means.of("response_length/clip_ratio").add(oneIf(len(r.TokenIDs) == shape.Budget()))
+			means.of("critic/acc/mean").add(r.verdict.Acc)
+			means.of("tree/depth/mean").add(float64(len(r.NodeIDs)))
+			means.of("tree/forced_ratio").add(oneIf(r.ForcedAnswer))
+			if buffer := t.config.RewardModel.OverlongBuffer; buffer.Enable && buffer.Log {
+				means.of("critic/overlong_reward/mean").add(-t.config.Overlong().Penalty(len(r.TokenIDs)))
+			}
+		}
+	}
+	for name, s := range spreads {
+		m[name+"/mean"], m[name+"/max"], m[name+"/min"] = s.mean(), s.max, s.min
+	}
+	for name, s := range means {
+		m[name] = s.mean()
+	}
+	responseTokens, seconds := spreads["response_length"].sum, m["timing_s/step"]
+	m["tree/generated_tokens"], m["tree/saved_ratio"] = float64(generated), 1-float64(generated)/responseTokens
+	m["training/global_step"], m["training/epoch"] = float64(t.state.Step), float64(t.state.Epoch)
+	m["perf/total_num_tokens"] = responseTokens + spreads["prompt_length"].sum
+	m["perf/time_per_step"], m["perf/throughput"] = seconds, m["perf/total_num_tokens"]/seconds
+
+	if t.state.Step == 1 && shape.Budget() > shape.MaxTokenPerStep && m["tree/depth/mean"] == 1 {
+		t.console.notef("warning: no response got past its first segment, so the trees did not branch; lower actor_rollout_ref.rollout.tree_max_token_per_step")
+	}
+	return t.dump(t.config.Trainer.RolloutDataDir, b)
+}
+
+func (r *response) summarize(s summary) {
+	s.of("critic/score").add(r.score)
+	s.of("critic/rewards").add(r.reward())
+	s.of("response_length").add(float64(len(r.TokenIDs)))
+	advantages, returns := s.of("critic/advantages"), s.of("critic/returns")
+	for i, mask := range r.ResponseMask {
+		if mask != 0 {
+			advantages.add(r.advantages[i])
+			returns.add(r.returns[i])
+		}
+	}
+}
+
+func oneIf(condition bool) float64 {
+	if condition {
+		return 1
+	}
+	return 0
+}
+
+// record writes the metrics of the step that t.state has just reached.
+func (t *Trainer) record(m metrics) error {
+	t.console.step(t.state.Step, m)
+	if err := runfolder.Append(t.folder, runfolder.Metrics, metricsRow{t.state.Step, m}); err != nil || t.events == nil {
+		return err
+	}
+	return t.events.Scalars(t.state.Step, m)
+}
+
+// A generation is a response as people read it, under verl's names.
+type generation struct {
+	Step   int             `json:"step"`
+	Source string          `json:"data_source"`
+	Input  string          `json:"input"`
+	Output string          `json:"output"`
+	Truth  json.RawMessage `json:"gts"`
+	Score  float64         `json:"score"`
+	Acc    float64         `json:"acc"`
+}
+
+func (t *Trainer) generations(b batch) []generation {
+	var all []generation
+	for _, g := range b {
+		input, task := t.engine.Decode(g.prompt.ids, true), g.prompt.task
+		for _, r := range g.responses {
+			all = append(all, generation{t.state.Step, task.DataSource, input, r.Text, task.GroundTruth, r.score, r.verdict.Acc})
+		}
+	}
+	return all
+}
+
+func (t *Trainer) dump(dir string, b batch) error {
+	if dir == "" {
+		return nil
+	}
+	return runfolder.Dump(dir, t.state.Step, t.generations(b))
+}

@@ -1,0 +1,132 @@
+package trainer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"treepo/engine"
+	"treepo/internal/countdown"
+	"treepo/internal/dataset"
+	"treepo/internal/learner"
+	"treepo/internal/nano"
+	"treepo/trainer/objective"
+)
+
+// Names in a nano run's folder.
+const (
+	warmStartName = "warm_start"
+	recipeName    = "warm_start.json" // in that folder: what it was made from
+)
+
+// prepareNano puts the tasks and the warmed-up model in the run's folder, unless
+// they are there, and names them in the config wherever it names no others.
+func (t *Trainer) prepareNano(ctx context.Context) error {
+	train, test, err := nano.Tasks()
+	if err != nil {
+		return err
+	}
+	for _, split := range []struct {
+		name  string
+		tasks []countdown.Task
+		files *[]string
+	}{{"train", train, &t.config.Data.TrainFiles}, {"test", test, &t.config.Data.ValFiles}} {
+		if len(*split.files) > 0 {
+			continue
+		}
+		name := "nano_" + split.name + ".parquet"
+		if *split.files = []string{t.folder.Path(name)}; t.folder.Has(name) {
+			continue
+		}
+		rows := countdown.Rows(split.tasks, nano.Source, split.name, nano.Prompt)
+		if err := t.folder.Publish(name, func(path string) error { return dataset.WriteParquet(path, rows) }); err != nil {
+			return err
+		}
+	}
+	if path := &t.config.ActorRolloutRef.Model.Path; *path == "" {
+		*path = t.folder.Path(warmStartName)
+		return t.ensureWarmStart(ctx, train)
+	}
+	return nil
+}
+
+func (t *Trainer) ensureWarmStart(ctx context.Context, tasks []countdown.Task) error {
+	n := t.config.Nano
+	recipe := fmt.Sprintf(`{"format_version": 1, "seed": %d, "warmup_steps": %d, "warmup_batch_size": %d, "warmup_lr": %v}`+"\n",
+		t.config.Trainer.Seed, n.WarmupSteps, n.WarmupBatchSize, n.WarmupLR)
+	// A resumed run keeps its warm start whatever the config now says: it may be the reference policy.
+	if made, err := os.ReadFile(t.folder.Path(warmStartName, recipeName)); err == nil && (string(made) == recipe || t.continuing) {
+		return nil
+	}
+	if dir, err := t.folder.SetAside([]string{warmStartName}); err != nil {
+		return err
+	} else if dir != "" {
+		t.console.notef("moved the warm start of other settings to %s", dir)
+	}
+	return t.folder.Publish(warmStartName, func(dir string) error {
+		untrained := dir + "-untrained"
+		defer os.RemoveAll(untrained)
+		if err := nano.WriteModel(untrained, t.config.Trainer.Seed); err != nil {
+			return err
+		}
+		if err := t.warmUp(ctx, untrained, dir, tasks); err != nil {
+			return err
+		}
+		return os.WriteFile(filepath.Join(dir, recipeName), []byte(recipe), 0o666)
+	})
+}
+
+// warmUp teaches the model at from the tasks' worked solutions, and writes it to another folder.
+func (t *Trainer) warmUp(ctx context.Context, from, to string, tasks []countdown.Task) (err error) {
+	run, n := &t.config.Trainer, t.config.Nano
+	e, err := engine.Open(ctx, engine.Options{Model: from, Device: run.Device, Threads: run.Threads, KVCacheMemory: 1 << 20})
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, e.Close()) }()
+	l, err := learner.New(ctx, e, learner.Options{MicroBatchTokens: 2048, LongestPath: 128})
+	if err != nil {
+		return err
+	}
+	t.console.notef("warming up a new model with %d supervised steps", n.WarmupSteps)
+	t.console.start(0, n.WarmupSteps)
+	defer t.console.stop()
+	schedule := objective.Schedule{LR: n.WarmupLR, Warmup: n.WarmupSteps / 20, Steps: n.WarmupSteps, Cycles: 0.5, MinRatio: 0.1}
+	for done := range n.WarmupSteps {
+		key, trees := stream(run.Seed, streamWarmStart, done), make([]learner.Tree, n.WarmupBatchSize)
+		for i := range trees {
+			task := tasks[int(key.Uniform(i)*float64(len(tasks)))]
+			solution := append(e.Encode(nano.Solution(task), false), nano.EOS)
+			trees[i] = learner.Tree{Prompt: e.Encode(nano.Prompt(task), true), Nodes: []learner.Node{{Parent: -1, Tokens: solution}}}
+		}
+		loss, err := imitate(ctx, l, trees, learner.AdamW{Rate: schedule.At(done), Beta1: 0.9, Beta2: 0.99, WeightDecay: 0.01, Clip: 1})
+		if err != nil {
+			return err
+		}
+		if left := t.console.advance(done + 1); (done+1)%100 == 0 {
+			t.console.notef("warm-up %d/%d  loss %.3f  %s", done+1, n.WarmupSteps, loss, left)
+		}
+	}
+	return l.Export(ctx, to)
+}
+
+// imitate takes one step on the mean cross-entropy of trees that have one node each, and returns that loss.
+func imitate(ctx context.Context, l *learner.Learner, trees []learner.Tree, optimizer learner.AdamW) (loss float64, err error) {
+	tokens := 0.0
+	for _, t := range trees {
+		tokens += float64(len(t.Nodes[0].Tokens))
+	}
+	err = l.Update(ctx, func(u *learner.Update) error {
+		err := u.Backward(trees, 1, func(token learner.Token) (dLogprob, dEntropy float64) {
+			loss -= float64(token.Logprob) / tokens
+			return -1 / tokens, 0
+		})
+		if err == nil {
+			_, err = u.Step(optimizer)
+		}
+		return err
+	})
+	return loss, err
+}

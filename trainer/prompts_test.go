@@ -1,0 +1,75 @@
+package trainer
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"treepo/internal/testmodel"
+)
+
+func rowsOf(t *testing.T, prompts ...string) string {
+	t.Helper()
+	var rows strings.Builder
+	for _, p := range prompts {
+		fmt.Fprintf(&rows, `{"data_source": "openai/gsm8k", "prompt": %s, "reward_model": {"ground_truth": "1"}}`+"\n", p)
+	}
+	return write(t, filepath.Join(t.TempDir(), "rows.jsonl"), rows.String())
+}
+
+func (s setup) wantPrompts(t *testing.T, want ...string) {
+	t.Helper()
+	trainer, err := s.with("data.train_batch_size=1").open(t.Context(), Options{})
+	must(t, err)
+	defer trainer.Close()
+	var got []string
+	for _, p := range trainer.deck.prompts {
+		got = append(got, trainer.engine.Decode(p.ids, false))
+	}
+	if !slices.Equal(got, want) {
+		t.Errorf("the prompts are %q, want %q", got, want)
+	}
+}
+
+func TestFormsOfAPrompt(t *testing.T) {
+	model := testmodel.Write(t, testmodel.Spec{})
+	write(t, filepath.Join(model, "chat_template.jinja"), "{{ mood }}[{{ messages[0].content }}]{% if add_generation_prompt %}>{% endif %}")
+	s := tiny(t).with("A.model.path="+model, "data.apply_chat_template_kwargs.mood=ok",
+		"data.train_files="+rowsOf(t, `"text"`, `[104, 105]`, `[{"role": "user", "content": "chat"}]`, `[{"role": "user", "content": "raw<think>"}]`))
+	s.wantPrompts(t, "text", "hi", "ok[chat]>", "raw<think>")
+	s.with("data.train_max_samples=2", "data.shuffle=false").wantPrompts(t, "text", "hi")
+}
+
+func TestOverlongPrompts(t *testing.T) {
+	s := tiny(t).with("data.train_files="+rowsOf(t, `"abcde"`, `"0123456789"`), "data.max_prompt_length=5")
+	s.with("data.truncation=left").wantPrompts(t, "abcde", "56789")
+	s.with("data.truncation=right").wantPrompts(t, "abcde", "01234")
+	s.with("data.truncation=middle").wantPrompts(t, "abcde", "01789")
+	s.with("data.truncation=left", "data.filter_overlong_prompts=true").wantPrompts(t, "abcde")
+	contains(t, s.with("data.filter_overlong_prompts=true", "data.train_batch_size=1").run(t), "data.train_files: dropped 1 of 2 prompts")
+}
+
+func TestBadInputIsRefusedBeforeTheFirstRollout(t *testing.T) {
+	s := tiny(t)
+	for want, args := range map[string][]string{
+		"line 11: the prompt has 3 tokens, over data.max_prompt_length=2": {"data.max_prompt_length=2"},
+		"every prompt is over":                       {"data.max_prompt_length=1", "data.filter_overlong_prompts=true"},
+		"do not fit a context of 1024":               {"data.max_response_length=1023"},
+		"the model's context is 1024":                {"A.rollout.max_model_len=2000"},
+		"fewer than data.train_batch_size=17":        {"data.train_batch_size=17"},
+		"data.val_files: there is no file":           {"data.val_files=missing.parquet"},
+		"line 1: no reward is known":                 {"data.val_files=" + questions(t, "riddles", 1)},
+		"line 1: the prompt holds the id 299":        {"data.val_files=" + rowsOf(t, "[299]")},
+		"has no config.json":                         {"A.model.path=" + t.TempDir()},
+		"is not a checkpoint":                        {"trainer.resume_mode=resume_path", "trainer.resume_from_path=" + t.TempDir()},
+		"no token after the 9 of answer_start_tag":   setup{}.trees().with("A.rollout.tree_answer_start_tag=therefore"),
+		"algorithm.adv_estimator is rloo, which tre": {"algorithm.adv_estimator=rloo"},
+	} {
+		if _, err := s.with(args...).open(t.Context(), Options{}); !errors.Is(err, ErrBadInput) || !strings.Contains(err.Error(), want) {
+			t.Errorf("%v: got %v, want %q", args, err, want)
+		}
+	}
+}

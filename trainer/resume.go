@@ -1,0 +1,155 @@
+package trainer
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"treepo/internal/runfolder"
+	"treepo/internal/tensorboard"
+	"treepo/trainer/config"
+)
+
+// actorIn and exportIn name the parts of a checkpoint.
+func actorIn(checkpoint string) string  { return filepath.Join(checkpoint, "actor") }
+func exportIn(checkpoint string) string { return filepath.Join(actorIn(checkpoint), "huggingface") }
+
+// findCheckpoint reads the state that the run starts from, and says how the config has changed since.
+func (t *Trainer) findCheckpoint() error {
+	run, settings := &t.config.Trainer, string(t.config.YAML())
+	steps, err := t.folder.Steps()
+	if err != nil {
+		return err
+	}
+	switch {
+	case run.ResumeMode == "resume_path":
+		t.checkpoint = run.ResumeFromPath
+	case run.ResumeMode == "auto" && len(steps) > 0:
+		t.checkpoint = t.folder.Path(runfolder.Checkpoint(steps[len(steps)-1]))
+	default:
+		t.state.Config = settings
+		return nil
+	}
+	if t.state, err = runfolder.ReadState(t.checkpoint); err != nil {
+		return badInputf("%w; %s", err, resumeCure)
+	}
+	from, _ := os.Stat(t.checkpoint)
+	own, _ := os.Stat(t.folder.Path(runfolder.Checkpoint(t.state.Step)))
+	t.continuing = os.SameFile(from, own)
+
+	t.console.notef("resuming from %s", t.checkpoint)
+	if before, _, err := config.Load(nil, []byte(t.state.Config)); err != nil {
+		t.console.notef("  its config cannot be compared with this one: %v", err)
+	} else {
+		for _, change := range t.config.Diff(before) {
+			t.console.notef("  %s has changed from %s to %s", change.Key, change.Old, change.New)
+		}
+	}
+	t.state.Config = settings
+	return nil
+}
+
+const resumeCure = "name another checkpoint with trainer.resume_mode=resume_path and trainer.resume_from_path, or start anew with trainer.resume_mode=disable"
+
+func (t *Trainer) restore(ctx context.Context) error {
+	before := t.state.DataHash
+	if t.state.DataHash = hashOf(t.deck.prompts); t.checkpoint == "" {
+		return nil
+	}
+	if before != t.state.DataHash {
+		t.console.notef("  the training prompts have changed; going on at position %d of the new ones", t.state.Position)
+	}
+	err := t.actor.Restore(ctx, actorIn(t.checkpoint))
+	if err != nil && ctx.Err() == nil {
+		return badInputf("%w; %s", err, resumeCure)
+	}
+	return err
+}
+
+// begin makes the run's folder end at the step that the run starts from. Later
+// checkpoints and the journals of another run are moved aside, never removed.
+func (t *Trainer) begin() error {
+	run, step := &t.config.Trainer, t.state.Step
+	err := t.setAside()
+	if t.continuing && err == nil {
+		err = errors.Join(
+			t.folder.CutBack(runfolder.Metrics, step), t.folder.CutBack(runfolder.Generations, step),
+			runfolder.CutDumps(run.RolloutDataDir, step), runfolder.CutDumps(run.ValidationDataDir, step),
+			t.folder.Prune(run.MaxActorCkptToKeep))
+		step++
+	}
+	if err == nil {
+		err = t.folder.Publish(runfolder.Config, func(path string) error { return os.WriteFile(path, []byte(t.state.Config), 0o666) })
+	}
+	if err == nil && slices.Contains(run.Logger, "tensorboard") {
+		t.events, err = tensorboard.Create(t.folder.Path(runfolder.Events), step)
+	}
+	switch {
+	case run.ValOnly:
+	case t.finished():
+		t.console.notef("the run ended at step %d; to go on, raise trainer.total_training_steps, or to start anew set trainer.resume_mode=disable", t.state.Step)
+	case run.SaveFreq <= 0:
+		t.console.notef("warning: trainer.save_freq is not set, so the trained weights will not be saved")
+	}
+	return err
+}
+
+func (t *Trainer) setAside() error {
+	steps, err := t.folder.Steps()
+	if err != nil {
+		return err
+	}
+	var names []string
+	for _, step := range slices.Backward(steps) { // if this is cut short, what is left can still be resumed
+		if !t.continuing || step > t.state.Step {
+			names = append(names, runfolder.Checkpoint(step))
+		}
+	}
+	if !t.continuing {
+		names = append(names, runfolder.Config, runfolder.Metrics, runfolder.Generations, runfolder.Events)
+	}
+	dir, err := t.folder.SetAside(names)
+	if dir == "" {
+		return err
+	}
+	t.console.notef("moved what an earlier run left to %s", dir)
+	// The metrics of those checkpoints are about to be cut off.
+	if journal, missing := os.ReadFile(t.folder.Path(runfolder.Metrics)); missing == nil {
+		err = errors.Join(err, os.WriteFile(filepath.Join(dir, runfolder.Metrics), journal, 0o666))
+	}
+	return err
+}
+
+// save makes the checkpoint of t.state. The step's metrics, unless they are nil,
+// are recorded just before it gets its name, so that it never lacks them.
+func (t *Trainer) save(ctx context.Context, m metrics) error {
+	stopClock := m.time("save_checkpoint")
+	return t.folder.Save(t.state, t.config.Trainer.MaxActorCkptToKeep, func(dir string) error {
+		if err := t.actor.Save(ctx, actorIn(dir)); err != nil || m == nil {
+			return err
+		}
+		stopClock()
+		return t.record(m)
+	})
+}
+
+// stop saves the last whole step of a run that cannot go on, and returns the cause.
+func (t *Trainer) stop(ctx context.Context, cause error) error {
+	if ctx.Err() != nil && cause != nil {
+		cause = ctx.Err()
+	}
+	name := runfolder.Checkpoint(t.state.Step)
+	if t.state.Step == 0 {
+		return cause
+	}
+	if !t.folder.Has(name) {
+		if err := t.save(context.WithoutCancel(ctx), nil); err != nil {
+			t.console.notef("stopped: %v", cause)
+			return err
+		}
+	}
+	t.console.notef("saved %s; the same command resumes from it", t.folder.Path(name))
+	return cause
+}

@@ -1,0 +1,191 @@
+// Package trainer runs RL on a language model in one process: it samples trees of
+// responses from an engine, scores them, and updates the weights that the engine
+// serves. One config gives one result, bit for bit, however often the run is
+// stopped and resumed. The package knows no command line and no HTTP.
+package trainer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"treepo/engine"
+	"treepo/internal/hub"
+	"treepo/internal/learner"
+	"treepo/internal/policy"
+	"treepo/internal/ram"
+	"treepo/internal/runfolder"
+	"treepo/internal/tensorboard"
+	"treepo/trainer/config"
+)
+
+// ErrBadInput is in the chain of an error that the user can cure by changing the config or a file that it names.
+var ErrBadInput = errors.New("bad input")
+
+type badInput struct{ error }
+
+func (b badInput) Unwrap() []error { return []error{b.error, ErrBadInput} }
+
+func badInputf(format string, args ...any) error { return badInput{fmt.Errorf(format, args...)} }
+
+// Options are what a run needs besides its config.
+type Options struct {
+	// Log gets progress and notices, and a progress bar if it is a terminal. Nil is silent.
+	Log io.Writer
+
+	findMemory func() ram.Limit // tests set it
+}
+
+// A Trainer is one run.
+type Trainer struct {
+	config  *config.Config
+	console *console
+	folder  *runfolder.Folder
+	events  *tensorboard.Writer // nil if they are off
+
+	engine *engine.Engine
+	actor  *learner.Learner // nil if the run only validates
+
+	deck  deck
+	val   []*prompt
+	steps int // in the whole run
+
+	state      runfolder.State // after the last whole step
+	checkpoint string          // the one that the run starts from, or ""
+	continuing bool            // that checkpoint is in this run's folder
+}
+
+// Open checks the config, the data and the memory, locks the run's folder, and
+// loads the model or the checkpoint to resume. The context bounds this work only.
+func Open(ctx context.Context, c *config.Config, o Options) (*Trainer, error) {
+	if err := c.Runnable(); err != nil {
+		return nil, badInput{err}
+	}
+	if o.findMemory == nil {
+		o.findMemory = ram.Find
+	}
+	own := *c // the nano run fills in its paths
+	t := &Trainer{config: &own, console: &console{out: cmp.Or(o.Log, io.Discard), quiet: !slices.Contains(c.Trainer.Logger, "console")}}
+	var err error
+	if t.folder, err = runfolder.Open(c.Trainer.DefaultLocalDir); err != nil {
+		return nil, badInputf("trainer.default_local_dir=%s: %w; choose another folder", c.Trainer.DefaultLocalDir, err)
+	}
+	if err := t.open(ctx, o.findMemory()); err != nil {
+		return nil, errors.Join(err, t.Close())
+	}
+	return t, nil
+}
+
+func (t *Trainer) open(ctx context.Context, memory ram.Limit) error {
+	if err := t.findCheckpoint(); err != nil {
+		return err
+	}
+	if t.config.Nano.Enable {
+		if err := t.prepareNano(ctx); err != nil {
+			return err
+		}
+	}
+	dir, reference, err := t.findModels(ctx)
+	if err != nil {
+		return err
+	}
+	p, err := t.plan(dir, reference, memory)
+	if err != nil {
+		return err
+	}
+	files, err := policy.Read(dir)
+	if err != nil {
+		return badInput{err}
+	}
+	if err := t.readData(ctx, encoder{&t.config.Data, files.Tokenizer, p.context, t.console.notef}); err != nil {
+		return err
+	}
+
+	if t.engine, err = engine.Open(ctx, p.engine); err != nil {
+		return err
+	}
+	if err := t.checkSampling(); err != nil || t.config.Trainer.ValOnly {
+		return err
+	}
+	if t.actor, err = learner.New(ctx, t.engine, p.actor); err != nil {
+		return err
+	}
+	return t.restore(ctx)
+}
+
+// findModels returns the folders of the starting policy and, if the run needs one, of the reference policy.
+func (t *Trainer) findModels(ctx context.Context) (actor, reference string, err error) {
+	find := func(key, name string) (string, error) {
+		dir, err := hub.Resolve(ctx, name, t.console.out)
+		if errors.Is(err, hub.ErrNotFound) {
+			err = badInputf("%s: %w", key, err)
+		}
+		return dir, err
+	}
+	c := &t.config.ActorRolloutRef
+	if t.config.Trainer.ValOnly && t.checkpoint != "" {
+		return exportIn(t.checkpoint), "", nil
+	}
+	if actor, err = find("actor_rollout_ref.model.path", c.Model.Path); err != nil || !usesReference(t.config) {
+		return actor, "", err
+	}
+	reference, err = find("actor_rollout_ref.ref.model.path", cmp.Or(c.Ref.ModelPath, actor))
+	return actor, reference, err
+}
+
+func usesReference(c *config.Config) bool {
+	return c.ActorRolloutRef.Actor.UseKLLoss || c.Algorithm.UseKLInReward
+}
+
+func (t *Trainer) readData(ctx context.Context, e encoder) (err error) {
+	data, run := &t.config.Data, &t.config.Trainer
+	if t.val, err = e.read(ctx, "data.val_files", data.ValFiles, data.ValMaxSamples, data.MaxResponseLength); err != nil || run.ValOnly {
+		return err
+	}
+	shape, _ := t.config.TrainSampling()
+	t.deck = deck{drawSize: data.TrainBatchSize, shuffled: data.Shuffle, seed: data.Seed}
+	if t.deck.prompts, err = e.read(ctx, "data.train_files", data.TrainFiles, data.TrainMaxSamples, shape.Budget()); err != nil {
+		return err
+	}
+	key := "data.train_batch_size"
+	if t.config.Algorithm.FilterGroups.Enable {
+		key, t.deck.drawSize = "data.gen_batch_size", data.GenBatchSize
+	}
+	if t.deck.drawsIn(1) == 0 {
+		return badInputf("there are %d training prompts, fewer than %s=%d; lower it, or add data", len(t.deck.prompts), key, t.deck.drawSize)
+	}
+	t.steps = cmp.Or(run.TotalTrainingSteps, t.deck.drawsIn(run.TotalEpochs))
+	t.console.notef("%d training and %d validation prompts; %d steps of %d prompts x %d responses, into %s",
+		len(t.deck.prompts), len(t.val), t.steps, data.TrainBatchSize, shape.MaxWidth, run.DefaultLocalDir)
+	return nil
+}
+
+// checkSampling finds what only the model's tokenizer can tell, such as a forced tag that is too long.
+func (t *Trainer) checkSampling() error {
+	if len(t.deck.prompts) == 0 {
+		return nil
+	}
+	shape, params := t.config.TrainSampling()
+	if err := t.engine.CheckRollout(engine.RolloutRequest{Prompts: [][]int32{t.deck.prompts[0].ids}, Tree: shape, Sampling: params}); err != nil {
+		return badInputf("among the keys under actor_rollout_ref.rollout, %w", err)
+	}
+	return nil
+}
+
+// Engine returns the engine that serves the policy as it trains. Requests to it
+// wait during an update, and do not change the run's result. The trainer closes it.
+func (t *Trainer) Engine() *engine.Engine { return t.engine }
+
+// Close frees the model and unlocks the run's folder. It saves nothing.
+func (t *Trainer) Close() (err error) {
+	if t.engine != nil {
+		err = t.engine.Close()
+	}
+	if t.events != nil {
+		err = errors.Join(err, t.events.Close())
+	}
+	return errors.Join(err, t.folder.Close())
+}

@@ -1,0 +1,104 @@
+package trainer
+
+import (
+	"context"
+	"fmt"
+
+	"treepo/internal/evaluate"
+	"treepo/internal/runfolder"
+	"treepo/trainer/reward"
+)
+
+// validate measures the policy on the validation prompts, and keeps some of its responses.
+func (t *Trainer) validate(ctx context.Context, m metrics) error {
+	b, err := t.measure(ctx, m)
+	if err != nil {
+		return err
+	}
+	if samples := t.showSamples(b); len(samples) > 0 {
+		if err := runfolder.Append(t.folder, runfolder.Generations, samples...); err != nil {
+			return err
+		}
+	}
+	return t.dump(t.config.Trainer.ValidationDataDir, b)
+}
+
+// validateOnly leaves the journals of a run that it finds in the folder as they are.
+func (t *Trainer) validateOnly(ctx context.Context) error {
+	m := metrics{}
+	if t.continuing {
+		b, err := t.measure(ctx, m)
+		if err != nil {
+			return err
+		}
+		t.showSamples(b)
+		t.console.validation(t.state.Step, m)
+		return t.dump(t.config.Trainer.ValidationDataDir, b)
+	}
+	if err := t.begin(); err != nil {
+		return err
+	}
+	if err := t.validate(ctx, m); err != nil {
+		return err
+	}
+	return t.record(m)
+}
+
+func (t *Trainer) measure(ctx context.Context, m metrics) (batch, error) {
+	defer m.time("testing")()
+	shape, params := t.config.ValSampling()
+	params.Seed = &t.config.Trainer.Seed // the same noise at every step, and in "treepo eval --seed"
+	b, err := t.sample(ctx, t.val, shape, params)
+	if err != nil {
+		return nil, err
+	}
+	if err := b.judge(); err != nil {
+		return nil, err
+	}
+	bySource := map[string]evaluate.Groups{}
+	for _, g := range b {
+		verdicts := make([]reward.Result, len(g.responses))
+		for i := range g.responses {
+			r := &g.responses[i]
+			verdicts[i], r.score = r.verdict, r.verdict.Score
+		}
+		source := g.prompt.task.DataSource
+		bySource[source] = append(bySource[source], verdicts)
+	}
+	for source, groups := range bySource {
+		m.addValidation(source, groups, shape.MaxWidth)
+	}
+	return b, nil
+}
+
+func (m metrics) addValidation(source string, groups evaluate.Groups, n int) {
+	for name, field := range map[string]evaluate.Field{"acc": evaluate.Acc, "reward": evaluate.Score, "format": evaluate.Format} {
+		set := func(statistic string, k int, value float64) {
+			section := "val-aux"
+			if name == "acc" && k == n {
+				section = "val-core"
+			}
+			m[fmt.Sprintf("%s/%s/%s/"+statistic, section, source, name, k)] = value
+		}
+		set("mean@%d", n, groups.Mean(field))
+		if n == 1 || name == "format" {
+			continue
+		}
+		set("maj@%d/mean", n, groups.Majority(field))
+		for _, k := range evaluate.Ks(n)[1:] {
+			set("best@%d/mean", k, groups.Best(field, k))
+		}
+	}
+}
+
+// showSamples prints and returns a response to each of a few prompts, the same ones each time.
+func (t *Trainer) showSamples(b batch) []generation {
+	var samples []generation
+	count := min(t.config.Trainer.LogValGenerations, len(b))
+	for i := range count {
+		g := b[i*len(b)/count]
+		samples = append(samples, t.generations(batch{g})[0])
+		t.console.sample(samples[i])
+	}
+	return samples
+}
