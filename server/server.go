@@ -115,12 +115,20 @@ func (s *Server) Serve(l net.Listener) error {
 // Shutdown takes no more connections and waits for the running requests. If ctx
 // ends first, it fails them with a 503 or an error event, and returns ctx's error.
 func (s *Server) Shutdown(ctx context.Context) error {
-	err := s.http.ShutdownWithContext(ctx)
-	s.end(&failure{status: fasthttp.StatusServiceUnavailable, message: "the server is shutting down; send the request again"})
-	if err != nil {
-		farewell, cancel := context.WithTimeout(context.Background(), time.Second)
-		defer cancel()
-		_ = s.http.ShutdownWithContext(farewell) // a client that does not read is left behind
+	cut := func() {
+		s.end(&failure{status: fasthttp.StatusServiceUnavailable, message: "the server is shutting down; send the request again"})
+	}
+	defer cut()
+	// fasthttp waits in its first shutdown only, so that one must last until the failures are sent.
+	farewell, leave := context.WithCancel(context.Background())
+	defer leave()
+	inTime := context.AfterFunc(ctx, func() {
+		cut()
+		time.AfterFunc(time.Second, leave) // a client that does not read is left behind
+	})
+	err := s.http.ShutdownWithContext(farewell)
+	if !inTime() {
+		return ctx.Err()
 	}
 	return err
 }
