@@ -1,8 +1,8 @@
 # TreePO on the Qwen2.5-7B base model: 16 paths of up to 14 segments of 512 tokens,
 # with the sub-group advantage and DAPO's clips, filter and overlong penalty.
 #
-# NOT YET RUN. It is sized for a GPU, and would take months on a CPU.
-# Memory: about 0 GiB.
+# NOT YET RUN. It is sized for a GPU.
+# Memory: about 145 GiB, as treepo estimates it.
 #
 # The tree is that of the paper (arXiv 2508.17445). The paper trains on maths with
 # boxed answers, for which treepo has no reward, so this recipe uses Countdown.
