@@ -28,7 +28,7 @@ func parseValue(text string) (Value, error) {
 	switch n := len(p.rest); {
 	case n == 0:
 		return "", nil
-	case !strings.Contains(`[{'"`, p.rest[:1]):
+	case !strings.ContainsAny(p.rest[:1], `[{'"`):
 		return wordOrNull(p.rest), nil
 	}
 	v, err := p.value(0)
