@@ -1,0 +1,83 @@
+// Command learndriver lets tests/test_gradients.py call the learner. It takes a job
+// as JSON on its input, and leaves in a folder the first step's gradient and the
+// weights after the last.
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"log"
+	"os"
+	"path/filepath"
+
+	"treepo/engine"
+	"treepo/internal/learner"
+	"treepo/trainer/objective"
+)
+
+type job struct {
+	Model, Out  string
+	Options     learner.Options
+	Temperature float64
+	Policy      objective.Policy
+	AdamW       learner.AdamW
+	Steps       int
+	Trees       []learner.Tree
+	// Terms has, by tree, node and token, a term for each trajectory that trains on the token.
+	Terms [][][][]objective.Token
+}
+
+func main() {
+	var j job
+	if err := json.NewDecoder(os.Stdin).Decode(&j); err != nil {
+		log.Fatal(err)
+	}
+	if err := j.run(context.Background()); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func (j *job) run(ctx context.Context) error {
+	e, err := engine.Open(ctx, engine.Options{Model: j.Model})
+	if err != nil {
+		return err
+	}
+	defer e.Close()
+	l, err := learner.New(ctx, e, j.Options)
+	if err != nil {
+		return err
+	}
+	for step := range j.Steps {
+		if err := l.Update(ctx, func(u *learner.Update) error { return j.step(u, step) }); err != nil {
+			return err
+		}
+	}
+	return l.Save(ctx, j.Out)
+}
+
+func (j *job) step(u *learner.Update, step int) error {
+	var totals objective.Totals
+	err := u.Backward(j.Trees, j.Temperature, func(t learner.Token) (dLogprob, dEntropy float64) {
+		for _, term := range j.Terms[t.Tree][t.Node][t.Index] {
+			term.Logprob, term.Entropy = float64(t.Logprob), float64(t.Entropy)
+			a, b := j.Policy.Add(&totals, term)
+			dLogprob, dEntropy = dLogprob+a, dEntropy+b
+		}
+		return dLogprob, dEntropy
+	})
+	if err != nil {
+		return err
+	}
+	if step == 0 {
+		f, err := os.Create(filepath.Join(j.Out, "gradient.safetensors"))
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(u.WriteGradient(f), f.Close()); err != nil {
+			return err
+		}
+	}
+	_, err = u.Step(j.AdamW)
+	return err
+}

@@ -1,0 +1,163 @@
+"""The learner's gradients and steps against PyTorch's autograd and AdamW.
+
+PyTorch gets every trajectory in full; treepo gets them as trees. The build tag fullprecision
+turns off the rounding to bf16, and leaves all other code as it is.
+"""
+
+import json
+import random
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import tiny_models
+import torch
+from safetensors.torch import load_file
+from tiny_models import chosen, load, log_softmax
+
+TEMPERATURE, ENTROPY = 0.8, 0.05
+CLIP_LOW, CLIP_HIGH, CLIP_C = 0.2, 0.28, 3.0
+# AdamW divides a gradient by its own size plus 1e-8, which magnifies the rounding noise of those near 0
+# (most of a key's bias). A low clip keeps that noise far below the 1e-8, in both programs.
+ADAMW = {"Rate": 1e-3, "Beta1": 0.9, "Beta2": 0.99, "WeightDecay": 0.1, "Clip": 5e-4}
+KINDS = ["llama3-rope", "llama-biases-tied", "qwen2-yarn", "qwen3"]
+PARENTS = [-1, -1, 0, 0, 0, 1, 2, 2, 6, 6]
+
+
+@dataclass
+class Trajectory:
+    tree: int
+    places: list  # (node, index) of each response token
+    ids: list
+    advantage: float
+    mask: torch.Tensor
+    old: torch.Tensor = None
+
+    def distributions(self, model):
+        return log_softmax(model, self.ids, temperature=TEMPERATURE)[-len(self.places) :]
+
+    def logprobs(self, distributions):
+        return chosen(distributions, self.ids[-len(self.places) :])
+
+
+def make_batch(model):
+    """Forks fall inside pages and on their edges, and the first tree spans three attention parts."""
+    rng = random.Random(2)
+    trees, trajectories = [], []
+
+    def tokens(count):
+        return rng.choices(range(tiny_models.TOKENS), k=count)
+
+    for index, (prompt, lengths) in enumerate([(200, (20, 45)), (1, (1, 4)), (33, (32, 32))]):
+        nodes = [{"Parent": parent, "Tokens": tokens(rng.randint(*lengths))} for parent in PARENTS]
+        trees.append({"Prompt": tokens(prompt), "Nodes": nodes})
+        for node in sorted(set(range(len(nodes))) - set(PARENTS)):
+            places = []
+            while node >= 0:
+                places[:0] = [(node, i) for i in range(len(nodes[node]["Tokens"]))]
+                node = nodes[node]["Parent"]
+            ids = trees[-1]["Prompt"] + [nodes[n]["Tokens"][i] for n, i in places]
+            t = Trajectory(index, places, ids, rng.gauss(0, 1), torch.tensor([i % 7 != 5 for _, i in places]))
+            # Ratios inside the clip, on both sides of it and past the dual clip; none near an edge.
+            ratios = torch.tensor(rng.choices([0.5, 1.0, 1.0, 2.0, 5.0], k=len(places)))
+            with torch.no_grad():
+                t.old = t.logprobs(t.distributions(model)) - ratios.log()
+            trajectories.append(t)
+    return trees, trajectories
+
+
+def loss(model, trajectories):
+    total, clipped = 0, 0
+    for t in trajectories:
+        distributions = t.distributions(model)
+        ratio = (t.logprobs(distributions) - t.old).exp()
+        terms = torch.maximum(-t.advantage * ratio, -t.advantage * ratio.clamp(1 - CLIP_LOW, 1 + CLIP_HIGH))
+        if t.advantage < 0:
+            terms = terms.clamp(max=-t.advantage * CLIP_C)
+        clipped += (terms != -t.advantage * ratio).sum()
+        total += (terms + ENTROPY * (distributions.exp() * distributions).sum(-1))[t.mask].sum()
+    assert clipped > 100
+    return total / sum(t.mask.sum() for t in trajectories)
+
+
+@dataclass
+class Case:
+    job: dict
+    start: dict
+    gradient: dict
+    change: dict  # over three steps
+
+
+@pytest.fixture(scope="module", params=KINDS)
+def case(request, tmp_path_factory):
+    folder = tiny_models.write(request.param, tmp_path_factory.mktemp("model"))
+    model = load(folder)
+    trees, trajectories = make_batch(model)
+    weight = 1 / sum(t.mask.sum().item() for t in trajectories)
+    terms = [[[[] for _ in node["Tokens"]] for node in tree["Nodes"]] for tree in trees]
+    for t in trajectories:
+        for (node, i), old, sampled in zip(t.places, t.old.tolist(), t.mask, strict=True):
+            if sampled:
+                terms[t.tree][node][i].append({"OldLogprob": old, "Advantage": t.advantage, "Weight": weight})
+    policy = {"ClipLow": CLIP_LOW, "ClipHigh": CLIP_HIGH, "ClipC": CLIP_C, "EntropyCoeff": ENTROPY}
+    job = {"Model": str(folder), "Temperature": TEMPERATURE, "Policy": policy, "AdamW": ADAMW}
+
+    parameters = dict(model.named_parameters())
+    start = {name: p.detach().clone() for name, p in parameters.items()}
+    betas = ADAMW["Beta1"], ADAMW["Beta2"]
+    optimizer = torch.optim.AdamW(model.parameters(), ADAMW["Rate"], betas, weight_decay=ADAMW["WeightDecay"])
+    for step in range(3):
+        optimizer.zero_grad()
+        loss(model, trajectories).backward()
+        if step == 0:
+            gradient = {name: p.grad.clone() for name, p in parameters.items()}
+        assert torch.nn.utils.clip_grad_norm_(model.parameters(), ADAMW["Clip"]) > ADAMW["Clip"]
+        optimizer.step()
+    change = {name: p.detach() - start[name] for name, p in parameters.items()}
+    return Case(job | {"Trees": trees, "Terms": terms}, start, gradient, change)
+
+
+@pytest.fixture(scope="module")
+def learn(tmp_path_factory):
+    drivers = tmp_path_factory.mktemp("drivers")
+    for name, tags in {"float32": "fullprecision", "bf16": ""}.items():
+        command = ["go", "build", "-tags", tags, "-o", drivers / name, "./tests/learndriver"]
+        subprocess.run(command, cwd=Path(__file__).parent.parent, check=True)
+
+    def run(case, precision, steps, micro_batch=4096, recompute=False):
+        out = tmp_path_factory.mktemp("out")
+        options = {"MicroBatchTokens": micro_batch, "LongestPath": 400, "Recompute": recompute}
+        job = case.job | {"Out": str(out), "Steps": steps, "Options": options}
+        subprocess.run([drivers / precision], input=json.dumps(job).encode(), check=True)
+        return out
+
+    return run
+
+
+def assert_close(got, want, tolerance):
+    assert got.keys() == want.keys()
+    errors = {name: ((got[name] - want[name]).norm() / want[name].norm()).item() for name in want}
+    print(f"largest relative error {max(errors.values()):.2e}")
+    assert {name: error for name, error in errors.items() if not error <= tolerance} == {}
+
+
+def test_float32_gradients_and_three_steps(case, learn):
+    out = learn(case, "float32", steps=3)
+    assert_close(load_file(out / "gradient.safetensors"), case.gradient, 1e-4)
+    masters = load_file(out / "master.safetensors")
+    assert_close({name: masters[name] - case.start[name] for name in masters}, case.change, 1e-4)
+
+
+def test_float32_gradients_of_cut_trees_with_recomputation(case, learn):
+    out = learn(case, "float32", steps=1, micro_batch=1, recompute=True)
+    assert_close(load_file(out / "gradient.safetensors"), case.gradient, 1e-4)
+
+
+def test_bf16_gradients(case, learn):
+    out = learn(case, "bf16", steps=1)
+    assert_close(load_file(out / "gradient.safetensors"), case.gradient, 3e-2)
+
+    exported, masters = load(out / "huggingface"), load_file(out / "master.safetensors")
+    assert all(torch.equal(p, masters[name].bfloat16().float()) for name, p in exported.named_parameters())
+    assert exported.config.rope_parameters == load(case.job["Model"]).config.rope_parameters
