@@ -40,6 +40,7 @@ func newRoot() *cobra.Command {
 		trainCommand(),
 		evalCommand(),
 		dataCommand(),
+		benchCommand(),
 		versionCommand(),
 	)
 	root.SetVersionTemplate("treepo {{.Version}}\n")
