@@ -1,37 +1,16 @@
 package tree
 
 import (
-	"encoding/json"
 	"math"
-	"os"
 	"reflect"
 	"slices"
 	"testing"
+
+	"treepo/internal/vectors"
 )
 
-func eachVector[Input, Want any](t *testing.T, name string, check func(*testing.T, Input, Want)) {
-	t.Helper()
-	data, err := os.ReadFile("testdata/" + name)
-	if err != nil {
-		t.Fatal(err)
-	}
-	var file struct {
-		Cases []struct {
-			Name  string
-			Input Input
-			Want  Want
-		}
-	}
-	if err := json.Unmarshal(data, &file); err != nil || len(file.Cases) == 0 {
-		t.Fatalf("%s has %d cases: %v", name, len(file.Cases), err)
-	}
-	for _, c := range file.Cases {
-		t.Run(c.Name, func(t *testing.T) { check(t, c.Input, c.Want) })
-	}
-}
-
 func TestBoxedVectors(t *testing.T) {
-	eachVector(t, "tree_boxed.json", func(t *testing.T, in struct{ Text string }, want struct{ Content *string }) {
+	vectors.Run(t, "tree_boxed.json", func(t *testing.T, in struct{ Text string }, want struct{ Content *string }) {
 		content, found := lastBoxed(in.Text)
 		if found != (want.Content != nil) || found && content != *want.Content {
 			t.Errorf("got %q, %v in %q", content, found, in.Text)
@@ -40,7 +19,7 @@ func TestBoxedVectors(t *testing.T) {
 }
 
 func TestRepetitionVectors(t *testing.T) {
-	eachVector(t, "tree_repetition.json", func(t *testing.T, in struct{ Text string }, want struct{ Repeats bool }) {
+	vectors.Run(t, "tree_repetition.json", func(t *testing.T, in struct{ Text string }, want struct{ Repeats bool }) {
 		if got := repeats(in.Text); got != want.Repeats {
 			t.Errorf("got %v for %q", got, in.Text)
 		}
@@ -63,7 +42,7 @@ func TestBudgetVectors(t *testing.T) {
 		Total    int
 		Children []int
 	}
-	eachVector(t, "tree_budget.json", func(t *testing.T, in input, want want) {
+	vectors.Run(t, "tree_budget.json", func(t *testing.T, in input, want want) {
 		o := in.Options
 		o.MaxTokenPerStep, o.MaxDepth, o.MaxTokens = len(in.Paths[0][0]), math.MaxInt, math.MaxInt
 		m := New(o, 0, 0)
@@ -98,7 +77,7 @@ func TestEntropyVectors(t *testing.T) {
 		Entropy []float32
 		Mean    float64
 	}
-	eachVector(t, "tree_entropy.json", func(t *testing.T, in input, want want) {
+	vectors.Run(t, "tree_entropy.json", func(t *testing.T, in input, want want) {
 		m := New(Plain(1, len(in.Mask)), 0, 0)
 		s := segmentOf(make([]float32, len(in.Mask)))
 		s.Entropy, s.Mask = want.Entropy, in.Mask

@@ -34,6 +34,7 @@ func (d *Device) projectBack(x, dy *buffer, weight *matrix) {
 		d.packRows(dy, first, min(passOutputs, dy.stride-first))
 		d.multiply(panels{flipped.data[first*kernel.Block:], flipped.count, flipped.stride}, x.output(first > 0), nil)
 	}
+	x.clearPadding()
 }
 
 // addWeightGradient adds the transpose of x times dy. The terms are the rows.

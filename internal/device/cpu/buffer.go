@@ -27,6 +27,14 @@ func (d *Device) NewBuffer(maxRows, columns int) (device.Buffer, error) {
 	return &buffer{data: data, columns: columns, stride: kernel.Pad(columns)}, err
 }
 
+// clearPadding follows a product, where a NaN times the weight's zeros is not zero. It
+// would otherwise outlive its step.
+func (b *buffer) clearPadding() {
+	for r := 0; b.columns < b.stride && r < b.rows; r++ {
+		clear(b.padded(r)[b.columns:])
+	}
+}
+
 // slice returns some of the rows.
 func (b *buffer) slice(first, rows int) buffer {
 	return buffer{b.data[first*b.stride:], rows, b.columns, b.stride}

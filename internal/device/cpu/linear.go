@@ -24,6 +24,7 @@ func (d *Device) project(dst, src *buffer, weight *matrix, bias []float32) {
 	if src.rows > 0 {
 		d.packRows(src, 0, src.stride)
 		d.multiply(panels{weight.data, weight.panels(), weight.panelSize()}, dst.output(false), bias)
+		dst.clearPadding()
 	}
 }
 

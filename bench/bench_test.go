@@ -1,0 +1,42 @@
+package bench
+
+import (
+	"context"
+	"regexp"
+	"strings"
+	"testing"
+
+	"treepo/engine"
+	"treepo/internal/testmodel"
+)
+
+func TestTheReportHasEachWorkload(t *testing.T) {
+	e, err := engine.Open(t.Context(), engine.Options{Model: testmodel.Write(t, testmodel.Spec{}), Threads: 1, KVCacheMemory: 8 << 20})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer e.Close()
+	var report strings.Builder
+	if err := Run(t.Context(), e, Options{Rounds: 1}, &report); err != nil {
+		t.Fatal(err)
+	}
+	for _, workload := range []string{prefill, decoding(1), decoding(32), flat, packed} {
+		if !regexp.MustCompile(`\| ` + workload + ` \| [1-9]\d* \(`).MatchString(report.String()) {
+			t.Errorf("no rate for %q in\n%s", workload, &report)
+		}
+	}
+}
+
+func TestARatioIsToThePeersBestSettingForThatWorkload(t *testing.T) {
+	fixed := func(setting string, a, b float64) *contestant {
+		return &contestant{setting: setting, run: func(context.Context) (rates, error) { return rates{"a": a, "b": b}, nil }}
+	}
+	var report strings.Builder
+	b := &bench{Options: Options{Rounds: 3, Progress: new(strings.Builder)}, report: &report}
+	ours, slow := fixed("treepo", 30, 30), fixed("slow", 1, 1)
+	peers, err := b.race(t.Context(), ours, []*contestant{fixed("x", 20, 5), slow, fixed("y", 5, 10)})
+	b.table([]string{"a", "b"}, ours, "peer", peers)
+	if got := report.String(); err != nil || !strings.Contains(got, "| 1.50 | x |") || !strings.Contains(got, "| 3.00 | y |") || len(slow.rounds) != 1 {
+		t.Errorf("the slow setting ran %d times, with the error %v and the report\n%s", len(slow.rounds), err, got)
+	}
+}

@@ -1,0 +1,69 @@
+package engine
+
+import (
+	"slices"
+
+	"treepo/internal/device"
+)
+
+// A deferredDevice does nothing until Wait, as a GPU may, and spoils a step's draws at
+// the next Load. A caller that changes a batch early, or keeps draws, gets other results.
+type deferredDevice struct {
+	device.Device
+	queue []func()
+	draws []device.Draw
+}
+
+func (d *deferredDevice) later(op func()) { d.queue = append(d.queue, op) }
+
+func (d *deferredDevice) Wait() ([]device.Draw, error) {
+	for _, op := range d.queue {
+		op()
+	}
+	draws, err := d.Device.Wait()
+	d.queue, d.draws = nil, slices.Clone(draws)
+	return d.draws, err
+}
+
+func (d *deferredDevice) Load(b *device.Batch) {
+	clear(d.draws)
+	d.later(func() { d.Device.Load(b) })
+}
+
+func (d *deferredDevice) CopyPages(c device.Cache) { d.later(func() { d.Device.CopyPages(c) }) }
+
+func (d *deferredDevice) Embed(dst device.Buffer, table device.Matrix) {
+	d.later(func() { d.Device.Embed(dst, table) })
+}
+
+func (d *deferredDevice) Angles(dst device.Buffer, frequencies device.Vector, gain float32) {
+	d.later(func() { d.Device.Angles(dst, frequencies, gain) })
+}
+
+func (d *deferredDevice) AddNorm(dst, sum, residual, delta device.Buffer, n device.Norm) {
+	d.later(func() { d.Device.AddNorm(dst, sum, residual, delta, n) })
+}
+
+func (d *deferredDevice) Linear(dst, src device.Buffer, p device.Projection) {
+	d.later(func() { d.Device.Linear(dst, src, p) })
+}
+
+func (d *deferredDevice) RotateStore(dst, qkv, angles device.Buffer, queryNorm, keyNorm device.Norm, c device.Cache, layer int) {
+	d.later(func() { d.Device.RotateStore(dst, qkv, angles, queryNorm, keyNorm, c, layer) })
+}
+
+func (d *deferredDevice) Attend(dst, qkv device.Buffer, c device.Cache, layer int) {
+	d.later(func() { d.Device.Attend(dst, qkv, c, layer) })
+}
+
+func (d *deferredDevice) SwiGLU(dst, gateUp device.Buffer) {
+	d.later(func() { d.Device.SwiGLU(dst, gateUp) })
+}
+
+func (d *deferredDevice) Gather(dst, src device.Buffer) {
+	d.later(func() { d.Device.Gather(dst, src) })
+}
+
+func (d *deferredDevice) Sample(hidden device.Buffer, head device.Matrix, v device.Vocabulary) {
+	d.later(func() { d.Device.Sample(hidden, head, v) })
+}

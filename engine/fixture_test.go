@@ -1,0 +1,94 @@
+package engine
+
+import (
+	"math/rand/v2"
+	"reflect"
+	"testing"
+	"time"
+
+	"treepo/internal/device"
+	"treepo/internal/device/cpu"
+	"treepo/internal/testmodel"
+	"treepo/sampling"
+	"treepo/tree"
+)
+
+func must[T any](value T, err error) func(testing.TB) T {
+	return func(t testing.TB) T {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+		return value
+	}
+}
+
+// A setup is everything about an engine that must change no result.
+type setup struct {
+	Options
+	pages    int // 0 is plenty
+	kernels  string
+	deferred bool
+}
+
+func (s setup) open(t *testing.T, model string) *Engine {
+	t.Helper()
+	t.Setenv(cpu.KernelsVariable, s.kernels)
+	host := must(cpu.Open(max(s.Threads, 1)))(t)
+	s.Model, s.KVCacheMemory = model, 16<<20
+	if s.pages > 0 {
+		s.KVCacheMemory = Bytes(int64(s.pages) * host.PageBytes(device.CacheShape{Layers: 2, Heads: 4, KVHeads: 2, HeadDim: 16}))
+	}
+	var d device.Device = host
+	if s.deferred {
+		d = &deferredDevice{Device: host}
+	}
+	e := must(open(t.Context(), s.Options, d))(t)
+	t.Cleanup(func() { e.Close() })
+	return e
+}
+
+func seeded(seed int64) sampling.Params {
+	p := sampling.DefaultParams()
+	p.Seed = &seed
+	return p
+}
+
+func randomIDs(random *rand.Rand, n int) []int32 {
+	ids := make([]int32, n)
+	for i := range ids {
+		ids[i] = random.Int32N(testmodel.EndOfText)
+	}
+	return ids
+}
+
+// randomRollout returns a request whose forks fall anywhere in a page, and whose paths end at any time.
+func randomRollout(random *rand.Rand, promptTokens int) RolloutRequest {
+	r := RolloutRequest{Prompts: [][]int32{randomIDs(random, promptTokens)}, Tree: tree.DefaultOptions(), Sampling: seeded(random.Int64())}
+	r.Tree.MaxWidth, r.Tree.MaxDepth, r.Tree.MaxTokenPerStep = 4+random.IntN(5), 3+random.IntN(2), 7+random.IntN(14)
+	r.Tree.AnswerStartTag, r.Tree.ForceAnswerRemainingToken = "=>", 5*random.IntN(2)
+	r.Sampling.Temperature, r.Sampling.StopTokenIDs = 0.7+random.Float64()/2, randomIDs(random, 3)
+	if random.IntN(2) == 0 {
+		r.Sampling.TopP, r.Sampling.FrequencyPenalty = 0.9, 0.5
+	}
+	return r
+}
+
+func same(t *testing.T, what string, got, want any) {
+	t.Helper()
+	if !reflect.DeepEqual(got, want) {
+		t.Fatalf("%s differs:\n got %.600v\nwant %.600v", what, got, want)
+	}
+}
+
+// awaitIdle fails unless the engine comes to hold no sequence and no page.
+func awaitIdle(t *testing.T, e *Engine) {
+	t.Helper()
+	for deadline := time.Now().Add(20 * time.Second); ; time.Sleep(time.Millisecond) {
+		if s := e.Stats(); s.Running+s.Waiting+s.PagesInUse == 0 {
+			return
+		} else if time.Now().After(deadline) {
+			t.Fatalf("the engine still holds work or pages: %+v", s)
+		}
+	}
+}

@@ -1,0 +1,136 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"math"
+	"math/rand/v2"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"treepo/internal/device"
+	"treepo/internal/policy"
+	"treepo/internal/testmodel"
+)
+
+func endless(n int) GenerateRequest {
+	r := GenerateRequest{Prompts: [][]int32{{1, 2, 3}}, N: n, MaxTokens: -1, Sampling: seeded(1)}
+	r.Sampling.IgnoreEOS = true
+	return r
+}
+
+func TestNoPageLeaksAndNoBudgetIsOverrun(t *testing.T) {
+	model := testmodel.Write(t, testmodel.Spec{})
+	roomy := setup{}.open(t, model)
+	for seed := range uint64(8) {
+		random := rand.New(rand.NewPCG(seed, 3))
+		e := setup{Options: Options{MaxNumSeqs: 1 + random.IntN(20), PrefillChunk: 1 + random.IntN(64)}, pages: 5 + random.IntN(12)}.open(t, model)
+		var wg sync.WaitGroup
+		for range 16 {
+			r, patience := randomRollout(random, 1+random.IntN(70)), random.IntN(16)
+			want := must(roomy.Rollout(t.Context(), r))(t)[0]
+			if len(want.Trajectories) != r.Tree.MaxWidth {
+				t.Errorf("%d trajectories, want %d", len(want.Trajectories), r.Tree.MaxWidth)
+			}
+			for _, trajectory := range want.Trajectories {
+				if len(trajectory.TokenIDs) > r.Tree.MaxDepth*r.Tree.MaxTokenPerStep || len(trajectory.NodeIDs) > r.Tree.MaxDepth {
+					t.Errorf("a path of %d tokens in %d nodes under %+v", len(trajectory.TokenIDs), len(trajectory.NodeIDs), r.Tree)
+				}
+			}
+			s := must(e.StreamRollout(t.Context(), r))(t)
+			wg.Go(func() {
+				err := s.drain(func(event RolloutEvent) {
+					if patience--; patience < 0 {
+						s.Close()
+					}
+					if event.Rollout != nil && !reflect.DeepEqual(*event.Rollout, want) {
+						t.Errorf("seed %d: a tree changed among cancelled ones", seed)
+					}
+				})
+				if err != nil && !errors.Is(err, context.Canceled) {
+					t.Error(err)
+				}
+			})
+		}
+		wg.Wait()
+		awaitIdle(t, e)
+	}
+}
+
+func TestAWarmStepAllocatesNothingOnTheDevice(t *testing.T) {
+	e := setup{Options: Options{Threads: 2}}.open(t, testmodel.Write(t, testmodel.Spec{}))
+	batch := &device.Batch{Pages: []int32{0, 1}}
+	for i := range int32(40) {
+		batch.Rows = append(batch.Rows, device.Row{Token: i, Position: i})
+		batch.Picks = append(batch.Picks, device.Pick{Row: i, Given: -1, Temperature: 1, TopP: 1, Uniform: 0.5})
+	}
+	var allocations float64
+	err := e.Lend(t.Context(), func(p *policy.Policy) error {
+		step := func() { e.model.Forward(p.Weights, e.cache, batch) }
+		testing.AllocsPerRun(50, step) // every worker gets its scratch
+		allocations = testing.AllocsPerRun(50, step)
+		return nil
+	})
+	if err != nil || allocations != 0 {
+		t.Errorf("%v allocations a step, and the error %v", allocations, err)
+	}
+}
+
+func TestALoanWaitsForRunningRequests(t *testing.T) {
+	e := setup{}.open(t, testmodel.Write(t, testmodel.Spec{}))
+	r := endless(2)
+	r.MaxTokens = 200
+	before := must(e.StreamGenerate(t.Context(), r))(t)
+	err := e.Lend(t.Context(), func(p *policy.Policy) error {
+		if generated := e.Stats().GeneratedTokens; generated != 400 {
+			t.Errorf("the loan began after %d of 400 tokens", generated)
+		}
+		p.Version++
+		return nil
+	})
+	after := must(e.StreamGenerate(t.Context(), r))(t)
+	ignore := func(GenerateEvent) {}
+	if err := errors.Join(err, before.drain(ignore), after.drain(ignore)); err != nil {
+		t.Fatal(err)
+	}
+	same(t, "the versions", []int64{before.WeightVersion(), after.WeightVersion()}, []int64{0, 1})
+}
+
+func TestCloseEndsRequests(t *testing.T) {
+	e := setup{}.open(t, testmodel.Write(t, testmodel.Spec{}))
+	s := must(e.StreamGenerate(t.Context(), endless(4096)))(t)
+	if err := e.Close(); err != nil {
+		t.Fatal(err)
+	}
+	_, later := e.Generate(t.Context(), endless(1))
+	if running := s.drain(func(GenerateEvent) {}); !errors.Is(running, ErrClosed) || !errors.Is(later, ErrClosed) {
+		t.Errorf("a running request gave %v, and a later one %v", running, later)
+	}
+}
+
+// The request that met the NaN leaves it in pages that the next one takes.
+func TestANaNHarmsOnlyItsOwnRequest(t *testing.T) {
+	const poisoned, hidden = 7, 48
+	model := testmodel.Write(t, testmodel.Spec{})
+	good := endless(2)
+	good.MaxTokens, good.Sampling.LogitBias = 20, map[int32]float64{poisoned: -100}
+	want := must(setup{}.open(t, model).Generate(t.Context(), good))(t)
+
+	e, bad := setup{pages: 2}.open(t, model), good
+	err := e.Lend(t.Context(), func(p *policy.Policy) error {
+		embedding := p.Weights.Parameters()[0]
+		p.Device.Import(embedding, device.Served, poisoned*hidden, slices.Repeat([]float32{float32(math.NaN())}, hidden))
+		return nil
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	bad.Prompts = [][]int32{slices.Repeat([]int32{poisoned}, 40)}
+	if _, err := e.Generate(t.Context(), bad); err == nil || !strings.Contains(err.Error(), "not finite") {
+		t.Fatalf("got the error %v", err)
+	}
+	same(t, "the next answer", must(e.Generate(t.Context(), good))(t), want)
+}
