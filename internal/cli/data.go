@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"treepo/internal/arithmetic"
 	"treepo/internal/countdown"
 	"treepo/internal/dataset"
 )
@@ -19,53 +20,67 @@ func dataCommand() *cobra.Command {
 			if len(args) == 0 {
 				return fmt.Errorf("name a task, as in %q", "treepo data countdown --out DIR")
 			}
-			return fmt.Errorf("there is no task %q; use countdown", args[0])
+			return fmt.Errorf("there is no task %q; use countdown or arithmetic", args[0])
 		},
 		Run: func(*cobra.Command, []string) {}, // without one, cobra would not check the arguments
 	}
 	cmd.FParseErrWhitelist.UnknownFlags = true // so that a wrong task is reported, and not its flags
-	cmd.AddCommand(countdownCommand())
+	cmd.AddCommand(countdownCommand(), arithmeticCommand())
 	return cmd
-}
-
-type countdownOptions struct {
-	Out string `json:"out" help:"the folder for train.parquet and test.parquet"`
-	countdown.Options
 }
 
 func countdownCommand() *cobra.Command {
-	o := countdownOptions{Options: countdown.DefaultOptions()}
+	o := countdown.DefaultOptions()
+	return taskCommand("countdown", "Generate solvable Countdown tasks, with no set of numbers in both files", &o, func() (_, _ []dataset.Row, err error) {
+		train, test, err := countdown.Generate(o)
+		return countdown.Rows(train, "countdown", "train", countdown.Prompt), countdown.Rows(test, "countdown", "test", countdown.Prompt), err
+	})
+}
+
+func arithmeticCommand() *cobra.Command {
+	o := arithmetic.DefaultOptions()
+	return taskCommand("arithmetic", "Generate sums and differences, with no pair of numbers in both files", &o, func() (_, _ []dataset.Row, err error) {
+		return arithmetic.Generate(o)
+	})
+}
+
+type outOptions struct {
+	Out string `json:"out" help:"the folder for train.parquet and test.parquet"`
+}
+
+// taskCommand sets options from the flags, and then writes what generate returns.
+func taskCommand(name, summary string, options any, generate func() (train, test []dataset.Row, err error)) *cobra.Command {
+	var o outOptions
 	cmd := &cobra.Command{
-		Use:     "countdown --out DIR",
-		Short:   "Generate solvable Countdown tasks, with no set of numbers in both files",
-		Example: "  treepo data countdown --out data/countdown --train 100000",
+		Use:     name + " --out DIR",
+		Short:   summary,
+		Example: fmt.Sprintf("  treepo data %s --out data/%[1]s --train 1000", name),
 		Args:    cobra.NoArgs,
-		RunE:    func(*cobra.Command, []string) error { return writeCountdown(o) },
+		RunE: func(*cobra.Command, []string) error {
+			if o.Out == "" {
+				return mistakef("there is no --out; name the folder to write to")
+			}
+			train, test, err := generate()
+			if err != nil {
+				return err
+			}
+			if err := os.MkdirAll(o.Out, 0o777); err != nil {
+				return mistakef("%w; choose another --out", err)
+			}
+			if err := writeRows(filepath.Join(o.Out, "train.parquet"), train); err != nil {
+				return err
+			}
+			return writeRows(filepath.Join(o.Out, "test.parquet"), test)
+		},
 	}
-	configure(cmd, &o)
+	configure(cmd, &o, options)
 	return cmd
 }
 
-func writeCountdown(o countdownOptions) error {
-	if o.Out == "" {
-		return mistakef("there is no --out; name the folder to write to")
+func writeRows(path string, rows []dataset.Row) error {
+	err := dataset.WriteParquet(path, rows)
+	if err == nil {
+		notef("wrote %d tasks to %s", len(rows), path)
 	}
-	train, test, err := countdown.Generate(o.Options)
-	if err != nil {
-		return err
-	}
-	if err := os.MkdirAll(o.Out, 0o777); err != nil {
-		return mistakef("%w; choose another --out", err)
-	}
-	for _, split := range []struct {
-		name  string
-		tasks []countdown.Task
-	}{{"train", train}, {"test", test}} {
-		path := filepath.Join(o.Out, split.name+".parquet")
-		if err := dataset.WriteParquet(path, countdown.Rows(split.tasks, "countdown", split.name, countdown.Prompt)); err != nil {
-			return err
-		}
-		notef("wrote %d tasks to %s", len(split.tasks), path)
-	}
-	return nil
+	return err
 }

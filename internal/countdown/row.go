@@ -3,41 +3,19 @@ package countdown
 import (
 	"fmt"
 	"strings"
+
+	"treepo/internal/dataset"
 )
 
-// A Row is a task in verl's layout.
-type Row struct {
-	DataSource  string    `json:"data_source"`
-	Prompt      []message `json:"prompt"`
-	Ability     string    `json:"ability"`
-	RewardModel struct {
-		Style       string `json:"style"`
-		GroundTruth struct {
-			Numbers []int `json:"numbers"`
-			Target  int   `json:"target"`
-		} `json:"ground_truth"`
-	} `json:"reward_model"`
-	ExtraInfo struct {
-		Split    string `json:"split"`
-		Index    int    `json:"index"`
-		Solution string `json:"solution"`
-	} `json:"extra_info"`
-}
-
-type message struct {
-	Role    string `json:"role"`
-	Content string `json:"content"`
-}
-
 // Rows lays out the tasks of a split, each under the text that prompt gives it.
-func Rows(tasks []Task, source, split string, prompt func(Task) string) []Row {
-	rows := make([]Row, len(tasks))
+func Rows(tasks []Task, source, split string, prompt func(Task) string) []dataset.Row {
+	type truth struct {
+		Numbers []int `json:"numbers"`
+		Target  int   `json:"target"`
+	}
+	rows := make([]dataset.Row, len(tasks))
 	for i, t := range tasks {
-		r := &rows[i]
-		r.DataSource, r.Prompt, r.Ability = source, []message{{"user", prompt(t)}}, "math"
-		r.RewardModel.Style = "rule"
-		r.RewardModel.GroundTruth.Numbers, r.RewardModel.GroundTruth.Target = t.Numbers, t.Target
-		r.ExtraInfo.Split, r.ExtraInfo.Index, r.ExtraInfo.Solution = split, i, t.Equation
+		rows[i] = dataset.MathRow(source, prompt(t), truth{t.Numbers, t.Target}, dataset.RowInfo{Split: split, Index: i, Solution: t.Equation})
 	}
 	return rows
 }

@@ -65,7 +65,7 @@ func decimal(text string) string {
 	return number
 }
 
-func scoreGSM8K(truth json.RawMessage, response string) (Result, error) {
+func (m Method) score(truth json.RawMessage, response string) (Result, error) {
 	var text string
 	if json.Unmarshal(truth, &text) != nil {
 		text = string(truth)
@@ -78,5 +78,5 @@ func scoreGSM8K(truth json.RawMessage, response string) (Result, error) {
 	if decimal(text) == "" {
 		return Result{}, fmt.Errorf("the ground truth %.80q is not a number; give only what follows #### in the solution", text)
 	}
-	return GSM8K(response, text, Strict), nil
+	return GSM8K(response, text, m), nil
 }

@@ -37,9 +37,11 @@ func Score(t Task, response string) (Result, error) {
 	case strings.Contains(source, "countdown"):
 		score = scoreCountdown
 	case source == "openai/gsm8k", source == "treepo/gsm8k":
-		score = scoreGSM8K
+		score = Strict.score
+	case source == "treepo/arithmetic":
+		score = Flexible.score
 	default:
-		return Result{}, fmt.Errorf("no reward is known for the data source %.80q; use openai/gsm8k, or a name that contains countdown", source)
+		return Result{}, fmt.Errorf("no reward is known for the data source %.80q; use openai/gsm8k, treepo/arithmetic, or a name that contains countdown", source)
 	}
 	if len(t.GroundTruth) == 0 || string(t.GroundTruth) == "null" {
 		return Result{}, fmt.Errorf("the row has no ground truth, which %.80q needs; give it as reward_model.ground_truth", t.DataSource)
