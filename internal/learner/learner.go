@@ -24,10 +24,10 @@ type Options struct {
 	Reference        string // the folder of a frozen policy, or ""
 }
 
-// rows returns the size of a micro-batch. Past a few thousand rows a CPU gains no
+// rows returns the size of a micro-batch. Past a thousand rows or so a CPU gains no
 // speed, and room for two paths keeps a cut tree from repeating most of itself.
 func (o Options) rows() int {
-	return max(o.LongestPath, min(o.MicroBatchTokens, max(2048, 2*o.LongestPath)))
+	return max(o.LongestPath, min(o.MicroBatchTokens, max(1536, 2*o.LongestPath)))
 }
 
 func (o Options) keep() model.Keep {
