@@ -54,7 +54,12 @@ def test_real_model(smol, smol_url):
 
 def test_real_model_gives_the_same_bits_anywhere(smol, smol_url, serve):
     """The other server has the AVX2 kernels, one thread, and room for under two of the four answers."""
-    request = {"prompt": "Count to a thousand: " + ", ".join(map(str, range(1, 70))), "n": 4, "max_tokens": 40, "seed": 5}
+    request = {
+        "prompt": "Count to a thousand: " + ", ".join(map(str, range(1, 70))),
+        "n": 4,
+        "max_tokens": 40,
+        "seed": 5,
+    }
     want = complete(smol_url, **request)
     assert len(want[0].prompt_token_ids) > 256
     with open("/proc/cpuinfo") as cpu:

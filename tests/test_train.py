@@ -47,7 +47,9 @@ def test_transformers_agrees_on_logprobs(run, serve, folder):
     prompt = pandas.read_parquet(run / "nano_test.parquet")["prompt"][0][0]["content"]
     request = {"prompt": prompt, "max_tokens": 48, "n": 8, "seed": 0, "force_answer_remaining_token": 0}
     with serve(path, "--threads", "1") as url:
-        post = urllib.request.Request(f"{url}/v1/tree_rollout", json.dumps(request).encode(), {"Content-Type": "application/json"})
+        post = urllib.request.Request(
+            f"{url}/v1/tree_rollout", json.dumps(request).encode(), {"Content-Type": "application/json"}
+        )
         with urllib.request.urlopen(post) as response:
             tree = json.load(response)["trees"][0]
 
@@ -90,6 +92,8 @@ def test_countdown_files_have_verls_layout(treepo, tmp_path):
             truth, info, (message,) = row["reward_model"]["ground_truth"], row["extra_info"], row["prompt"]
             assert (info["split"], info["index"]) == (split, index)
             assert eval(info["solution"]) == truth["target"]
-            assert f"numbers {truth['numbers']}, create an equation that equals {truth['target']}." in message["content"]
+            assert (
+                f"numbers {truth['numbers']}, create an equation that equals {truth['target']}." in message["content"]
+            )
         sets.append({tuple(sorted(row["reward_model"]["ground_truth"]["numbers"])) for row in rows})
     assert not sets[0] & sets[1]

@@ -30,8 +30,8 @@ func TestItLearnsUnlessRewardsAreShuffled(t *testing.T) {
 		acc := s.column(t, "val-core/openai/gsm8k/acc/mean@4")
 		return acc[1] - acc[0]
 	}
-	if real, control := gain(s), gain(s.with("reward_model.shuffle_rewards=true").anew(t)); real < 0.3 || control > real/3 {
-		t.Errorf("accuracy rose by %v, and by %v with shuffled rewards", real, control)
+	if learnt, control := gain(s), gain(s.with("reward_model.shuffle_rewards=true").anew(t)); learnt < 0.3 || control > learnt/3 {
+		t.Errorf("accuracy rose by %v, and by %v with shuffled rewards", learnt, control)
 	}
 }
 

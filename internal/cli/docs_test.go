@@ -3,6 +3,9 @@ package cli
 import (
 	"testing"
 
+	"treepo/bench"
+	"treepo/internal/arithmetic"
+	"treepo/internal/countdown"
 	"treepo/internal/doctable"
 	"treepo/internal/option"
 )
@@ -10,8 +13,12 @@ import (
 func TestDocsTables(t *testing.T) {
 	serve, rollout := defaultServeOptions(), defaultRolloutOptions()
 	doctable.Check(t, "../../docs/cli.md", map[string]string{
-		"model":   doctable.Flags(option.Of(&serve.engine)),
-		"serve":   doctable.Flags(option.Of(&serve, &serve.server)),
-		"rollout": doctable.Flags(option.Of(&rollout)),
+		"model":      doctable.Flags(option.Of(&serve.engine)),
+		"serve":      doctable.Flags(option.Of(&serve, &serve.server)),
+		"rollout":    doctable.Flags(option.Of(&rollout)),
+		"eval":       doctable.Flags(option.Of(new(defaultEvalOptions()))),
+		"countdown":  doctable.Flags(option.Of(new(countdown.DefaultOptions()))),
+		"arithmetic": doctable.Flags(option.Of(new(arithmetic.DefaultOptions()))),
+		"bench":      doctable.Flags(option.Of(new(bench.DefaultOptions()))),
 	})
 }

@@ -37,8 +37,10 @@ type evalOptions struct {
 	Concurrency int              `json:"concurrency" help:"prompts that are sampled at once"`
 }
 
+func defaultEvalOptions() evalOptions { return evalOptions{N: 1, TopP: 1, Concurrency: 64} }
+
 func evalCommand() *cobra.Command {
-	o, model := evalOptions{N: 1, TopP: 1, Concurrency: 64}, engine.Options{}
+	o, model := defaultEvalOptions(), engine.Options{}
 	cmd := &cobra.Command{
 		Use:   "eval [flags] --data FILE",
 		Short: "Measure a model's accuracy, pass@k and majority vote",
