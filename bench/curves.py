@@ -18,7 +18,7 @@ def main() -> None:
     print("|---" * 8 + "|")
     for folder in map(Path, sys.argv[2:]):
         rows = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
-        curve = {row["step"]: 100 * row[key] for row in rows for key in row if key.startswith("val-core/")}
+        curve = {row["step"]: 100 * row[key] for row in rows for key in row if "/acc/mean@" in key}
         style = {"tree": "--", "shuffled": ":"}.get(folder.name.split("-")[0], "-")
         axes.plot(list(curve), list(curve.values()), style, label=folder.name)
 

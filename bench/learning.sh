@@ -3,7 +3,7 @@
 # Usage: learning.sh TREEPO PYTHON WORK_DIR OUT_DIR. A run that has ended in WORK_DIR is not repeated.
 set -euo pipefail
 treepo=$1 python=$2 work=$3 out=$4
-curves=$(dirname "$0")/curves.py
+here=$(dirname "$0")
 
 run() {
   local folder=$work/$1 start=$SECONDS
@@ -14,14 +14,26 @@ run() {
   echo $((SECONDS - start)) >"$folder.seconds"
 }
 
+score() { echo "$1, $2: $("$treepo" eval --model "$2" --data "$3" --max-tokens "$4" 2>/dev/null)"; }
+
 mkdir -p "$work"
 for seed in 0 1 2; do
   run plain-$seed countdown-nano trainer.seed=$seed
   run tree-$seed countdown-nano trainer.seed=$seed actor_rollout_ref.rollout.infer_mode=tree
 done
-run shuffled-0 countdown-nano trainer.seed=0 reward_model.shuffle_rewards=true
-"$python" "$curves" "$out/countdown-nano.svg" "$work"/{plain,tree}-{0,1,2} "$work/shuffled-0"
+# The control is soon never right, and the group filter would then sample for ever.
+run shuffled-0 countdown-nano trainer.seed=0 reward_model.shuffle_rewards=true algorithm.filter_groups.enable=false
+"$python" "$here/curves.py" "$out/countdown-nano.svg" "$work"/{plain,tree}-{0,1,2} "$work/shuffled-0"
+for model in "$work"/{plain,tree,shuffled}-?/{warm_start,global_step_400/actor/huggingface}; do
+  score greedy "$model" "$work/plain-0/nano_test.parquet" 56
+done
 
 "$treepo" data arithmetic --out "$work/data"
 run smollm2 arithmetic-smollm2 "data.train_files=$work/data/train.parquet" "data.val_files=$work/data/test.parquet"
-"$python" "$curves" "$out/arithmetic-smollm2.svg" "$work/smollm2"
+"$python" "$here/curves.py" "$out/arithmetic-smollm2.svg" "$work/smollm2"
+base=HuggingFaceTB/SmolLM2-135M-Instruct
+"$python" "$here/begin_answers.py" $base "$work/data/test.parquet" >"$work/data/begun.jsonl"
+for model in $base "$work"/smollm2/global_step_*/actor/huggingface; do
+  score "256 tokens" "$model" "$work/data/test.parquet" 256
+  score "answer begun" "$model" "$work/data/begun.jsonl" 4
+done

@@ -5,9 +5,9 @@
 #   treepo train countdown-nano actor_rollout_ref.rollout.infer_mode=tree trainer.experiment_name=tree
 nano:
   enable: true
-  warmup_steps: 750
+  warmup_steps: 1200
   warmup_batch_size: 32
-  warmup_lr: 3e-3
+  warmup_lr: 1e-3
 
 data:
   train_batch_size: 32
@@ -21,9 +21,12 @@ actor_rollout_ref:
     ppo_mini_batch_size: 32
     ppo_max_token_len_per_gpu: 2048
     optim:
-      lr: 3e-4
+      lr: 1.5e-4
+      lr_scheduler_type: cosine
+      min_lr_ratio: 0.1
   rollout:
     n: 8
+    val_kwargs: {n: 4, do_sample: true, temperature: 1} # the policy that is trained
     # The tree keys count only with infer_mode=tree.
     tree_max_token_per_step: 8
     tree_max_depth: 7
@@ -33,11 +36,13 @@ actor_rollout_ref:
 
 algorithm:
   adv_estimator: grpo
+  # Most groups are all right or all wrong, and sampling again costs less than an update on those.
+  filter_groups: {enable: true, metric: acc}
 
 trainer:
   experiment_name: countdown-nano
-  total_training_steps: 300
-  test_freq: 25
+  total_training_steps: 400
+  test_freq: 50
   save_freq: 50
   max_actor_ckpt_to_keep: 2
   log_val_generations: 1

@@ -21,7 +21,7 @@ CLIP_LOW, CLIP_HIGH, CLIP_C = 0.2, 0.28, 3.0
 # AdamW divides a gradient by its own size plus 1e-8, which magnifies the rounding noise of those near 0
 # (most of a key's bias). A low clip keeps that noise far below the 1e-8, in both programs.
 ADAMW = {"Rate": 1e-3, "Beta1": 0.9, "Beta2": 0.99, "WeightDecay": 0.1, "Clip": 5e-4}
-KINDS = ["llama3-rope", "llama-biases-tied", "qwen2-yarn", "qwen3"]
+KINDS = ["llama3-rope", "llama-biases-tied", "qwen2-yarn", "qwen3", "qwen3-yarn"]
 PARENTS = [-1, -1, 0, 0, 0, 1, 2, 2, 6, 6]
 
 

@@ -17,6 +17,7 @@ def run(treepo, tmp_path_factory):
     cwd = tmp_path_factory.mktemp("train")
     settings = [
         "nano.warmup_steps=150",
+        "algorithm.filter_groups.enable=false",
         "data.train_batch_size=8",
         "data.val_max_samples=-1",
         "actor_rollout_ref.rollout.infer_mode=tree",
