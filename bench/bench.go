@@ -17,17 +17,21 @@ import (
 
 // Options say what to measure, and against whom. Start from [DefaultOptions].
 type Options struct {
-	Only     string `json:"only" help:"measure only sampling, or only the update"`
-	Rounds   int    `json:"rounds" help:"turns that each contestant takes; the report gives medians"`
-	LlamaCpp string `json:"llama_cpp" help:"a folder with llama-batched-bench and the same model as model.gguf, to compare sampling with"`
-	Python   string `json:"python" help:"a Python that has torch and transformers, to compare the update with"`
+	Only             string `json:"only" help:"measure only sampling, or only the update"`
+	Rounds           int    `json:"rounds" help:"turns that each contestant takes; the report gives medians"`
+	Shape            string `json:"shape" help:"measure random weights in place of a model: tiny, qwen2.5-0.5b or qwen2.5-7b"`
+	Scale            int    `json:"scale" help:"multiplies the lengths of the prefill, the decoding and the update; 4 suits a GPU"`
+	Recompute        bool   `json:"recompute" help:"update with activation recomputation"`
+	OptimizerOffload bool   `json:"optimizer_offload" help:"on a GPU, update with the optimizer's state in the host's memory"`
+	LlamaCpp         string `json:"llama_cpp" help:"a folder with llama-batched-bench and the same model as model.gguf, to compare sampling with"`
+	Python           string `json:"python" help:"a Python that has torch and transformers, to compare the update with"`
 
 	// Progress gets a line for each turn. Nil is silent.
 	Progress io.Writer `json:"-"`
 }
 
 // DefaultOptions measures treepo alone, three times.
-func DefaultOptions() Options { return Options{Rounds: 3} }
+func DefaultOptions() Options { return Options{Rounds: 3, Scale: 1} }
 
 // Validate returns a [*sampling.FieldError] for the first option that is wrong.
 func (o Options) Validate() error {
@@ -36,6 +40,8 @@ func (o Options) Validate() error {
 		return sampling.Invalid("only", "is %q; use sampling or update", o.Only)
 	case o.Rounds < 1:
 		return sampling.Invalid("rounds", "is %d; use 1 or more", o.Rounds)
+	case o.Scale < 1 || o.Scale > 64:
+		return sampling.Invalid("scale", "is %d; use 1 to 64", o.Scale)
 	}
 	return nil
 }
@@ -47,7 +53,7 @@ func Run(ctx context.Context, e *engine.Engine, o Options, report io.Writer) err
 		return err
 	}
 	info := e.Info()
-	if need := prefillTokens + 1; info.MaxModelLen < need {
+	if need := o.Scale*prefillTokens + 1; info.MaxModelLen < need {
 		return sampling.Invalid("max_model_len", "is %d, and the workloads need %d; raise it, or kv_cache_memory", info.MaxModelLen, need)
 	}
 	if o.Progress == nil {

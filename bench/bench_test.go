@@ -11,16 +11,16 @@ import (
 )
 
 func TestTheReportHasEachWorkload(t *testing.T) {
-	e, err := engine.Open(t.Context(), engine.Options{Model: testmodel.Write(t, testmodel.Spec{}), Threads: 1, KVCacheMemory: 8 << 20})
+	e, err := engine.Open(t.Context(), engine.Options{Model: testmodel.Write(t, testmodel.Spec{}), Device: testmodel.Device(), Threads: 1, KVCacheMemory: 8 << 20})
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer e.Close()
 	var report strings.Builder
-	if err := Run(t.Context(), e, Options{Rounds: 1}, &report); err != nil {
+	if err := Run(t.Context(), e, Options{Rounds: 1, Scale: 1}, &report); err != nil {
 		t.Fatal(err)
 	}
-	for _, workload := range []string{prefill, decoding(1), decoding(32), flat, packed} {
+	for _, workload := range []string{"prefill of 512 tokens", decoding(1), decoding(32), flat, packed} {
 		if !regexp.MustCompile(`\| ` + workload + ` \| [1-9]\d* \(`).MatchString(report.String()) {
 			t.Errorf("no rate for %q in\n%s", workload, &report)
 		}

@@ -11,6 +11,7 @@ import (
 	"strconv"
 
 	"treepo/engine"
+	"treepo/internal/policy"
 	"treepo/sampling"
 )
 
@@ -18,12 +19,18 @@ const (
 	prefillTokens = 512
 	promptTokens  = 256 // that the decoding sequences share
 	decodeTokens  = 32
-	prefill       = "prefill of 512 tokens"
 )
+
+func (b *bench) prefill() string { return fmt.Sprintf("prefill of %d tokens", b.Scale*prefillTokens) }
 
 func decoding(sequences int) string { return fmt.Sprintf("decoding, batch of %d", sequences) }
 
-func batchSizes() []int { return []int{1, 8, 32} }
+func (b *bench) batchSizes() []int {
+	if b.engine.Info().OnGPU {
+		return []int{1, 8, 32, 64}
+	}
+	return []int{1, 8, 32}
+}
 
 func (b *bench) sampling(ctx context.Context) error {
 	if _, err := b.sample(ctx); err != nil { // it touches the memory that the rounds use
@@ -44,28 +51,47 @@ func (b *bench) sampling(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	workloads := []string{prefill}
-	for _, n := range batchSizes() {
+	workloads := []string{b.prefill()}
+	for _, n := range b.batchSizes() {
 		workloads = append(workloads, decoding(n))
 	}
 	b.table(workloads, ours, "llama.cpp", peers)
 	info := b.engine.Info()
+	if info.OnGPU {
+		return b.bandwidth(ctx, ours)
+	}
 	fmt.Fprintf(b.report, "Peak resident memory: %s, with %v of weights and a cache of %v.\n", peakMemory(), info.WeightMemory, info.CacheMemory)
 	return nil
 }
 
+// bandwidth reports how fast decoding reads the weights, which bounds it on a GPU.
+func (b *bench) bandwidth(ctx context.Context, ours *contestant) error {
+	return b.engine.Lend(ctx, func(p *policy.Policy) error {
+		weights := p.Config.Parameters()
+		if !p.Config.TiedHead {
+			weights -= int64(p.Config.Vocabulary * p.Config.Hidden) // a step reads only its own rows of the embedding
+		}
+		fmt.Fprintf(b.report, "A decoding step reads %.2f GB of weights. In GB/s:", float64(2*weights)/1e9)
+		for _, n := range b.batchSizes() {
+			fmt.Fprintf(b.report, " %.0f (batch of %d)", float64(2*weights)/1e9*ours.median(decoding(n))/float64(n), n)
+		}
+		fmt.Fprintln(b.report, ".")
+		return nil
+	})
+}
+
 // sample times whole requests, so the scheduler, sampling and detokenizing count.
 func (b *bench) sample(ctx context.Context) (rates, error) {
-	timing, err := b.time(ctx, prefillTokens, 1, 1)
+	timing, err := b.time(ctx, b.Scale*prefillTokens, 1, 1)
 	if err != nil {
 		return nil, err
 	}
-	r := rates{prefill: prefillTokens / timing.FirstToken.Seconds()}
-	for _, n := range batchSizes() {
-		if timing, err = b.time(ctx, promptTokens, n, 1+decodeTokens); err != nil {
+	r := rates{b.prefill(): float64(b.Scale*prefillTokens) / timing.FirstToken.Seconds()}
+	for _, n := range b.batchSizes() {
+		if timing, err = b.time(ctx, promptTokens, n, 1+b.Scale*decodeTokens); err != nil {
 			return nil, err
 		}
-		r[decoding(n)] = float64(n*decodeTokens) / (timing.LastToken - timing.FirstToken).Seconds()
+		r[decoding(n)] = float64(n*b.Scale*decodeTokens) / (timing.LastToken - timing.FirstToken).Seconds()
 	}
 	return r, nil
 }
@@ -109,11 +135,11 @@ func (b *bench) sampleLlamaCpp(ctx context.Context, setting ...string) (rates, e
 		}
 		return l, nil
 	}
-	l, err := run(prefillTokens, 1, 1)
-	r := rates{prefill: l.Prefill}
-	for _, n := range batchSizes() {
+	l, err := run(b.Scale*prefillTokens, 1, 1)
+	r := rates{b.prefill(): l.Prefill}
+	for _, n := range b.batchSizes() {
 		if err == nil {
-			l, err = run(promptTokens, decodeTokens, n)
+			l, err = run(promptTokens, b.Scale*decodeTokens, n)
 			r[decoding(n)] = l.Decoding
 		}
 	}

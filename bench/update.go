@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"treepo/engine"
@@ -31,19 +32,21 @@ const (
 var pytorchUpdate string
 
 func (b *bench) update(ctx context.Context) error {
-	l, err := learner.New(ctx, b.engine, learner.Options{MicroBatchTokens: updateTokens, LongestPath: updatePrompt + updateResponse})
+	l, err := learner.New(ctx, b.engine, learner.Options{
+		MicroBatchTokens: b.Scale * updateTokens, LongestPath: b.Scale * (updatePrompt + updateResponse), Recompute: b.Recompute, Offload: b.OptimizerOffload,
+	})
 	if err != nil {
 		return err
 	}
 	tree, apart := b.trees()
 	ours := &contestant{setting: "treepo", run: func(ctx context.Context) (r rates, err error) {
 		r = rates{}
-		if r[flat], err = updateRate(ctx, l, apart); err == nil {
-			r[packed], err = updateRate(ctx, l, []learner.Tree{tree})
+		if r[flat], err = b.updateRate(ctx, l, apart); err == nil {
+			r[packed], err = b.updateRate(ctx, l, []learner.Tree{tree})
 		}
 		return r, err
 	}}
-	if _, err := updateRate(ctx, l, apart); err != nil { // it touches the memory that the rounds use
+	if _, err := b.updateRate(ctx, l, apart); err != nil { // it touches the memory that the rounds use
 		return err
 	}
 	memory := map[string]engine.Bytes{}
@@ -55,7 +58,12 @@ func (b *bench) update(ctx context.Context) error {
 		return err
 	}
 	b.table([]string{flat, packed}, ours, "PyTorch", peers)
-	fmt.Fprintf(b.report, "Tree packing makes the update %.2f times as fast. Peak resident memory: %s", ours.median(packed)/ours.median(flat), peakMemory())
+	fmt.Fprintf(b.report, "Tree packing makes the update %.2f times as fast.", ours.median(packed)/ours.median(flat))
+	if b.engine.Info().OnGPU {
+		fmt.Fprintln(b.report)
+		return nil
+	}
+	fmt.Fprintf(b.report, " Peak resident memory: %s", peakMemory())
 	if len(peers) > 0 {
 		fmt.Fprintf(b.report, "; PyTorch's at that setting: %v", memory[best(peers, flat).setting])
 	}
@@ -66,25 +74,25 @@ func (b *bench) update(ctx context.Context) error {
 // trees returns a tree that doubles at each depth until it has its width, and as many
 // trajectories that share nothing.
 func (b *bench) trees() (tree learner.Tree, apart []learner.Tree) {
-	tree.Prompt = b.tokens(updatePrompt)
+	tree.Prompt = b.tokens(b.Scale * updatePrompt)
 	parents := []int{-1}
 	for range segments {
 		var level []int
 		for _, parent := range parents {
 			for range min(2, trajectories/len(parents)) {
 				level = append(level, len(tree.Nodes))
-				tree.Nodes = append(tree.Nodes, learner.Node{Parent: parent, Tokens: b.tokens(segmentTokens)})
+				tree.Nodes = append(tree.Nodes, learner.Node{Parent: parent, Tokens: b.tokens(b.Scale * segmentTokens)})
 			}
 		}
 		parents = level
 	}
 	for range trajectories {
-		apart = append(apart, learner.Tree{Prompt: b.tokens(updatePrompt), Nodes: []learner.Node{{Parent: -1, Tokens: b.tokens(updateResponse)}}})
+		apart = append(apart, learner.Tree{Prompt: b.tokens(b.Scale * updatePrompt), Nodes: []learner.Node{{Parent: -1, Tokens: b.tokens(b.Scale * updateResponse)}}})
 	}
 	return tree, apart
 }
 
-func updateRate(ctx context.Context, l *learner.Learner, trees []learner.Tree) (float64, error) {
+func (b *bench) updateRate(ctx context.Context, l *learner.Learner, trees []learner.Tree) (float64, error) {
 	start := time.Now()
 	err := l.Update(ctx, func(u *learner.Update) error {
 		if err := u.Backward(trees, 1, func(learner.Token) (float64, float64) { return -1.0 / (trajectories * updateResponse), 0 }); err != nil {
@@ -93,7 +101,7 @@ func updateRate(ctx context.Context, l *learner.Learner, trees []learner.Tree) (
 		_, err := u.Step(learner.AdamW{Rate: 1e-6, Beta1: 0.9, Beta2: 0.999, WeightDecay: 0.01, Clip: 1})
 		return err
 	})
-	return updateTokens / time.Since(start).Seconds(), err
+	return float64(b.Scale*updateTokens) / time.Since(start).Seconds(), err
 }
 
 // pytorchSettings returns no contestant unless there is a Python. Each notes its peak in memory.
@@ -106,24 +114,30 @@ func (b *bench) pytorchSettings(ctx context.Context, memory map[string]engine.By
 		args = append(args, p.Dir)
 		return nil
 	})
-	for _, n := range []int{b.engine.Info().Threads, trajectories, updatePrompt, updateResponse} {
+	for _, n := range []int{b.engine.Info().Threads, trajectories, b.Scale * updatePrompt, b.Scale * updateResponse} {
 		args = append(args, strconv.Itoa(n))
 	}
-	for _, s := range []struct {
+	type pytorch struct {
 		dtype      string
 		microBatch int
-	}{{"float32", 2}, {"float32", 4}, {"float32", 8}, {"autocast", 4}, {"bfloat16", 4}} {
+	}
+	place, settings := "cpu", []pytorch{{"float32", 2}, {"float32", 4}, {"float32", 8}, {"autocast", 4}, {"bfloat16", 4}}
+	if info := b.engine.Info(); info.OnGPU {
+		place, settings = strings.Fields(info.Device)[0], []pytorch{{"autocast", 8}, {"bfloat16", 8}}
+	}
+	for _, s := range settings {
 		setting := fmt.Sprintf("%s, micro-batches of %d", s.dtype, s.microBatch)
 		peers = append(peers, &contestant{setting: setting, run: func(ctx context.Context) (rates, error) {
-			out, err := runPeer(ctx, b.Python, append(slices.Clip(args), s.dtype, strconv.Itoa(s.microBatch))...)
+			out, err := runPeer(ctx, b.Python, append(slices.Clip(args), s.dtype, strconv.Itoa(s.microBatch), place, strconv.FormatBool(b.Recompute))...)
 			if err != nil {
 				return nil, err
 			}
 			var result struct{ Seconds, Memory float64 }
 			err = json.Unmarshal(out, &result)
 			memory[setting] = engine.Bytes(result.Memory)
+			rate := float64(b.Scale*updateTokens) / result.Seconds
 			// PyTorch has no trees: the same trajectories cost it the same.
-			return rates{flat: updateTokens / result.Seconds, packed: updateTokens / result.Seconds}, err
+			return rates{flat: rate, packed: rate}, err
 		}})
 	}
 	return peers, err

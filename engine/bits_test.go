@@ -15,7 +15,11 @@ import (
 // engine that has nothing else to do. The paths begin in attention's second part of
 // 128 keys, or its third, and end in the third.
 func eachCase(t *testing.T, check func(t *testing.T, model string, random *rand.Rand, r RolloutRequest, want Rollout)) {
-	for seed, family := range []string{"llama", "qwen2", "qwen3", "llama", "qwen2", "qwen3"} {
+	families := []string{"qwen3", "llama", "qwen2", "qwen3", "llama", "qwen2"}
+	if testing.Short() {
+		families = families[:1]
+	}
+	for seed, family := range families {
 		t.Run(fmt.Sprint(family, "-", seed), func(t *testing.T) {
 			model := testmodel.Write(t, testmodel.Spec{Seed: uint64(seed), Config: map[string]any{"model_type": family}})
 			random := rand.New(rand.NewPCG(uint64(seed), 7))
@@ -42,7 +46,9 @@ func TestSameBitsOnAnySetup(t *testing.T) {
 			{Options: Options{PrefillChunk: 45}, deferred: true},
 		}
 		for _, set := range kernel.Available() {
-			setups = append(setups, setup{kernels: set.Name()})
+			if testmodel.Device() == "cpu" {
+				setups = append(setups, setup{kernels: set.Name()})
+			}
 		}
 		for _, s := range setups {
 			e := s.open(t, model)

@@ -3,7 +3,7 @@
 //
 // A token and its log-prob depend on the weights, the tokens before it, the sampling
 // parameters and the seed, and on nothing else: not on the load, the threads, the
-// CPU or the state of the cache. The package knows no HTTP and no reward.
+// CPU or the state of the cache. A GPU has other bits than a CPU. The package knows no HTTP and no reward.
 package engine
 
 import (
@@ -43,7 +43,6 @@ type Engine struct {
 
 	// The loop's own.
 	model     *model.Model
-	cache     device.Cache
 	scheduler *scheduler
 	jobs      []*job
 	loan      *loan // waits for the jobs to end
@@ -138,7 +137,7 @@ func (e *Engine) step() error {
 	batch := e.scheduler.Next()
 	var draws []device.Draw
 	if len(batch.Rows) > 0 {
-		e.model.Forward(e.policy.Weights, e.cache, batch)
+		e.model.Forward(e.policy.Weights, e.policy.Cache, batch)
 		var err error
 		if draws, err = e.policy.Device.Wait(); err != nil {
 			return fmt.Errorf("a step of %d rows failed: %w", len(batch.Rows), err)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"treepo/internal/device"
+	"treepo/internal/device/backend"
 	"treepo/internal/device/cpu"
 	"treepo/internal/testmodel"
 	"treepo/sampling"
@@ -34,14 +35,14 @@ type setup struct {
 func (s setup) open(t *testing.T, model string) *Engine {
 	t.Helper()
 	t.Setenv(cpu.KernelsVariable, s.kernels)
-	host := must(cpu.Open(max(s.Threads, 1)))(t)
+	d, _, err := must(backend.Parse(testmodel.Device()))(t).Open(max(s.Threads, 1))
+	must(d, err)(t)
 	s.Model, s.KVCacheMemory = model, 16<<20
 	if s.pages > 0 {
-		s.KVCacheMemory = Bytes(int64(s.pages) * host.PageBytes(device.CacheShape{Layers: 2, Heads: 4, KVHeads: 2, HeadDim: 16}))
+		s.KVCacheMemory = Bytes(int64(s.pages) * d.PageBytes(device.CacheShape{Layers: 2, Heads: 4, KVHeads: 2, HeadDim: 16}))
 	}
-	var d device.Device = host
 	if s.deferred {
-		d = &deferredDevice{Device: host}
+		d = &deferredDevice{Device: d}
 	}
 	e := must(open(t.Context(), s.Options, d))(t)
 	t.Cleanup(func() { e.Close() })

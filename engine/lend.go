@@ -30,7 +30,8 @@ func (e *Engine) lend() {
 	if err == nil {
 		err = l.use(e.policy)
 	}
-	if e.policy.Version != version {
+	if e.policy.Version != version || e.policy.CacheSpoilt {
+		e.policy.CacheSpoilt = false
 		e.scheduler.ForgetPrefixes()
 	}
 	l.done <- err

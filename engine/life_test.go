@@ -69,7 +69,7 @@ func TestAWarmStepAllocatesNothingOnTheDevice(t *testing.T) {
 	}
 	var allocations float64
 	err := e.Lend(t.Context(), func(p *policy.Policy) error {
-		step := func() { e.model.Forward(p.Weights, e.cache, batch) }
+		step := func() { e.model.Forward(p.Weights, e.policy.Cache, batch) }
 		testing.AllocsPerRun(50, step) // every worker gets its scratch
 		allocations = testing.AllocsPerRun(50, step)
 		return nil

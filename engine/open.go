@@ -7,7 +7,7 @@ import (
 	"fmt"
 
 	"treepo/internal/device"
-	"treepo/internal/device/cpu"
+	"treepo/internal/device/backend"
 	"treepo/internal/hub"
 	"treepo/internal/model"
 	"treepo/internal/policy"
@@ -20,17 +20,24 @@ func Open(ctx context.Context, o Options) (*Engine, error) {
 	if err := o.validate(); err != nil {
 		return nil, err
 	}
-	d, err := cpu.Open(o.Threads)
+	name, err := backend.Parse(o.Device)
+	if err != nil {
+		return nil, sampling.Invalid("device", "%v", err)
+	}
+	d, why, err := name.Open(o.Threads)
 	if err != nil {
 		return nil, err
 	}
-	o.Threads = d.Threads()
-	return open(ctx, o, d)
+	e, err := open(ctx, o, d)
+	if err == nil {
+		e.info.DeviceReason = why
+	}
+	return e, err
 }
 
 // open makes the device the engine's, or closes it.
 func open(ctx context.Context, o Options, d device.Device) (*Engine, error) {
-	o.KVCacheMemory, o.MaxNumSeqs, o.PrefillChunk = cmp.Or(o.KVCacheMemory, 2<<30), cmp.Or(o.MaxNumSeqs, 256), cmp.Or(o.PrefillChunk, 512)
+	o.MaxNumSeqs, o.PrefillChunk = cmp.Or(o.MaxNumSeqs, d.Sizes().Sequences), cmp.Or(o.PrefillChunk, d.Sizes().PrefillRows)
 	e := new(Engine)
 	if err := e.load(ctx, o, d); err != nil {
 		return nil, errors.Join(err, d.Close())
@@ -43,8 +50,8 @@ func (o Options) validate() error {
 	if o.Model == "" {
 		return sampling.Invalid("model", "is empty; give a Hugging Face folder, or a hub name as owner/name")
 	}
-	if o.Device != "" && o.Device != "auto" && o.Device != "cpu" {
-		return sampling.Invalid("device", "is %q, but this build has only the CPU back end; use auto or cpu", o.Device)
+	if !(o.GPUMemoryUtilization >= 0 && o.GPUMemoryUtilization <= 1) {
+		return sampling.Invalid("gpu_memory_utilization", "is %v; use a share of up to 1, or 0 for the default", o.GPUMemoryUtilization)
 	}
 	for _, n := range []struct {
 		field       string
@@ -77,40 +84,61 @@ func (e *Engine) load(ctx context.Context, o Options, d device.Device) error {
 		return badModel{err}
 	}
 	c := p.Config
-	pageBytes := d.PageBytes(c.CacheShape)
-	pages := int(min(int64(o.KVCacheMemory)/pageBytes, 1<<24))
-	maxModelLen, err := o.context(c.Context, pages, pageBytes)
-	if err != nil {
-		return err
+	if o.MaxModelLen > c.Context {
+		return sampling.Invalid("max_model_len", "is %d, but the model's context is %d; lower it", o.MaxModelLen, c.Context)
 	}
-	if err := p.Load(ctx, d); err != nil {
-		if ctx.Err() != nil || errors.Is(err, device.ErrNoMemory) {
-			return err
-		}
+	if err := p.Load(ctx, d); errors.Is(err, device.ErrNoMemory) {
+		return fmt.Errorf("%w; the weights take %v, so free some, or use a smaller model", err, Bytes(2*c.Parameters()))
+	} else if ctx.Err() != nil {
+		return ctx.Err()
+	} else if err != nil {
 		return badModel{err}
 	}
 	if e.model, err = model.New(d, c, p.Vocabulary, o.MaxNumSeqs+o.PrefillChunk); err != nil {
 		return fmt.Errorf("%w; lower max_num_seqs or prefill_chunk", err)
 	}
-	if e.cache, err = d.NewCache(c.CacheShape, pages); err != nil {
+	e.policy = p
+	e.info = Info{Architecture: c.Architecture, Parameters: c.Parameters(), EOS: p.EOS, Device: d.String(), WeightMemory: Bytes(2 * c.Parameters())}
+	if host, ok := d.(interface{ Threads() int }); ok {
+		e.info.Threads = host.Threads()
+	}
+	return e.makeCache(o)
+}
+
+func (e *Engine) makeCache(o Options) (err error) {
+	p, share := e.policy, cmp.Or(o.GPUMemoryUtilization, backend.DefaultShare)
+	pageBytes := p.Device.PageBytes(p.Config.CacheShape)
+	room, onGPU := p.Device.Room(share), p.Device.Sizes().OwnMemory
+	if o.KVCacheMemory == 0 && onGPU {
+		if room < pagesFor(o.MaxModelLen)*pageBytes {
+			return sampling.Invalid("gpu_memory_utilization", "is %v, which leaves %v for the KV cache; raise it, free the GPU, or lower max_model_len", share, Bytes(room))
+		}
+		// More than a full step of the longest paths, and as much again of prefixes, would go unused.
+		o.KVCacheMemory = Bytes(min(room, 2*int64(o.MaxNumSeqs)*pagesFor(cmp.Or(o.MaxModelLen, p.Config.Context))*pageBytes))
+	}
+	o.KVCacheMemory = cmp.Or(o.KVCacheMemory, 2<<30)
+	pages := int(min(int64(o.KVCacheMemory)/pageBytes, 1<<24))
+	if e.info.MaxModelLen, err = o.context(p.Config.Context, pages, pageBytes); err != nil {
+		return err
+	}
+	if p.Cache, err = p.Device.NewCache(p.Config.CacheShape, pages); errors.Is(err, device.ErrNoMemory) {
 		return fmt.Errorf("%w; lower kv_cache_memory", err)
+	} else if err != nil {
+		return badModel{err}
 	}
-	e.policy, e.scheduler = p, newScheduler(pages, o.MaxNumSeqs, o.PrefillChunk)
-	e.info = Info{
-		Architecture: c.Architecture, Parameters: c.Parameters(), MaxModelLen: maxModelLen, EOS: p.EOS,
-		Device: d.String(), Threads: o.Threads, WeightMemory: Bytes(2 * c.Parameters()), CacheMemory: Bytes(int64(pages) * pageBytes),
-	}
+	e.scheduler = newScheduler(pages, o.MaxNumSeqs, o.PrefillChunk)
+	e.info.OnGPU, e.info.CacheMemory = onGPU, Bytes(int64(pages)*pageBytes)
 	return nil
 }
+
+func pagesFor(tokens int) int64 { return int64(max(tokens, 1)+device.PageSize-1) / device.PageSize }
 
 // context returns the most tokens on a path. The cache must hold one such path alone.
 func (o Options) context(trained, pages int, pageBytes int64) (int, error) {
 	held := pages * device.PageSize
 	switch {
-	case o.MaxModelLen > trained:
-		return 0, sampling.Invalid("max_model_len", "is %d, but the model's context is %d; lower it", o.MaxModelLen, trained)
 	case max(o.MaxModelLen, 1) > held:
-		need := int64((max(o.MaxModelLen, 1)+device.PageSize-1)/device.PageSize) * pageBytes
+		need := pagesFor(o.MaxModelLen) * pageBytes
 		return 0, sampling.Invalid("kv_cache_memory", "is %v, which holds %d tokens; raise it to %d bytes or more, or lower max_model_len", o.KVCacheMemory, held, need)
 	case o.MaxModelLen == 0 && held < trained && o.Progress != nil:
 		fmt.Fprintf(o.Progress, "the KV cache holds %d of the model's %d tokens of context; raise kv_cache_memory for more\n", held, trained)

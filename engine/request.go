@@ -117,8 +117,10 @@ type Info struct {
 	Parameters   int64
 	MaxModelLen  int
 	EOS          []int32
-	Device       string // such as "cpu (avx512, 2 threads)"
-	Threads      int
+	Device       string // such as "cpu (avx512 kernels, threads: 2)"
+	DeviceReason string // why auto took that one
+	OnGPU        bool
+	Threads      int // 0 on a GPU
 	WeightMemory Bytes
 	CacheMemory  Bytes
 }

@@ -22,6 +22,8 @@ actor_rollout_ref:
   actor:
     ppo_mini_batch_size: 32
     ppo_max_token_len_per_gpu: 8192
+    fsdp_config:
+      optimizer_offload: true
     clip_ratio_low: 0.2
     clip_ratio_high: 0.28
     optim:

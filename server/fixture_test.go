@@ -100,7 +100,7 @@ func start(t *testing.T, c setup) *site {
 	if c.dir == "" {
 		c.dir = testmodel.Write(t, c.spec)
 	}
-	e, err := engine.Open(t.Context(), engine.Options{Model: c.dir, Threads: 1, KVCacheMemory: 8 << 20})
+	e, err := engine.Open(t.Context(), engine.Options{Model: c.dir, Device: testmodel.Device(), Threads: 1, KVCacheMemory: 8 << 20})
 	check(t, err)
 	o := DefaultOptions()
 	o.ServedModelName, o.Log = servedName, t.Output()

@@ -79,7 +79,7 @@ func TestTheEngineServesWhatWasSaved(t *testing.T) {
 	must(t, trainer.Run(t.Context()))
 	visitor.Wait()
 
-	fresh, err := engine.Open(t.Context(), engine.Options{Model: exportIn(s.path(t, runfolder.Checkpoint(2))), Threads: 1, KVCacheMemory: 1 << 20})
+	fresh, err := engine.Open(t.Context(), engine.Options{Model: exportIn(s.path(t, runfolder.Checkpoint(2))), Device: testmodel.Device(), Threads: 1, KVCacheMemory: 1 << 20})
 	must(t, err)
 	defer fresh.Close()
 	if after := probe(trainer.Engine()); reflect.DeepEqual(after, before) {

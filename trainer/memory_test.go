@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"treepo/examples"
+	"treepo/internal/device/cuda"
 	"treepo/internal/model"
 	"treepo/internal/ram"
 	"treepo/trainer/config"
@@ -55,6 +56,8 @@ func TestLargeRecipesStateTheirMemory(t *testing.T) {
 		if usesReference(c) {
 			reference = c.ActorRolloutRef.Model.Path
 		}
-		contains(t, string(recipe), "NOT YET RUN", fmt.Sprintf("Memory: about %.0f GiB", math.Ceil(float64(newPlan(c, m, reference, 0).total())/(1<<30))))
+		p := newPlan(c, m, reference, cuda.Sizes(), 0)
+		contains(t, string(recipe), "NOT YET RUN", fmt.Sprintf("Memory: about %.0f GiB", math.Ceil(float64(p.total())/(1<<30))),
+			fmt.Sprintf("and %.0f GiB on the host", math.Ceil(float64(p.beside)/(1<<30))))
 	}
 }

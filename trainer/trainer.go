@@ -13,6 +13,7 @@ import (
 	"slices"
 
 	"treepo/engine"
+	"treepo/internal/device/backend"
 	"treepo/internal/hub"
 	"treepo/internal/learner"
 	"treepo/internal/policy"
@@ -80,6 +81,14 @@ func Open(ctx context.Context, c *config.Config, o Options) (*Trainer, error) {
 }
 
 func (t *Trainer) open(ctx context.Context, memory ram.Limit) error {
+	h := hardware{host: memory}
+	name, err := backend.Parse(t.config.Trainer.Device)
+	if err != nil {
+		return badInputf("trainer.device %w", err)
+	}
+	if h.sizes, h.gpu, err = name.Preview(); err != nil {
+		return fmt.Errorf("trainer.device=%s: %w", t.config.Trainer.Device, err)
+	}
 	if err := t.findCheckpoint(); err != nil {
 		return err
 	}
@@ -92,7 +101,7 @@ func (t *Trainer) open(ctx context.Context, memory ram.Limit) error {
 	if err != nil {
 		return err
 	}
-	p, err := t.plan(dir, reference, memory)
+	p, err := t.plan(dir, reference, h)
 	if err != nil {
 		return err
 	}
@@ -106,6 +115,9 @@ func (t *Trainer) open(ctx context.Context, memory ram.Limit) error {
 
 	if t.engine, err = engine.Open(ctx, p.engine); err != nil {
 		return err
+	}
+	if info := t.engine.Info(); info.DeviceReason != "" {
+		t.console.notef("trainer.device=auto takes %s: %s", info.Device, info.DeviceReason)
 	}
 	if err := t.checkSampling(); err != nil || t.config.Trainer.ValOnly {
 		return err

@@ -7,6 +7,7 @@ import (
 
 	"treepo/bench"
 	"treepo/engine"
+	"treepo/sampling"
 )
 
 func benchCommand() *cobra.Command {
@@ -19,6 +20,19 @@ func benchCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := o.Validate(); err != nil {
 				return err
+			}
+			if o.Shape != "" {
+				if model.Model != "" {
+					return sampling.Invalid("shape", "takes the place of a model; give only one of the two")
+				}
+				dir, err := os.MkdirTemp("", "treepo-shape-")
+				if err != nil {
+					return err
+				}
+				defer os.RemoveAll(dir)
+				if model.Model, err = dir, bench.WriteShape(dir, o.Shape); err != nil {
+					return err
+				}
 			}
 			e, err := openEngine(cmd.Context(), model)
 			if err != nil {

@@ -27,6 +27,9 @@ func openEngine(ctx context.Context, o engine.Options) (*engine.Engine, error) {
 	if want := info.Threads + 2; runtime.GOMAXPROCS(0) < want {
 		runtime.GOMAXPROCS(want)
 	}
+	if info.DeviceReason != "" {
+		notef("--device auto takes %s: %s", info.Device, info.DeviceReason)
+	}
 	notef("%s on %s: %v of weights, %v of KV cache, a context of %d tokens",
 		info.Architecture, info.Device, info.WeightMemory, info.CacheMemory, info.MaxModelLen)
 	return e, nil

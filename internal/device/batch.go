@@ -63,6 +63,14 @@ type Pick struct {
 	EntropyTopK int          // 0 takes all ids
 }
 
+// InverseTemperature returns what Tempered multiplies the logits by.
+func (p *Pick) InverseTemperature() float32 {
+	if p.Temperature == 0 {
+		return 1
+	}
+	return float32(min(1/p.Temperature, 1e30))
+}
+
 // A Bias is added to an id's logit.
 type Bias struct {
 	ID    int32

@@ -20,6 +20,7 @@ const PageSize = 32
 // Handles to a device's memory, which lives until Close.
 type (
 	// A Buffer holds float32 activations. It has the rows that the last operation wrote.
+	// The results of a norm, of Attend and of SwiGLU are for products alone, and may be kept as bf16.
 	Buffer any
 	// A Vector holds a float32 weight of one dimension. Nil stands for none.
 	Vector any
@@ -52,18 +53,36 @@ type Vocabulary struct {
 	Holes []int32
 }
 
+// Sizes are the numbers of rows that suit a back end.
+type Sizes struct {
+	Sequences      int // in a step
+	PrefillRows    int // of prompts in a step
+	MicroBatchRows int // past which a backward pass gains no speed; 0 for no limit
+	HeadRows       int // whose logits a backward pass holds at once
+
+	OwnMemory bool // it is not the host's
+}
+
 // A Device runs a transformer's operations.
 type Device interface {
 	// String names the device for users.
 	String() string
+	Sizes() Sizes
+	// Room returns how much more a cache may take, if the device is to use at most a share of its
+	// own memory.
+	Room(share float64) int64
 
 	NewBuffer(maxRows, columns int) (Buffer, error)
 	NewVector(values []float32) (Vector, error)
 	NewMatrix(outputs, inputs int) (Matrix, error)
 	// Import and Export copy elements in Hugging Face's layout, from the one numbered first:
-	// of a matrix, whole rows. They are done on return. Import rounds into Served.
+	// of a matrix, whole rows. They are done on return, but Wait tells of a failure.
+	// Import rounds into Served.
 	Import(p Parameter, s Slot, first int, values []float32)
 	Export(p Parameter, s Slot, first int, values []float32)
+	// Write and Read copy a buffer's rows, for checks. They are done on return.
+	Write(dst Buffer, values []float32)
+	Read(src Buffer) []float32
 	// PageBytes returns the memory that NewCache takes for a page.
 	PageBytes(shape CacheShape) int64
 	NewCache(shape CacheShape, pages int) (Cache, error)

@@ -1,5 +1,11 @@
 package device
 
+import (
+	"math"
+
+	"treepo/internal/exact"
+)
+
 // A Parameter is a [Matrix] or a [Vector].
 type Parameter any
 
@@ -25,6 +31,26 @@ type Step struct {
 	Count                                    int // steps so far, this one included
 }
 
+// StepConstants are a step as kernels take it.
+type StepConstants struct {
+	Scale          float32 // of the gradient
+	Beta1, Rest1   float32 // Rest is 1 - Beta
+	Beta2, Rest2   float32
+	Root, Epsilon  float32 // the step's divisor is sqrt(variance) * Root + Epsilon
+	Decay, StepLen float32
+}
+
+// Constants works out what is the same for every weight.
+func (s Step) Constants() StepConstants {
+	debias := func(beta float64) float64 { return 1 - exact.Pow(beta, float64(s.Count)) }
+	return StepConstants{
+		Scale: float32(s.GradientScale),
+		Beta1: float32(s.Beta1), Rest1: float32(1 - s.Beta1), Beta2: float32(s.Beta2), Rest2: float32(1 - s.Beta2),
+		Root: float32(1 / math.Sqrt(debias(s.Beta2))), Epsilon: float32(s.Epsilon),
+		Decay: float32(1 - float64(s.Rate*s.WeightDecay)), StepLen: float32(s.Rate / debias(s.Beta1)),
+	}
+}
+
 // Training is the backward pass and the optimizer.
 //
 // An operation named Back undoes the one that it is named for. It takes that one's
@@ -33,8 +59,13 @@ type Step struct {
 // Each element of a gradient has one owner and one order of terms, so the number of
 // threads changes no bit.
 type Training interface {
-	// Train gives a parameter its float32 slots, all zero.
-	Train(p Parameter) error
+	// Borrow lets the buffers, caches and gradients made before Borrow(nil) live in c's memory,
+	// as far as they fit. It reports whether the device does that. If so, using them spoils
+	// c's pages, and storing in c spoils them.
+	Borrow(c Cache) bool
+	// Train gives a parameter its float32 slots, all zero. With offload, all but the gradient
+	// are in the host's memory.
+	Train(p Parameter, offload bool) error
 
 	// Score makes the draws of the batch's picks from..to, which Wait then gives. The
 	// picks have given tokens and distinct rows. The batch stays loaded.

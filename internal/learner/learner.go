@@ -4,6 +4,7 @@
 package learner
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -22,12 +23,13 @@ type Options struct {
 	LongestPath      int    // prompt and response
 	Recompute        bool   // keep only each layer's input for the backward pass
 	Reference        string // the folder of a frozen policy, or ""
+	Offload          bool   // keep the masters and the moments in the host's memory
 }
 
-// rows returns the size of a micro-batch. Past a thousand rows or so a CPU gains no
-// speed, and room for two paths keeps a cut tree from repeating most of itself.
-func (o Options) rows() int {
-	return max(o.LongestPath, min(o.MicroBatchTokens, max(1536, 2*o.LongestPath)))
+// rows returns the size of a micro-batch. Room for two paths keeps a cut tree from
+// repeating most of itself.
+func (o Options) rows(sizes device.Sizes) int {
+	return max(o.LongestPath, min(o.MicroBatchTokens, max(cmp.Or(sizes.MicroBatchRows, o.MicroBatchTokens), 2*o.LongestPath)))
 }
 
 func (o Options) keep() model.Keep {
@@ -40,13 +42,19 @@ func (o Options) keep() model.Keep {
 // Memory is what training takes, in bytes, beside the engine's cache.
 type Memory struct {
 	Weights, Optimizer, Reference, Activations int64
+
+	Offloadable int64 // of Optimizer
+	Transient   int64 // of them all, what an update alone needs: a GPU keeps it in the cache's memory
 }
 
 // Estimate returns the memory of a learner, and of the weights that it serves.
-func Estimate(c *model.Config, o Options) Memory {
-	m := Memory{Weights: 2 * c.Parameters(), Optimizer: 4 * 4 * c.Parameters(), Activations: c.PassBytes(o.rows(), o.keep())}
+func Estimate(c *model.Config, sizes device.Sizes, o Options) Memory {
+	slot := 4 * c.Parameters()
+	buffers, scratch := c.PassBytes(sizes, o.rows(sizes), o.keep())
+	m := Memory{Weights: slot / 2, Optimizer: 4 * slot, Activations: buffers + scratch, Offloadable: 3 * slot, Transient: slot + buffers}
 	if o.Reference != "" {
-		m.Reference = m.Weights + c.PassBytes(o.rows(), model.KeepNothing)
+		buffers, _ = c.PassBytes(sizes, o.rows(sizes), model.KeepNothing)
+		m.Reference, m.Transient = m.Weights+buffers, m.Transient+buffers
 	}
 	return m
 }
@@ -57,7 +65,8 @@ type Learner struct {
 	rows       int
 	pass       *model.Pass
 	parameters []device.Parameter
-	steps      int // that AdamW has taken
+	steps      int  // that AdamW has taken
+	borrows    bool // the passes and the gradients live in the engine's cache
 
 	reference     *model.Weights
 	referencePass *model.Pass
@@ -68,14 +77,17 @@ type Learner struct {
 
 // New starts from the engine's folder, at the precision that the weights have there.
 func New(ctx context.Context, e *engine.Engine, o Options) (*Learner, error) {
-	l := &Learner{engine: e, rows: o.rows()}
+	l := &Learner{engine: e}
 	return l, e.Lend(ctx, func(p *policy.Policy) (err error) {
+		l.rows, l.borrows = o.rows(p.Device.Sizes()), p.Device.Borrow(p.Cache)
+		defer p.Device.Borrow(nil)
+		p.CacheSpoilt = l.borrows
 		if l.pass, err = model.NewPass(p.Device, p.Config, p.Vocabulary, l.rows, o.keep()); err != nil {
 			return err
 		}
 		l.parameters = p.Weights.Parameters()
 		for _, parameter := range l.parameters {
-			if err := p.Device.Train(parameter); err != nil {
+			if err := p.Device.Train(parameter, o.Offload); err != nil {
 				return err
 			}
 		}
@@ -154,6 +166,7 @@ func (l *Learner) token(pick int, d *device.Draw) Token {
 // Reference scores each token of each node by the frozen policy.
 func (l *Learner) Reference(ctx context.Context, trees []Tree, temperature float64, each func(Token)) error {
 	return l.engine.Lend(ctx, func(p *policy.Policy) error {
+		p.CacheSpoilt = l.borrows
 		return l.eachBatch(ctx, p, trees, temperature, func(batch *device.Batch) error {
 			return l.referencePass.Score(l.reference, batch, func(first int, draws []device.Draw) {
 				for i := range draws {

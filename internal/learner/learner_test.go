@@ -26,7 +26,7 @@ func check(t *testing.T, err error) {
 
 func open(t *testing.T, model string, threads int, o Options) *Learner {
 	t.Helper()
-	e, err := engine.Open(t.Context(), engine.Options{Model: model, Threads: threads, KVCacheMemory: 8 << 20})
+	e, err := engine.Open(t.Context(), engine.Options{Model: model, Device: testmodel.Device(), Threads: threads, KVCacheMemory: 8 << 20})
 	check(t, err)
 	t.Cleanup(func() { e.Close() })
 	o.LongestPath = 320
@@ -84,7 +84,11 @@ func step(t *testing.T, l *Learner, trees []Tree, loss Loss) (gradient []byte, o
 }
 
 func eachFamily(t *testing.T, test func(t *testing.T, model string)) {
-	for _, family := range []string{"llama", "qwen2", "qwen3"} {
+	families := []string{"qwen3", "llama", "qwen2"}
+	if testing.Short() {
+		families = families[:1]
+	}
+	for _, family := range families {
 		config := map[string]any{"model_type": family, "tie_word_embeddings": family == "llama"}
 		t.Run(family, func(t *testing.T) { test(t, testmodel.Write(t, testmodel.Spec{Config: config})) })
 	}
@@ -117,7 +121,7 @@ func TestTheLearnerSeesTheSamplersBits(t *testing.T) {
 func TestGradientsAreTheSameBitsOnAnyCPU(t *testing.T) {
 	eachFamily(t, func(t *testing.T, model string) {
 		second := func(threads int, recompute bool) []byte { // it depends on the first step too
-			l := open(t, model, threads, Options{Recompute: recompute})
+			l := open(t, model, threads, Options{Recompute: recompute, Offload: recompute})
 			trees, _ := sample(t, l.engine, 1)
 			step(t, l, trees, uneven)
 			gradient, _ := step(t, l, trees, uneven)
@@ -125,9 +129,9 @@ func TestGradientsAreTheSameBitsOnAnyCPU(t *testing.T) {
 		}
 		want := second(1, false)
 		if !bytes.Equal(second(3, true), want) {
-			t.Error("threads or recomputation change the gradient")
+			t.Error("threads, recomputation or offloading change the gradient")
 		}
-		for _, set := range kernel.Available()[1:] {
+		for _, set := range kernel.Available()[1:] { // a GPU takes no notice
 			if t.Setenv(cpu.KernelsVariable, set.Name()); !bytes.Equal(second(2, false), want) {
 				t.Errorf("the %s kernels change the gradient", set.Name())
 			}

@@ -24,6 +24,11 @@ type Update struct {
 // gradient that no step has used is dropped.
 func (l *Learner) Update(ctx context.Context, use func(*Update) error) error {
 	return l.engine.Lend(ctx, func(p *policy.Policy) error {
+		if p.CacheSpoilt = l.borrows; l.borrows {
+			if err := p.Device.Zero(l.parameters, device.Gradient); err != nil {
+				return err
+			}
+		}
 		u := &Update{ctx: ctx, learner: l, policy: p, version: p.Version}
 		err := use(u)
 		if u.pending {

@@ -136,5 +136,6 @@ func (l *loader) read(ctx context.Context, w *Weights, slots ...device.Slot) err
 			}
 		}
 	}
-	return nil
+	_, err := l.device.Wait()
+	return err
 }

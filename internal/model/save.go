@@ -2,6 +2,7 @@ package model
 
 import (
 	"encoding/json"
+	"errors"
 	"io"
 	"maps"
 	"path/filepath"
@@ -25,7 +26,9 @@ func (w *Weights) Write(out io.Writer, d device.Device, slot device.Slot) error 
 			}})
 		}
 	}
-	return safetensors.Write(out, entries)
+	err := safetensors.Write(out, entries)
+	_, failure := d.Wait() // of an export
+	return errors.Join(err, failure)
 }
 
 // ExportConfig returns the config.json for bf16 weights trained from a folder's. It

@@ -6,9 +6,6 @@ import (
 	"treepo/internal/device"
 )
 
-// HeadRows is the most picks whose logits a [Pass] holds at once.
-const HeadRows = 256
-
 // Keep says what a [Pass] keeps of its forward half for its backward half.
 type Keep int
 
@@ -51,24 +48,6 @@ func NewPass(d device.Device, c *Config, v device.Vocabulary, maxRows int, keep 
 	return p, cmp.Or(p.err, err)
 }
 
-// PassBytes estimates the memory that a pass over full batches touches, the device's scratch included.
-func (c *Config) PassBytes(maxRows int, keep Keep) int64 {
-	hidden, qkv := int64(c.Hidden), int64(c.qkvWidth())
-	layer := 2*hidden + qkv + int64(c.queryWidth()+2*c.Intermediate)
-	const pageCopies = 4 // the cache, its transpose and its gradient, half empty
-	perRow := layer + 4*hidden + qkv + int64(2*c.Intermediate+pageCopies*2*c.KVHeads*c.HeadDim)
-	head := int64(4 * HeadRows * c.Vocabulary)
-	switch keep {
-	case KeepNothing:
-		return 4*perRow*int64(maxRows) + head
-	case KeepInputs:
-		perRow += int64(c.Layers-1) * hidden
-	case KeepAll:
-		perRow += int64(c.Layers-1) * layer
-	}
-	return 4*perRow*int64(maxRows) + head + head/2 + 2*int64(c.Vocabulary)*hidden
-}
-
 // Score runs a batch forward, and gives use the draws of its picks, a slice at a time.
 func (p *Pass) Score(w *Weights, batch *device.Batch, use func(first int, draws []device.Draw)) error {
 	d := p.device
@@ -84,8 +63,8 @@ func (p *Pass) Score(w *Weights, batch *device.Batch, use func(first int, draws 
 	d.AddNorm(p.normed, p.output, residual, delta, w.norm)
 	d.Clear(p.delta)
 
-	picks := len(batch.Picks)
-	slices := (picks + HeadRows - 1) / HeadRows
+	picks, headRows := len(batch.Picks), d.Sizes().HeadRows
+	slices := (picks + headRows - 1) / headRows
 	for i := range slices {
 		from, to := picks*i/slices, picks*(i+1)/slices
 		d.Score(p.normed, w.head, p.vocabulary, from, to)

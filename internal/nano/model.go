@@ -8,6 +8,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strconv"
 
 	"treepo/internal/model"
 	"treepo/internal/safetensors"
@@ -22,17 +23,24 @@ const (
 
 // WriteModel makes dir a Hugging Face folder with half a million random weights.
 func WriteModel(dir string, seed int64) error {
+	config := map[string]any{
+		"architectures": []string{"LlamaForCausalLM"}, "model_type": "llama", "vocab_size": 256, "hidden_size": 128,
+		"intermediate_size": 256, "num_hidden_layers": 3, "num_attention_heads": 4, "num_key_value_heads": 4,
+		"max_position_embeddings": 256, "rope_theta": 10000.0, "rms_norm_eps": 1e-6, "tie_word_embeddings": true,
+		"bos_token_id": nil, "eos_token_id": EOS,
+	}
+	return Write(dir, config, func(i int, t model.Tensor) []float32 { return initial(t, sampling.RootKey(seed, nil).Child(i)) }, false)
+}
+
+// Write makes dir a Hugging Face folder of any config. Its tokenizer has the bytes, and words
+// that no text is encoded to for the rest of vocab_size. With bf16 the values are cut to that.
+func Write(dir string, settings map[string]any, values func(i int, t model.Tensor) []float32, bf16 bool) error {
 	if err := os.MkdirAll(dir, 0o777); err != nil {
 		return err
 	}
 	for name, content := range map[string]map[string]any{
-		"config.json": {
-			"architectures": []string{"LlamaForCausalLM"}, "model_type": "llama", "vocab_size": 256, "hidden_size": 128,
-			"intermediate_size": 256, "num_hidden_layers": 3, "num_attention_heads": 4, "num_key_value_heads": 4,
-			"max_position_embeddings": 256, "rope_theta": 10000.0, "rms_norm_eps": 1e-6, "tie_word_embeddings": true,
-			"bos_token_id": nil, "eos_token_id": EOS,
-		},
-		"tokenizer.json": tokenizer(),
+		"config.json":    settings,
+		"tokenizer.json": tokenizer(settings["vocab_size"].(int)),
 		"tokenizer_config.json": {
 			"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": eosText, "pad_token": eosText,
 			"chat_template": "{% for message in messages %}{{ message.content }}{% endfor %}",
@@ -52,8 +60,7 @@ func WriteModel(dir string, seed int64) error {
 	}
 	var entries []safetensors.Entry
 	for i, t := range config.Tensors() {
-		key := sampling.RootKey(seed, nil).Child(i)
-		entries = append(entries, safetensors.Entry{Name: t.Name, Shape: t.Shape, Values: func() []float32 { return initial(t, key) }})
+		entries = append(entries, safetensors.Entry{Name: t.Name, Shape: t.Shape, BF16: bf16, Values: func() []float32 { return values(i, t) }})
 	}
 	file, err := os.Create(filepath.Join(dir, "model.safetensors"))
 	if err != nil {
@@ -73,7 +80,7 @@ func initial(t model.Tensor, key sampling.Key) []float32 {
 	return values
 }
 
-func tokenizer() map[string]any {
+func tokenizer(size int) map[string]any {
 	vocab := map[string]int{eosText: EOS}
 	standIn := 'Ā' // byte-level BPE spells the bytes that cannot be seen with the letters from here on
 	for b := range rune(EOS) {
@@ -83,6 +90,9 @@ func tokenizer() map[string]any {
 			standIn++
 		}
 		vocab[string(spelling)] = int(b)
+	}
+	for id := EOS + 1; id < size; id++ {
+		vocab["w"+strconv.Itoa(id)] = id
 	}
 	bytes := map[string]any{"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": false}
 	return map[string]any{

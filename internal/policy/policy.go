@@ -12,8 +12,8 @@ import (
 	"treepo/internal/text"
 )
 
-// A Policy is a model on a device. Device, Weights and Version belong to the
-// goroutine that owns the device; the rest never changes.
+// A Policy is a model on a device. The fields from Device on belong to the
+// goroutine that owns the device; the rest never change.
 type Policy struct {
 	Dir        string
 	Config     *model.Config
@@ -24,6 +24,9 @@ type Policy struct {
 	Device  device.Device
 	Weights *model.Weights
 	Version int64 // whoever changes the weights raises it
+
+	Cache       device.Cache // the engine's
+	CacheSpoilt bool         // whoever writes its memory sets this
 }
 
 // Read reads all of a folder but its weights.

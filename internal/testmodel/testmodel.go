@@ -3,6 +3,7 @@ package testmodel
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"maps"
 	"math"
@@ -24,6 +25,9 @@ const (
 	Tokens     = 259
 	Vocabulary = 300 // the head is wider than the tokenizer
 )
+
+// Device names the device that tests run on: the CPU, unless TREEPO_TEST_DEVICE says cuda.
+func Device() string { return cmp.Or(os.Getenv("TREEPO_TEST_DEVICE"), "cpu") }
 
 // A Spec changes the model. The zero value is a two-layer Qwen2 with a context of 1024.
 type Spec struct {

@@ -82,6 +82,7 @@ type Actor struct {
 	KLLossCoef           float64 `key:"kl_loss_coef" default:"0.001" in:"[0,)" help:"weight of the KL loss"`
 	KLLossType           string  `key:"kl_loss_type" default:"low_var_kl" help:"estimator of the KL loss: kl, k1, abs, mse, k2, low_var_kl or k3, each also with a final +"`
 	TreeSubgroupOpt      int     `key:"tree_subgroup_opt" unset:"-1" in:"[1,)" help:"the tree advantage uses only this many levels; unset uses all"`
+	OptimizerOffload     bool    `key:"fsdp_config.optimizer_offload" default:"false" help:"on a GPU, keep the master weights and AdamW's moments in the host's memory"`
 	Optim                Optim   `key:"optim"`
 }
 
@@ -209,7 +210,7 @@ type Trainer struct {
 	LogValGenerations  int      `key:"log_val_generations" default:"0" in:"[0,)" help:"responses to show at each validation"`
 	RolloutDataDir     string   `key:"rollout_data_dir" path:"true" help:"write each step's responses and scores here"`
 	ValidationDataDir  string   `key:"validation_data_dir" path:"true" help:"write each validation's responses and scores here"`
-	Device             string   `key:"device" default:"auto" help:"auto or cpu"`
+	Device             string   `key:"device" default:"auto" help:"auto, cpu, cuda or cuda:N; auto takes a GPU if there is one"`
 	Threads            int      `key:"threads" default:"0" in:"[0,)" help:"compute threads; 0 takes every CPU that the process may use"`
 	ServePort          int      `key:"serve_port" unset:"-1" in:"[0,65535]" help:"serve the live policy on this port; 0 takes a free one, unset is off"`
 	ServeHost          string   `key:"serve_host" default:"127.0.0.1" help:"the address to serve on"`

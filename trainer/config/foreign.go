@@ -29,6 +29,7 @@ func aliases() []alias {
 		{roles + "tree_random_first_div_max", rollout + "tree_random_first_div_max"},
 		{rollout + "repetition_es_policy", rollout + "tree_repetition_es_policy"},
 		{actor + "optim.clip_grad", actor + "grad_clip"},
+		{actor + "megatron.optimizer_offload", actor + "fsdp_config.optimizer_offload"},
 		{"critic.optim.clip_grad", "critic.grad_clip"},
 		{"reward_model.model.optim.clip_grad", "reward_model.model.optim.grad_clip"},
 	}

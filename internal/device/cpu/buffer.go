@@ -50,3 +50,19 @@ func (d *Device) Clear(dst device.Buffer) {
 	b := written(dst, len(d.batch.Rows))
 	clear(b.data[:b.rows*b.stride])
 }
+
+// Write implements [device.Device].
+func (d *Device) Write(dst device.Buffer, values []float32) {
+	b := written(dst, len(values)/dst.(*buffer).columns)
+	for r := range b.rows {
+		copy(b.row(r), values[r*b.columns:])
+	}
+}
+
+// Read implements [device.Device].
+func (d *Device) Read(src device.Buffer) (values []float32) {
+	for b, r := src.(*buffer), 0; r < b.rows; r++ {
+		values = append(values, b.row(r)...)
+	}
+	return values
+}

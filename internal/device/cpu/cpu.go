@@ -59,6 +59,17 @@ func (d *Device) String() string {
 	return fmt.Sprintf("cpu (%s kernels, threads: %d)", d.kernels.Name(), d.Threads())
 }
 
+// Sizes are those that suit a CPU.
+func Sizes() device.Sizes {
+	return device.Sizes{Sequences: 256, PrefillRows: 512, MicroBatchRows: 1536, HeadRows: 256}
+}
+
+// Sizes implements [device.Device].
+func (d *Device) Sizes() device.Sizes { return Sizes() }
+
+// Room implements [device.Device].
+func (d *Device) Room(float64) int64 { return 0 }
+
 // Load implements [device.Device].
 func (d *Device) Load(b *device.Batch) {
 	d.batch = b

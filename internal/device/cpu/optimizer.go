@@ -5,7 +5,6 @@ import (
 
 	"treepo/internal/device"
 	"treepo/internal/device/cpu/kernel"
-	"treepo/internal/exact"
 )
 
 const (
@@ -70,13 +69,7 @@ func (d *Device) Zero(all []device.Parameter, s device.Slot) error {
 // AdamW implements [device.Training].
 func (d *Device) AdamW(all []device.Parameter, s device.Step) (int64, error) {
 	d.back.flipped = nil
-	debias := func(beta float64) float64 { return 1 - exact.Pow(beta, float64(s.Count)) }
-	step := &kernel.AdamStep{
-		Scale: float32(s.GradientScale),
-		Beta1: float32(s.Beta1), Rest1: float32(1 - s.Beta1), Beta2: float32(s.Beta2), Rest2: float32(1 - s.Beta2),
-		Root: float32(1 / math.Sqrt(debias(s.Beta2))), Epsilon: float32(s.Epsilon),
-		Decay: float32(1 - float64(s.Rate*s.WeightDecay)), StepLen: float32(s.Rate / debias(s.Beta1)),
-	}
+	step := new(kernel.AdamStep(s.Constants()))
 	return int64(d.sumParts(all, func(p piece, worker int) float64 {
 		master := p.of(device.Master)
 		d.kernels.AdamW(master, p.of(device.Gradient), p.of(device.Mean), p.of(device.Variance), step)

@@ -61,8 +61,11 @@ func slotsOf(p device.Parameter) (*slots, int) {
 	return &p.(*vector).slots, len(served(p))
 }
 
+// Borrow implements [device.Training]. The system gives a cache only the memory that it touches.
+func (d *Device) Borrow(device.Cache) bool { return false }
+
 // Train implements [device.Training].
-func (d *Device) Train(p device.Parameter) (err error) {
+func (d *Device) Train(p device.Parameter, _ bool) (err error) {
 	all, size := slotsOf(p)
 	for s := device.Master; s <= device.Variance && err == nil; s++ {
 		// Slots that lay a multiple of 4 KiB apart would fight for the same sets of the L1 cache.

@@ -56,13 +56,6 @@ func (op *sampleOp) mask(logits []float32, value float32) {
 	}
 }
 
-func inverseTemperature(p *device.Pick) float32 {
-	if p.Temperature == 0 {
-		return 1
-	}
-	return float32(min(1/p.Temperature, 1e30))
-}
-
 // A sampler is one worker's scratch for the logit pipeline.
 type sampler struct {
 	raw, tempered, adjusted softmax
@@ -70,7 +63,7 @@ type sampler struct {
 }
 
 func (s *sampler) draw(k *kernel.Set, logits []float32, p *device.Pick) device.Draw {
-	scale := inverseTemperature(p)
+	scale := p.InverseTemperature()
 	if !s.tempered.set(k, logits, scale) {
 		return device.Draw{Fault: device.NotFinite}
 	}

@@ -27,7 +27,7 @@ func (d *Device) ScoreBack(dHidden device.Buffer, slopes []device.Slope) {
 // entropy's is -s p(j) (ln p(j) + H). ln p(j) + H is linear in z(j).
 func (op *sampleOp) logitsBack(row int, m *softmax, slope device.Slope) {
 	logits, pick := op.logits.padded(row), &op.picks[row]
-	m.set(op.kernels, logits, inverseTemperature(pick))
+	m.set(op.kernels, logits, pick.InverseTemperature())
 	op.mask(logits, 0) // their weights are 0, and 0 times infinity is not
 	s := float64(m.scale)
 	offset := float64(float64(m.top)*s) + m.moment/m.total // s z(j) less this is ln p(j) + H

@@ -1,0 +1,96 @@
+// Package backend turns a device's name into a device that has been checked.
+package backend
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"treepo/internal/device"
+	"treepo/internal/device/conformance"
+	"treepo/internal/device/cpu"
+	"treepo/internal/device/cuda"
+	"treepo/internal/device/cuda/driver"
+)
+
+// DefaultShare is how much of a GPU's memory treepo takes, unless it is told.
+const DefaultShare = 0.9
+
+// A Name is auto, cpu, cuda or cuda:N.
+type Name struct {
+	auto, gpu bool
+	ordinal   int
+}
+
+// Parse reads a name. An empty one is auto.
+func Parse(name string) (Name, error) {
+	switch name {
+	case "", "auto":
+		return Name{auto: true, gpu: true}, nil
+	case "cpu", "cuda":
+		return Name{gpu: name == "cuda"}, nil
+	}
+	number, ok := strings.CutPrefix(name, "cuda:")
+	ordinal, err := strconv.ParseUint(number, 10, 16)
+	if !ok || err != nil {
+		return Name{}, fmt.Errorf("is %q; use auto, cpu, cuda or cuda:N", name)
+	}
+	return Name{gpu: true, ordinal: int(ordinal)}, nil
+}
+
+// fallback reports whether a failure to open the GPU leads to the CPU.
+func (n Name) fallback(err error) bool { return n.auto && errors.Is(err, driver.ErrNoGPU) }
+
+// Open returns the device and, for auto, why it is that one. Only a CPU has threads.
+func (n Name) Open(threads int) (d device.Device, why string, err error) {
+	if n.gpu {
+		gpu, err := cuda.Open(n.ordinal)
+		switch {
+		case err == nil && n.auto:
+			return gpu, "it is the first visible GPU", selfCheck(gpu)
+		case err == nil:
+			return gpu, "", selfCheck(gpu)
+		case !n.fallback(err):
+			return nil, "", err
+		}
+		why = err.Error()
+	}
+	d, err = cpu.Open(threads)
+	return d, why, err
+}
+
+// Preview returns the sizes of the device that Open takes and, of a GPU, the memory that there is for treepo.
+func (n Name) Preview() (device.Sizes, int64, error) {
+	if !n.gpu {
+		return cpu.Sizes(), 0, nil
+	}
+	gpu, err := driver.Open(n.ordinal)
+	if n.fallback(err) {
+		return cpu.Sizes(), 0, nil
+	} else if err != nil {
+		return device.Sizes{}, 0, err
+	}
+	free, total, err := gpu.Memory()
+	return cuda.Sizes(), min(free, int64(DefaultShare*float64(total))), errors.Join(err, gpu.Close())
+}
+
+// selfCheck closes a GPU that does not agree with the CPU.
+func selfCheck(gpu *cuda.Device) error {
+	host, err := cpu.Open(1)
+	if err != nil {
+		return errors.Join(err, gpu.Close())
+	}
+	defer host.Close()
+	err = conformance.Check(gpu, host, conformance.Case{
+		Heads: 2, KVHeads: 1, HeadDim: 16, HeadNorms: true, Hidden: 72, Inner: 40, Vocabulary: 60, Prompt: 33, Branches: []int{2, 1},
+	})
+	if err == nil {
+		return nil
+	}
+	if !errors.Is(err, device.ErrNoMemory) {
+		first, _, _ := strings.Cut(err.Error(), "\n")
+		err = fmt.Errorf("%v fails its check against the CPU, so its results cannot be trusted (%s); try another driver or GPU, or the device cpu, and please report it", gpu, first)
+	}
+	return errors.Join(err, gpu.Close())
+}

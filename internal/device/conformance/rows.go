@@ -1,0 +1,103 @@
+package conformance
+
+import (
+	"slices"
+
+	"treepo/internal/device"
+)
+
+func (r *run) embedding() {
+	rows := len(r.tree.Rows)
+	table, x, picked := r.matrix(tokens, r.Hidden), r.buffer(rows, r.Hidden), r.buffer(rows, r.Hidden)
+	r.EmbedBack(x, table.handle)
+	r.note("EmbedBack", float, r.slot(table, device.Gradient)...)
+	r.Embed(x, table.handle)
+	r.note("Embed", exact, r.Read(x)...)
+	r.Gather(picked, x)
+	r.note("Gather", exact, r.Read(picked)...)
+	r.Clear(x)
+	r.note("Clear", exact, r.Read(x)...)
+}
+
+func (r *run) norm() {
+	rows, w := len(r.tree.Rows), r.vector(r.Hidden)
+	n := device.Norm{Weight: w.handle, Epsilon: 0.01}
+	normed, sum, residual, delta := r.buffer(rows, r.Hidden), r.buffer(rows, r.Hidden), r.buffer(rows, r.Hidden), r.buffer(rows, r.Hidden)
+	r.AddNorm(normed, sum, residual, delta, n)
+	r.note("AddNorm's sum", exact, r.Read(sum)...)
+	r.note("AddNorm", rounded, r.Read(normed)...)
+	r.AddNorm(normed, residual, residual, nil, n)
+	picked := r.buffer(rows, r.Hidden)
+	r.Gather(picked, normed)
+	r.note("AddNorm in place, gathered", rounded, r.Read(picked)...)
+	r.NormBack(residual, sum, delta, n)
+	r.note("NormBack", float, r.Read(residual)...)
+	r.note("NormBack's weight", float, r.slot(w, device.Gradient)...)
+}
+
+func (r *run) swiGLU() {
+	rows := len(r.tree.Rows)
+	gateUp, inner := r.buffer(rows, 2*r.Inner), r.buffer(rows, r.Inner)
+	r.SwiGLUBack(gateUp, inner)
+	r.note("SwiGLUBack", float, r.Read(gateUp)...)
+	r.SwiGLU(inner, gateUp)
+	r.note("SwiGLU", rounded, r.Read(inner)...)
+
+	// A product takes that result as it is kept.
+	w, out := r.matrix(r.Hidden, r.Inner), r.buffer(rows, r.Hidden)
+	r.LinearBack(inner, out, device.Projection{Weight: w.handle})
+	r.note("LinearBack after SwiGLU", mixed, r.slot(w, device.Gradient)...)
+	r.SwiGLU(inner, gateUp)
+	r.Linear(out, inner, device.Projection{Weight: w.handle})
+	r.note("Linear after SwiGLU", mixed, r.Read(out)...)
+}
+
+func (r *run) linear() {
+	w, bias := r.matrix(r.Inner, r.Hidden), r.vector(r.Inner)
+	p := device.Projection{Weight: w.handle, Bias: bias.handle}
+	for _, rows := range []int{1, len(r.tree.Rows)} {
+		x, y := r.buffer(rows, r.Hidden), r.buffer(rows, r.Inner)
+		r.LinearBack(x, y, p)
+		r.note("LinearBack", float, r.Read(x)...)
+		r.note("LinearBack's weight", float, r.slot(w, device.Gradient)...)
+		r.note("LinearBack's bias", float, r.slot(bias, device.Gradient)...)
+		r.Write(x, r.normal(rows*r.Hidden, 1))
+		r.Linear(y, x, p)
+		r.note("Linear", float, r.Read(y)...)
+	}
+	r.optimizer(w, bias)
+}
+
+func (r *run) optimizer(weights ...weight) {
+	var all []device.Parameter
+	for _, w := range weights {
+		all = append(all, w.handle)
+	}
+	each := func(s device.Slot) (values []float32) {
+		for _, w := range weights {
+			values = append(values, r.slot(w, s)...)
+		}
+		return values
+	}
+	r.note("GradientNorm", float, float32(must(r.GradientNorm(all))))
+	for count := 1; count <= 2; count++ {
+		for _, w := range weights {
+			r.Import(w.handle, device.Gradient, 0, r.normal(w.size, 1))
+		}
+		before := each(device.Served)
+		changed := must(r.AdamW(all, device.Step{Rate: 1e-3, Beta1: 0.9, Beta2: 0.99, Epsilon: 1e-3, WeightDecay: 0.5, GradientScale: 0.5, Count: count}))
+		after := each(device.Served)
+		for i := range after {
+			if after[i] != before[i] {
+				changed--
+			}
+		}
+		r.note("AdamW's miscount of changes", exact, float32(changed))
+		r.note("AdamW's served weights", 2*rounded, after...)
+		r.note("AdamW", float/100, slices.Concat(each(device.Master), each(device.Gradient))...)
+		r.note("AdamW's mean", float, each(device.Mean)...)
+		r.note("AdamW's variance", float, each(device.Variance)...)
+	}
+	must(0, r.Zero(all, device.Mean))
+	r.note("Zero", exact, each(device.Mean)...)
+}

@@ -1,0 +1,132 @@
+package cuda
+
+import (
+	"iter"
+	"math"
+	"math/bits"
+	"slices"
+
+	"treepo/internal/device"
+	"treepo/internal/device/cuda/driver"
+)
+
+// These mirror kernels/attend.cuh and attend.cu.
+const (
+	partKeys      = 8 * device.PageSize
+	taskQueries   = 64
+	attendThreads = 128
+	pageStages    = 4
+)
+
+// partialBytes bounds the results of parts that wait for their fold. A row for which
+// there is no room takes its keys in one task, with the same result.
+const partialBytes = 256 << 20
+
+type task struct{ firstQuery, queries, table, firstKey, endKey, split int32 }
+
+type attendScratch struct {
+	planned  device.CacheShape // what the step's tasks are for
+	tasks    []task
+	slots    int
+	partials block
+}
+
+func sheetBytes(s device.CacheShape) int { return device.PageSize * (headWidth(s) + 8) * 2 }
+func slotBytes(s device.CacheShape) int  { return s.Heads * (headWidth(s) + 4) * 4 }
+
+func scoreScale(s device.CacheShape) float32 { return float32(1 / math.Sqrt(float64(s.HeadDim))) }
+
+// Attend implements [device.Device].
+func (d *Device) Attend(dst, qkv device.Buffer, handle device.Cache, layer int) {
+	a, c, x := &d.attention, handle.(*cache), d.readFloats(qkv)
+	if a.planned != c.CacheShape {
+		if a.planned != (device.CacheShape{}) {
+			d.submit(false) // its launches need the last plan
+		}
+		a.plan(&d.step, c.CacheShape)
+	}
+	out, partials := writeTiles(dst, x.rows), d.grow(&a.partials, a.slots*slotBytes(c.CacheShape))
+	if out.columns != stride(out.columns) {
+		d.zero(out.address, out.bytes())
+	}
+	// Blocks to spare keep the launch the same while the sequences grow.
+	blocks := roundUp(len(a.tasks), 1<<max(0, bits.Len(uint(len(a.tasks)))-3))
+	shape := driver.Shape{X: blocks, Y: c.KVHeads, Threads: attendThreads, SharedBytes: 2 * pageStages * sheetBytes(c.CacheShape)}
+	d.launch(c.attend, shape, out, x, partials, c.layer(layer), scoreScale(c.CacheShape), d.inStep(0))
+	if pairs := out.columns / 2; a.slots > 0 {
+		shape = driver.Shape{X: x.rows, Y: ceil(pairs, 256), Threads: min(256, roundUp(pairs, 32))}
+		d.launch("attend_fold", shape, out, partials, c.layer(layer), d.inStep(0))
+	}
+}
+
+// runs yields the bounds of each run of rows that follow one another in a sequence.
+func runs(rows []row) iter.Seq2[int, int] {
+	return func(yield func(int, int) bool) {
+		for from, to := 0, 1; from < len(rows); to++ {
+			if to == len(rows) || rows[to].table != rows[from].table || rows[to].position != rows[to-1].position+1 {
+				if !yield(from, to) {
+					return
+				}
+				from = to
+			}
+		}
+	}
+}
+
+// appendWhole adds the tasks of a run over all its keys, the longest first.
+func appendWhole(tasks []task, rows []row, from, to, group int) []task {
+	for end := to * group; end > from*group; end -= taskQueries {
+		first := max(from*group, end-taskQueries)
+		tasks = append(tasks, task{firstQuery: int32(first), queries: int32(end - first), table: rows[from].table, endKey: rows[(end-1)/group].position + 1})
+	}
+	return tasks
+}
+
+// plan splits the keys of each row that stands alone, as one that decodes does.
+func (a *attendScratch) plan(s *step, shape device.CacheShape) {
+	rows, group, mostParts := s.rows(), shape.Heads/shape.KVHeads, 0
+	a.planned, a.tasks, a.slots = shape, a.tasks[:0], 0
+	for from, to := range runs(rows) {
+		parts := int(rows[from].position)/partKeys + 1
+		if to-from > 1 || (a.slots+parts)*slotBytes(shape) > partialBytes {
+			rows[from].partial, a.tasks = -1, appendWhole(a.tasks, rows, from, to, group)
+			continue
+		}
+		rows[from].partial, a.slots, mostParts = int32(a.slots), a.slots+parts, max(mostParts, parts)
+	}
+	for part := range mostParts {
+		a.sharePart(s, int32(part*partKeys), group)
+	}
+	tasks := add(s, a.tasks)
+	s.words[0], s.words[1] = tasks.at, tasks.count
+}
+
+// sharePart adds the tasks of one part: one for each run of rows that have the same pages there.
+func (a *attendScratch) sharePart(s *step, firstKey int32, group int) {
+	rows := s.rows()
+	endKey := func(r row) int32 { return min(r.position+1, firstKey+partKeys) }
+	pages := func(r row) []int32 {
+		if r.partial < 0 || r.position < firstKey {
+			return nil
+		}
+		return s.words[r.table+firstKey/device.PageSize : r.table+(endKey(r)-1)/device.PageSize+1]
+	}
+	for from, to := 0, 1; from < len(rows); from, to = to, to+1 {
+		longest := rows[from]
+		if pages(longest) == nil {
+			continue
+		}
+		for ; to < len(rows); to++ {
+			n := min(len(pages(longest)), len(pages(rows[to])))
+			if n == 0 || !slices.Equal(pages(longest)[:n], pages(rows[to])[:n]) {
+				break
+			}
+			if rows[to].position > longest.position {
+				longest = rows[to]
+			}
+		}
+		for first := from * group; first < to*group; first += taskQueries {
+			a.tasks = append(a.tasks, task{int32(first), int32(min(taskQueries, to*group-first)), longest.table, firstKey, endKey(longest), 1})
+		}
+	}
+}

@@ -1,0 +1,115 @@
+package cuda
+
+import (
+	"cmp"
+	"slices"
+
+	"treepo/internal/device"
+	"treepo/internal/device/cuda/driver"
+)
+
+// backScratch is the memory that the backward operations keep between calls.
+type backScratch struct {
+	transposed, flipped block
+	flippedOf           tiles // the weight that flipped holds, until that may have changed
+	terms, sums         [2]block
+	queries, dPages     block
+	plan                backPlan
+}
+
+// sumRows adds all of src's rows to a vector's gradient, if it has one: in groups, and those likewise.
+func (d *Device) sumRows(v device.Vector, src floats) {
+	const groupRows = 64
+	gradient := parameterOf(v).slot(device.Gradient)
+	for round := 0; gradient.address != 0 && src.rows > 0; round++ {
+		dst, last := gradient, src.rows <= groupRows
+		if !last {
+			dst = d.scratchFloats(&d.back.sums[round%2], ceil(src.rows, groupRows), src.columns)
+		}
+		if d.launch("sum_rows", driver.Shape{X: dst.rows, Y: ceil(src.columns, 128), Threads: 128}, dst, src, groupRows, last); last {
+			return
+		}
+		src = dst
+	}
+}
+
+func (d *Device) transpose(into *block, src buffer) tiles {
+	dst := d.scratchTiles(into, src.columns, src.rows)
+	shape := driver.Shape{X: ceil(src.rows, blockColumns), Y: ceil(src.columns, blockColumns), Threads: 256, SharedBytes: 4 * blockColumns * (blockColumns + 1)}
+	if src.rounded {
+		d.launch("transpose_tiles", shape, dst, tiles(src.grid))
+	} else {
+		d.launch("transpose_floats", shape, dst, floats(src.grid))
+	}
+	return dst
+}
+
+// LinearBack implements [device.Training].
+func (d *Device) LinearBack(x, dOut device.Buffer, p device.Projection) {
+	dy := d.readFloats(dOut)
+	d.sumRows(p.Bias, dy)
+	d.projectBack(x.(*buffer), dy, parameterOf(p.Weight))
+}
+
+func (d *Device) projectBack(x *buffer, dy floats, weight parameter) {
+	b, dOut := &d.back, buffer{grid: grid(dy)}
+	if gradient := weight.slot(device.Gradient); gradient.address != 0 && dy.rows > 0 {
+		d.multiply(product{out: gradient, left: d.transpose(&d.operand, dOut), right: d.transpose(&b.transposed, *x), add: true})
+	}
+	// The head is wanted for one slice of rows after another.
+	if b.flippedOf != weight.tiles() {
+		b.flippedOf = weight.tiles()
+		d.transpose(&b.flipped, buffer{grid(b.flippedOf), true})
+	}
+	d.multiply(product{out: writeFloats(x, dy.rows), left: d.readTiles(&dOut), right: tiles{b.flipped.address, weight.columns, weight.rows}})
+}
+
+// NormBack implements [device.Training].
+func (d *Device) NormBack(dSum, sum, dOut device.Buffer, n device.Norm) {
+	dy := d.readFloats(dOut)
+	d.launch("norm_back", eachRow(dy.rows, dy.columns, 1024), d.readFloats(dSum), d.readFloats(sum), dy, normOf(n))
+	d.sumRows(n.Weight, dy)
+}
+
+// SwiGLUBack implements [device.Training].
+func (d *Device) SwiGLUBack(gateUp, dOut device.Buffer) {
+	dy := d.readFloats(dOut)
+	d.launch("swiglu_back", eachChunk(dy.rows, dy.columns), d.readFloats(gateUp), dy)
+}
+
+// RotateBack implements [device.Training].
+func (d *Device) RotateBack(dOut, qkv, angles device.Buffer, queryNorm, keyNorm device.Norm, shape device.CacheShape) {
+	dy := d.readFloats(dOut)
+	var norms [2]norm
+	var terms [2]floats
+	for i, n := range [...]device.Norm{queryNorm, keyNorm} {
+		if norms[i] = normOf(n); n.Weight != nil {
+			terms[i] = d.scratchFloats(&d.back.terms[i], dy.rows*[...]int{shape.Heads, shape.KVHeads}[i], shape.HeadDim)
+			norms[i].terms = terms[i].address
+		}
+	}
+	d.launch("rotate_back", eachHead(dy.rows, shape.Heads+shape.KVHeads), dy, d.readFloats(qkv), d.readFloats(angles), norms[0], norms[1], shape.Heads, shape.KVHeads)
+	d.sumRows(queryNorm.Weight, terms[0])
+	d.sumRows(keyNorm.Weight, terms[1])
+}
+
+// EmbedBack implements [device.Training]. A block owns a token, and adds its rows in order.
+func (d *Device) EmbedBack(dOut device.Buffer, table device.Matrix) {
+	gradient, rows := parameterOf(table).slot(device.Gradient), d.step.batch.Rows
+	if gradient.address == 0 {
+		return
+	}
+	order := make([]int32, len(rows))
+	for r := range order {
+		order[r] = int32(r)
+	}
+	slices.SortStableFunc(order, func(a, b int32) int { return cmp.Compare(rows[a].Token, rows[b].Token) })
+	var starts []int32
+	for i, r := range order {
+		if i == 0 || rows[r].Token != rows[order[i-1]].Token {
+			starts = append(starts, int32(i))
+		}
+	}
+	startsAt, orderAt := add(&d.step, append(starts, int32(len(rows)))).at, add(&d.step, order).at
+	d.launch("embed_back", eachChunk(len(starts), gradient.columns), gradient, d.readFloats(dOut), d.inStep(int(startsAt)), d.inStep(int(orderAt)), d.inStep(0))
+}

@@ -1,0 +1,115 @@
+// Package cuda is the device that runs on an NVIDIA GPU. The kernels are in kernels/, whose
+// compiled form is embedded. Its results are the same bits as its own on one model of GPU,
+// and agree with the CPU's to rounding.
+package cuda
+
+import (
+	"cmp"
+	_ "embed"
+	"errors"
+	"fmt"
+	"os"
+	"unsafe"
+
+	"treepo/internal/device"
+	"treepo/internal/device/cuda/driver"
+)
+
+//go:embed kernels/kernels.fatbin
+var fatbin []byte
+
+// KernelsVariable names the environment variable that, set to sm80, makes Hopper run as other GPUs do.
+const KernelsVariable = "TREEPO_CUDA"
+
+// Sizes are those that suit a GPU.
+func Sizes() device.Sizes {
+	return device.Sizes{Sequences: logitRows, PrefillRows: 2048, HeadRows: 1024, OwnMemory: true}
+}
+
+// Device is a [device.Device]. An operation adds launches to a queue, which goes to the GPU
+// as a whole. The first failure sticks, and all that follows does nothing.
+type Device struct {
+	gpu     *driver.Context
+	ordinal int
+	hopper  bool
+	err     error
+
+	memory arena
+	queue  queue
+	step   step
+
+	staging, results block // pinned: weights on their way, and what kernels leave for the host
+	draws            []device.Draw
+	drawCount        int
+
+	operand   block // the left side of a product, rounded
+	attention attendScratch
+	sample    sampleScratch
+	back      backScratch
+}
+
+// Open takes the GPU with this number. The error may be [driver.ErrNoGPU].
+func Open(ordinal int) (*Device, error) {
+	kernels := os.Getenv(KernelsVariable)
+	if kernels != "" && kernels != "sm80" {
+		return nil, fmt.Errorf("%s is %q; unset it, or use sm80", KernelsVariable, kernels)
+	}
+	gpu, err := driver.Open(ordinal)
+	if err != nil {
+		return nil, err
+	}
+	if err := gpu.Load(fatbin); err != nil {
+		return nil, errors.Join(err, gpu.Close())
+	}
+	d := &Device{gpu: gpu, ordinal: ordinal, hopper: gpu.Major == 9 && kernels == "", memory: arena{gpu: gpu, owned: map[driver.Address]block{}}}
+	d.staging.pinned, d.results.pinned, d.step.staging.pinned = true, true, true
+	d.openQueue()
+	return d, nil
+}
+
+func (d *Device) String() string {
+	kernels := "sm80"
+	if d.hopper {
+		kernels = "sm90"
+	}
+	return fmt.Sprintf("cuda:%d (%s, %s kernels)", d.ordinal, d.gpu.Name, kernels)
+}
+
+// Sizes implements [device.Device].
+func (d *Device) Sizes() device.Sizes { return Sizes() }
+
+// ok keeps the first failure, and reports whether there has been none.
+func (d *Device) ok(err error) bool {
+	d.err = cmp.Or(d.err, err)
+	return d.err == nil
+}
+
+// Wait implements [device.Device].
+func (d *Device) Wait() ([]device.Draw, error) {
+	if err := d.finish(); err != nil {
+		return nil, err
+	}
+	d.draws = append(d.draws[:0], view[device.Draw](d.results, d.drawCount)...)
+	return d.draws, nil
+}
+
+// Close frees the GPU.
+func (d *Device) Close() error {
+	err := d.gpu.Synchronize()
+	d.queue.graphs.Purge()
+	return errors.Join(err, d.memory.freeAll(), d.gpu.Close())
+}
+
+func ceil(a, b int) int { return (a + b - 1) / b }
+
+func roundUp(n, unit int) int { return ceil(n, unit) * unit }
+
+func sizeOf[T any]() int {
+	var value T
+	return int(unsafe.Sizeof(value))
+}
+
+// recast returns the same memory as values of another type.
+func recast[To, From any](s []From) []To {
+	return unsafe.Slice((*To)(unsafe.Pointer(unsafe.SliceData(s))), len(s)*sizeOf[From]()/sizeOf[To]())
+}

@@ -1,0 +1,220 @@
+//go:build cuda
+
+// These tests need a driver: NVIDIA's, or the stand-in that make test-cuda builds. With -short
+// they keep to the sizes that the stand-in has time for.
+package cuda
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"treepo/internal/device"
+	"treepo/internal/device/conformance"
+	"treepo/internal/device/cpu"
+)
+
+func must[T any](value T, err error) func(testing.TB) T {
+	return func(t testing.TB) T {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+		return value
+	}
+}
+
+func open(t testing.TB) *Device {
+	t.Helper()
+	d := must(Open(0))(t)
+	t.Cleanup(func() { must(0, d.Close())(t) })
+	return d
+}
+
+func normal(seed uint64, n int) []float32 {
+	random, values := rand.New(rand.NewPCG(seed, 1)), make([]float32, n)
+	for i := range values {
+		values[i] = float32(random.NormFloat64())
+	}
+	return values
+}
+
+func bufferOf(t testing.TB, d *Device, columns int, values []float32) device.Buffer {
+	b := must(d.NewBuffer(len(values)/columns, columns))(t)
+	d.Write(b, values)
+	return b
+}
+
+func matrixOf(t testing.TB, d *Device, inputs int, values []float32) device.Matrix {
+	m := must(d.NewMatrix(len(values)/inputs, inputs))(t)
+	d.Import(m, device.Served, 0, values)
+	return m
+}
+
+func TestConformance(t *testing.T) {
+	cases := map[string]conformance.Case{
+		"odd":    {Heads: 3, KVHeads: 1, HeadDim: 6, Hidden: 37, Inner: 75, Vocabulary: 67, Prompt: 5, Branches: []int{3, 1, 30}, HeadNorms: true, Offload: true},
+		"long":   {Heads: 2, KVHeads: 2, HeadDim: 32, Hidden: 128, Inner: 64, Vocabulary: 5000, Prompt: 250, Branches: []int{9, 1, 1, 6, 40}},
+		"narrow": {Heads: 14, KVHeads: 2, HeadDim: 64, Hidden: 300, Inner: 130, Vocabulary: 300, Prompt: 32, Branches: []int{1, 2, 1, 1, 1, 1, 1, 1, 1, 1, 5}},
+		"wide":   {Heads: 4, KVHeads: 1, HeadDim: 128, Hidden: 64, Inner: 270, Vocabulary: 300, Prompt: 131, Branches: []int{33, 2}, HeadNorms: true},
+	}
+	if !testing.Short() {
+		cases["qwen2.5-0.5b"] = conformance.Case{Heads: 14, KVHeads: 2, HeadDim: 64, Hidden: 896, Inner: 4864, Vocabulary: 151936, Prompt: 1500, Branches: []int{700, 1, 1, 300, 37}}
+		cases["qwen2.5-7b"] = conformance.Case{Heads: 28, KVHeads: 4, HeadDim: 128, Hidden: 3584, Inner: 2368, Vocabulary: 152064, Prompt: 600, Branches: []int{200, 1, 64}, Offload: true}
+		cases["qwen3"] = conformance.Case{Heads: 16, KVHeads: 8, HeadDim: 128, Hidden: 9000, Inner: 200, Vocabulary: 32000, Prompt: 513, Branches: slices.Repeat([]int{1, 3}, 30), HeadNorms: true}
+	}
+	for name, c := range cases {
+		t.Run(name, func(t *testing.T) {
+			host := must(cpu.Open(0))(t)
+			defer host.Close()
+			must(0, conformance.Check(open(t), host, c))(t)
+		})
+	}
+}
+
+func (d *Device) tilings() []tiling {
+	if all := hopperTilings(); d.hopper {
+		return all[:]
+	}
+	all := plainTilings()
+	return all[:]
+}
+
+func TestEveryTilingGivesTheSameBits(t *testing.T) {
+	sizes := [][3]int{{137, 270, 70}, {3, 40, 3000}}
+	if !testing.Short() {
+		sizes = append(sizes, [3]int{2200, 3584, 4864}, [3]int{64, 37888, 1000})
+	}
+	for _, size := range sizes {
+		d, rows, outputs, inputs := open(t), size[0], size[1], size[2]
+		values, poison := normal(1, rows*inputs), slices.Repeat([]float32{float32(math.NaN())}, rows*outputs)
+		x, y, w := bufferOf(t, d, inputs, values), bufferOf(t, d, outputs, poison), matrixOf(t, d, inputs, normal(2, outputs*inputs))
+		d.Linear(y, x, device.Projection{Weight: w})
+		want := d.Read(y)
+		for _, tiling := range d.tilings() {
+			for _, first := range []int{0, rows - 1} {
+				d.Write(x, values[first*inputs:])
+				d.Write(y, poison)
+				d.multiplyBy(tiling, &product{out: writeFloats(y, rows-first), left: d.readTiles(x.(*buffer)), right: parameterOf(w).tiles(), settled: first == 0})
+				if !slices.Equal(d.Read(y), want[first*outputs:]) {
+					t.Errorf("%s differs on %v, from row %d", tiling.kernel, size, first)
+				}
+			}
+		}
+		must(d.Wait())(t)
+	}
+}
+
+func TestAttentionGivesTheSameBitsInAnyBatch(t *testing.T) {
+	shapes, length := []device.CacheShape{{Layers: 1, Heads: 2, KVHeads: 1, HeadDim: 16}}, 2*partKeys+41
+	if !testing.Short() {
+		shapes, length = append(shapes, device.CacheShape{Layers: 1, Heads: 28, KVHeads: 4, HeadDim: 128}, device.CacheShape{Layers: 1, Heads: 9, KVHeads: 3, HeadDim: 64}), 9*partKeys+41
+	}
+	for _, s := range shapes {
+		d, pages, width, outWidth := open(t), ceil(length, device.PageSize), (s.Heads+2*s.KVHeads)*s.HeadDim, s.Heads*s.HeadDim
+		cache, frequencies, values := must(d.NewCache(s, pages))(t), must(d.NewVector(normal(1, s.HeadDim/2)))(t), normal(2, length*width)
+		qkv, angles, out := must(d.NewBuffer(length, width))(t), must(d.NewBuffer(length, s.HeadDim))(t), must(d.NewBuffer(length, outWidth))(t)
+		attend := func(positions []int) []float32 {
+			b := new(device.Batch)
+			var x []float32
+			for page := range pages {
+				b.Pages = append(b.Pages, int32(pages-1-page))
+			}
+			for _, p := range positions {
+				b.Rows, x = append(b.Rows, device.Row{Position: int32(p)}), append(x, values[p*width:][:width]...)
+			}
+			d.Load(b)
+			d.Write(qkv, x)
+			d.Angles(angles, frequencies, 1)
+			d.RotateStore(qkv, qkv, angles, device.Norm{}, device.Norm{}, cache, 0)
+			d.Attend(out, qkv, cache, 0)
+			must(d.Wait())(t)
+			return d.Read(out)
+		}
+		all, random := make([]int, length), rand.New(rand.NewPCG(3, 4))
+		for i := range all {
+			all[i] = i
+		}
+		want := attend(all)
+		for _, positions := range [][]int{{length - 1}, {0}, {partKeys, partKeys - 1, 2 * partKeys}, all[partKeys-7 : partKeys+3], random.Perm(length)[:70]} {
+			got := attend(positions)
+			for i, p := range positions {
+				if !slices.Equal(got[i*outWidth:][:outWidth], want[p*outWidth:][:outWidth]) {
+					t.Errorf("%+v: position %d differs in a batch of %d", s, p, len(positions))
+				}
+			}
+		}
+	}
+}
+
+// sampleFrom draws from logits that bf16 holds, once for each pick.
+func sampleFrom(t *testing.T, d *Device, logits []float32, picks []device.Pick) []device.Draw {
+	hidden, head := bufferOf(t, d, 1, slices.Repeat([]float32{1}, len(picks))), matrixOf(t, d, 1, logits)
+	d.Load(&device.Batch{Picks: picks})
+	d.Sample(hidden, head, device.Vocabulary{Size: len(logits)})
+	return must(d.Wait())(t)
+}
+
+func TestEvenlySpreadDrawsGiveEachIDItsShare(t *testing.T) {
+	size, draws := 300, logitRows+8
+	if !testing.Short() {
+		size, draws = 151665, 5000
+	}
+	logits := normal(1, size)
+	for i := range logits {
+		logits[i] *= 4
+	}
+	for _, p := range []device.Pick{{TopP: 1}, {TopP: 0.8, TopK: 12, MinP: 0.01}} {
+		t.Run(fmt.Sprint("top_p=", p.TopP), func(t *testing.T) {
+			p.Given, p.Temperature, p.Report = -1, 1.2, device.Processed
+			picks := slices.Repeat([]device.Pick{p}, draws)
+			for i := range picks {
+				picks[i].Uniform = float64(i) / float64(draws-1) * (1 - 0x1p-53)
+			}
+			picks[0].Top = device.MaxTop
+			got, counts := sampleFrom(t, open(t), logits, picks), map[int32]float64{}
+			for _, d := range got {
+				if counts[d.Token]++; d.Logprob == device.MinLogprob {
+					t.Fatalf("id %d is drawn, though the filters remove it", d.Token)
+				}
+			}
+			for _, a := range got[0].Top {
+				if want := float64(draws-1) * math.Exp(float64(a.Logprob)); math.Abs(counts[a.ID]-want) > 1.01 {
+					t.Errorf("id %d is drawn %v times, not %.1f", a.ID, counts[a.ID], want)
+				}
+			}
+		})
+	}
+}
+
+func TestALogitThatIsNotFiniteIsAFault(t *testing.T) {
+	for _, bad := range []float64{math.NaN(), math.Inf(1)} {
+		logits := normal(1, 100)
+		logits[77] = float32(bad)
+		if d := sampleFrom(t, open(t), logits, []device.Pick{{Given: -1, Temperature: 1, TopP: 0.9}})[0]; d.Fault != device.NotFinite {
+			t.Errorf("%v gives %+v", bad, d)
+		}
+	}
+}
+
+func TestARepeatedStepIsReplayedOnNewData(t *testing.T) {
+	const size = 40
+	d, identity := open(t), make([]float32, size*size)
+	for i := range size {
+		identity[i*size+i] = 1
+	}
+	x, table := must(d.NewBuffer(1, size))(t), matrixOf(t, d, size, identity)
+	for token := range int32(2 * sightingsToCapture) {
+		d.Load(&device.Batch{Rows: []device.Row{{Token: token}}, Picks: []device.Pick{{Given: -1, TopP: 1}}})
+		d.Embed(x, table)
+		d.Sample(x, table, device.Vocabulary{Size: size})
+		if got := must(d.Wait())(t)[0].Token; got != token {
+			t.Errorf("token %d gives %d", token, got)
+		}
+	}
+	if !slices.ContainsFunc(d.queue.graphs.Values(), func(g *graph) bool { return g.handle != 0 && g.sightings > sightingsToCapture }) {
+		t.Error("no graph was replayed")
+	}
+}

@@ -1,0 +1,68 @@
+// Copies within and between the two layouts. blockIdx.x is a row, unless a kernel says otherwise.
+#include "step.cuh"
+
+// The host's side has no padding, and holds the device's rows from first on.
+KERNEL(import_tiles, 256, Tiles dst, const float* host, int first) {
+  take_turn();
+  EACH_CHUNK(c, dst) store_chunk(dst, first + blockIdx.x, c, load_chunk(host + (size_t)blockIdx.x * dst.columns, c, dst.columns));
+}
+
+KERNEL(export_tiles, 256, float* host, Tiles src, int first) {
+  take_turn();
+  for (int c = threadIdx.x; c < src.columns; c += blockDim.x) host[(size_t)blockIdx.x * src.columns + c] = widen(*src.at(first + blockIdx.x, c));
+}
+
+KERNEL(copy_floats, 256, float* dst, int dstStride, const float* src, int srcStride, int columns) {
+  take_turn();
+  for (int c = threadIdx.x; c < columns; c += blockDim.x) dst[(size_t)blockIdx.x * dstStride + c] = src[(size_t)blockIdx.x * srcStride + c];
+}
+
+KERNEL(zero, 256, uint4* dst, size_t count) {
+  take_turn();
+  for (size_t i = (size_t)blockIdx.x * blockDim.x + threadIdx.x; i < count; i += (size_t)gridDim.x * blockDim.x) dst[i] = {0, 0, 0, 0};
+}
+
+KERNEL(round_floats, 256, Tiles dst, Floats src) {
+  take_turn();
+  EACH_CHUNK(c, dst) store_chunk(dst, blockIdx.x, c, load_chunk(src, blockIdx.x, c));
+}
+
+KERNEL(slice_tiles, 256, Tiles dst, Tiles src, int first) {
+  take_turn();
+  EACH_CHUNK(c, dst) store_chunk(dst, blockIdx.x, c, load_chunk(src, first + blockIdx.x, c));
+}
+
+template <class Matrix> INLINE void gather(Matrix dst, Matrix src, const Pick* picks) {
+  take_turn();
+  EACH_CHUNK(c, dst) store_chunk(dst, blockIdx.x, c, load_chunk(src, picks[blockIdx.x].row, c));
+}
+
+KERNEL(gather_floats, 256, Floats dst, Floats src, const Pick* picks) { gather(dst, src, picks); }
+KERNEL(gather_tiles, 256, Tiles dst, Tiles src, const Pick* picks) { gather(dst, src, picks); }
+
+KERNEL(scatter, 256, Floats dst, Floats src, const Pick* picks) {
+  take_turn();
+  EACH_CHUNK(c, dst) store_chunk(dst, picks[blockIdx.x].row, c, load_chunk(src, blockIdx.x, c));
+}
+
+// A block takes a square of src, blockIdx.x down and blockIdx.y across. Shared memory: 64 x 65 floats.
+template <class Matrix> INLINE void transpose(Tiles dst, Matrix src) {
+  take_turn();
+  auto square = (float(*)[Block + 1])shared_memory();
+  const int top = blockIdx.x * Block, left = blockIdx.y * Block, across = threadIdx.x % 8 * 8;
+  for (int r = threadIdx.x / 8; r < Block; r += blockDim.x / 8) {
+    const Chunk c = top + r < src.rows ? load_chunk(src, top + r, left + across) : Chunk{};
+#pragma unroll
+    for (int i = 0; i < 8; i++) square[across + i][r] = c.x[i];
+  }
+  __syncthreads();
+  for (int r = threadIdx.x / 8; r < Block && left + r < dst.height(); r += blockDim.x / 8) {
+    Chunk c;
+#pragma unroll
+    for (int i = 0; i < 8; i++) c.x[i] = square[r][across + i];
+    store_chunk(dst, left + r, top + across, c);
+  }
+}
+
+KERNEL(transpose_floats, 256, Tiles dst, Floats src) { transpose(dst, src); }
+KERNEL(transpose_tiles, 256, Tiles dst, Tiles src) { transpose(dst, src); }

@@ -1,0 +1,107 @@
+// The product on Hopper. A block goes through its share of the tiles: one thread feeds a ring of
+// stages by bulk copies, and four warps for each 64 rows multiply them by wgmma.
+#include "product.cuh"
+
+#if HOPPER
+
+// Shared memory is every stage's blocks of the left side, then those of the right, then two barriers for each.
+template <int Height, int Width> struct Ring {
+  int stages, depth;  // a stage holds depth blocks
+  int leftBytes;      // few rows leave room for more stages
+  int stage = 0, phase = 0;
+
+  INLINE char* left(int block) const { return shared_memory() + (stage * depth + block) * leftBytes; }
+  INLINE char* right(int block) const { return shared_memory() + stages * depth * leftBytes + (stage * depth + block) * Width * RowBytes; }
+  INLINE Barrier* filled() const { return (Barrier*)(shared_memory() + stages * depth * (leftBytes + Width * RowBytes)) + 2 * stage; }
+  INLINE Barrier* emptied() const { return filled() + 1; }
+
+  INLINE void advance() {
+    if (++stage == stages) stage = 0, phase ^= 1;
+  }
+};
+
+// Weights do not depend on the kernel before. So a first, early call fetches them for one round of
+// the ring while that still runs, and the second does the rest.
+template <int Height, int Width> INLINE void feed(const Product& p, Ring<Height, Width> ring, bool early) {
+  int fetchedEarly = p.settled ? ring.stages : 0;
+  for (int index = blockIdx.x; index < Tile<Height, Width>::count(p); index += gridDim.x) {
+    const Tile<Height, Width> tile(p, index);
+    for (int first = 0; first < p.blocks(); first += ring.depth, ring.advance()) {
+      const int blocks = min(ring.depth, p.blocks() - first);
+      const bool isEarly = fetchedEarly-- > 0;
+      if (early && !isEarly) return;
+      if (early == isEarly) {
+        await_phase(ring.emptied(), ring.phase ^ 1);
+        arrive_expecting(ring.filled(), blocks * (tile.leftBytes + tile.rightBytes));
+        for (int b = 0; b < blocks; b++) copy_bulk(ring.right(b), p.right.tile(tile.left, first + b), tile.rightBytes, ring.filled());
+      }
+      for (int b = 0; b < blocks && !early; b++) copy_bulk(ring.left(b), p.left.tile(tile.top, first + b), tile.leftBytes, ring.filled());
+    }
+  }
+}
+
+// Describes rows of 128 bytes to wgmma: swizzled, with each eight of them 1,024 bytes after the last.
+INLINE u64 describe(const char* rows) { return shared_address(rows) % (1 << 18) / 16 | 1ull << 16 | 64ull << 32 | 1ull << 62; }
+
+template <int Height, int Width> INLINE void consume(const Product& p, Ring<Height, Width> ring, int warp) {
+  for (int index = blockIdx.x; index < Tile<Height, Width>::count(p); index += gridDim.x) {
+    float sums[Width / 8][4] = {};
+    auto pin_sums = [&] {
+#pragma unroll
+      for (int j = 0; j < Width / 2; j++) pin(sums[j / 4][j % 4]);
+    };
+    pin_sums();
+    Barrier* inUse = nullptr;
+    for (int first = 0; first < p.blocks(); first += ring.depth, ring.advance()) {
+      await_phase(ring.filled(), ring.phase);
+#pragma unroll 1
+      for (int b = 0; b < min(ring.depth, p.blocks() - first); b++) {
+        const u64 left = describe(ring.left(b) + warp / 4 * 64 * RowBytes), right = describe(ring.right(b));
+        begin_products();
+#pragma unroll
+        for (int k = 0; k < Block / 16; k++) wgmma(sums, left + 2 * k, right + 2 * k);
+        commit_products();
+      }
+      await_products<1>();
+      if (inUse && lane_index() == 0) arrive(inUse);
+      inUse = ring.emptied();
+    }
+    await_products<0>();
+    pin_sums();
+    if (lane_index() == 0) arrive(inUse);
+    const Tile<Height, Width> tile(p, index);
+    store_sums(p, sums, tile.top + 16 * warp, tile.left);
+  }
+}
+
+template <int Height, int Width> INLINE void multiply_sm90(const Product& p, int stages, int depth) {
+  constexpr int Warps = Height / 16;
+  const Ring<Height, Width> ring{stages, depth, min(Height, p.left.height()) * RowBytes};
+  if (threadIdx.x < stages) {
+    init_barrier(ring.filled() + 2 * threadIdx.x, 1);
+    init_barrier(ring.emptied() + 2 * threadIdx.x, Warps);
+    publish_barriers();
+  }
+  __syncthreads();
+  let_next_start();
+  const int warp = __shfl_sync(~0u, warp_index(), 0);  // so the compiler knows that the lanes agree
+  if (warp < Warps) {
+    await_previous();
+    consume(p, ring, warp);
+  } else if (lane_index() == 0) {
+    feed(p, ring, true);
+    await_previous();
+    feed(p, ring, false);
+  }
+}
+
+#define PRODUCT(height, width) \
+  KERNEL(product_sm90_##height##x##width, 2 * height + 32, Product p, int stages, int depth) { multiply_sm90<height, width>(p, stages, depth); }
+PRODUCT(64, 32)
+PRODUCT(64, 64)
+PRODUCT(64, 128)
+PRODUCT(128, 64)
+PRODUCT(128, 128)
+PRODUCT(128, 256)
+
+#endif

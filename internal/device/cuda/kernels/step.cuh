@@ -1,0 +1,51 @@
+// A step is a batch as an array of words, which step.go writes. Its parts refer to one another by
+// their place in it, so that a launch does not change when their lengths do.
+#pragma once
+
+#include "base.cuh"
+
+constexpr int PageSize = 32;
+
+struct List {
+  int at, count;
+};
+
+struct Row {
+  int token, position;
+  int table;    // where its pages are listed
+  int partial;  // its first slot for the parts of attention, or -1
+  List mirrors;
+};
+
+struct Step {
+  const int* words;
+
+  template <class T> INLINE const T* at(int place) const { return (const T*)(words + place); }
+  INLINE List tasks() const { return *at<List>(0); }
+  INLINE const Row& row(int r) const { return at<Row>(2)[r]; }
+
+  // The pages that a row stores in: its own is number 0, and then come its mirrors.
+  INLINE int stored_page(const Row& r, int i) const { return words[i == 0 ? r.table + r.position / PageSize : r.mirrors.at + i - 1]; }
+};
+
+// A Pick is device.Pick.
+struct Pick {
+  double uniform, topP;
+  float scale;  // 1 / temperature
+  float depth;  // -ln(min_p)
+  int row, given, topK, greedy;
+  List allowed, banned, bias, seen;  // allowed.count is -1 for all
+  float repetition, presence, frequency;
+  int report, top, rank, entropyTopK, unused;
+};
+
+// A Cache is one layer of [page][layer][KV head][keys, values][slot][width].
+struct Cache {
+  bf16* data;
+  size_t pageSize;
+  int heads, kvHeads, dim;
+  int width;  // dim, padded with zeros
+
+  INLINE int group() const { return heads / kvHeads; }
+  INLINE bf16* keys(int page, int kvHead) const { return data + page * pageSize + kvHead * 2 * PageSize * width; }
+};

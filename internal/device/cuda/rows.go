@@ -1,0 +1,54 @@
+package cuda
+
+import (
+	"treepo/internal/device"
+	"treepo/internal/device/cuda/driver"
+)
+
+// A norm is the kernels' Norm.
+type norm struct {
+	weight, terms driver.Address
+	epsilon       float32
+}
+
+func normOf(n device.Norm) norm {
+	return norm{weight: parameterOf(n.Weight).slots[device.Served], epsilon: n.Epsilon}
+}
+
+// Embed implements [device.Device].
+func (d *Device) Embed(dst device.Buffer, table device.Matrix) {
+	out := writeFloats(dst, len(d.step.batch.Rows))
+	d.launch("embed", eachChunk(out.rows, out.columns), out, parameterOf(table).tiles(), d.inStep(0))
+}
+
+// Angles implements [device.Device].
+func (d *Device) Angles(dst device.Buffer, frequencies device.Vector, gain float32) {
+	out := writeFloats(dst, len(d.step.batch.Rows))
+	d.launch("angles", driver.Shape{X: out.rows, Y: 1, Threads: 64}, out, parameterOf(frequencies).slots[device.Served], gain, d.inStep(0))
+}
+
+// AddNorm implements [device.Device].
+func (d *Device) AddNorm(dst, sum, residual, delta device.Buffer, n device.Norm) {
+	x, added := d.readFloats(residual), d.readFloats(delta)
+	d.launch("add_norm", eachRow(x.rows, x.columns, 1024), writeTiles(dst, x.rows), writeFloats(sum, x.rows), x, added, normOf(n))
+}
+
+// SwiGLU implements [device.Device].
+func (d *Device) SwiGLU(dst, gateUp device.Buffer) {
+	x := d.readFloats(gateUp)
+	d.launch("swiglu", eachChunk(x.rows, x.columns/2), writeTiles(dst, x.rows), x)
+}
+
+// Gather implements [device.Device].
+func (d *Device) Gather(dst, src device.Buffer) {
+	d.gather(dst.(*buffer), src.(*buffer), 0, len(d.step.batch.Picks))
+}
+
+func (d *Device) gather(dst, src *buffer, firstPick, picks int) {
+	dst.rows, dst.rounded = picks, src.rounded
+	if shape := eachChunk(picks, src.columns); src.rounded {
+		d.launch("gather_tiles", shape, tiles(dst.grid), tiles(src.grid), d.pickAddress(firstPick))
+	} else {
+		d.launch("gather_floats", shape, floats(dst.grid), floats(src.grid), d.pickAddress(firstPick))
+	}
+}

@@ -1,0 +1,82 @@
+package cuda
+
+import (
+	"slices"
+
+	"treepo/internal/device"
+	"treepo/internal/device/cuda/driver"
+)
+
+const (
+	// logitRows bounds the logits that sampling holds at once.
+	logitRows = 512
+	// samplerBytes is the shared memory of kernels/softmax.cuh.
+	samplerBytes = 520
+)
+
+type sampleScratch struct {
+	logits, adjusted, lists block
+	holes                   block
+	holeIDs                 []int32 // that it holds
+
+	// Of the last Score.
+	picked          block
+	hidden          buffer
+	head            parameter
+	size, firstPick int
+}
+
+// samplerThreads sets the order of a softmax's sums, so it depends on the vocabulary alone.
+func samplerThreads(size int) int { return min(1024, max(64, roundUp(size/32, 32))) }
+
+// Sample implements [device.Device]. It ends a step, so the GPU starts on that now.
+func (d *Device) Sample(hidden device.Buffer, head device.Matrix, v device.Vocabulary) {
+	x, weight := d.readTiles(hidden.(*buffer)), parameterOf(head)
+	d.grow(&d.results, x.rows*sizeOf[device.Draw]())
+	d.drawCount = x.rows
+	for first := 0; first < x.rows; first += logitRows {
+		part := x
+		if x.rows > logitRows {
+			part = d.scratchTiles(&d.sample.picked, min(logitRows, x.rows-first), x.columns)
+			d.launch("slice_tiles", eachChunk(part.rows, part.columns), part, x, first)
+		}
+		d.draw(part, weight, v, first, first)
+	}
+	b := d.step.batch
+	d.submit(len(b.Picks) == len(b.Rows) && len(b.Copies) == 0)
+}
+
+// draw makes the logits of some picks' rows, and their draws.
+func (d *Device) draw(x tiles, head parameter, v device.Vocabulary, firstPick, firstDraw int) {
+	s := &d.sample
+	if !slices.Equal(s.holeIDs, v.Holes) {
+		s.holeIDs = slices.Clone(v.Holes)
+		d.importFloats(d.scratchFloats(&s.holes, 1, len(v.Holes)), recast[float32](s.holeIDs)) // it copies the bits
+	}
+	shape := driver.Shape{X: min(x.rows, d.gpu.Multiprocessors), Y: 1, Threads: samplerThreads(v.Size), SharedBytes: samplerBytes}
+	logits := d.scratchFloats(&s.logits, x.rows, head.rows)
+	adjusted, lists := d.grow(&s.adjusted, 4*shape.X*stride(head.rows)), d.grow(&s.lists, 8*shape.X*stride(head.rows))
+	d.multiply(product{out: logits, left: x, right: head.tiles(), settled: true})
+	d.launch("sample", shape, d.results.address+driver.Address(firstDraw*sizeOf[device.Draw]()), logits, d.pickAddress(firstPick),
+		v.Size, s.holes.address, len(v.Holes), adjusted, lists, d.inStep(0))
+}
+
+// Score implements [device.Training].
+func (d *Device) Score(hidden device.Buffer, head device.Matrix, v device.Vocabulary, from, to int) {
+	s, src := &d.sample, hidden.(*buffer)
+	s.hidden.grid, s.head, s.size, s.firstPick = grid(d.scratchFloats(&s.picked, roundUp(to-from, 8), src.columns)), parameterOf(head), v.Size, from
+	d.grow(&d.results, (to-from)*sizeOf[device.Draw]())
+	d.drawCount = to - from
+	d.gather(&s.hidden, src, from, to-from)
+	d.draw(d.readTiles(&s.hidden), s.head, v, from, 0)
+}
+
+// ScoreBack implements [device.Training].
+func (d *Device) ScoreBack(dHidden device.Buffer, slopes []device.Slope) {
+	s, at := &d.sample, add(&d.step, slopes).at
+	logits := floats{s.logits.address, len(slopes), s.head.rows}
+	d.launch("score_back", driver.Shape{X: logits.rows, Y: 1, Threads: samplerThreads(s.size), SharedBytes: samplerBytes},
+		logits, d.pickAddress(s.firstPick), s.size, d.inStep(int(at)))
+	d.projectBack(&s.hidden, logits, s.head)
+	d.launch("scatter", eachChunk(s.hidden.rows, s.hidden.columns), d.readFloats(dHidden), floats(s.hidden.grid), d.pickAddress(s.firstPick))
+}

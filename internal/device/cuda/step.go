@@ -1,0 +1,134 @@
+package cuda
+
+import (
+	"math"
+
+	"treepo/internal/device"
+	"treepo/internal/device/cuda/driver"
+)
+
+// A step is the loaded batch as the kernels read it: see kernels/step.cuh. It holds the list
+// of attention's tasks, the rows, the picks, and then whatever varies in length.
+type step struct {
+	batch          *device.Batch
+	words          []int32
+	picksAt        int
+	pagesAt        int
+	stale          bool // the GPU lacks some of the words
+	staging, onGPU block
+}
+
+// These have the layout of the kernels' structs.
+type (
+	list struct{ at, count int32 }
+
+	row struct {
+		token, position, table, partial int32
+		mirrors                         list
+	}
+
+	pick struct {
+		uniform, topP                     float64
+		scale, depth                      float32
+		row, given, topK, greedy          int32
+		allowed, banned, bias, seen       list
+		repetition, presence, frequency   float32
+		report, top, rank, entropyTopK, _ int32
+	}
+)
+
+const rowsAt = 2
+
+func (s *step) rows() []row { return recast[row](s.words[rowsAt:s.picksAt]) }
+
+// add appends values to the step, on a boundary of 8 bytes.
+func add[T any](s *step, values []T) list {
+	if len(values) == 0 {
+		return list{}
+	}
+	if len(s.words)%2 != 0 {
+		s.words = append(s.words, 0)
+	}
+	at := len(s.words)
+	s.words, s.stale = append(s.words, recast[int32](values)...), true
+	return list{int32(at), int32(len(values))}
+}
+
+// Load implements [device.Device].
+func (d *Device) Load(b *device.Batch) {
+	d.submit(false)
+	s := &d.step
+	s.batch, s.stale, d.drawCount, d.attention.planned, d.back.plan = b, true, 0, device.CacheShape{}, backPlan{}
+	s.picksAt = rowsAt + len(b.Rows)*sizeOf[row]()/4
+	s.pagesAt = s.picksAt + len(b.Picks)*sizeOf[pick]()/4
+	s.words = append(append(s.words[:0], make([]int32, s.pagesAt)...), b.Pages...)
+	for i, r := range b.Rows {
+		s.rows()[i] = row{token: r.Token, position: r.Position, table: int32(s.pagesAt) + r.Table, partial: -1}
+	}
+	for _, m := range b.Mirrors {
+		mirrors := &s.rows()[m.Row].mirrors
+		if mirrors.count++; mirrors.count == 1 {
+			mirrors.at = int32(len(s.words))
+		}
+		s.words = append(s.words, m.Page)
+	}
+	var last []int32
+	allowed := list{count: -1}
+	for i := range b.Picks {
+		p := &b.Picks[i]
+		// A request's picks share their list, which may be long.
+		if len(p.Allowed) == 0 || len(p.Allowed) != len(last) || &p.Allowed[0] != &last[0] {
+			if allowed, last = add(s, p.Allowed), p.Allowed; p.Allowed == nil {
+				allowed.count = -1
+			}
+		}
+		encoded := s.encode(p, allowed)
+		recast[pick](s.words[s.picksAt:s.pagesAt])[i] = encoded
+	}
+}
+
+func (s *step) encode(p *device.Pick, allowed list) pick {
+	e := pick{
+		uniform: p.Uniform, topP: p.TopP, scale: p.InverseTemperature(), depth: float32(-math.Log(p.MinP)),
+		row: p.Row, given: p.Given, topK: int32(min(p.TopK, math.MaxInt32)),
+		allowed: allowed, banned: add(s, p.Banned), bias: add(s, p.Bias), seen: add(s, p.Seen),
+		repetition: p.RepetitionPenalty, presence: p.PresencePenalty, frequency: p.FrequencyPenalty,
+		report: int32(p.Report), top: int32(p.Top), entropyTopK: int32(min(p.EntropyTopK, math.MaxInt32)),
+	}
+	if p.Temperature == 0 {
+		e.greedy = 1
+	}
+	if p.Rank {
+		e.rank = 1
+	}
+	return e
+}
+
+// inStep returns the address of a word of the step. Adding to the step may move it.
+func (d *Device) inStep(at int) driver.Address {
+	s := &d.step
+	if bytes := 4 * len(s.words); bytes > s.onGPU.bytes {
+		d.grow(&s.onGPU, max(bytes, 1<<16))
+		s.stale = true
+	}
+	return s.onGPU.address + driver.Address(4*at)
+}
+
+func (d *Device) pickAddress(i int) driver.Address {
+	return d.inStep(d.step.picksAt + i*sizeOf[pick]()/4)
+}
+
+// uploadStep goes before the launches. Those that are queued use no word that does not fit.
+func (d *Device) uploadStep() {
+	s := &d.step
+	words := s.words[:min(len(s.words), s.onGPU.bytes/4)]
+	if !s.stale || len(words) == 0 {
+		return
+	}
+	d.drain() // the last upload may still be reading
+	if d.replace(&s.staging, 4*len(words)); d.err == nil {
+		copy(view[int32](s.staging, len(words)), words)
+		d.ok(d.gpu.Upload(s.onGPU.address, s.staging.address, 4*len(words)))
+		s.stale = false
+	}
+}

@@ -1,0 +1,49 @@
+package cuda
+
+import "treepo/internal/device/cuda/driver"
+
+// stagingValues is how many values cross the bus at a time, unless a row has more.
+const stagingValues = 1 << 20
+
+// stage moves whole rows through pinned memory. launch enqueues the kernel that reads
+// or writes a piece there.
+func (d *Device) stage(values []float32, columns int, toGPU bool, launch func(host driver.Address, first, rows int)) {
+	step := max(1, stagingValues/max(1, columns)) * columns
+	for at := 0; at < len(values); at += step {
+		piece := values[at:min(len(values), at+step)]
+		if d.grow(&d.staging, 4*len(piece)); d.err != nil {
+			return
+		}
+		staged := view[float32](d.staging, len(piece))
+		if toGPU {
+			copy(staged, piece)
+		}
+		if launch(d.staging.address, at/columns, len(piece)/columns); d.finish() == nil && !toGPU {
+			copy(piece, staged)
+		}
+	}
+}
+
+func (d *Device) importFloats(dst floats, values []float32) {
+	d.stage(values, dst.columns, true, func(host driver.Address, first, rows int) {
+		d.launch("copy_floats", eachRow(rows, dst.columns, 256), dst.from(first).address, stride(dst.columns), host, dst.columns, dst.columns)
+	})
+}
+
+func (d *Device) exportFloats(values []float32, src floats) {
+	d.stage(values, src.columns, false, func(host driver.Address, first, rows int) {
+		d.launch("copy_floats", eachRow(rows, src.columns, 256), host, src.columns, src.from(first).address, stride(src.columns), src.columns)
+	})
+}
+
+func (d *Device) importTiles(dst tiles, top int, values []float32) {
+	d.stage(values, dst.columns, true, func(host driver.Address, first, rows int) {
+		d.launch("import_tiles", eachChunk(rows, dst.columns), dst, host, top+first)
+	})
+}
+
+func (d *Device) exportTiles(values []float32, src tiles, top int) {
+	d.stage(values, src.columns, false, func(host driver.Address, first, rows int) {
+		d.launch("export_tiles", eachRow(rows, src.columns, 256), host, src, top+first)
+	})
+}
