@@ -87,7 +87,6 @@ func (e *Engine) run() {
 		if err := e.step(); err != nil {
 			e.stop(err)
 		}
-		e.deliver()
 	}
 	for _, j := range e.jobs {
 		j.fail(e.Err())
@@ -133,17 +132,23 @@ func (e *Engine) accept(j *job) {
 	e.scheduler.Add(j)
 }
 
+// step delivers its tokens at once on a CPU. On a GPU the next step does, while the GPU works.
 func (e *Engine) step() error {
 	batch := e.scheduler.Next()
+	overlaps := e.info.OnGPU && len(batch.Rows) > 0
 	var draws []device.Draw
 	if len(batch.Rows) > 0 {
-		e.model.Forward(e.policy.Weights, e.policy.Cache, batch)
+		if e.model.Forward(e.policy.Weights, e.policy.Cache, batch); overlaps {
+			e.deliver()
+		}
 		var err error
 		if draws, err = e.policy.Device.Wait(); err != nil {
 			return fmt.Errorf("a step of %d rows failed: %w", len(batch.Rows), err)
 		}
 	}
-	e.scheduler.Advance(draws)
+	if e.scheduler.Advance(draws); !overlaps {
+		e.deliver()
+	}
 	return nil
 }
 

@@ -1,0 +1,79 @@
+#!/usr/bin/env bash
+# Checks and measures treepo on a GPU, with the programs beside this script. It goes on after a
+# failure, and writes one report. Usage: check.sh REPORT.md [STEP...]
+# SMALL=1 keeps to sizes that the stand-in has time for, and RUN is put before each of treepo's programs.
+set -uo pipefail
+report=$(realpath "$1") here=$(realpath "$(dirname "$0")")
+shift
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work" || exit
+export TREEPO_TEST_DEVICE=cuda
+read -ra run <<<"${RUN:-}"
+python=${PYTHON:-python3} absent=77
+
+short=() only=() small=qwen2.5-0.5b large=qwen2.5-7b sizes=(--scale 4) nano=()
+if [ -n "${SMALL:-}" ]; then
+  short=(-test.short) only=(-test.run 'SampledBits|SamplersBits|AgreeExactly')
+  small=tiny large=tiny sizes=(--rounds 1 --kv-cache-memory 8MiB)
+  nano=(nano.warmup_steps=1 nano.warmup_batch_size=1 trainer.total_training_steps=1 trainer.val_before_train=false trainer.test_freq=-1
+    data.train_batch_size=1 actor_rollout_ref.actor.ppo_mini_batch_size=1 actor_rollout_ref.rollout.n=2 data.max_response_length=8
+    actor_rollout_ref.rollout.tree_max_token_per_step=4 actor_rollout_ref.rollout.tree_max_depth=2 algorithm.filter_groups.enable=false)
+fi
+
+# ours runs a program of the bundle, for a limited time: a kernel that hangs must not end the check.
+ours() { timeout --kill-after 5 "${LIMIT:-150}" "${run[@]}" "$here/$1" "${@:2}"; }
+has_torch() { [ -z "${SMALL:-}" ] && "$python" -c 'import torch, transformers; assert torch.cuda.is_available()' 2>/dev/null; }
+
+step_machine() {
+  command -v nvidia-smi >/dev/null || return $absent
+  nvidia-smi --query-gpu=name,driver_version,memory.total --format=csv
+}
+step_conformance() { ours cuda.test "${short[@]}"; }
+step_conformance_sm80() { TREEPO_CUDA=sm80 ours cuda.test -test.short; }
+step_sampler_bits() { ours engine.test "${short[@]}" "${only[@]}"; }
+step_trainer_bits() { ours learner.test "${short[@]}" "${only[@]}"; }
+step_training_loop() { ours trainer.test "${short[@]}" "${only[@]}"; }
+
+step_nano() {
+  ours treepo train countdown-nano trainer.device=cuda actor_rollout_ref.rollout.infer_mode=tree trainer.default_local_dir=nano "${nano[@]}" >nano.log 2>&1
+  local status=$?
+  grep -E '^(device|val)|val-core' nano.log
+  tail -n 5 nano.log
+  return $status
+}
+
+step_sanitizer() {
+  [ -z "${SMALL:-}" ] && command -v compute-sanitizer >/dev/null || return $absent
+  timeout 100 compute-sanitizer --error-exitcode 1 --print-limit 5 "$here/cuda.test" -test.short
+}
+
+step_products() {
+  ours cuda.test "${short[@]}" -test.run '^$' -test.bench . -test.benchtime 0.2s >products.log || { cat products.log; return 1; }
+  if has_torch; then grep Read products.log && "$python" "$here/cublas.py" <products.log; else cat products.log; fi
+}
+
+step_small_model() {
+  local peer=()
+  ! has_torch || peer=(--python "$python" --kv-cache-memory 8GiB --rounds 1)
+  ours treepo bench --device cuda --shape $small "${sizes[@]}" "${peer[@]}"
+}
+
+step_large_model() { ours treepo bench --device cuda --shape $large "${sizes[@]}" --optimizer-offload --recompute; }
+
+[ $# -gt 0 ] || set -- machine conformance conformance_sm80 sampler_bits trainer_bits training_loop nano sanitizer products small_model large_model
+failed=0 summary=$'| step | result | seconds |\n|---|---|---|'
+echo "# treepo's GPU check" >"$report"
+for step; do
+  start=$SECONDS
+  "step_$step" >step.log 2>&1
+  case $? in
+    0) result=passed ;;
+    "$absent") result="not run: its tool is absent" ;;
+    *) result=FAILED failed=1 ;;
+  esac
+  summary+=$'\n'"| $step | $result | $((SECONDS - start)) |"
+  printf '\n## %s: %s\n\n```\n%s\n```\n' "$step" "$result" "$(head -n 200 step.log)" | tee -a "$report"
+done
+printf '\n## Summary\n\n%s\n' "$summary" | tee -a "$report"
+exit $failed
