@@ -3,8 +3,14 @@ VENV := .cache/venv
 PYTHON := $(VENV)/bin/python
 GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 KERNEL := internal/device/cpu/kernel
+CUDA_KERNELS := internal/device/cuda/kernels
+CUDA := $(CURDIR)/.cache/cuda
+CUDA_INCLUDE := $(CUDA)/targets/x86_64-linux/include
+STANDIN := $(CURDIR)/.cache/standin
+ON_STANDIN := $(CURDIR)/tests/standin/with.sh $(STANDIN)
+BUNDLE := .cache/gpu-check
 
-.PHONY: build demo test test-go test-bf16 test-python lint bench learning
+.PHONY: build demo test test-go test-bf16 test-python test-cuda kernels standin gpu-bundle gpu-check lint bench learning
 
 build:
 	CGO_ENABLED=0 go build -o bin/treepo ./cmd/treepo
@@ -28,8 +34,33 @@ test-bf16:
 test-python: $(VENV)/ready
 	$(PYTHON) -m pytest -q
 
+# Needs no GPU: the kernels are compiled, and their source runs on a stand-in for the driver.
+test-cuda: standin gpu-bundle
+	$(CUDA_KERNELS)/build.sh $(CUDA)/bin/nvcc .cache/kernels.fatbin
+	cmp .cache/kernels.fatbin $(CUDA_KERNELS)/kernels.fatbin || { echo "kernels.fatbin is stale; run make kernels"; exit 1; }
+	CGO_ENABLED=0 go test -count 1 -tags standin -exec "$(ON_STANDIN)" ./internal/device/backend
+	tests/standin/mutate.sh $(STANDIN) $(CUDA_INCLUDE) $(BUNDLE)/cuda.test
+	SMALL=1 RUN="$(ON_STANDIN)" $(BUNDLE)/check.sh .cache/standin-report.md
+
+kernels: $(CUDA)/ready
+	$(CUDA_KERNELS)/build.sh $(CUDA)/bin/nvcc $(CUDA_KERNELS)/kernels.fatbin
+
+standin: $(CUDA)/ready
+	$(MAKE) -s -j2 -C tests/standin OUT=$(STANDIN) KERNELS=$(CURDIR)/$(CUDA_KERNELS) CUDA_INCLUDE=$(CUDA_INCLUDE)
+
+gpu-bundle:
+	CGO_ENABLED=0 go build -ldflags '-s -w' -o $(BUNDLE)/ ./cmd/treepo
+	CGO_ENABLED=0 go test -c -tags cuda -ldflags '-s -w' -o $(BUNDLE)/ ./internal/device/cuda ./engine ./internal/learner ./trainer
+	cp tests/gpucheck/*.* $(BUNDLE)
+	tar -C $(dir $(BUNDLE)) -czf $(BUNDLE).tar.gz $(notdir $(BUNDLE))
+
+gpu-check: gpu-bundle
+	if command -v nvidia-smi >/dev/null; then $(BUNDLE)/check.sh .cache/gpu-report.md; \
+	else echo "There is no GPU here. Unpack $(BUNDLE).tar.gz where there is one, and run gpu-check/check.sh report.md"; fi
+
 lint: $(VENV)/ready
-	go vet ./...
+	go vet -tags cuda,standin ./...
+	go vet -tags nocuda ./internal/device/...
 	go vet -C $(KERNEL)/gen .
 	go vet -tags fullprecision ./internal/device/...
 	GOOS=darwin GOARCH=arm64 go build ./...
@@ -51,4 +82,10 @@ $(VENV)/ready: tests/requirements.txt
 	python3 -m venv $(VENV)
 	$(PYTHON) -m pip install -q uv
 	$(VENV)/bin/uv pip install -q --python $(PYTHON) -r tests/requirements.txt
+	touch $@
+
+# The versions are exact, since test-cuda compares the compiler's output with the file that is embedded.
+$(CUDA)/ready:
+	micromamba create -y -q -p $(CUDA) -c conda-forge --override-channels cuda-version=12.9 \
+	  cuda-nvcc-tools=12.9.86 cuda-nvcc-dev_linux-64=12.9.86 cuda-nvvm-impl=12.9.86 cuda-cudart-dev cuda-driver-dev
 	touch $@

@@ -159,7 +159,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* c, CUfunction f, void** paramete
   const bool early = c->numAttrs > 0;
   require(!early || (c->numAttrs == 1 && c->attrs->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION && c->attrs->value.programmaticStreamSerializationAllowed == 1 && capability() == 90),
           k->name + ": a wrong attribute of the launch");
-  const Launch launch{k, {c->gridDimX, c->gridDimY, 1}, {c->blockDimX, 1, 1}, c->sharedMemBytes, {(char*)extra[1], (char*)extra[1] + bytes}, early};
+  const Launch launch{k, {c->gridDimX, c->gridDimY, 1}, {c->blockDimX, 1, 1}, c->sharedMemBytes, {(char*)extra[1], (char*)extra[1] + bytes}};
   if (k->name == (getenv("STANDIN_DROP") ? getenv("STANDIN_DROP") : "")) return CUDA_SUCCESS;  // as a faulty GPU might
   return enqueue(c->hStream, [launch] { run(launch); });
 }

@@ -187,7 +187,7 @@ void run(const Launch& l) {
     backwards = toss();
     run_block();
   }
-  if (l.early && !block.awaitedPrevious) fail("it starts early, and never waits for the kernel before");
+  if (!block.awaitedPrevious) fail("it may start early, and never waits for the kernel before");
   free(block.shared);
   launch = nullptr;
 }

@@ -72,7 +72,6 @@ struct Launch {
   Index grid, threads;
   size_t sharedBytes;
   std::vector<char> arguments;
-  bool early;
 };
 
 void run(const Launch& launch);

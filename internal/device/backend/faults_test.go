@@ -1,0 +1,77 @@
+//go:build standin
+
+// These tests need the stand-in for the driver, whose variables make it a faulty or unfit GPU.
+package backend
+
+import (
+	"errors"
+	"strings"
+	"testing"
+
+	"treepo/internal/device"
+)
+
+func open(t *testing.T, name string) (device.Device, string, error) {
+	t.Helper()
+	n, err := Parse(name)
+	if err != nil {
+		t.Fatal(err)
+	}
+	d, why, err := n.Open(1)
+	if err == nil {
+		t.Cleanup(func() { _ = d.Close() })
+	}
+	return d, why, err
+}
+
+func says(t *testing.T, err error, words string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), words) {
+		t.Errorf("%q is not in: %v", words, err)
+	}
+}
+
+func TestAutoTakesAFitGPU(t *testing.T) {
+	if d, why, err := open(t, "auto"); err != nil || !d.Sizes().OwnMemory || why == "" {
+		t.Errorf("got %v, %q, %v", d, why, err)
+	}
+}
+
+func TestAnUnfitGPUIsRefusedOrPassedOverWithItsCause(t *testing.T) {
+	for setting, words := range map[string]string{
+		"STANDIN_DRIVER=11080":  "is for CUDA 11.8, and treepo needs 12.0; install version 525",
+		"STANDIN_CAPABILITY=75": "has compute capability 7.5",
+		"STANDIN_GPUS=0":        "CUDA_VISIBLE_DEVICES",
+	} {
+		t.Run(setting, func(t *testing.T) {
+			variable, value, _ := strings.Cut(setting, "=")
+			t.Setenv(variable, value)
+			_, _, err := open(t, "cuda")
+			says(t, err, words)
+			if d, why, err := open(t, "auto"); err != nil || d.Sizes().OwnMemory || !strings.Contains(why, words) {
+				t.Errorf("auto gives %v, %q, %v", d, why, err)
+			}
+		})
+	}
+	_, _, err := open(t, "cuda:1")
+	says(t, err, "there is no GPU 1")
+}
+
+func TestAGPUThatComputesWronglyIsNeverUsed(t *testing.T) {
+	for _, kernel := range []string{"angles", "swiglu", "attend_32", "sample", "norm_back", "adamw"} {
+		t.Setenv("STANDIN_DROP", kernel)
+		_, _, err := open(t, "auto")
+		says(t, err, "fails its check against the CPU")
+	}
+}
+
+func TestAFullGPUSaysWhatIsFree(t *testing.T) {
+	d, _, err := open(t, "cuda")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _, err = d.NewMatrix(1<<15, 1<<15); !errors.Is(err, device.ErrNoMemory) {
+		t.Errorf("got %v", err)
+	}
+	says(t, err, "2048 MiB more are needed")
+}
