@@ -40,3 +40,18 @@ func TestARatioIsToThePeersBestSettingForThatWorkload(t *testing.T) {
 		t.Errorf("the slow setting ran %d times, with the error %v and the report\n%s", len(slow.rounds), err, got)
 	}
 }
+
+func TestAlgorithmsAreComparedWithTheFirst(t *testing.T) {
+	o := AlgorithmOptions{Algorithms: []string{"grpo", "otb"}, Seeds: 1, Out: t.TempDir(), Set: strings.Fields(`nano.warmup_steps=1 nano.warmup_batch_size=1
+		trainer.total_training_steps=1 trainer.threads=1 data.train_batch_size=1 data.val_max_samples=2 data.max_response_length=4 algorithm.filter_groups.enable=false`)}
+	var first, again strings.Builder
+	for _, report := range []*strings.Builder{&first, &again} {
+		if err := Algorithms(t.Context(), o, report); err != nil {
+			t.Fatal(err)
+		}
+	}
+	// Both draw the same responses from one warm start. The second report is from the kept results.
+	if got := first.String(); !regexp.MustCompile(`\| otb .* not known \| 1\.00 \(1\.00 to 1\.00\) \|`).MatchString(got) || again.String() != got {
+		t.Errorf("the reports are\n%s\n%s", got, &again)
+	}
+}

@@ -121,7 +121,8 @@ func TestANaNHarmsOnlyItsOwnRequest(t *testing.T) {
 
 	e, bad := setup{pages: 2}.open(t, model), good
 	err := e.Lend(t.Context(), func(p *policy.Policy) error {
-		embedding := p.Weights.Parameters()[0]
+		parameters, _ := p.Weights.Parameters()
+		embedding := parameters[0]
 		p.Device.Import(embedding, device.Served, poisoned*hidden, slices.Repeat([]float32{float32(math.NaN())}, hidden))
 		return nil
 	})

@@ -94,7 +94,8 @@ func (e *Engine) load(ctx context.Context, o Options, d device.Device) error {
 	} else if err != nil {
 		return badModel{err}
 	}
-	if e.model, err = model.New(d, c, p.Vocabulary, o.MaxNumSeqs+o.PrefillChunk); err != nil {
+	p.StepRows = o.MaxNumSeqs + o.PrefillChunk
+	if e.model, err = model.New(d, c, p.Vocabulary, p.StepRows); err != nil {
 		return fmt.Errorf("%w; lower max_num_seqs or prefill_chunk", err)
 	}
 	e.policy = p

@@ -72,6 +72,8 @@ type RolloutRequest struct {
 	Prompts  [][]int32
 	Tree     tree.Options
 	Sampling sampling.Params
+	// SumPiSquared asks for the sum of each token's squared probabilities, under the temperature alone.
+	SumPiSquared bool
 }
 
 // A Rollout is the tree of one prompt. Its JSON form is the one that the server sends.

@@ -59,6 +59,9 @@ func (s *sampler) take(draws []device.Draw, table *kvcache.Table) bool {
 	}
 	segment.TokenIDs, segment.Mask = append(segment.TokenIDs, d.Token), append(segment.Mask, mask)
 	segment.Logprobs, segment.Entropy = append(segment.Logprobs, d.Logprob), append(segment.Entropy, d.Entropy)
+	if s.job.rules.pick.SumSquares {
+		segment.SumPiSquared = append(segment.SumPiSquared, d.SumSquares)
+	}
 	s.stats.GeneratedTokens++
 
 	before := len(s.path.text)

@@ -106,6 +106,7 @@ func (e *Engine) rolloutJob(r RolloutRequest) (*job, error) {
 		return nil, err
 	}
 	j.rules.tag, j.rules.pick.EntropyTopK = e.Encode(r.Tree.AnswerStartTag, false), r.Tree.EntropyTopK
+	j.rules.pick.SumSquares = r.SumPiSquared
 	return j, e.plant(j, r.Tree)
 }
 

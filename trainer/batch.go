@@ -1,6 +1,8 @@
 package trainer
 
 import (
+	"context"
+
 	"treepo/engine"
 	"treepo/internal/learner"
 	"treepo/trainer/advantage"
@@ -25,16 +27,19 @@ type node struct {
 	start     int         // the position of its first token in a response
 	responses []*response // those that pass through it
 	ref       []float32   // the reference policy's log-probs; nil until it is asked
+	values    []float32   // the critic's, likewise
 }
 
 type response struct {
 	*tree.Trajectory
 	verdict reward.Result
 	score   float64   // the verdict's, less the overlong penalty
-	kl      []float64 // what the KL penalty pays each token, or nil
+	acc     float64   // the verdict's
+	paid    []float64 // to each token, by the KL penalty or by PRIME; or nil
 
 	advantages, returns []float64
 	weight              float64 // of each of its tokens in the current mini-batch's loss
+	meanLogRatio        float64 // of its sampled tokens, from the rollout to that mini-batch; for GSPO
 }
 
 func newGroup(p *prompt, r engine.Rollout) *group {
@@ -54,7 +59,7 @@ func newGroup(p *prompt, r engine.Rollout) *group {
 // reward is what the response is paid in all.
 func (r *response) reward() float64 {
 	sum := r.score
-	for _, paid := range r.kl {
+	for _, paid := range r.paid {
 		sum += paid
 	}
 	return sum
@@ -85,32 +90,86 @@ func (b batch) trees() []learner.Tree {
 	return trees
 }
 
+// along joins a list of each node on a response's path.
+func along[T float32 | float64](r *response, of func(node int) []float32) (joined []T) {
+	if len(r.NodeIDs) == 0 || of(r.NodeIDs[0]) == nil {
+		return nil
+	}
+	joined = make([]T, 0, len(r.TokenIDs))
+	for _, id := range r.NodeIDs {
+		for _, value := range of(id) {
+			joined = append(joined, T(value))
+		}
+	}
+	return joined
+}
+
+// sampled returns a token's node, or nil if the token was forced.
+func (b batch) sampled(t learner.Token) *node {
+	if g := b[t.Tree]; g.tree.Nodes[t.Node].ResponseMask[t.Index] != 0 {
+		return &g.nodes[t.Node]
+	}
+	return nil
+}
+
+// annotate gives each node a list, with what a role makes of its tokens.
+func (b batch) annotate(ctx context.Context, role *learner.Learner, temperature float64, list func(*node) *[]float32, figure func(learner.Token) float32) error {
+	for _, g := range b {
+		for id := range g.nodes {
+			*list(&g.nodes[id]) = make([]float32, len(g.tree.Nodes[id].TokenIDs))
+		}
+	}
+	return role.Score(ctx, b.trees(), temperature, func(t learner.Token) { (*list(&b[t.Tree].nodes[t.Node]))[t.Index] = figure(t) })
+}
+
+// weigh gives each response of a mini-batch its weight in a loss.
+func (b batch) weigh(by func(masks [][]int32) ([]float64, error)) error {
+	responses := b.responses()
+	masks := make([][]int32, len(responses))
+	for i, r := range responses {
+		masks[i] = r.ResponseMask
+	}
+	weights, err := by(masks)
+	for i, weight := range weights {
+		responses[i].weight = weight
+	}
+	return err
+}
+
 // penalize sets what p pays each token, and returns each response's mean KL.
 func (b batch) penalize(p *objective.Penalty) []float64 {
 	var means []float64
-	var ref []float32
 	for _, g := range b {
 		for i := range g.responses {
 			r := &g.responses[i]
-			ref = ref[:0]
-			for _, id := range r.NodeIDs {
-				ref = append(ref, g.nodes[id].ref...)
-			}
+			ref := along[float32](r, func(id int) []float32 { return g.nodes[id].ref })
 			paid, mean := p.Rewards(r.Logprobs, ref, r.ResponseMask)
-			r.kl, means = paid, append(means, mean)
+			r.paid, means = paid, append(means, mean)
 		}
 	}
 	return means
 }
 
-func (b batch) estimate(o advantage.Options) error {
-	var inputs []advantage.Response
+// inputs returns the batch as an estimator takes it.
+func (b batch) inputs(estimator string) (inputs []advantage.Response) {
 	for i, g := range b {
 		for _, r := range g.responses {
-			inputs = append(inputs, advantage.Response{Group: i, Score: r.score, TokenRewards: r.kl, Mask: r.ResponseMask, NodeIDs: r.NodeIDs})
+			in := advantage.Response{Group: i, Score: r.score, TokenRewards: r.paid, Mask: r.ResponseMask, NodeIDs: r.NodeIDs}
+			if estimator == "prime" {
+				in.Score = r.acc
+			}
+			in.Values = along[float64](&r, func(id int) []float32 { return g.nodes[id].values })
+			if in.SumPiSquared = along[float64](&r, func(id int) []float32 { return g.tree.Nodes[id].SumPiSquared }); in.SumPiSquared != nil {
+				in.Logprobs = along[float64](&r, func(id int) []float32 { return g.tree.Nodes[id].Logprobs })
+			}
+			inputs = append(inputs, in)
 		}
 	}
-	result, err := advantage.Estimate(inputs, o)
+	return inputs
+}
+
+func (b batch) estimate(o advantage.Options) error {
+	result, err := advantage.Estimate(b.inputs(o.Estimator), o)
 	if err != nil {
 		return err
 	}
@@ -118,4 +177,12 @@ func (b batch) estimate(o advantage.Options) error {
 		r.advantages, r.returns = result.Advantages[i], result.Returns[i]
 	}
 	return nil
+}
+
+func (b batch) varianceProxies(gradNorm float64) map[string]float64 {
+	var advantages [][]float64
+	for _, r := range b.responses() {
+		advantages = append(advantages, r.advantages)
+	}
+	return advantage.VarianceProxies(b.inputs(""), advantages, gradNorm)
 }

@@ -11,7 +11,6 @@ import (
 	"treepo/internal/runfolder"
 	"treepo/sampling"
 	"treepo/trainer/objective"
-	"treepo/trainer/reward"
 	"treepo/tree"
 )
 
@@ -33,6 +32,9 @@ func (t *Trainer) collect(ctx context.Context, next *runfolder.State, m metrics)
 				"change the data, or raise algorithm.filter_groups.max_num_gen_batches or actor_rollout_ref.rollout.n", next.Step, round, len(kept), size, filter.Metric)
 		}
 		b, err := t.playRound(ctx, next, round, m)
+		if err == nil && t.config.UsesPrime() {
+			b = t.thin(b, m, round)
+		}
 		if err == nil && filter.Enable {
 			b, err = t.filter(ctx, b, next, m)
 			m["train/num_gen_batches"]++
@@ -43,6 +45,14 @@ func (t *Trainer) collect(ctx context.Context, next *runfolder.State, m metrics)
 		kept = append(kept, b...)
 	}
 	return kept[:size], nil
+}
+
+// roundSize is the number of groups that a round offers to the group filter, or to the batch.
+func (t *Trainer) roundSize() int {
+	if t.config.Algorithm.FilterGroups.Enable {
+		return t.config.Data.GenBatchSize
+	}
+	return t.config.Data.TrainBatchSize
 }
 
 func (t *Trainer) playRound(ctx context.Context, next *runfolder.State, round int, m metrics) (batch, error) {
@@ -56,24 +66,30 @@ func (t *Trainer) playRound(ctx context.Context, next *runfolder.State, round in
 		return nil, err
 	}
 
+	for _, g := range b {
+		generated, _ := g.tree.Tokens()
+		m["perf/generated_tokens"] += float64(generated)
+	}
+
 	defer m.time("reward")()
-	if err := b.judge(); err != nil {
+	if err := t.score(ctx, b, m); err != nil {
 		return nil, err
 	}
 	responses, overlong := b.responses(), t.config.Overlong()
 	for _, r := range responses {
-		r.score = r.verdict.Score - overlong.Penalty(len(r.TokenIDs))
+		r.score, r.acc = r.score-overlong.Penalty(len(r.TokenIDs)), r.verdict.Acc
 	}
 	if t.config.RewardModel.ShuffleRewards {
 		shuffle(stream(seed, streamControl, next.Step, round), len(responses), func(i, j int) {
 			responses[i].score, responses[j].score = responses[j].score, responses[i].score
+			responses[i].acc, responses[j].acc = responses[j].acc, responses[i].acc
 		})
 	}
 	return b, nil
 }
 
 func (t *Trainer) sample(ctx context.Context, prompts []*prompt, shape tree.Options, params sampling.Params) (batch, error) {
-	request := engine.RolloutRequest{Tree: shape, Sampling: params}
+	request := engine.RolloutRequest{Tree: shape, Sampling: params, SumPiSquared: t.config.UsesSumPiSquared()}
 	for _, p := range prompts {
 		request.Prompts = append(request.Prompts, p.ids)
 	}
@@ -83,18 +99,6 @@ func (t *Trainer) sample(ctx context.Context, prompts []*prompt, shape tree.Opti
 		b[i] = newGroup(prompts[i], r)
 	}
 	return b, err
-}
-
-func (b batch) judge() (err error) {
-	for _, g := range b {
-		for i := range g.responses {
-			r := &g.responses[i]
-			if r.verdict, err = reward.Score(g.prompt.task, r.Text); err != nil {
-				return fmt.Errorf("%s: %w", g.prompt.where, err)
-			}
-		}
-	}
-	return nil
 }
 
 // filter drops the groups that would teach nothing.
@@ -124,7 +128,7 @@ func (t *Trainer) filter(ctx context.Context, b batch, next *runfolder.State, m 
 
 // askReference gets the reference policy's log-probs for the groups that lack them, if the run has one.
 func (t *Trainer) askReference(ctx context.Context, b batch, m metrics) error {
-	if !usesReference(t.config) {
+	if t.reference == nil {
 		return nil
 	}
 	defer m.time("ref")()
@@ -132,14 +136,7 @@ func (t *Trainer) askReference(ctx context.Context, b batch, m metrics) error {
 	if len(b) == 0 {
 		return nil
 	}
-	for _, g := range b {
-		for id := range g.nodes {
-			g.nodes[id].ref = make([]float32, len(g.tree.Nodes[id].TokenIDs))
-		}
-	}
-	return t.actor.Reference(ctx, b.trees(), t.temperature(), func(token learner.Token) {
-		b[token.Tree].nodes[token.Node].ref[token.Index] = token.Logprob
-	})
+	return b.annotate(ctx, t.reference, t.temperature(), func(n *node) *[]float32 { return &n.ref }, func(t learner.Token) float32 { return t.Logprob })
 }
 
 // temperature is that of the rollout's log-probs. Greedy sampling reports the model's own.

@@ -96,7 +96,7 @@ func stepLine(m metrics) string {
 		}
 	}
 	var phases []string
-	for _, phase := range []string{"gen", "reward", "ref", "update_actor"} {
+	for _, phase := range []string{"gen", "reward", "ref", "values", "reward_model", "update_critic", "update_actor"} {
 		if seconds, ok := m["timing_s/"+phase]; ok {
 			phases = append(phases, fmt.Sprintf("%s %.2f", strings.TrimSuffix(phase, "_actor"), seconds))
 		}

@@ -17,6 +17,8 @@ const (
 	streamMiniBatch
 	streamControl
 	streamWarmStart
+	streamCriticMiniBatch
+	streamNewWeights
 )
 
 func stream(seed int64, path ...int) sampling.Key {

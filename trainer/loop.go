@@ -52,10 +52,8 @@ func (t *Trainer) step(ctx context.Context) error {
 		t.console.notef("stopping after step %d; a second signal ends the run now, unsaved", next.Step)
 	})()
 	ctx = context.WithoutCancel(ctx)
-	if next.Step >= t.config.Trainer.CriticWarmup {
-		if err := t.updateActor(ctx, b, next.Step, m); err != nil {
-			return err
-		}
+	if err := t.learn(ctx, b, next.Step, m); err != nil {
+		return err
 	}
 	t.state = next
 	stopClock()
@@ -74,7 +72,7 @@ func (t *Trainer) step(ctx context.Context) error {
 	return t.record(m)
 }
 
-// experience returns a step's batch with its advantages. It moves next past the
+// experience returns a step's batch, and all that the roles say of it as they stand. It moves next past the
 // prompts that it draws, and changes nothing else.
 func (t *Trainer) experience(ctx context.Context, next *runfolder.State, m metrics) (batch, error) {
 	b, err := t.collect(ctx, next, m)
@@ -89,8 +87,33 @@ func (t *Trainer) experience(ctx context.Context, next *runfolder.State, m metri
 		m["actor/reward_kl_penalty"] = p.Adapt(b.penalize(p))
 		next.KLCoef = p.Coef
 	}
+	if err := t.askCritic(ctx, b, m); err != nil {
+		return nil, err
+	}
+	return b, t.estimate(b, m)
+}
+
+func (t *Trainer) estimate(b batch, m metrics) error {
 	defer m.time("adv")()
-	return b, b.estimate(t.config.Advantage())
+	return b.estimate(t.config.Advantage())
+}
+
+// learn updates each role that learns.
+func (t *Trainer) learn(ctx context.Context, b batch, step int, m metrics) error {
+	if err := t.payProcessRewards(ctx, b, step, m); err != nil {
+		return err
+	}
+	if err := t.updateCritic(ctx, b, step, m); err != nil || step < t.config.Trainer.CriticWarmup {
+		return err
+	}
+	if err := t.updateActor(ctx, b, step, m); err != nil {
+		return err
+	}
+	if t.config.UsesSumPiSquared() {
+		defer m.time("variance_proxy")()
+		m.add(b.varianceProxies(m["actor/grad_norm"]))
+	}
+	return nil
 }
 
 // due reports whether something that happens every so many steps, and at the last, does now.

@@ -239,7 +239,7 @@ func TestTheOverlongPenalty(t *testing.T) {
 
 func TestAGradientThatIsNotFiniteIsSkipped(t *testing.T) {
 	s := tiny(t).with("A.actor.entropy_coeff=1e300", "trainer.save_freq=1")
-	contains(t, s.run(t), "step 2: the gradient of mini-batch 1 is not finite")
+	contains(t, s.run(t), "step 2: the actor's gradient of mini-batch 1 is not finite")
 	s.wantColumn(t, "actor/skipped_updates", 1, 1)
 	journal, err := os.ReadFile(s.path(t, runfolder.Metrics))
 	must(t, err)

@@ -31,24 +31,22 @@ type hardware struct {
 	gpu   int64
 }
 
-// A plan is how a run's engine and actor are opened, and the memory that this takes.
+// A plan is how a run's engine is opened, and the memory that the run takes.
 type plan struct {
 	engine  engine.Options
-	actor   learner.Options
 	context int // most tokens in a prompt and its response
+	cast    []*part
 
-	onGPU  bool
-	memory learner.Memory // on the device
-	rest   int64          // on the device
-	beside int64          // on the host, beside a GPU
+	onGPU     bool
+	actor     learner.Memory // on the device
+	transient int64          // the most of any role
+	rest      int64          // on the device
+	beside    int64          // on the host, beside a GPU
 }
 
-// plan reads only the model's config.json, and refuses a run that cannot fit.
-func (t *Trainer) plan(dir, reference string, h hardware) (plan, error) {
-	m, err := model.ReadConfig(dir)
-	if err != nil {
-		return plan{}, badInput{err}
-	}
+// plan sizes the roles from their configs alone, and refuses a run that cannot fit.
+func (t *Trainer) plan(cast []*part, h hardware) (plan, error) {
+	m := cast[0].config
 	if n := t.config.ActorRolloutRef.Rollout.MaxModelLen; n > m.Context {
 		return plan{}, badInputf("actor_rollout_ref.rollout.max_model_len is %d, but the model's context is %d; lower it", n, m.Context)
 	}
@@ -56,8 +54,8 @@ func (t *Trainer) plan(dir, reference string, h hardware) (plan, error) {
 	if h.sizes.OwnMemory {
 		limit = ram.Limit{Bytes: max(1, h.gpu), Of: "GPU"}
 	}
-	p := newPlan(t.config, m, reference, h.sizes, limit.Bytes)
-	p.engine.Model, p.engine.Progress = dir, t.console.out
+	p := newPlan(t.config, cast, h.sizes, limit.Bytes)
+	p.engine.Model, p.engine.Progress = cast[0].dir, t.console.out
 	if limit.Bytes > 0 && p.total() > limit.Bytes {
 		return plan{}, badInputf("this run needs about %v of memory (%v), but the %s has %v; %s",
 			engine.Bytes(p.total()), p, limit.Of, engine.Bytes(limit.Bytes), p.cure(t.config, limit.Bytes))
@@ -71,45 +69,69 @@ func (t *Trainer) plan(dir, reference string, h hardware) (plan, error) {
 }
 
 // newPlan lets limit size the KV cache alone, which changes no result.
-func newPlan(c *config.Config, m *model.Config, reference string, sizes device.Sizes, limit int64) plan {
-	data, rollout, actor := &c.Data, &c.ActorRolloutRef.Rollout, &c.ActorRolloutRef.Actor
+func newPlan(c *config.Config, cast []*part, sizes device.Sizes, limit int64) plan {
+	data, rollout, m := &c.Data, &c.ActorRolloutRef.Rollout, cast[0].config
 	shape, _ := c.TrainSampling()
-	p := plan{context: cmp.Or(rollout.MaxModelLen, m.Context), onGPU: sizes.OwnMemory}
+	p := plan{context: cmp.Or(rollout.MaxModelLen, m.Context), onGPU: sizes.OwnMemory, cast: cast}
 	prompt, response := min(data.MaxPromptLength, p.context), min(shape.Budget(), p.context)
-	path := min(prompt+response, p.context)
-	miniBatch := product(min(actor.PPOMiniBatchSize, data.TrainBatchSize), prompt+shape.MaxWidth*response)
-	p.actor = learner.Options{
-		MicroBatchTokens: max(int(min(int64(actor.PPOMaxTokenLenPerGPU), miniBatch)), path),
-		LongestPath:      path,
-		Recompute:        c.ActorRolloutRef.Model.EnableGradientCheckpointing,
-		Reference:        reference,
-		Offload:          actor.OptimizerOffload,
+	longest := min(prompt+min(data.MaxResponseLength, p.context), p.context)
+	host := int64(baseBytes)
+	if !c.Trainer.ValOnly {
+		host += product(data.TrainBatchSize, shape.MaxWidth, response, bytesPerToken)
 	}
-	p.rest = baseBytes
-	if p.memory = learner.Estimate(m, sizes, p.actor); c.Trainer.ValOnly {
-		p.memory = learner.Memory{Weights: p.memory.Weights}
-	} else {
-		p.rest += product(data.TrainBatchSize, shape.MaxWidth, response, bytesPerToken)
-	}
-	if p.onGPU {
-		buffers, scratch := m.PassBytes(sizes, sizes.Sequences+sizes.PrefillRows, model.KeepNothing)
-		if p.beside, p.rest = p.rest, buffers+scratch; p.actor.Offload {
-			p.beside, p.memory.Optimizer = p.beside+p.memory.Offloadable, p.memory.Optimizer-p.memory.Offloadable
+	for _, role := range cast {
+		o := &role.options
+		if o.LongestPath = min(prompt+response, p.context); role.lengthFrom != nil {
+			o.LongestPath = role.lengthFrom(longest)
 		}
+		miniBatch := product(min(role.groups, data.TrainBatchSize), prompt+shape.MaxWidth*response)
+		o.MicroBatchTokens = max(int(min(int64(o.MicroBatchTokens), miniBatch)), o.LongestPath)
+		host += p.add(role, sizes)
+	}
+	if !p.onGPU {
+		p.rest += host
+	} else {
+		buffers, scratch := m.PassBytes(sizes, sizes.Sequences+sizes.PrefillRows, model.KeepNothing)
+		p.beside, p.rest = host, buffers+scratch
 	}
 
-	longest := min(prompt+min(data.MaxResponseLength, p.context), p.context)
 	p.engine = engine.Options{Device: c.Trainer.Device, Threads: c.Trainer.Threads, MaxModelLen: cmp.Or(rollout.MaxModelLen, longest)}
 	inPages := func(n int) int { return (n + device.PageSize - 1) / device.PageSize * device.PageSize } // a head is padded likewise
 	onePath := product(inPages(p.engine.MaxModelLen), m.Layers, m.KVHeads, inPages(m.HeadDim), 2*2)     // a key and a value, in bf16
 	cache := min(cachedPaths*onePath, cacheBytes)
 	if p.onGPU {
-		cache = max(p.memory.Transient, min(cachedPaths*onePath, limit-p.total()+p.memory.Transient))
+		cache = max(p.transient, min(cachedPaths*onePath, limit-p.total()+p.transient))
 	} else if limit > 0 {
 		cache = min(cache, (limit-p.total())/2)
 	}
 	p.engine.KVCacheMemory = cmp.Or(rollout.KVCacheMemory, engine.Bytes(max(cache, onePath)))
+	if p.onGPU && int64(p.engine.KVCacheMemory) < p.transient { // what finds no room in the cache is each role's own
+		for _, role := range cast[1:] {
+			role.bytes += max(0, role.transient-int64(p.engine.KVCacheMemory))
+		}
+	}
 	return p
+}
+
+// add counts a role's memory on the device, and returns what it offloads.
+func (p *plan) add(role *part, sizes device.Sizes) (offloaded int64) {
+	m := learner.Estimate(role.config, sizes, role.options)
+	if role.idle() {
+		m = learner.Memory{Weights: m.Weights}
+	}
+	if p.onGPU && role.options.Offload {
+		offloaded, m.Optimizer = m.Offloadable, m.Optimizer-m.Offloadable
+	}
+	p.transient, role.transient = max(p.transient, m.Transient), m.Transient
+	if role == p.cast[0] {
+		p.actor = m
+		return offloaded
+	}
+	p.actor.Scratch = max(p.actor.Scratch, m.Scratch)
+	if role.bytes = m.Weights + m.Optimizer + m.Activations; p.onGPU {
+		role.bytes -= m.Transient
+	}
+	return offloaded
 }
 
 // product stops at a size that no machine has, and does not overflow.
@@ -122,33 +144,39 @@ func product(factors ...int) int64 {
 }
 
 // floor is what no setting of the batch can lower.
-func (p plan) floor() int64 { return p.memory.Weights + p.memory.Optimizer }
+func (p plan) floor() int64 { return p.actor.Weights + p.actor.Optimizer }
 
 // cache is what the KV cache adds. On a GPU it takes turns with what only an update needs.
 func (p plan) cache() int64 {
 	if p.onGPU {
-		return max(0, int64(p.engine.KVCacheMemory)-p.memory.Transient)
+		return max(p.transient, int64(p.engine.KVCacheMemory)) - p.actor.Transient
 	}
 	return int64(p.engine.KVCacheMemory)
 }
 
 func (p plan) total() int64 {
-	return p.floor() + p.rest + p.memory.Reference + p.memory.Activations + p.cache()
+	total := p.floor() + p.rest + p.actor.Activations + p.actor.Scratch + p.cache()
+	for _, role := range p.cast {
+		total += role.bytes
+	}
+	return total
 }
 
 func (p plan) String() string {
 	var parts []string
-	for _, part := range []struct {
-		name  string
-		bytes int64
-	}{
-		{"weights", p.memory.Weights}, {"optimizer", p.memory.Optimizer}, {"reference policy", p.memory.Reference},
-		{"activations", p.memory.Activations}, {"KV cache", p.cache()}, {"the rest", p.rest},
-	} {
-		if part.bytes > 0 {
-			parts = append(parts, fmt.Sprintf("%s %v", part.name, engine.Bytes(part.bytes)))
+	add := func(name string, bytes int64) {
+		if bytes > 0 {
+			parts = append(parts, fmt.Sprintf("%s %v", name, engine.Bytes(bytes)))
 		}
 	}
+	add("weights", p.actor.Weights)
+	add("optimizer", p.actor.Optimizer)
+	add("activations", p.actor.Activations+p.actor.Scratch)
+	for _, role := range p.cast {
+		add(role.name, role.bytes)
+	}
+	add("KV cache", p.cache())
+	add("the rest", p.rest)
 	if p.onGPU {
 		return fmt.Sprintf("%s; between updates the cache has %v; %v on the host", strings.Join(parts, ", "), p.engine.KVCacheMemory, engine.Bytes(p.beside))
 	}
@@ -160,14 +188,20 @@ func (p plan) cure(c *config.Config, limit int64) string {
 	if c.ActorRolloutRef.Rollout.KVCacheMemory > 0 {
 		cures = append(cures, "lower actor_rollout_ref.rollout.kv_cache_memory")
 	}
-	if !p.actor.Recompute {
+	if !c.ActorRolloutRef.Model.EnableGradientCheckpointing {
 		cures = append(cures, "set actor_rollout_ref.model.enable_gradient_checkpointing=true")
 	}
-	if p.memory.Reference > 0 {
+	if c.UsesReference() && !c.UsesLoRA() {
 		cures = append(cures, "turn off actor_rollout_ref.actor.use_kl_loss and algorithm.use_kl_in_reward")
 	}
+	if c.UsesCritic() {
+		cures = append(cures, "take an algorithm.adv_estimator that needs no critic")
+	}
+	if !c.UsesLoRA() {
+		cures = append(cures, "set actor_rollout_ref.model.lora_rank")
+	}
 	cure := strings.Join(cures, "; or ")
-	if p.onGPU && !p.actor.Offload {
+	if p.onGPU && !c.ActorRolloutRef.Actor.OptimizerOffload {
 		return "set " + offloadKey + "=true; or " + cure
 	}
 	if p.floor() > limit {

@@ -9,7 +9,6 @@ import (
 
 	"treepo/examples"
 	"treepo/internal/device/cuda"
-	"treepo/internal/model"
 	"treepo/internal/ram"
 	"treepo/trainer/config"
 )
@@ -50,13 +49,10 @@ func TestLargeRecipesStateTheirMemory(t *testing.T) {
 		recipe, _ := examples.Recipe(name)
 		c, _, err := config.Load(nil, recipe)
 		must(t, err)
-		m, err := model.ReadConfig(qwen(t, size))
+		c.ActorRolloutRef.Model.Path = qwen(t, size)
+		cast, err := (&Trainer{config: c, console: &console{}}).cast(t.Context())
 		must(t, err)
-		reference := ""
-		if usesReference(c) {
-			reference = c.ActorRolloutRef.Model.Path
-		}
-		p := newPlan(c, m, reference, cuda.Sizes(), 0)
+		p := newPlan(c, cast, cuda.Sizes(), 0)
 		contains(t, string(recipe), "NOT YET RUN", fmt.Sprintf("Memory: about %.0f GiB", math.Ceil(float64(p.total())/(1<<30))),
 			fmt.Sprintf("and %.0f GiB on the host", math.Ceil(float64(p.beside)/(1<<30))))
 	}

@@ -47,16 +47,21 @@ func (r metricsRow) MarshalJSON() ([]byte, error) {
 }
 
 // A spread is the mean and the ends of some values. All are 0 while it has none.
-type spread struct{ count, sum, min, max float64 }
+type spread struct{ count, sum, squares, min, max float64 }
 
 func (s *spread) add(value float64) {
 	if s.count == 0 {
 		s.min, s.max = value, value
 	}
 	s.count, s.sum, s.min, s.max = s.count+1, s.sum+value, min(s.min, value), max(s.max, value)
+	s.squares += float64(value * value)
 }
 
 func (s *spread) mean() float64 { return s.sum / math.Max(s.count, 1) }
+
+func (s *spread) variance() float64 {
+	return max(0, s.squares-float64(s.sum*s.mean())) / max(s.count-1, 1)
+}
 
 // A summary holds spreads by name.
 type summary map[string]*spread

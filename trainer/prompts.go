@@ -18,13 +18,15 @@ import (
 
 // A prompt is a row that is ready to be sampled and scored.
 type prompt struct {
-	where string
-	ids   []int32
-	task  reward.Task
+	where  string
+	ids    []int32
+	task   reward.Task
+	ruled  bool           // a rule scores it. If not, a reward model does
+	source dataset.Prompt // kept only for a reward model that reads text
 }
 
 // readTasks reads the files under a key, and keeps at most limit rows if that is above 0.
-func readTasks(c *config.Data, key string, files []string, limit int) ([]dataset.Task, error) {
+func readTasks(c *config.Data, key string, files []string, limit int, needsRule bool) ([]dataset.Task, error) {
 	tasks, err := dataset.ReadTasks(files, dataset.Columns{Prompt: c.PromptKey, Source: c.RewardFnKey})
 	if err != nil {
 		return nil, badInputf("%s: %w", key, err)
@@ -36,7 +38,7 @@ func readTasks(c *config.Data, key string, files []string, limit int) ([]dataset
 		tasks = tasks[:limit]
 	}
 	for _, task := range tasks {
-		if err := reward.Check(task.Task); err != nil {
+		if err := reward.Check(task.Task); err != nil && (needsRule || !errors.Is(err, reward.ErrUnknownSource)) {
 			return nil, badInputf("%s: %w", task.Where, err)
 		}
 	}
@@ -47,13 +49,14 @@ func readTasks(c *config.Data, key string, files []string, limit int) ([]dataset
 type encoder struct {
 	*config.Data
 	tokenizer *text.Tokenizer
-	context   int // most tokens in a prompt and its response
+	context   int    // most tokens in a prompt and its response
+	judge     *judge // or nil
 	notef     func(format string, args ...any)
 }
 
 // read returns the prompts of the files under a key, and says what the rule for overlong ones did to them.
 func (e encoder) read(ctx context.Context, key string, files []string, limit, responseTokens int) ([]*prompt, error) {
-	tasks, err := readTasks(e.Data, key, files, limit)
+	tasks, err := readTasks(e.Data, key, files, limit, e.judge == nil || e.judge.ruleWeight != 0)
 	if err != nil {
 		return nil, err
 	}
@@ -77,7 +80,13 @@ func (e encoder) read(ctx context.Context, key string, files []string, limit, re
 		if err != nil {
 			return nil, badInputf("%s: %w", task.Where, err)
 		}
-		prompts = append(prompts, &prompt{task.Where, slices.Clone(ids), task.Task})
+		p := &prompt{where: task.Where, ids: slices.Clone(ids), task: task.Task, ruled: e.judge == nil || reward.Check(task.Task) == nil}
+		if prompts = append(prompts, p); e.judge != nil && e.judge.tokenizer != nil {
+			p.source = task.Prompt
+			if _, err := e.judge.encode(p, ""); err != nil {
+				return nil, badInputf("%s: %w", task.Where, err)
+			}
+		}
 	}
 	switch {
 	case overlong == 0:

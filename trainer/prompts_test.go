@@ -56,17 +56,17 @@ func TestBadInputIsRefusedBeforeTheFirstRollout(t *testing.T) {
 	s := tiny(t)
 	for want, args := range map[string][]string{
 		"line 11: the prompt has 3 tokens, over data.max_prompt_length=2": {"data.max_prompt_length=2"},
-		"every prompt is over":                       {"data.max_prompt_length=1", "data.filter_overlong_prompts=true"},
-		"do not fit a context of 1024":               {"data.max_response_length=1023"},
-		"the model's context is 1024":                {"A.rollout.max_model_len=2000"},
-		"fewer than data.train_batch_size=17":        {"data.train_batch_size=17"},
-		"data.val_files: there is no file":           {"data.val_files=missing.parquet"},
-		"line 1: no reward is known":                 {"data.val_files=" + questions(t, "riddles", 1)},
-		"line 1: the prompt holds the id 299":        {"data.val_files=" + rowsOf(t, "[299]")},
-		"has no config.json":                         {"A.model.path=" + t.TempDir()},
-		"is not a checkpoint":                        {"trainer.resume_mode=resume_path", "trainer.resume_from_path=" + t.TempDir()},
-		"no token after the 9 of answer_start_tag":   setup{}.trees().with("A.rollout.tree_answer_start_tag=therefore"),
-		"algorithm.adv_estimator is rloo, which tre": {"algorithm.adv_estimator=rloo"},
+		"every prompt is over":                     {"data.max_prompt_length=1", "data.filter_overlong_prompts=true"},
+		"do not fit a context of 1024":             {"data.max_response_length=1023"},
+		"the model's context is 1024":              {"A.rollout.max_model_len=2000"},
+		"fewer than data.train_batch_size=17":      {"data.train_batch_size=17"},
+		"data.val_files: there is no file":         {"data.val_files=missing.parquet"},
+		"line 1: no reward is known":               {"data.val_files=" + questions(t, "riddles", 1)},
+		"line 1: the prompt holds the id 299":      {"data.val_files=" + rowsOf(t, "[299]")},
+		"has no config.json":                       {"A.model.path=" + t.TempDir()},
+		"is not a checkpoint":                      {"trainer.resume_mode=resume_path", "trainer.resume_from_path=" + t.TempDir()},
+		"no token after the 9 of answer_start_tag": setup{}.trees().with("A.rollout.tree_answer_start_tag=therefore"),
+		"actor_rollout_ref.model.tokenizer_path":   {"A.model.tokenizer_path=other"},
 	} {
 		if _, err := s.with(args...).open(t.Context(), Options{}); !errors.Is(err, ErrBadInput) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%v: got %v, want %q", args, err, want)

@@ -7,14 +7,19 @@ import (
 	"path/filepath"
 	"slices"
 
+	"treepo/internal/learner"
 	"treepo/internal/runfolder"
 	"treepo/internal/tensorboard"
 	"treepo/trainer/config"
 )
 
-// actorIn and exportIn name the parts of a checkpoint.
-func actorIn(checkpoint string) string  { return filepath.Join(checkpoint, "actor") }
-func exportIn(checkpoint string) string { return filepath.Join(actorIn(checkpoint), "huggingface") }
+// exportIn and adaptersIn name the policy of a checkpoint, which has one of the two.
+func exportIn(checkpoint string) string {
+	return filepath.Join(checkpoint, actorName, learner.ModelFolder)
+}
+func adaptersIn(checkpoint string) string {
+	return filepath.Join(checkpoint, actorName, learner.AdapterFolder)
+}
 
 // findCheckpoint reads the state that the run starts from, and says how the config has changed since.
 func (t *Trainer) findCheckpoint() error {
@@ -61,11 +66,17 @@ func (t *Trainer) restore(ctx context.Context) error {
 	if before != t.state.DataHash {
 		t.console.notef("  the training prompts have changed; going on at position %d of the new ones", t.state.Position)
 	}
-	err := t.actor.Restore(ctx, actorIn(t.checkpoint))
-	if err != nil && ctx.Err() == nil {
-		return badInputf("%w; %s", err, resumeCure)
+	for name, role := range t.learning() {
+		dir := filepath.Join(t.checkpoint, name)
+		if _, err := os.Stat(dir); name != actorName && errors.Is(err, os.ErrNotExist) {
+			t.console.notef("  it has no %s, so that starts anew", name)
+		} else if err := role.Restore(ctx, dir); ctx.Err() != nil {
+			return ctx.Err()
+		} else if err != nil {
+			return badInputf("%w; %s", err, resumeCure)
+		}
 	}
-	return err
+	return nil
 }
 
 // begin makes the run's folder end at the step that the run starts from. Later
@@ -126,13 +137,22 @@ func (t *Trainer) setAside() error {
 // are recorded just before it gets its name, so that it never lacks them.
 func (t *Trainer) save(ctx context.Context, m metrics) error {
 	stopClock := m.time("save_checkpoint")
-	return t.folder.Save(t.state, t.config.Trainer.MaxActorCkptToKeep, func(dir string) error {
-		if err := t.actor.Save(ctx, actorIn(dir)); err != nil || m == nil {
-			return err
+	err := t.folder.Save(t.state, t.config.Trainer.MaxActorCkptToKeep, func(dir string) error {
+		for name, role := range t.learning() {
+			if err := role.Save(ctx, filepath.Join(dir, name)); err != nil {
+				return err
+			}
+		}
+		if m == nil {
+			return nil
 		}
 		stopClock()
 		return t.record(m)
 	})
+	if err != nil || t.critic == nil {
+		return err
+	}
+	return t.folder.PruneRole(criticName, t.config.Trainer.MaxCriticCkptToKeep)
 }
 
 // stop saves the last whole step of a run that cannot go on, and returns the cause.

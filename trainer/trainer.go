@@ -14,9 +14,6 @@ import (
 
 	"treepo/engine"
 	"treepo/internal/device/backend"
-	"treepo/internal/hub"
-	"treepo/internal/learner"
-	"treepo/internal/policy"
 	"treepo/internal/ram"
 	"treepo/internal/runfolder"
 	"treepo/internal/tensorboard"
@@ -48,7 +45,7 @@ type Trainer struct {
 	events  *tensorboard.Writer // nil if they are off
 
 	engine *engine.Engine
-	actor  *learner.Learner // nil if the run only validates
+	roles
 
 	deck  deck
 	val   []*prompt
@@ -97,19 +94,19 @@ func (t *Trainer) open(ctx context.Context, memory ram.Limit) error {
 			return err
 		}
 	}
-	dir, reference, err := t.findModels(ctx)
+	cast, err := t.cast(ctx)
 	if err != nil {
 		return err
 	}
-	p, err := t.plan(dir, reference, h)
+	p, err := t.plan(cast, h)
 	if err != nil {
 		return err
 	}
-	files, err := policy.Read(dir)
+	tokenizer, err := t.readTokenizers(cast)
 	if err != nil {
-		return badInput{err}
+		return err
 	}
-	if err := t.readData(ctx, encoder{&t.config.Data, files.Tokenizer, p.context, t.console.notef}); err != nil {
+	if err := t.readData(ctx, encoder{&t.config.Data, tokenizer, p.context, t.judge, t.console.notef}); err != nil {
 		return err
 	}
 
@@ -119,37 +116,13 @@ func (t *Trainer) open(ctx context.Context, memory ram.Limit) error {
 	if info := t.engine.Info(); info.DeviceReason != "" {
 		t.console.notef("trainer.device=auto takes %s: %s", info.Device, info.DeviceReason)
 	}
-	if err := t.checkSampling(); err != nil || t.config.Trainer.ValOnly {
+	if err := t.checkSampling(); err != nil {
 		return err
 	}
-	if t.actor, err = learner.New(ctx, t.engine, p.actor); err != nil {
+	if err := t.load(ctx, cast); err != nil || t.config.Trainer.ValOnly {
 		return err
 	}
 	return t.restore(ctx)
-}
-
-// findModels returns the folders of the starting policy and, if the run needs one, of the reference policy.
-func (t *Trainer) findModels(ctx context.Context) (actor, reference string, err error) {
-	find := func(key, name string) (string, error) {
-		dir, err := hub.Resolve(ctx, name, t.console.out)
-		if errors.Is(err, hub.ErrNotFound) {
-			err = badInputf("%s: %w", key, err)
-		}
-		return dir, err
-	}
-	c := &t.config.ActorRolloutRef
-	if t.config.Trainer.ValOnly && t.checkpoint != "" {
-		return exportIn(t.checkpoint), "", nil
-	}
-	if actor, err = find("actor_rollout_ref.model.path", c.Model.Path); err != nil || !usesReference(t.config) {
-		return actor, "", err
-	}
-	reference, err = find("actor_rollout_ref.ref.model.path", cmp.Or(c.Ref.ModelPath, actor))
-	return actor, reference, err
-}
-
-func usesReference(c *config.Config) bool {
-	return c.ActorRolloutRef.Actor.UseKLLoss || c.Algorithm.UseKLInReward
 }
 
 func (t *Trainer) readData(ctx context.Context, e encoder) (err error) {
@@ -158,13 +131,16 @@ func (t *Trainer) readData(ctx context.Context, e encoder) (err error) {
 		return err
 	}
 	shape, _ := t.config.TrainSampling()
-	t.deck = deck{drawSize: data.TrainBatchSize, shuffled: data.Shuffle, seed: data.Seed}
+	t.deck = deck{drawSize: t.roundSize(), shuffled: data.Shuffle, seed: data.Seed}
 	if t.deck.prompts, err = e.read(ctx, "data.train_files", data.TrainFiles, data.TrainMaxSamples, shape.Budget()); err != nil {
 		return err
 	}
 	key := "data.train_batch_size"
 	if t.config.Algorithm.FilterGroups.Enable {
-		key, t.deck.drawSize = "data.gen_batch_size", data.GenBatchSize
+		key = "data.gen_batch_size"
+	}
+	if t.config.UsesPrime() {
+		key, t.deck.drawSize = "data.oversample_factor x "+key, int(min(float64(t.roundSize())*t.config.Prime.OversampleFactor, 1<<50))
 	}
 	if t.deck.drawsIn(1) == 0 {
 		return badInputf("there are %d training prompts, fewer than %s=%d; lower it, or add data", len(t.deck.prompts), key, t.deck.drawSize)

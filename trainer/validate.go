@@ -52,15 +52,14 @@ func (t *Trainer) measure(ctx context.Context, m metrics) (batch, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := b.judge(); err != nil {
+	if err := t.scoreValidation(ctx, b); err != nil {
 		return nil, err
 	}
 	bySource := map[string]evaluate.Groups{}
 	for _, g := range b {
 		verdicts := make([]reward.Result, len(g.responses))
 		for i := range g.responses {
-			r := &g.responses[i]
-			verdicts[i], r.score = r.verdict, r.verdict.Score
+			verdicts[i] = g.responses[i].verdict
 		}
 		source := g.prompt.task.DataSource
 		bySource[source] = append(bySource[source], verdicts)

@@ -20,7 +20,8 @@ type Branch struct {
 type Segment struct {
 	TokenIDs          []int32
 	Logprobs, Entropy []float32
-	Mask              []int32 // 0 on the tokens of the tag, else 1
+	Mask              []int32   // 0 on the tokens of the tag, else 1
+	SumPiSquared      []float32 // nil, or a fifth list
 	// Text has the characters that these tokens complete, a stop string included.
 	// The answer detector and the repetition rule read it.
 	Text string
@@ -154,7 +155,7 @@ func (m *Machine) record(n *node, s Segment) {
 		panic(fmt.Sprintf("tree: segment %d has %d tokens for %d positions", n.ID, count, room))
 	}
 	s.TokenIDs, s.Mask = slices.Clone(s.TokenIDs), slices.Clone(s.Mask)
-	s.Logprobs, s.Entropy = slices.Clone(s.Logprobs), slices.Clone(s.Entropy)
+	s.Logprobs, s.Entropy, s.SumPiSquared = slices.Clone(s.Logprobs), slices.Clone(s.Entropy), slices.Clone(s.SumPiSquared)
 	n.segment, n.back = s, true
 	n.sum = n.parent.sum
 	for _, logprob := range s.Logprobs {

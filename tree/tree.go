@@ -36,6 +36,8 @@ type Node struct {
 	Entropy      []float32 `json:"entropy"`
 	ResponseMask []int32   `json:"response_mask"` // 0 on forced tokens
 	Text         string    `json:"text"`
+	// SumPiSquared has each token's sum of squared probabilities, if that was asked for.
+	SumPiSquared []float32 `json:"sum_pi_squared,omitempty"`
 }
 
 // A Trajectory is a path from the prompt to a leaf, with its nodes' lists joined.

@@ -44,5 +44,22 @@ func benchCommand() *cobra.Command {
 		},
 	}
 	configure(cmd, &model, &o)
+	cmd.AddCommand(algorithmsCommand())
+	return cmd
+}
+
+func algorithmsCommand() *cobra.Command {
+	o := bench.DefaultAlgorithmOptions()
+	cmd := &cobra.Command{
+		Use:     "algorithms",
+		Short:   "Compare the algorithms on the nano model: accuracy, gradient variance, tokens and time",
+		Example: "  treepo bench algorithms --algorithms grpo --algorithms otb --seeds 1",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			o.Progress = os.Stderr
+			return bench.Algorithms(cmd.Context(), o, os.Stdout)
+		},
+	}
+	configure(cmd, &o)
 	return cmd
 }

@@ -19,6 +19,7 @@ func TestDocsTables(t *testing.T) {
 		"eval":       doctable.Flags(option.Of(new(defaultEvalOptions()))),
 		"countdown":  doctable.Flags(option.Of(new(countdown.DefaultOptions()))),
 		"arithmetic": doctable.Flags(option.Of(new(arithmetic.DefaultOptions()))),
+		"algorithms": doctable.Flags(option.Of(new(bench.DefaultAlgorithmOptions()))),
 		"bench":      doctable.Flags(option.Of(new(bench.DefaultOptions()))),
 	})
 }

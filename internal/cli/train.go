@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"regexp"
 	"runtime"
 	"slices"
 	"strconv"
@@ -17,7 +16,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"treepo/examples"
-	"treepo/internal/dotted"
 	"treepo/server"
 	"treepo/trainer"
 	"treepo/trainer/config"
@@ -28,8 +26,8 @@ const defaultRecipe = "countdown-nano"
 func trainCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "train [RECIPE] [key=value ...]",
-		Short: "Train a model by RL: GRPO or TreePO",
-		Long: "Train a model by RL: GRPO or TreePO. The same command resumes a run that was stopped.\n\n" +
+		Short: "Train a model by RL: GRPO, TreePO, PPO, RLOO, OTB, PRIME and others",
+		Long: "Train a model by RL. The same command resumes a run that was stopped.\n\n" +
 			"RECIPE is a YAML file, or one of these:\n  " + strings.Join(examples.Names(), "\n  ") + "\n\n" +
 			"The keys are verl's, and beat the recipe. With no recipe and no model path, " + defaultRecipe + " runs.",
 		Example: "  treepo train\n" +
@@ -75,18 +73,13 @@ func trainCommand() *cobra.Command {
 
 // loadConfig also knows the built-in recipes. A file of the same name beats one.
 func loadConfig(args []string) (*config.Config, []string, error) {
-	name, load := defaultRecipe, config.Load
+	args = slices.Clone(args)
 	if i := slices.IndexFunc(args, isBuiltIn); i >= 0 {
-		name, load, args = args[i], loadOver, slices.Concat(args[:i], args[i+1:])
+		args[i] = "extends=" + args[i]
 	}
-	recipe, _ := examples.Recipe(name)
-	c, notices, err := load(args, recipe)
-	switch {
-	case errors.Is(err, os.ErrNotExist):
+	c, notices, err := config.Load(args, []byte("extends: "+defaultRecipe))
+	if errors.Is(err, os.ErrNotExist) {
 		err = fmt.Errorf("%w; the built-in recipes are %s", err, strings.Join(examples.Names(), ", "))
-	case err == nil && c.ActorRolloutRef.Rollout.InferMode != "tree":
-		// A built-in recipe holds tree keys in reserve. That they are idle is not the user's doing.
-		_, notices, err = load(args, regexp.MustCompile(`(?m)^ +tree_.*\n`).ReplaceAll(recipe, nil))
 	}
 	return c, notices, err
 }
@@ -94,19 +87,6 @@ func loadConfig(args []string) (*config.Config, []string, error) {
 func isBuiltIn(arg string) bool {
 	info, err := os.Stat(arg)
 	return slices.Contains(examples.Names(), arg) && (err != nil || info.IsDir())
-}
-
-// loadOver is [config.Load], but the recipe holds even if args name a model.
-func loadOver(args []string, recipe []byte) (*config.Config, []string, error) {
-	settings, err := dotted.ParseYAML("the recipe", recipe)
-	if err != nil {
-		return nil, nil, err
-	}
-	var spelt []string
-	for _, s := range settings {
-		spelt = append(spelt, s.Key+"="+dotted.Show(s.Value))
-	}
-	return config.Load(append(spelt, args...), nil)
 }
 
 func train(ctx context.Context, c *config.Config) (err error) {

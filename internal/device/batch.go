@@ -61,6 +61,7 @@ type Pick struct {
 	Top         int          // alternatives wanted, at most MaxTop
 	Rank        bool         // wanted for the given token
 	EntropyTopK int          // 0 takes all ids
+	SumSquares  bool         // wanted
 }
 
 // InverseTemperature returns what Tempered multiplies the logits by.
@@ -89,13 +90,14 @@ const (
 
 // A Draw answers a pick.
 type Draw struct {
-	Fault   Fault
-	Token   int32
-	Logprob float32
-	Entropy float32 // of Tempered, in nats
-	Rank    int32   // of a given token: 1 + the number of likelier ids
-	Tops    int32   // how many of Top are set
-	Top     [MaxTop]Alternative
+	Fault      Fault
+	Token      int32
+	Logprob    float32
+	Entropy    float32 // of Tempered, in nats
+	SumSquares float32 // of the probabilities of Tempered
+	Rank       int32   // of a given token: 1 + the number of likelier ids
+	Tops       int32   // how many of Top are set
+	Top        [MaxTop]Alternative
 }
 
 // An Alternative is a likely id. Of equal ones, the lower id comes first.

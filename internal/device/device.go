@@ -53,6 +53,13 @@ type Vocabulary struct {
 	Holes []int32
 }
 
+// A Span is so many columns, from one on in the source and from another on in the destination.
+type Span struct {
+	To, From, Columns int
+	Scale             float32 // of the source
+	Add               bool    // to what the destination holds
+}
+
 // Sizes are the numbers of rows that suit a back end.
 type Sizes struct {
 	Sequences      int // in a step
@@ -107,6 +114,8 @@ type Device interface {
 	Attend(dst, qkv Buffer, c Cache, layer int)
 	// SwiGLU writes silu(gate) * up, from rows that hold gate and then up.
 	SwiGLU(dst, gateUp Buffer)
+	// Splice writes a span of each row of src into dst, whose other columns stay. src may be kept as bf16.
+	Splice(dst, src Buffer, s Span)
 	// Gather writes the row of each of the batch's picks.
 	Gather(dst, src Buffer)
 	// Sample projects row i by the head and makes pick i from those logits.

@@ -1,12 +1,10 @@
-// Package learner changes an engine's weights: it runs trees of tokens forward and
-// backward, each node once, and takes AdamW steps straight into the weights that the
-// engine reads. It knows no reward and no loss, only the slopes that it is given.
+// Package learner runs the roles of training on an engine's device: it takes trees of tokens
+// forward and backward, each node once, and takes AdamW steps. The actor's go straight into the
+// weights that the engine reads. It knows no reward and no loss, only the slopes that it is given.
 package learner
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"math"
 
 	"treepo/engine"
@@ -17,105 +15,86 @@ import (
 	"treepo/sampling"
 )
 
-// Options size a learner.
-type Options struct {
-	MicroBatchTokens int    // the most in a micro-batch, unless one path is longer
-	LongestPath      int    // prompt and response
-	Recompute        bool   // keep only each layer's input for the backward pass
-	Reference        string // the folder of a frozen policy, or ""
-	Offload          bool   // keep the masters and the moments in the host's memory
-}
-
-// rows returns the size of a micro-batch. Room for two paths keeps a cut tree from
-// repeating most of itself.
-func (o Options) rows(sizes device.Sizes) int {
-	return max(o.LongestPath, min(o.MicroBatchTokens, max(cmp.Or(sizes.MicroBatchRows, o.MicroBatchTokens), 2*o.LongestPath)))
-}
-
-func (o Options) keep() model.Keep {
-	if o.Recompute {
-		return model.KeepInputs
-	}
-	return model.KeepAll
-}
-
-// Memory is what training takes, in bytes, beside the engine's cache.
-type Memory struct {
-	Weights, Optimizer, Reference, Activations int64
-
-	Offloadable int64 // of Optimizer
-	Transient   int64 // of them all, what an update alone needs: a GPU keeps it in the cache's memory
-}
-
-// Estimate returns the memory of a learner, and of the weights that it serves.
-func Estimate(c *model.Config, sizes device.Sizes, o Options) Memory {
-	slot := 4 * c.Parameters()
-	buffers, scratch := c.PassBytes(sizes, o.rows(sizes), o.keep())
-	m := Memory{Weights: slot / 2, Optimizer: 4 * slot, Activations: buffers + scratch, Offloadable: 3 * slot, Transient: slot + buffers}
-	if o.Reference != "" {
-		buffers, _ = c.PassBytes(sizes, o.rows(sizes), model.KeepNothing)
-		m.Reference, m.Transient = m.Weights+buffers, m.Transient+buffers
-	}
-	return m
-}
-
-// A Learner trains the policy of an engine, and lives as long. It is not safe for concurrent use.
+// A Learner is one role: a model, and unless it is frozen its optimizer. It lives as long as its
+// engine, and is not safe for concurrent use.
 type Learner struct {
-	engine     *engine.Engine
+	engine  *engine.Engine
+	dir     string
+	config  *model.Config
+	weights *model.Weights
+	served  bool // they are the engine's
+	lora    *model.LoRA
+
 	rows       int
 	pass       *model.Pass
 	parameters []device.Parameter
-	steps      int  // that AdamW has taken
-	borrows    bool // the passes and the gradients live in the engine's cache
-
-	reference     *model.Weights
-	referencePass *model.Pass
+	elements   int64 // in them
+	steps      int   // that AdamW has taken
+	borrows    bool  // the pass and the gradients live in the engine's cache, as those of other roles do
 
 	packer packer
 	slopes []device.Slope
 }
 
-// New starts from the engine's folder, at the precision that the weights have there.
+// New makes the actor. It starts from the engine's folder, at the precision that the weights have there.
 func New(ctx context.Context, e *engine.Engine, o Options) (*Learner, error) {
-	l := &Learner{engine: e}
-	return l, e.Lend(ctx, func(p *policy.Policy) (err error) {
-		l.rows, l.borrows = o.rows(p.Device.Sizes()), p.Device.Borrow(p.Cache)
-		defer p.Device.Borrow(nil)
-		p.CacheSpoilt = l.borrows
-		if l.pass, err = model.NewPass(p.Device, p.Config, p.Vocabulary, l.rows, o.keep()); err != nil {
-			return err
-		}
-		l.parameters = p.Weights.Parameters()
-		for _, parameter := range l.parameters {
-			if err := p.Device.Train(parameter, o.Offload); err != nil {
+	l := &Learner{engine: e, served: true, lora: o.LoRA}
+	return l, e.Lend(ctx, func(p *policy.Policy) error {
+		l.dir, l.config, l.weights = p.Dir, p.Config, p.Weights
+		if o.LoRA != nil {
+			p.Version++
+			if err := p.Weights.Adapt(ctx, p.Device, o.LoRA, max(p.StepRows, o.rows(p.Device.Sizes()))); err != nil {
 				return err
 			}
 		}
-		checkpoint, err := safetensors.OpenFolder(p.Dir)
-		if err != nil {
-			return err
-		}
-		defer checkpoint.Close()
-		if err := p.Weights.Read(ctx, p.Device, checkpoint, device.Master); err != nil || o.Reference == "" {
-			return err
-		}
-		return l.loadReference(ctx, p, o.Reference)
+		return l.prepare(ctx, p, o)
 	})
 }
 
-func (l *Learner) loadReference(ctx context.Context, p *policy.Policy, dir string) error {
-	c, err := model.ReadConfig(dir)
+// Load makes another role, from a folder and its config. Unless that has a scalar head, it
+// takes the engine's vocabulary.
+func Load(ctx context.Context, e *engine.Engine, dir string, c *model.Config, o Options) (*Learner, error) {
+	l := &Learner{engine: e, dir: dir, config: c}
+	return l, e.Lend(ctx, func(p *policy.Policy) (err error) {
+		if l.weights, err = model.Load(ctx, p.Device, c, dir); err != nil {
+			return err
+		}
+		return l.prepare(ctx, p, o)
+	})
+}
+
+// Base returns the actor without its adapters, frozen. It takes no memory.
+func (l *Learner) Base() *Learner {
+	return &Learner{engine: l.engine, config: l.config, weights: l.weights.Base(), rows: l.rows, pass: l.pass, borrows: l.borrows}
+}
+
+// Headless reports whether the folder lacked the scalar head. Unless the role is frozen, that has been drawn.
+func (l *Learner) Headless() bool { return l.weights.Headless() }
+
+func (l *Learner) prepare(ctx context.Context, p *policy.Policy, o Options) (err error) {
+	d := p.Device
+	l.rows, l.borrows = o.rows(d.Sizes()), d.Borrow(p.Cache)
+	defer d.Borrow(nil)
+	p.CacheSpoilt = l.borrows
+	if l.pass, err = model.NewPass(d, l.config, p.Vocabulary, l.rows, o.keep()); err != nil || o.Frozen {
+		return err
+	}
+	l.parameters, l.elements = l.weights.Parameters()
+	for _, parameter := range l.parameters {
+		if err := d.Train(parameter, o.Offload); err != nil {
+			return err
+		}
+	}
+	l.weights.Initialize(d, o.Seed)
+	if l.lora != nil {
+		return l.weights.ReadAdapters(ctx, d, device.Master)
+	}
+	checkpoint, err := safetensors.OpenFolder(l.dir)
 	if err != nil {
 		return err
 	}
-	if c.Vocabulary < p.Vocabulary.Size {
-		return fmt.Errorf("the reference policy in %s has %d ids, and the actor's tokenizer %d; use a model with the same tokenizer", dir, c.Vocabulary, p.Vocabulary.Size)
-	}
-	if l.reference, err = model.Load(ctx, p.Device, c, dir); err != nil {
-		return err
-	}
-	l.referencePass, err = model.NewPass(p.Device, c, p.Vocabulary, l.rows, model.KeepNothing)
-	return err
+	defer checkpoint.Close()
+	return l.weights.Read(ctx, d, checkpoint, device.Master)
 }
 
 // A Token is a token of a node, and what a forward pass made of it at the given
@@ -123,10 +102,11 @@ func (l *Learner) loadReference(ctx context.Context, p *policy.Policy, dir strin
 type Token struct {
 	Tree, Node, Index int
 	Logprob, Entropy  float32
+	Value             float32 // in their place, a scalar head's output at the position before the token
 }
 
-// A Loss returns its derivatives in a token's figures. It is called once for each
-// token of each node, in an order that depends on the trees and the options alone.
+// A Loss returns its derivatives in a token's log-prob, or its value, and in its entropy. It is
+// called once for each token of each node, in an order that depends on the trees and the options alone.
 type Loss func(Token) (dLogprob, dEntropy float64)
 
 // eachBatch packs the trees into one micro-batch after another.
@@ -135,10 +115,14 @@ func (l *Learner) eachBatch(ctx context.Context, p *policy.Policy, trees []Tree,
 	if err != nil {
 		return err
 	}
+	known := p.Tokenizer.Has
+	if l.config.Scalar { // it may have a tokenizer of its own
+		known = func(id int32) bool { return id >= 0 && int(id) < l.config.Vocabulary }
+	}
 	for _, t := range trees {
-		err := sampling.CheckIDs("prompt", t.Prompt, p.Tokenizer.Has)
+		err := sampling.CheckIDs("prompt", t.Prompt, known)
 		for i := 0; err == nil && i < len(t.Nodes); i++ {
-			err = sampling.CheckIDs("response", t.Nodes[i].Tokens, p.Tokenizer.Has)
+			err = sampling.CheckIDs("response", t.Nodes[i].Tokens, known)
 		}
 		if err != nil {
 			return err
@@ -157,22 +141,26 @@ func (l *Learner) eachBatch(ctx context.Context, p *policy.Policy, trees []Tree,
 
 func (l *Learner) token(pick int, d *device.Draw) Token {
 	t := l.packer.tokens[pick]
-	if t.Logprob, t.Entropy = d.Logprob, d.Entropy; d.Fault != device.NoFault {
+	if l.config.Scalar {
+		t.Value = d.Logprob
+	} else if t.Logprob, t.Entropy = d.Logprob, d.Entropy; d.Fault != device.NoFault {
 		t.Logprob, t.Entropy = float32(math.NaN()), float32(math.NaN())
 	}
 	return t
 }
 
-// Reference scores each token of each node by the frozen policy.
-func (l *Learner) Reference(ctx context.Context, trees []Tree, temperature float64, each func(Token)) error {
-	return l.engine.Lend(ctx, func(p *policy.Policy) error {
-		p.CacheSpoilt = l.borrows
-		return l.eachBatch(ctx, p, trees, temperature, func(batch *device.Batch) error {
-			return l.referencePass.Score(l.reference, batch, func(first int, draws []device.Draw) {
-				for i := range draws {
-					each(l.token(first+i, &draws[i]))
-				}
-			})
+// Score runs the trees forward, and gives each the tokens of their nodes.
+func (l *Learner) Score(ctx context.Context, trees []Tree, temperature float64, each func(Token)) error {
+	return l.engine.Lend(ctx, func(p *policy.Policy) error { return l.score(ctx, p, trees, temperature, each) })
+}
+
+func (l *Learner) score(ctx context.Context, p *policy.Policy, trees []Tree, temperature float64, each func(Token)) error {
+	p.CacheSpoilt = l.borrows
+	return l.eachBatch(ctx, p, trees, temperature, func(batch *device.Batch) error {
+		return l.pass.Score(l.weights, batch, func(first int, draws []device.Draw) {
+			for i := range draws {
+				each(l.token(first+i, &draws[i]))
+			}
 		})
 	})
 }

@@ -10,15 +10,18 @@ import (
 	"path/filepath"
 
 	"treepo/internal/device"
+	"treepo/internal/model"
 	"treepo/internal/policy"
 	"treepo/internal/safetensors"
 )
 
-// A saved learner is a folder with huggingface/, optimizer.json and a file for each float32 slot.
+// A saved learner is a folder with huggingface/ or lora_adapter/, optimizer.json and a file for each float32 slot.
 const (
 	formatVersion = 1
-	modelFolder   = "huggingface"
 	stateFile     = "optimizer.json"
+
+	ModelFolder   = "huggingface"
+	AdapterFolder = "lora_adapter"
 )
 
 type state struct {
@@ -39,15 +42,19 @@ func slotFiles() []slotFile {
 	}
 }
 
-// Save writes all that Restore needs, and the model as Hugging Face's folder, into dir.
+// Save writes all that Restore needs, and the model as transformers or PEFT load it, into dir.
 // The files are on the disk when it returns.
 func (l *Learner) Save(ctx context.Context, dir string) error {
 	return l.engine.Lend(ctx, func(p *policy.Policy) error {
-		if err := export(p, filepath.Join(dir, modelFolder)); err != nil {
+		export, folder := l.export, ModelFolder
+		if l.lora != nil {
+			export, folder = l.exportAdapters, AdapterFolder
+		}
+		if err := export(p, filepath.Join(dir, folder)); err != nil {
 			return err
 		}
 		for _, f := range slotFiles() {
-			if err := writeSlot(p, filepath.Join(dir, f.name), f.slots[0]); err != nil {
+			if err := l.writeSlot(p, filepath.Join(dir, f.name), f.slots[0]); err != nil {
 				return err
 			}
 		}
@@ -59,15 +66,20 @@ func (l *Learner) Save(ctx context.Context, dir string) error {
 
 // Export writes the served weights into dir, as a folder that transformers loads.
 func (l *Learner) Export(ctx context.Context, dir string) error {
-	return l.engine.Lend(ctx, func(p *policy.Policy) error { return export(p, dir) })
+	return l.engine.Lend(ctx, func(p *policy.Policy) error { return l.export(p, dir) })
 }
 
-func export(p *policy.Policy, dir string) error {
-	config, err := p.Config.ExportConfig(p.Dir)
+func (l *Learner) exportAdapters(p *policy.Policy, dir string) error {
+	config, err := l.lora.ExportConfig()
 	if err != nil {
 		return err
 	}
-	if err := os.MkdirAll(dir, 0o777); err != nil {
+	return l.writeFolder(p, dir, map[string][]byte{model.AdapterConfigFile: config}, model.AdapterWeightsFile)
+}
+
+func (l *Learner) export(p *policy.Policy, dir string) error {
+	config, err := l.config.ExportConfig(l.dir)
+	if err != nil {
 		return err
 	}
 	files := map[string][]byte{"config.json": config}
@@ -75,11 +87,19 @@ func export(p *policy.Policy, dir string) error {
 		"generation_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
 		"added_tokens.json", "vocab.json", "merges.txt", "tokenizer.model",
 	} {
-		if data, err := os.ReadFile(filepath.Join(p.Dir, name)); err == nil {
+		if data, err := os.ReadFile(filepath.Join(l.dir, name)); err == nil {
 			files[name] = data
 		} else if !errors.Is(err, os.ErrNotExist) {
 			return err
 		}
+	}
+	return l.writeFolder(p, dir, files, "model.safetensors")
+}
+
+// writeFolder writes some files, and the served weights beside them.
+func (l *Learner) writeFolder(p *policy.Policy, dir string, files map[string][]byte, weights string) error {
+	if err := os.MkdirAll(dir, 0o777); err != nil {
+		return err
 	}
 	for name, data := range files {
 		err := writeFile(filepath.Join(dir, name), func(w io.Writer) error {
@@ -90,11 +110,11 @@ func export(p *policy.Policy, dir string) error {
 			return err
 		}
 	}
-	return writeSlot(p, filepath.Join(dir, "model.safetensors"), device.Served)
+	return l.writeSlot(p, filepath.Join(dir, weights), device.Served)
 }
 
-func writeSlot(p *policy.Policy, path string, slot device.Slot) error {
-	return writeFile(path, func(w io.Writer) error { return p.Weights.Write(w, p.Device, slot) })
+func (l *Learner) writeSlot(p *policy.Policy, path string, slot device.Slot) error {
+	return writeFile(path, func(w io.Writer) error { return l.weights.Write(w, p.Device, slot) })
 }
 
 func writeFile(path string, write func(io.Writer) error) error {
@@ -120,10 +140,11 @@ func (l *Learner) Restore(ctx context.Context, dir string) error {
 		return fmt.Errorf("%s has format version %d, and this treepo reads up to %d; upgrade it", path, s.FormatVersion, formatVersion)
 	}
 	return l.engine.Lend(ctx, func(p *policy.Policy) error {
-		l.steps = s.Steps
-		p.Version++
+		if l.steps = s.Steps; l.served {
+			p.Version++
+		}
 		for _, f := range slotFiles() {
-			if err := readSlots(ctx, p, filepath.Join(dir, f.name), f.slots); err != nil {
+			if err := l.readSlots(ctx, p, filepath.Join(dir, f.name), f.slots); err != nil {
 				return err
 			}
 		}
@@ -131,14 +152,14 @@ func (l *Learner) Restore(ctx context.Context, dir string) error {
 	})
 }
 
-func readSlots(ctx context.Context, p *policy.Policy, path string, slots []device.Slot) error {
+func (l *Learner) readSlots(ctx context.Context, p *policy.Policy, path string, slots []device.Slot) error {
 	checkpoint, err := safetensors.Open(path)
 	if err != nil {
 		return err
 	}
 	defer checkpoint.Close()
-	if err := p.Weights.Read(ctx, p.Device, checkpoint, slots...); err != nil {
-		return fmt.Errorf("%s does not fit the model in %s: %w", path, p.Dir, err)
+	if err := l.weights.Read(ctx, p.Device, checkpoint, slots...); err != nil {
+		return fmt.Errorf("%s does not fit the model in %s: %w", path, l.dir, err)
 	}
 	return nil
 }

@@ -10,7 +10,7 @@ import (
 	"treepo/internal/policy"
 )
 
-// An Update is the learner while it has the engine's weights to itself.
+// An Update is the learner while it has the engine's device to itself.
 type Update struct {
 	ctx     context.Context
 	learner *Learner
@@ -20,7 +20,7 @@ type Update struct {
 }
 
 // Update lets the engine's requests finish, and holds new ones back until use returns.
-// If it has taken any step, they then run on the next version of the weights. A
+// If the actor has taken any step, they then run on the next version of the weights. A
 // gradient that no step has used is dropped.
 func (l *Learner) Update(ctx context.Context, use func(*Update) error) error {
 	return l.engine.Lend(ctx, func(p *policy.Policy) error {
@@ -38,13 +38,18 @@ func (l *Learner) Update(ctx context.Context, use func(*Update) error) error {
 	})
 }
 
+// Score is [Learner.Score], on the weights as the steps so far have left them.
+func (u *Update) Score(trees []Tree, temperature float64, each func(Token)) error {
+	return u.learner.score(u.ctx, u.policy, trees, temperature, each)
+}
+
 // Backward adds the gradient of a loss on the trees. Each node is computed once, so the
 // loss of a token that several trajectories share is the sum of theirs.
 func (u *Update) Backward(trees []Tree, temperature float64, loss Loss) error {
 	l := u.learner
 	u.pending = true
 	return l.eachBatch(u.ctx, u.policy, trees, temperature, func(batch *device.Batch) error {
-		return l.pass.Learn(u.policy.Weights, batch, func(first int, draws []device.Draw) []device.Slope {
+		return l.pass.Learn(l.weights, batch, func(first int, draws []device.Draw) []device.Slope {
 			l.slopes = l.slopes[:0]
 			for i := range draws {
 				var s device.Slope
@@ -58,7 +63,12 @@ func (u *Update) Backward(trees []Tree, temperature float64, loss Loss) error {
 
 // WriteGradient writes the gradient so far as safetensors, under the weights' names.
 func (u *Update) WriteGradient(w io.Writer) error {
-	return u.policy.Weights.Write(w, u.policy.Device, device.Gradient)
+	return u.learner.weights.Write(w, u.policy.Device, device.Gradient)
+}
+
+// Gradient returns the gradient so far, in an order that is the same each time.
+func (u *Update) Gradient() ([]float32, error) {
+	return u.learner.weights.Values(u.policy.Device, device.Gradient)
 }
 
 // AdamW are the settings of a step. The gradient is first scaled down to a norm of Clip.
@@ -84,13 +94,14 @@ func (u *Update) Step(a AdamW) (Outcome, error) {
 	if math.IsNaN(norm) || math.IsInf(norm, 0) {
 		return Outcome{Norm: norm, Skipped: true}, d.Zero(l.parameters, device.Gradient)
 	}
-	l.steps++
-	u.policy.Version = u.version + 1
+	if l.steps++; l.served {
+		u.policy.Version = u.version + 1
+	}
 	changed, err := d.AdamW(l.parameters, device.Step{
 		Rate: a.Rate, Beta1: a.Beta1, Beta2: a.Beta2, Epsilon: 1e-8, WeightDecay: a.WeightDecay,
 		GradientScale: min(1, a.Clip/(norm+1e-6)), Count: l.steps,
 	})
-	return Outcome{Norm: norm, Changed: float64(changed) / float64(u.policy.Config.Parameters())}, err
+	return Outcome{Norm: norm, Changed: float64(changed) / float64(l.elements)}, err
 }
 
 // ResetOptimizer forgets AdamW's moments and steps, and keeps the weights.

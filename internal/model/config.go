@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"treepo/internal/device"
 )
@@ -24,6 +25,7 @@ type Config struct {
 	QKVBias, OutBias, MLPBias        bool
 	HeadNorms                        bool // an RMS norm on each query and key head
 	EOS                              []int32
+	Scalar                           bool // its head gives one number, as a critic's or a reward model's does
 	rope                             rope
 }
 
@@ -72,7 +74,12 @@ func (l *idList) UnmarshalJSON(data []byte) error {
 }
 
 // ReadConfig reads a model's folder. It refuses what [Model] would run wrongly.
-func ReadConfig(dir string) (*Config, error) {
+func ReadConfig(dir string) (*Config, error) { return readConfig(dir, false) }
+
+// ReadScalarConfig reads a classifier with one label, or a language model that is to become one.
+func ReadScalarConfig(dir string) (*Config, error) { return readConfig(dir, true) }
+
+func readConfig(dir string, scalar bool) (*Config, error) {
 	path := filepath.Join(dir, "config.json")
 	var kind struct {
 		ModelType string `json:"model_type"`
@@ -89,9 +96,15 @@ func ReadConfig(dir string) (*Config, error) {
 	if err := readJSON(path, &file); err != nil {
 		return nil, err
 	}
+	for i := 0; scalar && i < len(file.Architectures); i++ {
+		file.Architectures[i] = strings.NewReplacer("SequenceClassification", "CausalLM", "TokenClassification", "CausalLM").Replace(file.Architectures[i])
+	}
 	c, err := file.resolve()
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	if c.Scalar = scalar; scalar {
+		c.Architecture = strings.Replace(c.Architecture, "CausalLM", "TokenClassification", 1)
 	}
 
 	// Of generation_config.json only the EOS ids count. Its sampling defaults would

@@ -35,13 +35,19 @@ func Load(ctx context.Context, d device.Device, c *Config, dir string) (*Weights
 	if c.TiedHead {
 		w.head = w.embedding
 	}
+	_, hasScore := l.tensors[scoreName]
+	w.headless = c.Scalar && !hasScore
 	return w, l.read(ctx, w, device.Served)
 }
 
-// Read fills some slots of the weights from a checkpoint of the same model.
+// Read fills some slots of the weights that learn from a checkpoint of the same model.
 func (w *Weights) Read(ctx context.Context, d device.Device, checkpoint *safetensors.Checkpoint, slots ...device.Slot) error {
 	l := &loader{device: d, tensors: checkpoint.Tensors}
-	if err := l.check(w.config); err != nil {
+	check := func() error { return l.check(w.config) }
+	if w.lora != nil {
+		check = func() error { return l.checkAdapters(w) }
+	}
+	if err := check(); err != nil {
 		return err
 	}
 	return l.read(ctx, w, slots...)
@@ -63,10 +69,14 @@ func (l *loader) check(c *Config) error {
 	extra := maps.Clone(l.tensors)
 	for _, want := range c.Tensors() {
 		got, ok := l.tensors[want.Name]
-		if !ok {
+		switch {
+		case !ok && (want.Name == scoreName || want.Name == scoreBiasName):
+			continue
+		case want.Name == scoreName && len(got.Shape) == 2 && got.Shape[0] != 1:
+			return fmt.Errorf("its head has %d labels; use a checkpoint with one", got.Shape[0])
+		case !ok:
 			return fmt.Errorf("the weights lack %s, which config.json calls for; use the config.json that was saved with them", want.Name)
-		}
-		if !slices.Equal(got.Shape, want.Shape) {
+		case !slices.Equal(got.Shape, want.Shape):
 			return fmt.Errorf("%s has shape %v where config.json calls for %v; use the config.json that was saved with the weights", want.Name, got.Shape, want.Shape)
 		}
 		delete(extra, want.Name)
@@ -123,8 +133,11 @@ func (l *loader) eachPiece(t safetensors.Tensor, use func(first int, values []fl
 }
 
 func (l *loader) read(ctx context.Context, w *Weights, slots ...device.Slot) error {
-	for _, p := range w.parameters {
+	for _, p := range w.learnt() {
 		for first, t := range p.parts() {
+			if _, ok := l.tensors[t.Name]; !ok { // a part of a scalar head
+				continue
+			}
 			err := l.eachPiece(l.tensors[t.Name], func(start int, values []float32) error {
 				for _, slot := range slots {
 					l.device.Import(p.handle(), slot, first+start, values)

@@ -20,6 +20,9 @@ func (c *Config) PassBytes(sizes device.Sizes, maxRows int, keep Keep) (buffers,
 		// There the pass's cache counts whole, a page for each row, and a product's sides are rounded whole.
 		buffers, scratch = buffers+2*rows*device.PageSize*keysAndValues, scratch+2*rows*(inner+2*int64(c.queryWidth()))
 	}
+	if c.Scalar {
+		return buffers, scratch
+	}
 	head := 4 * int64(sizes.HeadRows) * int64(c.Vocabulary)
 	if keep != KeepNothing {
 		head += head/2 + 2*int64(c.Vocabulary)*hidden

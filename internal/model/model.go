@@ -55,7 +55,7 @@ func (m *core) embed(dst device.Buffer, w *Weights, batch *device.Batch) {
 func (m *core) attention(l *layer, a *activations, residual, delta device.Buffer, cache device.Cache, cacheLayer int) {
 	d := m.device
 	d.AddNorm(m.normed, a.input, residual, delta, l.attentionNorm)
-	d.Linear(a.qkv, m.normed, l.qkv)
+	m.linear(a.qkv, m.normed, &l.qkv)
 	d.RotateStore(m.rotated, a.qkv, m.angles, l.queryNorm, l.keyNorm, cache, cacheLayer)
 	d.Attend(a.attended, m.rotated, cache, cacheLayer)
 }
@@ -63,15 +63,15 @@ func (m *core) attention(l *layer, a *activations, residual, delta device.Buffer
 // expand goes on as far as the MLP's wide activations.
 func (m *core) expand(l *layer, a *activations) {
 	d := m.device
-	d.Linear(m.delta, a.attended, l.out)
+	m.linear(m.delta, a.attended, &l.out)
 	d.AddNorm(m.normed, a.middle, a.input, m.delta, l.mlpNorm)
-	d.Linear(a.gateUp, m.normed, l.gateUp)
+	m.linear(a.gateUp, m.normed, &l.gateUp)
 }
 
 // contract ends the layer, whose output is a.middle + m.delta.
 func (m *core) contract(l *layer, a *activations) {
 	m.device.SwiGLU(m.inner, a.gateUp)
-	m.device.Linear(m.delta, m.inner, l.down)
+	m.linear(m.delta, m.inner, &l.down)
 }
 
 // A Model runs the steps of sampling. All its layers share one set of activations.

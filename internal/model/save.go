@@ -12,12 +12,12 @@ import (
 	"treepo/internal/safetensors"
 )
 
-// Write writes one slot of the weights as safetensors, under Hugging Face's names:
+// Write writes one slot of the weights that learn as safetensors, under Hugging Face's names:
 // the served ones as bf16, and the others as float32.
 func (w *Weights) Write(out io.Writer, d device.Device, slot device.Slot) error {
 	var entries []safetensors.Entry
 	var values []float32
-	for _, p := range w.parameters {
+	for _, p := range w.learnt() {
 		for first, t := range p.parts() {
 			entries = append(entries, safetensors.Entry{Name: t.Name, Shape: t.Shape, BF16: slot == device.Served, Values: func() []float32 {
 				values = slices.Grow(values[:0], t.Size())[:t.Size()]
@@ -29,6 +29,18 @@ func (w *Weights) Write(out io.Writer, d device.Device, slot device.Slot) error 
 	err := safetensors.Write(out, entries)
 	_, failure := d.Wait() // of an export
 	return errors.Join(err, failure)
+}
+
+// Values returns one slot of the weights that learn, end to end.
+func (w *Weights) Values(d device.Device, slot device.Slot) ([]float32, error) {
+	all, at := make([]float32, count(tensorsOf(w.learnt()))), int64(0)
+	for _, p := range w.learnt() {
+		size := count(p.tensors)
+		d.Export(p.handle(), slot, 0, all[at:at+size])
+		at += size
+	}
+	_, err := d.Wait()
+	return all, err
 }
 
 // ExportConfig returns the config.json for bf16 weights trained from a folder's. It
@@ -56,6 +68,11 @@ func (c *Config) ExportConfig(dir string) ([]byte, error) {
 		scaling = nil
 	}
 	out := map[string]any{"rope_theta": c.rope.Theta, "rope_scaling": scaling, "rope_parameters": parameters, "dtype": "bfloat16", "torch_dtype": "bfloat16"}
+	if c.Scalar {
+		maps.Copy(out, map[string]any{
+			"architectures": []string{c.Architecture}, "id2label": map[int]string{0: "LABEL_0"}, "label2id": map[string]int{"LABEL_0": 0}, "classifier_dropout": 0,
+		})
+	}
 	for key, value := range file {
 		if _, set := out[key]; !set {
 			out[key] = value

@@ -26,6 +26,7 @@ type Pass struct {
 
 	output    device.Buffer // the residual stream after the last layer
 	dResidual device.Buffer
+	scalars   device.Buffer // what a scalar head gives each row
 }
 
 // NewPass makes room for batches of up to maxRows rows, in the first maxRows pages.
@@ -41,6 +42,9 @@ func NewPass(d device.Device, c *Config, v device.Vocabulary, maxRows int, keep 
 		}
 	}
 	p.output, p.dResidual = p.buffer(c.Hidden), p.buffer(c.Hidden)
+	if c.Scalar {
+		p.scalars = p.buffer(1)
+	}
 	shape := c.CacheShape
 	shape.Layers = 1
 	var err error
@@ -49,7 +53,15 @@ func NewPass(d device.Device, c *Config, v device.Vocabulary, maxRows int, keep 
 }
 
 // Score runs a batch forward, and gives use the draws of its picks, a slice at a time.
+// A scalar head's output stands in the place of the log-prob.
 func (p *Pass) Score(w *Weights, batch *device.Batch, use func(first int, draws []device.Draw)) error {
+	if p.forward(w, batch); p.config.Scalar {
+		return p.scoreScalars(w, batch, use)
+	}
+	return p.scoreTokens(w, batch, use)
+}
+
+func (p *Pass) forward(w *Weights, batch *device.Batch) {
 	d := p.device
 	residual, delta := p.layers[0].input, device.Buffer(nil)
 	p.embed(residual, w, batch)
@@ -61,8 +73,25 @@ func (p *Pass) Score(w *Weights, batch *device.Batch, use func(first int, draws 
 		residual, delta = a.middle, p.delta
 	}
 	d.AddNorm(p.normed, p.output, residual, delta, w.norm)
-	d.Clear(p.delta)
+}
 
+func (p *Pass) scoreScalars(w *Weights, batch *device.Batch, use func(first int, draws []device.Draw)) error {
+	p.device.Linear(p.scalars, p.normed, w.score)
+	scalars := p.device.Read(p.scalars)
+	if _, err := p.device.Wait(); err != nil {
+		return err
+	}
+	draws := make([]device.Draw, len(batch.Picks))
+	for i, pick := range batch.Picks {
+		draws[i].Logprob = scalars[pick.Row]
+	}
+	use(0, draws)
+	return nil
+}
+
+func (p *Pass) scoreTokens(w *Weights, batch *device.Batch, use func(first int, draws []device.Draw)) error {
+	d := p.device
+	d.Clear(p.delta)
 	picks, headRows := len(batch.Picks), d.Sizes().HeadRows
 	slices := (picks + headRows - 1) / headRows
 	for i := range slices {
@@ -80,13 +109,25 @@ func (p *Pass) Score(w *Weights, batch *device.Batch, use func(first int, draws 
 // Learn runs a batch forward and backward, and adds to the weights' gradients. loss
 // returns the slopes of a slice of the picks.
 func (p *Pass) Learn(w *Weights, batch *device.Batch, loss func(first int, draws []device.Draw) []device.Slope) error {
-	d := p.device
-	err := p.Score(w, batch, func(first int, draws []device.Draw) { d.ScoreBack(p.delta, loss(first, draws)) })
+	d, dNormed := p.device, p.delta
+	err := p.Score(w, batch, func(first int, draws []device.Draw) {
+		if !p.config.Scalar {
+			d.ScoreBack(dNormed, loss(first, draws))
+			return
+		}
+		slopes := make([]float32, len(batch.Rows))
+		for i, s := range loss(first, draws) {
+			slopes[batch.Picks[i].Row] = float32(s.Logprob)
+		}
+		d.Write(p.scalars, slopes)
+		d.LinearBack(p.normed, p.scalars, w.score)
+		dNormed = p.normed
+	})
 	if err != nil {
 		return err
 	}
 	d.Clear(p.dResidual)
-	d.NormBack(p.dResidual, p.output, p.delta, w.norm)
+	d.NormBack(p.dResidual, p.output, dNormed, w.norm)
 	for i := len(w.layers) - 1; i >= 0; i-- {
 		l, a := &w.layers[i], &p.layers[i]
 		if p.keep != KeepAll && i < len(w.layers)-1 {
@@ -105,17 +146,17 @@ func (p *Pass) Learn(w *Weights, batch *device.Batch, loss func(first int, draws
 func (p *Pass) layerBack(l *layer, a *activations) {
 	d := p.device
 	d.SwiGLU(p.inner, a.gateUp)
-	d.LinearBack(p.inner, p.dResidual, l.down)
+	p.linearBack(p.inner, p.dResidual, &l.down)
 	d.SwiGLUBack(a.gateUp, p.inner)
 	d.AddNorm(p.normed, a.middle, a.middle, nil, l.mlpNorm)
-	d.LinearBack(p.normed, a.gateUp, l.gateUp)
+	p.linearBack(p.normed, a.gateUp, &l.gateUp)
 	d.NormBack(p.dResidual, a.middle, p.normed, l.mlpNorm)
 
-	d.LinearBack(a.attended, p.dResidual, l.out)
+	p.linearBack(a.attended, p.dResidual, &l.out)
 	d.RotateStore(p.rotated, a.qkv, p.angles, l.queryNorm, l.keyNorm, p.cache, 0)
 	d.AttendBack(p.rotated, a.attended, p.cache)
 	d.RotateBack(p.rotated, a.qkv, p.angles, l.queryNorm, l.keyNorm, p.config.CacheShape)
 	d.AddNorm(p.normed, a.input, a.input, nil, l.attentionNorm)
-	d.LinearBack(p.normed, p.rotated, l.qkv)
+	p.linearBack(p.normed, p.rotated, &l.qkv)
 	d.NormBack(p.dResidual, a.input, p.normed, l.attentionNorm)
 }

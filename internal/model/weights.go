@@ -3,6 +3,9 @@ package model
 import (
 	"fmt"
 	"iter"
+	"math"
+	"math/rand/v2"
+	"strings"
 
 	"treepo/internal/device"
 )
@@ -12,14 +15,30 @@ type Weights struct {
 	embedding, head device.Matrix // the same one, if tied
 	layers          []layer
 	norm            device.Norm
+	score           device.Projection // a scalar head, in place of the other
 
 	config     *Config
 	parameters []parameter
+	headless   bool // the checkpoint had no scalar head
+
+	lora     *LoRA
+	adapters []parameter
+}
+
+// A projection is some of a checkpoint's, side by side.
+type projection struct {
+	device.Projection
+	tensors []Tensor // their weights
+	adapter *adapter // or nil
+}
+
+func (l *layer) projections() [4]*projection {
+	return [...]*projection{&l.qkv, &l.out, &l.gateUp, &l.down}
 }
 
 type layer struct {
 	attentionNorm, queryNorm, keyNorm, mlpNorm device.Norm
-	qkv, out, gateUp, down                     device.Projection
+	qkv, out, gateUp, down                     projection
 }
 
 // A Tensor is a parameter as a Hugging Face checkpoint has it.
@@ -76,18 +95,55 @@ func (p parameter) allocate(d device.Device) (err error) {
 	return err
 }
 
-// Parameters returns each matrix and vector once: a tied head is the embedding.
-func (w *Weights) Parameters() []device.Parameter {
-	all := make([]device.Parameter, len(w.parameters))
-	for i, p := range w.parameters {
-		all[i] = p.handle()
+// learnt returns the parameters that training changes: with adapters, only theirs.
+func (w *Weights) learnt() []parameter {
+	if w.lora != nil {
+		return w.adapters
 	}
-	return all
+	return w.parameters
+}
+
+// Parameters returns each matrix and vector that learns, once, and the number of their elements.
+func (w *Weights) Parameters() (all []device.Parameter, elements int64) {
+	for _, p := range w.learnt() {
+		all = append(all, p.handle())
+	}
+	return all, count(tensorsOf(w.learnt()))
+}
+
+// Headless reports whether a scalar head was missing from the checkpoint.
+func (w *Weights) Headless() bool { return w.headless }
+
+// Initialize draws what no checkpoint gave, as PyTorch's libraries would: new adapters, or a missing
+// scalar head. It writes the served weights and their masters.
+func (w *Weights) Initialize(d device.Device, seed int64) {
+	random := rand.New(rand.NewPCG(uint64(seed), 1))
+	for _, p := range w.learnt() {
+		for first, t := range p.parts() {
+			var bound float64
+			switch {
+			case w.headless && t.Name == scoreName:
+				bound = 0.02 * math.Sqrt(3)
+			case w.lora != nil && w.lora.Dir == "" && strings.HasSuffix(t.Name, downSuffix):
+				bound = 1 / math.Sqrt(float64(t.Shape[1]))
+			default:
+				continue
+			}
+			values := make([]float32, t.Size())
+			for i := range values {
+				values[i] = float32(bound * (float64(2*random.Float64()) - 1))
+			}
+			d.Import(p.handle(), device.Served, first, values)
+			d.Import(p.handle(), device.Master, first, values)
+		}
+	}
 }
 
 const (
 	embeddingName = "model.embed_tokens.weight"
 	headName      = "lm_head.weight"
+	scoreName     = "score.weight"
+	scoreBiasName = "score.bias"
 )
 
 // layout returns empty weights, and where each tensor goes in them.
@@ -105,12 +161,13 @@ func (c *Config) layout() *Weights {
 		name    string
 		outputs int
 	}
-	projection := func(into *device.Projection, prefix string, inputs int, biased bool, parts ...part) {
+	project := func(into *projection, prefix string, inputs int, biased bool, parts ...part) {
 		weight, bias := parameter{matrix: &into.Weight}, parameter{vector: &into.Bias}
 		for _, p := range parts {
 			weight.tensors = append(weight.tensors, Tensor{prefix + p.name + "_proj.weight", []int{p.outputs, inputs}})
 			bias.tensors = append(bias.tensors, Tensor{prefix + p.name + "_proj.bias", []int{p.outputs}})
 		}
+		into.tensors = weight.tensors
 		if all = append(all, weight); biased {
 			all = append(all, bias)
 		}
@@ -122,18 +179,21 @@ func (c *Config) layout() *Weights {
 		l, prefix := &w.layers[i], fmt.Sprintf("model.layers.%d.", i)
 		attention, mlp := prefix+"self_attn.", prefix+"mlp."
 		norm(&l.attentionNorm, prefix+"input_layernorm", c.Hidden)
-		projection(&l.qkv, attention, c.Hidden, c.QKVBias, part{"q", queries}, part{"k", keys}, part{"v", keys})
+		project(&l.qkv, attention, c.Hidden, c.QKVBias, part{"q", queries}, part{"k", keys}, part{"v", keys})
 		if c.HeadNorms {
 			norm(&l.queryNorm, attention+"q_norm", c.HeadDim)
 			norm(&l.keyNorm, attention+"k_norm", c.HeadDim)
 		}
-		projection(&l.out, attention, queries, c.OutBias, part{"o", c.Hidden})
+		project(&l.out, attention, queries, c.OutBias, part{"o", c.Hidden})
 		norm(&l.mlpNorm, prefix+"post_attention_layernorm", c.Hidden)
-		projection(&l.gateUp, mlp, c.Hidden, c.MLPBias, part{"gate", c.Intermediate}, part{"up", c.Intermediate})
-		projection(&l.down, mlp, c.Intermediate, c.MLPBias, part{"down", c.Hidden})
+		project(&l.gateUp, mlp, c.Hidden, c.MLPBias, part{"gate", c.Intermediate}, part{"up", c.Intermediate})
+		project(&l.down, mlp, c.Intermediate, c.MLPBias, part{"down", c.Hidden})
 	}
 	norm(&w.norm, "model.norm", c.Hidden)
-	if !c.TiedHead {
+	if c.Scalar {
+		all = append(all, parameter{tensors: []Tensor{{scoreName, []int{1, c.Hidden}}}, matrix: &w.score.Weight},
+			parameter{tensors: []Tensor{{scoreBiasName, []int{1}}}, vector: &w.score.Bias})
+	} else if !c.TiedHead {
 		matrix(&w.head, headName)
 	}
 	w.parameters = all
@@ -141,18 +201,20 @@ func (c *Config) layout() *Weights {
 }
 
 // Tensors lists the parameters of a checkpoint of this model. A tied head is not among them.
-func (c *Config) Tensors() []Tensor {
-	var tensors []Tensor
-	for _, p := range c.layout().parameters {
+func (c *Config) Tensors() []Tensor { return tensorsOf(c.layout().parameters) }
+
+func tensorsOf(parameters []parameter) (tensors []Tensor) {
+	for _, p := range parameters {
 		tensors = append(tensors, p.tensors...)
 	}
 	return tensors
 }
 
 // Parameters counts the model's weights.
-func (c *Config) Parameters() int64 {
-	n := int64(0)
-	for _, t := range c.Tensors() {
+func (c *Config) Parameters() int64 { return count(c.Tensors()) }
+
+func count(tensors []Tensor) (n int64) {
+	for _, t := range tensors {
 		n += int64(t.Size())
 	}
 	return n

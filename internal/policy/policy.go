@@ -20,6 +20,7 @@ type Policy struct {
 	Tokenizer  *text.Tokenizer
 	Vocabulary device.Vocabulary // the ids that both the tokenizer and the head have
 	EOS        []int32
+	StepRows   int // the most in a step of the engine
 
 	Device  device.Device
 	Weights *model.Weights
@@ -35,6 +36,11 @@ func Read(dir string) (*Policy, error) {
 	if err != nil {
 		return nil, err
 	}
+	return ReadTokenizer(dir, config)
+}
+
+// ReadTokenizer is Read where the config has been read.
+func ReadTokenizer(dir string, config *model.Config) (*Policy, error) {
 	tokenizer, err := text.Load(dir)
 	if err != nil {
 		return nil, err

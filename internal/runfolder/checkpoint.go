@@ -79,6 +79,15 @@ func (f *Folder) Prune(keep int) error {
 	return err
 }
 
+// PruneRole removes a role's folder from all but the last keep checkpoints; 0 keeps all.
+func (f *Folder) PruneRole(role string, keep int) error {
+	steps, err := f.Steps()
+	for ; err == nil && keep > 0 && len(steps) > keep; steps = steps[1:] {
+		err = f.Remove(filepath.Join(Checkpoint(steps[0]), role))
+	}
+	return err
+}
+
 // ReadState reads the state of the checkpoint at dir.
 func ReadState(dir string) (State, error) {
 	var s State

@@ -100,7 +100,7 @@ func (f *Folder) Remove(name string) error {
 	if !f.Has(name) {
 		return nil
 	}
-	temp := f.Path(tempPrefix + name)
+	temp := f.Path(tempPrefix + filepath.Base(name))
 	if err := os.Rename(f.Path(name), temp); err != nil {
 		return err
 	}

@@ -8,16 +8,6 @@ import (
 	"strings"
 )
 
-// A Response is one trajectory of a batch. Its reward is Score plus the
-// TokenRewards of its sampled tokens.
-type Response struct {
-	Group        int       // equal among the responses to one drawn prompt, which need not be adjacent
-	Score        float64   // paid at the end
-	TokenRewards []float64 // paid on the way, such as a KL penalty; nil, or one a token
-	Mask         []int32   // one a token: 0 where it was forced
-	NodeIDs      []int     // the path through the group's tree, from depth 1; nil for a plain sample
-}
-
 // Options choose an estimator and tune it.
 type Options struct {
 	Estimator string // one of [Estimators]
@@ -27,6 +17,12 @@ type Options struct {
 	Levels      int  // the tree advantage uses only this many levels; below 1 it uses all
 	WeighBySize bool // it weighs each level by the size of its sub-group
 	SkipEqual   bool // it skips sub-groups whose rewards are all equal
+
+	Gamma    float64 // the discount of gae and reinforce_plus_plus; 1 is none
+	Lambda   float64 // GAE's
+	ZeroTail bool    // OTB has no baseline where only one response of a group goes on
+
+	ProcessCoef, OutcomeCoef float64 // PRIME's weights of the TokenRewards and of the Score
 }
 
 // A Result has a row for each response and a value for each token, 0 where the mask is.
@@ -45,6 +41,13 @@ func table() []estimator {
 		{"grpo", grpo},
 		{"grpo_vectorized", grpo},
 		{"tree_reinforce_plus_plus_baseline", treeBaseline},
+		{"gae", gae},
+		{"rloo", rloo},
+		{"rloo_vectorized", rloo},
+		{"reinforce_plus_plus", reinforce},
+		{"reinforce_plus_plus_baseline", reinforceBaseline},
+		{"optimal_token_baseline", otb},
+		{"prime", prime},
 	}
 }
 
@@ -60,11 +63,8 @@ func Estimators() []string {
 // Estimate returns the advantages of a step's whole batch.
 func Estimate(batch []Response, o Options) (Result, error) {
 	for i, r := range batch {
-		if r.TokenRewards != nil && len(r.TokenRewards) != len(r.Mask) {
-			return Result{}, fmt.Errorf("response %d has %d token rewards for %d tokens; give one a token, or none", i, len(r.TokenRewards), len(r.Mask))
-		}
-		if reward := r.reward(); math.IsNaN(reward) || math.IsInf(reward, 0) {
-			return Result{}, fmt.Errorf("response %d has the reward %v; a reward must be a finite number", i, reward)
+		if err := r.check(o.Estimator); err != nil {
+			return Result{}, fmt.Errorf("response %d %w", i, err)
 		}
 	}
 	for _, e := range table() {
@@ -75,15 +75,36 @@ func Estimate(batch []Response, o Options) (Result, error) {
 	return Result{}, fmt.Errorf("%q is not an advantage estimator; use one of %s", o.Estimator, strings.Join(Estimators(), ", "))
 }
 
-func (r Response) reward() float64 {
-	sum := r.Score
-	for t, reward := range r.TokenRewards {
-		if r.Mask[t] != 0 {
-			sum += reward
+func (r Response) check(estimator string) error {
+	for _, list := range []struct {
+		name   string
+		values []float64
+		needed bool
+	}{
+		{"token rewards", r.TokenRewards, r.TokenRewards != nil},
+		{"values", r.Values, estimator == "gae"},
+		{"log-probs", r.Logprobs, estimator == "optimal_token_baseline"},
+		{"sums of squared probabilities", r.SumPiSquared, estimator == "optimal_token_baseline"},
+	} {
+		if !list.needed {
+			continue
+		}
+		if len(list.values) != len(r.Mask) {
+			return fmt.Errorf("has %d %s for %d tokens; give one a token", len(list.values), list.name, len(r.Mask))
+		}
+		for t := range r.backward() {
+			if !finite(list.values[t]) {
+				return fmt.Errorf("has %v among its %s; if a model gave it, that has diverged, so lower its learning rate", list.values[t], list.name)
+			}
 		}
 	}
-	return sum
+	if !finite(r.reward()) {
+		return fmt.Errorf("has the reward %v; a reward must be a finite number", r.reward())
+	}
+	return nil
 }
+
+func finite(x float64) bool { return !math.IsNaN(x) && !math.IsInf(x, 0) }
 
 // spread gives each response's one advantage to all its sampled tokens.
 func spread(batch []Response, advantages []float64) Result {

@@ -79,8 +79,11 @@ func TestCloseRewardsKeepTheirGap(t *testing.T) {
 	vectors.CloseRows(t, "advantage", got, [][]float64{{-a}, {a}, {-a}, {a}})
 }
 
+// byGroups are the estimators that see only a response's whole reward, against its group's.
+func byGroups() []string { return []string{"grpo", "rloo", "reinforce_plus_plus_baseline", treeName} }
+
 func TestEqualRewardsGiveExactlyZero(t *testing.T) {
-	for _, name := range Estimators() {
+	for _, name := range byGroups() {
 		for _, score := range []float64{0.1, -1e9 - 0.1} {
 			for _, row := range estimate(t, group(0, slices.Repeat([]float64{score}, 8)...), Options{Estimator: name, NormByStd: true}) {
 				if row[0] != 0 {
@@ -124,7 +127,7 @@ func TestOnlyGapsWithinAGroupMatter(t *testing.T) {
 			r.Group, r.TokenRewards = -r.Group, nil
 			other[order[i]] = r
 		}
-		for _, name := range Estimators() {
+		for _, name := range byGroups() {
 			o := Options{Estimator: name, NormByStd: rng.IntN(2) == 0, Levels: rng.IntN(4), WeighBySize: rng.IntN(2) == 0, SkipEqual: rng.IntN(2) == 0}
 			got, want := estimate(t, other, o), estimate(t, batch, o)
 			for i := range batch {

@@ -1,17 +1,24 @@
 package advantage
 
-import "math"
+import (
+	"math"
+	"slices"
+)
 
-// rewardsBy collects the rewards of the responses that share a key, in the
-// batch's order, and leaves out those that have none.
 func rewardsBy[K comparable](batch []Response, key func(Response) (K, bool)) map[K]*summary {
+	return summarize(batch, key, Response.reward)
+}
+
+// summarize collects a figure of the responses that share a key, in the
+// batch's order, and leaves out those that have none.
+func summarize[K comparable](batch []Response, key func(Response) (K, bool), figure func(Response) float64) map[K]*summary {
 	groups := make(map[K]*summary)
 	for _, r := range batch {
 		if k, ok := key(r); ok {
 			if groups[k] == nil {
 				groups[k] = new(summary)
 			}
-			groups[k].add(r.reward())
+			groups[k].add(figure(r))
 		}
 	}
 	return groups
@@ -43,6 +50,24 @@ func (s *summary) centered(x float64) float64 {
 		return x
 	}
 	return x - s.mean
+}
+
+// leaveOneOut returns x less the mean of the others, if x is among the values.
+func (s *summary) leaveOneOut(x float64) float64 {
+	if s.count < 2 {
+		return x
+	}
+	return (x - s.mean) * s.count / (s.count - 1)
+}
+
+// whitened is whiten on a copy.
+func whitened(batch []Response, rows [][]float64) [][]float64 {
+	copied := make([][]float64, len(rows))
+	for i, row := range rows {
+		copied[i] = slices.Clone(row)
+	}
+	whiten(batch, copied)
+	return copied
 }
 
 // whiten shifts and scales rows to mean 0 and variance 1 over the batch's sampled tokens.

@@ -5,6 +5,7 @@ import (
 
 	"treepo/trainer/advantage"
 	"treepo/trainer/objective"
+	"treepo/trainer/prime"
 )
 
 // The methods here give the settings in the terms of the packages that use
@@ -12,12 +13,21 @@ import (
 
 // Advantage returns the estimator and its options.
 func (c *Config) Advantage() advantage.Options {
+	estimator := c.Algorithm.AdvEstimator
+	if c.UsesPrime() {
+		estimator = "prime"
+	}
 	return advantage.Options{
-		Estimator:   c.Algorithm.AdvEstimator,
+		Estimator:   estimator,
 		NormByStd:   c.Algorithm.NormAdvByStdInGRPO,
 		Levels:      c.ActorRolloutRef.Actor.TreeSubgroupOpt,
 		WeighBySize: c.Algorithm.AdvEstimatorParam.AdvWeightStrategy == "group_size",
 		SkipEqual:   c.Algorithm.AdvEstimatorParam.SubtreeStdDS,
+		Gamma:       c.Algorithm.Gamma,
+		Lambda:      c.Algorithm.Lam,
+		ZeroTail:    c.Algorithm.ZeroTail,
+		ProcessCoef: c.Prime.RewardDPOCoef,
+		OutcomeCoef: c.Prime.RewardGTCoef,
 	}
 }
 
@@ -25,6 +35,7 @@ func (c *Config) Advantage() advantage.Options {
 func (c *Config) Policy() objective.Policy {
 	a := &c.ActorRolloutRef.Actor
 	p := objective.Policy{ClipLow: a.ClipRatioLow, ClipHigh: a.ClipRatioHigh, ClipC: a.ClipRatioC, EntropyCoeff: a.EntropyCoeff}
+	p.Surrogate = map[string]objective.Surrogate{"vanilla": objective.PPO, "gspo": objective.GSPO, "cispo": objective.CISPO}[a.LossMode]
 	if a.UseKLLoss {
 		p.KL, _ = objective.ParseKL(a.KLLossType)
 		p.KLCoef = a.KLLossCoef
@@ -34,13 +45,36 @@ func (c *Config) Policy() objective.Policy {
 
 // LossWeights is [objective.Weights] for the responses of one mini-batch.
 func (c *Config) LossWeights(masks [][]int32) ([]float64, error) {
-	a := &c.ActorRolloutRef.Actor
-	return objective.Weights(a.LossAggMode, masks, cmp.Or(a.LossScaleFactor, float64(c.Data.MaxResponseLength)))
+	return c.weights(c.ActorRolloutRef.Actor.LossAggMode, masks)
+}
+
+// CriticWeights is LossWeights for the critic.
+func (c *Config) CriticWeights(masks [][]int32) ([]float64, error) {
+	return c.weights(c.Critic.LossAggMode, masks)
+}
+
+func (c *Config) weights(mode string, masks [][]int32) ([]float64, error) {
+	return objective.Weights(mode, masks, cmp.Or(c.ActorRolloutRef.Actor.LossScaleFactor, float64(c.Data.MaxResponseLength)))
+}
+
+// PrimeProcess returns how PRIME pays tokens.
+func (c *Config) PrimeProcess() prime.Process {
+	p := &c.Prime
+	return prime.Process{Beta: p.BetaTrain, Lambda: p.Lambda, UseTruth: p.UseGT, Whole: p.Granularity == "whole", BatchNorm: p.Norm == "batch_norm"}
+}
+
+// PrimeFilter returns which groups PRIME prefers.
+func (c *Config) PrimeFilter() prime.Filter {
+	f := prime.Filter{ByAccuracy: c.Prime.FilterAccuracy, Lower: c.Prime.AccuracyLowerBound, Upper: c.Prime.AccuracyUpperBound}
+	if shape, _ := c.TrainSampling(); c.Prime.FilterTruncate {
+		f.MaxLength = shape.Budget()
+	}
+	return f
 }
 
 // KLPenalty returns the penalty on the reward as a run starts with it, or nil if it is off.
 func (c *Config) KLPenalty() *objective.Penalty {
-	if !c.Algorithm.UseKLInReward {
+	if !c.Algorithm.UseKLInReward || c.UsesPrime() {
 		return nil
 	}
 	control := c.Algorithm.KLCtrl
@@ -55,7 +89,7 @@ func (c *Config) KLPenalty() *objective.Penalty {
 // Overlong returns the penalty on long responses, which costs nothing if it is off.
 func (c *Config) Overlong() objective.Overlong {
 	buffer := c.RewardModel.OverlongBuffer
-	if !buffer.Enable {
+	if !buffer.Enable || c.UsesPrime() {
 		return objective.Overlong{}
 	}
 	return objective.Overlong{MaxLength: c.RewardModel.MaxRespLen, Buffer: buffer.Len, Factor: buffer.PenaltyFactor}

@@ -16,10 +16,12 @@ import (
 type Config struct {
 	Data            Data            `key:"data"`
 	ActorRolloutRef ActorRolloutRef `key:"actor_rollout_ref"`
+	Critic          Critic          `key:"critic"`
 	Algorithm       Algorithm       `key:"algorithm"`
 	RewardModel     RewardModel     `key:"reward_model"`
 	Trainer         Trainer         `key:"trainer"`
 	Nano            Nano            `key:"nano"`
+	Prime           Prime           // its keys lie in several sections
 
 	planned planned
 	prime   bool             // the keys select PRIME
@@ -57,6 +59,12 @@ type ActorRolloutRef struct {
 type Model struct {
 	Path                        string `key:"path" path:"true" help:"a Hugging Face folder, or a hub name as owner/name[@revision]"`
 	EnableGradientCheckpointing bool   `key:"enable_gradient_checkpointing" default:"true" help:"recompute activations in the backward pass, to save memory"`
+
+	LoRARank        int      `key:"lora_rank" default:"0" in:"[0,4096]" help:"train only LoRA adapters of this rank; 0 trains all the weights"`
+	LoRAAlpha       float64  `key:"lora_alpha" default:"16" in:"(0,)" help:"an adapter's output is multiplied by this over the rank"`
+	TargetModules   []string `key:"target_modules" default:"all-linear" help:"the projections to adapt: the ends of their names, or one regular expression"`
+	ExcludeModules  []string `key:"exclude_modules" help:"projections to leave out, named likewise"`
+	LoRAAdapterPath string   `key:"lora_adapter_path" path:"true" help:"a PEFT folder to start from, whose own rank, alpha and modules then count"`
 }
 
 // Ref is the frozen policy that KL is measured from.
@@ -66,24 +74,26 @@ type Ref struct {
 
 // Actor says how the policy is updated.
 type Actor struct {
-	PPOMiniBatchSize     int     `key:"ppo_mini_batch_size" default:"256" in:"[1,)" help:"prompts in an optimizer step"`
-	PPOEpochs            int     `key:"ppo_epochs" default:"1" in:"[1,)" help:"passes over each batch"`
-	Shuffle              bool    `key:"shuffle" default:"false" help:"deal the groups into mini-batches in a new order each pass"`
-	PPOMaxTokenLenPerGPU int     `key:"ppo_max_token_len_per_gpu" default:"16384" in:"[1,)" help:"most tokens in a micro-batch"`
-	GradClip             float64 `key:"grad_clip" default:"1.0" in:"(0,)" help:"largest L2 norm of the gradient"`
-	ClipRatio            float64 `key:"clip_ratio" default:"0.2" in:"[0,)" help:"the default of both clips"`
-	ClipRatioLow         float64 `key:"clip_ratio_low" default:"${actor_rollout_ref.actor.clip_ratio}" in:"[0,)" help:"the importance ratio is clipped at 1 minus this"`
-	ClipRatioHigh        float64 `key:"clip_ratio_high" default:"${actor_rollout_ref.actor.clip_ratio}" in:"[0,)" help:"the importance ratio is clipped at 1 plus this"`
-	ClipRatioC           float64 `key:"clip_ratio_c" default:"3.0" in:"(1,)" help:"the dual clip: the largest ratio that counts where the advantage is negative"`
-	LossAggMode          string  `key:"loss_agg_mode" default:"token-mean" oneof:"token-mean seq-mean-token-sum seq-mean-token-mean seq-mean-token-sum-norm" help:"how the tokens' terms add up to the loss"`
-	LossScaleFactor      float64 `key:"loss_scale_factor" unset:"0" in:"(0,)" help:"the divisor of seq-mean-token-sum-norm; unset takes data.max_response_length"`
-	EntropyCoeff         float64 `key:"entropy_coeff" default:"0" help:"weight of the entropy bonus"`
-	UseKLLoss            bool    `key:"use_kl_loss" default:"false" help:"add KL from the reference policy to the loss"`
-	KLLossCoef           float64 `key:"kl_loss_coef" default:"0.001" in:"[0,)" help:"weight of the KL loss"`
-	KLLossType           string  `key:"kl_loss_type" default:"low_var_kl" help:"estimator of the KL loss: kl, k1, abs, mse, k2, low_var_kl or k3, each also with a final +"`
-	TreeSubgroupOpt      int     `key:"tree_subgroup_opt" unset:"-1" in:"[1,)" help:"the tree advantage uses only this many levels; unset uses all"`
-	OptimizerOffload     bool    `key:"fsdp_config.optimizer_offload" default:"false" help:"on a GPU, keep the master weights and AdamW's moments in the host's memory"`
-	Optim                Optim   `key:"optim"`
+	PPOMiniBatchSize      int     `key:"ppo_mini_batch_size" default:"256" in:"[1,)" help:"prompts in an optimizer step"`
+	PPOEpochs             int     `key:"ppo_epochs" default:"1" in:"[1,)" help:"passes over each batch"`
+	Shuffle               bool    `key:"shuffle" default:"false" help:"deal the groups into mini-batches in a new order each pass"`
+	PPOMaxTokenLenPerGPU  int     `key:"ppo_max_token_len_per_gpu" default:"16384" in:"[1,)" help:"most tokens in a micro-batch"`
+	GradClip              float64 `key:"grad_clip" default:"1.0" in:"(0,)" help:"largest L2 norm of the gradient"`
+	ClipRatio             float64 `key:"clip_ratio" default:"0.2" in:"[0,)" help:"the default of both clips"`
+	ClipRatioLow          float64 `key:"clip_ratio_low" default:"${actor_rollout_ref.actor.clip_ratio}" in:"[0,)" help:"the importance ratio is clipped at 1 minus this"`
+	ClipRatioHigh         float64 `key:"clip_ratio_high" default:"${actor_rollout_ref.actor.clip_ratio}" in:"[0,)" help:"the importance ratio is clipped at 1 plus this"`
+	ClipRatioC            float64 `key:"clip_ratio_c" default:"3.0" in:"(1,)" help:"the dual clip: the largest ratio that counts where the advantage is negative"`
+	LossAggMode           string  `key:"loss_agg_mode" default:"token-mean" oneof:"token-mean seq-mean-token-sum seq-mean-token-mean seq-mean-token-sum-norm" help:"how the tokens' terms add up to the loss"`
+	LossMode              string  `key:"policy_loss.loss_mode" default:"vanilla" oneof:"vanilla gspo cispo" help:"the surrogate: PPO's, GSPO's or CISPO's"`
+	CalculateSumPiSquared bool    `key:"calculate_sum_pi_squared" default:"false" help:"report the variance_proxy/ metrics; optimal_token_baseline always does"`
+	LossScaleFactor       float64 `key:"loss_scale_factor" unset:"0" in:"(0,)" help:"the divisor of seq-mean-token-sum-norm; unset takes data.max_response_length"`
+	EntropyCoeff          float64 `key:"entropy_coeff" default:"0" help:"weight of the entropy bonus"`
+	UseKLLoss             bool    `key:"use_kl_loss" default:"false" help:"add KL from the reference policy to the loss"`
+	KLLossCoef            float64 `key:"kl_loss_coef" default:"0.001" in:"[0,)" help:"weight of the KL loss"`
+	KLLossType            string  `key:"kl_loss_type" default:"low_var_kl" help:"estimator of the KL loss: kl, k1, abs, mse, k2, low_var_kl or k3, each also with a final +"`
+	TreeSubgroupOpt       int     `key:"tree_subgroup_opt" unset:"-1" in:"[1,)" help:"the tree advantage uses only this many levels; unset uses all"`
+	OptimizerOffload      bool    `key:"fsdp_config.optimizer_offload" default:"false" help:"on a GPU, keep the master weights and AdamW's moments in the host's memory"`
+	Optim                 Optim   `key:"optim"`
 }
 
 // Optim is AdamW and its schedule.
@@ -145,7 +155,10 @@ type ValKwargs struct {
 
 // Algorithm says how rewards become advantages.
 type Algorithm struct {
-	AdvEstimator       string            `key:"adv_estimator" default:"gae" help:"grpo, or tree_reinforce_plus_plus_baseline for TreePO; verl's default, gae, does not run"`
+	AdvEstimator       string            `key:"adv_estimator" default:"gae" help:"gae (PPO), grpo, tree_reinforce_plus_plus_baseline (TreePO), rloo, reinforce_plus_plus, reinforce_plus_plus_baseline, optimal_token_baseline or prime"`
+	Gamma              float64           `key:"gamma" default:"1.0" in:"[0,1]" help:"the discount of gae and reinforce_plus_plus"`
+	Lam                float64           `key:"lam" default:"1.0" in:"[0,1]" help:"GAE's lambda"`
+	ZeroTail           bool              `key:"zero_tail" default:"false" help:"OTB has no baseline where only one response of a group goes on"`
 	NormAdvByStdInGRPO bool              `key:"norm_adv_by_std_in_grpo" default:"true" help:"divide GRPO's advantage by the group's deviation"`
 	AdvEstimatorParam  AdvEstimatorParam `key:"adv_estimator_param"`
 	UseKLInReward      bool              `key:"use_kl_in_reward" default:"false" help:"take KL from the reference policy off the reward"`
@@ -175,11 +188,17 @@ type FilterGroups struct {
 	MaxNumGenBatches int    `key:"max_num_gen_batches" default:"0" help:"stop the run if this many rounds do not fill a batch; 0 or less is no limit"`
 }
 
-// RewardModel shapes the scores.
+// RewardModel is a model that scores responses, or PRIME's, and what else shapes the scores.
 type RewardModel struct {
-	OverlongBuffer OverlongBuffer `key:"overlong_buffer"`
-	MaxRespLen     int            `key:"reward_kwargs.max_resp_len" default:"${data.max_response_length}" in:"[1,)" help:"the length at which the overlong penalty is whole"`
-	ShuffleRewards bool           `key:"shuffle_rewards" default:"false" help:"a control experiment: permute the scores over the batch, so that nothing can be learnt"`
+	Enable           bool           `key:"enable" default:"false" help:"score responses by a model"`
+	Path             string         `key:"model.path" path:"true" help:"a sequence classifier with one label; under PRIME, a language model with the actor's tokenizer"`
+	InputTokenizer   string         `key:"model.input_tokenizer" default:"actor" path:"true" help:"actor, or the actor's path: the classifier reads the text, under its own tokenizer and chat template; null: it reads the actor's ids"`
+	OptimizerOffload bool           `key:"model.fsdp_config.optimizer_offload" default:"false" help:"on a GPU, keep the state of PRIME's optimizer in the host's memory"`
+	MaxLength        int            `key:"max_length" unset:"0" in:"[1,)" help:"the classifier reads only this many tokens; unset takes twice the actor's longest path and 256 more, within its context"`
+	RuleWeight       float64        `key:"rule_weight" default:"0" help:"add this much of the rule's score to the classifier's"`
+	OverlongBuffer   OverlongBuffer `key:"overlong_buffer"`
+	MaxRespLen       int            `key:"reward_kwargs.max_resp_len" default:"${data.max_response_length}" in:"[1,)" help:"the length at which the overlong penalty is whole"`
+	ShuffleRewards   bool           `key:"shuffle_rewards" default:"false" help:"a control experiment: permute the scores over the batch, so that nothing can be learnt"`
 }
 
 // OverlongBuffer is DAPO's penalty on responses near the length limit.
@@ -192,28 +211,29 @@ type OverlongBuffer struct {
 
 // Trainer says how long a run lasts, where it runs and what it writes.
 type Trainer struct {
-	Seed               int64    `key:"seed" default:"0" help:"seeds the whole run"`
-	TotalEpochs        int      `key:"total_epochs" default:"30" in:"[1,)" help:"passes over the training prompts"`
-	TotalTrainingSteps int      `key:"total_training_steps" unset:"0" in:"[1,)" help:"steps in the run, in place of total_epochs"`
-	CriticWarmup       int      `key:"critic_warmup" default:"0" in:"[0,)" help:"steps before this one do not update the actor"`
-	ValBeforeTrain     bool     `key:"val_before_train" default:"true" help:"validate before the first step"`
-	ValOnly            bool     `key:"val_only" default:"false" help:"validate, and stop"`
-	TestFreq           int      `key:"test_freq" default:"-1" help:"validate every so many steps and at the last; -1 and 0 never do"`
-	SaveFreq           int      `key:"save_freq" default:"-1" help:"save every so many steps and at the last; -1 and 0 never do"`
-	ProjectName        string   `key:"project_name" default:"treepo" help:"names the folder of related runs"`
-	ExperimentName     string   `key:"experiment_name" default:"run" help:"names the run"`
-	DefaultLocalDir    string   `key:"default_local_dir" default:"checkpoints/${trainer.project_name}/${trainer.experiment_name}" path:"true" help:"the folder for metrics and checkpoints"`
-	ResumeMode         string   `key:"resume_mode" default:"auto" oneof:"auto disable resume_path" help:"go on from the folder's last checkpoint, from none, or from resume_from_path"`
-	ResumeFromPath     string   `key:"resume_from_path" path:"true" help:"a global_step_N folder"`
-	MaxActorCkptToKeep int      `key:"max_actor_ckpt_to_keep" unset:"0" in:"[1,)" help:"keep only this many checkpoints; unset keeps all"`
-	Logger             []string `key:"logger" default:"[console, tensorboard]" help:"where metrics go besides metrics.jsonl: console, tensorboard"`
-	LogValGenerations  int      `key:"log_val_generations" default:"0" in:"[0,)" help:"responses to show at each validation"`
-	RolloutDataDir     string   `key:"rollout_data_dir" path:"true" help:"write each step's responses and scores here"`
-	ValidationDataDir  string   `key:"validation_data_dir" path:"true" help:"write each validation's responses and scores here"`
-	Device             string   `key:"device" default:"auto" help:"auto, cpu, cuda or cuda:N; auto takes a GPU if there is one"`
-	Threads            int      `key:"threads" default:"0" in:"[0,)" help:"compute threads; 0 takes every CPU that the process may use"`
-	ServePort          int      `key:"serve_port" unset:"-1" in:"[0,65535]" help:"serve the live policy on this port; 0 takes a free one, unset is off"`
-	ServeHost          string   `key:"serve_host" default:"127.0.0.1" help:"the address to serve on"`
+	Seed                int64    `key:"seed" default:"0" help:"seeds the whole run"`
+	TotalEpochs         int      `key:"total_epochs" default:"30" in:"[1,)" help:"passes over the training prompts"`
+	TotalTrainingSteps  int      `key:"total_training_steps" unset:"0" in:"[1,)" help:"steps in the run, in place of total_epochs"`
+	CriticWarmup        int      `key:"critic_warmup" default:"0" in:"[0,)" help:"steps before this one do not update the actor"`
+	ValBeforeTrain      bool     `key:"val_before_train" default:"true" help:"validate before the first step"`
+	ValOnly             bool     `key:"val_only" default:"false" help:"validate, and stop"`
+	TestFreq            int      `key:"test_freq" default:"-1" help:"validate every so many steps and at the last; -1 and 0 never do"`
+	SaveFreq            int      `key:"save_freq" default:"-1" help:"save every so many steps and at the last; -1 and 0 never do"`
+	ProjectName         string   `key:"project_name" default:"treepo" help:"names the folder of related runs"`
+	ExperimentName      string   `key:"experiment_name" default:"run" help:"names the run"`
+	DefaultLocalDir     string   `key:"default_local_dir" default:"checkpoints/${trainer.project_name}/${trainer.experiment_name}" path:"true" help:"the folder for metrics and checkpoints"`
+	ResumeMode          string   `key:"resume_mode" default:"auto" oneof:"auto disable resume_path" help:"go on from the folder's last checkpoint, from none, or from resume_from_path"`
+	ResumeFromPath      string   `key:"resume_from_path" path:"true" help:"a global_step_N folder"`
+	MaxActorCkptToKeep  int      `key:"max_actor_ckpt_to_keep" unset:"0" in:"[1,)" help:"keep only this many checkpoints; unset keeps all"`
+	MaxCriticCkptToKeep int      `key:"max_critic_ckpt_to_keep" unset:"0" in:"[1,)" help:"keep the critic in only this many of those; unset keeps it in all"`
+	Logger              []string `key:"logger" default:"[console, tensorboard]" help:"where metrics go besides metrics.jsonl: console, tensorboard"`
+	LogValGenerations   int      `key:"log_val_generations" default:"0" in:"[0,)" help:"responses to show at each validation"`
+	RolloutDataDir      string   `key:"rollout_data_dir" path:"true" help:"write each step's responses and scores here"`
+	ValidationDataDir   string   `key:"validation_data_dir" path:"true" help:"write each validation's responses and scores here"`
+	Device              string   `key:"device" default:"auto" help:"auto, cpu, cuda or cuda:N; auto takes a GPU if there is one"`
+	Threads             int      `key:"threads" default:"0" in:"[0,)" help:"compute threads; 0 takes every CPU that the process may use"`
+	ServePort           int      `key:"serve_port" unset:"-1" in:"[0,65535]" help:"serve the live policy on this port; 0 takes a free one, unset is off"`
+	ServeHost           string   `key:"serve_host" default:"127.0.0.1" help:"the address to serve on"`
 }
 
 // Nano is the run that needs no download.

@@ -45,7 +45,7 @@ func keyTables(t *testing.T) string {
 	for _, o := range option.Of(new(tree.Options), new(sampling.Params)) {
 		helps[o.Name] = o.Help
 	}
-	sections := []string{"data.", model, roles + "ref.", actor, rollout, "algorithm.", "reward_model.", "trainer.", "nano."}
+	sections := []string{"data.", model, roles + "ref.", actor, rollout, "critic.", "algorithm.", "reward_model.", "trainer.", "nano."}
 	rows := make(map[string]string)
 	for _, f := range dotted.Fields(Default()) {
 		help := cmp.Or(f.Tag.Get("help"), helps[f.Tag.Get("request")])
@@ -53,20 +53,32 @@ func keyTables(t *testing.T) string {
 		if help == "" || at < 0 {
 			t.Fatalf("%s lacks a help text or a section", f.Key)
 		}
-		if f.Tag.Get("in") != "" || f.Tag.Get("oneof") != "" {
-			help += " (" + f.Allowed() + ")"
-		}
-		value := dotted.Show(f.Get())
-		if text := f.Tag.Get("default"); strings.Contains(text, "${") {
-			value = text
-		}
-		rows[sections[at]] += fmt.Sprintf("| %s | %s | %s |\n", code(strings.TrimPrefix(f.Key, sections[at])), code(value), strings.ReplaceAll(help, "<", "&lt;"))
+		rows[sections[at]] += row(f, strings.TrimPrefix(f.Key, sections[at]), help)
+	}
+	for _, f := range dotted.Fields(&Default().Prime) {
+		rows["PRIME"] += row(f, f.Key, f.Tag.Get("help"))
 	}
 	var out strings.Builder
 	for _, section := range sections {
 		fmt.Fprintf(&out, "\n## %s\n\n| key | default | meaning |\n|---|---|---|\n%s", code(strings.TrimSuffix(section, ".")), rows[section])
 	}
+	fmt.Fprintf(&out, "\n## PRIME\n\n%s\n\n| key | default | meaning |\n|---|---|---|\n%s", primeIntroduction, rows["PRIME"])
 	return out.String()
+}
+
+const primeIntroduction = "`algorithm.adv_estimator=prime` selects it, and so does `rloo` with any of these keys. Then `rollout.n` defaults to 4,\n" +
+	"`entropy_coeff` to 0.001, `data.truncation` to right, `val_before_train` to false, `reward_model.enable` to true, and\n" +
+	"`reward_model.model.path` to the actor's."
+
+func row(f dotted.Field, name, help string) string {
+	if f.Tag.Get("in") != "" || f.Tag.Get("oneof") != "" {
+		help += " (" + f.Allowed() + ")"
+	}
+	value := dotted.Show(f.Get())
+	if text := f.Tag.Get("default"); strings.Contains(text, "${") {
+		value = text
+	}
+	return fmt.Sprintf("| %s | %s | %s |\n", code(name), code(value), strings.ReplaceAll(help, "<", "&lt;"))
 }
 
 func otherTables() string {
@@ -77,7 +89,6 @@ func otherTables() string {
 		fmt.Fprintf(&out, "| %s | %s |\n", star.Replace(code(a.old)), star.Replace(code(a.current)))
 	}
 	out.WriteString("\n## Read, but not run\n\n`--dry-run` accepts these features and their keys; a run refuses them.\n\n| key | feature | what to do |\n|---|---|---|\n")
-	fmt.Fprintf(&out, "| %s | %s | use %s |\n", code(estimatorKey), code(plannedEstimators()...), code("grpo")+" or "+code(treeEstimator))
 	for _, f := range Default().features() {
 		if f.key != "" {
 			fmt.Fprintf(&out, "| %s | %s | %s |\n", code(f.key), f.name, f.cure)

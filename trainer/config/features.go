@@ -7,12 +7,13 @@ import (
 	"strings"
 
 	"treepo/internal/dotted"
-	"treepo/trainer/advantage"
 )
 
 const (
-	estimatorKey  = "algorithm.adv_estimator"
-	treeEstimator = "tree_reinforce_plus_plus_baseline"
+	estimatorKey      = "algorithm.adv_estimator"
+	inputTokenizerKey = "reward_model.model.input_tokenizer"
+	otbEstimator      = "optimal_token_baseline"
+	treeEstimator     = "tree_reinforce_plus_plus_baseline"
 )
 
 // A feature is a part of training that a config turns on or leaves off.
@@ -27,7 +28,7 @@ func (c *Config) features() []feature {
 	p, a, algorithm := &c.planned, &c.ActorRolloutRef.Actor, &c.Algorithm
 	estimator := algorithm.AdvEstimator
 	var primeKeys []string
-	for _, f := range dotted.Fields(&p.Prime) {
+	for _, f := range dotted.Fields(&c.Prime) {
 		primeKeys = append(primeKeys, f.Key)
 	}
 	return []feature{
@@ -35,9 +36,9 @@ func (c *Config) features() []feature {
 		{on: estimator == treeEstimator, keys: []string{"algorithm.adv_estimator_param.*", actor + "tree_subgroup_opt"}},
 		{on: strings.HasPrefix(estimator, "grpo"), keys: under("algorithm.", "norm_adv_by_std_in_grpo")},
 		{on: a.UseKLLoss, keys: under(actor, "kl_loss_coef kl_loss_type")},
-		{on: algorithm.UseKLInReward, keys: under("algorithm.", "kl_penalty kl_ctrl.*")},
-		{on: a.UseKLLoss || algorithm.UseKLInReward, keys: under(roles, "ref.model.path")},
-		{on: a.LossAggMode == "seq-mean-token-sum-norm", keys: under(actor, "loss_scale_factor")},
+		{on: c.KLPenalty() != nil, keys: under("algorithm.", "kl_penalty kl_ctrl.*")},
+		{on: c.UsesReference(), keys: under(roles, "ref.model.path")},
+		{on: a.LossAggMode == "seq-mean-token-sum-norm" || c.UsesCritic() && c.Critic.LossAggMode == "seq-mean-token-sum-norm", keys: under(actor, "loss_scale_factor")},
 		{on: a.Optim.LRSchedulerType == "cosine", keys: under(actor, "optim.min_lr_ratio optim.num_cycles")},
 		{on: algorithm.FilterGroups.Enable, keys: under("", "algorithm.filter_groups.m* data.gen_batch_size")},
 		{on: c.RewardModel.OverlongBuffer.Enable, keys: under("reward_model.", "overlong_buffer.l* overlong_buffer.penalty_factor reward_kwargs.max_resp_len")},
@@ -48,28 +49,22 @@ func (c *Config) features() []feature {
 
 		{on: estimator == "gae", keys: under("algorithm.", "lam")},
 		{on: estimator == "gae" || estimator == "reinforce_plus_plus", keys: under("algorithm.", "gamma")},
-		{on: estimator == "optimal_token_baseline", keys: under(actor, "calculate_sum_pi_squared")},
-		{on: c.usesCritic(), keys: under("", "critic.* trainer.max_critic_ckpt_to_keep")},
-		{on: c.prime, keys: primeKeys},
+		{on: estimator == otbEstimator, keys: under("algorithm.", "zero_tail")},
+		{on: a.LossMode == "vanilla", keys: under(actor, "clip_ratio_c")},
+		{on: c.UsesCritic(), keys: under("", "critic.* trainer.max_critic_ckpt_to_keep")},
+		{on: c.UsesPrime(), keys: primeKeys},
+		{on: !c.UsesPrime(), keys: under("", "algorithm.use_kl_in_reward reward_model.overlong_buffer.*")},
+		{on: c.RewardModel.Enable, keys: under("reward_model.", "model.*")},
+		{on: c.UsesRewardModel(), keys: under("reward_model.", "model.input_tokenizer max_length rule_weight")},
+		{on: c.UsesLoRA() && c.ActorRolloutRef.Model.LoRAAdapterPath == "", keys: under(model, "lora_alpha target_modules exclude_modules")},
+
 		{keys: under("reward_model.", "sandbox_fusion.*")}, // only the code reward would call it
-		{p.Critic.Enable != nil && *p.Critic.Enable, nil, "critic.enable", "a critic", "remove the key"},
-		{p.LoRARank > 0, under(model, "lora_alpha target_modules exclude_modules"), model + "lora_rank", "LoRA", "set it to 0, to train all the weights"},
-		{p.LoRAAdapterPath != "", nil, model + "lora_adapter_path", "LoRA", "merge the adapter into the model, and remove the key"},
-		{p.LossMode != "vanilla", nil, actor + "policy_loss.loss_mode", "GSPO or CISPO", "use vanilla"},
 		{p.TokenizerPath != "" && p.TokenizerPath != c.ActorRolloutRef.Model.Path, nil,
 			model + "tokenizer_path", "a separate tokenizer", "copy its files into the model's folder, and remove the key"},
 		{p.CustomChatTemplate != "", nil, model + "custom_chat_template", "a separate chat template", "save it as chat_template.jinja in the model's folder, and remove the key"},
-		{p.RewardModel.Enable, under("reward_model.", "model.* max_length"), "reward_model.enable", "a reward model", "set it to false, to score by rule"},
 		{p.CustomReward.Path != "", under("custom_reward_function.", "name reward_kwargs.*"),
 			"custom_reward_function.path", "a reward function of your own", "remove the key, and use the Countdown or the GSM8K reward"},
 	}
-}
-
-func (c *Config) usesCritic() bool {
-	if enable := c.planned.Critic.Enable; enable != nil {
-		return *enable
-	}
-	return c.Algorithm.AdvEstimator == "gae"
 }
 
 // idle reports whether key belongs to a feature that is off.
@@ -87,13 +82,6 @@ func (c *Config) Runnable() error {
 		return err
 	}
 	var problems []error
-	if estimator := c.Algorithm.AdvEstimator; !slices.Contains(advantage.Estimators(), estimator) {
-		if estimator == "gae" {
-			estimator += " (verl's default: PPO with a critic)"
-		}
-		problems = append(problems, fmt.Errorf("%s is %s, which treepo does not support; set %[1]s=grpo, or %[3]s for TreePO, with %[4]sn=8 or so",
-			estimatorKey, estimator, treeEstimator, rollout))
-	}
 	for _, f := range c.features() {
 		if f.on && f.key != "" {
 			problems = append(problems, fmt.Errorf("%s asks for %s, which treepo does not support; %s", f.key, f.name, f.cure))
@@ -107,8 +95,11 @@ func (c *Config) Runnable() error {
 }
 
 func (c *Config) missingInputs() (problems []error) {
+	if c.UsesRewardModel() && c.RewardModel.Path == "" {
+		problems = append(problems, errors.New("reward_model.enable needs reward_model.model.path; give a sequence classifier's folder or hub name"))
+	}
 	if c.Nano.Enable {
-		return nil
+		return problems
 	}
 	if c.ActorRolloutRef.Model.Path == "" {
 		problems = append(problems, errors.New(model+"path is not set; give a Hugging Face folder or a hub name, or set nano.enable=true"))

@@ -30,6 +30,7 @@ func aliases() []alias {
 		{rollout + "repetition_es_policy", rollout + "tree_repetition_es_policy"},
 		{actor + "optim.clip_grad", actor + "grad_clip"},
 		{actor + "megatron.optimizer_offload", actor + "fsdp_config.optimizer_offload"},
+		{"critic.megatron.optimizer_offload", "critic.model.fsdp_config.optimizer_offload"},
 		{"critic.optim.clip_grad", "critic.grad_clip"},
 		{"reward_model.model.optim.clip_grad", "reward_model.model.optim.grad_clip"},
 	}
@@ -79,7 +80,7 @@ func foreigns() []foreign {
 		{"kernels and loading", slices.Concat(
 			under("*.", `use_remove_padding use_fused_kernels fused_kernel_options.* use_liger use_torch_compile tiled_mlp.* entropy_from_logits_with_chunking
 				entropy_checkpointing sum_pi_squared_checkpointing use_shm trust_remote_code checkpoint.*`),
-			under(actor, "calculate_entropy use_prefix_grouper")), nil},
+			under(actor, "calculate_entropy use_prefix_grouper"), under("reward_model.", "model.enable_gradient_checkpointing")), nil},
 		{"the inference engine", under(rollout, `name mode dtype gpu_memory_utilization max_num_batched_tokens max_num_seqs enforce_eager free_cache_engine
 			enable_chunked_prefill enable_prefix_caching load_format layered_summon multi_stage_wake_up cudagraph_capture_sizes calculate_log_probs
 			disable_log_stats engine_kwargs.* checkpoint_engine.* agent.num_workers tree_cal_entropy cal_prob_block_size`), nil},

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"treepo/examples"
 	"treepo/internal/dotted"
 )
 
@@ -21,7 +22,8 @@ func Default() *Config {
 
 // Load reads the arguments of "treepo train": key=value overrides, and at most one
 // path of a YAML recipe, which they beat. If they name neither a recipe nor a
-// model, fallback is the recipe's text; so Load(nil, c.YAML()) gives c again.
+// model, fallback is the recipe's text; so Load(nil, c.YAML()) gives c again. The key extends, in
+// the recipe or as an argument, names a built-in recipe that lies under both.
 //
 // The notices are for the user, one line each: keys that have no effect, and
 // warnings. An error is the user's mistake, and has a line for each cause. Load
@@ -35,23 +37,61 @@ func Load(args []string, fallback []byte) (c *Config, notices []string, err erro
 	switch {
 	case a.recipe != "":
 		recipe, err = readRecipe(a.recipe)
-	case !slices.ContainsFunc(a.overrides, func(s dotted.Setting) bool { return s.Key == model+"path" }):
+	case !slices.ContainsFunc(a.overrides, func(s dotted.Setting) bool { return s.Key == model+"path" || s.Key == extendsKey }):
 		recipe, err = dotted.ParseYAML("the recipe", fallback)
 	}
 	if err != nil {
 		return nil, nil, err
 	}
-	c, unused, err := resolve(append(recipe, a.overrides...))
+	inherited, own, err := inherit(append(recipe, a.overrides...))
 	if err != nil {
 		return nil, nil, err
 	}
+	c, unused, err := resolve(slices.Concat(inherited, own))
+	if err != nil {
+		return nil, nil, err
+	}
+	// A built-in recipe holds keys in reserve. That they are idle is not the user's doing.
+	unused = slices.DeleteFunc(unused, func(key string) bool {
+		return !slices.ContainsFunc(own, func(s dotted.Setting) bool { return s.Key == key })
+	})
 	if unused = append(a.flags, unused...); len(unused) > 0 {
 		notices = append(notices, "these keys have no effect in this run: "+strings.Join(unused, ", "))
 	}
-	if slices.Contains(unused, "algorithm.kl_ctrl.kl_coef") && c.Algorithm.KLCtrl.KLCoef > 0 {
+	if slices.Contains(unused, "algorithm.kl_ctrl.kl_coef") && !c.UsesPrime() && c.Algorithm.KLCtrl.KLCoef > 0 {
 		notices = append(notices, "the KL penalty on the reward is off, so its kl_coef has no effect; set algorithm.use_kl_in_reward=true to apply it")
 	}
 	return c, append(notices, c.warnings()...), nil
+}
+
+const extendsKey = "extends"
+
+// inherit returns the settings of the built-in recipe that some settings extend, and the rest of those.
+func inherit(settings []dotted.Setting) (inherited, own []dotted.Setting, err error) {
+	for _, s := range settings {
+		if s.Key != extendsKey {
+			own = append(own, s)
+			continue
+		}
+		name, _ := dotted.Text(s.Value)
+		text, ok := examples.Recipe(name)
+		if !ok {
+			return nil, nil, s.Errorf("is %s; use %s", dotted.Brief(name), dotted.Or(examples.Names()))
+		}
+		base, err := dotted.ParseYAML("the recipe "+name, text)
+		if err != nil {
+			return nil, nil, err
+		}
+		below, base, err := inherit(base)
+		if err != nil {
+			return nil, nil, err
+		}
+		inherited = slices.Concat(below, base)
+	}
+	// What is set again goes, or under another spelling it would seem to conflict.
+	return slices.DeleteFunc(inherited, func(base dotted.Setting) bool {
+		return slices.ContainsFunc(own, func(s dotted.Setting) bool { return canonical(s.Key) == canonical(base.Key) })
+	}), own, nil
 }
 
 type arguments struct {

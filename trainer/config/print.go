@@ -15,7 +15,7 @@ func (c *Config) YAML() []byte {
 	for _, s := range c.given {
 		given[canonical(s.Key)] = s.Value
 	}
-	primeFields := dotted.Fields(&c.planned.Prime)
+	primeFields := dotted.Fields(&c.Prime)
 	final := make(map[string]any)
 	for _, f := range c.fields() {
 		// Printing PRIME's defaults would make a later rloo select it.
@@ -51,8 +51,8 @@ type Change struct{ Key, Old, New string }
 // definition. Keys that no field holds change no run, and are left out.
 func (c *Config) Diff(old *Config) []Change {
 	var changes []Change
-	before := dotted.Fields(old)
-	for i, f := range dotted.Fields(c) {
+	before := old.fields()
+	for i, f := range c.fields() {
 		if change := (Change{f.Key, dotted.Show(before[i].Get()), dotted.Show(f.Get())}); change.Old != change.New {
 			changes = append(changes, change)
 		}

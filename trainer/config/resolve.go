@@ -11,7 +11,7 @@ import (
 
 // fields returns every key that has a type and a default.
 func (c *Config) fields() []dotted.Field {
-	return slices.Concat(dotted.Fields(c), dotted.Fields(&c.planned), dotted.Fields(&c.planned.Prime))
+	return slices.Concat(dotted.Fields(c), dotted.Fields(&c.Prime), dotted.Fields(&c.planned))
 }
 
 // A resolution is the work of turning settings into a config.
@@ -92,7 +92,7 @@ func newResolution(settings []dotted.Setting) *resolution {
 	}
 	estimator, _ := dotted.Text(r.given[estimatorKey].Value)
 	c.prime = estimator == "prime" || strings.HasPrefix(estimator, "rloo") &&
-		slices.ContainsFunc(dotted.Fields(&c.planned.Prime), func(f dotted.Field) bool { return r.given[f.Key].Value != nil })
+		slices.ContainsFunc(dotted.Fields(&c.Prime), func(f dotted.Field) bool { return r.given[f.Key].Value != nil })
 	r.defaults = roleDefaults(c.prime)
 	r.values.Lookup = r.lookup
 	return r
@@ -102,6 +102,9 @@ func newResolution(settings []dotted.Setting) *resolution {
 func (r *resolution) lookup(key string) (dotted.Value, bool) {
 	key = canonical(key)
 	s, given := r.given[key]
+	if given && s.Value == nil && key == inputTokenizerKey { // here alone verl gives null a meaning of its own
+		return dotted.Word(""), true
+	}
 	if f, isField := r.fields[key]; isField && s.Value == nil {
 		return r.fallback(f), true
 	}

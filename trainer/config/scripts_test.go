@@ -60,7 +60,7 @@ func TestScriptInTinyZerosManner(t *testing.T) {
 	c, notices := load(t, args...)
 	wantIn(t, notices, "set algorithm.use_kl_in_reward=true")
 	wantPrinted(t, c, "algorithm.adv_estimator=gae", "critic.optim.lr=1.0e-05", "critic.ppo_mini_batch_size=256")
-	if err := c.Runnable(); err == nil || !strings.Contains(err.Error(), "set algorithm.adv_estimator=grpo") {
+	if err := c.Runnable(); err != nil || !c.UsesCritic() {
 		t.Errorf("gae: %v", err)
 	}
 	c, notices = load(t, append(args, words(runnable+"algorithm.use_kl_in_reward=true algorithm.kl_ctrl.type=adaptive")...)...)
@@ -100,7 +100,7 @@ func TestScriptInTreePOsManner(t *testing.T) {
 	if got, params := c.ValSampling(); got != tree.Plain(4, 3072) || params.Temperature != 0.6 || !params.IncludeStop || len(params.Stop) != 1 {
 		t.Errorf("validation: %+v, %+v", got, params)
 	}
-	if got := c.Advantage(); got != (advantage.Options{Estimator: treeEstimator, NormByStd: true, Levels: 12, WeighBySize: true, SkipEqual: true}) {
+	if got := c.Advantage(); got != (advantage.Options{Estimator: treeEstimator, NormByStd: true, Levels: 12, WeighBySize: true, SkipEqual: true, Gamma: 1, Lambda: 1, ProcessCoef: 5, OutcomeCoef: 5}) {
 		t.Errorf("advantage: %+v", got)
 	}
 	if got := c.Overlong(); got != (objective.Overlong{MaxLength: 3072, Buffer: 256, Factor: 1}) {
@@ -116,6 +116,28 @@ func TestPrimesKeysSelectItsDefaults(t *testing.T) {
 	wantPrinted(t, c, words("A.rollout.n=1 reward_model.enable=false data.oversample_factor=")...)
 }
 
+func TestPrimeSaysWhatItPassesOver(t *testing.T) {
+	c, notices := load(t, words(runnable+"algorithm.adv_estimator=prime algorithm.use_kl_in_reward=true")...)
+	if wantIn(t, notices, "no effect in this run: algorithm.use_kl_in_reward"); c.UsesReference() || c.UsesRewardModel() || c.Advantage().Estimator != "prime" {
+		t.Errorf("got %+v", c)
+	}
+}
+
+func TestANullInputTokenizerIsNotTheDefault(t *testing.T) {
+	for args, want := range map[string]string{"": "actor", inputTokenizerKey + "=null": "", inputTokenizerKey + "=m": "m"} {
+		if c, _ := load(t, words(runnable+"reward_model.enable=true "+args)...); c.RewardModel.InputTokenizer != want {
+			t.Errorf("%q gives %q", args, c.RewardModel.InputTokenizer)
+		}
+	}
+}
+
+func TestARecipeExtendsABuiltInOne(t *testing.T) {
+	c, notices := load(t, recipeFile(t, "extends: countdown-nano-ppo\nactor_rollout_ref.actor.optim.warmup_style: constant"), "nano.warmup_steps=3")
+	if wantPrinted(t, c, words("algorithm.adv_estimator=gae A.rollout.n=8 A.actor.optim.lr_scheduler_type=constant nano.warmup_steps=3")...); notices != "" {
+		t.Error(notices)
+	}
+}
+
 func TestTreeDefaultsAreARequests(t *testing.T) {
 	c, _ := load(t, words("A.rollout.infer_mode=tree A.rollout.n=8")...)
 	want := tree.DefaultOptions()
@@ -126,9 +148,8 @@ func TestTreeDefaultsAreARequests(t *testing.T) {
 }
 
 func TestRunnableRefusesByName(t *testing.T) {
-	for _, arg := range words(`algorithm.adv_estimator=rloo algorithm.adv_estimator=prime algorithm.adv_estimator=optimal_token_baseline
-		critic.enable=true A.model.lora_rank=8 A.model.lora_adapter_path=a A.model.tokenizer_path=other A.model.custom_chat_template=x
-		A.actor.policy_loss.loss_mode=gspo reward_model.enable=true custom_reward_function.path=f.py A.model.path= data.train_files=[]`) {
+	for _, arg := range words(`A.model.tokenizer_path=other A.model.custom_chat_template=x
+		reward_model.enable=true custom_reward_function.path=f.py A.model.path= data.train_files=[]`) {
 		c, _ := load(t, append(words(runnable), arg)...)
 		key, _, _ := strings.Cut(arg, "=")
 		if err := c.Runnable(); err == nil || !strings.HasPrefix(err.Error(), key+" ") {

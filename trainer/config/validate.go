@@ -25,21 +25,36 @@ func (c *Config) validate() error {
 	if problems != nil {
 		return errors.Join(problems...)
 	}
-	return errors.Join(c.checkEstimator(), c.checkSampling(), c.checkKL(), c.checkDAPO(), c.checkResume())
+	return errors.Join(c.checkEstimator(), c.checkRoles(), c.checkSampling(), c.checkKL(), c.checkDAPO(), c.checkResume())
 }
 
 func (c *Config) checkEstimator() error {
 	name := c.Algorithm.AdvEstimator
-	known := slices.Concat(advantage.Estimators(), plannedEstimators())
+	known := advantage.Estimators()
 	if slices.Contains(known, name) {
 		return nil
 	}
-	cure := "use grpo, or " + treeEstimator + " for TreePO"
+	cure := "use " + dotted.Or(known)
 	refused := []string{"remax", "opo", "gpg", "grpo_passk", "tir_optimal_token_baseline"}
 	if near := dotted.Suggest(name, known); near != "" && !slices.Contains(refused, name) {
 		cure = "did you mean " + near + "?"
 	}
 	return fmt.Errorf("%s is %s, which treepo does not support; %s", estimatorKey, dotted.Brief(name), cure)
+}
+
+func (c *Config) checkRoles() error {
+	p, tokenizer := &c.Prime, c.RewardModel.InputTokenizer
+	switch {
+	case c.Algorithm.AdvEstimator == "gae" && !c.UsesCritic():
+		return errors.New("critic.enable is false, and gae needs a critic; remove the key, or set " + estimatorKey + "=grpo")
+	case c.UsesPrime() && p.RewardGTCoef == 0 && (p.RewardDPOCoef == 0 || !c.RewardModel.Enable):
+		return errors.New("algorithm.reward_gt_coef is 0, and so are the process rewards; raise it or algorithm.reward_dpo_coef, with reward_model.enable on")
+	case c.UsesPrime() && p.FilterAccuracy && p.AccuracyLowerBound > p.AccuracyUpperBound:
+		return errors.New("data.accuracy_lower_bound is above data.accuracy_upper_bound, so no group could pass; lower it")
+	case c.UsesRewardModel() && !slices.Contains([]string{"", "actor", c.ActorRolloutRef.Model.Path}, tokenizer):
+		return fmt.Errorf("%s is %s, which is not the actor's; remove the key, or set it to null to score the actor's ids", inputTokenizerKey, dotted.Brief(tokenizer))
+	}
+	return nil
 }
 
 // checkSampling leaves the limits to the packages that own the options.

@@ -2,7 +2,6 @@ package config
 
 import (
 	"fmt"
-	"strings"
 
 	"treepo/internal/dotted"
 )
@@ -20,7 +19,7 @@ func (c *Config) warnings() (warnings []string) {
 				options.Budget(), c.Data.MaxResponseLength, rollout)
 		}
 	}
-	if estimator := c.Algorithm.AdvEstimator; !c.Trainer.ValOnly && (estimator == treeEstimator || strings.HasPrefix(estimator, "grpo")) {
+	if estimator := c.Algorithm.AdvEstimator; !c.Trainer.ValOnly && estimator != "gae" && estimator != "reinforce_plus_plus" {
 		if options.MaxWidth == 1 {
 			warn("a group of one response gives %s no baseline; raise %sn", estimator, rollout)
 		} else if params.Temperature == 0 || params.TopK == 1 {

@@ -1,5 +1,5 @@
 // Package objective has the terms of an RL update and their derivatives: the
-// clipped policy loss, the entropy bonus, KL as a loss or a penalty, the
+// policy losses, the value loss, the entropy bonus, KL as a loss or a penalty, the
 // learning rate's schedule, and DAPO's two rules. It knows no model, and gives
 // the same bits on every CPU.
 package objective
@@ -9,10 +9,21 @@ import "treepo/internal/exact"
 // logRatioLimit bounds a log-ratio before it is exponentiated.
 const logRatioLimit = 20
 
-// Policy is the actor's loss: the clipped surrogate, less an entropy bonus, plus KL.
+// A Surrogate is the first term of the actor's loss.
+type Surrogate int
+
+// The surrogates, which verl calls vanilla, gspo and cispo.
+const (
+	PPO   Surrogate = iota // clips each token's ratio
+	GSPO                   // clips the geometric mean of a response's ratios
+	CISPO                  // weighs each log-prob by its clipped ratio, so that no token loses its gradient
+)
+
+// Policy is the actor's loss: the surrogate, less an entropy bonus, plus KL.
 type Policy struct {
+	Surrogate         Surrogate
 	ClipLow, ClipHigh float64 // the ratio is clipped to [1 - ClipLow, 1 + ClipHigh]
-	ClipC             float64 // the dual clip, above 1
+	ClipC             float64 // PPO's dual clip, above 1
 	EntropyCoeff      float64
 	KL                KL // the zero value leaves the KL term out
 	KLCoef            float64
@@ -23,6 +34,7 @@ type Token struct {
 	Logprob, Entropy float64 // under the weights being trained
 	OldLogprob       float64 // under those that sampled it
 	RefLogprob       float64 // under the reference policy; read only for the KL term
+	MeanLogRatio     float64 // of Logprob - OldLogprob over its trajectory's sampled tokens; read only by GSPO
 	Advantage        float64
 	Weight           float64 // its trajectory's, from [Weights]
 }
@@ -33,22 +45,27 @@ type Token struct {
 // For a token that trajectories share, call Add once for each and sum the
 // results: clipping is not linear in the advantage.
 func (p *Policy) Add(totals *Totals, t Token) (dLogprob, dEntropy float64) {
-	raw := t.Logprob - t.OldLogprob
-	logRatio := clamp(raw, -logRatioLimit, logRatioLimit)
-	ratio := exact.Exp(logRatio)
-
-	term := float64(-t.Advantage * ratio)
-	slope := term
-	if raw < -logRatioLimit || raw > logRatioLimit {
-		slope = 0
+	logRatio := t.Logprob - t.OldLogprob
+	if p.Surrogate != GSPO {
+		logRatio = clamp(logRatio, -logRatioLimit, logRatioLimit)
 	}
-	if clipped := float64(-t.Advantage * clamp(ratio, 1-p.ClipLow, 1+p.ClipHigh)); clipped > term {
-		term, slope = clipped, 0
-		totals.clipped++
-	}
-	if ceiling := float64(-t.Advantage * p.ClipC); t.Advantage < 0 && term > ceiling {
-		term, slope = ceiling, 0
-		totals.dualClipped++
+	var term, slope float64
+	switch p.Surrogate {
+	case PPO:
+		term, slope = p.clip(totals, t.Advantage, t.Logprob-t.OldLogprob, logRatio)
+		if ceiling := float64(-t.Advantage * p.ClipC); t.Advantage < 0 && term > ceiling {
+			term, slope = ceiling, 0
+			totals.dualClipped++
+		}
+	case GSPO:
+		term, slope = p.clip(totals, t.Advantage, t.MeanLogRatio, min(t.MeanLogRatio, 10))
+	case CISPO:
+		ratio := exact.Exp(logRatio)
+		weight := clamp(ratio, 1-p.ClipLow, 1+p.ClipHigh)
+		if slope = float64(-t.Advantage * weight); weight != ratio {
+			totals.clipped++
+		}
+		term = float64(slope * t.Logprob)
 	}
 	kl, klSlope := p.KL.At(t.Logprob, t.RefLogprob)
 
@@ -58,6 +75,20 @@ func (p *Policy) Add(totals *Totals, t Token) (dLogprob, dEntropy float64) {
 	totals.entropy += float64(t.Weight * t.Entropy)
 	totals.kl += float64(t.Weight * kl)
 	return float64(t.Weight * (slope + float64(p.KLCoef*klSlope))), float64(-t.Weight * p.EntropyCoeff)
+}
+
+// clip returns the pessimistic term of a log-ratio, which is raw within its bounds, and its slope.
+func (p *Policy) clip(totals *Totals, advantage, raw, logRatio float64) (term, slope float64) {
+	ratio := exact.Exp(logRatio)
+	term = float64(-advantage * ratio)
+	if clipped := float64(-advantage * clamp(ratio, 1-p.ClipLow, 1+p.ClipHigh)); clipped > term {
+		totals.clipped++
+		return clipped, 0
+	}
+	if raw < logRatio || raw > logRatio {
+		return term, 0
+	}
+	return term, term
 }
 
 // Totals are the running sums of one mini-batch, over all its micro-batches.

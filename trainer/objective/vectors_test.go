@@ -116,3 +116,64 @@ func TestVectorsKL(t *testing.T) {
 		vectors.Close(t, "next_kl_coef", penalty.Coef, want.NextCoef)
 	})
 }
+
+func TestVectorsValue(t *testing.T) {
+	type input struct {
+		miniBatch
+		Values, Returns [][]float64
+		Old             [][]float64 `json:"old_values"`
+		Clip            float64
+	}
+	type output struct {
+		Loss     float64
+		Gradient [][]float64 `json:"grad_values"`
+		Clipped  float64     `json:"vf_clipfrac"`
+	}
+	vectors.Run(t, "loss_value.json", func(t *testing.T, in input, want output) {
+		weights, err := Weights(in.Agg, in.Mask, in.Length)
+		if err != nil {
+			t.Fatal(err)
+		}
+		v, gradient := Value{Clip: in.Clip}, make([][]float64, len(in.Mask))
+		for i, row := range in.Mask {
+			gradient[i] = make([]float64, len(row))
+			for j, mask := range row {
+				if mask != 0 {
+					gradient[i][j] = v.Add(in.Values[i][j], in.Old[i][j], in.Returns[i][j], weights[i])
+				}
+			}
+		}
+		vectors.Close(t, "loss", v.Metrics()["critic/vf_loss"], want.Loss)
+		vectors.Close(t, "vf_clipfrac", v.Metrics()["critic/vf_clipfrac"], want.Clipped)
+		vectors.CloseRows(t, "gradient", gradient, want.Gradient)
+	})
+}
+
+func TestVectorsSurrogates(t *testing.T) {
+	type input struct {
+		miniBatch
+		Mode             string
+		Logp, Advantages [][]float64
+		Old              [][]float64 `json:"old_logp"`
+		Low              float64     `json:"clip_low"`
+		High             float64     `json:"clip_high"`
+	}
+	type output struct {
+		Metrics  map[string]float64
+		DLogprob [][]float64 `json:"grad_logp"`
+	}
+	vectors.Run(t, "loss_surrogate.json", func(t *testing.T, in input, want output) {
+		p := &Policy{Surrogate: map[string]Surrogate{"gspo": GSPO, "cispo": CISPO}[in.Mode], ClipLow: in.Low, ClipHigh: in.High}
+		totals, dLogprob, _ := in.run(t, p, func(i, j int) Token {
+			var sum, count float64
+			for k, mask := range in.Mask[i] {
+				sum, count = sum+float64(mask)*(in.Logp[i][k]-in.Old[i][k]), count+float64(mask)
+			}
+			return Token{Logprob: in.Logp[i][j], OldLogprob: in.Old[i][j], Advantage: in.Advantages[i][j], MeanLogRatio: sum / count}
+		})
+		vectors.CloseRows(t, "grad_logp", dLogprob, want.DLogprob)
+		for name, value := range want.Metrics {
+			vectors.Close(t, name, p.Metrics(&totals)[name], value)
+		}
+	})
+}

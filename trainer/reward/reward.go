@@ -4,6 +4,7 @@ package reward
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
 )
@@ -23,6 +24,9 @@ type Result struct {
 	Answer string
 }
 
+// ErrUnknownSource is in the chain of the error for a task that no reward fits.
+var ErrUnknownSource = errors.New("no reward is known for the data source")
+
 // Check returns the error that [Score] would give for any response to t: an
 // unknown data source, or a ground truth that its reward cannot read.
 func Check(t Task) error {
@@ -41,7 +45,7 @@ func Score(t Task, response string) (Result, error) {
 	case source == "treepo/arithmetic":
 		score = Flexible.score
 	default:
-		return Result{}, fmt.Errorf("no reward is known for the data source %.80q; use openai/gsm8k, treepo/arithmetic, or a name that contains countdown", source)
+		return Result{}, fmt.Errorf("%w %.80q; use openai/gsm8k, treepo/arithmetic, or a name that contains countdown", ErrUnknownSource, source)
 	}
 	if len(t.GroundTruth) == 0 || string(t.GroundTruth) == "null" {
 		return Result{}, fmt.Errorf("the row has no ground truth, which %.80q needs; give it as reward_model.ground_truth", t.DataSource)

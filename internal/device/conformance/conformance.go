@@ -99,7 +99,7 @@ func record(d device.Device, c Case) (results []result, err error) {
 	}()
 	r := &run{Case: c, Device: d, random: rand.New(rand.NewPCG(c.Seed, 1))}
 	r.makeBatches()
-	for _, check := range []func(){r.embedding, r.norm, r.linear, r.swiGLU, r.attention, r.decoding, r.sampling, r.scoring} {
+	for _, check := range []func(){r.embedding, r.norm, r.linear, r.swiGLU, r.splice, r.attention, r.decoding, r.sampling, r.scoring} {
 		r.Load(r.tree)
 		check()
 		r.wait()

@@ -52,6 +52,16 @@ func (r *run) swiGLU() {
 	r.note("Linear after SwiGLU", mixed, r.Read(out)...)
 }
 
+func (r *run) splice() {
+	rows := len(r.tree.Rows)
+	wide, narrow := r.buffer(rows, 2*r.Inner), r.buffer(rows, r.Inner)
+	r.Splice(wide, narrow, device.Span{To: 3, From: 1, Columns: r.Inner - 2, Scale: 0.3, Add: true})
+	r.note("Splice", exact, r.Read(wide)...)
+	r.SwiGLU(narrow, wide)
+	r.Splice(wide, narrow, device.Span{To: r.Inner + 1, From: 2, Columns: r.Inner - 2, Scale: 2})
+	r.note("Splice after SwiGLU", rounded, r.Read(wide)...)
+}
+
 func (r *run) linear() {
 	w, bias := r.matrix(r.Inner, r.Hidden), r.vector(r.Inner)
 	p := device.Projection{Weight: w.handle, Bias: bias.handle}

@@ -12,7 +12,7 @@ func (r *run) picks() []device.Pick {
 	few := []int32{0, 2, 4, 6, 8, 40}
 	picks := []device.Pick{
 		{Temperature: 1},
-		{Temperature: 0.7, Report: device.Tempered, EntropyTopK: 20},
+		{Temperature: 0.7, Report: device.Tempered, EntropyTopK: 20, SumSquares: true},
 		{Temperature: 1.5, Report: device.Raw, Top: device.MaxTop},
 		{Top: 2},
 		{Temperature: 0.9, Given: 10, Rank: true, Report: device.Processed},
@@ -69,7 +69,7 @@ func (r *run) sampling() {
 			}
 			d.Token, d.Logprob = 0, 0
 		}
-		ids, figures := []float32{float32(d.Token), float32(d.Rank), float32(d.Tops)}, []float32{d.Logprob, d.Entropy}
+		ids, figures := []float32{float32(d.Token), float32(d.Rank), float32(d.Tops)}, []float32{d.Logprob, d.Entropy, 10 * d.SumSquares}
 		for _, a := range d.Top[:min(d.Tops, device.MaxTop)] {
 			ids, figures = append(ids, float32(a.ID)), append(figures, max(-30, a.Logprob))
 		}

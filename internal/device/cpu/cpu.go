@@ -27,6 +27,7 @@ type Device struct {
 	angles    anglesOp
 	addNorm   addNormOp
 	swiGLU    swiGLUOp
+	splice    spliceOp
 	rotate    rotateOp
 	product   productOp
 	attention attendOp

@@ -129,3 +129,24 @@ func gather(dst, src *buffer, picks []device.Pick) {
 		copy(dst.padded(i), src.padded(int(picks[i].Row)))
 	}
 }
+
+// Splice implements [device.Device].
+func (d *Device) Splice(dst, src device.Buffer, s device.Span) {
+	x := src.(*buffer)
+	d.splice = spliceOp{d.kernels, written(dst, x.rows), x, s}
+	d.eachRow(x.rows, 16*cheapRows, &d.splice)
+}
+
+type spliceOp struct {
+	kernels  *kernel.Set
+	dst, src *buffer
+	device.Span
+}
+
+func (op *spliceOp) row(r int) {
+	dst := op.dst.row(r)[op.To:][:op.Columns]
+	if !op.Add {
+		clear(dst)
+	}
+	op.kernels.Blend(dst, op.src.row(r)[op.From:][:op.Columns], 1, op.Scale)
+}

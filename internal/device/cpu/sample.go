@@ -73,6 +73,9 @@ func (s *sampler) draw(k *kernel.Set, logits []float32, p *device.Pick) device.D
 	if p.Rank {
 		d.Rank = s.tempered.rank(p.Given)
 	}
+	if m := &s.tempered; p.SumSquares {
+		d.SumSquares = float32(float64(k.Dot(m.weights, m.weights)) / (m.total * m.total))
+	}
 	if p.Given < 0 {
 		source := &s.tempered
 		if p.Allowed != nil || len(p.Banned)+len(p.Bias)+len(p.Seen) > 0 {

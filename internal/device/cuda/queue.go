@@ -101,9 +101,7 @@ func (r *recording) pack(argument any) {
 	case int:
 		r.word(uint32(a))
 	case bool:
-		if r.word(0); a {
-			r.arguments[len(r.arguments)-4] = 1
-		}
+		r.word(uint32(flag(a)))
 	case float32:
 		r.word(math.Float32bits(a))
 	case uint64:

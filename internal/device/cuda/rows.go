@@ -39,6 +39,20 @@ func (d *Device) SwiGLU(dst, gateUp device.Buffer) {
 	d.launch("swiglu", eachChunk(x.rows, x.columns/2), writeTiles(dst, x.rows), x)
 }
 
+// Splice implements [device.Device].
+func (d *Device) Splice(dst, src device.Buffer, s device.Span) {
+	x := *src.(*buffer)
+	if s.Add {
+		d.readFloats(dst)
+	}
+	out, shape := writeFloats(dst, x.rows), driver.Shape{X: x.rows, Y: ceil(s.Columns, 1024), Threads: min(256, roundUp(s.Columns, 32))}
+	if x.rounded {
+		d.launch("splice_tiles", shape, out, tiles(x.grid), s.To, s.From, s.Columns, s.Scale, s.Add)
+	} else {
+		d.launch("splice_floats", shape, out, floats(x.grid), s.To, s.From, s.Columns, s.Scale, s.Add)
+	}
+}
+
 // Gather implements [device.Device].
 func (d *Device) Gather(dst, src device.Buffer) {
 	d.gather(dst.(*buffer), src.(*buffer), 0, len(d.step.batch.Picks))

@@ -28,12 +28,12 @@ type (
 	}
 
 	pick struct {
-		uniform, topP                     float64
-		scale, depth                      float32
-		row, given, topK, greedy          int32
-		allowed, banned, bias, seen       list
-		repetition, presence, frequency   float32
-		report, top, rank, entropyTopK, _ int32
+		uniform, topP                              float64
+		scale, depth                               float32
+		row, given, topK, greedy                   int32
+		allowed, banned, bias, seen                list
+		repetition, presence, frequency            float32
+		report, top, rank, entropyTopK, sumSquares int32
 	}
 )
 
@@ -95,13 +95,15 @@ func (s *step) encode(p *device.Pick, allowed list) pick {
 		repetition: p.RepetitionPenalty, presence: p.PresencePenalty, frequency: p.FrequencyPenalty,
 		report: int32(p.Report), top: int32(p.Top), entropyTopK: int32(min(p.EntropyTopK, math.MaxInt32)),
 	}
-	if p.Temperature == 0 {
-		e.greedy = 1
-	}
-	if p.Rank {
-		e.rank = 1
-	}
+	e.greedy, e.rank, e.sumSquares = flag(p.Temperature == 0), flag(p.Rank), flag(p.SumSquares)
 	return e
+}
+
+func flag(on bool) int32 {
+	if on {
+		return 1
+	}
+	return 0
 }
 
 // inStep returns the address of a word of the step. Adding to the step may move it.

@@ -45,6 +45,22 @@ KERNEL(scatter, 256, Floats dst, Floats src, const Pick* picks) {
   EACH_CHUNK(c, dst) store_chunk(dst, picks[blockIdx.x].row, c, load_chunk(src, blockIdx.x, c));
 }
 
+struct Span {
+  int to, from, columns;
+  float scale;
+  int add;
+};
+
+template <class Read> INLINE void splice(Floats dst, Span s, Read read) {
+  take_turn();
+  float* to = dst.row(blockIdx.x) + s.to;
+#pragma unroll 4
+  for (int c = blockIdx.y * blockDim.x + threadIdx.x; c < s.columns; c += blockDim.x * gridDim.y) to[c] = (s.add ? to[c] : 0) + read(s.from + c) * s.scale;
+}
+
+KERNEL(splice_floats, 256, Floats dst, Floats src, Span span) { splice(dst, span, [&](int c) { return src.row(blockIdx.x)[c]; }); }
+KERNEL(splice_tiles, 256, Floats dst, Tiles src, Span span) { splice(dst, span, [&](int c) { return widen(*src.at(blockIdx.x, c)); }); }
+
 // A block takes a square of src, blockIdx.x down and blockIdx.y across. Shared memory: 64 x 65 floats.
 template <class Matrix> INLINE void transpose(Tiles dst, Matrix src) {
   take_turn();

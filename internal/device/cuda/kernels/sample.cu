@@ -14,7 +14,7 @@ struct Valued {
 
 struct Draw {
   int fault, token;
-  float logprob, entropy;
+  float logprob, entropy, sumSquares;
   int rank, tops;
   Valued top[MaxTop];
 };
@@ -94,7 +94,12 @@ INLINE Fault draw(Draw* d, const float* logits, int size, const Pick& p, float* 
     tempered.each([&](float x, int) { rank += x > given; });
     rank = 1 + fold_block(rank, Sum());
   }
-  if (threadIdx.x == 0) d->entropy = nats, d->rank = rank;
+  float squares = 0;
+  if (p.sumSquares) {
+    tempered.each([&](float x, int) { squares += tempered.weight(x) * tempered.weight(x); });
+    squares = fold_block((double)squares, Sum()) / (tempered.total * tempered.total);
+  }
+  if (threadIdx.x == 0) d->entropy = nats, d->sumSquares = squares, d->rank = rank;
 
   Softmax m = tempered;
   Candidate least = 0;

@@ -36,7 +36,7 @@ struct Pick {
   int row, given, topK, greedy;
   List allowed, banned, bias, seen;  // allowed.count is -1 for all
   float repetition, presence, frequency;
-  int report, top, rank, entropyTopK, unused;
+  int report, top, rank, entropyTopK, sumSquares;
 };
 
 // A Cache is one layer of [page][layer][KV head][keys, values][slot][width].

@@ -1,0 +1,10 @@
+# CISPO on the nano model. Its clip acts on the second mini-batch of each step.
+#
+#   treepo train countdown-nano-cispo
+extends: countdown-nano-grpo
+trainer.experiment_name: countdown-nano-cispo
+
+actor_rollout_ref.actor:
+  policy_loss.loss_mode: cispo
+  ppo_mini_batch_size: 16
+  clip_ratio_low: 1 # no lower clip

@@ -1,0 +1,11 @@
+# GSPO on the nano model. Its clip acts on the second mini-batch of each step.
+#
+#   treepo train countdown-nano-gspo
+extends: countdown-nano-grpo
+trainer.experiment_name: countdown-nano-gspo
+
+actor_rollout_ref.actor:
+  policy_loss.loss_mode: gspo
+  loss_agg_mode: seq-mean-token-mean
+  ppo_mini_batch_size: 16
+  clip_ratio: 0.01 # on a mean over the response, which moves far less than a token's ratio

@@ -1,0 +1,166 @@
+package model
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"treepo/internal/device"
+	"treepo/internal/safetensors"
+)
+
+// PEFT's names.
+const (
+	AdapterConfigFile  = "adapter_config.json"
+	AdapterWeightsFile = "adapter_model.safetensors"
+
+	peftPrefix = "base_model.model."
+	downSuffix = ".lora_A.weight"
+	upSuffix   = ".lora_B.weight"
+
+	maxRank = 4096
+)
+
+// LoRA describes a set of adapters.
+type LoRA struct {
+	Rank       int
+	Alpha      float64
+	Stabilized bool     // rsLoRA: Alpha is divided by the root of Rank
+	Modules    []string // such as model.layers.0.self_attn.q_proj
+	Dir        string   // the PEFT folder that they start from, or ""
+	BaseName   string   // of the model that they adapt
+}
+
+func (l *LoRA) scale() float32 {
+	if l.Stabilized {
+		return float32(l.Alpha / math.Sqrt(float64(l.Rank)))
+	}
+	return float32(l.Alpha / float64(l.Rank))
+}
+
+func (c *Config) modules() (names []string) {
+	for _, t := range c.Tensors() {
+		if strings.HasSuffix(t.Name, "_proj.weight") {
+			names = append(names, strings.TrimSuffix(t.Name, ".weight"))
+		}
+	}
+	return names
+}
+
+// SelectModules reads PEFT's target_modules and exclude_modules. Each entry is the end of a name;
+// a lone one may also be a regular expression, or all-linear.
+func (c *Config) SelectModules(targets, excluded []string) ([]string, error) {
+	matcher := func(pattern string, lone bool) func(string) bool {
+		expression, err := regexp.Compile("^(?:" + pattern + ")$")
+		return func(name string) bool {
+			return pattern == "all-linear" || strings.HasSuffix("."+name, "."+pattern) || lone && err == nil && expression.MatchString(name)
+		}
+	}
+	all, chosen := c.modules(), map[string]bool{}
+	for _, pattern := range targets {
+		matches := matcher(pattern, len(targets) == 1)
+		if !slices.ContainsFunc(all, matches) {
+			return nil, fmt.Errorf("%q fits no projection; use all-linear, or some of q_proj, k_proj, v_proj, o_proj, gate_proj, up_proj and down_proj", pattern)
+		}
+		for _, name := range all {
+			chosen[name] = chosen[name] || matches(name)
+		}
+	}
+	for _, pattern := range excluded {
+		if _, err := regexp.Compile(pattern); err != nil && len(excluded) == 1 {
+			return nil, fmt.Errorf("the exclusion %q is not a regular expression that Go reads; list the names", pattern)
+		}
+		all = slices.DeleteFunc(all, matcher(pattern, len(excluded) == 1))
+	}
+	if all = slices.DeleteFunc(all, func(name string) bool { return !chosen[name] }); len(all) == 0 {
+		return nil, errors.New("no projection is left to adapt; name more, or exclude fewer")
+	}
+	return all, nil
+}
+
+// ReadLoRA reads a PEFT folder that is meant for this model.
+func (c *Config) ReadLoRA(dir string) (*LoRA, error) {
+	var file struct {
+		Type       string  `json:"peft_type"`
+		Rank       int     `json:"r"`
+		Alpha      float64 `json:"lora_alpha"`
+		Stabilized bool    `json:"use_rslora"`
+		BaseName   string  `json:"base_model_name_or_path"`
+	}
+	var options map[string]any
+	path := filepath.Join(dir, AdapterConfigFile)
+	if err := readJSON(path, &file); err != nil {
+		return nil, fmt.Errorf("%w; give the folder that PEFT's save_pretrained wrote", err)
+	} else if err := readJSON(path, &options); err != nil {
+		return nil, err
+	}
+	if file.Type != "LORA" || file.Rank < 1 || file.Rank > maxRank {
+		return nil, fmt.Errorf("%s has peft_type %q and r %d; use LORA, with a rank of 1 to %d", path, file.Type, file.Rank, maxRank)
+	}
+	for _, name := range []string{"use_dora", "use_qalora", "rank_pattern", "alpha_pattern", "layer_replication", "alora_invocation_tokens", "fan_in_fan_out"} {
+		if !slices.Contains([]string{"<nil>", "false", "map[]", "[]"}, fmt.Sprint(options[name])) {
+			return nil, fmt.Errorf("%s: %s is not supported; merge the adapter into its model with PEFT, and use that", path, name)
+		}
+	}
+	checkpoint, err := safetensors.Open(filepath.Join(dir, AdapterWeightsFile))
+	if err != nil {
+		return nil, err
+	}
+	defer checkpoint.Close()
+	lora := &LoRA{Rank: file.Rank, Alpha: file.Alpha, Stabilized: file.Stabilized, Dir: dir, BaseName: file.BaseName}
+	lora.Modules = slices.DeleteFunc(c.modules(), func(name string) bool {
+		_, ok := checkpoint.Tensors[peftPrefix+name+downSuffix]
+		return !ok
+	})
+	w := c.layout()
+	w.layOutAdapters(lora, func(scratchKey) device.Buffer { return nil })
+	if err := (&loader{tensors: checkpoint.Tensors}).checkAdapters(w); err != nil {
+		return nil, fmt.Errorf("%s: %w", dir, err)
+	}
+	return lora, nil
+}
+
+func (l *loader) checkAdapters(w *Weights) error {
+	const cure = "use LoRA on the projections of this model, with this rank and these modules"
+	extra := maps.Clone(l.tensors)
+	for _, want := range tensorsOf(w.adapters) {
+		if got := l.tensors[want.Name]; !slices.Equal(got.Shape, want.Shape) {
+			return fmt.Errorf("%s is missing, or its shape is not %v; %s", want.Name, want.Shape, cure)
+		}
+		delete(extra, want.Name)
+	}
+	if len(extra) > 0 {
+		return fmt.Errorf("the weights have %s, which no adapter uses; %s", slices.Min(slices.Collect(maps.Keys(extra))), cure)
+	} else if len(w.adapters) == 0 {
+		return errors.New("there is no adapter; " + cure)
+	}
+	return nil
+}
+
+// ReadAdapters fills a slot of the adapters from the folder that they start from, if there is one.
+func (w *Weights) ReadAdapters(ctx context.Context, d device.Device, slot device.Slot) error {
+	if w.lora.Dir == "" {
+		return nil
+	}
+	checkpoint, err := safetensors.Open(filepath.Join(w.lora.Dir, AdapterWeightsFile))
+	if err != nil {
+		return err
+	}
+	defer checkpoint.Close()
+	return w.Read(ctx, d, checkpoint, slot)
+}
+
+// ExportConfig returns the adapters' adapter_config.json.
+func (l *LoRA) ExportConfig() ([]byte, error) {
+	return json.MarshalIndent(map[string]any{
+		"peft_type": "LORA", "task_type": "CAUSAL_LM", "base_model_name_or_path": l.BaseName, "target_modules": l.Modules,
+		"r": l.Rank, "lora_alpha": l.Alpha, "use_rslora": l.Stabilized, "lora_dropout": 0, "bias": "none",
+	}, "", "  ")
+}

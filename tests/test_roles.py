@@ -1,0 +1,190 @@
+"""Whole steps of `treepo train` against PyTorch: the critic, PRIME, LoRA, OTB and a reward model.
+
+Each run takes one step on trees at a rate of 0, so its checkpoint has the weights that it started
+from, and AdamW's first moment there is a tenth of the gradient. PyTorch gets the dumped responses, flat.
+"""
+
+import json
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas
+import peft
+import pytest
+import tiny_models
+import torch
+import transformers
+from safetensors.torch import load_file
+from test_gradients import assert_close
+from tiny_models import chosen, load, log_softmax
+
+N, LENGTH = 6, 56
+TOLERANCES = {"fullprecision": 1e-4, "": 3e-2}
+COMMON = f"""countdown-nano trainer.threads=1 trainer.total_training_steps=1 trainer.val_before_train=false
+    trainer.test_freq=-1 trainer.default_local_dir=run trainer.rollout_data_dir=dump data.train_batch_size=8
+    algorithm.filter_groups.enable=false A.rollout.infer_mode=tree A.rollout.n={N}
+    A.actor.optim.lr=0 A.actor.grad_clip=1e9"""
+
+
+def train(binary, cwd, settings):
+    arguments = f"{COMMON} {settings}".replace("A.", "actor_rollout_ref.").split()
+    subprocess.run([binary, "train", *arguments], cwd=cwd, check=True)
+    return [json.loads(line) for line in (cwd / "dump/1.jsonl").read_text().split("\n")[:-1]]
+
+
+@pytest.fixture(scope="module")
+def models(treepo, tmp_path_factory):
+    """A nano model that is sometimes right, and that model after a step."""
+    cwd = tmp_path_factory.mktemp("nano")
+    train(treepo, cwd, "nano.warmup_steps=600 trainer.threads=2 A.actor.optim.lr=2e-4")
+    return cwd / "run/warm_start", cwd / "run/global_step_1/actor/huggingface"
+
+
+@dataclass
+class Step:
+    checkpoint: Path
+    tolerance: float
+    metrics: pandas.Series
+    ids: list
+    lengths: list  # of the responses
+    score: torch.Tensor
+    acc: torch.Tensor
+
+    def distributions(self, model):
+        pairs = zip(self.ids, self.lengths, strict=True)
+        return [log_softmax(model, ids, model.config.vocab_size)[-n:] for ids, n in pairs]
+
+    def logprobs(self, model):
+        return [chosen(d, ids[-len(d) :]) for d, ids in zip(self.distributions(model), self.ids, strict=True)]
+
+    def check(self, role, model, loss):
+        model.zero_grad()
+        loss.backward()
+        want = {name.replace(".default", ""): p.grad for name, p in model.named_parameters() if p.requires_grad}
+        moments = load_file(self.checkpoint / role / "exp_avg.safetensors")
+        assert_close({name: 10 * moment for name, moment in moments.items()}, want, self.tolerance)
+
+    def check_actor(self, model, advantages):
+        self.check("actor", model, -(torch.cat(self.logprobs(model)) * advantages.detach()).mean())
+
+
+@pytest.fixture(scope="module", params=TOLERANCES, ids=["float32", "bf16"])
+def step(request, models, tmp_path_factory):
+    binary = tmp_path_factory.mktemp("bin") / "treepo"
+    command = ["go", "build", "-tags", request.param, "-o", binary, "./cmd/treepo"]
+    subprocess.run(command, cwd=Path(__file__).parent.parent, check=True)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(models[0])
+
+    def run(settings):
+        cwd = tmp_path_factory.mktemp("step")
+        rows = train(binary, cwd, f"A.model.path={models[0]} {settings}")
+        responses = [tokenizer(row["output"], add_special_tokens=False).input_ids for row in rows]
+        responses = [(ids + [tokenizer.eos_token_id])[:LENGTH] for ids in responses]
+        metrics = pandas.read_json(cwd / "run/metrics.jsonl", lines=True, precise_float=True).iloc[0]
+        lengths = [len(ids) for ids in responses]
+        assert sum(lengths) / len(rows) == pytest.approx(metrics["response_length/mean"])
+        assert metrics["training/rollout_probs_diff_max"] == 0 and metrics["tree/saved_ratio"] > 0.1
+        ids = [tokenizer(row["input"]).input_ids + ids for row, ids in zip(rows, responses, strict=True)]
+        score, acc = (torch.tensor([float(row[key]) for row in rows]) for key in ["score", "acc"])
+        assert acc.view(-1, N).std(1).max() > 0
+        return Step(cwd / "run/global_step_1", TOLERANCES[request.param], metrics, ids, lengths, score, acc)
+
+    return run
+
+
+def whiten(x):
+    return (x - x.mean()) / (x.var() + 1e-8).sqrt()
+
+
+def leave_one_out(x, means):
+    return (N * x - means.view(-1, N).sum(1).repeat_interleave(N)) / (N - 1)
+
+
+def test_ppo(step, models):
+    s = step("algorithm.adv_estimator=gae critic.optim.lr=0 critic.grad_clip=1e9")
+    critic, problems = transformers.AutoModelForTokenClassification.from_pretrained(
+        s.checkpoint / "critic/huggingface", dtype=torch.float32, output_loading_info=True
+    )
+    assert not any(problems.values())
+    if s.tolerance < 1e-3:  # the new head is not rounded there
+        critic.score.weight.data = load_file(s.checkpoint / "critic/master.safetensors")["score.weight"]
+    pairs = zip(s.ids, s.lengths, strict=True)
+    values = torch.cat([critic(torch.tensor([ids])).logits[0, -n - 1 : -1, 0] for ids, n in pairs])
+    misses = s.score.repeat_interleave(torch.tensor(s.lengths)) - values
+    s.check("critic", critic, misses.square().mean() / 2)
+    s.check_actor(load(models[0]), whiten(misses))
+
+
+@pytest.mark.parametrize("loss_type", ["ce", "dpo"])
+def test_prime(step, models, loss_type):
+    s = step(f"""algorithm.adv_estimator=prime data.oversample_factor=2 A.actor.entropy_coeff=0
+        reward_model.mini_batch_size=48 reward_model.prime_norm=none reward_model.model.path={models[1]}
+        reward_model.model={{ref_path:{models[0]},loss_type:{loss_type},optim:{{lr:0,grad_clip:1e9}}}}""")
+    model, actor = load(models[1]), load(models[0])
+    q = [0.05 * (own - other.detach()) for own, other in zip(s.logprobs(model), s.logprobs(actor), strict=True)]
+    sums = torch.stack([row.sum() for row in q])
+    if loss_type == "ce":
+        loss = torch.nn.functional.binary_cross_entropy_with_logits(sums, s.acc)
+    else:
+        rivals = s.acc.view(-1, N, 1) != s.acc.view(-1, 1, N)
+        theirs = (rivals * sums.detach().view(-1, 1, N)).sum(2) / rivals.sum(2).clamp(min=1)
+        loss = -torch.nn.functional.logsigmoid((2 * s.acc - 1) * (sums - theirs.flatten())).mean()
+    s.check("reward_model", model, loss)
+
+    paid = [torch.cat([row[:-1], torch.zeros(1)]).detach() for row in q]
+    baselines = leave_one_out(0, torch.stack([row.mean() for row in paid]))
+    returns = [
+        (N / (N - 1) * row + baseline).flip(0).cumsum(0).flip(0) + outcome
+        for row, baseline, outcome in zip(paid, baselines, leave_one_out(s.acc, s.acc), strict=True)
+    ]
+    s.check_actor(actor, whiten(5 * torch.cat(returns)))
+
+
+@pytest.mark.parametrize("targets", ["all-linear", ["q_proj", "v_proj", "layers.1.mlp.up_proj"]], ids=["all", "some"])
+def test_lora(step, models, targets, tmp_path):
+    torch.manual_seed(0)
+    options = peft.LoraConfig(r=6, lora_alpha=9, target_modules=targets, use_rslora=targets != "all-linear")
+    start = peft.get_peft_model(load(models[0]), options)
+    for name, p in start.named_parameters():
+        if "lora_" in name:
+            p.data = (0.02 * torch.randn_like(p)).bfloat16().float()
+    start.save_pretrained(tmp_path)
+
+    s = step(f"algorithm.adv_estimator=rloo A.model.lora_adapter_path={tmp_path}")
+    saved = peft.PeftModel.from_pretrained(load(models[0]), s.checkpoint / "actor/lora_adapter", is_trainable=True)
+    probe = torch.tensor(s.ids[:1])
+    assert torch.equal(saved(probe).logits, start(probe).logits)
+    s.check_actor(saved, leave_one_out(s.score, s.score).repeat_interleave(torch.tensor(s.lengths)))
+
+
+def test_the_sampler_sums_squared_probabilities(step, models):
+    s = step("algorithm.adv_estimator=optimal_token_baseline")
+    model = load(models[0])
+    energy = 1 - 2 * torch.cat(s.logprobs(model)).exp() + (2 * torch.cat(s.distributions(model))).exp().sum(1)
+    assert s.metrics["variance_proxy/expected_w"] == pytest.approx(energy.sum().item() / len(s.ids), s.tolerance)
+
+
+@pytest.mark.parametrize("kind", ["llama-biases-tied", "qwen3"])
+def test_a_reward_model_scores_as_in_transformers(treepo, tmp_path, kind):
+    actor = tiny_models.write("qwen2", tmp_path / "actor")
+    (actor / "chat_template.jinja").write_text("{{ messages[0].content }}")
+    folder = tmp_path / "classifier"
+    base = tiny_models.write(kind, tmp_path / "base")
+    classifier = transformers.AutoModelForSequenceClassification.from_pretrained(base, num_labels=1)
+    classifier.score.weight.data.normal_(0, 0.1)
+    classifier.bfloat16().save_pretrained(folder)
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=str(base / "tokenizer.json"))
+    tokenizer.chat_template = "{% for m in messages %}[{{ m.role }}] {{ m.content }} [end]{% endfor %}"
+    tokenizer.save_pretrained(folder)
+    chats = [{"data_source": "essays", "prompt": [{"role": "user", "content": f"Topic {i}"}]} for i in range(8)]
+    (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in chats))
+
+    rows = train(treepo, tmp_path, f"""nano.enable=false A.model.path={actor} data.train_files=rows.jsonl
+        reward_model.enable=true reward_model.model.path={folder}""")  # fmt: skip
+    gaps = []
+    for row in rows:
+        chat = [{"role": "user", "content": row["input"]}, {"role": "assistant", "content": row["output"]}]
+        ids = tokenizer.apply_chat_template(chat, return_tensors="pt", return_dict=True)["input_ids"]
+        gaps.append(classifier.float()(ids).logits.item() - row["score"])
+    assert torch.tensor(gaps).norm() < 0.02 * torch.tensor([row["score"] for row in rows]).norm()

@@ -1,0 +1,20 @@
+package advantage
+
+// gae is generalized advantage estimation. Its returns are the critic's targets.
+func gae(batch []Response, o Options) Result {
+	var result Result
+	for _, r := range batch {
+		surprises, next := r.rewards(), 0.0
+		for t := range r.backward() {
+			surprises[t] += float64(o.Gamma*next) - r.Values[t]
+			next = r.Values[t]
+		}
+		advantages, returns := r.discounted(surprises, o.Gamma*o.Lambda), make([]float64, len(r.Mask))
+		for t := range r.backward() {
+			returns[t] = advantages[t] + r.Values[t]
+		}
+		result.Advantages, result.Returns = append(result.Advantages, advantages), append(result.Returns, returns)
+	}
+	whiten(batch, result.Advantages)
+	return result
+}

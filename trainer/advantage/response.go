@@ -1,0 +1,64 @@
+package advantage
+
+import "iter"
+
+// A Response is one trajectory of a batch. Its reward is Score plus the
+// TokenRewards of its sampled tokens.
+type Response struct {
+	Group        int       // equal among the responses to one drawn prompt, which need not be adjacent
+	Score        float64   // paid at the end
+	TokenRewards []float64 // paid on the way, such as a KL penalty; nil, or one a token
+	Mask         []int32   // one a token: 0 where it was forced
+	NodeIDs      []int     // the path through the group's tree, from depth 1; nil for a plain sample
+
+	// These have one value a token, where the estimator needs them.
+	Values                 []float64 // the critic's, for gae
+	Logprobs, SumPiSquared []float64 // the sampler's, for optimal_token_baseline
+}
+
+// backward yields the positions of the sampled tokens, from the last.
+func (r Response) backward() iter.Seq[int] {
+	return func(yield func(int) bool) {
+		for t := len(r.Mask) - 1; t >= 0; t-- {
+			if r.Mask[t] != 0 && !yield(t) {
+				return
+			}
+		}
+	}
+}
+
+func (r Response) tokenReward(t int) float64 {
+	if r.TokenRewards == nil {
+		return 0
+	}
+	return r.TokenRewards[t]
+}
+
+func (r Response) reward() float64 {
+	sum := r.Score
+	for t, reward := range r.TokenRewards {
+		if r.Mask[t] != 0 {
+			sum += reward
+		}
+	}
+	return sum
+}
+
+// rewards returns what each token is paid. The last sampled one gets the score.
+func (r Response) rewards() []float64 {
+	paid, score := make([]float64, len(r.Mask)), r.Score
+	for t := range r.backward() {
+		paid[t], score = r.tokenReward(t)+score, 0
+	}
+	return paid
+}
+
+// discounted replaces each sampled token's term by the discounted sum of the terms from it on.
+func (r Response) discounted(terms []float64, factor float64) []float64 {
+	sum := 0.0
+	for t := range r.backward() {
+		sum = terms[t] + float64(factor*sum)
+		terms[t] = sum
+	}
+	return terms
+}

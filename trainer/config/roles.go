@@ -1,0 +1,86 @@
+package config
+
+// Critic is PPO's value model: a language model under a head that gives one number.
+type Critic struct {
+	Enable                      *bool   `key:"enable" help:"train a critic; unset does so under gae alone"`
+	Path                        string  `key:"model.path" default:"${actor_rollout_ref.model.path}" path:"true" help:"a language model with the actor's tokenizer, or a saved critic"`
+	EnableGradientCheckpointing bool    `key:"model.enable_gradient_checkpointing" default:"true" help:"recompute activations in the backward pass"`
+	OptimizerOffload            bool    `key:"model.fsdp_config.optimizer_offload" default:"false" help:"on a GPU, keep the optimizer's state in the host's memory"`
+	CliprangeValue              float64 `key:"cliprange_value" default:"0.5" in:"[0,)" help:"how far a value may move in a step before it loses its gradient"`
+	GradClip                    float64 `key:"grad_clip" default:"1.0" in:"(0,)" help:"largest L2 norm of the gradient"`
+	PPOMaxTokenLenPerGPU        int     `key:"ppo_max_token_len_per_gpu" default:"32768" in:"[1,)" help:"most tokens in a micro-batch"`
+	PPOMiniBatchSize            int     `key:"ppo_mini_batch_size" default:"${actor_rollout_ref.actor.ppo_mini_batch_size}" in:"[1,)" help:"prompts in an optimizer step"`
+	PPOEpochs                   int     `key:"ppo_epochs" default:"${actor_rollout_ref.actor.ppo_epochs}" in:"[1,)" help:"passes over each batch"`
+	Shuffle                     bool    `key:"shuffle" default:"${actor_rollout_ref.actor.shuffle}" help:"deal the groups into mini-batches in a new order each pass"`
+	LossAggMode                 string  `key:"loss_agg_mode" default:"${actor_rollout_ref.actor.loss_agg_mode}" oneof:"token-mean seq-mean-token-sum seq-mean-token-mean seq-mean-token-sum-norm" help:"how the tokens' terms add up to the loss"`
+	Optim                       Optim   `key:"optim"`
+}
+
+// Prime holds the keys that only PRIME has. With rloo, any of them selects it.
+type Prime struct {
+	OversampleFactor   float64 `key:"data.oversample_factor" default:"4" in:"[1,1000]" help:"prompts drawn for each that is kept"`
+	FilterAccuracy     bool    `key:"data.filter_accuracy" default:"true" help:"prefer groups whose mean acc is within the bounds"`
+	AccuracyLowerBound float64 `key:"data.accuracy_lower_bound" default:"0.2" help:"the least such mean"`
+	AccuracyUpperBound float64 `key:"data.accuracy_upper_bound" default:"0.8" help:"the greatest"`
+	FilterTruncate     bool    `key:"data.filter_truncate" default:"true" help:"prefer groups with no response at the length limit"`
+	RewardDPOCoef      float64 `key:"algorithm.reward_dpo_coef" default:"5" help:"weight of the process rewards"`
+	RewardGTCoef       float64 `key:"algorithm.reward_gt_coef" default:"5" help:"weight of acc"`
+	Granularity        string  `key:"reward_model.prime_granularity" default:"token" oneof:"token whole" help:"pay each token, or the sum at the end"`
+	Norm               string  `key:"reward_model.prime_norm" default:"batch_norm" oneof:"batch_norm none" help:"scale the process rewards by the batch's largest return"`
+	Lambda             float64 `key:"reward_model.lambda" default:"0" in:"[0,1]" help:"0 is the direct mode; any other value is the GAE mode's discount"`
+	UseGT              bool    `key:"reward_model.prime_use_gt" default:"false" help:"in the GAE mode, make the rewards add up to acc"`
+	MiniBatchSize      int     `key:"reward_model.mini_batch_size" default:"${actor_rollout_ref.actor.ppo_mini_batch_size}" in:"[1,)" help:"responses in an optimizer step of the reward model"`
+	RefPath            string  `key:"reward_model.model.ref_path" default:"${reward_model.model.path}" path:"true" help:"the reward model's frozen reference"`
+	RefType            string  `key:"reward_model.model.ref_type" default:"freeze" oneof:"freeze" help:"what that reference is"`
+	Update             string  `key:"reward_model.model.update" default:"before" oneof:"none before after reverse" help:"whether the reward model learns from a batch before it pays it, or after"`
+	BetaTrain          float64 `key:"reward_model.model.beta_train" default:"0.05" help:"multiplies the log-ratios"`
+	LossType           string  `key:"reward_model.model.loss_type" default:"ce" oneof:"ce dpo bon_acc bon_rm" help:"the reward model's loss"`
+	Optim              Optim   `key:"reward_model.model.optim"`
+	GradClip           float64 `key:"reward_model.model.optim.grad_clip" default:"10" in:"(0,)" help:"largest L2 norm of its gradient"`
+}
+
+// roleDefaults returns the defaults that differ from their field's tag, as arguments spell them.
+func roleDefaults(prime bool) map[string]string {
+	defaults := map[string]string{"critic.optim.lr": "1e-5", "reward_model.model.optim.weight_decay": "0"}
+	if prime {
+		defaults[rollout+"n"] = "4"
+		defaults[actor+"entropy_coeff"] = "0.001"
+		defaults["data.truncation"] = "right"
+		defaults["trainer.val_before_train"] = "false"
+		defaults["reward_model.enable"] = "true"
+		defaults["reward_model.model.path"] = "${" + model + "path}"
+	}
+	return defaults
+}
+
+// UsesPrime reports whether the algorithm is PRIME.
+func (c *Config) UsesPrime() bool {
+	estimator := c.Algorithm.AdvEstimator
+	return estimator == "prime" || c.prime && (estimator == "rloo" || estimator == "rloo_vectorized")
+}
+
+// UsesCritic reports whether a run trains a critic.
+func (c *Config) UsesCritic() bool {
+	if enable := c.Critic.Enable; enable != nil {
+		return *enable
+	}
+	return c.Algorithm.AdvEstimator == "gae"
+}
+
+// UsesReference reports whether a run measures KL from a reference policy.
+func (c *Config) UsesReference() bool {
+	return c.ActorRolloutRef.Actor.UseKLLoss || c.KLPenalty() != nil
+}
+
+// UsesRewardModel reports whether a classifier scores the responses.
+func (c *Config) UsesRewardModel() bool { return c.RewardModel.Enable && !c.UsesPrime() }
+
+// UsesLoRA reports whether the actor learns only adapters.
+func (c *Config) UsesLoRA() bool {
+	return c.ActorRolloutRef.Model.LoRARank > 0 || c.ActorRolloutRef.Model.LoRAAdapterPath != ""
+}
+
+// UsesSumPiSquared reports whether the sampler reports each token's sum of squared probabilities.
+func (c *Config) UsesSumPiSquared() bool {
+	return c.ActorRolloutRef.Actor.CalculateSumPiSquared || c.Algorithm.AdvEstimator == otbEstimator
+}

@@ -1,0 +1,118 @@
+package trainer
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"treepo/internal/learner"
+	"treepo/internal/text"
+	"treepo/trainer/reward"
+)
+
+// A judge is a reward model: a classifier whose one output, at the last token, scores a response.
+type judge struct {
+	model      *learner.Learner
+	part       *part
+	ruleWeight float64
+	warned     bool // of a response that it cut
+
+	readsText         bool
+	tokenizer, actors *text.Tokenizer // nil unless it reads text
+}
+
+// score gives each response its rule's verdict, and its score for training.
+func (t *Trainer) score(ctx context.Context, b batch, m metrics) error {
+	if err := b.applyRules(); err != nil || t.judge == nil {
+		return err
+	}
+	return t.askJudge(ctx, b, m)
+}
+
+// scoreValidation asks the reward model only where there is no rule.
+func (t *Trainer) scoreValidation(ctx context.Context, b batch) error {
+	unruled := slices.DeleteFunc(slices.Clone(b), func(g *group) bool { return g.prompt.ruled })
+	if err := b.applyRules(); err != nil || len(unruled) == 0 {
+		return err
+	}
+	return t.askJudge(ctx, unruled, metrics{})
+}
+
+func (b batch) applyRules() (err error) {
+	for _, g := range b {
+		for i := 0; g.prompt.ruled && i < len(g.responses); i++ {
+			r := &g.responses[i]
+			if r.verdict, err = reward.Score(g.prompt.task, r.Text); err != nil {
+				return fmt.Errorf("%s: %w", g.prompt.where, err)
+			}
+			r.score = r.verdict.Score
+		}
+	}
+	return nil
+}
+
+func (t *Trainer) askJudge(ctx context.Context, b batch, m metrics) error {
+	j, limit := t.judge, t.judge.part.options.LongestPath
+	var sequences [][]int32
+	for _, g := range b {
+		for _, r := range g.responses {
+			ids := slices.Concat(g.prompt.ids, r.TokenIDs)
+			if j.readsText {
+				var err error
+				if ids, err = j.encode(g.prompt, r.Text); err != nil {
+					return fmt.Errorf("%s: %w", g.prompt.where, err)
+				}
+			}
+			if m["reward_model/truncated"] += oneIf(len(ids) > limit); len(ids) > limit && !j.warned {
+				j.warned = true
+				t.console.notef("warning: the reward model reads only the first %d of a response's %d tokens; raise reward_model.max_length, if its context allows", limit, len(ids))
+			}
+			sequences = append(sequences, ids[:min(len(ids), limit)])
+		}
+	}
+	scores, err := j.model.Classify(ctx, sequences)
+	if err != nil {
+		return err
+	}
+	for _, g := range b {
+		for i := range g.responses {
+			r, score := &g.responses[i], float64(scores[0])
+			if scores = scores[1:]; math.IsNaN(score) || math.IsInf(score, 0) {
+				return fmt.Errorf("%s: the reward model gives %v; check the weights in reward_model.model.path", g.prompt.where, score)
+			}
+			if r.score = score + float64(j.ruleWeight*r.verdict.Score); !g.prompt.ruled {
+				r.verdict = reward.Result{Score: score, Acc: score}
+			}
+		}
+	}
+	return nil
+}
+
+// encode returns a chat with the response as the assistant's turn. After a text, the response simply follows.
+func (j *judge) encode(p *prompt, response string) (ids []int32, err error) {
+	if p.source.Messages == nil {
+		ids = j.tokenizer.Encode(p.source.Text+j.actors.Decode(p.source.IDs, true)+response, true)
+	} else {
+		var chat []any
+		var messages []json.RawMessage
+		if err := json.Unmarshal(p.source.Messages, &messages); err != nil {
+			return nil, err
+		}
+		for _, message := range messages {
+			chat = append(chat, message)
+		}
+		whole, _ := json.Marshal(append(chat, map[string]string{"role": "assistant", "content": response})) // it is all JSON
+		rendered, err := j.tokenizer.Chat(whole, text.ChatOptions{})
+		if err != nil {
+			return nil, fmt.Errorf("the reward model's chat template: %w", err)
+		}
+		ids = j.tokenizer.Encode(rendered, false)
+	}
+	if len(ids) == 0 {
+		return nil, errors.New("the reward model's tokenizer finds no token in the prompt; give it some text")
+	}
+	return ids, nil
+}

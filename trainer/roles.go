@@ -1,0 +1,225 @@
+package trainer
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"os"
+	"path/filepath"
+
+	"treepo/internal/device"
+	"treepo/internal/hub"
+	"treepo/internal/learner"
+	"treepo/internal/model"
+	"treepo/internal/policy"
+	"treepo/internal/text"
+)
+
+// The folders of a checkpoint.
+const (
+	actorName    = "actor"
+	criticName   = "critic"
+	implicitName = "reward_model"
+)
+
+// roles are a run's models. One that the config does not need is nil.
+type roles struct {
+	actor, reference, critic    *learner.Learner
+	implicit, implicitReference *learner.Learner // PRIME's
+	judge                       *judge
+}
+
+// learning yields the roles that a checkpoint holds, under their folders' names.
+func (t *Trainer) learning() iter.Seq2[string, *learner.Learner] {
+	return func(yield func(string, *learner.Learner) bool) {
+		if yield(actorName, t.actor) && (t.critic == nil || yield(criticName, t.critic)) && t.implicit != nil && t.config.Prime.Update != "none" {
+			yield(implicitName, t.implicit)
+		}
+	}
+}
+
+// A part is a role before it is loaded.
+type part struct {
+	name, key string // for users: what it is, and the key of its path
+	into      **learner.Learner
+	dir       string // first as the config names it
+	scalar    bool
+	options   learner.Options
+	groups    int // in a mini-batch
+
+	config           *model.Config
+	lengthFrom       func(actorsLongest int) int // the longest path of a role that does not read the actor's; or nil
+	bytes, transient int64                       // on the device; the actor's are counted apart
+}
+
+// idle reports whether the part is an actor that the engine alone runs.
+func (p *part) idle() bool { return p.name == actorName && p.options.Frozen && p.options.LoRA == nil }
+
+// cast finds the folder and the config of each role that the run needs, the actor first.
+func (t *Trainer) cast(ctx context.Context) ([]*part, error) {
+	cast := t.parts()
+	for _, p := range cast {
+		var err error
+		if p.dir, err = hub.Resolve(ctx, p.dir, t.console.out); errors.Is(err, hub.ErrNotFound) {
+			return nil, badInputf("%s: %w", p.key, err)
+		} else if err != nil {
+			return nil, err
+		}
+		read := model.ReadConfig
+		if p.scalar {
+			read = model.ReadScalarConfig
+		}
+		if p.config, err = read(p.dir); err != nil {
+			return nil, badInputf("%s: %w", p.key, err)
+		}
+	}
+	return cast, t.adapt(cast[0])
+}
+
+func (t *Trainer) parts() []*part {
+	c := t.config
+	actor, path, valOnly := &c.ActorRolloutRef.Actor, c.ActorRolloutRef.Model.Path, c.Trainer.ValOnly
+	seed := int64(stream(c.Trainer.Seed, streamNewWeights) >> 1)
+	frozen := learner.Options{MicroBatchTokens: actor.PPOMaxTokenLenPerGPU, Frozen: true}
+	trained := frozen
+	trained.Frozen, trained.Recompute, trained.Offload, trained.Seed = valOnly, c.ActorRolloutRef.Model.EnableGradientCheckpointing, actor.OptimizerOffload, seed
+
+	var cast []*part
+	add := func(name, key, dir string, into **learner.Learner, o learner.Options) *part {
+		cast = append(cast, &part{name: name, key: key, dir: cmp.Or(dir, path), into: into, options: o, groups: actor.PPOMiniBatchSize})
+		return cast[len(cast)-1]
+	}
+	if p := add(actorName, "actor_rollout_ref.model.path", path, &t.actor, trained); valOnly && t.checkpoint != "" && !exists(adaptersIn(t.checkpoint)) {
+		p.dir = exportIn(t.checkpoint)
+	}
+	if c.UsesRewardModel() {
+		t.judge = &judge{ruleWeight: c.RewardModel.RuleWeight, readsText: c.RewardModel.InputTokenizer != ""}
+		p := add("reward model", "reward_model.model.path", c.RewardModel.Path, &t.judge.model, frozen)
+		p.scalar, t.judge.part = true, p
+		p.lengthFrom = func(longest int) int { return min(cmp.Or(c.RewardModel.MaxLength, 2*longest+256), p.config.Context) }
+	}
+	if valOnly {
+		return cast
+	}
+	if ref := c.ActorRolloutRef.Ref.ModelPath; c.UsesReference() && (ref != "" || !c.UsesLoRA()) {
+		add("reference policy", "actor_rollout_ref.ref.model.path", ref, &t.reference, frozen)
+	}
+	if critic := &c.Critic; c.UsesCritic() {
+		p := add(criticName, "critic.model.path", critic.Path, &t.critic, learner.Options{
+			MicroBatchTokens: critic.PPOMaxTokenLenPerGPU, Recompute: critic.EnableGradientCheckpointing, Offload: critic.OptimizerOffload, Seed: seed,
+		})
+		p.scalar, p.groups = true, critic.PPOMiniBatchSize
+	}
+	if c.UsesPrime() && c.RewardModel.Enable {
+		trained.Frozen, trained.Offload = c.Prime.Update == "none", c.RewardModel.OptimizerOffload
+		add("implicit reward model", "reward_model.model.path", c.RewardModel.Path, &t.implicit, trained)
+		add("reference of PRIME", "reward_model.model.ref_path", cmp.Or(c.Prime.RefPath, c.RewardModel.Path), &t.implicitReference, frozen)
+	}
+	return cast
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+// adapt describes the actor's adapters, if it has any.
+func (t *Trainer) adapt(actor *part) (err error) {
+	m := &t.config.ActorRolloutRef.Model
+	key, from := "actor_rollout_ref.model.lora_adapter_path", m.LoRAAdapterPath
+	if t.checkpoint != "" {
+		saved := exists(adaptersIn(t.checkpoint))
+		if saved != t.config.UsesLoRA() && !t.config.Trainer.ValOnly {
+			return badInputf("%s and this config differ in whether the actor has LoRA; set actor_rollout_ref.model.lora_rank as it was, or %s", t.checkpoint, resumeCure)
+		} else if !saved {
+			return nil
+		} else if t.config.Trainer.ValOnly {
+			key, from = "the checkpoint", adaptersIn(t.checkpoint)
+		}
+	}
+	lora := &model.LoRA{Rank: m.LoRARank, Alpha: m.LoRAAlpha}
+	switch {
+	case from != "":
+		if lora, err = actor.config.ReadLoRA(from); err != nil {
+			return badInputf("%s: %w", key, err)
+		}
+		if m.LoRARank > 0 && m.LoRARank != lora.Rank {
+			return badInputf("actor_rollout_ref.model.lora_rank is %d, but the adapters in %s have rank %d; use that", m.LoRARank, from, lora.Rank)
+		}
+	case m.LoRARank == 0 || t.config.Trainer.ValOnly: // new adapters add nothing
+		return nil
+	default:
+		if lora.Modules, err = actor.config.SelectModules(m.TargetModules, m.ExcludeModules); err != nil {
+			return badInputf("actor_rollout_ref.model.target_modules: %w", err)
+		}
+	}
+	lora.BaseName, actor.options.LoRA = m.Path, lora
+	return nil
+}
+
+// readTokenizers returns the actor's, and refuses a role that would misread its ids.
+func (t *Trainer) readTokenizers(cast []*part) (*text.Tokenizer, error) {
+	actor, err := policy.ReadTokenizer(cast[0].dir, cast[0].config)
+	if err != nil {
+		return nil, badInput{err}
+	}
+	for _, p := range cast[1:] {
+		if j := t.judge; j != nil && p == j.part && j.readsText {
+			own, err := policy.ReadTokenizer(p.dir, p.config)
+			if err != nil {
+				return nil, badInputf("%s: %w", p.key, err)
+			}
+			j.tokenizer, j.actors = own.Tokenizer, actor.Tokenizer
+		} else if err := p.checkIDs(actor); err != nil {
+			return nil, badInputf("%s: the %s in %s %w; use a model with the actor's tokenizer", p.key, p.name, p.dir, err)
+		}
+	}
+	return actor.Tokenizer, nil
+}
+
+func (p *part) checkIDs(actor *policy.Policy) error {
+	if p.config.Vocabulary < actor.Vocabulary.Size {
+		return fmt.Errorf("has %d ids, and the actor's tokenizer %d", p.config.Vocabulary, actor.Vocabulary.Size)
+	}
+	if p.dir == actor.Dir || !exists(filepath.Join(p.dir, "tokenizer.json")) {
+		return nil
+	}
+	own, err := text.Load(p.dir)
+	if err != nil {
+		return fmt.Errorf("has a tokenizer that cannot be read (%w)", err)
+	}
+	for id := range int32(min(own.Size(), actor.Tokenizer.Size())) {
+		if a, b := own.TokenBytes(id), actor.Tokenizer.TokenBytes(id); own.Has(id) && actor.Tokenizer.Has(id) && !bytes.Equal(a, b) {
+			return fmt.Errorf("reads id %d as %q, and the actor as %q", id, a, b)
+		}
+	}
+	return nil
+}
+
+// load puts the roles on the engine's device.
+func (t *Trainer) load(ctx context.Context, cast []*part) (err error) {
+	for i, p := range cast {
+		if i > 0 {
+			*p.into, err = learner.Load(ctx, t.engine, p.dir, p.config, p.options)
+		} else if !p.idle() {
+			*p.into, err = learner.New(ctx, t.engine, p.options)
+		}
+		switch {
+		case err == nil:
+		case ctx.Err() != nil || errors.Is(err, device.ErrNoMemory):
+			return fmt.Errorf("loading the %s: %w", p.name, err)
+		default:
+			return badInputf("%s: %w", p.key, err)
+		}
+	}
+	if j := t.judge; j != nil && j.model.Headless() {
+		return badInputf("reward_model.model.path: %s has no score.weight, so it is not a classifier; use a checkpoint of AutoModelForSequenceClassification", j.part.dir)
+	}
+	if t.reference == nil && t.config.UsesReference() && !t.config.Trainer.ValOnly {
+		t.reference = t.actor.Base()
+	}
+	return nil
+}
