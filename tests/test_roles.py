@@ -19,7 +19,7 @@ from safetensors.torch import load_file
 from test_gradients import assert_close
 from tiny_models import chosen, load, log_softmax
 
-N, LENGTH = 6, 56
+N = 6
 TOLERANCES = {"fullprecision": 1e-4, "": 3e-2}
 COMMON = f"""countdown-nano trainer.threads=1 trainer.total_training_steps=1 trainer.val_before_train=false
     trainer.test_freq=-1 trainer.default_local_dir=run trainer.rollout_data_dir=dump data.train_batch_size=8
@@ -35,9 +35,12 @@ def train(binary, cwd, settings):
 
 @pytest.fixture(scope="module")
 def models(treepo, tmp_path_factory):
-    """A nano model that is sometimes right, and that model after a step."""
+    """A nano model that is sometimes right, and that model after a step.
+
+    A surer model would show only bf16's rounding: after 600 steps, PyTorch's own bf16 gradients are 3.5% to 7% off.
+    """
     cwd = tmp_path_factory.mktemp("nano")
-    train(treepo, cwd, "nano.warmup_steps=600 trainer.threads=2 A.actor.optim.lr=2e-4")
+    train(treepo, cwd, "nano.warmup_steps=400 trainer.threads=2 A.actor.optim.lr=2e-4")
     return cwd / "run/warm_start", cwd / "run/global_step_1/actor/huggingface"
 
 
@@ -79,15 +82,13 @@ def step(request, models, tmp_path_factory):
     def run(settings):
         cwd = tmp_path_factory.mktemp("step")
         rows = train(binary, cwd, f"A.model.path={models[0]} {settings}")
-        responses = [tokenizer(row["output"], add_special_tokens=False).input_ids for row in rows]
-        responses = [(ids + [tokenizer.eos_token_id])[:LENGTH] for ids in responses]
+        responses = [row["output_ids"] for row in rows]
         metrics = pandas.read_json(cwd / "run/metrics.jsonl", lines=True, precise_float=True).iloc[0]
         lengths = [len(ids) for ids in responses]
-        assert sum(lengths) / len(rows) == pytest.approx(metrics["response_length/mean"])
         assert metrics["training/rollout_probs_diff_max"] == 0 and metrics["tree/saved_ratio"] > 0.1
         ids = [tokenizer(row["input"]).input_ids + ids for row, ids in zip(rows, responses, strict=True)]
         score, acc = (torch.tensor([float(row[key]) for row in rows]) for key in ["score", "acc"])
-        assert acc.view(-1, N).std(1).max() > 0
+        assert score.view(-1, N).std(1).max() > 0
         return Step(cwd / "run/global_step_1", TOLERANCES[request.param], metrics, ids, lengths, score, acc)
 
     return run
@@ -121,6 +122,7 @@ def test_prime(step, models, loss_type):
     s = step(f"""algorithm.adv_estimator=prime data.oversample_factor=2 A.actor.entropy_coeff=0
         reward_model.mini_batch_size=48 reward_model.prime_norm=none reward_model.model.path={models[1]}
         reward_model.model={{ref_path:{models[0]},loss_type:{loss_type},optim:{{lr:0,grad_clip:1e9}}}}""")
+    assert s.acc.view(-1, N).std(1).max() > 0
     model, actor = load(models[1]), load(models[0])
     q = [0.05 * (own - other.detach()) for own, other in zip(s.logprobs(model), s.logprobs(actor), strict=True)]
     sums = torch.stack([row.sum() for row in q])

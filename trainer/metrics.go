@@ -148,6 +148,7 @@ type generation struct {
 	Source string          `json:"data_source"`
 	Input  string          `json:"input"`
 	Output string          `json:"output"`
+	IDs    []int32         `json:"output_ids"` // text cannot give these back
 	Truth  json.RawMessage `json:"gts"`
 	Score  float64         `json:"score"`
 	Acc    float64         `json:"acc"`
@@ -158,7 +159,7 @@ func (t *Trainer) generations(b batch) []generation {
 	for _, g := range b {
 		input, task := t.engine.Decode(g.prompt.ids, true), g.prompt.task
 		for _, r := range g.responses {
-			all = append(all, generation{t.state.Step, task.DataSource, input, r.Text, task.GroundTruth, r.score, r.verdict.Acc})
+			all = append(all, generation{t.state.Step, task.DataSource, input, r.Text, r.TokenIDs, task.GroundTruth, r.score, r.verdict.Acc})
 		}
 	}
 	return all

@@ -3,6 +3,7 @@ package trainer
 import (
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -53,7 +54,8 @@ func TestOverlongPrompts(t *testing.T) {
 }
 
 func TestBadInputIsRefusedBeforeTheFirstRollout(t *testing.T) {
-	s := tiny(t)
+	s, untrue := tiny(t), filepath.Join(t.TempDir(), "rows.jsonl")
+	must(t, os.WriteFile(untrue, []byte(`{"prompt": "a", "data_source": "countdown"}`), 0o600))
 	for want, args := range map[string][]string{
 		"line 11: the prompt has 3 tokens, over data.max_prompt_length=2": {"data.max_prompt_length=2"},
 		"every prompt is over":                     {"data.max_prompt_length=1", "data.filter_overlong_prompts=true"},
@@ -62,6 +64,7 @@ func TestBadInputIsRefusedBeforeTheFirstRollout(t *testing.T) {
 		"fewer than data.train_batch_size=17":      {"data.train_batch_size=17"},
 		"data.val_files: there is no file":         {"data.val_files=missing.parquet"},
 		"line 1: no reward is known":               {"data.val_files=" + questions(t, "riddles", 1)},
+		"line 1: the row has no ground truth":      {"data.val_files=" + untrue},
 		"line 1: the prompt holds the id 299":      {"data.val_files=" + rowsOf(t, "[299]")},
 		"has no config.json":                       {"A.model.path=" + t.TempDir()},
 		"is not a checkpoint":                      {"trainer.resume_mode=resume_path", "trainer.resume_from_path=" + t.TempDir()},

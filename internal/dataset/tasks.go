@@ -58,11 +58,9 @@ func (t *Task) takeColumns(source string) error {
 	if t.DataSource = columns[source].Str; t.DataSource == "" {
 		return fmt.Errorf(`the row has no text in the column %q, which picks its reward; add one, such as "countdown" or "openai/gsm8k"`, source)
 	}
-	truth := columns["reward_model"].Get("ground_truth")
-	if truth.Type == gjson.Null {
-		return errors.New(`the row has no reward_model.ground_truth; add one, as in "reward_model": {"ground_truth": "42"}`)
+	if truth := columns["reward_model"].Get("ground_truth"); truth.Exists() { // a reward that needs one says so
+		t.GroundTruth = json.RawMessage(truth.Raw)
 	}
-	t.GroundTruth = json.RawMessage(truth.Raw)
 	return nil
 }
 

@@ -37,14 +37,12 @@ func TestTasksFromSeveralFiles(t *testing.T) {
 func TestBadTasksAreRefusedByLine(t *testing.T) {
 	const rest = `"data_source": "countdown", "reward_model": {"ground_truth": "1"}`
 	for row, want := range map[string]string{
-		`{"prompt": "a", "images": [{"bytes": "x"}], ` + rest + `}`:                            "image",
-		`{"prompt": "a", "videos": ["a.mp4"], ` + rest + `}`:                                   "video",
-		`{"prompt": [{"role": "user", "content": [{"type": "image_url"}]}], ` + rest + `}`:     "image",
-		`{"prompt": "a", "reward_model": {"ground_truth": "1"}}`:                               `"data_source"`,
-		`{"prompt": "a", "data_source": "countdown"}`:                                          "ground_truth",
-		`{"prompt": "a", "data_source": "countdown", "reward_model": {"ground_truth": null} }`: "ground_truth",
-		`{"question": "a", ` + rest + `}`:                                                      `no column "prompt"`,
-		`"a bare prompt"`:                                                                      `"data_source"`,
+		`{"prompt": "a", "images": [{"bytes": "x"}], ` + rest + `}`:                        "image",
+		`{"prompt": "a", "videos": ["a.mp4"], ` + rest + `}`:                               "video",
+		`{"prompt": [{"role": "user", "content": [{"type": "image_url"}]}], ` + rest + `}`: "image",
+		`{"prompt": "a", "reward_model": {"ground_truth": "1"}}`:                           `"data_source"`,
+		`{"question": "a", ` + rest + `}`:                                                  `no column "prompt"`,
+		`"a bare prompt"`:                                                                  `"data_source"`,
 	} {
 		_, err := ReadTasks([]string{writeFile(t, "a.jsonl", `{"prompt": "fine", `+rest+"}\n"+row)}, DefaultColumns())
 		if err == nil || !strings.Contains(err.Error(), "line 2") || !strings.Contains(err.Error(), want) {
