@@ -131,12 +131,12 @@ func (t *Trainer) adapt(actor *part) (err error) {
 	m := &t.config.ActorRolloutRef.Model
 	key, from := "actor_rollout_ref.model.lora_adapter_path", m.LoRAAdapterPath
 	if t.checkpoint != "" {
-		saved := exists(adaptersIn(t.checkpoint))
-		if saved != t.config.UsesLoRA() && !t.config.Trainer.ValOnly {
+		switch saved := exists(adaptersIn(t.checkpoint)); {
+		case saved != t.config.UsesLoRA() && !t.config.Trainer.ValOnly:
 			return badInputf("%s and this config differ in whether the actor has LoRA; set actor_rollout_ref.model.lora_rank as it was, or %s", t.checkpoint, resumeCure)
-		} else if !saved {
+		case !saved:
 			return nil
-		} else if t.config.Trainer.ValOnly {
+		case t.config.Trainer.ValOnly:
 			key, from = "the checkpoint", adaptersIn(t.checkpoint)
 		}
 	}
