@@ -1,7 +1,7 @@
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 VENV := .cache/venv
 PYTHON := $(VENV)/bin/python
-GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+GOLANGCI_LINT := $(CURDIR)/.cache/lint/bin/golangci-lint
 KERNEL := internal/device/cpu/kernel
 CUDA_KERNELS := internal/device/cuda/kernels
 CUDA := $(CURDIR)/.cache/cuda
@@ -58,7 +58,7 @@ gpu-check: gpu-bundle
 	if command -v nvidia-smi >/dev/null; then $(BUNDLE)/check.sh .cache/gpu-report.md; \
 	else echo "There is no GPU here. Unpack $(BUNDLE).tar.gz where there is one, and run gpu-check/check.sh report.md"; fi
 
-lint: $(VENV)/ready
+lint: $(VENV)/ready $(GOLANGCI_LINT)
 	go vet -tags cuda,standin ./...
 	go vet -tags nocuda ./internal/device/...
 	go vet -C $(KERNEL)/gen .
@@ -83,6 +83,9 @@ $(VENV)/ready: tests/requirements.txt
 	$(PYTHON) -m pip install -q uv
 	$(VENV)/bin/uv pip install -q --python $(PYTHON) -r tests/requirements.txt
 	touch $@
+
+$(GOLANGCI_LINT):
+	micromamba create -y -q -p $(CURDIR)/.cache/lint -c conda-forge --override-channels golangci-lint=2.12.2
 
 # The versions are exact, since test-cuda compares the compiler's output with the file that is embedded.
 $(CUDA)/ready:

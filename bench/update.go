@@ -5,10 +5,13 @@ import (
 	_ "embed"
 	"encoding/json"
 	"fmt"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"golang.org/x/sys/cpu"
 
 	"treepo/engine"
 	"treepo/internal/learner"
@@ -121,7 +124,10 @@ func (b *bench) pytorchSettings(ctx context.Context, memory map[string]engine.By
 		dtype      string
 		microBatch int
 	}
-	place, settings := "cpu", []pytorch{{"float32", 2}, {"float32", 4}, {"float32", 8}, {"autocast", 4}, {"bfloat16", 4}}
+	place, settings := "cpu", []pytorch{{"float32", 2}, {"float32", 4}, {"float32", 8}}
+	if cpu.X86.HasAVX512F || runtime.GOARCH != "amd64" { // with only AVX2, PyTorch has no fast product in bf16
+		settings = append(settings, pytorch{"autocast", 4}, pytorch{"bfloat16", 4})
+	}
 	if info := b.engine.Info(); info.OnGPU {
 		place, settings = strings.Fields(info.Device)[0], []pytorch{{"autocast", 8}, {"bfloat16", 8}}
 	}

@@ -148,7 +148,7 @@ type generation struct {
 	Source string          `json:"data_source"`
 	Input  string          `json:"input"`
 	Output string          `json:"output"`
-	IDs    []int32         `json:"output_ids"` // text cannot give these back
+	IDs    []int32         `json:"output_ids"` // which the text may not give back
 	Truth  json.RawMessage `json:"gts"`
 	Score  float64         `json:"score"`
 	Acc    float64         `json:"acc"`
