@@ -30,5 +30,8 @@ linters:
             - { pkg: treepo/internal/cli, desc: "only main runs the command line" }
   exclusions:
     presets: [std-error-handling]
+    rules:
+      # avo is made to be dot-imported, so that a kernel reads as assembly.
+      - { path: kernel/gen/, text: dot-imports }
 formatters:
   enable: [gofmt]

@@ -9,11 +9,12 @@ CUDA_INCLUDE := $(CUDA)/targets/x86_64-linux/include
 STANDIN := $(CURDIR)/.cache/standin
 ON_STANDIN := $(CURDIR)/tests/standin/with.sh $(STANDIN)
 BUNDLE := .cache/gpu-check
+export CGO_ENABLED := 0
 
 .PHONY: build demo test test-go test-bf16 test-python test-cuda kernels standin gpu-bundle gpu-check lint bench learning
 
 build:
-	CGO_ENABLED=0 go build -o bin/treepo ./cmd/treepo
+	go build -o bin/treepo ./cmd/treepo
 
 demo: build
 	examples/demo.sh bin/treepo
@@ -21,7 +22,7 @@ demo: build
 test: test-go test-bf16 test-python
 
 test-go:
-	go test -race -timeout 15m ./...
+	CGO_ENABLED=1 go test -race -timeout 15m ./...
 
 # Runs the bf16 kernels on any AVX-512 CPU, with VDPBF16PS spelt out in other instructions.
 test-bf16:
@@ -38,7 +39,7 @@ test-python: $(VENV)/ready
 test-cuda: standin gpu-bundle
 	$(CUDA_KERNELS)/build.sh $(CUDA)/bin/nvcc .cache/kernels.fatbin
 	cmp .cache/kernels.fatbin $(CUDA_KERNELS)/kernels.fatbin || { echo "kernels.fatbin is stale; run make kernels"; exit 1; }
-	CGO_ENABLED=0 go test -count 1 -tags standin -exec "$(ON_STANDIN)" ./internal/device/backend
+	go test -count 1 -tags standin -exec "$(ON_STANDIN)" ./internal/device/backend
 	tests/standin/mutate.sh $(STANDIN) $(CUDA_INCLUDE) $(BUNDLE)/cuda.test
 	SMALL=1 RUN="$(ON_STANDIN)" $(BUNDLE)/check.sh .cache/standin-report.md
 
@@ -49,8 +50,8 @@ standin: $(CUDA)/ready
 	$(MAKE) -s -j2 -C tests/standin OUT=$(STANDIN) KERNELS=$(CURDIR)/$(CUDA_KERNELS) CUDA_INCLUDE=$(CUDA_INCLUDE)
 
 gpu-bundle:
-	CGO_ENABLED=0 go build -ldflags '-s -w' -o $(BUNDLE)/ ./cmd/treepo
-	CGO_ENABLED=0 go test -c -tags cuda -ldflags '-s -w' -o $(BUNDLE)/ ./internal/device/cuda ./engine ./internal/learner ./trainer
+	go build -ldflags '-s -w' -o $(BUNDLE)/ ./cmd/treepo
+	go test -c -tags cuda -ldflags '-s -w' -o $(BUNDLE)/ ./internal/device/cuda ./engine ./internal/learner ./trainer
 	cp tests/gpucheck/*.* $(BUNDLE)
 	tar -C $(dir $(BUNDLE)) -czf $(BUNDLE).tar.gz $(notdir $(BUNDLE))
 
@@ -63,7 +64,7 @@ lint: $(VENV)/ready $(GOLANGCI_LINT)
 	go vet -tags nocuda ./internal/device/...
 	go vet -C $(KERNEL)/gen .
 	go vet -tags fullprecision ./internal/device/...
-	GOOS=darwin GOARCH=arm64 go build ./...
+	GOOS=darwin GOARCH=arm64 go build ./internal/device/... ./internal/ram
 	$(GOLANGCI_LINT) run
 	cd $(KERNEL)/gen && $(GOLANGCI_LINT) run
 	$(VENV)/bin/ruff check .

@@ -228,7 +228,7 @@ type Trainer struct {
 	MaxCriticCkptToKeep int      `key:"max_critic_ckpt_to_keep" unset:"0" in:"[1,)" help:"keep the critic in only this many of those; unset keeps it in all"`
 	Logger              []string `key:"logger" default:"[console, tensorboard]" help:"where metrics go besides metrics.jsonl: console, tensorboard"`
 	LogValGenerations   int      `key:"log_val_generations" default:"0" in:"[0,)" help:"responses to show at each validation"`
-	RolloutDataDir      string   `key:"rollout_data_dir" path:"true" help:"write each step's responses and scores here"`
+	RolloutDataDir      string   `key:"rollout_data_dir" path:"true" help:"write each step's responses here, as text and ids, with their scores"`
 	ValidationDataDir   string   `key:"validation_data_dir" path:"true" help:"write each validation's responses and scores here"`
 	Device              string   `key:"device" default:"auto" help:"auto, cpu, cuda or cuda:N; auto takes a GPU if there is one"`
 	Threads             int      `key:"threads" default:"0" in:"[0,)" help:"compute threads; 0 takes every CPU that the process may use"`
