@@ -21,8 +21,10 @@ demo: build
 
 test: test-go test-bf16 test-python
 
+# The learner's tests are slow under -race, so they take one family there; test-bf16 runs them on all.
 test-go:
-	CGO_ENABLED=1 go test -race -timeout 15m ./...
+	CGO_ENABLED=1 go test -race -timeout 15m $$(go list ./... | grep -v /internal/learner)
+	CGO_ENABLED=1 go test -race -short ./internal/learner
 
 # Runs the bf16 kernels on any AVX-512 CPU, with VDPBF16PS spelt out in other instructions.
 test-bf16:

@@ -86,6 +86,7 @@ class Case:
     job: dict
     start: dict
     gradient: dict
+    rounded_gradient: dict  # with operands in bf16
     change: dict  # over three steps
 
 
@@ -115,7 +116,11 @@ def case(request, tmp_path_factory):
         assert torch.nn.utils.clip_grad_norm_(model.parameters(), ADAMW["Clip"]) > ADAMW["Clip"]
         optimizer.step()
     change = {name: p.detach() - start[name] for name, p in parameters.items()}
-    return Case(job | {"Trees": trees, "Terms": terms}, start, gradient, change)
+
+    model = tiny_models.round_operands(load(folder))
+    loss(model, trajectories).backward()
+    rounded_gradient = {name: p.grad for name, p in model.named_parameters()}
+    return Case(job | {"Trees": trees, "Terms": terms}, start, gradient, rounded_gradient, change)
 
 
 @pytest.fixture(scope="module")
@@ -135,9 +140,13 @@ def learn(tmp_path_factory):
     return run
 
 
-def assert_close(got, want, tolerance):
+def relative_errors(got, want):
     assert got.keys() == want.keys()
-    errors = {name: ((got[name] - want[name]).norm() / want[name].norm()).item() for name in want}
+    return {name: ((got[name] - want[name]).norm() / want[name].norm()).item() for name in want}
+
+
+def assert_close(got, want, tolerance):
+    errors = relative_errors(got, want)
     print(f"largest relative error {max(errors.values()):.2e}")
     assert {name: error for name, error in errors.items() if not error <= tolerance} == {}
 
@@ -156,7 +165,13 @@ def test_float32_gradients_of_cut_trees_with_recomputation(case, learn):
 
 def test_bf16_gradients(case, learn):
     out = learn(case, "bf16", steps=1)
-    assert_close(load_file(out / "gradient.safetensors"), case.gradient, 3e-2)
+    got = load_file(out / "gradient.safetensors")
+    assert_close(got, case.rounded_gradient, 3e-2)
+    # On Qwen3 with YaRN, rounding the operands alone takes one norm's gradient 3.2e-2 from float32's.
+    floors = relative_errors(case.rounded_gradient, case.gradient)
+    reachable = [name for name, floor in floors.items() if floor <= 3e-2]
+    assert len(reachable) >= len(floors) - 1
+    assert_close(*({name: gradient[name] for name in reachable} for gradient in (got, case.gradient)), 3e-2)
 
     exported, masters = load(out / "huggingface"), load_file(out / "master.safetensors")
     assert all(torch.equal(p, masters[name].bfloat16().float()) for name, p in exported.named_parameters())

@@ -35,10 +35,7 @@ def train(binary, cwd, settings):
 
 @pytest.fixture(scope="module")
 def models(treepo, tmp_path_factory):
-    """A nano model that is sometimes right, and that model after a step.
-
-    A surer model would show only bf16's rounding: after 600 steps, PyTorch's own bf16 gradients are 3.5% to 7% off.
-    """
+    """A nano model that is sometimes right, and that model after a step."""
     cwd = tmp_path_factory.mktemp("nano")
     train(treepo, cwd, "nano.warmup_steps=400 trainer.threads=2 A.actor.optim.lr=2e-4")
     return cwd / "run/warm_start", cwd / "run/global_step_1/actor/huggingface"
@@ -54,7 +51,11 @@ class Step:
     score: torch.Tensor
     acc: torch.Tensor
 
+    def like_ours(self, model):
+        return tiny_models.round_operands(model) if self.tolerance == TOLERANCES[""] else model
+
     def distributions(self, model):
+        model = self.like_ours(model)
         pairs = zip(self.ids, self.lengths, strict=True)
         return [log_softmax(model, ids, model.config.vocab_size)[-n:] for ids, n in pairs]
 
@@ -111,7 +112,7 @@ def test_ppo(step, models):
     if s.tolerance < 1e-3:  # the new head is not rounded there
         critic.score.weight.data = load_file(s.checkpoint / "critic/master.safetensors")["score.weight"]
     pairs = zip(s.ids, s.lengths, strict=True)
-    values = torch.cat([critic(torch.tensor([ids])).logits[0, -n - 1 : -1, 0] for ids, n in pairs])
+    values = torch.cat([s.like_ours(critic)(torch.tensor([ids])).logits[0, -n - 1 : -1, 0] for ids, n in pairs])
     misses = s.score.repeat_interleave(torch.tensor(s.lengths)) - values
     s.check("critic", critic, misses.square().mean() / 2)
     s.check_actor(load(models[0]), whiten(misses))

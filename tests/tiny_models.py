@@ -4,7 +4,7 @@ import json
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AttentionInterface, AutoConfig, AutoModelForCausalLM
 
 torch.set_num_threads(1)  # more only wait for each other on models this small
 
@@ -76,6 +76,31 @@ def respell_as_version_4(path):
 
 def load(folder, dtype=torch.float32):
     return AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
+
+
+def rounded(x):
+    return x + (x.bfloat16().float() - x).detach()
+
+
+def rounded_attention(module, query, key, value, attention_mask, scaling, **_):
+    key, value = (rounded(x).repeat_interleave(module.num_key_value_groups, 1) for x in (key, value))
+    scores = rounded(query) @ key.mT * scaling
+    scores = scores.masked_fill(torch.ones_like(scores, dtype=torch.bool).triu(1), -torch.inf)
+    weights = (scores - scores.detach().amax(-1, keepdim=True)).exp()
+    return (rounded(weights) @ value / weights.sum(-1, keepdim=True)).transpose(1, 2), None
+
+
+AttentionInterface.register("rounded", rounded_attention)
+
+
+def round_operands(model):
+    """Rounds what enters each product to bf16, as a forward pass in bf16 must. All else stays in float32."""
+    if model.config._attn_implementation != "rounded":
+        model.config._attn_implementation = "rounded"
+        for module in model.modules():
+            if isinstance(module, torch.nn.Linear):
+                module.register_forward_pre_hook(lambda _, inputs: rounded(inputs[0]))
+    return model
 
 
 def log_softmax(model, ids, tokens=TOKENS, temperature=1.0):
