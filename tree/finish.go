@@ -1,6 +1,10 @@
 package tree
 
-import "strings"
+import (
+	"strings"
+
+	"treepo/internal/boxed"
+)
 
 // judge returns the reason for which a path ends at its last node, if it does.
 func (m *Machine) judge(n *node) FinishReason {
@@ -29,46 +33,11 @@ func (m *Machine) findAnswer(n *node, more string) string {
 	var content string
 	switch m.options.AnswerDetector {
 	case detectBoxed:
-		content, _ = lastBoxed(n.textWith(more))
+		content, _ = boxed.Last(n.textWith(more))
 	case detectTags:
-		content = lastTagged(n.textWith(more))
+		content = boxed.LastTagged(n.textWith(more))
 	}
 	return strings.TrimSpace(content)
-}
-
-// lastBoxed returns what stands in the \boxed{...} that closes last. Every brace
-// counts, escaped or not. An outer box closes after those within it, and so wins.
-func lastBoxed(text string) (content string, found bool) {
-	type box struct{ start, depth int }
-	var unclosed []box
-	depth := 0
-	for i := range len(text) {
-		switch text[i] {
-		case '{':
-			depth++
-			if strings.HasSuffix(text[:i], `\boxed`) {
-				unclosed = append(unclosed, box{i + 1, depth})
-			}
-		case '}':
-			if top := len(unclosed) - 1; top >= 0 && unclosed[top].depth == depth {
-				content, found = text[unclosed[top].start:i], true
-				unclosed = unclosed[:top]
-			}
-			depth--
-		}
-	}
-	return content, found
-}
-
-// lastTagged returns what stands between the last </answer> and the <answer> nearest before it.
-func lastTagged(text string) string {
-	const opening, closing = "<answer>", "</answer>"
-	text = text[:max(0, strings.LastIndex(text, closing))]
-	start := strings.LastIndex(text, opening)
-	if start < 0 {
-		return ""
-	}
-	return text[start+len(opening):]
 }
 
 // A text repeats if some run of repeatRun code points starts at repeatCount

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"treepo/internal/boxed"
 	"treepo/sampling"
 )
 
@@ -211,7 +212,7 @@ func TestBoxesOfAnyDepth(t *testing.T) {
 		for range r.IntN(16) {
 			text += anyOf(r, `\boxed{`, `\boxed{`, `\boxed`, "{", "}", "}", `\}`, "é")
 		}
-		if got, _ := lastBoxed(text); got != slowBoxed(text) {
+		if got, _ := boxed.Last(text); got != slowBoxed(text) {
 			t.Fatalf("got %q in %q, want %q", got, text, slowBoxed(text))
 		}
 	}

@@ -6,12 +6,13 @@ import (
 	"slices"
 	"testing"
 
+	"treepo/internal/boxed"
 	"treepo/internal/vectors"
 )
 
 func TestBoxedVectors(t *testing.T) {
 	vectors.Run(t, "tree_boxed.json", func(t *testing.T, in struct{ Text string }, want struct{ Content *string }) {
-		content, found := lastBoxed(in.Text)
+		content, found := boxed.Last(in.Text)
 		if found != (want.Content != nil) || found && content != *want.Content {
 			t.Errorf("got %q, %v in %q", content, found, in.Text)
 		}
