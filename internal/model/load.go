@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"runtime"
 	"slices"
 	"strings"
+	"sync"
 
 	"treepo/internal/device"
 	"treepo/internal/safetensors"
@@ -56,8 +58,7 @@ func (w *Weights) Read(ctx context.Context, d device.Device, checkpoint *safeten
 type loader struct {
 	device  device.Device
 	tensors map[string]safetensors.Tensor
-	reader  safetensors.Reader
-	piece   []float32
+	ahead   [8]piece
 }
 
 // check refuses a checkpoint that lacks a tensor, or has one that the model would not use.
@@ -98,9 +99,10 @@ func (l *loader) checkTied(head, embedding safetensors.Tensor) error {
 		return differ
 	}
 	var other []float32
+	var reader safetensors.Reader
 	return l.eachPiece(embedding, func(first int, values []float32) error {
 		other = append(other[:0], values...)
-		if err := l.reader.Read(other, head, first); err != nil {
+		if err := reader.Read(other, head, first); err != nil {
 			return err
 		}
 		if !slices.Equal(values, other) {
@@ -110,24 +112,50 @@ func (l *loader) checkTied(head, embedding safetensors.Tensor) error {
 	})
 }
 
-// eachPiece reads a tensor some whole rows at a time. A vector is one row.
+// A piece is some whole rows of a tensor, on their way from the file.
+type piece struct {
+	reader safetensors.Reader
+	values []float32
+	err    error
+	busy   sync.WaitGroup
+}
+
+func (p *piece) read(t safetensors.Tensor, first, n int) {
+	p.values = slices.Grow(p.values[:0], n)[:n]
+	if p.err = p.reader.Read(p.values, t, first); p.err != nil {
+		return
+	}
+	for _, v := range p.values {
+		if math.Float32bits(v)&0x7fffffff >= 0x7f7f8000 { // rounds to infinity, or is NaN
+			p.err = fmt.Errorf("the weight %s holds %v; use a checkpoint from before the training diverged", t.Name, v)
+			return
+		}
+	}
+}
+
+// eachPiece passes on a tensor's pieces in order, while the next few are being read. A vector is one row.
 func (l *loader) eachPiece(t safetensors.Tensor, use func(first int, values []float32) error) error {
-	columns := t.Shape[len(t.Shape)-1]
-	rows, step := Tensor{Shape: t.Shape}.Size()/columns, max(64, pieceValues/columns&^63)
-	for row := 0; row < rows; row += step {
-		n := min(step, rows-row) * columns
-		l.piece = slices.Grow(l.piece[:0], n)[:n]
-		if err := l.reader.Read(l.piece, t, row*columns); err != nil {
+	columns, size := t.Shape[len(t.Shape)-1], Tensor{Shape: t.Shape}.Size()
+	step := max(64, pieceValues/columns&^63) * columns
+	ahead := l.ahead[:min(len(l.ahead), runtime.GOMAXPROCS(0))]
+	begin := func(i int) {
+		if p := &ahead[i%len(ahead)]; i*step < size {
+			p.busy.Go(func() { p.read(t, i*step, min(step, size-i*step)) })
+		}
+	}
+	for i := range ahead {
+		begin(i)
+		defer ahead[i].busy.Wait()
+	}
+	for i := 0; i*step < size; i++ {
+		p := &ahead[i%len(ahead)]
+		if p.busy.Wait(); p.err != nil {
+			return p.err
+		}
+		if err := use(i*step, p.values); err != nil {
 			return err
 		}
-		for _, v := range l.piece {
-			if math.Float32bits(v)&0x7fffffff >= 0x7f7f8000 { // rounds to infinity, or is NaN
-				return fmt.Errorf("the weight %s holds %v; use a checkpoint from before the training diverged", t.Name, v)
-			}
-		}
-		if err := use(row*columns, l.piece); err != nil {
-			return err
-		}
+		begin(i + len(ahead))
 	}
 	return nil
 }

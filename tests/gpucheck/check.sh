@@ -14,7 +14,7 @@ python=${PYTHON:-python3} absent=77
 
 short=() only=() small=qwen2.5-0.5b large=qwen2.5-7b sizes=(--scale 4) nano=()
 if [ -n "${SMALL:-}" ]; then
-  short=(-test.short) only=(-test.run 'SampledBits|SamplersBits|AgreeExactly')
+  short=(-test.short) only=(-test.run 'SampledBits|SamplersBits|AgreeExactly|WarmStep')
   LIMIT=${LIMIT:-600} small=tiny large=tiny sizes=(--rounds 1 --kv-cache-memory 8MiB)
   nano=(nano.warmup_steps=1 nano.warmup_batch_size=1 trainer.total_training_steps=1 trainer.val_before_train=false trainer.test_freq=-1
     data.train_batch_size=1 actor_rollout_ref.actor.ppo_mini_batch_size=1 actor_rollout_ref.rollout.n=2 data.max_response_length=8
@@ -59,7 +59,7 @@ step_small_model() {
   ours treepo bench --device cuda --shape $small "${sizes[@]}" "${peer[@]}"
 }
 
-step_large_model() { ours treepo bench --device cuda --shape $large "${sizes[@]}" --optimizer-offload --recompute; }
+step_large_model() { LIMIT=${LIMIT:-600} ours treepo bench --device cuda --shape $large "${sizes[@]}" --optimizer-offload --recompute; }
 
 [ $# -gt 0 ] || set -- machine conformance conformance_sm80 sampler_bits trainer_bits training_loop nano sanitizer products small_model large_model
 failed=0 summary=$'| step | result | seconds |\n|---|---|---|'

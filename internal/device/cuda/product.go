@@ -88,6 +88,9 @@ func (d *Device) multiplyBy(t tiling, p *product) {
 	const barrierBytes = 16
 	blockBytes := (t.leftRows(p) + t.width) * rowBytes
 	depth := max(1, 24<<10/blockBytes)
+	if t.height == 64 && t.width <= 64 && blockBytes <= 12<<10 {
+		depth = 4 // which such a tile multiplies as one group
+	}
 	stages := d.gpu.SharedBytes / (depth*blockBytes + barrierBytes)
 	shape := driver.Shape{X: ceil(tiles, ceil(tiles, d.gpu.Multiprocessors)), Y: 1, Threads: 2*t.height + 32, SharedBytes: stages * (depth*blockBytes + barrierBytes)}
 	d.launch(t.kernel, shape, p.out, p.left, p.right, p.bias, p.add, p.settled, stages, depth)

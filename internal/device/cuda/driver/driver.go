@@ -52,6 +52,11 @@ func (r *result) Is(target error) bool { return r.code == 2 && target == device.
 //
 //go:uintptrescapes
 func (c *Context) call(name string, arguments ...uintptr) error {
+	return c.callPlain(name, arguments...)
+}
+
+// callPlain allocates nothing, and so takes no pointer into a goroutine's stack.
+func (c *Context) callPlain(name string, arguments ...uintptr) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	if c.context != 0 {
@@ -148,7 +153,7 @@ func (c *Context) find(ordinal int) (err error) {
 }
 
 // Synchronize waits for the stream's work.
-func (c *Context) Synchronize() error { return c.call("cuStreamSynchronize", c.stream) }
+func (c *Context) Synchronize() error { return c.callPlain("cuStreamSynchronize", c.stream) }
 
 // Close gives the GPU back. Memory and graphs must have been freed.
 func (c *Context) Close() (err error) {

@@ -66,7 +66,7 @@ func (c *Context) Launch(f Function, s Shape, arguments []byte, early bool) erro
 	l.argumentBytes = uintptr(copy(unsafe.Slice((*byte)(unsafe.Pointer(&l.arguments)), unsafe.Sizeof(l.arguments)), arguments))
 	// A Context is on the heap, where Go does not move it.
 	l.extra = [5]uintptr{bufferPointer, uintptr(unsafe.Pointer(&l.arguments)), bufferSize, uintptr(unsafe.Pointer(&l.argumentBytes))}
-	return c.call("cuLaunchKernelEx", uintptr(unsafe.Pointer(l)), uintptr(f), 0, uintptr(unsafe.Pointer(&l.extra)))
+	return c.callPlain("cuLaunchKernelEx", uintptr(unsafe.Pointer(l)), uintptr(f), 0, uintptr(unsafe.Pointer(&l.extra)))
 }
 
 // A Graph is launches that one call replays.
@@ -89,7 +89,7 @@ func (c *Context) Capture(launch func() error) (g Graph, err error) {
 }
 
 // Replay enqueues a graph.
-func (c *Context) Replay(g Graph) error { return c.call("cuGraphLaunch", uintptr(g), c.stream) }
+func (c *Context) Replay(g Graph) error { return c.callPlain("cuGraphLaunch", uintptr(g), c.stream) }
 
 // Destroy frees a graph.
 func (c *Context) Destroy(g Graph) error { return c.call("cuGraphExecDestroy", uintptr(g)) }

@@ -32,5 +32,5 @@ func (c *Context) Unpin(a Address) error { return c.call("cuMemFreeHost", uintpt
 
 // Upload enqueues a copy from pinned memory, which must not change until it is done.
 func (c *Context) Upload(to, from Address, bytes int) error {
-	return c.call("cuMemcpyHtoDAsync_v2", uintptr(to), uintptr(from), uintptr(bytes), c.stream)
+	return c.callPlain("cuMemcpyHtoDAsync_v2", uintptr(to), uintptr(from), uintptr(bytes), c.stream)
 }

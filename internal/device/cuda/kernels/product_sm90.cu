@@ -35,13 +35,26 @@ template <int Height, int Width> INLINE void feed(const Product& p, Ring<Height,
         arrive_expecting(ring.filled(), blocks * (tile.leftBytes + tile.rightBytes));
         for (int b = 0; b < blocks; b++) copy_bulk(ring.right(b), p.right.tile(tile.left, first + b), tile.rightBytes, ring.filled());
       }
-      for (int b = 0; b < blocks && !early; b++) copy_bulk(ring.left(b), p.left.tile(tile.top, first + b), tile.leftBytes, ring.filled());
+      if (early) continue;
+      const int together = p.left.height() <= Height ? blocks : 1;  // a low left side's blocks lie end to end
+      for (int b = 0; b < blocks; b += together) copy_bulk(ring.left(b), p.left.tile(tile.top, first + b), together * tile.leftBytes, ring.filled());
     }
   }
 }
 
 // Describes rows of 128 bytes to wgmma: swizzled, with each eight of them 1,024 bytes after the last.
 INLINE u64 describe(const char* rows) { return shared_address(rows) % (1 << 18) / 16 | 1ull << 16 | 64ull << 32 | 1ull << 62; }
+
+// Begins the products of some blocks, as one group.
+template <int Blocks, int Height, int Width> INLINE void multiply_blocks(float (&sums)[Width / 8][4], const Ring<Height, Width>& ring, int first, int warp) {
+  const u64 left = describe(ring.left(first) + warp / 4 * 64 * RowBytes), right = describe(ring.right(first));
+  begin_products();
+#pragma unroll
+  for (int b = 0; b < Blocks; b++)
+#pragma unroll
+    for (int k = 0; k < Block / 16; k++) wgmma(sums, left + b * (ring.leftBytes / 16) + 2 * k, right + b * (Width * RowBytes / 16) + 2 * k);
+  commit_products();
+}
 
 template <int Height, int Width> INLINE void consume(const Product& p, Ring<Height, Width> ring, int warp) {
   for (int index = blockIdx.x; index < Tile<Height, Width>::count(p); index += gridDim.x) {
@@ -54,14 +67,13 @@ template <int Height, int Width> INLINE void consume(const Product& p, Ring<Heig
     Barrier* inUse = nullptr;
     for (int first = 0; first < p.blocks(); first += ring.depth, ring.advance()) {
       await_phase(ring.filled(), ring.phase);
+      // A narrow tile's block takes less time than it does to begin a group.
+      constexpr int Group = Height == 64 && Width <= 64 ? 4 : 1;
+      const int blocks = min(ring.depth, p.blocks() - first), grouped = Group > 1 ? blocks / Group * Group : 0;
 #pragma unroll 1
-      for (int b = 0; b < min(ring.depth, p.blocks() - first); b++) {
-        const u64 left = describe(ring.left(b) + warp / 4 * 64 * RowBytes), right = describe(ring.right(b));
-        begin_products();
-#pragma unroll
-        for (int k = 0; k < Block / 16; k++) wgmma(sums, left + 2 * k, right + 2 * k);
-        commit_products();
-      }
+      for (int b = 0; b < grouped; b += Group) multiply_blocks<Group>(sums, ring, b, warp);
+#pragma unroll 1
+      for (int b = grouped; b < blocks; b++) multiply_blocks<1>(sums, ring, b, warp);
       await_products<1>();
       if (inUse && lane_index() == 0) arrive(inUse);
       inUse = ring.emptied();
