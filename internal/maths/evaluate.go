@@ -1,0 +1,135 @@
+package maths
+
+import (
+	"hash/fnv"
+	"math/big"
+	"math/rand/v2"
+)
+
+// trials is the number of points at which expressions in variables are compared.
+const trials = 6
+
+// An evaluator gives the variables their values in one trial, and counts its work.
+type evaluator struct {
+	trial    int
+	integers bool  // the variables are whole numbers, as a factorial needs
+	percent  int64 // what a percent sign divides by
+	work     *int  // that is left, in about microseconds
+}
+
+func (e evaluator) spend(work int) {
+	if *e.work -= work; *e.work < 0 {
+		panic(ErrTooHard)
+	}
+}
+
+// variable is positive, and of another size in each trial, so that |x - 5| differs from 5 - x.
+func (e evaluator) variable(name string) value {
+	h := fnv.New64a()
+	h.Write([]byte(name))
+	dice := rand.New(rand.NewPCG(h.Sum64(), uint64(e.trial)))
+	if e.integers {
+		return integer(3 + dice.Int64N(40))
+	}
+	const prime = 1000003
+	most := [trials]int64{1, 3, 3, 10, 30, 300}[e.trial] * prime
+	return value{exact: big.NewRat(1+dice.Int64N(most), prime)}
+}
+
+func (e evaluator) try(n *node) (v value, err error) {
+	defer catch(&err)
+	return e.value(n, false), nil
+}
+
+// value ignores a degree sign, unless it is in an angle.
+func (e evaluator) value(n *node, angle bool) value {
+	switch n.op {
+	case opNumber:
+		return value{exact: n.value}
+	case opVariable:
+		return e.variable(n.text)
+	case `\sin`, `\cos`, `\tan`, `\cot`, `\sec`, `\csc`:
+		angle = true
+	}
+	var args [2]value
+	for i, arg := range n.args[:min(len(n.args), 2)] {
+		args[i] = e.value(arg, angle)
+	}
+	v := e.operate(n.op, args[0], args[1], angle)
+	if e.spend(2); v.exact != nil {
+		words := (v.exact.Num().BitLen() + v.exact.Denom().BitLen()) / 64
+		e.spend(words * words / 256)
+	}
+	return v
+}
+
+func (e evaluator) operate(op string, x, y value, angle bool) value {
+	switch op {
+	case "group":
+		return x
+	case "+":
+		return x.plus(y)
+	case opNegate:
+		return x.negated()
+	case "*":
+		return x.times(y)
+	case "/":
+		return x.by(y)
+	case "%":
+		return x.by(integer(e.percent))
+	case "°":
+		if angle {
+			return x.times(pi).by(integer(180))
+		}
+		return x
+	case "abs":
+		return x.absolute()
+	case "i":
+		return imaginary
+	case `\pi`:
+		return pi
+	case "e":
+		return euler
+	case "!":
+		return fraction(new(big.Rat).SetInt(new(big.Int).MulRange(1, x.count())))
+	case `\binom`:
+		e.spend(int(y.count()))
+		return fraction(new(big.Rat).SetInt(new(big.Int).Binomial(x.count(), y.count())))
+	case "^":
+		if y.exact == nil || !y.exact.IsInt() {
+			e.spend(500)
+		}
+		return x.power(y)
+	}
+	e.spend(500)
+	return function(op, x)
+}
+
+var (
+	imaginary = near(pointOf(1i))
+	euler     = integer(1).exponential()
+	pi        = integer(-1).logarithm().absolute()
+)
+
+func function(op string, x value) value {
+	one, half := integer(1), value{exact: big.NewRat(1, 2)}
+	switch op {
+	case `\ln`:
+		return x.logarithm()
+	case `\exp`:
+		return x.exponential()
+	case `\arcsin`:
+		return imaginary.times(x).plus(one.plus(x.times(x).negated()).power(half)).logarithm().by(imaginary)
+	case `\arccos`:
+		return pi.times(half).plus(function(`\arcsin`, x).negated())
+	case `\arctan`:
+		return function(`\arcsin`, x.by(one.plus(x.times(x)).power(half)))
+	case `\sin`, `\cos`, `\tan`, `\cot`, `\sec`, `\csc`:
+		up := imaginary.times(x).exponential()
+		down := one.by(up)
+		sin, cos := up.plus(down.negated()).times(half).by(imaginary), up.plus(down).times(half)
+		ratio := map[string][2]value{`\sin`: {sin, one}, `\cos`: {cos, one}, `\tan`: {sin, cos}, `\cot`: {cos, sin}, `\sec`: {one, cos}, `\csc`: {one, sin}}[op]
+		return ratio[0].by(ratio[1])
+	}
+	panic(errSyntax) // such as a sum of tuples
+}

@@ -1,0 +1,154 @@
+package maths
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"testing"
+)
+
+func each(lines, sign string, check func(a, b string)) {
+	for line := range strings.Lines(strings.TrimSpace(lines)) {
+		a, b, _ := strings.Cut(line, sign)
+		check(a, b)
+		check(b, a)
+	}
+}
+
+func TestEqual(t *testing.T) {
+	each(`
+		1\,000 == 10^3
+		1 1/2 == 1.5
+		2^10 == 1024
+		4.5e3 == 4500
+		2e+1 == 1+2e
+		sqrt(8) == 2√2
+		\sqrt[3]{-8} == -2
+		\sqrt{-4} == 2i
+		e^{i\pi} == -1
+		\sin\pi == 0
+		\sin 30^\circ == \frac12
+		\sin^2 x + \cos^2 x == 1
+		\sin 2x == 2\sin x\cos x
+		\tan^{-1} 1 == \frac{\pi}{4}
+		\arccos 0 == \arcsin 1
+		\log 1000 == \log_2 8
+		\frac{\ln 6}{\ln 2} == 1+\log_{2}{3}
+		\sqrt{x^2} == x
+		|3-4i| == 5
+		\binom{n}{2} == \frac{n(n-1)}{2}
+		(n+1)! == (n+1) \cdot n!
+		(-1)^{2025} == -1
+		2^{2005} == 2 \cdot 4^{1002}
+		9^{9^{9}} == 9^{9^{9}}
+		x_1 + \theta == \theta + x_{1}
+		xyz == zyx
+		Yes == \textbf{yes}
+		12 square feet == 12
+		5 \text{ m}/\text{s}^2 == 5
+		\text{42} == 42.0
+		f(x) = 2x == x+x
+		(x, y) = (1, 2) == (1,2)
+		x = 1 \text{ or } x = 2 == 2, 1
+		x = \pm 2 == \{-2, 2\}
+		(\pm 1, \mp 2) == (1,-2), (-1,2)
+		1 < x \le 2 == (1, 2]
+		x \ge 3 == [3, \infty)
+		x + y > 1 == 2 < 2y + 2x
+		\mathbb{R} == (-\infty, \infty)
+		\emptyset == \{\}
+		4:30 \text{ p.m.} == 4:30\text{ p.m.}`, "==", func(a, b string) {
+		if equal, err := Equal(a, b); !equal || err != nil {
+			t.Errorf("%s differs from %s: %v", a, b, err)
+		}
+	})
+}
+
+func TestUnequal(t *testing.T) {
+	each(`
+		\pi != 3.14159265358979323846264338327950288419716939937510
+		(10^{300}\pi + 5) - 10^{300}\pi != 7
+		\sin\pi != 10^{-200}
+		10^{-100}\sqrt2 != 0
+		\sqrt2 + 10^{-50} != \sqrt2
+		\frac10 != \frac10
+		\tan\frac{\pi}{2} != \tan\frac{\pi}{2}
+		|x-5| != 5-x
+		|a-b| != a-b
+		5!! != (5!)!
+		1 1/2 != 11/2
+		1 2 != 12
+		1 2 != 2
+		1,1,2 != 1,2
+		(1,2) != 1,2
+		42 \text{ or 43} != 42
+		net != ten
+		52_8 != 52_9
+		x = 5 != y = 5
+		1 = 2 != 3 = 5
+		x = x != y = 2x
+		x + y > 1 != x + y < 1
+		x < 2 != (-\infty, 2]
+		2500\% != 25\%
+		(1,2)+(3,4) != 4
+		\text{} != 0`, "!=", func(a, b string) {
+		if equal, _ := Equal(a, b); equal {
+			t.Errorf("%s equals %s", a, b)
+		}
+	})
+}
+
+func TestWorkIsBounded(t *testing.T) {
+	for _, answer := range []string{"9^9^9^9", "(10^9)!", `e^{e^{e^{9}}}`, `\pi^{10^{15}}`, `2^{-10^{9}}`, strings.Repeat("1+", 5000) + "1", strings.Repeat(`\sin x+`, 250) + "1"} {
+		if equal, err := Equal(answer, "x"); equal || err != nil && !errors.Is(err, ErrTooHard) || err == nil && !strings.Contains(answer, "x") {
+			t.Errorf("%.40s gives %v, %v", answer, equal, err)
+		}
+	}
+}
+
+// rewritten returns two spellings of one positive value.
+func rewritten(rng *rand.Rand, depth int) (a, b string) {
+	if depth == 0 {
+		n := 1 + rng.IntN(9)
+		leaves := [][2]string{{fmt.Sprint(n), fmt.Sprintf(`\frac{%d}{4}`, 4*n)}, {"x", "x"}, {`\pi`, `4\arctan 1`}, {fmt.Sprint(n, ".5"), fmt.Sprint(n, `\tfrac12`)}}
+		leaf := leaves[rng.IntN(len(leaves))]
+		return leaf[0], leaf[1]
+	}
+	p, q := rewritten(rng, depth-1)
+	r, s := rewritten(rng, rng.IntN(depth))
+	rules := [][2]string{
+		{"A+B", "(B)+(A)"}, {"(A)(B)", `(B) \cdot (A)`}, {`\frac{A}{B}`, "(A)(B)^{-1}"}, {`\sqrt{(A)(B)}`, `\sqrt{A}\sqrt[4]{(B)^2}`},
+		{"(A+B)^2", "(A)^2+2(A)(B)+(B)^2"}, {`\ln((1+A)(1+B))`, `\ln(1+A)+\ln(1+B)`},
+	}
+	rule := rules[rng.IntN(len(rules))]
+	return strings.NewReplacer("A", p, "B", r).Replace(rule[0]), strings.NewReplacer("A", q, "B", s).Replace(rule[1])
+}
+
+func TestIdentitiesHoldAndTheLeastChangeBreaksThem(t *testing.T) {
+	rng := rand.New(rand.NewPCG(1, 2))
+	for range 60 {
+		a, b := rewritten(rng, 1+rng.IntN(3))
+		if equal, err := Equal(a, b); !equal {
+			t.Errorf("%s differs from %s: %v", a, b, err)
+		}
+		if equal, _ := Equal(a, b+"+10^{-40}"); equal {
+			t.Errorf("%s equals a little more than %s", a, b)
+		}
+	}
+}
+
+func FuzzEqual(f *testing.F) {
+	f.Add(`\frac{1+\sqrt[3]{5}}{2}\pm 0.1\overline{6}`, `x \in (-\infty, 1,000] \cup \{3\%, 2i\}`)
+	f.Add(`\begin{pmatrix} 1 & e^x \\ \log_2 3! & \binom42 \end{pmatrix}`, `\sin^{-1} 30^\circ \text{ cm}^2`)
+	f.Add(`2|x|-y_1 \le \tan(\pi)`, `1 1/2 = 52_8^{-2} \arccos 2\frac12`)
+	f.Fuzz(func(t *testing.T, a, b string) {
+		forth, err := Equal(a, b)
+		if back, errBack := Equal(b, a); forth != back && err == nil && errBack == nil {
+			t.Errorf("one way it is %t, and the other %t", forth, back)
+		}
+		if standard := Standard(a); standard == Standard(b) && standard != strings.Join(strings.Fields(a), " ") && !forth && err == nil {
+			t.Errorf("both have the spelling %s", standard)
+		}
+	})
+}
