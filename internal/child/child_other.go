@@ -1,0 +1,10 @@
+//go:build !unix
+
+package child
+
+import "os/exec"
+
+func isolate(*exec.Cmd) {}
+
+// DropRoot does nothing where there is no root.
+func DropRoot(*exec.Cmd) {}
