@@ -26,7 +26,7 @@ type cache struct {
 }
 
 func newCache(r repo, s settings) cache {
-	folder := "models--" + strings.ReplaceAll(r.name, "/", "--")
+	folder := r.kind() + "--" + strings.ReplaceAll(r.name, "/", "--")
 	return cache{filepath.Join(s.cacheRoot, folder), filepath.Join(s.cacheRoot, ".locks", folder), s.noSymlinks}
 }
 

@@ -38,7 +38,7 @@ func (c *client) list(ctx context.Context, attempts int) (listing, error) {
 		SHA      string
 		Siblings []struct{ Rfilename string }
 	}
-	address := fmt.Sprintf("%s/api/models/%s/revision/%s", c.settings.endpoint, c.repo.name, url.PathEscape(c.repo.revision))
+	address := fmt.Sprintf("%s/api/%s/%s/revision/%s", c.settings.endpoint, c.repo.kind(), c.repo.name, url.PathEscape(c.repo.revision))
 	err := c.retry(ctx, attempts, func() error {
 		ctx, cancel := context.WithTimeoutCause(ctx, c.settings.lookupTimeout, errSlowLookup)
 		defer cancel()
@@ -74,7 +74,7 @@ var safeEtag = regexp.MustCompile(`^\w[\w-]{0,127}$`)
 
 func (c *client) describe(ctx context.Context, commit, name string) (remoteFile, error) {
 	escaped := (&url.URL{Path: name}).EscapedPath()
-	file := remoteFile{name: name, address: fmt.Sprintf("%s/%s/resolve/%s/%s", c.settings.endpoint, c.repo.name, commit, escaped), size: -1}
+	file := remoteFile{name: name, address: fmt.Sprintf("%s/%s/resolve/%s/%s", c.settings.endpoint, c.repo.path(), commit, escaped), size: -1}
 	err := c.retry(ctx, maxAttempts, func() error {
 		ctx, cancel := context.WithTimeoutCause(ctx, c.settings.lookupTimeout, errSlowLookup)
 		defer cancel()

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -94,14 +95,14 @@ func (f *fetcher) explain(err error) error {
 		}
 		switch {
 		case refusal.code == "GatedRepo":
-			return notFound("%s is gated; ask for access at %s/%s, and %s", f.repo, f.settings.endpoint.Redacted(), f.repo.name, access)
+			return notFound("%s is gated; ask for access at %s/%s, and %s", f.repo, f.settings.endpoint.Redacted(), f.repo.path(), access)
 		case refusal.code == "RevisionNotFound":
 			return notFound("%s has no revision %s; give a branch, a tag or a commit that it has", f.repo.name, f.repo.revision)
 		case refusal.code == "EntryNotFound":
 			return notFound("%s lacks a file that it needs (%v); try another revision", f.repo, err)
 		case refusal.status == http.StatusUnauthorized, refusal.status == http.StatusForbidden, refusal.status == http.StatusNotFound:
-			return notFound("%s is neither a folder nor a model that the hub will give (%v); check the spelling, or if the model is private, %s",
-				f.repo, err, access)
+			return notFound("%s is neither a folder nor a %s that the hub will give (%v); check the spelling, or if the %[2]s is private, %[4]s",
+				f.repo, strings.TrimSuffix(f.repo.kind(), "s"), err, access)
 		}
 	}
 	return fmt.Errorf("downloading %s: %w", f.repo, err)

@@ -1,4 +1,4 @@
-// Package hub turns a model's name into a local folder. It downloads from the
+// Package hub turns the name of a model or a data set into local files. It downloads from the
 // Hugging Face hub into the cache that huggingface_hub keeps, so that each
 // program finds what the other fetched. It knows which files make a model, and
 // nothing of what is in them.
@@ -54,8 +54,22 @@ func Resolve(ctx context.Context, model string, progress io.Writer) (dir string,
 	return newFetcher(r, s, progress).resolve(ctx)
 }
 
-// A repo is a model on the hub, at a branch, tag or commit.
-type repo struct{ name, revision string }
+// A repo is a model or a data set on the hub, at a branch, tag or commit.
+type repo struct {
+	name, revision string
+	dataset        bool
+}
+
+// kind is the repo's as the hub's addresses and the cache spell it.
+func (r repo) kind() string {
+	if r.dataset {
+		return "datasets"
+	}
+	return "models"
+}
+
+// path leads to the repo's page.
+func (r repo) path() string { return strings.TrimPrefix(r.kind()+"/"+r.name, "models/") }
 
 const defaultRevision = "main"
 
@@ -86,7 +100,7 @@ func parseRepo(model string) (repo, error) {
 	case !staysInside(revision):
 		return repo{}, notFound("%s has no valid revision after the @; give a branch, a tag or a commit", model)
 	}
-	return repo{name, revision}, nil
+	return repo{name: name, revision: revision}, nil
 }
 
 // A fetcher brings one repo into the cache.
