@@ -10,8 +10,9 @@ STANDIN := $(CURDIR)/.cache/standin
 ON_STANDIN := $(CURDIR)/tests/standin/with.sh $(STANDIN)
 BUNDLE := .cache/gpu-check
 export CGO_ENABLED := 0
+export PATH := $(PATH):$(CURDIR)/.cache/sandbox/bin
 
-.PHONY: build demo test test-go test-bf16 test-python test-cuda kernels standin gpu-bundle gpu-check lint bench learning
+.PHONY: build demo test test-go test-bf16 test-python test-cuda sandbox fuzz kernels standin gpu-bundle gpu-check lint bench learning
 
 build:
 	go build -o bin/treepo ./cmd/treepo
@@ -22,9 +23,21 @@ demo: build
 test: test-go test-bf16 test-python
 
 # The learner's tests are slow under -race, so they take one family there; test-bf16 runs them on all.
-test-go:
+test-go: sandbox
 	CGO_ENABLED=1 go test -race -timeout 15m $$(go list ./... | grep -v /internal/learner)
 	CGO_ENABLED=1 go test -race -short ./internal/learner
+
+# The code reward's tests need bubblewrap. Under root it runs as the user nobody, who may not reach this folder.
+sandbox:
+	command -v bwrap >/dev/null || [ "$$(uname)" != Linux ] || \
+	if [ "$$(id -u)" = 0 ]; then apt-get update -qq && apt-get install -y -qq bubblewrap python3; \
+	else micromamba create -y -q -p $(CURDIR)/.cache/sandbox -c conda-forge --override-channels bubblewrap; fi
+
+fuzz:
+	go test -run '^$$' -fuzz FuzzEqual -fuzztime 10m ./internal/maths
+	go test -run '^$$' -fuzz FuzzParse -fuzztime 10m ./internal/logic
+	go test -run '^$$' -fuzz FuzzScore -fuzztime 10m ./trainer/reward
+	go test -run '^$$' -fuzz FuzzTextRules -fuzztime 10m ./trainer/reward
 
 # Runs the bf16 kernels on any AVX-512 CPU, with VDPBF16PS spelt out in other instructions.
 test-bf16:

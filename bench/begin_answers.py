@@ -6,7 +6,7 @@ Usage: begin_answers.py MODEL TASKS.parquet
 import json
 import sys
 
-import pyarrow.parquet  # type: ignore[import-untyped]
+import pyarrow.parquet
 from transformers import AutoTokenizer
 
 

@@ -81,12 +81,12 @@ func (s *Server) generate(c *fasthttp.RequestCtx, request engine.GenerateRequest
 	})
 }
 
-func (r *generateReply) take(e engine.GenerateEvent) (chunks []any) {
+func (r *generateReply) take(_ context.Context, e engine.GenerateEvent) (chunks []any, _ error) {
 	if e.Prompt != nil || !r.fields.Stream {
 		r.generations[e.Index].Add(e)
 	}
 	if e.Prompt != nil {
-		return nil
+		return nil, nil
 	}
 	p := r.piece(e.Index, e.Sample, e.Piece)
 	length, begun := r.lengths[p.index]
@@ -97,7 +97,7 @@ func (r *generateReply) take(e engine.GenerateEvent) (chunks []any) {
 		r.ended(p.FinishReason, r.lengths[p.index])
 	}
 	if !r.fields.Stream {
-		return nil
+		return nil, nil
 	}
 	for _, choice := range r.choices(p) {
 		chunk := generateResponse{envelope: r.envelope, Choices: []any{choice}}
@@ -109,7 +109,7 @@ func (r *generateReply) take(e engine.GenerateEvent) (chunks []any) {
 		}
 		chunks = append(chunks, chunk)
 	}
-	return chunks
+	return chunks, nil
 }
 
 func (r *generateReply) finish() any {

@@ -18,7 +18,7 @@ import (
 // A reply turns an engine's events into a route's wire form.
 type reply[E any] interface {
 	// take returns the chunks to send for an event: none, unless the reply is streamed.
-	take(E) []any
+	take(context.Context, E) ([]any, error)
 	// finish returns the whole response, or a stream's last chunk if it has one.
 	finish() any
 	outcome() *tally
@@ -85,7 +85,11 @@ func (j job[E]) run(send func(chunks []any) error) error {
 		j.reply.setWeightVersion(j.events.WeightVersion())
 		var chunks []any
 		for _, event := range events {
-			chunks = append(chunks, j.reply.take(event)...)
+			more, takeErr := j.reply.take(j.ctx, event)
+			if chunks = append(chunks, more...); takeErr != nil {
+				err = takeErr
+				break
+			}
 		}
 		if sendErr := send(chunks); sendErr != nil {
 			err = sendErr

@@ -17,6 +17,7 @@ import (
 
 	"treepo/engine"
 	"treepo/sampling"
+	"treepo/trainer/reward"
 	"treepo/tree"
 )
 
@@ -27,16 +28,19 @@ type Options struct {
 	APIKey          string                `json:"api_key" help:"require this bearer token on every route but /health"`
 	LogprobsMode    sampling.LogprobsMode `json:"logprobs_mode" help:"for requests that name none: raw, tempered or processed; if unset, raw for completions and tempered for trees"`
 	MaxRequestSize  engine.Bytes          `json:"max_request_size" help:"largest request body"`
+	AllowCodeReward bool                  `json:"allow_code_reward" help:"let a request have generated code run, in the sandbox"`
 
 	// Tree holds the defaults of /v1/tree_rollout.
 	Tree tree.Options `json:"-"`
+	// Rewards tunes those that a request may ask for.
+	Rewards reward.Options `json:"-"`
 	// Log gets the faults that are not a client's. Nil is silent.
 	Log io.Writer `json:"-"`
 }
 
 // DefaultOptions returns the options of a server that asks for no key.
 func DefaultOptions() Options {
-	return Options{MaxRequestSize: 64 << 20, Tree: tree.DefaultOptions()}
+	return Options{MaxRequestSize: 64 << 20, Tree: tree.DefaultOptions(), Rewards: reward.DefaultOptions()}
 }
 
 // Validate returns a [*sampling.FieldError] for an option that no model could
@@ -48,6 +52,9 @@ func (o Options) Validate() error {
 	if _, err := o.LogprobsMode.Resolve(sampling.Raw); err != nil {
 		return err
 	}
+	if _, err := reward.New(o.Rewards); err != nil {
+		return sampling.Invalid("rewards", "are set wrongly: %v", err)
+	}
 	_, err := o.Tree.Resolve(math.MaxInt, 1)
 	return err
 }
@@ -55,6 +62,7 @@ func (o Options) Validate() error {
 // A Server answers HTTP requests from one engine.
 type Server struct {
 	engine  *engine.Engine
+	scorer  *reward.Scorer
 	options Options
 	started time.Time
 	log     *log.Logger
@@ -84,6 +92,7 @@ func New(e *engine.Engine, o Options) (*Server, error) {
 		o.Log = io.Discard
 	}
 	s := &Server{engine: e, options: o, started: time.Now(), log: log.New(o.Log, "", log.LstdFlags)}
+	s.scorer, _ = reward.New(o.Rewards) // Validate has tried it
 	s.life, s.end = context.WithCancelCause(context.Background())
 	s.metrics = newMetrics(e, o.ServedModelName)
 	s.routes = s.routeTable()
@@ -118,6 +127,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	cut := func() {
 		s.end(&failure{status: fasthttp.StatusServiceUnavailable, message: "the server is shutting down; send the request again"})
 	}
+	defer s.scorer.Close()
 	defer cut()
 	// fasthttp waits in its first shutdown only, so that one must last until the failures are sent.
 	farewell, leave := context.WithCancel(context.Background())

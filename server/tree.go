@@ -33,14 +33,19 @@ func (s *Server) treeRollout(c *fasthttp.RequestCtx) error {
 	if err := batch.checkSize(r.Options.MaxWidth); err != nil {
 		return err
 	}
+	scoring, err := s.newScoring(r.rewardFields, len(batch), r.Stream)
+	if err != nil {
+		return err
+	}
 	request := engine.RolloutRequest{Prompts: batch.ids(), Tree: r.Options, Sampling: r.Params}
 	reply := &treeReply{
 		tally:    tally{prompt: batch.tokens()},
 		envelope: newEnvelope("tree", "tree_rollout", s.options.ServedModelName),
 		fields:   r.streamFields,
+		scoring:  scoring,
 	}
 	if !r.Stream {
-		reply.trees = make([]engine.Rollout, len(batch))
+		reply.trees = make([]scoredTree, len(batch))
 	}
 	return renamed(relay(s, c, r.streamFields, reply, func(ctx context.Context) (*engine.Stream[engine.RolloutEvent], error) {
 		return s.engine.StreamRollout(ctx, request)
@@ -51,32 +56,51 @@ func (s *Server) treeRollout(c *fasthttp.RequestCtx) error {
 type treeReply struct {
 	tally
 	envelope
-	fields streamFields
-	trees  []engine.Rollout // nil in a stream
+	fields  streamFields
+	trees   []scoredTree // nil in a stream
+	grown   int          // trees so far
+	scoring *scoring     // or nil
 }
 
-func (r *treeReply) take(e engine.RolloutEvent) []any {
-	event := treeResponse{envelope: r.envelope, Index: &e.Index, Node: e.Node, Tree: e.Rollout}
+func (r *treeReply) take(ctx context.Context, e engine.RolloutEvent) ([]any, error) {
+	event := treeResponse{envelope: r.envelope, Index: &e.Index, Node: e.Node}
 	if e.Node != nil {
 		event.Object += ".node"
 		r.generated += len(e.Node.TokenIDs)
 	} else {
-		event.Object += ".tree"
+		event.Object, event.Tree = event.Object+".tree", &scoredTree{Rollout: *e.Rollout}
 		for _, t := range e.Rollout.Trajectories {
 			r.trajectory += len(t.TokenIDs)
 			r.ended(t.FinishReason, len(t.TokenIDs))
 		}
+		if err := r.keep(ctx, event.Tree); err != nil {
+			return nil, err
+		}
 	}
 	if !r.fields.Stream {
-		if e.Rollout != nil {
-			r.trees[e.Index] = *e.Rollout
-		}
-		return nil
+		return nil, nil
 	}
 	if _, running := r.fields.usage(); running {
 		event.Usage = r.usage()
 	}
-	return []any{event}
+	return []any{event}, nil
+}
+
+// keep scores a tree while the engine grows the others.
+func (r *treeReply) keep(ctx context.Context, t *scoredTree) error {
+	if r.scoring != nil {
+		if err := r.scoring.score(ctx, t); err != nil {
+			return err
+		}
+	}
+	if r.fields.Stream {
+		return nil
+	}
+	r.trees[t.Index] = *t
+	if r.grown++; r.grown < len(r.trees) || r.scoring == nil || r.scoring.estimator == "" {
+		return nil
+	}
+	return r.scoring.estimate(r.trees)
 }
 
 func (r *treeReply) finish() any {

@@ -87,6 +87,7 @@ type treeRequest struct {
 	sampling.Params
 	tree.Options
 	Prompt prompts `json:"prompt" help:"a text, a list of token ids, or a list of either: one tree each"`
+	rewardFields
 }
 
 type tokenizeRequest struct {

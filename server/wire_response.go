@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"time"
 
-	"treepo/engine"
 	"treepo/tree"
 )
 
@@ -146,11 +145,11 @@ type tokenLogprob struct {
 // A treeResponse has Trees, or as an event of a stream Index and one of Node and Tree.
 type treeResponse struct {
 	envelope
-	Trees []engine.Rollout `json:"trees,omitempty"`
-	Index *int             `json:"index,omitempty"`
-	Node  *tree.Node       `json:"node,omitempty"`
-	Tree  *engine.Rollout  `json:"tree,omitempty"`
-	Usage *usage           `json:"usage,omitempty"`
+	Trees []scoredTree `json:"trees,omitempty"`
+	Index *int         `json:"index,omitempty"`
+	Node  *tree.Node   `json:"node,omitempty"`
+	Tree  *scoredTree  `json:"tree,omitempty"`
+	Usage *usage       `json:"usage,omitempty"`
 }
 
 type modelList struct {

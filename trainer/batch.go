@@ -35,6 +35,7 @@ type response struct {
 	verdict reward.Result
 	score   float64   // the verdict's, less the overlong penalty
 	acc     float64   // the verdict's
+	early   []float64 // the shares of score that go to earlier tokens; or nil
 	paid    []float64 // to each token, by the KL penalty or by PRIME; or nil
 
 	advantages, returns []float64
@@ -157,6 +158,8 @@ func (b batch) inputs(estimator string) (inputs []advantage.Response) {
 			in := advantage.Response{Group: i, Score: r.score, TokenRewards: r.paid, Mask: r.ResponseMask, NodeIDs: r.NodeIDs}
 			if estimator == "prime" {
 				in.Score = r.acc
+			} else {
+				in.PayEarly(r.early)
 			}
 			in.Values = along[float64](&r, func(id int) []float32 { return g.nodes[id].values })
 			if in.SumPiSquared = along[float64](&r, func(id int) []float32 { return g.tree.Nodes[id].SumPiSquared }); in.SumPiSquared != nil {

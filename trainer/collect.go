@@ -4,14 +4,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
-	"treepo/engine"
 	"treepo/internal/learner"
 	"treepo/internal/runfolder"
-	"treepo/sampling"
 	"treepo/trainer/objective"
-	"treepo/tree"
 )
 
 // collect samples and scores rounds of prompts until it has a batch. Without the
@@ -60,21 +58,22 @@ func (t *Trainer) playRound(ctx context.Context, next *runfolder.State, round in
 	seed := t.config.Trainer.Seed
 	params.Seed = new(int64(stream(seed, streamRollout, next.Step, round) >> 11))
 	stopClock := m.time("gen")
-	b, err := t.sample(ctx, t.deck.draw(next), shape, params)
+	b, scored := t.sample(ctx, t.deck.draw(next), shape, params)
 	stopClock()
+
+	defer m.time("reward")()
+	err := scored()
+	if err == nil && t.judge != nil {
+		err = t.askJudge(ctx, b, m)
+	}
 	if err != nil {
 		return nil, err
 	}
-
 	for _, g := range b {
 		generated, _ := g.tree.Tokens()
 		m["perf/generated_tokens"] += float64(generated)
 	}
-
-	defer m.time("reward")()
-	if err := t.score(ctx, b, m); err != nil {
-		return nil, err
-	}
+	m["reward/timeouts"] += b.timeouts()
 	responses, overlong := b.responses(), t.config.Overlong()
 	for _, r := range responses {
 		r.score, r.acc = r.score-overlong.Penalty(len(r.TokenIDs)), r.verdict.Acc
@@ -82,23 +81,11 @@ func (t *Trainer) playRound(ctx context.Context, next *runfolder.State, round in
 	if t.config.RewardModel.ShuffleRewards {
 		shuffle(stream(seed, streamControl, next.Step, round), len(responses), func(i, j int) {
 			responses[i].score, responses[j].score = responses[j].score, responses[i].score
+			responses[i].early, responses[j].early = nil, nil
 			responses[i].acc, responses[j].acc = responses[j].acc, responses[i].acc
 		})
 	}
 	return b, nil
-}
-
-func (t *Trainer) sample(ctx context.Context, prompts []*prompt, shape tree.Options, params sampling.Params) (batch, error) {
-	request := engine.RolloutRequest{Tree: shape, Sampling: params, SumPiSquared: t.config.UsesSumPiSquared()}
-	for _, p := range prompts {
-		request.Prompts = append(request.Prompts, p.ids)
-	}
-	rollouts, err := t.engine.Rollout(ctx, request)
-	b := make(batch, len(rollouts))
-	for i, r := range rollouts {
-		b[i] = newGroup(prompts[i], r)
-	}
-	return b, err
 }
 
 // filter drops the groups that would teach nothing.
@@ -110,7 +97,8 @@ func (t *Trainer) filter(ctx context.Context, b batch, next *runfolder.State, m 
 		}
 		b.penalize(p)
 	}
-	return slices.DeleteFunc(b, func(g *group) bool {
+	var err error
+	b = slices.DeleteFunc(b, func(g *group) bool {
 		values := make([]float64, len(g.responses))
 		for i, r := range g.responses {
 			switch metric {
@@ -118,12 +106,19 @@ func (t *Trainer) filter(ctx context.Context, b batch, next *runfolder.State, m 
 				values[i] = r.verdict.Acc
 			case "score":
 				values[i] = r.verdict.Score
-			default: // seq_reward and seq_final_reward, which differ by the penalty above
+			case "seq_reward", "seq_final_reward": // which differ by the penalty above
 				values[i] = r.reward()
+			default:
+				var reported bool
+				if values[i], reported = r.verdict.Parts[metric]; !reported && !r.verdict.TimedOut {
+					err = badInputf("%s: algorithm.filter_groups.metric is %s, which its reward does not report; use acc, score, or one of %q",
+						g.prompt.where, metric, slices.Sorted(maps.Keys(r.verdict.Parts)))
+				}
 			}
 		}
 		return !objective.KeepGroup(values)
-	}), nil
+	})
+	return b, err
 }
 
 // askReference gets the reference policy's log-probs for the groups that lack them, if the run has one.

@@ -37,6 +37,14 @@ func (c *console) notef(format string, args ...any) {
 	fmt.Fprintf(c.out, format+"\n", args...)
 }
 
+// Write passes on what a reward prints.
+func (c *console) Write(text []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	_, _ = c.out.Write(text)
+	return len(text), nil
+}
+
 // start begins a stretch of steps, of which some may be done already.
 func (c *console) start(done, total int) {
 	c.mu.Lock()

@@ -24,36 +24,6 @@ type judge struct {
 	tokenizer, actors *text.Tokenizer // nil unless it reads text
 }
 
-// score gives each response its rule's verdict, and its score for training.
-func (t *Trainer) score(ctx context.Context, b batch, m metrics) error {
-	if err := b.applyRules(); err != nil || t.judge == nil {
-		return err
-	}
-	return t.askJudge(ctx, b, m)
-}
-
-// scoreValidation asks the reward model only where there is no rule.
-func (t *Trainer) scoreValidation(ctx context.Context, b batch) error {
-	unruled := slices.DeleteFunc(slices.Clone(b), func(g *group) bool { return g.prompt.ruled })
-	if err := b.applyRules(); err != nil || len(unruled) == 0 {
-		return err
-	}
-	return t.askJudge(ctx, unruled, metrics{})
-}
-
-func (b batch) applyRules() (err error) {
-	for _, g := range b {
-		for i := 0; g.prompt.ruled && i < len(g.responses); i++ {
-			r := &g.responses[i]
-			if r.verdict, err = reward.Score(g.prompt.task, r.Text); err != nil {
-				return fmt.Errorf("%s: %w", g.prompt.where, err)
-			}
-			r.score = r.verdict.Score
-		}
-	}
-	return nil
-}
-
 func (t *Trainer) askJudge(ctx context.Context, b batch, m metrics) error {
 	j, limit := t.judge, t.judge.part.options.LongestPath
 	var sequences [][]int32
@@ -82,6 +52,9 @@ func (t *Trainer) askJudge(ctx context.Context, b batch, m metrics) error {
 			r, score := &g.responses[i], float64(scores[0])
 			if scores = scores[1:]; math.IsNaN(score) || math.IsInf(score, 0) {
 				return fmt.Errorf("%s: the reward model gives %v; check the weights in reward_model.model.path", g.prompt.where, score)
+			}
+			for t := range r.early {
+				r.early[t] *= j.ruleWeight
 			}
 			if r.score = score + float64(j.ruleWeight*r.verdict.Score); !g.prompt.ruled {
 				r.verdict = reward.Result{Score: score, Acc: score}

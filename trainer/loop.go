@@ -2,6 +2,7 @@ package trainer
 
 import (
 	"context"
+	"errors"
 
 	"treepo/internal/runfolder"
 )
@@ -63,7 +64,7 @@ func (t *Trainer) step(ctx context.Context) error {
 	}
 	if t.due(t.config.Trainer.TestFreq) && len(t.val) > 0 {
 		if err := t.validate(ctx, m); err != nil {
-			return err
+			return t.stop(ctx, errors.Join(err, t.save(ctx, m)))
 		}
 	}
 	if t.due(t.config.Trainer.SaveFreq) {

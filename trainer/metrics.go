@@ -88,6 +88,9 @@ func (t *Trainer) describe(b batch, m metrics) error {
 			means.of("prompt_length/clip_ratio").add(oneIf(len(g.prompt.ids) == t.config.Data.MaxPromptLength))
 			means.of("response_length/clip_ratio").add(oneIf(len(r.TokenIDs) == shape.Budget()))
 			means.of("critic/acc/mean").add(r.verdict.Acc)
+			for name, value := range r.verdict.Parts {
+				means.of("reward/parts/" + name).add(value)
+			}
 			means.of("tree/depth/mean").add(float64(len(r.NodeIDs)))
 			means.of("tree/forced_ratio").add(oneIf(r.ForcedAnswer))
 			if buffer := t.config.RewardModel.OverlongBuffer; buffer.Enable && buffer.Log {
@@ -109,6 +112,9 @@ func (t *Trainer) describe(b batch, m metrics) error {
 
 	if t.state.Step == 1 && shape.Budget() > shape.MaxTokenPerStep && m["tree/depth/mean"] == 1 {
 		t.console.notef("warning: no response got past its first segment, so the trees did not branch; lower actor_rollout_ref.rollout.tree_max_token_per_step")
+	}
+	if count := m["reward/timeouts"]; count > 0 {
+		t.console.notef("step %d: %.0f responses count as wrong because their reward reached its limit", t.state.Step, count)
 	}
 	return t.dump(t.config.Trainer.RolloutDataDir, b)
 }
@@ -152,6 +158,9 @@ type generation struct {
 	Truth  json.RawMessage `json:"gts"`
 	Score  float64         `json:"score"`
 	Acc    float64         `json:"acc"`
+
+	Parts map[string]float64 `json:"parts,omitempty"`
+	Why   string             `json:"why,omitempty"`
 }
 
 func (t *Trainer) generations(b batch) []generation {
@@ -159,7 +168,7 @@ func (t *Trainer) generations(b batch) []generation {
 	for _, g := range b {
 		input, task := t.engine.Decode(g.prompt.ids, true), g.prompt.task
 		for _, r := range g.responses {
-			all = append(all, generation{t.state.Step, task.DataSource, input, r.Text, r.TokenIDs, task.GroundTruth, r.score, r.verdict.Acc})
+			all = append(all, generation{t.state.Step, task.DataSource, input, r.Text, r.TokenIDs, task.GroundTruth, r.score, r.verdict.Acc, r.verdict.Parts, r.verdict.Why})
 		}
 	}
 	return all

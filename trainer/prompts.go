@@ -26,7 +26,7 @@ type prompt struct {
 }
 
 // readTasks reads the files under a key, and keeps at most limit rows if that is above 0.
-func readTasks(c *config.Data, key string, files []string, limit int, needsRule bool) ([]dataset.Task, error) {
+func readTasks(c *config.Data, key string, files []string, limit int) ([]dataset.Task, error) {
 	tasks, err := dataset.ReadTasks(files, dataset.Columns{Prompt: c.PromptKey, Source: c.RewardFnKey})
 	if err != nil {
 		return nil, badInputf("%s: %w", key, err)
@@ -37,11 +37,6 @@ func readTasks(c *config.Data, key string, files []string, limit int, needsRule 
 		}
 		tasks = tasks[:limit]
 	}
-	for _, task := range tasks {
-		if err := reward.Check(task.Task); err != nil && (needsRule || !errors.Is(err, reward.ErrUnknownSource)) {
-			return nil, badInputf("%s: %w", task.Where, err)
-		}
-	}
 	return tasks, nil
 }
 
@@ -49,16 +44,23 @@ func readTasks(c *config.Data, key string, files []string, limit int, needsRule 
 type encoder struct {
 	*config.Data
 	tokenizer *text.Tokenizer
-	context   int    // most tokens in a prompt and its response
+	context   int // most tokens in a prompt and its response
+	scorer    *reward.Scorer
 	judge     *judge // or nil
 	notef     func(format string, args ...any)
 }
 
 // read returns the prompts of the files under a key, and says what the rule for overlong ones did to them.
 func (e encoder) read(ctx context.Context, key string, files []string, limit, responseTokens int) ([]*prompt, error) {
-	tasks, err := readTasks(e.Data, key, files, limit, e.judge == nil || e.judge.ruleWeight != 0)
+	tasks, err := readTasks(e.Data, key, files, limit)
 	if err != nil {
 		return nil, err
+	}
+	for _, task := range tasks {
+		err := e.scorer.Check(ctx, reward.Task(task.Truth))
+		if needsRule := e.judge == nil || e.judge.ruleWeight != 0; err != nil && (needsRule || !errors.Is(err, reward.ErrUnknownSource)) {
+			return nil, badInputf("%s: %w", task.Where, err)
+		}
 	}
 	var prompts []*prompt
 	overlong := 0
@@ -80,7 +82,7 @@ func (e encoder) read(ctx context.Context, key string, files []string, limit, re
 		if err != nil {
 			return nil, badInputf("%s: %w", task.Where, err)
 		}
-		p := &prompt{where: task.Where, ids: slices.Clone(ids), task: task.Task, ruled: e.judge == nil || reward.Check(task.Task) == nil}
+		p := &prompt{where: task.Where, ids: slices.Clone(ids), task: reward.Task(task.Truth), ruled: e.scorer.Name(task.DataSource) != ""}
 		if prompts = append(prompts, p); e.judge != nil && e.judge.tokenizer != nil {
 			p.source = task.Prompt
 			if _, err := e.judge.encode(p, ""); err != nil {

@@ -18,6 +18,7 @@ import (
 	"treepo/internal/runfolder"
 	"treepo/internal/tensorboard"
 	"treepo/trainer/config"
+	"treepo/trainer/reward"
 )
 
 // ErrBadInput is in the chain of an error that the user can cure by changing the config or a file that it names.
@@ -45,6 +46,7 @@ type Trainer struct {
 	events  *tensorboard.Writer // nil if they are off
 
 	engine *engine.Engine
+	scorer *reward.Scorer
 	roles
 
 	deck  deck
@@ -86,6 +88,11 @@ func (t *Trainer) open(ctx context.Context, memory ram.Limit) error {
 	if h.sizes, h.gpu, err = name.Preview(); err != nil {
 		return fmt.Errorf("trainer.device=%s: %w", t.config.Trainer.Device, err)
 	}
+	rewards := t.config.Rewards
+	rewards.Log = cmp.Or[io.Writer](rewards.Log, t.console)
+	if t.scorer, err = reward.New(rewards); err != nil {
+		return badInput{err}
+	}
 	if err := t.findCheckpoint(); err != nil {
 		return err
 	}
@@ -106,7 +113,7 @@ func (t *Trainer) open(ctx context.Context, memory ram.Limit) error {
 	if err != nil {
 		return err
 	}
-	if err := t.readData(ctx, encoder{&t.config.Data, tokenizer, p.context, t.judge, t.console.notef}); err != nil {
+	if err := t.readData(ctx, encoder{&t.config.Data, tokenizer, p.context, t.scorer, t.judge, t.console.notef}); err != nil {
 		return err
 	}
 
@@ -171,6 +178,9 @@ func (t *Trainer) Engine() *engine.Engine { return t.engine }
 func (t *Trainer) Close() (err error) {
 	if t.engine != nil {
 		err = t.engine.Close()
+	}
+	if t.scorer != nil {
+		t.scorer.Close()
 	}
 	if t.events != nil {
 		err = errors.Join(err, t.events.Close())

@@ -48,12 +48,15 @@ func (t *Trainer) measure(ctx context.Context, m metrics) (batch, error) {
 	defer m.time("testing")()
 	shape, params := t.config.ValSampling()
 	params.Seed = &t.config.Trainer.Seed // the same noise at every step, and in "treepo eval --seed"
-	b, err := t.sample(ctx, t.val, shape, params)
-	if err != nil {
+	b, scored := t.sample(ctx, t.val, shape, params)
+	if err := scored(); err != nil {
 		return nil, err
 	}
-	if err := t.scoreValidation(ctx, b); err != nil {
+	if err := t.judgeUnruled(ctx, b); err != nil {
 		return nil, err
+	}
+	if count := b.timeouts(); count > 0 {
+		m["val-aux/timeouts"] = count
 	}
 	bySource := map[string]evaluate.Groups{}
 	for _, g := range b {
@@ -71,10 +74,21 @@ func (t *Trainer) measure(ctx context.Context, m metrics) (batch, error) {
 }
 
 func (m metrics) addValidation(source string, groups evaluate.Groups, n int) {
-	for name, field := range map[string]evaluate.Field{"acc": evaluate.Acc, "reward": evaluate.Score, "format": evaluate.Format} {
+	fields, core := map[string]evaluate.Field{"reward": evaluate.Score}, "reward"
+	if groups.Any(func(r reward.Result) bool { return !r.AccIsScore }) {
+		fields["acc"], core = evaluate.Acc, "acc"
+	}
+	hasAnswers := groups.HaveAnswers()
+	if hasAnswers {
+		fields["format"] = evaluate.Format
+	}
+	for name, mean := range groups.Parts() {
+		m[fmt.Sprintf("val-aux/%s/parts/%s/mean@%d", source, name, n)] = mean
+	}
+	for name, field := range fields {
 		set := func(statistic string, k int, value float64) {
 			section := "val-aux"
-			if name == "acc" && k == n {
+			if name == core && k == n {
 				section = "val-core"
 			}
 			m[fmt.Sprintf("%s/%s/%s/"+statistic, section, source, name, k)] = value
@@ -83,7 +97,9 @@ func (m metrics) addValidation(source string, groups evaluate.Groups, n int) {
 		if n == 1 || name == "format" {
 			continue
 		}
-		set("maj@%d/mean", n, groups.Majority(field))
+		if hasAnswers {
+			set("maj@%d/mean", n, groups.Majority(field))
+		}
 		for _, k := range evaluate.Ks(n)[1:] {
 			set("best@%d/mean", k, groups.Best(field, k))
 		}

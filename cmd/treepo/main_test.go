@@ -30,7 +30,9 @@ func check(t *testing.T, err error) {
 }
 
 func command(t *testing.T, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(t.Context(), os.Args[0], args...)
+	self, err := os.Executable()
+	check(t, err)
+	cmd := exec.CommandContext(t.Context(), self, args...)
 	cmd.Env = append(os.Environ(), asCommand+"=1", "HF_HUB_OFFLINE=1", "HF_HUB_CACHE="+t.TempDir(), "GORACE=atexit_sleep_ms=0")
 	return cmd
 }

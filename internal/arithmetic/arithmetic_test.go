@@ -1,7 +1,6 @@
 package arithmetic
 
 import (
-	"encoding/json"
 	"fmt"
 	"go/token"
 	"go/types"
@@ -16,6 +15,7 @@ func TestTasksAreRightAndShareNoNumbers(t *testing.T) {
 	if err != nil || len(train) != 200 || len(test) != 10 {
 		t.Fatal(len(train), len(test), err)
 	}
+	scorer, _ := reward.New(reward.DefaultOptions())
 	seen := map[[2]int]bool{}
 	for _, row := range append(train, test...) {
 		question := strings.Trim(row.Prompt[0].Content, "What is?")
@@ -26,11 +26,11 @@ func TestTasksAreRightAndShareNoNumbers(t *testing.T) {
 		seen[[2]int{a, b}], seen[[2]int{b, a}] = true, true
 
 		value, _ := types.Eval(token.NewFileSet(), nil, 0, question)
-		truth, _ := json.Marshal(row.RewardModel.GroundTruth)
+		task := reward.Task(row.Truth())
 		for response, want := range map[string]float64{"It is %v.": 1, "%v, or 1000": 0} {
-			got, err := reward.Score(reward.Task{DataSource: row.DataSource, GroundTruth: truth}, fmt.Sprintf(response, value.Value))
-			if err != nil || got.Acc != want {
-				t.Fatalf("%s, with the truth %s: %q gives %+v, %v", question, truth, response, got, err)
+			got, err := scorer.Score(t.Context(), task, fmt.Sprintf(response, value.Value))
+			if err != nil || got[0].Acc != want {
+				t.Fatalf("%s, with the truth %s: %q gives %+v, %v", question, task.GroundTruth, response, got, err)
 			}
 		}
 	}

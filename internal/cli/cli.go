@@ -40,6 +40,7 @@ func newRoot() *cobra.Command {
 		trainCommand(),
 		evalCommand(),
 		dataCommand(),
+		rewardCommand(),
 		benchCommand(),
 		versionCommand(),
 	)

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -8,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"treepo/internal/arithmetic"
+	"treepo/internal/convert"
 	"treepo/internal/countdown"
 	"treepo/internal/dataset"
 )
@@ -20,28 +22,42 @@ func dataCommand() *cobra.Command {
 			if len(args) == 0 {
 				return fmt.Errorf("name a task, as in %q", "treepo data countdown --out DIR")
 			}
-			return fmt.Errorf("there is no task %q; use countdown or arithmetic", args[0])
+			return fmt.Errorf("there is no task %q; use countdown, arithmetic, gsm8k or math", args[0])
 		},
 		Run: func(*cobra.Command, []string) {}, // without one, cobra would not check the arguments
 	}
 	cmd.FParseErrWhitelist.UnknownFlags = true // so that a wrong task is reported, and not its flags
-	cmd.AddCommand(countdownCommand(), arithmeticCommand())
+	cmd.AddCommand(countdownCommand(), arithmeticCommand(),
+		convertCommand("gsm8k", "Convert GSM8K, or other questions whose answer is a number", "openai/gsm8k", func(c convert.Columns) convert.Converter { return c.GSM8K }),
+		convertCommand("math", "Convert MATH, or other questions whose answer is in LaTeX", "DigitalLearningGmbH/MATH-lighteval", func(c convert.Columns) convert.Converter { return c.Math }))
 	return cmd
 }
 
 func countdownCommand() *cobra.Command {
 	o := countdown.DefaultOptions()
-	return taskCommand("countdown", "Generate solvable Countdown tasks, with no set of numbers in both files", &o, func() (_, _ []dataset.Row, err error) {
-		train, test, err := countdown.Generate(o)
+	var source sourceOptions
+	var columns convert.CountdownColumns
+	const summary = "Generate solvable Countdown tasks, or convert those of --from, with no set of numbers in both files"
+	return taskCommand("countdown", summary, func(ctx context.Context) (_, _ []dataset.Row, err error) {
+		var train, test []countdown.Task
+		sizes := countdown.DefaultOptions()
+		switch sizes.Train, sizes.Test = o.Train, o.Test; {
+		case source == sourceOptions{} && columns == convert.CountdownColumns{}:
+			train, test, err = countdown.Generate(o)
+		case source.From == "" && source.FromTest == "" || o != sizes:
+			err = mistakef("these flags are partly for generating tasks and partly for converting them; give --from, with only --train, --test and the columns")
+		default:
+			train, test, err = readCountdown(ctx, source, columns, o)
+		}
 		return countdown.Rows(train, "countdown", "train", countdown.Prompt), countdown.Rows(test, "countdown", "test", countdown.Prompt), err
-	})
+	}, &o, &source, &columns)
 }
 
 func arithmeticCommand() *cobra.Command {
 	o := arithmetic.DefaultOptions()
-	return taskCommand("arithmetic", "Generate sums and differences, with no pair of numbers in both files", &o, func() (_, _ []dataset.Row, err error) {
+	return taskCommand("arithmetic", "Generate sums and differences, with no pair of numbers in both files", func(context.Context) (_, _ []dataset.Row, err error) {
 		return arithmetic.Generate(o)
-	})
+	}, &o)
 }
 
 type outOptions struct {
@@ -49,18 +65,18 @@ type outOptions struct {
 }
 
 // taskCommand sets options from the flags, and then writes what generate returns.
-func taskCommand(name, summary string, options any, generate func() (train, test []dataset.Row, err error)) *cobra.Command {
+func taskCommand(name, summary string, generate func(context.Context) (train, test []dataset.Row, err error), options ...any) *cobra.Command {
 	var o outOptions
 	cmd := &cobra.Command{
 		Use:     name + " --out DIR",
 		Short:   summary,
-		Example: fmt.Sprintf("  treepo data %s --out data/%[1]s --train 1000", name),
+		Example: fmt.Sprintf("  treepo data %s --out data/%[1]s", name),
 		Args:    cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error {
+		RunE: func(cmd *cobra.Command, _ []string) error {
 			if o.Out == "" {
 				return mistakef("there is no --out; name the folder to write to")
 			}
-			train, test, err := generate()
+			train, test, err := generate(cmd.Context())
 			if err != nil {
 				return err
 			}
@@ -73,11 +89,15 @@ func taskCommand(name, summary string, options any, generate func() (train, test
 			return writeRows(filepath.Join(o.Out, "test.parquet"), test)
 		},
 	}
-	configure(cmd, &o, options)
+	configure(cmd, append([]any{&o}, options...)...)
 	return cmd
 }
 
 func writeRows(path string, rows []dataset.Row) error {
+	if len(rows) == 0 {
+		notef("there are no tasks for %s, so it is not written", path)
+		return nil
+	}
 	err := dataset.WriteParquet(path, rows)
 	if err == nil {
 		notef("wrote %d tasks to %s", len(rows), path)

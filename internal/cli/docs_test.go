@@ -5,6 +5,7 @@ import (
 
 	"treepo/bench"
 	"treepo/internal/arithmetic"
+	"treepo/internal/convert"
 	"treepo/internal/countdown"
 	"treepo/internal/doctable"
 	"treepo/internal/option"
@@ -19,6 +20,10 @@ func TestDocsTables(t *testing.T) {
 		"eval":       doctable.Flags(option.Of(new(defaultEvalOptions()))),
 		"countdown":  doctable.Flags(option.Of(new(countdown.DefaultOptions()))),
 		"arithmetic": doctable.Flags(option.Of(new(arithmetic.DefaultOptions()))),
+		"source":     doctable.Flags(option.Of(new(sourceOptions), new(convert.Columns), new(convert.CountdownColumns))),
+		"reward":     doctable.Flags(option.Of(new(defaultRowOptions()))),
+		"score":      doctable.Flags(option.Of(new(defaultScoreOptions()))),
+		"check":      doctable.Flags(option.Of(new(checkOptions))),
 		"algorithms": doctable.Flags(option.Of(new(bench.DefaultAlgorithmOptions()))),
 		"bench":      doctable.Flags(option.Of(new(bench.DefaultOptions()))),
 	})

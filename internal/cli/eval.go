@@ -35,6 +35,7 @@ type evalOptions struct {
 	Stop        sampling.Strings `json:"stop" help:"texts that end a response, and stay in it"`
 	Seed        int64            `json:"seed" help:"the same seed gives the same result"`
 	Concurrency int              `json:"concurrency" help:"prompts that are sampled at once"`
+	Set         sampling.Strings `json:"set" help:"a key=value of the rewards, or a recipe; repeat it for more"`
 }
 
 func defaultEvalOptions() evalOptions { return evalOptions{N: 1, TopP: 1, Concurrency: 64} }
@@ -85,14 +86,14 @@ func (o evalOptions) params() sampling.Params {
 	return p
 }
 
-func (o evalOptions) readTasks() ([]dataset.Task, error) {
+func (o evalOptions) readTasks(ctx context.Context, scorer *reward.Scorer) ([]dataset.Task, error) {
 	tasks, err := dataset.ReadTasks(o.Data, dataset.DefaultColumns())
 	if err != nil {
 		return nil, err
 	}
 	tasks = tasks[:min(cmp.Or(o.Limit, math.MaxInt), len(tasks))]
 	for _, t := range tasks {
-		if err := reward.Check(t.Task); err != nil {
+		if err := scorer.Check(ctx, reward.Task(t.Truth)); err != nil {
 			return nil, at(t.Prompt, err)
 		}
 	}
@@ -107,7 +108,12 @@ type tally struct {
 }
 
 func (o evalOptions) run(ctx context.Context, r rolloutOptions) error {
-	tasks, err := o.readTasks()
+	scorer, err := openScorer(o.Set)
+	if err != nil {
+		return err
+	}
+	defer scorer.Close()
+	tasks, err := o.readTasks(ctx, scorer)
 	if err != nil {
 		return mistake{err}
 	}
@@ -131,18 +137,28 @@ func (o evalOptions) run(ctx context.Context, r rolloutOptions) error {
 	var tallies []*tally
 	seeds, bar := sampling.Seeds(&o.Seed, ids), newProgress(len(tasks))
 	bar.Describe("prompts")
-	err = inOrder(ctx, len(tasks), o.Concurrency, func(ctx context.Context, i int) (engine.Rollout, error) {
+	err = inOrder(ctx, len(tasks), o.Concurrency, func(ctx context.Context, i int) (scoredRollout, error) {
 		one := *g
 		one.tree.MaxTokens = cmp.Or(o.MaxTokens, min(evalMaxTokens, g.maxModelLen-len(ids[i])))
-		return one.grow(ctx, ids[i], seeds[i])
-	}, func(i int, result engine.Rollout) error {
+		result, err := one.grow(ctx, ids[i], seeds[i])
+		if err != nil {
+			return scoredRollout{}, err
+		}
+		var texts []string
+		for _, sample := range result.Trajectories {
+			texts = append(texts, sample.Text)
+		}
+		verdicts, err := scorer.Score(ctx, reward.Task(tasks[i].Truth), texts...)
+		return scoredRollout{result, verdicts}, at(tasks[i].Prompt, err)
+	}, func(i int, result scoredRollout) error {
 		_ = bar.Add(1) // a closed stderr is no reason to stop
 		source := tasks[i].DataSource
 		j := slices.IndexFunc(tallies, func(t *tally) bool { return t.source == source })
 		if j < 0 {
 			j, tallies = len(tallies), append(tallies, &tally{source: source})
 		}
-		return at(tasks[i].Prompt, tallies[j].add(tasks[i].Task, result))
+		tallies[j].add(result)
+		return nil
 	})
 	notef("") // ends the bar's line
 	for _, t := range tallies {
@@ -153,18 +169,18 @@ func (o evalOptions) run(ctx context.Context, r rolloutOptions) error {
 	return err
 }
 
-func (t *tally) add(task reward.Task, result engine.Rollout) (err error) {
-	verdicts := make([]reward.Result, len(result.Trajectories))
-	for i, sample := range result.Trajectories {
-		if verdicts[i], err = reward.Score(task, sample.Text); err != nil {
-			return err
-		}
+type scoredRollout struct {
+	engine.Rollout
+	verdicts []reward.Result
+}
+
+func (t *tally) add(result scoredRollout) {
+	for _, sample := range result.Trajectories {
 		if t.tokens += len(sample.TokenIDs); sample.FinishReason == tree.Length {
 			t.truncated++
 		}
 	}
-	t.groups = append(t.groups, verdicts)
-	return nil
+	t.groups = append(t.groups, result.verdicts)
 }
 
 func (t *tally) print(n int) error {
@@ -175,22 +191,28 @@ func (t *tally) print(n int) error {
 		N         int             `json:"n"`
 		Accuracy  float64         `json:"accuracy"`
 		PassAtK   map[int]float64 `json:"pass_at_k"`
-		Majority  float64         `json:"majority_vote"`
-		Format    float64         `json:"format"`
+		Majority  *float64        `json:"majority_vote"`
+		Format    *float64        `json:"format"`
 		Reward    float64         `json:"reward"`
 		Tokens    float64         `json:"response_length"`
 		Truncated float64         `json:"truncated"`
 	}{
-		t.source, len(t.groups), n, t.groups.Mean(evaluate.Acc), map[int]float64{}, t.groups.Majority(evaluate.Acc),
-		t.groups.Mean(evaluate.Format), t.groups.Mean(evaluate.Score), float64(t.tokens) / samples, float64(t.truncated) / samples,
+		t.source, len(t.groups), n, t.groups.Mean(evaluate.Acc), map[int]float64{}, nil,
+		nil, t.groups.Mean(evaluate.Score), float64(t.tokens) / samples, float64(t.truncated) / samples,
 	}
 	for _, k := range evaluate.Ks(n) {
 		line.PassAtK[k] = t.groups.Best(evaluate.Acc, k)
 	}
 	summary := fmt.Sprintf("%q: accuracy %.1f%%", t.source, 100*line.Accuracy)
 	if n > 1 {
-		summary += fmt.Sprintf(", pass@%d %.1f%%, majority vote %.1f%%", n, 100*line.PassAtK[n], 100*line.Majority)
+		summary += fmt.Sprintf(", pass@%d %.1f%%", n, 100*line.PassAtK[n])
 	}
-	notef("%s; %.1f%% of the responses hold an answer, and %.1f%% reached the token limit", summary, 100*line.Format, 100*line.Truncated)
+	if t.groups.HaveAnswers() {
+		if line.Majority, line.Format = new(t.groups.Majority(evaluate.Acc)), new(t.groups.Mean(evaluate.Format)); n > 1 {
+			summary += fmt.Sprintf(", majority vote %.1f%%", 100**line.Majority)
+		}
+		summary += fmt.Sprintf("; %.1f%% of the responses hold an answer", 100**line.Format)
+	}
+	notef("%s, and %.1f%% reached the token limit", summary, 100*line.Truncated)
 	return json.NewEncoder(os.Stdout).Encode(line)
 }

@@ -21,9 +21,10 @@ import (
 const keyVariable = "TREEPO_API_KEY"
 
 type serveOptions struct {
-	Host         string  `json:"host" help:"address to listen on; 0.0.0.0 opens the server to the network"`
-	Port         int     `json:"port" help:"port to listen on; 0 takes a free one"`
-	DrainSeconds float64 `json:"drain_seconds" help:"how long running requests may take to finish after SIGINT or SIGTERM"`
+	Host         string           `json:"host" help:"address to listen on; 0.0.0.0 opens the server to the network"`
+	Port         int              `json:"port" help:"port to listen on; 0 takes a free one"`
+	DrainSeconds float64          `json:"drain_seconds" help:"how long running requests may take to finish after SIGINT or SIGTERM"`
+	Set          sampling.Strings `json:"set" help:"a key=value of the rewards, or a recipe; repeat it for more"`
 
 	engine engine.Options
 	server server.Options
@@ -65,7 +66,10 @@ func (o serveOptions) validate() error {
 	return o.server.Validate()
 }
 
-func serve(ctx context.Context, o serveOptions) error {
+func serve(ctx context.Context, o serveOptions) (err error) {
+	if o.server.Rewards, err = rewardOptions(o.Set); err != nil {
+		return err
+	}
 	if err := o.validate(); err != nil {
 		return err
 	}

@@ -7,9 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -24,7 +21,7 @@ type Prompt struct {
 	Extra    []byte // the row's other columns as a JSON object; nil if it has none
 }
 
-// ReadPrompts reads a .parquet, .jsonl, .json or .txt file. It returns at least
+// ReadPrompts reads a file as [ReadRecords] does. It returns at least
 // one prompt, or an error that names the place and the cure.
 func ReadPrompts(path string) ([]Prompt, error) {
 	return promptColumns{"prompt", "messages"}.read(path)
@@ -34,33 +31,19 @@ func ReadPrompts(path string) ([]Prompt, error) {
 type promptColumns []string
 
 func (names promptColumns) read(path string) ([]Prompt, error) {
-	info, err := os.Stat(path)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		return nil, fmt.Errorf("there is no file %s; check the path", path)
-	case err == nil && info.IsDir():
-		return nil, fmt.Errorf("%s is a folder; name one file of prompts in it", path)
-	}
-	var parse func(path string, data []byte) ([]Prompt, error)
-	switch strings.ToLower(filepath.Ext(path)) {
-	case ".parquet":
-		parse = names.parseParquet
-	case ".jsonl", ".ndjson", ".json":
-		parse = names.parseJSON
-	case ".txt":
-		parse = parseLines
-	default:
-		return nil, fmt.Errorf("%s is not in a format that treepo reads; give prompts as .parquet, .jsonl, .json or .txt", path)
-	}
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return nil, fmt.Errorf("reading prompts: %w", err)
-	}
-	prompts, err := parse(path, data)
-	if err == nil && len(prompts) == 0 {
+	records, err := ReadRecords(path)
+	if errors.Is(err, errNoRows) {
 		return nil, fmt.Errorf("%s holds no prompts; add at least one", path)
+	} else if err != nil {
+		return nil, err
 	}
-	return prompts, err
+	prompts := make([]Prompt, len(records))
+	for i, r := range records {
+		if prompts[i], err = names.parseRow(r.Where, r.JSON); err != nil {
+			return nil, err
+		}
+	}
+	return prompts, nil
 }
 
 // parseRow reads a row from its compact JSON, whatever the file's format.

@@ -166,7 +166,7 @@ func TestWhere(t *testing.T) {
 func TestBadFiles(t *testing.T) {
 	const good = `{"prompt": "a"}` + "\n"
 	for _, c := range []struct{ name, content, want string }{
-		{"a.csv", "prompt\na\n", ".parquet, .jsonl, .json or .txt"},
+		{"a.xlsx", "prompt\na\n", ".parquet, .jsonl, .json, .csv, .tsv or .txt"},
 		{"a.txt", " \n\n", "holds no prompts"},
 		{"a.json", "[]", "holds no prompts"},
 		{"a.parquet", "", "holds no prompts"},
@@ -224,7 +224,7 @@ func TestDamagedParquetNeitherPanicsNorFillsMemory(t *testing.T) {
 		} else {
 			damaged[at] ^= 0x55
 		}
-		if _, err := (promptColumns{"prompt"}).parseParquet("a.parquet", damaged); err != nil {
+		if _, err := parseParquet("a.parquet", damaged); err != nil {
 			refused++
 		}
 	}

@@ -11,7 +11,7 @@ import (
 
 const parquetMagic = "PAR1"
 
-func (names promptColumns) parseParquet(path string, data []byte) ([]Prompt, error) {
+func parseParquet(path string, data []byte) ([]Record, error) {
 	switch {
 	case len(data) == 0:
 		return nil, nil
@@ -29,13 +29,11 @@ func (names promptColumns) parseParquet(path string, data []byte) ([]Prompt, err
 		}
 		return nil, fmt.Errorf("%s: the file is damaged (%w); download or write it again", path, err)
 	}
-	prompts := make([]Prompt, len(rows))
+	records := make([]Record, len(rows))
 	for i, row := range rows {
-		if prompts[i], err = names.parseRow(fmt.Sprintf("%s row %d", path, i+1), row); err != nil {
-			return nil, err
-		}
+		records[i] = Record{fmt.Sprintf("%s row %d", path, i+1), row}
 	}
-	return prompts, nil
+	return records, nil
 }
 
 // parquetRows returns each row as a JSON object. With an error, it returns the rows before it.

@@ -13,46 +13,45 @@ import (
 	"unicode/utf8"
 )
 
-// parseLines reads a prompt from each line that is not blank.
-func parseLines(path string, data []byte) ([]Prompt, error) {
+// parseLines reads a text from each line that is not blank.
+func parseLines(path string, data []byte) ([]Record, error) {
 	text, err := decodeText(path, data)
 	if err != nil {
 		return nil, err
 	}
-	var prompts []Prompt
+	var records []Record
 	for i, line := range strings.Split(text, "\n") {
 		// Spaces at the end cannot be seen in an editor, yet they change the last token.
 		if line = strings.TrimRightFunc(line, unicode.IsSpace); line != "" {
-			prompts = append(prompts, Prompt{Where: fmt.Sprintf("%s line %d", path, i+1), Text: line})
+			records = append(records, Record{fmt.Sprintf("%s line %d", path, i+1), quote(line)})
 		}
 	}
-	return prompts, nil
+	return records, nil
 }
 
 // parseJSON reads one array of rows, or rows one after another. People put
 // either under either extension, so the content decides.
-func (names promptColumns) parseJSON(path string, data []byte) ([]Prompt, error) {
+func parseJSON(path string, data []byte) ([]Record, error) {
 	text, err := decodeText(path, data)
 	if err != nil {
 		return nil, err
 	}
-	r := jsonRows{names: names, path: path, text: text, decoder: json.NewDecoder(strings.NewReader(text)), line: 1}
+	r := jsonRows{path: path, text: text, decoder: json.NewDecoder(strings.NewReader(text)), line: 1}
 	if r.rest() != "" && r.rest()[0] == '[' {
 		return r.readArray()
 	}
-	var prompts []Prompt
+	var records []Record
 	for r.rest() != "" {
 		p, err := r.read(fmt.Sprintf("%s line %d", path, r.nextLine()))
 		if err != nil {
 			return nil, err
 		}
-		prompts = append(prompts, p)
+		records = append(records, p)
 	}
-	return prompts, nil
+	return records, nil
 }
 
 type jsonRows struct {
-	names      promptColumns
 	path, text string
 	decoder    *json.Decoder
 
@@ -69,15 +68,15 @@ func (r *jsonRows) nextLine() int {
 	return r.line
 }
 
-func (r *jsonRows) readArray() ([]Prompt, error) {
+func (r *jsonRows) readArray() ([]Record, error) {
 	_, _ = r.decoder.Token() // the bracket, which the caller saw
-	var prompts []Prompt
+	var records []Record
 	for r.decoder.More() {
-		p, err := r.read(fmt.Sprintf("%s row %d (line %d)", r.path, len(prompts)+1, r.nextLine()))
+		p, err := r.read(fmt.Sprintf("%s row %d (line %d)", r.path, len(records)+1, r.nextLine()))
 		if err != nil {
 			return nil, err
 		}
-		prompts = append(prompts, p)
+		records = append(records, p)
 	}
 	if _, err := r.decoder.Token(); err != nil {
 		return nil, fmt.Errorf("%s line %d: the array of rows is not closed; end it with ]", r.path, r.nextLine())
@@ -85,10 +84,10 @@ func (r *jsonRows) readArray() ([]Prompt, error) {
 	if r.rest() != "" {
 		return nil, fmt.Errorf(`%s line %d: more follows the array of rows; keep one array, or write each line as {"prompt": ...}`, r.path, r.nextLine())
 	}
-	return prompts, nil
+	return records, nil
 }
 
-func (r *jsonRows) read(where string) (Prompt, error) {
+func (r *jsonRows) read(where string) (Record, error) {
 	var raw json.RawMessage
 	var row bytes.Buffer
 	err := r.decoder.Decode(&raw)
@@ -97,12 +96,12 @@ func (r *jsonRows) read(where string) (Prompt, error) {
 	}
 	switch {
 	case errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, io.EOF):
-		return Prompt{}, fmt.Errorf("%s: the file ends in the middle of this row; complete or remove it", where)
+		return Record{}, fmt.Errorf("%s: the file ends in the middle of this row; complete or remove it", where)
 	case err != nil:
-		return Prompt{}, fmt.Errorf(`%s: the row is not valid JSON (%w); write it as {"prompt": "..."}, `+
+		return Record{}, fmt.Errorf(`%s: the row is not valid JSON (%w); write it as {"prompt": "..."}, `+
 			"with double quotes and no comment, NaN or stray comma", where, err)
 	}
-	return r.names.parseRow(where, row.Bytes())
+	return Record{where, row.Bytes()}, nil
 }
 
 // decodeText returns a file's text without byte order marks, and with \n for every line end.

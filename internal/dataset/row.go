@@ -24,6 +24,12 @@ type message struct {
 	Content string `json:"content"`
 }
 
+// Truth returns what the row says about its reward.
+func (r Row) Truth() Truth {
+	truth, _ := marshal(r.RewardModel.GroundTruth) // it is about to be written as JSON
+	return Truth{DataSource: r.DataSource, GroundTruth: truth}
+}
+
 // MathRow returns a row with one user message, which a rule scores against truth.
 func MathRow(source, prompt string, truth any, info RowInfo) Row {
 	r := Row{DataSource: source, Prompt: []message{{"user", prompt}}, Ability: "math", ExtraInfo: info}

@@ -9,14 +9,18 @@ import (
 	"slices"
 
 	"github.com/tidwall/gjson"
-
-	"treepo/trainer/reward"
 )
 
 // A Task is a row in verl's layout: a prompt, and what its responses are scored against.
 type Task struct {
 	Prompt
-	reward.Task
+	Truth
+}
+
+// Truth is what a row says about its reward. It converts to a reward.Task.
+type Truth struct {
+	DataSource             string
+	GroundTruth, ExtraInfo json.RawMessage
 }
 
 // Columns name the two columns that verl lets a config rename.
@@ -60,6 +64,11 @@ func (t *Task) takeColumns(source string) error {
 	}
 	if truth := columns["reward_model"].Get("ground_truth"); truth.Exists() { // a reward that needs one says so
 		t.GroundTruth = json.RawMessage(truth.Raw)
+	} else if truth := columns["ground_truth"]; truth.Exists() { // a flat file has no structs
+		t.GroundTruth = json.RawMessage(truth.Raw)
+	}
+	if info := columns["extra_info"]; info.Type != gjson.Null {
+		t.ExtraInfo = json.RawMessage(info.Raw)
 	}
 	return nil
 }

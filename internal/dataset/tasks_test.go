@@ -5,8 +5,6 @@ import (
 	"reflect"
 	"strings"
 	"testing"
-
-	"treepo/trainer/reward"
 )
 
 func TestTasksFromSeveralFiles(t *testing.T) {
@@ -25,9 +23,9 @@ func TestTasksFromSeveralFiles(t *testing.T) {
 		t.Fatal(err)
 	}
 	want := []Task{
-		{Prompt{Where: first + " row 1", Text: "go <think>"}, reward.Task{DataSource: "countdown", GroundTruth: []byte(`{"numbers":[1,2],"target":3}`)}},
-		{Prompt{Where: second + " line 1", Text: "text"}, reward.Task{DataSource: "openai/gsm8k", GroundTruth: []byte(`"18"`)}},
-		{Prompt{Where: second + " line 2", Messages: []byte(`[{"role":"user","content":[{"type":"text","text":"hi"}]}]`)}, reward.Task{DataSource: "k", GroundTruth: []byte(`0`)}},
+		{Prompt{Where: first + " row 1", Text: "go <think>"}, Truth{DataSource: "countdown", GroundTruth: []byte(`{"numbers":[1,2],"target":3}`)}},
+		{Prompt{Where: second + " line 1", Text: "text"}, Truth{DataSource: "openai/gsm8k", GroundTruth: []byte(`"18"`), ExtraInfo: []byte(`{"index":7}`)}},
+		{Prompt{Where: second + " line 2", Messages: []byte(`[{"role":"user","content":[{"type":"text","text":"hi"}]}]`)}, Truth{DataSource: "k", GroundTruth: []byte(`0`)}},
 	}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %+v\nwant %+v", got, want)

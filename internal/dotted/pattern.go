@@ -3,7 +3,6 @@ package dotted
 import (
 	"cmp"
 	"math"
-	"path"
 	"strings"
 
 	"github.com/agnivade/levenshtein"
@@ -11,8 +10,17 @@ import (
 
 // Match reports whether key fits a pattern, in which * is any text, dots too.
 func Match(pattern, key string) bool {
-	matched, _ := path.Match(pattern, strings.ReplaceAll(key, "/", "_"))
-	return matched
+	head, tail, wild := strings.Cut(pattern, "*")
+	rest, ok := strings.CutPrefix(key, head)
+	if !ok || !wild {
+		return ok && rest == ""
+	}
+	for i := range len(rest) + 1 {
+		if Match(tail, rest[i:]) {
+			return true
+		}
+	}
+	return false
 }
 
 // Exactness ranks patterns that fit the same key: the higher, the more of it they spell out.

@@ -28,6 +28,26 @@ func Format(r reward.Result) float64 {
 // Groups hold, for each prompt, the verdicts on its samples. None is empty.
 type Groups [][]reward.Result
 
+// Any reports whether some verdict is so.
+func (g Groups) Any(is func(reward.Result) bool) bool {
+	return slices.ContainsFunc(g, func(group []reward.Result) bool { return slices.ContainsFunc(group, is) })
+}
+
+// HaveAnswers reports whether [Format] and [Groups.Majority] mean anything.
+func (g Groups) HaveAnswers() bool { return g.Any(func(r reward.Result) bool { return !r.NoAnswers }) }
+
+// Parts returns each part's mean over the verdicts that have it.
+func (g Groups) Parts() map[string]float64 {
+	means, counts := map[string]float64{}, map[string]float64{}
+	for _, r := range slices.Concat(g...) {
+		for name, value := range r.Parts {
+			counts[name]++
+			means[name] += (value - means[name]) / counts[name]
+		}
+	}
+	return means
+}
+
 // Mean is the expected value of one sample.
 func (g Groups) Mean(f Field) float64 { return g.Best(f, 1) }
 

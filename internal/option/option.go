@@ -28,6 +28,9 @@ type Option struct {
 // Flag returns the option's name on the command line, without the leading dashes.
 func (o Option) Flag() string { return strings.ReplaceAll(o.Name, "_", "-") }
 
+// IsZero reports whether the field has its type's zero value.
+func (o Option) IsZero() bool { return o.value.IsZero() }
+
 // Value prints the field's present value, and nothing for one that is unset or empty.
 func (o Option) Value() string {
 	switch o.value.Kind() {

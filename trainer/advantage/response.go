@@ -16,6 +16,18 @@ type Response struct {
 	Logprobs, SumPiSquared []float64 // the sampler's, for optimal_token_baseline
 }
 
+// PayEarly moves a share of Score to each token. The shares are nil, or one a token and 0 where it was forced.
+func (r *Response) PayEarly(shares []float64) {
+	if shares == nil {
+		return
+	}
+	paid := make([]float64, len(shares))
+	for t, share := range shares {
+		paid[t], r.Score = r.tokenReward(t)+share, r.Score-share
+	}
+	r.TokenRewards = paid
+}
+
 // backward yields the positions of the sampled tokens, from the last.
 func (r Response) backward() iter.Seq[int] {
 	return func(yield func(int) bool) {

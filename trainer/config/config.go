@@ -10,6 +10,7 @@ package config
 import (
 	"treepo/engine"
 	"treepo/internal/dotted"
+	"treepo/trainer/reward"
 )
 
 // Config is every setting of a run. Get one from [Load] or [Default].
@@ -22,6 +23,7 @@ type Config struct {
 	Trainer         Trainer         `key:"trainer"`
 	Nano            Nano            `key:"nano"`
 	Prime           Prime           // its keys lie in several sections
+	Rewards         reward.Options  // and so do these
 
 	planned planned
 	prime   bool             // the keys select PRIME
@@ -184,7 +186,7 @@ type KLCtrl struct {
 // FilterGroups is DAPO's dynamic sampling.
 type FilterGroups struct {
 	Enable           bool   `key:"enable" default:"false" help:"drop groups whose responses all have the same metric, and sample more"`
-	Metric           string `key:"metric" help:"acc, score, seq_reward (after the overlong penalty) or seq_final_reward (after the KL penalty too)"`
+	Metric           string `key:"metric" help:"acc, score, seq_reward (after the overlong penalty), seq_final_reward (after the KL penalty too), or a part of the reward"`
 	MaxNumGenBatches int    `key:"max_num_gen_batches" default:"0" help:"stop the run if this many rounds do not fill a batch; 0 or less is no limit"`
 }
 

@@ -62,6 +62,10 @@ func keyTables(t *testing.T) string {
 	for _, section := range sections {
 		fmt.Fprintf(&out, "\n## %s\n\n| key | default | meaning |\n|---|---|---|\n%s", code(strings.TrimSuffix(section, ".")), rows[section])
 	}
+	out.WriteString("\n## Rewards\n\n[rewards.md](rewards.md) describes each.\n\n| key | default | meaning |\n|---|---|---|\n")
+	for _, f := range dotted.Fields(&Default().Rewards) {
+		out.WriteString(row(f, f.Key, f.Tag.Get("help")))
+	}
 	fmt.Fprintf(&out, "\n## PRIME\n\n%s\n\n| key | default | meaning |\n|---|---|---|\n%s", primeIntroduction, rows["PRIME"])
 	return out.String()
 }

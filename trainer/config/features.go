@@ -57,13 +57,15 @@ func (c *Config) features() []feature {
 		{on: c.RewardModel.Enable, keys: under("reward_model.", "model.*")},
 		{on: c.UsesRewardModel(), keys: under("reward_model.", "model.input_tokenizer max_length rule_weight")},
 		{on: c.UsesLoRA() && c.ActorRolloutRef.Model.LoRAAdapterPath == "", keys: under(model, "lora_alpha target_modules exclude_modules")},
+		{on: c.Rewards.Sandbox.URL != "", keys: under("reward_model.", "sandbox_fusion.m*")},
+		{on: c.Rewards.Sandbox.URL == "", keys: under("rewards.code.", "memory_limit_mb processes python sandbox")},
+		{on: c.Rewards.Custom.Path != "", keys: under("custom_reward_function.", "name python timeout_score reward_kwargs.*")},
+		{on: c.Rewards.Safety.JudgeURL != "", keys: under("rewards.safety.", "judge_model judge_prompt")},
+		{on: c.Rewards.Writing.LanguageToolURL != "", keys: under("rewards.writing.", "language")},
 
-		{keys: under("reward_model.", "sandbox_fusion.*")}, // only the code reward would call it
 		{p.TokenizerPath != "" && p.TokenizerPath != c.ActorRolloutRef.Model.Path, nil,
 			model + "tokenizer_path", "a separate tokenizer", "copy its files into the model's folder, and remove the key"},
 		{p.CustomChatTemplate != "", nil, model + "custom_chat_template", "a separate chat template", "save it as chat_template.jinja in the model's folder, and remove the key"},
-		{p.CustomReward.Path != "", under("custom_reward_function.", "name reward_kwargs.*"),
-			"custom_reward_function.path", "a reward function of your own", "remove the key, and use the Countdown or the GSM8K reward"},
 	}
 }
 
@@ -88,7 +90,7 @@ func (c *Config) Runnable() error {
 		}
 	}
 	metrics := []string{"acc", "score", "seq_reward", "seq_final_reward"}
-	if filter := c.Algorithm.FilterGroups; filter.Enable && !slices.Contains(metrics, filter.Metric) {
+	if filter := c.Algorithm.FilterGroups; filter.Enable && !slices.Contains(metrics, filter.Metric) && !c.Rewards.MayReport(filter.Metric) {
 		problems = append(problems, fmt.Errorf("algorithm.filter_groups.metric is %s, which no reward reports; use %s", dotted.Brief(filter.Metric), dotted.Or(metrics)))
 	}
 	return errors.Join(append(problems, c.missingInputs()...)...)

@@ -7,16 +7,4 @@ package config
 type planned struct {
 	TokenizerPath      string `key:"actor_rollout_ref.model.tokenizer_path" path:"true"`
 	CustomChatTemplate string `key:"actor_rollout_ref.model.custom_chat_template"`
-
-	Sandbox struct {
-		URL           string `key:"url"`
-		MaxConcurrent int    `key:"max_concurrent" default:"64" in:"[1,)"`
-		MemoryLimitMB int    `key:"memory_limit_mb" default:"1024" in:"[1,)"`
-	} `key:"reward_model.sandbox_fusion"`
-
-	CustomReward struct {
-		Path   string         `key:"path" path:"true"`
-		Name   string         `key:"name" default:"compute_score"`
-		Kwargs map[string]any `key:"reward_kwargs"`
-	} `key:"custom_reward_function"`
 }

@@ -11,7 +11,7 @@ import (
 
 // fields returns every key that has a type and a default.
 func (c *Config) fields() []dotted.Field {
-	return slices.Concat(dotted.Fields(c), dotted.Fields(&c.Prime), dotted.Fields(&c.planned))
+	return slices.Concat(dotted.Fields(c), dotted.Fields(&c.Prime), dotted.Fields(&c.Rewards), dotted.Fields(&c.planned))
 }
 
 // A resolution is the work of turning settings into a config.

@@ -1,6 +1,7 @@
 package reward
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"math"
@@ -11,22 +12,29 @@ import (
 	"unicode"
 )
 
-// formatScore is Countdown's pay for a wrong answer in the right tags.
-const formatScore = 0.1
+// CountdownOptions say what Countdown pays.
+type CountdownOptions struct {
+	Right  float64 `key:"right" default:"1" help:"the score of a right equation"`
+	Format float64 `key:"format" default:"0.1" help:"the score of anything else in the answer tags"`
+}
 
 // Countdown scores the last <answer> </answer> pair on a response's last line: 1
 // for an expression that uses each of numbers once and equals target in exact
 // fractions, 0.1 for anything else in the tags, and 0 with no tags.
 func Countdown(response string, numbers []int, target int) Result {
+	return CountdownOptions{1, 0.1}.judge(response, numbers, target)
+}
+
+func (o CountdownOptions) judge(response string, numbers []int, target int) Result {
 	expression, found := lastAnswer(response)
 	if !found {
 		return Result{}
 	}
-	result := Result{Score: formatScore, Answer: withoutBlanks(expression)}
+	result := Result{Score: o.Format, Answer: withoutBlanks(expression)}
 	// The numbers come first: they bound the arithmetic that an answer can ask for.
 	if usesExactly(result.Answer, numbers) {
 		if value := evaluate(result.Answer); value != nil && value.Cmp(big.NewRat(int64(target), 1)) == 0 {
-			result.Score, result.Acc = 1, 1
+			result.Score, result.Acc = o.Right, 1
 		}
 	}
 	return result
@@ -75,12 +83,15 @@ func usesExactly(expression string, numbers []int) bool {
 	return len(left) == 0
 }
 
-func scoreCountdown(truth json.RawMessage, response string) (Result, error) {
-	// Formats without structs hold the object as JSON in a string.
-	var text string
-	if json.Unmarshal(truth, &text) == nil {
-		truth = []byte(text)
+func openCountdown(_ context.Context, s *Scorer) (preparer, error) {
+	return s.options.Countdown.prepare, nil
+}
+
+func (o CountdownOptions) prepare(t Task) (grader, error) {
+	if err := t.missingTruth(); err != nil {
+		return nil, err
 	}
+	truth := unquoted(t.GroundTruth)
 	// Floats, since a data frame may have made 3 into 3.0.
 	var task struct {
 		Numbers []*float64
@@ -95,7 +106,7 @@ func scoreCountdown(truth json.RawMessage, response string) (Result, error) {
 		}
 	}
 	if !ok {
-		return Result{}, fmt.Errorf(`the ground truth %.80q is not a Countdown task; give whole numbers, as in {"numbers": [3, 5, 7], "target": 22}`, truth)
+		return nil, fmt.Errorf(`the ground truth %.80q is not a Countdown task; give whole numbers, as in {"numbers": [3, 5, 7], "target": 22}`, truth)
 	}
-	return Countdown(response, numbers, int(*task.Target)), nil
+	return pure(func(response string) Result { return o.judge(response, numbers, int(*task.Target)) }), nil
 }

@@ -1,23 +1,34 @@
 package reward_test
 
 import (
+	"context"
 	"fmt"
 	"log"
 
 	"treepo/trainer/reward"
 )
 
-func ExampleScore() {
-	task := reward.Task{DataSource: "countdown", GroundTruth: []byte(`{"numbers": [3, 5, 7], "target": 22}`)}
-	for _, response := range []string{"<answer> 3 * 5 + 7 </answer>", "<answer> 22 </answer>", "3 * 5 + 7"} {
-		result, err := reward.Score(task, response)
-		if err != nil {
-			log.Fatal(err)
-		}
-		fmt.Printf("%+v\n", result)
+func ExampleScorer_Score() {
+	o := reward.DefaultOptions()
+	o.Own = map[string]reward.Reward{"brevity": reward.Func(func(_ context.Context, _ reward.Task, response string) (reward.Result, error) {
+		return reward.Result{Score: -float64(len(response))}, nil
+	})}
+	o.Mix = []string{"my/sums = math + 0.01*brevity"}
+	scorer, err := reward.New(o)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer scorer.Close()
+
+	task := reward.Task{DataSource: "my/sums", GroundTruth: []byte(`"1/2"`)}
+	results, err := scorer.Score(context.Background(), task, `\boxed{0.5}`, `\boxed{2}`)
+	if err != nil {
+		log.Fatal(err)
+	}
+	for _, r := range results {
+		fmt.Printf("%.2f %v %s %v\n", r.Score, r.Acc, r.Answer, r.Parts)
 	}
 	// Output:
-	// {Score:1 Acc:1 Answer:3*5+7}
-	// {Score:0.1 Acc:0 Answer:22}
-	// {Score:0 Acc:0 Answer:}
+	// 0.89 1 1/2 map[brevity:-11 math:1]
+	// -0.09 0 2 map[brevity:-9 math:0]
 }

@@ -2,9 +2,8 @@ package reward
 
 import (
 	"cmp"
-	"encoding/json"
+	"context"
 	"fmt"
-	"strconv"
 	"strings"
 )
 
@@ -65,18 +64,34 @@ func decimal(text string) string {
 	return number
 }
 
-func (m Method) score(truth json.RawMessage, response string) (Result, error) {
-	var text string
-	if json.Unmarshal(truth, &text) != nil {
-		text = string(truth)
-		// JSON writers give large and small numbers an exponent.
-		if x, err := strconv.ParseFloat(text, 64); err == nil && strings.ContainsAny(text, "eE") {
-			text = strconv.FormatFloat(x, 'f', -1, 64)
+func openGSM8K(_ context.Context, s *Scorer) (preparer, error) {
+	return Strict.paying(s.options.GSM8K), nil
+}
+
+func openArithmetic(_ context.Context, s *Scorer) (preparer, error) {
+	return Flexible.paying(s.options.Arithmetic), nil
+}
+
+func (m Method) paying(pay Pay) preparer {
+	return func(t Task) (grader, error) {
+		truth, err := t.text()
+		if t.GroundTruth != nil && decimal(truth) == "" {
+			err = fmt.Errorf("the ground truth %.80s is not a number; give only what follows #### in the solution", t.GroundTruth)
 		}
+		return pure(func(response string) Result {
+			r := GSM8K(response, truth, m)
+			return pay.verdict(r.Acc == 1, r)
+		}), err
 	}
-	text = strings.TrimSpace(text)
-	if decimal(text) == "" {
-		return Result{}, fmt.Errorf("the ground truth %.80q is not a number; give only what follows #### in the solution", text)
+}
+
+func isDigit(c byte) bool { return '0' <= c && c <= '9' }
+
+// digitsAt returns the run of ASCII digits that text opens with.
+func digitsAt(text string) string {
+	end := 0
+	for end < len(text) && isDigit(text[end]) {
+		end++
 	}
-	return GSM8K(response, text, m), nil
+	return text[:end]
 }

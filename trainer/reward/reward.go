@@ -1,65 +1,105 @@
-// Package reward scores a response against its task's ground truth, by rule.
-// A response is only ever parsed, in time linear in its length, and never run.
+// Package reward scores a response against its task: by a built-in rule, by a Python function, at a
+// web address, or by a [Reward] of the caller's. Only the code reward ever runs a response, and that in
+// a sandbox. The package knows no model and no tokenizer.
 package reward
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"strings"
+	"sort"
 )
 
 // A Task is what a data row says about how to score its responses.
 type Task struct {
 	DataSource  string          // picks the reward
-	GroundTruth json.RawMessage // a string, a number or an object
+	GroundTruth json.RawMessage // any JSON, or nil
+	ExtraInfo   json.RawMessage // an object, or nil
 }
 
 // A Result is the verdict on one response.
 type Result struct {
-	Score float64 // what training maximizes
-	Acc   float64 // 1 for a right answer, else 0
-	// Answer is the response's answer in a standard spelling, for majority
-	// votes, or "" if it has none. For one task, equal answers have equal Acc.
-	Answer string
+	Score float64 `json:"score"` // what training maximizes
+	Acc   float64 `json:"acc"`   // 1 for a right answer, else 0
+	// AccIsScore says that the reward gave no Acc of its own.
+	AccIsScore bool `json:"-"`
+	// Answer is the response's answer in a standard spelling, for majority votes, or "" if it has none.
+	Answer string `json:"answer,omitempty"`
+	// NoAnswers says that the reward judges whole responses, and never has an Answer.
+	NoAnswers bool `json:"-"`
+
+	Parts    map[string]float64 `json:"parts,omitempty"`     // other figures, for the log
+	Credits  []Credit           `json:"credits,omitempty"`   // the shares of Score that are paid before the end
+	TimedOut bool               `json:"timed_out,omitempty"` // it counts as wrong for reaching a limit on time or work
+	Why      string             `json:"why,omitempty"`       // it is wrong, where that is not plain to see
 }
 
-// ErrUnknownSource is in the chain of the error for a task that no reward fits.
-var ErrUnknownSource = errors.New("no reward is known for the data source")
-
-// Check returns the error that [Score] would give for any response to t: an
-// unknown data source, or a ground truth that its reward cannot read.
-func Check(t Task) error {
-	_, err := Score(t, "")
-	return err
+// A Credit is paid for the text that ends at a byte of the response.
+type Credit struct {
+	End   int     `json:"end"`
+	Value float64 `json:"value"`
 }
 
-// Score judges a response: the model's text alone, without the prompt or special tokens.
-func Score(t Task, response string) (Result, error) {
-	var score func(truth json.RawMessage, response string) (Result, error)
-	switch source := t.DataSource; {
-	case strings.Contains(source, "countdown"):
-		score = scoreCountdown
-	case source == "openai/gsm8k", source == "treepo/gsm8k":
-		score = Strict.score
-	case source == "treepo/arithmetic":
-		score = Flexible.score
-	default:
-		return Result{}, fmt.Errorf("%w %.80q; use openai/gsm8k, treepo/arithmetic, or a name that contains countdown", ErrUnknownSource, source)
+// PerToken returns each token's credits, or nil if there are none. A credit goes to the last token of its text whose
+// mask is not 0; with no such token, it is paid at the end. length returns the bytes in the text of the first n tokens.
+func (r Result) PerToken(mask []int32, length func(n int) int) []float64 {
+	if len(r.Credits) == 0 || len(mask) == 0 {
+		return nil
 	}
-	if len(t.GroundTruth) == 0 || string(t.GroundTruth) == "null" {
-		return Result{}, fmt.Errorf("the row has no ground truth, which %.80q needs; give it as reward_model.ground_truth", t.DataSource)
+	paid := make([]float64, len(mask))
+	for _, c := range r.Credits {
+		t := sort.Search(len(mask)-1, func(t int) bool { return length(t+1) >= c.End })
+		for t >= 0 && mask[t] == 0 {
+			t--
+		}
+		if t >= 0 {
+			paid[t] += c.Value
+		}
 	}
-	return score(t.GroundTruth, response)
+	return paid
 }
 
-func isDigit(c byte) bool { return '0' <= c && c <= '9' }
+// A Reward is one of the caller's own, for [Options.Own]. It is called from many goroutines at once, and should
+// return when ctx ends: the response then counts as wrong. An error or a panic means that the reward is broken.
+type Reward interface {
+	Score(ctx context.Context, t Task, response string) (Result, error)
+}
 
-// digitsAt returns the run of ASCII digits that text opens with.
-func digitsAt(text string) string {
-	end := 0
-	for end < len(text) && isDigit(text[end]) {
-		end++
+// Func makes a function a [Reward].
+type Func func(ctx context.Context, t Task, response string) (Result, error)
+
+// Score calls f.
+func (f Func) Score(ctx context.Context, t Task, response string) (Result, error) {
+	return f(ctx, t, response)
+}
+
+var (
+	// ErrUnknownSource is in the chain of the error for a task that no reward fits.
+	ErrUnknownSource = errors.New("no reward is known for the data source")
+	// ErrBroken is in the chain of the error for a reward that failed each time it was tried.
+	ErrBroken = errors.New("is broken")
+)
+
+// A grader judges the responses to one task.
+type grader func(ctx context.Context, response string) (Result, error)
+
+// A preparer is a reward that has been opened. It reads a task's truth, and refuses one that it cannot use.
+type preparer func(Task) (grader, error)
+
+// pure makes a grader of a rule that cannot fail, and takes time in proportion to the response.
+func pure(rule func(response string) Result) grader {
+	return func(_ context.Context, response string) (Result, error) { return rule(response), nil }
+}
+
+// verdict pays r as right or as wrong.
+func (p Pay) verdict(right bool, r Result) Result {
+	if r.Score, r.Acc = p.Wrong, 0; right {
+		r.Score, r.Acc = p.Right, 1
 	}
-	return text[:end]
+	return r
+}
+
+// unless pays a whole response as right, unless there is a fault.
+func (p Pay) unless(fault string) Result {
+	return p.verdict(fault == "", Result{Why: fault, NoAnswers: true})
 }

@@ -6,6 +6,7 @@ import (
 	"go/types"
 	"math/big"
 	"math/rand/v2"
+	"reflect"
 	"regexp"
 	"strconv"
 	"strings"
@@ -21,7 +22,7 @@ type vectorInput struct {
 }
 
 func checkVector(t *testing.T, in vectorInput, want struct{ Score float64 }) {
-	got, err := Score(Task{in.Source, in.Truth}, in.Response)
+	got, err := scoreOne(t, Task{in.Source, in.Truth, nil}, in.Response)
 	if in.Method == "flexible" {
 		var truth string
 		err = json.Unmarshal(in.Truth, &truth)
@@ -33,6 +34,7 @@ func checkVector(t *testing.T, in vectorInput, want struct{ Score float64 }) {
 }
 
 func TestVectorsCountdown(t *testing.T) { vectors.Run(t, "reward_countdown.json", checkVector) }
+func TestVectorsMath(t *testing.T)      { vectors.Run(t, "reward_math.json", checkVector) }
 func TestVectorsGSM8K(t *testing.T)     { vectors.Run(t, "reward_gsm8k.json", checkVector) }
 
 // Go's constant arithmetic is exact, so its compiler can judge both syntax and value.
@@ -115,7 +117,7 @@ func TestGroundTruths(t *testing.T) {
 		"countdown-nano": {`{"target":12,"numbers":[4,3]}`, `{"numbers":[3.0,4.0],"target":12.0,"id":1}`, `"{\"numbers\":[3,4],\"target\":12}"`},
 	} {
 		for _, truth := range truths {
-			if got, err := Score(Task{source, []byte(truth)}, response); err != nil || got.Acc != 1 {
+			if got, err := scoreOne(t, Task{source, []byte(truth), nil}, response); err != nil || got.Acc != 1 {
 				t.Errorf("%s with %s: got %+v, %v", source, truth, got, err)
 			}
 		}
@@ -127,7 +129,7 @@ func TestGroundTruths(t *testing.T) {
 		"":             {`12`},
 	} {
 		for _, truth := range truths {
-			if Check(Task{source, []byte(truth)}) == nil {
+			if newScorer(t).Check(t.Context(), Task{source, []byte(truth), nil}) == nil {
 				t.Errorf("%q accepts %s", source, truth)
 			}
 		}
@@ -139,10 +141,11 @@ func FuzzScore(f *testing.F) {
 	f.Add("#### 8,2.")
 	f.Fuzz(func(t *testing.T, response string) {
 		numbers := []int{8, 71, 19}
+		evaluate(response[:min(len(response), 500)])
 		if got := Countdown(response, numbers, 82); got.Acc != Countdown("<answer>"+got.Answer+"</answer>", numbers, 82).Acc && got.Acc == 1 {
 			t.Errorf("the answer of %+v is judged otherwise alone", got)
 		}
-		if got := GSM8K(response, "82", Flexible); got != GSM8K("#### "+got.Answer, "82", Strict) {
+		if got := GSM8K(response, "82", Flexible); !reflect.DeepEqual(got, GSM8K("#### "+got.Answer, "82", Strict)) {
 			t.Errorf("the answer of %+v is judged otherwise alone", got)
 		}
 	})

@@ -1,0 +1,116 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"treepo/internal/convert"
+	"treepo/internal/countdown"
+	"treepo/internal/dataset"
+	"treepo/internal/hub"
+	"treepo/trainer/reward"
+)
+
+// sourceOptions name the data set to convert.
+type sourceOptions struct {
+	From     string `json:"from" help:"a data set on the hub as owner/name, a folder with train and test files, or one file"`
+	FromTest string `json:"from_test" help:"a file for the test side"`
+	Subset   string `json:"subset" help:"the folder within the data set; main, data or default if unset"`
+}
+
+func (o sourceOptions) read(ctx context.Context) (train, test []dataset.Record, err error) {
+	var files hub.Splits
+	if info, statErr := os.Stat(o.From); statErr == nil && !info.IsDir() {
+		files.Train = []string{o.From}
+	} else if o.From != "" {
+		files, err = hub.ResolveDataset(ctx, o.From, o.Subset, os.Stderr)
+	}
+	if errors.Is(err, hub.ErrNotFound) {
+		return nil, nil, mistake{err}
+	} else if err != nil {
+		return nil, nil, err
+	}
+	if o.FromTest != "" {
+		files.Test = []string{o.FromTest}
+	}
+	read := func(paths []string) (all []dataset.Record) {
+		for _, path := range paths {
+			records, wrong := dataset.ReadRecords(path)
+			if all = append(all, records...); wrong != nil {
+				err = mistake{wrong}
+			}
+		}
+		return all
+	}
+	train, test = read(files.Train), read(files.Test)
+	return train, test, err
+}
+
+// convertCommand takes public as the data set, unless a flag names files.
+func convertCommand(name, summary, public string, converter func(convert.Columns) convert.Converter) *cobra.Command {
+	var source sourceOptions
+	var columns convert.Columns
+	return taskCommand(name, summary, func(ctx context.Context) (_, _ []dataset.Row, err error) {
+		if source.From == "" && source.FromTest == "" {
+			source.From = public
+		}
+		trainRecords, testRecords, err := source.read(ctx)
+		if err != nil {
+			return nil, nil, err
+		}
+		train, err := convertSplit(ctx, "train", trainRecords, converter(columns))
+		if err != nil {
+			return nil, nil, err
+		}
+		test, err := convertSplit(ctx, "test", testRecords, converter(columns))
+		return train, test, err
+	}, &source, &columns)
+}
+
+func convertSplit(ctx context.Context, split string, records []dataset.Record, converter convert.Converter) (rows []dataset.Row, err error) {
+	scorer, err := reward.New(reward.DefaultOptions())
+	if err != nil {
+		return nil, err
+	}
+	defer scorer.Close()
+	for i, r := range records {
+		row, err := converter(r, dataset.RowInfo{Split: split, Index: i})
+		if errors.Is(err, convert.ErrEmptyBox) {
+			notef("warning: %v, so the row is left out", err)
+			continue
+		} else if err != nil {
+			return nil, mistake{err}
+		}
+		if err := scorer.Check(ctx, reward.Task(row.Truth())); err != nil {
+			return nil, mistakef("%s: %w", r.Where, err)
+		}
+		rows = append(rows, row)
+	}
+	return rows, nil
+}
+
+// readCountdown holds test tasks out of a data set that has none.
+func readCountdown(ctx context.Context, source sourceOptions, columns convert.CountdownColumns, o countdown.Options) (train, test []countdown.Task, err error) {
+	if o.Train < 1 || o.Test < 1 {
+		return nil, nil, mistakef("--train and --test are %d and %d; use 1 or more", o.Train, o.Test)
+	}
+	trainRecords, testRecords, err := source.read(ctx)
+	tasks := make([]countdown.Task, len(trainRecords)+len(testRecords))
+	for i, r := range append(trainRecords, testRecords...) {
+		if err != nil {
+			break
+		} else if tasks[i], err = columns.Task(r); err != nil {
+			err = mistake{err}
+		}
+	}
+	if train, test = tasks[:min(o.Train, len(trainRecords))], tasks[len(trainRecords):][:min(o.Test, len(testRecords))]; len(test) == 0 {
+		train, test = convert.HoldOut(tasks, o.Train, o.Test)
+	}
+	if err == nil && len(train)+len(test) < len(tasks) {
+		notef("kept %d of %d tasks: as many as --train and --test allow, and none for training with the numbers of one that is held out", len(train)+len(test), len(tasks))
+	}
+	return train, test, err
+}

@@ -1,0 +1,108 @@
+package cli
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"treepo/internal/dataset"
+	"treepo/internal/rewardcheck"
+	"treepo/sampling"
+)
+
+type checkOptions struct {
+	SolutionColumn string `json:"solution_column" help:"the column of right responses; solution, extra_info.solution or extra_info.answer if unset"`
+	Template       string `json:"template" help:"how a response marks its answer, with %s in its place; if unset, the usual ways are tried"`
+	Limit          int    `json:"limit" help:"use only the first so many rows; 0 uses all"`
+}
+
+func checkCommand() *cobra.Command {
+	rows, o := defaultRowOptions(), checkOptions{}
+	cmd := &cobra.Command{
+		Use:   "check FILE [RECIPE] [key=value ...]",
+		Short: "Test a reward on a data set, and print what got through",
+		Long: "Test a reward on a data set. By acc, the truths and solutions must pass; empty, truncated and wrong answers, a copy\n" +
+			"of the prompt and a list of many answers must not; and each must score the same twice. It exits with 1 if any does not.",
+		Example: "  treepo reward check data/math/test.parquet custom_reward_function.path=my_reward.py",
+		Args:    needsFile,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if o.Limit < 0 {
+				return sampling.Invalid("limit", "is %d; use 1 or more, or 0 for all rows", o.Limit)
+			} else if o.Template != "" && !strings.Contains(o.Template, "%s") {
+				return sampling.Invalid("template", "has no %%s; put that where the answer goes")
+			}
+			return rows.with(cmd.Context(), args, o.Limit, func(f scoredFile) error { return o.run(cmd.Context(), f) })
+		},
+	}
+	configure(cmd, &rows, &o)
+	return cmd
+}
+
+func (o checkOptions) rows(f scoredFile) ([]rewardcheck.Row, error) {
+	rows := make([]rewardcheck.Row, len(f.records))
+	for i, r := range f.records {
+		prompt := r.Column("prompt", "messages")
+		if turns := prompt.Get("#.content").Array(); len(turns) > 0 {
+			prompt = turns[len(turns)-1]
+		}
+		rows[i] = rewardcheck.Row{Task: f.tasks[i], Prompt: prompt.Str}
+		for _, name := range []string{"extra_info.answer", "extra_info.solution", "solution"} {
+			if solution := r.Column(name).String(); solution != "" {
+				rows[i].Solution = solution
+			}
+		}
+		if o.SolutionColumn != "" {
+			solution, err := r.Need(o.SolutionColumn)
+			if rows[i].Solution = solution.String(); err != nil {
+				return nil, mistake{err}
+			}
+		}
+	}
+	for i := range rows {
+		row, next := &rows[i], rows[(i+1)%len(rows)]
+		if next.DataSource == row.DataSource && next.Solution != row.Solution && !bytes.Equal(next.GroundTruth, row.GroundTruth) {
+			row.Other = next.Solution
+		}
+	}
+	return rows, nil
+}
+
+func (o checkOptions) run(ctx context.Context, f scoredFile) error {
+	rows, err := o.rows(f)
+	if err != nil {
+		return err
+	}
+	out, tried, faulty, faults := lineEncoder(), map[string]int{}, map[string]int{}, 0
+	err = inOrder(ctx, len(rows), rowsAtOnce, func(ctx context.Context, i int) ([]rewardcheck.Trial, error) {
+		trials, err := rewardcheck.Check(ctx, f.scorer, rows[i], o.Template)
+		return trials, at(dataset.Prompt{Where: f.records[i].Where}, err)
+	}, func(i int, trials []rewardcheck.Trial) (err error) {
+		for _, t := range trials {
+			if tried[t.Probe]++; t.Faulty && err == nil {
+				faulty[t.Probe]++
+				faults++
+				err = out.Encode(struct {
+					Row string `json:"row"`
+					rewardcheck.Trial
+				}{f.records[i].Where, t})
+			}
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	for _, probe := range rewardcheck.Probes() {
+		notef("%-10s %d of %d judged wrongly", probe, faulty[probe], tried[probe])
+	}
+	if tried[rewardcheck.Truth]+tried[rewardcheck.Solution] == 0 {
+		notef("warning: no right response is known, so only the empty one and the prompt were tried; give --solution-column")
+	}
+	if faults > 0 {
+		return fmt.Errorf("the reward judged %d responses wrongly; each is a line on stdout", faults)
+	}
+	return nil
+}

@@ -1,0 +1,93 @@
+package dataset
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/tidwall/gjson"
+)
+
+// A Record is one row of a file, whatever its columns.
+type Record struct {
+	Where string // for error messages, such as "train.parquet row 812"; counts from 1
+	JSON  []byte // compact; an object, or what else the file has in its place
+}
+
+var errNoRows = errors.New("holds no rows; add at least one")
+
+// ReadRecords reads a .parquet, .jsonl, .json, .csv, .tsv or .txt file. It returns at
+// least one record, or an error that names the place and the cure.
+func ReadRecords(path string) ([]Record, error) {
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		return nil, fmt.Errorf("%s is a folder; name one file in it", path)
+	}
+	parse, known := map[string]func(path string, data []byte) ([]Record, error){
+		".parquet": parseParquet, ".jsonl": parseJSON, ".ndjson": parseJSON, ".json": parseJSON, ".csv": parseCSV, ".tsv": parseCSV, ".txt": parseLines,
+	}[strings.ToLower(filepath.Ext(path))]
+	data, err := loadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	if !known {
+		return nil, fmt.Errorf("%s is not in a format that treepo reads; give .parquet, .jsonl, .json, .csv, .tsv or .txt", path)
+	}
+	records, err := parse(path, data)
+	if err == nil && len(records) == 0 {
+		return nil, fmt.Errorf("%s %w", path, errNoRows)
+	}
+	return records, err
+}
+
+// ReadText returns a file's text, with \n for every line end.
+func ReadText(path string) (string, error) {
+	data, err := loadFile(path)
+	if err != nil {
+		return "", err
+	}
+	return decodeText(path, data)
+}
+
+func loadFile(path string) ([]byte, error) {
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("there is no file %s; check the path", path)
+	}
+	return data, err
+}
+
+// Column returns the first of the named columns that the row has, even if it is null. Failing
+// the exact name, letter case does not count. A name with a dot may be a field of a struct.
+func (r Record) Column(names ...string) (value gjson.Result) {
+	row := gjson.ParseBytes(r.JSON)
+	for _, name := range names {
+		row.ForEach(func(key, v gjson.Result) bool {
+			if strings.EqualFold(key.Str, name) {
+				value = v
+			}
+			return key.Str != name
+		})
+		if outer, inner, nested := strings.Cut(name, "."); nested && !value.Exists() {
+			value = Record{JSON: []byte(r.Column(outer).Raw)}.Column(inner)
+		}
+		if value.Exists() {
+			break
+		}
+	}
+	return value
+}
+
+// Need is [Record.Column] for one that must be there, and not null.
+func (r Record) Need(names ...string) (gjson.Result, error) {
+	value := r.Column(names...)
+	if value.Exists() && value.Type == gjson.Null {
+		return value, fmt.Errorf("%s: %q is null; fill it in, or remove the row", r.Where, names[0])
+	} else if !value.Exists() {
+		columns, _ := parseObject(r.JSON) // what is no object has none
+		return value, fmt.Errorf(`%s: there is no column "%s" among %.40q; rename the one that is meant`, r.Where, strings.Join(names, `" or "`), columns.names())
+	}
+	return value, nil
+}

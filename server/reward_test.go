@@ -1,0 +1,66 @@
+package server
+
+import (
+	"math"
+	"net/http"
+	"strings"
+	"testing"
+)
+
+type scored struct {
+	grown
+	Rewards    []struct{ Score, Acc float64 }
+	Advantages [][]float64
+}
+
+// twoLetters makes the tiny model write only a and b.
+var twoLetters = object{"prompt": []string{"x", "y"}, "max_width": 8, "max_token_per_step": 2, "max_depth": 2, "seed": 3, "temperature": 50, "allowed_token_ids": ids("ab"),
+	"reward": "format", "ground_truths": []object{{"pattern": "^a", "json": nil}, {"pattern": "b$"}}}
+
+func TestTreesComeWithScoresAndAdvantages(t *testing.T) {
+	s := start(t, setup{})
+	trees := parse[struct{ Trees []scored }](t, s.post(treePath, with(twoLetters, object{"adv_estimator": "rloo"}))).Trees
+	for i, tree := range trees {
+		sum := 0.0
+		for j, path := range tree.Trajectories {
+			right := []bool{strings.HasPrefix(path.Text, "a"), strings.HasSuffix(path.Text, "b")}[i]
+			equal(t, "a score of 1", tree.Rewards[j].Score == 1, right)
+			sum += tree.Rewards[j].Score
+		}
+		equal(t, "some are right and some wrong", sum > 0 && sum < 8, true)
+		for j, advantages := range tree.Advantages {
+			want := tree.Rewards[j].Score - (sum-tree.Rewards[j].Score)/7
+			equal(t, "a leave-one-out advantage for each token", len(advantages) == 4 && math.Abs(advantages[3]-want) < 1e-9, true)
+		}
+		equal(t, "trajectories with advantages", len(tree.Advantages), 8)
+	}
+	streamed := 0
+	for _, e := range events[struct{ Tree *scored }](t, s.post(treePath, with(twoLetters, object{"stream": true}))) {
+		if e.Tree != nil {
+			equal(t, "streamed rewards", e.Tree.Rewards, trees[e.Tree.Index].Rewards)
+			streamed++
+		}
+	}
+	equal(t, "trees", []int{len(trees), streamed}, []int{2, 2})
+}
+
+func TestRewardsThatAreRefused(t *testing.T) {
+	s := start(t, setup{})
+	for cause, more := range map[string]object{
+		"--allow-code-reward": {"reward": "taco"},
+		"use arithmetic":      {"reward": "custom"},
+		"needs a reward":      {"reward": nil},
+		"1 entries for 2":     {"ground_truths": []string{"1"}},
+		"give one of them":    {"ground_truth": "1"},
+		"for prompt 1":        {"reward": "math", "ground_truths": []any{"1", nil}},
+		"use grpo":            {"adv_estimator": "gae"},
+		"the whole batch":     {"adv_estimator": "grpo", "stream": true},
+	} {
+		if p := refused(t, s.post(treePath, with(twoLetters, more)), http.StatusBadRequest); !strings.Contains(p.Message, cause) {
+			t.Errorf("%v is refused with %q", more, p.Message)
+		}
+	}
+	s = start(t, setup{options: func(o *Options) { o.AllowCodeReward, o.Rewards.Code.Sandbox = true, "none" }})
+	request := object{"prompt": "x", "n": 1, "max_tokens": 1, "allowed_token_ids": ids("1"), "reward": "code", "ground_truth": "assert True"}
+	equal(t, "the score of a program", parse[struct{ Trees []scored }](t, s.post(treePath, request)).Trees[0].Rewards[0].Score, 1)
+}

@@ -1,0 +1,168 @@
+package reward
+
+import (
+	"context"
+	"crypto/rand"
+	_ "embed"
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"treepo/internal/sandbox"
+)
+
+// CodeOptions say what the code reward pays, and how programs run.
+type CodeOptions struct {
+	Right         float64 `key:"right" default:"1" help:"the score of a program that passes every test"`
+	Wrong         float64 `key:"wrong" default:"-1" help:"the score of one that fails any"`
+	Invalid       float64 `key:"invalid" default:"-0.2" help:"the score of a response that is not valid Python"`
+	Timeout       float64 `key:"timeout" default:"6" in:"(0,3600]" help:"seconds for one test"`
+	MemoryLimitMB int     `key:"memory_limit_mb" default:"1024" in:"[32,1048576]" help:"memory of each process, and room for files"`
+	Processes     int     `key:"processes" default:"8" in:"[1,4096]" help:"processes and threads of one test"`
+	OutputLimitMB int     `key:"output_limit_mb" default:"8" in:"[1,32]" help:"what one test may print"`
+	Python        string  `key:"python" default:"/usr/bin/python3" path:"true" help:"the interpreter, of version 3.10 or later"`
+	Sandbox       string  `key:"sandbox" default:"bubblewrap" oneof:"bubblewrap none" help:"none runs generated code with all your rights, files and network"`
+}
+
+// SandboxOptions name a service that runs programs in place of this machine.
+type SandboxOptions struct {
+	URL           string `key:"url" help:"a SandboxFusion server that runs the code reward's programs"`
+	MaxConcurrent int    `key:"max_concurrent" default:"64" in:"[1,)" help:"requests that are open there at once"`
+	MemoryLimitMB int    `key:"memory_limit_mb" default:"1024" in:"[1,)" help:"memory of a program there"`
+}
+
+//go:embed harness.py
+var harness string
+
+// An examiner runs the tests of programs.
+type examiner struct {
+	runner sandbox.Runner
+	slots  chan struct{} // one for each program that is being tested
+	share  bool          // pay the share of the tests that pass, as verl does
+	CodeOptions
+}
+
+func openCode(ctx context.Context, s *Scorer) (preparer, error) { return openExaminer(ctx, s, false) }
+func openCodeShare(ctx context.Context, s *Scorer) (preparer, error) {
+	return openExaminer(ctx, s, true)
+}
+
+func openExaminer(ctx context.Context, s *Scorer, share bool) (_ preparer, err error) {
+	o, service := s.options.Code, s.options.Sandbox
+	e := examiner{slots: s.programs, share: share, CodeOptions: o}
+	limits := sandbox.Limits{Time: seconds(o.Timeout), MemoryMB: o.MemoryLimitMB, Processes: o.Processes, OutputBytes: o.OutputLimitMB << 20}
+	switch {
+	case service.URL != "":
+		limits.MemoryMB = service.MemoryLimitMB
+		if e.runner, err = sandbox.Service(service.URL, limits); err != nil {
+			return nil, fmt.Errorf("reward_model.sandbox_fusion.url %w", err)
+		}
+	case o.Sandbox == "none":
+		fmt.Fprintln(s.options.Log, "warning: rewards.code.sandbox=none, so generated code can read and change your files, and use the network")
+		if e.runner, err = sandbox.Bare(o.Python, limits); err != nil {
+			return nil, fmt.Errorf("rewards.code.python: %w", err)
+		}
+	default:
+		if e.runner, err = sandbox.Bubblewrap(ctx, o.Python, limits); err != nil {
+			return nil, fmt.Errorf("the code reward has no sandbox: %w; install bubblewrap, check rewards.code.python, or set reward_model.sandbox_fusion.url; "+
+				"rewards.code.sandbox=none runs generated code with no protection", err)
+		}
+	}
+	return func(t Task) (grader, error) {
+		tests, err := t.codeTests()
+		return func(ctx context.Context, response string) (Result, error) {
+			return e.examine(ctx, programIn(response), tests)
+		}, err
+	}, nil
+}
+
+var fence = regexp.MustCompile("(?s)```([\\w+]*)[ \t]*\r?\n(.*?)```")
+
+// programIn returns the last fenced block of Python, else the last with no language, else the whole response.
+func programIn(response string) string {
+	program, labelled := response, false
+	for _, m := range fence.FindAllStringSubmatch(response, -1) {
+		if isPython := strings.HasPrefix(strings.ToLower(m[1]), "py"); isPython || m[1] == "" && !labelled {
+			program, labelled = m[2], isPython
+		}
+	}
+	return program
+}
+
+func (e examiner) examine(ctx context.Context, program string, tests []codeTest) (Result, error) {
+	select {
+	case e.slots <- struct{}{}:
+		defer func() { <-e.slots }()
+	case <-ctx.Done():
+		return Result{}, ctx.Err()
+	}
+	r, passed := Result{NoAnswers: true}, 0
+	for i, test := range tests {
+		fault, err := e.run(ctx, program, test)
+		switch {
+		case err != nil:
+			return Result{}, err
+		case fault == "":
+			passed++
+			continue
+		case fault == notPython:
+			return e.pay(Result{NoAnswers: true, Why: fault}, e.Invalid, 0), nil
+		case fault == tooSlow: // the other tests might each take as long
+			return e.pay(Result{NoAnswers: true, Why: fmt.Sprintf("test %d %s", i+1, fault), TimedOut: true}, e.Wrong, 0), nil
+		case r.Why == "":
+			r.Why = fmt.Sprintf("test %d %s", i+1, fault)
+		}
+		if !e.share {
+			break
+		}
+	}
+	if passed < len(tests) {
+		return e.pay(r, e.Wrong, float64(passed)/float64(len(tests))), nil
+	}
+	r.Acc = 1
+	return e.pay(r, e.Right, 1), nil
+}
+
+func (e examiner) pay(r Result, score, share float64) Result {
+	if r.Score = score; e.share {
+		r.Score = share
+	}
+	return r
+}
+
+const notPython, tooSlow = "it is not valid Python", "reached the time limit"
+
+// run returns why a test failed, or "". An assertion passes only if the harness hands back a token after it.
+func (e examiner) run(ctx context.Context, program string, test codeTest) (fault string, err error) {
+	if strings.TrimSpace(program) == "" {
+		return notPython, nil
+	}
+	token := rand.Text()
+	job, err := json.Marshal(map[string]any{"program": program, "assertion": test.assertion, "token": token, "function": test.function, "arguments": test.arguments})
+	if err != nil {
+		return "", err
+	}
+	o, err := e.runner.Run(ctx, harness, fmt.Sprintf("%010d%s%s", len(job), job, test.stdin))
+	stderr := strings.TrimSpace(o.Stderr)
+	lastWords := stderr[strings.LastIndexByte(stderr, '\n')+1:]
+	switch status, output, _ := strings.Cut(o.Stdout, "\n"); {
+	case err != nil:
+		return "", err
+	case o.TimedOut:
+		return tooSlow, nil
+	case status == "invalid":
+		return notPython, nil
+	case o.Flooded:
+		return "printed too much", nil
+	case status != "valid":
+		return "", fmt.Errorf("a test did not start: %.200q; check the row's tests, and the limits under rewards.code", lastWords)
+	case o.Failed:
+		return fmt.Sprintf("failed: %.200s", lastWords), nil
+	case test.assertion != "" && output != `"`+token+`"`:
+		return "ended before its assertion", nil
+	case test.assertion == "" && !test.accepts(output):
+		return fmt.Sprintf("gave %.80q", output), nil
+	}
+	return "", nil
+}

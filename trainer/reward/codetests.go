@@ -1,0 +1,118 @@
+package reward
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"math"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/tidwall/gjson"
+)
+
+// A codeTest is an assertion, a call of a function, or a run on some input.
+type codeTest struct {
+	assertion string
+	function  string
+	arguments json.RawMessage // a list
+	stdin     string
+	want      gjson.Result // the function's value, or the output; it never enters the sandbox
+}
+
+func (t Task) codeTests() (tests []codeTest, err error) {
+	if err := t.missingTruth(); err != nil {
+		return nil, err
+	}
+	truth := gjson.ParseBytes(unquoted(t.GroundTruth))
+	inputs, outputs, function := truth.Get("inputs").Array(), truth.Get("outputs").Array(), truth.Get("fn_name").Str
+	assertions := truth
+	if truth.IsObject() {
+		assertions = truth.Get("assertions")
+	}
+	ok := len(inputs) == len(outputs)
+	for _, a := range assertions.Array() {
+		tests, ok = append(tests, codeTest{assertion: a.Str}), ok && strings.Contains(a.Str, "assert")
+	}
+	for i := 0; ok && i < len(inputs); i++ {
+		test := codeTest{function: function, want: outputs[i]}
+		switch {
+		case function == "":
+			test.stdin = joinedLines(inputs[i])
+		case inputs[i].IsArray():
+			test.arguments = json.RawMessage(inputs[i].Raw)
+		default: // a line of JSON for each argument, and the value as JSON
+			test.arguments = json.RawMessage("[" + strings.ReplaceAll(strings.TrimSpace(inputs[i].String()), "\n", ",") + "]")
+			if ok = json.Valid(test.arguments); gjson.Valid(outputs[i].Str) {
+				test.want = gjson.Parse(outputs[i].Str)
+			}
+		}
+		tests = append(tests, test)
+	}
+	if !ok || tests == nil {
+		return nil, fmt.Errorf(`the ground truth %.80s holds no tests that can be run; give {"assertions": ["assert f(1) == 2"]}, `+
+			`or as many "inputs" as "outputs", and perhaps "fn_name"`, t.GroundTruth)
+	}
+	return tests, nil
+}
+
+// joinedLines returns a text, which may be given as a list of its lines.
+func joinedLines(text gjson.Result) string {
+	var lines []string
+	for _, line := range text.Array() {
+		lines = append(lines, line.String())
+	}
+	return strings.Join(lines, "\n")
+}
+
+func (c codeTest) accepts(output string) bool {
+	if c.function == "" {
+		return slices.EqualFunc(outputLines(output), outputLines(joinedLines(c.want)), func(a, b []string) bool { return slices.EqualFunc(a, b, sameWord) })
+	}
+	if !json.Valid([]byte(output)) {
+		return false
+	}
+	// APPS wraps some values in a list of one.
+	got, wrapped := gjson.Parse(output), c.want.Array()
+	return sameValue(got, c.want) || c.want.IsArray() && len(wrapped) == 1 && sameValue(got, wrapped[0])
+}
+
+func outputLines(text string) (lines [][]string) {
+	for line := range strings.Lines(strings.TrimSpace(text)) {
+		lines = append(lines, strings.Fields(line))
+	}
+	return lines
+}
+
+var decimalWord = regexp.MustCompile(`^-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?$`)
+
+// sameWord allows an error of a millionth where the wanted word is a number with a point, and else only other zeros after one.
+func sameWord(got, want string) bool {
+	if got == want || !decimalWord.MatchString(got) || !decimalWord.MatchString(want) {
+		return got == want
+	}
+	if !strings.Contains(want, ".") {
+		whole, fraction, _ := strings.Cut(got, ".")
+		return whole == want && strings.Trim(fraction, "0") == ""
+	}
+	x, errX := strconv.ParseFloat(got, 64)
+	y, errY := strconv.ParseFloat(want, 64)
+	return cmp.Or(errX, errY) == nil && math.Abs(x-y) <= 1e-6*max(1, math.Abs(y))
+}
+
+func sameValue(got, want gjson.Result) bool {
+	switch {
+	case got.Type != want.Type || got.IsArray() != want.IsArray():
+		return false
+	case got.Type == gjson.Number:
+		return sameWord(got.Raw, want.Raw)
+	case got.IsArray():
+		return slices.EqualFunc(got.Array(), want.Array(), sameValue)
+	case got.IsObject():
+		return maps.EqualFunc(got.Map(), want.Map(), sameValue)
+	}
+	return got.Str == want.Str
+}

@@ -1,0 +1,225 @@
+package reward
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"runtime"
+	"sync"
+	"time"
+
+	"treepo/internal/dotted"
+)
+
+// A Scorer gives each task its rewards. Any number of goroutines may use it.
+type Scorer struct {
+	options  Options
+	rewards  map[string]*opening
+	mixes    []mix
+	slots    chan struct{} // one for each response that is being scored
+	programs chan struct{} // and for each whose code is being run
+	close    func()        // of the Python workers
+}
+
+// An opening is a reward that is opened when a task first needs it.
+type opening struct {
+	open    opener
+	mu      sync.Mutex
+	prepare preparer
+}
+
+// New checks the options. It opens no file and starts no process until a task needs one.
+func New(o Options) (*Scorer, error) {
+	for _, f := range dotted.Fields(&o) {
+		if err := f.Check(); err != nil {
+			return nil, fmt.Errorf("%s %w", f.Key, err)
+		}
+	}
+	o.Workers, o.Log = cmp.Or(o.Workers, min(32, runtime.NumCPU())), cmp.Or(o.Log, io.Discard)
+	s := &Scorer{options: o, rewards: map[string]*opening{}, slots: make(chan struct{}, o.Concurrency), close: func() {}}
+	if s.programs = make(chan struct{}, o.Workers); o.Sandbox.URL != "" {
+		s.programs = make(chan struct{}, min(o.Sandbox.MaxConcurrent, o.Concurrency))
+	}
+	for name, open := range builtIn() {
+		s.rewards[name] = &opening{open: open}
+	}
+	if o.Custom.Path != "" {
+		s.rewards["custom"] = &opening{open: openPython}
+	}
+	if o.HTTPURL != "" {
+		s.rewards["http"] = &opening{open: openHTTP}
+	}
+	for name, own := range o.Own {
+		s.rewards[name] = &opening{prepare: s.adopt(own)}
+	}
+	for _, rule := range o.Mix {
+		m, err := s.parseMix(rule)
+		if err != nil {
+			return nil, err
+		}
+		s.mixes = append(s.mixes, m)
+	}
+	return s, nil
+}
+
+// Close ends the scorer's processes. Nothing may be being scored.
+func (s *Scorer) Close() { s.close() }
+
+// Check returns what is wrong with a task whatever the response: an unknown data source, a reward
+// that cannot be opened, or a ground truth that its reward cannot read.
+func (s *Scorer) Check(ctx context.Context, t Task) error {
+	_, err := s.prepare(ctx, t)
+	return err
+}
+
+// Score judges the responses to one task, in parallel. A response is the model's text alone, without the prompt
+// or special tokens. An error is one that Check gives, or ctx's, or has [ErrBroken] in its chain.
+func (s *Scorer) Score(ctx context.Context, t Task, responses ...string) ([]Result, error) {
+	grade, err := s.prepare(ctx, t)
+	if err != nil {
+		return nil, err
+	}
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	results := make([]Result, len(responses))
+	var running sync.WaitGroup
+	for i := 0; i < len(responses) && ctx.Err() == nil; i++ {
+		select {
+		case <-ctx.Done():
+		case s.slots <- struct{}{}:
+			running.Go(func() {
+				defer func() { <-s.slots }()
+				var err error
+				if results[i], err = grade(ctx, responses[i]); err != nil {
+					fail(err)
+				}
+			})
+		}
+	}
+	running.Wait()
+	return results, context.Cause(ctx)
+}
+
+func (o *opening) get(ctx context.Context, s *Scorer) (_ preparer, err error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.prepare == nil {
+		var prepare preparer
+		if prepare, err = o.open(ctx, s); err == nil {
+			o.prepare = prepare
+		}
+	}
+	return o.prepare, err
+}
+
+func (s *Scorer) prepare(ctx context.Context, t Task) (grader, error) {
+	parts, err := s.route(t.DataSource)
+	if err != nil {
+		return nil, err
+	}
+	graders := make([]grader, len(parts))
+	for i, p := range parts {
+		prepare, err := s.rewards[p.name].get(ctx, s)
+		if err == nil {
+			graders[i], err = prepare(t.forPart(p.name, i))
+		}
+		if err != nil {
+			return nil, err
+		}
+		graders[i] = s.retried(p.name, graders[i])
+	}
+	if len(parts) == 1 && parts[0].weight == 1 {
+		return graders[0], nil
+	}
+	return sumOf(parts, graders), nil
+}
+
+func sumOf(parts []part, graders []grader) grader {
+	return func(ctx context.Context, response string) (Result, error) {
+		sum := Result{Parts: map[string]float64{}}
+		for i, p := range parts {
+			r, err := graders[i](ctx, response)
+			if err != nil {
+				return Result{}, err
+			}
+			if i == 0 {
+				sum.Acc, sum.AccIsScore, sum.Answer, sum.NoAnswers = r.Acc, r.AccIsScore, r.Answer, r.NoAnswers
+			}
+			sum.Score, sum.Parts[p.name] = sum.Score+float64(p.weight*r.Score), r.Score
+			sum.TimedOut, sum.Why = sum.TimedOut || r.TimedOut, cmp.Or(sum.Why, r.Why)
+			for name, value := range r.Parts {
+				sum.Parts[p.name+"/"+name] = value
+			}
+			for _, c := range r.Credits {
+				sum.Credits = append(sum.Credits, Credit{c.End, p.weight * c.Value})
+			}
+		}
+		return sum, nil
+	}
+}
+
+func (s *Scorer) retried(name string, grade grader) grader {
+	return func(ctx context.Context, response string) (Result, error) {
+		for try := 0; ; try++ {
+			r, err := guarded(ctx, grade, response)
+			switch {
+			case err == nil || ctx.Err() != nil:
+				return r, context.Cause(ctx)
+			case try == s.options.Retries:
+				return r, fmt.Errorf("the %s reward %w: %w; it was tried %d times, on the response %.80q", name, ErrBroken, err, try+1, response)
+			}
+			select {
+			case <-time.After(seconds(s.options.RetryDelay) << try):
+			case <-ctx.Done():
+			}
+		}
+	}
+}
+
+// guarded turns a panic, and a figure that is not finite, into an error.
+func guarded(ctx context.Context, grade grader, response string) (r Result, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("it panicked: %v", cause)
+		}
+	}()
+	r, err = grade(ctx, response)
+	all := r.Score + r.Acc
+	for _, value := range r.Parts {
+		all += value
+	}
+	for _, c := range r.Credits {
+		all += c.Value
+	}
+	if err == nil && (math.IsNaN(all) || math.IsInf(all, 0)) {
+		err = errors.New("it gave a figure that is not finite")
+	}
+	return r, err
+}
+
+// limited returns late if grade takes too long, whether or not grade then stops.
+func (s *Scorer) limited(grade grader, late Result) grader {
+	late.TimedOut, late.Why = true, "it took longer to judge than rewards.timeout"
+	return func(parent context.Context, response string) (Result, error) {
+		ctx, cancel := context.WithTimeout(parent, seconds(s.options.Timeout))
+		defer cancel()
+		var r Result
+		done := make(chan error, 1)
+		go func() {
+			var err error
+			r, err = guarded(ctx, grade, response)
+			done <- err
+		}()
+		select {
+		case err := <-done:
+			if ctx.Err() == nil {
+				return r, err
+			}
+		case <-ctx.Done():
+		}
+		return late, parent.Err()
+	}
+}

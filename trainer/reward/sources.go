@@ -1,0 +1,120 @@
+package reward
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"math"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"treepo/internal/dotted"
+)
+
+// An opener reads a reward's files and starts its processes.
+type opener func(context.Context, *Scorer) (preparer, error)
+
+func builtIn() map[string]opener {
+	return map[string]opener{
+		"math": openMath, "math_dapo": openDAPO, "gsm8k": openGSM8K, "arithmetic": openArithmetic, "countdown": openCountdown,
+		"code": openCode, "code_share": openCodeShare, "format": openFormat, "safety": openSafety, "steps": openSteps,
+		"writing": openWriting, "facts": openFacts, "logic": openLogic, "compliance": openCompliance,
+	}
+}
+
+// Names lists the built-in rewards. The data source treepo/NAME picks one.
+func Names() []string { return slices.Sorted(maps.Keys(builtIn())) }
+
+// verlSources are the data sources that verl and its recipes know; * is any text.
+var verlSources = []struct{ reward, patterns string }{
+	{"countdown", "*countdown*"},
+	{"gsm8k", "openai/gsm8k"},
+	{"math", "lighteval/MATH DigitalLearningGmbH/MATH-lighteval HuggingFaceH4/MATH-500 hf_math_verify MATH AIME AMC MINERVA OLYMPIAD_BENCH *deepscaler* numina_*"},
+	{"math_dapo", "math_dapo math math_dapo_reasoning aime*"},
+	{"code_share", "codecontests apps codeforces taco"},
+}
+
+// A part is one reward of a sum.
+type part struct {
+	name   string
+	weight float64
+}
+
+// A mix gives the data sources that fit a pattern a sum of rewards.
+type mix struct {
+	pattern string
+	parts   []part
+}
+
+var termPattern = regexp.MustCompile(`^\s*([+-]?)\s*(?:([\d.]+(?:[eE][+-]?\d+)?)\s*\*\s*)?([A-Za-z_][\w/.]*)\s*`)
+
+func (s *Scorer) parseMix(rule string) (mix, error) {
+	pattern, sum, _ := strings.Cut(rule, "=")
+	m := mix{pattern: strings.TrimSpace(pattern)}
+	for sum != "" || m.parts == nil {
+		term := termPattern.FindStringSubmatch(sum)
+		if m.pattern == "" || term == nil || term[1] == "" && m.parts != nil {
+			return m, fmt.Errorf(`rewards.mix has %q; write a rule as "my/data = math + 0.2*format"`, rule)
+		}
+		if term[2] == "" {
+			term[2] = "1"
+		}
+		weight, err := strconv.ParseFloat(term[1]+term[2], 64)
+		switch name := term[3]; {
+		case err != nil || math.IsInf(weight, 0):
+			return m, fmt.Errorf("rewards.mix has the weight %s in %q; write a number", term[2], rule)
+		case s.rewards[name] == nil:
+			return m, fmt.Errorf("rewards.mix has %s in %q; use %s (custom needs custom_reward_function.path, and http rewards.http.url)",
+				name, rule, dotted.Or(slices.Sorted(maps.Keys(s.rewards))))
+		case slices.ContainsFunc(m.parts, func(p part) bool { return p.name == name }):
+			return m, fmt.Errorf("rewards.mix has %s twice in %q; add up its weights", name, rule)
+		}
+		m.parts, sum = append(m.parts, part{term[3], weight}), sum[len(term[0]):]
+	}
+	return m, nil
+}
+
+// route returns the rewards of a data source. The first gives Acc.
+func (s *Scorer) route(source string) ([]part, error) {
+	for _, m := range s.mixes {
+		if dotted.Match(m.pattern, source) {
+			return m.parts, nil
+		}
+	}
+	if s.options.Own[source] != nil {
+		return []part{{source, 1}}, nil
+	}
+	names := []string{"custom", "http"}
+	if name, ok := strings.CutPrefix(source, "treepo/"); ok {
+		names = append(names, name)
+	}
+	for _, v := range verlSources {
+		if slices.ContainsFunc(strings.Fields(v.patterns), func(pattern string) bool { return dotted.Match(pattern, source) }) {
+			names = append(names, v.reward)
+		}
+	}
+	for _, name := range names {
+		if s.rewards[name] != nil {
+			return []part{{name, 1}}, nil
+		}
+	}
+	return nil, fmt.Errorf("%w %.80q; use openai/gsm8k or another of verl's names, or treepo/ and then %s; or set rewards.mix or custom_reward_function.path",
+		ErrUnknownSource, source, dotted.Or(Names()))
+}
+
+// RunsCode reports whether a data source's responses are run as programs.
+func (s *Scorer) RunsCode(source string) bool {
+	parts, _ := s.route(source) // an unknown source has none
+	return slices.ContainsFunc(parts, func(p part) bool { return p.name == "code" || p.name == "code_share" })
+}
+
+// Name returns the name of the reward that gives a data source its Acc, or "" if there is none.
+func (s *Scorer) Name(source string) string {
+	parts, err := s.route(source)
+	if err != nil {
+		return ""
+	}
+	return parts[0].name
+}

@@ -1,0 +1,111 @@
+package reward
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/tidwall/gjson"
+
+	"treepo/internal/boxed"
+)
+
+// forPart returns the task as one part of its sum sees it. The row may give that a truth of its own.
+func (t Task) forPart(name string, place int) Task {
+	if t.ExtraInfo = unquoted(t.ExtraInfo); gjson.ParseBytes(t.ExtraInfo).Type != gjson.JSON {
+		t.ExtraInfo = nil
+	}
+	if own := gjson.GetBytes(t.ExtraInfo, "truths."+gjson.Escape(name)); own.Type != gjson.Null {
+		t.GroundTruth = json.RawMessage(own.Raw)
+	} else if name == "format" && place > 0 || string(t.GroundTruth) == "null" { // another reward's truth is no rule
+		t.GroundTruth = nil
+	}
+	return t
+}
+
+// unquoted returns the object or the list that a text holds, as in formats that have no structs; or else the value itself.
+func unquoted(value json.RawMessage) json.RawMessage {
+	if text := gjson.ParseBytes(value).Str; gjson.Parse(text).Type == gjson.JSON && json.Valid([]byte(text)) {
+		return json.RawMessage(strings.TrimSpace(text))
+	}
+	return value
+}
+
+func (t Task) missingTruth() error {
+	if len(t.GroundTruth) > 0 {
+		return nil
+	}
+	return fmt.Errorf("the row has no ground truth, which %.80q needs; give it as reward_model.ground_truth", t.DataSource)
+}
+
+// text returns a truth that is a text or a number.
+func (t Task) text() (string, error) {
+	switch truth := gjson.ParseBytes(t.GroundTruth); {
+	case strings.TrimSpace(truth.Str) != "":
+		return strings.TrimSpace(truth.Str), nil
+	case truth.Type == gjson.Number && strings.ContainsAny(truth.Raw, "eE"): // as JSON writers give large and small ones
+		return strconv.FormatFloat(truth.Num, 'f', -1, 64), nil
+	case truth.Type == gjson.Number:
+		return truth.Raw, nil
+	case truth.Exists():
+		return "", fmt.Errorf("the ground truth %.80s is no answer; give one text or one number", t.GroundTruth)
+	}
+	return "", t.missingTruth()
+}
+
+// strictly decodes JSON, and refuses a field that the target lacks.
+func strictly(data []byte, target any) error {
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.DisallowUnknownFields()
+	err := decoder.Decode(target)
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {
+		return fmt.Errorf("%s cannot be a %s", wrong.Field, wrong.Value)
+	} else if ok {
+		return fmt.Errorf("it cannot be a %s", wrong.Value)
+	} else if err != nil {
+		return errors.New(strings.TrimPrefix(err.Error(), "json: "))
+	}
+	return nil
+}
+
+// texts is one text, or a list of them.
+type texts []string
+
+func (t *texts) UnmarshalJSON(data []byte) error {
+	for _, item := range gjson.ParseBytes(data).Array() {
+		if item.Type == gjson.JSON || item.Type == gjson.Null {
+			return fmt.Errorf("%.40s is not a text or a list of texts", data)
+		}
+		*t = append(*t, item.String())
+	}
+	return nil
+}
+
+var answerLabel = regexp.MustCompile(`(?i)answer\s*\**\s*:`)
+
+// afterLabel returns what follows the last "Answer:".
+func afterLabel(response string) (rest string, found bool) {
+	labels := answerLabel.FindAllStringIndex(response, -1)
+	if labels == nil {
+		return "", false
+	}
+	return response[labels[len(labels)-1][1]:], true
+}
+
+// statedAnswer returns the last box, else the last answer tags, else what follows "Answer:", else the whole response.
+func statedAnswer(response string) string {
+	if content, found := boxed.Last(response); found {
+		return content
+	}
+	if strings.Contains(response, "<answer>") {
+		return boxed.LastTagged(response)
+	}
+	if rest, found := afterLabel(response); found {
+		return rest
+	}
+	return response
+}

@@ -1,0 +1,91 @@
+package trainer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+
+	"treepo/engine"
+	"treepo/sampling"
+	"treepo/tree"
+)
+
+// sample grows a tree for each prompt, and scores each by its rule while the others still grow.
+// It returns once the last has grown; scored then waits for the verdicts.
+func (t *Trainer) sample(ctx context.Context, prompts []*prompt, shape tree.Options, params sampling.Params) (b batch, scored func() error) {
+	ctx, fail := context.WithCancelCause(ctx)
+	var scoring sync.WaitGroup
+	scored = func() error {
+		defer fail(nil)
+		scoring.Wait()
+		return context.Cause(ctx)
+	}
+	request := engine.RolloutRequest{Tree: shape, Sampling: params, SumPiSquared: t.config.UsesSumPiSquared()}
+	for _, p := range prompts {
+		request.Prompts = append(request.Prompts, p.ids)
+	}
+	stream, err := t.engine.StreamRollout(ctx, request)
+	if err == nil {
+		defer stream.Close()
+	}
+	b = make(batch, len(prompts))
+	for err == nil {
+		var events []engine.RolloutEvent
+		events, err = stream.Next()
+		for _, e := range events {
+			if e.Rollout == nil {
+				continue
+			}
+			g := newGroup(prompts[e.Index], *e.Rollout)
+			b[e.Index] = g
+			scoring.Go(func() {
+				if err := t.applyRule(ctx, g); err != nil {
+					fail(err)
+				}
+			})
+		}
+	}
+	if !errors.Is(err, io.EOF) {
+		fail(err)
+	}
+	return b, scored
+}
+
+func (t *Trainer) applyRule(ctx context.Context, g *group) error {
+	if !g.prompt.ruled {
+		return nil
+	}
+	texts := make([]string, len(g.responses))
+	for i, r := range g.responses {
+		texts[i] = r.Text
+	}
+	verdicts, err := t.scorer.Score(ctx, g.prompt.task, texts...)
+	if err != nil {
+		return fmt.Errorf("%s: %w", g.prompt.where, err)
+	}
+	for i, v := range verdicts {
+		r := &g.responses[i]
+		r.verdict, r.score = v, v.Score
+		r.early = v.PerToken(r.ResponseMask, func(n int) int { return len(t.engine.Decode(r.TokenIDs[:n], true)) })
+	}
+	return nil
+}
+
+// judgeUnruled asks the reward model about the groups that no rule scores.
+func (t *Trainer) judgeUnruled(ctx context.Context, b batch) error {
+	if b = slices.DeleteFunc(slices.Clone(b), func(g *group) bool { return g.prompt.ruled }); len(b) == 0 {
+		return nil
+	}
+	return t.askJudge(ctx, b, metrics{})
+}
+
+// timeouts counts the responses that a reward gave up on.
+func (b batch) timeouts() (count float64) {
+	for _, r := range b.responses() {
+		count += oneIf(r.verdict.TimedOut)
+	}
+	return count
+}
