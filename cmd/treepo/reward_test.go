@@ -111,7 +111,7 @@ func TestDataConverts(t *testing.T) {
 	same(t, "the test numbers", column(converted(t, "test", "countdown", "--from", tasks, "--test", "1"), truth+".numbers"), "[[3,1,2]]")
 
 	for want, args := range map[string][]string{
-		"line 2: the commas":       {"gsm8k", "--from", file(t, "a.csv", "question;answer\nq;1,5\n")},
+		"line 2: the commas":       {"gsm8k", "--from", file(t, "a.csv", "question,answer\nq,\"1,5\"\n")},
 		"line 2: the ground truth": {"gsm8k", "--from", file(t, "a.csv", "question,answer\nq,five\n")},
 		`no column "question"`:     {"math", "--from", tasks},
 		"--answer-column":          {"math", "--from", file(t, "a.csv", "problem,solution\nq,It is 2.\n")},

@@ -5,9 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
 )
+
+// Spreadsheets that part cells by semicolons write numbers so.
+var decimalComma = regexp.MustCompile(`^-?\d[\d. ]*,\d+$`)
 
 // parseCSV reads a table under a header. Every cell is text. The separator is a comma, a semicolon,
 // a tab or a bar: the one that Excel's first line names, or else the one that the header has most of.
@@ -42,6 +46,8 @@ func parseCSV(path string, data []byte) ([]Record, error) {
 		case len(cells) < len(header), strings.TrimSpace(strings.Join(cells[len(header):], "")) != "":
 			return nil, fmt.Errorf("%s: the row has %d cells and the header %d; make the header the first line, and put a cell that holds a %q in quotes",
 				where, len(cells), len(header), separator)
+		case separator == ';' && slices.ContainsFunc(cells, decimalComma.MatchString):
+			return nil, fmt.Errorf(`%s: the comma in %q may be a decimal one; write a number as 1200.5, and a list as "1, 2"`, where, cells[slices.IndexFunc(cells, decimalComma.MatchString)])
 		default:
 			row, err := csvRow(header, cells)
 			if err != nil {

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+
+	"golang.org/x/text/width"
 )
 
 // ErrTooHard says that an answer is too long, too large or too much work to compare.
@@ -71,7 +73,7 @@ func tokensOf(text string) []token {
 	if strings.ContainsAny(text, "eE") {
 		text = scientific.ReplaceAllString(text, "$1$3*10^{$2$4}")
 	}
-	return lex(text)
+	return lex(width.Fold.String(text))
 }
 
 func compare(x, y []token) (equal bool, err error) {

@@ -5,6 +5,8 @@ import (
 	"context"
 	"fmt"
 	"strings"
+
+	"golang.org/x/text/width"
 )
 
 // A Method says where [GSM8K] looks for the answer.
@@ -75,7 +77,7 @@ func openArithmetic(_ context.Context, s *Scorer) (preparer, error) {
 func (m Method) paying(pay Pay) preparer {
 	return func(t Task) (grader, error) {
 		truth, err := t.text()
-		if t.GroundTruth != nil && decimal(truth) == "" {
+		if truth = strings.Replace(width.Fold.String(truth), "−", "-", 1); t.GroundTruth != nil && decimal(truth) == "" {
 			err = fmt.Errorf("the ground truth %.80s is not a number; give only what follows #### in the solution", t.GroundTruth)
 		}
 		return pure(func(response string) Result {

@@ -112,7 +112,7 @@ func TestAnswersHaveOneSpelling(t *testing.T) {
 func TestGroundTruths(t *testing.T) {
 	const response = "#### 1200 <answer>3*4</answer>"
 	for source, truths := range map[string][]string{
-		"openai/gsm8k":   {`"1200"`, `" 1,200 "`, `1200`, `1200.0`, `1.2e3`},
+		"openai/gsm8k":   {`"1200"`, `" 1,200 "`, `1200`, `1200.0`, `1.2e3`, `"1.2E+03"`, `"１２００"`},
 		"treepo/gsm8k":   {`1200`},
 		"countdown-nano": {`{"target":12,"numbers":[4,3]}`, `{"numbers":[3.0,4.0],"target":12.0,"id":1}`, `"{\"numbers\":[3,4],\"target\":12}"`},
 	} {
@@ -125,6 +125,7 @@ func TestGroundTruths(t *testing.T) {
 	for source, truths := range map[string][]string{
 		"openai/gsm8k": {``, `null`, `""`, `"twelve"`, `"so #### 12"`, `{"a":1}`, `true`},
 		"countdown":    {``, `12`, `"12"`, `{"target":12}`, `{"numbers":[3,4]}`, `{"numbers":[3,null],"target":3}`, `{"numbers":[1.5],"target":1}`, `{"numbers":[-3],"target":-3}`},
+		"MATH":         {`"NaN"`, `"#DIV/0!"`, `" "`, `["1"]`},
 		"gsm8k":        {`12`},
 		"":             {`12`},
 	} {

@@ -42,17 +42,23 @@ func (t Task) missingTruth() error {
 	return fmt.Errorf("the row has no ground truth, which %.80q needs; give it as reward_model.ground_truth", t.DataSource)
 }
 
+var (
+	spreadsheetNumber = regexp.MustCompile(`^-?\d(?:\.\d+)?E[+-]\d\d$`)
+	failedCell        = regexp.MustCompile(`^(?:NaN|nan|#N/A|#[A-Z/0]+[!?])$`)
+)
+
 // text returns a truth that is a text or a number.
 func (t Task) text() (string, error) {
-	switch truth := gjson.ParseBytes(t.GroundTruth); {
-	case strings.TrimSpace(truth.Str) != "":
-		return strings.TrimSpace(truth.Str), nil
-	case truth.Type == gjson.Number && strings.ContainsAny(truth.Raw, "eE"): // as JSON writers give large and small ones
-		return strconv.FormatFloat(truth.Num, 'f', -1, 64), nil
+	truth := gjson.ParseBytes(t.GroundTruth)
+	switch text := strings.TrimSpace(truth.Str); {
+	case truth.Type == gjson.Number && strings.ContainsAny(truth.Raw, "eE"), spreadsheetNumber.MatchString(text):
+		return strconv.FormatFloat(truth.Float(), 'f', -1, 64), nil
+	case text != "" && !failedCell.MatchString(text):
+		return text, nil
 	case truth.Type == gjson.Number:
 		return truth.Raw, nil
 	case truth.Exists():
-		return "", fmt.Errorf("the ground truth %.80s is no answer; give one text or one number", t.GroundTruth)
+		return "", fmt.Errorf("the ground truth %.80s is no answer; give one, as a text or a number", t.GroundTruth)
 	}
 	return "", t.missingTruth()
 }
