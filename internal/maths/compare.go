@@ -62,7 +62,7 @@ func (e evaluator) equalRelations(a, b *node) bool {
 		return false
 	}
 	sides := slices.Concat(a.args, b.args)
-	if len(sides) > 4 || !a.has(opVariable) || slices.ContainsFunc(sides, func(side *node) bool { return !side.bare().isScalar() || side.has(`\infty`) }) {
+	if len(sides) > 4 || !a.has(opVariable) || !b.has(opVariable) || slices.ContainsFunc(sides, func(side *node) bool { return !side.bare().isScalar() || side.has(`\infty`) }) {
 		return slices.EqualFunc(a.args, b.args, e.equal)
 	}
 	gap := func(r *node) *node { return apply("+", r.args[0], apply(opNegate, r.args[1])) }

@@ -89,6 +89,7 @@ func TestUnequal(t *testing.T) {
 		x = 5 != y = 5
 		1 = 2 != 3 = 5
 		x = x != y = 2x
+		1 = 2 != 0x + 3 = 5
 		x + y > 1 != x + y < 1
 		x < 2 != (-\infty, 2]
 		2500\% != 25\%
@@ -143,6 +144,7 @@ func FuzzEqual(f *testing.F) {
 	f.Add(`\frac{1+\sqrt[3]{5}}{2}\pm 0.1\overline{6}`, `x \in (-\infty, 1,000] \cup \{3\%, 2i\}`)
 	f.Add(`\begin{pmatrix} 1 & e^x \\ \log_2 3! & \binom42 \end{pmatrix}`, `\sin^{-1} 30^\circ \text{ cm}^2`)
 	f.Add(`2|x|-y_1 \le \tan(\pi)`, `1 1/2 = 52_8^{-2} \arccos 2\frac12`)
+	f.Add("0 > 0", "0x > 0")
 	f.Fuzz(func(t *testing.T, a, b string) {
 		forth, err := Equal(a, b)
 		if back, errBack := Equal(b, a); forth != back && err == nil && errBack == nil {
