@@ -23,7 +23,8 @@ for seed in 0 1 2; do
 done
 # The control is soon never right, and the group filter would then sample for ever.
 run shuffled-0 countdown-nano trainer.seed=0 reward_model.shuffle_rewards=true algorithm.filter_groups.enable=false
-"$python" "$here/curves.py" "$out/countdown-nano.svg" "$work"/{plain,tree}-{0,1,2} "$work/shuffled-0"
+"$python" "$here/curves.py" "$work/other-seeds.svg" "$work"/{plain,tree}-{1,2}
+"$python" "$here/curves.py" "$out/countdown-nano.svg" "$work"/{plain,tree,shuffled}-0
 for model in "$work"/{plain,tree,shuffled}-?/{warm_start,global_step_400/actor/huggingface}; do
   score greedy "$model" "$work/plain-0/nano_test.parquet" 56
 done

@@ -26,6 +26,7 @@ const (
 	segments       = 4
 	updateResponse = segments * segmentTokens
 	updateTokens   = trajectories * (updatePrompt + updateResponse)
+	treeTokens     = updatePrompt + (2+4+8+8)*segmentTokens
 
 	flat   = "update, nothing shared"
 	packed = "update, as one tree"
@@ -35,8 +36,12 @@ const (
 var pytorchUpdate string
 
 func (b *bench) update(ctx context.Context) error {
+	microBatch := updateTokens
+	if !b.engine.Info().OnGPU { // where a larger one only takes more memory
+		microBatch = treeTokens
+	}
 	l, err := learner.New(ctx, b.engine, learner.Options{
-		MicroBatchTokens: b.Scale * updateTokens, LongestPath: b.Scale * (updatePrompt + updateResponse), Recompute: b.Recompute, Offload: b.OptimizerOffload,
+		MicroBatchTokens: b.Scale * microBatch, LongestPath: b.Scale * (updatePrompt + updateResponse), Recompute: b.Recompute, Offload: b.OptimizerOffload,
 	})
 	if err != nil {
 		return err
