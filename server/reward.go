@@ -17,14 +17,12 @@ import (
 
 // rewardFields ask for the trees to be scored.
 type rewardFields struct {
-	Reward       string     `json:"reward" help:"score each trajectory by this built-in reward, or that of this data source"`
-	GroundTruth  anyJSON    `json:"ground_truth" help:"the truth of every prompt"`
-	GroundTruths jsonList   `json:"ground_truths" help:"in its place, one for each prompt"`
-	ExtraInfo    jsonObject `json:"extra_info" help:"what the reward may read besides, as in a data row"`
-	AdvEstimator string     `json:"adv_estimator" help:"add advantages: grpo, tree_reinforce_plus_plus_baseline, rloo, reinforce_plus_plus or reinforce_plus_plus_baseline"`
+	Reward       string          `json:"reward" help:"score each trajectory by this built-in reward, or that of this data source"`
+	GroundTruth  json.RawMessage `json:"ground_truth" help:"the truth of every prompt"`
+	GroundTruths jsonList        `json:"ground_truths" help:"in its place, one for each prompt"`
+	ExtraInfo    jsonObject      `json:"extra_info" help:"what the reward may read besides, as in a data row"`
+	AdvEstimator string          `json:"adv_estimator" help:"add advantages: grpo, tree_reinforce_plus_plus_baseline, rloo, reinforce_plus_plus or reinforce_plus_plus_baseline"`
 }
-
-type anyJSON struct{ json.RawMessage }
 
 type jsonList []json.RawMessage
 
@@ -70,7 +68,7 @@ func (s *Server) newScoring(f rewardFields, prompts int, stream bool) (*scoring,
 		return nil, sampling.Invalid("reward", "is %.80q; use %s", f.Reward, dotted.Or(reward.Names()))
 	case s.scorer.RunsCode(source) && !s.options.AllowCodeReward:
 		return nil, sampling.Invalid("reward", "would run generated code; start the server with --allow-code-reward")
-	case f.GroundTruths != nil && f.GroundTruth.RawMessage != nil:
+	case f.GroundTruths != nil && f.GroundTruth != nil:
 		return nil, sampling.Invalid("ground_truths", "takes the place of ground_truth; give one of them")
 	case f.GroundTruths != nil && len(f.GroundTruths) != prompts:
 		return nil, sampling.Invalid("ground_truths", "has %d entries for %d prompts; give one for each", len(f.GroundTruths), prompts)
@@ -81,7 +79,7 @@ func (s *Server) newScoring(f rewardFields, prompts int, stream bool) (*scoring,
 	}
 	sc := &scoring{server: s, estimator: f.AdvEstimator}
 	for i := range prompts {
-		field, task := "ground_truth", reward.Task{DataSource: source, GroundTruth: f.GroundTruth.RawMessage, ExtraInfo: json.RawMessage(f.ExtraInfo)}
+		field, task := "ground_truth", reward.Task{DataSource: source, GroundTruth: f.GroundTruth, ExtraInfo: json.RawMessage(f.ExtraInfo)}
 		if f.GroundTruths != nil {
 			field, task.GroundTruth = "ground_truths", f.GroundTruths[i]
 		}
