@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
 	"strings"
 
 	"treepo/internal/child"
@@ -47,7 +48,7 @@ func (r local) Run(parent context.Context, program, stdin string) (Outcome, erro
 	ctx, cancel := context.WithTimeoutCause(ctx, r.limits.Time, errTime)
 	defer cancel()
 
-	args := append(r.bubblewrap[:len(r.bubblewrap):len(r.bubblewrap)], r.python, "-s", "-B", "-c", r.preamble()+program)
+	args := slices.Concat(r.bubblewrap, []string{r.python, "-s", "-B", "-c", r.preamble() + program})
 	cmd := child.Command(ctx, args[0], args[1:]...)
 	stdout := child.Capped{Limit: r.limits.OutputBytes, Full: func() { stop(errFlood) }}
 	stderr := stdout

@@ -23,7 +23,7 @@ func ExampleScorer_Score() {
 	task := reward.Task{DataSource: "my/sums", GroundTruth: []byte(`"1/2"`)}
 	results, err := scorer.Score(context.Background(), task, `\boxed{0.5}`, `\boxed{2}`)
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	for _, r := range results {
 		fmt.Printf("%.2f %v %s %v\n", r.Score, r.Acc, r.Answer, r.Parts)

@@ -166,11 +166,12 @@ func checkXML(document string) error {
 				return errors.New("there is text outside the root")
 			}
 		}
-		if errors.Is(err, io.EOF) && roots != 1 {
+		switch ended := errors.Is(err, io.EOF); {
+		case ended && roots != 1:
 			return fmt.Errorf("it has %d roots", roots)
-		} else if errors.Is(err, io.EOF) {
+		case ended:
 			return nil
-		} else if err != nil {
+		case err != nil:
 			return err
 		}
 	}
