@@ -1,4 +1,6 @@
 version: "2"
+run:
+  build-tags: [openai]
 linters:
   default: standard
   enable: [depguard, errorlint, gocritic, misspell, nilerr, revive, unconvert]

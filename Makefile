@@ -23,9 +23,11 @@ demo: build
 test: test-go test-bf16 test-python
 
 # The learner's tests are slow under -race, so they take one family there; test-bf16 runs them on all.
+# OpenAI's client takes minutes to compile, so a tag keeps it to one build.
 test-go: sandbox
 	CGO_ENABLED=1 go test -race -timeout 15m $$(go list ./... | grep -v /internal/learner)
 	CGO_ENABLED=1 go test -race -short ./internal/learner
+	go test -tags openai -run OpenAIClient ./server
 
 # The code reward's tests need bubblewrap. Under root it runs as the user nobody, who may not reach this folder.
 sandbox:

@@ -25,7 +25,7 @@ def main() -> None:
     weights = torch.bfloat16 if dtype == "bfloat16" else torch.float32
     loaded = AutoModelForCausalLM.from_pretrained(folder, dtype=weights, attn_implementation="sdpa")
     if recompute:
-        loaded.gradient_checkpointing_enable()  # type: ignore[no-untyped-call]
+        loaded.gradient_checkpointing_enable()
     model: torch.nn.Module = loaded
     model.to(device).train()
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-6, weight_decay=0.01, fused=True)

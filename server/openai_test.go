@@ -1,3 +1,5 @@
+//go:build openai
+
 package server
 
 import (
