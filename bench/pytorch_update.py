@@ -31,7 +31,7 @@ def main() -> None:
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-6, weight_decay=0.01, fused=True)
 
     def update(batch: torch.Tensor) -> None:
-        for ids in batch.split(micro_batch):  # type: ignore[no-untyped-call]
+        for ids in batch.split(micro_batch):
             with torch.autocast(device.type, torch.bfloat16, enabled=dtype == "autocast"):
                 logits = model(ids[:, :-1], logits_to_keep=response, use_cache=False).logits
             loss = torch.nn.functional.cross_entropy(logits.flatten(0, 1).float(), ids[:, prompt:].flatten())
