@@ -87,7 +87,7 @@ lint: $(VENV)/ready $(GOLANGCI_LINT)
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/mypy
 	go generate ./$(KERNEL)
-	git diff --exit-code $(KERNEL)/kernels_amd64.s $(KERNEL)/kernels_amd64.go
+	git diff --exit-code $(KERNEL)/kernels_*
 
 bench: build $(VENV)/ready
 	bench/llama_cpp.sh $(PYTHON) $(MODEL) .cache/llama.cpp

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"slices"
 	"unicode/utf8"
 
 	"treepo/internal/device"
@@ -25,6 +26,10 @@ func (s *sampler) begin() *kvcache.Table {
 	from := s.forks[s.branch.Parent]
 	s.path = from.path.fork()
 	s.textStart = len(s.path.text)
+	// With room for the segment, a step allocates nothing.
+	room := min(s.branch.End-s.branch.Start, 1024)
+	s.path.tokens, s.path.text = slices.Grow(s.path.tokens, room), slices.Grow(s.path.text, 4*room)
+	s.segment = tree.Segment{TokenIDs: make([]int32, 0, room), Mask: make([]int32, 0, room), Logprobs: make([]float32, 0, room), Entropy: make([]float32, 0, room)}
 	return from.table.Fork()
 }
 

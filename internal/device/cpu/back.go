@@ -7,8 +7,6 @@ const square = kernel.Block * kernel.Block
 
 // backScratch is the memory that the backward operations keep between calls.
 type backScratch struct {
-	workers []backWorker
-
 	panels      []kernel.Term // of an output's gradient
 	flippedData []kernel.Term // a weight, with its inputs as the columns
 	flipped     *matrix       // which weight; nil once it may have changed
@@ -17,11 +15,17 @@ type backScratch struct {
 	attention   attendBack
 }
 
-// A backWorker is one worker's scratch.
-type backWorker struct {
+// A workerScratch is one worker's.
+type workerScratch struct {
 	row, strip []float32
 	terms      []kernel.Term
 	span       spanScratch
+}
+
+func (w *workerScratch) zeroTerms(n int) []kernel.Term {
+	w.terms = grown(w.terms, n)
+	clear(w.terms)
+	return w.terms
 }
 
 // inGroups calls use for 0 to n-1, so many to a task.
@@ -40,7 +44,7 @@ func (d *Device) sumRows(rows, size int, gradient []float32, use func(r int, sum
 	stride := kernel.Pad(size)
 	d.back.partials = grown(d.back.partials, ceil(rows, group)*stride)
 	d.inGroups(rows, group, func(r, worker int) {
-		w, sum := &d.back.workers[worker], d.back.partials[r/group*stride:][:size]
+		w, sum := &d.workers[worker], d.back.partials[r/group*stride:][:size]
 		if r%group == 0 {
 			w.row = grown(w.row, size)
 			clear(sum)
@@ -53,7 +57,7 @@ func (d *Device) sumRows(rows, size int, gradient []float32, use func(r int, sum
 }
 
 // packColumns rounds a block of a matrix's columns, and gives each to pack as a row of terms.
-func (w *backWorker) packColumns(k *kernel.Set, src []float32, stride, rows int, pack func(column int, terms []float32)) {
+func (w *workerScratch) packColumns(k *kernel.Set, src []float32, stride, rows int, pack func(column int, terms []float32)) {
 	terms := kernel.Pad(rows)
 	spaced := terms + cacheLine/4 // a power of two would put all the rows in a few sets of the cache
 	w.strip = grown(w.strip, kernel.Block*spaced)

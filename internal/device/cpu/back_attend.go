@@ -57,7 +57,7 @@ func (d *Device) AttendBack(qkv, dOut device.Buffer, handle device.Cache) {
 	for spans := a.spans; len(spans) > 0; {
 		wave := a.planWave(spans)
 		d.inGroups(len(wave)*c.KVHeads, 1, func(task, worker int) {
-			a.queriesBack(&d.back.workers[worker], &wave[task%len(wave)], task/len(wave))
+			a.queriesBack(&d.workers[worker], &wave[task%len(wave)], task/len(wave))
 		})
 		d.inGroups(len(a.readers)*c.KVHeads, 1, func(task, _ int) { a.pageBack(task%len(a.readers), task/len(a.readers)) })
 		spans = spans[len(wave):]
@@ -147,7 +147,7 @@ func (a *attendBack) queryOf(b *buffer, s *rowSpan, head, q int) []float32 {
 	return b.row(s.first + q/a.group)[(head*a.group+q%a.group)*a.cache.HeadDim:][:a.cache.HeadDim]
 }
 
-func (a *attendBack) queriesBack(w *backWorker, s *rowSpan, head int) {
+func (a *attendBack) queriesBack(w *workerScratch, s *rowSpan, head int) {
 	k, t, n, keys := a.kernels, &w.span, s.rows*a.group, len(s.pages)*device.PageSize
 	stride := keys + cacheLine/4
 	t.heads, t.words = grown(t.heads, n*a.width), grown(t.words, k.OperandWords(n, max(keys, a.width)))
@@ -194,7 +194,7 @@ func (a *attendBack) queriesBack(w *backWorker, s *rowSpan, head int) {
 
 // packHeads returns a span's heads from src as an operand, and leaves their transpose
 // for the second phase.
-func (a *attendBack) packHeads(w *backWorker, s *rowSpan, head, side int, src *buffer) kernel.Operand {
+func (a *attendBack) packHeads(w *workerScratch, s *rowSpan, head, side int, src *buffer) kernel.Operand {
 	t, n := &w.span, s.rows*a.group
 	left, transposed := a.kernels.Operand(t.words, n, a.width), a.operand(s, head, side)
 	for q := range n {

@@ -43,7 +43,7 @@ func (d *Device) addWeightGradient(weight *matrix, x, dy buffer) {
 	op := d.shapeProduct(x.stride, terms)
 	d.inGroups(x.stride/kernel.Block, 1, func(block, worker int) {
 		first := block * kernel.Block
-		d.back.workers[worker].packColumns(d.kernels, x.data[first:], x.stride, x.rows, func(column int, terms []float32) {
+		d.workers[worker].packColumns(d.kernels, x.data[first:], x.stride, x.rows, func(column int, terms []float32) {
 			op.pack(first+column, terms)
 		})
 	})

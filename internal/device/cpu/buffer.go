@@ -9,6 +9,7 @@ import (
 type buffer struct {
 	data                  []float32
 	rows, columns, stride int
+	packedBy              uint64 // the pool's job that left it packed for a product, which holds until the next job; or 0
 }
 
 func (b *buffer) row(r int) []float32    { return b.data[r*b.stride:][:b.columns] }
@@ -17,7 +18,7 @@ func (b *buffer) padded(r int) []float32 { return b.data[r*b.stride:][:b.stride]
 // written returns the buffer behind a handle, with the rows that an operation is about to write.
 func written(handle device.Buffer, rows int) *buffer {
 	b := handle.(*buffer)
-	b.rows = rows
+	b.rows, b.packedBy = rows, 0
 	return b
 }
 
@@ -37,12 +38,12 @@ func (b *buffer) clearPadding() {
 
 // slice returns some of the rows.
 func (b *buffer) slice(first, rows int) buffer {
-	return buffer{b.data[first*b.stride:], rows, b.columns, b.stride}
+	return buffer{b.data[first*b.stride:], rows, b.columns, b.stride, 0}
 }
 
 // resize makes b scratch of a shape. Its padding is the caller's to write.
 func (b *buffer) resize(rows, columns int) {
-	*b = buffer{grown(b.data, rows*kernel.Pad(columns)), rows, columns, kernel.Pad(columns)}
+	*b = buffer{grown(b.data, rows*kernel.Pad(columns)), rows, columns, kernel.Pad(columns), 0}
 }
 
 // Clear implements [device.Training].

@@ -52,7 +52,7 @@ func (d *Device) CopyPages(handle device.Cache) {
 
 // RotateStore implements [device.Device].
 func (d *Device) RotateStore(dst, qkv, angles device.Buffer, queryNorm, keyNorm device.Norm, c device.Cache, layer int) {
-	d.rotate = rotateOp{d.kernels, d.batch, written(dst, len(d.batch.Rows)), qkv.(*buffer), angles.(*buffer), queryNorm, keyNorm, c.(*cache), layer}
+	d.rotate = rotateOp{d.kernels, d.batch, written(dst, len(d.batch.Rows)), qkv.(*buffer), angles.(*buffer), queryNorm, keyNorm, c.(*cache), layer, d.workers}
 	d.eachRow(len(d.batch.Rows), cheapRows, &d.rotate)
 }
 
@@ -63,9 +63,10 @@ type rotateOp struct {
 	queryNorm, keyNorm device.Norm
 	cache              *cache
 	layer              int
+	workers            []workerScratch
 }
 
-func (op *rotateOp) row(r int) {
+func (op *rotateOp) row(r, worker int) {
 	c, row := op.cache, op.batch.Rows[r]
 	x, angles := op.dst.row(r), op.angles.row(r)
 	if op.dst != op.qkv {
@@ -83,9 +84,11 @@ func (op *rotateOp) row(r int) {
 		op.kernels.Rotate(head(h)[:half], head(h)[half:], angles[:half], angles[half:])
 	}
 	slot, keysAndValues := int(row.Position%device.PageSize), x[c.Heads*c.HeadDim:]
-	c.store(op.batch.Pages[row.Table+row.Position/device.PageSize], op.layer, slot, keysAndValues)
+	terms := op.workers[worker].zeroTerms(kernel.Pad(c.HeadDim))
+	page := op.batch.Pages[row.Table+row.Position/device.PageSize]
+	op.store(page, slot, keysAndValues, terms)
 	for _, m := range mirrorsOf(op.batch, r) {
-		c.store(m.Page, op.layer, slot, keysAndValues)
+		op.store(m.Page, slot, keysAndValues, terms)
 	}
 }
 
@@ -99,15 +102,15 @@ func mirrorsOf(b *device.Batch, row int) []device.Mirror {
 
 // store writes one position's keys, then its values. It keeps them finite: a masked
 // slot's weight of zero cancels what a page's last owner left there only if that is.
-func (c *cache) store(page int32, layer, slot int, x []float32) {
+func (op *rotateOp) store(page int32, slot int, x []float32, terms []kernel.Term) {
+	c := op.cache
 	for h := range c.KVHeads {
-		keys, values := c.head(page, layer, h)
-		keys, values = keys[kernel.Index(0, slot):], values[kernel.Index(slot, 0):]
-		for i, k := range x[h*c.HeadDim:][:c.HeadDim] {
-			keys[kernel.Index(i, 0)] = kernel.Finite(kernel.Round(k))
-		}
-		for i, v := range x[(c.KVHeads+h)*c.HeadDim:][:c.HeadDim] {
-			values[i&^(kernel.Block-1)*device.PageSize+kernel.Index(0, i&(kernel.Block-1))] = kernel.Finite(kernel.Round(v))
+		keys, values := c.head(page, op.layer, h)
+		op.kernels.Narrow(terms, x[h*c.HeadDim:][:c.HeadDim])
+		kernel.SetColumn(keys, slot, terms)
+		op.kernels.Narrow(terms, x[(c.KVHeads+h)*c.HeadDim:][:c.HeadDim])
+		for first := 0; first < len(terms); first += kernel.Block {
+			kernel.SetTerm(values[first*device.PageSize:], slot, terms[first:])
 		}
 	}
 }

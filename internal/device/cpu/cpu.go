@@ -33,7 +33,8 @@ type Device struct {
 	attention attendOp
 	sample    sampleOp
 
-	back backScratch
+	workers []workerScratch
+	back    backScratch
 }
 
 // Open starts a device. With 0 threads it takes the CPUs that the process may use,
@@ -48,7 +49,7 @@ func Open(threads int) (*Device, error) {
 	}
 	d := &Device{kernels: kernels, pool: newPool(threads)}
 	d.attention.scratch = make([]attendScratch, threads)
-	d.back.workers = make([]backWorker, threads)
+	d.workers = make([]workerScratch, threads)
 	d.sample.samplers = make([]sampler, threads)
 	return d, nil
 }

@@ -22,7 +22,9 @@ func (d *Device) Linear(dst, src device.Buffer, p device.Projection) {
 
 func (d *Device) project(dst, src *buffer, weight *matrix, bias []float32) {
 	if src.rows > 0 {
-		d.packRows(src, 0, src.stride)
+		if src.packedBy == 0 || src.packedBy != d.pool.jobs {
+			d.packRows(src, 0, src.stride)
+		}
 		d.multiply(panels{weight.data, weight.panels(), weight.panelSize()}, dst.output(false), bias)
 		dst.clearPadding()
 	}
@@ -83,10 +85,10 @@ func (op *productOp) pack(r int, x []float32) { op.tile(r/op.tileRows).Pack(r%op
 func (d *Device) packRows(src *buffer, first, terms int) {
 	op := d.shapeProduct(src.rows, terms)
 	op.src, op.firstTerm = src, first
-	d.eachRow(src.rows, op.tileRows, op)
+	d.eachRow(src.rows, cheapRows, op)
 }
 
-func (op *productOp) row(r int) { op.pack(r, op.src.padded(r)[op.firstTerm:][:op.terms]) }
+func (op *productOp) row(r, _ int) { op.pack(r, op.src.padded(r)[op.firstTerm:][:op.terms]) }
 
 // multiply multiplies the left side that was packed last.
 func (d *Device) multiply(right panels, out output, bias []float32) {

@@ -77,7 +77,7 @@ func (d *Device) AdamW(all []device.Parameter, s device.Step) (int64, error) {
 		if !ok {
 			return float64(roundInto(p.of(device.Served), master))
 		}
-		w := &d.back.workers[worker]
+		w := &d.workers[worker]
 		w.terms = grown(w.terms, partSize)
 		d.kernels.PackPanel(w.terms, master)
 		return float64(kernel.Replace(m.data[p.from:p.to], w.terms))

@@ -87,7 +87,7 @@ func (d *Device) Import(p device.Parameter, s device.Slot, first int, values []f
 		return
 	}
 	d.back.flipped = nil
-	d.eachOutput(m, first, values, func(output int, row []float32) {
+	d.eachOutput(m, first, values, func(output int, row []float32, w *workerScratch) {
 		if s != device.Served {
 			dst := m.output(s, output)
 			for k, v := range row {
@@ -95,10 +95,9 @@ func (d *Device) Import(p device.Parameter, s device.Slot, first int, values []f
 			}
 			return
 		}
-		dst := m.panel(output / kernel.Block)[kernel.Index(0, output%kernel.Block):]
-		for k, v := range row {
-			dst[kernel.Index(k, 0)] = kernel.Round(v)
-		}
+		terms := w.zeroTerms(kernel.Pad(m.inputs))
+		d.kernels.Narrow(terms, row)
+		kernel.SetColumn(m.panel(output/kernel.Block), output%kernel.Block, terms)
 	})
 }
 
@@ -109,7 +108,7 @@ func (d *Device) Export(p device.Parameter, s device.Slot, first int, values []f
 		copy(values, vectorSlot(p, s)[first:])
 		return
 	}
-	d.eachOutput(m, first, values, func(output int, row []float32) {
+	d.eachOutput(m, first, values, func(output int, row []float32, _ *workerScratch) {
 		if s == device.Served {
 			m.widen(row, output)
 			return
@@ -121,8 +120,10 @@ func (d *Device) Export(p device.Parameter, s device.Slot, first int, values []f
 	})
 }
 
-func (d *Device) eachOutput(m *matrix, first int, values []float32, use func(output int, row []float32)) {
-	d.inGroups(len(values)/m.inputs, kernel.Block, func(r, _ int) { use(first/m.inputs+r, values[r*m.inputs:][:m.inputs]) })
+func (d *Device) eachOutput(m *matrix, first int, values []float32, use func(output int, row []float32, w *workerScratch)) {
+	d.inGroups(len(values)/m.inputs, kernel.Block, func(r, worker int) {
+		use(first/m.inputs+r, values[r*m.inputs:][:m.inputs], &d.workers[worker])
+	})
 }
 
 // widen writes the served weights of an output.

@@ -26,6 +26,7 @@ func (f jobFunc) run(task, worker int) { f(task, worker) }
 type pool struct {
 	job    job // read only after claiming a task, which keeps it from changing
 	shares []share
+	jobs   uint64 // so far
 	helper sync.WaitGroup
 
 	_      [cacheLine]byte
@@ -53,7 +54,7 @@ func newPool(threads int) *pool {
 
 // do runs tasks 0 to n-1 of j, and returns when all are done.
 func (p *pool) do(n int, j job) {
-	if n <= 1 || len(p.shares) == 1 {
+	if p.jobs++; n <= 1 || len(p.shares) == 1 {
 		for task := range n {
 			j.run(task, 0)
 		}

@@ -13,21 +13,37 @@ import (
 // cheapRows is how many rows make a task worth handing to another thread.
 const cheapRows = 4
 
-type rowOp interface{ row(r int) }
+type rowOp interface{ row(r, worker int) }
 
 type rowTasks struct {
 	op            rowOp
 	rows, perTask int
+	product       *productOp // packs each row once op has written it; or nil
 }
 
 func (d *Device) eachRow(rows, perTask int, op rowOp) {
-	d.rows = rowTasks{op, rows, perTask}
+	d.rows = rowTasks{op, rows, perTask, nil}
 	d.pool.do(ceil(rows, perTask), &d.rows)
 }
 
-func (t *rowTasks) run(task, _ int) {
+// eachRowOfLeft runs an operation whose result is the left side of the next product, and packs each row
+// while it is in the L1 cache. That product then starts at once.
+func (d *Device) eachRowOfLeft(dst *buffer, op rowOp) {
+	if dst.rows == 0 {
+		return
+	}
+	d.rows = rowTasks{op, dst.rows, cheapRows, d.shapeProduct(dst.rows, dst.stride)}
+	d.product.src, d.product.firstTerm = dst, 0
+	d.pool.do(ceil(dst.rows, cheapRows), &d.rows)
+	dst.packedBy = d.pool.jobs
+}
+
+func (t *rowTasks) run(task, worker int) {
 	for r := task * t.perTask; r < min(t.rows, (task+1)*t.perTask); r++ {
-		t.op.row(r)
+		t.op.row(r, worker)
+		if t.product != nil {
+			t.product.row(r, worker)
+		}
 	}
 }
 
@@ -44,7 +60,7 @@ type embedOp struct {
 	rows  []device.Row
 }
 
-func (op *embedOp) row(r int) { op.table.widen(op.dst.row(r), int(op.rows[r].Token)) }
+func (op *embedOp) row(r, _ int) { op.table.widen(op.dst.row(r), int(op.rows[r].Token)) }
 
 // Angles implements [device.Device].
 func (d *Device) Angles(dst device.Buffer, frequencies device.Vector, gain float32) {
@@ -60,7 +76,7 @@ type anglesOp struct {
 	rows        []device.Row
 }
 
-func (op *anglesOp) row(r int) {
+func (op *anglesOp) row(r, _ int) {
 	dst := op.dst.row(r)
 	for i, f := range op.frequencies {
 		// The angle is rounded to float32 first, as it was when the model was trained.
@@ -74,7 +90,7 @@ func (d *Device) AddNorm(dst, sum, residual, delta device.Buffer, n device.Norm)
 	src := residual.(*buffer)
 	added, _ := delta.(*buffer)
 	d.addNorm = addNormOp{d.kernels, written(dst, src.rows), written(sum, src.rows), src, added, n}
-	d.eachRow(src.rows, cheapRows, &d.addNorm)
+	d.eachRowOfLeft(d.addNorm.dst, &d.addNorm)
 }
 
 type addNormOp struct {
@@ -83,7 +99,7 @@ type addNormOp struct {
 	norm                      device.Norm
 }
 
-func (op *addNormOp) row(r int) {
+func (op *addNormOp) row(r, _ int) {
 	x := op.sum.row(r)
 	if op.sum != op.residual {
 		copy(x, op.residual.row(r))
@@ -106,7 +122,7 @@ func inverseRMS(k *kernel.Set, x []float32, epsilon float32) float32 {
 func (d *Device) SwiGLU(dst, gateUp device.Buffer) {
 	src := gateUp.(*buffer)
 	d.swiGLU = swiGLUOp{d.kernels, written(dst, src.rows), src}
-	d.eachRow(src.rows, cheapRows, &d.swiGLU)
+	d.eachRowOfLeft(d.swiGLU.dst, &d.swiGLU)
 }
 
 type swiGLUOp struct {
@@ -114,7 +130,7 @@ type swiGLUOp struct {
 	dst, src *buffer
 }
 
-func (op *swiGLUOp) row(r int) {
+func (op *swiGLUOp) row(r, _ int) {
 	x := op.src.row(r)
 	op.kernels.SwiGLU(op.dst.row(r), x[:len(x)/2], x[len(x)/2:])
 }
@@ -143,7 +159,7 @@ type spliceOp struct {
 	device.Span
 }
 
-func (op *spliceOp) row(r int) {
+func (op *spliceOp) row(r, _ int) {
 	dst := op.dst.row(r)[op.To:][:op.Columns]
 	if !op.Add {
 		clear(dst)

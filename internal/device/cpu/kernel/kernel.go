@@ -9,7 +9,7 @@
 //   - Elsewhere nothing is fused, and a sum takes 16 lanes and one fixed fold.
 package kernel
 
-//go:generate go run -C gen . -pkg kernel -out ../kernels_amd64.s -stubs ../kernels_amd64.go
+//go:generate go run -C gen . -pkg kernel -out ../kernels_amd64.s -stubs ../kernels_amd64.go -arm64 ../kernels_arm64.s
 
 const (
 	// Block is the number of columns in a panel, and of terms that a product takes at a time.
@@ -41,12 +41,17 @@ type Set struct {
 	swiGLU func(dst, gate, up []float32)
 	max    func(x []float32) float32
 	expSum func(dst, x []float32, top, scale float32) (sum, moment float32)
+	narrow func(dst *Term, x []float32)
 
 	slope      func(dst, p, x []float32, a, b float32)
 	swiGLUBack func(gate, up, d []float32)
 	adamW      func(w, g, mean, variance []float32, constants *float32)
 	interleave func(dst *Term, dstStride uintptr, even, odd *float32, srcStride, blocks uintptr)
 	transpose  func(dst *float32, dstStride uintptr, src *float32, srcStride, groups uintptr)
+
+	spin      func(rounds uintptr)
+	spinTerms int // that one of its instructions multiplies
+	skim      func(x []float32)
 }
 
 // Name returns the name that [Select] takes.

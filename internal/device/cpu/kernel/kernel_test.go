@@ -1,7 +1,6 @@
 package kernel
 
 import (
-	"fmt"
 	"math"
 	"math/rand/v2"
 	"reflect"
@@ -94,6 +93,12 @@ func TestEverySetGivesThePortableBits(t *testing.T) {
 			s.AdamW(a, b, c, d, &AdamStep{0.7, 0.9, 0.1, 0.99, 0.01, 3.1, 1e-8, 0.999, 0.02})
 			return nil
 		},
+		"Narrow": func(s *Set, _ *rand.Rand, a, _, _, _ []float32) any {
+			a[0], a[1], a[2] = float32(math.Inf(-1)), float32(math.NaN()), math.MaxFloat32
+			dst := make([]Term, len(a))
+			s.Narrow(dst, a)
+			return dst
+		},
 		"PackPair": func(s *Set, r *rand.Rand, _, _, _, _ []float32) any {
 			panels := make([]Term, 3*200)
 			s.PackPair(panels, 200, 2*r.IntN(3), values(r, 3*Block), values(r, 3*Block))
@@ -168,19 +173,5 @@ func TestSelect(t *testing.T) {
 	}
 	if _, err := Select("sse"); err == nil {
 		t.Error("an unknown set was accepted")
-	}
-}
-
-func BenchmarkTile(b *testing.B) {
-	for _, s := range accelerated() {
-		for _, rows := range []int{1, 3, 8, 11, 12, s.TileRows()} {
-			b.Run(fmt.Sprintf("%s/%d", s.name, rows), func(b *testing.B) {
-				p := newProbe(s, rows, 256)
-				for b.Loop() {
-					p.run()
-				}
-				b.ReportMetric(float64(2*rows*256*Block*b.N)/float64(b.Elapsed().Nanoseconds()), "GFLOP/s")
-			})
-		}
 	}
 }

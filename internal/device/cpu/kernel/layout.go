@@ -74,3 +74,30 @@ func transpose(dst *float32, dstStride uintptr, src *float32, srcStride, groups 
 		}
 	}
 }
+
+// Narrow rounds x into dst, and keeps it finite.
+func (s *Set) Narrow(dst []Term, x []float32) { pick(len(x), s.narrow, narrow)(&dst[:len(x)][0], x) }
+
+func narrow(dst *Term, x []float32) {
+	for i, terms := 0, unsafe.Slice(dst, len(x)); i < len(x); i++ {
+		terms[i] = Finite(Round(x[i]))
+	}
+}
+
+// SetColumn writes a column of a panel. The terms are whole blocks.
+func SetColumn(panel Panel, column int, terms []Term) {
+	for block := range len(terms) / Block {
+		to := (*[Block / 2][Block][2]Term)(unsafe.Pointer((*[Block * Block]Term)(panel[block*Block*Block:])))
+		for i, pair := range (*[Block / 2][2]Term)(unsafe.Pointer((*[Block]Term)(terms[block*Block:]))) {
+			to[i][column&(Block-1)] = pair
+		}
+	}
+}
+
+// SetTerm writes one term of each column of a panel's first block.
+func SetTerm(panel Panel, term int, columns []Term) {
+	to := (*[Block][2]Term)(unsafe.Pointer((*[2 * Block]Term)(panel[Index(term&^1, 0):])))
+	for i, t := range (*[Block]Term)(columns) {
+		to[i][term&1] = t
+	}
+}

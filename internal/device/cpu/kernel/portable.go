@@ -12,8 +12,9 @@ func portable() *Set {
 	s := &Set{
 		name: "portable", blockWords: Block,
 		pack: pack, weigh: weigh, dot: dot, scale: scale, blend: blend,
-		rotate: rotate, swiGLU: swiGLU, max: largest, expSum: expSum,
+		rotate: rotate, swiGLU: swiGLU, max: largest, expSum: expSum, narrow: narrow,
 		slope: slope, swiGLUBack: swiGLUBack, adamW: adamW, interleave: interleave, transpose: transpose,
+		spin: spin, spinTerms: 1, skim: skim,
 	}
 	for rows := 1; rows <= 8; rows++ {
 		s.tiles = append(s.tiles, portableTile(rows))

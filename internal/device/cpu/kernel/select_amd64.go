@@ -45,8 +45,9 @@ func avx2() *Set {
 			tileAVX2x1, tileAVX2x2, tileAVX2x3, tileAVX2x4, tileAVX2x5, tileAVX2x6,
 		},
 		pack: packAVX2, weigh: weighAVX2, dot: dotAVX2, scale: scaleAVX2, blend: blendAVX2,
-		rotate: rotateAVX2, swiGLU: swiGLUAVX2, max: maxAVX2, expSum: expSumAVX2,
+		rotate: rotateAVX2, swiGLU: swiGLUAVX2, max: maxAVX2, expSum: expSumAVX2, narrow: narrowAVX2,
 		slope: slopeAVX2, swiGLUBack: swiGLUBackAVX2, adamW: adamWAVX2, interleave: interleaveAVX2, transpose: transposeAVX2,
+		spin: spinAVX2, spinTerms: 8, skim: skimAVX2,
 	}
 }
 
@@ -58,14 +59,16 @@ func avx512() *Set {
 			tileAVX512x8, tileAVX512x9, tileAVX512x10, tileAVX512x11, tileAVX512x12, tileAVX512x13, tileAVX512x14,
 		},
 		pack: packAVX512, weigh: weighAVX512, dot: dotAVX512, scale: scaleAVX512, blend: blendAVX512,
-		rotate: rotateAVX512, swiGLU: swiGLUAVX512, max: maxAVX512, expSum: expSumAVX512,
+		rotate: rotateAVX512, swiGLU: swiGLUAVX512, max: maxAVX512, expSum: expSumAVX512, narrow: narrowAVX512,
 		slope: slopeAVX512, swiGLUBack: swiGLUBackAVX512, adamW: adamWAVX512, interleave: interleaveAVX512, transpose: transposeAVX2,
+		spin: spinAVX512, spinTerms: 16, skim: skimAVX2,
 	}
 }
 
 func avx512BF16() *Set {
 	s := avx512()
 	s.name, s.blockWords, s.pack, s.weigh = "avx512bf16", Block/2, packBF16, weighBF16
+	s.spin, s.spinTerms = spinBF16, 32
 	s.tiles = []tile{
 		tileBF16x1, tileBF16x2, tileBF16x3, tileBF16x4, tileBF16x5, tileBF16x6, tileBF16x7,
 		tileBF16x8, tileBF16x9, tileBF16x10, tileBF16x11, tileBF16x12,

@@ -1,4 +1,4 @@
-//go:build !amd64 || fullprecision
+//go:build !(amd64 || arm64) || fullprecision
 
 package kernel
 

@@ -9,10 +9,13 @@ import (
 	"github.com/mmcloughlin/avo/reg"
 )
 
-// lanes is a value of 16 lanes: one 512-bit register, or two of 256 bits.
+// lanes is a value of 16 lanes: one 512-bit register, or two of 256 bits. Abreast, it is four such values.
 type lanes []reg.VecVirtual
 
 func (s isa) fresh() lanes {
+	if s.abreast {
+		return lanes{ZMM(), ZMM(), ZMM(), ZMM()}
+	}
 	if s.wide {
 		return lanes{ZMM()}
 	}
@@ -22,23 +25,22 @@ func (s isa) fresh() lanes {
 func (s isa) load(m Mem) lanes {
 	x := s.fresh()
 	for i, r := range x {
-		VMOVUPS(m.Offset(32*i), r)
+		VMOVUPS(m.Offset(s.vectorBytes()*i), r)
 	}
 	return x
 }
 
 func (s isa) store(x lanes, m Mem) {
 	for i, r := range x {
-		VMOVUPS(r, m.Offset(32*i))
+		VMOVUPS(r, m.Offset(s.vectorBytes()*i))
 	}
 }
 
-// splat gives every lane one value. The halves share a register: only read it.
+// splat gives every lane one value. It is one register, for all of a value's: only read it.
 func (s isa) splat(from Op) lanes {
 	x := s.fresh()
 	VBROADCASTSS(from, x[0])
-	x[len(x)-1] = x[0]
-	return x
+	return x[:1]
 }
 
 func (s isa) bits(b uint32) lanes     { return s.splat(s.constant(b)) }
@@ -56,7 +58,7 @@ func (s isa) zero() lanes {
 // into emits dst = x op y.
 func into(dst lanes, op func(...Op), x, y lanes) lanes {
 	for i := range dst {
-		op(y[i], x[i], dst[i])
+		op(y[i%len(y)], x[i%len(x)], dst[i])
 	}
 	return dst
 }
@@ -65,6 +67,13 @@ func (s isa) add(x, y lanes) lanes { return into(s.fresh(), VADDPS, x, y) }
 func (s isa) sub(x, y lanes) lanes { return into(s.fresh(), VSUBPS, x, y) }
 func (s isa) mul(x, y lanes) lanes { return into(s.fresh(), VMULPS, x, y) }
 func (s isa) and(x, y lanes) lanes { return into(s.fresh(), VANDPS, x, y) }
+
+// accumulate adds each 16 lanes of x to sum, in order.
+func accumulate(sum, x lanes) {
+	for ; len(x) > 0; x = x[len(sum):] {
+		into(sum, VADDPS, sum, x[:len(sum)])
+	}
+}
 
 func (s isa) shift(op func(...Op), x lanes, by uint64) lanes {
 	y := s.fresh()
@@ -109,12 +118,15 @@ func (s isa) atLeast(lowest float32, x lanes) lanes {
 	return into(s.fresh(), VMAXPS, s.number(lowest), x)
 }
 
-// exp follows the portable exp step by step, for x already in [-88, 88].
+// exp follows the portable exp step by step, for x already in [-88, 88]. It spoils x.
 func (s isa) exp(x lanes) lanes {
 	magic := s.number(0x1.8p23 + 127)
 	t := s.add(s.mul(x, s.number(math.Log2E)), magic)
 	n := s.sub(t, magic)
-	r := s.sub(x, s.mul(n, s.number(0x1.63p-1)))
+	r, high := x, s.number(0x1.63p-1)
+	for i := range r {
+		VFNMADD231PS(high[0], n[i], r[i]) // that product is exact, so fusing changes nothing
+	}
 	r = s.sub(r, s.mul(n, s.number(math.Ln2-0x1.63p-1)))
 	p := s.number(0.00829031)
 	for _, c := range []float32{0.04189793, 0.16667636, 0.4999915, 0.9999997, 1} {
@@ -133,19 +145,13 @@ func (s isa) round(x lanes) lanes {
 func (s isa) keep(x lanes, floor int, mask uint32) lanes {
 	exponent, tiny := s.and(x, s.bits(0x7f800000)), s.bits(uint32(127+floor)<<23-1)
 	if s.wide {
-		large := K()
-		VPCMPGTD(tiny[0], exponent[0], large)
-		VANDPS_Z(s.bits(mask)[0], x[0], large, x[0])
+		kept := s.bits(mask)[0]
+		for i, r := range x {
+			large := K()
+			VPCMPGTD(tiny[0], exponent[i], large)
+			VANDPS_Z(kept, r, large, r)
+		}
 		return x
 	}
 	return s.and(s.and(x, into(exponent, VPCMPGTD, exponent, tiny)), s.bits(mask))
-}
-
-// storeTerms writes half a block of rounded terms in the form that the tiles read.
-func (s isa) storeTerms(x lanes, block Mem, half int) {
-	if s.bf16 {
-		VPMOVDW(s.shift(VPSRLD, x, 16)[0], block.Offset(32*half))
-		return
-	}
-	s.store(x, block.Offset(64*half))
 }

@@ -1,10 +1,12 @@
-// Gen writes the amd64 kernels: kernels_amd64.s and their declarations. It is a
+// Gen writes the kernels: kernels_amd64.s with its declarations, and kernels_arm64.s. It is a
 // module of its own so that avo is no dependency of treepo.
 package main
 
 import (
 	"flag"
 	"fmt"
+	"log"
+	"os"
 
 	. "github.com/mmcloughlin/avo/build"
 	. "github.com/mmcloughlin/avo/operand"
@@ -18,12 +20,19 @@ type isa struct {
 	bf16     bool // operands stay bf16, and VDPBF16PS multiplies them
 	emulate  bool // spell VDPBF16PS out, for testing on a CPU without it
 	tileRows int
+	abreast  bool // a value of lanes is four 512-bit registers
 	pool     map[uint32]Mem // constants, by their bits
 }
 
 func main() {
 	emulate := flag.Bool("emulate-bf16", false, "replace VDPBF16PS by its definition in AVX-512F")
+	arm := flag.String("arm64", "", "where to write the arm64 kernels")
 	flag.Parse()
+	if *arm != "" {
+		if err := os.WriteFile(*arm, []byte(neonKernels()), 0o666); err != nil {
+			log.Fatal(err)
+		}
+	}
 	ConstraintExpr("!fullprecision")
 	pool := map[uint32]Mem{}
 	for _, s := range []isa{
@@ -36,6 +45,7 @@ func main() {
 		}
 		s.pack()
 		s.weigh()
+		s.spin()
 		if s.bf16 {
 			continue // the rest are AVX512's
 		}
@@ -50,8 +60,10 @@ func main() {
 		s.swiGLUBack()
 		s.adamW()
 		s.interleave()
+		s.narrow()
 		if !s.wide {
 			s.transpose()
+			s.skim()
 		}
 	}
 	Generate()
@@ -84,6 +96,29 @@ func sweep(label, name string, i reg.Register, body func()) {
 	ADDQ(Imm(16), i)
 	CMPQ(i, n)
 	JLT(LabelRef(label))
+}
+
+// sweepAbreast is sweep for a body with a long chain of steps. Where there are registers enough, it
+// takes four values through each step together: a CPU does not look far enough ahead to do that itself.
+func (s isa) sweepAbreast(name string, i reg.Register, least uint64, body func(s isa)) {
+	n := Load(Param(name).Len(), GP64())
+	XORQ(i, i)
+	loop := func(s isa, step uint64) {
+		again, end, next := fmt.Sprint("by", step), fmt.Sprint("past", step), GP64()
+		Label(again)
+		LEAQ(Mem{Base: i, Disp: int(step)}, next)
+		CMPQ(next, n)
+		JGT(LabelRef(end))
+		body(s)
+		MOVQ(next, i)
+		JMP(LabelRef(again))
+		Label(end)
+	}
+	if four := s; s.wide {
+		four.abreast = true
+		loop(four, 64)
+	}
+	loop(s, least)
 }
 
 func done() {

@@ -10,23 +10,31 @@ import (
 
 // The kernels on one row. Each is the twin of the function of its name in portable.go.
 
-// eachBlock stores terms(16 values) for all of x into the blocks at dst.
-func (s isa) eachBlock(terms func(x lanes) lanes) {
-	dst, stride := arg("dst"), arg("stride")
-	src, blocks := Load(Param("x").Base(), GP64()), Load(Param("x").Len(), GP64())
-	SHRQ(Imm(5), blocks)
-	repeat("block", blocks, func() {
-		for half := range 2 {
-			s.storeTerms(terms(s.load(Mem{Base: src, Disp: 64 * half})), Mem{Base: dst}, half)
+// eachBlock stores terms(values) for all of x into the blocks at dst, in the form that the tiles read.
+func (s isa) eachBlock(terms func(s isa, x lanes) lanes) {
+	dst, stride, i := arg("dst"), arg("stride"), GP64()
+	x := slice("x", i)
+	s.sweepAbreast("x", i, 2*blockPairs, func(s isa) {
+		at := 0 // bytes of the block
+		for read := 0; read < pairBytes; read += len(s.fresh()) * s.vectorBytes() {
+			for _, r := range terms(s, s.load(x.Offset(read))) {
+				if s.bf16 {
+					VPSRLD(Imm(16), r, r)
+					VPMOVDW(r, Mem{Base: dst, Disp: at / 2})
+				} else {
+					VMOVUPS(r, Mem{Base: dst, Disp: at})
+				}
+				if at = (at + s.vectorBytes()) % pairBytes; at == 0 {
+					ADDQ(stride, dst)
+				}
+			}
 		}
-		ADDQ(U32(128), src)
-		ADDQ(stride, dst)
 	})
 }
 
 func (s isa) pack() {
 	s.function("pack", "(dst *uint32, stride uintptr, x []float32)")
-	s.eachBlock(s.round)
+	s.eachBlock(isa.round)
 	done()
 }
 
@@ -35,9 +43,9 @@ func (s isa) weigh() {
 	largest := s.largest()
 	result(largest, 0)
 	top, scale, sum := s.splat(largest), s.param("scale"), s.zero()
-	s.eachBlock(func(x lanes) lanes {
+	s.eachBlock(func(s isa, x lanes) lanes {
 		w := s.round(s.exp(s.atLeast(-88, s.mul(s.sub(x, top), scale))))
-		into(sum, VADDPS, sum, w)
+		accumulate(sum, w)
 		return w
 	})
 	result(s.fold(VADDPS, sum), 1)
@@ -63,12 +71,12 @@ func (s isa) expSum() {
 	i := GP64()
 	dst, x := slice("dst", i), slice("x", i)
 	top, scale, sum, moment := s.param("top"), s.param("scale"), s.zero(), s.zero()
-	sweep("loop", "x", i, func() {
+	s.sweepAbreast("x", i, 16, func(s isa) {
 		z := s.atLeast(-88, s.mul(s.sub(s.load(x), top), scale))
 		s.store(z, dst) // read back below: AVX2 has no register to keep it in
 		e := s.exp(z)
-		into(sum, VADDPS, sum, e)
-		into(moment, VADDPS, moment, s.mul(e, s.load(dst)))
+		accumulate(sum, e)
+		accumulate(moment, s.mul(e, s.load(dst)))
 		s.store(e, dst)
 	})
 	result(s.fold(VADDPS, sum), 0)
@@ -117,7 +125,7 @@ func (s isa) swiGLU() {
 	s.function("swiGLU", "(dst, gate, up []float32)")
 	i := GP64()
 	dst, gate, up := slice("dst", i), slice("gate", i), slice("up", i)
-	sweep("loop", "gate", i, func() {
+	s.sweepAbreast("gate", i, 16, func(s isa) {
 		divisor := s.sigmoidDivisor(s.load(gate))
 		s.store(s.mul(into(divisor, VDIVPS, s.load(gate), divisor), s.load(up)), dst)
 	})
@@ -128,4 +136,24 @@ func (s isa) swiGLU() {
 func (s isa) sigmoidDivisor(x lanes) lanes {
 	z := s.atLeast(-88, s.sub(s.zero(), x))
 	return s.add(s.exp(into(z, VMINPS, s.number(88), z)), s.number(1))
+}
+
+func (s isa) narrow() {
+	s.function("narrow", "(dst *uint16, x []float32)")
+	i, dst := GP64(), arg("dst")
+	x := slice("x", i)
+	sweep("loop", "x", i, func() {
+		rounded := s.round(s.load(x))
+		size := s.and(rounded, s.bits(0x7fffffff))
+		into(size, VPMINUD, size, s.bits(0x7f7f0000))
+		terms, to := s.shift(VPSRLD, into(size, VORPS, size, s.and(rounded, s.bits(0x80000000))), 16), Mem{Base: dst, Index: i, Scale: 2}
+		if s.wide {
+			VPMOVDW(terms[0], to)
+			return
+		}
+		VPACKUSDW(terms[1], terms[0], terms[0])
+		VPERMQ(Imm(0b11011000), terms[0], terms[0])
+		VMOVDQU(terms[0], to)
+	})
+	done()
 }

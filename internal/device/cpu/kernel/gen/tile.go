@@ -71,7 +71,11 @@ func (t tilePass) emit(ahead, step reg.Register) {
 	}
 	add := Load(Param("add"), GP8())
 	TESTB(add, add)
-	JZ(LabelRef(t.label("start")))
+	JNZ(LabelRef(t.label("load")))
+	// Stores that miss the cache would hold up the next tile.
+	t.eachSum(func(_ reg.VecPhysical, c Mem) { PREFETCHT1(c) })
+	JMP(LabelRef(t.label("start")))
+	Label(t.label("load"))
 	t.eachSum(func(sum reg.VecPhysical, c Mem) { VMOVUPS(c, sum) })
 	Label(t.label("start"))
 

@@ -1,0 +1,38 @@
+package kernel
+
+import (
+	"runtime"
+	"unsafe"
+)
+
+// spinSums is how many vectors of sums a round of spin adds to.
+const spinSums = 12
+
+// Spin keeps the multipliers as busy as they can be for about a millisecond, and returns the operations done.
+func (s *Set) Spin() float64 {
+	const rounds = 1 << 18
+	s.spin(rounds)
+	return 2 * rounds * spinSums * float64(s.spinTerms)
+}
+
+// Skim reads each cache line of x, which is whole lines.
+func (s *Set) Skim(x []Term) {
+	s.skim(unsafe.Slice((*float32)(unsafe.Pointer(&x[0])), len(x)*int(termBytes)/4))
+}
+
+func spin(rounds uintptr) {
+	var p [spinSums]float32
+	for range rounds {
+		for i := range p {
+			p[i] += p[i] * p[i]
+		}
+	}
+}
+
+func skim(x []float32) {
+	var sum float32
+	for i := 0; i < len(x); i += lanes {
+		sum += x[i]
+	}
+	runtime.KeepAlive(sum)
+}
