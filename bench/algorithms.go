@@ -57,7 +57,7 @@ type outcome struct {
 
 // Algorithms trains the nano model by each algorithm, and writes a report in Markdown.
 func Algorithms(ctx context.Context, o AlgorithmOptions, report io.Writer) error {
-	o.Algorithms = strings.FieldsFunc(strings.Join(o.Algorithms, ","), func(r rune) bool { return r == ',' })
+	o.Algorithms = splitCommas(o.Algorithms)
 	switch {
 	case len(o.Algorithms) == 0:
 		return sampling.Invalid("algorithms", "is empty; name one or more")

@@ -3,84 +3,153 @@
 package bench
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
-	"maps"
 	"math/rand/v2"
+	"os"
 	"slices"
+	"strings"
 
 	"treepo/engine"
+	"treepo/internal/dotted"
+	"treepo/internal/policy"
 	"treepo/sampling"
 )
 
 // Options say what to measure, and against whom. Start from [DefaultOptions].
 type Options struct {
-	Only             string `json:"only" help:"measure only sampling, or only the update"`
-	Rounds           int    `json:"rounds" help:"turns that each contestant takes; the report gives medians"`
-	Shape            string `json:"shape" help:"measure random weights in place of a model: tiny, qwen2.5-0.5b or qwen2.5-7b"`
-	Scale            int    `json:"scale" help:"multiplies the lengths of the prefill, the decoding and the update; 4 suits a GPU"`
-	Recompute        bool   `json:"recompute" help:"update with activation recomputation"`
-	OptimizerOffload bool   `json:"optimizer_offload" help:"on a GPU, update with the optimizer's state in the host's memory"`
-	LlamaCpp         string `json:"llama_cpp" help:"a folder with llama-batched-bench and the same model as model.gguf, to compare sampling with"`
-	Python           string `json:"python" help:"a Python that has torch and transformers, to compare the update with"`
+	Only             []string `json:"only" help:"measure only these parts: sampling, rollouts, overheads, growth, step, update"`
+	Rounds           int      `json:"rounds" help:"turns that each contestant takes; the report gives medians"`
+	Shape            string   `json:"shape" help:"measure random weights in place of a model: tiny, qwen2.5-0.5b or qwen2.5-7b"`
+	Prompts          int      `json:"prompts" help:"prompts in a rollout; an RL step has a quarter as many"`
+	Segment          int      `json:"segment" help:"tokens in a tree's segment; a plain answer has four times as many, and a segment of an RL step half"`
+	Scale            int      `json:"scale" help:"multiplies the lengths of the short prefill, the decoding and the update; 4 suits a GPU"`
+	Data             string   `json:"data" help:"a file of prompts, on which to compare trees and plain samples that end by themselves"`
+	Recompute        bool     `json:"recompute" help:"update with activation recomputation"`
+	OptimizerOffload bool     `json:"optimizer_offload" help:"on a GPU, update with the optimizer's state in the host's memory"`
+	Python           string   `json:"python" help:"a Python that has torch, transformers and trl, to compare with those"`
+	LlamaCpp         string   `json:"llama_cpp" help:"the folder that bench/llama_cpp.sh built, to compare with llama.cpp; needs --python"`
+	VLLM             string   `json:"vllm" help:"a Python that has vLLM's CPU build, to compare with that"`
+	Out              string   `json:"out" help:"also write every round's figures to this JSON file"`
 
+	// Program is the treepo command, which the parts step, overheads and growth start.
+	Program string `json:"-"`
 	// Progress gets a line for each turn. Nil is silent.
 	Progress io.Writer `json:"-"`
 }
 
 // DefaultOptions measures treepo alone, three times.
-func DefaultOptions() Options { return Options{Rounds: 3, Scale: 1} }
+func DefaultOptions() Options { return Options{Rounds: 3, Prompts: 8, Segment: 64, Scale: 1} }
+
+type part struct {
+	name string
+	run  func(*bench, context.Context) error
+}
+
+// parts ends with the update, whose memory the engine keeps.
+func parts() []part {
+	return []part{
+		{"sampling", (*bench).sampling}, {"rollouts", (*bench).rollouts}, {"overheads", (*bench).overheads},
+		{"growth", (*bench).growth}, {"step", (*bench).step}, {"update", (*bench).update},
+	}
+}
+
+func (o Options) wants(name string) bool {
+	return len(o.Only) == 0 || slices.Contains(splitCommas(o.Only), name)
+}
+
+func splitCommas(list []string) []string {
+	return strings.FieldsFunc(strings.Join(list, ","), func(r rune) bool { return r == ',' })
+}
 
 // Validate returns a [*sampling.FieldError] for the first option that is wrong.
 func (o Options) Validate() error {
+	var names []string
+	for _, p := range parts() {
+		names = append(names, p.name)
+	}
+	for _, name := range splitCommas(o.Only) {
+		if !slices.Contains(names, name) {
+			return sampling.Invalid("only", "has %q; use %s", name, dotted.Or(names))
+		}
+	}
 	switch {
-	case o.Only != "" && o.Only != "sampling" && o.Only != "update":
-		return sampling.Invalid("only", "is %q; use sampling or update", o.Only)
 	case o.Rounds < 1:
 		return sampling.Invalid("rounds", "is %d; use 1 or more", o.Rounds)
 	case o.Scale < 1 || o.Scale > 64:
 		return sampling.Invalid("scale", "is %d; use 1 to 64", o.Scale)
-	}
-	return nil
-}
-
-// Run measures an engine that has no other work, and writes a report in Markdown. The
-// update changes the engine's weights.
-func Run(ctx context.Context, e *engine.Engine, o Options, report io.Writer) error {
-	if err := o.Validate(); err != nil {
-		return err
-	}
-	info := e.Info()
-	if need := o.Scale*prefillTokens + 1; info.MaxModelLen < need {
-		return sampling.Invalid("max_model_len", "is %d, and the workloads need %d; raise it, or kv_cache_memory", info.MaxModelLen, need)
-	}
-	if o.Progress == nil {
-		o.Progress = io.Discard
-	}
-	fmt.Fprintf(report, "%s of %.0fM parameters on %s. Tokens a second: median (least to most) of %d rounds.\n",
-		info.Architecture, float64(info.Parameters)/1e6, info.Device, o.Rounds)
-	b := &bench{engine: e, Options: o, report: report, random: rand.New(rand.NewPCG(1, 1))}
-	if o.Only != "update" {
-		if err := b.sampling(ctx); err != nil {
-			return err
-		}
-	}
-	if o.Only != "sampling" {
-		return b.update(ctx)
+	case o.Prompts < 1 || o.Prompts > 1024:
+		return sampling.Invalid("prompts", "is %d; use 1 to 1024", o.Prompts)
+	case o.Segment < 2 || o.Segment > 4096:
+		return sampling.Invalid("segment", "is %d; use 2 to 4096", o.Segment)
+	case o.LlamaCpp != "" && o.Python == "":
+		return sampling.Invalid("llama_cpp", "needs python, which converts the model and drives the library; give that too")
+	case o.Program == "" && (o.wants("step") || o.wants("overheads") || o.wants("growth")):
+		return sampling.Invalid("only", "includes a part that starts the treepo command; set Program")
 	}
 	return nil
 }
 
 type bench struct {
 	Options
-	engine *engine.Engine
-	report io.Writer
-	random *rand.Rand
+	engine  *engine.Engine
+	info    engine.Info
+	policy  policy.Policy // for the fields that never change
+	scratch string        // a folder
+	report  io.Writer
+	random  *rand.Rand
+	peers   []*peer
+	results []*result
 }
 
-// tokens returns new random ids, which no cache has seen.
+// Run measures an engine that has no other work, and writes a report in Markdown. The
+// update changes the engine's weights.
+func Run(ctx context.Context, e *engine.Engine, o Options, report io.Writer) (err error) {
+	if err := o.Validate(); err != nil {
+		return err
+	}
+	if o.Progress == nil {
+		o.Progress = io.Discard
+	}
+	b := &bench{Options: o, engine: e, info: e.Info(), report: report, random: rand.New(rand.NewPCG(1, 1))}
+	if need := max(o.Scale*shortPrefill, promptTokens+depth*o.Segment) + 1; b.info.MaxModelLen < need {
+		return sampling.Invalid("max_model_len", "is %d, and the workloads need %d; raise it, or kv_cache_memory", b.info.MaxModelLen, need)
+	}
+	if err := e.Lend(ctx, func(p *policy.Policy) error { b.policy = *p; return nil }); err != nil {
+		return err
+	}
+	if b.scratch, err = os.MkdirTemp("", "treepo-bench-"); err != nil {
+		return err
+	}
+	defer os.RemoveAll(b.scratch)
+	if err := b.listPeers(); err != nil {
+		return err
+	}
+	defer b.dismissPeers()
+
+	fmt.Fprintf(report, "%s of %.0fM parameters on %s. Each figure is the median (least to most) of %d rounds.\n",
+		b.info.Architecture, float64(b.info.Parameters)/1e6, b.info.Device, o.Rounds)
+	for _, p := range parts() {
+		if !o.wants(p.name) {
+			continue
+		}
+		if err := p.run(b, ctx); err != nil {
+			return fmt.Errorf("%s: %w", p.name, err)
+		}
+	}
+	b.describePeers()
+	return nil
+}
+
+// prompts returns new random ids, which no cache has seen.
+func (b *bench) prompts(count, length int) (all [][]int32) {
+	for range count {
+		all = append(all, b.tokens(length))
+	}
+	return all
+}
+
 func (b *bench) tokens(n int) []int32 {
 	ids := make([]int32, 0, n)
 	for len(ids) < n {
@@ -89,85 +158,4 @@ func (b *bench) tokens(n int) []int32 {
 		}
 	}
 	return ids
-}
-
-// rates are tokens a second, by workload.
-type rates map[string]float64
-
-// A contestant is treepo, or a peer under one of its settings.
-type contestant struct {
-	setting string
-	run     func(context.Context) (rates, error)
-	rounds  []rates
-}
-
-// sorted returns a workload's rate in each round so far, from the least.
-func (c *contestant) sorted(workload string) []float64 {
-	var all []float64
-	for _, r := range c.rounds {
-		all = append(all, r[workload])
-	}
-	slices.Sort(all)
-	return all
-}
-
-func (c *contestant) median(workload string) float64 {
-	all := c.sorted(workload)
-	return (all[(len(all)-1)/2] + all[len(all)/2]) / 2
-}
-
-func (c *contestant) describe(workload string) string {
-	all := c.sorted(workload)
-	return fmt.Sprintf("%.0f (%.0f to %.0f)", c.median(workload), all[0], all[len(all)-1])
-}
-
-func best(peers []*contestant, workload string) *contestant {
-	return slices.MaxFunc(peers, func(a, b *contestant) int { return cmp.Compare(a.median(workload), b.median(workload)) })
-}
-
-// race runs the rounds. It returns the peer's settings that were ever close to its best;
-// the others drop out as soon as that is clear.
-func (b *bench) race(ctx context.Context, ours *contestant, peers []*contestant) ([]*contestant, error) {
-	for round := range b.Rounds {
-		for _, c := range append([]*contestant{ours}, peers...) {
-			r, err := c.run(ctx)
-			if err != nil {
-				return nil, fmt.Errorf("%s: %w", c.setting, err)
-			}
-			c.rounds = append(c.rounds, r)
-			fmt.Fprintf(b.Progress, "round %d, %s:", round+1, c.setting)
-			for _, workload := range slices.Sorted(maps.Keys(r)) {
-				fmt.Fprintf(b.Progress, " [%s] %.0f", workload, r[workload])
-			}
-			fmt.Fprintln(b.Progress)
-		}
-		all := slices.Clone(peers)
-		peers = slices.DeleteFunc(peers, func(c *contestant) bool {
-			for workload := range c.rounds[0] {
-				if c.median(workload) >= 0.75*best(all, workload).median(workload) {
-					return false
-				}
-			}
-			return true
-		})
-	}
-	return peers, nil
-}
-
-// table reports each workload, beside the peer's best setting for it.
-func (b *bench) table(workloads []string, ours *contestant, peer string, peers []*contestant) {
-	if len(peers) == 0 {
-		fmt.Fprint(b.report, "\n| workload | treepo |\n|---|---|\n")
-	} else {
-		fmt.Fprintf(b.report, "\n| workload | treepo | %s | ratio | its best setting |\n|---|---|---|---|---|\n", peer)
-	}
-	for _, w := range workloads {
-		fmt.Fprintf(b.report, "| %s | %s |", w, ours.describe(w))
-		if len(peers) > 0 {
-			p := best(peers, w)
-			fmt.Fprintf(b.report, " %s | %.2f | %s |", p.describe(w), ours.median(w)/p.median(w), p.setting)
-		}
-		fmt.Fprintln(b.report)
-	}
-	fmt.Fprintln(b.report)
 }

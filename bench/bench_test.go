@@ -1,7 +1,8 @@
 package bench
 
 import (
-	"context"
+	"os"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -10,35 +11,48 @@ import (
 	"treepo/internal/testmodel"
 )
 
-func TestTheReportHasEachWorkload(t *testing.T) {
-	e, err := engine.Open(t.Context(), engine.Options{Model: testmodel.Write(t, testmodel.Spec{}), Device: testmodel.Device(), Threads: 1, KVCacheMemory: 8 << 20})
+func runTiny(t *testing.T, o Options) string {
+	t.Helper()
+	e, err := engine.Open(t.Context(), engine.Options{Model: testmodel.Write(t, testmodel.Spec{}), Device: testmodel.Device(), Threads: 1, KVCacheMemory: 8 << 20, MaxModelLen: 600})
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer e.Close()
 	var report strings.Builder
-	if err := Run(t.Context(), e, Options{Rounds: 1, Scale: 1}, &report); err != nil {
+	o.Prompts, o.Segment, o.Scale = 1, 2, 1
+	if err := Run(t.Context(), e, o, &report); err != nil {
 		t.Fatal(err)
 	}
-	for _, workload := range []string{"prefill of 512 tokens", decoding(1), decoding(32), flat, packed} {
-		if !regexp.MustCompile(`\| ` + workload + ` \| [1-9]\d* \(`).MatchString(report.String()) {
-			t.Errorf("no rate for %q in\n%s", workload, &report)
+	return report.String()
+}
+
+func expect(t *testing.T, report string, patterns ...string) {
+	t.Helper()
+	for _, pattern := range patterns {
+		if !regexp.MustCompile(pattern).MatchString(report) {
+			t.Errorf("no match for %q in\n%s", pattern, report)
 		}
 	}
 }
 
-func TestARatioIsToThePeersBestSettingForThatWorkload(t *testing.T) {
-	fixed := func(setting string, a, b float64) *contestant {
-		return &contestant{setting: setting, run: func(context.Context) (rates, error) { return rates{"a": a, "b": b}, nil }}
+// A stand-in for Python. It takes 1 s with one setting and 4 s with the other.
+const fakePeer = `#!/bin/sh
+case $1 in *transformers*) echo "ImportError: no torch" >&2; exit 1;; esac
+echo '{"version": "9.9", "settings": {"one": ["slow", "quick"], "many": ["slow", "quick"]}}'
+while read -r order; do
+  case $order in *quick*) echo '{"seconds": 1}';; *) echo '{"seconds": 4}';; esac
+done`
+
+func TestAPeerRunsAtItsBestSettingAndOneThatFailsIsNamed(t *testing.T) {
+	python := filepath.Join(t.TempDir(), "python")
+	if err := os.WriteFile(python, []byte(fakePeer), 0o755); err != nil {
+		t.Fatal(err)
 	}
-	var report strings.Builder
-	b := &bench{Options: Options{Rounds: 3, Progress: new(strings.Builder)}, report: &report}
-	ours, slow := fixed("treepo", 30, 30), fixed("slow", 1, 1)
-	peers, err := b.race(t.Context(), ours, []*contestant{fixed("x", 20, 5), slow, fixed("y", 5, 10)})
-	b.table([]string{"a", "b"}, ours, "peer", peers)
-	if got := report.String(); err != nil || !strings.Contains(got, "| 1.50 | x |") || !strings.Contains(got, "| 3.00 | y |") || len(slow.rounds) != 1 {
-		t.Errorf("the slow setting ran %d times, with the error %v and the report\n%s", len(slow.rounds), err, got)
-	}
+	expect(t, runTiny(t, Options{Only: []string{"rollouts"}, Rounds: 2, Python: python, VLLM: python}),
+		`\| tree rollout, 1 x 16 x 12 \| trajectories \| [\d.]+ \([\d.]+ to [\d.]+\) \| 16\.0 \(16\.0 to 16\.0\) \| \d+\.\d\d \| \d+% of \d+ GFLOP/s`,
+		`The tree saves 35\.4% of the tokens`,
+		`vLLM 9\.9\. Settings that won a row: quick\.`,
+		`transformers failed.*ImportError: no torch`)
 }
 
 func TestAlgorithmsAreComparedWithTheFirst(t *testing.T) {

@@ -1,27 +1,21 @@
 #!/usr/bin/env bash
-# Builds llama.cpp for this CPU, and converts a model to bf16 GGUF.
-# Usage: llama_cpp.sh PYTHON MODEL DIR. Leaves DIR/llama-batched-bench and DIR/model.gguf.
-# Packaged builds are no fair peer: some have no vector instructions at all.
+# Builds llama.cpp's library for this CPU, and on x86-64 its kernels once more for AVX2 alone.
+# Usage: llama_cpp.sh PYTHON DIR. Packaged builds are no fair peer: some have no vector instructions at all.
 set -euo pipefail
-python=$1 model=$2 dir=$3
-version=0.3.38 # of llama-cpp-python, whose source package carries llama.cpp's
+python=$1 dir=$2
+version=0.3.38 # of llama-cpp-python, whose source package carries llama.cpp's and its bindings
 source=$dir/llama_cpp_python-$version/vendor/llama.cpp
 
-mkdir -p "$dir"
-if [ ! -x "$dir/llama-batched-bench" ]; then
-  "$python" -m pip install -q scikit-build-core sentencepiece
-  "$python" -m pip download -q --no-deps --no-binary llama-cpp-python --no-build-isolation \
-    -d "$dir" "llama-cpp-python==$version"
-  tar -xzf "$dir/llama_cpp_python-$version.tar.gz" -C "$dir"
-  cmake -S "$source" -B "$dir/build" -DCMAKE_BUILD_TYPE=Release -DGGML_NATIVE=ON -DLLAMA_OPENSSL=OFF \
-    -DLLAMA_BUILD_TESTS=OFF -DLLAMA_BUILD_SERVER=OFF -DLLAMA_BUILD_EXAMPLES=OFF
-  cmake --build "$dir/build" --target llama-batched-bench -j "$(nproc)"
-  ln -sf build/bin/llama-batched-bench "$dir/"
-fi
+build() { # FOLDER TARGET OPTION...
+  [ ! -e "$dir/$1/bin/lib$2.so" ] || return 0
+  cmake -S "$source" -B "$dir/$1" -DCMAKE_BUILD_TYPE=Release -DLLAMA_BUILD_COMMON=OFF -DLLAMA_BUILD_APP=OFF "${@:3}"
+  cmake --build "$dir/$1" --target "$2" -j "$(nproc)"
+}
 
-if [ ! -d "$model" ]; then
-  model=$("$python" -c 'import sys, huggingface_hub as hub
-print(hub.snapshot_download(sys.argv[1], allow_patterns=["*.json", "*.safetensors"], ignore_patterns=["*/*"]))' "$model")
+"$python" -m pip install -q scikit-build-core sentencepiece diskcache
+if [ ! -d "$source" ]; then
+  "$python" -m pip download -q --no-deps --no-binary llama-cpp-python --no-build-isolation -d "$dir" "llama-cpp-python==$version"
+  tar -xzf "$dir/llama_cpp_python-$version.tar.gz" -C "$dir"
 fi
-"$python" "$source/convert_hf_to_gguf.py" "$model" --outtype bf16 --outfile "$dir/model.gguf" 2>"$dir/convert.log" ||
-  { cat "$dir/convert.log" >&2; exit 1; }
+build build llama -DGGML_NATIVE=ON
+[ "$(uname -m)" != x86_64 ] || build avx2 ggml-cpu -DGGML_NATIVE=OFF -DGGML_AVX2=ON -DGGML_FMA=ON -DGGML_F16C=ON

@@ -1,105 +1,115 @@
 package bench
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"path/filepath"
-	"strconv"
 
 	"treepo/engine"
-	"treepo/internal/policy"
 	"treepo/sampling"
 )
 
 const (
-	prefillTokens = 512
-	promptTokens  = 256 // that the decoding sequences share
-	decodeTokens  = 32
+	shortPrefill = 512
+	longPrefill  = 4096
+	promptTokens = 256
+	decodeTokens = 32
 )
 
-func (b *bench) prefill() string { return fmt.Sprintf("prefill of %d tokens", b.Scale*prefillTokens) }
-
-func decoding(sequences int) string { return fmt.Sprintf("decoding, batch of %d", sequences) }
-
-func (b *bench) batchSizes() []int {
-	if b.engine.Info().OnGPU {
-		return []int{1, 8, 32, 64}
+// weights counts those that a token is multiplied by: in the layers, and in the head.
+func (b *bench) weights() (layers, head float64) {
+	c := b.policy.Config
+	head = float64(c.Vocabulary * c.Hidden)
+	if layers = float64(c.Parameters()) - head; !c.TiedHead {
+		layers -= head
 	}
-	return []int{1, 8, 32}
+	return layers, head
+}
+
+// flops is the arithmetic with the weights that reading and generating so many tokens takes.
+func (b *bench) flops(read, generated int) float64 {
+	layers, head := b.weights()
+	return 2*layers*float64(read+generated) + 2*head*float64(generated)
+}
+
+func endless() sampling.Params {
+	params := sampling.DefaultParams()
+	params.IgnoreEOS, params.Seed = true, new(int64(1))
+	return params
+}
+
+func (b *bench) prefill(e *engine.Engine, tokens int) workload {
+	return workload{
+		name: fmt.Sprintf("prefill of %d tokens", tokens), unit: "tokens", amount: float64(tokens), flops: b.flops(tokens-1, 1),
+		ours: func(ctx context.Context) (turn, error) {
+			timing, err := b.time(ctx, e, tokens, 1, 1)
+			return turn{Seconds: timing.FirstToken.Seconds()}, err
+		},
+		order: func(short bool) order {
+			return order{Kind: growKind, Prompts: b.prompts(1, cut(tokens, short, 4)), Widths: []int{1}, Segment: 1}
+		},
+	}
+}
+
+// cut shortens a length for a trial.
+func cut(length int, short bool, by int) int {
+	if short {
+		return max(2, length/by)
+	}
+	return length
+}
+
+func (b *bench) decoding(e *engine.Engine, sequences int) workload {
+	steps := b.Scale * decodeTokens
+	if sequences == 1 {
+		steps *= 4
+	}
+	layers, head := b.weights()
+	return workload{
+		name: fmt.Sprintf("decoding, batch of %d", sequences), unit: "tokens", amount: float64(sequences * steps),
+		flops: b.flops(0, sequences*steps), bytes: 2 * (layers + head) * float64(steps),
+		ours: func(ctx context.Context) (turn, error) {
+			timing, err := b.time(ctx, e, promptTokens, sequences, 1+steps)
+			return turn{Seconds: (timing.LastToken - timing.FirstToken).Seconds()}, err
+		},
+		order: func(short bool) order { // the first step feeds the prompt's last token, so a cache has the rest in whole blocks
+			return order{Kind: growKind, Prompts: b.prompts(1, promptTokens+1), Widths: []int{sequences}, Segment: cut(steps, short, 8), Warm: true}
+		},
+	}
 }
 
 func (b *bench) sampling(ctx context.Context) error {
-	if _, err := b.sample(ctx); err != nil { // it touches the memory that the rounds use
-		return err
+	workloads, batches := []workload{b.prefill(b.engine, b.Scale*shortPrefill)}, []int{1, 32}
+	if b.Scale*shortPrefill < longPrefill && b.info.MaxModelLen > longPrefill {
+		workloads = append(workloads, b.prefill(b.engine, longPrefill))
 	}
-	var peers []*contestant
-	if b.LlamaCpp != "" {
-		for _, flash := range []string{"on", "off"} {
-			for _, cache := range []string{"--kv-unified", "--no-kv-unified"} {
-				peers = append(peers, &contestant{setting: fmt.Sprintf("`-fa %s %s`", flash, cache), run: func(ctx context.Context) (rates, error) {
-					return b.sampleLlamaCpp(ctx, "-fa", flash, cache)
-				}})
-			}
+	if b.info.OnGPU {
+		batches = []int{1, 8, 32, 64}
+	}
+	for _, n := range batches {
+		workloads = append(workloads, b.decoding(b.engine, n))
+	}
+	for _, w := range []workload{workloads[0], workloads[len(workloads)-1]} { // they touch the memory that the rounds use
+		if _, err := w.ours(ctx); err != nil {
+			return err
 		}
 	}
-	ours := &contestant{setting: "treepo", run: b.sample}
-	peers, err := b.race(ctx, ours, peers)
-	if err != nil {
+	results, err := b.race(ctx, workloads...)
+	if err != nil || !b.info.OnGPU {
 		return err
 	}
-	workloads := []string{b.prefill()}
-	for _, n := range b.batchSizes() {
-		workloads = append(workloads, decoding(n))
+	fmt.Fprint(b.report, "Decoding reads the weights at, in GB/s:")
+	for i, r := range results[len(results)-len(batches):] {
+		fmt.Fprintf(b.report, " %.0f (batch of %d)", r.workload.bytes/1e9*r.Ours.rate()/r.workload.amount, batches[i])
 	}
-	b.table(workloads, ours, "llama.cpp", peers)
-	info := b.engine.Info()
-	if info.OnGPU {
-		return b.bandwidth(ctx, ours)
-	}
-	fmt.Fprintf(b.report, "Peak resident memory: %s, with %v of weights and a cache of %v.\n", peakMemory(), info.WeightMemory, info.CacheMemory)
+	fmt.Fprintln(b.report, ".")
 	return nil
 }
 
-// bandwidth reports how fast decoding reads the weights, which bounds it on a GPU.
-func (b *bench) bandwidth(ctx context.Context, ours *contestant) error {
-	return b.engine.Lend(ctx, func(p *policy.Policy) error {
-		weights := p.Config.Parameters()
-		if !p.Config.TiedHead {
-			weights -= int64(p.Config.Vocabulary * p.Config.Hidden) // a step reads only its own rows of the embedding
-		}
-		fmt.Fprintf(b.report, "A decoding step reads %.2f GB of weights. In GB/s:", float64(2*weights)/1e9)
-		for _, n := range b.batchSizes() {
-			fmt.Fprintf(b.report, " %.0f (batch of %d)", float64(2*weights)/1e9*ours.median(decoding(n))/float64(n), n)
-		}
-		fmt.Fprintln(b.report, ".")
-		return nil
-	})
-}
-
-// sample times whole requests, so the scheduler, sampling and detokenizing count.
-func (b *bench) sample(ctx context.Context) (rates, error) {
-	timing, err := b.time(ctx, b.Scale*prefillTokens, 1, 1)
-	if err != nil {
-		return nil, err
-	}
-	r := rates{b.prefill(): float64(b.Scale*prefillTokens) / timing.FirstToken.Seconds()}
-	for _, n := range b.batchSizes() {
-		if timing, err = b.time(ctx, promptTokens, n, 1+b.Scale*decodeTokens); err != nil {
-			return nil, err
-		}
-		r[decoding(n)] = float64(n*b.Scale*decodeTokens) / (timing.LastToken - timing.FirstToken).Seconds()
-	}
-	return r, nil
-}
-
-func (b *bench) time(ctx context.Context, prompt, n, maxTokens int) (engine.Timing, error) {
-	params := sampling.DefaultParams()
-	params.IgnoreEOS, params.Seed = true, new(int64(1))
-	s, err := b.engine.StreamGenerate(ctx, engine.GenerateRequest{Prompts: [][]int32{b.tokens(prompt)}, N: n, MaxTokens: maxTokens, Sampling: params})
+// time times a whole request, so the scheduler, sampling and detokenizing count.
+func (b *bench) time(ctx context.Context, e *engine.Engine, prompt, n, maxTokens int) (engine.Timing, error) {
+	s, err := e.StreamGenerate(ctx, engine.GenerateRequest{Prompts: b.prompts(1, prompt), N: n, MaxTokens: maxTokens, Sampling: endless()})
 	if err != nil {
 		return engine.Timing{}, err
 	}
@@ -111,37 +121,4 @@ func (b *bench) time(ctx context.Context, prompt, n, maxTokens int) (engine.Timi
 		err = nil
 	}
 	return s.Timing(), err
-}
-
-// sampleLlamaCpp runs llama.cpp's own benchmark, which does not sample.
-func (b *bench) sampleLlamaCpp(ctx context.Context, setting ...string) (rates, error) {
-	type line struct {
-		Sequences int     `json:"pl"`
-		Prefill   float64 `json:"speed_pp"`
-		Decoding  float64 `json:"speed_tg"`
-	}
-	run := func(prompt, tokens, sequences int) (l line, err error) {
-		threads := strconv.Itoa(b.engine.Info().Threads)
-		args := []string{
-			"-m", filepath.Join(b.LlamaCpp, "model.gguf"), "-t", threads, "-tb", threads, "--output-format", "jsonl", "-pps",
-			"-npp", strconv.Itoa(prompt), "-ntg", strconv.Itoa(tokens), "-npl", strconv.Itoa(sequences), "-c", strconv.Itoa(2 * sequences * (prompt + tokens)),
-		}
-		out, err := runPeer(ctx, filepath.Join(b.LlamaCpp, "llama-batched-bench"), append(args, setting...)...)
-		if err != nil {
-			return l, err
-		}
-		if start := bytes.IndexByte(out, '{'); start < 0 || json.NewDecoder(bytes.NewReader(out[start:])).Decode(&l) != nil || l.Sequences != sequences {
-			return l, fmt.Errorf("llama-batched-bench printed no result, but %q", out)
-		}
-		return l, nil
-	}
-	l, err := run(b.Scale*prefillTokens, 1, 1)
-	r := rates{b.prefill(): l.Prefill}
-	for _, n := range b.batchSizes() {
-		if err == nil {
-			l, err = run(promptTokens, b.Scale*decodeTokens, n)
-			r[decoding(n)] = l.Decoding
-		}
-	}
-	return r, err
 }

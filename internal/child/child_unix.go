@@ -25,3 +25,12 @@ func DropRoot(cmd *exec.Cmd) {
 		cmd.SysProcAttr.Credential = &syscall.Credential{Uid: nobody, Gid: nobody}
 	}
 }
+
+// Freeze stops all of a running [Command], or lets it go on.
+func Freeze(cmd *exec.Cmd, frozen bool) {
+	signal := syscall.SIGCONT
+	if frozen {
+		signal = syscall.SIGSTOP
+	}
+	_ = syscall.Kill(-cmd.Process.Pid, signal) // one that has ended needs neither
+}

@@ -14,10 +14,14 @@ func benchCommand() *cobra.Command {
 	o, model := bench.DefaultOptions(), engine.Options{}
 	cmd := &cobra.Command{
 		Use:     "bench",
-		Short:   "Measure prefill, decoding and the update, alone or beside llama.cpp and PyTorch",
+		Short:   "Measure sampling, trees and training, alone or beside llama.cpp, vLLM, transformers and TRL",
 		Example: "  treepo bench --only sampling --threads 2",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			var err error
+			if o.Program, err = os.Executable(); err != nil {
+				return err
+			}
 			if err := o.Validate(); err != nil {
 				return err
 			}

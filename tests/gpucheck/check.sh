@@ -56,10 +56,10 @@ step_products() {
 step_small_model() {
   local peer=()
   ! has_torch || peer=(--python "$python" --kv-cache-memory 8GiB --rounds 1)
-  ours treepo bench --device cuda --shape $small "${sizes[@]}" "${peer[@]}"
+  ours treepo bench --device cuda --only sampling,update --shape $small "${sizes[@]}" "${peer[@]}"
 }
 
-step_large_model() { LIMIT=${LIMIT:-600} ours treepo bench --device cuda --shape $large "${sizes[@]}" --optimizer-offload --recompute; }
+step_large_model() { LIMIT=${LIMIT:-600} ours treepo bench --device cuda --only sampling,update --shape $large "${sizes[@]}" --optimizer-offload --recompute; }
 
 [ $# -gt 0 ] || set -- machine conformance conformance_sm80 sampler_bits trainer_bits training_loop nano sanitizer products small_model large_model
 failed=0 summary=$'| step | result | seconds |\n|---|---|---|'

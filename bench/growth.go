@@ -1,0 +1,92 @@
+package bench
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"strconv"
+
+	"treepo/engine"
+)
+
+// growth reports what ten times the work costs, on a model so small that only the bookkeeping shows, and
+// what twice the threads give.
+func (b *bench) growth(ctx context.Context) error {
+	dir := filepath.Join(b.scratch, "tiny")
+	if err := bare(300).write(dir); err != nil {
+		return err
+	}
+	fmt.Fprint(b.report, "\n| ten times the | from | time | memory |\n|---|---|---|---|\n")
+	for _, c := range []struct {
+		what        string
+		small, more rolloutSize
+	}{
+		{"prompts", rolloutSize{4 * b.Prompts, width, b.Segment}, rolloutSize{40 * b.Prompts, width, b.Segment}},
+		{"width", rolloutSize{1, 32 * b.Prompts, b.Segment}, rolloutSize{1, 320 * b.Prompts, b.Segment}},
+		{"data file", rolloutSize{250 * b.Prompts, 1, 1}, rolloutSize{2500 * b.Prompts, 1, 1}},
+	} {
+		var times, memories []float64
+		for range b.Rounds {
+			small, err := b.timeRollout(ctx, dir, c.small)
+			if err != nil {
+				return err
+			}
+			more, err := b.timeRollout(ctx, dir, c.more)
+			if err != nil {
+				return err
+			}
+			times, memories = append(times, more.Seconds/small.Seconds), append(memories, more.Memory/small.Memory)
+		}
+		memory := "not known"
+		if m := median(memories); m > 0 && m < 1e6 {
+			memory = spread(memories)
+		}
+		fmt.Fprintf(b.report, "| %s | %d x %d x %d | %s | %s |\n", c.what, c.small.prompts, c.small.width, depth*c.small.segment, spread(times), memory)
+	}
+	if b.info.Threads < 2 {
+		return nil
+	}
+	return b.threads(ctx)
+}
+
+type rolloutSize struct{ prompts, width, segment int }
+
+func (b *bench) timeRollout(ctx context.Context, model string, s rolloutSize) (turn, error) {
+	prompts := make([][]int32, s.prompts)
+	for i := range prompts {
+		for range 32 {
+			prompts[i] = append(prompts[i], b.random.Int32N(128))
+		}
+	}
+	data, err := b.writeData(prompts)
+	if err != nil {
+		return turn{}, err
+	}
+	return b.runProgram(ctx, "rollout", "--model", model, "--device", "cpu", "--threads", strconv.Itoa(b.info.Threads),
+		"--data", data, "--out", filepath.Join(b.scratch, "trajectories.jsonl"), "--seed", "1", "--ignore-eos", "--answer-detector", "none",
+		"--repetition-es-policy", "disabled", "--max-width", strconv.Itoa(s.width), "--max-token-per-step", strconv.Itoa(s.segment))
+}
+
+func (b *bench) threads(ctx context.Context) error {
+	half, err := engine.Open(ctx, engine.Options{Model: b.policy.Dir, Device: "cpu", Threads: b.info.Threads / 2})
+	if err != nil {
+		return err
+	}
+	defer half.Close()
+	fmt.Fprintf(b.report, "\nThe speed on %d threads, over that on %d:", b.info.Threads, b.info.Threads/2)
+	for _, pair := range [][2]workload{{b.prefill(half, shortPrefill), b.prefill(b.engine, shortPrefill)}, {b.decoding(half, 32), b.decoding(b.engine, 32)}} {
+		var gains []float64
+		for range 1 + b.Rounds { // the first touches the memory
+			var turns [2]turn
+			for i, w := range pair {
+				if turns[i], err = w.ours(ctx); err != nil {
+					return err
+				}
+			}
+			gains = append(gains, turns[0].Seconds/turns[1].Seconds)
+		}
+		fmt.Fprintf(b.report, " %s, %s.", pair[0].name, spread(gains[1:]))
+	}
+	fmt.Fprintln(b.report)
+	return nil
+}

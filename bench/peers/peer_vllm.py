@@ -1,0 +1,48 @@
+"""Sampling by vLLM's CPU build: one call for each depth, over its prefix cache, as TreePO's authors drive it."""
+
+import os
+
+from protocol import DTYPES, SETUP, Clock, Order, serve  # isort: split
+
+# In one process, vLLM keeps no core back for its front end.
+os.environ.update(VLLM_ENABLE_V1_MULTIPROCESSING="0", VLLM_CPU_OMP_THREADS_BIND="nobind", VLLM_NO_USAGE_STATS="1")
+os.environ.setdefault("VLLM_CPU_KVCACHE_SPACE", "3")
+
+import torch  # noqa: E402
+
+if SETUP.avx2:  # vLLM picks its kernels by these
+    torch.cpu._is_avx512_supported = torch.cpu._is_avx512_bf16_supported = lambda: False
+
+import vllm  # noqa: E402
+
+BLOCK = int(os.environ.get("B", 32))  # the least that it takes; with more, it computes more of each parent again
+model = vllm.LLM(
+    SETUP.model,
+    dtype=DTYPES[0],
+    max_model_len=SETUP.context,
+    enable_prefix_caching=True,
+    block_size=BLOCK,
+    skip_tokenizer_init=True,
+    generation_config="vllm",
+    enforce_eager=bool(os.environ.get("E")),
+)
+
+
+def extend(paths: list[list[int]], children: int, tokens: int) -> list[list[int]]:
+    params = vllm.SamplingParams(n=children, max_tokens=tokens, ignore_eos=True, detokenize=False)
+    results = model.generate([{"prompt_token_ids": ids} for ids in paths], params, use_tqdm=False)
+    return [ids + list(answer.token_ids) for ids, r in zip(paths, results, strict=True) for answer in r.outputs]
+
+
+def run(order: Order, clock: Clock) -> None:
+    paths = order.prompts
+    if order.warm:
+        extend(paths, 1, 1)
+        clock.start()
+    for width in order.widths:
+        paths = extend(paths, width * len(order.prompts) // len(paths), order.segment)
+    assert len(paths[-1]) == len(order.prompts[-1]) + len(order.widths) * order.segment
+
+
+settings = [f"{DTYPES[0]}, compiled, blocks of {BLOCK}"]
+serve(vllm.__version__, settings, settings, run)

@@ -1,0 +1,144 @@
+package bench
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"treepo/internal/device/cpu"
+)
+
+// hopelessSeconds is how long a turn must take before a peer at under half the best peer's speed gets no more.
+const hopelessSeconds = 30
+
+// A workload is a row of the report.
+type workload struct {
+	name, unit string
+	amount     float64 // of the unit, in a turn
+	// What a turn must at least compute and read: the products with the weights, and the weights.
+	flops, bytes float64
+
+	ours func(context.Context) (turn, error)
+	// order returns the work for a peer; a short one is a trial of a setting. It is nil where
+	// the peers have the figures of the workload before.
+	order func(short bool) order
+}
+
+// A turn is one contestant's run of a workload.
+type turn struct {
+	Seconds float64 `json:"seconds"`
+	Memory  float64 `json:"memory,omitempty"` // the peak that was resident, in bytes
+}
+
+// An entry is one contestant's rounds.
+type entry struct {
+	Name    string    `json:"name"`
+	Setting string    `json:"setting,omitempty"`
+	Rates   []float64 `json:"rates"`
+	Memory  float64   `json:"memory,omitempty"`
+
+	peer *peer // nil for treepo
+}
+
+// A result is a workload's entries, and the limits of the machine in each round.
+type result struct {
+	Workload string    `json:"workload"`
+	Unit     string    `json:"unit"`
+	Ours     *entry    `json:"treepo"`
+	Peers    []*entry  `json:"peers"`
+	Flops    []float64 `json:"peak_flops,omitempty"`
+	Bytes    []float64 `json:"peak_bytes_per_second,omitempty"`
+
+	workload workload
+}
+
+func median(x []float64) float64 {
+	x = slices.Sorted(slices.Values(x))
+	return (x[(len(x)-1)/2] + x[len(x)/2]) / 2
+}
+
+func (e *entry) rate() float64 { return median(e.Rates) }
+
+// fastest returns the peer to beat, or nil.
+func (r *result) fastest() *entry {
+	if len(r.Peers) == 0 {
+		return nil
+	}
+	return slices.MaxFunc(r.Peers, func(a, b *entry) int { return cmp.Compare(a.rate(), b.rate()) })
+}
+
+// race gives each contestant its rounds of some workloads, in turn, and reports them.
+func (b *bench) race(ctx context.Context, workloads ...workload) ([]*result, error) {
+	var results []*result
+	for _, w := range workloads {
+		results = append(results, &result{Workload: w.name, Unit: w.unit, Ours: &entry{Name: "treepo"}, Peers: b.enrol(ctx, w), workload: w})
+	}
+	for round := range b.Rounds {
+		for _, r := range results {
+			if err := b.round(ctx, r, round); err != nil {
+				return nil, fmt.Errorf("%s: %w", r.Workload, err)
+			}
+		}
+	}
+	for i, r := range results {
+		if r.workload.order == nil && i > 0 {
+			r.Peers = results[i-1].Peers
+		}
+	}
+	b.results = append(b.results, results...)
+	b.table(results)
+	return results, b.save()
+}
+
+// enrol returns an entry for each peer that takes a workload, with the setting that won its trials.
+func (b *bench) enrol(ctx context.Context, w workload) (entries []*entry) {
+	if w.order == nil {
+		return nil
+	}
+	for _, p := range b.peers {
+		best, least := "", 0.0
+		for _, setting := range p.settingsFor(ctx, w.order(true)) {
+			if t, ok := p.run(ctx, w.order(true), setting); ok {
+				fmt.Fprintf(b.Progress, "%s, trial of %s (%s): %.2f s\n", w.name, p.name, setting, t.Seconds)
+				if best == "" || t.Seconds < least {
+					best, least = setting, t.Seconds
+				}
+			}
+		}
+		if best != "" {
+			entries = append(entries, &entry{Name: p.name, Setting: best, peer: p})
+		}
+	}
+	return entries
+}
+
+func (b *bench) round(ctx context.Context, r *result, round int) error {
+	w := r.workload
+	record := func(e *entry, t turn) {
+		e.Rates, e.Memory = append(e.Rates, w.amount/t.Seconds), max(e.Memory, t.Memory)
+		fmt.Fprintf(b.Progress, "%s, round %d, %s: %.4g %s a second, in %.2f s\n", w.name, round+1, e.Name, w.amount/t.Seconds, w.unit, t.Seconds)
+	}
+	if !b.info.OnGPU && w.flops > 0 {
+		limits, err := cpu.MeasureLimits(b.info.Threads)
+		if err != nil {
+			return err
+		}
+		r.Flops, r.Bytes = append(r.Flops, limits.Flops), append(r.Bytes, limits.Bytes)
+	}
+	t, err := w.ours(ctx)
+	if err != nil {
+		return err
+	}
+	record(r.Ours, t)
+	for _, e := range r.Peers {
+		if round > 0 && e.rate() < r.fastest().rate()/2 && w.amount/e.rate() > hopelessSeconds {
+			continue
+		}
+		if t, ok := e.peer.run(ctx, w.order(false), e.Setting); ok {
+			record(e, t)
+		}
+	}
+	r.Peers = slices.DeleteFunc(r.Peers, func(e *entry) bool { return len(e.Rates) == 0 })
+	return ctx.Err()
+}
