@@ -31,6 +31,7 @@ type Options struct {
 	Python           string   `json:"python" help:"a Python that has torch, transformers and trl, to compare with those"`
 	LlamaCpp         string   `json:"llama_cpp" help:"the folder that bench/llama_cpp.sh built, to compare with llama.cpp; needs --python"`
 	VLLM             string   `json:"vllm" help:"a Python that has vLLM's CPU build, to compare with that"`
+	Without          []string `json:"without" help:"peers to leave out, such as transformers"`
 	Out              string   `json:"out" help:"also write every round's figures to this JSON file"`
 
 	// Program is the treepo command, which the parts step, overheads and growth start.
@@ -74,6 +75,11 @@ func (o Options) Validate() error {
 			return sampling.Invalid("only", "has %q; use %s", name, dotted.Or(names))
 		}
 	}
+	for _, name := range splitCommas(o.Without) {
+		if peers := []string{"llama.cpp", "vllm", "transformers", "pytorch", "trl"}; !slices.Contains(peers, strings.ToLower(name)) {
+			return sampling.Invalid("without", "has %q; use %s", name, dotted.Or(peers))
+		}
+	}
 	switch {
 	case o.Rounds < 1:
 		return sampling.Invalid("rounds", "is %d; use 1 or more", o.Rounds)
@@ -95,8 +101,8 @@ type bench struct {
 	Options
 	engine  *engine.Engine
 	info    engine.Info
-	policy  policy.Policy // for the fields that never change
-	scratch string        // a folder
+	policy  *policy.Policy // for the fields that never change
+	scratch string         // a folder
 	report  io.Writer
 	random  *rand.Rand
 	peers   []*peer
@@ -116,7 +122,7 @@ func Run(ctx context.Context, e *engine.Engine, o Options, report io.Writer) (er
 	if need := max(o.Scale*shortPrefill, promptTokens+depth*o.Segment) + 1; b.info.MaxModelLen < need {
 		return sampling.Invalid("max_model_len", "is %d, and the workloads need %d; raise it, or kv_cache_memory", b.info.MaxModelLen, need)
 	}
-	if err := e.Lend(ctx, func(p *policy.Policy) error { b.policy = *p; return nil }); err != nil {
+	if err := e.Lend(ctx, func(p *policy.Policy) error { b.policy = p; return nil }); err != nil {
 		return err
 	}
 	if b.scratch, err = os.MkdirTemp("", "treepo-bench-"); err != nil {

@@ -62,7 +62,8 @@ func (b *bench) listPeers() error {
 		"recompute": b.Recompute, "llama_cpp": b.LlamaCpp, "scratch": b.scratch, "context": min(b.info.MaxModelLen, 2*longPrefill),
 	})
 	add := func(name, script, python string, wanted bool, kinds ...string) {
-		if wanted && python != "" {
+		left := slices.ContainsFunc(splitCommas(b.Without), func(s string) bool { return strings.EqualFold(s, name) })
+		if wanted && python != "" && !left {
 			command := []string{python, filepath.Join(b.scratch, "peers", script), string(setup)}
 			b.peers = append(b.peers, &peer{name: name, kinds: kinds, command: command, log: filepath.Join(b.scratch, script+".log")})
 		}

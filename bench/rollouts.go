@@ -7,7 +7,6 @@ import (
 
 	"treepo/engine"
 	"treepo/internal/dataset"
-	"treepo/internal/policy"
 	"treepo/sampling"
 	"treepo/tree"
 )
@@ -100,7 +99,7 @@ func (b *bench) naturalStops(ctx context.Context) error {
 	var generated, trajectory [2]int
 	natural := func(i int, name string, o tree.Options) workload {
 		return workload{name: name, unit: "trajectories", amount: float64(len(prompts) * width), ours: func(ctx context.Context) (t turn, err error) {
-			if err = b.engine.Lend(ctx, func(p *policy.Policy) error { p.CacheSpoilt = true; return nil }); err == nil {
+			if err = b.engine.ForgetPrefixes(ctx); err == nil {
 				t, generated[i], trajectory[i], err = b.grow(ctx, prompts, o, params)
 			}
 			return t, err

@@ -10,8 +10,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime/debug"
 	"slices"
 	"sync"
+	"time"
 
 	"treepo/internal/device"
 	"treepo/internal/model"
@@ -24,6 +26,12 @@ var (
 	ErrBadModel = errors.New("bad model")
 	// ErrClosed ends the requests of an engine that has been closed.
 	ErrClosed = errors.New("the engine is closed")
+	// ErrAsleep refuses the requests of an engine that sleeps, or that dropped its weights to sleep and has no new ones.
+	ErrAsleep = errors.New("the engine is asleep")
+	// ErrAborted ends a request that [Abort] cut short, if it cannot give what it has so far.
+	ErrAborted = errors.New("the request was aborted")
+	// ErrTrained refuses to change the weights or the state of a trainer's engine.
+	ErrTrained = errors.New("a trainer in this process owns the weights")
 )
 
 // An Engine runs one model. Its methods are safe for concurrent use.
@@ -46,6 +54,10 @@ type Engine struct {
 	scheduler *scheduler
 	jobs      []*job
 	loan      *loan // waits for the jobs to end
+	paused    bool
+	sleep     sleep
+	replaced  bool             // the model's weights are no longer those of its folder
+	adapters  []*model.Weights // each shape of adapter that the device has memory for
 }
 
 // Info describes the model and where it runs.
@@ -74,20 +86,24 @@ func (e *Engine) start() {
 	e.close = sync.OnceValue(func() error {
 		e.stop(ErrClosed)
 		<-e.stopped
-		return e.policy.Device.Close()
+		e.sleep.drop(0)
+		return e.closeDevice()
 	})
-	e.stats = e.scheduler.Stats()
+	e.deliver()
 	go e.run()
 }
 
 // run owns the scheduler and the device, until the engine stops.
 func (e *Engine) run() {
 	defer close(e.stopped)
-	for e.admit() {
-		if err := e.step(); err != nil {
-			e.stop(err)
+	e.stop(contain(func() error {
+		for e.admit() {
+			if err := e.step(); err != nil {
+				return err
+			}
 		}
-	}
+		return nil
+	}))
 	for _, j := range e.jobs {
 		j.fail(e.Err())
 	}
@@ -97,16 +113,35 @@ func (e *Engine) run() {
 	}
 }
 
+// A Bug is a panic inside the engine.
+type Bug struct {
+	Value any
+	Stack []byte
+}
+
+func (b *Bug) Error() string { return fmt.Sprintf("treepo has a bug (%v); please report it", b.Value) }
+
+// contain turns a panic in f into a [*Bug].
+func contain(f func() error) (err error) {
+	defer func() {
+		if value := recover(); value != nil {
+			err = &Bug{value, debug.Stack()}
+		}
+	}()
+	return f()
+}
+
 // admit takes in what has arrived, waits until there is work, and reports whether
 // the engine still runs. A waiting loan keeps new jobs out.
 func (e *Engine) admit() bool {
 	for e.Err() == nil {
+		busy := len(e.jobs) > 0 && !e.paused && e.policy.Device != nil
 		switch {
-		case e.loan != nil && len(e.jobs) > 0 && e.loan.ctx.Err() == nil:
+		case e.loan != nil && busy && e.loan.running == Wait && e.loan.ctx.Err() == nil:
 			return true
 		case e.loan != nil:
 			e.lend()
-		case len(e.jobs) > 0:
+		case busy:
 			select {
 			case j := <-e.arrived:
 				e.accept(j)
@@ -115,19 +150,35 @@ func (e *Engine) admit() bool {
 				return true
 			}
 		default:
-			select {
-			case j := <-e.arrived:
-				e.accept(j)
-			case e.loan = <-e.loans:
-			case <-e.life.Done():
-			}
+			e.idle()
 		}
 	}
 	return false
 }
 
+// idle waits for something to arrive. Of the jobs that are held meanwhile, it drops those whose callers have left.
+func (e *Engine) idle() {
+	var tidy <-chan time.Time
+	if len(e.jobs) > 0 {
+		e.scheduler.DropCancelled()
+		e.deliver()
+		tidy = time.After(100 * time.Millisecond)
+	}
+	select {
+	case j := <-e.arrived:
+		e.accept(j)
+	case e.loan = <-e.loans:
+	case <-tidy:
+	case <-e.life.Done():
+	}
+}
+
 func (e *Engine) accept(j *job) {
-	j.weightVersion = e.policy.Version
+	if j.weightVersion = e.policy.Version; e.policy.Device == nil {
+		j.fail(ErrAsleep)
+		j.flush()
+		return
+	}
 	e.jobs = append(e.jobs, j)
 	e.scheduler.Add(j)
 }
@@ -157,6 +208,7 @@ func (e *Engine) step() error {
 func (e *Engine) deliver() {
 	e.mu.Lock()
 	e.stats = e.scheduler.Stats()
+	e.stats.WeightVersion, e.stats.Paused, e.stats.Asleep = e.policy.Version, e.paused, e.policy.Device == nil
 	e.mu.Unlock()
 	for _, j := range e.jobs {
 		j.flush()

@@ -17,6 +17,8 @@ type growth struct {
 	prompt  []int32
 	machine *tree.Machine // nil if nothing is to be generated
 	budget  int           // the most tokens in a response
+	width   int           // its answers, and at least 1
+	due     float64       // by the scheduler's clock
 
 	cache     *kvcache.Cache
 	stats     *Stats
@@ -119,9 +121,35 @@ func (g *growth) sweep() bool {
 		g.sequences = slices.DeleteFunc(g.sequences, func(s *sequence) bool { return s.done })
 		return false
 	}
+	g.release()
+	return true
+}
+
+// release lets go of every page.
+func (g *growth) release() {
 	for _, s := range g.sequences {
 		s.release()
 	}
 	g.unpin()
-	return true
+}
+
+// abort ends plain answers where they stand. A tree, or a prompt's scores, cannot be cut short.
+func (g *growth) abort() {
+	j := g.job
+	if j.trees != nil || j.scorePrompt && g.round == nil {
+		j.fail(ErrAborted)
+		return
+	}
+	end := func(sample int, text []byte) {
+		j.answers.stage(GenerateEvent{Index: g.index, Sample: sample, Piece: Answer{Text: string(text), FinishReason: tree.Abort}})
+	}
+	for sample := 0; g.round == nil && sample < j.samples; sample++ {
+		end(sample, nil)
+	}
+	for _, seq := range g.sequences {
+		if s, ok := seq.work.(*sampler); ok {
+			end(s.branch.ID, s.path.text[s.sent:])
+		}
+	}
+	g.finish()
 }

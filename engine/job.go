@@ -23,6 +23,7 @@ type job struct {
 
 	submitted  time.Time
 	unfinished int // prompts
+	queued     int // growths that the scheduler holds
 	report
 }
 

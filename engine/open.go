@@ -98,12 +98,29 @@ func (e *Engine) load(ctx context.Context, o Options, d device.Device) error {
 	if e.model, err = model.New(d, c, p.Vocabulary, p.StepRows); err != nil {
 		return fmt.Errorf("%w; lower max_num_seqs or prefill_chunk", err)
 	}
-	e.policy = p
+	if e.policy = p; o.LoRAAdapter != "" {
+		if err := e.loadAdapter(ctx, o.LoRAAdapter); err != nil {
+			return err
+		}
+	}
 	e.info = Info{Architecture: c.Architecture, Parameters: c.Parameters(), EOS: p.EOS, Device: d.String(), WeightMemory: Bytes(2 * c.Parameters())}
 	if host, ok := d.(interface{ Threads() int }); ok {
 		e.info.Threads = host.Threads()
 	}
 	return e.makeCache(o)
+}
+
+func (e *Engine) loadAdapter(ctx context.Context, dir string) error {
+	p := e.policy
+	lora, err := p.Config.ReadLoRA(dir)
+	if err == nil {
+		err = p.Weights.Adapt(ctx, p.Device, lora, p.StepRows)
+	}
+	if err != nil {
+		return sampling.Invalid("lora_adapter", "cannot be served: %v", err)
+	}
+	e.adapters = []*model.Weights{p.Weights}
+	return nil
 }
 
 func (e *Engine) makeCache(o Options) (err error) {

@@ -12,6 +12,7 @@ import (
 // is a sound default. The tags name and describe the flag and the YAML key.
 type Options struct {
 	Model                string  `json:"model" help:"a Hugging Face folder, or a hub name as owner/name[@revision]"`
+	LoRAAdapter          string  `json:"lora_adapter" help:"a PEFT folder, to serve the model with"`
 	Device               string  `json:"device" help:"auto, cpu, cuda or cuda:N; auto takes a GPU if there is one"`
 	Threads              int     `json:"threads" help:"compute threads on a CPU; 0 takes every CPU that the process may use"`
 	KVCacheMemory        Bytes   `json:"kv_cache_memory" help:"size of the KV cache, such as 512MiB; 0 takes 2GiB on a CPU, and what gpu_memory_utilization leaves on a GPU"`

@@ -44,7 +44,7 @@ type Alternative struct {
 type Answer struct {
 	Tokens []Token // the ending token included
 	Text   string  // whole characters, without EOS or any part of a stop
-	// FinishReason is eos, stop or length, and empty until the last piece.
+	// FinishReason is eos, stop, length or abort, and empty until the last piece.
 	FinishReason tree.FinishReason
 	// StopString or StopToken says what ended an answer whose reason is stop.
 	StopString string
@@ -102,6 +102,8 @@ type Timing struct {
 type Stats struct {
 	Running, Waiting       int // sequences in the last step, and left out of it
 	PagesInUse, PagesTotal int
+	WeightVersion          int64
+	Paused, Asleep         bool
 
 	Steps            int64
 	PromptTokens     int64 // each prompt once

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"time"
@@ -45,13 +46,15 @@ type turn struct {
 	rows, picks int
 }
 
-// The scheduler decides what each step computes, and runs nothing. Older work comes
-// first, for rows and for pages, so the oldest sequence always moves.
+// The scheduler decides what each step computes, and runs nothing. Work that is due earlier
+// counts as older and comes first, for rows and for pages, so the oldest sequence always moves.
 type scheduler struct {
 	pages, maxSequences, prefillChunk int
 
 	cache   *kvcache.Cache
 	growths []*growth // oldest first
+	jobs    int       // that they belong to
+	clock   float64   // the answers that a job would have got by now, on an even share
 	stats   Stats
 
 	batch  device.Batch
@@ -60,29 +63,52 @@ type scheduler struct {
 }
 
 func newScheduler(pages, maxSequences, prefillChunk int) *scheduler {
-	s := &scheduler{pages: pages, maxSequences: maxSequences, prefillChunk: prefillChunk}
-	s.ForgetPrefixes()
-	return s
+	return &scheduler{pages: pages, maxSequences: maxSequences, prefillChunk: prefillChunk, cache: kvcache.New(pages, device.PageSize)}
 }
 
-// ForgetPrefixes empties the prefix index. No job may be running.
-func (s *scheduler) ForgetPrefixes() { s.cache = kvcache.New(s.pages, device.PageSize) }
+// ForgetPrefixes empties the cache. The sequences that had pages compute them again.
+func (s *scheduler) ForgetPrefixes() {
+	for _, g := range s.growths {
+		g.release()
+	}
+	s.cache.Forget()
+}
 
+// Add queues a job's trees, each by when it would be done if the jobs shared the engine evenly.
+// So jobs of one size keep their order, and a small one passes most of a large one.
 func (s *scheduler) Add(j *job) {
+	due := s.clock
 	for _, g := range j.growths {
+		due += float64(g.width)
+		g.due = due
 		g.start(s.cache, &s.stats)
 	}
+	s.jobs, j.queued = s.jobs+1, len(j.growths)
 	s.growths, j.growths = append(s.growths, j.growths...), nil
+	slices.SortStableFunc(s.growths, func(a, b *growth) int { return cmp.Compare(a.due, b.due) })
 }
 
-// Next returns the next step's batch. It may be empty. Call Advance in any case.
-func (s *scheduler) Next() *device.Batch {
+// Abort ends all the work.
+func (s *scheduler) Abort() {
+	for _, g := range s.growths {
+		g.abort()
+	}
+	s.sweep()
+}
+
+// DropCancelled ends the work whose callers have left.
+func (s *scheduler) DropCancelled() {
 	for _, g := range s.growths {
 		if err := g.job.ctx.Err(); err != nil {
 			g.job.fail(err)
 		}
 	}
 	s.sweep()
+}
+
+// Next returns the next step's batch. It may be empty. Call Advance in any case.
+func (s *scheduler) Next() *device.Batch {
+	s.DropCancelled()
 	s.batch.Reset()
 	clear(s.turns)
 	s.turns, s.copies = s.turns[:0], s.copies[:0]
@@ -185,7 +211,10 @@ func (s *scheduler) Advance(draws []device.Draw) {
 			continue
 		}
 		generated := s.stats.GeneratedTokens
-		if seq.done = seq.take(own, seq.table); seq.done {
+		// Here the request's own text and options are at work, so a bug here ends only that request.
+		if err := contain(func() error { seq.done = seq.take(own, seq.table); return nil }); err != nil {
+			t.job.fail(err)
+		} else if seq.done {
 			seq.release()
 		}
 		if s.stats.GeneratedTokens > generated {
@@ -198,7 +227,20 @@ func (s *scheduler) Advance(draws []device.Draw) {
 	s.sweep()
 }
 
-func (s *scheduler) sweep() { s.growths = slices.DeleteFunc(s.growths, (*growth).sweep) }
+func (s *scheduler) sweep() {
+	s.growths = slices.DeleteFunc(s.growths, func(g *growth) bool {
+		if !g.sweep() {
+			return false
+		}
+		if g.done {
+			s.clock += float64(g.width) / float64(s.jobs)
+		}
+		if g.job.queued--; g.job.queued == 0 {
+			s.jobs--
+		}
+		return true
+	})
+}
 
 func fault(draws []device.Draw) error {
 	for i := range draws {

@@ -123,7 +123,7 @@ func (e *Engine) newJob(prompts [][]int32, p sampling.Params, mode sampling.Logp
 		if err := e.checkPrompt(prompts[i]); err != nil {
 			return nil, inBatch(err, i, len(prompts))
 		}
-		j.growths = append(j.growths, &growth{job: j, index: i, seed: seed, prompt: slices.Clone(prompts[i])})
+		j.growths = append(j.growths, &growth{job: j, index: i, seed: seed, width: 1, prompt: slices.Clone(prompts[i])})
 	}
 	j.unfinished = len(prompts)
 	return j, nil
@@ -150,7 +150,7 @@ func (e *Engine) plant(j *job, o tree.Options) error {
 			return inBatch(err, g.index, len(j.growths))
 		}
 		g.machine = tree.New(resolved, len(j.rules.tag), sampling.RootKey(g.seed, g.prompt))
-		g.budget = resolved.Budget()
+		g.budget, g.width = resolved.Budget(), resolved.MaxWidth
 	}
 	return nil
 }

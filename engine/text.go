@@ -24,3 +24,15 @@ func (e *Engine) HasToken(id int32) bool { return e.policy.Tokenizer.Has(id) }
 func (e *Engine) ChatPrompt(messages []byte, o ChatOptions) (string, error) {
 	return e.policy.Tokenizer.Chat(messages, text.ChatOptions(o))
 }
+
+// Spell returns the text that each of a response's ids completes: nothing, for all but the last of a character's.
+func (e *Engine) Spell(ids []int32) []string {
+	decoder, pieces := e.policy.Tokenizer.NewDecoder(false, true), make([]string, len(ids))
+	for i, id := range ids {
+		pieces[i] = string(decoder.Append(nil, id))
+	}
+	return pieces
+}
+
+// TokenizerInfo returns the keys of tokenizer_config.json, with the chat template that is in use.
+func (e *Engine) TokenizerInfo() (map[string]any, error) { return text.Info(e.policy.Dir) }

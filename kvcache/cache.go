@@ -46,6 +46,9 @@ func New(pages, pageSize int) *Cache {
 	return c
 }
 
+// Forget empties the prefix index, as when the weights have changed. No table may hold a page.
+func (c *Cache) Forget() { *c = *New(len(c.pages), c.pageSize) }
+
 // Available returns how many pages no table holds.
 func (c *Cache) Available() int { return len(c.free) + c.idle.Len() }
 

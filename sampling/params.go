@@ -92,6 +92,13 @@ func Invalid(field, format string, args ...any) error {
 	return &FieldError{Field: field, Problem: fmt.Sprintf(format, args...)}
 }
 
+// Each token is checked against all of these, on the engine's one loop.
+const (
+	maxStops     = 256
+	maxBadWords  = 4096
+	maxTextBytes = 1024
+)
+
 // Validate returns a [*FieldError] for the first option out of range. known
 // reports whether the model can produce an id.
 func (p *Params) Validate(known func(id int32) bool) error {
@@ -113,11 +120,22 @@ func (p *Params) Validate(known func(id int32) bool) error {
 			return Invalid(r.field, "is %v; use %s", r.value, r.cure)
 		}
 	}
-	if slices.Contains(p.Stop, "") {
-		return Invalid("stop", "holds an empty string; remove it")
+	for _, list := range []struct {
+		field string
+		texts []string
+		most  int
+	}{{"stop", p.Stop, maxStops}, {"bad_words", p.BadWords, maxBadWords}} {
+		switch {
+		case len(list.texts) > list.most:
+			return Invalid(list.field, "has %d texts; use at most %d", len(list.texts), list.most)
+		case slices.Contains(list.texts, ""):
+			return Invalid(list.field, "holds an empty string; remove it")
+		case slices.ContainsFunc(list.texts, func(s string) bool { return len(s) > maxTextBytes }):
+			return Invalid(list.field, "holds a text of over %d bytes; shorten it", maxTextBytes)
+		}
 	}
-	if slices.Contains(p.BadWords, "") {
-		return Invalid("bad_words", "holds an empty string; remove it")
+	if len(p.StopTokenIDs) > maxBadWords {
+		return Invalid("stop_token_ids", "has %d ids; use at most %d", len(p.StopTokenIDs), maxBadWords)
 	}
 	if _, err := p.LogprobsMode.Resolve(Raw); err != nil {
 		return err

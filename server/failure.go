@@ -2,12 +2,12 @@ package server
 
 import (
 	"errors"
-	"fmt"
 	"net"
 	"runtime/debug"
 
 	"github.com/valyala/fasthttp"
 
+	"treepo/engine"
 	"treepo/sampling"
 )
 
@@ -32,21 +32,11 @@ func (f *failure) wire() errorResponse {
 	return errorResponse{errorObject{Message: f.message, Type: kind, Param: orNull(f.param), Code: orNull(f.code)}}
 }
 
-// A panicError keeps the stack out of its message: that is for the log, not the client.
-type panicError struct {
-	value any
-	stack []byte
-}
-
-func (p *panicError) Error() string {
-	return fmt.Sprintf("the server has a bug (%v); please report it with the server's log", p.value)
-}
-
 // guard turns a panic in f into an error. fasthttp would let it end the process.
 func guard(f func() error) (err error) {
 	defer func() {
 		if value := recover(); value != nil {
-			err = &panicError{value, debug.Stack()}
+			err = &engine.Bug{Value: value, Stack: debug.Stack()}
 		}
 	}()
 	return f()
@@ -61,8 +51,16 @@ func (s *Server) classify(err error) *failure {
 	if field, ok := errors.AsType[*sampling.FieldError](err); ok {
 		return &failure{status: fasthttp.StatusBadRequest, message: err.Error(), param: field.Field}
 	}
-	if p, ok := errors.AsType[*panicError](err); ok {
-		s.log.Printf("panic: %v\n%s", p.value, p.stack)
+	switch {
+	case errors.Is(err, engine.ErrAsleep):
+		return &failure{status: fasthttp.StatusServiceUnavailable, code: "asleep", message: "the server is asleep; POST /wake_up, and after a sleep at level 2 send weights too"}
+	case errors.Is(err, engine.ErrAborted):
+		return &failure{status: fasthttp.StatusConflict, code: "aborted", message: "a pause, a sleep or new weights aborted the request; send it again"}
+	case errors.Is(err, engine.ErrTrained):
+		return &failure{status: fasthttp.StatusConflict, message: err.Error() + "; use a server of treepo serve"}
+	}
+	if bug, ok := errors.AsType[*engine.Bug](err); ok {
+		s.log.Printf("panic: %v\n%s", bug.Value, bug.Stack)
 		return &failure{status: fasthttp.StatusInternalServerError, message: err.Error()}
 	}
 	s.log.Printf("a request failed: %v", err)

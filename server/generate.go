@@ -76,7 +76,7 @@ func (s *Server) generate(c *fasthttp.RequestCtx, request engine.GenerateRequest
 	r.prompt = r.batch.tokens()
 	r.generations = make([]engine.Generation, len(r.batch))
 	r.lengths = make(map[int]int)
-	return relay(s, c, r.fields.streamFields, r, func(ctx context.Context) (*engine.Stream[engine.GenerateEvent], error) {
+	return relay(s, c, r.fields.streamFields, len(r.batch)*min(max(request.N, 0), maxAnswers), r, func(ctx context.Context) (*engine.Stream[engine.GenerateEvent], error) {
 		return s.engine.StreamGenerate(ctx, request)
 	})
 }

@@ -67,6 +67,7 @@ func registerStats(with promauto.Factory, e *engine.Engine) {
 	gauge("vllm:kv_cache_usage_perc", "Share of the KV cache's pages in use, from 0 to 1.", func(s engine.Stats) float64 {
 		return float64(s.PagesInUse) / float64(max(s.PagesTotal, 1))
 	})
+	gauge("treepo:weight_version", "The number of the weights that are served.", func(s engine.Stats) float64 { return float64(s.WeightVersion) })
 
 	counter := func(name, help string, read func(engine.Stats) int64) {
 		with.NewCounterFunc(prometheus.CounterOpts{Name: name, Help: help}, func() float64 { return float64(read(e.Stats())) })

@@ -49,3 +49,17 @@ func (s *Server) health(c *fasthttp.RequestCtx) error {
 	}
 	return writeJSON(c, map[string]string{"status": "ok"})
 }
+
+// serverInfo has the names that sglang-router reads.
+type serverInfo struct {
+	ServedModelName string `json:"served_model_name"`
+	ModelPath       string `json:"model_path"`
+	Device          string `json:"device"`
+	MaxModelLen     int    `json:"max_model_len"`
+	state
+}
+
+func (s *Server) info(c *fasthttp.RequestCtx) error {
+	name, info := s.options.ServedModelName, s.engine.Info()
+	return writeJSON(c, serverInfo{name, name, info.Device, info.MaxModelLen, s.stateNow()})
+}

@@ -71,11 +71,10 @@ func (s *Server) encodeEither(batch prompts, chat chatFields, f textFields) (pro
 	return batch, s.encode(batch, f)
 }
 
-// checkSize bounds the answers of one request, all of which the server holds until the last is done.
+// checkSize bounds the answers of one request.
 func (p prompts) checkSize(each int) error {
-	const most = 1 << 17
-	if len(p) > 1 && each > 0 && len(p) > most/each {
-		return sampling.Invalid("prompt", "has %d prompts with %d answers each, over %d in all; split the batch", len(p), each, most)
+	if len(p) > 1 && each > 0 && len(p) > maxAnswers/each {
+		return sampling.Invalid("prompt", "has %d prompts with %d answers each, over %d in all; split the batch", len(p), each, maxAnswers)
 	}
 	return nil
 }

@@ -36,23 +36,26 @@ type job[E any] struct {
 
 // relay starts work, and answers with its result, whole or as server-sent events.
 // The work ends when the client leaves.
-func relay[E any](s *Server, c *fasthttp.RequestCtx, f streamFields, r reply[E], start func(context.Context) (*engine.Stream[E], error)) error {
+func relay[E any](s *Server, c *fasthttp.RequestCtx, f streamFields, answers int, r reply[E], start func(context.Context) (*engine.Stream[E], error)) error {
 	if f.StreamOptions != nil && !f.Stream {
 		return sampling.Invalid("stream_options", "needs stream to be true; set that, or remove it")
 	}
-	ctx, cancel := context.WithCancelCause(s.life)
-	began := time.Now()
-	events, err := start(ctx)
-	if err != nil {
-		err = cause(ctx, err)
-		cancel(nil)
+	if err := s.answers.take(c, int64(answers)); err != nil {
 		return err
 	}
-	unwatch := watch(c.Conn(), func() { cancel(clientGone()) })
+	ctx, unwatch := s.requestContext(c)
 	release := func() {
 		unwatch()
-		events.Close()
-		cancel(nil)
+		s.answers.give(int64(answers))
+	}
+	began := time.Now()
+	events, err := start(ctx)
+	if err == nil && f.Stream && s.engine.Stats().Asleep { // the stream would say so only after its headers
+		err = engine.ErrAsleep
+	}
+	if err != nil {
+		defer release()
+		return cause(ctx, err)
 	}
 	j := job[E]{ctx, events, r, s.metrics, began}
 	if !f.Stream {
@@ -76,6 +79,17 @@ func relay[E any](s *Server, c *fasthttp.RequestCtx, f streamFields, r reply[E],
 		out.done()
 	})
 	return nil
+}
+
+// requestContext ends when the client leaves or the server cuts its requests short, and
+// at the latest on release. The request's body must have been read.
+func (s *Server) requestContext(c *fasthttp.RequestCtx) (ctx context.Context, release func()) {
+	ctx, cancel := context.WithCancelCause(s.life)
+	unwatch := watch(c.Conn(), func() { cancel(clientGone()) })
+	return ctx, func() {
+		unwatch()
+		cancel(nil)
+	}
 }
 
 // run passes each batch of events through the reply to send, until the work ends.

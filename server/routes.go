@@ -1,8 +1,6 @@
 package server
 
 import (
-	"crypto/sha256"
-	"crypto/subtle"
 	"fmt"
 	"maps"
 	"slices"
@@ -11,61 +9,94 @@ import (
 	"github.com/valyala/fasthttp"
 
 	"treepo/internal/option"
+	"treepo/internal/runfolder"
 )
 
 type route struct {
 	method string
+	access access
 	handle func(*fasthttp.RequestCtx) error
+
+	// For the schema: what it does, and values of its types. Each may be nil.
+	summary               string
+	query, body, response any
 }
 
 const (
-	healthPath = "/health"
-	modelPath  = "/v1/models/" // and a name, which may hold slashes
+	modelPath = "/v1/models/" // and a name, which may hold slashes
+	get       = fasthttp.MethodGet
+	post      = fasthttp.MethodPost
 )
 
-func (s *Server) routeTable() map[string]route {
+// viewerRoutes are those that need no engine.
+func (s *Server) viewerRoutes() map[string]route {
 	return map[string]route{
-		"/v1/completions":      {fasthttp.MethodPost, s.completions},
-		"/v1/chat/completions": {fasthttp.MethodPost, s.chat},
-		"/v1/tree_rollout":     {fasthttp.MethodPost, s.treeRollout},
-		"/v1/models":           {fasthttp.MethodGet, s.models},
-		modelPath:              {fasthttp.MethodGet, s.model},
-		"/tokenize":            {fasthttp.MethodPost, s.tokenize},
-		"/detokenize":          {fasthttp.MethodPost, s.detokenize},
-		healthPath:             {fasthttp.MethodGet, s.health},
-		"/metrics":             {fasthttp.MethodGet, s.metrics.serve},
+		"/":                {get, public, servePage, "The web page", nil, nil, nil},
+		"/openapi.json":    {get, keyed, s.schema, "This schema", nil, nil, map[string]any{}},
+		"/v1/runs":         {get, private, s.runs, "The training runs under --runs-dir", nil, nil, runList{}},
+		"/v1/runs/metrics": {get, private, s.runMetrics, "A run's metrics, and the steps that have sample trees", &runQuery{}, nil, runfolder.History{}},
+		"/v1/runs/trees":   {get, private, s.runTrees, "A step's sample trees", &stepQuery{}, nil, []runfolder.SampleTree{}},
+	}
+}
+
+func (s *Server) engineRoutes() map[string]route {
+	generate, weights := s.defaultGenerateFields(), defaultWeightsQuery()
+	trees := &treeRequest{Params: s.defaultParams(), Options: s.options.Tree}
+	return map[string]route{
+		"/v1/completions":      {post, keyed, s.completions, "Answers to texts or token ids, and scores of prompts", nil, &completionRequest{generateFields: generate}, generateResponse{}},
+		"/v1/chat/completions": {post, keyed, s.chat, "Answers to a chat", nil, &chatRequest{generateFields: generate}, generateResponse{}},
+		"/v1/tree_rollout":     {post, keyed, s.treeRollout, "A tree of answers to each prompt", nil, trees, treeResponse{}},
+		"/v1/models":           {get, keyed, s.models, "The served model, in a list", nil, nil, modelList{}},
+		modelPath:              {get, keyed, s.model, "The served model", nil, nil, modelCard{}},
+		"/tokenize":            {post, keyed, s.tokenize, "The ids of a text or a chat", nil, &tokenizeRequest{}, tokenizeResponse{}},
+		"/detokenize":          {post, keyed, s.detokenize, "The text of ids", nil, &detokenizeRequest{}, detokenizeResponse{}},
+		"/tokenizer_info":      {get, keyed, s.tokenizerInfo, "The tokenizer's config and chat template", nil, nil, map[string]any{}},
+		"/server_info":         {get, keyed, s.info, "The model's name, the device and the state", nil, nil, serverInfo{}},
+		"/health":              {get, public, s.health, "200 while the engine runs", nil, nil, map[string]string{}},
+		"/metrics":             {get, keyed, s.metrics.serve, "Prometheus metrics", nil, nil, nil},
+
+		"/v1/weights":         {post, changing, s.setWeights, "Serve new weights: safetensors, or a folder's", &weights, &weightsRequest{}, weightsResponse{}},
+		"/sleep":              {post, changing, s.sleep, "Free the device", &sleepQuery{}, nil, state{}},
+		"/wake_up":            {post, changing, s.wake, "Take the device again", &wakeQuery{}, nil, state{}},
+		"/pause":              {post, changing, s.pause, "Stop generating", &pauseQuery{}, nil, state{}},
+		"/resume":             {post, changing, s.resume, "Go on generating", nil, nil, state{}},
+		"/reset_prefix_cache": {post, changing, s.resetPrefixCache, "Empty the prefix cache", nil, nil, state{}},
+		"/is_sleeping":        {get, keyed, s.state, "The state", nil, nil, state{}},
+		"/is_paused":          {get, keyed, s.state, "The state", nil, nil, state{}},
 	}
 }
 
 func (s *Server) handle(c *fasthttp.RequestCtx) {
-	path := strings.TrimSuffix(string(c.Path()), "/")
+	path := "/" + strings.Trim(string(c.Path()), "/")
 	if strings.HasPrefix(path, modelPath) {
 		path = modelPath
 	}
+	c.Response.Header.Set(fasthttp.HeaderXContentTypeOptions, "nosniff")
 	if err := guard(func() error { return s.dispatch(c, path) }); err != nil {
 		discardBody(c)
 		s.writeFailure(c, err)
+	} else if c.IsGet() || c.IsHead() {
+		discardBody(c) // or it would be read as the next request
 	}
 	if _, ok := s.routes[path]; !ok {
 		path = "unknown" // a client must not be able to add label values
 	}
-	s.metrics.countResponse(path, c.Response.StatusCode())
+	if s.metrics != nil {
+		s.metrics.countResponse(path, c.Response.StatusCode())
+	}
 }
 
 func (s *Server) dispatch(c *fasthttp.RequestCtx, path string) error {
-	if path != healthPath && !s.authorized(c) {
-		c.Response.Header.Set(fasthttp.HeaderWWWAuthenticate, "Bearer")
-		return &failure{
-			status:  fasthttp.StatusUnauthorized,
-			message: `the API key is missing or wrong; send it as "Authorization: Bearer KEY"`,
-			code:    "invalid_api_key",
-		}
-	}
 	r, ok := s.routes[path]
 	if !ok {
+		r.access = keyed
+	}
+	if err := s.admit(c, r.access); err != nil {
+		return err
+	} else if !ok {
 		return s.noRoute(path)
 	}
-	if method := string(c.Method()); method != r.method && (r.method != fasthttp.MethodGet || !c.IsHead()) {
+	if method := string(c.Method()); method != r.method && (r.method != get || !c.IsHead()) {
 		c.Response.Header.Set(fasthttp.HeaderAllow, r.method)
 		return &failure{status: fasthttp.StatusMethodNotAllowed, message: fmt.Sprintf("%s does not take %s; use %s", path, method, r.method)}
 	}
@@ -79,14 +110,4 @@ func (s *Server) noRoute(path string) error {
 		cure = "did you mean " + near + "?"
 	}
 	return &failure{status: fasthttp.StatusNotFound, message: fmt.Sprintf("there is no route %q; %s", path, cure)}
-}
-
-func (s *Server) authorized(c *fasthttp.RequestCtx) bool {
-	if s.options.APIKey == "" {
-		return true
-	}
-	scheme, key, _ := strings.Cut(string(c.Request.Header.Peek(fasthttp.HeaderAuthorization)), " ")
-	// Hashes have one length, so the time taken does not tell the key's.
-	got, want := sha256.Sum256([]byte(strings.TrimSpace(key))), sha256.Sum256([]byte(s.options.APIKey))
-	return subtle.ConstantTimeCompare(got[:], want[:]) == 1 && strings.EqualFold(scheme, "Bearer")
 }

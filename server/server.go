@@ -1,16 +1,20 @@
 // Package server puts an engine behind HTTP: OpenAI's completions and chat with
-// vLLM's extra fields, tree rollouts, the tokenizer, health and metrics.
+// vLLM's extra fields, tree rollouts, new weights, the tokenizer, metrics and a web page.
 //
 // It translates and nothing more. What a request may ask of the model is the
 // engine's decision, and the caller opens and closes the engine.
 package server
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"log"
+	"maps"
 	"math"
 	"net"
+	"os"
+	"sync/atomic"
 	"time"
 
 	"github.com/valyala/fasthttp"
@@ -24,11 +28,14 @@ import (
 // Options say how to serve. Start from [DefaultOptions]. The tags name and
 // describe the flag and the YAML key.
 type Options struct {
-	ServedModelName string                `json:"served_model_name" help:"the model's name in requests and metrics; the value of --model if unset"`
-	APIKey          string                `json:"api_key" help:"require this bearer token on every route but /health"`
-	LogprobsMode    sampling.LogprobsMode `json:"logprobs_mode" help:"for requests that name none: raw, tempered or processed; if unset, raw for completions and tempered for trees"`
-	MaxRequestSize  engine.Bytes          `json:"max_request_size" help:"largest request body"`
-	AllowCodeReward bool                  `json:"allow_code_reward" help:"let a request have generated code run, in the sandbox"`
+	ServedModelName  string                `json:"served_model_name" help:"the model's name in requests and metrics; the value of --model if unset"`
+	APIKey           string                `json:"api_key" help:"require this bearer token on every route but /health and the page"`
+	LogprobsMode     sampling.LogprobsMode `json:"logprobs_mode" help:"for requests that name none: raw, tempered or processed; if unset, raw for completions and tempered for trees"`
+	MaxRequestSize   engine.Bytes          `json:"max_request_size" help:"largest request body"`
+	MaxQueuedAnswers int                   `json:"max_queued_answers" help:"most answers that run or wait, over all requests; past it a request gets a 429"`
+	WeightsDir       string                `json:"weights_dir" help:"let /v1/weights read the folders under this one"`
+	RunsDir          string                `json:"runs_dir" help:"let the page show the training runs under this folder"`
+	AllowCodeReward  bool                  `json:"allow_code_reward" help:"let a request have generated code run, in the sandbox"`
 
 	// Tree holds the defaults of /v1/tree_rollout.
 	Tree tree.Options `json:"-"`
@@ -36,11 +43,13 @@ type Options struct {
 	Rewards reward.Options `json:"-"`
 	// Log gets the faults that are not a client's. Nil is silent.
 	Log io.Writer `json:"-"`
+
+	patience time.Duration // tests shorten it
 }
 
 // DefaultOptions returns the options of a server that asks for no key.
 func DefaultOptions() Options {
-	return Options{MaxRequestSize: 64 << 20, Tree: tree.DefaultOptions(), Rewards: reward.DefaultOptions()}
+	return Options{MaxRequestSize: 64 << 20, MaxQueuedAnswers: 2 * maxAnswers, Tree: tree.DefaultOptions(), Rewards: reward.DefaultOptions()}
 }
 
 // Validate returns a [*sampling.FieldError] for an option that no model could
@@ -48,6 +57,14 @@ func DefaultOptions() Options {
 func (o Options) Validate() error {
 	if o.MaxRequestSize < 1 {
 		return sampling.Invalid("max_request_size", "is %d; use a size such as 64MiB", o.MaxRequestSize)
+	}
+	if o.MaxQueuedAnswers < 1 {
+		return sampling.Invalid("max_queued_answers", "is %d; use 1 or more", o.MaxQueuedAnswers)
+	}
+	for _, dir := range [][2]string{{"weights_dir", o.WeightsDir}, {"runs_dir", o.RunsDir}} {
+		if info, err := os.Stat(dir[1]); dir[1] != "" && (err != nil || !info.IsDir()) {
+			return sampling.Invalid(dir[0], "is %q, which is no folder; make it, or name another", dir[1])
+		}
 	}
 	if _, err := o.LogprobsMode.Resolve(sampling.Raw); err != nil {
 		return err
@@ -69,6 +86,10 @@ type Server struct {
 	metrics *metrics
 	routes  map[string]route
 	http    *fasthttp.Server
+	exposed atomic.Bool // it listens on more than loopback
+	inbox   inbox
+
+	answers, bodies quota
 
 	// life is the parent of every request's context. Shutdown ends it.
 	life context.Context
@@ -88,28 +109,42 @@ func New(e *engine.Engine, o Options) (*Server, error) {
 	if o.ServedModelName == "" {
 		o.ServedModelName = e.Info().Architecture
 	}
-	if o.Log == nil {
-		o.Log = io.Discard
+	s := newServer(o)
+	s.engine, s.metrics = e, newMetrics(e, o.ServedModelName)
+	maps.Copy(s.routes, s.engineRoutes())
+	return s, nil
+}
+
+// NewViewer returns a server with no model, whose page shows the runs under o.RunsDir.
+func NewViewer(o Options) (*Server, error) {
+	if err := o.Validate(); err != nil {
+		return nil, err
 	}
-	s := &Server{engine: e, options: o, started: time.Now(), log: log.New(o.Log, "", log.LstdFlags)}
+	return newServer(o), nil
+}
+
+func newServer(o Options) *Server {
+	o.patience = cmp.Or(o.patience, patience)
+	s := &Server{options: o, started: time.Now(), log: log.New(cmp.Or(o.Log, io.Discard), "", log.LstdFlags)}
+	s.answers.limit, s.answers.of = int64(o.MaxQueuedAnswers), "answers that run or wait; try again, or raise --max-queued-answers"
+	s.bodies.limit, s.bodies.of = heldBodies*int64(max(min(o.MaxRequestSize, 1<<50), 64<<20)), "bytes of requests; try again"
 	s.scorer, _ = reward.New(o.Rewards) // Validate has tried it
 	s.life, s.end = context.WithCancelCause(context.Background())
-	s.metrics = newMetrics(e, o.ServedModelName)
-	s.routes = s.routeTable()
+	s.routes = s.viewerRoutes()
 	s.http = &fasthttp.Server{
 		Handler:      s.handle,
 		ErrorHandler: s.rejectMalformed,
 		// What fasthttp would log is a client's doing, and that client has been told.
 		Logger:                       log.New(io.Discard, "", 0),
 		ReadBufferSize:               16 << 10,
-		ReadTimeout:                  5 * time.Minute,
+		ReadTimeout:                  o.patience, // of the headers
 		IdleTimeout:                  time.Hour,
 		StreamRequestBody:            true, // so that the key and the size are checked first
 		DisablePreParseMultipartForm: true,
 		NoDefaultServerHeader:        true,
 		CloseOnShutdown:              true,
 	}
-	return s, nil
+	return s
 }
 
 // Serve answers the connections of l, and closes it. It returns nil once
@@ -118,7 +153,10 @@ func (s *Server) Serve(l net.Listener) error {
 	defer l.Close()
 	// fasthttp's own shutdown misses a listener that it has not been given yet.
 	defer context.AfterFunc(s.life, func() { l.Close() })()
-	return s.http.Serve(l)
+	if address, ok := l.Addr().(*net.TCPAddr); ok && !address.IP.IsLoopback() {
+		s.exposed.Store(true)
+	}
+	return s.http.Serve(patientListener{l, s.options.patience})
 }
 
 // Shutdown takes no more connections and waits for the running requests. If ctx

@@ -27,11 +27,11 @@ func (t *tally) usage() *usage {
 	}
 }
 
-// openAIReason folds a reason into the two that OpenAI's clients know.
+// openAIReason folds a reason into those that OpenAI's and vLLM's clients know.
 func openAIReason(reason tree.FinishReason) string {
 	switch reason {
-	case "":
-		return ""
+	case "", tree.Abort:
+		return string(reason)
 	case tree.Length, tree.MaxDepth:
 		return "length"
 	}

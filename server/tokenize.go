@@ -43,3 +43,11 @@ func (s *Server) detokenize(c *fasthttp.RequestCtx) error {
 	}
 	return writeJSON(c, detokenizeResponse{Prompt: s.engine.Decode(r.Tokens, false)})
 }
+
+func (s *Server) tokenizerInfo(c *fasthttp.RequestCtx) error {
+	info, err := s.engine.TokenizerInfo()
+	if err != nil {
+		return err
+	}
+	return writeJSON(c, info)
+}

@@ -37,17 +37,20 @@ func (s *Server) treeRollout(c *fasthttp.RequestCtx) error {
 	if err != nil {
 		return err
 	}
-	request := engine.RolloutRequest{Prompts: batch.ids(), Tree: r.Options, Sampling: r.Params}
+	request := engine.RolloutRequest{Prompts: batch.ids(), Tree: r.Options, Sampling: r.Params, SumPiSquared: r.ReturnSumPiSquared}
 	reply := &treeReply{
 		tally:    tally{prompt: batch.tokens()},
 		envelope: newEnvelope("tree", "tree_rollout", s.options.ServedModelName),
 		fields:   r.streamFields,
 		scoring:  scoring,
 	}
+	if r.ReturnTokenStrs {
+		reply.spell = s.engine.Spell
+	}
 	if !r.Stream {
 		reply.trees = make([]scoredTree, len(batch))
 	}
-	return renamed(relay(s, c, r.streamFields, reply, func(ctx context.Context) (*engine.Stream[engine.RolloutEvent], error) {
+	return renamed(relay(s, c, r.streamFields, len(batch)*min(max(r.Options.MaxWidth, 0), maxAnswers), reply, func(ctx context.Context) (*engine.Stream[engine.RolloutEvent], error) {
 		return s.engine.StreamRollout(ctx, request)
 	}), names)
 }
@@ -57,9 +60,10 @@ type treeReply struct {
 	tally
 	envelope
 	fields  streamFields
-	trees   []scoredTree // nil in a stream
-	grown   int          // trees so far
-	scoring *scoring     // or nil
+	trees   []scoredTree           // nil in a stream
+	grown   int                    // trees so far
+	scoring *scoring               // or nil
+	spell   func([]int32) []string // or nil
 }
 
 func (r *treeReply) take(ctx context.Context, e engine.RolloutEvent) ([]any, error) {
@@ -67,8 +71,14 @@ func (r *treeReply) take(ctx context.Context, e engine.RolloutEvent) ([]any, err
 	if e.Node != nil {
 		event.Object += ".node"
 		r.generated += len(e.Node.TokenIDs)
+		if r.spell != nil && r.fields.Stream {
+			e.Node.TokenStrs = r.spell(e.Node.TokenIDs)
+		}
 	} else {
 		event.Object, event.Tree = event.Object+".tree", &scoredTree{Rollout: *e.Rollout}
+		for i := 0; r.spell != nil && i < len(e.Rollout.Nodes); i++ {
+			e.Rollout.Nodes[i].TokenStrs = r.spell(e.Rollout.Nodes[i].TokenIDs)
+		}
 		for _, t := range e.Rollout.Trajectories {
 			r.trajectory += len(t.TokenIDs)
 			r.ended(t.FinishReason, len(t.TokenIDs))

@@ -14,11 +14,11 @@ import (
 // write. It waits in the runtime's poller, so an idle watch costs nothing. Call
 // stop before conn is read again.
 func watch(conn net.Conn, gone func()) (stop func()) {
-	socket, ok := conn.(syscall.Conn)
+	patient, ok := conn.(patientConn)
 	if !ok {
 		return func() {}
 	}
-	raw, err := socket.SyscallConn()
+	raw, err := patient.socket.SyscallConn()
 	if err != nil || conn.SetReadDeadline(time.Time{}) != nil {
 		return func() {}
 	}

@@ -86,7 +86,9 @@ type treeRequest struct {
 	streamFields
 	sampling.Params
 	tree.Options
-	Prompt prompts `json:"prompt" help:"a text, a list of token ids, or a list of either: one tree each"`
+	Prompt             prompts `json:"prompt" help:"a text, a list of token ids, or a list of either: one tree each"`
+	ReturnTokenStrs    bool    `json:"return_token_strs" help:"add to each node the text of each token, as token_strs"`
+	ReturnSumPiSquared bool    `json:"return_sum_pi_squared" help:"add to each node each token's sum of squared probabilities, as sum_pi_squared"`
 	rewardFields
 }
 

@@ -63,6 +63,9 @@ func (t *Trainer) playRound(ctx context.Context, next *runfolder.State, round in
 
 	defer m.time("reward")()
 	err := scored()
+	if err == nil {
+		err = t.rescore(ctx, b, m)
+	}
 	if err == nil && t.judge != nil {
 		err = t.askJudge(ctx, b, m)
 	}

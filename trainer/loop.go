@@ -59,7 +59,7 @@ func (t *Trainer) step(ctx context.Context) error {
 	t.state = next
 	stopClock()
 
-	if err := t.describe(b, m); err != nil {
+	if err := errors.Join(t.describe(b, m), t.saveTrees(b)); err != nil {
 		return err
 	}
 	if t.due(t.config.Trainer.TestFreq) && len(t.val) > 0 {

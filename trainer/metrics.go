@@ -141,7 +141,9 @@ func oneIf(condition bool) float64 {
 
 // record writes the metrics of the step that t.state has just reached.
 func (t *Trainer) record(m metrics) error {
-	t.console.step(t.state.Step, m)
+	if t.console.step(t.state.Step, m); t.wandb != nil {
+		t.wandb.log(metricsRow{t.state.Step, maps.Clone(m)})
+	}
 	if err := runfolder.Append(t.folder, runfolder.Metrics, metricsRow{t.state.Step, m}); err != nil || t.events == nil {
 		return err
 	}

@@ -88,7 +88,7 @@ func (t *Trainer) begin() error {
 		err = errors.Join(
 			t.folder.CutBack(runfolder.Metrics, step), t.folder.CutBack(runfolder.Generations, step),
 			runfolder.CutDumps(run.RolloutDataDir, step), runfolder.CutDumps(run.ValidationDataDir, step),
-			t.folder.Prune(run.MaxActorCkptToKeep))
+			runfolder.CutDumps(t.folder.Path(runfolder.Trees), step), t.folder.Prune(run.MaxActorCkptToKeep))
 		step++
 	}
 	if err == nil {
@@ -96,6 +96,9 @@ func (t *Trainer) begin() error {
 	}
 	if err == nil && slices.Contains(run.Logger, "tensorboard") {
 		t.events, err = tensorboard.Create(t.folder.Path(runfolder.Events), step)
+	}
+	if err == nil && slices.Contains(run.Logger, "wandb") {
+		t.wandb = t.startWandb()
 	}
 	switch {
 	case run.ValOnly:
@@ -119,7 +122,7 @@ func (t *Trainer) setAside() error {
 		}
 	}
 	if !t.continuing {
-		names = append(names, runfolder.Config, runfolder.Metrics, runfolder.Generations, runfolder.Events)
+		names = append(names, runfolder.Config, runfolder.Metrics, runfolder.Generations, runfolder.Events, runfolder.Trees)
 	}
 	dir, err := t.folder.SetAside(names)
 	if dir == "" {

@@ -2,9 +2,7 @@ package trainer
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"sync"
 
@@ -27,28 +25,17 @@ func (t *Trainer) sample(ctx context.Context, prompts []*prompt, shape tree.Opti
 	for _, p := range prompts {
 		request.Prompts = append(request.Prompts, p.ids)
 	}
-	stream, err := t.engine.StreamRollout(ctx, request)
-	if err == nil {
-		defer stream.Close()
-	}
 	b = make(batch, len(prompts))
-	for err == nil {
-		var events []engine.RolloutEvent
-		events, err = stream.Next()
-		for _, e := range events {
-			if e.Rollout == nil {
-				continue
+	err := t.grow(ctx, request, func(r engine.Rollout) {
+		g := newGroup(prompts[r.Index], r)
+		b[r.Index] = g
+		scoring.Go(func() {
+			if err := t.applyRule(ctx, g); err != nil {
+				fail(err)
 			}
-			g := newGroup(prompts[e.Index], *e.Rollout)
-			b[e.Index] = g
-			scoring.Go(func() {
-				if err := t.applyRule(ctx, g); err != nil {
-					fail(err)
-				}
-			})
-		}
-	}
-	if !errors.Is(err, io.EOF) {
+		})
+	})
+	if err != nil {
 		fail(err)
 	}
 	return b, scored

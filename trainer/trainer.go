@@ -1,7 +1,7 @@
 // Package trainer runs RL on a language model in one process: it samples trees of
 // responses from an engine, scores them, and updates the weights that the engine
 // serves. One config gives one result, bit for bit, however often the run is
-// stopped and resumed. The package knows no command line and no HTTP.
+// stopped and resumed. The package knows no command line, and serves no HTTP.
 package trainer
 
 import (
@@ -15,6 +15,7 @@ import (
 	"treepo/engine"
 	"treepo/internal/device/backend"
 	"treepo/internal/ram"
+	"treepo/internal/replica"
 	"treepo/internal/runfolder"
 	"treepo/internal/tensorboard"
 	"treepo/trainer/config"
@@ -44,9 +45,11 @@ type Trainer struct {
 	console *console
 	folder  *runfolder.Folder
 	events  *tensorboard.Writer // nil if they are off
+	wandb   *wandb              // likewise
 
-	engine *engine.Engine
-	scorer *reward.Scorer
+	engine   *engine.Engine
+	replicas *replica.Pool // or nil
+	scorer   *reward.Scorer
 	roles
 
 	deck  deck
@@ -92,6 +95,11 @@ func (t *Trainer) open(ctx context.Context, memory ram.Limit) error {
 	rewards.Log = cmp.Or[io.Writer](rewards.Log, t.console)
 	if t.scorer, err = reward.New(rewards); err != nil {
 		return badInput{err}
+	}
+	if addresses := t.config.ActorRolloutRef.Rollout.Replicas; len(addresses) > 0 {
+		if t.replicas, err = replica.New(addresses, t.console.notef); err != nil {
+			return badInputf("in actor_rollout_ref.rollout.replicas, the %w", err)
+		}
 	}
 	if err := t.findCheckpoint(); err != nil {
 		return err
@@ -181,6 +189,13 @@ func (t *Trainer) Close() (err error) {
 	}
 	if t.scorer != nil {
 		t.scorer.Close()
+	}
+	if t.replicas != nil {
+		t.replicas.Close()
+	}
+	if t.wandb != nil {
+		t.wandb.close()
+		t.wandb = nil
 	}
 	if t.events != nil {
 		err = errors.Join(err, t.events.Close())

@@ -18,6 +18,7 @@ const (
 	Length     FinishReason = "length"     // the path has max_tokens tokens
 	MaxDepth   FinishReason = "max_depth"  // it has max_depth nodes, and fewer tokens than that
 	Repetition FinishReason = "repetition" // its last node goes in circles
+	Abort      FinishReason = "abort"      // the engine cut a plain answer short; no tree has it
 )
 
 // A Tree is the answers to one prompt, with shared beginnings stored once.
@@ -38,6 +39,8 @@ type Node struct {
 	Text         string    `json:"text"`
 	// SumPiSquared has each token's sum of squared probabilities, if that was asked for.
 	SumPiSquared []float32 `json:"sum_pi_squared,omitempty"`
+	// TokenStrs has the text that each token completes, if that was asked for.
+	TokenStrs []string `json:"token_strs,omitempty"`
 }
 
 // A Trajectory is a path from the prompt to a leaf, with its nodes' lists joined.

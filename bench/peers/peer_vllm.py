@@ -15,7 +15,7 @@ if SETUP.avx2:  # vLLM picks its kernels by these
 
 import vllm  # noqa: E402
 
-BLOCK = int(os.environ.get("B", 32))  # the least that it takes; with more, it computes more of each parent again
+BLOCK = 32  # the least that it takes; with more, it computes more of each parent again
 model = vllm.LLM(
     SETUP.model,
     dtype=DTYPES[0],
@@ -24,7 +24,6 @@ model = vllm.LLM(
     block_size=BLOCK,
     skip_tokenizer_init=True,
     generation_config="vllm",
-    enforce_eager=bool(os.environ.get("E")),
 )
 
 

@@ -17,6 +17,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"treepo/engine"
+	"treepo/internal/client"
 	"treepo/internal/option"
 	"treepo/sampling"
 )
@@ -38,6 +39,7 @@ func newRoot() *cobra.Command {
 		serveCommand(),
 		rolloutCommand(),
 		trainCommand(),
+		viewCommand(),
 		evalCommand(),
 		dataCommand(),
 		rewardCommand(),
@@ -92,6 +94,9 @@ func (m mistake) Unwrap() error { return m.error }
 func mistakef(format string, args ...any) error { return mistake{fmt.Errorf(format, args...)} }
 
 func isMistake(err error) bool {
+	if r, ok := errors.AsType[*client.Refusal](err); ok {
+		return r.Mistake()
+	}
 	return errors.As(err, new(mistake)) || errors.As(err, new(*sampling.FieldError)) || errors.Is(err, engine.ErrBadModel)
 }
 

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"treepo/engine"
+	"treepo/internal/client"
 	"treepo/internal/dataset"
 	"treepo/sampling"
 	"treepo/tree"
@@ -15,7 +16,7 @@ import (
 
 // A grower turns prompts into trees, by way of a server.
 type grower struct {
-	client   *client
+	client   *connection
 	tree     tree.Options
 	sampling sampling.Params
 
@@ -29,7 +30,7 @@ type tokenized struct {
 }
 
 func (g *grower) tokenize(ctx context.Context, request map[string]any) (t tokenized, err error) {
-	err = g.client.post(ctx, "/tokenize", request, &t)
+	err = g.client.Post(ctx, "/tokenize", request, &t)
 	return t, err
 }
 
@@ -50,7 +51,7 @@ func (g *grower) meet(ctx context.Context, wantChat bool) error {
 		return err
 	}
 	_, err = g.tokenize(ctx, userMessage("Hello"))
-	if r, ok := errors.AsType[*refusal](err); ok && r.Param == "messages" {
+	if r, ok := errors.AsType[*client.Refusal](err); ok && r.Param == "messages" {
 		notef("using the text as it is, as --raw does, because %v", r)
 		return nil
 	}
@@ -63,7 +64,7 @@ func (g *grower) encode(ctx context.Context, p dataset.Prompt) (ids []int32, err
 	t := tokenized{Tokens: p.IDs}
 	switch {
 	case p.IDs != nil: // this refuses the ids that the model lacks
-		err = g.client.post(ctx, "/detokenize", map[string]any{"tokens": p.IDs}, new(struct{}))
+		err = g.client.Post(ctx, "/detokenize", map[string]any{"tokens": p.IDs}, new(struct{}))
 	case p.Messages != nil:
 		t, err = g.tokenize(ctx, map[string]any{"messages": json.RawMessage(p.Messages)})
 	case g.chat:
@@ -83,27 +84,11 @@ func (g *grower) encode(ctx context.Context, p dataset.Prompt) (ids []int32, err
 	return slices.Clone(t.Tokens), at(p, err) // decoding left spare capacity, and every row's ids are kept
 }
 
-// grow sends every option, so that the server's own defaults play no part.
 func (g *grower) grow(ctx context.Context, ids []int32, seed int64) (engine.Rollout, error) {
-	request := struct {
-		Prompt []int32 `json:"prompt"`
-		tree.Options
-		sampling.Params
-	}{ids, g.tree, g.sampling}
-	request.Seed = &seed
-	if request.LogprobsMode == "" {
-		request.LogprobsMode = sampling.Tempered
-	}
-	var response struct {
-		Trees []engine.Rollout `json:"trees"`
-	}
-	if err := g.client.post(ctx, "/v1/tree_rollout", request, &response); err != nil {
-		return engine.Rollout{}, err
-	}
-	if len(response.Trees) != 1 {
-		return engine.Rollout{}, fmt.Errorf("the server sent %d trees for one prompt; check that --url is a treepo server", len(response.Trees))
-	}
-	return response.Trees[0], nil
+	request := engine.RolloutRequest{Prompts: [][]int32{ids}, Tree: g.tree, Sampling: g.sampling}
+	request.Sampling.Seed = &seed
+	r, _, err := g.client.Rollout(ctx, request)
+	return r, err
 }
 
 // at puts a prompt's place in its file before an error.

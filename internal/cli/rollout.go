@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"treepo/engine"
+	"treepo/internal/client"
 	"treepo/internal/dataset"
 	"treepo/internal/option"
 	"treepo/sampling"
@@ -108,9 +109,9 @@ func readPrompts(data string, args []string) ([]dataset.Prompt, error) {
 	return []dataset.Prompt{{Text: args[0]}}, nil
 }
 
-func (o rolloutOptions) dial(ctx context.Context) (*client, error) {
+func (o rolloutOptions) dial(ctx context.Context) (*connection, error) {
 	if o.URL != "" {
-		return dialURL(o.URL, cmp.Or(o.APIKey, os.Getenv(keyVariable)), o.Concurrency)
+		return dialURL(o.URL, cmp.Or(o.APIKey, os.Getenv(client.KeyVariable)), o.Concurrency)
 	}
 	return dialModel(ctx, o.engine, o.Concurrency)
 }

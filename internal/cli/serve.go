@@ -6,23 +6,18 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"treepo/engine"
+	"treepo/internal/client"
 	"treepo/sampling"
 	"treepo/server"
 )
 
-// keyVariable holds the API key when no option does, which keeps it out of the process list.
-const keyVariable = "TREEPO_API_KEY"
-
 type serveOptions struct {
-	Host         string           `json:"host" help:"address to listen on; 0.0.0.0 opens the server to the network"`
-	Port         int              `json:"port" help:"port to listen on; 0 takes a free one"`
+	address
 	DrainSeconds float64          `json:"drain_seconds" help:"how long running requests may take to finish after SIGINT or SIGTERM"`
 	Set          sampling.Strings `json:"set" help:"a key=value of the rewards, or a recipe; repeat it for more"`
 
@@ -31,7 +26,7 @@ type serveOptions struct {
 }
 
 func defaultServeOptions() serveOptions {
-	return serveOptions{Host: "127.0.0.1", Port: 8000, DrainSeconds: 30, server: server.DefaultOptions()}
+	return serveOptions{address: defaultAddress(), DrainSeconds: 30, server: server.DefaultOptions()}
 }
 
 func serveCommand() *cobra.Command {
@@ -55,12 +50,7 @@ func serveCommand() *cobra.Command {
 }
 
 func (o serveOptions) validate() error {
-	switch {
-	case o.Host == "": // net.Listen would take every interface
-		return sampling.Invalid("host", "is empty; use 127.0.0.1, or 0.0.0.0 to open the server to the network")
-	case o.Port < 0 || o.Port > 65535:
-		return sampling.Invalid("port", "is %d; use 0 to 65535", o.Port)
-	case o.DrainSeconds < 0 || o.DrainSeconds > 86400:
+	if o.DrainSeconds < 0 || o.DrainSeconds > 86400 {
 		return sampling.Invalid("drain_seconds", "is %v; use 0 to 86400", o.DrainSeconds)
 	}
 	return o.server.Validate()
@@ -73,10 +63,9 @@ func serve(ctx context.Context, o serveOptions) (err error) {
 	if err := o.validate(); err != nil {
 		return err
 	}
-	// A busy port should not cost the user a download.
-	listener, err := net.Listen("tcp", net.JoinHostPort(strings.Trim(o.Host, "[]"), strconv.Itoa(o.Port)))
+	listener, err := o.listen("--host", "--port")
 	if err != nil {
-		return fmt.Errorf("%w; choose another --host or --port", err)
+		return err
 	}
 	defer listener.Close()
 	e, err := openEngine(ctx, o.engine)
@@ -86,16 +75,13 @@ func serve(ctx context.Context, o serveOptions) (err error) {
 	defer e.Close()
 
 	o.server.ServedModelName = cmp.Or(o.server.ServedModelName, o.engine.Model, defaultModel)
-	o.server.APIKey = cmp.Or(o.server.APIKey, os.Getenv(keyVariable))
+	o.server.APIKey = cmp.Or(o.server.APIKey, os.Getenv(client.KeyVariable))
 	o.server.Log = os.Stderr
 	s, err := server.New(e, o.server)
 	if err != nil {
 		return err
 	}
-	if o.server.APIKey == "" && !listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
-		notef("warning: anyone who reaches this address can use the model; set --api-key")
-	}
-	notef("serving %s at http://%s", o.server.ServedModelName, listener.Addr())
+	announce(listener, o.server.ServedModelName, o.server.APIKey)
 	return serveUntil(ctx, s, listener, time.Duration(o.DrainSeconds*float64(time.Second)))
 }
 

@@ -9,13 +9,13 @@ import (
 	"os"
 	"runtime"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"treepo/examples"
+	"treepo/internal/client"
 	"treepo/server"
 	"treepo/trainer"
 	"treepo/trainer/config"
@@ -91,12 +91,9 @@ func isBuiltIn(arg string) bool {
 
 func train(ctx context.Context, c *config.Config) (err error) {
 	var listener net.Listener
-	if run := c.Trainer; run.ServePort >= 0 { // a busy port should not cost the user a download
-		if run.ServeHost == "" {
-			return mistakef("trainer.serve_host is empty; use 127.0.0.1, or 0.0.0.0 to open the server to the network")
-		}
-		if listener, err = net.Listen("tcp", net.JoinHostPort(strings.Trim(run.ServeHost, "[]"), strconv.Itoa(run.ServePort))); err != nil {
-			return fmt.Errorf("%w; choose another trainer.serve_host or trainer.serve_port", err)
+	if run := c.Trainer; run.ServePort >= 0 {
+		if listener, err = (address{run.ServeHost, run.ServePort}).listen("trainer.serve_host", "trainer.serve_port"); err != nil {
+			return err
 		}
 		defer listener.Close()
 	}
@@ -124,16 +121,14 @@ func train(ctx context.Context, c *config.Config) (err error) {
 func serveLive(t *trainer.Trainer, c *config.Config, l net.Listener) (stop func(), err error) {
 	o := server.DefaultOptions()
 	o.ServedModelName = cmp.Or(c.ActorRolloutRef.Model.Path, c.Trainer.ExperimentName)
-	o.APIKey, o.Log = os.Getenv(keyVariable), os.Stderr
+	o.APIKey, o.Log = os.Getenv(client.KeyVariable), os.Stderr
+	o.RunsDir = c.Trainer.DefaultLocalDir
 	s, err := server.New(t.Engine(), o)
 	if err != nil {
 		return nil, err
 	}
 	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), t.Engine().Info().Threads+2)) // the compute threads spin
-	if o.APIKey == "" && !l.Addr().(*net.TCPAddr).IP.IsLoopback() {
-		notef("warning: anyone who reaches this address can use the model; set %s", keyVariable)
-	}
-	notef("serving %s at http://%s", o.ServedModelName, l.Addr())
+	announce(l, o.ServedModelName, o.APIKey)
 	go func() {
 		if err := s.Serve(l); err != nil {
 			notef("warning: the server has stopped, and training goes on: %v", err)

@@ -73,6 +73,7 @@ func (l *Learner) Headless() bool { return l.weights.Headless() }
 
 func (l *Learner) prepare(ctx context.Context, p *policy.Policy, o Options) (err error) {
 	d := p.Device
+	p.Trained.Store(true)
 	l.rows, l.borrows = o.rows(d.Sizes()), d.Borrow(p.Cache)
 	defer d.Borrow(nil)
 	p.CacheSpoilt = l.borrows

@@ -86,6 +86,9 @@ func (w *Weights) Adapt(ctx context.Context, d device.Device, lora *LoRA, maxRow
 	return w.ReadAdapters(ctx, d, device.Served)
 }
 
+// LoRA describes the adapters, or is nil.
+func (w *Weights) LoRA() *LoRA { return w.lora }
+
 // Base returns the same weights without their adapters.
 func (w *Weights) Base() *Weights {
 	base := *w

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"math"
 	"runtime"
 	"slices"
 	"strings"
@@ -28,14 +27,9 @@ func Load(ctx context.Context, d device.Device, c *Config, dir string) (*Weights
 	if err := l.check(c); err != nil { // first, as a wrong config may ask for any amount of memory
 		return nil, fmt.Errorf("%s: %w", dir, err)
 	}
-	w := c.layout()
-	for _, p := range w.parameters {
-		if err := p.allocate(d); err != nil {
-			return nil, err
-		}
-	}
-	if c.TiedHead {
-		w.head = w.embedding
+	w, err := Allocate(d, c)
+	if err != nil {
+		return nil, err
 	}
 	_, hasScore := l.tensors[scoreName]
 	w.headless = c.Scalar && !hasScore
@@ -122,15 +116,7 @@ type piece struct {
 
 func (p *piece) read(t safetensors.Tensor, first, n int) {
 	p.values = slices.Grow(p.values[:0], n)[:n]
-	if p.err = p.reader.Read(p.values, t, first); p.err != nil {
-		return
-	}
-	for _, v := range p.values {
-		if math.Float32bits(v)&0x7fffffff >= 0x7f7f8000 { // rounds to infinity, or is NaN
-			p.err = fmt.Errorf("the weight %s holds %v; use a checkpoint from before the training diverged", t.Name, v)
-			return
-		}
-	}
+	p.err = p.reader.Read(p.values, t, first)
 }
 
 // eachPiece passes on a tensor's pieces in order, while the next few are being read. A vector is one row.

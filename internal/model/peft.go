@@ -1,12 +1,16 @@
 package model
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"math"
+	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -87,6 +91,25 @@ func (c *Config) SelectModules(targets, excluded []string) ([]string, error) {
 
 // ReadLoRA reads a PEFT folder that is meant for this model.
 func (c *Config) ReadLoRA(dir string) (*LoRA, error) {
+	lora, err := ReadLoRAConfig(os.DirFS(dir))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", dir, err)
+	}
+	checkpoint, err := safetensors.Open(filepath.Join(dir, AdapterWeightsFile))
+	if err != nil {
+		return nil, err
+	}
+	defer checkpoint.Close()
+	if err := c.fitLoRA(lora, checkpoint.Tensors); err != nil {
+		return nil, fmt.Errorf("%s: %w", dir, err)
+	}
+	lora.Dir = dir
+	return lora, nil
+}
+
+// ReadLoRAConfig reads all of a PEFT folder that its tensors do not tell.
+func ReadLoRAConfig(folder fs.FS) (*LoRA, error) {
+	const path = AdapterConfigFile
 	var file struct {
 		Type       string  `json:"peft_type"`
 		Rank       int     `json:"r"`
@@ -95,11 +118,13 @@ func (c *Config) ReadLoRA(dir string) (*LoRA, error) {
 		BaseName   string  `json:"base_model_name_or_path"`
 	}
 	var options map[string]any
-	path := filepath.Join(dir, AdapterConfigFile)
-	if err := readJSON(path, &file); err != nil {
+	data, err := fs.ReadFile(folder, path)
+	if err != nil {
 		return nil, fmt.Errorf("%w; give the folder that PEFT's save_pretrained wrote", err)
-	} else if err := readJSON(path, &options); err != nil {
-		return nil, err
+	}
+	data = bytes.TrimPrefix(data, []byte("\ufeff"))
+	if err := cmp.Or(json.Unmarshal(data, &file), json.Unmarshal(data, &options)); err != nil {
+		return nil, fmt.Errorf("%s is damaged: %w; save the adapter again", path, err)
 	}
 	if file.Type != "LORA" || file.Rank < 1 || file.Rank > maxRank {
 		return nil, fmt.Errorf("%s has peft_type %q and r %d; use LORA, with a rank of 1 to %d", path, file.Type, file.Rank, maxRank)
@@ -109,22 +134,19 @@ func (c *Config) ReadLoRA(dir string) (*LoRA, error) {
 			return nil, fmt.Errorf("%s: %s is not supported; merge the adapter into its model with PEFT, and use that", path, name)
 		}
 	}
-	checkpoint, err := safetensors.Open(filepath.Join(dir, AdapterWeightsFile))
-	if err != nil {
-		return nil, err
+	return &LoRA{Rank: file.Rank, Alpha: file.Alpha, Stabilized: file.Stabilized, BaseName: file.BaseName}, nil
+}
+
+// fitLoRA gives lora the modules that the tensors adapt, and their rank if it has none, and checks them.
+func (c *Config) fitLoRA(lora *LoRA, tensors map[string]safetensors.Tensor) error {
+	for _, name := range c.modules() {
+		if t := tensors[peftPrefix+name+downSuffix]; len(t.Shape) > 0 {
+			lora.Modules, lora.Rank = append(lora.Modules, name), cmp.Or(lora.Rank, t.Shape[0])
+		}
 	}
-	defer checkpoint.Close()
-	lora := &LoRA{Rank: file.Rank, Alpha: file.Alpha, Stabilized: file.Stabilized, Dir: dir, BaseName: file.BaseName}
-	lora.Modules = slices.DeleteFunc(c.modules(), func(name string) bool {
-		_, ok := checkpoint.Tensors[peftPrefix+name+downSuffix]
-		return !ok
-	})
 	w := c.layout()
 	w.layOutAdapters(lora, func(scratchKey) device.Buffer { return nil })
-	if err := (&loader{tensors: checkpoint.Tensors}).checkAdapters(w); err != nil {
-		return nil, fmt.Errorf("%s: %w", dir, err)
-	}
-	return lora, nil
+	return (&loader{tensors: tensors}).checkAdapters(w)
 }
 
 func (l *loader) checkAdapters(w *Weights) error {

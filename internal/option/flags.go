@@ -4,8 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"strings"
 
 	"github.com/spf13/pflag"
+
+	"treepo/sampling"
 )
 
 // AddFlags defines a flag for each option, whose default is the field's present value.
@@ -16,6 +19,18 @@ func (s Set) AddFlags(flags *pflag.FlagSet) {
 			f.NoOptDefVal = "true"
 		}
 	}
+}
+
+// SetText sets an option as its flag would; repeats of a list add up. A mistake is a [*sampling.FieldError].
+func (s Set) SetText(name, text string) error {
+	o, ok := s.find(name)
+	if !ok {
+		return sampling.Invalid(brief(name), "is not a known option; %s", s.cure(name))
+	}
+	if err := (&flagValue{field: o.value, given: true}).Set(text); err != nil {
+		return sampling.Invalid(name, "%s", strings.TrimPrefix(err.Error(), "it "))
+	}
+	return nil
 }
 
 // A flagValue is a field as pflag sees it. Repeats of a list's or a map's flag add up.

@@ -31,6 +31,12 @@ func (o Option) Flag() string { return strings.ReplaceAll(o.Name, "_", "-") }
 // IsZero reports whether the field has its type's zero value.
 func (o Option) IsZero() bool { return o.value.IsZero() }
 
+// Get returns the field's value.
+func (o Option) Get() any { return o.value.Interface() }
+
+// Type returns the field's type.
+func (o Option) Type() reflect.Type { return o.value.Type() }
+
 // Value prints the field's present value, and nothing for one that is unset or empty.
 func (o Option) Value() string {
 	switch o.value.Kind() {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"treepo/internal/device"
 	"treepo/internal/model"
@@ -20,9 +21,10 @@ type Policy struct {
 	Tokenizer  *text.Tokenizer
 	Vocabulary device.Vocabulary // the ids that both the tokenizer and the head have
 	EOS        []int32
-	StepRows   int // the most in a step of the engine
+	StepRows   int         // the most in a step of the engine
+	Trained    atomic.Bool // a trainer holds handles to the device's memory
 
-	Device  device.Device
+	Device  device.Device // nil while the engine sleeps
 	Weights *model.Weights
 	Version int64 // whoever changes the weights raises it
 

@@ -1,4 +1,4 @@
-// Package ram finds out how much memory this process may use.
+// Package ram finds out how much memory this process may use, and maps large pieces of it.
 package ram
 
 import (

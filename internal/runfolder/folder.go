@@ -22,6 +22,7 @@ const (
 	Metrics     = "metrics.jsonl"
 	Generations = "generations.jsonl"
 	Events      = "tensorboard"
+	Trees       = "trees"
 
 	lockName   = ".lock"
 	tempPrefix = ".unfinished-" // whatever has it is half written or half removed

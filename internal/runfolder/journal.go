@@ -57,12 +57,17 @@ func CutDumps(dir string, step int) error {
 		return nil
 	}
 	for _, e := range entries {
-		number, isDump := strings.CutSuffix(e.Name(), ".jsonl")
-		if n, notNumber := strconv.Atoi(number); isDump && notNumber == nil && n > step {
+		if n, ok := dumpStep(e.Name()); ok && n > step {
 			err = errors.Join(err, os.Remove(filepath.Join(dir, e.Name())))
 		}
 	}
 	return err
+}
+
+func dumpStep(name string) (step int, ok bool) {
+	number, isDump := strings.CutSuffix(name, ".jsonl")
+	step, err := strconv.Atoi(number)
+	return step, isDump && err == nil
 }
 
 func writeRows[Row any](path string, mode int, rows []Row) error {

@@ -8,15 +8,19 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
+	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+
+	"treepo/internal/ram"
 )
 
-const maxHeaderBytes = 100 << 20 // the format's own limit
+const maxHeaderBytes = 16 << 20 // a hundred times that of the largest dense model
 
-// A Tensor is an entry of an open file.
+// A Tensor is an entry of an open file, or one that was received.
 type Tensor struct {
 	Name    string   `json:"-"`
 	DType   string   `json:"dtype"`
@@ -24,25 +28,38 @@ type Tensor struct {
 	Offsets [2]int64 `json:"data_offsets"`
 
 	file *os.File
-	base int64 // where the file's data starts
+	base int64  // where the file's data starts
+	data []byte // in place of a file
 }
 
 // A Checkpoint is the tensors of one file, or of several shards.
 type Checkpoint struct {
 	Tensors map[string]Tensor
 	files   []*os.File
+	memory  [][]byte
 }
 
-// OpenFolder opens model.safetensors, or else the shards that its index names.
+// OpenFolder opens a folder's [Shards].
 func OpenFolder(dir string) (*Checkpoint, error) {
-	single := filepath.Join(dir, "model.safetensors")
-	if _, err := os.Stat(single); err == nil {
-		return Open(single)
+	paths, err := Shards(os.DirFS(dir))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", dir, err)
 	}
-	indexPath := single + ".index.json"
-	data, err := os.ReadFile(indexPath)
-	if errors.Is(err, os.ErrNotExist) {
-		return nil, fmt.Errorf("%s has no model.safetensors and no index of shards; save the model with save_pretrained", dir)
+	for i, name := range paths {
+		paths[i] = filepath.Join(dir, name)
+	}
+	return Open(paths...)
+}
+
+// Shards names model.safetensors, or else the files of its index.
+func Shards(folder fs.FS) ([]string, error) {
+	const single, indexName = "model.safetensors", "model.safetensors.index.json"
+	if _, err := fs.Stat(folder, single); !errors.Is(err, fs.ErrNotExist) {
+		return []string{single}, err
+	}
+	data, err := fs.ReadFile(folder, indexName)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, errors.New("the folder has no model.safetensors and no index of shards; save the model with save_pretrained")
 	} else if err != nil {
 		return nil, err
 	}
@@ -50,19 +67,15 @@ func OpenFolder(dir string) (*Checkpoint, error) {
 		WeightMap map[string]string `json:"weight_map"`
 	}
 	if err := json.Unmarshal(data, &index); err != nil {
-		return nil, fmt.Errorf("%s is damaged: %w; download or save the model again", indexPath, err)
+		return nil, fmt.Errorf("%s is damaged: %w; download or save the model again", indexName, err)
 	}
-	var paths []string
-	seen := map[string]bool{}
-	for _, shard := range index.WeightMap {
+	names := slices.Compact(slices.Sorted(maps.Values(index.WeightMap)))
+	for _, shard := range names {
 		if !filepath.IsLocal(shard) {
-			return nil, fmt.Errorf("%s names the shard %q, which is outside the model's folder", indexPath, shard)
-		}
-		if !seen[shard] {
-			seen[shard], paths = true, append(paths, filepath.Join(dir, shard))
+			return nil, fmt.Errorf("%s names the shard %q, which is outside the model's folder", indexName, shard)
 		}
 	}
-	return Open(paths...)
+	return names, nil
 }
 
 // Open reads the files' headers.
@@ -87,46 +100,57 @@ func (c *Checkpoint) add(path string) error {
 	if err != nil {
 		return err
 	}
-	header, err := readHeader(f, info.Size())
+	tensors, base, err := readTensors(f, info.Size())
+	for _, t := range tensors {
+		if other, ok := c.Tensors[t.Name]; ok {
+			return fmt.Errorf("%s is in %s too", t.Name, other.file.Name())
+		}
+		t.file, t.base = f, base
+		c.Tensors[t.Name] = t
+	}
+	return err
+}
+
+// readTensors reads the header of a file of a size, and returns where the data starts.
+func readTensors(r io.Reader, fileSize int64) (tensors []Tensor, base int64, err error) {
+	header, err := readHeader(r, fileSize)
 	if err != nil {
-		return err
+		return nil, 0, err
 	}
 	var entries map[string]json.RawMessage
 	if err := json.Unmarshal(header, &entries); err != nil {
-		return fmt.Errorf("its header is not JSON: %w", err)
+		return nil, 0, fmt.Errorf("its header is not JSON: %w", err)
 	}
 	delete(entries, "__metadata__")
-	for name, entry := range entries {
-		t := Tensor{Name: name, file: f, base: 8 + int64(len(header))}
-		if err := json.Unmarshal(entry, &t); err != nil {
-			return fmt.Errorf("the entry of %s is damaged: %w", name, err)
+	base = 8 + int64(len(header))
+	for _, name := range slices.Sorted(maps.Keys(entries)) {
+		t := Tensor{Name: name}
+		if err := json.Unmarshal(entries[name], &t); err != nil {
+			return nil, 0, fmt.Errorf("the entry of %.200s is damaged: %w", name, err)
 		}
-		if err := t.check(info.Size() - t.base); err != nil {
-			return err
+		if err := t.check(fileSize - base); err != nil {
+			return nil, 0, err
 		}
-		if other, ok := c.Tensors[name]; ok {
-			return fmt.Errorf("%s is in %s too", name, other.file.Name())
-		}
-		c.Tensors[name] = t
+		tensors = append(tensors, t)
 	}
-	return nil
+	return tensors, base, nil
 }
 
 func readHeader(r io.Reader, fileSize int64) ([]byte, error) {
 	var prefix [8]byte
-	if _, err := io.ReadFull(r, prefix[:]); err != nil {
-		return nil, fmt.Errorf("it has only %d bytes", fileSize)
+	if n, err := io.ReadFull(r, prefix[:]); err != nil {
+		return nil, fmt.Errorf("it has only %d bytes", n)
 	}
 	size := binary.LittleEndian.Uint64(prefix[:])
-	switch {
-	case strings.HasPrefix(string(prefix[:]), "version "):
+	if strings.HasPrefix(string(prefix[:]), "version ") {
 		return nil, errors.New("it is a Git LFS pointer, not the weights (git lfs pull fetches them)")
-	case size > maxHeaderBytes || int64(size) > fileSize-8:
-		return nil, errors.New("it is cut short, or is no safetensors file")
 	}
-	header := make([]byte, size)
-	_, err := io.ReadFull(r, header)
-	return header, err
+	if size <= maxHeaderBytes && int64(size) <= fileSize-8 {
+		if header, err := io.ReadAll(io.LimitReader(r, int64(size))); err != nil || len(header) == int(size) {
+			return header, err
+		}
+	}
+	return nil, errors.New("it is cut short, or is no safetensors file")
 }
 
 func (t Tensor) check(dataSize int64) error {
@@ -143,64 +167,13 @@ func (t Tensor) check(dataSize int64) error {
 	return nil
 }
 
-// elementBytes is 0 for the types that cannot be read.
-func elementBytes(dtype string) int {
-	switch dtype {
-	case "BF16", "F16":
-		return 2
-	case "F32":
-		return 4
-	}
-	return 0
-}
-
-// Close closes the files.
+// Close closes the files, and frees the memory.
 func (c *Checkpoint) Close() {
 	for _, f := range c.files {
 		_ = f.Close() // only read
 	}
-}
-
-// A Reader reads tensors through a buffer that it keeps.
-type Reader struct{ raw []byte }
-
-// Read fills dst with a tensor's elements, from the one numbered first.
-func (r *Reader) Read(dst []float32, t Tensor, first int) error {
-	size := elementBytes(t.DType)
-	if size == 0 {
-		return fmt.Errorf("%s: %s is %s; only BF16, F16 and F32 are supported, so use an unquantized checkpoint", t.file.Name(), t.Name, t.DType)
+	for _, memory := range c.memory {
+		_ = ram.Unmap(memory) // it was mapped
 	}
-	if cap(r.raw) < len(dst)*size {
-		r.raw = make([]byte, len(dst)*size)
-	}
-	raw := r.raw[:len(dst)*size]
-	if _, err := t.file.ReadAt(raw, t.base+t.Offsets[0]+int64(first*size)); err != nil {
-		return fmt.Errorf("%s: reading %s: %w", t.file.Name(), t.Name, err)
-	}
-	switch t.DType {
-	case "BF16":
-		for i := range dst {
-			dst[i] = math.Float32frombits(uint32(binary.LittleEndian.Uint16(raw[2*i:])) << 16)
-		}
-	case "F16":
-		for i := range dst {
-			dst[i] = widenHalf(binary.LittleEndian.Uint16(raw[2*i:]))
-		}
-	default:
-		for i := range dst {
-			dst[i] = math.Float32frombits(binary.LittleEndian.Uint32(raw[4*i:]))
-		}
-	}
-	return nil
-}
-
-func widenHalf(h uint16) float32 {
-	sign, rest := uint32(h&0x8000)<<16, uint32(h&0x7fff)
-	switch rest >> 10 {
-	case 0:
-		return math.Float32frombits(sign | math.Float32bits(float32(rest)*0x1p-24))
-	case 31:
-		return math.Float32frombits(sign | 0x7f800000 | rest<<13)
-	}
-	return math.Float32frombits(sign | (rest<<13 + (127-15)<<23))
+	c.files, c.memory = nil, nil
 }

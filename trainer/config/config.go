@@ -124,6 +124,7 @@ type Rollout struct {
 	Stop          []string     `key:"stop" request:"stop"`
 	MaxModelLen   int          `key:"max_model_len" unset:"0" in:"[2,)" help:"most tokens in a prompt and its response; unset takes the model's context"`
 	KVCacheMemory engine.Bytes `key:"kv_cache_memory" default:"0" help:"size of the KV cache, such as 512MiB; 0 is automatic"`
+	Replicas      []string     `key:"replicas" help:"addresses of treepo servers of the same model, which then grow the trees"`
 	ValKwargs     ValKwargs    `key:"val_kwargs"`
 
 	TreeMaxWidth                  int     `key:"tree_max_width" unset:"-1" request:"max_width" help:"trajectories in each tree; unset takes n"`
@@ -228,7 +229,9 @@ type Trainer struct {
 	ResumeFromPath      string   `key:"resume_from_path" path:"true" help:"a global_step_N folder"`
 	MaxActorCkptToKeep  int      `key:"max_actor_ckpt_to_keep" unset:"0" in:"[1,)" help:"keep only this many checkpoints; unset keeps all"`
 	MaxCriticCkptToKeep int      `key:"max_critic_ckpt_to_keep" unset:"0" in:"[1,)" help:"keep the critic in only this many of those; unset keeps it in all"`
-	Logger              []string `key:"logger" default:"[console, tensorboard]" help:"where metrics go besides metrics.jsonl: console, tensorboard"`
+	Logger              []string `key:"logger" default:"[console, tensorboard]" help:"where metrics go besides metrics.jsonl: console, tensorboard, wandb"`
+	Python              string   `key:"python" default:"python3" help:"a Python that has treepo's package and wandb, for that logger"`
+	LogTrees            int      `key:"log_trees" default:"1" in:"[0,)" help:"trees of each step to keep for the web page"`
 	LogValGenerations   int      `key:"log_val_generations" default:"0" in:"[0,)" help:"responses to show at each validation"`
 	RolloutDataDir      string   `key:"rollout_data_dir" path:"true" help:"write each step's responses here, as text and ids, with their scores"`
 	ValidationDataDir   string   `key:"validation_data_dir" path:"true" help:"write each validation's responses and scores here"`

@@ -26,8 +26,13 @@ func (c *Config) warnings() (warnings []string) {
 			warn("greedy sampling makes a group's responses equal, so nothing is learnt; check %sdo_sample, temperature and top_k", rollout)
 		}
 	}
+	for _, s := range c.given {
+		if size, _ := dotted.Text(s.Value); s.Key == rollout+"tensor_model_parallel_size" && size != "" && size != "1" {
+			warn("%s is %s, but the model runs whole on one device; for more devices, list servers in %sreplicas", s.Key, size, rollout)
+		}
+	}
 	for _, logger := range c.Trainer.Logger {
-		if logger != "console" && logger != "tensorboard" && logger != "file" {
+		if logger != "console" && logger != "tensorboard" && logger != "file" && logger != "wandb" {
 			warn("trainer.logger names %s, which treepo does not write to; the metrics are in metrics.jsonl", dotted.Brief(logger))
 		}
 	}

@@ -106,9 +106,9 @@ func (op *rotateOp) store(page int32, slot int, x []float32, terms []kernel.Term
 	c := op.cache
 	for h := range c.KVHeads {
 		keys, values := c.head(page, op.layer, h)
-		op.kernels.Narrow(terms, x[h*c.HeadDim:][:c.HeadDim])
+		op.kernels.Narrow(terms, x[h*c.HeadDim:][:c.HeadDim], true)
 		kernel.SetColumn(keys, slot, terms)
-		op.kernels.Narrow(terms, x[(c.KVHeads+h)*c.HeadDim:][:c.HeadDim])
+		op.kernels.Narrow(terms, x[(c.KVHeads+h)*c.HeadDim:][:c.HeadDim], true)
 		for first := 0; first < len(terms); first += kernel.Block {
 			kernel.SetTerm(values[first*device.PageSize:], slot, terms[first:])
 		}

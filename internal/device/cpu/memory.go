@@ -6,6 +6,7 @@ import (
 	"unsafe"
 
 	"treepo/internal/device"
+	"treepo/internal/ram"
 )
 
 const (
@@ -13,8 +14,7 @@ const (
 	chunkBytes = 256 << 20
 )
 
-// An arena hands out zeroed memory that the garbage collector does not count, on
-// huge pages where the system has them. Memory becomes resident when first written.
+// An arena hands out the memory of [ram.Map] in pieces.
 type arena struct {
 	chunks [][]byte
 	rest   []byte
@@ -24,7 +24,7 @@ func allocate[T any](a *arena, n int) ([]T, error) {
 	var zero T
 	size := ceil(n*int(unsafe.Sizeof(zero)), cacheLine) * cacheLine
 	if size > len(a.rest) {
-		chunk, err := mapMemory(max(size, chunkBytes))
+		chunk, err := ram.Map(max(size, chunkBytes))
 		if err != nil {
 			return nil, fmt.Errorf("%w: the system refused %d MiB (%w)", device.ErrNoMemory, size>>20, err)
 		}
@@ -38,7 +38,7 @@ func allocate[T any](a *arena, n int) ([]T, error) {
 func (a *arena) free() error {
 	var err error
 	for _, chunk := range a.chunks {
-		err = errors.Join(err, unmapMemory(chunk))
+		err = errors.Join(err, ram.Unmap(chunk))
 	}
 	*a = arena{}
 	return err

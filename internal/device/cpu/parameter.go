@@ -96,7 +96,7 @@ func (d *Device) Import(p device.Parameter, s device.Slot, first int, values []f
 			return
 		}
 		terms := w.zeroTerms(kernel.Pad(m.inputs))
-		d.kernels.Narrow(terms, row)
+		d.kernels.Narrow(terms, row, false)
 		kernel.SetColumn(m.panel(output/kernel.Block), output%kernel.Block, terms)
 	})
 }

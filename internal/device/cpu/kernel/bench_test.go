@@ -45,7 +45,7 @@ func BenchmarkRow(b *testing.B) {
 		}{
 			{"Pack", func() { left.Pack(0, x[:]) }},
 			{"Weigh", func() { left.Weigh(0, x[:], 1) }},
-			{"Narrow", func() { s.Narrow(panel[:], x[:]) }},
+			{"Narrow", func() { s.Narrow(panel[:], x[:], true) }},
 			{"Dot", func() { s.Dot(x[:], y[:]) }},
 			{"Scale", func() { s.Scale(w[:], x[:], y[:], 2) }},
 			{"Blend", func() { s.Blend(w[:], x[:], 0.5, 1) }},

@@ -41,7 +41,7 @@ type Set struct {
 	swiGLU func(dst, gate, up []float32)
 	max    func(x []float32) float32
 	expSum func(dst, x []float32, top, scale float32) (sum, moment float32)
-	narrow func(dst *Term, x []float32)
+	narrow func(dst *Term, x []float32, finite bool)
 
 	slope      func(dst, p, x []float32, a, b float32)
 	swiGLUBack func(gate, up, d []float32)

@@ -93,10 +93,10 @@ func TestEverySetGivesThePortableBits(t *testing.T) {
 			s.AdamW(a, b, c, d, &AdamStep{0.7, 0.9, 0.1, 0.99, 0.01, 3.1, 1e-8, 0.999, 0.02})
 			return nil
 		},
-		"Narrow": func(s *Set, _ *rand.Rand, a, _, _, _ []float32) any {
+		"Narrow": func(s *Set, r *rand.Rand, a, _, _, _ []float32) any {
 			a[0], a[1], a[2] = float32(math.Inf(-1)), float32(math.NaN()), math.MaxFloat32
 			dst := make([]Term, len(a))
-			s.Narrow(dst, a)
+			s.Narrow(dst, a, r.IntN(2) == 0)
 			return dst
 		},
 		"PackPair": func(s *Set, r *rand.Rand, _, _, _, _ []float32) any {

@@ -44,7 +44,7 @@ func adamWAVX2(w []float32, g []float32, mean []float32, variance []float32, con
 
 func interleaveAVX2(dst *uint16, dstStride uintptr, even *float32, odd *float32, srcStride uintptr, blocks uintptr)
 
-func narrowAVX2(dst *uint16, x []float32)
+func narrowAVX2(dst *uint16, x []float32, finite bool)
 
 func transposeAVX2(dst *float32, dstStride uintptr, src *float32, srcStride uintptr, groups uintptr)
 
@@ -106,7 +106,7 @@ func adamWAVX512(w []float32, g []float32, mean []float32, variance []float32, c
 
 func interleaveAVX512(dst *uint16, dstStride uintptr, even *float32, odd *float32, srcStride uintptr, blocks uintptr)
 
-func narrowAVX512(dst *uint16, x []float32)
+func narrowAVX512(dst *uint16, x []float32, finite bool)
 
 func tileBF16x1(a *uint32, b *uint16, c *float32, ahead uintptr, aheadStep uintptr, aStride uintptr, cStride uintptr, blocks uintptr, add bool)
 

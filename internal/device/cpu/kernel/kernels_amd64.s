@@ -2272,54 +2272,60 @@ block:
 	VZEROUPPER
 	RET
 
-// func narrowAVX2(dst *uint16, x []float32)
+// func narrowAVX2(dst *uint16, x []float32, finite bool)
 // Requires: AVX, AVX2
-TEXT ·narrowAVX2(SB), NOSPLIT, $0-32
+TEXT ·narrowAVX2(SB), NOSPLIT, $0-33
+	VBROADCASTSS c7fffffff<>+0(SB), Y0
+	MOVB         finite+32(FP), AL
+	TESTB        AL, AL
+	JZ           start
+	VBROADCASTSS c7f7f0000<>+0(SB), Y0
+
+start:
 	MOVQ dst+0(FP), CX
 	MOVQ x_base+8(FP), DX
 	MOVQ x_len+16(FP), BX
 	XORQ AX, AX
 
 loop:
-	VMOVUPS      (DX)(AX*4), Y0
-	VMOVUPS      32(DX)(AX*4), Y1
-	VPSRLD       $0x10, Y0, Y2
+	VMOVUPS      (DX)(AX*4), Y1
+	VMOVUPS      32(DX)(AX*4), Y2
 	VPSRLD       $0x10, Y1, Y3
-	VBROADCASTSS c00000001<>+0(SB), Y4
-	VANDPS       Y4, Y2, Y2
-	VANDPS       Y4, Y3, Y3
-	VPADDD       Y0, Y2, Y2
+	VPSRLD       $0x10, Y2, Y4
+	VBROADCASTSS c00000001<>+0(SB), Y5
+	VANDPS       Y5, Y3, Y3
+	VANDPS       Y5, Y4, Y4
 	VPADDD       Y1, Y3, Y3
-	VBROADCASTSS c00007fff<>+0(SB), Y0
-	VPADDD       Y0, Y2, Y1
-	VPADDD       Y0, Y3, Y0
-	VBROADCASTSS c7f800000<>+0(SB), Y2
-	VANDPS       Y2, Y1, Y3
-	VANDPS       Y2, Y0, Y2
-	VBROADCASTSS c237fffff<>+0(SB), Y4
-	VPCMPGTD     Y4, Y3, Y3
-	VPCMPGTD     Y4, Y2, Y2
+	VPADDD       Y2, Y4, Y4
+	VBROADCASTSS c00007fff<>+0(SB), Y1
+	VPADDD       Y1, Y3, Y2
+	VPADDD       Y1, Y4, Y1
+	VBROADCASTSS c7f800000<>+0(SB), Y3
+	VANDPS       Y3, Y2, Y4
+	VANDPS       Y3, Y1, Y3
+	VBROADCASTSS c237fffff<>+0(SB), Y5
+	VPCMPGTD     Y5, Y4, Y4
+	VPCMPGTD     Y5, Y3, Y3
+	VANDPS       Y4, Y2, Y2
 	VANDPS       Y3, Y1, Y1
-	VANDPS       Y2, Y0, Y0
-	VBROADCASTSS cffff0000<>+0(SB), Y2
-	VANDPS       Y2, Y1, Y1
-	VANDPS       Y2, Y0, Y0
-	VBROADCASTSS c7fffffff<>+0(SB), Y2
-	VANDPS       Y2, Y1, Y3
-	VANDPS       Y2, Y0, Y2
-	VBROADCASTSS c7f7f0000<>+0(SB), Y4
-	VPMINUD      Y4, Y3, Y3
-	VPMINUD      Y4, Y2, Y2
-	VBROADCASTSS c80000000<>+0(SB), Y4
-	VANDPS       Y4, Y1, Y1
-	VANDPS       Y4, Y0, Y0
+	VBROADCASTSS cffff0000<>+0(SB), Y3
+	VANDPS       Y3, Y2, Y2
+	VANDPS       Y3, Y1, Y1
+	VBROADCASTSS c7fffffff<>+0(SB), Y3
+	VANDPS       Y3, Y2, Y4
+	VANDPS       Y3, Y1, Y3
+	VPMINUD      Y0, Y4, Y4
+	VPMINUD      Y0, Y3, Y3
+	VBROADCASTSS c80000000<>+0(SB), Y5
+	VANDPS       Y5, Y2, Y2
+	VANDPS       Y5, Y1, Y1
+	VORPS        Y2, Y4, Y4
 	VORPS        Y1, Y3, Y3
-	VORPS        Y0, Y2, Y2
-	VPSRLD       $0x10, Y3, Y0
-	VPSRLD       $0x10, Y2, Y1
-	VPACKUSDW    Y1, Y0, Y0
-	VPERMQ       $0xd8, Y0, Y0
-	VMOVDQU      Y0, (CX)(AX*2)
+	VPSRLD       $0x10, Y4, Y1
+	VPSRLD       $0x10, Y3, Y2
+	VPACKUSDW    Y2, Y1, Y1
+	VPERMQ       $0xd8, Y1, Y1
+	VMOVDQU      Y1, (CX)(AX*2)
 	ADDQ         $0x10, AX
 	CMPQ         AX, BX
 	JLT          loop
@@ -6408,37 +6414,43 @@ block:
 	VZEROUPPER
 	RET
 
-// func narrowAVX512(dst *uint16, x []float32)
+// func narrowAVX512(dst *uint16, x []float32, finite bool)
 // Requires: AVX, AVX512DQ, AVX512F
-TEXT ·narrowAVX512(SB), NOSPLIT, $0-32
+TEXT ·narrowAVX512(SB), NOSPLIT, $0-33
+	VBROADCASTSS c7fffffff<>+0(SB), Z0
+	MOVB         finite+32(FP), AL
+	TESTB        AL, AL
+	JZ           start
+	VBROADCASTSS c7f7f0000<>+0(SB), Z0
+
+start:
 	MOVQ dst+0(FP), CX
 	MOVQ x_base+8(FP), DX
 	MOVQ x_len+16(FP), BX
 	XORQ AX, AX
 
 loop:
-	VMOVUPS      (DX)(AX*4), Z0
-	VPSRLD       $0x10, Z0, Z1
-	VBROADCASTSS c00000001<>+0(SB), Z2
-	VANDPS       Z2, Z1, Z1
-	VPADDD       Z0, Z1, Z1
-	VBROADCASTSS c00007fff<>+0(SB), Z0
-	VPADDD       Z0, Z1, Z0
-	VBROADCASTSS c7f800000<>+0(SB), Z1
-	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS c237fffff<>+0(SB), Z2
-	VBROADCASTSS cffff0000<>+0(SB), Z3
-	VPCMPGTD     Z2, Z1, K1
-	VANDPS.Z     Z3, Z0, K1, Z0
-	VBROADCASTSS c7fffffff<>+0(SB), Z1
-	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS c7f7f0000<>+0(SB), Z2
-	VPMINUD      Z2, Z1, Z1
-	VBROADCASTSS c80000000<>+0(SB), Z2
-	VANDPS       Z2, Z0, Z0
-	VORPS        Z0, Z1, Z1
-	VPSRLD       $0x10, Z1, Z0
-	VPMOVDW      Z0, (CX)(AX*2)
+	VMOVUPS      (DX)(AX*4), Z1
+	VPSRLD       $0x10, Z1, Z2
+	VBROADCASTSS c00000001<>+0(SB), Z3
+	VANDPS       Z3, Z2, Z2
+	VPADDD       Z1, Z2, Z2
+	VBROADCASTSS c00007fff<>+0(SB), Z1
+	VPADDD       Z1, Z2, Z1
+	VBROADCASTSS c7f800000<>+0(SB), Z2
+	VANDPS       Z2, Z1, Z2
+	VBROADCASTSS c237fffff<>+0(SB), Z3
+	VBROADCASTSS cffff0000<>+0(SB), Z4
+	VPCMPGTD     Z3, Z2, K1
+	VANDPS.Z     Z4, Z1, K1, Z1
+	VBROADCASTSS c7fffffff<>+0(SB), Z2
+	VANDPS       Z2, Z1, Z2
+	VPMINUD      Z0, Z2, Z2
+	VBROADCASTSS c80000000<>+0(SB), Z3
+	VANDPS       Z3, Z1, Z1
+	VORPS        Z1, Z2, Z2
+	VPSRLD       $0x10, Z2, Z1
+	VPMOVDW      Z1, (CX)(AX*2)
 	ADDQ         $0x10, AX
 	CMPQ         AX, BX
 	JLT          loop

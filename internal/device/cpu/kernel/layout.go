@@ -75,12 +75,16 @@ func transpose(dst *float32, dstStride uintptr, src *float32, srcStride, groups 
 	}
 }
 
-// Narrow rounds x into dst, and keeps it finite.
-func (s *Set) Narrow(dst []Term, x []float32) { pick(len(x), s.narrow, narrow)(&dst[:len(x)][0], x) }
+// Narrow rounds x into dst, and if asked keeps it [Finite].
+func (s *Set) Narrow(dst []Term, x []float32, finite bool) {
+	pick(len(x), s.narrow, narrow)(&dst[:len(x)][0], x, finite)
+}
 
-func narrow(dst *Term, x []float32) {
+func narrow(dst *Term, x []float32, finite bool) {
 	for i, terms := 0, unsafe.Slice(dst, len(x)); i < len(x); i++ {
-		terms[i] = Finite(Round(x[i]))
+		if terms[i] = Round(x[i]); finite {
+			terms[i] = Finite(terms[i])
+		}
 	}
 }
 

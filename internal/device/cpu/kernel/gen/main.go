@@ -20,7 +20,7 @@ type isa struct {
 	bf16     bool // operands stay bf16, and VDPBF16PS multiplies them
 	emulate  bool // spell VDPBF16PS out, for testing on a CPU without it
 	tileRows int
-	abreast  bool // a value of lanes is four 512-bit registers
+	abreast  bool           // a value of lanes is four 512-bit registers
 	pool     map[uint32]Mem // constants, by their bits
 }
 

@@ -139,13 +139,18 @@ func (s isa) sigmoidDivisor(x lanes) lanes {
 }
 
 func (s isa) narrow() {
-	s.function("narrow", "(dst *uint16, x []float32)")
+	s.function("narrow", "(dst *uint16, x []float32, finite bool)")
+	most, finite := s.bits(0x7fffffff), Load(Param("finite"), GP8())
+	TESTB(finite, finite)
+	JZ(LabelRef("start"))
+	VBROADCASTSS(s.constant(0x7f7f0000), most[0])
+	Label("start")
 	i, dst := GP64(), arg("dst")
 	x := slice("x", i)
 	sweep("loop", "x", i, func() {
 		rounded := s.round(s.load(x))
 		size := s.and(rounded, s.bits(0x7fffffff))
-		into(size, VPMINUD, size, s.bits(0x7f7f0000))
+		into(size, VPMINUD, size, most)
 		terms, to := s.shift(VPSRLD, into(size, VORPS, size, s.and(rounded, s.bits(0x80000000))), 16), Mem{Base: dst, Index: i, Scale: 2}
 		if s.wide {
 			VPMOVDW(terms[0], to)

@@ -1,0 +1,111 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+
+	"treepo/internal/device"
+	"treepo/internal/model"
+	"treepo/internal/policy"
+	"treepo/internal/safetensors"
+	"treepo/sampling"
+)
+
+// Weights are the tensors for [Engine.SetWeights], gathered in the host's memory: all of a
+// model's, or a PEFT adapter's, or both. They are not safe for concurrent use.
+type Weights struct {
+	// LoRAAlpha and RSLoRA are those of the adapter, if there is one.
+	LoRAAlpha float64
+	RSLoRA    bool
+
+	staged *model.Staged
+}
+
+// NewWeights returns weights that have no tensor yet. Close them.
+func (e *Engine) NewWeights() *Weights { return &Weights{staged: model.NewStaged(e.policy.Config)} }
+
+// Close frees the memory.
+func (w *Weights) Close() {
+	if w.staged != nil {
+		w.staged.Close()
+	}
+}
+
+func badWeights(err error) error {
+	if err == nil {
+		return nil
+	}
+	return sampling.Invalid("weights", "are refused: %v", err)
+}
+
+// Read adds the tensors of a safetensors stream, under the names that save_pretrained gives
+// them. An error is a [*sampling.FieldError], after which the weights are only good for closing.
+func (w *Weights) Read(r io.Reader) error { return badWeights(w.staged.Receive(r)) }
+
+// ReadFolder is Read for what transformers or PEFT saved.
+func (w *Weights) ReadFolder(folder fs.FS) error {
+	files := []string{model.AdapterWeightsFile}
+	_, err := fs.Stat(folder, model.AdapterConfigFile)
+	if err != nil {
+		files, err = safetensors.Shards(folder)
+	} else if lora, err := model.ReadLoRAConfig(folder); err != nil {
+		return badWeights(err)
+	} else {
+		w.LoRAAlpha, w.RSLoRA = lora.Alpha, lora.Stabilized
+	}
+	if err != nil {
+		return badWeights(err)
+	}
+	for _, name := range files {
+		f, err := folder.Open(name)
+		if err == nil {
+			err = errors.Join(w.staged.Receive(f), f.Close())
+		}
+		if err != nil {
+			return badWeights(fmt.Errorf("%s: %w", name, err))
+		}
+	}
+	return nil
+}
+
+// SetWeights serves w in place of the present weights, all at once, and returns their version: the
+// one given, or the next if that is 0. Weights with no adapter end the present one. If w is not whole,
+// the error is a [*sampling.FieldError] and nothing has changed. Only Close may be called on w afterwards.
+func (e *Engine) SetWeights(ctx context.Context, w *Weights, version int64, running Mode) (int64, error) {
+	if err := w.staged.Check(w.LoRAAlpha, w.RSLoRA); err != nil {
+		return 0, badWeights(err)
+	}
+	err := e.control(ctx, running, func(p *policy.Policy) error {
+		if version == 0 {
+			version = p.Version + 1
+		}
+		if p.Device != nil {
+			if err := e.install(w.staged); err != nil {
+				return err
+			}
+			p.Version = version
+			return nil
+		}
+		e.sleep.hold(w.staged)
+		w.staged, p.Version = nil, version
+		return e.rouse()
+	})
+	return version, err
+}
+
+func (e *Engine) install(s *model.Staged) error {
+	p := e.policy
+	served, err := s.Install(p.Device, p.Weights, &e.adapters, p.StepRows)
+	if err != nil {
+		if !errors.Is(err, device.ErrNoMemory) {
+			e.stop(fmt.Errorf("the device failed while it took new weights: %w", err))
+		}
+		return err
+	}
+	p.Weights, p.CacheSpoilt = served, true
+	e.replaced = e.replaced || s.HasBase()
+	return nil
+}

@@ -1,0 +1,40 @@
+package cli
+
+import (
+	"fmt"
+	"net"
+	"strconv"
+	"strings"
+
+	"treepo/internal/client"
+)
+
+type address struct {
+	Host string `json:"host" help:"address to listen on; 0.0.0.0 opens the server to the network"`
+	Port int    `json:"port" help:"port to listen on; 0 takes a free one"`
+}
+
+func defaultAddress() address { return address{"127.0.0.1", 8000} }
+
+// listen comes before a model is opened: a busy port should not cost the user a download.
+func (a address) listen(hostKey, portKey string) (net.Listener, error) {
+	switch {
+	case a.Host == "": // net.Listen would take every interface
+		return nil, mistakef("%s is empty; use 127.0.0.1, or 0.0.0.0 to open the server to the network", hostKey)
+	case a.Port < 0 || a.Port > 65535:
+		return nil, mistakef("%s is %d; use 0 to 65535", portKey, a.Port)
+	}
+	l, err := net.Listen("tcp", net.JoinHostPort(strings.Trim(a.Host, "[]"), strconv.Itoa(a.Port)))
+	if err != nil {
+		return nil, fmt.Errorf("%w; choose another %s or %s", err, hostKey, portKey)
+	}
+	return l, nil
+}
+
+// announce prints the line that scripts wait for.
+func announce(l net.Listener, what, key string) {
+	if key == "" && !l.Addr().(*net.TCPAddr).IP.IsLoopback() {
+		notef("warning: anyone who reaches this address can use it, and nobody can change its weights; set --api-key or %s", client.KeyVariable)
+	}
+	notef("serving %s at http://%s", what, l.Addr())
+}

@@ -1,0 +1,174 @@
+package model
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"treepo/internal/device"
+	"treepo/internal/safetensors"
+)
+
+// Staged are weights in the host's memory, on their way to a device: a model's, an adapter's or both.
+type Staged struct {
+	config        *Config
+	base, adapter map[string]safetensors.Tensor // once checked; empty for none
+	lora          *LoRA
+	received      safetensors.Checkpoint
+}
+
+// NewStaged returns room for weights that fit c. Close it.
+func NewStaged(c *Config) *Staged {
+	return &Staged{config: c, received: safetensors.Checkpoint{Tensors: map[string]safetensors.Tensor{}}}
+}
+
+// Close frees the memory.
+func (s *Staged) Close() { s.received.Close() }
+
+// HasBase reports whether checked weights have the model's own.
+func (s *Staged) HasBase() bool { return len(s.base) > 0 }
+
+// Receive adds the tensors of a safetensors stream.
+func (s *Staged) Receive(r io.Reader) error {
+	c := s.config
+	shapes := map[string][]int{headName: {c.Vocabulary, c.Hidden}}
+	for _, t := range c.Tensors() {
+		shapes[t.Name] = t.Shape
+	}
+	return s.received.Receive(r, func(t safetensors.Tensor) error {
+		want := shapes[t.Name]
+		if module, ok := strings.CutPrefix(t.Name, peftPrefix); ok && len(t.Shape) == 2 {
+			if of := shapes[strings.TrimSuffix(module, downSuffix)+".weight"]; len(of) == 2 {
+				want = []int{min(max(t.Shape[0], 1), maxRank), of[1]}
+			} else if of := shapes[strings.TrimSuffix(module, upSuffix)+".weight"]; len(of) == 2 {
+				want = []int{of[0], min(max(t.Shape[1], 1), maxRank)}
+			}
+		}
+		switch {
+		case want == nil && strings.HasSuffix(t.Name, "rotary_emb.inv_freq") && len(s.received.Tensors) < 2*len(shapes) && t.Offsets[1]-t.Offsets[0] <= 4*int64(c.HeadDim):
+		case want == nil:
+			return fmt.Errorf("the served %s has no tensor %.200q; use the names that save_pretrained writes", c.Architecture, t.Name)
+		case !slices.Equal(t.Shape, want):
+			return fmt.Errorf("%s has shape %v where the served model has %v; send weights of that model", t.Name, t.Shape, want)
+		}
+		return nil
+	})
+}
+
+// Check finds out whether the weights are whole. alpha and stabilized are an adapter's, as in [LoRA].
+func (s *Staged) Check(alpha float64, stabilized bool) error {
+	s.base, s.adapter = map[string]safetensors.Tensor{}, map[string]safetensors.Tensor{}
+	for name, t := range s.received.Tensors {
+		if strings.HasPrefix(name, peftPrefix) {
+			s.adapter[name] = t
+		} else {
+			s.base[name] = t
+		}
+	}
+	if s.HasBase() || len(s.adapter) == 0 {
+		for _, t := range s.config.Tensors() {
+			if _, ok := s.base[t.Name]; !ok && (t.Name != embeddingName || !s.config.TiedHead || s.base[headName].Name == "") {
+				return fmt.Errorf("%s is missing; send all of the model's tensors", t.Name)
+			}
+		}
+		if err := (&loader{tensors: s.base}).check(s.config); err != nil {
+			return err
+		}
+	}
+	switch {
+	case len(s.adapter) == 0 && alpha == 0:
+		return nil
+	case len(s.adapter) == 0:
+		return errors.New("lora_alpha is given, and no adapter; leave it out")
+	case !(alpha > 0 && alpha < 1e9):
+		return errors.New("an adapter needs its lora_alpha, above 0; give that too")
+	}
+	s.lora = &LoRA{Alpha: alpha, Stabilized: stabilized}
+	return s.config.fitLoRA(s.lora, s.adapter)
+}
+
+// Stage copies the served weights to the host: any adapter's, and if asked the model's own.
+func (w *Weights) Stage(d device.Device, withBase bool) (*Staged, error) {
+	s := NewStaged(w.config)
+	add := func(w *Weights) error {
+		in, out := io.Pipe()
+		received := make(chan error)
+		go func() {
+			err := s.Receive(in)
+			in.CloseWithError(err)
+			received <- err
+		}()
+		out.CloseWithError(w.Write(out, d, device.Served))
+		return <-received
+	}
+	var err error
+	if withBase {
+		err = add(w.Base())
+	}
+	if w.lora != nil {
+		err = cmp.Or(err, add(w))
+	}
+	if lora := cmp.Or(w.lora, new(LoRA)); err == nil && len(s.received.Tensors) > 0 {
+		err = s.Check(lora.Alpha, lora.Stabilized)
+	}
+	if err != nil {
+		s.Close()
+	}
+	return s, err
+}
+
+// Allocate returns weights on a device that are all zero.
+func Allocate(d device.Device, c *Config) (*Weights, error) {
+	w := c.layout()
+	for _, p := range w.parameters {
+		if err := p.allocate(d); err != nil {
+			return nil, err
+		}
+	}
+	if c.TiedHead {
+		w.head = w.embedding
+	}
+	return w, nil
+}
+
+// Install writes checked weights over those of w, and returns what is to be served: that, with s's
+// adapter or with none. A device frees nothing, so an adapter takes the memory of a spare one of its
+// shape; the spares gain it otherwise. What fails for want of memory has changed no weight.
+func (s *Staged) Install(d device.Device, w *Weights, spares *[]*Weights, maxRows int) (*Weights, error) {
+	ctx, served := context.Background(), w.Base()
+	if s.lora != nil {
+		i := slices.IndexFunc(*spares, func(w *Weights) bool {
+			return w.lora.Rank == s.lora.Rank && slices.Equal(w.lora.Modules, s.lora.Modules)
+		})
+		if i < 0 {
+			if err := served.Adapt(ctx, d, s.lora, maxRows); err != nil {
+				return nil, err
+			}
+			i, *spares = len(*spares), append(*spares, served)
+		}
+		served = (*spares)[i]
+		served.rescale(s.lora)
+		if err := (&loader{device: d, tensors: s.adapter}).read(ctx, served, device.Served); err != nil {
+			return nil, err
+		}
+	}
+	if !s.HasBase() {
+		return served, nil
+	}
+	return served, (&loader{device: d, tensors: s.base}).read(ctx, w.Base(), device.Served)
+}
+
+func (w *Weights) rescale(lora *LoRA) {
+	w.lora = lora
+	for i := range w.layers {
+		for _, p := range w.layers[i].projections() {
+			if p.adapter != nil {
+				p.adapter.scale = lora.scale()
+			}
+		}
+	}
+}

@@ -1,0 +1,9 @@
+//go:build !linux
+
+package ram
+
+// Map returns zeroed memory.
+func Map(size int) ([]byte, error) { return make([]byte, size), nil }
+
+// Unmap leaves the memory to the garbage collector.
+func Unmap([]byte) error { return nil }

@@ -1,0 +1,238 @@
+// Package replica spreads trees over servers that hold the same weights. A tree depends on
+// its seed and not on its server, so one that a server loses is grown again elsewhere.
+package replica
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"treepo/engine"
+	"treepo/internal/client"
+	"treepo/sampling"
+)
+
+const (
+	// answersEach keeps a server's steps full, and leaves the rest of a batch to whichever is free first.
+	answersEach = 1024
+	// A server is dead once a check of its health, made every so often, has failed or taken this long.
+	healthEvery, healthWait = 5 * time.Second, time.Minute
+)
+
+// A Pool is some servers. It is not safe for concurrent use.
+type Pool struct {
+	servers []*server
+	notef   func(format string, args ...any)
+}
+
+type server struct {
+	*client.Client
+	device  string
+	version int64 // of its weights; 0 unless it has the pool's
+	failure error // why it is out, until the next push
+}
+
+// New returns a pool of the servers at the addresses. Their key is that of [client.KeyVariable].
+func New(addresses []string, notef func(format string, args ...any)) (*Pool, error) {
+	p := &Pool{notef: notef}
+	for _, address := range addresses {
+		c, err := client.New(address, os.Getenv(client.KeyVariable), &http.Transport{Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: answersEach})
+		if err != nil {
+			return nil, err
+		}
+		p.servers = append(p.servers, &server{Client: c})
+	}
+	return p, nil
+}
+
+// Close frees the connections.
+func (p *Pool) Close() {
+	for _, s := range p.servers {
+		s.Close()
+	}
+}
+
+// Weights are safetensors files.
+type Weights struct {
+	Version int64
+	Model   func() ([]byte, error) // called at most once
+	// With an adapter, a server that has had the model gets only the adapter.
+	Adapter   []byte
+	LoRAAlpha float64
+	RSLoRA    bool
+}
+
+// Push gives weights to each server that lacks them, those that were out included. It fails only if none has them.
+func (p *Pool) Push(ctx context.Context, w Weights) error {
+	w.Model = sync.OnceValues(w.Model)
+	var pushes sync.WaitGroup
+	for _, s := range p.servers {
+		if s.version != w.Version {
+			pushes.Go(func() {
+				wasOut := s.failure != nil
+				if s.failure = s.watch(ctx, func(ctx context.Context) error { return s.push(ctx, w) }); s.failure != nil {
+					s.version = 0
+				} else if s.version = w.Version; wasOut {
+					p.notef("the replica %v is back", s)
+				}
+				if s.failure != nil && !wasOut && ctx.Err() == nil {
+					p.notef("warning: the replica %v is out until it takes weights again: %v", s, s.failure)
+				}
+			})
+		}
+	}
+	pushes.Wait()
+	return p.allOut()
+}
+
+func (p *Pool) allOut() error {
+	var failures []error
+	for _, s := range p.servers {
+		if s.failure == nil {
+			return nil
+		}
+		failures = append(failures, fmt.Errorf("%v: %w", s, s.failure))
+	}
+	return fmt.Errorf("no replica is left:\n%w", errors.Join(failures...))
+}
+
+func (s *server) push(ctx context.Context, w Weights) error {
+	var info struct {
+		Device  string `json:"device"`
+		Version int64  `json:"weight_version"`
+	}
+	if err := s.Call(ctx, http.MethodGet, "/server_info", nil, &info); err != nil {
+		return err
+	}
+	s.device = info.Device
+	path := fmt.Sprintf("/v1/weights?update=%s&weight_version=%d", rand.Text(), w.Version)
+	if w.Adapter == nil || s.version == 0 || info.Version != s.version {
+		model, err := w.Model()
+		if err == nil {
+			err = s.Call(ctx, http.MethodPost, path+"&commit=false", model, new(struct{}))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if w.Adapter != nil {
+		path += fmt.Sprintf("&lora_alpha=%s&use_rslora=%v", strings.ReplaceAll(fmt.Sprint(w.LoRAAlpha), "+", ""), w.RSLoRA)
+	}
+	return s.Call(ctx, http.MethodPost, path, w.Adapter, new(struct{}))
+}
+
+// watch ends some work if the server stops answering: a machine that has gone closes no connection.
+func (s *server) watch(ctx context.Context, work func(context.Context) error) error {
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	go func() {
+		for ctx.Err() == nil {
+			select {
+			case <-ctx.Done():
+			case <-time.After(healthEvery):
+				check, cancel := context.WithTimeout(ctx, healthWait)
+				if err := s.Call(check, http.MethodGet, "/health", nil, new(struct{})); err != nil {
+					stop(err)
+				}
+				cancel()
+			}
+		}
+	}()
+	err := work(ctx)
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
+}
+
+// SameBits reports whether each server that has had weights gives the bits of a device, as [engine.Info] names it.
+func (p *Pool) SameBits(device string) bool {
+	kind := func(device string) string {
+		if strings.HasPrefix(device, "cpu") {
+			return "cpu"
+		}
+		_, gpu, _ := strings.Cut(device, " ")
+		return gpu
+	}
+	for _, s := range p.servers {
+		if s.device != "" && kind(s.device) != kind(device) {
+			return false
+		}
+	}
+	return true
+}
+
+// Rollout gives each tree to use as it ends, on the weights of the last push. It calls use from many goroutines.
+func (p *Pool) Rollout(ctx context.Context, r engine.RolloutRequest, use func(engine.Rollout)) error {
+	seeds, grown := sampling.Seeds(r.Sampling.Seed, r.Prompts), make([]bool, len(r.Prompts))
+	grow := func(ctx context.Context, s *server, i int) error {
+		one := r
+		one.Prompts, one.Sampling.Seed = r.Prompts[i:i+1], &seeds[i]
+		t, version, err := s.Rollout(ctx, one)
+		if err == nil && version != s.version {
+			return fmt.Errorf("it serves weights %d, and was given %d; let no other run use it", version, s.version)
+		} else if err == nil {
+			t.Index, grown[i] = i, true
+			use(t)
+		}
+		return err
+	}
+	for {
+		left := make(chan int, len(grown))
+		for i, done := range grown {
+			if !done {
+				left <- i
+			}
+		}
+		if close(left); len(left) == 0 {
+			return nil
+		}
+		if err := errors.Join(ctx.Err(), p.allOut()); err != nil {
+			return err
+		}
+		p.share(ctx, left, max(1, answersEach/r.Tree.MaxWidth), grow)
+	}
+}
+
+// share has the live servers take trees until there are no more, each at most so many at a time.
+func (p *Pool) share(ctx context.Context, left chan int, most int, grow func(context.Context, *server, int) error) {
+	var live []*server
+	for _, s := range p.servers {
+		if s.failure == nil {
+			live = append(live, s)
+		}
+	}
+	lanes := min(most, (len(left)+len(live)-1)/len(live))
+	var servers sync.WaitGroup
+	for _, s := range live {
+		servers.Go(func() {
+			err := s.watch(ctx, func(ctx context.Context) error {
+				group, ctx := errgroup.WithContext(ctx)
+				for range lanes {
+					group.Go(func() error {
+						for i := range left {
+							if err := grow(ctx, s, i); err != nil {
+								return err
+							}
+						}
+						return nil
+					})
+				}
+				return group.Wait()
+			})
+			if err != nil && ctx.Err() == nil {
+				s.failure, s.version = err, 0
+				p.notef("warning: the replica %v is out, and the others grow its trees: %v", s, err)
+			}
+		})
+	}
+	servers.Wait()
+}

@@ -1,0 +1,159 @@
+package server
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/valyala/fasthttp"
+
+	"treepo/engine"
+	"treepo/sampling"
+)
+
+// partsWait is how long the parts of an update are kept for the next one.
+const partsWait = 10 * time.Minute
+
+// weightsQuery is the query of /v1/weights.
+type weightsQuery struct {
+	Update        string      `json:"update" help:"any name, the same for all the parts of one update"`
+	Commit        bool        `json:"commit" help:"this is the last part, which may be empty; false only keeps it"`
+	Mode          engine.Mode `json:"mode" help:"what becomes of running requests: wait, abort or keep"`
+	WeightVersion int64       `json:"weight_version" help:"the number for these weights; 0 takes the next"`
+	LoRAAlpha     float64     `json:"lora_alpha" help:"of an adapter among the tensors"`
+	UseRSLoRA     bool        `json:"use_rslora" help:"of that adapter"`
+}
+
+func defaultWeightsQuery() weightsQuery { return weightsQuery{Commit: true, Mode: engine.Wait} }
+
+// weightsRequest is the body that takes the place of tensors.
+type weightsRequest struct {
+	modelField
+	Path string `json:"path" help:"a folder under --weights-dir that transformers or PEFT saved"`
+}
+
+type weightsResponse struct {
+	WeightVersion int64 `json:"weight_version"`
+}
+
+// An inbox holds the parts of one update. Pushes take turns, so the host never holds more than one copy.
+type inbox struct {
+	sync.Mutex
+	name    string
+	weights *engine.Weights // or nil
+	expiry  *time.Timer
+}
+
+func (in *inbox) drop() {
+	if in.weights != nil {
+		in.weights.Close()
+	}
+	in.weights = nil
+}
+
+// expire drops w, unless another update has taken its place.
+func (in *inbox) expire(w *engine.Weights) {
+	in.Lock()
+	defer in.Unlock()
+	if in.weights == w {
+		in.drop()
+	}
+}
+
+func (s *Server) setWeights(c *fasthttp.RequestCtx) (err error) {
+	q := defaultWeightsQuery()
+	if err := decodeQuery(c, &q); err != nil {
+		return err
+	}
+	switch {
+	case q.Mode.Validate() != nil:
+		return q.Mode.Validate()
+	case q.WeightVersion < 0 || q.WeightVersion > 1<<53:
+		return sampling.Invalid("weight_version", "is %d; use 1 to 2^53, or 0 for the next", q.WeightVersion)
+	case !q.Commit && q.Update == "":
+		return sampling.Invalid("update", "is missing; give all the parts one name")
+	}
+	in := &s.inbox
+	in.Lock()
+	defer in.Unlock()
+	if in.expiry != nil {
+		in.expiry.Stop()
+	}
+	if in.weights == nil || in.name != q.Update {
+		in.drop()
+		in.name, in.weights = q.Update, s.engine.NewWeights()
+	}
+	w := in.weights
+	if q.LoRAAlpha != 0 {
+		w.LoRAAlpha, w.RSLoRA = q.LoRAAlpha, q.UseRSLoRA
+	}
+	if err = s.receive(c, w); err == nil && !q.Commit {
+		in.expiry = time.AfterFunc(partsWait, func() { in.expire(w) })
+		return writeJSON(c, weightsResponse{s.engine.Stats().WeightVersion})
+	}
+	defer in.drop()
+	if err != nil {
+		return err
+	}
+	ctx, release := s.requestContext(c)
+	defer release()
+	version, err := s.engine.SetWeights(ctx, w, q.WeightVersion, q.Mode)
+	if err != nil {
+		return cause(ctx, err)
+	}
+	return writeJSON(c, weightsResponse{version})
+}
+
+// receive tells tensors from JSON by their eighth byte, the top of a header's length, which no text has.
+func (s *Server) receive(c *fasthttp.RequestCtx, w *engine.Weights) error {
+	body := bufio.NewReader(s.bodyOf(c))
+	start, err := body.Peek(8)
+	switch {
+	case len(start) == 0 && errors.Is(err, io.EOF) && c.Request.Header.ContentLength() <= 0:
+		return nil
+	case !bytes.HasPrefix(bytes.TrimLeft(start, "\ufeff \t\r\n"), []byte("{")) || len(start) == 8 && start[7] == 0:
+		return w.Read(body)
+	}
+	var r weightsRequest
+	if err := s.decodeFrom(c, body, &r, nil); err != nil {
+		return err
+	}
+	return s.readFolder(r.Path, w)
+}
+
+// readFolder follows no path or link out of the weights' folder.
+func (s *Server) readFolder(path string, w *engine.Weights) error {
+	if s.options.WeightsDir == "" {
+		return &failure{status: fasthttp.StatusForbidden, param: "path", message: "path needs a server that was started with --weights-dir; do that, or send the tensors"}
+	}
+	top, err := filepath.Abs(s.options.WeightsDir)
+	if err != nil {
+		return err
+	}
+	inner := path
+	if filepath.IsAbs(path) {
+		inner, _ = filepath.Rel(top, path)
+	}
+	if !filepath.IsLocal(inner) {
+		return sampling.Invalid("path", "is %.200q; name a folder under --weights-dir", path)
+	}
+	root, err := os.OpenRoot(top)
+	if err == nil {
+		defer root.Close()
+		root, err = root.OpenRoot(inner)
+	}
+	if err != nil {
+		if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+			err = pathErr.Err
+		}
+		return sampling.Invalid("path", "is %.200q, which cannot be opened (%v); name a folder under --weights-dir", path, err)
+	}
+	defer root.Close()
+	return w.ReadFolder(root.FS())
+}

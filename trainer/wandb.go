@@ -1,0 +1,79 @@
+package trainer
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"os/exec"
+	"strings"
+	"time"
+
+	"treepo/internal/child"
+)
+
+// wandbWait is how long the logger may take to upload at the end of a run.
+const wandbWait = 2 * time.Minute
+
+// A wandb hands the metrics to the Python package, which logs them to Weights & Biases. Whatever
+// becomes of that, the run goes on.
+type wandb struct {
+	rows  chan any
+	kill  context.CancelFunc
+	ended chan struct{}
+}
+
+func (t *Trainer) startWandb() *wandb {
+	ctx, kill := context.WithCancel(context.Background())
+	run := &t.config.Trainer
+	w := &wandb{make(chan any, 1<<16), kill, make(chan struct{})}
+	w.rows <- map[string]any{
+		"project": run.ProjectName, "name": run.ExperimentName, "folder": run.DefaultLocalDir, "config": t.state.Config, "resume": t.continuing,
+	}
+	go func() {
+		defer close(w.ended)
+		// With -P, a folder named treepo in the working directory is not taken for the package.
+		if why := w.feed(child.Command(ctx, run.Python, "-P", "-m", "treepo.wandb")); why != "" {
+			t.console.notef("warning: nothing more goes to Weights & Biases (%s); install the Python package with its extra wandb, "+
+				"and name that Python in trainer.python. The metrics are in metrics.jsonl", why)
+		}
+	}()
+	return w
+}
+
+// feed returns why the logger failed, or "".
+func (w *wandb) feed(cmd *exec.Cmd) string {
+	log := &child.Capped{Limit: 1 << 20, Full: func() {}}
+	cmd.Stderr = log
+	in, err := cmd.StdinPipe()
+	if err == nil {
+		err = cmd.Start()
+	}
+	if err != nil {
+		return err.Error()
+	}
+	go func(in io.WriteCloser) {
+		defer in.Close()
+		for row := range w.rows {
+			_ = json.NewEncoder(in).Encode(row) // Wait tells of a logger that has gone
+		}
+	}(in)
+	if err := cmd.Wait(); err != nil {
+		lines := strings.Split(strings.TrimSpace(err.Error()+"\n"+string(log.Bytes)), "\n")
+		return lines[len(lines)-1]
+	}
+	return ""
+}
+
+func (w *wandb) log(row metricsRow) {
+	select {
+	case w.rows <- row:
+	default:
+	}
+}
+
+func (w *wandb) close() {
+	close(w.rows)
+	defer time.AfterFunc(wandbWait, w.kill).Stop()
+	<-w.ended
+	w.kill()
+}
