@@ -1,4 +1,3 @@
-MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 VENV := .cache/venv
 PYTHON := $(VENV)/bin/python
 GOLANGCI_LINT := $(CURDIR)/.cache/lint/bin/golangci-lint
@@ -10,6 +9,8 @@ STANDIN := $(CURDIR)/.cache/standin
 ON_STANDIN := $(CURDIR)/tests/standin/with.sh $(STANDIN)
 BUNDLE := .cache/gpu-check
 export CGO_ENABLED := 0
+# uv installs no bytecode, so with this set each Python would compile PyTorch anew.
+unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(PATH):$(CURDIR)/.cache/sandbox/bin
 
 .PHONY: build demo test test-go test-bf16 test-python test-cuda sandbox fuzz kernels standin gpu-bundle gpu-check lint bench learning
@@ -90,8 +91,10 @@ lint: $(VENV)/ready $(GOLANGCI_LINT)
 	git diff --exit-code $(KERNEL)/kernels_*
 
 bench: build $(VENV)/ready
-	bench/llama_cpp.sh $(PYTHON) $(MODEL) .cache/llama.cpp
-	bin/treepo bench --model $(MODEL) --kv-cache-memory 128MiB --llama-cpp .cache/llama.cpp --python $(PYTHON)
+	bench/llama_cpp.sh $(PYTHON) .cache/llama.cpp
+	bench/vllm.sh $(VENV)/bin/uv .cache/vllm
+	bin/treepo bench --python $(PYTHON) --llama-cpp .cache/llama.cpp --vllm .cache/vllm/bin/python --out .cache/bench.json $(FLAGS)
+	$(PYTHON) bench/plot.py .cache/bench.svg .cache/bench.json
 
 learning: build $(VENV)/ready
 	bench/learning.sh bin/treepo $(PYTHON) .cache/learning docs

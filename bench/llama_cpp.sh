@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds llama.cpp's library for this CPU, and on x86-64 its kernels once more for AVX2 alone.
+# Builds llama.cpp's library for this CPU, and where that has AVX-512 its kernels once more for AVX2 alone.
 # Usage: llama_cpp.sh PYTHON DIR. Packaged builds are no fair peer: some have no vector instructions at all.
 set -euo pipefail
 python=$1 dir=$2
@@ -18,4 +18,4 @@ if [ ! -d "$source" ]; then
   tar -xzf "$dir/llama_cpp_python-$version.tar.gz" -C "$dir"
 fi
 build build llama -DGGML_NATIVE=ON
-[ "$(uname -m)" != x86_64 ] || build avx2 ggml-cpu -DGGML_NATIVE=OFF -DGGML_AVX2=ON -DGGML_FMA=ON -DGGML_F16C=ON
+! grep -qs avx512f /proc/cpuinfo || build avx2 ggml-cpu -DGGML_NATIVE=OFF -DGGML_AVX2=ON -DGGML_FMA=ON -DGGML_F16C=ON

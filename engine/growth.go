@@ -3,7 +3,7 @@ package engine
 import (
 	"slices"
 
-	"treepo/kvcache"
+	"treepo/internal/kvcache"
 	"treepo/tree"
 )
 

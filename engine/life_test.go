@@ -14,6 +14,7 @@ import (
 	"treepo/internal/device"
 	"treepo/internal/policy"
 	"treepo/internal/testmodel"
+	"treepo/tree"
 )
 
 func endless(n int) GenerateRequest {
@@ -134,4 +135,21 @@ func TestANaNHarmsOnlyItsOwnRequest(t *testing.T) {
 		t.Fatalf("got the error %v", err)
 	}
 	same(t, "the next answer", must(e.Generate(t.Context(), good))(t), want)
+}
+
+func TestAWarmStepOfATreeAllocatesNothing(t *testing.T) {
+	e := setup{}.open(t, testmodel.Write(t, testmodel.Spec{}))
+	r := RolloutRequest{Prompts: [][]int32{{1}}, Tree: tree.Plain(16, 100), Sampling: endless(1).Sampling}
+	j := must(e.rolloutJob(r))(t)
+	j.ctx, j.trees = t.Context(), newStream[RolloutEvent](t.Context())
+	j.post = j.trees.post
+	must(0, e.Lend(t.Context(), func(*policy.Policy) error {
+		e.accept(j)
+		step := func() { must(0, e.step())(t) }
+		testing.AllocsPerRun(35, step)
+		if n := testing.AllocsPerRun(20, step); n != 0 { // within a page: a full one takes a key in the prefix index
+			t.Errorf("%v allocations a step", n)
+		}
+		return nil
+	}))(t)
 }

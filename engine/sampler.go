@@ -5,7 +5,7 @@ import (
 	"unicode/utf8"
 
 	"treepo/internal/device"
-	"treepo/kvcache"
+	"treepo/internal/kvcache"
 	"treepo/tree"
 )
 

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"treepo/internal/device"
-	"treepo/kvcache"
+	"treepo/internal/kvcache"
 	"treepo/sampling"
 )
 

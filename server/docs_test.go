@@ -1,7 +1,9 @@
 package server
 
 import (
+	"encoding/json"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -27,6 +29,7 @@ func TestDocsTables(t *testing.T) {
 		"chat":        table(new(chatRequest), &defaults),
 		"tree":        table(trees, &trees.Params, &trees.Options, &trees.modelField, &trees.textFields, &trees.streamFields, chat),
 		"tokenize":    table(new(tokenizeRequest), &defaults, chat),
+		"weights":     table(new(defaultWeightsQuery())),
 		"detokenize":  table(new(detokenizeRequest), &defaults),
 	})
 }
@@ -49,5 +52,17 @@ func TestDocsNameEveryRouteAndMetric(t *testing.T) {
 		if !strings.Contains(string(page), "`"+name) {
 			t.Errorf("%s does not name %s", apiPage, name)
 		}
+	}
+}
+
+func TestTheDashboardAsksForMetricsThatExist(t *testing.T) {
+	dashboard, err := os.ReadFile("../deploy/grafana.json")
+	check(t, err)
+	s := start(t, setup{})
+	s.complete(object{"prompt": "a"})
+	served, names := s.get("/metrics").body, regexp.MustCompile(`(vllm|treepo):\w+`).FindAllString(string(dashboard), -1)
+	equal(t, "it is JSON with queries", json.Valid(dashboard) && len(names) > 0, true)
+	for _, name := range names {
+		equal(t, name, strings.Contains(served, "\n"+name+"{"), true)
 	}
 }

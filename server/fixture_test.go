@@ -83,6 +83,8 @@ type setup struct {
 	spec    testmodel.Spec
 	dir     string // of the model, in place of spec
 	options func(*Options)
+	cache   engine.Bytes
+	exposed bool // it takes its address for one on the network
 }
 
 // A site is a server of the tiny model on a loopback port, and a client of it.
@@ -95,12 +97,16 @@ type site struct {
 	header http.Header
 }
 
+type exposedListener struct{ net.Listener }
+
+func (exposedListener) Addr() net.Addr { return &net.TCPAddr{IP: net.IPv4zero} }
+
 func start(t *testing.T, c setup) *site {
 	t.Helper()
 	if c.dir == "" {
 		c.dir = testmodel.Write(t, c.spec)
 	}
-	e, err := engine.Open(t.Context(), engine.Options{Model: c.dir, Device: testmodel.Device(), Threads: 1, KVCacheMemory: 8 << 20})
+	e, err := engine.Open(t.Context(), engine.Options{Model: c.dir, Device: testmodel.Device(), Threads: 1, KVCacheMemory: cmp.Or(c.cache, 8<<20)})
 	check(t, err)
 	o := DefaultOptions()
 	o.ServedModelName, o.Log = servedName, t.Output()
@@ -111,6 +117,10 @@ func start(t *testing.T, c setup) *site {
 	check(t, err)
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	check(t, err)
+	url := "http://" + l.Addr().String()
+	if c.exposed {
+		l = exposedListener{l}
+	}
 	served := make(chan error, 1)
 	go func() { served <- s.Serve(l) }()
 	client := &http.Client{Transport: new(http.Transport)}
@@ -120,7 +130,7 @@ func start(t *testing.T, c setup) *site {
 		check(t, <-served)
 		e.Close()
 	})
-	return &site{t, "http://" + l.Addr().String(), e, s, client, http.Header{}}
+	return &site{t, url, e, s, client, http.Header{}}
 }
 
 // open returns once the headers have come. A string is sent as it is, and anything else as JSON.

@@ -12,47 +12,47 @@ import (
 	"treepo/sampling"
 )
 
-type node = map[string]any
+type spec = map[string]any
 
 // schema answers with OpenAPI 3.1, made from the routes and the tags of their types.
 func (s *Server) schema(c *fasthttp.RequestCtx) error {
-	paths := node{}
+	paths := spec{}
 	for path, r := range s.routes {
 		operation := r.operation()
 		if path == modelPath {
 			path += "{model}"
-			operation["parameters"] = []node{{"name": "model", "in": "path", "required": true, "schema": node{"type": "string"}}}
+			operation["parameters"] = []spec{{"name": "model", "in": "path", "required": true, "schema": spec{"type": "string"}}}
 		}
-		paths[path] = node{strings.ToLower(r.method): operation}
+		paths[path] = spec{strings.ToLower(r.method): operation}
 	}
-	return writeJSON(c, node{
-		"openapi": "3.1.0", "info": node{"title": "treepo", "version": "1"}, "paths": paths, "security": []node{{}, {"key": []string{}}},
-		"components": node{"securitySchemes": node{"key": node{"type": "http", "scheme": "bearer"}}, "schemas": node{"Error": schemaOf(reflect.TypeFor[errorResponse]())}},
+	return writeJSON(c, spec{
+		"openapi": "3.1.0", "info": spec{"title": "treepo", "version": "1"}, "paths": paths, "security": []spec{{}, {"key": []string{}}},
+		"components": spec{"securitySchemes": spec{"key": spec{"type": "http", "scheme": "bearer"}}, "schemas": spec{"Error": schemaOf(reflect.TypeFor[errorResponse]())}},
 	})
 }
 
-func (r route) operation() node {
-	asJSON := func(schema node) node { return node{"application/json": node{"schema": schema}} }
-	ok := node{"description": "Success"}
-	operation := node{"summary": r.summary, "responses": node{
-		"200": ok, "default": node{"description": "An error", "content": asJSON(node{"$ref": "#/components/schemas/Error"})},
+func (r route) operation() spec {
+	asJSON := func(schema spec) spec { return spec{"application/json": spec{"schema": schema}} }
+	ok := spec{"description": "Success"}
+	operation := spec{"summary": r.summary, "responses": spec{
+		"200": ok, "default": spec{"description": "An error", "content": asJSON(spec{"$ref": "#/components/schemas/Error"})},
 	}}
 	if r.response != nil {
 		ok["content"] = asJSON(schemaOf(reflect.TypeOf(r.response)))
 	}
 	if r.query != nil {
-		var parameters []node
+		var parameters []spec
 		for _, o := range option.Of(r.query) {
-			parameters = append(parameters, node{"name": o.Name, "in": "query", "description": o.Help, "schema": schemaOf(o.Type())})
+			parameters = append(parameters, spec{"name": o.Name, "in": "query", "description": o.Help, "schema": schemaOf(o.Type())})
 		}
 		operation["parameters"] = parameters
 	}
 	if r.body == nil {
 		return operation
 	}
-	properties := node{}
+	properties := spec{}
 	for _, o := range slices.Backward(option.Of(r.body)) { // of two with one name, the first counts
-		property, _ := properties[o.Name].(node)
+		property, _ := properties[o.Name].(spec)
 		if property == nil {
 			property = schemaOf(o.Type())
 		}
@@ -63,54 +63,54 @@ func (r route) operation() node {
 			property["default"] = o.Get()
 		}
 	}
-	content := asJSON(node{"type": "object", "properties": properties})
+	content := asJSON(spec{"type": "object", "properties": properties})
 	if _, takesTensors := r.body.(*weightsRequest); takesTensors {
-		content["application/octet-stream"] = node{"schema": node{"type": "string", "format": "binary"}}
+		content["application/octet-stream"] = spec{"schema": spec{"type": "string", "format": "binary"}}
 	} else if properties["stream"] != nil {
-		ok["content"].(node)["text/event-stream"] = node{}
+		ok["content"].(spec)["text/event-stream"] = spec{}
 	}
-	operation["requestBody"] = node{"content": content}
+	operation["requestBody"] = spec{"content": content}
 	return operation
 }
 
-func listOf(item node) node { return node{"type": "array", "items": item} }
+func listOf(item spec) spec { return spec{"type": "array", "items": item} }
 
-func schemaOf(t reflect.Type) node {
-	text, ids := node{"type": "string"}, listOf(node{"type": "integer"})
+func schemaOf(t reflect.Type) spec {
+	text, ids := spec{"type": "string"}, listOf(spec{"type": "integer"})
 	switch t { // the types that read themselves
 	case reflect.TypeFor[prompts]():
-		return node{"anyOf": []node{text, ids, listOf(text), listOf(ids)}}
+		return spec{"anyOf": []spec{text, ids, listOf(text), listOf(ids)}}
 	case reflect.TypeFor[sampling.Strings]():
-		return node{"anyOf": []node{text, listOf(text)}}
+		return spec{"anyOf": []spec{text, listOf(text)}}
 	case reflect.TypeFor[messages]():
-		return listOf(node{"type": "object", "required": []string{"role"}, "properties": node{"role": text, "content": node{}}})
+		return listOf(spec{"type": "object", "required": []string{"role"}, "properties": spec{"role": text, "content": spec{}}})
 	case reflect.TypeFor[jsonObject]():
-		return node{"type": "object"}
+		return spec{"type": "object"}
 	}
 	if t.Implements(reflect.TypeFor[json.Marshaler]()) {
-		return node{}
+		return spec{}
 	}
 	switch t.Kind() {
 	case reflect.Pointer:
-		return node{"anyOf": []node{schemaOf(t.Elem()), {"type": "null"}}}
+		return spec{"anyOf": []spec{schemaOf(t.Elem()), {"type": "null"}}}
 	case reflect.Slice:
 		return listOf(schemaOf(t.Elem()))
 	case reflect.Map:
-		return node{"type": "object", "additionalProperties": schemaOf(t.Elem())}
+		return spec{"type": "object", "additionalProperties": schemaOf(t.Elem())}
 	case reflect.Struct:
-		properties := node{}
+		properties := spec{}
 		for _, o := range option.Of(reflect.New(t).Interface()) {
 			properties[o.Name] = schemaOf(o.Type())
 		}
-		return node{"type": "object", "properties": properties}
+		return spec{"type": "object", "properties": properties}
 	case reflect.Bool:
-		return node{"type": "boolean"}
+		return spec{"type": "boolean"}
 	case reflect.String:
 		return text
 	case reflect.Float32, reflect.Float64:
-		return node{"type": "number"}
+		return spec{"type": "number"}
 	case reflect.Interface:
-		return node{}
+		return spec{}
 	}
-	return node{"type": "integer"}
+	return spec{"type": "integer"}
 }

@@ -92,11 +92,7 @@ func (s *Server) newScoring(f rewardFields, prompts int, stream bool) (*scoring,
 }
 
 func (s *scoring) score(ctx context.Context, t *scoredTree) (err error) {
-	texts := make([]string, len(t.Trajectories))
-	for i, trajectory := range t.Trajectories {
-		texts[i] = trajectory.Text
-	}
-	t.Rewards, err = s.server.scorer.Score(ctx, s.tasks[t.Index], texts...)
+	t.Rewards, err = s.server.scorer.Score(ctx, s.tasks[t.Index], t.Texts()...)
 	return err
 }
 

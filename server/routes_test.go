@@ -78,13 +78,13 @@ func TestWrongRouteOrMethod(t *testing.T) {
 	}
 }
 
-func TestAPIKeyGuardsAllButHealth(t *testing.T) {
+func TestAPIKeyGuardsAllButHealthAndThePage(t *testing.T) {
 	s := start(t, setup{options: func(o *Options) { o.APIKey = "open sesame" }})
 	for _, header := range []string{"", "Bearer", "Bearer open", "Bearer open sesame!", "Basic open sesame", "open sesame"} {
 		s.header.Set("Authorization", header)
 		for path, route := range s.server.routes {
 			r := s.read(s.open(t.Context(), route.method, path, valid[path]))
-			if path == "/health" {
+			if path == "/health" || path == "/" {
 				equal(t, path, r.status, http.StatusOK)
 			} else {
 				equal(t, path, refused(t, r, http.StatusUnauthorized).Code, "invalid_api_key")

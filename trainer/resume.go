@@ -23,7 +23,7 @@ func adaptersIn(checkpoint string) string {
 
 // findCheckpoint reads the state that the run starts from, and says how the config has changed since.
 func (t *Trainer) findCheckpoint() error {
-	run, settings := &t.config.Trainer, string(t.config.YAML())
+	run, settings := &t.config.Trainer, string(t.config.Redacted())
 	steps, err := t.folder.Steps()
 	if err != nil {
 		return err

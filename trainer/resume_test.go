@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -63,7 +64,10 @@ func (s setup) kill(t *testing.T, after time.Duration, line string) {
 }
 
 func TestAKilledRunEndsAsIfLeftAlone(t *testing.T) {
-	const steps = 10
+	kills, steps := 8, 10
+	if more, _ := strconv.Atoi(os.Getenv("TREEPO_KILLS")); more > 0 {
+		kills, steps = more, 20*more
+	}
 	base := tiny(t).trees().with(fmt.Sprint("trainer.total_training_steps=", steps), "trainer.save_freq=1", "trainer.max_actor_ckpt_to_keep=1",
 		"data.val_files="+questions(t, "openai/gsm8k", 2), "trainer.test_freq=3", "trainer.log_val_generations=1")
 	alone, dumps := base.anew(t), t.TempDir()
@@ -78,10 +82,12 @@ func TestAKilledRunEndsAsIfLeftAlone(t *testing.T) {
 		}
 	}
 	random := rand.New(rand.NewPCG(3, 4))
-	for range 8 {
+	for range kills {
 		killed.kill(t, time.Duration(random.IntN(1<<(8+random.IntN(8))))*time.Microsecond, "")
 	}
-	killed.run(t)
+	if log := killed.run(t); kills > 8 && strings.Contains(log, "the run ended") {
+		t.Error("the run ended before the last kill")
+	}
 
 	wantSameRun(t, killed, alone, steps)
 	if a, b := readRows[generation](t, killed.path(t, runfolder.Generations)), readRows[generation](t, alone.path(t, runfolder.Generations)); !reflect.DeepEqual(a, b) {

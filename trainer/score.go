@@ -45,11 +45,7 @@ func (t *Trainer) applyRule(ctx context.Context, g *group) error {
 	if !g.prompt.ruled {
 		return nil
 	}
-	texts := make([]string, len(g.responses))
-	for i, r := range g.responses {
-		texts[i] = r.Text
-	}
-	verdicts, err := t.scorer.Score(ctx, g.prompt.task, texts...)
+	verdicts, err := t.scorer.Score(ctx, g.prompt.task, g.tree.Texts()...)
 	if err != nil {
 		return fmt.Errorf("%s: %w", g.prompt.where, err)
 	}

@@ -67,3 +67,12 @@ func (t Tree) Tokens() (generated, trajectory int) {
 	}
 	return generated, trajectory
 }
+
+// Texts returns each trajectory's text.
+func (t Tree) Texts() []string {
+	texts := make([]string, len(t.Trajectories))
+	for i := range t.Trajectories {
+		texts[i] = t.Trajectories[i].Text
+	}
+	return texts
+}

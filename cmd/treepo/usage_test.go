@@ -77,7 +77,7 @@ func TestFailuresExitWith1(t *testing.T) {
 	for want, args := range map[string][]string{
 		"choose another --host or --port": on(testmodel.Write(t, testmodel.Spec{}), "serve", "--port", busy),
 		`"treepo serve" is running`:       {"rollout", "--url", rude.URL, "hi"},
-		"--url is a treepo server":        {"rollout", "--url", stranger.URL, "hi"},
+		"it is a treepo server":           {"rollout", "--url", stranger.URL, "hi"},
 	} {
 		stdout, stderr := run(t, 1, args...)
 		contains(t, stderr, want)

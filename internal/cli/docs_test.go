@@ -3,8 +3,8 @@ package cli
 import (
 	"testing"
 
-	"treepo/bench"
 	"treepo/internal/arithmetic"
+	"treepo/internal/bench"
 	"treepo/internal/convert"
 	"treepo/internal/countdown"
 	"treepo/internal/doctable"

@@ -144,11 +144,7 @@ func (o evalOptions) run(ctx context.Context, r rolloutOptions) error {
 		if err != nil {
 			return scoredRollout{}, err
 		}
-		var texts []string
-		for _, sample := range result.Trajectories {
-			texts = append(texts, sample.Text)
-		}
-		verdicts, err := scorer.Score(ctx, reward.Task(tasks[i].Truth), texts...)
+		verdicts, err := scorer.Score(ctx, reward.Task(tasks[i].Truth), result.Texts()...)
 		return scoredRollout{result, verdicts}, at(tasks[i].Prompt, err)
 	}, func(i int, result scoredRollout) error {
 		_ = bar.Add(1) // a closed stderr is no reason to stop

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"time"
@@ -18,8 +19,9 @@ import (
 
 type serveOptions struct {
 	address
-	DrainSeconds float64          `json:"drain_seconds" help:"how long running requests may take to finish after SIGINT or SIGTERM"`
-	Set          sampling.Strings `json:"set" help:"a key=value of the rewards, or a recipe; repeat it for more"`
+	DrainSeconds     float64          `json:"drain_seconds" help:"how long running requests may take to finish after SIGINT or SIGTERM"`
+	UntilStdinCloses bool             `json:"until_stdin_closes" help:"stop when stdin closes, and so end with the program that started the server"`
+	Set              sampling.Strings `json:"set" help:"a key=value of the rewards, or a recipe; repeat it for more"`
 
 	engine engine.Options
 	server server.Options
@@ -62,6 +64,15 @@ func serve(ctx context.Context, o serveOptions) (err error) {
 	}
 	if err := o.validate(); err != nil {
 		return err
+	}
+	if o.UntilStdinCloses {
+		var stop context.CancelFunc
+		ctx, stop = context.WithCancel(ctx)
+		defer stop()
+		go func() {
+			_, _ = io.Copy(io.Discard, os.Stdin) // an error ends it too
+			stop()
+		}()
 	}
 	listener, err := o.listen("--host", "--port")
 	if err != nil {

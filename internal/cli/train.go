@@ -33,6 +33,7 @@ func trainCommand() *cobra.Command {
 		Example: "  treepo train\n" +
 			"  treepo train countdown-nano actor_rollout_ref.rollout.infer_mode=tree trainer.experiment_name=tree\n" +
 			"  treepo train my-recipe.yaml trainer.seed=1 --dry-run",
+		ValidArgsFunction:  cobra.FixedCompletions(examples.Names(), cobra.ShellCompDirectiveDefault),
 		DisableFlagParsing: true, // a verl script's arguments include Hydra's flags
 	}
 	flags := cmd.Flags()

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // An object is a JSON object that keeps its order, and its values' spelling.
@@ -42,6 +43,14 @@ func parseObject(data []byte) (object, error) {
 
 func (o object) index(name string) int {
 	return slices.IndexFunc(o, func(m member) bool { return m.name == name })
+}
+
+// find is index, or failing the exact name, that of one in another letter case.
+func (o object) find(name string) int {
+	if i := o.index(name); i >= 0 {
+		return i
+	}
+	return slices.IndexFunc(o, func(m member) bool { return strings.EqualFold(m.name, name) })
 }
 
 func (o object) names() []string {

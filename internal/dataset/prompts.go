@@ -70,7 +70,7 @@ func (p *Prompt) setColumns(row []byte, names promptColumns) error {
 		return err
 	}
 	for _, name := range names {
-		i := columns.index(name)
+		i := columns.find(name)
 		if i < 0 || isNull(columns[i].value) {
 			continue
 		}
@@ -80,10 +80,10 @@ func (p *Prompt) setColumns(row []byte, names promptColumns) error {
 		}
 		return p.setPrompt(value)
 	}
-	if slices.ContainsFunc(names, func(name string) bool { return columns.index(name) >= 0 }) {
+	if slices.ContainsFunc(names, func(name string) bool { return columns.find(name) >= 0 }) {
 		return errors.New("the prompt is null; fill it in, or remove the row")
 	}
-	return fmt.Errorf(`there is no column "%s" among %q; rename the column with the prompt`, strings.Join(names, `" or "`), columns.names())
+	return fmt.Errorf(`there is no column "%s" among %q; rename the column with the prompt, or remove any title above the header`, strings.Join(names, `" or "`), columns.names())
 }
 
 func (p *Prompt) setPrompt(value []byte) error {

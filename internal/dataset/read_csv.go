@@ -40,11 +40,14 @@ func parseCSV(path string, data []byte) ([]Record, error) {
 		line, _ := reader.FieldPos(0)
 		where := fmt.Sprintf("%s line %d", path, line)
 		switch {
-		case strings.TrimSpace(strings.Join(cells, "")) == "":
+		case filled(cells) == 0:
 		case header == nil:
 			header = cells
-		case len(cells) < len(header), strings.TrimSpace(strings.Join(cells[len(header):], "")) != "":
-			return nil, fmt.Errorf("%s: the row has %d cells and the header %d; make the header the first line, and put a cell that holds a %q in quotes",
+		case records == nil && filled(header) == 1 && filled(cells) > 1 && !(len(cells) == len(header) && header[0] == ""):
+			return nil, fmt.Errorf("%s: the first line, %.60q, has one cell, and this one has more; if that is a title, remove it, and if it is the header, put a cell that holds a %q in quotes",
+				where, strings.Join(header, ""), separator)
+		case len(cells) < len(header), filled(cells[len(header):]) > 0:
+			return nil, fmt.Errorf("%s: the row has %d cells and the header %d; remove any title above the header, and put a cell that holds a %q in quotes",
 				where, len(cells), len(header), separator)
 		case separator == ';' && slices.ContainsFunc(cells, decimalComma.MatchString):
 			return nil, fmt.Errorf(`%s: the comma in %q may be a decimal one; write a number as 1200.5, and a list as "1, 2"`, where, cells[slices.IndexFunc(cells, decimalComma.MatchString)])
@@ -56,6 +59,15 @@ func parseCSV(path string, data []byte) ([]Record, error) {
 			records = append(records, Record{where, row.appendJSON(nil)})
 		}
 	}
+}
+
+func filled(cells []string) (n int) {
+	for _, cell := range cells {
+		if strings.TrimSpace(cell) != "" {
+			n++
+		}
+	}
+	return n
 }
 
 // csvRow leaves out a column with no name, such as a data frame's index.

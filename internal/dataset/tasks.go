@@ -54,27 +54,25 @@ func ReadTasks(paths []string, c Columns) ([]Task, error) {
 
 // takeColumns moves what a reward needs out of Extra, and lets go of the rest.
 func (t *Task) takeColumns(source string) error {
-	columns := gjson.ParseBytes(t.Extra).Map()
+	row := Record{JSON: t.Extra}
 	t.Extra = nil
-	if holdsMedia(columns, t.Messages) {
+	if holdsMedia(row, t.Messages) {
 		return errors.New("the row holds an image or a video, and treepo trains on text only; remove such rows")
 	}
-	if t.DataSource = columns[source].Str; t.DataSource == "" {
+	if t.DataSource = row.Column(source).Str; t.DataSource == "" {
 		return fmt.Errorf(`the row has no text in the column %q, which picks its reward; add one, such as "countdown" or "openai/gsm8k"`, source)
 	}
-	if truth := columns["reward_model"].Get("ground_truth"); truth.Exists() { // a reward that needs one says so
-		t.GroundTruth = json.RawMessage(truth.Raw)
-	} else if truth := columns["ground_truth"]; truth.Exists() { // a flat file has no structs
+	if truth := row.Column("reward_model.ground_truth", "ground_truth"); truth.Exists() { // a reward that needs one says so
 		t.GroundTruth = json.RawMessage(truth.Raw)
 	}
-	if info := columns["extra_info"]; info.Type != gjson.Null {
+	if info := row.Column("extra_info"); info.Type != gjson.Null {
 		t.ExtraInfo = json.RawMessage(info.Raw)
 	}
 	return nil
 }
 
-func holdsMedia(columns map[string]gjson.Result, messages []byte) bool {
-	if len(columns["images"].Array())+len(columns["videos"].Array()) > 0 {
+func holdsMedia(row Record, messages []byte) bool {
+	if len(row.Column("images").Array())+len(row.Column("videos").Array()) > 0 {
 		return true
 	}
 	return slices.ContainsFunc(gjson.GetBytes(messages, "#.content.#.type|@flatten").Array(), func(kind gjson.Result) bool {

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -57,6 +58,9 @@ func (s *Service) Post(ctx context.Context, request, reply any) error {
 		r.Header.Set("Authorization", "Bearer "+s.key)
 	}
 	response, err := s.client.Do(r)
+	if failed, ok := errors.AsType[*url.Error](err); ok {
+		failed.URL = s.String()
+	}
 	if err != nil {
 		return err
 	}
@@ -72,4 +76,5 @@ func (s *Service) Post(ctx context.Context, request, reply any) error {
 	return nil
 }
 
-func (s *Service) String() string { return s.address.Redacted() }
+// String leaves out the user and the arguments, where keys go.
+func (s *Service) String() string { return s.address.Scheme + "://" + s.address.Host + s.address.Path }

@@ -9,8 +9,9 @@ import (
 // YAML returns c as a recipe in block YAML, defaults included, that loads to the
 // same config. A key that was given under an old spelling, or that has no
 // effect, is there under that name too.
-func (c *Config) YAML() []byte {
-	var settings []dotted.Setting
+func (c *Config) YAML() []byte { return dotted.FormatYAML(c.settings()) }
+
+func (c *Config) settings() (settings []dotted.Setting) {
 	given := make(map[string]any)
 	for _, s := range c.given {
 		given[canonical(s.Key)] = s.Value
@@ -41,19 +42,19 @@ func (c *Config) YAML() []byte {
 			settings = append(settings, dotted.Setting{Key: s.Key, Value: v})
 		}
 	}
-	return dotted.FormatYAML(settings)
+	return settings
 }
 
 // A Change is a key whose value differs between two configs. Values are spelt as in YAML.
 type Change struct{ Key, Old, New string }
 
 // Diff returns the fields that differ from old to c, in the order of their
-// definition. Keys that no field holds change no run, and are left out.
+// definition. Keys that no field holds change no run, and are left out. So is what [Config.Redacted] hides.
 func (c *Config) Diff(old *Config) []Change {
 	var changes []Change
 	before := old.fields()
 	for i, f := range c.fields() {
-		if change := (Change{f.Key, dotted.Show(before[i].Get()), dotted.Show(f.Get())}); change.Old != change.New {
+		if change := (Change{f.Key, dotted.Show(redact(f.Key, before[i].Get())), dotted.Show(redact(f.Key, f.Get()))}); change.Old != change.New {
 			changes = append(changes, change)
 		}
 	}

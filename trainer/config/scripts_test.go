@@ -29,11 +29,11 @@ func TestScriptInVerlsManner(t *testing.T) {
 		A.actor.checkpoint.save_contents=[model,extra] A.rollout.name=sglang A.rollout.multi_turn.enable=False A.rollout.multi_turn.max_user_turns=2
 		+A.model.override_config.attention_dropout=0. A.model.lora_alpha=32 A.model.tokenizer_path=m data.image_key=images
 		A.actor.loss_agg_mode=seq-mean-token-sum-norm data.max_response_length=50 trainer.nnodes=1 trainer.nnodes=2
-		critic.optim.lr=1e-5 critic.model.lora_rank=8 critic.anything=1 trainer.logger=["console","wandb"]`)...)
+		critic.optim.lr=1e-5 critic.model.lora_rank=8 critic.anything=1 trainer.logger=["console","mlflow"] A.rollout.tensor_model_parallel_size=2`)...)
 	if err := c.Runnable(); err != nil {
 		t.Error(err)
 	}
-	wantIn(t, notices, "--config-path", "A.rollout.name", "A.model.lora_alpha", "critic.optim.lr", "critic.anything", "names wandb")
+	wantIn(t, notices, "--config-path", "A.rollout.name", "A.model.lora_alpha", "critic.optim.lr", "critic.anything", "names mlflow", "runs whole on one device")
 	if strings.Count(notices, "nnodes") != 1 || strings.Contains(notices, "kl_loss") {
 		t.Errorf("notices: %s", notices)
 	}

@@ -27,7 +27,7 @@ func (c *Config) warnings() (warnings []string) {
 		}
 	}
 	for _, s := range c.given {
-		if size, _ := dotted.Text(s.Value); s.Key == rollout+"tensor_model_parallel_size" && size != "" && size != "1" {
+		if size := dotted.Show(s.Value); s.Key == rollout+"tensor_model_parallel_size" && s.Value != nil && s.Value != "" && size != "1" {
 			warn("%s is %s, but the model runs whole on one device; for more devices, list servers in %sreplicas", s.Key, size, rollout)
 		}
 	}

@@ -37,7 +37,7 @@ def convert() -> None:
 
 
 def load() -> Any:
-    if SETUP.avx2:  # a library that is loaded already wins over the one beside libllama
+    if SETUP.avx2 and (FOLDER / "avx2").exists():  # a library that is loaded already wins over the one beside libllama
         ctypes.CDLL(str(FOLDER / "avx2/bin/libggml-cpu.so"), ctypes.RTLD_GLOBAL)
     os.environ["LLAMA_CPP_LIB_PATH"] = str(FOLDER / "build/bin")
     sys.path.insert(0, str(PACKAGE))

@@ -3,7 +3,7 @@ package kvcache_test
 import (
 	"fmt"
 
-	"treepo/kvcache"
+	"treepo/internal/kvcache"
 )
 
 func ExampleTable_Fork() {

@@ -1,0 +1,56 @@
+package engine
+
+import (
+	"errors"
+	"testing"
+
+	"treepo/internal/device"
+	"treepo/internal/policy"
+	"treepo/internal/testmodel"
+)
+
+// A faultyDevice spoils the end of each step.
+type faultyDevice struct {
+	device.Device
+	wait func(draws []device.Draw) error
+}
+
+func (d faultyDevice) Wait() ([]device.Draw, error) {
+	draws, err := d.Device.Wait()
+	return draws, errors.Join(err, d.wait(draws))
+}
+
+func faulty(t *testing.T, wait func([]device.Draw) error) *Engine {
+	e := setup{}.open(t, testmodel.Write(t, testmodel.Spec{}))
+	must(0, e.Lend(t.Context(), func(p *policy.Policy) error { p.Device = faultyDevice{p.Device, wait}; return nil }))(t)
+	return e
+}
+
+func TestAPanicInOneRequestFailsOnlyThat(t *testing.T) {
+	e := faulty(t, func(draws []device.Draw) error {
+		for i := range draws {
+			draws[i].Tops *= 1000 // past the end of Top, where there are any
+		}
+		return nil
+	})
+	good, bad := endless(2), endless(2)
+	good.MaxTokens, bad.TopLogprobs = 200, 1
+	beside := must(e.StreamGenerate(t.Context(), good))(t)
+	if _, err := e.Generate(t.Context(), bad); !errors.As(err, new(*Bug)) {
+		t.Errorf("got %v", err)
+	}
+	must(0, beside.drain(func(GenerateEvent) {}))(t)
+	awaitIdle(t, e)
+}
+
+func TestADeviceThatFailsOrPanicsStopsTheEngine(t *testing.T) {
+	for _, wait := range []func([]device.Draw) error{
+		func([]device.Draw) error { return errors.New("it fell off the bus") },
+		func([]device.Draw) error { panic("it fell off the bus") },
+	} {
+		e := faulty(t, wait)
+		if _, err := e.Generate(t.Context(), endless(1)); err == nil || !errors.Is(e.Err(), err) {
+			t.Errorf("the request got %v, and the engine says %v", err, e.Err())
+		}
+	}
+}

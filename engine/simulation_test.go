@@ -1,0 +1,185 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"treepo/internal/device"
+	"treepo/internal/testmodel"
+	"treepo/sampling"
+)
+
+// A slot is what a fake device keeps in the place of keys and values.
+type slot struct {
+	prefix  sampling.Key // of the tokens up to and including its own
+	weights int
+}
+
+// A simulation runs a scheduler with no goroutine, on a device that checks what each row reads.
+type simulation struct {
+	*scheduler
+	t       *testing.T
+	memory  [][device.PageSize]slot
+	weights int
+	jobs    []*job
+}
+
+func newSimulation(t *testing.T, pages, seats, prefill int) *simulation {
+	return &simulation{scheduler: newScheduler(pages, seats, prefill), t: t, memory: make([][device.PageSize]slot, pages)}
+}
+
+func (s *simulation) add(e *Engine, r RolloutRequest) *Stream[RolloutEvent] {
+	j := must(e.rolloutJob(r))(s.t)
+	j.trees = newStream[RolloutEvent](context.Background())
+	j.ctx, j.post, s.jobs = j.trees.ctx, j.trees.post, append(s.jobs, j)
+	s.Add(j)
+	return j.trees
+}
+
+func (s *simulation) step() {
+	b := s.Next()
+	if len(s.turns) == 0 && len(s.growths) > 0 || len(s.turns) > s.maxSequences || len(b.Rows) > s.maxSequences+s.prefillChunk {
+		s.t.Fatalf("a step has %d sequences and %d rows, while %d trees wait", len(s.turns), len(b.Rows), len(s.growths))
+	}
+	for _, c := range b.Copies {
+		s.memory[c.To] = s.memory[c.From]
+	}
+	at := func(row device.Row, position int32) *slot {
+		return &s.memory[b.Pages[row.Table+position/device.PageSize]][position%device.PageSize]
+	}
+	written, rows := map[*slot]bool{}, b.Rows
+	for _, row := range rows {
+		var before sampling.Key
+		if row.Position > 0 {
+			before = at(row, row.Position-1).prefix
+		}
+		if own := at(row, row.Position); written[own] {
+			s.t.Fatal("two rows write one slot")
+		} else {
+			*own, written[own] = slot{before.Child(int(row.Token)), s.weights}, true
+		}
+	}
+	for _, turn := range s.turns {
+		var want sampling.Key
+		for position := int32(0); turn.rows > 0 && position <= rows[turn.rows-1].Position; position++ {
+			if want = want.Child(int(turn.sequence.tokens()[position])); *at(rows[0], position) != (slot{want, s.weights}) {
+				s.t.Fatalf("position %d has another prefix, or older weights", position)
+			}
+		}
+		rows = rows[turn.rows:]
+	}
+	var draws []device.Draw
+	for _, p := range b.Picks {
+		noise := at(b.Rows[p.Row], b.Rows[p.Row].Position).prefix.Uniform(int(p.Uniform * 1e9))
+		if p.Given < 0 {
+			p.Given = int32(noise * testmodel.Tokens)
+		}
+		draws = append(draws, device.Draw{Token: p.Given, Logprob: float32(-noise)})
+	}
+	s.Advance(draws)
+	s.deliver()
+}
+
+func (s *simulation) deliver() {
+	for _, j := range s.jobs {
+		j.flush()
+	}
+	if s.jobs = slices.DeleteFunc(s.jobs, (*job).ended); len(s.jobs) == 0 && (s.cache.InUse() != 0 || s.scheduler.jobs != 0 || len(s.growths) != 0) {
+		s.t.Fatalf("with no job, %d pages and %d trees are held", s.cache.InUse(), len(s.growths))
+	}
+}
+
+func (s *simulation) finish() (steps int) {
+	for ; len(s.jobs) > 0; steps++ {
+		if s.step(); steps > 200_000 {
+			s.t.Fatal("the work does not end")
+		}
+	}
+	return steps
+}
+
+func treesOf(s *Stream[RolloutEvent]) (trees map[int]Rollout, err error) {
+	trees = map[int]Rollout{}
+	return trees, s.drain(func(e RolloutEvent) {
+		if e.Rollout != nil {
+			trees[e.Index] = *e.Rollout
+		}
+	})
+}
+
+func TestSimulatedArrivalsCancelsUpdatesAndPressure(t *testing.T) {
+	e := setup{}.open(t, testmodel.Write(t, testmodel.Spec{}))
+	var preemptions, finished int64
+	for seed := range uint64(40) {
+		random := rand.New(rand.NewPCG(seed, 9))
+		s := newSimulation(t, 5+random.IntN(30), 1+random.IntN(24), 1+random.IntN(80))
+		var requests []RolloutRequest
+		var streams []*Stream[RolloutEvent]
+		for range 400 {
+			switch n := random.IntN(400); {
+			case n < 12:
+				r := randomRollout(random, 1+random.IntN(70))
+				for len(requests) > 0 && random.IntN(2) == 0 { // more trees, on prompts that the cache may have
+					r.Prompts = append(r.Prompts, requests[random.IntN(len(requests))].Prompts[0])
+				}
+				requests, streams = append(requests, r), append(streams, s.add(e, r))
+			case n < 15 && len(s.jobs) > 0:
+				s.jobs[random.IntN(len(s.jobs))].trees.Close()
+			case n == 15:
+				s.Abort()
+				s.deliver()
+			case n == 16:
+				s.finish()
+				fallthrough
+			case n < 20:
+				s.weights++
+				s.ForgetPrefixes()
+			}
+			s.step()
+		}
+		s.finish()
+		preemptions += s.stats.Preemptions
+		for i, stream := range streams {
+			got, err := treesOf(stream)
+			if errors.Is(err, context.Canceled) || errors.Is(err, ErrAborted) {
+				continue
+			}
+			alone := newSimulation(t, 400, 400, 400)
+			own := alone.add(e, requests[i])
+			alone.finish()
+			same(t, fmt.Sprint("request ", i, " of seed ", seed), must(got, err)(t), must(treesOf(own))(t))
+			finished++
+		}
+	}
+	if preemptions < 100 || finished < 100 {
+		t.Errorf("only %d preemptions and %d finished requests were tried", preemptions, finished)
+	}
+}
+
+func TestAHugeRequestDoesNotStarveASmallOne(t *testing.T) {
+	e, random := setup{}.open(t, testmodel.Write(t, testmodel.Spec{})), rand.New(rand.NewPCG(1, 1))
+	wide, many, small := randomRollout(random, 20), randomRollout(random, 20), randomRollout(random, 20)
+	wide.Tree.MaxWidth, wide.Tree.FixedStepWidth, many.Prompts = 2000, 2000, slices.Repeat(many.Prompts, 500)
+	alone := newSimulation(t, 24, 16, 64)
+	alone.add(e, small)
+	steps := alone.finish()
+	for _, huge := range []RolloutRequest{wide, many} {
+		s := newSimulation(t, 24, 16, 64)
+		s.add(e, huge)
+		for range 100 {
+			s.step()
+		}
+		stream := s.add(e, small)
+		for range 4 * steps {
+			s.step()
+		}
+		if end := stream.reported().end; !errors.Is(end, io.EOF) || len(s.jobs) != 1 {
+			t.Errorf("after four times its own steps the small request has the end %v, and %d jobs run", end, len(s.jobs))
+		}
+	}
+}

@@ -1,0 +1,34 @@
+package dataset
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"testing"
+)
+
+// FuzzFiles gives the same bytes to each format's reader. What one takes must be rows of JSON.
+func FuzzFiles(f *testing.F) {
+	f.Add([]byte("prompt;data_source\r\n\"a;b\";c\r\n"))
+	f.Add([]byte(`[{"prompt": [{"role": "user", "content": "a"}], "data_source": "b", "reward_model": {"ground_truth": 1}}, {"prompt": [1]}]`))
+	f.Add([]byte("\xff\xfea\x00\n\x00"))
+	files, _ := filepath.Glob("testdata/*.parquet")
+	for _, path := range files {
+		if data, err := os.ReadFile(path); err == nil && len(data) < 8<<10 {
+			f.Add(data)
+		}
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		for _, parse := range []func(string, []byte) ([]Record, error){parseCSV, parseJSON, parseLines, parseParquet} {
+			records, _ := parse("a", data)
+			for _, r := range records {
+				if !json.Valid(r.JSON) {
+					t.Fatalf("%s is %q", r.Where, r.JSON)
+				}
+				if p, err := (promptColumns{"prompt"}).parseRow(r.Where, r.JSON); err == nil {
+					_ = (&Task{Prompt: p}).takeColumns("data_source")
+				}
+			}
+		}
+	})
+}

@@ -1,0 +1,142 @@
+package server
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+)
+
+func TestOnANetworkNothingChangesWithoutAKey(t *testing.T) {
+	for _, key := range []string{"", "k"} {
+		s := start(t, setup{options: func(o *Options) { o.APIKey = key }, exposed: true})
+		s.header.Set("Authorization", "Bearer "+key)
+		s.complete(valid[completionsPath])
+		for _, path := range []string{weightsPath, "/pause", "/resume", "/sleep", "/wake_up", "/reset_prefix_cache"} {
+			equal(t, path+" is forbidden", s.post(path, "").status == http.StatusForbidden, key == "")
+		}
+	}
+}
+
+func TestAnotherSitesPageIsRefused(t *testing.T) {
+	s := start(t, setup{options: func(o *Options) { o.RunsDir = t.TempDir() }})
+	own := strings.TrimPrefix(s.url, "http://")
+	for _, c := range []struct {
+		path, host, origin string
+		want               int
+	}{
+		{"/resume", own, "", 200}, {"/resume", own, s.url, 200}, {"/resume", "localhost:9", "http://localhost:9", 200},
+		{"/resume", "proxy.example", "", 200}, {"/v1/runs", "[::1]:9", "", 200},
+		{"/resume", own, "http://other.example", 403}, {"/resume", own, "null", 403}, {completionsPath, own, "http://127.0.0.1:9", 403},
+		// A name that has been made to point here.
+		{"/resume", "other.example:9", "http://other.example:9", 403}, {"/v1/runs", "other.example:9", "", 403},
+	} {
+		r, err := http.NewRequest(s.server.routes[c.path].method, s.url+c.path, nil)
+		check(t, err)
+		if r.Host = c.host; c.origin != "" {
+			r.Header.Set("Origin", c.origin)
+		}
+		equal(t, fmt.Sprint(c), s.read(s.client.Do(r)).status, c.want)
+	}
+}
+
+func TestNoPathLeavesTheRunsFolder(t *testing.T) {
+	top, outside := t.TempDir(), t.TempDir()
+	for _, dir := range []string{filepath.Join(top, "a", "b"), outside} {
+		check(t, os.MkdirAll(dir, 0o777))
+		check(t, os.WriteFile(filepath.Join(dir, "metrics.jsonl"), []byte("{\"step\":1,\"x\":null}\n{\"step\":2,\"x\":3}\n{\"step\":3,"), 0o666))
+	}
+	check(t, os.Symlink(outside, filepath.Join(top, "link")))
+	s := start(t, setup{options: func(o *Options) { o.RunsDir = top }})
+	equal(t, "the runs", parse[runList](t, s.get("/v1/runs")).Runs, []string{"a/b"})
+	equal(t, "the rows", s.get("/v1/runs/metrics?run=a/b&after=1").body, `{"rows":[{"step":2,"x":3}],"tree_steps":[]}`+"\n")
+	for _, run := range []string{"link", outside, "../" + filepath.Base(outside), "a"} {
+		refused(t, s.get("/v1/runs/metrics?run="+run), http.StatusNotFound)
+	}
+}
+
+func TestPastALimitARequestIsRefusedByName(t *testing.T) {
+	s := start(t, setup{})
+	for field, value := range (object{
+		"stop": slices.Repeat([]string{"a"}, 257), "bad_words": []string{strings.Repeat("a", 1025)}, "stop_token_ids": make([]int, 4097),
+		"max_width": 1<<16 + 1, "prompt": slices.Repeat([]string{"a"}, maxAnswers/8+1),
+	}) {
+		equal(t, "the field", refused(t, s.post(treePath, with(valid[treePath], object{field: value})), http.StatusBadRequest).Param, field)
+	}
+	nested := func(depth int) string {
+		return `{"prompt": "[[\"[", "max_tokens": 1, "metadata": ` + strings.Repeat("[", depth) + strings.Repeat("]", depth) + "}"
+	}
+	parse[completion](t, s.post(completionsPath, nested(maxDepth-1)))
+	refused(t, s.post(completionsPath, nested(maxDepth)), http.StatusBadRequest)
+}
+
+func TestAFullQueueIsA429UntilThereIsRoom(t *testing.T) {
+	s := start(t, setup{options: func(o *Options) { o.MaxQueuedAnswers = 10 }})
+	ctx, leave := context.WithCancel(t.Context())
+	defer leave()
+	s.begin(ctx, completionsPath, endless[completionsPath]) // over the limit, but alone
+	r := s.post(treePath, valid[treePath])
+	equal(t, "the code and the wait", []string{refused(t, r, http.StatusTooManyRequests).Code, r.header.Get("Retry-After")}, []string{"queue_full", "1"})
+	leave()
+	eventually(t, "there is room", func() bool { return s.post(treePath, valid[treePath]).status == http.StatusOK })
+	eventually(t, "all is given back", func() bool { return s.server.answers.used.Load()+s.server.bodies.used.Load() == 0 })
+}
+
+func TestBodiesShareACapOnMemory(t *testing.T) {
+	s := start(t, setup{})
+	s.server.bodies.used.Add(s.server.bodies.limit - 100)
+	s.complete(valid[completionsPath])
+	refused(t, s.post(completionsPath, with(valid[completionsPath], object{"user": strings.Repeat("a", 200)})), http.StatusTooManyRequests)
+}
+
+func TestSlowClientsAreLeftBehind(t *testing.T) {
+	s := start(t, setup{options: func(o *Options) { o.patience = 300 * time.Millisecond }})
+	send := func(length int, body string) net.Conn {
+		conn, err := net.Dial("tcp", strings.TrimPrefix(s.url, "http://"))
+		check(t, err)
+		t.Cleanup(func() { conn.Close() })
+		check(t, conn.(*net.TCPConn).SetReadBuffer(1024))
+		fmt.Fprintf(conn, "POST /v1/completions HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n%s", length, body)
+		return conn
+	}
+	for _, sent := range []int{10, 20_000} { // within what fasthttp reads first, and past it
+		writer := bufio.NewReader(send(100_000, strings.Repeat(" ", sent)))
+		equal(t, "the class of the status", s.read(http.ReadResponse(writer, nil)).status/100, 4)
+		_, err := io.ReadAll(writer)
+		check(t, err)
+	}
+	body := `{"prompt": "hi", "n": 1000, "max_tokens": 1000, "ignore_eos": true, "stream": true, "logprobs": 20}`
+	send(len(body), body)
+	eventually(t, "the reader's work has been dropped", func() bool { return s.engine.Stats().GeneratedTokens > 0 && s.idle() })
+	if n := s.engine.Stats().GeneratedTokens; n >= 1_000_000 {
+		t.Errorf("the engine went on to %d tokens", n)
+	}
+}
+
+func TestTheSchemaHasEveryRouteAndField(t *testing.T) {
+	s := start(t, setup{})
+	schema := parse[struct {
+		Paths map[string]map[string]struct {
+			RequestBody struct {
+				Content map[string]struct{ Schema struct{ Properties object } }
+			}
+		}
+	}](t, s.get("/openapi.json"))
+	equal(t, "routes", len(schema.Paths), len(s.server.routes))
+	for path, fields := range fieldsOf {
+		for _, field := range fields {
+			if schema.Paths[path]["post"].RequestBody.Content["application/json"].Schema.Properties[field] == nil {
+				t.Errorf("%s lacks %s", path, field)
+			}
+		}
+	}
+	equal(t, "eos_token", parse[object](t, s.get("/tokenizer_info"))["eos_token"], "<|im_end|>")
+}
