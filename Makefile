@@ -1,3 +1,4 @@
+FUZZTIME ?= 1m
 VENV := .cache/venv
 PYTHON := $(VENV)/bin/python
 GOLANGCI_LINT := $(CURDIR)/.cache/lint/bin/golangci-lint
@@ -13,10 +14,13 @@ export CGO_ENABLED := 0
 unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(PATH):$(CURDIR)/.cache/sandbox/bin
 
-.PHONY: build demo test test-go test-bf16 test-python test-cuda sandbox fuzz kernels standin gpu-bundle gpu-check lint bench learning
+.PHONY: build demo test test-go test-bf16 test-python test-cuda test-outside test-arm64 soak sandbox fuzz dist kernels standin gpu-bundle gpu-check lint bench learning
 
 build:
 	go build -o bin/treepo ./cmd/treepo
+
+dist:
+	deploy/dist.sh dist
 
 demo: build
 	examples/demo.sh bin/treepo
@@ -37,10 +41,12 @@ sandbox:
 	else micromamba create -y -q -p $(CURDIR)/.cache/sandbox -c conda-forge --override-channels bubblewrap; fi
 
 fuzz:
-	go test -run '^$$' -fuzz FuzzEqual -fuzztime 10m ./internal/maths
-	go test -run '^$$' -fuzz FuzzParse -fuzztime 10m ./internal/logic
-	go test -run '^$$' -fuzz FuzzScore -fuzztime 10m ./trainer/reward
-	go test -run '^$$' -fuzz FuzzTextRules -fuzztime 10m ./trainer/reward
+	git grep -o '^func Fuzz[A-Za-z]*' | sed 's|/[^/]*:func | |' | while read -r package name; do \
+	  go test -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) ./$$package || exit 1; done
+
+soak:
+	TREEPO_SOAK=30m go test -count 1 -timeout 1h -v -run Soak ./server
+	TREEPO_KILLS=50 go test -count 1 -run AKilledRun ./trainer
 
 # Runs the bf16 kernels on any AVX-512 CPU, with VDPBF16PS spelt out in other instructions.
 test-bf16:
@@ -52,6 +58,13 @@ test-bf16:
 
 test-python: $(VENV)/ready
 	$(PYTHON) -m pytest -q
+
+test-outside: $(VENV)/ready
+	$(PYTHON) -m pytest -q tests/outside
+
+test-arm64:
+	GOARCH=arm64 go test -exec qemu-aarch64 ./$(KERNEL)
+	GOARCH=arm64 go test -exec qemu-aarch64 -run SameBits ./engine
 
 # Needs no GPU: the kernels are compiled, and their source runs on a stand-in for the driver.
 test-cuda: standin gpu-bundle

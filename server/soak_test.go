@@ -46,7 +46,9 @@ func (s *site) heap() (bytes uint64, resident float64) {
 	var stats runtime.MemStats
 	runtime.GC()
 	runtime.ReadMemStats(&stats)
-	return stats.HeapAlloc, s.metrics()["process_resident_memory_bytes"]
+	_, rest, _ := strings.Cut(s.get("/metrics").body, "\nprocess_resident_memory_bytes ")
+	_, _ = fmt.Sscan(rest, &resident) // not every system has it
+	return stats.HeapAlloc, resident
 }
 
 // TestSoak has 256 clients, of which a third leave midway, on a cache of 16 pages, while the weights change

@@ -1,6 +1,7 @@
 """Fixtures for the tests that run the binary."""
 
 import contextlib
+import os
 import pathlib
 import re
 import subprocess
@@ -18,7 +19,16 @@ SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 def treepo(tmp_path_factory):
     binary = tmp_path_factory.mktemp("bin") / "treepo"
     subprocess.run(["go", "build", "-o", binary, "./cmd/treepo"], cwd=ROOT, check=True)
+    os.environ["TREEPO_BIN"] = str(binary)  # for the Python package
     return str(binary)
+
+
+@pytest.fixture(scope="session")
+def tiny(treepo, tmp_path_factory):
+    """Two models of one shape, with a tokenizer that transformers loads."""
+    import tiny_models
+
+    return [tiny_models.write_with_chat(tmp_path_factory.mktemp("tiny"), seed) for seed in (0, 1)]
 
 
 @pytest.fixture(scope="session")

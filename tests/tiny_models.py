@@ -4,7 +4,7 @@ import json
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-from transformers import AttentionInterface, AutoConfig, AutoModelForCausalLM
+from transformers import AttentionInterface, AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 torch.set_num_threads(1)  # more only wait for each other on models this small
 
@@ -45,11 +45,11 @@ KINDS = {
 }
 
 
-def write(kind, folder):
+def write(kind, folder, seed=None, sizes=SIZES):
     """Saves a model whose weights are all bf16 values, whatever their type."""
     model_type, changes, saving = KINDS[kind]
-    torch.manual_seed(list(KINDS).index(kind))
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **(SIZES | changes)))
+    torch.manual_seed(list(KINDS).index(kind) if seed is None else seed)
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **(sizes | changes)))
     with torch.no_grad():
         for name, p in model.named_parameters():
             p.normal_(float(name.endswith("norm.weight")), p.shape[-1] ** -0.5 if p.dim() == 2 else 0.2)
@@ -63,6 +63,14 @@ def write(kind, folder):
     tokenizer = Tokenizer(models.BPE({letter: i for i, letter in enumerate(alphabet)}, []))
     tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
     tokenizer.save(str(folder / "tokenizer.json"))
+    return folder
+
+
+def write_with_chat(folder, seed):
+    write("llama", folder, seed, SIZES | {"vocab_size": TOKENS})  # outside trainers mask no ids
+    tokenizer = PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json"), eos_token="!", pad_token="!")
+    tokenizer.chat_template = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"
+    tokenizer.save_pretrained(folder)
     return folder
 
 

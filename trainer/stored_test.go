@@ -10,7 +10,7 @@ import (
 	"treepo/internal/runfolder"
 )
 
-// Each folder under testdata/runs was written by a released treepo, and stays as it is. It has a
+// Each folder under testdata/runs was written by the version in its name, and stays as it is. It has a
 // model, data, a recipe, and a run that stopped after step 2.
 func TestStoredRunsOpenWholeAndResume(t *testing.T) {
 	stored, err := filepath.Glob("testdata/runs/*")

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -16,6 +17,7 @@ import (
 	"time"
 
 	"treepo/internal/child"
+	"treepo/internal/safetensors"
 )
 
 const (
@@ -30,7 +32,7 @@ func (b *bench) overheads(ctx context.Context) error {
 	if err := bare(b.policy.Config.Vocabulary).write(dir); err != nil {
 		return err
 	}
-	var ready []float64
+	var ready, pushes []float64
 	var shares [2][]float64
 	for range b.Rounds {
 		timing, err := b.time(ctx, b.engine, promptTokens, crowd, 1+8)
@@ -38,9 +40,10 @@ func (b *bench) overheads(ctx context.Context) error {
 			return err
 		}
 		step := (timing.LastToken - timing.FirstToken).Seconds() / 8
-		err = b.serve(ctx, b.policy.Dir, func(_ string, after time.Duration) error {
-			ready = append(ready, after.Seconds())
-			return nil
+		err = b.serve(ctx, b.policy.Dir, func(url string, after time.Duration) error {
+			rate, err := push(ctx, url, b.policy.Dir)
+			ready, pushes = append(ready, after.Seconds()), append(pushes, rate/1e9)
+			return err
 		})
 		err = errors.Join(err, b.serve(ctx, dir, func(url string, _ time.Duration) error {
 			for i, streams := range []bool{false, false, true} { // the first touches the memory
@@ -58,8 +61,9 @@ func (b *bench) overheads(ctx context.Context) error {
 		}
 	}
 	fmt.Fprintf(b.report, "\nAt %d sequences and a vocabulary of %d, scheduling, sampling, detokenizing and HTTP take, in percent of a step: "+
-		"%s for one rollout, and %s for as many streams with log-probs, their client included. The server is ready after %s s.\n",
-		crowd, b.policy.Config.Vocabulary, spread(shares[0]), spread(shares[1]), spread(ready))
+		"%s for one rollout, and %s for as many streams with log-probs, their client included. The server is ready after %s s, "+
+		"and takes new weights at %s GB/s.\n",
+		crowd, b.policy.Config.Vocabulary, spread(shares[0]), spread(shares[1]), spread(ready), spread(pushes))
 	return nil
 }
 
@@ -91,24 +95,46 @@ func (b *bench) serve(ctx context.Context, model string, use func(url string, af
 	return fmt.Errorf("the server ended with %q", last)
 }
 
+// push sends a model's files to a server, and returns the bytes a second until it served them.
+func push(ctx context.Context, url, model string) (float64, error) {
+	shards, err := safetensors.Shards(os.DirFS(model))
+	size, seconds := 0, 0.0
+	for i, name := range shards {
+		file, err := os.ReadFile(filepath.Join(model, name))
+		start := time.Now()
+		if err == nil {
+			err = send(ctx, fmt.Sprintf("%s/v1/weights?update=bench&commit=%v", url, i == len(shards)-1), file)
+		}
+		if err != nil {
+			return 0, err
+		}
+		size, seconds = size+len(file), seconds+time.Since(start).Seconds()
+	}
+	return float64(size) / seconds, err
+}
+
+func send(ctx context.Context, url string, body []byte) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, url, bytes.NewReader(body))
+	if err != nil {
+		return err
+	}
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if _, err := io.Copy(io.Discard, response.Body); err != nil || response.StatusCode == http.StatusOK {
+		return err
+	}
+	return fmt.Errorf("%s answered %s", url, response.Status)
+}
+
 // askCrowd has a server generate for a crowd of sequences: in one rollout, or in a stream each.
 func askCrowd(ctx context.Context, url string, streams bool) error {
 	post := func(path string, fields map[string]any) error {
 		fields["prompt"], fields["max_tokens"], fields["ignore_eos"] = []int{1}, crowdSteps, true
 		body, _ := json.Marshal(fields)
-		request, err := http.NewRequestWithContext(ctx, http.MethodPost, url+path, bytes.NewReader(body))
-		if err != nil {
-			return err
-		}
-		response, err := http.DefaultClient.Do(request)
-		if err != nil {
-			return err
-		}
-		defer response.Body.Close()
-		if _, err := io.Copy(io.Discard, response.Body); err != nil || response.StatusCode == http.StatusOK {
-			return err
-		}
-		return fmt.Errorf("%s answered %s", path, response.Status)
+		return send(ctx, url+path, body)
 	}
 	if !streams {
 		return post("/v1/tree_rollout", map[string]any{"n": crowd, "fixed_step_width": crowd, "answer_detector": "none"})

@@ -110,5 +110,7 @@ def run(order: Order, clock: Clock) -> None:
 
 one = ["flash attention", "plain attention"]
 many = [f"{attention}, {cache} cache" for attention in one for cache in ("unified", "split")]
-features = [f for f in ("AVX2", "AVX512", "AVX512_BF16", "NEON") if f"{f} = 1" in llama.llama_print_system_info().decode()]
+features = [
+    f for f in ("AVX2", "AVX512", "AVX512_BF16", "NEON") if f"{f} = 1" in llama.llama_print_system_info().decode()
+]
 serve(f"of llama-cpp-python {llama.__version__}, built for {', '.join(features)}", one, many, run)

@@ -1,0 +1,60 @@
+"""What /v1/tree_rollout takes and gives."""
+
+from collections.abc import Sequence
+from typing import Any, NotRequired, TypedDict
+
+Prompt = str | Sequence[int]
+
+
+class Node(TypedDict):
+    """A finished segment. Its lists have an entry for each token."""
+
+    id: int
+    parent: int | None
+    depth: int
+    token_ids: list[int]
+    logprobs: list[float]
+    entropy: list[float]
+    response_mask: list[int]
+    text: str
+
+
+class Trajectory(TypedDict):
+    """A path from the prompt to a leaf."""
+
+    node_ids: list[int]
+    token_ids: list[int]
+    logprobs: list[float]
+    response_mask: list[int]  # 0 on forced tokens
+    entropy: float
+    text: str
+    finish_reason: str
+    forced_answer: bool
+    answer: str | None
+
+
+class Tree(TypedDict):
+    """The answers to one prompt."""
+
+    index: int
+    seed: int  # replays this tree alone
+    weight_version: int
+    prompt_token_ids: list[int]
+    nodes: list[Node]
+    trajectories: list[Trajectory]
+    rewards: NotRequired[list[dict[str, Any]]]
+    advantages: NotRequired[list[list[float]]]
+
+
+def as_batch(prompts: Prompt | Sequence[Prompt]) -> list[str | list[int]]:
+    """Returns one prompt or many as a list that JSON can hold. Arrays and tensors of ids are taken too."""
+    items: Any = prompts.tolist() if hasattr(prompts, "tolist") else prompts
+    if isinstance(items, str) or (len(items) > 0 and not hasattr(items[0], "__len__")):
+        items = [items]
+    return [p if isinstance(p, str) else [int(token) for token in p] for p in items]
+
+
+def segments(max_tokens: int, fields: dict[str, Any]) -> dict[str, Any]:
+    """Returns a request's fields, with a depth and a segment's length that cover a trainer's limit on responses."""
+    step = fields.get("max_token_per_step") or -(-max_tokens // fields.get("max_depth", 6))
+    return {"max_tokens": max_tokens, "max_token_per_step": step, "max_depth": -(-max_tokens // step)} | fields
