@@ -29,7 +29,7 @@ linters:
           deny:
             - { pkg: treepo/server, desc: "only the command line starts a server" }
             - { pkg: treepo/internal/bench, desc: "only the command line runs benchmarks" }
-            - { pkg: treepo/internal/cli, desc: "only main runs the command line" }
+            - { pkg: "treepo/internal/cli$", desc: "only main runs the command line" }
   exclusions:
     presets: [std-error-handling]
     rules:

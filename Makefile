@@ -64,7 +64,7 @@ test-outside: $(VENV)/ready
 
 test-arm64:
 	GOARCH=arm64 go test -exec qemu-aarch64 ./$(KERNEL)
-	GOARCH=arm64 go test -exec qemu-aarch64 -run SameBits ./engine
+	GOARCH=arm64 go test -tags nocuda -exec qemu-aarch64 -run SameBits ./engine
 
 # Needs no GPU: the kernels are compiled, and their source runs on a stand-in for the driver.
 test-cuda: standin gpu-bundle

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from functools import partial
 
 import datasets
 import duckdb
@@ -21,21 +22,16 @@ ROWS = [
     for i in range(3)
 ]
 TABLE = pyarrow.Table.from_pylist(ROWS)
-ARROW = "none snappy gzip brotli lz4 zstd"
+FRAME = pandas.DataFrame(ROWS).astype({"data_source": "category"})
+ARROW, OTHERS = "none snappy gzip brotli lz4 zstd", "uncompressed snappy gzip brotli lz4 zstd"
 WRITERS = {
-    "pyarrow": (ARROW, lambda path, c: pyarrow.parquet.write_table(TABLE, path, compression=c)),
-    "pyarrow, v2": (ARROW, lambda path, c: pyarrow.parquet.write_table(TABLE, path, 1, compression=c, data_page_version="2.0")),
-    "pandas": (ARROW, lambda path, c: pandas.DataFrame(ROWS).astype({"data_source": "category"}).to_parquet(path, compression=c)),
-    "datasets": ("its-own", lambda path, _: datasets.Dataset(TABLE).to_parquet(path)),
-    "polars": (
-        "uncompressed snappy gzip brotli lz4 zstd",
-        lambda path, c: polars.from_arrow(TABLE).write_parquet(path, compression=c),
-    ),
-    "duckdb": (
-        "uncompressed snappy gzip brotli lz4 zstd",
-        lambda path, c: duckdb.from_arrow(TABLE).write_parquet(path, compression=c),
-    ),
-}  # fmt: skip
+    "pyarrow": (ARROW, partial(pyarrow.parquet.write_table, TABLE)),
+    "pyarrow, v2": (ARROW, partial(pyarrow.parquet.write_table, TABLE, row_group_size=1, data_page_version="2.0")),
+    "pandas": (ARROW, FRAME.to_parquet),
+    "datasets": ("its-own", lambda path, compression: datasets.Dataset(TABLE).to_parquet(path)),
+    "polars": (OTHERS, polars.from_arrow(TABLE).write_parquet),
+    "duckdb": (OTHERS, duckdb.from_arrow(TABLE).write_parquet),
+}
 
 
 @pytest.mark.parametrize("writer", WRITERS)
@@ -50,5 +46,5 @@ def test_every_compression(treepo, tiny, tmp_path, writer):
     assert [row["extra_info"] for row in want] == [row["extra_info"] for row in ROWS]
     compressions, write = WRITERS[writer]
     for compression in compressions.split():
-        write(path := str(tmp_path / f"{compression}.parquet"), compression)
+        write(path := str(tmp_path / f"{compression}.parquet"), compression=compression)
         assert rollout(path) == want, compression

@@ -69,9 +69,9 @@ func TestTrainingOnReplicasEndsWithTheSameWeights(t *testing.T) {
 			fmt.Fprint(w, `{"device": "cuda:0 (A GPU, sm90 kernels)"}`)
 		case "/v1/tree_rollout":
 			target, _ := url.Parse(steady)
-			real := httptest.NewRecorder()
-			httputil.NewSingleHostReverseProxy(target).ServeHTTP(real, r)
-			fmt.Fprint(w, regexp.MustCompile(`"logprobs":\[-\d`).ReplaceAllString(real.Body.String(), `"logprobs":[-40`))
+			relayed := httptest.NewRecorder()
+			httputil.NewSingleHostReverseProxy(target).ServeHTTP(relayed, r)
+			fmt.Fprint(w, regexp.MustCompile(`"logprobs":\[-\d`).ReplaceAllString(relayed.Body.String(), `"logprobs":[-40`))
 		default:
 			return false
 		}

@@ -43,7 +43,7 @@ func parseCSV(path string, data []byte) ([]Record, error) {
 		case filled(cells) == 0:
 		case header == nil:
 			header = cells
-		case records == nil && filled(header) == 1 && filled(cells) > 1 && !(len(cells) == len(header) && header[0] == ""):
+		case records == nil && filled(header) == 1 && filled(cells) > 1 && (len(cells) != len(header) || header[0] != ""):
 			return nil, fmt.Errorf("%s: the first line, %.60q, has one cell, and this one has more; if that is a title, remove it, and if it is the header, put a cell that holds a %q in quotes",
 				where, strings.Join(header, ""), separator)
 		case len(cells) < len(header), filled(cells[len(header):]) > 0:

@@ -55,7 +55,7 @@ def test_lm_eval_gets_the_log_likelihoods_of_its_own_back_end(serve, smol, tmp_p
     exact, rounded = (scores("hf", f"pretrained={smol},dtype={dtype}") for dtype in ("float32", "bfloat16"))
     own, theirs = ([abs(float(a[0]) - float(b[0])) for a, b in zip(x, exact, strict=True)] for x in (ours, rounded))
     print(
-        f"gaps to float32, mean and largest: {mean(own):.3f}, {max(own):.3f}; bf16: {mean(theirs):.3f}, {max(theirs):.3f}"
+        f"mean and largest gap: {mean(own):.3f}, {max(own):.3f}; bf16: {mean(theirs):.3f}, {max(theirs):.3f}"
     )
     assert mean(own) < mean(theirs) and max(own) < max(theirs)
     assert [greedy for _, greedy in ours] == [greedy for _, greedy in exact]
