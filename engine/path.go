@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"treepo/internal/device"
+	"treepo/internal/stops"
 	"treepo/internal/text"
-	"treepo/sampling"
 	"treepo/tree"
 )
 
@@ -68,7 +68,7 @@ func (p *path) extend(id int32) ending {
 	}
 	checked := len(p.text)
 	p.text = p.decoder.Append(p.text, id)
-	start, stop := sampling.FindStop(p.text, r.stops, checked, p.floor)
+	start, stop := stops.Find(p.text, r.stops, checked, p.floor)
 	if start < 0 || len(p.response()) <= r.minTokens {
 		return ending{}
 	}
@@ -110,5 +110,5 @@ func (p *path) settled() int {
 	if p.rules.includeStop {
 		return len(p.text)
 	}
-	return len(p.text) - sampling.StopPrefix(p.text, p.rules.stops)
+	return len(p.text) - stops.Prefix(p.text, p.rules.stops)
 }

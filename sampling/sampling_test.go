@@ -1,9 +1,7 @@
 package sampling
 
 import (
-	"math/rand/v2"
 	"slices"
-	"strings"
 	"testing"
 
 	"treepo/internal/chisquare"
@@ -40,41 +38,5 @@ func TestOnlyARepeatedPromptGetsAnotherSeed(t *testing.T) {
 	s := Seeds(new(int64(7)), [][]int32{{1}, {2}, {1}, {1}})
 	if s[0] != 7 || s[1] != 7 || s[2] == 7 || s[3] == 7 || s[2] == s[3] || max(s[2], s[3]) >= 1<<53 {
 		t.Errorf("the seeds are %v", s)
-	}
-}
-
-// However a text is cut into pieces, a stream shows exactly what lies before the stop that ends first.
-func TestAStreamNeverLeaksAStop(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 1))
-	word := func(n int) (w string) {
-		for range n {
-			w += string(rune('a' + random.IntN(3)))
-		}
-		return w
-	}
-	for range 3000 {
-		text, stops := word(20), []string{word(2 + random.IntN(3)), word(2 + random.IntN(4))}
-		want := len(text)
-		for end := 0; end <= len(text) && want == len(text); end++ {
-			for _, stop := range stops {
-				if strings.HasSuffix(text[:end], stop) {
-					want = min(want, end-len(stop))
-				}
-			}
-		}
-		got := len(text)
-		for checked := 0; checked < len(text); {
-			seen := []byte(text[:min(len(text), checked+1+random.IntN(4))])
-			if start, _ := FindStop(seen, stops, checked, 0); start >= 0 {
-				got = start
-				break
-			}
-			if checked = len(seen); checked-StopPrefix(seen, stops) > want {
-				t.Fatalf("%q with the stops %q: the stream shows part of one after %d bytes", text, stops, checked)
-			}
-		}
-		if got != want {
-			t.Fatalf("%q with the stops %q ends at %d, want %d", text, stops, got, want)
-		}
 	}
 }

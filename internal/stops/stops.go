@@ -1,11 +1,12 @@
-package sampling
+// Package stops finds stop strings in text that is still growing.
+package stops
 
 import "bytes"
 
-// FindStop returns the stop string that ends first in text, and where it starts, or
+// Find returns the stop string that ends first in text, and where it starts, or
 // -1. Only one that ends after offset checked and starts at or after offset floor
 // counts. Of two that end together, the longer wins.
-func FindStop(text []byte, stops []string, checked, floor int) (start int, stop string) {
+func Find(text []byte, stops []string, checked, floor int) (start int, stop string) {
 	start = -1
 	for _, s := range stops {
 		from := max(floor, checked-len(s)+1)
@@ -21,9 +22,9 @@ func FindStop(text []byte, stops []string, checked, floor int) (start int, stop 
 	return start, stop
 }
 
-// StopPrefix returns the length of the longest end of text that could still become a
+// Prefix returns the length of the longest end of text that could still become a
 // stop string. A stream holds that much back.
-func StopPrefix(text []byte, stops []string) int {
+func Prefix(text []byte, stops []string) int {
 	longest := 0
 	for _, s := range stops {
 		for n := min(len(s)-1, len(text)); n > longest; n-- {
