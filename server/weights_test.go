@@ -112,6 +112,25 @@ func TestNewWeightsGiveAFreshServersBits(t *testing.T) {
 	}
 }
 
+// The CPU takes bf16 by a path of its own where a matrix is whole panels, as all but down_proj are here.
+func TestPushedBF16GivesAFreshServersBits(t *testing.T) {
+	spec := testmodel.Spec{Config: object{"hidden_size": 64, "intermediate_size": 96}, Edit: func(_ string, values []float32) {
+		for i, v := range values {
+			values[i] = math.Float32frombits(math.Float32bits(v) &^ 0xffff)
+		}
+	}}
+	s := start(t, setup{dir: testmodel.Write(t, spec)})
+	spec.Seed = 1
+	dir := testmodel.Write(t, spec)
+	all := tensorsIn(t, dir)
+	for name, entry := range all {
+		entry.BF16 = true
+		all[name] = entry
+	}
+	s.push("", all.file())
+	s.serves("after bf16", start(t, setup{dir: dir}).complete(probe).Choices, 1)
+}
+
 func TestBadWeightsLeaveTheOldOnesServing(t *testing.T) {
 	dir, good, _ := another(t, 1)
 	top := t.TempDir()

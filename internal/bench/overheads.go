@@ -32,8 +32,8 @@ func (b *bench) overheads(ctx context.Context) error {
 	if err := bare(b.policy.Config.Vocabulary).write(dir); err != nil {
 		return err
 	}
-	var ready, pushes []float64
-	var shares [2][]float64
+	var ready []float64
+	var shares, pushes [2][]float64
 	for range b.Rounds {
 		timing, err := b.time(ctx, b.engine, promptTokens, crowd, 1+8)
 		if err != nil {
@@ -41,8 +41,11 @@ func (b *bench) overheads(ctx context.Context) error {
 		}
 		step := (timing.LastToken - timing.FirstToken).Seconds() / 8
 		err = b.serve(ctx, b.policy.Dir, func(url string, after time.Duration) error {
-			rate, err := push(ctx, url, b.policy.Dir)
-			ready, pushes = append(ready, after.Seconds()), append(pushes, rate/1e9)
+			ready = append(ready, after.Seconds())
+			rates, err := push(ctx, url, b.policy.Dir)
+			if err == nil {
+				pushes[0], pushes[1] = append(pushes[0], rates[0]), append(pushes[1], rates[1:]...)
+			}
 			return err
 		})
 		err = errors.Join(err, b.serve(ctx, dir, func(url string, _ time.Duration) error {
@@ -62,8 +65,8 @@ func (b *bench) overheads(ctx context.Context) error {
 	}
 	fmt.Fprintf(b.report, "\nAt %d sequences and a vocabulary of %d, scheduling, sampling, detokenizing and HTTP take, in percent of a step: "+
 		"%s for one rollout, and %s for as many streams with log-probs, their client included. The server is ready after %s s, "+
-		"and takes new weights at %s GB/s.\n",
-		crowd, b.policy.Config.Vocabulary, spread(shares[0]), spread(shares[1]), spread(ready), spread(pushes))
+		"and takes new weights at %s GB/s the first time, then at %s.\n",
+		crowd, b.policy.Config.Vocabulary, spread(shares[0]), spread(shares[1]), spread(ready), spread(pushes[0]), spread(pushes[1]))
 	return nil
 }
 
@@ -95,22 +98,29 @@ func (b *bench) serve(ctx context.Context, model string, use func(url string, af
 	return fmt.Errorf("the server ended with %q", last)
 }
 
-// push sends a model's files to a server, and returns the bytes a second until it served them.
-func push(ctx context.Context, url, model string) (float64, error) {
+// push sends a model's files to a server a few times, and returns the GB a second until it served them.
+func push(ctx context.Context, url, model string) (rates []float64, err error) {
 	shards, err := safetensors.Shards(os.DirFS(model))
-	size, seconds := 0, 0.0
-	for i, name := range shards {
-		file, err := os.ReadFile(filepath.Join(model, name))
-		start := time.Now()
-		if err == nil {
-			err = send(ctx, fmt.Sprintf("%s/v1/weights?update=bench&commit=%v", url, i == len(shards)-1), file)
-		}
-		if err != nil {
-			return 0, err
-		}
-		size, seconds = size+len(file), seconds+time.Since(start).Seconds()
+	if err != nil {
+		return nil, err
 	}
-	return float64(size) / seconds, err
+	files, size := make([][]byte, len(shards)), 0
+	for i, name := range shards {
+		if files[i], err = os.ReadFile(filepath.Join(model, name)); err != nil {
+			return nil, err
+		}
+		size += len(files[i])
+	}
+	for range 4 {
+		start := time.Now()
+		for i, file := range files {
+			if err := send(ctx, fmt.Sprintf("%s/v1/weights?update=bench&commit=%v", url, i == len(files)-1), file); err != nil {
+				return nil, err
+			}
+		}
+		rates = append(rates, float64(size)/1e9/time.Since(start).Seconds())
+	}
+	return rates, nil
 }
 
 func send(ctx context.Context, url string, body []byte) error {

@@ -127,3 +127,9 @@ type Device interface {
 
 	Close() error
 }
+
+// A BF16Importer is a [Device] with a faster Import for some parameters.
+type BF16Importer interface {
+	// ImportBF16 is Import into Served, from finite little-endian bf16. If it returns false it has done nothing.
+	ImportBF16(p Parameter, first int, raw []byte) bool
+}

@@ -146,10 +146,19 @@ func (l *loader) eachPiece(t safetensors.Tensor, use func(first int, values []fl
 	return nil
 }
 
+// importAsItIs reports whether the device took a tensor with no float32 between.
+func (l *loader) importAsItIs(p device.Parameter, first int, t safetensors.Tensor, slots []device.Slot) bool {
+	d, ok := l.device.(device.BF16Importer)
+	return ok && t.BF16() != nil && slices.Equal(slots, []device.Slot{device.Served}) && d.ImportBF16(p, first, t.BF16())
+}
+
 func (l *loader) read(ctx context.Context, w *Weights, slots ...device.Slot) error {
 	for _, p := range w.learnt() {
 		for first, t := range p.parts() {
 			if _, ok := l.tensors[t.Name]; !ok { // a part of a scalar head
+				continue
+			}
+			if l.importAsItIs(p.handle(), first, l.tensors[t.Name], slots) {
 				continue
 			}
 			err := l.eachPiece(l.tensors[t.Name], func(start int, values []float32) error {

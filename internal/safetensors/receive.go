@@ -40,6 +40,7 @@ func (c *Checkpoint) Receive(r io.Reader, admit func(Tensor) error) error {
 		return fmt.Errorf("there is no memory for %d bytes: %w", size, err)
 	}
 	c.memory = append(c.memory, memory)
+	defer ram.Populate(memory)()
 	for _, t := range tensors {
 		t.data = memory[t.Offsets[0]:t.Offsets[1]]
 		for chunk := range slices.Chunk(t.data, chunkBytes) {

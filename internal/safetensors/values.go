@@ -25,6 +25,14 @@ func (t Tensor) checkType() error {
 	return nil
 }
 
+// BF16 returns the bytes of a bf16 tensor that was received, all of them finite, and nil for any other.
+func (t Tensor) BF16() []byte {
+	if t.DType != "BF16" {
+		return nil
+	}
+	return t.data
+}
+
 // A Reader reads tensors through a buffer that it keeps.
 type Reader struct{ raw []byte }
 

@@ -11,6 +11,9 @@ import (
 // A Term is a factor of a matrix product: a bf16.
 type Term = uint16
 
+// floorExponent is that of 2^-56, as a bf16 or a float32 stores it.
+const floorExponent = 127 - 56
+
 // Round returns x as a bf16, rounded to nearest even, or 0 if that is below 2^-56.
 //
 // The floor makes every product a multiple of 2^-126, so no sum of products is
@@ -19,7 +22,7 @@ type Term = uint16
 func Round(x float32) Term {
 	b := math.Float32bits(x)
 	b += 0x7fff + b>>16&1
-	if b&0x7f800000 < (127-56)<<23 {
+	if b&0x7f800000 < floorExponent<<23 {
 		return 0
 	}
 	return Term(b >> 16)
@@ -42,4 +45,22 @@ func Replace(dst, src []Term) (changed int) {
 		to[i] = word
 	}
 	return changed
+}
+
+// PackOutputs fills a panel from the little-endian bf16 of its columns, which lie end to end and are whole
+// pairs of blocks. The panel is what [Round] would make of them.
+func (s *Set) PackOutputs(dst Panel, columns []byte) {
+	const exponents, signs, each = 0x7f807f807f807f80, 0x8000800080008000, 0x0001000100010001
+	pairs := len(dst) / Block / 2 // in a column; a pair moves as one float32
+	from := unsafe.Slice((*float32)(unsafe.Pointer(&columns[:2*len(dst)][0])), Block*pairs)
+	for pair := 0; pair < pairs; pair += Block {
+		square := unsafe.Pointer((*[2 * Block * Block]Term)(dst[2*Block*pair:]))
+		s.Transpose((*[Block * Block]float32)(square)[:], Block, from[pair:], pairs, Block)
+		for i, words := 0, (*[Block * Block / 2]uint64)(square); i < len(words); i++ {
+			// An exponent at the floor or above it carries into the sign's place.
+			if kept := (words[i]&exponents + signs - each*floorExponent<<7) & signs; kept != signs {
+				words[i] &= kept >> 15 * 0xffff
+			}
+		}
+	}
 }
