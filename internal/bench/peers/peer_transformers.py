@@ -5,10 +5,12 @@ from protocol import DTYPES, SETUP, Clock, Order, serve  # isort: split
 import torch
 import transformers
 
-model = transformers.AutoModelForCausalLM.from_pretrained(SETUP.model, dtype=DTYPES[0], attn_implementation="sdpa")
+load = transformers.AutoModelForCausalLM.from_pretrained
+models = {dtype: load(SETUP.model, dtype=dtype, attn_implementation="sdpa") for dtype in DTYPES}
 
 
 def run(order: Order, clock: Clock) -> None:
+    model = models[order.setting]
     ids, cache = torch.tensor(order.prompts), transformers.DynamicCache(config=model.config)
     with torch.inference_mode():
         if order.segment == 1 and order.widths == [1]:

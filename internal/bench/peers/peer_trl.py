@@ -51,5 +51,5 @@ def run(order: Order, clock: Clock) -> None:
     gc.collect()
 
 
-settings = [f"{DTYPES[0]}, micro-batches of {size}" for size in (4, 8)]
+settings = [f"{dtype}, micro-batches of {size}" for dtype in DTYPES for size in (4, 8)]
 serve(trl.__version__, settings, settings, run)

@@ -22,8 +22,18 @@ if SETUP.threads:
 if SETUP.avx2:
     os.environ.update(ATEN_CPU_CAPABILITY="avx2", ONEDNN_MAX_CPU_ISA="AVX2", MKL_ENABLE_INSTRUCTIONS="AVX2")
 
-# With only AVX2, PyTorch has no fast product in bf16, so it gets the precision that suits it.
-DTYPES = ["float32"] if SETUP.avx2 else ["bfloat16"]
+
+def dtypes() -> list[str]:
+    """Returns the precisions to try, the likeliest first: PyTorch's bf16 is slow where no instruction multiplies it."""
+    if SETUP.avx2:
+        return ["float32"]
+    with suppress(OSError):
+        if SETUP.device == "cpu" and "bf16" not in Path("/proc/cpuinfo").read_text():
+            return ["float32", "bfloat16"]
+    return ["bfloat16"]
+
+
+DTYPES = dtypes()
 
 
 @dataclass
