@@ -27,12 +27,16 @@ demo: build
 
 test: test-go test-bf16 test-python
 
-# The learner's tests are slow under -race, so they take one family there; test-bf16 runs them on all.
-# OpenAI's client takes minutes to compile, so a tag keeps it to one build.
+# -race slows plain Go tenfold. So the packages that start no goroutine and have long tests go without, as does the comparison
+# of the learner's kernel sets. The learner takes one family here; test-bf16 runs it on all.
+# OpenAI's client takes minutes to compile, so a tag keeps it to one build. lint does the vetting.
+SERIAL := treepo/internal/logic treepo/trainer/config
 test-go: sandbox
-	CGO_ENABLED=1 go test -race -timeout 15m $$(go list ./... | grep -v /internal/learner)
-	CGO_ENABLED=1 go test -race -short ./internal/learner
-	go test -tags openai -run OpenAIClient ./server
+	CGO_ENABLED=1 go test -vet off -race -timeout 15m $$(go list ./... | grep -vF $(SERIAL:%=-e %) -e /learner)
+	CGO_ENABLED=1 go test -vet off -race -short -skip AnyKernels ./internal/learner
+	go test -short -run AnyKernels ./internal/learner
+	go test $(SERIAL)
+	go test -vet off -tags openai -run OpenAIClient ./server
 
 # The code reward's tests need bubblewrap. Under root it runs as the user nobody, who may not reach this folder.
 sandbox:

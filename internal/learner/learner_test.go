@@ -118,21 +118,28 @@ func TestTheLearnerSeesTheSamplersBits(t *testing.T) {
 	})
 }
 
-func TestGradientsAreTheSameBitsOnAnyCPU(t *testing.T) {
+// secondGradient depends on the first step too.
+func secondGradient(t *testing.T, model string, threads int, o Options) []byte {
+	l := open(t, model, threads, o)
+	trees, _ := sample(t, l.engine, 1)
+	step(t, l, trees, uneven)
+	gradient, _ := step(t, l, trees, uneven)
+	return gradient
+}
+
+func TestGradientsAreTheSameBitsOnAnyThreads(t *testing.T) {
 	eachFamily(t, func(t *testing.T, model string) {
-		second := func(threads int, recompute bool) []byte { // it depends on the first step too
-			l := open(t, model, threads, Options{Recompute: recompute, Offload: recompute})
-			trees, _ := sample(t, l.engine, 1)
-			step(t, l, trees, uneven)
-			gradient, _ := step(t, l, trees, uneven)
-			return gradient
-		}
-		want := second(1, false)
-		if !bytes.Equal(second(3, true), want) {
+		if !bytes.Equal(secondGradient(t, model, 3, Options{Recompute: true, Offload: true}), secondGradient(t, model, 1, Options{})) {
 			t.Error("threads, recomputation or offloading change the gradient")
 		}
+	})
+}
+
+func TestGradientsAreTheSameBitsOnAnyKernels(t *testing.T) {
+	eachFamily(t, func(t *testing.T, model string) {
+		want := secondGradient(t, model, 1, Options{})
 		for _, set := range kernel.Available()[1:] { // a GPU takes no notice
-			if t.Setenv(cpu.KernelsVariable, set.Name()); !bytes.Equal(second(2, false), want) {
+			if t.Setenv(cpu.KernelsVariable, set.Name()); !bytes.Equal(secondGradient(t, model, 2, Options{}), want) {
 				t.Errorf("the %s kernels change the gradient", set.Name())
 			}
 		}

@@ -12,10 +12,10 @@ export TREEPO_TEST_DEVICE=cuda
 read -ra run <<<"${RUN:-}"
 python=${PYTHON:-python3} absent=77
 
-short=() only=() small=qwen2.5-0.5b large=qwen2.5-7b sizes=(--scale 4) nano=()
+short=() only=() small=qwen2.5-0.5b large=qwen2.5-7b large_parts=sampling,update sizes=(--scale 4) nano=()
 if [ -n "${SMALL:-}" ]; then
   short=(-test.short) only=(-test.run 'SampledBits|SamplersBits|AgreeExactly|WarmStep')
-  LIMIT=${LIMIT:-600} small=tiny large=tiny sizes=(--rounds 1 --kv-cache-memory 8MiB)
+  LIMIT=${LIMIT:-600} small=tiny large=tiny large_parts=update sizes=(--rounds 1 --kv-cache-memory 8MiB)
   nano=(nano.warmup_steps=1 nano.warmup_batch_size=1 trainer.total_training_steps=1 trainer.val_before_train=false trainer.test_freq=-1
     data.train_batch_size=1 actor_rollout_ref.actor.ppo_mini_batch_size=1 actor_rollout_ref.rollout.n=2 data.max_response_length=8
     actor_rollout_ref.rollout.tree_max_token_per_step=4 actor_rollout_ref.rollout.tree_max_depth=2 algorithm.filter_groups.enable=false)
@@ -59,7 +59,7 @@ step_small_model() {
   ours treepo bench --device cuda --only sampling,update --shape $small "${sizes[@]}" "${peer[@]}"
 }
 
-step_large_model() { LIMIT=${LIMIT:-600} ours treepo bench --device cuda --only sampling,update --shape $large "${sizes[@]}" --optimizer-offload --recompute; }
+step_large_model() { LIMIT=${LIMIT:-600} ours treepo bench --device cuda --only $large_parts --shape $large "${sizes[@]}" --optimizer-offload --recompute; }
 
 [ $# -gt 0 ] || set -- machine conformance conformance_sm80 sampler_bits trainer_bits training_loop nano sanitizer products small_model large_model
 failed=0 summary=$'| step | result | seconds |\n|---|---|---|'
