@@ -27,7 +27,7 @@ demo: build
 
 test: test-go test-bf16 test-python
 
-# -race slows plain Go tenfold. So the packages that start no goroutine and have long tests go without, as does the comparison
+# -race slows plain Go severalfold. So the packages that start no goroutine and have long tests go without, as does the comparison
 # of the learner's kernel sets. The learner takes one family here; test-bf16 runs it on all.
 # OpenAI's client takes minutes to compile, so a tag keeps it to one build. lint does the vetting.
 SERIAL := treepo/internal/logic treepo/trainer/config
