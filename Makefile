@@ -12,6 +12,8 @@ BUNDLE := .cache/gpu-check
 export CGO_ENABLED := 0
 # uv installs no bytecode, so with this set each Python would compile PyTorch anew.
 unexport PYTHONDONTWRITEBYTECODE
+# Its entries are keyed by content but hold absolute paths, so in a shared cache one checkout gets another's findings.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/golangci-lint
 export PATH := $(PATH):$(CURDIR)/.cache/sandbox/bin
 
 .PHONY: build demo test test-go test-bf16 test-python test-cuda test-outside test-arm64 soak sandbox fuzz dist kernels standin gpu-bundle gpu-check lint bench learning
