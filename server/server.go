@@ -55,25 +55,31 @@ func DefaultOptions() Options {
 // Validate returns a [*sampling.FieldError] for an option that no model could
 // serve. [New] calls it; a caller may too, before it waits for a model to load.
 func (o Options) Validate() error {
+	_, err := o.validScorer()
+	return err
+}
+
+func (o Options) validScorer() (*reward.Scorer, error) {
 	if o.MaxRequestSize < 1 {
-		return sampling.Invalid("max_request_size", "is %d; use a size such as 64MiB", o.MaxRequestSize)
+		return nil, sampling.Invalid("max_request_size", "is %d; use a size such as 64MiB", o.MaxRequestSize)
 	}
 	if o.MaxQueuedAnswers < 1 {
-		return sampling.Invalid("max_queued_answers", "is %d; use 1 or more", o.MaxQueuedAnswers)
+		return nil, sampling.Invalid("max_queued_answers", "is %d; use 1 or more", o.MaxQueuedAnswers)
 	}
 	for _, dir := range [][2]string{{"weights_dir", o.WeightsDir}, {"runs_dir", o.RunsDir}} {
 		if info, err := os.Stat(dir[1]); dir[1] != "" && (err != nil || !info.IsDir()) {
-			return sampling.Invalid(dir[0], "is %q, which is no folder; make it, or name another", dir[1])
+			return nil, sampling.Invalid(dir[0], "is %q, which is no folder; make it, or name another", dir[1])
 		}
 	}
 	if _, err := o.LogprobsMode.Resolve(sampling.Raw); err != nil {
-		return err
+		return nil, err
 	}
-	if _, err := reward.New(o.Rewards); err != nil {
-		return sampling.Invalid("rewards", "are set wrongly: %v", err)
+	scorer, err := reward.New(o.Rewards)
+	if err != nil {
+		return nil, sampling.Invalid("rewards", "are set wrongly: %v", err)
 	}
-	_, err := o.Tree.Resolve(math.MaxInt, 1)
-	return err
+	_, err = o.Tree.Resolve(math.MaxInt, 1)
+	return scorer, err
 }
 
 // A Server answers HTTP requests from one engine.
@@ -98,7 +104,8 @@ type Server struct {
 
 // New returns a server for e. An error is a [*sampling.FieldError] about o.
 func New(e *engine.Engine, o Options) (*Server, error) {
-	if err := o.Validate(); err != nil {
+	scorer, err := o.validScorer()
+	if err != nil {
 		return nil, err
 	}
 	// Defaults that fail on the shortest prompt would fail on every one.
@@ -109,7 +116,7 @@ func New(e *engine.Engine, o Options) (*Server, error) {
 	if o.ServedModelName == "" {
 		o.ServedModelName = e.Info().Architecture
 	}
-	s := newServer(o)
+	s := newServer(o, scorer)
 	s.engine, s.metrics = e, newMetrics(e, o.ServedModelName)
 	maps.Copy(s.routes, s.engineRoutes())
 	return s, nil
@@ -117,18 +124,18 @@ func New(e *engine.Engine, o Options) (*Server, error) {
 
 // NewViewer returns a server with no model, whose page shows the runs under o.RunsDir.
 func NewViewer(o Options) (*Server, error) {
-	if err := o.Validate(); err != nil {
+	scorer, err := o.validScorer()
+	if err != nil {
 		return nil, err
 	}
-	return newServer(o), nil
+	return newServer(o, scorer), nil
 }
 
-func newServer(o Options) *Server {
+func newServer(o Options, scorer *reward.Scorer) *Server {
 	o.patience = cmp.Or(o.patience, patience)
-	s := &Server{options: o, started: time.Now(), log: log.New(cmp.Or(o.Log, io.Discard), "", log.LstdFlags)}
+	s := &Server{options: o, scorer: scorer, started: time.Now(), log: log.New(cmp.Or(o.Log, io.Discard), "", log.LstdFlags)}
 	s.answers.limit, s.answers.of = int64(o.MaxQueuedAnswers), "answers that run or wait; try again, or raise --max-queued-answers"
 	s.bodies.limit, s.bodies.of = heldBodies*int64(max(min(o.MaxRequestSize, 1<<50), 64<<20)), "bytes of requests; try again"
-	s.scorer, _ = reward.New(o.Rewards) // Validate has tried it
 	s.life, s.end = context.WithCancelCause(context.Background())
 	s.routes = s.viewerRoutes()
 	s.http = &fasthttp.Server{
