@@ -12,6 +12,8 @@ import (
 	"treepo/trainer/objective"
 )
 
+const roundsPerWarning = 20
+
 // collect samples and scores rounds of prompts until it has a batch. Without the
 // group filter that takes one round.
 func (t *Trainer) collect(ctx context.Context, next *runfolder.State, m metrics) (batch, error) {
@@ -28,6 +30,10 @@ func (t *Trainer) collect(ctx context.Context, next *runfolder.State, m metrics)
 		if round == limit {
 			return nil, fmt.Errorf("step %d: in %d rounds only %d of %d groups had responses that differ in %s; the prompts are too easy or too hard: "+
 				"change the data, or raise algorithm.filter_groups.max_num_gen_batches or actor_rollout_ref.rollout.n", next.Step, round, len(kept), size, filter.Metric)
+		}
+		if round > 0 && round%roundsPerWarning == 0 {
+			t.console.notef("warning: step %d has only %d of %d groups after %d rounds of the group filter; the run stops at %d rounds (algorithm.filter_groups.max_num_gen_batches)",
+				next.Step, len(kept), size, round, limit)
 		}
 		b, err := t.playRound(ctx, next, round, m)
 		if err == nil && t.config.UsesPrime() {

@@ -224,6 +224,13 @@ func TestAFilterThatFindsNothingStopsWithACheckpoint(t *testing.T) {
 	}
 }
 
+func TestAFilterThatIsSlowToFillABatchSaysSo(t *testing.T) {
+	var log strings.Builder
+	err := tiny(t).with("algorithm.filter_groups={enable:true,metric:acc,max_num_gen_batches:21}", "A.rollout.top_k=1").try(t.Context(), &log)
+	contains(t, fmt.Sprint(err), "in 21 rounds")
+	contains(t, log.String(), "step 1 has only 0 of 4 groups after 20 rounds", "stops at 21 rounds")
+}
+
 func TestTheOverlongPenalty(t *testing.T) {
 	dumps := t.TempDir()
 	s := tiny(t).with("reward_model.overlong_buffer={enable:true,len:4,penalty_factor:0.5,log:true}", "reward_model.reward_kwargs.max_resp_len=13",

@@ -188,7 +188,7 @@ type KLCtrl struct {
 type FilterGroups struct {
 	Enable           bool   `key:"enable" default:"false" help:"drop groups whose responses all have the same metric, and sample more"`
 	Metric           string `key:"metric" help:"acc, score, seq_reward (after the overlong penalty), seq_final_reward (after the KL penalty too), or a part of the reward"`
-	MaxNumGenBatches int    `key:"max_num_gen_batches" default:"0" help:"stop the run if this many rounds do not fill a batch; 0 or less is no limit"`
+	MaxNumGenBatches int    `key:"max_num_gen_batches" default:"0" help:"stop the run if this many rounds do not fill a batch; 0 or less allows as many as all the epochs hold"`
 }
 
 // RewardModel is a model that scores responses, or PRIME's, and what else shapes the scores.
