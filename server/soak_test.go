@@ -9,6 +9,8 @@ import (
 	"net/http"
 	"os"
 	"runtime"
+	runtimemetrics "runtime/metrics"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -42,13 +44,14 @@ func randomRequest(random *rand.Rand) (path string, request object) {
 	return treePath, with(request, object{"max_token_per_step": 1 + random.IntN(10), "max_depth": 3})
 }
 
+// heap returns what a collection found alive. HeapAlloc would add the garbage made since, which under load is as much again.
 func (s *site) heap() (bytes uint64, resident float64) {
-	var stats runtime.MemStats
+	live := []runtimemetrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	runtime.GC()
-	runtime.ReadMemStats(&stats)
+	runtimemetrics.Read(live)
 	_, rest, _ := strings.Cut(s.get("/metrics").body, "\nprocess_resident_memory_bytes ")
 	_, _ = fmt.Sscan(rest, &resident) // not every system has it
-	return stats.HeapAlloc, resident
+	return live[0].Value.Uint64(), resident
 }
 
 // TestSoak has 256 clients, of which a third leave midway, on a cache of 16 pages, while the weights change
@@ -74,16 +77,18 @@ func TestSoak(t *testing.T) {
 	defer end()
 	var work sync.WaitGroup
 	var answered, left atomic.Int64
+	var patience atomic.Int64 // how long the last answer took, so that a client leaves at any point of one
+	patience.Store(int64(time.Second))
 	samples := make([][]soaked, clients)
 	for client := range clients {
 		work.Go(func() {
 			random := rand.New(rand.NewPCG(uint64(client), 1))
-			for n, patience := 0, time.Second; ctx.Err() == nil; n++ {
+			for n := 0; ctx.Err() == nil; n++ {
 				path, request := randomRequest(random)
 				own, leave := context.WithCancel(t.Context())
 				if client%3 == 0 {
 					request["stream"] = random.IntN(2) == 0
-					time.AfterFunc(time.Duration(random.Int64N(int64(patience))), leave)
+					time.AfterFunc(time.Duration(random.Int64N(patience.Load())), leave)
 				}
 				start := time.Now()
 				response, err := s.open(own, http.MethodPost, path, request)
@@ -98,9 +103,8 @@ func TestSoak(t *testing.T) {
 				case err != nil || response.StatusCode != http.StatusOK || strings.Contains(string(body), `data: {"error"`):
 					t.Errorf("%v got %.200s, %v", request, body, err)
 					end()
-				case client%3 == 0:
-					patience = time.Since(start) + 1
-				default:
+				case client%3 != 0:
+					patience.Store(int64(time.Since(start)) + 1)
 					answered.Add(1)
 					result, version := resultOf(body)
 					if sample, most := (soaked{path, request, version, result}), 1+kept/clients; n < most { // an even sample of the whole run
@@ -135,7 +139,7 @@ func TestSoak(t *testing.T) {
 	}
 	s.client.CloseIdleConnections()
 	eventually(t, "the goroutines have ended", func() bool { return runtime.NumGoroutine() <= goroutines })
-	if len(heaps) == updates && heaps[updates-1] > heaps[updates/6]+8<<20 {
+	if len(heaps) == updates && slices.Min(heaps[updates-3:]) > slices.Min(heaps[3:6])+8<<20 {
 		t.Errorf("the heap grew: %v", heaps)
 	}
 	compared := 0
