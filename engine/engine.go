@@ -30,6 +30,8 @@ var (
 	ErrAsleep = errors.New("the engine is asleep")
 	// ErrAborted ends a request that [Abort] cut short, if it cannot give what it has so far.
 	ErrAborted = errors.New("the request was aborted")
+	// ErrDiverged ends a request for which the weights give no finite logits.
+	ErrDiverged = errors.New("the model gave a logit that is not finite; its weights have diverged, so use an earlier checkpoint")
 	// ErrTrained refuses to change the weights or the state of a trainer's engine.
 	ErrTrained = errors.New("a trainer in this process owns the weights")
 )

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 
 	"treepo/internal/device"
 	"treepo/internal/device/backend"
@@ -58,6 +59,7 @@ func (o Options) validate() error {
 		value, most int64
 	}{
 		{"threads", int64(o.Threads), 1024}, {"kv_cache_memory", int64(o.KVCacheMemory), 1 << 44}, {"max_model_len", int64(o.MaxModelLen), 1 << 24},
+		{"max_position_embeddings", int64(o.MaxPositionEmbeddings), 1 << 24},
 		{"max_num_seqs", int64(o.MaxNumSeqs), 1 << 16}, {"prefill_chunk", int64(o.PrefillChunk), 1 << 16},
 	} {
 		if n.value < 0 || n.value > n.most {
@@ -72,14 +74,39 @@ type badModel struct{ error }
 
 func (b badModel) Unwrap() []error { return []error{b.error, ErrBadModel} }
 
-func (e *Engine) load(ctx context.Context, o Options, d device.Device) error {
+// findModel returns the folder of the model. If that names an adapter, it becomes o's, and the model is its base.
+func (o *Options) findModel(ctx context.Context) (string, error) {
 	dir, err := hub.Resolve(ctx, o.Model, o.Progress)
 	if errors.Is(err, hub.ErrNotFound) {
-		return badModel{err}
+		return "", badModel{err}
 	} else if err != nil {
+		return "", err
+	}
+	dir, isAdapter := model.Find(dir, model.Actor)
+	if !isAdapter || o.LoRAAdapter != "" {
+		return dir, nil
+	}
+	lora, err := model.ReadLoRAConfig(os.DirFS(dir))
+	if err != nil {
+		return "", badModel{fmt.Errorf("%s: %w", dir, err)}
+	}
+	o.Model, o.LoRAAdapter = lora.BaseName, dir
+	base, err := o.findModel(ctx)
+	if err != nil {
+		return "", fmt.Errorf("%s is a LoRA adapter, and its base was not found: %w; give the base as the model, and this as lora_adapter", dir, err)
+	}
+	if o.Progress != nil {
+		fmt.Fprintf(o.Progress, "%s is a LoRA adapter of %s\n", dir, lora.BaseName)
+	}
+	return base, nil
+}
+
+func (e *Engine) load(ctx context.Context, o Options, d device.Device) error {
+	dir, err := o.findModel(ctx)
+	if err != nil {
 		return err
 	}
-	p, err := policy.Read(dir)
+	p, err := policy.Read(dir, model.Overrides{Positions: o.MaxPositionEmbeddings})
 	if err != nil {
 		return badModel{err}
 	}

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"cmp"
-	"errors"
 	"slices"
 	"time"
 
@@ -246,7 +245,7 @@ func fault(draws []device.Draw) error {
 	for i := range draws {
 		switch draws[i].Fault {
 		case device.NotFinite:
-			return errors.New("the model gave a logit that is not finite; its weights have diverged, so use an earlier checkpoint")
+			return ErrDiverged
 		case device.AllMasked:
 			return sampling.Invalid("allowed_token_ids", "leaves no token once min_tokens and bad_words have banned theirs; allow more ids")
 		}

@@ -45,8 +45,10 @@ func badWeights(err error) error {
 // them. An error is a [*sampling.FieldError], after which the weights are only good for closing.
 func (w *Weights) Read(r io.Reader) error { return badWeights(w.staged.Receive(r)) }
 
-// ReadFolder is Read for what transformers or PEFT saved.
+// ReadFolder is Read for what transformers or PEFT saved, or for a checkpoint.
 func (w *Weights) ReadFolder(folder fs.FS) error {
+	sub, _ := model.Locate(folder, model.Actor)
+	folder, _ = fs.Sub(folder, sub) // the path is valid
 	files := []string{model.AdapterWeightsFile}
 	_, err := fs.Stat(folder, model.AdapterConfigFile)
 	if err != nil {

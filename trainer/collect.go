@@ -12,28 +12,37 @@ import (
 	"treepo/trainer/objective"
 )
 
-const roundsPerWarning = 20
+const (
+	// The group filter warns at this round of a step, and at each that is ten times as late.
+	firstWarningRound = 20
+	// It gives up after a pass over the data in which it kept nothing. A pass counts as at least so
+	// many groups, lest bad luck end a run on a few prompts.
+	leastBarrenGroups = 256
+)
 
 // collect samples and scores rounds of prompts until it has a batch. Without the
 // group filter that takes one round.
 func (t *Trainer) collect(ctx context.Context, next *runfolder.State, m metrics) (batch, error) {
 	filter, size := t.config.Algorithm.FilterGroups, t.config.Data.TrainBatchSize
-	limit := filter.MaxNumGenBatches
-	if limit <= 0 { // or a model that never varies would sample for ever
+	limit, patience := filter.MaxNumGenBatches, filter.MaxNumGenBatches
+	if limit <= 0 {
 		limit = max(t.deck.drawsIn(t.config.Trainer.TotalEpochs), size)
+		patience = max(t.deck.drawsIn(1), leastBarrenGroups/t.roundSize())
 	}
 	var kept batch
+	barren, warnAt := 0, firstWarningRound
 	for round := 0; len(kept) < size; round++ {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		if round == limit {
+		if round == limit || barren == patience {
 			return nil, fmt.Errorf("step %d: in %d rounds only %d of %d groups had responses that differ in %s; the prompts are too easy or too hard: "+
-				"change the data, or raise algorithm.filter_groups.max_num_gen_batches or actor_rollout_ref.rollout.n", next.Step, round, len(kept), size, filter.Metric)
+				"change the data, or raise algorithm.filter_groups.max_num_gen_batches or actor_rollout_ref.rollout.n", next.Step, round, len(kept), size, cmp.Or(filter.Metric, "reward"))
 		}
-		if round > 0 && round%roundsPerWarning == 0 {
-			t.console.notef("warning: step %d has only %d of %d groups after %d rounds of the group filter; the run stops at %d rounds (algorithm.filter_groups.max_num_gen_batches)",
-				next.Step, len(kept), size, round, limit)
+		if round == warnAt {
+			warnAt *= 10
+			t.console.notef("warning: step %d has only %d of %d groups after %d rounds of the group filter; the run stops at %d rounds (algorithm.filter_groups.max_num_gen_batches), "+
+				"or after %d in a row that give none", next.Step, len(kept), size, round, limit, patience)
 		}
 		b, err := t.playRound(ctx, next, round, m)
 		if err == nil && t.config.UsesPrime() {
@@ -46,7 +55,10 @@ func (t *Trainer) collect(ctx context.Context, next *runfolder.State, m metrics)
 		if err != nil {
 			return nil, err
 		}
-		kept = append(kept, b...)
+		barren++
+		if len(b) > 0 {
+			kept, barren = append(kept, b...), 0
+		}
 	}
 	return kept[:size], nil
 }
@@ -61,8 +73,7 @@ func (t *Trainer) roundSize() int {
 
 func (t *Trainer) playRound(ctx context.Context, next *runfolder.State, round int, m metrics) (batch, error) {
 	shape, params := t.config.TrainSampling()
-	seed := t.config.Trainer.Seed
-	params.Seed = new(int64(stream(seed, streamRollout, next.Step, round) >> 11))
+	params.Seed = new(int64(stream(t.seedOr(t.config.ActorRolloutRef.Rollout.Seed), streamRollout, next.Step, round) >> 11))
 	stopClock := m.time("gen")
 	b, scored := t.sample(ctx, t.deck.draw(next), shape, params)
 	stopClock()
@@ -88,7 +99,7 @@ func (t *Trainer) playRound(ctx context.Context, next *runfolder.State, round in
 		r.score, r.acc = r.score-overlong.Penalty(len(r.TokenIDs)), r.verdict.Acc
 	}
 	if t.config.RewardModel.ShuffleRewards {
-		shuffle(stream(seed, streamControl, next.Step, round), len(responses), func(i, j int) {
+		shuffle(stream(t.config.Trainer.Seed, streamControl, next.Step, round), len(responses), func(i, j int) {
 			responses[i].score, responses[j].score = responses[j].score, responses[i].score
 			responses[i].early, responses[j].early = nil, nil
 			responses[i].acc, responses[j].acc = responses[j].acc, responses[i].acc
@@ -115,11 +126,13 @@ func (t *Trainer) filter(ctx context.Context, b batch, next *runfolder.State, m 
 				values[i] = r.verdict.Acc
 			case "score":
 				values[i] = r.verdict.Score
-			case "seq_reward", "seq_final_reward": // which differ by the penalty above
+			case "", "seq_reward", "seq_final_reward": // which differ by the penalty above
 				values[i] = r.reward()
 			default:
 				var reported bool
-				if values[i], reported = r.verdict.Parts[metric]; !reported && !r.verdict.TimedOut {
+				if values[i], reported = r.verdict.Parts[metric]; !reported && metric == "reward" {
+					values[i] = r.reward()
+				} else if !reported && !r.verdict.TimedOut {
 					err = badInputf("%s: algorithm.filter_groups.metric is %s, which its reward does not report; use acc, score, or one of %q",
 						g.prompt.where, metric, slices.Sorted(maps.Keys(r.verdict.Parts)))
 				}

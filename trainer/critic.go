@@ -23,7 +23,8 @@ func (t *Trainer) updateCritic(ctx context.Context, b batch, step int, m metrics
 	defer m.time("update_critic")()
 	b.describeValues(m)
 	critic := &t.config.Critic
-	minis := t.deal(b, streamCriticMiniBatch, step, critic.PPOEpochs, critic.PPOMiniBatchSize, critic.Shuffle)
+	order := stream(t.seedOr(critic.DataLoaderSeed), streamCriticMiniBatch, step)
+	minis := deal(b, order, critic.PPOEpochs, critic.PPOMiniBatchSize, critic.Shuffle)
 	return t.optimizer(criticName, critic.Optim, critic.GradClip, step, step-1).run(ctx, t.critic, len(minis), m, func(u *learner.Update, i int) (metrics, error) {
 		loss := objective.Value{Clip: critic.CliprangeValue}
 		err := minis[i].weigh(t.config.CriticWeights)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"treepo/engine"
 	"treepo/internal/runfolder"
 )
 
@@ -56,6 +57,9 @@ func (t *Trainer) step(ctx context.Context) error {
 	if err := t.learn(ctx, b, next.Step, m); err != nil {
 		return err
 	}
+	if err := t.checkDivergence(ctx, b, &next); err != nil {
+		return err
+	}
 	t.state = next
 	stopClock()
 
@@ -63,7 +67,9 @@ func (t *Trainer) step(ctx context.Context) error {
 		return err
 	}
 	if t.due(t.config.Trainer.TestFreq) && len(t.val) > 0 {
-		if err := t.validate(ctx, m); err != nil {
+		if err := t.validate(ctx, m); errors.Is(err, engine.ErrDiverged) {
+			return t.stop(ctx, err)
+		} else if err != nil {
 			return t.stop(ctx, errors.Join(err, t.save(ctx, m)))
 		}
 	}

@@ -48,7 +48,7 @@ type plan struct {
 func (t *Trainer) plan(cast []*part, h hardware) (plan, error) {
 	m := cast[0].config
 	if n := t.config.ActorRolloutRef.Rollout.MaxModelLen; n > m.Context {
-		return plan{}, badInputf("actor_rollout_ref.rollout.max_model_len is %d, but the model's context is %d; lower it", n, m.Context)
+		return plan{}, badInputf("actor_rollout_ref.rollout.max_model_len is %d, but the model's context is %d; lower it, or raise actor_rollout_ref.model.override_config.max_position_embeddings", n, m.Context)
 	}
 	limit := h.host
 	if h.sizes.OwnMemory {
@@ -72,6 +72,9 @@ func (t *Trainer) plan(cast []*part, h hardware) (plan, error) {
 func newPlan(c *config.Config, cast []*part, sizes device.Sizes, limit int64) plan {
 	data, rollout, m := &c.Data, &c.ActorRolloutRef.Rollout, cast[0].config
 	shape, _ := c.TrainSampling()
+	if n := rollout.MaxNumSeqs; n > 0 { // a step never has more, and the buffers follow this number
+		sizes.Sequences = int(min(int64(n), 1<<16, max(int64(sizes.Sequences), product(data.GenBatchSize, shape.MaxWidth))))
+	}
 	p := plan{context: cmp.Or(rollout.MaxModelLen, m.Context), onGPU: sizes.OwnMemory, cast: cast}
 	prompt, response := min(data.MaxPromptLength, p.context), min(shape.Budget(), p.context)
 	longest := min(prompt+min(data.MaxResponseLength, p.context), p.context)
@@ -96,6 +99,7 @@ func newPlan(c *config.Config, cast []*part, sizes device.Sizes, limit int64) pl
 	}
 
 	p.engine = engine.Options{Device: c.Trainer.Device, Threads: c.Trainer.Threads, MaxModelLen: cmp.Or(rollout.MaxModelLen, longest)}
+	p.engine.MaxNumSeqs, p.engine.MaxPositionEmbeddings = sizes.Sequences, c.ActorRolloutRef.Model.MaxPositionEmbeddings
 	inPages := func(n int) int { return (n + device.PageSize - 1) / device.PageSize * device.PageSize } // a head is padded likewise
 	onePath := product(inPages(p.engine.MaxModelLen), m.Layers, m.KVHeads, inPages(m.HeadDim), 2*2)     // a key and a value, in bf16
 	cache := min(cachedPaths*onePath, cacheBytes)

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"treepo/internal/learner"
+	"treepo/sampling"
 	"treepo/trainer/config"
 )
 
@@ -18,7 +19,7 @@ type optimizer struct {
 
 // optimizer takes the number of steps that have updated the role.
 func (t *Trainer) optimizer(role string, o config.Optim, clip float64, step, done int) optimizer {
-	adamW := learner.AdamW{Rate: o.Schedule(t.steps).At(done), Beta1: o.Betas[0], Beta2: o.Betas[1], WeightDecay: o.WeightDecay, Clip: clip}
+	adamW := learner.AdamW{Rate: o.Schedule(t.steps).At(done), Beta1: o.Betas[0], Beta2: o.Betas[1], Epsilon: o.Eps, WeightDecay: o.WeightDecay, Clip: clip}
 	return optimizer{adamW, role, step, t.console}
 }
 
@@ -52,13 +53,13 @@ func (o optimizer) run(ctx context.Context, role *learner.Learner, minis int, m 
 }
 
 // deal returns mini-batches of whole groups, for so many passes over the batch.
-func (t *Trainer) deal(b batch, chance, step, passes, size int, shuffled bool) (minis []batch) {
+func deal(b batch, order sampling.Key, passes, size int, shuffled bool) (minis []batch) {
 	for pass := range passes {
-		order := slices.Clone(b)
+		groups := slices.Clone(b)
 		if shuffled {
-			shuffleSlice(stream(t.config.Trainer.Seed, chance, step, pass), order)
+			shuffleSlice(order.Child(pass), groups)
 		}
-		minis = slices.AppendSeq(minis, slices.Chunk(order, size))
+		minis = slices.AppendSeq(minis, slices.Chunk(groups, size))
 	}
 	return minis
 }

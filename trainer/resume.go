@@ -3,11 +3,13 @@ package trainer
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 
-	"treepo/internal/learner"
+	"treepo/engine"
+	"treepo/internal/model"
 	"treepo/internal/runfolder"
 	"treepo/internal/tensorboard"
 	"treepo/trainer/config"
@@ -15,10 +17,10 @@ import (
 
 // exportIn and adaptersIn name the policy of a checkpoint, which has one of the two.
 func exportIn(checkpoint string) string {
-	return filepath.Join(checkpoint, actorName, learner.ModelFolder)
+	return filepath.Join(checkpoint, actorName, model.ModelFolder)
 }
 func adaptersIn(checkpoint string) string {
-	return filepath.Join(checkpoint, actorName, learner.AdapterFolder)
+	return filepath.Join(checkpoint, actorName, model.AdapterFolder)
 }
 
 // findCheckpoint reads the state that the run starts from, and says how the config has changed since.
@@ -45,6 +47,9 @@ func (t *Trainer) findCheckpoint() error {
 	t.continuing = os.SameFile(from, own)
 
 	t.console.notef("resuming from %s", t.checkpoint)
+	if t.state.DivergedAt > 0 {
+		t.console.notef("warning: its weights diverged at step %d; %s", t.state.DivergedAt, t.divergenceCure())
+	}
 	if before, _, err := config.Load(nil, []byte(t.state.Config)); err != nil {
 		t.console.notef("  its config cannot be compared with this one: %v", err)
 	} else {
@@ -152,8 +157,14 @@ func (t *Trainer) save(ctx context.Context, m metrics) error {
 		stopClock()
 		return t.record(m)
 	})
-	if err != nil || t.critic == nil {
+	if err != nil {
 		return err
+	}
+	if m != nil {
+		t.console.notef("saved %s", t.folder.Path(runfolder.Checkpoint(t.state.Step)))
+	}
+	if t.critic == nil {
+		return nil
 	}
 	return t.folder.PruneRole(criticName, t.config.Trainer.MaxCriticCkptToKeep)
 }
@@ -166,6 +177,9 @@ func (t *Trainer) stop(ctx context.Context, cause error) error {
 	name := runfolder.Checkpoint(t.state.Step)
 	if t.state.Step == 0 {
 		return cause
+	}
+	if errors.Is(cause, engine.ErrDiverged) {
+		return fmt.Errorf("%w; %s", cause, t.divergenceCure())
 	}
 	if !t.folder.Has(name) {
 		if err := t.save(context.WithoutCancel(ctx), nil); err != nil {

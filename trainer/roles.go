@@ -20,7 +20,7 @@ import (
 
 // The folders of a checkpoint.
 const (
-	actorName    = "actor"
+	actorName    = model.Actor
 	criticName   = "critic"
 	implicitName = "reward_model"
 )
@@ -46,7 +46,7 @@ type part struct {
 	name, key string // for users: what it is, and the key of its path
 	into      **learner.Learner
 	dir       string // first as the config names it
-	scalar    bool
+	overrides model.Overrides
 	options   learner.Options
 	groups    int // in a mini-batch
 
@@ -58,6 +58,16 @@ type part struct {
 // idle reports whether the part is an actor that the engine alone runs.
 func (p *part) idle() bool { return p.name == actorName && p.options.Frozen && p.options.LoRA == nil }
 
+// findIn returns the part's model in a folder that may be a checkpoint. A critic takes the
+// checkpoint's critic, if there is one.
+func (p *part) findIn(dir string) string {
+	if p.name == criticName && exists(filepath.Join(dir, criticName)) {
+		dir = filepath.Join(dir, criticName)
+	}
+	dir, _ = model.Find(dir, actorName)
+	return dir
+}
+
 // cast finds the folder and the config of each role that the run needs, the actor first.
 func (t *Trainer) cast(ctx context.Context) ([]*part, error) {
 	cast := t.parts()
@@ -68,11 +78,8 @@ func (t *Trainer) cast(ctx context.Context) ([]*part, error) {
 		} else if err != nil {
 			return nil, err
 		}
-		read := model.ReadConfig
-		if p.scalar {
-			read = model.ReadScalarConfig
-		}
-		if p.config, err = read(p.dir); err != nil {
+		p.dir = p.findIn(p.dir)
+		if p.config, err = model.ReadConfig(p.dir, p.overrides); err != nil {
 			return nil, badInputf("%s: %w", p.key, err)
 		}
 	}
@@ -90,6 +97,7 @@ func (t *Trainer) parts() []*part {
 	var cast []*part
 	add := func(name, key, dir string, into **learner.Learner, o learner.Options) *part {
 		cast = append(cast, &part{name: name, key: key, dir: cmp.Or(dir, path), into: into, options: o, groups: actor.PPOMiniBatchSize})
+		cast[len(cast)-1].overrides.Positions = c.ActorRolloutRef.Model.MaxPositionEmbeddings
 		return cast[len(cast)-1]
 	}
 	if p := add(actorName, "actor_rollout_ref.model.path", path, &t.actor, trained); valOnly && t.checkpoint != "" && !exists(adaptersIn(t.checkpoint)) {
@@ -98,7 +106,7 @@ func (t *Trainer) parts() []*part {
 	if c.UsesRewardModel() {
 		t.judge = &judge{ruleWeight: c.RewardModel.RuleWeight, readsText: c.RewardModel.InputTokenizer != ""}
 		p := add("reward model", "reward_model.model.path", c.RewardModel.Path, &t.judge.model, frozen)
-		p.scalar, t.judge.part = true, p
+		p.overrides, t.judge.part = model.Overrides{Scalar: true}, p
 		p.lengthFrom = func(longest int) int { return min(cmp.Or(c.RewardModel.MaxLength, 2*longest+256), p.config.Context) }
 	}
 	if valOnly {
@@ -111,7 +119,7 @@ func (t *Trainer) parts() []*part {
 		p := add(criticName, "critic.model.path", critic.Path, &t.critic, learner.Options{
 			MicroBatchTokens: critic.PPOMaxTokenLenPerGPU, Recompute: critic.EnableGradientCheckpointing, Offload: critic.OptimizerOffload, Seed: seed,
 		})
-		p.scalar, p.groups = true, critic.PPOMiniBatchSize
+		p.overrides.Scalar, p.overrides.Positions, p.groups = true, critic.MaxPositionEmbeddings, critic.PPOMiniBatchSize
 	}
 	if c.UsesPrime() && c.RewardModel.Enable {
 		trained.Frozen, trained.Offload = c.Prime.Update == "none", c.RewardModel.OptimizerOffload

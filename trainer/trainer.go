@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"slices"
 
 	"treepo/engine"
@@ -174,6 +175,12 @@ func (t *Trainer) checkSampling() error {
 	shape, params := t.config.TrainSampling()
 	if err := t.engine.CheckRollout(engine.RolloutRequest{Prompts: [][]int32{t.deck.prompts[0].ids}, Tree: shape, Sampling: params}); err != nil {
 		return badInputf("among the keys under actor_rollout_ref.rollout, %w", err)
+	}
+	tagTokens := len(t.engine.Encode(shape.AnswerStartTag, false))
+	resolved, _ := shape.Resolve(math.MaxInt, tagTokens) // the engine has accepted it
+	if left := resolved.ForceAnswerRemainingToken; left > 0 {
+		t.console.notef("a response that has no answer %d tokens before its limit goes on with %q; "+
+			"actor_rollout_ref.rollout.tree_force_answer_remaining_token=0 turns that off", left, shape.AnswerStartTag)
 	}
 	return nil
 }

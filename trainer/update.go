@@ -13,7 +13,8 @@ func (t *Trainer) updateActor(ctx context.Context, b batch, step int, m metrics)
 	defer m.time("update_actor")()
 	actor := &t.config.ActorRolloutRef.Actor
 	o := t.optimizer("actor", actor.Optim, actor.GradClip, step, step-max(t.config.Trainer.CriticWarmup, 1))
-	minis := t.deal(b, streamMiniBatch, step, actor.PPOEpochs, actor.PPOMiniBatchSize, actor.Shuffle)
+	order := stream(t.seedOr(actor.DataLoaderSeed), streamMiniBatch, step)
+	minis := deal(b, order, actor.PPOEpochs, actor.PPOMiniBatchSize, actor.Shuffle)
 	return o.run(ctx, t.actor, len(minis), m, func(u *learner.Update, i int) (metrics, error) {
 		l, err := t.backward(u, minis[i], i > 0)
 		if i == 0 { // later ones run on other weights than the rollout did

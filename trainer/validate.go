@@ -47,7 +47,7 @@ func (t *Trainer) validateOnly(ctx context.Context) error {
 func (t *Trainer) measure(ctx context.Context, m metrics) (batch, error) {
 	defer m.time("testing")()
 	shape, params := t.config.ValSampling()
-	params.Seed = &t.config.Trainer.Seed // the same noise at every step, and in "treepo eval --seed"
+	params.Seed = new(t.seedOr(t.config.ActorRolloutRef.Rollout.Seed)) // the same noise at every step, and in "treepo eval --seed"
 	b, scored := t.sample(ctx, t.val, shape, params)
 	if err := scored(); err != nil {
 		return nil, err

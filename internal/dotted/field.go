@@ -209,8 +209,11 @@ func (f Field) allows(v reflect.Value) bool {
 // Allowed says in words which values the field takes.
 func (f Field) Allowed() string {
 	t := f.value.Type()
+	if t.Kind() == reflect.Pointer {
+		return Field{value: reflect.Zero(t.Elem())}.Allowed() + ", or null"
+	}
 	words := map[reflect.Kind]string{
-		reflect.Bool: "true or false", reflect.Pointer: "true, false or null", reflect.Float64: "a number",
+		reflect.Bool: "true or false", reflect.Float64: "a number",
 		reflect.Int: "a whole number", reflect.Int64: "a whole number", reflect.Array: "a list of two numbers",
 		reflect.String: "a text", reflect.Slice: "a text or a list of texts", reflect.Map: "a map",
 	}[t.Kind()]

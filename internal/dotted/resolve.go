@@ -47,6 +47,19 @@ func (r *Resolver) Get(key string) (Value, error) {
 	return v, err
 }
 
+// follow returns the value of ${key}, or of OmegaConf's ${oc.select:key,default}.
+func (r *Resolver) follow(reference string) (Value, error) {
+	key, selects := strings.CutPrefix(reference[2:len(reference)-1], "oc.select:")
+	if !selects {
+		return r.Get(key)
+	}
+	key, fallback, _ := strings.Cut(key, ",")
+	if _, known := r.Lookup(key); known {
+		return r.Get(key)
+	}
+	return wordOrNull(cmp.Or(strings.TrimSpace(fallback), "null")), nil
+}
+
 // Expand returns the final form of a value that belongs to no key.
 func (r *Resolver) Expand(v Value) (Value, error) { return r.expand(v, false) }
 
@@ -67,7 +80,7 @@ func (r *Resolver) expand(v Value, inList bool) (Value, error) {
 		return v, nil
 	}
 	if first == text && first[0] == '$' && !inList {
-		return r.Get(text[2 : len(text)-1])
+		return r.follow(text)
 	}
 	var failure error
 	size := len(text)
@@ -75,7 +88,7 @@ func (r *Resolver) expand(v Value, inList bool) (Value, error) {
 		if literal, ok := strings.CutPrefix(match, `\`); ok {
 			return literal
 		}
-		v, err := r.Get(match[2 : len(match)-1])
+		v, err := r.follow(match)
 		part, isText := Text(v)
 		if size += len(part); err == nil && !isText {
 			err = fmt.Errorf("holds %s, which is %s; only a number or a text can be part of a value", match, Brief(v))

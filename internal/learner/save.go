@@ -19,9 +19,6 @@ import (
 const (
 	formatVersion = 1
 	stateFile     = "optimizer.json"
-
-	ModelFolder   = "huggingface"
-	AdapterFolder = "lora_adapter"
 )
 
 type state struct {
@@ -46,9 +43,9 @@ func slotFiles() []slotFile {
 // The files are on the disk when it returns.
 func (l *Learner) Save(ctx context.Context, dir string) error {
 	return l.engine.Lend(ctx, func(p *policy.Policy) error {
-		export, folder := l.export, ModelFolder
+		export, folder := l.export, model.ModelFolder
 		if l.lora != nil {
-			export, folder = l.exportAdapters, AdapterFolder
+			export, folder = l.exportAdapters, model.AdapterFolder
 		}
 		if err := export(p, filepath.Join(dir, folder)); err != nil {
 			return err

@@ -1,6 +1,7 @@
 package learner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -74,6 +75,7 @@ func (u *Update) Gradient() ([]float32, error) {
 // AdamW are the settings of a step. The gradient is first scaled down to a norm of Clip.
 type AdamW struct {
 	Rate, Beta1, Beta2, WeightDecay, Clip float64
+	Epsilon                               float64 // 0 takes 1e-8
 }
 
 // An Outcome describes a step.
@@ -98,7 +100,7 @@ func (u *Update) Step(a AdamW) (Outcome, error) {
 		u.policy.Version = u.version + 1
 	}
 	changed, err := d.AdamW(l.parameters, device.Step{
-		Rate: a.Rate, Beta1: a.Beta1, Beta2: a.Beta2, Epsilon: 1e-8, WeightDecay: a.WeightDecay,
+		Rate: a.Rate, Beta1: a.Beta1, Beta2: a.Beta2, Epsilon: cmp.Or(a.Epsilon, 1e-8), WeightDecay: a.WeightDecay,
 		GradientScale: min(1, a.Clip/(norm+1e-6)), Count: l.steps,
 	})
 	return Outcome{Norm: norm, Changed: float64(changed) / float64(l.elements)}, err

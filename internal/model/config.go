@@ -27,6 +27,7 @@ type Config struct {
 	EOS                              []int32
 	Scalar                           bool // its head gives one number, as a critic's or a reward model's does
 	rope                             rope
+	positions                        int // that replaced max_position_embeddings, or 0
 }
 
 // configFile has the keys of transformers 4 and 5 that bear on the result.
@@ -73,19 +74,20 @@ func (l *idList) UnmarshalJSON(data []byte) error {
 	return json.Unmarshal(data, (*[]int32)(l))
 }
 
+// Overrides change how a folder is read.
+type Overrides struct {
+	Scalar    bool // it is a classifier with one label, or a language model that is to become one
+	Positions int  // in place of max_position_embeddings, unless it is 0
+}
+
 // ReadConfig reads a model's folder. It refuses what [Model] would run wrongly.
-func ReadConfig(dir string) (*Config, error) { return readConfig(dir, false) }
-
-// ReadScalarConfig reads a classifier with one label, or a language model that is to become one.
-func ReadScalarConfig(dir string) (*Config, error) { return readConfig(dir, true) }
-
-func readConfig(dir string, scalar bool) (*Config, error) {
+func ReadConfig(dir string, o Overrides) (*Config, error) {
 	path := filepath.Join(dir, "config.json")
 	var kind struct {
 		ModelType string `json:"model_type"`
 	}
 	if err := readJSON(path, &kind); errors.Is(err, os.ErrNotExist) {
-		return nil, fmt.Errorf("%s has no config.json; give the folder that save_pretrained wrote", dir)
+		return nil, noConfig(dir)
 	} else if err != nil {
 		return nil, err
 	}
@@ -96,14 +98,16 @@ func readConfig(dir string, scalar bool) (*Config, error) {
 	if err := readJSON(path, &file); err != nil {
 		return nil, err
 	}
-	for i := 0; scalar && i < len(file.Architectures); i++ {
+	file.Context = cmp.Or(o.Positions, file.Context)
+	for i := 0; o.Scalar && i < len(file.Architectures); i++ {
 		file.Architectures[i] = strings.NewReplacer("SequenceClassification", "CausalLM", "TokenClassification", "CausalLM").Replace(file.Architectures[i])
 	}
 	c, err := file.resolve()
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	if c.Scalar = scalar; scalar {
+	c.Scalar, c.positions = o.Scalar, o.Positions
+	if c.Scalar {
 		c.Architecture = strings.Replace(c.Architecture, "CausalLM", "TokenClassification", 1)
 	}
 

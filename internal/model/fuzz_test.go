@@ -15,7 +15,7 @@ func FuzzConfig(f *testing.F) {
 		if err := os.WriteFile(filepath.Join(dir, "config.json"), file, 0o666); err != nil {
 			t.Fatal(err)
 		}
-		c, err := ReadConfig(dir)
+		c, err := ReadConfig(dir, Overrides{})
 		if err != nil {
 			return
 		}

@@ -89,8 +89,9 @@ func (c *Config) SelectModules(targets, excluded []string) ([]string, error) {
 	return all, nil
 }
 
-// ReadLoRA reads a PEFT folder that is meant for this model.
+// ReadLoRA reads a PEFT folder, or a checkpoint that has one, that is meant for this model.
 func (c *Config) ReadLoRA(dir string) (*LoRA, error) {
+	dir, _ = Find(dir, Actor)
 	lora, err := ReadLoRAConfig(os.DirFS(dir))
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", dir, err)

@@ -68,6 +68,9 @@ func (c *Config) ExportConfig(dir string) ([]byte, error) {
 		scaling = nil
 	}
 	out := map[string]any{"rope_theta": c.rope.Theta, "rope_scaling": scaling, "rope_parameters": parameters, "dtype": "bfloat16", "torch_dtype": "bfloat16"}
+	if c.positions > 0 {
+		out["max_position_embeddings"] = c.positions
+	}
 	if c.Scalar {
 		maps.Copy(out, map[string]any{
 			"architectures": []string{c.Architecture}, "id2label": map[int]string{0: "LABEL_0"}, "label2id": map[string]int{"LABEL_0": 0}, "classifier_dropout": 0,

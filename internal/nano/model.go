@@ -54,7 +54,7 @@ func Write(dir string, settings map[string]any, values func(i int, t model.Tenso
 			return err
 		}
 	}
-	config, err := model.ReadConfig(dir)
+	config, err := model.ReadConfig(dir, model.Overrides{})
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"testing"
 
+	"treepo/internal/model"
 	"treepo/internal/policy"
 	"treepo/trainer/reward"
 )
@@ -13,7 +14,7 @@ func TestSolutionsEarnTheRewardACharacterAToken(t *testing.T) {
 	if err := WriteModel(dir, 0); err != nil {
 		t.Fatal(err)
 	}
-	p, err := policy.Read(dir)
+	p, err := policy.Read(dir, model.Overrides{})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -33,8 +33,8 @@ type Policy struct {
 }
 
 // Read reads all of a folder but its weights.
-func Read(dir string) (*Policy, error) {
-	config, err := model.ReadConfig(dir)
+func Read(dir string, o model.Overrides) (*Policy, error) {
+	config, err := model.ReadConfig(dir, o)
 	if err != nil {
 		return nil, err
 	}

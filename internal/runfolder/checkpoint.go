@@ -2,6 +2,7 @@ package runfolder
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -28,6 +29,8 @@ type State struct {
 	KLCoef        float64 `json:"kl_coef"`
 	DataHash      string  `json:"data_hash"` // of the training rows
 	Config        string  `json:"config"`    // resolved, as YAML
+	// DivergedAt is the first step whose update ruined the policy, or 0.
+	DivergedAt int `json:"diverged_at,omitempty"`
 }
 
 // Checkpoint returns the name of a step's checkpoint.
@@ -70,22 +73,33 @@ func (f *Folder) Save(s State, keep int, write func(dir string) error) error {
 	return f.Prune(keep)
 }
 
-// Prune removes all but the last keep checkpoints; 0 keeps all.
-func (f *Folder) Prune(keep int) error {
+// Prune removes all but the last keep checkpoints; 0 keeps all. The last sound one stays in any case.
+func (f *Folder) Prune(keep int) error { return f.PruneRole("", keep) }
+
+// PruneRole is [Folder.Prune] for one role's folder in the checkpoints.
+func (f *Folder) PruneRole(role string, keep int) error {
 	steps, err := f.Steps()
-	for ; err == nil && keep > 0 && len(steps) > keep; steps = steps[1:] {
-		err = f.Remove(Checkpoint(steps[0]))
+	if err != nil || keep <= 0 || len(steps) <= keep {
+		return err
+	}
+	sound := f.LastSound()
+	for _, step := range steps[:len(steps)-keep] {
+		if step != sound {
+			err = errors.Join(err, f.Remove(filepath.Join(Checkpoint(step), role)))
+		}
 	}
 	return err
 }
 
-// PruneRole removes a role's folder from all but the last keep checkpoints; 0 keeps all.
-func (f *Folder) PruneRole(role string, keep int) error {
-	steps, err := f.Steps()
-	for ; err == nil && keep > 0 && len(steps) > keep; steps = steps[1:] {
-		err = f.Remove(filepath.Join(Checkpoint(steps[0]), role))
+// LastSound returns the step of the last checkpoint from before the run diverged, or 0.
+func (f *Folder) LastSound() int {
+	steps, _ := f.Steps() // what cannot be listed is not sound
+	for _, step := range slices.Backward(steps) {
+		if s, err := ReadState(f.Path(Checkpoint(step))); err == nil && s.DivergedAt == 0 {
+			return step
+		}
 	}
-	return err
+	return 0
 }
 
 // ReadState reads the state of the checkpoint at dir.

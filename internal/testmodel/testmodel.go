@@ -67,7 +67,7 @@ func Write(t testing.TB, spec Spec) string {
 			"{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}",
 	}, nil)
 
-	config, err := model.ReadConfig(dir)
+	config, err := model.ReadConfig(dir, model.Overrides{})
 	check(err)
 	var file bytes.Buffer
 	check(safetensors.Write(&file, weights(config, spec)))

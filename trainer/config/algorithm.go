@@ -89,10 +89,16 @@ func (c *Config) KLPenalty() *objective.Penalty {
 // Overlong returns the penalty on long responses, which costs nothing if it is off.
 func (c *Config) Overlong() objective.Overlong {
 	buffer := c.RewardModel.OverlongBuffer
-	if !buffer.Enable || c.UsesPrime() {
+	if !buffer.Enable || c.UsesPrime() || !c.managerPenalizes() {
 		return objective.Overlong{}
 	}
 	return objective.Overlong{MaxLength: c.RewardModel.MaxRespLen, Buffer: buffer.Len, Factor: buffer.PenaltyFactor}
+}
+
+// managerPenalizes reports whether the reward manager applies the overlong penalty. As in verl, the
+// older key's dapo beats the newer key.
+func (c *Config) managerPenalizes() bool {
+	return c.Reward.Manager == "" || c.Reward.Manager == "dapo" || c.legacyManager == "dapo"
 }
 
 // Schedule returns the learning rate of a run of so many steps.

@@ -20,6 +20,7 @@ type Config struct {
 	Critic          Critic          `key:"critic"`
 	Algorithm       Algorithm       `key:"algorithm"`
 	RewardModel     RewardModel     `key:"reward_model"`
+	Reward          Reward          `key:"reward"`
 	Trainer         Trainer         `key:"trainer"`
 	Nano            Nano            `key:"nano"`
 	Prime           Prime           // its keys lie in several sections
@@ -28,6 +29,9 @@ type Config struct {
 	planned planned
 	prime   bool             // the keys select PRIME
 	given   []dotted.Setting // each key as it was spelt, with its final value
+
+	legacyManager string   // reward_model.reward_manager, or ""
+	departures    []string // a warning for each key that treepo runs without
 }
 
 // Data says which prompts a run draws, and how many.
@@ -40,12 +44,14 @@ type Data struct {
 	MaxResponseLength       int            `key:"max_response_length" default:"512" in:"[1,)" help:"most tokens in a response"`
 	PromptKey               string         `key:"prompt_key" default:"prompt" help:"the column of prompts"`
 	RewardFnKey             string         `key:"reward_fn_key" default:"data_source" help:"the column that picks the reward"`
+	GroundTruthKey          string         `key:"ground_truth_key" help:"the column of truths; unset takes reward_model.ground_truth or ground_truth"`
 	Shuffle                 bool           `key:"shuffle" default:"true" help:"draw each epoch's prompts in a new order"`
 	Seed                    int64          `key:"seed" default:"${trainer.seed}" help:"seeds the order of the prompts"`
 	TrainMaxSamples         int            `key:"train_max_samples" default:"-1" in:"[-1,)" help:"use only this many training rows; -1 and 0 use all"`
 	ValMaxSamples           int            `key:"val_max_samples" default:"-1" in:"[-1,)" help:"use only this many validation rows; -1 and 0 use all"`
 	FilterOverlongPrompts   bool           `key:"filter_overlong_prompts" default:"false" help:"drop prompts over max_prompt_length when the data is read"`
 	Truncation              string         `key:"truncation" default:"error" oneof:"error left right middle" help:"what becomes of an overlong prompt that is not dropped: left keeps its end, right its start, middle half of each"`
+	ApplyChatTemplate       *bool          `key:"apply_chat_template" help:"send a prompt that is a text as a user's message; unset leaves it as it is, and says so"`
 	ApplyChatTemplateKwargs map[string]any `key:"apply_chat_template_kwargs" help:"variables for the chat template, such as enable_thinking"`
 }
 
@@ -61,9 +67,10 @@ type ActorRolloutRef struct {
 type Model struct {
 	Path                        string `key:"path" path:"true" help:"a Hugging Face folder, or a hub name as owner/name[@revision]"`
 	EnableGradientCheckpointing bool   `key:"enable_gradient_checkpointing" default:"true" help:"recompute activations in the backward pass, to save memory"`
+	MaxPositionEmbeddings       int    `key:"override_config.max_position_embeddings" unset:"0" in:"[2,16777216]" help:"the model's context, in place of that in its config.json"`
 
 	LoRARank        int      `key:"lora_rank" default:"0" in:"[0,4096]" help:"train only LoRA adapters of this rank; 0 trains all the weights"`
-	LoRAAlpha       float64  `key:"lora_alpha" default:"16" in:"(0,)" help:"an adapter's output is multiplied by this over the rank"`
+	LoRAAlpha       float64  `key:"lora_alpha" default:"16" in:"[0,)" help:"an adapter's output is multiplied by this over the rank"`
 	TargetModules   []string `key:"target_modules" default:"all-linear" help:"the projections to adapt: the ends of their names, or one regular expression"`
 	ExcludeModules  []string `key:"exclude_modules" help:"projections to leave out, named likewise"`
 	LoRAAdapterPath string   `key:"lora_adapter_path" path:"true" help:"a PEFT folder to start from, whose own rank, alpha and modules then count"`
@@ -79,13 +86,14 @@ type Actor struct {
 	PPOMiniBatchSize      int     `key:"ppo_mini_batch_size" default:"256" in:"[1,)" help:"prompts in an optimizer step"`
 	PPOEpochs             int     `key:"ppo_epochs" default:"1" in:"[1,)" help:"passes over each batch"`
 	Shuffle               bool    `key:"shuffle" default:"false" help:"deal the groups into mini-batches in a new order each pass"`
+	DataLoaderSeed        *int64  `key:"data_loader_seed" help:"seeds that order; unset takes trainer.seed"`
 	PPOMaxTokenLenPerGPU  int     `key:"ppo_max_token_len_per_gpu" default:"16384" in:"[1,)" help:"most tokens in a micro-batch"`
 	GradClip              float64 `key:"grad_clip" default:"1.0" in:"(0,)" help:"largest L2 norm of the gradient"`
 	ClipRatio             float64 `key:"clip_ratio" default:"0.2" in:"[0,)" help:"the default of both clips"`
 	ClipRatioLow          float64 `key:"clip_ratio_low" default:"${actor_rollout_ref.actor.clip_ratio}" in:"[0,)" help:"the importance ratio is clipped at 1 minus this"`
 	ClipRatioHigh         float64 `key:"clip_ratio_high" default:"${actor_rollout_ref.actor.clip_ratio}" in:"[0,)" help:"the importance ratio is clipped at 1 plus this"`
 	ClipRatioC            float64 `key:"clip_ratio_c" default:"3.0" in:"(1,)" help:"the dual clip: the largest ratio that counts where the advantage is negative"`
-	LossAggMode           string  `key:"loss_agg_mode" default:"token-mean" oneof:"token-mean seq-mean-token-sum seq-mean-token-mean seq-mean-token-sum-norm" help:"how the tokens' terms add up to the loss"`
+	LossAggMode           string  `key:"loss_agg_mode" default:"token-mean" oneof:"token-mean token-sum seq-mean-token-sum seq-mean-token-mean seq-mean-token-sum-norm" help:"how the tokens' terms add up to the loss"`
 	LossMode              string  `key:"policy_loss.loss_mode" default:"vanilla" oneof:"vanilla gspo cispo" help:"the surrogate: PPO's, GSPO's or CISPO's"`
 	CalculateSumPiSquared bool    `key:"calculate_sum_pi_squared" default:"false" help:"report the variance_proxy/ metrics; optimal_token_baseline always does"`
 	LossScaleFactor       float64 `key:"loss_scale_factor" unset:"0" in:"(0,)" help:"the divisor of seq-mean-token-sum-norm; unset takes data.max_response_length"`
@@ -102,6 +110,7 @@ type Actor struct {
 type Optim struct {
 	LR                 float64    `key:"lr" default:"1e-6" in:"[0,)" help:"learning rate"`
 	Betas              [2]float64 `key:"betas" default:"[0.9, 0.999]" in:"[0,1)" help:"decay of AdamW's two moments"`
+	Eps                float64    `key:"eps" default:"1e-8" unset:"0" in:"[1e-30,)" help:"added to AdamW's divisor"`
 	WeightDecay        float64    `key:"weight_decay" default:"0.01" in:"[0,)" help:"AdamW's weight decay"`
 	LRWarmupSteps      int        `key:"lr_warmup_steps" default:"-1" help:"steps of linear warm-up; a negative number takes the ratio"`
 	LRWarmupStepsRatio float64    `key:"lr_warmup_steps_ratio" default:"0" in:"[0,1]" help:"warm-up as a share of the run"`
@@ -122,6 +131,8 @@ type Rollout struct {
 	TopK          int          `key:"top_k" default:"-1" request:"top_k"`
 	IgnoreEOS     bool         `key:"ignore_eos" default:"false" request:"ignore_eos"`
 	Stop          []string     `key:"stop" request:"stop"`
+	Seed          *int64       `key:"seed" help:"seeds the sampling; unset takes trainer.seed"`
+	MaxNumSeqs    int          `key:"max_num_seqs" default:"0" in:"[0,)" help:"most sequences in a step of the sampler; 0 takes 256, or 512 on a GPU"`
 	MaxModelLen   int          `key:"max_model_len" unset:"0" in:"[2,)" help:"most tokens in a prompt and its response; unset takes the model's context"`
 	KVCacheMemory engine.Bytes `key:"kv_cache_memory" default:"0" help:"size of the KV cache, such as 512MiB; 0 is automatic"`
 	Replicas      []string     `key:"replicas" help:"addresses of treepo servers of the same model, which then grow the trees"`
@@ -187,8 +198,8 @@ type KLCtrl struct {
 // FilterGroups is DAPO's dynamic sampling.
 type FilterGroups struct {
 	Enable           bool   `key:"enable" default:"false" help:"drop groups whose responses all have the same metric, and sample more"`
-	Metric           string `key:"metric" help:"acc, score, seq_reward (after the overlong penalty), seq_final_reward (after the KL penalty too), or a part of the reward"`
-	MaxNumGenBatches int    `key:"max_num_gen_batches" default:"0" help:"stop the run if this many rounds do not fill a batch; 0 or less allows as many as all the epochs hold"`
+	Metric           string `key:"metric" help:"acc, score, reward or seq_reward (after the overlong penalty), seq_final_reward (after the KL penalty too), or a part of the reward; unset takes reward"`
+	MaxNumGenBatches int    `key:"max_num_gen_batches" default:"0" help:"stop the run if this many rounds do not fill a batch; 0 or less allows as many as all the epochs hold, and stops at a pass over the data that gives no group"`
 }
 
 // RewardModel is a model that scores responses, or PRIME's, and what else shapes the scores.
@@ -202,6 +213,11 @@ type RewardModel struct {
 	OverlongBuffer   OverlongBuffer `key:"overlong_buffer"`
 	MaxRespLen       int            `key:"reward_kwargs.max_resp_len" default:"${data.max_response_length}" in:"[1,)" help:"the length at which the overlong penalty is whole"`
 	ShuffleRewards   bool           `key:"shuffle_rewards" default:"false" help:"a control experiment: permute the scores over the batch, so that nothing can be learnt"`
+}
+
+// Reward holds the one key of verl's section that has no older spelling with the same meaning.
+type Reward struct {
+	Manager string `key:"reward_manager.name" oneof:"naive dapo prime" help:"only dapo applies the overlong penalty; unset applies it too, unless the buffer is set under reward.reward_kwargs"`
 }
 
 // OverlongBuffer is DAPO's penalty on responses near the length limit.

@@ -45,7 +45,7 @@ func keyTables(t *testing.T) string {
 	for _, o := range option.Of(new(tree.Options), new(sampling.Params)) {
 		helps[o.Name] = o.Help
 	}
-	sections := []string{"data.", model, roles + "ref.", actor, rollout, "critic.", "algorithm.", "reward_model.", "trainer.", "nano."}
+	sections := []string{"data.", model, roles + "ref.", actor, rollout, "critic.", "algorithm.", "reward.", "reward_model.", "trainer.", "nano."}
 	rows := make(map[string]string)
 	for _, f := range dotted.Fields(Default()) {
 		help := cmp.Or(f.Tag.Get("help"), helps[f.Tag.Get("request")])
@@ -98,15 +98,20 @@ func otherTables() string {
 			fmt.Fprintf(&out, "| %s | %s | %s |\n", code(f.key), f.name, f.cure)
 		}
 	}
-	var ignored, refused string
+	var ignored, warned, refused string
 	for _, f := range foreigns() {
-		if f.harmless == nil {
+		harmless := code(append([]string{"null"}, f.harmless...)...)
+		switch {
+		case f.harmless == nil:
 			ignored += fmt.Sprintf("| %s | %s |\n", f.about, code(f.patterns...))
-		} else {
-			refused += fmt.Sprintf("| %s | %s | %s |\n", code(f.patterns...), f.about, code(append([]string{"null"}, f.harmless...)...))
+		case f.instead != "":
+			warned += fmt.Sprintf("| %s | %s | %s | %s |\n", code(f.patterns...), f.about, harmless, f.instead)
+		default:
+			refused += fmt.Sprintf("| %s | %s | %s |\n", code(f.patterns...), f.about, harmless)
 		}
 	}
 	out.WriteString("\n## No effect\n\n`*` is any text, dots too. Where two patterns fit a key, the more exact one counts.\n\n| about | keys |\n|---|---|\n" + ignored)
+	out.WriteString("\n## Accepted with a warning\n\n| keys | ask for | no warning at | otherwise |\n|---|---|---|---|\n" + warned)
 	out.WriteString("\n## Refused\n\n| keys | ask for | accepted values |\n|---|---|---|\n" + refused)
 	return out.String()
 }

@@ -12,6 +12,8 @@ import (
 const (
 	estimatorKey      = "algorithm.adv_estimator"
 	inputTokenizerKey = "reward_model.model.input_tokenizer"
+	managerKey        = "reward.reward_manager.name"
+	legacyManagerKey  = "reward_model.reward_manager"
 	otbEstimator      = "optimal_token_baseline"
 	treeEstimator     = "tree_reinforce_plus_plus_baseline"
 )
@@ -54,6 +56,9 @@ func (c *Config) features() []feature {
 		{on: c.UsesCritic(), keys: under("", "critic.* trainer.max_critic_ckpt_to_keep")},
 		{on: c.UsesPrime(), keys: primeKeys},
 		{on: !c.UsesPrime(), keys: under("", "algorithm.use_kl_in_reward reward_model.overlong_buffer.*")},
+		{on: c.managerPenalizes(), keys: under("reward_model.", "overlong_buffer.* reward_kwargs.max_resp_len")},
+		{on: a.Shuffle, keys: under(actor, "data_loader_seed")},
+		{on: c.Critic.Shuffle, keys: under("critic.", "data_loader_seed")},
 		{on: c.RewardModel.Enable, keys: under("reward_model.", "model.*")},
 		{on: c.UsesRewardModel(), keys: under("reward_model.", "model.input_tokenizer max_length rule_weight")},
 		{on: c.UsesLoRA() && c.ActorRolloutRef.Model.LoRAAdapterPath == "", keys: under(model, "lora_alpha target_modules exclude_modules")},
@@ -89,8 +94,8 @@ func (c *Config) Runnable() error {
 			problems = append(problems, fmt.Errorf("%s asks for %s, which treepo does not support; %s", f.key, f.name, f.cure))
 		}
 	}
-	metrics := []string{"acc", "score", "seq_reward", "seq_final_reward"}
-	if filter := c.Algorithm.FilterGroups; filter.Enable && !slices.Contains(metrics, filter.Metric) && !c.Rewards.MayReport(filter.Metric) {
+	metrics := []string{"acc", "score", "reward", "seq_reward", "seq_final_reward"}
+	if filter := c.Algorithm.FilterGroups; filter.Enable && filter.Metric != "" && !slices.Contains(metrics, filter.Metric) && !c.Rewards.MayReport(filter.Metric) {
 		problems = append(problems, fmt.Errorf("algorithm.filter_groups.metric is %s, which no reward reports; use %s", dotted.Brief(filter.Metric), dotted.Or(metrics)))
 	}
 	return errors.Join(append(problems, c.missingInputs()...)...)

@@ -7,56 +7,14 @@ import (
 	"treepo/internal/dotted"
 )
 
-// Sections, as prefixes of keys.
-const (
-	roles   = "actor_rollout_ref."
-	model   = roles + "model."
-	actor   = roles + "actor."
-	rollout = roles + "rollout."
-)
-
-// An alias is another spelling of a key, or of a section if it ends in a dot.
-type alias struct{ old, current string }
-
-func aliases() []alias {
-	list := []alias{
-		{"reward.custom_reward_function.", "custom_reward_function."},
-		{"reward.reward_model.", "reward_model."},
-		{"reward_model.reward_kwargs.overlong_buffer_cfg.", "reward_model.overlong_buffer."},
-		{"custom_reward_function.overlong_buffer.", "reward_model.overlong_buffer."},
-		{model + "lora.rank", model + "lora_rank"},
-		{model + "lora.alpha", model + "lora_alpha"},
-		{roles + "tree_random_first_div_max", rollout + "tree_random_first_div_max"},
-		{rollout + "repetition_es_policy", rollout + "tree_repetition_es_policy"},
-		{actor + "optim.clip_grad", actor + "grad_clip"},
-		{actor + "megatron.optimizer_offload", actor + "fsdp_config.optimizer_offload"},
-		{"critic.megatron.optimizer_offload", "critic.model.fsdp_config.optimizer_offload"},
-		{"critic.optim.clip_grad", "critic.grad_clip"},
-		{"reward_model.model.optim.clip_grad", "reward_model.model.optim.grad_clip"},
-	}
-	for _, optim := range []string{actor + "optim.", "critic.optim.", "reward_model.model.optim."} {
-		list = append(list, alias{optim + "warmup_style", optim + "lr_scheduler_type"}, alias{optim + "lr_decay_style", optim + "lr_scheduler_type"})
-	}
-	return list
-}
-
-// canonical returns today's spelling of a key.
-func canonical(key string) string {
-	for _, a := range aliases() {
-		if rest, ok := strings.CutPrefix(key, a.old); ok && (rest == "" || strings.HasSuffix(a.old, ".")) {
-			key = a.current + rest
-		}
-	}
-	return key
-}
-
 // A foreign is a set of verl's keys that no field holds.
 type foreign struct {
 	about    string   // what they do in verl
 	patterns []string // * is any text
-	// harmless lists the values besides null that change no result; any other is
-	// refused. If it is nil, the keys never have an effect.
+	// harmless lists the values besides null that change no result. If it is nil, no value does.
 	harmless []string
+	// instead says what treepo does for any other value. If it is empty, that value is refused.
+	instead string
 }
 
 func under(prefix, names string) []string {
@@ -67,54 +25,155 @@ func under(prefix, names string) []string {
 	return keys
 }
 
+// foreigns covers each key in the default configs of verl 0.6.1 to 0.9.1.
 func foreigns() []foreign {
-	onlyNull, off := []string{}, []string{"false"}
-	return []foreign{
-		{"placement on GPUs and nodes", slices.Concat(
-			under("*.", "nnodes strategy fsdp_config.* megatron.* optim.override_optimizer_config.*offload* overlap_cpu_optimizer_d2h_h2d use_precision_aware_optimizer"),
-			under("trainer.", "n_gpus_per_node balance_batch use_legacy_worker_impl"),
-			under(roles, "hybrid_engine nccl_timeout"),
-			under("", "reward_model.n_gpus_per_node *_parallel_size *_offload ray_kwargs.* ray_init.* transfer_queue.*")), nil},
-		{"how batches are cut", under("",
-			"*micro_batch_size *micro_batch_size_per_gpu *use_dynamic_bsz *log_prob_max_token_len_per_gpu *forward_max_token_len_per_gpu data.val_batch_size"), nil},
-		{"kernels and loading", slices.Concat(
-			under("*.", `use_remove_padding use_fused_kernels fused_kernel_options.* use_liger use_torch_compile tiled_mlp.* entropy_from_logits_with_chunking
-				entropy_checkpointing sum_pi_squared_checkpointing use_shm trust_remote_code checkpoint.*`),
-			under(actor, "calculate_entropy use_prefix_grouper"), under("reward_model.", "model.enable_gradient_checkpointing")), nil},
-		{"the inference engine", under(rollout, `name mode dtype gpu_memory_utilization max_num_batched_tokens max_num_seqs enforce_eager free_cache_engine
-			enable_chunked_prefill enable_prefix_caching load_format layered_summon multi_stage_wake_up cudagraph_capture_sizes calculate_log_probs
-			disable_log_stats engine_kwargs.* checkpoint_engine.* agent.num_workers tree_cal_entropy cal_prob_block_size`), nil},
-		{"workers and profilers", slices.Concat(
-			under("reward_model.", "use_reward_loop num_workers launch_reward_fn_async rollout.*"),
-			under("data.", "return_raw_chat dataloader_num_workers filter_overlong_prompts_workers"),
-			under("", "*.profiler.* global_profiler.*")), nil},
-		{"details of features that are refused", slices.Concat(
-			under("algorithm.", "pf_ppo.* rollout_correction.*"),
-			under(roles, "rollout.multi_turn.* model.mtp.* actor.router_replay.*"),
-			under(actor+"policy_loss.", "clip_cov_* kl_cov_ratio ppo_kl_coef")), nil},
+	return slices.Concat(keysWithoutEffect(), keysWithWarning(), refusedKeys())
+}
 
-		{"another optimizer", under("*.", "optim.optimizer"), []string{"AdamW", "adam"}},
-		{"reweighted sampling", under("algorithm.", "use_pf_ppo"), off},
-		{"a correction for a sampler and a trainer that disagree", under("algorithm.rollout_correction.", "rollout_is rollout_rs bypass_mode"), off},
-		{"multi-turn rollouts", under(rollout, "multi_turn.enable"), off},
-		{"an agent loop", under(rollout, "agent.default_agent_loop"), []string{"single_turn_agent"}},
-		{"a quantized sampler", under(rollout, "quantization"), onlyNull},
-		{"multi-token prediction", under(model, "mtp.enable"), off},
-		{"replayed expert routing", under(actor, "router_replay.mode"), []string{"disabled"}},
-		{"images", under("data.", "image_key"), []string{"images"}},
-		{"videos", under("data.", "video_key"), []string{"videos"}},
-		{"a vision tower", under(actor, "freeze_vision_tower"), off},
-		{"a Python hook", under("", "data.custom_cls.* data.sampler.* data.datagen.* *.external_lib"), onlyNull},
-		{"another reward manager", under("reward_model.", "reward_manager"), []string{"naive", "prime", "dapo"}},
-		{"a change to the model's config.json", under("*.", "override_config.*"), onlyNull},
-		{"dropout", under("*.", "override_config.*dropout override_config.*pdrop"), []string{"0"}},
-		{"Megatron's LoRA", under(model, "lora.*"), []string{"false", "0"}},
-		{"LoRA on the critic", under("critic.", "model.lora_rank"), []string{"0"}},
-		{"checkpoints on HDFS", under("trainer.", "default_hdfs_dir"), onlyNull},
-		{"a budget that makes a tree depend on its batch", under(rollout, "tree_total_budget_policy"), []string{"by_response_traj"}},
-		{"forks inside a segment", under(rollout, "tree_fallback_window_size"), []string{"-1", "${" + rollout + "tree_max_token_per_step}"}},
-		{"another rule for growing trees", under(rollout,
-			"tree_max_response_token tree_min_width tree_traj_filter_min_len tree_minimum_requests_per_gpu div_temp_scheduler"), []string{"-1"}},
+func keysWithoutEffect() []foreign {
+	keys := func(about string, patterns ...[]string) foreign {
+		return foreign{about: about, patterns: slices.Concat(patterns...)}
+	}
+	return []foreign{
+		keys("placement on GPUs and nodes",
+			under("*.", `nnodes n_gpus_per_node strategy nccl_timeout fsdp.* fsdp_config.* megatron.* veomni.* torchtitan.*
+				optim.override_optimizer_config.*offload* overlap_cpu_optimizer_d2h_h2d use_precision_aware_optimizer
+				optim.use_layer_wise_distributed_optimizer`),
+			under("trainer.", "balance_batch use_legacy_worker_impl use_v1 ray_wait_register_center_timeout"),
+			under(roles, "hybrid_engine rollout.disaggregation.*"),
+			under("", `reward_model.enable_resource_pool *_parallel_size *_offload ray_kwargs.* ray_init.*
+				transfer_queue.*`)),
+		keys("how batches are cut and ordered",
+			under("*", `micro_batch_size micro_batch_size_per_gpu use_dynamic_bsz log_prob_max_token_len_per_gpu
+				forward_max_token_len_per_gpu .pad_to_length`),
+			under("data.", "val_batch_size validation_shuffle"),
+			under("algorithm.", "filter_groups.max_inflight_gen_batches")),
+		keys("kernels and loading",
+			under("*.", `use_remove_padding use_fused_kernels fused_kernel_options.* use_liger use_torch_compile tiled_mlp.*
+				entropy_from_logits_with_chunking entropy_from_logits_chunk_size entropy_checkpointing
+				sum_pi_squared_checkpointing use_shm trust_remote_code checkpoint.* override_config.attn_implementation
+				optim.override_optimizer_config.fused optim.override_optimizer_config.foreach
+				optim.use_checkpoint_opt_param_scheduler model.lora.merge`),
+			under(actor, "calculate_entropy use_prefix_grouper use_rollout_log_probs"),
+			under("reward_model.", "model.enable_gradient_checkpointing"),
+			under("trainer.", "del_local_ckpt_after_load esi_redundant_time")),
+		keys("the inference engine",
+			under(rollout, `name mode dtype max_num_batched_tokens enforce_eager free_cache_engine enable_chunked_prefill
+				enable_prefix_caching load_format layered_summon multi_stage_wake_up cudagraph_capture_sizes
+				calculate_log_probs logprobs_mode disable_log_stats engine_kwargs.* checkpoint_engine.* agent.num_workers
+				tree_cal_entropy cal_prob_block_size skip_tokenizer_init full_determinism scheduling_policy
+				router_config_path standalone_gpu_memory_utilization update_weights_bucket_megabytes layer_name_map.*`)),
+		keys("workers, profilers and traces",
+			under("reward_model.", "use_reward_loop num_workers launch_reward_fn_async rollout.*"),
+			under("data.", `return_raw_chat return_raw_input_ids return_full_prompt dataloader_num_workers
+				filter_overlong_prompts_workers`),
+			under(rollout, "trace.* prometheus.* moe_load_balance_metrics_interval"),
+			under("", "reward.num_workers *.profiler.* global_profiler.*")),
+		keys("what verl fills in or never reads",
+			under("*.", "_target_ rollout_n optim.total_training_steps"),
+			under(roles, "ref.optim.* rollout.mtp rollout.qat"),
+			under("", "hydra.* data.tokenizer critic.model.tokenizer_path critic.model.custom_chat_template")),
+		keys("details of features that are refused",
+			under("algorithm.", "pf_ppo.* rollout_correction.*"),
+			under(roles, "rollout.multi_turn.* rollout.quantization_config_file actor.router_replay.* ref.router_replay.*"),
+			under(roles, "actor.qat.* rollout.skip.* rollout.skip_dump_dir"),
+			under(actor, `tau_pos tau_neg policy_loss.clip_cov_* policy_loss.kl_cov_ratio policy_loss.ppo_kl_coef
+				policy_loss.dro_beta`),
+			under("*.", `model.mtp.* optim.muon_* optim.lr_wsd_* model.lora.dropout_position model.lora.a2a_experimental
+				model.lora.freeze_*`),
+			under("critic.model.", "lora_alpha lora.alpha target_modules exclude_modules"),
+			under("data.", "tool_config_path function_tool_path image_patch_size return_multi_modal_inputs"),
+			under("data.", "mm_processor_kwargs.* continuous_token.*"),
+			under("", "reward.reward_manager.module.* trainer.v1.* async_training.* distillation.* skip.*")),
+	}
+}
+
+// keysWithWarning are those that treepo runs without, though in verl they have an effect.
+func keysWithWarning() []foreign {
+	const differs = "treepo runs without that, so its result differs from verl's"
+	onlyNull := []string{}
+	whole := []string{"[model, optimizer, extra]", "[model, optimizer, extra, hf_model]"}
+	return []foreign{
+		{"a share of the GPU for the sampler", under(rollout, "gpu_memory_utilization"), onlyNull,
+			"it has no effect, as sampler and trainer share the weights; " + rollout + "kv_cache_memory sizes the cache"},
+		{"a choice of what is saved", under("*.", "checkpoint.save_contents"), whole,
+			"treepo always saves the model for transformers, the optimizer's state and the position in the data"},
+		{"a choice of what is resumed", under("*.", "checkpoint.load_contents"), append(whole, "${.save_contents}"),
+			"treepo always resumes the optimizer too, so its result differs from verl's; " +
+				"for a fresh one, start a new run with the checkpoint as " + model + "path"},
+		{"a sampler whose model is not the trainer's", under(rollout+"engine_kwargs.*", `hf_overrides* rope_scaling*
+			json_model_override_args* override_generation_config* quantization kv_cache_dtype`), []string{"auto"}, differs},
+		{"quantization-aware training", under("*.", "fsdp_config.qat.enable fsdp.qat.enable megatron.qat.enable"),
+			[]string{"false"}, differs},
+		{"replayed expert routing", under("*.", "megatron.router_replay.mode veomni.router_replay.mode"),
+			[]string{"disabled"}, differs},
+		{"weights from another folder", under("*.", "megatron.dist_checkpointing_path veomni.load_checkpoint_path"),
+			onlyNull, differs},
+		{"a back end whose learning rate decays by default", []string{"model_engine"}, []string{"dp", "megatron"},
+			"treepo follows optim.lr_scheduler_type, which is constant unless it is set"},
+		{"TorchTitan's schedule", under("*.", "optim.decay_type"), onlyNull, "treepo follows optim.lr_scheduler_type"},
+	}
+}
+
+func refusedKeys() []foreign {
+	unless := func(about string, patterns []string, harmless ...string) foreign {
+		return foreign{about: about, patterns: patterns, harmless: append([]string{}, harmless...)}
+	}
+	const off = "false"
+	return []foreign{
+		unless("another optimizer", under("*.optim.", "optimizer name"), "AdamW", "adam"),
+		unless("another optimizer", under("*.optim.", "optimizer_impl override_optimizer_config"), "torch.optim"),
+		unless("an optimizer of less precision", under("*.optim.", "main_grads_dtype exp_avg_dtype exp_avg_sq_dtype"), "fp32"),
+		unless("another schedule", under("*.optim.", "lr_warmup_init lr_start min_lr lr_min min_lr_factor lr_decay_steps"), "0"),
+		unless("another schedule", under("*.optim.", "zero_indexed_step"), "true"),
+		unless("another schedule", under("*.optim.", "lr_decay_ratio"), "1"),
+		unless("a schedule for the weight decay", under("*.optim.", "weight_decay_incr_style"), "constant"),
+		unless("a divisor other than the actor's", under("critic.", "loss_scale_factor"), "${"+actor+"loss_scale_factor}"),
+		unless("a length other than data.max_prompt_length", under(rollout, "prompt_length"), "${data.max_prompt_length}"),
+		unless("a length other than data.max_response_length", under(rollout, "response_length"), "${data.max_response_length}"),
+		unless("reweighted sampling", under("algorithm.", "use_pf_ppo"), off),
+		unless("weights for a sampler and a trainer that disagree", under("algorithm.rollout_correction.", "rollout_is"),
+			off, "token", "sequence"),
+		unless("a correction for a sampler and a trainer that disagree",
+			under("algorithm.rollout_correction.", "rollout_rs bypass_mode"), off),
+		unless("rollouts that are cut short", under(rollout, "over_sample_rate"), "0"),
+		unless("asynchronous training", under("trainer.v1.", "trainer_mode"), "sync"),
+		unless("asynchronous training", under("async_training.", "staleness_threshold partial_rollout"), off, "0"),
+		unless("asynchronous training", under("async_training.", "trigger_parameter_sync_step require_batches"), "1"),
+		unless("asynchronous training", under("rollout.", "n total_rollout_steps")),
+		unless("distillation from a teacher", under("distillation.", "enabled"), off),
+		unless("rollouts that are replayed from a file", under("", "skip.*.enable "+rollout+"skip.enable "+rollout+"skip_rollout"), off),
+		unless("tokens that are carried from turn to turn", under("data.", "continuous_token.enable"), off),
+		unless("weights that start at random", under("*.", "load_weight"), "true"),
+		unless("a frozen router", under("*.", "override_config.moe_config.freeze_moe_router"), off),
+		unless("multi-turn rollouts", under(rollout, "multi_turn.enable"), off),
+		unless("an agent loop", under(rollout+"agent.", "default_agent_loop agent_loop_config_path"), "single_turn_agent"),
+		unless("a quantized sampler", under(rollout, "quantization")),
+		unless("quantization-aware training", under(actor, "qat.enable"), off),
+		unless("multi-token prediction", under("*.", "model.mtp.enable"), off),
+		unless("replayed expert routing", under(roles, "actor.router_replay.mode rollout.enable_rollout_routing_replay"),
+			"disabled", off),
+		unless("images", under("data.", "image_key"), "images"),
+		unless("videos", under("data.", "video_key"), "videos"),
+		unless("audio", under("data.", "audio_key"), "audios"),
+		unless("a vision tower", under(actor, "freeze_vision_tower"), off),
+		unless("a Python hook", under("", `data.custom_cls.* data.sampler.* data.datagen.* *.external_lib
+			*.custom_async_server.path *.custom_async_server.name trainer.checkpoint_callback_class
+			trainer.v1.sampler.custom_sampler.*`)),
+		unless("another reward manager", []string{legacyManagerKey}, "naive", "prime", "dapo"),
+		unless("a reward manager of your own", under("", "reward.reward_manager.source reward_model.reward_loop_*"), "register"),
+		unless("a change to the model's config.json", under("*.", "override_config.* model.hf_config_path")),
+		unless("dropout", under("*.", "override_config.*dropout override_config.*pdrop"), "0"),
+		unless("Megatron's LoRA", under("*.", "model.lora.*"),
+			off, "0", "lora", "xavier", "zero", "[]", "[linear_qkv, linear_proj, linear_fc1, linear_fc2]"),
+		unless("LoRA on the critic", under("critic.model.", "lora_rank lora_adapter_path"), "0"),
+		unless("checkpoints on HDFS", under("trainer.", "default_hdfs_dir")),
+		unless("a config file other than verl's own", []string{"defaults"},
+			"[ppo_trainer, _self_]", "[ppo_megatron_trainer, _self_]"),
+		unless("a budget that makes a tree depend on its batch", under(rollout, "tree_total_budget_policy"), "by_response_traj"),
+		unless("forks inside a segment", under(rollout, "tree_fallback_window_size"), "-1", "${"+rollout+"tree_max_token_per_step}"),
+		unless("another rule for growing trees", under(rollout, `tree_max_response_token tree_min_width tree_traj_filter_min_len
+			tree_minimum_requests_per_gpu div_temp_scheduler`), "-1"),
 	}
 }
 

@@ -45,6 +45,15 @@ func (c *Config) settings() (settings []dotted.Setting) {
 	return settings
 }
 
+// Given returns the keys that the recipe or the arguments set, under the names that [Config.Diff] uses.
+func (c *Config) Given() []string {
+	var keys []string
+	for _, s := range c.given {
+		keys = append(keys, canonical(s.Key))
+	}
+	return keys
+}
+
 // A Change is a key whose value differs between two configs. Values are spelt as in YAML.
 type Change struct{ Key, Old, New string }
 

@@ -25,6 +25,7 @@ type resolution struct {
 
 // resolve applies settings, later over earlier, and also returns the keys that have no effect.
 func resolve(settings []dotted.Setting) (*Config, []string, error) {
+	settings = dropPlaceholders(settings)
 	if err := checkSpellings(settings); err != nil {
 		return nil, nil, err
 	}
@@ -56,19 +57,6 @@ func resolve(settings []dotted.Setting) (*Config, []string, error) {
 	return c, unused, nil
 }
 
-// checkSpellings refuses a recipe that gives a key two values under two names. Only arguments have an order.
-func checkSpellings(settings []dotted.Setting) error {
-	seen := make(map[string]dotted.Setting)
-	for _, s := range settings {
-		first, ok := seen[canonical(s.Key)]
-		if ok && s.Where != "" && first.Key != s.Key && dotted.Show(first.Value) != dotted.Show(s.Value) {
-			return s.Errorf("is another name for %s, which has another value in %s; keep one", first.Key, first.Where)
-		}
-		seen[canonical(s.Key)] = s
-	}
-	return nil
-}
-
 // dropCleared lets an argument such as section=null undo what came before under that section.
 func dropCleared(settings []dotted.Setting) (kept []dotted.Setting) {
 	for _, s := range settings {
@@ -94,6 +82,11 @@ func newResolution(settings []dotted.Setting) *resolution {
 	c.prime = estimator == "prime" || strings.HasPrefix(estimator, "rloo") &&
 		slices.ContainsFunc(dotted.Fields(&c.Prime), func(f dotted.Field) bool { return r.given[f.Key].Value != nil })
 	r.defaults = roleDefaults(c.prime)
+	if slices.ContainsFunc(settings, func(s dotted.Setting) bool { return strings.HasPrefix(s.Key, "reward.reward_kwargs.") }) {
+		r.defaults[managerKey] = "naive" // as in the verl that has this spelling
+	}
+	legacyManager, _ := dotted.Text(r.given[legacyManagerKey].Value)
+	c.legacyManager = strings.ToLower(legacyManager)
 	r.values.Lookup = r.lookup
 	return r
 }
@@ -155,9 +148,7 @@ func (r *resolution) apply(key string, s dotted.Setting, off bool) (noEffect boo
 			return false, s.Errorf("%w", err)
 		}
 		f.Put(name, v)
-		if s.Key != key {
-			c.given = append(c.given, dotted.Setting{Key: s.Key, Value: dotted.Guess(v)})
-		}
+		c.given = append(c.given, dotted.Setting{Key: s.Key, Value: dotted.Guess(v)})
 		return off, nil
 	}
 	if r.isSection(key) {
@@ -175,7 +166,12 @@ func (r *resolution) apply(key string, s dotted.Setting, off bool) (noEffect boo
 	case roleOff:
 	case !known:
 		return false, r.unknown(s)
-	case f.harmless != nil && !r.isHarmless(v, f.harmless):
+	case f.harmless == nil || r.isHarmless(v, f.harmless):
+	case f.instead != "":
+		c.departures = append(c.departures, fmt.Sprintf("%s is %s, which asks for %s; %s", s.Key, dotted.Brief(dotted.Guess(v)), f.about, f.instead))
+		c.given = append(c.given, dotted.Setting{Key: s.Key, Value: dotted.Guess(v)})
+		return false, nil
+	default:
 		cure := "remove it"
 		if len(f.harmless) > 0 {
 			cure += ", or use " + dotted.Or(r.spellOut(f.harmless))
@@ -193,12 +189,13 @@ func (r *resolution) isDefault(f dotted.Field) bool {
 	return err == nil && blank.Set(v) == nil && dotted.Show(blank.Get()) == now
 }
 
-// spellOut replaces references by their values.
+// spellOut replaces references by their values, where they have any.
 func (r *resolution) spellOut(texts []string) []string {
-	out := make([]string, len(texts))
+	out := slices.Clone(texts)
 	for i, text := range texts {
-		v, _ := r.values.Expand(dotted.Word(text)) // a broken reference is reported under its own key
-		out[i], _ = dotted.Text(v)
+		if v, err := r.values.Expand(dotted.Word(text)); err == nil && strings.HasPrefix(text, "${") {
+			out[i] = dotted.Show(v)
+		}
 	}
 	return out
 }
@@ -206,7 +203,10 @@ func (r *resolution) spellOut(texts []string) []string {
 func (r *resolution) isHarmless(v dotted.Value, harmless []string) bool {
 	spell := func(text string) string { return strings.ToLower(fmt.Sprint(dotted.Guess(dotted.Word(text)))) }
 	given, isText := dotted.Text(v)
-	return v == nil || isText && slices.ContainsFunc(r.spellOut(harmless), func(text string) bool { return spell(text) == spell(given) })
+	if !isText {
+		given = dotted.Show(v)
+	}
+	return v == nil || slices.ContainsFunc(r.spellOut(harmless), func(text string) bool { return spell(text) == spell(given) })
 }
 
 // mapField returns the map that key is an entry of, and its name there.

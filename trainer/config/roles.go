@@ -5,6 +5,7 @@ type Critic struct {
 	Enable                      *bool   `key:"enable" help:"train a critic; unset does so under gae alone"`
 	Path                        string  `key:"model.path" default:"${actor_rollout_ref.model.path}" path:"true" help:"a language model with the actor's tokenizer, or a saved critic"`
 	EnableGradientCheckpointing bool    `key:"model.enable_gradient_checkpointing" default:"true" help:"recompute activations in the backward pass"`
+	MaxPositionEmbeddings       int     `key:"model.override_config.max_position_embeddings" unset:"0" in:"[2,16777216]" help:"the model's context, in place of that in its config.json"`
 	OptimizerOffload            bool    `key:"model.fsdp_config.optimizer_offload" default:"false" help:"on a GPU, keep the optimizer's state in the host's memory"`
 	CliprangeValue              float64 `key:"cliprange_value" default:"0.5" in:"[0,)" help:"how far a value may move in a step before it loses its gradient"`
 	GradClip                    float64 `key:"grad_clip" default:"1.0" in:"(0,)" help:"largest L2 norm of the gradient"`
@@ -12,7 +13,8 @@ type Critic struct {
 	PPOMiniBatchSize            int     `key:"ppo_mini_batch_size" default:"${actor_rollout_ref.actor.ppo_mini_batch_size}" in:"[1,)" help:"prompts in an optimizer step"`
 	PPOEpochs                   int     `key:"ppo_epochs" default:"${actor_rollout_ref.actor.ppo_epochs}" in:"[1,)" help:"passes over each batch"`
 	Shuffle                     bool    `key:"shuffle" default:"${actor_rollout_ref.actor.shuffle}" help:"deal the groups into mini-batches in a new order each pass"`
-	LossAggMode                 string  `key:"loss_agg_mode" default:"${actor_rollout_ref.actor.loss_agg_mode}" oneof:"token-mean seq-mean-token-sum seq-mean-token-mean seq-mean-token-sum-norm" help:"how the tokens' terms add up to the loss"`
+	DataLoaderSeed              *int64  `key:"data_loader_seed" help:"seeds that order; unset takes trainer.seed"`
+	LossAggMode                 string  `key:"loss_agg_mode" default:"${actor_rollout_ref.actor.loss_agg_mode}" oneof:"token-mean token-sum seq-mean-token-sum seq-mean-token-mean seq-mean-token-sum-norm" help:"how the tokens' terms add up to the loss"`
 	Optim                       Optim   `key:"optim"`
 }
 

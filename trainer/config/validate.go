@@ -25,7 +25,7 @@ func (c *Config) validate() error {
 	if problems != nil {
 		return errors.Join(problems...)
 	}
-	return errors.Join(c.checkEstimator(), c.checkRoles(), c.checkSampling(), c.checkKL(), c.checkDAPO(), c.checkResume())
+	return errors.Join(c.checkEstimator(), c.checkRoles(), c.checkSampling(), c.checkKL(), c.checkOverlong(), c.checkResume())
 }
 
 func (c *Config) checkEstimator() error {
@@ -43,10 +43,12 @@ func (c *Config) checkEstimator() error {
 }
 
 func (c *Config) checkRoles() error {
-	p, tokenizer := &c.Prime, c.RewardModel.InputTokenizer
+	p, policy, tokenizer := &c.Prime, &c.ActorRolloutRef.Model, c.RewardModel.InputTokenizer
 	switch {
 	case c.Algorithm.AdvEstimator == "gae" && !c.UsesCritic():
 		return errors.New("critic.enable is false, and gae needs a critic; remove the key, or set " + estimatorKey + "=grpo")
+	case policy.LoRARank > 0 && policy.LoRAAlpha == 0 && policy.LoRAAdapterPath == "":
+		return errors.New(model + "lora_alpha is 0, so the adapters would add nothing; use a number above 0")
 	case c.UsesPrime() && p.RewardGTCoef == 0 && (p.RewardDPOCoef == 0 || !c.RewardModel.Enable):
 		return errors.New("algorithm.reward_gt_coef is 0, and so are the process rewards; raise it or algorithm.reward_dpo_coef, with reward_model.enable on")
 	case c.UsesPrime() && p.FilterAccuracy && p.AccuracyLowerBound > p.AccuracyUpperBound:
@@ -113,15 +115,11 @@ func (c *Config) checkKL() error {
 	return errors.Join(problems...)
 }
 
-func (c *Config) checkDAPO() error {
-	var problems []error
-	if r := c.RewardModel; r.OverlongBuffer.Enable && (r.OverlongBuffer.Len < 1 || r.OverlongBuffer.Len > r.MaxRespLen) {
-		problems = append(problems, fmt.Errorf("reward_model.overlong_buffer.len is %d; use 1 to %d, the most tokens in a response", r.OverlongBuffer.Len, r.MaxRespLen))
+func (c *Config) checkOverlong() error {
+	if r := c.RewardModel; r.OverlongBuffer.Enable && c.managerPenalizes() && (r.OverlongBuffer.Len < 1 || r.OverlongBuffer.Len > r.MaxRespLen) {
+		return fmt.Errorf("reward_model.overlong_buffer.len is %d; use 1 to %d, the most tokens in a response", r.OverlongBuffer.Len, r.MaxRespLen)
 	}
-	if filter := c.Algorithm.FilterGroups; filter.Enable && filter.Metric == "" {
-		problems = append(problems, errors.New("algorithm.filter_groups.metric is not set, and the filter needs it; use acc, score, seq_reward or seq_final_reward"))
-	}
-	return errors.Join(problems...)
+	return nil
 }
 
 func (c *Config) checkResume() error {

@@ -24,6 +24,8 @@ func Weights(mode string, masks [][]int32, length float64) ([]float64, error) {
 	switch mode {
 	case "token-mean":
 		divisor = func(float64) float64 { return tokens }
+	case "token-sum":
+		divisor = func(float64) float64 { return 1 }
 	case "seq-mean-token-sum":
 		divisor = func(float64) float64 { return responses }
 	case "seq-mean-token-mean":
@@ -34,7 +36,7 @@ func Weights(mode string, masks [][]int32, length float64) ([]float64, error) {
 		}
 		divisor = func(float64) float64 { return responses * length }
 	default:
-		return nil, fmt.Errorf("%q is not a loss aggregation; use token-mean, seq-mean-token-sum, seq-mean-token-mean or seq-mean-token-sum-norm", mode)
+		return nil, fmt.Errorf("%q is not a loss aggregation; use token-mean, token-sum, seq-mean-token-sum, seq-mean-token-mean or seq-mean-token-sum-norm", mode)
 	}
 	weights := make([]float64, len(masks))
 	for i, count := range counts {

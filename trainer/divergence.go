@@ -1,0 +1,48 @@
+package trainer
+
+import (
+	"context"
+	"fmt"
+	"math"
+
+	"treepo/internal/learner"
+	"treepo/internal/runfolder"
+)
+
+// ruinousShift is how far an update must move the log-probs of a response, in nats a token, to count
+// as divergence. A sound one moves them by hundredths, and drawing tokens at random costs about 10.
+const ruinousShift = 5
+
+// checkDivergence scores one of the step's responses on the weights that the update has left. If they are ruined
+// it marks next, which keeps the last sound checkpoint from being pruned. If they cannot sample, it fails.
+func (t *Trainer) checkDivergence(ctx context.Context, b batch, next *runfolder.State) error {
+	r := b[0].responses[0]
+	path := learner.Tree{Prompt: b[0].prompt.ids, Nodes: []learner.Node{{Parent: -1, Tokens: r.TokenIDs}}}
+	var shift spread
+	err := t.actor.Score(ctx, []learner.Tree{path}, t.temperature(), func(token learner.Token) {
+		if r.ResponseMask[token.Index] != 0 || math.IsNaN(float64(token.Logprob)) {
+			shift.add(float64(r.Logprobs[token.Index] - token.Logprob))
+		}
+	})
+	switch {
+	case err != nil:
+		return err
+	case math.IsNaN(shift.mean()):
+		return fmt.Errorf("step %d: the weights have diverged, and give logits that are not finite, so they are not saved; %s", next.Step, t.divergenceCure())
+	case shift.mean()*t.temperature() > ruinousShift && next.DivergedAt == 0:
+		next.DivergedAt = next.Step
+		t.console.notef("warning: step %d: the weights have diverged, as the update took %.3g nats a token from a response that they had just given; %s",
+			next.Step, shift.mean(), t.divergenceCure())
+	}
+	return nil
+}
+
+func (t *Trainer) divergenceCure() string {
+	const lower = "lower actor_rollout_ref.actor.optim.lr"
+	step := t.folder.LastSound()
+	if step == 0 {
+		return lower + ", and start anew with trainer.resume_mode=disable"
+	}
+	return fmt.Sprintf("%s, and go on from the last sound checkpoint, which is kept: trainer.resume_mode=resume_path trainer.resume_from_path=%s",
+		lower, t.folder.Path(runfolder.Checkpoint(step)))
+}
