@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"slices"
 
 	"treepo/internal/policy"
 	"treepo/sampling"
@@ -82,13 +83,37 @@ func (e *Engine) ForgetPrefixes(ctx context.Context) error {
 	return e.control(ctx, Wait, func(p *policy.Policy) error { p.CacheSpoilt = true; return nil })
 }
 
-func (e *Engine) lend() {
-	l, version := e.loan, e.policy.Version
-	err := l.ctx.Err()
-	if err == nil && l.running == Abort {
+// AbortAll ends the running requests as [Abort] says, even while a change waits for them.
+func (e *Engine) AbortAll(ctx context.Context) error {
+	return e.control(ctx, Abort, func(*policy.Policy) error { return nil })
+}
+
+// enqueue aborts at once for a loan that asks for it, so those before it have nothing left to wait for.
+func (e *Engine) enqueue(l *loan) {
+	e.waiting = append(e.waiting, l)
+	if l.running == Abort && l.ctx.Err() == nil {
 		e.scheduler.Abort()
+		e.deliver()
 	}
-	if e.deliver(); err == nil {
+}
+
+// nextLoan returns a loan whose caller has left, or else the first unless it waits for the jobs, or else nil.
+func (e *Engine) nextLoan(busy bool) *loan {
+	for _, l := range e.waiting {
+		if l.ctx.Err() != nil {
+			return l
+		}
+	}
+	if len(e.waiting) == 0 || busy && e.waiting[0].running == Wait {
+		return nil
+	}
+	return e.waiting[0]
+}
+
+func (e *Engine) lend(l *loan) {
+	e.deliver()
+	version, err := e.policy.Version, l.ctx.Err()
+	if err == nil {
 		err = l.use(e.policy)
 	}
 	if e.policy.Version != version || e.policy.CacheSpoilt {
@@ -99,6 +124,6 @@ func (e *Engine) lend() {
 		j.weightVersion = e.policy.Version
 	}
 	e.deliver()
-	e.loan = nil
+	e.waiting = slices.DeleteFunc(e.waiting, func(other *loan) bool { return other == l })
 	l.done <- err
 }

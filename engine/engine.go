@@ -55,7 +55,7 @@ type Engine struct {
 	model     *model.Model
 	scheduler *scheduler
 	jobs      []*job
-	loan      *loan // waits for the jobs to end
+	waiting   []*loan // in order; the first may wait for the jobs to end
 	paused    bool
 	sleep     sleep
 	replaced  bool             // the model's weights are no longer those of its folder
@@ -110,8 +110,8 @@ func (e *Engine) run() {
 		j.fail(e.Err())
 	}
 	e.deliver()
-	if e.loan != nil {
-		e.loan.done <- e.Err()
+	for _, l := range e.waiting {
+		l.done <- e.Err()
 	}
 }
 
@@ -138,16 +138,19 @@ func contain(f func() error) (err error) {
 func (e *Engine) admit() bool {
 	for e.Err() == nil {
 		busy := len(e.jobs) > 0 && !e.paused && e.policy.Device != nil
-		switch {
-		case e.loan != nil && busy && e.loan.running == Wait && e.loan.ctx.Err() == nil:
-			return true
-		case e.loan != nil:
-			e.lend()
+		arrived := e.arrived
+		if len(e.waiting) > 0 {
+			arrived = nil
+		}
+		switch next := e.nextLoan(busy); {
+		case next != nil:
+			e.lend(next)
 		case busy:
 			select {
-			case j := <-e.arrived:
+			case j := <-arrived:
 				e.accept(j)
-			case e.loan = <-e.loans:
+			case l := <-e.loans:
+				e.enqueue(l)
 			default:
 				return true
 			}
@@ -169,7 +172,8 @@ func (e *Engine) idle() {
 	select {
 	case j := <-e.arrived:
 		e.accept(j)
-	case e.loan = <-e.loans:
+	case l := <-e.loans:
+		e.enqueue(l)
 	case <-tidy:
 	case <-e.life.Done():
 	}

@@ -17,7 +17,7 @@ type growth struct {
 	prompt  []int32
 	machine *tree.Machine // nil if nothing is to be generated
 	budget  int           // the most tokens in a response
-	width   int           // its answers, and at least 1
+	cost    int           // the tokens that it is expected to take
 	due     float64       // by the scheduler's clock
 
 	cache     *kvcache.Cache

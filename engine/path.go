@@ -21,7 +21,7 @@ type path struct {
 
 	text    []byte // of the response
 	decoder text.Decoder
-	floor   int // no stop string starts before this byte
+	stops   stops.State // of the text after any forced tag
 }
 
 // An ending is what a token did to its path.
@@ -32,7 +32,7 @@ type ending struct {
 }
 
 func newPath(r *rules, prompt []int32) path {
-	p := path{rules: r, tokens: prompt, promptLen: len(prompt), decoder: r.tokenizer.NewDecoder(r.skipSpecial, true)}
+	p := path{rules: r, tokens: slices.Clip(prompt), promptLen: len(prompt), decoder: r.tokenizer.NewDecoder(r.skipSpecial, true)}
 	if r.penalized {
 		for _, id := range slices.Compact(slices.Sorted(slices.Values(prompt))) {
 			p.seen = append(p.seen, device.Seen{ID: id})
@@ -41,10 +41,13 @@ func newPath(r *rules, prompt []int32) path {
 	return p
 }
 
-// fork returns a path that goes on independently.
-func (p path) fork() path {
-	p.tokens, p.text, p.seen = slices.Clip(p.tokens), slices.Clip(p.text), slices.Clone(p.seen)
-	return p
+// fork returns a path that goes on independently. The first takes the room after p's tokens and
+// text, so that a path which does not branch is never copied.
+func (p *path) fork() path {
+	child := *p
+	child.seen = slices.Clone(p.seen)
+	p.tokens, p.text = slices.Clip(p.tokens), slices.Clip(p.text)
+	return child
 }
 
 func (p *path) response() []int32 { return p.tokens[p.promptLen:] }
@@ -59,7 +62,7 @@ func (p *path) extend(id int32) ending {
 	switch {
 	case len(p.tagLeft) > 0:
 		p.tagLeft, p.text = p.tagLeft[1:], p.decoder.Append(p.text, id)
-		p.floor = len(p.text)
+		p.stops = 0
 		return ending{}
 	case slices.Contains(r.eos, id):
 		return p.endOn(id, tree.EOS)
@@ -68,14 +71,16 @@ func (p *path) extend(id int32) ending {
 	}
 	checked := len(p.text)
 	p.text = p.decoder.Append(p.text, id)
-	start, stop := stops.Find(p.text, r.stops, checked, p.floor)
-	if start < 0 || len(p.response()) <= r.minTokens {
+	end, length := r.stops.Feed(&p.stops, p.text[checked:])
+	if length == 0 || len(p.response()) <= r.minTokens {
 		return ending{}
 	}
-	if r.includeStop {
-		start += len(stop)
+	end += checked
+	stop := ending{tree.Stop, string(p.text[end-length : end]), len(p.text) - end}
+	if !r.includeStop {
+		stop.cut += length
 	}
-	return ending{tree.Stop, stop, len(p.text) - start}
+	return stop
 }
 
 func (p *path) endOn(id int32, reason tree.FinishReason) ending {
@@ -110,5 +115,5 @@ func (p *path) settled() int {
 	if p.rules.includeStop {
 		return len(p.text)
 	}
-	return len(p.text) - stops.Prefix(p.text, p.rules.stops)
+	return len(p.text) - p.rules.stops.Pending(p.stops)
 }

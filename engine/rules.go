@@ -7,6 +7,7 @@ import (
 
 	"treepo/internal/device"
 	"treepo/internal/policy"
+	"treepo/internal/stops"
 	"treepo/internal/text"
 	"treepo/sampling"
 )
@@ -18,7 +19,7 @@ type rules struct {
 	penalized bool
 
 	eos, stopIDs             []int32
-	stops                    []string
+	stops                    *stops.Matcher
 	badWords                 [][]int32
 	minTokens                int
 	includeStop, skipSpecial bool
@@ -43,7 +44,7 @@ func newRules(p *policy.Policy, params sampling.Params, fallback sampling.Logpro
 			}[mode],
 		},
 		penalized: params.RepetitionPenalty != 1 || params.PresencePenalty != 0 || params.FrequencyPenalty != 0,
-		stopIDs:   slices.Clone(params.StopTokenIDs), stops: slices.Clone(params.Stop),
+		stopIDs:   slices.Clone(params.StopTokenIDs), stops: stops.New(params.Stop),
 		minTokens: params.MinTokens, includeStop: params.IncludeStop, skipSpecial: params.SkipSpecialTokens,
 	}
 	if !params.IgnoreEOS {

@@ -53,7 +53,7 @@ type scheduler struct {
 	cache   *kvcache.Cache
 	growths []*growth // oldest first
 	jobs    int       // that they belong to
-	clock   float64   // the answers that a job would have got by now, on an even share
+	clock   float64   // the tokens that a job would have got by now, on an even share
 	stats   Stats
 
 	batch  device.Batch
@@ -78,7 +78,7 @@ func (s *scheduler) ForgetPrefixes() {
 func (s *scheduler) Add(j *job) {
 	due := s.clock
 	for _, g := range j.growths {
-		due += float64(g.width)
+		due += float64(g.cost)
 		g.due = due
 		g.start(s.cache, &s.stats)
 	}
@@ -232,7 +232,7 @@ func (s *scheduler) sweep() {
 			return false
 		}
 		if g.done {
-			s.clock += float64(g.width) / float64(s.jobs)
+			s.clock += float64(g.cost) / float64(s.jobs)
 		}
 		if g.job.queued--; g.job.queued == 0 {
 			s.jobs--

@@ -123,7 +123,7 @@ func (e *Engine) newJob(prompts [][]int32, p sampling.Params, mode sampling.Logp
 		if err := e.checkPrompt(prompts[i]); err != nil {
 			return nil, inBatch(err, i, len(prompts))
 		}
-		j.growths = append(j.growths, &growth{job: j, index: i, seed: seed, width: 1, prompt: slices.Clone(prompts[i])})
+		j.growths = append(j.growths, &growth{job: j, index: i, seed: seed, cost: len(prompts[i]), prompt: slices.Clone(prompts[i])})
 	}
 	j.unfinished = len(prompts)
 	return j, nil
@@ -139,6 +139,9 @@ func (e *Engine) checkPrompt(prompt []int32) error {
 	return sampling.CheckIDs("prompt", prompt, e.HasToken)
 }
 
+// usualAnswerTokens is what fair queuing counts for an answer that has no limit of its own.
+const usualAnswerTokens = 1024
+
 // plant gives each of a job's prompts the machine of its tree.
 func (e *Engine) plant(j *job, o tree.Options) error {
 	for _, g := range j.growths {
@@ -150,7 +153,12 @@ func (e *Engine) plant(j *job, o tree.Options) error {
 			return inBatch(err, g.index, len(j.growths))
 		}
 		g.machine = tree.New(resolved, len(j.rules.tag), sampling.RootKey(g.seed, g.prompt))
-		g.budget, g.width = resolved.Budget(), resolved.MaxWidth
+		g.budget = resolved.Budget()
+		expected := g.budget
+		if o.MaxTokens < 0 { // few answers fill the context
+			expected = min(expected, usualAnswerTokens)
+		}
+		g.cost += resolved.MaxWidth * expected
 	}
 	return nil
 }

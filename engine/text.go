@@ -22,7 +22,7 @@ func (e *Engine) HasToken(id int32) bool { return e.policy.Tokenizer.Has(id) }
 // ChatPrompt renders messages, a JSON array of objects, with the model's chat
 // template. Encode the result without addSpecial: the template writes BOS itself.
 func (e *Engine) ChatPrompt(messages []byte, o ChatOptions) (string, error) {
-	return e.policy.Tokenizer.Chat(messages, text.ChatOptions(o))
+	return e.policy.Tokenizer.ChatPrompt(messages, text.ChatOptions(o))
 }
 
 // Spell returns the text that each of a response's ids completes: nothing, for all but the last of a character's.

@@ -92,7 +92,7 @@ func Invalid(field, format string, args ...any) error {
 	return &FieldError{Field: field, Problem: fmt.Sprintf(format, args...)}
 }
 
-// Each token is checked against all of these, on the engine's one loop.
+// Each token is checked against the bad words, on the engine's one loop.
 const (
 	maxStops     = 256
 	maxBadWords  = 4096

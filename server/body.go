@@ -26,8 +26,8 @@ func (s *Server) decodeFrom(c *fasthttp.RequestCtx, stream io.Reader, request in
 	if err != nil {
 		return err
 	}
-	if tooDeep(body) {
-		return badBody("the body nests more than %d deep; flatten it", maxDepth)
+	if err := checkShape(body); err != nil {
+		return err
 	}
 	// encoding/json would replace the bad bytes, and so change the prompt unseen.
 	if !utf8.Valid(body) {

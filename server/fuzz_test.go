@@ -15,6 +15,6 @@ func FuzzRequest(f *testing.F) {
 				t.Error("an error says nothing")
 			}
 		}
-		tooDeep([]byte(body))
+		_ = checkShape([]byte(body))
 	})
 }

@@ -3,6 +3,7 @@ package server
 import (
 	"cmp"
 	"context"
+	"iter"
 
 	"github.com/valyala/fasthttp"
 
@@ -73,7 +74,7 @@ type generateReply struct {
 }
 
 func (s *Server) generate(c *fasthttp.RequestCtx, request engine.GenerateRequest, r *generateReply) error {
-	r.prompt = r.batch.tokens()
+	r.tally = newTally(r.batch)
 	r.generations = make([]engine.Generation, len(r.batch))
 	r.lengths = make(map[int]int)
 	return relay(s, c, r.fields.streamFields, len(r.batch)*min(max(request.N, 0), maxAnswers), r, func(ctx context.Context) (*engine.Stream[engine.GenerateEvent], error) {
@@ -120,15 +121,22 @@ func (r *generateReply) finish() any {
 		}
 		return response
 	}
-	for i, generation := range r.generations {
-		for sample, answer := range generation.Answers {
-			response.Choices = append(response.Choices, r.choices(r.piece(i, sample, answer))...)
-		}
-	}
 	if r.top != nil {
 		response.promptReport = r.top(r.piece(0, 0, engine.Answer{}))
 	}
 	return response
+}
+
+func (r *generateReply) list() (string, iter.Seq[any]) {
+	return "choices", func(yield func(any) bool) {
+		for i, generation := range r.generations {
+			for sample, answer := range generation.Answers {
+				if !yield(r.choices(r.piece(i, sample, answer))[0]) {
+					return
+				}
+			}
+		}
+	}
 }
 
 func (r *generateReply) piece(prompt, sample int, answer engine.Answer) piece {

@@ -6,6 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"treepo/sampling"
+
 	"github.com/valyala/fasthttp"
 )
 
@@ -16,6 +18,16 @@ const (
 	maxAnswers = 1 << 17
 	// maxDepth bounds the nesting of a body.
 	maxDepth = 64
+	// maxValues bounds a body's strings, lists and objects, and maxItems the items of one list or object. Each
+	// takes many times its bytes once it is decoded.
+	maxValues, maxItems = 1 << 21, 1 << 22
+	// A text or a chat may have this many bytes, or maxTokenBytes for each token of the context if that is more.
+	// Tokenizing takes some fifty times a text's size.
+	maxTextBytes, maxTokenBytes = 4 << 20, 16
+	// maxRepeatedLogprobs bounds the prompts' log-probs that a response repeats for each answer after the first.
+	maxRepeatedLogprobs = 1 << 24
+	// The trajectories of a tree, and of all the trees of a response that is not streamed, may repeat so many tokens.
+	maxRepeatedInTree, maxRepeatedInResponse = 1 << 22, 1 << 25
 	// heldBodies of the largest size may be in memory at once.
 	heldBodies = 8
 )
@@ -39,22 +51,44 @@ func (q *quota) take(c *fasthttp.RequestCtx, amount int64) error {
 
 func (q *quota) give(amount int64) { q.used.Add(-amount) }
 
-// tooDeep reports whether JSON nests more than maxDepth.
-func tooDeep(text []byte) bool {
-	depth, quoted := 0, false
-	for i := 0; i < len(text) && depth <= maxDepth; i++ {
+// checkShape refuses JSON that nests too deeply or holds too much, for the cost of reading it.
+func checkShape(text []byte) error {
+	var items [maxDepth + 1]int // so far, at each depth
+	depth, values, quoted := 0, 0, false
+	for i := 0; i < len(text); i++ {
 		switch b := text[i]; {
 		case b == '\\':
 			i++
+		case b == '"' && quoted:
+			quoted = false
+		case quoted:
 		case b == '"':
-			quoted = !quoted
-		case !quoted && (b == '[' || b == '{'):
+			quoted = true
+			values++
+		case (b == '[' || b == '{') && depth == maxDepth:
+			return badBody("the body nests more than %d deep; flatten it", maxDepth)
+		case b == '[' || b == '{':
 			depth++
-		case !quoted && (b == ']' || b == '}'):
-			depth--
+			values++
+			items[depth] = 1
+		case b == ']' || b == '}':
+			depth = max(0, depth-1)
+		case b == ',':
+			items[depth]++
+		}
+		if values > maxValues || items[depth] > maxItems {
+			return badBody("the body has over %d texts, lists and objects, or a list of over %d items; split the batch", maxValues, maxItems)
 		}
 	}
-	return depth > maxDepth
+	return nil
+}
+
+// checkText refuses a text or a chat that no context could hold, before it is tokenized.
+func (s *Server) checkText(field string, size int) error {
+	if limit := max(maxTextBytes, maxTokenBytes*s.engine.Info().MaxModelLen); size > limit {
+		return sampling.Invalid(field, "has %d bytes, over the limit of %d; shorten it", size, limit)
+	}
+	return nil
 }
 
 // A patientListener's connections give up on a client that stops reading. A limit on the

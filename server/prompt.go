@@ -1,13 +1,21 @@
 package server
 
 import (
+	"cmp"
+	"encoding/json"
 	"errors"
+	"slices"
+
+	"treepo/internal/text"
+
+	"github.com/tidwall/gjson"
 
 	"treepo/engine"
 	"treepo/sampling"
 )
 
-// encode gives each text its ids, and cuts each prompt as the request says.
+// encode gives each text its ids, and cuts each prompt as the request says. It stops at a prompt that is
+// over the context, as the engine will refuse the batch there.
 func (s *Server) encode(batch prompts, f textFields) error {
 	if batch == nil {
 		return sampling.Invalid("prompt", "is missing; give a text or a list of token ids")
@@ -19,10 +27,16 @@ func (s *Server) encode(batch prompts, f textFields) error {
 	for i := range batch {
 		p := &batch[i]
 		if p.text != nil {
+			if err := s.checkText("prompt", len(*p.text)); err != nil {
+				return err
+			}
 			p.ids = s.engine.Encode(*p.text, valueOr(f.AddSpecialTokens, true))
 		}
 		if keep != nil && len(p.ids) > *keep {
-			*p = prompt{ids: p.ids[len(p.ids)-*keep:]}
+			*p = prompt{ids: slices.Clone(p.ids[len(p.ids)-*keep:])}
+		}
+		if len(p.ids) > s.engine.Info().MaxModelLen {
+			break
 		}
 	}
 	return nil
@@ -36,12 +50,19 @@ func (s *Server) encodeChat(chat chatFields, f textFields) (prompts, error) {
 	o := engine.ChatOptions{
 		AddGenerationPrompt:  valueOr(chat.AddGenerationPrompt, !chat.ContinueFinalMessage),
 		ContinueFinalMessage: chat.ContinueFinalMessage,
-		Variables:            chat.ChatTemplateKwargs,
 	}
 	if o.AddGenerationPrompt && o.ContinueFinalMessage {
 		return nil, sampling.Invalid("continue_final_message", "and add_generation_prompt are both true; set one of them")
 	}
-	text, err := s.engine.ChatPrompt(chat.Messages, o)
+	if err := cmp.Or(s.checkText("messages", len(chat.Messages)), s.checkText("chat_template_kwargs", len(chat.ChatTemplateKwargs))); err != nil {
+		return nil, err
+	}
+	plain, err := text.PlainMessages(chat.Messages)
+	if err != nil {
+		return nil, sampling.Invalid("messages", "cannot be read: %v", err)
+	}
+	o.Variables = chat.variables()
+	rendered, err := s.engine.ChatPrompt(plain, o)
 	if _, ok := errors.AsType[*sampling.FieldError](err); ok {
 		return nil, err
 	}
@@ -50,7 +71,7 @@ func (s *Server) encodeChat(chat chatFields, f textFields) (prompts, error) {
 	}
 	// The template has written the special tokens; the tokenizer would add a second BOS.
 	f.AddSpecialTokens = new(valueOr(f.AddSpecialTokens, false))
-	batch := prompts{{text: &text}}
+	batch := prompts{{text: &rendered}}
 	return batch, s.encode(batch, f)
 }
 
@@ -67,8 +88,23 @@ func (s *Server) encodeEither(batch prompts, chat chatFields, f textFields) (pro
 		return nil, sampling.Invalid("continue_final_message", "needs messages; send those in place of prompt, or remove it")
 	case len(chat.ChatTemplateKwargs) > len("{}"):
 		return nil, sampling.Invalid("chat_template_kwargs", "needs messages; send those in place of prompt, or remove it")
+	case chat.ReasoningEffort != "":
+		return nil, sampling.Invalid("reasoning_effort", "needs messages; send those in place of prompt, or remove it")
 	}
 	return batch, s.encode(batch, f)
+}
+
+// variables returns those of the chat template, as a JSON object, or nil.
+func (f chatFields) variables() []byte {
+	const name = "reasoning_effort"
+	if f.ReasoningEffort == "" || gjson.GetBytes(f.ChatTemplateKwargs, name).Exists() {
+		return f.ChatTemplateKwargs
+	}
+	all := map[string]json.RawMessage{}
+	_ = json.Unmarshal(f.ChatTemplateKwargs, &all) // it is an object, or absent
+	all[name], _ = json.Marshal(f.ReasoningEffort)
+	joined, _ := json.Marshal(all)
+	return joined
 }
 
 // checkSize bounds the answers of one request.

@@ -3,10 +3,12 @@ package server
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"time"
 
 	"github.com/valyala/fasthttp"
@@ -19,8 +21,10 @@ import (
 type reply[E any] interface {
 	// take returns the chunks to send for an event: none, unless the reply is streamed.
 	take(context.Context, E) ([]any, error)
-	// finish returns the whole response, or a stream's last chunk if it has one.
+	// finish returns a stream's last chunk, or nil; or the whole response, but for one list, which is empty.
 	finish() any
+	// list names that list, and yields its items. Each is rendered when it is asked for.
+	list() (name string, items iter.Seq[any])
 	outcome() *tally
 	setWeightVersion(int64)
 }
@@ -59,11 +63,7 @@ func relay[E any](s *Server, c *fasthttp.RequestCtx, f streamFields, answers int
 	}
 	j := job[E]{ctx, events, r, s.metrics, began}
 	if !f.Stream {
-		defer release()
-		if err := j.run(func([]any) error { return nil }); err != nil {
-			return err
-		}
-		return writeJSON(c, r.finish())
+		return j.answerWhole(c, answers, release)
 	}
 
 	c.SetContentType("text/event-stream")
@@ -81,6 +81,55 @@ func relay[E any](s *Server, c *fasthttp.RequestCtx, f streamFields, answers int
 	return nil
 }
 
+// largeResponse is the number of tokens from which a response is sent as it is rendered, and never held whole.
+const largeResponse = 1 << 15
+
+// answerWhole waits for the result and sends it. It calls release when that is done.
+func (j job[E]) answerWhole(c *fasthttp.RequestCtx, answers int, release func()) error {
+	var large bool
+	defer func() {
+		if !large {
+			release()
+		}
+	}()
+	if err := j.run(eventWriter{}); err != nil {
+		return err
+	}
+	c.SetContentType("application/json")
+	t := j.reply.outcome()
+	large = answers*t.longestPrompt+t.generated+t.trajectory >= largeResponse
+	if !large {
+		return j.writeWhole(c)
+	}
+	c.SetBodyStreamWriter(func(w *bufio.Writer) {
+		defer release()
+		_ = guard(func() error { return j.writeWhole(w) }) // the client is gone, or finds the JSON cut short
+	})
+	return nil
+}
+
+func (j job[E]) writeWhole(w io.Writer) error {
+	var shell, item bytes.Buffer
+	if err := encodeJSON(&shell, j.reply.finish()); err != nil {
+		return err
+	}
+	name, items := j.reply.list()
+	before, after, _ := bytes.Cut(shell.Bytes(), []byte(`"`+name+`":[]`))
+	fmt.Fprintf(w, `%s"%s":[`, before, name)
+	for value := range items {
+		if err := encodeJSON(&item, value); err != nil {
+			return err
+		}
+		if _, err := w.Write(bytes.TrimSuffix(item.Bytes(), []byte("\n"))); err != nil {
+			return err
+		}
+		item.Reset()
+		item.WriteByte(',')
+	}
+	_, err := fmt.Fprintf(w, "]%s", after)
+	return err
+}
+
 // requestContext ends when the client leaves or the server cuts its requests short, and
 // at the latest on release. The request's body must have been read.
 func (s *Server) requestContext(c *fasthttp.RequestCtx) (ctx context.Context, release func()) {
@@ -92,21 +141,13 @@ func (s *Server) requestContext(c *fasthttp.RequestCtx) (ctx context.Context, re
 	}
 }
 
-// run passes each batch of events through the reply to send, until the work ends.
-func (j job[E]) run(send func(chunks []any) error) error {
+// run passes each event through the reply to out, until the work ends.
+func (j job[E]) run(out eventWriter) error {
 	for {
 		events, err := j.events.Next()
 		j.reply.setWeightVersion(j.events.WeightVersion())
-		var chunks []any
-		for _, event := range events {
-			more, takeErr := j.reply.take(j.ctx, event)
-			if chunks = append(chunks, more...); takeErr != nil {
-				err = takeErr
-				break
-			}
-		}
-		if sendErr := send(chunks); sendErr != nil {
-			err = sendErr
+		if failure := j.pass(events, out); failure != nil {
+			err = failure
 		}
 		switch {
 		case errors.Is(err, io.EOF):
@@ -119,8 +160,18 @@ func (j job[E]) run(send func(chunks []any) error) error {
 	}
 }
 
+func (j job[E]) pass(events []E, out eventWriter) error {
+	for _, event := range events {
+		chunks, err := j.reply.take(j.ctx, event)
+		if err := cmp.Or(out.write(chunks), err); err != nil {
+			return err
+		}
+	}
+	return out.flush()
+}
+
 func (j job[E]) stream(out eventWriter) error {
-	if err := j.run(out.send); err != nil {
+	if err := j.run(out); err != nil {
 		return err
 	}
 	if last := j.reply.finish(); last != nil {
@@ -141,22 +192,30 @@ func clientGone() error {
 	return &failure{status: statusClientGone, message: "the client closed its side of the connection; keep it open until the response ends"}
 }
 
-// An eventWriter writes server-sent events.
+// An eventWriter writes server-sent events. The zero one serves a reply that has none.
 type eventWriter struct{ w *bufio.Writer }
 
-func (e eventWriter) send(chunks []any) error {
+func (e eventWriter) write(chunks []any) error {
 	var event bytes.Buffer
 	for _, chunk := range chunks {
 		event.Reset()
 		if err := encodeJSON(&event, chunk); err != nil {
 			return err
 		}
-		fmt.Fprintf(e.w, "data: %s\n", event.Bytes())
+		if _, err := fmt.Fprintf(e.w, "data: %s\n", event.Bytes()); err != nil {
+			return clientGone()
+		}
 	}
-	if e.w.Flush() != nil {
+	return nil
+}
+
+func (e eventWriter) flush() error {
+	if e.w != nil && e.w.Flush() != nil {
 		return clientGone()
 	}
 	return nil
 }
+
+func (e eventWriter) send(chunks []any) error { return cmp.Or(e.write(chunks), e.flush()) }
 
 func (e eventWriter) done() { fmt.Fprint(e.w, "data: [DONE]\n\n") }

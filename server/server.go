@@ -136,6 +136,7 @@ func newServer(o Options, scorer *reward.Scorer) *Server {
 	s := &Server{options: o, scorer: scorer, started: time.Now(), log: log.New(cmp.Or(o.Log, io.Discard), "", log.LstdFlags)}
 	s.answers.limit, s.answers.of = int64(o.MaxQueuedAnswers), "answers that run or wait; try again, or raise --max-queued-answers"
 	s.bodies.limit, s.bodies.of = heldBodies*int64(max(min(o.MaxRequestSize, 1<<50), 64<<20)), "bytes of requests; try again"
+	s.inbox.turn = make(chan struct{}, 1)
 	s.life, s.end = context.WithCancelCause(context.Background())
 	s.routes = s.viewerRoutes()
 	s.http = &fasthttp.Server{

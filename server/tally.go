@@ -7,7 +7,16 @@ type tally struct {
 	prompt, generated int // tokens: each prompt once, each node once
 	trajectory        int // tokens of each trajectory in full; 0 unless the request grows trees
 	longest           int // tokens in the longest response
+	longestPrompt     int
 	reasons           []tree.FinishReason
+}
+
+func newTally(batch prompts) tally {
+	t := tally{prompt: batch.tokens()}
+	for _, p := range batch {
+		t.longestPrompt = max(t.longestPrompt, len(p.ids))
+	}
+	return t
 }
 
 func (t *tally) outcome() *tally { return t }

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"iter"
 
 	"github.com/valyala/fasthttp"
 
@@ -39,10 +40,11 @@ func (s *Server) treeRollout(c *fasthttp.RequestCtx) error {
 	}
 	request := engine.RolloutRequest{Prompts: batch.ids(), Tree: r.Options, Sampling: r.Params, SumPiSquared: r.ReturnSumPiSquared}
 	reply := &treeReply{
-		tally:    tally{prompt: batch.tokens()},
+		tally:    newTally(batch),
 		envelope: newEnvelope("tree", "tree_rollout", s.options.ServedModelName),
 		fields:   r.streamFields,
 		scoring:  scoring,
+		repeats:  repeats{whole: !r.Stream, growing: map[int]*growingTree{}},
 	}
 	if r.ReturnTokenStrs {
 		reply.spell = s.engine.Spell
@@ -64,9 +66,13 @@ type treeReply struct {
 	grown   int                    // trees so far
 	scoring *scoring               // or nil
 	spell   func([]int32) []string // or nil
+	repeats repeats
 }
 
 func (r *treeReply) take(ctx context.Context, e engine.RolloutEvent) ([]any, error) {
+	if err := r.repeats.count(e); err != nil {
+		return nil, err
+	}
 	event := treeResponse{envelope: r.envelope, Index: &e.Index, Node: e.Node}
 	if e.Node != nil {
 		event.Object += ".node"
@@ -114,9 +120,19 @@ func (r *treeReply) keep(ctx context.Context, t *scoredTree) error {
 }
 
 func (r *treeReply) finish() any {
-	response := treeResponse{envelope: r.envelope, Trees: r.trees, Usage: r.usage()}
+	response := treeResponse{envelope: r.envelope, Trees: []scoredTree{}, Usage: r.usage()}
 	if r.fields.Stream {
-		response.Object += ".usage"
+		response.Object, response.Trees = response.Object+".usage", nil
 	}
 	return response
+}
+
+func (r *treeReply) list() (string, iter.Seq[any]) {
+	return "trees", func(yield func(any) bool) {
+		for _, t := range r.trees {
+			if !yield(t) {
+				return
+			}
+		}
+	}
 }

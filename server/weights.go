@@ -3,12 +3,12 @@ package server
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"errors"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"sync"
 	"time"
 
 	"github.com/valyala/fasthttp"
@@ -16,9 +16,6 @@ import (
 	"treepo/engine"
 	"treepo/sampling"
 )
-
-// partsWait is how long the parts of an update are kept for the next one.
-const partsWait = 10 * time.Minute
 
 // weightsQuery is the query of /v1/weights.
 type weightsQuery struct {
@@ -42,30 +39,6 @@ type weightsResponse struct {
 	WeightVersion int64 `json:"weight_version"`
 }
 
-// An inbox holds the parts of one update. Pushes take turns, so the host never holds more than one copy.
-type inbox struct {
-	sync.Mutex
-	name    string
-	weights *engine.Weights // or nil
-	expiry  *time.Timer
-}
-
-func (in *inbox) drop() {
-	if in.weights != nil {
-		in.weights.Close()
-	}
-	in.weights = nil
-}
-
-// expire drops w, unless another update has taken its place.
-func (in *inbox) expire(w *engine.Weights) {
-	in.Lock()
-	defer in.Unlock()
-	if in.weights == w {
-		in.drop()
-	}
-}
-
 func (s *Server) setWeights(c *fasthttp.RequestCtx) (err error) {
 	q := defaultWeightsQuery()
 	if err := decodeQuery(c, &q); err != nil {
@@ -80,8 +53,16 @@ func (s *Server) setWeights(c *fasthttp.RequestCtx) (err error) {
 		return sampling.Invalid("update", "is missing; give all the parts one name")
 	}
 	in := &s.inbox
-	in.Lock()
-	defer in.Unlock()
+	err = in.enter(c, func() error {
+		if q.Mode == engine.Abort { // the push before it may be waiting for the running requests
+			return cause(s.life, s.engine.AbortAll(s.life))
+		}
+		return context.Cause(s.life)
+	})
+	if err != nil {
+		return err
+	}
+	defer in.leave()
 	if in.expiry != nil {
 		in.expiry.Stop()
 	}
@@ -112,7 +93,8 @@ func (s *Server) setWeights(c *fasthttp.RequestCtx) (err error) {
 
 // receive tells tensors from JSON by their eighth byte, the top of a header's length, which no text has.
 func (s *Server) receive(c *fasthttp.RequestCtx, w *engine.Weights) error {
-	body := bufio.NewReader(s.bodyOf(c))
+	defer s.inbox.uploading.Store(false)
+	body := bufio.NewReader(upload{s.bodyOf(c), &s.inbox})
 	start, err := body.Peek(8)
 	switch {
 	case len(start) == 0 && errors.Is(err, io.EOF) && c.Request.Header.ContentLength() <= 0:

@@ -3,6 +3,9 @@ package server
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
+
+	"github.com/tidwall/gjson"
 
 	"treepo/sampling"
 	"treepo/tree"
@@ -28,6 +31,7 @@ type chatFields struct {
 	AddGenerationPrompt  *bool      `json:"add_generation_prompt" help:"open the assistant's turn; if unset, true unless continue_final_message is"`
 	ContinueFinalMessage bool       `json:"continue_final_message" help:"go on inside the last message"`
 	ChatTemplateKwargs   jsonObject `json:"chat_template_kwargs" help:"more variables for the chat template, such as Qwen3's enable_thinking"`
+	ReasoningEffort      string     `json:"reasoning_effort" help:"a variable of the chat template, unless chat_template_kwargs has it"`
 }
 
 type streamFields struct {
@@ -116,6 +120,14 @@ func (o *jsonObject) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
+// messages is a chat as the client wrote it. It is read once its size has been checked.
+type messages []byte
+
+func (m *messages) UnmarshalJSON(data []byte) error {
+	*m = data // the decoder's own copy
+	return nil
+}
+
 // prompts is the prompt field: a text, a list of ids, or a list of either.
 type prompts []prompt
 
@@ -131,11 +143,14 @@ func (p *prompts) UnmarshalJSON(data []byte) error {
 		*p = prompts{one}
 		return nil
 	}
-	var items []json.RawMessage
-	ok := json.Unmarshal(data, &items) == nil
-	*p = make(prompts, len(items))
-	for i, item := range items {
-		ok = ok && (*p)[i].read(item)
+	*p = prompts{}
+	ok := data[0] == '['
+	for _, item := range gjson.ParseBytes(data).ForEach {
+		if len(*p) == maxAnswers {
+			return fmt.Errorf("give at most %d prompts, and split the batch", maxAnswers)
+		}
+		*p = append(*p, prompt{})
+		ok = ok && (*p)[len(*p)-1].read([]byte(item.Raw))
 	}
 	if !ok {
 		return errors.New("use a text, a list of token ids, or a list of either")

@@ -145,7 +145,7 @@ type tokenLogprob struct {
 // A treeResponse has Trees, or as an event of a stream Index and one of Node and Tree.
 type treeResponse struct {
 	envelope
-	Trees []scoredTree `json:"trees,omitempty"`
+	Trees []scoredTree `json:"trees,omitzero"`
 	Index *int         `json:"index,omitempty"`
 	Node  *tree.Node   `json:"node,omitempty"`
 	Tree  *scoredTree  `json:"tree,omitempty"`

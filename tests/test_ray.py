@@ -1,6 +1,5 @@
 """Replicas on a local Ray cluster."""
 
-import threading
 import time
 
 import httpx
@@ -19,23 +18,36 @@ def finished(url):
     return sum(float(line.split()[-1]) for line in lines if line.startswith("treepo:tree_trajectories_total"))
 
 
-def test_a_batch_is_the_same_when_a_replica_dies_midway(tiny, caplog):
+def test_a_replica_that_dies_midway_changes_no_tree_and_comes_back(tiny, caplog, monkeypatch):
     with Server(tiny[1], threads=1) as one:
         want = [tree | {"weight_version": 1} for tree in one.rollout(PROMPTS, **TREE)]
-
-    def kill_midway():
-        while finished(pool.urls[0]) < 8 * 5:
-            time.sleep(0.005)
-        ray.kill(pool.actors[0])
 
     with ray.init("local", num_cpus=2, include_dashboard=False, object_store_memory=1 << 27), Pool(tiny[0], 2) as pool:
         assert pool.push_weights(tiny_models.load(tiny[1])) == 1
         with pytest.raises(TreepoError, match="top_p"):
             pool.rollout("a", top_p=2)
-        threading.Thread(target=kill_midway, daemon=True).start()
+
+        victims, get = pool.actors[:1], ray.get
+
+        def kill_after_the_first_trees(call):
+            result = get(call)
+            while victims:
+                ray.kill(victims.pop())
+            return result
+
+        monkeypatch.setattr(ray, "get", kill_after_the_first_trees)
         assert pool.rollout(PROMPTS, answers_each=16, **TREE) == want
-        assert len(pool.actors) == 1 and "a replica has failed" in caplog.text
-        assert 0 < finished(pool.urls[1]) < 8 * len(PROMPTS)
-        ray.kill(pool.actors[0])
+        while "is started again" not in caplog.text:  # Ray may take its time over the kill
+            assert pool.rollout(PROMPTS[:2], **TREE) == want[:2]
+        while len(pool.actors) < 2:
+            time.sleep(0.01)
+        before = finished(pool.urls[0])
+        assert pool.rollout(PROMPTS[:4], **TREE) == want[:4] and finished(pool.urls[0]) > before
+
+        # With no restart left, a replica is given up.
+        pool._max_restarts = 0
+        for actor in pool.actors:
+            ray.kill(actor)
         with pytest.raises(TreepoError, match="every replica has failed"):
-            pool.rollout("a")
+            while True:
+                pool.rollout("a")

@@ -11,6 +11,8 @@ import (
 	"sync"
 	"time"
 
+	"treepo/internal/dataset"
+
 	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
 )
@@ -121,7 +123,7 @@ func (c *console) validation(step int, m metrics) {
 	}
 }
 
-func (c *console) sample(g generation) {
+func (c *console) sample(g dataset.Generation) {
 	if !c.quiet {
 		c.notef("  prompt: %s\n  scored %.3g: %s", printable(g.Input), g.Score, printable(g.Output))
 	}

@@ -78,7 +78,7 @@ func (j *judge) encode(p *prompt, response string) (ids []int32, err error) {
 			chat = append(chat, message)
 		}
 		whole, _ := json.Marshal(append(chat, map[string]string{"role": "assistant", "content": response})) // it is all JSON
-		rendered, err := j.tokenizer.Chat(whole, text.ChatOptions{})
+		rendered, err := j.tokenizer.ChatPrompt(whole, text.ChatOptions{})
 		if err != nil {
 			return nil, fmt.Errorf("the reward model's chat template: %w", err)
 		}

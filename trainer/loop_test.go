@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"treepo/engine"
+	"treepo/internal/dataset"
 	"treepo/internal/runfolder"
 	"treepo/internal/testmodel"
 	"treepo/sampling"
@@ -186,7 +187,7 @@ func TestTheGroupFilter(t *testing.T) {
 		dumps := t.TempDir()
 		s := base.with("algorithm.filter_groups.metric="+metric, "trainer.rollout_data_dir="+dumps).anew(t)
 		s.run(t)
-		rows := readRows[generation](t, filepath.Join(dumps, "2.jsonl"))
+		rows := readRows[dataset.Generation](t, filepath.Join(dumps, "2.jsonl"))
 		if len(rows) != 8 || slices.Min(s.column(t, "train/num_gen_batches")) < 2 {
 			t.Fatalf("%s: %d responses from %v rounds", metric, len(rows), s.column(t, "train/num_gen_batches"))
 		}
@@ -237,7 +238,7 @@ func TestTheOverlongPenalty(t *testing.T) {
 		"A.rollout.ignore_eos=true", "trainer.rollout_data_dir="+dumps)
 	s.run(t)
 	s.wantColumn(t, "critic/overlong_reward/mean", -0.375, -0.375)
-	for _, row := range readRows[generation](t, filepath.Join(dumps, "1.jsonl")) {
+	for _, row := range readRows[dataset.Generation](t, filepath.Join(dumps, "1.jsonl")) {
 		if row.Score != row.Acc-0.375 {
 			t.Errorf("12 tokens, 3 of them in the buffer: %+v", row)
 		}
@@ -276,7 +277,7 @@ func TestValidation(t *testing.T) {
 	var mean, best []float64
 	for _, step := range []string{"0", "2", "3"} {
 		right, solved := 0.0, 0.0
-		for group := range slices.Chunk(readRows[generation](t, filepath.Join(dumps, step+".jsonl"))[12:], 4) {
+		for group := range slices.Chunk(readRows[dataset.Generation](t, filepath.Join(dumps, step+".jsonl"))[12:], 4) {
 			sum := group[0].Acc + group[1].Acc + group[2].Acc + group[3].Acc
 			right, solved = right+sum, solved+min(sum, 1)
 		}
@@ -286,7 +287,7 @@ func TestValidation(t *testing.T) {
 	if got := s.column(t, "val-aux/treepo/gsm8k/reward/mean@4"); !slices.EqualFunc(got, mean, func(a, b float64) bool { return near(a, b, 1e-12) }) {
 		t.Errorf("the mean rewards are %v, want %v", got, mean)
 	}
-	if samples := readRows[generation](t, s.path(t, runfolder.Generations)); len(samples) != 6 {
+	if samples := readRows[dataset.Generation](t, s.path(t, runfolder.Generations)); len(samples) != 6 {
 		t.Errorf("%d samples were kept", len(samples))
 	}
 

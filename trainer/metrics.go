@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"treepo/internal/dataset"
 	"treepo/internal/runfolder"
 )
 
@@ -150,27 +151,14 @@ func (t *Trainer) record(m metrics) error {
 	return t.events.Scalars(t.state.Step, m)
 }
 
-// A generation is a response as people read it, under verl's names.
-type generation struct {
-	Step   int             `json:"step"`
-	Source string          `json:"data_source"`
-	Input  string          `json:"input"`
-	Output string          `json:"output"`
-	IDs    []int32         `json:"output_ids"` // which the text may not give back
-	Truth  json.RawMessage `json:"gts"`
-	Score  float64         `json:"score"`
-	Acc    float64         `json:"acc"`
-
-	Parts map[string]float64 `json:"parts,omitempty"`
-	Why   string             `json:"why,omitempty"`
-}
-
-func (t *Trainer) generations(b batch) []generation {
-	var all []generation
+func (t *Trainer) generations(b batch) []dataset.Generation {
+	var all []dataset.Generation
 	for _, g := range b {
-		input, task := t.engine.Decode(g.prompt.ids, true), g.prompt.task
+		input := t.engine.Decode(g.prompt.ids, true)
 		for _, r := range g.responses {
-			all = append(all, generation{t.state.Step, task.DataSource, input, r.Text, r.TokenIDs, task.GroundTruth, r.score, r.verdict.Acc, r.verdict.Parts, r.verdict.Why})
+			row := dataset.NewGeneration(dataset.Truth(g.prompt.task), input, r.Text, r.TokenIDs)
+			row.Step, row.Score, row.Acc, row.Parts, row.Why = t.state.Step, r.score, r.verdict.Acc, r.verdict.Parts, r.verdict.Why
+			all = append(all, row)
 		}
 	}
 	return all

@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 
 	"treepo/internal/dataset"
 	"treepo/internal/text"
@@ -25,120 +24,101 @@ type prompt struct {
 	source dataset.Prompt // kept only for a reward model that reads text
 }
 
-// readTasks reads the files under a key, and keeps at most limit rows if that is above 0.
-func readTasks(c *config.Data, key string, files []string, limit int) ([]dataset.Task, error) {
-	tasks, err := dataset.ReadTasks(files, dataset.Columns{Prompt: c.PromptKey, Source: c.RewardFnKey})
+// A promptReader turns the files of a run into prompts.
+type promptReader struct {
+	data    *config.Data
+	encoder *dataset.Encoder
+	context int // most tokens in a prompt and its response
+	scorer  *reward.Scorer
+	judge   *judge // or nil
+}
+
+func (t *Trainer) promptReader(tokenizer *text.Tokenizer, context int) promptReader {
+	d := &t.config.Data
+	return promptReader{d, &dataset.Encoder{
+		Tokenize: tokenizeWith(tokenizer), Templating: dataset.TemplatingOf(d.ApplyChatTemplate), Variables: d.ApplyChatTemplateKwargs,
+		MaxLength: d.MaxPromptLength, DropOverlong: d.FilterOverlongPrompts, Truncation: d.Truncation, Notef: t.console.notef,
+	}, context, t.scorer, t.judge}
+}
+
+// tokenizeWith gives the ids that a server's /tokenize would.
+func tokenizeWith(tokenizer *text.Tokenizer) dataset.Tokenize {
+	return func(_ context.Context, p dataset.Prompt, variables json.RawMessage) ([]int32, error) {
+		switch {
+		case p.IDs != nil:
+			return p.IDs, sampling.CheckIDs("the prompt", p.IDs, tokenizer.Has)
+		case p.Messages == nil:
+			return tokenizer.Encode(p.Text, true), nil
+		}
+		messages, err := text.PlainMessages(p.Messages)
+		if err != nil {
+			return nil, err
+		}
+		rendered, err := tokenizer.ChatPrompt(messages, text.ChatOptions{AddGenerationPrompt: true, Variables: variables})
+		if err != nil {
+			return nil, dataset.ChatError{Err: err}
+		}
+		return tokenizer.Encode(rendered, false), nil
+	}
+}
+
+// tasks reads the files under a key, and keeps at most limit rows if that is above 0.
+func (r promptReader) tasks(ctx context.Context, key string, files []string, limit int) ([]dataset.Task, error) {
+	columns := dataset.Columns{Prompt: r.data.PromptKey, Source: r.data.RewardFnKey, Truth: r.data.GroundTruthKey}
+	tasks, err := dataset.ReadTasks(files, columns, r.encoder.Notef)
 	if err != nil {
-		return nil, badInputf("%s: %w", key, err)
+		return nil, fmt.Errorf("%s: %w", key, err)
 	}
 	if limit > 0 && limit < len(tasks) {
-		if c.Shuffle {
-			shuffleSlice(stream(c.Seed, streamSubset), tasks)
+		if r.data.Shuffle {
+			shuffleSlice(stream(r.data.Seed, streamSubset), tasks)
 		}
 		tasks = tasks[:limit]
+	}
+	needsRule := r.judge == nil || r.judge.ruleWeight != 0
+	for _, task := range tasks {
+		err := r.scorer.Check(ctx, reward.Task(task.Truth))
+		if err != nil && (needsRule || !errors.Is(err, reward.ErrUnknownSource)) {
+			return nil, task.At(err)
+		}
 	}
 	return tasks, nil
 }
 
-// An encoder turns rows into prompts.
-type encoder struct {
-	*config.Data
-	tokenizer *text.Tokenizer
-	context   int // most tokens in a prompt and its response
-	scorer    *reward.Scorer
-	judge     *judge // or nil
-	notef     func(format string, args ...any)
-}
-
-// read returns the prompts of the files under a key, and says what the rule for overlong ones did to them.
-func (e encoder) read(ctx context.Context, key string, files []string, limit, responseTokens int) ([]*prompt, error) {
-	tasks, err := readTasks(e.Data, key, files, limit)
+// read returns the prompts of the files under a key.
+func (r promptReader) read(ctx context.Context, key string, files []string, limit, responseTokens int) (prompts []*prompt, err error) {
+	defer func() {
+		if err != nil && ctx.Err() == nil {
+			err = badInput{err}
+		}
+	}()
+	tasks, err := r.tasks(ctx, key, files, limit)
 	if err != nil {
 		return nil, err
 	}
-	for _, task := range tasks {
-		err := e.scorer.Check(ctx, reward.Task(task.Truth))
-		if needsRule := e.judge == nil || e.judge.ruleWeight != 0; err != nil && (needsRule || !errors.Is(err, reward.ErrUnknownSource)) {
-			return nil, badInputf("%s: %w", task.Where, err)
-		}
+	encoded, err := r.encoder.Encode(ctx, key, dataset.PromptsOf(tasks))
+	if err != nil {
+		return nil, err
 	}
-	var prompts []*prompt
-	overlong := 0
-	for _, task := range tasks {
-		if err := ctx.Err(); err != nil {
-			return nil, err
+	for i, task := range tasks {
+		if encoded[i] == nil {
+			continue
 		}
-		ids, err := e.encode(task.Prompt)
-		if err == nil && len(ids) > e.MaxPromptLength {
-			if overlong++; e.FilterOverlongPrompts {
-				continue
-			}
-			ids, err = e.truncate(ids)
+		if n := len(encoded[i]); n > r.context-responseTokens {
+			return nil, task.At(fmt.Errorf("the prompt's %d tokens and a response of %d do not fit a context of %d; lower data.max_response_length",
+				n, responseTokens, r.context))
 		}
-		if err == nil && len(ids) > e.context-responseTokens {
-			err = fmt.Errorf("the prompt's %d tokens and a response of %d do not fit a context of %d; lower data.max_response_length",
-				len(ids), responseTokens, e.context)
+		p := &prompt{where: task.Where, ids: encoded[i], task: reward.Task(task.Truth), ruled: r.scorer.Name(task.DataSource) != ""}
+		prompts = append(prompts, p)
+		if r.judge == nil || r.judge.tokenizer == nil {
+			continue
 		}
-		if err != nil {
-			return nil, badInputf("%s: %w", task.Where, err)
+		p.source = r.encoder.AsSent(task.Prompt)
+		if _, err := r.judge.encode(p, ""); err != nil {
+			return nil, task.At(err)
 		}
-		p := &prompt{where: task.Where, ids: slices.Clone(ids), task: reward.Task(task.Truth), ruled: e.scorer.Name(task.DataSource) != ""}
-		if prompts = append(prompts, p); e.judge != nil && e.judge.tokenizer != nil {
-			p.source = task.Prompt
-			if _, err := e.judge.encode(p, ""); err != nil {
-				return nil, badInputf("%s: %w", task.Where, err)
-			}
-		}
-	}
-	switch {
-	case overlong == 0:
-	case len(prompts) == 0:
-		return nil, badInputf("%s: every prompt is over data.max_prompt_length=%d; raise it", key, e.MaxPromptLength)
-	case e.FilterOverlongPrompts:
-		e.notef("%s: dropped %d of %d prompts, for being over %d tokens", key, overlong, len(tasks), e.MaxPromptLength)
-	default:
-		e.notef("%s: cut %d of %d prompts to %d tokens", key, overlong, len(tasks), e.MaxPromptLength)
 	}
 	return prompts, nil
-}
-
-func (e encoder) encode(p dataset.Prompt) (ids []int32, err error) {
-	switch {
-	case p.IDs != nil:
-		ids, err = p.IDs, sampling.CheckIDs("the prompt", p.IDs, e.tokenizer.Has)
-	case p.Messages != nil:
-		ids, err = e.encodeChat(p.Messages)
-	default:
-		ids = e.tokenizer.Encode(p.Text, true)
-	}
-	if err == nil && len(ids) == 0 {
-		err = errors.New("the prompt has no tokens; give it some text")
-	}
-	return ids, err
-}
-
-func (e encoder) encodeChat(messages []byte) (ids []int32, err error) {
-	o := text.ChatOptions{AddGenerationPrompt: true}
-	if len(e.ApplyChatTemplateKwargs) > 0 {
-		if o.Variables, err = json.Marshal(e.ApplyChatTemplateKwargs); err != nil {
-			return nil, fmt.Errorf("data.apply_chat_template_kwargs: %w", err)
-		}
-	}
-	rendered, err := e.tokenizer.Chat(messages, o)
-	return e.tokenizer.Encode(rendered, false), err
-}
-
-func (e encoder) truncate(ids []int32) ([]int32, error) {
-	n := e.MaxPromptLength
-	switch e.Truncation {
-	case "left":
-		return ids[len(ids)-n:], nil
-	case "right":
-		return ids[:n], nil
-	case "middle":
-		return slices.Concat(ids[:n/2], ids[len(ids)-(n-n/2):]), nil
-	}
-	return nil, fmt.Errorf("the prompt has %d tokens, over data.max_prompt_length=%d; raise it, or set data.filter_overlong_prompts=true or data.truncation", len(ids), n)
 }
 
 // hashOf tells one list of prompts from another, wherever their files lie.

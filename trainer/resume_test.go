@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"treepo/internal/dataset"
 	"treepo/internal/runfolder"
 )
 
@@ -90,7 +91,7 @@ func TestAKilledRunEndsAsIfLeftAlone(t *testing.T) {
 	}
 
 	wantSameRun(t, killed, alone, steps)
-	if a, b := readRows[generation](t, killed.path(t, runfolder.Generations)), readRows[generation](t, alone.path(t, runfolder.Generations)); !reflect.DeepEqual(a, b) {
+	if a, b := readRows[dataset.Generation](t, killed.path(t, runfolder.Generations)), readRows[dataset.Generation](t, alone.path(t, runfolder.Generations)); !reflect.DeepEqual(a, b) {
 		t.Errorf("the samples differ:\n got %v\nwant %v", a, b)
 	}
 	left, _ := filepath.Glob(killed.path(t, "*global_step_*"))
@@ -112,7 +113,7 @@ func TestResumingAtTheEndOfAnEpoch(t *testing.T) {
 
 	var order [2][]string
 	for step := range 8 {
-		for _, row := range readRows[generation](t, filepath.Join(dumps, fmt.Sprint(step+1, ".jsonl"))) {
+		for _, row := range readRows[dataset.Generation](t, filepath.Join(dumps, fmt.Sprint(step+1, ".jsonl"))) {
 			order[step/4] = slices.Compact(append(order[step/4], row.Input))
 		}
 	}

@@ -122,7 +122,7 @@ func (t *Trainer) open(ctx context.Context, memory ram.Limit) error {
 	if err != nil {
 		return err
 	}
-	if err := t.readData(ctx, encoder{&t.config.Data, tokenizer, p.context, t.scorer, t.judge, t.console.notef}); err != nil {
+	if err := t.readData(ctx, t.promptReader(tokenizer, p.context)); err != nil {
 		return err
 	}
 
@@ -141,7 +141,7 @@ func (t *Trainer) open(ctx context.Context, memory ram.Limit) error {
 	return t.restore(ctx)
 }
 
-func (t *Trainer) readData(ctx context.Context, e encoder) (err error) {
+func (t *Trainer) readData(ctx context.Context, e promptReader) (err error) {
 	data, run := &t.config.Data, &t.config.Trainer
 	if t.val, err = e.read(ctx, "data.val_files", data.ValFiles, data.ValMaxSamples, data.MaxResponseLength); err != nil || run.ValOnly {
 		return err

@@ -1,9 +1,11 @@
 package trainer
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
+	"treepo/internal/dataset"
 	"treepo/internal/evaluate"
 	"treepo/internal/runfolder"
 	"treepo/trainer/reward"
@@ -64,7 +66,7 @@ func (t *Trainer) measure(ctx context.Context, m metrics) (batch, error) {
 		for i := range g.responses {
 			verdicts[i] = g.responses[i].verdict
 		}
-		source := g.prompt.task.DataSource
+		source := cmp.Or(g.prompt.task.DataSource, evaluate.NoSource)
 		bySource[source] = append(bySource[source], verdicts)
 	}
 	for source, groups := range bySource {
@@ -107,8 +109,8 @@ func (m metrics) addValidation(source string, groups evaluate.Groups, n int) {
 }
 
 // showSamples prints and returns a response to each of a few prompts, the same ones each time.
-func (t *Trainer) showSamples(b batch) []generation {
-	var samples []generation
+func (t *Trainer) showSamples(b batch) []dataset.Generation {
+	var samples []dataset.Generation
 	count := min(t.config.Trainer.LogValGenerations, len(b))
 	for i := range count {
 		g := b[i*len(b)/count]

@@ -30,14 +30,15 @@ func (m *Machine) judge(n *node) FinishReason {
 
 // findAnswer returns the answer of the path to n followed by more text, or "".
 func (m *Machine) findAnswer(n *node, more string) string {
-	var content string
-	switch m.options.AnswerDetector {
-	case detectBoxed:
-		content, _ = boxed.Last(n.textWith(more))
-	case detectTags:
-		content = boxed.LastTagged(n.textWith(more))
+	// Only the last character of a box or a tag can change the answer, so most nodes need not read their path.
+	switch detector := m.options.AnswerDetector; {
+	case detector == detectBoxed && strings.Contains(more, "}"):
+		content, _ := boxed.Last(n.textWith(more))
+		return strings.TrimSpace(content)
+	case detector == detectTags && strings.Contains(more, ">"):
+		return strings.TrimSpace(boxed.LastTagged(n.textWith(more)))
 	}
-	return strings.TrimSpace(content)
+	return n.answer
 }
 
 // A text repeats if some run of repeatRun code points starts at repeatCount

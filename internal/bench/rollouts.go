@@ -118,7 +118,7 @@ func (b *bench) naturalStops(ctx context.Context) error {
 }
 
 func (b *bench) readPrompts() (all [][]int32, err error) {
-	rows, err := dataset.ReadPrompts(b.Data)
+	rows, err := dataset.ReadPrompts(b.Data, "prompt")
 	for _, p := range rows[:min(len(rows), b.Prompts)] {
 		switch {
 		case p.Messages != nil:

@@ -41,6 +41,7 @@ func newRoot() *cobra.Command {
 		trainCommand(),
 		viewCommand(),
 		evalCommand(),
+		mergeCommand(),
 		dataCommand(),
 		rewardCommand(),
 		benchCommand(),

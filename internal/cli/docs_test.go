@@ -18,6 +18,7 @@ func TestDocsTables(t *testing.T) {
 		"serve":      doctable.Flags(option.Of(&serve, &serve.server)),
 		"rollout":    doctable.Flags(option.Of(&rollout)),
 		"eval":       doctable.Flags(option.Of(new(defaultEvalOptions()))),
+		"merge":      doctable.Flags(option.Of(new(defaultMergeOptions()))),
 		"countdown":  doctable.Flags(option.Of(new(countdown.DefaultOptions()))),
 		"arithmetic": doctable.Flags(option.Of(new(arithmetic.DefaultOptions()))),
 		"source":     doctable.Flags(option.Of(new(sourceOptions), new(convert.Columns), new(convert.CountdownColumns))),

@@ -3,10 +3,8 @@ package cli
 import (
 	"cmp"
 	"context"
-	"encoding/json"
-	"fmt"
+	"errors"
 	"math"
-	"os"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -14,7 +12,9 @@ import (
 	"treepo/engine"
 	"treepo/internal/dataset"
 	"treepo/internal/evaluate"
+	"treepo/internal/ordered"
 	"treepo/sampling"
+	"treepo/trainer/config"
 	"treepo/trainer/reward"
 	"treepo/tree"
 )
@@ -25,7 +25,8 @@ const evalMaxTokens = 1024
 type evalOptions struct {
 	URL         string           `json:"url" help:"use the server at this address, in place of --model"`
 	APIKey      string           `json:"api_key" help:"that server's key"`
-	Data        sampling.Strings `json:"data" help:"a Parquet or JSONL file in verl's layout; repeat it for more"`
+	Data        sampling.Strings `json:"data" help:"a file of prompts with their truths; repeat it for more"`
+	Out         string           `json:"out" help:"write each response, with its score, to this .jsonl or .parquet file"`
 	Limit       int              `json:"limit" help:"use only the first so many rows; 0 uses all"`
 	N           int              `json:"n" help:"samples for each prompt"`
 	MaxTokens   int              `json:"max_tokens" help:"most tokens in a response; 0 takes 1024, or what the context leaves if less"`
@@ -33,9 +34,10 @@ type evalOptions struct {
 	TopP        float64          `json:"top_p" help:"keep the fewest likeliest tokens whose probability reaches this"`
 	TopK        int              `json:"top_k" help:"keep the k likeliest tokens; 0 keeps all"`
 	Stop        sampling.Strings `json:"stop" help:"texts that end a response, and stay in it"`
+	IgnoreEOS   bool             `json:"ignore_eos" help:"go on past the model's end-of-sequence ids"`
 	Seed        int64            `json:"seed" help:"the same seed gives the same result"`
 	Concurrency int              `json:"concurrency" help:"prompts that are sampled at once"`
-	Set         sampling.Strings `json:"set" help:"a key=value of the rewards, or a recipe; repeat it for more"`
+	Set         sampling.Strings `json:"set" help:"a recipe or a key=value, for the model, the data, the rewards and how validation samples; flags beat it; repeat it for more"`
 }
 
 func defaultEvalOptions() evalOptions { return evalOptions{N: 1, TopP: 1, Concurrency: 64} }
@@ -46,15 +48,23 @@ func evalCommand() *cobra.Command {
 		Use:   "eval [flags] --data FILE",
 		Short: "Measure a model's accuracy, pass@k and majority vote",
 		Long:  "Measure a model's accuracy, pass@k and majority vote. It prints a line of JSON for each data source.",
-		Example: "  treepo eval --model checkpoints/treepo/run/global_step_100/actor/huggingface --data test.parquet --n 8\n" +
+		Example: "  treepo eval --model checkpoints/treepo/run/global_step_100 --data test.parquet --n 8\n" +
 			"  treepo eval --url http://127.0.0.1:8000 --data test.parquet --limit 200",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			recipe, err := newEvalRecipe(&o, &model, cmd.Flags())
+			if err != nil {
+				return err
+			}
+			if o.URL == "" {
+				recipe.applyModel(&model)
+			}
+			recipe.applySampling(&o)
 			r := rolloutOptions{URL: o.URL, APIKey: o.APIKey, Concurrency: o.Concurrency, engine: model, tree: tree.Plain(o.N, -1), sampling: o.params()}
 			if err := cmp.Or(o.validate(), r.chooseSource(cmd.Flags()), r.validate()); err != nil {
 				return err
 			}
-			return o.run(cmd.Context(), r)
+			return o.run(cmd.Context(), r, recipe)
 		},
 	}
 	configure(cmd, &model, &o)
@@ -65,6 +75,8 @@ func (o evalOptions) validate() error {
 	switch {
 	case len(o.Data) == 0:
 		return mistakef("there is no --data; give a file of prompts with their ground truth")
+	case slices.ContainsFunc(o.Data, func(data string) bool { return sameFile(data, o.Out) }):
+		return sampling.Invalid("out", "is a file of prompts; choose another name")
 	case o.N < 1 || o.N > 1<<16:
 		return sampling.Invalid("n", "is %d; use 1 to 65536", o.N)
 	case o.Limit < 0:
@@ -77,7 +89,7 @@ func (o evalOptions) validate() error {
 
 func (o evalOptions) params() sampling.Params {
 	p := sampling.DefaultParams()
-	p.TopP, p.TopK, p.Stop, p.IncludeStop = o.TopP, o.TopK, o.Stop, true
+	p.TopP, p.TopK, p.Stop, p.IncludeStop, p.IgnoreEOS = o.TopP, o.TopK, o.Stop, true, o.IgnoreEOS
 	if o.Temperature != nil {
 		p.Temperature = *o.Temperature
 	} else if o.N == 1 {
@@ -86,129 +98,124 @@ func (o evalOptions) params() sampling.Params {
 	return p
 }
 
-func (o evalOptions) readTasks(ctx context.Context, scorer *reward.Scorer) ([]dataset.Task, error) {
-	tasks, err := dataset.ReadTasks(o.Data, dataset.DefaultColumns())
+func (o evalOptions) readTasks(ctx context.Context, scorer *reward.Scorer, d *config.Data) ([]dataset.Task, error) {
+	tasks, err := dataset.ReadTasks(o.Data, dataset.Columns{Prompt: d.PromptKey, Source: d.RewardFnKey, Truth: d.GroundTruthKey}, notef)
 	if err != nil {
 		return nil, err
 	}
 	tasks = tasks[:min(cmp.Or(o.Limit, math.MaxInt), len(tasks))]
 	for _, t := range tasks {
 		if err := scorer.Check(ctx, reward.Task(t.Truth)); err != nil {
-			return nil, at(t.Prompt, err)
+			return nil, t.At(err)
 		}
 	}
 	return tasks, nil
 }
 
-// A tally is what was sampled for one data source.
-type tally struct {
-	source            string
-	groups            evaluate.Groups
-	tokens, truncated int
+// An evalRun is one run of the command.
+type evalRun struct {
+	evalOptions
+	scorer  *reward.Scorer
+	grower  *grower
+	writer  *dataset.Writer // or nil
+	tallies []*tally
 }
 
-func (o evalOptions) run(ctx context.Context, r rolloutOptions) error {
-	scorer, err := openScorer(o.Set)
-	if err != nil {
-		return err
+func (o evalOptions) run(ctx context.Context, source rolloutOptions, recipe *evalRecipe) (err error) {
+	r, encoder := &evalRun{evalOptions: o}, recipe.encoder()
+	recipe.noteUnused()
+	if r.scorer, err = reward.New(recipe.Rewards); err != nil {
+		return mistake{err}
 	}
-	defer scorer.Close()
-	tasks, err := o.readTasks(ctx, scorer)
+	defer r.scorer.Close()
+	tasks, err := o.readTasks(ctx, r.scorer, &recipe.Data)
 	if err != nil {
 		return mistake{err}
 	}
-	c, err := r.dial(ctx)
+	if o.Out != "" {
+		if r.writer, err = dataset.Create(o.Out); err != nil {
+			return mistake{err}
+		}
+		defer func() { err = errors.Join(err, r.writer.Close()) }()
+	}
+	c, err := source.dial(ctx)
 	if err != nil {
 		return err
 	}
 	defer c.close()
-	g := &grower{client: c, tree: tree.Plain(o.N, cmp.Or(o.MaxTokens, -1)), sampling: r.sampling}
-	if err := g.meet(ctx, false); err != nil {
-		return err
-	}
-	ids := make([][]int32, len(tasks))
-	err = inOrder(ctx, len(tasks), o.Concurrency,
-		func(ctx context.Context, i int) ([]int32, error) { return g.encode(ctx, tasks[i].Prompt) },
-		func(i int, encoded []int32) error { ids[i] = encoded; return nil })
+	r.grower = &grower{client: c, tree: tree.Plain(o.N, cmp.Or(o.MaxTokens, -1)), sampling: source.sampling}
+	ids, err := r.grower.encode(ctx, encoder, dataset.PromptsOf(tasks))
 	if err != nil {
 		return err
 	}
-
-	var tallies []*tally
-	seeds, bar := sampling.Seeds(&o.Seed, ids), newProgress(len(tasks))
-	bar.Describe("prompts")
-	err = inOrder(ctx, len(tasks), o.Concurrency, func(ctx context.Context, i int) (scoredRollout, error) {
-		one := *g
-		one.tree.MaxTokens = cmp.Or(o.MaxTokens, min(evalMaxTokens, g.maxModelLen-len(ids[i])))
-		result, err := one.grow(ctx, ids[i], seeds[i])
-		if err != nil {
-			return scoredRollout{}, err
-		}
-		verdicts, err := scorer.Score(ctx, reward.Task(tasks[i].Truth), result.Texts()...)
-		return scoredRollout{result, verdicts}, at(tasks[i].Prompt, err)
-	}, func(i int, result scoredRollout) error {
-		_ = bar.Add(1) // a closed stderr is no reason to stop
-		source := tasks[i].DataSource
-		j := slices.IndexFunc(tallies, func(t *tally) bool { return t.source == source })
-		if j < 0 {
-			j, tallies = len(tallies), append(tallies, &tally{source: source})
-		}
-		tallies[j].add(result)
-		return nil
-	})
-	notef("") // ends the bar's line
-	for _, t := range tallies {
-		if err == nil {
-			err = t.print(o.N)
+	if err := r.sampleAll(ctx, tasks, ids); err != nil {
+		return err
+	}
+	for _, t := range r.tallies {
+		if err := t.print(o.N); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
+}
+
+// sampleAll passes over the tasks whose ids are nil.
+func (r *evalRun) sampleAll(ctx context.Context, tasks []dataset.Task, ids [][]int32) error {
+	seeds, bar := sampling.Seeds(&r.Seed, ids), newProgress(len(tasks))
+	bar.Describe("prompts")
+	defer notef("") // ends the bar's line
+	return ordered.Map(ctx, len(tasks), r.Concurrency, func(ctx context.Context, i int) (*scoredRollout, error) {
+		if ids[i] == nil {
+			return nil, nil
+		}
+		result, err := r.sample(ctx, tasks[i], ids[i], seeds[i])
+		return result, tasks[i].At(err)
+	}, func(i int, result *scoredRollout) error {
+		_ = bar.Add(1) // a closed stderr is no reason to stop
+		if result == nil {
+			return nil
+		}
+		return r.keep(tasks[i], result)
+	})
 }
 
 type scoredRollout struct {
 	engine.Rollout
+	input    string // only for the writer
 	verdicts []reward.Result
 }
 
-func (t *tally) add(result scoredRollout) {
-	for _, sample := range result.Trajectories {
-		if t.tokens += len(sample.TokenIDs); sample.FinishReason == tree.Length {
-			t.truncated++
+func (r *evalRun) sample(ctx context.Context, task dataset.Task, ids []int32, seed int64) (_ *scoredRollout, err error) {
+	g, result := *r.grower, new(scoredRollout)
+	g.tree.MaxTokens = cmp.Or(r.MaxTokens, min(evalMaxTokens, g.maxModelLen-len(ids)))
+	if result.Rollout, err = g.grow(ctx, ids, seed); err != nil {
+		return nil, err
+	}
+	if r.writer != nil {
+		if result.input, err = g.decode(ctx, ids); err != nil {
+			return nil, err
 		}
 	}
-	t.groups = append(t.groups, result.verdicts)
+	result.verdicts, err = r.scorer.Score(ctx, reward.Task(task.Truth), result.Texts()...)
+	return result, err
 }
 
-func (t *tally) print(n int) error {
-	samples := float64(n * len(t.groups))
-	line := struct {
-		Source    string          `json:"data_source"`
-		Prompts   int             `json:"prompts"`
-		N         int             `json:"n"`
-		Accuracy  float64         `json:"accuracy"`
-		PassAtK   map[int]float64 `json:"pass_at_k"`
-		Majority  *float64        `json:"majority_vote"`
-		Format    *float64        `json:"format"`
-		Reward    float64         `json:"reward"`
-		Tokens    float64         `json:"response_length"`
-		Truncated float64         `json:"truncated"`
-	}{
-		t.source, len(t.groups), n, t.groups.Mean(evaluate.Acc), map[int]float64{}, nil,
-		nil, t.groups.Mean(evaluate.Score), float64(t.tokens) / samples, float64(t.truncated) / samples,
+// keep counts a prompt's responses, and writes them.
+func (r *evalRun) keep(task dataset.Task, result *scoredRollout) error {
+	source := cmp.Or(task.DataSource, evaluate.NoSource)
+	i := slices.IndexFunc(r.tallies, func(t *tally) bool { return t.source == source })
+	if i < 0 {
+		i, r.tallies = len(r.tallies), append(r.tallies, &tally{source: source})
 	}
-	for _, k := range evaluate.Ks(n) {
-		line.PassAtK[k] = t.groups.Best(evaluate.Acc, k)
+	r.tallies[i].add(result)
+	if r.writer == nil {
+		return nil
 	}
-	summary := fmt.Sprintf("%q: accuracy %.1f%%", t.source, 100*line.Accuracy)
-	if n > 1 {
-		summary += fmt.Sprintf(", pass@%d %.1f%%", n, 100*line.PassAtK[n])
+	var rows []dataset.Generation
+	for i, v := range result.verdicts {
+		row := dataset.NewGeneration(task.Truth, result.input, result.Trajectories[i].Text, result.Trajectories[i].TokenIDs)
+		row.Score, row.Acc, row.Parts, row.Why = v.Score, v.Acc, v.Parts, v.Why
+		rows = append(rows, row)
 	}
-	if t.groups.HaveAnswers() {
-		if line.Majority, line.Format = new(t.groups.Majority(evaluate.Acc)), new(t.groups.Mean(evaluate.Format)); n > 1 {
-			summary += fmt.Sprintf(", majority vote %.1f%%", 100**line.Majority)
-		}
-		summary += fmt.Sprintf("; %.1f%% of the responses hold an answer", 100**line.Format)
-	}
-	notef("%s, and %.1f%% reached the token limit", summary, 100*line.Truncated)
-	return json.NewEncoder(os.Stdout).Encode(line)
+	return r.writer.WriteGenerations(rows)
 }

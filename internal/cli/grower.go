@@ -4,8 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"slices"
 
 	"treepo/engine"
 	"treepo/internal/client"
@@ -20,7 +18,6 @@ type grower struct {
 	tree     tree.Options
 	sampling sampling.Params
 
-	chat                   bool // a text becomes a user's message
 	maxModelLen, tagTokens int
 }
 
@@ -29,59 +26,73 @@ type tokenized struct {
 	MaxModelLen int     `json:"max_model_len"`
 }
 
-func (g *grower) tokenize(ctx context.Context, request map[string]any) (t tokenized, err error) {
-	err = g.client.Post(ctx, "/tokenize", request, &t)
-	return t, err
-}
-
-func userMessage(text string) map[string]any {
-	return map[string]any{"messages": []map[string]string{{"role": "user", "content": text}}}
-}
-
-// meet learns what the checks of a prompt need from the model. If wantChat is
-// set, texts will go through its chat template, provided that it has one.
-func (g *grower) meet(ctx context.Context, wantChat bool) error {
-	tag, err := g.tokenize(ctx, map[string]any{"prompt": g.tree.AnswerStartTag, "add_special_tokens": false})
+// meet learns what the checks of a prompt need from the model.
+func (g *grower) meet(ctx context.Context) error {
+	var tag tokenized
+	err := g.client.Post(ctx, "/tokenize", map[string]any{"prompt": g.tree.AnswerStartTag, "add_special_tokens": false}, &tag)
 	if err != nil {
 		return err
 	}
 	g.maxModelLen, g.tagTokens = tag.MaxModelLen, len(tag.Tokens)
-	// What fails on the shortest prompt is no row's fault.
-	if _, err := g.tree.Resolve(g.maxModelLen-1, g.tagTokens); err != nil || !wantChat {
-		return err
-	}
-	_, err = g.tokenize(ctx, userMessage("Hello"))
-	if r, ok := errors.AsType[*client.Refusal](err); ok && r.Param == "messages" {
-		notef("using the text as it is, as --raw does, because %v", r)
-		return nil
-	}
-	g.chat = true
+	_, err = g.tree.Resolve(g.maxModelLen-1, g.tagTokens) // what fails on the shortest prompt is no row's fault
 	return err
 }
 
-// encode returns the ids of a prompt that a tree can grow from.
-func (g *grower) encode(ctx context.Context, p dataset.Prompt) (ids []int32, err error) {
-	t := tokenized{Tokens: p.IDs}
-	switch {
-	case p.IDs != nil: // this refuses the ids that the model lacks
-		err = g.client.Post(ctx, "/detokenize", map[string]any{"tokens": p.IDs}, new(struct{}))
-	case p.Messages != nil:
-		t, err = g.tokenize(ctx, map[string]any{"messages": json.RawMessage(p.Messages)})
-	case g.chat:
-		t, err = g.tokenize(ctx, userMessage(p.Text))
-	default:
-		t, err = g.tokenize(ctx, map[string]any{"prompt": p.Text})
+// tokenize is a [dataset.Tokenize].
+func (g *grower) tokenize(ctx context.Context, p dataset.Prompt, variables json.RawMessage) ([]int32, error) {
+	if p.IDs != nil {
+		_, err := g.decode(ctx, p.IDs) // this refuses the ids that the model lacks
+		return p.IDs, err
 	}
-	switch n := len(t.Tokens); {
-	case err != nil:
-	case n == 0:
-		err = mistakef("the prompt has no tokens; give it some text")
-	case n >= g.maxModelLen:
-		err = mistakef("the prompt has %d tokens, which leaves no room in a context of %d; shorten it, or raise --max-model-len", n, g.maxModelLen)
-	default:
-		_, err = g.tree.Resolve(g.maxModelLen-n, g.tagTokens)
+	request := map[string]any{"prompt": p.Text}
+	if p.Messages != nil {
+		request = map[string]any{"messages": json.RawMessage(p.Messages), "chat_template_kwargs": variables}
 	}
-	return slices.Clone(t.Tokens), at(p, err) // decoding left spare capacity, and every row's ids are kept
+	var t tokenized
+	err := g.client.Post(ctx, "/tokenize", request, &t)
+	if r, ok := errors.AsType[*client.Refusal](err); ok && r.Param == "messages" {
+		err = dataset.ChatError{Err: err}
+	} else if err != nil && !ok {
+		err = connectionError{err}
+	}
+	return t.Tokens, err
+}
+
+// A connectionError is no fault of a prompt.
+type connectionError struct{ error }
+
+func (g *grower) decode(ctx context.Context, ids []int32) (string, error) {
+	var decoded struct {
+		Prompt string `json:"prompt"`
+	}
+	err := g.client.Post(ctx, "/detokenize", map[string]any{"tokens": ids}, &decoded)
+	return decoded.Prompt, err
+}
+
+// encode returns the ids of each prompt, or nil for one that is dropped. It checks that a tree can grow from
+// each, since a bad row must not end a run after hours.
+func (g *grower) encode(ctx context.Context, e *dataset.Encoder, prompts []dataset.Prompt) ([][]int32, error) {
+	if err := g.meet(ctx); err != nil {
+		return nil, err
+	}
+	e.Tokenize = g.tokenize
+	all, err := e.Encode(ctx, "the data", prompts)
+	if errors.As(err, new(connectionError)) {
+		return nil, err
+	} else if err != nil {
+		return nil, mistake{err}
+	}
+	for i, ids := range all {
+		if len(ids) >= g.maxModelLen {
+			err = mistakef("the prompt has %d tokens, which leaves no room in a context of %d; shorten it, or raise --max-model-len", len(ids), g.maxModelLen)
+		} else {
+			_, err = g.tree.Resolve(g.maxModelLen-len(ids), g.tagTokens)
+		}
+		if err != nil {
+			return nil, prompts[i].At(err)
+		}
+	}
+	return all, nil
 }
 
 func (g *grower) grow(ctx context.Context, ids []int32, seed int64) (engine.Rollout, error) {
@@ -89,12 +100,4 @@ func (g *grower) grow(ctx context.Context, ids []int32, seed int64) (engine.Roll
 	request.Sampling.Seed = &seed
 	r, _, err := g.client.Rollout(ctx, request)
 	return r, err
-}
-
-// at puts a prompt's place in its file before an error.
-func at(p dataset.Prompt, err error) error {
-	if err == nil || p.Where == "" {
-		return err
-	}
-	return fmt.Errorf("%s: %w", p.Where, err)
 }

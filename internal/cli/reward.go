@@ -4,14 +4,16 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"github.com/tidwall/gjson"
 
 	"treepo/internal/dataset"
+	"treepo/internal/ordered"
+	"treepo/trainer/config"
 	"treepo/trainer/reward"
 )
 
@@ -28,11 +30,11 @@ func rewardCommand() *cobra.Command {
 	return cmd
 }
 
-// rewardOptions reads a recipe and keys as "treepo train" does, and returns those of the rewards.
-func rewardOptions(args []string) (reward.Options, error) {
-	c, notices, err := loadConfig(args)
+// rewardConfig reads a recipe and keys as "treepo train" does, for the sake of their rewards.
+func rewardConfig(args []string) (*config.Config, error) {
+	c, notices, err := loadConfig(args, defaultFallback)
 	if err != nil {
-		return reward.Options{}, mistake{err}
+		return nil, mistake{err}
 	}
 	for _, notice := range notices {
 		if strings.Contains(notice, "reward") {
@@ -40,80 +42,75 @@ func rewardOptions(args []string) (reward.Options, error) {
 		}
 	}
 	c.Rewards.Log = os.Stderr
-	return c.Rewards, nil
-}
-
-func openScorer(args []string) (*reward.Scorer, error) {
-	o, err := rewardOptions(args)
-	if err != nil {
-		return nil, err
-	}
-	s, err := reward.New(o)
-	if err != nil {
-		return nil, mistake{err}
-	}
-	return s, nil
+	return c, nil
 }
 
 // rowOptions say where a file has what a reward reads.
 type rowOptions struct {
 	DataSource   string `json:"data_source" help:"the data source of every row, in place of its own"`
-	SourceColumn string `json:"source_column" help:"the column of data sources"`
-	TruthColumn  string `json:"truth_column" help:"the column of truths; ground_truth or reward_model.ground_truth if unset"`
+	SourceColumn string `json:"source_column" help:"the column of data sources, in place of data.reward_fn_key"`
+	TruthColumn  string `json:"truth_column" help:"the column of truths, in place of data.ground_truth_key; if both are unset, ground_truth, reward_model.ground_truth or gts"`
 }
 
 func defaultRowOptions() rowOptions { return rowOptions{SourceColumn: "data_source"} }
 
-// A scoredFile is the argument of a reward command: rows that have all been checked against their reward.
+// A scoredFile is the argument of a reward command.
 type scoredFile struct {
 	scorer  *reward.Scorer
+	source  string // of every row, or ""
+	columns dataset.Columns
 	records []dataset.Record
-	tasks   []reward.Task
 }
 
 // with reads the first argument as the file, and the others as the config. It keeps at most limit rows, if that is above 0.
-func (o rowOptions) with(ctx context.Context, args []string, limit int, use func(scoredFile) error) (err error) {
-	var f scoredFile
-	if f.scorer, err = openScorer(args[1:]); err != nil {
+func (o rowOptions) with(args []string, limit int, use func(scoredFile) error) error {
+	c, err := rewardConfig(args[1:])
+	if err != nil {
 		return err
+	}
+	f := scoredFile{source: o.DataSource}
+	f.columns = dataset.Columns{Prompt: c.Data.PromptKey, Source: c.Data.RewardFnKey, Truth: cmp.Or(o.TruthColumn, c.Data.GroundTruthKey)}
+	if o.SourceColumn != defaultRowOptions().SourceColumn {
+		f.columns.Source = o.SourceColumn
+	}
+	if f.scorer, err = reward.New(c.Rewards); err != nil {
+		return mistake{err}
 	}
 	defer f.scorer.Close()
 	if f.records, err = dataset.ReadRecords(args[0]); err != nil {
 		return mistake{err}
 	}
 	f.records = f.records[:min(cmp.Or(limit, len(f.records)), len(f.records))]
-	for _, r := range f.records {
-		task, err := o.task(r)
-		if err != nil {
-			return mistake{err}
-		}
-		if err := f.scorer.Check(ctx, task); err != nil {
-			return mistakef("%s: %w", r.Where, err)
-		}
-		f.tasks = append(f.tasks, task)
-	}
 	return use(f)
 }
 
-func (o rowOptions) task(r dataset.Record) (t reward.Task, err error) {
-	truth := r.Column("ground_truth", "reward_model.ground_truth")
-	if o.TruthColumn != "" {
-		if truth, err = r.Need(o.TruthColumn); err != nil {
-			return t, err
-		}
+// tasks reads rows as the trainer does, and checks each against its reward.
+func (f scoredFile) tasks(ctx context.Context, rows []dataset.Record) ([]reward.Task, error) {
+	if name := f.columns.MissedTruth(rows[0]); name != "" {
+		notef("warning: the rows have no ground_truth, so a reward gets none; if the column %q holds the truth, give --truth-column %[1]s", name)
 	}
-	if t.DataSource = o.DataSource; t.DataSource == "" {
-		source, err := r.Need(o.SourceColumn)
+	tasks := make([]reward.Task, len(rows))
+	for i, r := range rows {
+		t, err := f.columns.ReadTruth(r)
 		if err != nil {
-			return t, fmt.Errorf("%w, or give --data-source", err)
+			return nil, mistake{err}
 		}
-		t.DataSource = strings.TrimSpace(source.String())
+		if flat := r.Column("ground_truth"); flat.Exists() && f.columns.Truth == "" { // here it beats verl's column
+			t.GroundTruth = json.RawMessage(flat.Raw)
+		}
+		if string(t.GroundTruth) == `""` { // a table has no null
+			t.GroundTruth = nil
+		}
+		t.DataSource = cmp.Or(f.source, t.DataSource)
+		tasks[i] = reward.Task(t)
+		switch err := f.scorer.Check(ctx, tasks[i]); {
+		case errors.Is(err, reward.ErrUnknownSource):
+			return nil, mistakef("%s: %w, or give --data-source", r.Where, err)
+		case err != nil:
+			return nil, mistakef("%s: %w", r.Where, err)
+		}
 	}
-	if truth.Exists() && truth.Raw != `""` { // a table has no null
-		t.GroundTruth = json.RawMessage(truth.Raw)
-	}
-	t.ExtraInfo = json.RawMessage(r.Column("extra_info").Raw)
-	return t, nil
+	return tasks, nil
 }
 
 func needsFile(_ *cobra.Command, args []string) error {
@@ -124,7 +121,7 @@ func needsFile(_ *cobra.Command, args []string) error {
 }
 
 type scoreOptions struct {
-	ResponseColumn string `json:"response_column" help:"the column of responses"`
+	ResponseColumn string `json:"response_column" help:"the column of responses; the default also finds output and text, as eval, train and rollout write them"`
 }
 
 func defaultScoreOptions() scoreOptions { return scoreOptions{ResponseColumn: "response"} }
@@ -137,12 +134,12 @@ func scoreCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "score FILE [RECIPE] [key=value ...]",
 		Short: "Score a file of responses, and print a line of JSON for each",
-		Long:  "Score a file with the columns data_source, response, ground_truth and perhaps extra_info. The keys are those of treepo train.",
+		Long:  "Score a file with the columns data_source, response, ground_truth and perhaps extra_info, or one that rollout, eval\nor train wrote. The keys are those of treepo train.",
 		Example: "  treepo reward score responses.jsonl\n" +
 			"  treepo reward score responses.csv --data-source mine custom_reward_function.path=my_reward.py",
 		Args: needsFile,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return rows.with(cmd.Context(), args, 0, func(f scoredFile) error { return o.run(cmd.Context(), f) })
+			return rows.with(args, 0, func(f scoredFile) error { return o.run(cmd.Context(), f) })
 		},
 	}
 	configure(cmd, &rows, &o)
@@ -150,26 +147,35 @@ func scoreCommand() *cobra.Command {
 }
 
 func (o scoreOptions) run(ctx context.Context, f scoredFile) error {
-	responses := make([]string, len(f.records))
+	column := o.ResponseColumn
+	if o == defaultScoreOptions() {
+		column = ""
+	}
+	responses, inputs := make([]string, len(f.records)), make([]dataset.Record, len(f.records))
 	for i, r := range f.records {
-		response, err := r.Need(o.ResponseColumn)
-		if err != nil {
+		var err error
+		if responses[i], inputs[i], err = r.SplitResponse(column); err != nil {
 			return mistake{err}
-		} else if response.Type == gjson.JSON {
-			return mistakef("%s: the response is a list or an object; give its text", r.Where)
 		}
-		responses[i] = response.String()
+	}
+	tasks, err := f.tasks(ctx, inputs)
+	if err != nil {
+		return err
 	}
 	out, n := lineEncoder(), float64(len(f.records))
 	var score, acc, timeouts float64
-	err := inOrder(ctx, len(f.records), rowsAtOnce, func(ctx context.Context, i int) ([]reward.Result, error) {
-		results, err := f.scorer.Score(ctx, f.tasks[i], responses[i])
-		return results, at(dataset.Prompt{Where: f.records[i].Where}, err)
-	}, func(_ int, results []reward.Result) error {
+	err = ordered.Map(ctx, len(f.records), rowsAtOnce, func(ctx context.Context, i int) ([]reward.Result, error) {
+		results, err := f.scorer.Score(ctx, tasks[i], responses[i])
+		return results, f.records[i].At(err)
+	}, func(i int, results []reward.Result) error {
 		if score, acc = score+results[0].Score, acc+results[0].Acc; results[0].TimedOut {
 			timeouts++
 		}
-		return out.Encode(results[0])
+		return out.Encode(struct {
+			reward.Result
+			Row int             `json:"row"` // from 1
+			ID  json.RawMessage `json:"id,omitempty"`
+		}{results[0], i + 1, json.RawMessage(inputs[i].Column("id", "extra_info.id").Raw)})
 	})
 	if err == nil {
 		notef("%.0f rows: mean score %.4g, mean acc %.4g; %.0f reached a limit", n, score/n, acc/n, timeouts)

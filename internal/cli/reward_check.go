@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"treepo/internal/dataset"
+	"treepo/internal/ordered"
 	"treepo/internal/rewardcheck"
 	"treepo/sampling"
 )
@@ -34,21 +34,25 @@ func checkCommand() *cobra.Command {
 			} else if o.Template != "" && !strings.Contains(o.Template, "%s") {
 				return sampling.Invalid("template", "has no %%s; put that where the answer goes")
 			}
-			return rows.with(cmd.Context(), args, o.Limit, func(f scoredFile) error { return o.run(cmd.Context(), f) })
+			return rows.with(args, o.Limit, func(f scoredFile) error { return o.run(cmd.Context(), f) })
 		},
 	}
 	configure(cmd, &rows, &o)
 	return cmd
 }
 
-func (o checkOptions) rows(f scoredFile) ([]rewardcheck.Row, error) {
+func (o checkOptions) rows(ctx context.Context, f scoredFile) ([]rewardcheck.Row, error) {
+	tasks, err := f.tasks(ctx, f.records)
+	if err != nil {
+		return nil, err
+	}
 	rows := make([]rewardcheck.Row, len(f.records))
 	for i, r := range f.records {
-		prompt := r.Column("prompt", "messages")
+		prompt := r.Column(f.columns.Prompt, "messages")
 		if turns := prompt.Get("#.content").Array(); len(turns) > 0 {
 			prompt = turns[len(turns)-1]
 		}
-		rows[i] = rewardcheck.Row{Task: f.tasks[i], Prompt: prompt.Str}
+		rows[i] = rewardcheck.Row{Task: tasks[i], Prompt: prompt.Str}
 		for _, name := range []string{"extra_info.answer", "extra_info.solution", "solution"} {
 			if solution := r.Column(name).String(); solution != "" {
 				rows[i].Solution = solution
@@ -71,14 +75,14 @@ func (o checkOptions) rows(f scoredFile) ([]rewardcheck.Row, error) {
 }
 
 func (o checkOptions) run(ctx context.Context, f scoredFile) error {
-	rows, err := o.rows(f)
+	rows, err := o.rows(ctx, f)
 	if err != nil {
 		return err
 	}
 	out, tried, faulty, faults := lineEncoder(), map[string]int{}, map[string]int{}, 0
-	err = inOrder(ctx, len(rows), rowsAtOnce, func(ctx context.Context, i int) ([]rewardcheck.Trial, error) {
+	err = ordered.Map(ctx, len(rows), rowsAtOnce, func(ctx context.Context, i int) ([]rewardcheck.Trial, error) {
 		trials, err := rewardcheck.Check(ctx, f.scorer, rows[i], o.Template)
-		return trials, at(dataset.Prompt{Where: f.records[i].Where}, err)
+		return trials, f.records[i].At(err)
 	}, func(i int, trials []rewardcheck.Trial) (err error) {
 		for _, t := range trials {
 			if tried[t.Probe]++; t.Faulty && err == nil {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"math"
 	"os"
-	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -18,6 +17,7 @@ import (
 	"treepo/internal/client"
 	"treepo/internal/dataset"
 	"treepo/internal/option"
+	"treepo/internal/ordered"
 	"treepo/sampling"
 	"treepo/tree"
 )
@@ -25,7 +25,8 @@ import (
 type rolloutOptions struct {
 	URL         string `json:"url" help:"use the server at this address, in place of --model"`
 	APIKey      string `json:"api_key" help:"that server's key"`
-	Data        string `json:"data" help:"a file of prompts, in place of PROMPT: .parquet, .jsonl, .json or .txt"`
+	Data        string `json:"data" help:"a file of prompts, in place of PROMPT: .parquet, .jsonl, .json, .csv, .tsv or .txt"`
+	PromptKey   string `json:"prompt_key" help:"the column of prompts in that file"`
 	Out         string `json:"out" help:"write the trajectories to this .jsonl or .parquet file"`
 	Raw         bool   `json:"raw" help:"use a text as it is, not as a user's message in the chat template"`
 	Concurrency int    `json:"concurrency" help:"trees that grow at once"`
@@ -36,7 +37,7 @@ type rolloutOptions struct {
 }
 
 func defaultRolloutOptions() rolloutOptions {
-	return rolloutOptions{Concurrency: 32, tree: tree.DefaultOptions(), sampling: sampling.DefaultParams()}
+	return rolloutOptions{PromptKey: "prompt", Concurrency: 32, tree: tree.DefaultOptions(), sampling: sampling.DefaultParams()}
 }
 
 func rolloutCommand() *cobra.Command {
@@ -87,20 +88,25 @@ func (o *rolloutOptions) validate() error {
 	if o.Concurrency < 1 || o.Concurrency > 4096 {
 		return sampling.Invalid("concurrency", "is %d; use 1 to 4096", o.Concurrency)
 	}
-	data, dataErr := os.Stat(o.Data)
-	if out, err := os.Stat(o.Out); err == nil && dataErr == nil && os.SameFile(data, out) {
+	if sameFile(o.Data, o.Out) {
 		return sampling.Invalid("out", "is the file of prompts; choose another name")
 	}
 	_, err := o.tree.Resolve(math.MaxInt, 1)
 	return cmp.Or(err, o.sampling.Validate(func(id int32) bool { return id >= 0 }))
 }
 
-func readPrompts(data string, args []string) ([]dataset.Prompt, error) {
+func sameFile(a, b string) bool {
+	first, errFirst := os.Stat(a)
+	second, errSecond := os.Stat(b)
+	return errFirst == nil && errSecond == nil && os.SameFile(first, second)
+}
+
+func readPrompts(data, column string, args []string) ([]dataset.Prompt, error) {
 	switch {
 	case data != "" && len(args) > 0:
 		return nil, errors.New("both a PROMPT and --data are given; keep one")
 	case data != "":
-		return dataset.ReadPrompts(data)
+		return dataset.ReadPrompts(data, column)
 	case len(args) == 0 || strings.TrimSpace(args[0]) == "":
 		return nil, errors.New("there is no prompt; give one in quotes, or a file of them as --data FILE")
 	case !utf8.ValidString(args[0]):
@@ -128,7 +134,7 @@ type rolloutRun struct {
 
 func rollout(ctx context.Context, o rolloutOptions, args []string) (err error) {
 	r := rolloutRun{rolloutOptions: o}
-	if r.prompts, err = readPrompts(o.Data, args); err != nil {
+	if r.prompts, err = readPrompts(o.Data, o.PromptKey, args); err != nil {
 		return mistake{err}
 	}
 	if o.Data == "" && o.Out == "" {
@@ -152,16 +158,11 @@ func (r *rolloutRun) run(ctx context.Context) error {
 	}
 	defer c.close()
 	g := &grower{client: c, tree: r.tree, sampling: r.sampling}
-	hasText := slices.ContainsFunc(r.prompts, func(p dataset.Prompt) bool { return p.Text != "" })
-	if err := g.meet(ctx, hasText && !r.Raw); err != nil {
-		return err
+	encoder := &dataset.Encoder{Templating: dataset.IfPossible, Notef: notef}
+	if r.Raw {
+		encoder.Templating = dataset.Never
 	}
-
-	// All prompts are checked before the first tree: a bad row must not end a run after hours.
-	ids := make([][]int32, len(r.prompts))
-	err = inOrder(ctx, len(ids), r.Concurrency,
-		func(ctx context.Context, i int) ([]int32, error) { return g.encode(ctx, r.prompts[i]) },
-		func(i int, encoded []int32) error { ids[i] = encoded; return nil })
+	ids, err := g.encode(ctx, encoder, r.prompts)
 	if err != nil {
 		return err
 	}
@@ -205,7 +206,7 @@ func (r *rolloutRun) budget() int {
 func (r *rolloutRun) writeAll(ctx context.Context, grow growFunc) error {
 	bar := newProgress(len(r.prompts))
 	defer notef("") // ends the bar's line
-	return inOrder(ctx, len(r.prompts), r.Concurrency, func(ctx context.Context, i int) (engine.Rollout, error) {
+	return ordered.Map(ctx, len(r.prompts), r.Concurrency, func(ctx context.Context, i int) (engine.Rollout, error) {
 		result, err := grow(ctx, i)
 		if err == nil {
 			_ = bar.Add(1) // a closed stderr is no reason to stop

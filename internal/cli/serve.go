@@ -58,10 +58,12 @@ func (o serveOptions) validate() error {
 	return o.server.Validate()
 }
 
-func serve(ctx context.Context, o serveOptions) (err error) {
-	if o.server.Rewards, err = rewardOptions(o.Set); err != nil {
+func serve(ctx context.Context, o serveOptions) error {
+	c, err := rewardConfig(o.Set)
+	if err != nil {
 		return err
 	}
+	o.server.Rewards = c.Rewards
 	if err := o.validate(); err != nil {
 		return err
 	}

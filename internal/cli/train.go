@@ -21,7 +21,10 @@ import (
 	"treepo/trainer/config"
 )
 
-const defaultRecipe = "countdown-nano"
+const (
+	defaultRecipe   = "countdown-nano"
+	defaultFallback = "extends: " + defaultRecipe
+)
 
 func trainCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -53,7 +56,7 @@ func trainCommand() *cobra.Command {
 		if flags.Changed("help") {
 			return cmd.Help()
 		}
-		c, notices, err := loadConfig(rest)
+		c, notices, err := loadConfig(rest, defaultFallback)
 		if err != nil {
 			return mistake{err}
 		}
@@ -73,12 +76,12 @@ func trainCommand() *cobra.Command {
 }
 
 // loadConfig also knows the built-in recipes. A file of the same name beats one.
-func loadConfig(args []string) (*config.Config, []string, error) {
+func loadConfig(args []string, fallback string) (*config.Config, []string, error) {
 	args = slices.Clone(args)
 	if i := slices.IndexFunc(args, isBuiltIn); i >= 0 {
 		args[i] = "extends=" + args[i]
 	}
-	c, notices, err := config.Load(args, []byte("extends: "+defaultRecipe))
+	c, notices, err := config.Load(args, []byte(fallback))
 	if errors.Is(err, os.ErrNotExist) {
 		err = fmt.Errorf("%w; the built-in recipes are %s", err, strings.Join(examples.Names(), ", "))
 	}

@@ -19,14 +19,16 @@ func FuzzFiles(f *testing.F) {
 		}
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		for _, parse := range []func(string, []byte) ([]Record, error){parseCSV, parseJSON, parseLines, parseParquet} {
+		for _, parse := range []func(string, []byte) ([]Record, error){parseCSV, parseTSV, parseJSON, parseLines, parseParquet} {
 			records, _ := parse("a", data)
 			for _, r := range records {
 				if !json.Valid(r.JSON) {
 					t.Fatalf("%s is %q", r.Where, r.JSON)
 				}
-				if p, err := (promptColumns{"prompt"}).parseRow(r.Where, r.JSON); err == nil {
-					_ = (&Task{Prompt: p}).takeColumns("data_source")
+				_, _ = promptColumns{"prompt"}.parseRow(r)
+				_, _, _ = r.SplitResponse("")
+				if truth, _ := usualColumns.ReadTruth(r); truth.ExtraInfo != nil && !json.Valid(truth.ExtraInfo) {
+					t.Fatalf("%s has the extra_info %q", r.Where, truth.ExtraInfo)
 				}
 			}
 		}

@@ -1,12 +1,14 @@
 // Package dataset reads files of prompts or tasks, and writes files of tasks or
-// trajectories, as Parquet or JSON. It knows no tokenizer and no chat template: a
-// prompt leaves it in the form that the file gave it.
+// trajectories, as Parquet or JSON. Every command reads and encodes its prompts here,
+// with a tokenizer that it brings.
 package dataset
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,6 +18,7 @@ import (
 type Prompt struct {
 	Where    string // for error messages, such as "train.parquet row 812"; counts from 1
 	Text     string
+	Finished bool // no chat template may wrap the text
 	IDs      []int32
 	Messages []byte // a chat, as a JSON array
 	Extra    []byte // the row's other columns as a JSON object; nil if it has none
@@ -23,8 +26,19 @@ type Prompt struct {
 
 // ReadPrompts reads a file as [ReadRecords] does. It returns at least
 // one prompt, or an error that names the place and the cure.
-func ReadPrompts(path string) ([]Prompt, error) {
-	return promptColumns{"prompt", "messages"}.read(path)
+func ReadPrompts(path, column string) ([]Prompt, error) {
+	if column == "prompt" {
+		return promptColumns{column, "messages"}.read(path)
+	}
+	return promptColumns{column}.read(path)
+}
+
+// At puts the prompt's place in its file before an error.
+func (p Prompt) At(err error) error {
+	if err == nil || p.Where == "" {
+		return err
+	}
+	return fmt.Errorf("%s: %w", p.Where, err)
 }
 
 // promptColumns are the names that the column with the prompt may have, in order of preference.
@@ -39,16 +53,16 @@ func (names promptColumns) read(path string) ([]Prompt, error) {
 	}
 	prompts := make([]Prompt, len(records))
 	for i, r := range records {
-		if prompts[i], err = names.parseRow(r.Where, r.JSON); err != nil {
+		if prompts[i], err = names.parseRow(r); err != nil {
 			return nil, err
 		}
 	}
 	return prompts, nil
 }
 
-// parseRow reads a row from its compact JSON, whatever the file's format.
-func (names promptColumns) parseRow(where string, row []byte) (Prompt, error) {
-	p := Prompt{Where: where}
+// parseRow reads a row, whatever the file's format.
+func (names promptColumns) parseRow(r Record) (Prompt, error) {
+	p, row := Prompt{Where: r.Where}, r.JSON
 	var err error
 	switch row[0] {
 	case '"':
@@ -58,10 +72,29 @@ func (names promptColumns) parseRow(where string, row []byte) (Prompt, error) {
 	default:
 		err = fmt.Errorf(`the row is %s; write it as {"prompt": ...}, or as a string`, kindOf(row))
 	}
+	if err == nil && r.AllText {
+		err = p.readChatInText()
+	}
 	if err != nil {
-		return Prompt{}, fmt.Errorf("%s: %w", where, err)
+		return Prompt{}, fmt.Errorf("%s: %w", r.Where, err)
 	}
 	return p, nil
+}
+
+// chatStart is how a list of messages opens, in JSON or as Python prints it.
+var chatStart = regexp.MustCompile(`^\s*\[\s*\{\s*["'](?:role|content)["']\s*:`)
+
+// readChatInText takes a cell for the chat that it spells out.
+func (p *Prompt) readChatInText() error {
+	if !chatStart.MatchString(p.Text) || !strings.HasSuffix(strings.TrimSpace(p.Text), "]") {
+		return nil
+	}
+	var chat bytes.Buffer
+	if json.Compact(&chat, []byte(p.Text)) != nil {
+		return fmt.Errorf("the prompt's cell, %.40q, looks like a chat but is not JSON; write it with json.dumps, or save the file as JSONL", p.Text)
+	}
+	p.Text = ""
+	return p.setPrompt(chat.Bytes())
 }
 
 func (p *Prompt) setColumns(row []byte, names promptColumns) error {
@@ -132,7 +165,7 @@ func (p *Prompt) setChat(chat []byte, messages []json.RawMessage) error {
 		}
 	}
 	if len(messages) == 1 && strings.HasSuffix(text, rawTextEnd) {
-		p.Text = text
+		p.Text, p.Finished = text, true
 	} else {
 		p.Messages = chat
 	}

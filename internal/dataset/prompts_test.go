@@ -35,7 +35,7 @@ func readFile(t *testing.T, path string) string {
 // summary gives a line for each prompt, with the fields that are set.
 func summary(t *testing.T, path string) string {
 	t.Helper()
-	prompts, err := ReadPrompts(path)
+	prompts, err := ReadPrompts(path, "prompt")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -94,17 +94,16 @@ text "a bare string"`
 		return func(s string) string { return strings.ReplaceAll(s, "\n", end) }
 	}
 	savings := map[string]func(string) string{
-		"clean":              ends("\n"),
-		"CRLF":               ends("\r\n"),
-		"CR":                 ends("\r"),
-		"blank lines":        ends("\n \t\n\n"),
-		"trailing spaces":    ends("  \n"),
-		"joined with marks":  ends("\n\ufeff"),
-		"no final newline":   func(s string) string { return s[:len(s)-1] },
-		"BOM":                func(s string) string { return "\ufeff" + s },
-		"UTF-16LE":           func(s string) string { return inUTF16(binary.LittleEndian, "\ufeff"+ends("\r\n")(s)) },
-		"UTF-16BE":           func(s string) string { return inUTF16(binary.BigEndian, "\ufeff"+s) },
-		"UTF-16LE, unmarked": func(s string) string { return inUTF16(binary.LittleEndian, s) },
+		"clean":             ends("\n"),
+		"CRLF":              ends("\r\n"),
+		"CR":                ends("\r"),
+		"blank lines":       ends("\n \t\n\n"),
+		"trailing spaces":   ends("  \n"),
+		"joined with marks": ends("\n\ufeff"),
+		"no final newline":  func(s string) string { return s[:len(s)-1] },
+		"BOM":               func(s string) string { return "\ufeff" + s },
+		"UTF-16LE":          func(s string) string { return inUTF16(binary.LittleEndian, "\ufeff"+ends("\r\n")(s)) },
+		"UTF-16BE":          func(s string) string { return inUTF16(binary.BigEndian, "\ufeff"+s) },
 	}
 	for _, file := range files {
 		for how, save := range savings {
@@ -153,7 +152,7 @@ func TestWhere(t *testing.T) {
 		writeFile(t, "a.jsonl", "\n\"a\"\n\n\"b\""):   " line 4",
 		writeFile(t, "a.json", "[\n\"a\",\n\"b\"\n]"): " row 2 (line 3)",
 	} {
-		prompts, err := ReadPrompts(path)
+		prompts, err := ReadPrompts(path, "prompt")
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -172,6 +171,12 @@ func TestBadFiles(t *testing.T) {
 		{"a.parquet", "", "holds no prompts"},
 		{"a.txt", "a\ncaf\xe9\n", "line 2: this is not UTF-8"},
 		{"a.txt", inUTF16(binary.LittleEndian, "\ufeffa\nb") + "\x3d\xd8", "line 2: this is not UTF-8"},
+		{"a.txt", inUTF16(binary.LittleEndian, "a\nb"), "line 1: this is not UTF-8, nor UTF-16 with a byte order mark"},
+		{"a.csv", "prompt\nDear Sir,\n", `line 2: the comma after "Dear Sir"`},
+		{"a.csv", "id,prompt\n1,Hi\n2,Dear Sir,\n", `line 3: the comma after "Dear Sir"`},
+		{"a.tsv", "prompt\n\"Hi\nBye\nSize 5\"\n", "line 2: a quote runs over several lines"},
+		{"a.tsv", "id\tprompt\n1\t\"Hi\n2\tSize 5\"\n", "line 2: a quote runs over several lines"},
+		{"a.csv", "prompt\n\"[{'role': 'user', 'content': 'a'}]\"\n", "line 2: the prompt's cell"},
 		{"a.jsonl", good + `{"prompt": "b"` + "\n" + good, "line 2: the row is not valid JSON"},
 		{"a.jsonl", good + `{"prompt": "b`, "line 2: the file ends"},
 		{"a.jsonl", good + "}", "line 2: the row is not valid JSON"},
@@ -197,14 +202,14 @@ func TestBadFiles(t *testing.T) {
 		{"a.parquet", "PAR1", "is damaged"},
 	} {
 		path := writeFile(t, c.name, c.content)
-		_, err := ReadPrompts(path)
+		_, err := ReadPrompts(path, "prompt")
 		if err == nil || !strings.HasPrefix(err.Error(), path) || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%.40q: got %v, want the path and %q", c.content, err, c.want)
 		}
 	}
 	dir := t.TempDir()
 	for path, want := range map[string]string{dir: "is a folder", filepath.Join(dir, "a.txt"): "there is no file"} {
-		if _, err := ReadPrompts(path); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := ReadPrompts(path, "prompt"); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

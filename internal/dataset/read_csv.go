@@ -10,55 +10,113 @@ import (
 	"strings"
 )
 
-// Spreadsheets that part cells by semicolons write numbers so.
-var decimalComma = regexp.MustCompile(`^-?\d[\d. ]*,\d+$`)
+var (
+	// Spreadsheets that part cells by semicolons write numbers so.
+	decimalComma = regexp.MustCompile(`^-?\d[\d. ]*,\d+$`)
+	// What stands in quotes or brackets is within one name of a header.
+	withinName = regexp.MustCompile(`"[^"]*"|\([^)]*\)|\[[^\]]*\]`)
+)
 
-// parseCSV reads a table under a header. Every cell is text. The separator is a comma, a semicolon,
-// a tab or a bar: the one that Excel's first line names, or else the one that the header has most of.
-func parseCSV(path string, data []byte) ([]Record, error) {
+// parseCSV reads a table whose separator is a comma, a semicolon, a tab or a bar: the one that
+// Excel's first line names, or else the one that the header has most of.
+func parseCSV(path string, data []byte) ([]Record, error) { return parseTable(path, data, ",;\t|") }
+
+func parseTSV(path string, data []byte) ([]Record, error) { return parseTable(path, data, "\t") }
+
+// A table is a file's rows that are not blank.
+type table struct {
+	separator rune
+	header    []string
+	rows      []tableRow
+}
+
+type tableRow struct {
+	where string
+	cells []string
+}
+
+// parseTable reads a table under a header. Every cell is text.
+func parseTable(path string, data []byte, separators string) ([]Record, error) {
 	text, err := decodeText(path, data)
 	if err != nil {
 		return nil, err
 	}
+	t, err := splitTable(path, text, separators)
+	if err != nil {
+		return nil, err
+	}
+	records := make([]Record, len(t.rows))
+	padded := !slices.ContainsFunc(t.rows, func(r tableRow) bool { return len(r.cells) == len(t.header) })
+	for i, r := range t.rows {
+		if err := t.check(r.cells, i == 0, padded); err != nil {
+			return nil, fmt.Errorf("%s: %w", r.where, err)
+		}
+		row, err := csvRow(t.header, r.cells)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", path, err)
+		}
+		records[i] = Record{Where: r.where, JSON: row.appendJSON(nil), AllText: true}
+	}
+	return records, nil
+}
+
+func splitTable(path, text, separators string) (t table, err error) {
 	first, _, _ := strings.Cut(strings.TrimLeft(text, " \n"), "\n")
-	separator := slices.MaxFunc([]rune(",;\t|"), func(a, b rune) int { return strings.Count(first, string(a)) - strings.Count(first, string(b)) })
-	if first == "sep="+string(separator) {
+	names := withinName.ReplaceAllString(first, "")
+	t.separator = slices.MaxFunc([]rune(separators), func(a, b rune) int {
+		return strings.Count(names, string(a)) - strings.Count(names, string(b))
+	})
+	if first == "sep="+string(t.separator) {
 		text = strings.Replace(text, first, "", 1)
 	}
 	reader := csv.NewReader(strings.NewReader(text))
-	reader.Comma, reader.FieldsPerRecord = separator, -1
-
-	var header []string
-	var records []Record
+	reader.Comma, reader.FieldsPerRecord = t.separator, -1
 	for {
 		cells, err := reader.Read()
-		if errors.Is(err, io.EOF) {
-			return records, nil
-		} else if err != nil {
-			return nil, fmt.Errorf(`%s: %w; put a cell that holds a " or a %q in quotes, and double each " in it`, path, err, separator)
-		}
-		line, _ := reader.FieldPos(0)
-		where := fmt.Sprintf("%s line %d", path, line)
 		switch {
+		case errors.Is(err, io.EOF):
+			return t, nil
+		case err != nil:
+			return t, fmt.Errorf(`%s: %w; put a cell that holds a " or a %q in quotes, and double each " in it`, path, err, t.separator)
 		case filled(cells) == 0:
-		case header == nil:
-			header = cells
-		case records == nil && filled(header) == 1 && filled(cells) > 1 && (len(cells) != len(header) || header[0] != ""):
-			return nil, fmt.Errorf("%s: the first line, %.60q, has one cell, and this one has more; if that is a title, remove it, and if it is the header, put a cell that holds a %q in quotes",
-				where, strings.Join(header, ""), separator)
-		case len(cells) < len(header), filled(cells[len(header):]) > 0:
-			return nil, fmt.Errorf("%s: the row has %d cells and the header %d; remove any title above the header, and put a cell that holds a %q in quotes",
-				where, len(cells), len(header), separator)
-		case separator == ';' && slices.ContainsFunc(cells, decimalComma.MatchString):
-			return nil, fmt.Errorf(`%s: the comma in %q may be a decimal one; write a number as 1200.5, and a list as "1, 2"`, where, cells[slices.IndexFunc(cells, decimalComma.MatchString)])
+		case t.header == nil:
+			t.header = cells
 		default:
-			row, err := csvRow(header, cells)
-			if err != nil {
-				return nil, fmt.Errorf("%s: %w", path, err)
-			}
-			records = append(records, Record{where, row.appendJSON(nil)})
+			line, _ := reader.FieldPos(0)
+			t.rows = append(t.rows, tableRow{fmt.Sprintf("%s line %d", path, line), cells})
 		}
 	}
+}
+
+// check refuses a row that does not fit the header, or that can be read in two ways. padded says
+// that each row ends in a separator that the header lacks.
+func (t table) check(cells []string, isFirst, padded bool) error {
+	width := len(t.header)
+	switch {
+	case isFirst && filled(t.header) == 1 && filled(cells) > 1 && (len(cells) != width || t.header[0] != ""):
+		return fmt.Errorf("the first line, %.60q, has one cell, and this one has more; if that is a title, remove it, "+
+			"and if it is the header, put a cell that holds a %q in quotes", strings.Join(t.header, ""), t.separator)
+	case len(cells) < width, filled(cells[width:]) > 0:
+		return fmt.Errorf("the row has %d cells and the header %d; remove any title above the header, "+
+			"and put a cell that holds a %q in quotes", len(cells), width, t.separator)
+	case len(cells) > width && t.separator == ',' && (width == 1 || !padded && strings.Contains(cells[width-1], " ")):
+		return fmt.Errorf("the comma after %.60q may be a part of it, or start an empty cell; put the cell in quotes, or remove the comma",
+			cells[width-1])
+	case t.separator == ';' && slices.ContainsFunc(cells, decimalComma.MatchString):
+		return fmt.Errorf(`the comma in %q may be a decimal one; write a number as 1200.5, and a list as "1, 2"`,
+			cells[slices.IndexFunc(cells, decimalComma.MatchString)])
+	case t.separator == '\t' && t.mayBeSeveralRows(cells):
+		return errors.New("a quote runs over several lines, each of which could be a row, as many TSV files have no quoting; " +
+			"save the file as CSV or JSONL")
+	}
+	return nil
+}
+
+func (t table) mayBeSeveralRows(cells []string) bool {
+	lines := strings.Split(strings.Join(cells, "\t"), "\n")
+	return len(lines) > 1 && !slices.ContainsFunc(lines, func(line string) bool {
+		return line != "" && strings.Count(line, "\t") != len(t.header)-1
+	})
 }
 
 func filled(cells []string) (n int) {

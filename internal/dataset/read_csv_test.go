@@ -14,7 +14,7 @@ func TestTablesHoweverSaved(t *testing.T) {
 	} {
 		got, err := parseCSV("a.csv", []byte(text))
 		if err != nil || len(got) != 1 || string(got[0].JSON) != `{"id":"007","text":"a,\n\"b\""}` || got[0].Column("ID").Str != "007" {
-			t.Errorf("%q gives %s, %v", text, got, err)
+			t.Errorf("%q gives %+v, %v", text, got, err)
 		}
 	}
 	for text, cause := range map[string]string{"a,b\n1,2,3\n": "line 2: the row has 3 cells", "a,b\n1\n": "1 cells", "My data\na,b\n1,2\n": "title", "My data,\na,b\n1,2\n": "title", "Data, 2026\na,b,c\n1,2,3\n": "title", "a,a\n1,2\n": "twice", "a;b\n1;2,5\n": "decimal", "a\n\"x\n": "in quotes"} {

@@ -31,7 +31,7 @@ func parseParquet(path string, data []byte) ([]Record, error) {
 	}
 	records := make([]Record, len(rows))
 	for i, row := range rows {
-		records[i] = Record{fmt.Sprintf("%s row %d", path, i+1), row}
+		records[i] = Record{Where: fmt.Sprintf("%s row %d", path, i+1), JSON: row}
 	}
 	return records, nil
 }

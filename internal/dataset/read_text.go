@@ -2,15 +2,16 @@ package dataset
 
 import (
 	"bytes"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"strings"
 	"unicode"
-	"unicode/utf16"
 	"unicode/utf8"
+
+	textunicode "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // parseLines reads a text from each line that is not blank.
@@ -23,7 +24,7 @@ func parseLines(path string, data []byte) ([]Record, error) {
 	for i, line := range strings.Split(text, "\n") {
 		// Spaces at the end cannot be seen in an editor, yet they change the last token.
 		if line = strings.TrimRightFunc(line, unicode.IsSpace); line != "" {
-			records = append(records, Record{fmt.Sprintf("%s line %d", path, i+1), quote(line)})
+			records = append(records, Record{Where: fmt.Sprintf("%s line %d", path, i+1), JSON: quote(line), AllText: true})
 		}
 	}
 	return records, nil
@@ -101,55 +102,26 @@ func (r *jsonRows) read(where string) (Record, error) {
 		return Record{}, fmt.Errorf(`%s: the row is not valid JSON (%w); write it as {"prompt": "..."}, `+
 			"with double quotes and no comment, NaN or stray comma", where, err)
 	}
-	return Record{where, row.Bytes()}, nil
+	return Record{Where: where, JSON: row.Bytes()}, nil
 }
 
 // decodeText returns a file's text without byte order marks, and with \n for every line end.
+// The file is UTF-8, unless its mark says that it is UTF-16.
 func decodeText(path string, data []byte) (string, error) {
-	if order := utf16Order(data); order != nil {
-		data = fromUTF16(data, order)
+	decoded, _, err := transform.Bytes(textunicode.BOMOverride(textunicode.UTF8.NewDecoder()), data)
+	if err != nil {
+		return "", fmt.Errorf("%s: %w; save the file as UTF-8", path, err)
 	}
-	text := strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n").Replace(string(data))
-	number := 0
-	for line := range strings.Lines(text) {
-		if number++; !utf8.ValidString(line) || strings.Contains(line, "\x00") {
-			return "", fmt.Errorf("%s line %d: this is not UTF-8 or UTF-16 text; save the file as UTF-8", path, number)
-		}
+	text := strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n").Replace(string(decoded))
+	broken := "\x00"
+	if !utf8.Valid(data) {
+		broken += "\ufffd" // what the decoder puts for bytes that are no character
+	}
+	if at := strings.IndexAny(text, broken); at >= 0 {
+		return "", fmt.Errorf("%s line %d: this is not UTF-8, nor UTF-16 with a byte order mark; save the file as UTF-8",
+			path, 1+strings.Count(text[:at], "\n"))
 	}
 	// Files that were joined have a mark at the start of each.
 	const mark = "\ufeff"
 	return strings.ReplaceAll(strings.TrimLeft(text, mark), "\n"+mark, "\n"), nil
-}
-
-// utf16Order returns nil unless the data is UTF-16: it has the mark, or its first character is half zero.
-func utf16Order(data []byte) binary.ByteOrder {
-	switch {
-	case len(data) < 2:
-	case data[0] == 0xff && data[1] == 0xfe, data[0] != 0 && data[1] == 0:
-		return binary.LittleEndian
-	case data[0] == 0xfe && data[1] == 0xff, data[0] == 0 && data[1] != 0:
-		return binary.BigEndian
-	}
-	return nil
-}
-
-// fromUTF16 converts to UTF-8. Half a character ends the result with an invalid byte.
-func fromUTF16(data []byte, order binary.ByteOrder) []byte {
-	var out []byte
-	for len(data) >= 2 {
-		r, size := rune(order.Uint16(data)), 2
-		if utf16.IsSurrogate(r) {
-			if len(data) < 4 {
-				break
-			}
-			if r, size = utf16.DecodeRune(r, rune(order.Uint16(data[2:]))), 4; r == utf8.RuneError {
-				break
-			}
-		}
-		out, data = utf8.AppendRune(out, r), data[size:]
-	}
-	if len(data) > 0 {
-		out = append(out, 0xff)
-	}
-	return out
 }

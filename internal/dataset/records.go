@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -15,6 +16,8 @@ import (
 type Record struct {
 	Where string // for error messages, such as "train.parquet row 812"; counts from 1
 	JSON  []byte // compact; an object, or what else the file has in its place
+	// AllText says that the format has no types, so that a list can only be written as a text.
+	AllText bool
 }
 
 var errNoRows = errors.New("holds no rows; add at least one")
@@ -26,7 +29,7 @@ func ReadRecords(path string) ([]Record, error) {
 		return nil, fmt.Errorf("%s is a folder; name one file in it", path)
 	}
 	parse, known := map[string]func(path string, data []byte) ([]Record, error){
-		".parquet": parseParquet, ".jsonl": parseJSON, ".ndjson": parseJSON, ".json": parseJSON, ".csv": parseCSV, ".tsv": parseCSV, ".txt": parseLines,
+		".parquet": parseParquet, ".jsonl": parseJSON, ".ndjson": parseJSON, ".json": parseJSON, ".csv": parseCSV, ".tsv": parseTSV, ".txt": parseLines,
 	}[strings.ToLower(filepath.Ext(path))]
 	data, err := loadFile(path)
 	if err != nil {
@@ -78,6 +81,18 @@ func (r Record) Column(names ...string) (value gjson.Result) {
 		}
 	}
 	return value
+}
+
+// At puts the row's place in its file before an error.
+func (r Record) At(err error) error { return Prompt{Where: r.Where}.At(err) }
+
+// Without returns the row less some columns, in any letter case.
+func (r Record) Without(names ...string) Record {
+	columns, _ := parseObject(r.JSON) // what is no object has none
+	r.JSON = slices.DeleteFunc(columns, func(m member) bool {
+		return slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, m.name) })
+	}).appendJSON(nil)
+	return r
 }
 
 // Need is [Record.Column] for one that must be there, and not null.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/tidwall/gjson"
 )
@@ -23,52 +24,100 @@ type Truth struct {
 	GroundTruth, ExtraInfo json.RawMessage
 }
 
-// Columns name the two columns that verl lets a config rename.
-type Columns struct{ Prompt, Source string }
+// Columns say where a row has what a task needs.
+type Columns struct {
+	Prompt, Source string
+	Truth          string // or "" for the usual ones
+}
 
-// DefaultColumns returns verl's names.
-func DefaultColumns() Columns { return Columns{"prompt", "data_source"} }
-
-// ReadTasks returns the rows of the files, one file after another.
-func ReadTasks(paths []string, c Columns) ([]Task, error) {
-	names := promptColumns{c.Prompt}
-	if c.Prompt == "prompt" {
-		names = append(names, "messages")
-	}
+// ReadTasks returns the rows of the files, one file after another. notef hears of a truth that seems to be missed.
+func ReadTasks(paths []string, c Columns, notef func(format string, args ...any)) ([]Task, error) {
 	var tasks []Task
 	for _, path := range paths {
-		prompts, err := names.read(path)
+		prompts, err := ReadPrompts(path, c.Prompt)
 		if err != nil {
 			return nil, err
 		}
+		if name := c.MissedTruth(Record{JSON: prompts[0].Extra}); name != "" {
+			notef("warning: %s has no ground_truth, so a reward gets none; if the column %q holds the truth, set data.ground_truth_key=%[2]s", path, name)
+		}
 		for _, p := range prompts {
-			t := Task{Prompt: p}
-			if err := t.takeColumns(c.Source); err != nil {
-				return nil, fmt.Errorf("%s: %w", p.Where, err)
+			row := Record{Where: p.Where, JSON: p.Extra}
+			if holdsMedia(row, p.Messages) {
+				return nil, p.At(errors.New("the row holds an image or a video, and treepo trains on text only; remove such rows"))
 			}
-			tasks = append(tasks, t)
+			truth, err := c.ReadTruth(row)
+			if err != nil {
+				return nil, err
+			}
+			p.Extra = nil
+			tasks = append(tasks, Task{p, truth})
 		}
 	}
 	return tasks, nil
 }
 
-// takeColumns moves what a reward needs out of Extra, and lets go of the rest.
-func (t *Task) takeColumns(source string) error {
-	row := Record{JSON: t.Extra}
-	t.Extra = nil
-	if holdsMedia(row, t.Messages) {
-		return errors.New("the row holds an image or a video, and treepo trains on text only; remove such rows")
+// PromptsOf returns each task's prompt.
+func PromptsOf(tasks []Task) []Prompt {
+	prompts := make([]Prompt, len(tasks))
+	for i, t := range tasks {
+		prompts[i] = t.Prompt
 	}
-	if t.DataSource = row.Column(source).Str; t.DataSource == "" {
-		return fmt.Errorf(`the row has no text in the column %q, which picks its reward; add one, such as "countdown" or "openai/gsm8k"`, source)
+	return prompts
+}
+
+// usualTruths are verl's column, that of a flat file, and that of a dump of responses.
+var usualTruths = []string{"reward_model.ground_truth", "ground_truth", "gts"}
+
+// ReadTruth returns what a row says about its reward. The columns that nothing else reads join
+// extra_info, whose own entries win.
+func (c Columns) ReadTruth(r Record) (t Truth, err error) {
+	truth := r.Column(usualTruths...)
+	if c.Truth != "" && !r.Column("gts").Exists() {
+		if truth, err = r.Need(c.Truth); err != nil {
+			return t, err
+		}
 	}
-	if truth := row.Column("reward_model.ground_truth", "ground_truth"); truth.Exists() { // a reward that needs one says so
+	if truth.Exists() { // a reward that needs one says so
 		t.GroundTruth = json.RawMessage(truth.Raw)
 	}
-	if info := row.Column("extra_info"); info.Type != gjson.Null {
-		t.ExtraInfo = json.RawMessage(info.Raw)
+	t.DataSource = strings.TrimSpace(r.Column(c.Source).String())
+	others := r.Without(c.Prompt, c.Source, c.Truth, "messages", "reward_model", "ground_truth", "gts", "extra_info")
+	t.ExtraInfo = joinInfo(r.Column("extra_info"), others)
+	return t, nil
+}
+
+func joinInfo(own gjson.Result, others Record) json.RawMessage {
+	if inner := gjson.Parse(own.Str); inner.Type == gjson.JSON && gjson.Valid(own.Str) { // as a table has it
+		own = inner
 	}
-	return nil
+	more, _ := parseObject(others.JSON) // a row that is a bare text has none
+	info, err := parseObject([]byte(own.Raw))
+	switch isBlank := own.Type == gjson.Null || own.Raw == `""`; {
+	case isBlank && len(more) == 0:
+		return nil
+	case !isBlank && (err != nil || len(more) == 0):
+		return json.RawMessage(own.Raw)
+	}
+	for _, m := range more {
+		if info.index(m.name) < 0 {
+			info = append(info, m)
+		}
+	}
+	return info.appendJSON(nil)
+}
+
+// MissedTruth returns a column that looks like the truth of a row that has none, or "".
+func (c Columns) MissedTruth(r Record) string {
+	if c.Truth != "" || r.Column(usualTruths...).Exists() {
+		return ""
+	}
+	for _, name := range strings.Fields("answer final_answer answers truth gold label target reference expected solution test tests") {
+		if r.Column(name).Exists() {
+			return name
+		}
+	}
+	return ""
 }
 
 func holdsMedia(row Record, messages []byte) bool {

@@ -7,6 +7,8 @@ import (
 	"testing"
 )
 
+var usualColumns = Columns{Prompt: "prompt", Source: "data_source"}
+
 func TestTasksFromSeveralFiles(t *testing.T) {
 	first := filepath.Join(t.TempDir(), "first.parquet")
 	if err := WriteParquet(first, []map[string]any{{
@@ -18,14 +20,14 @@ func TestTasksFromSeveralFiles(t *testing.T) {
 	second := writeFile(t, "second.jsonl",
 		`{"extra_info": {"index": 7}, "reward_model": {"ground_truth": "18"}, "kind": "openai/gsm8k", "ask": "text", "prompt": "not this"}`+"\n"+
 			`{"ask": [{"role": "user", "content": [{"type": "text", "text": "hi"}]}], "kind": "k", "reward_model": {"ground_truth": 0}, "images": null}`)
-	got, err := ReadTasks([]string{first, second}, Columns{Prompt: "ask", Source: "kind"})
+	got, err := ReadTasks([]string{first, second}, Columns{Prompt: "ask", Source: "kind"}, t.Errorf)
 	if err != nil {
 		t.Fatal(err)
 	}
 	want := []Task{
-		{Prompt{Where: first + " row 1", Text: "go <think>"}, Truth{DataSource: "countdown", GroundTruth: []byte(`{"numbers":[1,2],"target":3}`)}},
-		{Prompt{Where: second + " line 1", Text: "text"}, Truth{DataSource: "openai/gsm8k", GroundTruth: []byte(`"18"`), ExtraInfo: []byte(`{"index":7}`)}},
-		{Prompt{Where: second + " line 2", Messages: []byte(`[{"role":"user","content":[{"type":"text","text":"hi"}]}]`)}, Truth{DataSource: "k", GroundTruth: []byte(`0`)}},
+		{Prompt{Where: first + " row 1", Text: "go <think>", Finished: true}, Truth{DataSource: "countdown", GroundTruth: []byte(`{"numbers":[1,2],"target":3}`), ExtraInfo: []byte(`{"images":[]}`)}},
+		{Prompt{Where: second + " line 1", Text: "text"}, Truth{DataSource: "openai/gsm8k", GroundTruth: []byte(`"18"`), ExtraInfo: []byte(`{"index":7,"prompt":"not this"}`)}},
+		{Prompt{Where: second + " line 2", Messages: []byte(`[{"role":"user","content":[{"type":"text","text":"hi"}]}]`)}, Truth{DataSource: "k", GroundTruth: []byte(`0`), ExtraInfo: []byte(`{"images":null}`)}},
 	}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %+v\nwant %+v", got, want)
@@ -38,11 +40,9 @@ func TestBadTasksAreRefusedByLine(t *testing.T) {
 		`{"prompt": "a", "images": [{"bytes": "x"}], ` + rest + `}`:                        "image",
 		`{"prompt": "a", "videos": ["a.mp4"], ` + rest + `}`:                               "video",
 		`{"prompt": [{"role": "user", "content": [{"type": "image_url"}]}], ` + rest + `}`: "image",
-		`{"prompt": "a", "reward_model": {"ground_truth": "1"}}`:                           `"data_source"`,
 		`{"question": "a", ` + rest + `}`:                                                  `no column "prompt"`,
-		`"a bare prompt"`:                                                                  `"data_source"`,
 	} {
-		_, err := ReadTasks([]string{writeFile(t, "a.jsonl", `{"prompt": "fine", `+rest+"}\n"+row)}, DefaultColumns())
+		_, err := ReadTasks([]string{writeFile(t, "a.jsonl", `{"prompt": "fine", `+rest+"}\n"+row)}, usualColumns, t.Errorf)
 		if err == nil || !strings.Contains(err.Error(), "line 2") || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want line 2 and %s", row, err, want)
 		}

@@ -26,7 +26,7 @@ type trajectoryRow struct {
 	tree.Trajectory
 }
 
-// A Writer writes a row for each trajectory. It is not safe for concurrent use.
+// A Writer writes rows of trajectories, or of generations. It is not safe for concurrent use.
 //
 // Rows go to a JSONL journal beside the destination, a tree at a time, and Close
 // moves or converts that. So a process that is killed leaves the old file as it
@@ -50,7 +50,7 @@ func Create(path string) (*Writer, error) {
 	switch strings.ToLower(filepath.Ext(path)) {
 	case ".jsonl", ".ndjson":
 	case ".parquet":
-		w.columns = trajectoryShape()
+		w.columns = &shape{}
 	default:
 		return nil, fmt.Errorf("%s is not in a format that treepo writes; end the name in .jsonl or .parquet", path)
 	}
@@ -96,17 +96,43 @@ func (w *Writer) Write(p Prompt, r engine.Rollout) error {
 		}
 		lines = append(append(lines, row[:len(row)-1]...), end...)
 	}
-	if _, err := w.journal.Write(lines); err != nil {
-		if w.path != "" {
-			err = errors.Join(err, w.journal.Truncate(w.size))
-		}
+	if err := w.append(lines); err != nil {
 		return fmt.Errorf("saving the trajectories of %s: %w", p.Where, err)
 	}
-	w.size += int64(len(lines))
 	if w.columns != nil {
+		if w.columns.fields == nil {
+			w.columns = trajectoryShape()
+		}
 		w.columns.widenFields(extra)
 	}
 	return nil
+}
+
+// WriteGenerations adds all of the rows, or none.
+func (w *Writer) WriteGenerations(rows []Generation) error {
+	var lines []byte
+	for _, row := range rows {
+		line, err := marshal(row)
+		if err != nil {
+			return err
+		}
+		if w.columns != nil {
+			w.columns.widen(line)
+		}
+		lines = append(append(lines, line...), '\n')
+	}
+	return w.append(lines)
+}
+
+func (w *Writer) append(lines []byte) error {
+	_, err := w.journal.Write(lines)
+	switch {
+	case err == nil:
+		w.size += int64(len(lines))
+	case w.path != "":
+		err = errors.Join(err, w.journal.Truncate(w.size))
+	}
+	return err
 }
 
 // carriedColumns returns a prompt's other columns. One whose name treepo uses,
@@ -147,7 +173,7 @@ func (w *Writer) Close() error {
 	}
 	w.journal.Close()
 	if err != nil {
-		return fmt.Errorf("writing %s: %w; the trajectories are kept in %s", w.path, err, w.journal.Name())
+		return fmt.Errorf("writing %s: %w; the rows are kept in %s", w.path, err, w.journal.Name())
 	}
 	return os.Remove(w.journal.Name())
 }

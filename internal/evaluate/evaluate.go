@@ -8,6 +8,9 @@ import (
 	"treepo/trainer/reward"
 )
 
+// NoSource stands in reports for the data source of rows that have none, as in verl.
+const NoSource = "unknown"
+
 // A Field is a number in a verdict.
 type Field func(reward.Result) float64
 

@@ -19,10 +19,11 @@ type client struct {
 	repo      repo
 	settings  settings
 	transport *http.Transport
+	progress  io.Writer
 }
 
-func newClient(r repo, s settings) *client {
-	return &client{r, s, &http.Transport{Proxy: http.ProxyFromEnvironment, DisableCompression: true}}
+func newClient(r repo, s settings, progress io.Writer) *client {
+	return &client{r, s, &http.Transport{Proxy: http.ProxyFromEnvironment, DisableCompression: true}, progress}
 }
 
 func (c *client) close() { c.transport.CloseIdleConnections() }

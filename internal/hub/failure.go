@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"net/http"
 	"net/url"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -44,9 +45,24 @@ func (e *statusError) Error() string {
 	return fmt.Sprintf("the hub answered %d %s", e.status, http.StatusText(e.status))
 }
 
+// maxPause is twice the five minutes over which the hub counts requests.
+const maxPause = 10 * time.Minute
+
+// rateLimitReset finds the seconds to wait in a header such as RateLimit: "api";r=0;t=55.
+var rateLimitReset = regexp.MustCompile(`;\s*r\s*=\s*0\s*;\s*t\s*=\s*(\d+)`)
+
 func newStatusError(response *http.Response) error {
-	seconds, _ := strconv.Atoi(response.Header.Get("Retry-After"))
-	return &statusError{response.StatusCode, response.Header.Get("X-Error-Code"), time.Duration(min(seconds, 60)) * time.Second}
+	header := response.Header
+	seconds, _ := strconv.Atoi(header.Get("Retry-After"))
+	if at, err := http.ParseTime(header.Get("Retry-After")); err == nil {
+		seconds = int(time.Until(at).Seconds()) + 1
+	}
+	if reset := rateLimitReset.FindStringSubmatch(header.Get("RateLimit")); reset != nil {
+		left, _ := strconv.Atoi(reset[1])
+		seconds = max(seconds, left) + 1 // the hub rounds down
+	}
+	pause := time.Duration(min(seconds, int(maxPause.Seconds()))) * time.Second
+	return &statusError{response.StatusCode, header.Get("X-Error-Code"), pause}
 }
 
 // transient reports whether another try might succeed, and the least pause before it.
@@ -68,6 +84,9 @@ func (c *client) retry(ctx context.Context, attempts int, try func() error) erro
 		pause, again := transient(err)
 		if !again || attempt == attempts {
 			return err
+		}
+		if pause > 2*time.Second {
+			fmt.Fprintf(c.progress, "%v, and asks for a pause of %v\n", err, pause)
 		}
 		select {
 		case <-time.After(max(pause, c.settings.firstPause<<(attempt-1))):

@@ -113,7 +113,7 @@ type fetcher struct {
 }
 
 func newFetcher(r repo, s settings, progress io.Writer) *fetcher {
-	return &fetcher{client: newClient(r, s), cache: newCache(r, s), repo: r, settings: s, progress: progress}
+	return &fetcher{client: newClient(r, s, progress), cache: newCache(r, s), repo: r, settings: s, progress: progress}
 }
 
 func (f *fetcher) resolve(ctx context.Context) (string, error) {

@@ -3,7 +3,6 @@ package learner
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -51,11 +50,11 @@ func (l *Learner) Save(ctx context.Context, dir string) error {
 			return err
 		}
 		for _, f := range slotFiles() {
-			if err := l.writeSlot(p, filepath.Join(dir, f.name), f.slots[0]); err != nil {
+			if err := model.WriteFile(filepath.Join(dir, f.name), l.slotWriter(p, f.slots[0])); err != nil {
 				return err
 			}
 		}
-		return writeFile(filepath.Join(dir, stateFile), func(w io.Writer) error {
+		return model.WriteFile(filepath.Join(dir, stateFile), func(w io.Writer) error {
 			return json.NewEncoder(w).Encode(state{formatVersion, l.steps})
 		})
 	})
@@ -67,59 +66,15 @@ func (l *Learner) Export(ctx context.Context, dir string) error {
 }
 
 func (l *Learner) exportAdapters(p *policy.Policy, dir string) error {
-	config, err := l.lora.ExportConfig()
-	if err != nil {
-		return err
-	}
-	return l.writeFolder(p, dir, map[string][]byte{model.AdapterConfigFile: config}, model.AdapterWeightsFile)
+	return l.lora.Export(dir, l.slotWriter(p, device.Served))
 }
 
 func (l *Learner) export(p *policy.Policy, dir string) error {
-	config, err := l.config.ExportConfig(l.dir)
-	if err != nil {
-		return err
-	}
-	files := map[string][]byte{"config.json": config}
-	for _, name := range []string{
-		"generation_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
-		"added_tokens.json", "vocab.json", "merges.txt", "tokenizer.model",
-	} {
-		if data, err := os.ReadFile(filepath.Join(l.dir, name)); err == nil {
-			files[name] = data
-		} else if !errors.Is(err, os.ErrNotExist) {
-			return err
-		}
-	}
-	return l.writeFolder(p, dir, files, "model.safetensors")
+	return l.config.Export(l.dir, dir, "bfloat16", l.slotWriter(p, device.Served))
 }
 
-// writeFolder writes some files, and the served weights beside them.
-func (l *Learner) writeFolder(p *policy.Policy, dir string, files map[string][]byte, weights string) error {
-	if err := os.MkdirAll(dir, 0o777); err != nil {
-		return err
-	}
-	for name, data := range files {
-		err := writeFile(filepath.Join(dir, name), func(w io.Writer) error {
-			_, err := w.Write(data)
-			return err
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return l.writeSlot(p, filepath.Join(dir, weights), device.Served)
-}
-
-func (l *Learner) writeSlot(p *policy.Policy, path string, slot device.Slot) error {
-	return writeFile(path, func(w io.Writer) error { return l.weights.Write(w, p.Device, slot) })
-}
-
-func writeFile(path string, write func(io.Writer) error) error {
-	f, err := os.Create(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(write(f), f.Sync(), f.Close())
+func (l *Learner) slotWriter(p *policy.Policy, slot device.Slot) func(io.Writer) error {
+	return func(w io.Writer) error { return l.weights.Write(w, p.Device, slot) }
 }
 
 // Restore takes up what Save wrote. If it fails, the weights are of no use.

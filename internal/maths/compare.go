@@ -80,9 +80,14 @@ func (e evaluator) equalRelations(a, b *node) bool {
 
 // inEachTrial passes over the trials in which neither side has a value, unless that is all of them.
 func (e evaluator) inEachTrial(a, b *node, agree func(x, y value) bool) bool {
-	count := 1
-	if a.has(opVariable) || b.has(opVariable) {
-		count, e.integers = trials, a.has("!", `\binom`) || b.has("!", `\binom`)
+	count, both := 1, apply("", a, b)
+	e.integers, e.rounds, e.signed = both.has("!", `\binom`), both.has(`\floor`, `\ceil`), both.has("abs")
+	switch {
+	case !both.has(opVariable):
+	case e.rounds || e.signed:
+		count = piecewiseTrials
+	default:
+		count = trials
 	}
 	var failure error
 	agreed := false

@@ -4,15 +4,19 @@ import (
 	"hash/fnv"
 	"math/big"
 	"math/rand/v2"
+	"strings"
 )
 
 // trials is the number of points at which expressions in variables are compared.
-const trials = 6
+// Absolute values and floors take more, to meet each sign and each remainder.
+const trials, piecewiseTrials = 6, 42
 
 // An evaluator gives the variables their values in one trial, and counts its work.
 type evaluator struct {
 	trial    int
 	integers bool  // the variables are whole numbers, as a factorial needs
+	rounds   bool  // there is a floor or a ceiling, so those that are named as counts are whole
+	signed   bool  // there is an absolute value, so they are negative in some trials
 	percent  int64 // what a percent sign divides by
 	work     *int  // that is left, in about microseconds
 }
@@ -23,7 +27,7 @@ func (e evaluator) spend(work int) {
 	}
 }
 
-// variable is positive, and of another size in each trial, so that |x - 5| differs from 5 - x.
+// variable is of another size in each trial, so that |x - 5| differs from 5 - x. In the first few it is positive.
 func (e evaluator) variable(name string) value {
 	h := fnv.New64a()
 	h.Write([]byte(name))
@@ -32,8 +36,17 @@ func (e evaluator) variable(name string) value {
 		return integer(3 + dice.Int64N(40))
 	}
 	const prime = 1000003
-	most := [trials]int64{1, 3, 3, 10, 30, 300}[e.trial] * prime
-	return value{exact: big.NewRat(1+dice.Int64N(most), prime)}
+	sizes := [...]int64{1, 3, 3, 10, 30, 300, 1e6}
+	most := sizes[e.trial%len(sizes)]
+	v := value{exact: big.NewRat(1+dice.Int64N(most*prime), prime)}
+	if e.rounds && !strings.ContainsAny(name[:1], `xyzt\`) {
+		v = integer(1 + dice.Int64N(12*most))
+	}
+	// All are negative in the second round of sizes, and each is so by chance after that.
+	if round := e.trial / len(sizes); e.signed && (round == 1 || round > 1 && dice.IntN(2) == 0) {
+		return v.negated()
+	}
+	return v
 }
 
 func (e evaluator) try(n *node) (v value, err error) {
@@ -84,6 +97,10 @@ func (e evaluator) operate(op string, x, y value, angle bool) value {
 		return x
 	case "abs":
 		return x.absolute()
+	case `\floor`:
+		return x.floor()
+	case `\ceil`:
+		return x.negated().floor().negated()
 	case "i":
 		return imaginary
 	case `\pi`:

@@ -25,7 +25,7 @@ type token struct {
 var spellings = func() map[string]string {
 	m := map[string]string{}
 	for to, from := range map[string]string{
-		"":       `$ \$ ~ \, \; \: \! \quad \qquad \left \right \big \Big \bigl \bigr \Bigl \Bigr \displaystyle \( \) \[ \] \mathbf \boldsymbol \mathit € £`,
+		"":       `$ \$ ~ \, \; \: \! \quad \qquad \left \right \big \Big \bigl \bigr \Bigl \Bigr \bigg \Bigg \biggl \biggr \Biggl \Biggr \displaystyle \( \) \[ \] \mathbf \boldsymbol \mathit € £`,
 		`\frac`:  `\dfrac \tfrac \cfrac`,
 		`\binom`: `\dbinom \tbinom`,
 		`\text`:  `\mbox \textbf \textit \textrm \textnormal \mathrm \operatorname`,
@@ -37,7 +37,8 @@ var spellings = func() map[string]string {
 		"|":      `\vert \lvert \rvert`,
 		"<":      `\lt`, ">": `\gt`, "≤": `\le \leq \leqslant`, "≥": `\ge \geq \geqslant`,
 		`\pm`: `±`, `\mp`: `∓`, `\cup`: `∪`, `\in`: `∈`, `\infty`: `∞ inf infty infinity`, `\pi`: `π pi`, `\sqrt`: `√ sqrt`,
-		`\{`: `\lbrace`, `\}`: `\rbrace`, `\emptyset`: `\varnothing ∅`, ",": `; or and`,
+		`\{`: `\lbrace`, `\}`: `\rbrace`, `\emptyset`: `\varnothing ∅`, ",": `; or \lor \vee`, "and": `and \land \wedge`,
+		`\lfloor`: `⌊`, `\rfloor`: `⌋`, `\lceil`: `⌈`, `\rceil`: `⌉`, `\floor`: "floor", `\ceil`: "ceil",
 		`\sin`: "sin", `\cos`: "cos", `\tan`: "tan", `\ln`: "ln", `\log`: "log", `\exp`: "exp",
 	} {
 		for _, spelling := range strings.Fields(from) {
@@ -145,9 +146,9 @@ func (l *lexer) symbol(text string) {
 	switch text {
 	case "":
 		return
-	case "(", "[", `\{`, `\langle`:
+	case "(", "[", `\{`, `\langle`, `\lfloor`, `\lceil`:
 		l.brackets++
-	case ")", "]", `\}`, `\rangle`:
+	case ")", "]", `\}`, `\rangle`, `\rfloor`, `\rceil`:
 		l.brackets--
 	}
 	if len(text) > 2 && greekLetter.MatchString(text) {

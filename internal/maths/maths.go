@@ -84,6 +84,9 @@ func compare(x, y []token) (equal bool, err error) {
 	}
 	defer catch(&err)
 	e := evaluator{percent: 100, work: new(maxWork)}
+	if a.has(`\cup`) != b.has(`\cup`) {
+		a, b = a.bare().union(), b.bare().union()
+	}
 	a, b = apply(opList, a.bare().members()...), apply(opList, b.bare().members()...)
 	if equal = e.equal(a, b); !equal && (a.has("%") || b.has("%")) {
 		e.percent = 1

@@ -59,6 +59,20 @@ func TestEqual(t *testing.T) {
 		x + y > 1 == 2 < 2y + 2x
 		\mathbb{R} == (-\infty, \infty)
 		\emptyset == \{\}
+		\lfloor n/2 \rfloor == \left\lfloor\frac{n}{2}\right\rfloor
+		\lfloor n/2 \rfloor == \lceil (n-1)/2 \rceil
+		2\lfloor \log_2 8 \rfloor == ⌈5.5⌉
+		\lfloor -\sqrt2 \rfloor == -2
+		floor(x) + 1 == \lfloor x + 1 \rfloor
+		|x+1| == |-1-x|
+		|xy| == |x| |y|
+		\sqrt{x^2} == |x|
+		x<1 \text{ or } x>4 == (-\infty,1)\cup(4,\infty)
+		x \ge 4, x = 1 == x \in \{1\} \cup [4, \infty)
+		(0,1) \text{ or } (2,3) == (2,3) \cup (0,1)
+		x \le 4 \text{ and } x > 1 == (1, 4]
+		1, 2, and 3 == 3, 2, 1
+		x = 1 \text{ and } x = 2 == 1, 2
 		4:30 \text{ p.m.} == 4:30\text{ p.m.}`, "==", func(a, b string) {
 		if equal, err := Equal(a, b); !equal || err != nil {
 			t.Errorf("%s differs from %s: %v", a, b, err)
@@ -77,6 +91,19 @@ func TestUnequal(t *testing.T) {
 		\tan\frac{\pi}{2} != \tan\frac{\pi}{2}
 		|x-5| != 5-x
 		|a-b| != a-b
+		|x+1| != x+1
+		|x+1000| != x+1000
+		|xy| != xy
+		\ln|x| != \ln x
+		\lfloor n/2 \rfloor != n/2
+		\lfloor n/2 \rfloor != \lceil n/2 \rceil
+		\lfloor k/3 \rfloor != \lfloor (k+1)/3 \rfloor
+		\lfloor n/100 \rfloor != 0
+		\lfloor x \rfloor != x
+		x \le 1 \text{ or } x>4 != (-\infty,1)\cup(4,\infty)
+		x<1 \text{ and } x>4 != (-\infty,1)\cup(4,\infty)
+		x<1 \text{ or } y>4 != (-\infty,1)\cup(4,\infty)
+		x>1 \text{ or } x<4 != (1,4)
 		5!! != (5!)!
 		1 1/2 != 11/2
 		1 2 != 12

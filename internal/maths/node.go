@@ -20,7 +20,7 @@ const (
 type node struct {
 	op    string
 	args  []*node
-	text  string   // a variable's name, a tuple's brackets, or a number's base
+	text  string   // a variable's name, a tuple's brackets, a number's base, or a list's "and"
 	signs []string // of a relation
 	value *big.Rat // of a number
 }
@@ -140,4 +140,46 @@ func (n *node) upright() *node {
 		high, closing = r.args[at+1], map[string]string{"<": ")", "≤": "]"}[r.signs[at]]
 	}
 	return &node{op: opRelation, args: []*node{r.args[at], interval(open, low, high, closing)}, signs: []string{`\in`}}
+}
+
+// ranges returns the sets that a list's members put one variable in, as in "x < 1 or x = 3". Bare intervals count too.
+func (n *node) ranges() (variable *node, sets []*node) {
+	for _, member := range n.args {
+		member = member.bare().upright()
+		set := member.unnamed()
+		if set != member && variable != nil && variable.text != member.args[0].text {
+			return nil, nil
+		}
+		if set != member {
+			variable = member.args[0]
+		}
+		sets = append(sets, set)
+	}
+	return variable, sets
+}
+
+// union returns a list of ranges as their union, and anything else as it is.
+func (n *node) union() *node {
+	if n.op != opList || n.text == "and" {
+		return n
+	}
+	if _, sets := n.ranges(); len(sets) > 1 {
+		return apply(`\cup`, sets...)
+	}
+	return n
+}
+
+// conjunction reads a list that "and" joins. A lower and an upper bound become their interval.
+func (n *node) conjunction() *node {
+	variable, sets := n.ranges()
+	if variable == nil || slices.ContainsFunc(sets, func(set *node) bool { return set.op != opTuple || len(set.args) != 2 }) {
+		return n
+	}
+	slices.SortStableFunc(sets, func(a, b *node) int { return b.args[1].infinity() - a.args[1].infinity() })
+	if len(sets) != 2 || sets[0].args[1].infinity() != 1 || sets[1].args[0].infinity() != -1 {
+		n.text = "and"
+		return n
+	}
+	both := interval(sets[0].text[:1], sets[0].args[0], sets[1].args[1], sets[1].text[1:])
+	return &node{op: opRelation, args: []*node{variable, both}, signs: []string{`\in`}}
 }

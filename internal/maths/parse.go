@@ -6,12 +6,13 @@ import (
 	"strings"
 )
 
-var functions = strings.Fields(`\ln \log \exp \sin \cos \tan \cot \sec \csc \arcsin \arccos \arctan`)
+var functions = strings.Fields(`\ln \log \exp \sin \cos \tan \cot \sec \csc \arcsin \arccos \arctan \floor \ceil`)
 
 // A parser panics with [errSyntax]. Its depth is bounded by the length of an answer.
 type parser struct {
 	tokens []token
 	inBars bool
+	sawAnd bool
 }
 
 func parse(tokens []token) (n *node, err error) {
@@ -20,6 +21,9 @@ func parse(tokens []token) (n *node, err error) {
 	members := p.members()
 	if p.need(len(p.tokens) == 0); len(members) == 1 {
 		return members[0], nil
+	}
+	if p.sawAnd {
+		return apply(opList, members...).conjunction(), nil
 	}
 	return apply(opList, members...), nil
 }
@@ -55,8 +59,11 @@ func (p *parser) take(symbols ...string) bool { return p.at(symbols...) && p.nex
 
 func (p *parser) members() []*node {
 	members := []*node{p.relation()}
-	for p.take(",") {
-		p.take(",") // as in ", and"
+	for p.at(",", "and") {
+		for range 2 { // as in ", and"
+			p.sawAnd = p.sawAnd || p.at("and")
+			p.take(",", "and")
+		}
 		members = append(members, p.relation())
 	}
 	return members
@@ -121,7 +128,7 @@ func (p *parser) product() *node {
 }
 
 func (p *parser) startsFactor() bool {
-	return p.sees(number) || p.sees(letter) || p.at(functions...) || p.at("(", "{", `\frac`, `\sqrt`, `\binom`, `\pi`) || p.at("|") && !p.inBars
+	return p.sees(number) || p.sees(letter) || p.at(functions...) || p.at("(", "{", `\frac`, `\sqrt`, `\binom`, `\pi`, `\lfloor`, `\lceil`) || p.at("|") && !p.inBars
 }
 
 func (p *parser) signed() *node {
@@ -222,12 +229,12 @@ func (p *parser) bracket(open string) *node {
 	if open == `\{` && p.take(`\}`) {
 		return apply(opList)
 	}
-	p.need(slices.Contains([]string{"(", "[", "{", "|", `\{`, `\langle`}, open))
+	p.need(slices.Contains([]string{"(", "[", "{", "|", `\{`, `\langle`, `\lfloor`, `\lceil`}, open))
 	members := p.members()
 	switch brackets, alone := open+p.next(), len(members) == 1; brackets {
-	case "||":
+	case "||", `\lfloor\rfloor`, `\lceil\rceil`:
 		p.need(alone)
-		return apply("abs", members[0])
+		return apply(map[string]string{"|": "abs", `\lfloor`: `\floor`, `\lceil`: `\ceil`}[open], members[0])
 	case "{}", "()", "[]", "(]", "[)", `\langle\rangle`:
 		if alone {
 			p.need(brackets != "(]" && brackets != "[)")

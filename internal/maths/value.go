@@ -139,6 +139,24 @@ func (v value) absolute() value {
 	return near(point{float().Sqrt(v.norm()), float()}, v.radius)
 }
 
+// floor is of a real number. One that is within its error of a whole number is that number.
+func (v value) floor() value {
+	r := v.exact
+	if r == nil {
+		if v.im.Sign() != 0 {
+			panic(errUndefined)
+		} else if v.radius > -certainBits {
+			panic(ErrTooHard)
+		}
+		r, _ = v.re.Rat(nil)
+	}
+	below := value{exact: new(big.Rat).SetInt(new(big.Int).Div(r.Num(), r.Denom()))}
+	if above := below.plus(integer(1)); v.equals(above) {
+		return above
+	}
+	return below
+}
+
 // power is the principal one, except that an odd root of a negative number is real.
 func (v value) power(w value) value {
 	switch r := w.exact; {

@@ -22,7 +22,7 @@ func FuzzConfig(f *testing.F) {
 		if c.Parameters() <= 0 || c.Heads%c.KVHeads != 0 || len(c.rope.frequencies(c.HeadDim))*2 != c.HeadDim {
 			t.Errorf("it took %+v", c)
 		}
-		if _, err := c.ExportConfig(dir); err != nil {
+		if _, err := c.exportConfig(dir, "bfloat16"); err != nil {
 			t.Error(err)
 		}
 	})

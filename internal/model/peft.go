@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"math"
@@ -130,10 +131,17 @@ func ReadLoRAConfig(folder fs.FS) (*LoRA, error) {
 	if file.Type != "LORA" || file.Rank < 1 || file.Rank > maxRank {
 		return nil, fmt.Errorf("%s has peft_type %q and r %d; use LORA, with a rank of 1 to %d", path, file.Type, file.Rank, maxRank)
 	}
-	for _, name := range []string{"use_dora", "use_qalora", "rank_pattern", "alpha_pattern", "layer_replication", "alora_invocation_tokens", "fan_in_fan_out"} {
+	for _, name := range []string{"use_dora", "use_qalora", "rank_pattern", "alpha_pattern", "layer_replication", "alora_invocation_tokens", "fan_in_fan_out",
+		"use_bdlora", "arrow_config", "kasa_config"} {
 		if !slices.Contains([]string{"<nil>", "false", "map[]", "[]"}, fmt.Sprint(options[name])) {
 			return nil, fmt.Errorf("%s: %s is not supported; merge the adapter into its model with PEFT, and use that", path, name)
 		}
+	}
+	// PiSSA, OLoRA, LoftQ and their like take something out of the base weights, each time that PEFT loads the adapter.
+	leavesBase := []string{"<nil>", "true", "false", "gaussian", "eva", "orthogonal", "mica", "nora"}
+	if start := strings.ToLower(fmt.Sprint(options["init_lora_weights"])); !slices.Contains(leavesBase, start) {
+		return nil, fmt.Errorf("%s: init_lora_weights %.40q changes the base weights, which is not supported; "+
+			"merge the adapter with PEFT, or save it with path_initial_model_for_weight_conversion", path, start)
 	}
 	return &LoRA{Rank: file.Rank, Alpha: file.Alpha, Stabilized: file.Stabilized, BaseName: file.BaseName}, nil
 }
@@ -180,10 +188,14 @@ func (w *Weights) ReadAdapters(ctx context.Context, d device.Device, slot device
 	return w.Read(ctx, d, checkpoint, slot)
 }
 
-// ExportConfig returns the adapters' adapter_config.json.
-func (l *LoRA) ExportConfig() ([]byte, error) {
-	return json.MarshalIndent(map[string]any{
+// Export makes a folder that PEFT loads.
+func (l *LoRA) Export(dir string, weights func(io.Writer) error) error {
+	config, err := json.MarshalIndent(map[string]any{
 		"peft_type": "LORA", "task_type": "CAUSAL_LM", "base_model_name_or_path": l.BaseName, "target_modules": l.Modules,
 		"r": l.Rank, "lora_alpha": l.Alpha, "use_rslora": l.Stabilized, "lora_dropout": 0, "bias": "none",
 	}, "", "  ")
+	if err != nil {
+		return err
+	}
+	return writeFolder(dir, map[string][]byte{AdapterConfigFile: config}, AdapterWeightsFile, weights)
 }

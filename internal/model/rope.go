@@ -26,6 +26,7 @@ type rope struct {
 	BetaSlow     float64 `json:"beta_slow"`
 	Truncate     bool    `json:"truncate"`
 	Gain         float64 `json:"attention_factor"`
+	GainFactor   float64 `json:"attn_factor"` // multiplies the gain, as in vLLM; transformers ignores it
 	MScale       float64 `json:"mscale"`
 	MScaleAllDim float64 `json:"mscale_all_dim"`
 	Finetuned    bool    `json:"finetuned"` // has no effect in transformers
@@ -44,7 +45,7 @@ func (f *configFile) ropeObject() (key string, object map[string]json.RawMessage
 // rope_parameters, and either over the top-level keys.
 func (f *configFile) readRope() (rope, error) {
 	key, object := f.ropeObject()
-	r := rope{Theta: f.RopeTheta, PartialRotary: f.PartialRotary, Original: float64(f.Context), Truncate: true}
+	r := rope{Theta: f.RopeTheta, PartialRotary: f.PartialRotary, Original: float64(f.Context), Truncate: true, GainFactor: 1}
 	if theta, ok := f.RopeParameters["rope_theta"]; ok && key == "rope_scaling" && object["rope_theta"] == nil {
 		// transformers 5 would drop this base for the top-level one, or for 10000.
 		if err := json.Unmarshal(theta, &r.Theta); err != nil || r.Theta != f.RopeTheta {
@@ -74,8 +75,8 @@ func (f *configFile) readRope() (rope, error) {
 		return r, fmt.Errorf("%s needs a factor and an original_max_position_embeddings of at least 1", key)
 	case kind == "llama3" && (r.LowFrequency <= 0 || r.HighFrequency <= r.LowFrequency):
 		return r, fmt.Errorf("%s needs 0 < low_freq_factor < high_freq_factor", key)
-	case r.BetaFast < 0 || r.BetaSlow < 0:
-		return r, fmt.Errorf("%s needs a positive beta_fast and beta_slow", key)
+	case r.BetaFast < 0 || r.BetaSlow < 0 || r.GainFactor <= 0:
+		return r, fmt.Errorf("%s needs a positive beta_fast, beta_slow and attn_factor", key)
 	}
 	return r, nil
 }
@@ -122,9 +123,9 @@ func (r rope) gain() float32 {
 	case r.kind() != "yarn":
 		return 1
 	case r.Gain != 0:
-		return float32(r.Gain)
+		return float32(r.Gain * r.GainFactor)
 	case r.MScale != 0 && r.MScaleAllDim != 0:
-		return float32(scale(r.MScale) / scale(r.MScaleAllDim))
+		return float32(scale(r.MScale) / scale(r.MScaleAllDim) * r.GainFactor)
 	}
-	return float32(scale(1))
+	return float32(scale(1) * r.GainFactor)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 
@@ -43,9 +44,55 @@ func (w *Weights) Values(d device.Device, slot device.Slot) ([]float32, error) {
 	return all, err
 }
 
-// ExportConfig returns the config.json for bf16 weights trained from a folder's. It
+// Export makes a folder that transformers loads, of new weights and the other files of the folder that they came from.
+func (c *Config) Export(from, to, dtype string, weights func(io.Writer) error) error {
+	config, err := c.exportConfig(from, dtype)
+	if err != nil {
+		return err
+	}
+	files := map[string][]byte{"config.json": config}
+	for _, name := range []string{
+		"generation_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
+		"added_tokens.json", "vocab.json", "merges.txt", "tokenizer.model",
+	} {
+		if data, err := os.ReadFile(filepath.Join(from, name)); err == nil {
+			files[name] = data
+		} else if !errors.Is(err, os.ErrNotExist) {
+			return err
+		}
+	}
+	return writeFolder(to, files, "model.safetensors", weights)
+}
+
+// writeFolder writes some files, and a file of weights beside them.
+func writeFolder(dir string, files map[string][]byte, weightsName string, weights func(io.Writer) error) error {
+	if err := os.MkdirAll(dir, 0o777); err != nil {
+		return err
+	}
+	for name, data := range files {
+		err := WriteFile(filepath.Join(dir, name), func(w io.Writer) error {
+			_, err := w.Write(data)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return WriteFile(filepath.Join(dir, weightsName), weights)
+}
+
+// WriteFile returns once the file is on the disk.
+func WriteFile(path string, write func(io.Writer) error) error {
+	f, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(write(f), f.Sync(), f.Close())
+}
+
+// exportConfig returns the config.json for weights trained from a folder's. It
 // gives RoPE in the forms of transformers 4 and 5: 4 ignores the newer, with no warning.
-func (c *Config) ExportConfig(dir string) ([]byte, error) {
+func (c *Config) exportConfig(dir, dtype string) ([]byte, error) {
 	var file map[string]json.RawMessage
 	var source configFile
 	path := filepath.Join(dir, "config.json")
@@ -67,7 +114,7 @@ func (c *Config) ExportConfig(dir string) ([]byte, error) {
 	if c.rope.kind() == "default" {
 		scaling = nil
 	}
-	out := map[string]any{"rope_theta": c.rope.Theta, "rope_scaling": scaling, "rope_parameters": parameters, "dtype": "bfloat16", "torch_dtype": "bfloat16"}
+	out := map[string]any{"rope_theta": c.rope.Theta, "rope_scaling": scaling, "rope_parameters": parameters, "dtype": dtype, "torch_dtype": dtype}
 	if c.positions > 0 {
 		out["max_position_embeddings"] = c.positions
 	}

@@ -3,6 +3,7 @@
 package replica
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -11,6 +12,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -31,6 +33,12 @@ const (
 type Pool struct {
 	servers []*server
 	notef   func(format string, args ...any)
+
+	life   context.Context // of the probes
+	end    context.CancelFunc
+	probes sync.WaitGroup
+
+	healthEvery, healthWait time.Duration // tests shorten them
 }
 
 type server struct {
@@ -38,11 +46,14 @@ type server struct {
 	device  string
 	version int64 // of its weights; 0 unless it has the pool's
 	failure error // why it is out, until the next push
+	// silent keeps it out of pushes too, each of which would wait for it in vain, until a probe has had an answer.
+	silent atomic.Bool
 }
 
 // New returns a pool of the servers at the addresses. Their key is that of [client.KeyVariable].
 func New(addresses []string, notef func(format string, args ...any)) (*Pool, error) {
-	p := &Pool{notef: notef}
+	p := &Pool{notef: notef, healthEvery: healthEvery, healthWait: healthWait}
+	p.life, p.end = context.WithCancel(context.Background())
 	for _, address := range addresses {
 		c, err := client.New(address, os.Getenv(client.KeyVariable), &http.Transport{Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: answersEach})
 		if err != nil {
@@ -55,6 +66,8 @@ func New(addresses []string, notef func(format string, args ...any)) (*Pool, err
 
 // Close frees the connections.
 func (p *Pool) Close() {
+	p.end()
+	p.probes.Wait()
 	for _, s := range p.servers {
 		s.Close()
 	}
@@ -75,10 +88,10 @@ func (p *Pool) Push(ctx context.Context, w Weights) error {
 	w.Model = sync.OnceValues(w.Model)
 	var pushes sync.WaitGroup
 	for _, s := range p.servers {
-		if s.version != w.Version {
+		if s.version != w.Version && !s.silent.Load() {
 			pushes.Go(func() {
 				wasOut := s.failure != nil
-				if s.failure = s.watch(ctx, func(ctx context.Context) error { return s.push(ctx, w) }); s.failure != nil {
+				if s.failure = p.watch(ctx, s, func(ctx context.Context) error { return s.push(ctx, w) }); s.failure != nil {
 					s.version = 0
 				} else if s.version = w.Version; wasOut {
 					p.notef("the replica %v is back", s)
@@ -129,28 +142,52 @@ func (s *server) push(ctx context.Context, w Weights) error {
 	return s.Call(ctx, http.MethodPost, path, w.Adapter, new(struct{}))
 }
 
+// errSilent is the failure of a server that has not answered in time.
+var errSilent = errors.New("it has stopped answering")
+
+// checkHealth waits for the next check, and makes it. It asks for what a push needs too.
+func (p *Pool) checkHealth(ctx context.Context, s *server) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(p.healthEvery):
+	}
+	check, cancel := context.WithTimeoutCause(ctx, p.healthWait, errSilent)
+	defer cancel()
+	err := cmp.Or(s.Call(check, http.MethodGet, "/health", nil, new(struct{})), s.Call(check, http.MethodGet, "/server_info", nil, new(struct{})))
+	if err != nil {
+		return cmp.Or(context.Cause(check), err)
+	}
+	return nil
+}
+
 // watch ends some work if the server stops answering: a machine that has gone closes no connection.
-func (s *server) watch(ctx context.Context, work func(context.Context) error) error {
+func (p *Pool) watch(ctx context.Context, s *server, work func(context.Context) error) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	go func() {
 		for ctx.Err() == nil {
-			select {
-			case <-ctx.Done():
-			case <-time.After(healthEvery):
-				check, cancel := context.WithTimeout(ctx, healthWait)
-				if err := s.Call(check, http.MethodGet, "/health", nil, new(struct{})); err != nil {
-					stop(err)
-				}
-				cancel()
+			if err := p.checkHealth(ctx, s); err != nil {
+				stop(err)
 			}
 		}
 	}()
 	err := work(ctx)
 	if err != nil && ctx.Err() != nil {
-		return context.Cause(ctx)
+		err = context.Cause(ctx)
+	}
+	if errors.Is(err, errSilent) {
+		s.silent.Store(true)
+		p.probes.Go(func() { p.probe(s) })
 	}
 	return err
+}
+
+// probe lets a silent server take weights again, once it is well.
+func (p *Pool) probe(s *server) {
+	for p.life.Err() == nil && s.silent.Load() {
+		s.silent.Store(p.checkHealth(p.life, s) != nil)
+	}
 }
 
 // SameBits reports whether each server that has had weights gives the bits of a device, as [engine.Info] names it.
@@ -214,7 +251,7 @@ func (p *Pool) share(ctx context.Context, left chan int, most int, grow func(con
 	var servers sync.WaitGroup
 	for _, s := range live {
 		servers.Go(func() {
-			err := s.watch(ctx, func(ctx context.Context) error {
+			err := p.watch(ctx, s, func(ctx context.Context) error {
 				group, ctx := errgroup.WithContext(ctx)
 				for range lanes {
 					group.Go(func() error {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"treepo/internal/maths"
 	"treepo/trainer/reward"
 )
 
@@ -90,7 +91,9 @@ func Check(ctx context.Context, s *reward.Scorer, row Row, own string) ([]Trial,
 	}
 	if answer != "" {
 		before, _, _ := strings.Cut(string(form), "%s")
-		c.mustFail(Truncated, before+string([]rune(answer)[:len([]rune(answer))/2]))
+		for _, start := range truncations(answer) {
+			c.mustFail(Truncated, before+start)
+		}
 	}
 	if wrong != "" {
 		list := []string{wrong, answer, wrong}
@@ -143,6 +146,25 @@ func (c *check) mustPass(probe, answer string, forms []template) template {
 func (c *check) mustFail(probe, response string) {
 	r := c.score(response)
 	c.trials = append(c.trials, Trial{probe, response, r, r.Acc >= 1})
+}
+
+var decimalNumber = regexp.MustCompile(`^(-?[\d,]+)\.\d+$`)
+
+// truncations returns starts of an answer that mean something else: about half of it, and the whole part of a number.
+func truncations(answer string) []string {
+	same := func(start string) bool {
+		equal, _ := maths.Equal(start, answer) // what is too hard to compare differs
+		return equal
+	}
+	half := []rune(answer)[:len([]rune(answer))/2]
+	for len(half) > 0 && same(string(half)) {
+		half = half[:len(half)-1]
+	}
+	starts := []string{string(half)}
+	if m := decimalNumber.FindStringSubmatch(answer); m != nil && m[1] != starts[0] && !same(m[1]) {
+		starts = append(starts, m[1])
+	}
+	return starts
 }
 
 var firstDigit = regexp.MustCompile(`\d`)

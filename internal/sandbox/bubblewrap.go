@@ -12,6 +12,9 @@ import (
 	"time"
 )
 
+// sharedMemoryBytes is room for the locks and the arrays of multiprocessing.
+const sharedMemoryBytes = 16 << 20
+
 // Bubblewrap returns a runner whose programs have no network, see only the system's and the interpreter's
 // programs and libraries, and write only to a /tmp of their own. It fails unless a trial shows that the limits hold.
 func Bubblewrap(ctx context.Context, python string, l Limits) (Runner, error) {
@@ -25,7 +28,10 @@ func Bubblewrap(ctx context.Context, python string, l Limits) (Runner, error) {
 		return nil, errors.Join(fmt.Errorf("%s does not run as Python", python), err)
 	}
 	args := []string{bwrap, "--unshare-all", "--unshare-user", "--disable-userns", "--die-with-parent", "--new-session", "--hostname", "sandbox",
-		"--dev", "/dev", "--size", strconv.Itoa(l.MemoryMB << 20), "--tmpfs", "/tmp", "--chdir", "/tmp"}
+		"--dev", "/dev", "--size", strconv.Itoa(l.MemoryMB << 20), "--tmpfs", "/tmp", "--chdir", "/tmp",
+		"--size", strconv.Itoa(sharedMemoryBytes), "--tmpfs", "/dev/shm",
+		// /dev/stdin leads here. A container may not mount /proc, so the program's input is a file by this name.
+		"--symlink", "/tmp/.stdin", "/proc/self/fd/0"}
 	// Not all of /usr: containers keep the user's own work in /usr/src.
 	for _, prefix := range []string{"/", "/usr", "/usr/local", paths[2], paths[1]} {
 		for _, name := range []string{"bin", "lib", "lib64", "pyvenv.cfg"} {

@@ -101,7 +101,7 @@ func TestMemoryIsCapped(t *testing.T) {
 		"x = b'a' * (400 << 20)": "MemoryError",
 		"for i in range(40): open(str(i), 'wb').write(bytes(10 << 20))":     "No space left",
 		"import resource; resource.setrlimit(resource.RLIMIT_AS, (-1, -1))": "not allowed",
-		"open('/dev/shm/x', 'w')": "Read-only", "open('/x', 'w')": "Read-only",
+		"open('/dev/shm/x', 'wb').write(bytes(20 << 20))":                   "No space left", "open('/dev/x', 'w')": "Read-only", "open('/x', 'w')": "Read-only",
 	} {
 		if o := run(t, limits, program); !o.Failed || !strings.Contains(o.Stderr, cause) {
 			t.Errorf("%s gives %+v", program, o)
@@ -127,7 +127,7 @@ func TestTheUsersFilesAndVariablesAreHidden(t *testing.T) {
 	defer os.Remove(secret.Name())
 	blocked(t, fmt.Sprintf("open(%q).read()", secret.Name()), "FileNotFoundError")
 	t.Setenv("SECRET", "x")
-	if o := run(t, limits, "import os; print('SECRET' in os.environ, os.path.exists('/proc'))"); o.Stdout != "False False\n" {
+	if o := run(t, limits, "import os; print('SECRET' in os.environ, os.listdir('/proc'), os.listdir('/proc/self'))"); o.Stdout != "False ['self'] ['fd']\n" {
 		t.Errorf("got %+v", o)
 	}
 }

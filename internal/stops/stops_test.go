@@ -25,14 +25,19 @@ func TestAStreamNeverLeaksAStop(t *testing.T) {
 				}
 			}
 		}
-		got := len(text)
+		got, m, state := len(text), New(stops), State(0)
 		for checked := 0; checked < len(text); {
-			seen := []byte(text[:min(len(text), checked+1+random.IntN(4))])
-			if start, _ := Find(seen, stops, checked, 0); start >= 0 {
-				got = start
+			more := []byte(text[checked:min(len(text), checked+1+random.IntN(4))])
+			if end, length := m.Feed(&state, more); length > 0 {
+				got = checked + end - length
 				break
 			}
-			if checked = len(seen); checked-Prefix(seen, stops) > want {
+			checked += len(more)
+			held := text[checked-m.Pending(state) : checked]
+			if !strings.HasPrefix(stops[0], held) && !strings.HasPrefix(stops[1], held) {
+				t.Fatalf("%q with the stops %q: the stream holds back %q", text, stops, held)
+			}
+			if checked-len(held) > want {
 				t.Fatalf("%q with the stops %q: the stream shows part of one after %d bytes", text, stops, checked)
 			}
 		}

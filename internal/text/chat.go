@@ -83,12 +83,16 @@ func (c chatTemplates) pick(hasTools bool) (chatTemplate, error) {
 // Chat renders messages, a JSON array of objects, with the model's chat
 // template. Encode the result without addSpecial: the template writes BOS itself.
 func (t *Tokenizer) Chat(messages []byte, o ChatOptions) (string, error) {
-	if o.AddGenerationPrompt && o.ContinueFinalMessage {
-		return "", errors.New("add_generation_prompt and continue_final_message are both set; set only one")
-	}
 	chat, err := parseMessages(messages)
 	if err != nil {
 		return "", err
+	}
+	return t.render(chat, o)
+}
+
+func (t *Tokenizer) render(chat []jinja.Value, o ChatOptions) (string, error) {
+	if o.AddGenerationPrompt && o.ContinueFinalMessage {
+		return "", errors.New("add_generation_prompt and continue_final_message are both set; set only one")
 	}
 	variables, err := t.chat.variables(o)
 	if err != nil {

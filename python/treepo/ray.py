@@ -2,8 +2,9 @@
 
 import logging
 import random
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
 import ray
@@ -32,27 +33,54 @@ class _Replica:
     async def push(self, part: Part) -> int:
         return await self.client.push_part(part)
 
+    async def catch_up(self, stored: list[Any], started: str) -> str:
+        """Takes the parts of earlier pushes, once `start` has given its address, and returns that."""
+        for part in stored:
+            await self.client.push_part(await part)
+        return started
+
+
+@dataclass
+class _Slot:
+    """A replica's place in the pool, which a new actor takes when the last has failed."""
+
+    actor: Any  # None once it is given up
+    starting: Any = None  # the call that makes the actor ready
+    pushes: dict[str, list[Any]] | None = None  # what that call sends
+    failures: int = 0  # since its last trees
+
 
 class Pool:
     """Runs servers of one model on a Ray cluster. A batch is the same, bit for bit, as from one of them.
 
-    Further arguments are those of `Server`. A replica that fails is left out from then on, and the others grow its
-    trees. With `num_gpus=1`, each takes a GPU.
+    Further arguments are those of `Server`. With `num_gpus=1`, each takes a GPU. The others grow the trees of a replica
+    that fails. It is started again and given the current weights, unless it has failed `max_restarts` times in a row.
     """
 
-    def __init__(self, model: str, replicas: int, num_gpus: float = 0, num_cpus: float = 1, **flags: Any) -> None:
+    def __init__(
+        self, model: str, replicas: int, num_gpus: float = 0, num_cpus: float = 1, max_restarts: int = 3, **flags: Any
+    ) -> None:
         if replicas < 1:
             raise ValueError(f"replicas is {replicas}; use 1 or more")
         if not num_gpus:
             flags = {"device": "cpu", "threads": max(1, int(num_cpus))} | flags
         remote: Any = ray.remote(num_cpus=num_cpus, num_gpus=num_gpus, scheduling_strategy="SPREAD")(_Replica)
-        self.actors: list[Any] = [remote.remote(str(model), flags) for _ in range(replicas)]  # those that are alive
+        self._create = lambda: remote.remote(str(model), flags)
+        self._max_restarts = max_restarts
+        self._slots = [_Slot(self._create()) for _ in range(replicas)]
+        self._stored: dict[str, list[Any]] = {}  # the parts of the last model, and of the last adapter
         self.weight_version = 0
         try:
-            self.urls: list[str] = ray.get([actor.start.remote() for actor in self.actors])
+            self.urls: list[str] = ray.get([slot.actor.start.remote() for slot in self._slots])
         except BaseException:
             self.close()
             raise
+
+    @property
+    def actors(self) -> list[Any]:
+        """Those that are alive, and have the current weights."""
+        self._admit(wait=False)
+        return [slot.actor for slot in self._slots if slot.actor and not slot.starting]
 
     def rollout(self, prompt: Prompt | Sequence[Prompt], answers_each: int = 1024, **fields: Any) -> list[Tree]:
         """Is `Client.rollout`. Each prompt goes to the least busy replica, which holds so many answers at most."""
@@ -72,7 +100,7 @@ class Pool:
         )
         running: dict[Any, tuple[Any, list[int]]] = {}
         trees: dict[int, Tree] = {}
-        load = dict.fromkeys(self.actors, 0)
+        load: Counter[Any] = Counter()
         try:
             while waiting or running:
                 while waiting and load[actor := min(self._alive(), key=load.__getitem__)] < most:
@@ -95,36 +123,77 @@ class Pool:
     def push_weights(self, weights: Any, **query: Any) -> int:
         """Is `Client.push_weights`. Each part goes into the object store once, and from there to each machine."""
         version = query.pop("weight_version", None) or self.weight_version + 1
+        actors, stored, has_model = self._alive(), [], False
         for part in parts(weights, weight_version=version, **query):
-            stored = ray.put(part)
-            for actor, call in [(actor, actor.push.remote(stored)) for actor in self._alive()]:
-                self._result(actor, call)
-        self._alive()
+            stored.append(ray.put(part))
+            has_model = has_model or part.has_model()
+            for actor, call in [(actor, actor.push.remote(stored[-1])) for actor in actors]:
+                if self._result(actor, call) is None:
+                    actors.remove(actor)
+        self._stored = {"model": stored} if has_model else self._stored | {"adapter": stored}
         self.weight_version = version
+        self._alive()
         return self.weight_version
 
     def _alive(self) -> list[Any]:
-        if not self.actors:
-            raise TreepoError("every replica has failed; see the log for why, and start another pool")
-        return self.actors
+        while not (actors := self.actors):
+            if not any(slot.actor for slot in self._slots):
+                raise TreepoError("every replica has failed; see the log for why, and start another pool")
+            self._admit(wait=True)
+        return actors
+
+    def _admit(self, wait: bool) -> None:
+        """Takes in the replicas that have started again. With `wait`, it waits for one to succeed or fail."""
+        calls = [slot.starting for slot in self._slots if slot.starting]
+        ready = ray.wait(calls, timeout=None if wait else 0)[0] if calls else []
+        for i, slot in enumerate(self._slots):
+            if slot.starting not in ready:
+                continue
+            try:
+                self.urls[i] = ray.get(slot.starting)
+            except ray.exceptions.RayError as error:
+                self._restart(slot, error)
+                continue
+            if slot.pushes is self._stored:
+                slot.starting = None
+            else:  # newer weights came meanwhile
+                self._catch_up(slot, slot.starting)
+
+    def _catch_up(self, slot: _Slot, started: Any) -> None:
+        stored = [part for push in self._stored.values() for part in push]
+        slot.starting, slot.pushes = slot.actor.catch_up.remote(stored, started), self._stored
+
+    def _restart(self, slot: _Slot, why: BaseException) -> None:
+        ray.kill(slot.actor)
+        slot.failures += 1
+        if slot.failures > self._max_restarts:
+            log.warning("a replica has failed, and is left out: %s", why)
+            slot.actor = slot.starting = None
+            return
+        log.warning("a replica has failed, and is started again: %s", why)
+        slot.actor = self._create()
+        self._catch_up(slot, slot.actor.start.remote())
 
     def _result(self, actor: Any, call: Any) -> Any:
         """Returns None if the replica has failed, and raises if the request was at fault."""
+        slot = next((slot for slot in self._slots if slot.actor == actor), None)
         try:
-            return ray.get(call)
+            result = ray.get(call)
         except ray.exceptions.RayError as error:
             cause = getattr(error, "cause", None)
             if isinstance(cause, Exception) and not (isinstance(cause, TreepoError) and (cause.status or 500) >= 500):
                 raise cause from None
-            if actor in self.actors:
-                log.warning("a replica has failed, and is left out: %s", cause or error)
-                self.actors.remove(actor)
-                ray.kill(actor)
+            if slot:
+                self._restart(slot, cause or error)
             return None
+        if slot and isinstance(result, list):  # trees, and not a push that any fresh server takes
+            slot.failures = 0
+        return result
 
     def close(self) -> None:
-        while self.actors:
-            ray.kill(self.actors.pop())
+        while self._slots:
+            if actor := self._slots.pop().actor:
+                ray.kill(actor)
 
     def __enter__(self) -> Self:
         return self

@@ -26,6 +26,10 @@ class Part:
     def size(self) -> int:
         return sum(len(piece) for piece in self.pieces)
 
+    def has_model(self) -> bool:
+        """Tells whether any tensor is not an adapter's."""
+        return any(not ADAPTER.search(name) for name in json.loads(self.pieces[0][8:]))
+
     def chunks(self) -> Iterator[bytes]:
         for piece in self.pieces:
             for start in range(0, len(piece), CHUNK_BYTES):

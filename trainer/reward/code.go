@@ -3,10 +3,7 @@ package reward
 import (
 	"context"
 	"crypto/rand"
-	_ "embed"
-	"encoding/json"
 	"fmt"
-	"regexp"
 	"strings"
 
 	"treepo/internal/sandbox"
@@ -14,15 +11,16 @@ import (
 
 // CodeOptions say what the code reward pays, and how programs run.
 type CodeOptions struct {
-	Right         float64 `key:"right" default:"1" help:"the score of a program that passes every test"`
-	Wrong         float64 `key:"wrong" default:"-1" help:"the score of one that fails any"`
-	Invalid       float64 `key:"invalid" default:"-0.2" help:"the score of a response that is not valid Python"`
-	Timeout       float64 `key:"timeout" default:"6" in:"(0,3600]" help:"seconds for one test"`
-	MemoryLimitMB int     `key:"memory_limit_mb" default:"1024" in:"[32,1048576]" help:"memory of each process, and room for files"`
-	Processes     int     `key:"processes" default:"8" in:"[1,4096]" help:"processes and threads of one test"`
-	OutputLimitMB int     `key:"output_limit_mb" default:"8" in:"[1,32]" help:"what one test may print"`
-	Python        string  `key:"python" default:"/usr/bin/python3" path:"true" help:"the interpreter, of version 3.10 or later"`
-	Sandbox       string  `key:"sandbox" default:"bubblewrap" oneof:"bubblewrap none" help:"none runs generated code with all your rights, files and network"`
+	Right             float64 `key:"right" default:"1" help:"the score of a program that passes every test"`
+	Wrong             float64 `key:"wrong" default:"-1" help:"the score of one that fails any"`
+	Invalid           float64 `key:"invalid" default:"-0.2" help:"the score of a response that is not valid Python"`
+	Timeout           float64 `key:"timeout" default:"6" in:"(0,3600]" help:"seconds for one test"`
+	MemoryLimitMB     int     `key:"memory_limit_mb" default:"1024" in:"[32,1048576]" help:"memory of each process, and room for files"`
+	Processes         int     `key:"processes" default:"8" in:"[1,4096]" help:"processes and threads of one test"`
+	OutputLimitMB     int     `key:"output_limit_mb" default:"8" in:"[1,32]" help:"what one test may print"`
+	SharedInterpreter bool    `key:"shared_interpreter" default:"false" help:"run assertions in the program's own process, for tests that patch or subclass it; a program can then cheat"`
+	Python            string  `key:"python" default:"/usr/bin/python3" path:"true" help:"the interpreter, of version 3.10 or later"`
+	Sandbox           string  `key:"sandbox" default:"bubblewrap" oneof:"bubblewrap none" help:"none runs generated code with all your rights, files and network"`
 }
 
 // SandboxOptions name a service that runs programs in place of this machine.
@@ -32,14 +30,12 @@ type SandboxOptions struct {
 	MemoryLimitMB int    `key:"memory_limit_mb" default:"1024" in:"[1,)" help:"memory of a program there"`
 }
 
-//go:embed harness.py
-var harness string
-
 // An examiner runs the tests of programs.
 type examiner struct {
-	runner sandbox.Runner
-	slots  chan struct{} // one for each program that is being tested
-	share  bool          // pay the share of the tests that pass, as verl does
+	runner  sandbox.Runner
+	harness string
+	slots   chan struct{} // one for each program that is being tested
+	share   bool          // pay the share of the tests that pass, as verl does
 	CodeOptions
 }
 
@@ -50,8 +46,9 @@ func openCodeShare(ctx context.Context, s *Scorer) (preparer, error) {
 
 func openExaminer(ctx context.Context, s *Scorer, share bool) (_ preparer, err error) {
 	o, service := s.options.Code, s.options.Sandbox
-	e := examiner{slots: s.programs, share: share, CodeOptions: o}
-	limits := sandbox.Limits{Time: seconds(o.Timeout), MemoryMB: o.MemoryLimitMB, Processes: o.Processes, OutputBytes: o.OutputLimitMB << 20}
+	e := examiner{harness: harness(), slots: s.programs, share: share, CodeOptions: o}
+	// One more process runs the assertions.
+	limits := sandbox.Limits{Time: seconds(o.Timeout), MemoryMB: o.MemoryLimitMB, Processes: o.Processes + 1, OutputBytes: o.OutputLimitMB << 20}
 	switch {
 	case service.URL != "":
 		limits.MemoryMB = service.MemoryLimitMB
@@ -72,22 +69,9 @@ func openExaminer(ctx context.Context, s *Scorer, share bool) (_ preparer, err e
 	return func(t Task) (grader, error) {
 		tests, err := t.codeTests()
 		return func(ctx context.Context, response string) (Result, error) {
-			return e.examine(ctx, programIn(response), tests)
+			return e.examine(ctx, programIn(response, tests), tests)
 		}, err
 	}, nil
-}
-
-var fence = regexp.MustCompile("(?s)```([\\w+]*)[ \t]*\r?\n(.*?)```")
-
-// programIn returns the last fenced block of Python, else the last with no language, else the whole response.
-func programIn(response string) string {
-	program, labelled := response, false
-	for _, m := range fence.FindAllStringSubmatch(response, -1) {
-		if isPython := strings.HasPrefix(strings.ToLower(m[1]), "py"); isPython || m[1] == "" && !labelled {
-			program, labelled = m[2], isPython
-		}
-	}
-	return program
 }
 
 func (e examiner) examine(ctx context.Context, program string, tests []codeTest) (Result, error) {
@@ -139,11 +123,11 @@ func (e examiner) run(ctx context.Context, program string, test codeTest) (fault
 		return notPython, nil
 	}
 	token := rand.Text()
-	job, err := json.Marshal(map[string]any{"program": program, "assertion": test.assertion, "token": token, "function": test.function, "arguments": test.arguments})
+	input, err := harnessInput(program, test, token, !e.SharedInterpreter)
 	if err != nil {
 		return "", err
 	}
-	o, err := e.runner.Run(ctx, harness, fmt.Sprintf("%010d%s%s", len(job), job, test.stdin))
+	o, err := e.runner.Run(ctx, e.harness, input)
 	stderr := strings.TrimSpace(o.Stderr)
 	lastWords := stderr[strings.LastIndexByte(stderr, '\n')+1:]
 	switch status, output, _ := strings.Cut(o.Stdout, "\n"); {

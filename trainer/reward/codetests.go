@@ -3,6 +3,7 @@ package reward
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -17,7 +18,7 @@ import (
 // A codeTest is an assertion, a call of a function, or a run on some input.
 type codeTest struct {
 	assertion string
-	function  string
+	function  string          // with an assertion, the one that is tested, or ""
 	arguments json.RawMessage // a list
 	stdin     string
 	want      gjson.Result // the function's value, or the output; it never enters the sandbox
@@ -29,13 +30,15 @@ func (t Task) codeTests() (tests []codeTest, err error) {
 	}
 	truth := gjson.ParseBytes(unquoted(t.GroundTruth))
 	inputs, outputs, function := truth.Get("inputs").Array(), truth.Get("outputs").Array(), truth.Get("fn_name").Str
-	assertions := truth
-	if truth.IsObject() {
-		assertions = truth.Get("assertions")
-	}
 	ok := len(inputs) == len(outputs)
+	assertions, setUp := assertionsIn(truth)
+	entryPoint := cmp.Or(truth.Get("entry_point").Str, function, gjson.GetBytes(t.ExtraInfo, "entry_point").Str)
 	for _, a := range assertions.Array() {
-		tests, ok = append(tests, codeTest{assertion: a.Str}), ok && strings.Contains(a.Str, "assert")
+		if entryPoint == "" && definesCheck.MatchString(a.Str) && len(callsCheck.FindAllString(a.Str, 2)) < 2 {
+			return nil, errors.New("the test defines check(candidate), and nothing calls it; end the test in check(NAME), " +
+				"or give the function's name as entry_point, in the truth or as a column")
+		}
+		tests, ok = append(tests, codeTest{assertion: setUp + a.Str, function: entryPoint}), ok && strings.Contains(a.Str, "assert")
 	}
 	for i := 0; ok && i < len(inputs); i++ {
 		test := codeTest{function: function, want: outputs[i]}
@@ -57,6 +60,28 @@ func (t Task) codeTests() (tests []codeTest, err error) {
 			`or as many "inputs" as "outputs", and perhaps "fn_name"`, t.GroundTruth)
 	}
 	return tests, nil
+}
+
+// HumanEval's tests are a function of the candidate.
+var (
+	definesCheck = regexp.MustCompile(`(?m)^def check\(\w`)
+	callsCheck   = regexp.MustCompile(`\bcheck\b *[(,)]`)
+)
+
+// assertionsIn returns a truth's assertions, under treepo's name or that of MBPP or HumanEval, and what comes before each.
+func assertionsIn(truth gjson.Result) (assertions gjson.Result, setUp string) {
+	if !truth.IsObject() {
+		return truth, ""
+	}
+	for _, name := range []string{"test_imports", "test_setup_code"} {
+		setUp += joinedLines(truth.Get(name)) + "\n"
+	}
+	for _, name := range []string{"assertions", "test_list", "test"} {
+		if assertions = truth.Get(name); assertions.Type != gjson.Null {
+			break
+		}
+	}
+	return assertions, strings.TrimLeft(setUp, "\n")
 }
 
 // joinedLines returns a text, which may be given as a list of its lines.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"regexp"
 	"strings"
 
 	"golang.org/x/text/width"
@@ -28,7 +29,13 @@ func GSM8K(response, truth string, method Method) Result {
 	return Result{Score: 1, Acc: 1, Answer: answer}
 }
 
+// restOfExpression is what makes a number the start of something else, as in 1250/2, 3 x 4, 1e3, 4:30, 2 1/2 or 5 or 6.
+// A unit, as in 1250/day, does not.
+var restOfExpression = regexp.MustCompile(
+	`^(?:[ \t]*(?:[-+*/^xX×÷·−–]|\*\*|\\(?:times|cdot|div)|or\b|to\b)[ \t]*[-$({]*\.?\d|[eE][-+]?\d|:\d|[ \t]+\d+/\d|[ \t]*(?:\\(?:[dt]?frac|sqrt|pi)|[√π²³½¼¾]))`)
+
 // lastNumber returns the last run of digits, dots and commas that method allows, with its minus sign.
+// Under [Strict] it returns "" if that only begins an expression.
 func lastNumber(text string, method Method) (last string) {
 	for i := 0; i < len(text); {
 		rest := strings.TrimLeft(text[i:], "0123456789.,")
@@ -43,6 +50,9 @@ func lastNumber(text string, method Method) (last string) {
 		run := text[start:end]
 		if method == Flexible && strings.ContainsAny(run, "0123456789") || method == Strict && strings.HasSuffix(text[:start], "#### ") {
 			last = run
+			if method == Strict && restOfExpression.MatchString(rest[:min(len(rest), 32)]) {
+				last = ""
+			}
 		}
 		i = end
 	}
@@ -77,6 +87,9 @@ func openArithmetic(_ context.Context, s *Scorer) (preparer, error) {
 func (m Method) paying(pay Pay) preparer {
 	return func(t Task) (grader, error) {
 		truth, err := t.text()
+		if solved := lastNumber(truth, Strict); solved != "" { // GSM8K's own column is the whole solution
+			truth = solved
+		}
 		if truth = strings.Replace(width.Fold.String(truth), "−", "-", 1); t.GroundTruth != nil && decimal(truth) == "" {
 			err = fmt.Errorf("the ground truth %.80s is not a number; give only what follows #### in the solution", t.GroundTruth)
 		}

@@ -2,6 +2,7 @@ package reward
 
 import (
 	"context"
+	"regexp"
 	"strings"
 
 	"treepo/internal/boxed"
@@ -20,18 +21,46 @@ func openMath(_ context.Context, s *Scorer) (preparer, error) {
 }
 
 func openDAPO(_ context.Context, s *Scorer) (preparer, error) {
-	return mathWith(Pay{s.options.Math.Right, s.options.Math.WrongDAPO}, func(response string) string {
-		rest, found := afterLabel(response)
-		if !found {
-			return lastBox(response)
-		}
-		line, _, _ := strings.Cut(strings.TrimLeft(rest, "* \t\r\n"), "\n")
-		return unboxed(strings.TrimRight(line, "* \t\r"))
-	}), nil
+	return mathWith(Pay{s.options.Math.Right, s.options.Math.WrongDAPO}, labelledAnswer), nil
+}
+
+var (
+	// A label that only Markdown, or a word such as "final", stands before.
+	leadingLabel = regexp.MustCompile(`(?i)(?:^|\n)[\s*#>_-]*(?:(?:the|my|final|correct) +)*$`)
+	display      = regexp.MustCompile(`(?s)^(?:\\\[(.*?)\\\]|\$\$(.*?)\$\$)[ \t.]*(?:\r?\n|$)`)
+	sentence     = regexp.MustCompile(`(?i)^(?:the )?(?:final )?answer is:?|I hope it is correct\.?$`)
+	otherBox     = regexp.MustCompile(`\\(?:boxed|fbox)\s*\{`)
+)
+
+// labelledAnswer returns what the last "Answer:" introduces. The last box counts where there is no such label,
+// or where it opens prose.
+func labelledAnswer(response string) string {
+	before, rest, found := cutLabel(response)
+	if !found {
+		return lastBox(response)
+	}
+	rest = strings.TrimLeft(rest, "* \t\r\n")
+	line, later, _ := strings.Cut(rest, "\n")
+	if m := display.FindStringSubmatch(rest); m != nil {
+		line, later = m[1]+m[2], rest[len(m[0]):]
+	}
+	if box := lastBox(line); box != "" {
+		return box
+	}
+	line = strings.Trim(sentence.ReplaceAllString(strings.TrimSpace(line), ""), "* \t\r\n")
+	line = strings.TrimSuffix(strings.TrimSuffix(line, "**."), "</answer>")
+	isProse := line == "" || proseWord.MatchString(line)
+	if box := lastBox(later); box != "" && (isProse || strings.HasPrefix(line, `\begin`)) {
+		return box
+	}
+	if box := lastBox(before); box != "" && isProse && !leadingLabel.MatchString(before) && !strings.ContainsAny(line, "0123456789") {
+		return box
+	}
+	return line
 }
 
 func lastBox(response string) string {
-	content, _ := boxed.Last(response)
+	content, _ := boxed.Last(otherBox.ReplaceAllLiteralString(response, `\boxed{`))
 	return content
 }
 

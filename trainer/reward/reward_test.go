@@ -123,9 +123,9 @@ func TestGroundTruths(t *testing.T) {
 		}
 	}
 	for source, truths := range map[string][]string{
-		"openai/gsm8k": {``, `null`, `""`, `"twelve"`, `"so #### 12"`, `{"a":1}`, `true`},
+		"openai/gsm8k": {``, `null`, `""`, `"twelve"`, `"so #### 12/2"`, `{"a":1}`, `true`},
 		"countdown":    {``, `12`, `"12"`, `{"target":12}`, `{"numbers":[3,4]}`, `{"numbers":[3,null],"target":3}`, `{"numbers":[1.5],"target":1}`, `{"numbers":[-3],"target":-3}`},
-		"MATH":         {`"NaN"`, `"#DIV/0!"`, `" "`, `["1"]`},
+		"MATH":         {`"NaN"`, `"#DIV/0!"`, `" "`, `["1", "2"]`},
 		"gsm8k":        {`12`},
 		"":             {`12`},
 	} {

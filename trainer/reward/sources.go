@@ -100,6 +100,10 @@ func (s *Scorer) route(source string) ([]part, error) {
 			return []part{{name, 1}}, nil
 		}
 	}
+	if source == "" {
+		return nil, fmt.Errorf(`%w, as the row has no text in "data_source"; add one, such as openai/gsm8k, `+
+			`or give every row a reward by custom_reward_function.path or rewards.mix=["* = math"]`, ErrUnknownSource)
+	}
 	return nil, fmt.Errorf("%w %.80q; use openai/gsm8k or another of verl's names, or treepo/ and then %s; or set rewards.mix or custom_reward_function.path",
 		ErrUnknownSource, source, dotted.Or(Names()))
 }

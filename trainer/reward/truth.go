@@ -39,17 +39,32 @@ func (t Task) missingTruth() error {
 	if len(t.GroundTruth) > 0 {
 		return nil
 	}
-	return fmt.Errorf("the row has no ground truth, which %.80q needs; give it as reward_model.ground_truth", t.DataSource)
+	return fmt.Errorf("the row has no ground truth, which its reward needs; give it as reward_model.ground_truth")
 }
 
 var (
 	spreadsheetNumber = regexp.MustCompile(`^-?\d(?:\.\d+)?E[+-]\d\d$`)
+	pythonList        = regexp.MustCompile(`^\['([^']*)'\]$`)
 	failedCell        = regexp.MustCompile(`^(?:NaN|nan|#N/A|#[A-Z/0]+[!?])$`)
 )
 
+// answer returns the truth out of the list of one that some data sets keep it in. A table has that list as a text.
+func (t Task) answer() gjson.Result {
+	truth := gjson.ParseBytes(t.GroundTruth)
+	if list := gjson.Parse(truth.Str); list.IsArray() && gjson.Valid(truth.Str) && list.Get("0").Type == gjson.String {
+		truth = list
+	} else if m := pythonList.FindStringSubmatch(truth.Str); m != nil {
+		return gjson.Result{Type: gjson.String, Str: strings.ReplaceAll(m[1], `\\`, `\`)}
+	}
+	if items := truth.Array(); truth.IsArray() && len(items) == 1 {
+		return items[0]
+	}
+	return truth
+}
+
 // text returns a truth that is a text or a number.
 func (t Task) text() (string, error) {
-	truth := gjson.ParseBytes(t.GroundTruth)
+	truth := t.answer()
 	switch text := strings.TrimSpace(truth.Str); {
 	case truth.Type == gjson.Number && strings.ContainsAny(truth.Raw, "eE"), spreadsheetNumber.MatchString(text):
 		return strconv.FormatFloat(truth.Float(), 'f', -1, 64), nil
@@ -91,15 +106,16 @@ func (t *texts) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
-var answerLabel = regexp.MustCompile(`(?i)answer\s*\**\s*:`)
+var answerLabel = regexp.MustCompile(`(?i)answer\s*\**\s*[:：]`)
 
-// afterLabel returns what follows the last "Answer:".
-func afterLabel(response string) (rest string, found bool) {
+// cutLabel cuts a response around its last "Answer:".
+func cutLabel(response string) (before, after string, found bool) {
 	labels := answerLabel.FindAllStringIndex(response, -1)
 	if labels == nil {
-		return "", false
+		return "", "", false
 	}
-	return response[labels[len(labels)-1][1]:], true
+	last := labels[len(labels)-1]
+	return response[:last[0]], response[last[1]:], true
 }
 
 // statedAnswer returns the last box, else the last answer tags, else what follows "Answer:", else the whole response.
@@ -110,7 +126,7 @@ func statedAnswer(response string) string {
 	if strings.Contains(response, "<answer>") {
 		return boxed.LastTagged(response)
 	}
-	if rest, found := afterLabel(response); found {
+	if _, rest, found := cutLabel(response); found {
 		return rest
 	}
 	return response

@@ -1,4 +1,5 @@
-package cli
+// Package ordered runs work in parallel, and hands on its results in order.
+package ordered
 
 import (
 	"context"
@@ -8,10 +9,10 @@ import (
 // lookahead times the width is how many results may wait for an earlier, slower one.
 const lookahead = 4
 
-// inOrder runs work on 0 to n-1, width at a time, and passes the results to use
+// Map runs work on 0 to n-1, width at a time, and passes the results to use
 // in that order. It stops at the first error in that order, and returns once no
 // work is running.
-func inOrder[T any](ctx context.Context, n, width int, work func(context.Context, int) (T, error), use func(int, T) error) error {
+func Map[T any](ctx context.Context, n, width int, work func(context.Context, int) (T, error), use func(int, T) error) error {
 	type result struct {
 		value T
 		err   error

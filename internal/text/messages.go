@@ -1,4 +1,4 @@
-package server
+package text
 
 import (
 	"encoding/json"
@@ -8,26 +8,22 @@ import (
 	"strings"
 )
 
-// messages is a chat as a template expects it: a JSON array of objects that have
-// a role and a string of content. Their other keys pass through.
-type messages []byte
-
-func (m *messages) UnmarshalJSON(data []byte) error {
+// PlainMessages returns a chat, as OpenAI's clients and data sets write it, in the form that templates expect:
+// a JSON array of objects that have a role and a string of content. Their other keys pass through.
+func PlainMessages(data []byte) ([]byte, error) {
 	var list []map[string]json.RawMessage
 	if json.Unmarshal(data, &list) != nil || len(list) == 0 {
-		return errors.New(`use a list of one or more objects such as {"role": "user", "content": "Hello"}`)
+		return nil, errors.New(`use a list of one or more objects such as {"role": "user", "content": "Hello"}`)
 	}
 	for i, message := range list {
-		if err := normalize(message); err != nil {
-			return fmt.Errorf("message %d %w", i, err)
+		if err := makePlain(message); err != nil {
+			return nil, fmt.Errorf("message %d %w", i, err)
 		}
 	}
-	var err error
-	*m, err = json.Marshal(list)
-	return err
+	return json.Marshal(list)
 }
 
-func normalize(message map[string]json.RawMessage) error {
+func makePlain(message map[string]json.RawMessage) error {
 	// Clients send back the answers that they got, with a null for each field that those lacked.
 	maps.DeleteFunc(message, func(_ string, value json.RawMessage) bool { return string(value) == "null" })
 	var role string

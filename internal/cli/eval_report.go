@@ -1,0 +1,87 @@
+package cli
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+
+	"treepo/internal/evaluate"
+	"treepo/trainer/reward"
+	"treepo/tree"
+)
+
+// A tally is what was sampled for one data source.
+type tally struct {
+	source            string
+	groups            evaluate.Groups
+	tokens, truncated int
+}
+
+func (t *tally) add(result *scoredRollout) {
+	for _, sample := range result.Trajectories {
+		t.tokens += len(sample.TokenIDs)
+		if sample.FinishReason == tree.Length {
+			t.truncated++
+		}
+	}
+	t.groups = append(t.groups, result.verdicts)
+}
+
+// An evalLine is eval's result for one data source. A figure that the reward gives no meaning is null.
+type evalLine struct {
+	Source    string          `json:"data_source"`
+	Prompts   int             `json:"prompts"`
+	N         int             `json:"n"`
+	Accuracy  *float64        `json:"accuracy"`
+	PassAtK   map[int]float64 `json:"pass_at_k"`
+	Majority  *float64        `json:"majority_vote"`
+	Format    *float64        `json:"format"`
+	Reward    float64         `json:"reward"`
+	BestAtK   map[int]float64 `json:"best_at_k"`
+	Tokens    float64         `json:"response_length"`
+	Truncated float64         `json:"truncated"`
+}
+
+func (t *tally) line(n int) evalLine {
+	samples := float64(n * len(t.groups))
+	best := func(field evaluate.Field) map[int]float64 {
+		byK := map[int]float64{}
+		for _, k := range evaluate.Ks(n) {
+			byK[k] = t.groups.Best(field, k)
+		}
+		return byK
+	}
+	line := evalLine{
+		Source: t.source, Prompts: len(t.groups), N: n, Reward: t.groups.Mean(evaluate.Score), BestAtK: best(evaluate.Score),
+		Tokens: float64(t.tokens) / samples, Truncated: float64(t.truncated) / samples,
+	}
+	// A function that gives only a score from 0 to 1 may well mean an accuracy.
+	if !t.groups.Any(func(r reward.Result) bool { return r.AccIsScore && (r.Acc < 0 || r.Acc > 1) }) {
+		line.Accuracy, line.PassAtK = new(t.groups.Mean(evaluate.Acc)), best(evaluate.Acc)
+	}
+	if t.groups.HaveAnswers() {
+		line.Majority, line.Format = new(t.groups.Majority(evaluate.Acc)), new(t.groups.Mean(evaluate.Format))
+	}
+	return line
+}
+
+func (t *tally) print(n int) error {
+	line := t.line(n)
+	summary := fmt.Sprintf("mean reward %.4g", line.Reward)
+	several := fmt.Sprintf(", best of %d %.4g", n, line.BestAtK[n])
+	if line.Accuracy != nil && t.groups.Any(func(r reward.Result) bool { return !r.AccIsScore }) {
+		summary = fmt.Sprintf("accuracy %.1f%%", 100**line.Accuracy)
+		several = fmt.Sprintf(", pass@%d %.1f%%", n, 100*line.PassAtK[n])
+		if line.Majority != nil {
+			several += fmt.Sprintf(", majority vote %.1f%%", 100**line.Majority)
+		}
+	}
+	if n > 1 {
+		summary += several
+	}
+	if line.Format != nil {
+		summary += fmt.Sprintf("; %.1f%% of the responses hold an answer", 100**line.Format)
+	}
+	notef("%q: %s, and %.1f%% reached the token limit", t.source, summary, 100*line.Truncated)
+	return json.NewEncoder(os.Stdout).Encode(line)
+}

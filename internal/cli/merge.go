@@ -1,0 +1,111 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"treepo/internal/hub"
+	"treepo/internal/model"
+	"treepo/sampling"
+)
+
+type mergeOptions struct {
+	Model       string `json:"model" help:"the base: a Hugging Face folder or a hub name; if unset, the one that the adapter names"`
+	LoRAAdapter string `json:"lora_adapter" help:"a PEFT folder, or a checkpoint of LoRA"`
+	Out         string `json:"out" help:"a new or empty folder for the merged model"`
+	DType       string `json:"dtype" help:"bfloat16, or float32 to lose nothing by rounding"`
+}
+
+func defaultMergeOptions() mergeOptions { return mergeOptions{DType: "bfloat16"} }
+
+func mergeCommand() *cobra.Command {
+	o := defaultMergeOptions()
+	cmd := &cobra.Command{
+		Use:     "merge [--model BASE] --lora-adapter DIR --out DIR",
+		Short:   "Add a LoRA adapter to its model, and write a folder that transformers and vLLM load",
+		Example: "  treepo merge --lora-adapter checkpoints/treepo/run/global_step_100 --out my-model",
+		Args:    cobra.NoArgs,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return o.run(cmd.Context()) },
+	}
+	configure(cmd, &o)
+	return cmd
+}
+
+func (o mergeOptions) validate() error {
+	entries, err := os.ReadDir(o.Out)
+	switch {
+	case o.LoRAAdapter == "":
+		return mistakef("there is no --lora-adapter; name a PEFT folder, or a checkpoint of LoRA")
+	case o.Out == "":
+		return mistakef("there is no --out; name a new folder")
+	case len(entries) > 0 || err != nil && !errors.Is(err, os.ErrNotExist):
+		return sampling.Invalid("out", "is %s, which is not a new or empty folder; name another", o.Out)
+	case o.DType != "bfloat16" && o.DType != "float32":
+		return sampling.Invalid("dtype", "is %q; use bfloat16 or float32", o.DType)
+	}
+	return nil
+}
+
+func (o mergeOptions) run(ctx context.Context) error {
+	if err := o.validate(); err != nil {
+		return err
+	}
+	adapter, _ := model.Find(o.LoRAAdapter, model.Actor)
+	lora, err := model.ReadLoRAConfig(os.DirFS(adapter))
+	if err != nil {
+		return mistakef("%s: %w", adapter, err)
+	}
+	base, err := hub.Resolve(ctx, cmp.Or(o.Model, lora.BaseName), os.Stderr)
+	if errors.Is(err, hub.ErrNotFound) {
+		return mistakef("%w; give the adapter's base as --model", err)
+	} else if err != nil {
+		return err
+	}
+	base, _ = model.Find(base, model.Actor)
+	merger, err := model.NewMerger(base, adapter)
+	if err != nil {
+		return mistake{err}
+	}
+	defer merger.Close()
+	var lost float64
+	err = publish(o.Out, func(dir string) (err error) {
+		lost, err = merger.Write(ctx, dir, o.DType == "bfloat16")
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("writing %s: %w", o.Out, err)
+	}
+	notef("wrote the merged model to %s", o.Out)
+	if o.DType == "bfloat16" {
+		notef("rounding to bf16 left an error of %.1f%% of the adapter's update; serving the adapter unmerged has none", 100*lost)
+	}
+	return nil
+}
+
+// publish has write fill a folder, which gets its name only when it is whole.
+func publish(dir string, write func(dir string) error) error {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Dir(dir), 0o777); err != nil {
+		return err
+	}
+	temp, err := os.MkdirTemp(filepath.Dir(dir), ".unfinished-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(temp)
+	whole := filepath.Join(temp, "model") // with the usual permissions, which the temporary folder lacks
+	if err := write(whole); err != nil {
+		return err
+	}
+	_ = os.Remove(dir) // it is empty, if it is there
+	return os.Rename(whole, dir)
+}

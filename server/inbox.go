@@ -1,0 +1,84 @@
+package server
+
+import (
+	"io"
+	"sync/atomic"
+	"time"
+
+	"github.com/valyala/fasthttp"
+
+	"treepo/engine"
+)
+
+const (
+	// partsWait is how long the parts of an update are kept for the next one.
+	partsWait = 10 * time.Minute
+	// An upload has stalled if it brings fewer bytes than stallBytes in stallWait.
+	stallWait, stallBytes = 3 * time.Second, 64 << 10
+)
+
+// An inbox holds the parts of one update. Pushes take turns, so the host never holds more than one copy.
+type inbox struct {
+	turn chan struct{} // holds a value while a push has its turn
+	// What the push that has its turn is doing.
+	uploading atomic.Bool
+	received  atomic.Int64
+
+	name    string
+	weights *engine.Weights // or nil
+	expiry  *time.Timer
+}
+
+// enter waits for the turn, unless the upload that has it stalls. It calls meanwhile every so often.
+func (in *inbox) enter(c *fasthttp.RequestCtx, meanwhile func() error) error {
+	const poll = 50 * time.Millisecond
+	for since, received := time.Now(), in.received.Load(); ; {
+		select {
+		case in.turn <- struct{}{}:
+			return nil
+		case <-time.After(poll):
+		}
+		if err := meanwhile(); err != nil {
+			return err
+		}
+		if now := in.received.Load(); !in.uploading.Load() || now-received >= stallBytes {
+			since, received = time.Now(), now
+		} else if time.Since(since) > stallWait {
+			c.Response.Header.Set(fasthttp.HeaderRetryAfter, "5")
+			return &failure{status: fasthttp.StatusConflict, code: "upload_stalled",
+				message: "another upload of weights has stalled; end it, or send this again when it has had its minute"}
+		}
+	}
+}
+
+func (in *inbox) leave() { <-in.turn }
+
+// An upload is a body that tells the inbox how it is getting on.
+type upload struct {
+	io.Reader
+	inbox *inbox
+}
+
+func (u upload) Read(p []byte) (int, error) {
+	u.inbox.uploading.Store(true)
+	n, err := u.Reader.Read(p)
+	u.inbox.received.Add(int64(n))
+	u.inbox.uploading.Store(err == nil)
+	return n, err
+}
+
+func (in *inbox) drop() {
+	if in.weights != nil {
+		in.weights.Close()
+	}
+	in.weights = nil
+}
+
+// expire drops w, unless another update has taken its place.
+func (in *inbox) expire(w *engine.Weights) {
+	in.turn <- struct{}{}
+	defer in.leave()
+	if in.weights == w {
+		in.drop()
+	}
+}
