@@ -124,6 +124,13 @@ func (o *jsonObject) UnmarshalJSON(data []byte) error {
 type messages []byte
 
 func (m *messages) UnmarshalJSON(data []byte) error {
+	ok := data[0] == '['
+	for _, message := range gjson.ParseBytes(data).ForEach {
+		ok = ok && message.IsObject()
+	}
+	if !ok {
+		return errors.New(`use a list of objects such as {"role": "user", "content": "Hello"}`)
+	}
 	*m = data // the decoder's own copy
 	return nil
 }

@@ -9,13 +9,18 @@ import (
 	"treepo/internal/runfolder"
 )
 
-// ruinousShift is how far an update must move the log-probs of a response, in nats a token, to count
-// as divergence. A sound one moves them by hundredths, and drawing tokens at random costs about 10.
-const ruinousShift = 5
+const (
+	// ruinousShift is how far an update must move the log-probs of a response, in nats a token, to count
+	// as divergence. A sound one moves them by hundredths, and drawing tokens at random costs about 10.
+	ruinousShift = 5
+	// AdamW moves a weight by about the learning rate, so ruinousRate leaves nothing of it. The log-probs
+	// may not show that: activations that overflow make all tokens equally likely.
+	ruinousRate = 1
+)
 
 // checkDivergence scores one of the step's responses on the weights that the update has left. If they are ruined
 // it marks next, which keeps the last sound checkpoint from being pruned. If they cannot sample, it fails.
-func (t *Trainer) checkDivergence(ctx context.Context, b batch, next *runfolder.State) error {
+func (t *Trainer) checkDivergence(ctx context.Context, b batch, next *runfolder.State, m metrics) error {
 	r := b[0].responses[0]
 	path := learner.Tree{Prompt: b[0].prompt.ids, Nodes: []learner.Node{{Parent: -1, Tokens: r.TokenIDs}}}
 	var shift spread
@@ -29,10 +34,10 @@ func (t *Trainer) checkDivergence(ctx context.Context, b batch, next *runfolder.
 		return err
 	case math.IsNaN(shift.mean()):
 		return fmt.Errorf("step %d: the weights have diverged, and give logits that are not finite, so they are not saved; %s", next.Step, t.divergenceCure())
-	case shift.mean()*t.temperature() > ruinousShift && next.DivergedAt == 0:
+	case next.DivergedAt == 0 && (shift.mean()*t.temperature() > ruinousShift || m["actor/lr"] >= ruinousRate && m["actor/weights_changed"] > 0):
 		next.DivergedAt = next.Step
-		t.console.notef("warning: step %d: the weights have diverged, as the update took %.3g nats a token from a response that they had just given; %s",
-			next.Step, shift.mean(), t.divergenceCure())
+		t.console.notef("warning: step %d: the weights have diverged, as an update at a rate of %g took %.3g nats a token from a response that they had just given; %s",
+			next.Step, m["actor/lr"], shift.mean(), t.divergenceCure())
 	}
 	return nil
 }

@@ -57,7 +57,7 @@ func (t *Trainer) step(ctx context.Context) error {
 	if err := t.learn(ctx, b, next.Step, m); err != nil {
 		return err
 	}
-	if err := t.checkDivergence(ctx, b, &next); err != nil {
+	if err := t.checkDivergence(ctx, b, &next, m); err != nil {
 		return err
 	}
 	t.state = next

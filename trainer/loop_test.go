@@ -303,3 +303,46 @@ func TestValidation(t *testing.T) {
 func TestTreesThatDoNotBranchAreReported(t *testing.T) {
 	contains(t, tiny(t).with("A.rollout.infer_mode=tree", "A.rollout.tree_max_token_per_step=200", "data.max_response_length=400").run(t), "did not branch")
 }
+
+func TestAFilterStopsAfterAPassThatGivesNoGroup(t *testing.T) {
+	var log strings.Builder
+	err := tiny(t).with("algorithm.filter_groups.enable=true", "A.rollout.top_k=1", "trainer.total_epochs=100000").try(t.Context(), &log)
+	contains(t, fmt.Sprint(err), "in 64 rounds only 0 of 4 groups", "too easy or too hard")
+	if n := strings.Count(log.String(), "rounds of the group filter"); n != 1 {
+		t.Errorf("%d warnings:\n%s", n, &log)
+	}
+}
+
+func TestKeysThatChangeTheWeights(t *testing.T) {
+	base := tiny(t).with("trainer.total_training_steps=1", "A.actor.shuffle=true", "A.actor.ppo_mini_batch_size=1", "A.actor.entropy_coeff=0.1")
+	base.run(t)
+	for arg, same := range map[string]bool{
+		"A.actor.optim.eps=1e-8": true, "A.actor.optim.override_optimizer_config.eps=1e-3": false,
+		"A.rollout.seed=0": true, "A.rollout.seed=1": false,
+		"A.actor.data_loader_seed=0": true, "A.actor.data_loader_seed=1": false,
+		"A.rollout.max_num_seqs=1": true,
+	} {
+		s := base.with(arg).anew(t)
+		if s.run(t); (s.weights(t, 1) == base.weights(t, 1)) != same {
+			t.Errorf("%s: the same weights should be %v", arg, same)
+		}
+	}
+}
+
+func TestTheLogNamesCheckpointsAndForcedAnswers(t *testing.T) {
+	s := tiny(t).trees().with("trainer.save_freq=1")
+	contains(t, s.run(t), "saved "+s.path(t, runfolder.Checkpoint(1)), `goes on with "so"`, "tree_force_answer_remaining_token=0")
+	if log := s.with("A.rollout.tree_force_answer_remaining_token=0").anew(t).run(t); strings.Contains(log, "goes on with") {
+		t.Errorf("nothing is forced, yet:\n%s", log)
+	}
+}
+
+func TestACheckpointIsAModel(t *testing.T) {
+	s := tiny(t).with("trainer.total_training_steps=1")
+	s.run(t)
+	checkpoint := s.path(t, runfolder.Checkpoint(1))
+	byName, byPath := s.with("A.model.path="+checkpoint).anew(t), s.with("A.model.path="+exportIn(checkpoint)).anew(t)
+	byName.run(t)
+	byPath.run(t)
+	wantSameRun(t, byName, byPath, 1)
+}

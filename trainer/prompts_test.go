@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"treepo/internal/runfolder"
 	"treepo/internal/testmodel"
 )
 
@@ -74,5 +75,51 @@ func TestBadInputIsRefusedBeforeTheFirstRollout(t *testing.T) {
 		if _, err := s.with(args...).open(t.Context(), Options{}); !errors.Is(err, ErrBadInput) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%v: got %v, want %q", args, err, want)
 		}
+	}
+}
+
+func TestATextGoesThroughTheChatTemplateOnlyIfAsked(t *testing.T) {
+	model := testmodel.Write(t, testmodel.Spec{})
+	write(t, filepath.Join(model, "chat_template.jinja"), "[{{ messages[0].content }}]")
+	s := tiny(t).with("A.model.path="+model, "data.train_files="+rowsOf(t, `"a"`, `"b"`), "data.train_batch_size=1")
+	for value, want := range map[string]struct {
+		prompts []string
+		notices int
+	}{"null": {[]string{"a", "b"}, 1}, "false": {[]string{"a", "b"}, 0}, "true": {[]string{"[a]", "[b]"}, 0}} {
+		s := s.with("data.apply_chat_template=" + value).anew(t)
+		s.wantPrompts(t, want.prompts...)
+		if log := s.run(t); strings.Count(log, "data.apply_chat_template=true") != want.notices {
+			t.Errorf("%s:\n%s", value, log)
+		}
+	}
+}
+
+func TestRowsOfOnesOwn(t *testing.T) {
+	dir := t.TempDir()
+	rows := write(t, filepath.Join(dir, "rows.jsonl"), `{"prompt": "a", "answer": "yes", "level": 3, "own": 1, "extra_info": {"own": 2}}`)
+	function := write(t, filepath.Join(dir, "reward.py"), `
+def compute_score(data_source, solution_str, ground_truth, extra_info):
+    return 100 * (ground_truth == "yes") + 10 * extra_info["level"] + extra_info["own"]
+`)
+	s := tiny(t).with("data.train_files="+rows, "data.train_batch_size=1", "trainer.total_training_steps=1")
+	own := s.with("custom_reward_function.path=" + function)
+	contains(t, own.run(t), "answer", "data.ground_truth_key=answer")
+	own.wantColumn(t, "critic/score/mean", 32)
+	own = own.with("data.ground_truth_key=answer").anew(t)
+	own.run(t)
+	own.wantColumn(t, "critic/score/mean", 132)
+
+	s.with("data.train_files="+questions(t, "", 1), `rewards.mix=["* = math"]`).anew(t).run(t)
+}
+
+func TestALongerContextThanTheModelsOwn(t *testing.T) {
+	s := tiny(t).with("data.max_prompt_length=1100", "data.train_batch_size=1", "trainer.total_training_steps=1",
+		"data.train_files="+rowsOf(t, `"`+strings.Repeat("a", 1050)+`"`))
+	contains(t, fmt.Sprint(s.try(t.Context(), nil)), "do not fit a context of 1024")
+	s = s.with("A.model.override_config.max_position_embeddings=2048")
+	s.run(t)
+	s.wantColumn(t, "training/rollout_probs_diff_max", 0)
+	if saved := readJSON[map[string]any](t, filepath.Join(exportIn(s.path(t, runfolder.Checkpoint(1))), "config.json")); saved["max_position_embeddings"] != 2048.0 {
+		t.Errorf("the checkpoint's context is %v", saved["max_position_embeddings"])
 	}
 }

@@ -1,0 +1,99 @@
+package config
+
+import (
+	"strings"
+	"testing"
+
+	"treepo/trainer/objective"
+)
+
+func TestTodaysSpellingsAreHonoured(t *testing.T) {
+	for args, want := range map[string]string{
+		"reward.reward_model.enable=true reward.reward_model.model_path=rm": "reward_model.model.path=rm",
+		"reward.sandbox_fusion.memory_limit_mb=512":                         "reward_model.sandbox_fusion.memory_limit_mb=512",
+		"sandbox_fusion.memory_limit_mb=512":                                "reward_model.sandbox_fusion.memory_limit_mb=512",
+		"algorithm.adv_estimator=gae critic.fsdp.optimizer_offload=true":    "critic.model.fsdp_config.optimizer_offload=true",
+		"+A.actor.optim.override_optimizer_config.eps=1e-15":                "A.actor.optim.eps=1.0e-15",
+		"+A.model.override_config.max_position_embeddings=4096":             "A.model.override_config.max_position_embeddings=4096",
+		"A.rollout.max_num_seqs=7":                                          "A.rollout.max_num_seqs=7",
+		"A.rollout.seed=${oc.select:data.seed,3} data.seed=5":               "A.rollout.seed=5",
+		"A.rollout.seed=${oc.select:no.such.key,3}":                         "A.rollout.seed=3",
+	} {
+		c, _ := load(t, words(runnable+args)...)
+		wantPrinted(t, c, want)
+	}
+}
+
+func TestKeysWithoutEffectAreNamed(t *testing.T) {
+	for _, arg := range words(`reward.num_workers=8 reward.reward_model.enable_resource_pool=true model_engine=dp A.model.lora.merge=true
+		A.model.lora_alpha=0 A.rollout.skip_tokenizer_init=true data.validation_shuffle=true algorithm.rollout_correction.rollout_is=token
+		A.rollout.prompt_length=512 A.rollout.response_length=512 trainer.use_v1=true trainer.v1.trainer_mode=sync distillation.enabled=false
+		async_training.staleness_threshold=0 skip.rollout.enable=false A.actor.data_loader_seed=1`) {
+		c, notices := load(t, append(words(runnable), arg)...)
+		key, _, _ := strings.Cut(arg, "=")
+		if wantIn(t, notices, key, "no effect"); c.Runnable() != nil || len(c.warnings()) > 0 {
+			t.Errorf("%s: %v, %s", arg, c.Runnable(), notices)
+		}
+	}
+}
+
+func TestKeysThatWouldChangeTheResultAreWarnedOf(t *testing.T) {
+	for arg, want := range map[string]string{
+		"A.actor.checkpoint.save_contents=[hf_model]":                      "always saves",
+		"A.actor.checkpoint.load_contents=[model]":                         "its result differs",
+		"+A.rollout.engine_kwargs.vllm.hf_overrides.rope_scaling.factor=4": "its result differs",
+		"A.rollout.gpu_memory_utilization=0.6":                             "kv_cache_memory",
+		"A.model.lora.rank=8":                                              "32 in verl",
+	} {
+		_, notices := load(t, words(runnable+arg)...)
+		wantIn(t, notices, want)
+	}
+}
+
+func TestFeaturesThatTreepoLacksAreRefusedByName(t *testing.T) {
+	for _, arg := range words(`reward.reward_manager.name=batch A.rollout.prompt_length=7 A.rollout.response_length=7
+		trainer.v1.trainer_mode=separate_async async_training.staleness_threshold=0.5 distillation.enabled=true skip.rollout.enable=true`) {
+		key, _, _ := strings.Cut(arg, "=")
+		if _, _, err := Load(append(words(runnable), arg), nil); err == nil || !strings.Contains(err.Error(), key) {
+			t.Errorf("%s: got %v", arg, err)
+		}
+	}
+	if _, _, err := Load(words("A.model.lora_rank=4 A.model.lora_alpha=0"), nil); err == nil {
+		t.Error("adapters that add nothing were accepted")
+	}
+}
+
+func TestTheRewardManagerDecidesOnTheOverlongPenalty(t *testing.T) {
+	const older = "reward_model.overlong_buffer={enable:true,len:8} "
+	const newer = "reward.reward_kwargs.overlong_buffer_cfg={enable:true,len:8} reward.reward_kwargs.max_resp_len=512 "
+	penalty := objective.Overlong{MaxLength: 512, Buffer: 8, Factor: 1}
+	for args, want := range map[string]struct {
+		overlong objective.Overlong
+		warns    bool
+	}{
+		older: {penalty, false},
+		older + "reward_model.reward_manager=dapo":  {penalty, false},
+		older + "reward_model.reward_manager=naive": {penalty, true},
+		older + "reward.reward_manager.name=naive":  {warns: true},
+		newer: {warns: true},
+		newer + "reward.reward_manager.name=dapo":  {penalty, false},
+		newer + "reward.reward_manager.name=prime": {warns: true},
+	} {
+		c, notices := load(t, words(runnable+args+" reward_model.overlong_buffer.penalty_factor=1")...)
+		if c.Overlong() != want.overlong || strings.Contains(notices, "overlong penalty") != want.warns {
+			t.Errorf("%s: %+v\n%s", args, c.Overlong(), notices)
+		}
+	}
+}
+
+func TestANullGivesWayToTheKeysOtherName(t *testing.T) {
+	c, _ := load(t, recipeFile(t, "reward_model: {enable: null, model: {path: null}}\nreward.reward_model: {enable: true, model_path: rm}"))
+	wantPrinted(t, c, "reward_model.enable=true", "reward_model.model.path=rm")
+}
+
+func TestTokenSumHasNoDivisor(t *testing.T) {
+	c, _ := load(t, words("A.actor.loss_agg_mode=token-sum")...)
+	if weights, err := c.LossWeights([][]int32{{1}, {1, 1}}); err != nil || weights[0] != 1 || weights[1] != 1 {
+		t.Errorf("weights: %v, %v", weights, err)
+	}
+}
