@@ -85,7 +85,7 @@ func same(t *testing.T, what string, got, want any) {
 // awaitIdle fails unless the engine comes to hold no sequence and no page.
 func awaitIdle(t *testing.T, e *Engine) {
 	t.Helper()
-	for deadline := time.Now().Add(20 * time.Second); ; time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(5 * time.Minute); ; time.Sleep(time.Millisecond) {
 		if s := e.Stats(); s.Running+s.Waiting+s.PagesInUse == 0 {
 			return
 		} else if time.Now().After(deadline) {

@@ -12,6 +12,7 @@ import (
 	"treepo/internal/device"
 	"treepo/internal/testmodel"
 	"treepo/sampling"
+	"treepo/tree"
 )
 
 // A slot is what a fake device keeps in the place of keys and values.
@@ -180,6 +181,32 @@ func TestAHugeRequestDoesNotStarveASmallOne(t *testing.T) {
 		}
 		if end := stream.reported().end; !errors.Is(end, io.EOF) || len(s.jobs) != 1 {
 			t.Errorf("after four times its own steps the small request has the end %v, and %d jobs run", end, len(s.jobs))
+		}
+	}
+}
+
+func TestARequestsShareFollowsItsTokens(t *testing.T) {
+	e := setup{}.open(t, testmodel.Write(t, testmodel.Spec{}))
+	request := func(prompts, answers, tokens int) RolloutRequest {
+		r := RolloutRequest{Tree: tree.Plain(answers, tokens), Sampling: sampling.DefaultParams()}
+		r.Sampling.Seed, r.Sampling.IgnoreEOS = new(int64(1)), true
+		for i := range prompts {
+			r.Prompts = append(r.Prompts, []int32{int32(i % 200), int32(i / 200)})
+		}
+		return r
+	}
+	const prompts, answers, tokens = 32, 16, 100
+	for _, small := range []RolloutRequest{request(1, 1000, 1), request(1000, 1, 1)} {
+		s := newSimulation(t, 2000, 64, 64)
+		s.add(e, request(prompts, answers, tokens))
+		for range 10 {
+			s.step()
+		}
+		for stream := s.add(e, small); stream.reported().end == nil; {
+			s.step()
+		}
+		if done := s.stats.GeneratedTokens - 1000; done > prompts*answers*tokens/4 {
+			t.Errorf("%d prompts of %d answers waited for %d tokens", len(small.Prompts), small.Tree.MaxWidth, done)
 		}
 	}
 }

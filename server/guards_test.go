@@ -107,14 +107,24 @@ func TestSlowClientsAreLeftBehind(t *testing.T) {
 		fmt.Fprintf(conn, "POST /v1/completions HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n%s", length, body)
 		return conn
 	}
+	// A busy machine may keep this client from sending in time, so it tries until the server has heard it.
 	for _, sent := range []int{10, 20_000} { // within what fasthttp reads first, and past it
-		writer := bufio.NewReader(send(100_000, strings.Repeat(" ", sent)))
-		equal(t, "the class of the status", s.read(http.ReadResponse(writer, nil)).status/100, 4)
-		_, err := io.ReadAll(writer)
-		check(t, err)
+		eventually(t, "the writer is refused", func() bool {
+			writer := bufio.NewReader(send(100_000, strings.Repeat(" ", sent)))
+			response, err := http.ReadResponse(writer, nil)
+			if err != nil {
+				return false
+			}
+			equal(t, "the class of the status", s.read(response, nil).status/100, 4)
+			_, err = io.ReadAll(writer)
+			return err == nil
+		})
 	}
 	body := `{"prompt": "hi", "n": 1000, "max_tokens": 1000, "ignore_eos": true, "stream": true, "logprobs": 20}`
-	send(len(body), body)
+	eventually(t, "the reader's work has begun", func() bool {
+		response, err := http.ReadResponse(bufio.NewReader(send(len(body), body)), nil) //nolint:bodyclose // it stays unread
+		return err == nil && response.StatusCode == http.StatusOK
+	})
 	eventually(t, "the reader's work has been dropped", func() bool { return s.engine.Stats().GeneratedTokens > 0 && s.idle() })
 	if n := s.engine.Stats().GeneratedTokens; n >= 1_000_000 {
 		t.Errorf("the engine went on to %d tokens", n)

@@ -55,7 +55,7 @@ func (s *site) heap() (bytes uint64, resident float64) {
 }
 
 // TestSoak has 256 clients, of which a third leave midway, on a cache of 16 pages, while the weights change
-// 30 times. It takes as long as TREEPO_SOAK says, or else two seconds.
+// 30 times. It takes at least as long as TREEPO_SOAK says, or else two seconds.
 func TestSoak(t *testing.T) {
 	const clients, updates, models, kept = 256, 30, 3, 600
 	length, err := time.ParseDuration(os.Getenv("TREEPO_SOAK"))
@@ -73,7 +73,7 @@ func TestSoak(t *testing.T) {
 	s.push("?weight_version=3", files[0])
 	goroutines := runtime.NumGoroutine()
 
-	ctx, end := context.WithTimeout(t.Context(), length)
+	ctx, end := context.WithCancel(t.Context())
 	defer end()
 	var work sync.WaitGroup
 	var answered, left atomic.Int64
@@ -129,6 +129,10 @@ func TestSoak(t *testing.T) {
 		case <-ctx.Done():
 		}
 	}
+	eventually(t, "the cache has proved too small", func() bool {
+		return ctx.Err() != nil || answered.Load() > 0 && s.engine.Stats().Preemptions > 0
+	})
+	end()
 	work.Wait()
 
 	eventually(t, "no page is held", s.idle)

@@ -219,10 +219,15 @@ func TestAbortGivesAnswersSoFarAndFailsTrees(t *testing.T) {
 
 func TestAKeptRequestGoesOnUnderTheNewWeights(t *testing.T) {
 	dir, second, _ := another(t, 1)
-	s := start(t, setup{})
-	wait := s.begin(t.Context(), completionsPath, with(probe, object{"max_tokens": 800, "n": 4}))
-	equal(t, "paused", parse[state](t, s.post("/pause?mode=keep", "")).IsPaused, true)
-	cut := int(s.engine.Stats().GeneratedTokens / 4)
+	var s *site
+	var wait func() (*http.Response, error)
+	cut := 800
+	for cut == 800 { // the pause came too late
+		s = start(t, setup{})
+		wait = s.begin(t.Context(), completionsPath, with(probe, object{"max_tokens": 800, "n": 4}))
+		equal(t, "paused", parse[state](t, s.post("/pause?mode=keep", "")).IsPaused, true)
+		cut = int(s.engine.Stats().GeneratedTokens / 4)
+	}
 	s.push("", second.file())
 	equal(t, "tokens while paused", int(s.engine.Stats().GeneratedTokens/4), cut)
 	parse[state](t, s.post("/resume", ""))

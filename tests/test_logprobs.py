@@ -1,5 +1,7 @@
 """treepo's log-probs are as close to transformers in float32 as transformers' own bf16 run is."""
 
+import json
+import math
 import os
 import random
 
@@ -40,6 +42,19 @@ def test_each_family_and_rope(kind, serve, tmp_path):
     with serve(tiny_models.write(kind, tmp_path)) as url:
         ours = [logprob for ids in sequences for logprob in score(url, ids)]
     assert_as_close_as_bf16(tmp_path, sequences, ours, tiny_models.TOKENS)
+
+
+def test_attn_factor_multiplies_yarns_gain(serve, tmp_path):
+    """transformers ignores that key, so it gets the product as attention_factor."""
+    ids, path = random.Random(1).choices(range(tiny_models.TOKENS), k=200), tmp_path / "config.json"
+    config = json.loads((tiny_models.write("qwen3-yarn", tmp_path) / path.name).read_text())
+    rope = config["rope_parameters"]
+    path.write_text(json.dumps(config | {"rope_parameters": rope | {"attn_factor": 0.878}}))
+    with serve(tmp_path) as url:
+        ours = score(url, ids)
+    gain = 0.878 * (1 + 0.1 * math.log(rope["factor"]))
+    path.write_text(json.dumps(config | {"rope_parameters": rope | {"attention_factor": gain}}))
+    assert_as_close_as_bf16(tmp_path, [ids], ours, tiny_models.TOKENS)
 
 
 def test_real_model(smol, smol_url):

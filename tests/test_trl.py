@@ -8,9 +8,11 @@ from treepo import Server
 from treepo.trl import TreeRollouts
 from trl import GRPOConfig, GRPOTrainer
 
+STEPS = 16
 
-@pytest.mark.parametrize("chat", [False, True])
-def test_the_reward_rises_and_the_server_follows_the_weights(tiny, tmp_path, chat):
+
+def train(model, folder, chat, seed=0):
+    """Returns the last steps' reward over the first steps', the largest gap in log-probs, and the server's version."""
     rewards, gaps = [], []
 
     def low_ids(completion_ids, node_ids, **_):
@@ -28,22 +30,33 @@ def test_the_reward_rises_and_the_server_follows_the_weights(tiny, tmp_path, cha
 
     prompts = [[{"role": "user", "content": text}] if chat else text for text in ["a", "a", "b c", "d"] * 6]
     config = GRPOConfig(
-        tmp_path,
+        folder,
+        seed=seed,
         learning_rate=3e-3,
-        max_steps=10,
+        lr_scheduler_type="constant",
+        max_steps=STEPS,
         max_completion_length=9,
-        per_device_train_batch_size=16,
+        per_device_train_batch_size=32,
         temperature=0.9,
         use_cpu=True,
         bf16=False,
         gradient_checkpointing=False,
         save_strategy="no",
     )
-    with Server(tiny[0], threads=1, kv_cache_memory="16MiB") as server:
+    with Server(model, threads=1, kv_cache_memory="16MiB") as server:
         trees = TreeRollouts(server, max_depth=3, answer_detector="none", ignore_eos=True)
-        GRPOTrainer(
-            str(tiny[0]), low_ids, config, Dataset.from_dict({"prompt": prompts}), rollout_func=rollouts
-        ).train()
-        assert server.info()["weight_version"] == 10
-    assert sum(rewards[-1]) > 1.5 * sum(rewards[0])
-    assert max(gaps) < 0.1
+        GRPOTrainer(str(model), low_ids, config, Dataset.from_dict({"prompt": prompts}), rollout_func=rollouts).train()
+        version = server.info()["weight_version"]
+    return sum(map(sum, rewards[-3:])) / sum(map(sum, rewards[:3])), max(gaps), version
+
+
+@pytest.mark.parametrize("chat", [False, True])
+def test_the_reward_rises_and_the_server_follows_the_weights(tiny, tmp_path, chat):
+    rise, gap, version = train(tiny[0], tmp_path, chat)
+    assert rise > 1.5 and gap < 0.1 and version == STEPS
+
+
+def test_without_the_weights_it_does_neither(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr(TreeRollouts, "_push", lambda *_: None)
+    rise, gap, version = train(tiny[0], tmp_path, chat=False)
+    assert rise < 1.5 and gap > 0.1 and version == 0

@@ -63,6 +63,26 @@ func TestRewardCheck(t *testing.T) {
 	}
 }
 
+func TestRewardCheckKnowsWhenACutTruthIsStillRight(t *testing.T) {
+	row := func(truth string) string {
+		return file(t, "rows.jsonl", `{"data_source": "MATH", "prompt": "q", "ground_truth": "`+truth+`"}`)
+	}
+	for _, truth := range []string{"3.0", "2.50", "1234.5"} {
+		run(t, 0, "reward", "check", row(truth))
+	}
+	lax := file(t, "f.py", "def compute_score(solution_str, **_):\n    return '1234' in solution_str\n")
+	out, _ := run(t, 1, "reward", "check", row("1234.5"), "custom_reward_function.path="+lax)
+	contains(t, column(out, "probe"), "truncated")
+}
+
+func TestATrajectorysAnswerIsNeverTheTruth(t *testing.T) {
+	row := `{"format_version": 1, "token_ids": [1], "data_source": "MATH", "text": "\\boxed{2}", "answer": "2"`
+	_, log := run(t, 2, "reward", "score", file(t, "rows.jsonl", row+"}"))
+	contains(t, log, "no ground")
+	out, _ := run(t, 0, "reward", "score", file(t, "rows.jsonl", row+`, "ground_truth": "3"}`))
+	same(t, "the score", column(out, "score"), "[0]")
+}
+
 func TestRewardRefusesBadInput(t *testing.T) {
 	rows := func(text string) string { return file(t, "rows.jsonl", text) }
 	good := rows(`{"data_source": "MATH", "ground_truth": "1", "response": ""}`)

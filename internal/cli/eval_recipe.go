@@ -92,7 +92,11 @@ func (r *evalRecipe) applySampling(o *evalOptions) {
 		take(r, "seed", &o.Seed, "trainer.seed", r.Trainer.Seed)
 	}
 	// A greedy validation says nothing of how to draw the several samples that --n asks for.
-	if (params.Temperature > 0 || !r.byFlag["n"]) && r.takes("temperature", val+"n", val+"do_sample", val+"temperature") {
+	keys := []string{val + "do_sample", val + "temperature"}
+	if !r.byFlag["n"] {
+		keys = append(keys, val+"n")
+	}
+	if (params.Temperature > 0 || !r.byFlag["n"]) && r.takes("temperature", keys...) {
 		o.Temperature = &params.Temperature
 	}
 	if o.N > 1 && o.params().Temperature == 0 {

@@ -116,6 +116,20 @@ text "a bare string"`
 	}
 }
 
+func TestCellsAreTakenWhole(t *testing.T) {
+	for _, c := range []struct{ name, content, want string }{
+		{"a.tsv", "prompt\nHello, world\n", `text "Hello, world"`},
+		{"a.tsv", "prompt\tnotes (a, b, c)\nHi\t1\n", `text "Hi" + {"notes (a, b, c)":"1"}`},
+		{"a.csv", "prompt\n\"Dear Sir,\"\n", `text "Dear Sir,"`},
+		{"a.csv", "prompt\n[Draft] Hi\n", `text "[Draft] Hi"`},
+		{"a.csv", "prompt\n" + `"[{""role"": ""user"", ""content"": ""hi""}]"`, `chat [{"role":"user","content":"hi"}]`},
+	} {
+		if got := summary(t, writeFile(t, c.name, c.content)); got != "\n"+c.want {
+			t.Errorf("%q gives%s\nwant %s", c.content, got, c.want)
+		}
+	}
+}
+
 func TestParquetFromPyarrow(t *testing.T) {
 	const chats = `
 chat [{"role":"system","content":"Be brief."},{"role":"user","content":"1 + 1?","name":"Zoë"}] + {"data_source":"sums","reward_model":{"style":"rule","ground_truth":{"numbers":[1,1],"target":2}}}

@@ -52,7 +52,7 @@ func TestAProgramHasItsInputAndAFreshFolder(t *testing.T) {
 
 // survivors counts the processes whose command line has a mark. The kernel may take a moment to end them.
 func survivors(mark string) (count int) {
-	for range 200 {
+	for range 800 { // less than the 30 s for which a survivor would sleep
 		count = 0
 		paths, _ := filepath.Glob("/proc/*/cmdline")
 		for _, path := range paths {

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"os"
 	"runtime"
+	"strconv"
+	"strings"
 	"testing"
 )
 
@@ -42,5 +44,19 @@ func BenchmarkEncode(b *testing.B) {
 	b.SetBytes(int64(len(source)))
 	for b.Loop() {
 		tok.Encode(string(source), false)
+	}
+}
+
+// The speeds of the two sizes should be alike.
+func BenchmarkHugeWord(b *testing.B) {
+	tok := mustLoad(b, benchFolder(b))
+	for _, size := range []int{1 << 10, 1 << 20} {
+		b.Run(strconv.Itoa(size), func(b *testing.B) {
+			word := strings.Repeat("er", size/2)
+			b.SetBytes(int64(size))
+			for b.Loop() {
+				tok.Encode(word, false)
+			}
+		})
 	}
 }

@@ -52,3 +52,31 @@ func TestABadTemplateFailsOnlyChat(t *testing.T) {
 	_, err = byteLevelFile().load(t, "chat_template.jinja", "{% if %").Chat([]byte(hello), ChatOptions{})
 	wantError(t, err, "cannot be parsed")
 }
+
+func TestChatsTakeTheFormThatTheTemplateKnows(t *testing.T) {
+	const (
+		each       = `{% for m in messages %}`
+		threeRoles = each + `{% if m.role in ['system', 'user', 'assistant'] %}{{ m.role }}={{ m.content }};{% endif %}{% endfor %}`
+		anyRole    = each + `{{ m.role }}={{ m.content }};{% endfor %}`
+		calls      = each + `{% for c in m.tool_calls or [] %}`
+		oneCall    = each + `{% if 'tool_calls' in m %}{{ raise_exception('one call') }}{% endif %}{{ m.content }}{% endfor %}`
+		developer  = `[{"role": "developer", "content": "Be brief."}, {"role": "user", "content": "hi"}]`
+		called     = `[{"role": "assistant", "content": "", "tool_calls": [{"function": {"arguments": "{\"city\":\"Oslo\"}"}}]}]`
+	)
+	for _, c := range []struct{ template, messages, want string }{
+		{threeRoles, developer, "system=Be brief.;user=hi;"},
+		{anyRole, developer, "developer=Be brief.;user=hi;"},
+		{calls + `{{ c.function.arguments | tojson }}{% endfor %}{% endfor %}`, called, `{"city": "Oslo"}`},
+		{calls + `{{ c.function.arguments.city }}{% endfor %}{% endfor %}`, called, `Oslo`},
+		{calls + `{{ '<' + c.function.arguments + '>' }}{% endfor %}{% endfor %}`, called, `<{"city":"Oslo"}>`},
+		{oneCall, `[{"role": "assistant", "content": "ok", "tool_calls": []}]`, "ok"},
+	} {
+		tok := byteLevelFile().load(t, "chat_template.jinja", c.template)
+		if got, err := tok.ChatPrompt([]byte(c.messages), ChatOptions{}); got != c.want || err != nil {
+			t.Errorf("%s gives %q, %v; want %q", c.template, got, err, c.want)
+		}
+	}
+	tok := byteLevelFile().load(t, "chat_template.jinja", threeRoles)
+	_, err := tok.ChatPrompt([]byte(`[{"role": "critic", "content": "no"}]`), ChatOptions{})
+	wantError(t, err, `"critic", which the model's chat template leaves out`)
+}

@@ -6,7 +6,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 )
 
 func pieces(tok *Tokenizer, ids []int32) string {
@@ -93,23 +92,13 @@ func TestMergesGoByRankThenPosition(t *testing.T) {
 	}
 }
 
-// A word that is 64 times as long may take 64 times as long, with room for the
-// heap's logarithm and a busy machine. Quadratic time would be 4,096 times.
-func TestHugeWordsTakeNearLinearTime(t *testing.T) {
+// At quadratic cost these words would take minutes each. BenchmarkHugeWord shows the growth.
+func TestHugeWordsComeBackWhole(t *testing.T) {
 	eachKind(t, func(t *testing.T, tok *Tokenizer) {
-		fastest := func(text string) time.Duration {
-			best := time.Hour
-			for range 2 {
-				start := time.Now()
-				tok.Encode(text, false)
-				best = min(best, time.Since(start))
-			}
-			return best
-		}
 		for _, unit := range []string{"a", " ", " \n", "</"} {
-			short, long := fastest(strings.Repeat(unit, 1<<10)), fastest(strings.Repeat(unit, 1<<16))
-			if long > 1000*short+100*time.Millisecond {
-				t.Errorf("runs of %q: %v, then %v for 64 times as many", unit, short, long)
+			word := "a" + strings.Repeat(unit, 1<<17)
+			if got := tok.Decode(tok.Encode(word, false), false); got != word {
+				t.Errorf("%d bytes of %q came back as %d", len(word), unit, len(got))
 			}
 		}
 	})

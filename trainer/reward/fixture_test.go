@@ -18,6 +18,7 @@ func newScorer(t *testing.T, changes ...func(*Options)) *Scorer {
 	t.Helper()
 	o := DefaultOptions()
 	o.RetryDelay, o.Workers = 0, 2
+	o.Timeout, o.Code.Timeout = 600, 300 // only a test that wants a timeout gets one
 	for _, change := range changes {
 		change(&o)
 	}

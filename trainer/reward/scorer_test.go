@@ -10,6 +10,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 )
 
 func TestSources(t *testing.T) {
@@ -76,20 +77,22 @@ func TestABrokenRewardIsTriedAgainAndIsNeverAScore(t *testing.T) {
 }
 
 func TestResponsesAreScoredAtOnceAndAStuckOneStallsNothing(t *testing.T) {
-	var together sync.WaitGroup
-	together.Add(3)
-	s := newScorer(t, own(func(_ context.Context, response string) (float64, error) {
-		together.Done()
-		if together.Wait(); response == "stuck" {
-			<-t.Context().Done()
+	synctest.Test(t, func(t *testing.T) { // whose clock moves only when all else waits
+		var together sync.WaitGroup
+		together.Add(3)
+		s := newScorer(t, own(func(_ context.Context, response string) (float64, error) {
+			together.Done()
+			together.Wait()
+			if response == "stuck" {
+				<-t.Context().Done()
+			}
+			return 1, nil
+		}))
+		got, err := s.Score(t.Context(), Task{DataSource: "own"}, "a", "stuck", "b")
+		if err != nil || got[0].Score != 1 || got[1].Score != 0 || !got[1].TimedOut || got[2].Score != 1 {
+			t.Errorf("got %+v, %v", got, err)
 		}
-		return 1, nil
-	}), func(o *Options) { o.Timeout = 2 })
-	t.Parallel()
-	got, err := s.Score(t.Context(), Task{DataSource: "own"}, "a", "stuck", "b")
-	if err != nil || got[0].Score != 1 || got[1].Score != 0 || !got[1].TimedOut || got[2].Score != 1 {
-		t.Errorf("got %+v, %v", got, err)
-	}
+	})
 }
 
 func TestHTTPReward(t *testing.T) {
@@ -151,10 +154,11 @@ func TestPythonReward(t *testing.T) {
 	t.Parallel()
 	var log lockedLog
 	path := file(t, "my reward.py", pythonReward)
-	with := func(name string) *Scorer {
-		return newScorer(t, func(o *Options) {
-			o.Custom.Path, o.Custom.Name, o.Custom.Kwargs, o.Workers, o.Timeout, o.Retries, o.Log = path, name, map[string]any{"bonus": 0.5}, 1, 2, 1, &log
-		})
+	with := func(name string, changes ...func(*Options)) *Scorer {
+		return newScorer(t, append(changes, func(o *Options) {
+			o.Custom.Path, o.Custom.Name, o.Custom.Kwargs = path, name, map[string]any{"bonus": 0.5}
+			o.Workers, o.Retries, o.Log = 1, 1, &log
+		})...)
 	}
 	s, task := with("compute_score"), Task{DataSource: "A", GroundTruth: []byte(`{"n": [12345678901234567890]}`)}
 	expect(t, s, task, map[string]float64{
@@ -164,7 +168,8 @@ func TestPythonReward(t *testing.T) {
 	if r := verdict(t, s, task, `{"score": 2, "acc": False, "pred": "7", "n": 3}`); r.Acc != 0 || r.Answer != "7" || r.Parts["n"] != 3 {
 		t.Errorf("got %+v", r)
 	}
-	if r := verdict(t, s, task, "9**9**9**9"); !r.TimedOut || r.Score != 0 {
+	hasty := with("compute_score", func(o *Options) { o.Timeout = 0.5 })
+	if r := verdict(t, hasty, task, "9**9**9**9"); !r.TimedOut || r.Score != 0 {
 		t.Errorf("got %+v", r)
 	}
 	for response, cause := range map[string]string{
