@@ -1,4 +1,4 @@
-# Countdown on the Qwen2.5-3B base model with GRPO, after TinyZero.
+# Countdown on the Qwen2.5-3B base model with GRPO: TinyZero's task, with five answers in place of its critic.
 #
 # NOT YET RUN. It is sized for a GPU.
 # Memory: about 65 GiB on the GPU and 1 GiB on the host, as treepo estimates it.

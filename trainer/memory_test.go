@@ -45,11 +45,12 @@ func TestARunThatCannotFitIsRefused(t *testing.T) {
 }
 
 func TestLargeRecipesStateTheirMemory(t *testing.T) {
-	for name, size := range map[string]string{"countdown-qwen2.5-3b": "3B", "treepo-qwen2.5-7b": "7B"} {
+	for name, size := range map[string]string{"countdown-qwen2.5-3b": "3B", "countdown-qwen2.5-3b-ppo": "3B", "treepo-qwen2.5-7b": "7B"} {
 		recipe, _ := examples.Recipe(name)
 		c, _, err := config.Load(nil, recipe)
 		must(t, err)
 		c.ActorRolloutRef.Model.Path = qwen(t, size)
+		c.Critic.Path = c.ActorRolloutRef.Model.Path
 		cast, err := (&Trainer{config: c, console: &console{}}).cast(t.Context())
 		must(t, err)
 		p := newPlan(c, cast, cuda.Sizes(), 0)

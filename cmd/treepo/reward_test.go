@@ -67,7 +67,7 @@ func TestRewardCheckKnowsWhenACutTruthIsStillRight(t *testing.T) {
 	row := func(truth string) string {
 		return file(t, "rows.jsonl", `{"data_source": "MATH", "prompt": "q", "ground_truth": "`+truth+`"}`)
 	}
-	for _, truth := range []string{"3.0", "2.50", "1234.5"} {
+	for _, truth := range []string{"3.0", "2.50", "1234.5", "Oslo"} {
 		run(t, 0, "reward", "check", row(truth))
 	}
 	lax := file(t, "f.py", "def compute_score(solution_str, **_):\n    return '1234' in solution_str\n")

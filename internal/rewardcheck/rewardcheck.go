@@ -167,10 +167,13 @@ func truncations(answer string) []string {
 	return starts
 }
 
-var firstDigit = regexp.MustCompile(`\d`)
+var firstDigit, wordsOnly = regexp.MustCompile(`\d`), regexp.MustCompile(`^[\pL ]{2,}[a-z]$`)
 
 // altered returns a wrong answer that looks like the right one.
 func altered(answer string, by int) string {
+	if last := len(answer) - 1; wordsOnly.MatchString(answer) {
+		return answer[:last] + string('a'+(rune(answer[last]-'a')+rune(by))%26)
+	}
 	at := firstDigit.FindStringIndex(answer)
 	if at == nil {
 		return strconv.Itoa(40 + by)
