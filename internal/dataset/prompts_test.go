@@ -121,6 +121,7 @@ func TestCellsAreTakenWhole(t *testing.T) {
 		{"a.tsv", "prompt\nHello, world\n", `text "Hello, world"`},
 		{"a.tsv", "prompt\tnotes (a, b, c)\nHi\t1\n", `text "Hi" + {"notes (a, b, c)":"1"}`},
 		{"a.csv", "prompt\n\"Dear Sir,\"\n", `text "Dear Sir,"`},
+		{"a.csv", "id, prompt\n1, \"Hi, you\"\n", `text "Hi, you" + {"id":"1"}`},
 		{"a.csv", "prompt\n[Draft] Hi\n", `text "[Draft] Hi"`},
 		{"a.csv", "prompt\n" + `"[{""role"": ""user"", ""content"": ""hi""}]"`, `chat [{"role":"user","content":"hi"}]`},
 	} {

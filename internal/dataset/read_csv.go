@@ -71,6 +71,9 @@ func splitTable(path, text, separators string) (t table, err error) {
 	}
 	reader := csv.NewReader(strings.NewReader(text))
 	reader.Comma, reader.FieldsPerRecord = t.separator, -1
+	// A header typed as "a, b, c" shows that such spaces belong to the separator.
+	commas := strings.Count(names, ",")
+	reader.TrimLeadingSpace = t.separator == ',' && commas > 0 && strings.Count(names, ", ") == commas
 	for {
 		cells, err := reader.Read()
 		switch {

@@ -68,7 +68,7 @@ func (r Record) Column(names ...string) (value gjson.Result) {
 	row := gjson.ParseBytes(r.JSON)
 	for _, name := range names {
 		row.ForEach(func(key, v gjson.Result) bool {
-			if strings.EqualFold(key.Str, name) {
+			if isColumn(key.Str, name) {
 				value = v
 			}
 			return key.Str != name
@@ -83,6 +83,11 @@ func (r Record) Column(names ...string) (value gjson.Result) {
 	return value
 }
 
+// isColumn reports whether a header spells name, as "Ground Truth" does ground_truth.
+func isColumn(header, name string) bool {
+	return strings.EqualFold(header, name) || strings.EqualFold(strings.ReplaceAll(header, " ", "_"), name)
+}
+
 // At puts the row's place in its file before an error.
 func (r Record) At(err error) error { return Prompt{Where: r.Where}.At(err) }
 
@@ -90,7 +95,7 @@ func (r Record) At(err error) error { return Prompt{Where: r.Where}.At(err) }
 func (r Record) Without(names ...string) Record {
 	columns, _ := parseObject(r.JSON) // what is no object has none
 	r.JSON = slices.DeleteFunc(columns, func(m member) bool {
-		return slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, m.name) })
+		return slices.ContainsFunc(names, func(name string) bool { return isColumn(m.name, name) })
 	}).appendJSON(nil)
 	return r
 }
