@@ -4,6 +4,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 )
 
 // A block is a part of a response that may be a program.
@@ -135,8 +136,8 @@ func dedent(text string) string {
 	var out strings.Builder
 	indent, begun := "", false
 	for line := range strings.Lines(text) {
-		if code := strings.TrimSpace(line); !begun && code != "" {
-			indent, begun = line[:strings.Index(line, code)], true
+		if code := strings.TrimLeftFunc(line, unicode.IsSpace); !begun && code != "" {
+			indent, begun = strings.TrimSuffix(line, code), true
 		}
 		out.WriteString(strings.TrimPrefix(line, indent))
 	}
