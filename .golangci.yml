@@ -15,11 +15,11 @@ linters:
             - { pkg: treepo/internal/model, desc: "this package knows no model" }
             - { pkg: treepo/internal/device, desc: "this package knows no tensors" }
         below-the-engine:
-          files: ["**/internal/model/**", "**/internal/device/**", "**/internal/text/**", "**/internal/hub/**"]
+          files: ["**/internal/model/**", "**/internal/device/**", "**/internal/text/**", "**/internal/sys/hub/**"]
           deny:
             - { pkg: treepo/engine, desc: "the engine calls this package" }
             - { pkg: treepo/tree, desc: "only the engine grows trees" }
-            - { pkg: treepo/internal/kvcache, desc: "only the engine hands out pages" }
+            - { pkg: treepo/kvcache, desc: "only the engine hands out pages" }
         device:
           files: ["**/internal/device/**"]
           deny:
@@ -28,7 +28,7 @@ linters:
           files: ["$all", "!**/cmd/**", "!**/internal/cli/**", "!**/server/**", "!**/bench/**"]
           deny:
             - { pkg: treepo/server, desc: "only the command line starts a server" }
-            - { pkg: treepo/internal/bench, desc: "only the command line runs benchmarks" }
+            - { pkg: treepo/bench, desc: "only the command line runs benchmarks" }
             - { pkg: "treepo/internal/cli$", desc: "only main runs the command line" }
   exclusions:
     presets: [std-error-handling]

@@ -32,11 +32,11 @@ test: test-go test-bf16 test-python
 # -race slows plain Go severalfold. So the packages that start no goroutine and have long tests go without, as does the comparison
 # of the learner's kernel sets. The learner takes one family here; test-bf16 runs it on all.
 # OpenAI's client takes minutes to compile, so a tag keeps it to one build. lint does the vetting.
-SERIAL := treepo/internal/logic treepo/trainer/config
+SERIAL := treepo/internal/reward/logic treepo/trainer/config
 test-go: sandbox
 	CGO_ENABLED=1 go test -vet off -race -timeout 15m $$(go list ./... | grep -vF $(SERIAL:%=-e %) -e /learner)
-	CGO_ENABLED=1 go test -vet off -race -short -skip AnyKernels ./internal/learner
-	go test -short -run AnyKernels ./internal/learner
+	CGO_ENABLED=1 go test -vet off -race -short -skip AnyKernels ./internal/train/learner
+	go test -short -run AnyKernels ./internal/train/learner
 	go test $(SERIAL)
 	go test -vet off -tags openai -run OpenAIClient ./server
 
@@ -60,7 +60,7 @@ test-bf16:
 	go run -C $(KERNEL)/gen . -emulate-bf16 -pkg kernel -out $(CURDIR)/.cache/bf16/kernels.s
 	sed 's/HasAVX512BF16/HasAVX512F/' $(KERNEL)/bf16_amd64.go >.cache/bf16/detect.go
 	echo '{"Replace": {"$(KERNEL)/kernels_amd64.s": ".cache/bf16/kernels.s", "$(KERNEL)/bf16_amd64.go": ".cache/bf16/detect.go"}}' >.cache/bf16/overlay.json
-	go test -overlay .cache/bf16/overlay.json ./$(KERNEL) ./engine ./internal/learner
+	go test -overlay .cache/bf16/overlay.json ./$(KERNEL) ./engine ./internal/train/learner
 
 test-python: $(VENV)/ready
 	$(PYTHON) -m pytest -q
@@ -88,7 +88,7 @@ standin: $(CUDA)/ready
 
 gpu-bundle:
 	go build -ldflags '-s -w' -o $(BUNDLE)/ ./cmd/treepo
-	go test -c -tags cuda -ldflags '-s -w' -o $(BUNDLE)/ ./internal/device/cuda ./engine ./internal/learner ./trainer
+	go test -c -tags cuda -ldflags '-s -w' -o $(BUNDLE)/ ./internal/device/cuda ./engine ./internal/train/learner ./trainer
 	cp tests/gpucheck/*.* $(BUNDLE)
 	tar -C $(dir $(BUNDLE)) -czf $(BUNDLE).tar.gz $(notdir $(BUNDLE))
 
@@ -101,7 +101,7 @@ lint: $(VENV)/ready $(GOLANGCI_LINT)
 	go vet -tags nocuda ./internal/device/...
 	go vet -C $(KERNEL)/gen .
 	go vet -tags fullprecision ./internal/device/...
-	GOOS=darwin GOARCH=arm64 go build ./internal/device/... ./internal/ram
+	GOOS=darwin GOARCH=arm64 go build ./internal/device/... ./internal/sys/ram
 	$(GOLANGCI_LINT) run
 	cd $(KERNEL)/gen && $(GOLANGCI_LINT) run
 	$(VENV)/bin/ruff check .

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"treepo/internal/device/cpu/kernel"
-	"treepo/internal/testmodel"
+	"treepo/internal/testing/testmodel"
 	"treepo/sampling"
 )
 

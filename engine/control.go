@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"treepo/internal/policy"
+	"treepo/internal/model/runner"
 	"treepo/sampling"
 )
 
@@ -33,11 +33,11 @@ func (m Mode) Validate() error {
 type loan struct {
 	ctx     context.Context
 	running Mode
-	use     func(*policy.Policy) error
+	use     func(*runner.Policy) error
 	done    chan error
 }
 
-func (e *Engine) borrow(ctx context.Context, running Mode, use func(*policy.Policy) error) error {
+func (e *Engine) borrow(ctx context.Context, running Mode, use func(*runner.Policy) error) error {
 	l := &loan{ctx, running, use, make(chan error, 1)}
 	if err := hand(ctx, e, e.loans, l); err != nil {
 		return err
@@ -48,8 +48,8 @@ func (e *Engine) borrow(ctx context.Context, running Mode, use func(*policy.Poli
 // Lend lets the running requests finish, holds new ones back, and calls use with the
 // weights and the device. It is how treepo's own trainer reaches them: its argument's
 // type is internal, so other modules cannot call it.
-func (e *Engine) Lend(ctx context.Context, use func(*policy.Policy) error) error {
-	return e.borrow(ctx, Wait, func(p *policy.Policy) error {
+func (e *Engine) Lend(ctx context.Context, use func(*runner.Policy) error) error {
+	return e.borrow(ctx, Wait, func(p *runner.Policy) error {
 		if p.Device == nil {
 			return ErrAsleep
 		}
@@ -58,7 +58,7 @@ func (e *Engine) Lend(ctx context.Context, use func(*policy.Policy) error) error
 }
 
 // control is a loan for a change from outside, which a trainer's engine does not take.
-func (e *Engine) control(ctx context.Context, running Mode, use func(*policy.Policy) error) error {
+func (e *Engine) control(ctx context.Context, running Mode, use func(*runner.Policy) error) error {
 	if err := running.Validate(); err != nil {
 		return err
 	}
@@ -70,22 +70,22 @@ func (e *Engine) control(ctx context.Context, running Mode, use func(*policy.Pol
 
 // Pause returns once no request runs. New ones wait for [Engine.Resume].
 func (e *Engine) Pause(ctx context.Context, running Mode) error {
-	return e.control(ctx, running, func(*policy.Policy) error { e.paused = true; return nil })
+	return e.control(ctx, running, func(*runner.Policy) error { e.paused = true; return nil })
 }
 
 // Resume ends a pause.
 func (e *Engine) Resume(ctx context.Context) error {
-	return e.control(ctx, Keep, func(*policy.Policy) error { e.paused = false; return nil })
+	return e.control(ctx, Keep, func(*runner.Policy) error { e.paused = false; return nil })
 }
 
 // ForgetPrefixes empties the prefix cache, once the running requests have finished. No result depends on that cache.
 func (e *Engine) ForgetPrefixes(ctx context.Context) error {
-	return e.control(ctx, Wait, func(p *policy.Policy) error { p.CacheSpoilt = true; return nil })
+	return e.control(ctx, Wait, func(p *runner.Policy) error { p.CacheSpoilt = true; return nil })
 }
 
 // AbortAll ends the running requests as [Abort] says, even while a change waits for them.
 func (e *Engine) AbortAll(ctx context.Context) error {
-	return e.control(ctx, Abort, func(*policy.Policy) error { return nil })
+	return e.control(ctx, Abort, func(*runner.Policy) error { return nil })
 }
 
 // enqueue aborts at once for a loan that asks for it, so those before it have nothing left to wait for.

@@ -17,7 +17,7 @@ import (
 
 	"treepo/internal/device"
 	"treepo/internal/model"
-	"treepo/internal/policy"
+	"treepo/internal/model/runner"
 )
 
 var (
@@ -38,7 +38,7 @@ var (
 
 // An Engine runs one model. Its methods are safe for concurrent use.
 type Engine struct {
-	policy *policy.Policy
+	policy *runner.Policy
 	info   Info
 
 	life    context.Context // its cause is why the engine stopped

@@ -5,8 +5,8 @@ import (
 	"testing"
 
 	"treepo/internal/device"
-	"treepo/internal/policy"
-	"treepo/internal/testmodel"
+	"treepo/internal/model/runner"
+	"treepo/internal/testing/testmodel"
 )
 
 // A faultyDevice spoils the end of each step.
@@ -22,7 +22,7 @@ func (d faultyDevice) Wait() ([]device.Draw, error) {
 
 func faulty(t *testing.T, wait func([]device.Draw) error) *Engine {
 	e := setup{}.open(t, testmodel.Write(t, testmodel.Spec{}))
-	must(0, e.Lend(t.Context(), func(p *policy.Policy) error { p.Device = faultyDevice{p.Device, wait}; return nil }))(t)
+	must(0, e.Lend(t.Context(), func(p *runner.Policy) error { p.Device = faultyDevice{p.Device, wait}; return nil }))(t)
 	return e
 }
 

@@ -9,7 +9,7 @@ import (
 	"treepo/internal/device"
 	"treepo/internal/device/backend"
 	"treepo/internal/device/cpu"
-	"treepo/internal/testmodel"
+	"treepo/internal/testing/testmodel"
 	"treepo/sampling"
 	"treepo/tree"
 )

@@ -3,7 +3,7 @@ package engine
 import (
 	"slices"
 
-	"treepo/internal/kvcache"
+	"treepo/kvcache"
 	"treepo/tree"
 )
 

@@ -12,8 +12,8 @@ import (
 	"testing"
 
 	"treepo/internal/device"
-	"treepo/internal/policy"
-	"treepo/internal/testmodel"
+	"treepo/internal/model/runner"
+	"treepo/internal/testing/testmodel"
 	"treepo/tree"
 )
 
@@ -69,7 +69,7 @@ func TestAWarmStepAllocatesNothingOnTheDevice(t *testing.T) {
 		batch.Picks = append(batch.Picks, device.Pick{Row: i, Given: -1, Temperature: 1, TopP: 1, Uniform: 0.5})
 	}
 	var allocations float64
-	err := e.Lend(t.Context(), func(p *policy.Policy) error {
+	err := e.Lend(t.Context(), func(p *runner.Policy) error {
 		step := func() { e.model.Forward(p.Weights, e.policy.Cache, batch) }
 		testing.AllocsPerRun(50, step) // every worker gets its scratch
 		allocations = testing.AllocsPerRun(50, step)
@@ -85,7 +85,7 @@ func TestALoanWaitsForRunningRequests(t *testing.T) {
 	r := endless(2)
 	r.MaxTokens = 200
 	before := must(e.StreamGenerate(t.Context(), r))(t)
-	err := e.Lend(t.Context(), func(p *policy.Policy) error {
+	err := e.Lend(t.Context(), func(p *runner.Policy) error {
 		if generated := e.Stats().GeneratedTokens; generated != 400 {
 			t.Errorf("the loan began after %d of 400 tokens", generated)
 		}
@@ -121,7 +121,7 @@ func TestANaNHarmsOnlyItsOwnRequest(t *testing.T) {
 	want := must(setup{}.open(t, model).Generate(t.Context(), good))(t)
 
 	e, bad := setup{pages: 2}.open(t, model), good
-	err := e.Lend(t.Context(), func(p *policy.Policy) error {
+	err := e.Lend(t.Context(), func(p *runner.Policy) error {
 		parameters, _ := p.Weights.Parameters()
 		embedding := parameters[0]
 		p.Device.Import(embedding, device.Served, poisoned*hidden, slices.Repeat([]float32{float32(math.NaN())}, hidden))
@@ -143,7 +143,7 @@ func TestAWarmStepOfATreeAllocatesNothing(t *testing.T) {
 	j := must(e.rolloutJob(r))(t)
 	j.ctx, j.trees = t.Context(), newStream[RolloutEvent](t.Context())
 	j.post = j.trees.post
-	must(0, e.Lend(t.Context(), func(*policy.Policy) error {
+	must(0, e.Lend(t.Context(), func(*runner.Policy) error {
 		e.accept(j)
 		step := func() { must(0, e.step())(t) }
 		testing.AllocsPerRun(35, step)

@@ -9,9 +9,9 @@ import (
 
 	"treepo/internal/device"
 	"treepo/internal/device/backend"
-	"treepo/internal/hub"
 	"treepo/internal/model"
-	"treepo/internal/policy"
+	"treepo/internal/model/runner"
+	"treepo/internal/sys/hub"
 	"treepo/sampling"
 )
 
@@ -106,7 +106,7 @@ func (e *Engine) load(ctx context.Context, o Options, d device.Device) error {
 	if err != nil {
 		return err
 	}
-	p, err := policy.Read(dir, model.Overrides{Positions: o.MaxPositionEmbeddings})
+	p, err := runner.Read(dir, model.Overrides{Positions: o.MaxPositionEmbeddings})
 	if err != nil {
 		return badModel{err}
 	}

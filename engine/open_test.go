@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"treepo/internal/testmodel"
+	"treepo/internal/testing/testmodel"
 	"treepo/sampling"
 )
 

@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"treepo/internal/device"
-	"treepo/internal/stops"
 	"treepo/internal/text"
+	"treepo/internal/text/stops"
 	"treepo/tree"
 )
 

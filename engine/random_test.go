@@ -4,8 +4,8 @@ import (
 	"math"
 	"testing"
 
-	"treepo/internal/chisquare"
-	"treepo/internal/testmodel"
+	"treepo/internal/testing/chisquare"
+	"treepo/internal/testing/testmodel"
 	"treepo/tree"
 )
 

@@ -4,7 +4,7 @@ import (
 	"unicode/utf8"
 
 	"treepo/internal/device"
-	"treepo/internal/kvcache"
+	"treepo/kvcache"
 )
 
 // A reader is the work of a prompt's own sequence. It stops short of the last token,

@@ -6,9 +6,9 @@ import (
 	"strings"
 
 	"treepo/internal/device"
-	"treepo/internal/policy"
-	"treepo/internal/stops"
+	"treepo/internal/model/runner"
 	"treepo/internal/text"
+	"treepo/internal/text/stops"
 	"treepo/sampling"
 )
 
@@ -26,7 +26,7 @@ type rules struct {
 	tag                      []int32 // of a forced answer
 }
 
-func newRules(p *policy.Policy, params sampling.Params, fallback sampling.LogprobsMode) (*rules, error) {
+func newRules(p *runner.Policy, params sampling.Params, fallback sampling.LogprobsMode) (*rules, error) {
 	if err := params.Validate(p.Tokenizer.Has); err != nil {
 		return nil, err
 	}

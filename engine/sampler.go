@@ -5,7 +5,7 @@ import (
 	"unicode/utf8"
 
 	"treepo/internal/device"
-	"treepo/internal/kvcache"
+	"treepo/kvcache"
 	"treepo/tree"
 )
 

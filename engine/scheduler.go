@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"treepo/internal/device"
-	"treepo/internal/kvcache"
+	"treepo/kvcache"
 	"treepo/sampling"
 )
 

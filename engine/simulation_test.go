@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"treepo/internal/device"
-	"treepo/internal/testmodel"
+	"treepo/internal/testing/testmodel"
 	"treepo/sampling"
 	"treepo/tree"
 )

@@ -9,7 +9,7 @@ import (
 	"treepo/internal/device"
 	"treepo/internal/device/backend"
 	"treepo/internal/model"
-	"treepo/internal/policy"
+	"treepo/internal/model/runner"
 	"treepo/sampling"
 )
 
@@ -45,7 +45,7 @@ func (e *Engine) Sleep(ctx context.Context, level int, running Mode) error {
 	if level != 1 && level != 2 {
 		return sampling.Invalid("level", "is %d; use 1 to keep the weights in the host's memory, or 2 to drop them", level)
 	}
-	return e.control(ctx, running, func(p *policy.Policy) error {
+	return e.control(ctx, running, func(p *runner.Policy) error {
 		if p.Device == nil {
 			e.sleep.weights, e.sleep.cache = true, true
 			return nil
@@ -71,7 +71,7 @@ func (e *Engine) closeDevice() error {
 // Wake ends the sleep of the weights, of the cache or of both. The engine takes the device
 // again once both are awake.
 func (e *Engine) Wake(ctx context.Context, weights, cache bool) error {
-	return e.control(ctx, Keep, func(p *policy.Policy) error {
+	return e.control(ctx, Keep, func(p *runner.Policy) error {
 		if p.Device != nil {
 			return nil
 		}

@@ -9,8 +9,8 @@ import (
 
 	"treepo/internal/device"
 	"treepo/internal/model"
-	"treepo/internal/policy"
-	"treepo/internal/safetensors"
+	"treepo/internal/model/runner"
+	"treepo/internal/model/safetensors"
 	"treepo/sampling"
 )
 
@@ -80,7 +80,7 @@ func (e *Engine) SetWeights(ctx context.Context, w *Weights, version int64, runn
 	if err := w.staged.Check(w.LoRAAlpha, w.RSLoRA); err != nil {
 		return 0, badWeights(err)
 	}
-	err := e.control(ctx, running, func(p *policy.Policy) error {
+	err := e.control(ctx, running, func(p *runner.Policy) error {
 		if version == 0 {
 			version = p.Version + 1
 		}

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"testing"
 
-	"treepo/internal/chisquare"
+	"treepo/internal/testing/chisquare"
 )
 
 func TestRelatedStreamsAreIndependent(t *testing.T) {

@@ -11,17 +11,17 @@ import (
 
 	"github.com/valyala/fasthttp"
 
-	"treepo/internal/option"
+	"treepo/internal/options"
 	"treepo/sampling"
 )
 
 // decode reads the body over request, which holds the defaults. other decides on
 // the fields that request lacks.
-func (s *Server) decode(c *fasthttp.RequestCtx, request interface{ modelName() string }, other option.Other) error {
+func (s *Server) decode(c *fasthttp.RequestCtx, request interface{ modelName() string }, other options.Other) error {
 	return s.decodeFrom(c, s.bodyOf(c), request, other)
 }
 
-func (s *Server) decodeFrom(c *fasthttp.RequestCtx, stream io.Reader, request interface{ modelName() string }, other option.Other) error {
+func (s *Server) decodeFrom(c *fasthttp.RequestCtx, stream io.Reader, request interface{ modelName() string }, other options.Other) error {
 	body, err := s.readBody(c, stream)
 	if err != nil {
 		return err
@@ -33,7 +33,7 @@ func (s *Server) decodeFrom(c *fasthttp.RequestCtx, stream io.Reader, request in
 	if !utf8.Valid(body) {
 		return badBody("the body is not UTF-8; send JSON in UTF-8, uncompressed")
 	}
-	err = option.Of(request).DecodeJSON(bytes.TrimPrefix(body, []byte("\ufeff")), other)
+	err = options.Of(request).DecodeJSON(bytes.TrimPrefix(body, []byte("\ufeff")), other)
 	if err == nil {
 		return s.checkModel(request.modelName())
 	}
@@ -45,9 +45,9 @@ func (s *Server) decodeFrom(c *fasthttp.RequestCtx, stream io.Reader, request in
 
 // decodeQuery reads the query over q, which holds the defaults.
 func decodeQuery(c *fasthttp.RequestCtx, q any) error {
-	options := option.Of(q)
+	set := options.Of(q)
 	for name, value := range c.QueryArgs().All() {
-		if err := options.SetText(string(name), string(value)); err != nil {
+		if err := set.SetText(string(name), string(value)); err != nil {
 			return err
 		}
 	}

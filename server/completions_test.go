@@ -9,7 +9,7 @@ import (
 	"unicode/utf8"
 
 	"treepo/engine"
-	"treepo/internal/testmodel"
+	"treepo/internal/testing/testmodel"
 	"treepo/sampling"
 )
 

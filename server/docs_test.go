@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"treepo/internal/doctable"
-	"treepo/internal/option"
+	"treepo/internal/options"
+	"treepo/internal/testing/doctable"
 )
 
 const apiPage = "../docs/api.md"
@@ -18,8 +18,8 @@ func TestDocsTables(t *testing.T) {
 	defaults := (&Server{options: DefaultOptions()}).defaultGenerateFields()
 	// Each table has only the fields that no earlier one has.
 	table := func(request any, earlier ...any) string {
-		taken := option.Of(earlier...).Names()
-		return doctable.Fields(slices.DeleteFunc(option.Of(request), func(o option.Option) bool { return slices.Contains(taken, o.Name) }))
+		taken := options.Of(earlier...).Names()
+		return doctable.Fields(slices.DeleteFunc(options.Of(request), func(o options.Option) bool { return slices.Contains(taken, o.Name) }))
 	}
 	chat, trees := new(chatFields), new(treeRequest)
 	doctable.Check(t, apiPage, map[string]string{

@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"treepo/engine"
-	"treepo/internal/testmodel"
+	"treepo/internal/testing/testmodel"
 )
 
 const (

@@ -3,7 +3,7 @@ package server
 import (
 	"testing"
 
-	"treepo/internal/option"
+	"treepo/internal/options"
 )
 
 func FuzzRequest(f *testing.F) {
@@ -11,7 +11,7 @@ func FuzzRequest(f *testing.F) {
 	f.Add(`{"messages": [{"role": "user", "content": [{"type": "text", "text": "a"}]}], "chat_template_kwargs": {}, "ground_truths": [1]}`)
 	f.Fuzz(func(t *testing.T, body string) {
 		for _, request := range []any{new(completionRequest), new(chatRequest), new(treeRequest), new(tokenizeRequest)} {
-			if err := option.Of(request).DecodeJSON([]byte(body), foreignField); err != nil && err.Error() == "" {
+			if err := options.Of(request).DecodeJSON([]byte(body), foreignField); err != nil && err.Error() == "" {
 				t.Error("an error says nothing")
 			}
 		}

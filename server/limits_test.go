@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"treepo/engine"
-	"treepo/internal/testmodel"
+	"treepo/internal/testing/testmodel"
 	"treepo/tree"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"github.com/valyala/fasthttp"
 
-	"treepo/internal/option"
+	"treepo/internal/options"
 	"treepo/sampling"
 )
 
@@ -42,7 +42,7 @@ func (r route) operation() spec {
 	}
 	if r.query != nil {
 		var parameters []spec
-		for _, o := range option.Of(r.query) {
+		for _, o := range options.Of(r.query) {
 			parameters = append(parameters, spec{"name": o.Name, "in": "query", "description": o.Help, "schema": schemaOf(o.Type())})
 		}
 		operation["parameters"] = parameters
@@ -51,7 +51,7 @@ func (r route) operation() spec {
 		return operation
 	}
 	properties := spec{}
-	for _, o := range slices.Backward(option.Of(r.body)) { // of two with one name, the first counts
+	for _, o := range slices.Backward(options.Of(r.body)) { // of two with one name, the first counts
 		property, _ := properties[o.Name].(spec)
 		if property == nil {
 			property = schemaOf(o.Type())
@@ -99,7 +99,7 @@ func schemaOf(t reflect.Type) spec {
 		return spec{"type": "object", "additionalProperties": schemaOf(t.Elem())}
 	case reflect.Struct:
 		properties := spec{}
-		for _, o := range option.Of(reflect.New(t).Interface()) {
+		for _, o := range options.Of(reflect.New(t).Interface()) {
 			properties[o.Name] = schemaOf(o.Type())
 		}
 		return spec{"type": "object", "properties": properties}

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"treepo/internal/option"
+	"treepo/internal/options"
 )
 
 // valid has a small request for each route that generates.
@@ -18,9 +18,9 @@ var valid = map[string]object{
 
 // fieldsOf has each field that a route declares.
 var fieldsOf = map[string][]string{
-	completionsPath: option.Of(new(completionRequest)).Names(),
-	chatPath:        option.Of(new(chatRequest)).Names(),
-	treePath:        option.Of(new(treeRequest)).Names(),
+	completionsPath: options.Of(new(completionRequest)).Names(),
+	chatPath:        options.Of(new(chatRequest)).Names(),
+	treePath:        options.Of(new(treeRequest)).Names(),
 }
 
 // refuses checks lines of the form "field value [value ...]", each a bad value as compact JSON.

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"treepo/internal/testmodel"
+	"treepo/internal/testing/testmodel"
 )
 
 func TestSeededSamplesDifferAndReplay(t *testing.T) {

@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"treepo/engine"
-	"treepo/internal/dotted"
-	"treepo/internal/option"
+	"treepo/internal/options"
+	"treepo/internal/options/dotted"
 	"treepo/sampling"
 	"treepo/trainer/advantage"
 	"treepo/trainer/reward"
@@ -58,7 +58,7 @@ func (s *Server) newScoring(f rewardFields, prompts int, stream bool) (*scoring,
 	}
 	switch {
 	case f.Reward == "":
-		for _, field := range option.Of(&f) {
+		for _, field := range options.Of(&f) {
 			if !field.IsZero() {
 				return nil, sampling.Invalid(field.Name, "needs a reward; name one, such as math")
 			}

@@ -8,8 +8,8 @@ import (
 
 	"github.com/valyala/fasthttp"
 
-	"treepo/internal/option"
-	"treepo/internal/runfolder"
+	"treepo/internal/data/runfolder"
+	"treepo/internal/options"
 )
 
 type route struct {
@@ -106,7 +106,7 @@ func (s *Server) dispatch(c *fasthttp.RequestCtx, path string) error {
 func (s *Server) noRoute(path string) error {
 	paths := slices.DeleteFunc(slices.Sorted(maps.Keys(s.routes)), func(p string) bool { return p == modelPath })
 	cure := "use one of " + strings.Join(paths, ", ")
-	if near := option.Suggest(path, paths); near != "" {
+	if near := options.Suggest(path, paths); near != "" {
 		cure = "did you mean " + near + "?"
 	}
 	return &failure{status: fasthttp.StatusNotFound, message: fmt.Sprintf("there is no route %q; %s", path, cure)}

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"treepo/internal/testmodel"
+	"treepo/internal/testing/testmodel"
 )
 
 // chatIDs is what the tiny model's template makes of one message.

@@ -8,7 +8,7 @@ import (
 
 	"github.com/valyala/fasthttp"
 
-	"treepo/internal/runfolder"
+	"treepo/internal/data/runfolder"
 )
 
 type runList struct {

@@ -14,8 +14,8 @@ import (
 	"strings"
 	"testing"
 
-	"treepo/internal/safetensors"
-	"treepo/internal/testmodel"
+	"treepo/internal/model/safetensors"
+	"treepo/internal/testing/testmodel"
 )
 
 const weightsPath = "/v1/weights"

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"treepo/engine"
-	"treepo/internal/learner"
+	"treepo/internal/train/learner"
 	"treepo/trainer/advantage"
 	"treepo/trainer/objective"
 	"treepo/trainer/reward"

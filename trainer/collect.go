@@ -7,8 +7,8 @@ import (
 	"maps"
 	"slices"
 
-	"treepo/internal/learner"
-	"treepo/internal/runfolder"
+	"treepo/internal/data/runfolder"
+	"treepo/internal/train/learner"
 	"treepo/trainer/objective"
 )
 

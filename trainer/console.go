@@ -11,7 +11,7 @@ import (
 	"sync"
 	"time"
 
-	"treepo/internal/dataset"
+	"treepo/internal/data/dataset"
 
 	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"

@@ -3,7 +3,7 @@ package trainer
 import (
 	"context"
 
-	"treepo/internal/learner"
+	"treepo/internal/train/learner"
 	"treepo/trainer/objective"
 )
 

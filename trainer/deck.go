@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"treepo/internal/runfolder"
+	"treepo/internal/data/runfolder"
 	"treepo/sampling"
 )
 

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"math"
 
-	"treepo/internal/learner"
-	"treepo/internal/runfolder"
+	"treepo/internal/data/runfolder"
+	"treepo/internal/train/learner"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"treepo/internal/runfolder"
+	"treepo/internal/data/runfolder"
 )
 
 func (s setup) checkpoints(t *testing.T) (names []string) {

@@ -16,8 +16,8 @@ import (
 	"strings"
 	"testing"
 
-	"treepo/internal/runfolder"
-	"treepo/internal/testmodel"
+	"treepo/internal/data/runfolder"
+	"treepo/internal/testing/testmodel"
 	"treepo/trainer/config"
 )
 

@@ -8,8 +8,8 @@ import (
 	"math"
 	"slices"
 
-	"treepo/internal/learner"
 	"treepo/internal/text"
+	"treepo/internal/train/learner"
 	"treepo/trainer/reward"
 )
 

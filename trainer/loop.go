@@ -5,7 +5,7 @@ import (
 	"errors"
 
 	"treepo/engine"
-	"treepo/internal/runfolder"
+	"treepo/internal/data/runfolder"
 )
 
 // Run trains to the end of the run; call it once. If ctx ends first, Run finishes

@@ -12,9 +12,9 @@ import (
 	"testing"
 
 	"treepo/engine"
-	"treepo/internal/dataset"
-	"treepo/internal/runfolder"
-	"treepo/internal/testmodel"
+	"treepo/internal/data/dataset"
+	"treepo/internal/data/runfolder"
+	"treepo/internal/testing/testmodel"
 	"treepo/sampling"
 	"treepo/tree"
 )

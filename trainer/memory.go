@@ -7,9 +7,9 @@ import (
 
 	"treepo/engine"
 	"treepo/internal/device"
-	"treepo/internal/learner"
 	"treepo/internal/model"
-	"treepo/internal/ram"
+	"treepo/internal/sys/ram"
+	"treepo/internal/train/learner"
 	"treepo/trainer/config"
 )
 

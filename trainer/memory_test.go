@@ -9,7 +9,7 @@ import (
 
 	"treepo/examples"
 	"treepo/internal/device/cuda"
-	"treepo/internal/ram"
+	"treepo/internal/sys/ram"
 	"treepo/trainer/config"
 )
 

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"time"
 
-	"treepo/internal/dataset"
-	"treepo/internal/runfolder"
+	"treepo/internal/data/dataset"
+	"treepo/internal/data/runfolder"
 )
 
 // metrics are a step's figures, under verl's names where verl has them.

@@ -8,10 +8,10 @@ import (
 	"path/filepath"
 
 	"treepo/engine"
-	"treepo/internal/countdown"
-	"treepo/internal/dataset"
-	"treepo/internal/learner"
-	"treepo/internal/nano"
+	"treepo/internal/data/countdown"
+	"treepo/internal/data/dataset"
+	"treepo/internal/train/learner"
+	"treepo/internal/train/nano"
 	"treepo/trainer/objective"
 )
 

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"math"
 
-	"treepo/internal/learner"
-	"treepo/internal/runfolder"
+	"treepo/internal/data/runfolder"
+	"treepo/internal/train/learner"
 )
 
 // GradientNoise samples so many batches at the actor's present weights, and returns the variance

@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"treepo/internal/learner"
+	"treepo/internal/train/learner"
 	"treepo/trainer/prime"
 )
 

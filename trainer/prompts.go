@@ -8,7 +8,7 @@ import (
 	"errors"
 	"fmt"
 
-	"treepo/internal/dataset"
+	"treepo/internal/data/dataset"
 	"treepo/internal/text"
 	"treepo/sampling"
 	"treepo/trainer/config"

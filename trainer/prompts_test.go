@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"treepo/internal/runfolder"
-	"treepo/internal/testmodel"
+	"treepo/internal/data/runfolder"
+	"treepo/internal/testing/testmodel"
 )
 
 func rowsOf(t *testing.T, prompts ...string) string {

@@ -7,11 +7,11 @@ import (
 	"io"
 
 	"treepo/engine"
+	"treepo/internal/client/replica"
 	"treepo/internal/device"
-	"treepo/internal/learner"
 	"treepo/internal/model"
-	"treepo/internal/policy"
-	"treepo/internal/replica"
+	"treepo/internal/model/runner"
+	"treepo/internal/train/learner"
 )
 
 // grow gives each tree to use as it ends: from the replicas if there are any, or else from the trainer's own engine.
@@ -47,7 +47,7 @@ func (t *Trainer) push(ctx context.Context) (err error) {
 	var lora *model.LoRA
 	write := func(of func(*model.Weights) *model.Weights) ([]byte, error) {
 		var file bytes.Buffer
-		err := t.engine.Lend(ctx, func(p *policy.Policy) error {
+		err := t.engine.Lend(ctx, func(p *runner.Policy) error {
 			if lora = p.Weights.LoRA(); lora == nil {
 				file.Grow(int(2*p.Config.Parameters()) + 1<<20)
 			}

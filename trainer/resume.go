@@ -9,9 +9,9 @@ import (
 	"slices"
 
 	"treepo/engine"
+	"treepo/internal/data/runfolder"
+	"treepo/internal/data/tensorboard"
 	"treepo/internal/model"
-	"treepo/internal/runfolder"
-	"treepo/internal/tensorboard"
 	"treepo/trainer/config"
 )
 

@@ -16,8 +16,8 @@ import (
 	"testing"
 	"time"
 
-	"treepo/internal/dataset"
-	"treepo/internal/runfolder"
+	"treepo/internal/data/dataset"
+	"treepo/internal/data/runfolder"
 )
 
 const (

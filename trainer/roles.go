@@ -11,11 +11,11 @@ import (
 	"path/filepath"
 
 	"treepo/internal/device"
-	"treepo/internal/hub"
-	"treepo/internal/learner"
 	"treepo/internal/model"
-	"treepo/internal/policy"
+	"treepo/internal/model/runner"
+	"treepo/internal/sys/hub"
 	"treepo/internal/text"
+	"treepo/internal/train/learner"
 )
 
 // The folders of a checkpoint.
@@ -170,13 +170,13 @@ func (t *Trainer) adapt(actor *part) (err error) {
 
 // readTokenizers returns the actor's, and refuses a role that would misread its ids.
 func (t *Trainer) readTokenizers(cast []*part) (*text.Tokenizer, error) {
-	actor, err := policy.ReadTokenizer(cast[0].dir, cast[0].config)
+	actor, err := runner.ReadTokenizer(cast[0].dir, cast[0].config)
 	if err != nil {
 		return nil, badInput{err}
 	}
 	for _, p := range cast[1:] {
 		if j := t.judge; j != nil && p == j.part && j.readsText {
-			own, err := policy.ReadTokenizer(p.dir, p.config)
+			own, err := runner.ReadTokenizer(p.dir, p.config)
 			if err != nil {
 				return nil, badInputf("%s: %w", p.key, err)
 			}
@@ -188,7 +188,7 @@ func (t *Trainer) readTokenizers(cast []*part) (*text.Tokenizer, error) {
 	return actor.Tokenizer, nil
 }
 
-func (p *part) checkIDs(actor *policy.Policy) error {
+func (p *part) checkIDs(actor *runner.Policy) error {
 	if p.config.Vocabulary < actor.Vocabulary.Size {
 		return fmt.Errorf("has %d ids, and the actor's tokenizer %d", p.config.Vocabulary, actor.Vocabulary.Size)
 	}

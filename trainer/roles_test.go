@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"treepo/internal/runfolder"
-	"treepo/internal/testmodel"
+	"treepo/internal/data/runfolder"
+	"treepo/internal/testing/testmodel"
 )
 
 // algorithms are overrides of a run on trees, and the metrics that each must report.

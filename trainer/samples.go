@@ -3,7 +3,7 @@ package trainer
 import (
 	"slices"
 
-	"treepo/internal/runfolder"
+	"treepo/internal/data/runfolder"
 )
 
 // saveTrees keeps the step's first few trees, for the web page.

@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"treepo/internal/runfolder"
+	"treepo/internal/data/runfolder"
 )
 
 // Each folder under testdata/runs was written by the version in its name, and stays as it is. It has a

@@ -14,11 +14,11 @@ import (
 	"slices"
 
 	"treepo/engine"
+	"treepo/internal/client/replica"
+	"treepo/internal/data/runfolder"
+	"treepo/internal/data/tensorboard"
 	"treepo/internal/device/backend"
-	"treepo/internal/ram"
-	"treepo/internal/replica"
-	"treepo/internal/runfolder"
-	"treepo/internal/tensorboard"
+	"treepo/internal/sys/ram"
 	"treepo/trainer/config"
 	"treepo/trainer/reward"
 )

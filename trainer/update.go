@@ -4,7 +4,7 @@ import (
 	"context"
 	"math"
 
-	"treepo/internal/learner"
+	"treepo/internal/train/learner"
 	"treepo/trainer/objective"
 )
 

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"treepo/engine"
-	"treepo/internal/learner"
+	"treepo/internal/train/learner"
 	"treepo/trainer/objective"
 	"treepo/tree"
 )

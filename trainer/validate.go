@@ -5,9 +5,9 @@ import (
 	"context"
 	"fmt"
 
-	"treepo/internal/dataset"
-	"treepo/internal/evaluate"
-	"treepo/internal/runfolder"
+	"treepo/internal/data/dataset"
+	"treepo/internal/data/runfolder"
+	"treepo/internal/train/evaluate"
 	"treepo/trainer/reward"
 )
 

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"treepo/internal/child"
+	"treepo/internal/sys/child"
 )
 
 // wandbWait is how long the logger may take to upload at the end of a run.

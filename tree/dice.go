@@ -5,7 +5,7 @@ import (
 	"math"
 	"slices"
 
-	"treepo/internal/exact"
+	"treepo/internal/sys/exact"
 	"treepo/sampling"
 )
 

@@ -3,7 +3,7 @@ package tree
 import (
 	"strings"
 
-	"treepo/internal/boxed"
+	"treepo/internal/text/boxed"
 )
 
 // judge returns the reason for which a path ends at its last node, if it does.

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"treepo/internal/boxed"
+	"treepo/internal/text/boxed"
 	"treepo/sampling"
 )
 

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"testing"
 
-	"treepo/internal/boxed"
-	"treepo/internal/vectors"
+	"treepo/internal/testing/vectors"
+	"treepo/internal/text/boxed"
 )
 
 func TestBoxedVectors(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"treepo/internal/testmodel"
+	"treepo/internal/testing/testmodel"
 )
 
 // byLength scores a response by its bytes, so that different samples get different scores.

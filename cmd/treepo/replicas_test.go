@@ -14,7 +14,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"treepo/internal/testmodel"
+	"treepo/internal/testing/testmodel"
 )
 
 // before puts a proxy before a server. It passes on the requests that answer does not take.

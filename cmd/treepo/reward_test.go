@@ -9,7 +9,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"treepo/internal/dataset"
+	"treepo/internal/data/dataset"
 	"treepo/trainer/reward"
 )
 

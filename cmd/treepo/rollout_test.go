@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"treepo/internal/testmodel"
+	"treepo/internal/testing/testmodel"
 )
 
 // small makes a full tree: 2 and then 4 nodes of 3 tokens.

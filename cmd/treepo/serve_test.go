@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"testing"
 
-	"treepo/internal/testmodel"
+	"treepo/internal/testing/testmodel"
 )
 
 func post(t *testing.T, url, body string) *http.Response {

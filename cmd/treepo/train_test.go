@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"testing"
 
-	"treepo/internal/testmodel"
+	"treepo/internal/testing/testmodel"
 )
 
 func TestTrainDryRunOpensNothing(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"treepo/internal/testmodel"
+	"treepo/internal/testing/testmodel"
 )
 
 func TestHelpGoesToStdout(t *testing.T) {

@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"treepo/bench"
 	"treepo/engine"
-	"treepo/internal/bench"
 	"treepo/sampling"
 )
 

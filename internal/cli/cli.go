@@ -18,7 +18,7 @@ import (
 
 	"treepo/engine"
 	"treepo/internal/client"
-	"treepo/internal/option"
+	"treepo/internal/options"
 	"treepo/sampling"
 )
 
@@ -112,7 +112,7 @@ func suggestFlag(cmd *cobra.Command, err error) error {
 	if name == "n" { // a request's other name for it
 		name = "max-width"
 	}
-	if near := option.Suggest(name, names); near != "" {
+	if near := options.Suggest(name, names); near != "" {
 		return fmt.Errorf("%w; did you mean --%s?", err, near)
 	}
 	return err
@@ -121,15 +121,15 @@ func suggestFlag(cmd *cobra.Command, err error) error {
 // configure gives cmd a flag for each option of the structs that targets point
 // to, and --config for the same options as YAML. They are set before cmd runs.
 func configure(cmd *cobra.Command, targets ...any) {
-	options, flags := option.Of(targets...), cmd.Flags()
+	set, flags := options.Of(targets...), cmd.Flags()
 	flags.SortFlags = false
 	path := flags.String("config", "", "a YAML `file` of these options, with underscores for dashes; flags beat it")
-	options.AddFlags(flags)
+	set.AddFlags(flags)
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if !flags.Changed("config") {
 			return nil
 		}
-		if err := options.ReadYAML(*path, flags); err != nil {
+		if err := set.ReadYAML(*path, flags); err != nil {
 			return mistake{err}
 		}
 		return nil

@@ -7,10 +7,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"treepo/internal/convert"
-	"treepo/internal/countdown"
-	"treepo/internal/dataset"
-	"treepo/internal/hub"
+	"treepo/internal/data/convert"
+	"treepo/internal/data/countdown"
+	"treepo/internal/data/dataset"
+	"treepo/internal/sys/hub"
 	"treepo/trainer/reward"
 )
 

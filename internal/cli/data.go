@@ -8,10 +8,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"treepo/internal/arithmetic"
-	"treepo/internal/convert"
-	"treepo/internal/countdown"
-	"treepo/internal/dataset"
+	"treepo/internal/data/arithmetic"
+	"treepo/internal/data/convert"
+	"treepo/internal/data/countdown"
+	"treepo/internal/data/dataset"
 )
 
 func dataCommand() *cobra.Command {

@@ -10,9 +10,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"treepo/engine"
-	"treepo/internal/dataset"
-	"treepo/internal/evaluate"
-	"treepo/internal/ordered"
+	"treepo/internal/data/dataset"
+	"treepo/internal/sys/ordered"
+	"treepo/internal/train/evaluate"
 	"treepo/sampling"
 	"treepo/trainer/config"
 	"treepo/trainer/reward"

@@ -9,9 +9,9 @@ import (
 	"github.com/spf13/pflag"
 
 	"treepo/engine"
-	"treepo/internal/dataset"
-	"treepo/internal/dotted"
-	"treepo/internal/option"
+	"treepo/internal/data/dataset"
+	"treepo/internal/options"
+	"treepo/internal/options/dotted"
 	"treepo/trainer/config"
 )
 
@@ -34,8 +34,8 @@ func newEvalRecipe(o *evalOptions, model *engine.Options, flags *pflag.FlagSet) 
 	}
 	c.Rewards.Log = os.Stderr
 	r := &evalRecipe{Config: c, given: c.Given(), byFlag: map[string]bool{}}
-	defaults := option.Of(new(engine.Options), new(defaultEvalOptions()))
-	for i, set := range option.Of(model, o) {
+	defaults := options.Of(new(engine.Options), new(defaultEvalOptions()))
+	for i, set := range options.Of(model, o) {
 		r.byFlag[set.Name] = flags.Changed(set.Flag()) || set.Value() != defaults[i].Value()
 	}
 	// These always apply, through the scorer and the reader of prompts.

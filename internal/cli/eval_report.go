@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"os"
 
-	"treepo/internal/evaluate"
+	"treepo/internal/train/evaluate"
 	"treepo/trainer/reward"
 	"treepo/tree"
 )

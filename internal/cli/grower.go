@@ -7,7 +7,7 @@ import (
 
 	"treepo/engine"
 	"treepo/internal/client"
-	"treepo/internal/dataset"
+	"treepo/internal/data/dataset"
 	"treepo/sampling"
 	"treepo/tree"
 )

@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"treepo/internal/hub"
 	"treepo/internal/model"
+	"treepo/internal/sys/hub"
 	"treepo/sampling"
 )
 

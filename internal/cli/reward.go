@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"treepo/internal/dataset"
-	"treepo/internal/ordered"
+	"treepo/internal/data/dataset"
+	"treepo/internal/sys/ordered"
 	"treepo/trainer/config"
 	"treepo/trainer/reward"
 )

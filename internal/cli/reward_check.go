@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"treepo/internal/ordered"
-	"treepo/internal/rewardcheck"
+	"treepo/internal/cli/rewardcheck"
+	"treepo/internal/sys/ordered"
 	"treepo/sampling"
 )
 

@@ -15,9 +15,9 @@ import (
 
 	"treepo/engine"
 	"treepo/internal/client"
-	"treepo/internal/dataset"
-	"treepo/internal/option"
-	"treepo/internal/ordered"
+	"treepo/internal/data/dataset"
+	"treepo/internal/options"
+	"treepo/internal/sys/ordered"
 	"treepo/sampling"
 	"treepo/tree"
 )
@@ -75,7 +75,7 @@ func (o *rolloutOptions) chooseSource(flags *pflag.FlagSet) error {
 		o.URL = ""
 		return nil
 	}
-	for _, unused := range option.Of(&o.engine) {
+	for _, unused := range options.Of(&o.engine) {
 		if flags.Changed(unused.Flag()) {
 			notef("--%s has no effect with --url; give it to \"treepo serve\"", unused.Flag())
 		}

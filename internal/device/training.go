@@ -3,7 +3,7 @@ package device
 import (
 	"math"
 
-	"treepo/internal/exact"
+	"treepo/internal/sys/exact"
 )
 
 // A Parameter is a [Matrix] or a [Vector].

@@ -10,7 +10,7 @@ import (
 	"sync"
 
 	"treepo/internal/device"
-	"treepo/internal/safetensors"
+	"treepo/internal/model/safetensors"
 )
 
 // pieceValues is about how many values are read at a time, so that loading holds no second copy.

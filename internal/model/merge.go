@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"treepo/internal/safetensors"
+	"treepo/internal/model/safetensors"
 )
 
 // A Merger adds an adapter to its model's weights, as PEFT's merge_and_unload does. It holds one tensor at a time.

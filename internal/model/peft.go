@@ -18,7 +18,7 @@ import (
 	"strings"
 
 	"treepo/internal/device"
-	"treepo/internal/safetensors"
+	"treepo/internal/model/safetensors"
 )
 
 // PEFT's names.

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"math"
 
-	"treepo/internal/exact"
+	"treepo/internal/sys/exact"
 )
 
 // rope has the keys of rope_parameters (transformers 5) and rope_scaling (4).

@@ -10,7 +10,7 @@ import (
 	"slices"
 
 	"treepo/internal/device"
-	"treepo/internal/safetensors"
+	"treepo/internal/model/safetensors"
 )
 
 // Write writes one slot of the weights that learn as safetensors, under Hugging Face's names:

@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"treepo/internal/device"
-	"treepo/internal/safetensors"
+	"treepo/internal/model/safetensors"
 )
 
 // Staged are weights in the host's memory, on their way to a device: a model's, an adapter's or both.

@@ -12,7 +12,7 @@ import (
 	"path/filepath"
 
 	"treepo/engine"
-	"treepo/internal/learner"
+	"treepo/internal/train/learner"
 	"treepo/trainer/objective"
 )
 

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"treepo/internal/vectors"
+	"treepo/internal/testing/vectors"
 )
 
 const treeName = "tree_reinforce_plus_plus_baseline"

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"treepo/internal/vectors"
+	"treepo/internal/testing/vectors"
 )
 
 // tokenInput has the fields of every file here. Those that a file lacks are nil.

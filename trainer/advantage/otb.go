@@ -1,6 +1,6 @@
 package advantage
 
-import "treepo/internal/exact"
+import "treepo/internal/sys/exact"
 
 // energies returns, at each sampled token, the squared length of the log-probs' gradients in the
 // logits, summed up to and including it. total is that of the last.

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"treepo/internal/dotted"
+	"treepo/internal/options/dotted"
 )
 
 // Sections, as prefixes of keys.

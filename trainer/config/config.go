@@ -9,7 +9,7 @@ package config
 
 import (
 	"treepo/engine"
-	"treepo/internal/dotted"
+	"treepo/internal/options/dotted"
 	"treepo/trainer/reward"
 )
 

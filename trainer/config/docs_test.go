@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"treepo/internal/dotted"
-	"treepo/internal/option"
+	"treepo/internal/options"
+	"treepo/internal/options/dotted"
 	"treepo/sampling"
 	"treepo/tree"
 )
@@ -42,7 +42,7 @@ func code(texts ...string) string { return "`" + strings.Join(texts, "`, `") + "
 
 func keyTables(t *testing.T) string {
 	helps := make(map[string]string)
-	for _, o := range option.Of(new(tree.Options), new(sampling.Params)) {
+	for _, o := range options.Of(new(tree.Options), new(sampling.Params)) {
 		helps[o.Name] = o.Help
 	}
 	sections := []string{"data.", model, roles + "ref.", actor, rollout, "critic.", "algorithm.", "reward.", "reward_model.", "trainer.", "nano."}

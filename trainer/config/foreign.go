@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"treepo/internal/dotted"
+	"treepo/internal/options/dotted"
 )
 
 // A foreign is a set of verl's keys that no field holds.

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"treepo/examples"
-	"treepo/internal/dotted"
+	"treepo/internal/options/dotted"
 )
 
 // Default returns verl's defaults.

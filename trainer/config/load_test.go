@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"treepo/internal/dotted"
+	"treepo/internal/options/dotted"
 )
 
 // words splits arguments at white space, and spells out A. for actor_rollout_ref.

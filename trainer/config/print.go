@@ -3,7 +3,7 @@ package config
 import (
 	"slices"
 
-	"treepo/internal/dotted"
+	"treepo/internal/options/dotted"
 )
 
 // YAML returns c as a recipe in block YAML, defaults included, that loads to the

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"treepo/internal/dotted"
+	"treepo/internal/options/dotted"
 )
 
 // fields returns every key that has a type and a default.

@@ -3,7 +3,7 @@ package config
 import (
 	"regexp"
 
-	"treepo/internal/dotted"
+	"treepo/internal/options/dotted"
 )
 
 const hidden = "xxxxx"

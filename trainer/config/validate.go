@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"treepo/internal/dotted"
+	"treepo/internal/options/dotted"
 	"treepo/sampling"
 	"treepo/trainer/advantage"
 	"treepo/trainer/objective"

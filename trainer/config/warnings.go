@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"treepo/internal/dotted"
+	"treepo/internal/options/dotted"
 )
 
 // warnings returns what a valid config does that its author may not expect.

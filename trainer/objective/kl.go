@@ -5,7 +5,7 @@ import (
 	"math"
 	"strings"
 
-	"treepo/internal/exact"
+	"treepo/internal/sys/exact"
 )
 
 // KL estimates, from one sampled token, the policy's divergence from a

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"testing"
 
-	"treepo/internal/vectors"
+	"treepo/internal/testing/vectors"
 )
 
 func randomToken(rng *rand.Rand) Token {

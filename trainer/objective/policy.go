@@ -4,7 +4,7 @@
 // the same bits on every CPU.
 package objective
 
-import "treepo/internal/exact"
+import "treepo/internal/sys/exact"
 
 // logRatioLimit bounds a log-ratio before it is exponentiated.
 const logRatioLimit = 20

@@ -3,7 +3,7 @@ package objective
 import (
 	"math"
 
-	"treepo/internal/exact"
+	"treepo/internal/sys/exact"
 )
 
 // A Schedule is a learning rate that warms up linearly, and then stays or follows a cosine.

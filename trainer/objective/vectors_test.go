@@ -3,7 +3,7 @@ package objective
 import (
 	"testing"
 
-	"treepo/internal/vectors"
+	"treepo/internal/testing/vectors"
 )
 
 // miniBatch is the part of a case that says how its tokens are weighed.

@@ -3,7 +3,7 @@ package prime
 import (
 	"math"
 
-	"treepo/internal/exact"
+	"treepo/internal/sys/exact"
 )
 
 // A LossType is one of the reward model's losses.

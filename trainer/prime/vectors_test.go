@@ -4,7 +4,7 @@ import (
 	"slices"
 	"testing"
 
-	"treepo/internal/vectors"
+	"treepo/internal/testing/vectors"
 )
 
 func groupsOf(sums, acc []float64, size int) [][]Member {

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"strings"
 
-	"treepo/internal/sandbox"
+	"treepo/internal/reward/sandbox"
 )
 
 // CodeOptions say what the code reward pays, and how programs run.

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"treepo/internal/sandbox"
+	"treepo/internal/reward/sandbox"
 )
 
 func fenced(program string) string {

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/text/unicode/norm"
 
-	"treepo/internal/dataset"
+	"treepo/internal/data/dataset"
 )
 
 // FactsOptions name the knowledge base of the facts reward.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"treepo/internal/logic"
+	"treepo/internal/reward/logic"
 )
 
 var assignment = regexp.MustCompile(`(` + logic.Name + `)["']?\s*(?::=|=|:|\bis\b)\s*((?i:true|false|t|f|1|0))\b(\s*(?:/|or\b))?`)

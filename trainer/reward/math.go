@@ -5,8 +5,8 @@ import (
 	"regexp"
 	"strings"
 
-	"treepo/internal/boxed"
-	"treepo/internal/maths"
+	"treepo/internal/reward/maths"
+	"treepo/internal/text/boxed"
 )
 
 // MathOptions say what the math rewards pay.

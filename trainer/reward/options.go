@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"treepo/internal/dotted"
+	"treepo/internal/options/dotted"
 )
 
 // Options choose and tune the rewards. Start from [DefaultOptions]. The tags define the config's keys.

@@ -10,8 +10,8 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"treepo/internal/pyworker"
-	"treepo/internal/webcall"
+	"treepo/internal/reward/pyworker"
+	"treepo/internal/sys/webcall"
 )
 
 // CustomOptions name a Python function in verl's manner.

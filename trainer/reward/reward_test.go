@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"treepo/internal/vectors"
+	"treepo/internal/testing/vectors"
 )
 
 type vectorInput struct {

@@ -9,7 +9,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"treepo/internal/dataset"
+	"treepo/internal/data/dataset"
 )
 
 // readRules returns a YAML or JSON file as JSON.

@@ -6,8 +6,8 @@ import (
 	"os"
 	"strings"
 
-	"treepo/internal/dataset"
-	"treepo/internal/webcall"
+	"treepo/internal/data/dataset"
+	"treepo/internal/sys/webcall"
 )
 
 // SafetyOptions say what the safety reward looks for.

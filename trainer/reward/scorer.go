@@ -11,7 +11,7 @@ import (
 	"sync"
 	"time"
 
-	"treepo/internal/dotted"
+	"treepo/internal/options/dotted"
 )
 
 // A Scorer gives each task its rewards. Any number of goroutines may use it.

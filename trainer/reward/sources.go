@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"strings"
 
-	"treepo/internal/dotted"
+	"treepo/internal/options/dotted"
 )
 
 // An opener reads a reward's files and starts its processes.

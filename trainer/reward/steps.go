@@ -7,8 +7,8 @@ import (
 	"strings"
 	"unicode"
 
-	"treepo/internal/boxed"
-	"treepo/internal/maths"
+	"treepo/internal/reward/maths"
+	"treepo/internal/text/boxed"
 )
 
 // StepsOptions say what the steps reward pays.

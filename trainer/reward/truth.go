@@ -11,7 +11,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"treepo/internal/boxed"
+	"treepo/internal/text/boxed"
 )
 
 // forPart returns the task as one part of its sum sees it. The row may give that a truth of its own.

@@ -7,7 +7,7 @@ import (
 	"regexp"
 	"strings"
 
-	"treepo/internal/webcall"
+	"treepo/internal/sys/webcall"
 )
 
 // WritingOptions say what the writing reward asks for.

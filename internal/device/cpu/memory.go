@@ -6,7 +6,7 @@ import (
 	"unsafe"
 
 	"treepo/internal/device"
-	"treepo/internal/ram"
+	"treepo/internal/sys/ram"
 )
 
 const (

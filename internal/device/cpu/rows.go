@@ -5,7 +5,7 @@ import (
 
 	"treepo/internal/device"
 	"treepo/internal/device/cpu/kernel"
-	"treepo/internal/exact"
+	"treepo/internal/sys/exact"
 )
 
 // The operations that treat each row by itself.

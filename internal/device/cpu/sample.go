@@ -3,7 +3,7 @@ package cpu
 import (
 	"treepo/internal/device"
 	"treepo/internal/device/cpu/kernel"
-	"treepo/internal/exact"
+	"treepo/internal/sys/exact"
 )
 
 // logitBytes bounds the logits held at once; the head runs on so many rows at a time.

@@ -7,10 +7,10 @@ import (
 	"slices"
 	"testing"
 
-	"treepo/internal/chisquare"
 	"treepo/internal/device"
 	"treepo/internal/device/cpu/kernel"
-	"treepo/internal/vectors"
+	"treepo/internal/testing/chisquare"
+	"treepo/internal/testing/vectors"
 	"treepo/sampling"
 )
 

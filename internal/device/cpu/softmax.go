@@ -6,7 +6,7 @@ import (
 
 	"treepo/internal/device"
 	"treepo/internal/device/cpu/kernel"
-	"treepo/internal/exact"
+	"treepo/internal/sys/exact"
 )
 
 // spanIDs is how many ids share a maximum and a sum. With those, a search or a

@@ -1,0 +1,91 @@
+package bench
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"treepo/engine"
+	"treepo/internal/data/runfolder"
+)
+
+const stepPromptTokens = 128
+
+// step measures the first step of a training run: rollout, reward, update and, as the weights are shared, no sync.
+func (b *bench) step(ctx context.Context) error {
+	b.dismissPeers()
+	prompts, segment := max(1, b.Prompts/4), b.Segment/2
+	byMode := func(name, mode string) workload {
+		return workload{name: name, unit: "trajectories", amount: float64(prompts * width), ours: func(ctx context.Context) (turn, error) {
+			return b.train(ctx, prompts, segment, mode)
+		}}
+	}
+	plain := byMode(fmt.Sprintf("RL step, %d x %d x %d, plain", prompts, width, depth*segment), "vanilla")
+	plain.order = func(short bool) order {
+		if short {
+			return order{Kind: stepKind, Prompts: b.prompts(1, stepPromptTokens), Widths: []int{8}, Segment: 8}
+		}
+		return order{Kind: stepKind, Prompts: b.prompts(prompts, stepPromptTokens), Widths: []int{width}, Segment: depth * segment}
+	}
+	results, err := b.race(ctx, plain, byMode("RL step, by tree in treepo", "tree"))
+	if err == nil {
+		b.describeMemory(results...)
+	}
+	return err
+}
+
+func (b *bench) describeMemory(results ...*result) {
+	var peaks []string
+	for _, r := range results {
+		if r.Ours.Memory > 0 {
+			peaks = append(peaks, fmt.Sprintf("%v (%s)", engine.Bytes(r.Ours.Memory), r.Workload))
+		}
+	}
+	for _, e := range results[0].Peers {
+		peaks = append(peaks, fmt.Sprintf("%v (%s)", engine.Bytes(e.Memory), e.Name))
+	}
+	if len(peaks) > 0 && !b.info.OnGPU {
+		fmt.Fprintf(b.report, "Peak resident memory: %s.\n", strings.Join(peaks, ", "))
+	}
+}
+
+func (b *bench) train(ctx context.Context, prompts, segment int, mode string) (turn, error) {
+	data, err := b.writeData(b.prompts(prompts, stepPromptTokens))
+	if err != nil {
+		return turn{}, err
+	}
+	folder := filepath.Join(b.scratch, "run")
+	defer os.RemoveAll(folder)
+	type section = map[string]any
+	recipe, _ := json.Marshal(section{
+		"data":      section{"train_files": data, "train_batch_size": prompts, "max_prompt_length": stepPromptTokens, "max_response_length": depth * segment},
+		"algorithm": section{"adv_estimator": "grpo"},
+		"trainer":   section{"total_training_steps": 1, "default_local_dir": folder, "device": b.deviceName(), "threads": b.info.Threads},
+		"actor_rollout_ref": section{
+			"model": section{"path": b.policy.Dir, "enable_gradient_checkpointing": b.Recompute},
+			"actor": section{"ppo_mini_batch_size": prompts, "ppo_max_token_len_per_gpu": b.Scale * 1024},
+			"rollout": section{
+				"infer_mode": mode, "n": width, "ignore_eos": true, "tree_max_token_per_step": segment, "tree_max_depth": depth,
+				"tree_answer_detector": "none", "tree_repetition_es_policy": "disabled",
+			},
+		},
+	})
+	path := filepath.Join(b.scratch, "recipe.yaml")
+	if err := os.WriteFile(path, recipe, 0o666); err != nil {
+		return turn{}, err
+	}
+	t, err := b.runProgram(ctx, "train", path)
+	if err != nil {
+		return t, err
+	}
+	var metrics map[string]float64
+	text, err := os.ReadFile(filepath.Join(folder, runfolder.Metrics))
+	if err == nil {
+		err = json.Unmarshal(text, &metrics)
+	}
+	t.Seconds = metrics["timing_s/step"]
+	return t, err
+}

@@ -1,0 +1,81 @@
+package bench
+
+import (
+	"context"
+	"time"
+
+	"treepo/internal/train/learner"
+)
+
+// An update is forward, backward, clipping and AdamW, on eight trajectories.
+const (
+	trajectories   = 8
+	updatePrompt   = 64
+	segmentTokens  = 48
+	segments       = 4
+	updateResponse = segments * segmentTokens
+	updateTokens   = trajectories * (updatePrompt + updateResponse)
+	treeTokens     = updatePrompt + (2+4+8+8)*segmentTokens
+)
+
+func (b *bench) update(ctx context.Context) error {
+	b.dismissPeers()
+	microBatch := updateTokens
+	if !b.info.OnGPU { // where a larger one only takes more memory
+		microBatch = treeTokens
+	}
+	l, err := learner.New(ctx, b.engine, learner.Options{
+		MicroBatchTokens: b.Scale * microBatch, LongestPath: b.Scale * (updatePrompt + updateResponse), Recompute: b.Recompute, Offload: b.OptimizerOffload,
+	})
+	if err != nil {
+		return err
+	}
+	on := func(name string, trees ...learner.Tree) workload {
+		return workload{name: name, unit: "tokens", amount: float64(b.Scale * updateTokens), ours: func(ctx context.Context) (turn, error) {
+			return timeUpdate(ctx, l, trees)
+		}}
+	}
+	tree, apart := b.trees()
+	flat := on("update, nothing shared", apart...)
+	flat.order = func(short bool) order {
+		return order{Kind: updateKind, Prompts: b.prompts(trajectories, b.Scale*updatePrompt), Widths: []int{1}, Segment: cut(b.Scale*updateResponse, short, 4)}
+	}
+	if _, err := flat.ours(ctx); err != nil { // it touches the memory that the rounds use
+		return err
+	}
+	_, err = b.race(ctx, flat, on("update, as one tree in treepo", tree))
+	return err
+}
+
+// trees returns a tree that doubles at each depth until it has its width, and as many
+// trajectories that share nothing.
+func (b *bench) trees() (tree learner.Tree, apart []learner.Tree) {
+	tree.Prompt = b.tokens(b.Scale * updatePrompt)
+	parents := []int{-1}
+	for range segments {
+		var level []int
+		for _, parent := range parents {
+			for range min(2, trajectories/len(parents)) {
+				level = append(level, len(tree.Nodes))
+				tree.Nodes = append(tree.Nodes, learner.Node{Parent: parent, Tokens: b.tokens(b.Scale * segmentTokens)})
+			}
+		}
+		parents = level
+	}
+	for range trajectories {
+		apart = append(apart, learner.Tree{Prompt: b.tokens(b.Scale * updatePrompt), Nodes: []learner.Node{{Parent: -1, Tokens: b.tokens(b.Scale * updateResponse)}}})
+	}
+	return tree, apart
+}
+
+func timeUpdate(ctx context.Context, l *learner.Learner, trees []learner.Tree) (turn, error) {
+	start := time.Now()
+	err := l.Update(ctx, func(u *learner.Update) error {
+		if err := u.Backward(trees, 1, func(learner.Token) (float64, float64) { return -1.0 / (trajectories * updateResponse), 0 }); err != nil {
+			return err
+		}
+		_, err := u.Step(learner.AdamW{Rate: 1e-6, Beta1: 0.9, Beta2: 0.999, WeightDecay: 0.01, Clip: 1})
+		return err
+	})
+	return turn{Seconds: time.Since(start).Seconds()}, err
+}

@@ -1,0 +1,73 @@
+// Package arithmetic makes sums and differences of two numbers: a task within reach
+// of the smallest pretrained models. It knows no model.
+package arithmetic
+
+import (
+	"fmt"
+	"strconv"
+
+	"treepo/internal/data/dataset"
+	"treepo/sampling"
+)
+
+// Source is the data_source of the tasks.
+const Source = "treepo/arithmetic"
+
+// Options say how many tasks to make, and how hard. The tags name and describe the flags.
+type Options struct {
+	Train    int   `json:"train" help:"training tasks"`
+	Test     int   `json:"test" help:"test tasks"`
+	MaxValue int   `json:"max_value" help:"the numbers are from 1 to this"`
+	Seed     int64 `json:"seed" help:"the same seed gives the same tasks"`
+}
+
+// DefaultOptions returns tasks on numbers of up to two digits.
+func DefaultOptions() Options { return Options{Train: 4000, Test: 200, MaxValue: 99} }
+
+// Generate returns tasks of which no two, on either side, have the same pair of numbers.
+func Generate(o Options) (train, test []dataset.Row, err error) {
+	const most = 5_000_000
+	switch {
+	case o.MaxValue < 2 || o.MaxValue > 1e6:
+		return nil, nil, sampling.Invalid("max_value", "is %d; use 2 to 1000000", o.MaxValue)
+	case o.Train < 1 || o.Train > most:
+		return nil, nil, sampling.Invalid("train", "is %d; use 1 to %d", o.Train, most)
+	case o.Test < 1 || o.Test > most:
+		return nil, nil, sampling.Invalid("test", "is %d; use 1 to %d", o.Test, most)
+	}
+	if pairs := o.MaxValue * (o.MaxValue + 1) / 2; o.Train+o.Test > pairs {
+		return nil, nil, sampling.Invalid("max_value", "is %d, which gives %d pairs for %d tasks; raise it, or ask for fewer", o.MaxValue, pairs, o.Train+o.Test)
+	}
+	d := dealer{most: o.MaxValue, key: sampling.RootKey(o.Seed, nil), used: map[[2]int]bool{}}
+	test = d.deal("test", o.Test) // first, so that the number of training tasks does not change them
+	return d.deal("train", o.Train), test, nil
+}
+
+type dealer struct {
+	most, draws int
+	key         sampling.Key
+	used        map[[2]int]bool
+}
+
+func (d *dealer) below(n int) int {
+	d.draws++
+	return int(d.key.Uniform(d.draws) * float64(n))
+}
+
+func (d *dealer) deal(split string, n int) (rows []dataset.Row) {
+	for len(rows) < n {
+		a, b := 1+d.below(d.most), 1+d.below(d.most)
+		pair := [2]int{max(a, b), min(a, b)}
+		if d.used[pair] {
+			continue
+		}
+		d.used[pair] = true
+		question, answer := fmt.Sprintf("%d + %d", a, b), strconv.Itoa(a+b)
+		if d.below(2) == 0 {
+			question, answer = fmt.Sprintf("%d - %d", pair[0], pair[1]), strconv.Itoa(pair[0]-pair[1])
+		}
+		info := dataset.RowInfo{Split: split, Index: len(rows), Solution: question + " = " + answer}
+		rows = append(rows, dataset.MathRow(Source, "What is "+question+"?", answer, info))
+	}
+	return rows
+}

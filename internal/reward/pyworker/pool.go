@@ -1,0 +1,165 @@
+// Package pyworker calls a function of a user's Python file, on the main threads of a
+// pool of long-lived processes. It knows nothing of what the function is for.
+package pyworker
+
+import (
+	"bufio"
+	"context"
+	_ "embed"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"time"
+
+	"treepo/internal/sys/child"
+)
+
+//go:embed worker.py
+var program string
+
+// ErrTimeLimit says that a call took too long. Its process has been killed.
+var ErrTimeLimit = errors.New("the function reached its time limit")
+
+// Options say what to call.
+type Options struct {
+	Python, Path, Name string
+	Workers            int
+	Limit              time.Duration // of a call; loading the file does not count
+	Log                io.Writer     // gets what the function prints, from several goroutines; nil drops it
+}
+
+// A Pool takes calls from any number of goroutines.
+type Pool struct {
+	Options
+	idle  chan *worker
+	slots chan struct{} // one for each call in progress
+}
+
+const loadLimit = 10 * time.Minute
+
+// Open starts the first worker, and so finds a file that does not load. The others start when they are needed.
+func Open(ctx context.Context, o Options) (*Pool, error) {
+	p := &Pool{o, make(chan *worker, o.Workers), make(chan struct{}, o.Workers)}
+	w, err := p.start(ctx)
+	if err != nil {
+		return nil, err
+	}
+	p.idle <- w
+	return p, nil
+}
+
+// Call passes keyword arguments, and returns the result as JSON. In it a bool is a number, and what
+// JSON cannot hold, NaN included, is a list with its repr.
+func (p *Pool) Call(ctx context.Context, keywords map[string]any) (json.RawMessage, error) {
+	request, err := json.Marshal(keywords)
+	if err != nil {
+		return nil, err
+	}
+	select {
+	case p.slots <- struct{}{}:
+		defer func() { <-p.slots }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	var w *worker
+	select {
+	case w = <-p.idle:
+	default:
+		if w, err = p.start(ctx); err != nil {
+			return nil, err
+		}
+	}
+	r, err := w.exchange(ctx, append(request, '\n'), p.Limit)
+	if err != nil {
+		return nil, err
+	}
+	if p.idle <- w; r.Error != "" {
+		return nil, errors.New(r.Error)
+	}
+	return r.Value, nil
+}
+
+// Close ends the workers. It leaves any that is in a call.
+func (p *Pool) Close() {
+	for {
+		select {
+		case w := <-p.idle:
+			w.end()
+		default:
+			return
+		}
+	}
+}
+
+type worker struct {
+	cmd      *exec.Cmd
+	kill     context.CancelFunc
+	requests io.WriteCloser
+	replies  io.ReadCloser
+	lines    *bufio.Reader
+}
+
+type reply struct {
+	Value json.RawMessage
+	Error string
+}
+
+func (p *Pool) start(ctx context.Context) (_ *worker, err error) {
+	life, kill := context.WithCancel(context.Background())
+	w := &worker{cmd: child.Command(life, p.Python, "-u", "-c", program, p.Path, p.Name, fmt.Sprint(p.Limit.Seconds())), kill: kill}
+	// The seed keeps the order of sets the same from run to run, unless the user has set another.
+	w.cmd.Env, w.cmd.Stderr = append([]string{"PYTHONHASHSEED=0"}, os.Environ()...), p.Log
+	if w.requests, err = w.cmd.StdinPipe(); err == nil {
+		w.replies, err = w.cmd.StdoutPipe()
+	}
+	if err == nil {
+		err = w.cmd.Start()
+	}
+	if err != nil {
+		kill()
+		return nil, err
+	}
+	w.lines = bufio.NewReader(w.replies)
+	r, err := w.exchange(ctx, nil, loadLimit)
+	switch {
+	case errors.Is(err, ErrTimeLimit):
+		return nil, fmt.Errorf("the file took over %v to load", loadLimit)
+	case err == nil && r.Error != "":
+		w.end()
+		return nil, errors.New(r.Error)
+	}
+	return w, err
+}
+
+// exchange ends the worker if it returns an error.
+func (w *worker) exchange(ctx context.Context, request []byte, limit time.Duration) (r reply, err error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, ErrTimeLimit)
+	defer cancel()
+	keep := context.AfterFunc(ctx, func() {
+		w.kill()
+		w.replies.Close() // a process that it started may hold the other end
+	})
+	_, _ = w.requests.Write(request) // if it has died, the read fails too
+	line, err := w.lines.ReadBytes('\n')
+	if !keep() {
+		w.end()
+		return r, context.Cause(ctx)
+	}
+	if err != nil || json.Unmarshal(line, &r) != nil {
+		w.end()
+		return r, fmt.Errorf("its Python process ended (%v)", w.cmd.ProcessState)
+	}
+	return r, nil
+}
+
+// end gives the worker a moment to flush its files, and kills what is left.
+func (w *worker) end() {
+	w.requests.Close()
+	defer time.AfterFunc(2*time.Second, w.kill).Stop()
+	_ = w.cmd.Wait()   // its state says how it ended
+	_ = w.cmd.Cancel() // the rest of its group, if there is any
+	w.kill()
+}

@@ -1,0 +1,119 @@
+// Package testmodel writes tiny random models for tests, as Hugging Face folders.
+package testmodel
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"maps"
+	"math"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"treepo/internal/model"
+	"treepo/internal/model/safetensors"
+)
+
+// The tokenizer has one token for each byte, under the byte's value, and then these.
+const (
+	EndOfText  = 256 // an EOS id
+	TurnStart  = 257
+	TurnEnd    = 258 // the other EOS id
+	Tokens     = 259
+	Vocabulary = 300 // the head is wider than the tokenizer
+)
+
+// Device names the device that tests run on: the CPU, unless TREEPO_TEST_DEVICE says cuda.
+func Device() string { return cmp.Or(os.Getenv("TREEPO_TEST_DEVICE"), "cpu") }
+
+// A Spec changes the model. The zero value is a two-layer Qwen2 with a context of 1024.
+type Spec struct {
+	Seed             uint64
+	Config           map[string]any // keys to set in config.json
+	GenerationConfig map[string]any // and in generation_config.json
+	// Edit may change each tensor's values before they are written.
+	Edit func(name string, values []float32)
+}
+
+// Write returns the folder of a new model.
+func Write(t testing.TB, spec Spec) string {
+	t.Helper()
+	dir := t.TempDir()
+	check := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	write := func(name string, content, changes map[string]any) {
+		maps.Copy(content, changes)
+		data, err := json.Marshal(content)
+		check(err)
+		check(os.WriteFile(filepath.Join(dir, name), data, 0o600))
+	}
+	write("config.json", map[string]any{
+		"model_type": "qwen2", "vocab_size": Vocabulary, "hidden_size": 48, "intermediate_size": 80,
+		"num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16,
+		"max_position_embeddings": 1024, "eos_token_id": TurnEnd,
+	}, spec.Config)
+	write("generation_config.json", map[string]any{"eos_token_id": []int{TurnEnd, EndOfText}}, spec.GenerationConfig)
+	write("tokenizer.json", tokenizer(), nil)
+	write("tokenizer_config.json", map[string]any{
+		"eos_token": "<|im_end|>",
+		"chat_template": "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}" +
+			"{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}",
+	}, nil)
+
+	config, err := model.ReadConfig(dir, model.Overrides{})
+	check(err)
+	var file bytes.Buffer
+	check(safetensors.Write(&file, weights(config, spec)))
+	check(os.WriteFile(filepath.Join(dir, "model.safetensors"), file.Bytes(), 0o600))
+	return dir
+}
+
+func weights(config *model.Config, spec Spec) []safetensors.Entry {
+	random := rand.New(rand.NewPCG(spec.Seed, 1))
+	var entries []safetensors.Entry
+	for _, t := range config.Tensors() {
+		mean, width := float32(0), float32(0.5)
+		if strings.HasSuffix(t.Name, "norm.weight") {
+			mean = 1
+		} else if len(t.Shape) == 2 {
+			width = float32(5 / math.Sqrt(float64(t.Shape[1])))
+		}
+		values := make([]float32, t.Size())
+		for i := range values {
+			values[i] = mean + float32((float32(random.Float32())-0.5)*width)
+		}
+		if spec.Edit != nil {
+			spec.Edit(t.Name, values)
+		}
+		entries = append(entries, safetensors.Entry{Name: t.Name, Shape: t.Shape, Values: func() []float32 { return values }})
+	}
+	return entries
+}
+
+func tokenizer() map[string]any {
+	vocab, next := map[string]int{}, rune(256)
+	for b := range rune(256) {
+		if b > ' ' && b < 0x7f || b > 0xa0 && b != 0xad {
+			vocab[string(b)] = int(b)
+		} else { // byte-level BPE spells the unprintable bytes with the letters from U+0100
+			vocab[string(next)] = int(b)
+			next++
+		}
+	}
+	var added []map[string]any
+	for i, content := range []string{"<|endoftext|>", "<|im_start|>", "<|im_end|>"} {
+		added = append(added, map[string]any{"id": EndOfText + i, "content": content, "special": true})
+	}
+	byteLevel := map[string]any{"type": "ByteLevel", "add_prefix_space": false, "use_regex": true}
+	return map[string]any{
+		"added_tokens": added, "pre_tokenizer": byteLevel, "decoder": byteLevel,
+		"model": map[string]any{"type": "BPE", "vocab": vocab, "merges": []string{}},
+	}
+}

@@ -1,0 +1,203 @@
+package learner
+
+import (
+	"bytes"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"treepo/engine"
+	"treepo/internal/device/cpu"
+	"treepo/internal/device/cpu/kernel"
+	"treepo/internal/testing/testmodel"
+	"treepo/sampling"
+	"treepo/tree"
+)
+
+const temperature = 0.8
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func open(t *testing.T, model string, threads int, o Options) *Learner {
+	t.Helper()
+	e, err := engine.Open(t.Context(), engine.Options{Model: model, Device: testmodel.Device(), Threads: threads, KVCacheMemory: 8 << 20})
+	check(t, err)
+	t.Cleanup(func() { e.Close() })
+	o.LongestPath = 320
+	l, err := New(t.Context(), e, o)
+	check(t, err)
+	return l
+}
+
+// sample returns two trees that fork in the middle of pages. One has paths of over 256 tokens.
+func sample(t *testing.T, e *engine.Engine, seed int64) (trees []Tree, rollouts []engine.Rollout) {
+	t.Helper()
+	r := engine.RolloutRequest{Tree: tree.DefaultOptions(), Sampling: sampling.DefaultParams()}
+	r.Tree.MaxTokenPerStep, r.Tree.MaxDepth, r.Tree.ForceAnswerRemainingToken = 19, 4, 0
+	r.Sampling.Seed, r.Sampling.Temperature = &seed, temperature
+	random := rand.New(rand.NewPCG(uint64(seed), 1))
+	for _, n := range []int{1, 200 + random.IntN(40)} {
+		prompt := make([]int32, n)
+		for i := range prompt {
+			prompt[i] = random.Int32N(256)
+		}
+		r.Prompts = append(r.Prompts, prompt)
+	}
+	rollouts, err := e.Rollout(t.Context(), r)
+	check(t, err)
+	for _, rollout := range rollouts {
+		grown := Tree{Prompt: rollout.PromptTokenIDs}
+		for _, n := range rollout.Nodes {
+			node := Node{Parent: -1, Tokens: n.TokenIDs}
+			if n.Parent != nil {
+				node.Parent = *n.Parent
+			}
+			grown.Nodes = append(grown.Nodes, node)
+		}
+		trees = append(trees, grown)
+	}
+	return trees, rollouts
+}
+
+func uneven(t Token) (dLogprob, dEntropy float64) { return float64(t.Node%3-1) / 100, 0.001 }
+
+// step returns the gradient, as a file's bytes.
+func step(t *testing.T, l *Learner, trees []Tree, loss Loss) (gradient []byte, outcome Outcome) {
+	t.Helper()
+	var file bytes.Buffer
+	check(t, l.Update(t.Context(), func(u *Update) (err error) {
+		if err = u.Backward(trees, temperature, loss); err == nil {
+			err = u.WriteGradient(&file)
+		}
+		if err == nil {
+			outcome, err = u.Step(AdamW{Rate: 1e-3, Beta1: 0.9, Beta2: 0.99, WeightDecay: 0.01, Clip: 1})
+		}
+		return err
+	}))
+	return file.Bytes(), outcome
+}
+
+func eachFamily(t *testing.T, test func(t *testing.T, model string)) {
+	families := []string{"qwen3", "llama", "qwen2"}
+	if testing.Short() {
+		families = families[:1]
+	}
+	for _, family := range families {
+		config := map[string]any{"model_type": family, "tie_word_embeddings": family == "llama"}
+		t.Run(family, func(t *testing.T) { test(t, testmodel.Write(t, testmodel.Spec{Config: config})) })
+	}
+}
+
+func TestTheLearnerSeesTheSamplersBits(t *testing.T) {
+	eachFamily(t, func(t *testing.T, model string) {
+		for _, o := range []Options{{MicroBatchTokens: 2048}, {Recompute: true}} { // the second cuts the trees
+			l := open(t, model, 2, o)
+			for seed := range int64(3) { // each on the weights that the last step left
+				trees, rollouts := sample(t, l.engine, seed)
+				seen := map[[3]int]bool{}
+				step(t, l, trees, func(token Token) (float64, float64) {
+					n, place := rollouts[token.Tree].Nodes[token.Node], [3]int{token.Tree, token.Node, token.Index}
+					if seen[place] || token.Logprob != n.Logprobs[token.Index] || token.Entropy != n.Entropy[token.Index] {
+						t.Errorf("%+v came twice, or the sampler had %v and %v", token, n.Logprobs[token.Index], n.Entropy[token.Index])
+					}
+					seen[place] = true
+					return uneven(token)
+				})
+				first, _ := rollouts[0].Tokens()
+				if second, _ := rollouts[1].Tokens(); len(seen) != first+second {
+					t.Fatalf("the loss saw %d of %d tokens", len(seen), first+second)
+				}
+			}
+		}
+	})
+}
+
+// secondGradient depends on the first step too.
+func secondGradient(t *testing.T, model string, threads int, o Options) []byte {
+	l := open(t, model, threads, o)
+	trees, _ := sample(t, l.engine, 1)
+	step(t, l, trees, uneven)
+	gradient, _ := step(t, l, trees, uneven)
+	return gradient
+}
+
+func TestGradientsAreTheSameBitsOnAnyThreads(t *testing.T) {
+	eachFamily(t, func(t *testing.T, model string) {
+		if !bytes.Equal(secondGradient(t, model, 3, Options{Recompute: true, Offload: true}), secondGradient(t, model, 1, Options{})) {
+			t.Error("threads, recomputation or offloading change the gradient")
+		}
+	})
+}
+
+func TestGradientsAreTheSameBitsOnAnyKernels(t *testing.T) {
+	eachFamily(t, func(t *testing.T, model string) {
+		want := secondGradient(t, model, 1, Options{})
+		for _, set := range kernel.Available()[1:] { // a GPU takes no notice
+			if t.Setenv(cpu.KernelsVariable, set.Name()); !bytes.Equal(secondGradient(t, model, 2, Options{}), want) {
+				t.Errorf("the %s kernels change the gradient", set.Name())
+			}
+		}
+	})
+}
+
+func TestASkippedStepAndARestoreLeaveNoTrace(t *testing.T) {
+	model, saved := testmodel.Write(t, testmodel.Spec{}), t.TempDir()
+	straight, first, resumed := open(t, model, 1, Options{}), open(t, model, 1, Options{}), open(t, model, 1, Options{})
+	trees, _ := sample(t, straight.engine, 1)
+	step(t, straight, trees, uneven)
+	step(t, first, trees, uneven)
+	if _, outcome := step(t, first, trees, func(Token) (float64, float64) { return math.NaN(), 0 }); !outcome.Skipped {
+		t.Fatalf("a NaN gave %+v", outcome)
+	}
+	check(t, first.Save(t.Context(), saved))
+	check(t, resumed.Restore(t.Context(), saved))
+	for range 2 {
+		want, _ := step(t, straight, trees, uneven)
+		for name, l := range map[string]*Learner{"skipped": first, "resumed": resumed} {
+			if got, outcome := step(t, l, trees, uneven); !bytes.Equal(got, want) || outcome.Changed == 0 {
+				t.Errorf("the %s learner has another gradient, or stands still: %+v", name, outcome)
+			}
+		}
+	}
+}
+
+func TestPlansHoldEachNodeOnceWithinTheBudget(t *testing.T) {
+	for seed := range uint64(300) {
+		random := rand.New(rand.NewPCG(seed, 1))
+		trees, budget := make([]Tree, 1+random.IntN(4)), 0
+		for i := range trees {
+			trees[i].Prompt = make([]int32, 1+random.IntN(50))
+			ends := []int{len(trees[i].Prompt)}
+			for id := range 1 + random.IntN(12) {
+				n := Node{Parent: random.IntN(id+1) - 1, Tokens: make([]int32, 1+random.IntN(40))}
+				trees[i].Nodes, ends = append(trees[i].Nodes, n), append(ends, ends[n.Parent+1]+len(n.Tokens))
+			}
+			budget = max(budget, slices.Max(ends)+random.IntN(60))
+		}
+		batches, err := plan(trees, budget)
+		check(t, err)
+		var p packer
+		picks := map[[2]int]int{}
+		for _, pieces := range batches {
+			if b := p.pack(trees, pieces, 1); len(b.Rows) == 0 || len(b.Rows) > budget || int(p.pages) > budget {
+				t.Fatalf("seed %d: %d rows in %d pages, under a budget of %d", seed, len(b.Rows), p.pages, budget)
+			}
+			for _, token := range p.tokens {
+				picks[[2]int{token.Tree, token.Node}]++
+			}
+		}
+		for i := range trees {
+			for id, n := range trees[i].Nodes {
+				if got := picks[[2]int{i, id}]; got != len(n.Tokens) {
+					t.Fatalf("seed %d: a node of %d tokens has %d picks", seed, len(n.Tokens), got)
+				}
+			}
+		}
+	}
+}

@@ -1,0 +1,115 @@
+package learner
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"math"
+
+	"treepo/internal/device"
+	"treepo/internal/model/runner"
+)
+
+// An Update is the learner while it has the engine's device to itself.
+type Update struct {
+	ctx     context.Context
+	learner *Learner
+	policy  *runner.Policy
+	version int64 // of the weights before the update
+	pending bool  // the gradient is not zero
+}
+
+// Update lets the engine's requests finish, and holds new ones back until use returns.
+// If the actor has taken any step, they then run on the next version of the weights. A
+// gradient that no step has used is dropped.
+func (l *Learner) Update(ctx context.Context, use func(*Update) error) error {
+	return l.engine.Lend(ctx, func(p *runner.Policy) error {
+		if p.CacheSpoilt = l.borrows; l.borrows {
+			if err := p.Device.Zero(l.parameters, device.Gradient); err != nil {
+				return err
+			}
+		}
+		u := &Update{ctx: ctx, learner: l, policy: p, version: p.Version}
+		err := use(u)
+		if u.pending {
+			err = errors.Join(err, p.Device.Zero(l.parameters, device.Gradient))
+		}
+		return err
+	})
+}
+
+// Score is [Learner.Score], on the weights as the steps so far have left them.
+func (u *Update) Score(trees []Tree, temperature float64, each func(Token)) error {
+	return u.learner.score(u.ctx, u.policy, trees, temperature, each)
+}
+
+// Backward adds the gradient of a loss on the trees. Each node is computed once, so the
+// loss of a token that several trajectories share is the sum of theirs.
+func (u *Update) Backward(trees []Tree, temperature float64, loss Loss) error {
+	l := u.learner
+	u.pending = true
+	return l.eachBatch(u.ctx, u.policy, trees, temperature, func(batch *device.Batch) error {
+		return l.pass.Learn(l.weights, batch, func(first int, draws []device.Draw) []device.Slope {
+			l.slopes = l.slopes[:0]
+			for i := range draws {
+				var s device.Slope
+				s.Logprob, s.Entropy = loss(l.token(first+i, &draws[i]))
+				l.slopes = append(l.slopes, s)
+			}
+			return l.slopes
+		})
+	})
+}
+
+// WriteGradient writes the gradient so far as safetensors, under the weights' names.
+func (u *Update) WriteGradient(w io.Writer) error {
+	return u.learner.weights.Write(w, u.policy.Device, device.Gradient)
+}
+
+// Gradient returns the gradient so far, in an order that is the same each time.
+func (u *Update) Gradient() ([]float32, error) {
+	return u.learner.weights.Values(u.policy.Device, device.Gradient)
+}
+
+// AdamW are the settings of a step. The gradient is first scaled down to a norm of Clip.
+type AdamW struct {
+	Rate, Beta1, Beta2, WeightDecay, Clip float64
+	Epsilon                               float64 // 0 takes 1e-8
+}
+
+// An Outcome describes a step.
+type Outcome struct {
+	Norm    float64 // of the gradient, before clipping
+	Skipped bool    // that is not finite, so nothing has changed
+	Changed float64 // the share of the served weights
+}
+
+// Step takes a step along the gradient, and zeroes it.
+func (u *Update) Step(a AdamW) (Outcome, error) {
+	l, d := u.learner, u.policy.Device
+	norm, err := d.GradientNorm(l.parameters)
+	if err != nil {
+		return Outcome{}, err
+	}
+	u.pending = false
+	if math.IsNaN(norm) || math.IsInf(norm, 0) {
+		return Outcome{Norm: norm, Skipped: true}, d.Zero(l.parameters, device.Gradient)
+	}
+	if l.steps++; l.served {
+		u.policy.Version = u.version + 1
+	}
+	changed, err := d.AdamW(l.parameters, device.Step{
+		Rate: a.Rate, Beta1: a.Beta1, Beta2: a.Beta2, Epsilon: cmp.Or(a.Epsilon, 1e-8), WeightDecay: a.WeightDecay,
+		GradientScale: min(1, a.Clip/(norm+1e-6)), Count: l.steps,
+	})
+	return Outcome{Norm: norm, Changed: float64(changed) / float64(l.elements)}, err
+}
+
+// ResetOptimizer forgets AdamW's moments and steps, and keeps the weights.
+func (l *Learner) ResetOptimizer(ctx context.Context) error {
+	return l.engine.Lend(ctx, func(p *runner.Policy) error {
+		l.steps = 0
+		return errors.Join(p.Device.Zero(l.parameters, device.Mean), p.Device.Zero(l.parameters, device.Variance))
+	})
+}
