@@ -97,7 +97,7 @@ func (e *Engine) enqueue(l *loan) {
 	}
 }
 
-// nextLoan returns a loan whose caller has left, or else the first unless it waits for the jobs, or else nil.
+// nextLoan returns a loan whose caller has left, or else the first unless it waits for the requests, or else nil.
 func (e *Engine) nextLoan(busy bool) *loan {
 	for _, l := range e.waiting {
 		if l.ctx.Err() != nil {
@@ -120,8 +120,8 @@ func (e *Engine) lend(l *loan) {
 		e.policy.CacheSpoilt = false
 		e.scheduler.ForgetPrefixes()
 	}
-	for _, j := range e.jobs {
-		j.weightVersion = e.policy.Version
+	for _, req := range e.requests {
+		req.weightVersion = e.policy.Version
 	}
 	e.deliver()
 	e.waiting = slices.DeleteFunc(e.waiting, func(other *loan) bool { return other == l })

@@ -6,27 +6,27 @@ import (
 	"treepo/internal/device"
 )
 
-// A deferredDevice does nothing until Wait, as a GPU may, and spoils a step's draws at
-// the next Load. A caller that changes a batch early, or keeps draws, gets other results.
+// A deferredDevice does nothing until Wait, as a GPU may, and overwrites a step's results at
+// the next Load. A caller that changes a batch early, or keeps results, gets other results.
 type deferredDevice struct {
 	device.Device
-	queue []func()
-	draws []device.Draw
+	queue   []func()
+	results []device.SampleResult
 }
 
 func (d *deferredDevice) later(op func()) { d.queue = append(d.queue, op) }
 
-func (d *deferredDevice) Wait() ([]device.Draw, error) {
+func (d *deferredDevice) Wait() ([]device.SampleResult, error) {
 	for _, op := range d.queue {
 		op()
 	}
-	draws, err := d.Device.Wait()
-	d.queue, d.draws = nil, slices.Clone(draws)
-	return d.draws, err
+	results, err := d.Device.Wait()
+	d.queue, d.results = nil, slices.Clone(results)
+	return d.results, err
 }
 
 func (d *deferredDevice) Load(b *device.Batch) {
-	clear(d.draws)
+	clear(d.results)
 	d.later(func() { d.Device.Load(b) })
 }
 

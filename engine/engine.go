@@ -45,7 +45,7 @@ type Engine struct {
 	stop    context.CancelCauseFunc
 	stopped chan struct{}
 	close   func() error
-	arrived chan *job
+	arrived chan *request
 	loans   chan *loan
 
 	mu    sync.Mutex
@@ -54,8 +54,8 @@ type Engine struct {
 	// The loop's own.
 	model     *model.Model
 	scheduler *scheduler
-	jobs      []*job
-	waiting   []*loan // in order; the first may wait for the jobs to end
+	requests  []*request
+	waiting   []*loan // in order; the first may wait for the requests to end
 	paused    bool
 	sleep     sleep
 	replaced  bool             // the model's weights are no longer those of its folder
@@ -84,7 +84,7 @@ func (e *Engine) Close() error { return e.close() }
 
 func (e *Engine) start() {
 	e.life, e.stop = context.WithCancelCause(context.Background())
-	e.stopped, e.arrived, e.loans = make(chan struct{}), make(chan *job), make(chan *loan)
+	e.stopped, e.arrived, e.loans = make(chan struct{}), make(chan *request), make(chan *loan)
 	e.close = sync.OnceValue(func() error {
 		e.stop(ErrClosed)
 		<-e.stopped
@@ -106,8 +106,8 @@ func (e *Engine) run() {
 		}
 		return nil
 	}))
-	for _, j := range e.jobs {
-		j.fail(e.Err())
+	for _, req := range e.requests {
+		req.fail(e.Err())
 	}
 	e.deliver()
 	for _, l := range e.waiting {
@@ -134,10 +134,10 @@ func contain(f func() error) (err error) {
 }
 
 // admit takes in what has arrived, waits until there is work, and reports whether
-// the engine still runs. A waiting loan keeps new jobs out.
+// the engine still runs. A waiting loan keeps new requests out.
 func (e *Engine) admit() bool {
 	for e.Err() == nil {
-		busy := len(e.jobs) > 0 && !e.paused && e.policy.Device != nil
+		busy := len(e.requests) > 0 && !e.paused && e.policy.Device != nil
 		arrived := e.arrived
 		if len(e.waiting) > 0 {
 			arrived = nil
@@ -147,8 +147,8 @@ func (e *Engine) admit() bool {
 			e.lend(next)
 		case busy:
 			select {
-			case j := <-arrived:
-				e.accept(j)
+			case req := <-arrived:
+				e.accept(req)
 			case l := <-e.loans:
 				e.enqueue(l)
 			default:
@@ -161,17 +161,17 @@ func (e *Engine) admit() bool {
 	return false
 }
 
-// idle waits for something to arrive. Of the jobs that are held meanwhile, it drops those whose callers have left.
+// idle waits for something to arrive. Of the requests that are held meanwhile, it drops those whose callers have left.
 func (e *Engine) idle() {
 	var tidy <-chan time.Time
-	if len(e.jobs) > 0 {
+	if len(e.requests) > 0 {
 		e.scheduler.DropCancelled()
 		e.deliver()
 		tidy = time.After(100 * time.Millisecond)
 	}
 	select {
-	case j := <-e.arrived:
-		e.accept(j)
+	case req := <-e.arrived:
+		e.accept(req)
 	case l := <-e.loans:
 		e.enqueue(l)
 	case <-tidy:
@@ -179,31 +179,31 @@ func (e *Engine) idle() {
 	}
 }
 
-func (e *Engine) accept(j *job) {
-	if j.weightVersion = e.policy.Version; e.policy.Device == nil {
-		j.fail(ErrAsleep)
-		j.flush()
+func (e *Engine) accept(req *request) {
+	if req.weightVersion = e.policy.Version; e.policy.Device == nil {
+		req.fail(ErrAsleep)
+		req.flush()
 		return
 	}
-	e.jobs = append(e.jobs, j)
-	e.scheduler.Add(j)
+	e.requests = append(e.requests, req)
+	e.scheduler.Add(req)
 }
 
 // step delivers its tokens at once on a CPU. On a GPU the next step does, while the GPU works.
 func (e *Engine) step() error {
 	batch := e.scheduler.Next()
 	overlaps := e.info.OnGPU && len(batch.Rows) > 0
-	var draws []device.Draw
+	var results []device.SampleResult
 	if len(batch.Rows) > 0 {
 		if e.model.Forward(e.policy.Weights, e.policy.Cache, batch); overlaps {
 			e.deliver()
 		}
 		var err error
-		if draws, err = e.policy.Device.Wait(); err != nil {
+		if results, err = e.policy.Device.Wait(); err != nil {
 			return fmt.Errorf("a step of %d rows failed: %w", len(batch.Rows), err)
 		}
 	}
-	if e.scheduler.Advance(draws); !overlaps {
+	if e.scheduler.Advance(results); !overlaps {
 		e.deliver()
 	}
 	return nil
@@ -216,10 +216,10 @@ func (e *Engine) deliver() {
 	e.stats = e.scheduler.Stats()
 	e.stats.WeightVersion, e.stats.Paused, e.stats.Asleep = e.policy.Version, e.paused, e.policy.Device == nil
 	e.mu.Unlock()
-	for _, j := range e.jobs {
-		j.flush()
+	for _, req := range e.requests {
+		req.flush()
 	}
-	e.jobs = slices.DeleteFunc(e.jobs, (*job).ended)
+	e.requests = slices.DeleteFunc(e.requests, (*request).ended)
 }
 
 // hand gives the loop a value, unless the caller or the engine gives up first.

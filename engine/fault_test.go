@@ -9,27 +9,27 @@ import (
 	"treepo/internal/testing/testmodel"
 )
 
-// A faultyDevice spoils the end of each step.
+// A faultyDevice overwrites the end of each step.
 type faultyDevice struct {
 	device.Device
-	wait func(draws []device.Draw) error
+	wait func(results []device.SampleResult) error
 }
 
-func (d faultyDevice) Wait() ([]device.Draw, error) {
-	draws, err := d.Device.Wait()
-	return draws, errors.Join(err, d.wait(draws))
+func (d faultyDevice) Wait() ([]device.SampleResult, error) {
+	results, err := d.Device.Wait()
+	return results, errors.Join(err, d.wait(results))
 }
 
-func faulty(t *testing.T, wait func([]device.Draw) error) *Engine {
+func faulty(t *testing.T, wait func([]device.SampleResult) error) *Engine {
 	e := setup{}.open(t, testmodel.Write(t, testmodel.Spec{}))
 	must(0, e.Lend(t.Context(), func(p *runner.Policy) error { p.Device = faultyDevice{p.Device, wait}; return nil }))(t)
 	return e
 }
 
 func TestAPanicInOneRequestFailsOnlyThat(t *testing.T) {
-	e := faulty(t, func(draws []device.Draw) error {
-		for i := range draws {
-			draws[i].Tops *= 1000 // past the end of Top, where there are any
+	e := faulty(t, func(results []device.SampleResult) error {
+		for i := range results {
+			results[i].Tops *= 1000 // past the end of Top, where there are any
 		}
 		return nil
 	})
@@ -44,9 +44,9 @@ func TestAPanicInOneRequestFailsOnlyThat(t *testing.T) {
 }
 
 func TestADeviceThatFailsOrPanicsStopsTheEngine(t *testing.T) {
-	for _, wait := range []func([]device.Draw) error{
-		func([]device.Draw) error { return errors.New("it fell off the bus") },
-		func([]device.Draw) error { panic("it fell off the bus") },
+	for _, wait := range []func([]device.SampleResult) error{
+		func([]device.SampleResult) error { return errors.New("it fell off the bus") },
+		func([]device.SampleResult) error { panic("it fell off the bus") },
 	} {
 		e := faulty(t, wait)
 		if _, err := e.Generate(t.Context(), endless(1)); err == nil || !errors.Is(e.Err(), err) {

@@ -66,7 +66,7 @@ func TestAWarmStepAllocatesNothingOnTheDevice(t *testing.T) {
 	batch := &device.Batch{Pages: []int32{0, 1}}
 	for i := range int32(40) {
 		batch.Rows = append(batch.Rows, device.Row{Token: i, Position: i})
-		batch.Picks = append(batch.Picks, device.Pick{Row: i, Given: -1, Temperature: 1, TopP: 1, Uniform: 0.5})
+		batch.SampleRequests = append(batch.SampleRequests, device.SampleRequest{Row: i, Given: -1, Temperature: 1, TopP: 1, Uniform: 0.5})
 	}
 	var allocations float64
 	err := e.Lend(t.Context(), func(p *runner.Policy) error {
@@ -140,11 +140,11 @@ func TestANaNHarmsOnlyItsOwnRequest(t *testing.T) {
 func TestAWarmStepOfATreeAllocatesNothing(t *testing.T) {
 	e := setup{}.open(t, testmodel.Write(t, testmodel.Spec{}))
 	r := RolloutRequest{Prompts: [][]int32{{1}}, Tree: tree.Plain(16, 100), Sampling: endless(1).Sampling}
-	j := must(e.rolloutJob(r))(t)
-	j.ctx, j.trees = t.Context(), newStream[RolloutEvent](t.Context())
-	j.post = j.trees.post
+	req := must(e.rolloutRequest(r))(t)
+	req.ctx, req.trees = t.Context(), newStream[RolloutEvent](t.Context())
+	req.post = req.trees.post
 	must(0, e.Lend(t.Context(), func(*runner.Policy) error {
-		e.accept(j)
+		e.accept(req)
 		step := func() { must(0, e.step())(t) }
 		testing.AllocsPerRun(35, step)
 		if n := testing.AllocsPerRun(20, step); n != 0 { // within a page: a full one takes a key in the prefix index

@@ -15,7 +15,7 @@ import (
 // rules are a request's sampling parameters, in the form that each token needs.
 type rules struct {
 	tokenizer *text.Tokenizer
-	pick      device.Pick // what all of the request's picks have in common
+	sample    device.SampleRequest // what all of the request's samples have in common
 	penalized bool
 
 	eos, stopIDs             []int32
@@ -33,7 +33,7 @@ func newRules(p *runner.Policy, params sampling.Params, fallback sampling.Logpro
 	mode, _ := params.LogprobsMode.Resolve(fallback)
 	r := &rules{
 		tokenizer: p.Tokenizer,
-		pick: device.Pick{
+		sample: device.SampleRequest{
 			Given: -1, Temperature: params.Temperature, TopP: params.TopP, MinP: params.MinP, TopK: max(params.TopK, 0),
 			Allowed:           slices.Clone(params.AllowedTokenIDs),
 			RepetitionPenalty: float32(params.RepetitionPenalty),
@@ -51,7 +51,7 @@ func newRules(p *runner.Policy, params sampling.Params, fallback sampling.Logpro
 		r.eos = p.EOS
 	}
 	for _, id := range slices.Sorted(maps.Keys(params.LogitBias)) {
-		r.pick.Bias = append(r.pick.Bias, device.Bias{ID: id, Value: float32(params.LogitBias[id])})
+		r.sample.Bias = append(r.sample.Bias, device.Bias{ID: id, Value: float32(params.LogitBias[id])})
 	}
 	for _, word := range params.BadWords {
 		r.forbid(word)

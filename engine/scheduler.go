@@ -16,11 +16,11 @@ type work interface {
 	begin() *kvcache.Table
 	// tokens returns those that need keys and values, as far as they are known.
 	tokens() []int32
-	// firstPick returns the position from which on each row needs a pick.
-	firstPick() int
-	pick(position int) device.Pick
-	// take gets the draws of a step's rows, and reports whether the work is done.
-	take(draws []device.Draw, table *kvcache.Table) bool
+	// firstSample returns the position from which on each row is sampled.
+	firstSample() int
+	sample(position int) device.SampleRequest
+	// take gets the results of a step's rows, and reports whether the work is done.
+	take(results []device.SampleResult, table *kvcache.Table) bool
 }
 
 // A sequence is work and its pages. It holds none until its turn first comes.
@@ -38,11 +38,11 @@ func (s *sequence) release() {
 	s.ran = false
 }
 
-// A turn is a sequence's part in a step.
-type turn struct {
-	job         *job
-	sequence    *sequence
-	rows, picks int
+// A scheduledSeq is a sequence's part in a step.
+type scheduledSeq struct {
+	request       *request
+	sequence      *sequence
+	rows, samples int
 }
 
 // The scheduler decides what each step computes, and runs nothing. Work that is due earlier
@@ -50,15 +50,15 @@ type turn struct {
 type scheduler struct {
 	pages, maxSequences, prefillChunk int
 
-	cache   *kvcache.Cache
-	growths []*growth // oldest first
-	jobs    int       // that they belong to
-	clock   float64   // the tokens that a job would have got by now, on an even share
-	stats   Stats
+	cache       *kvcache.Cache
+	groups      []*group // oldest first
+	requests    int      // that they belong to
+	virtualTime float64  // the tokens that a request would have got by now, on an even share
+	stats       Stats
 
-	batch  device.Batch
-	turns  []turn
-	copies []kvcache.Copy
+	batch     device.Batch
+	scheduled []scheduledSeq
+	copies    []kvcache.Copy
 }
 
 func newScheduler(pages, maxSequences, prefillChunk int) *scheduler {
@@ -67,29 +67,29 @@ func newScheduler(pages, maxSequences, prefillChunk int) *scheduler {
 
 // ForgetPrefixes empties the cache. The sequences that had pages compute them again.
 func (s *scheduler) ForgetPrefixes() {
-	for _, g := range s.growths {
+	for _, g := range s.groups {
 		g.release()
 	}
 	s.cache.Forget()
 }
 
-// Add queues a job's trees, each by when it would be done if the jobs shared the engine evenly.
-// So jobs of one size keep their order, and a small one passes most of a large one.
-func (s *scheduler) Add(j *job) {
-	due := s.clock
-	for _, g := range j.growths {
+// Add queues a request's trees, each by when it would be done if the requests shared the engine evenly.
+// So requests of one size keep their order, and a small one passes most of a large one.
+func (s *scheduler) Add(req *request) {
+	due := s.virtualTime
+	for _, g := range req.groups {
 		due += float64(g.cost)
-		g.due = due
+		g.virtualFinish = due
 		g.start(s.cache, &s.stats)
 	}
-	s.jobs, j.queued = s.jobs+1, len(j.growths)
-	s.growths, j.growths = append(s.growths, j.growths...), nil
-	slices.SortStableFunc(s.growths, func(a, b *growth) int { return cmp.Compare(a.due, b.due) })
+	s.requests, req.queued = s.requests+1, len(req.groups)
+	s.groups, req.groups = append(s.groups, req.groups...), nil
+	slices.SortStableFunc(s.groups, func(a, b *group) int { return cmp.Compare(a.virtualFinish, b.virtualFinish) })
 }
 
 // Abort ends all the work.
 func (s *scheduler) Abort() {
-	for _, g := range s.growths {
+	for _, g := range s.groups {
 		g.abort()
 	}
 	s.sweep()
@@ -97,9 +97,9 @@ func (s *scheduler) Abort() {
 
 // DropCancelled ends the work whose callers have left.
 func (s *scheduler) DropCancelled() {
-	for _, g := range s.growths {
-		if err := g.job.ctx.Err(); err != nil {
-			g.job.fail(err)
+	for _, g := range s.groups {
+		if err := g.request.ctx.Err(); err != nil {
+			g.request.fail(err)
 		}
 	}
 	s.sweep()
@@ -109,8 +109,8 @@ func (s *scheduler) DropCancelled() {
 func (s *scheduler) Next() *device.Batch {
 	s.DropCancelled()
 	s.batch.Reset()
-	clear(s.turns)
-	s.turns, s.copies = s.turns[:0], s.copies[:0]
+	clear(s.scheduled)
+	s.scheduled, s.copies = s.scheduled[:0], s.copies[:0]
 	s.fill()
 	for _, c := range s.copies {
 		s.batch.Copies = append(s.batch.Copies, device.PageCopy(c))
@@ -121,34 +121,34 @@ func (s *scheduler) Next() *device.Batch {
 // fill goes through the sequences in order, until the step or the cache is full. The
 // rows of a tree come together, so that attention reads their shared pages once.
 func (s *scheduler) fill() {
-	seats, prefill, now := s.maxSequences, s.prefillChunk, time.Now()
-	for age, g := range s.growths {
+	slots, chunk, now := s.maxSequences, s.prefillChunk, time.Now()
+	for age, g := range s.groups {
 		for _, seq := range g.sequences {
-			if seats--; seats < 0 {
+			if slots--; slots < 0 {
 				return
 			}
-			if _, reads := seq.work.(*reader); reads && prefill == 0 {
+			if _, reads := seq.work.(*prefill); reads && chunk == 0 {
 				continue
 			}
 			if seq.table == nil {
 				seq.table = seq.begin()
 			}
 			tokens := seq.tokens()
-			seq.table.Reuse(tokens[:seq.firstPick()])
+			seq.table.Reuse(tokens[:seq.firstSample()])
 			left := len(tokens) - seq.table.Len()
 			rows, spare := left, 0
 			if left > 1 {
 				// Leave each older sequence a page to grow into, or this would soon be preempted.
-				if rows, spare = min(left, prefill), len(s.turns); rows == 0 {
+				if rows, spare = min(left, chunk), len(s.scheduled); rows == 0 {
 					continue
 				}
-				prefill -= rows
+				chunk -= rows
 			}
 			if left > 0 && !s.makeRoom(age, seq, left, spare) {
 				return
 			}
-			g.job.markStep(now)
-			s.seat(g.job, seq, rows)
+			g.request.markStep(now)
+			s.schedule(g.request, seq, rows)
 		}
 	}
 }
@@ -157,7 +157,7 @@ func (s *scheduler) fill() {
 // takes them from work that is younger than seq, the youngest first.
 func (s *scheduler) makeRoom(age int, seq *sequence, tokens, spare int) bool {
 	fits := func() bool { return seq.table.Needs(tokens)+spare <= s.cache.Available() }
-	for _, g := range slices.Backward(s.growths[age:]) {
+	for _, g := range slices.Backward(s.groups[age:]) {
 		if fits() {
 			break
 		}
@@ -175,49 +175,49 @@ func (s *scheduler) makeRoom(age int, seq *sequence, tokens, spare int) bool {
 	return fits()
 }
 
-// seat adds a sequence's next rows to the batch.
-func (s *scheduler) seat(j *job, seq *sequence, rows int) {
-	b, t := &s.batch, turn{job: j, sequence: seq, rows: rows}
+// schedule adds a sequence's next rows to the batch.
+func (s *scheduler) schedule(req *request, seq *sequence, rows int) {
+	b, t := &s.batch, scheduledSeq{request: req, sequence: seq, rows: rows}
 	if rows > 0 {
 		s.copies, _ = seq.table.Reserve(rows, s.copies)
 	}
-	tokens, table, firstPick := seq.tokens(), int32(len(b.Pages)), seq.firstPick()
+	tokens, table, firstSample := seq.tokens(), int32(len(b.Pages)), seq.firstSample()
 	b.Pages = append(b.Pages, seq.table.Pages()...)
 	for position := seq.table.Len(); position < seq.table.Len()+rows; position++ {
-		if position >= firstPick {
-			pick := seq.pick(position)
-			pick.Row = int32(len(b.Rows))
-			b.Picks = append(b.Picks, pick)
-			t.picks++
+		if position >= firstSample {
+			sample := seq.sample(position)
+			sample.Row = int32(len(b.Rows))
+			b.SampleRequests = append(b.SampleRequests, sample)
+			t.samples++
 		}
 		b.Rows = append(b.Rows, device.Row{Token: tokens[position], Position: int32(position), Table: table})
 	}
 	seq.ran = true
-	s.turns = append(s.turns, t)
+	s.scheduled = append(s.scheduled, t)
 }
 
-// Advance gives each sequence of the batch its draws.
-func (s *scheduler) Advance(draws []device.Draw) {
+// Advance gives each sequence of the batch its results.
+func (s *scheduler) Advance(results []device.SampleResult) {
 	now := time.Now()
-	for _, t := range s.turns {
-		seq, own := t.sequence, draws[:t.picks]
-		draws = draws[t.picks:]
+	for _, t := range s.scheduled {
+		seq, own := t.sequence, results[:t.samples]
+		results = results[t.samples:]
 		seq.table.Commit(seq.tokens()[:seq.table.Len()+t.rows])
 		if err := fault(own); err != nil {
-			t.job.fail(err)
+			t.request.fail(err)
 		}
-		if t.job.ended() {
+		if t.request.ended() {
 			continue
 		}
 		generated := s.stats.GeneratedTokens
 		// Here the request's own text and options are at work, so a bug here ends only that request.
 		if err := contain(func() error { seq.done = seq.take(own, seq.table); return nil }); err != nil {
-			t.job.fail(err)
+			t.request.fail(err)
 		} else if seq.done {
 			seq.release()
 		}
 		if s.stats.GeneratedTokens > generated {
-			t.job.markToken(now)
+			t.request.markToken(now)
 		}
 	}
 	if len(s.batch.Rows) > 0 {
@@ -227,23 +227,23 @@ func (s *scheduler) Advance(draws []device.Draw) {
 }
 
 func (s *scheduler) sweep() {
-	s.growths = slices.DeleteFunc(s.growths, func(g *growth) bool {
+	s.groups = slices.DeleteFunc(s.groups, func(g *group) bool {
 		if !g.sweep() {
 			return false
 		}
 		if g.done {
-			s.clock += float64(g.cost) / float64(s.jobs)
+			s.virtualTime += float64(g.cost) / float64(s.requests)
 		}
-		if g.job.queued--; g.job.queued == 0 {
-			s.jobs--
+		if g.request.queued--; g.request.queued == 0 {
+			s.requests--
 		}
 		return true
 	})
 }
 
-func fault(draws []device.Draw) error {
-	for i := range draws {
-		switch draws[i].Fault {
+func fault(results []device.SampleResult) error {
+	for i := range results {
+		switch results[i].Fault {
 		case device.NotFinite:
 			return ErrDiverged
 		case device.AllMasked:
@@ -255,10 +255,10 @@ func fault(draws []device.Draw) error {
 
 func (s *scheduler) Stats() Stats {
 	stats, sequences := s.stats, 0
-	for _, g := range s.growths {
+	for _, g := range s.groups {
 		sequences += len(g.sequences)
 	}
-	stats.Running = min(len(s.turns), sequences)
+	stats.Running = min(len(s.scheduled), sequences)
 	stats.Waiting = sequences - stats.Running
 	stats.PagesInUse, stats.PagesTotal = s.cache.InUse(), s.pages
 	return stats

@@ -27,25 +27,25 @@ type simulation struct {
 	t       *testing.T
 	memory  [][device.PageSize]slot
 	weights int
-	jobs    []*job
+	running []*request
 }
 
-func newSimulation(t *testing.T, pages, seats, prefill int) *simulation {
-	return &simulation{scheduler: newScheduler(pages, seats, prefill), t: t, memory: make([][device.PageSize]slot, pages)}
+func newSimulation(t *testing.T, pages, slots, prefill int) *simulation {
+	return &simulation{scheduler: newScheduler(pages, slots, prefill), t: t, memory: make([][device.PageSize]slot, pages)}
 }
 
 func (s *simulation) add(e *Engine, r RolloutRequest) *Stream[RolloutEvent] {
-	j := must(e.rolloutJob(r))(s.t)
-	j.trees = newStream[RolloutEvent](context.Background())
-	j.ctx, j.post, s.jobs = j.trees.ctx, j.trees.post, append(s.jobs, j)
-	s.Add(j)
-	return j.trees
+	req := must(e.rolloutRequest(r))(s.t)
+	req.trees = newStream[RolloutEvent](context.Background())
+	req.ctx, req.post, s.running = req.trees.ctx, req.trees.post, append(s.running, req)
+	s.Add(req)
+	return req.trees
 }
 
 func (s *simulation) step() {
 	b := s.Next()
-	if len(s.turns) == 0 && len(s.growths) > 0 || len(s.turns) > s.maxSequences || len(b.Rows) > s.maxSequences+s.prefillChunk {
-		s.t.Fatalf("a step has %d sequences and %d rows, while %d trees wait", len(s.turns), len(b.Rows), len(s.growths))
+	if len(s.scheduled) == 0 && len(s.groups) > 0 || len(s.scheduled) > s.maxSequences || len(b.Rows) > s.maxSequences+s.prefillChunk {
+		s.t.Fatalf("a step has %d sequences and %d rows, while %d trees wait", len(s.scheduled), len(b.Rows), len(s.groups))
 	}
 	for _, c := range b.Copies {
 		s.memory[c.To] = s.memory[c.From]
@@ -65,7 +65,7 @@ func (s *simulation) step() {
 			*own, written[own] = slot{before.Child(int(row.Token)), s.weights}, true
 		}
 	}
-	for _, turn := range s.turns {
+	for _, turn := range s.scheduled {
 		var want sampling.Key
 		for position := int32(0); turn.rows > 0 && position <= rows[turn.rows-1].Position; position++ {
 			if want = want.Child(int(turn.sequence.tokens()[position])); *at(rows[0], position) != (slot{want, s.weights}) {
@@ -74,29 +74,29 @@ func (s *simulation) step() {
 		}
 		rows = rows[turn.rows:]
 	}
-	var draws []device.Draw
-	for _, p := range b.Picks {
+	var results []device.SampleResult
+	for _, p := range b.SampleRequests {
 		noise := at(b.Rows[p.Row], b.Rows[p.Row].Position).prefix.Uniform(int(p.Uniform * 1e9))
 		if p.Given < 0 {
 			p.Given = int32(noise * testmodel.Tokens)
 		}
-		draws = append(draws, device.Draw{Token: p.Given, Logprob: float32(-noise)})
+		results = append(results, device.SampleResult{Token: p.Given, Logprob: float32(-noise)})
 	}
-	s.Advance(draws)
+	s.Advance(results)
 	s.deliver()
 }
 
 func (s *simulation) deliver() {
-	for _, j := range s.jobs {
-		j.flush()
+	for _, req := range s.running {
+		req.flush()
 	}
-	if s.jobs = slices.DeleteFunc(s.jobs, (*job).ended); len(s.jobs) == 0 && (s.cache.InUse() != 0 || s.scheduler.jobs != 0 || len(s.growths) != 0) {
-		s.t.Fatalf("with no job, %d pages and %d trees are held", s.cache.InUse(), len(s.growths))
+	if s.running = slices.DeleteFunc(s.running, (*request).ended); len(s.running) == 0 && (s.cache.InUse() != 0 || s.scheduler.requests != 0 || len(s.groups) != 0) {
+		s.t.Fatalf("with no request, %d pages and %d trees are held", s.cache.InUse(), len(s.groups))
 	}
 }
 
 func (s *simulation) finish() (steps int) {
-	for ; len(s.jobs) > 0; steps++ {
+	for ; len(s.running) > 0; steps++ {
 		if s.step(); steps > 200_000 {
 			s.t.Fatal("the work does not end")
 		}
@@ -129,8 +129,8 @@ func TestSimulatedArrivalsCancelsUpdatesAndPressure(t *testing.T) {
 					r.Prompts = append(r.Prompts, requests[random.IntN(len(requests))].Prompts[0])
 				}
 				requests, streams = append(requests, r), append(streams, s.add(e, r))
-			case n < 15 && len(s.jobs) > 0:
-				s.jobs[random.IntN(len(s.jobs))].trees.Close()
+			case n < 15 && len(s.running) > 0:
+				s.running[random.IntN(len(s.running))].trees.Close()
 			case n == 15:
 				s.Abort()
 				s.deliver()
@@ -179,8 +179,8 @@ func TestAHugeRequestDoesNotStarveASmallOne(t *testing.T) {
 		for range 4 * steps {
 			s.step()
 		}
-		if end := stream.reported().end; !errors.Is(end, io.EOF) || len(s.jobs) != 1 {
-			t.Errorf("after four times its own steps the small request has the end %v, and %d jobs run", end, len(s.jobs))
+		if end := stream.reported().end; !errors.Is(end, io.EOF) || len(s.running) != 1 {
+			t.Errorf("after four times its own steps the small request has the end %v, and %d requests run", end, len(s.running))
 		}
 	}
 }

@@ -76,19 +76,19 @@ func (e *Engine) Wake(ctx context.Context, weights, cache bool) error {
 			return nil
 		}
 		e.sleep.weights, e.sleep.cache = e.sleep.weights && !weights, e.sleep.cache && !cache
-		return e.rouse()
+		return e.wake()
 	})
 }
 
-// rouse opens the device, if nothing stands in the way. If that fails, the engine sleeps on.
-func (e *Engine) rouse() error {
+// wake opens the device, if nothing stands in the way. If that fails, the engine sleeps on.
+func (e *Engine) wake() error {
 	if e.sleep.weights || e.sleep.cache || e.replaced && !e.sleep.hasBase() {
 		return nil
 	}
 	name, _ := backend.Parse(strings.Fields(e.info.Device)[0])
 	d, _, err := name.Open(e.info.Threads)
 	if err == nil {
-		err = e.refill(d)
+		err = e.reload(d)
 	}
 	if err != nil {
 		return errors.Join(fmt.Errorf("the engine could not wake: %w; free the device, and wake it again", err), e.closeDevice())
@@ -97,7 +97,7 @@ func (e *Engine) rouse() error {
 	return nil
 }
 
-func (e *Engine) refill(d device.Device) (err error) {
+func (e *Engine) reload(d device.Device) (err error) {
 	p := e.policy
 	if p.Device = d; e.sleep.hasBase() {
 		p.Weights, err = model.Allocate(d, p.Config)

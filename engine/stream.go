@@ -20,7 +20,7 @@ type Stream[E any] struct {
 	report report
 }
 
-// A report is what a stream knows of its job.
+// A report is what a stream knows of its request.
 type report struct {
 	timing        Timing
 	weightVersion int64

@@ -44,40 +44,40 @@ func (e *Engine) Rollout(ctx context.Context, r RolloutRequest) ([]Rollout, erro
 
 // StreamGenerate is [Engine.Generate], a token at a time.
 func (e *Engine) StreamGenerate(ctx context.Context, r GenerateRequest) (*Stream[GenerateEvent], error) {
-	j, err := e.generateJob(r)
+	req, err := e.generateRequest(r)
 	if err != nil {
 		return nil, err
 	}
-	j.answers = newStream[GenerateEvent](ctx)
-	return submit(e, j, j.answers)
+	req.answers = newStream[GenerateEvent](ctx)
+	return submit(e, req, req.answers)
 }
 
 // StreamRollout is [Engine.Rollout], a node at a time.
 func (e *Engine) StreamRollout(ctx context.Context, r RolloutRequest) (*Stream[RolloutEvent], error) {
-	j, err := e.rolloutJob(r)
+	req, err := e.rolloutRequest(r)
 	if err != nil {
 		return nil, err
 	}
-	j.trees = newStream[RolloutEvent](ctx)
-	return submit(e, j, j.trees)
+	req.trees = newStream[RolloutEvent](ctx)
+	return submit(e, req, req.trees)
 }
 
 // CheckRollout returns the error with which [Engine.Rollout] would refuse a request.
 func (e *Engine) CheckRollout(r RolloutRequest) error {
-	_, err := e.rolloutJob(r)
+	_, err := e.rolloutRequest(r)
 	return err
 }
 
-func submit[E any](e *Engine, j *job, s *Stream[E]) (*Stream[E], error) {
-	j.ctx, j.post = s.ctx, s.post
-	if err := hand(s.ctx, e, e.arrived, j); err != nil {
+func submit[E any](e *Engine, req *request, s *Stream[E]) (*Stream[E], error) {
+	req.ctx, req.post = s.ctx, s.post
+	if err := hand(s.ctx, e, e.arrived, req); err != nil {
 		s.Close()
 		return nil, err
 	}
 	return s, nil
 }
 
-func (e *Engine) generateJob(r GenerateRequest) (*job, error) {
+func (e *Engine) generateRequest(r GenerateRequest) (*request, error) {
 	const most = 1 << 16
 	switch {
 	case r.N < 1 || r.N > most:
@@ -89,28 +89,28 @@ func (e *Engine) generateJob(r GenerateRequest) (*job, error) {
 	case r.PromptTopLogprobs < 0 || r.PromptTopLogprobs > MaxTopLogprobs:
 		return nil, sampling.Invalid("prompt_logprobs", "is %d; use 0 to %d", r.PromptTopLogprobs, MaxTopLogprobs)
 	}
-	j, err := e.newJob(r.Prompts, r.Sampling, sampling.Raw)
+	req, err := e.newRequest(r.Prompts, r.Sampling, sampling.Raw)
 	if err != nil {
 		return nil, err
 	}
-	j.samples, j.scorePrompt, j.promptTop, j.rules.pick.Top = r.N, r.ScorePrompt, r.PromptTopLogprobs, r.TopLogprobs
+	req.samples, req.scorePrompt, req.promptTop, req.rules.sample.Top = r.N, r.ScorePrompt, r.PromptTopLogprobs, r.TopLogprobs
 	if r.MaxTokens == 0 {
-		return j, j.rules.checkMinTokens(0)
+		return req, req.rules.checkMinTokens(0)
 	}
-	return j, e.plant(j, tree.Plain(r.N, r.MaxTokens))
+	return req, e.addTrees(req, tree.Plain(r.N, r.MaxTokens))
 }
 
-func (e *Engine) rolloutJob(r RolloutRequest) (*job, error) {
-	j, err := e.newJob(r.Prompts, r.Sampling, sampling.Tempered)
+func (e *Engine) rolloutRequest(r RolloutRequest) (*request, error) {
+	req, err := e.newRequest(r.Prompts, r.Sampling, sampling.Tempered)
 	if err != nil {
 		return nil, err
 	}
-	j.rules.tag, j.rules.pick.EntropyTopK = e.Encode(r.Tree.AnswerStartTag, false), r.Tree.EntropyTopK
-	j.rules.pick.SumSquares = r.SumPiSquared
-	return j, e.plant(j, r.Tree)
+	req.rules.tag, req.rules.sample.EntropyTopK = e.Encode(r.Tree.AnswerStartTag, false), r.Tree.EntropyTopK
+	req.rules.sample.SumSquares = r.SumPiSquared
+	return req, e.addTrees(req, r.Tree)
 }
 
-func (e *Engine) newJob(prompts [][]int32, p sampling.Params, mode sampling.LogprobsMode) (*job, error) {
+func (e *Engine) newRequest(prompts [][]int32, p sampling.Params, mode sampling.LogprobsMode) (*request, error) {
 	if len(prompts) == 0 {
 		return nil, sampling.Invalid("prompt", "is an empty list; give at least one prompt")
 	}
@@ -118,15 +118,15 @@ func (e *Engine) newJob(prompts [][]int32, p sampling.Params, mode sampling.Logp
 	if err != nil {
 		return nil, err
 	}
-	j := newJob(rules)
+	req := newRequest(rules)
 	for i, seed := range sampling.Seeds(p.Seed, prompts) {
 		if err := e.checkPrompt(prompts[i]); err != nil {
 			return nil, inBatch(err, i, len(prompts))
 		}
-		j.growths = append(j.growths, &growth{job: j, index: i, seed: seed, cost: len(prompts[i]), prompt: slices.Clone(prompts[i])})
+		req.groups = append(req.groups, &group{request: req, index: i, seed: seed, cost: len(prompts[i]), prompt: slices.Clone(prompts[i])})
 	}
-	j.unfinished = len(prompts)
-	return j, nil
+	req.unfinished = len(prompts)
+	return req, nil
 }
 
 func (e *Engine) checkPrompt(prompt []int32) error {
@@ -142,17 +142,17 @@ func (e *Engine) checkPrompt(prompt []int32) error {
 // usualAnswerTokens is what fair queuing counts for an answer that has no limit of its own.
 const usualAnswerTokens = 1024
 
-// plant gives each of a job's prompts the machine of its tree.
-func (e *Engine) plant(j *job, o tree.Options) error {
-	for _, g := range j.growths {
-		resolved, err := o.Resolve(e.info.MaxModelLen-len(g.prompt), len(j.rules.tag))
+// addTrees gives each of a request's prompts the machine of its tree.
+func (e *Engine) addTrees(req *request, o tree.Options) error {
+	for _, g := range req.groups {
+		resolved, err := o.Resolve(e.info.MaxModelLen-len(g.prompt), len(req.rules.tag))
 		if err == nil {
-			err = j.rules.checkMinTokens(resolved.Budget())
+			err = req.rules.checkMinTokens(resolved.Budget())
 		}
 		if err != nil {
-			return inBatch(err, g.index, len(j.growths))
+			return inBatch(err, g.index, len(req.groups))
 		}
-		g.machine = tree.New(resolved, len(j.rules.tag), sampling.RootKey(g.seed, g.prompt))
+		g.machine = tree.New(resolved, len(req.rules.tag), sampling.RootKey(g.seed, g.prompt))
 		g.budget = resolved.Budget()
 		expected := g.budget
 		if o.MaxTokens < 0 { // few answers fill the context

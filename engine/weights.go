@@ -93,7 +93,7 @@ func (e *Engine) SetWeights(ctx context.Context, w *Weights, version int64, runn
 		}
 		e.sleep.hold(w.staged)
 		w.staged, p.Version = nil, version
-		return e.rouse()
+		return e.wake()
 	})
 	return version, err
 }

@@ -82,7 +82,7 @@ func (m LogprobsMode) Resolve(fallback LogprobsMode) (LogprobsMode, error) {
 // A FieldError is a caller's mistake in one option.
 type FieldError struct {
 	Field   string // the option's name in a request
-	Problem string // follows the name in a sentence, and gives the cure
+	Problem string // follows the name in a sentence, and gives the hint
 }
 
 func (e *FieldError) Error() string { return e.Field + " " + e.Problem }
@@ -105,7 +105,7 @@ func (p *Params) Validate(known func(id int32) bool) error {
 	for _, r := range []struct {
 		field         string
 		value, lo, hi float64
-		cure          string
+		hint          string
 	}{
 		{"temperature", p.Temperature, 0, 1e6, "0 to 1000000"},
 		{"top_k", float64(p.TopK), -1, math.Inf(1), "a positive count, or 0 or -1 for all tokens"},
@@ -117,7 +117,7 @@ func (p *Params) Validate(known func(id int32) bool) error {
 		{"min_tokens", float64(p.MinTokens), 0, math.Inf(1), "0 or more"},
 	} {
 		if !(r.value >= r.lo && r.value <= r.hi) {
-			return Invalid(r.field, "is %v; use %s", r.value, r.cure)
+			return Invalid(r.field, "is %v; use %s", r.value, r.hint)
 		}
 	}
 	for _, list := range []struct {

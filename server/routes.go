@@ -105,9 +105,9 @@ func (s *Server) dispatch(c *fasthttp.RequestCtx, path string) error {
 
 func (s *Server) noRoute(path string) error {
 	paths := slices.DeleteFunc(slices.Sorted(maps.Keys(s.routes)), func(p string) bool { return p == modelPath })
-	cure := "use one of " + strings.Join(paths, ", ")
+	hint := "use one of " + strings.Join(paths, ", ")
 	if near := options.Suggest(path, paths); near != "" {
-		cure = "did you mean " + near + "?"
+		hint = "did you mean " + near + "?"
 	}
-	return &failure{status: fasthttp.StatusNotFound, message: fmt.Sprintf("there is no route %q; %s", path, cure)}
+	return &failure{status: fasthttp.StatusNotFound, message: fmt.Sprintf("there is no route %q; %s", path, hint)}
 }

@@ -17,26 +17,26 @@ type batch []*group
 // A group is the tree of one drawn prompt, and what the step learns about it.
 // Plain samples are a tree of depth one.
 type group struct {
-	prompt    *prompt
-	tree      tree.Tree
-	nodes     []node // indexed as tree.Nodes
-	responses []response
+	prompt       *prompt
+	tree         tree.Tree
+	nodes        []node // indexed as tree.Nodes
+	trajectories []trajectory
 }
 
 type node struct {
-	start     int         // the position of its first token in a response
-	responses []*response // those that pass through it
-	ref       []float32   // the reference policy's log-probs; nil until it is asked
-	values    []float32   // the critic's, likewise
+	start        int           // the position of its first token in a response
+	trajectories []*trajectory // those that pass through it
+	ref          []float32     // the reference policy's log-probs; nil until it is asked
+	values       []float32     // the critic's, likewise
 }
 
-type response struct {
+type trajectory struct {
 	*tree.Trajectory
-	verdict reward.Result
-	score   float64   // the verdict's, less the overlong penalty
-	acc     float64   // the verdict's
-	early   []float64 // the shares of score that go to earlier tokens; or nil
-	paid    []float64 // to each token, by the KL penalty or by PRIME; or nil
+	result       reward.Result
+	score        float64   // the verdict's, less the overlong penalty
+	acc          float64   // the verdict's
+	early        []float64 // the shares of score that go to earlier tokens; or nil
+	tokenRewards []float64 // to each token, by the KL penalty or by PRIME; or nil
 
 	advantages, returns []float64
 	weight              float64 // of each of its tokens in the current mini-batch's loss
@@ -44,13 +44,13 @@ type response struct {
 }
 
 func newGroup(p *prompt, r engine.Rollout) *group {
-	g := &group{prompt: p, tree: r.Tree, nodes: make([]node, len(r.Nodes)), responses: make([]response, len(r.Trajectories))}
-	for i := range g.responses {
-		g.responses[i].Trajectory = &r.Trajectories[i]
+	g := &group{prompt: p, tree: r.Tree, nodes: make([]node, len(r.Nodes)), trajectories: make([]trajectory, len(r.Trajectories))}
+	for i := range g.trajectories {
+		g.trajectories[i].Trajectory = &r.Trajectories[i]
 		position := 0
 		for _, id := range r.Trajectories[i].NodeIDs {
 			n := &g.nodes[id]
-			n.start, n.responses = position, append(n.responses, &g.responses[i])
+			n.start, n.trajectories = position, append(n.trajectories, &g.trajectories[i])
 			position += len(r.Nodes[id].TokenIDs)
 		}
 	}
@@ -58,19 +58,19 @@ func newGroup(p *prompt, r engine.Rollout) *group {
 }
 
 // reward is what the response is paid in all.
-func (r *response) reward() float64 {
+func (r *trajectory) reward() float64 {
 	sum := r.score
-	for _, paid := range r.paid {
+	for _, paid := range r.tokenRewards {
 		sum += paid
 	}
 	return sum
 }
 
-func (b batch) responses() []*response {
-	var all []*response
+func (b batch) trajectories() []*trajectory {
+	var all []*trajectory
 	for _, g := range b {
-		for i := range g.responses {
-			all = append(all, &g.responses[i])
+		for i := range g.trajectories {
+			all = append(all, &g.trajectories[i])
 		}
 	}
 	return all
@@ -92,7 +92,7 @@ func (b batch) trees() []learner.Tree {
 }
 
 // along joins a list of each node on a response's path.
-func along[T float32 | float64](r *response, of func(node int) []float32) (joined []T) {
+func along[T float32 | float64](r *trajectory, of func(node int) []float32) (joined []T) {
 	if len(r.NodeIDs) == 0 || of(r.NodeIDs[0]) == nil {
 		return nil
 	}
@@ -125,7 +125,7 @@ func (b batch) annotate(ctx context.Context, role *learner.Learner, temperature 
 
 // weigh gives each response of a mini-batch its weight in a loss.
 func (b batch) weigh(by func(masks [][]int32) ([]float64, error)) error {
-	responses := b.responses()
+	responses := b.trajectories()
 	masks := make([][]int32, len(responses))
 	for i, r := range responses {
 		masks[i] = r.ResponseMask
@@ -141,11 +141,11 @@ func (b batch) weigh(by func(masks [][]int32) ([]float64, error)) error {
 func (b batch) penalize(p *objective.Penalty) []float64 {
 	var means []float64
 	for _, g := range b {
-		for i := range g.responses {
-			r := &g.responses[i]
+		for i := range g.trajectories {
+			r := &g.trajectories[i]
 			ref := along[float32](r, func(id int) []float32 { return g.nodes[id].ref })
 			paid, mean := p.Rewards(r.Logprobs, ref, r.ResponseMask)
-			r.paid, means = paid, append(means, mean)
+			r.tokenRewards, means = paid, append(means, mean)
 		}
 	}
 	return means
@@ -154,8 +154,8 @@ func (b batch) penalize(p *objective.Penalty) []float64 {
 // inputs returns the batch as an estimator takes it.
 func (b batch) inputs(estimator string) (inputs []advantage.Response) {
 	for i, g := range b {
-		for _, r := range g.responses {
-			in := advantage.Response{Group: i, Score: r.score, TokenRewards: r.paid, Mask: r.ResponseMask, NodeIDs: r.NodeIDs}
+		for _, r := range g.trajectories {
+			in := advantage.Response{Group: i, Score: r.score, TokenRewards: r.tokenRewards, Mask: r.ResponseMask, NodeIDs: r.NodeIDs}
 			if estimator == "prime" {
 				in.Score = r.acc
 			} else {
@@ -176,7 +176,7 @@ func (b batch) estimate(o advantage.Options) error {
 	if err != nil {
 		return err
 	}
-	for i, r := range b.responses() {
+	for i, r := range b.trajectories() {
 		r.advantages, r.returns = result.Advantages[i], result.Returns[i]
 	}
 	return nil
@@ -184,7 +184,7 @@ func (b batch) estimate(o advantage.Options) error {
 
 func (b batch) varianceProxies(gradNorm float64) map[string]float64 {
 	var advantages [][]float64
-	for _, r := range b.responses() {
+	for _, r := range b.trajectories() {
 		advantages = append(advantages, r.advantages)
 	}
 	return advantage.VarianceProxies(b.inputs(""), advantages, gradNorm)

@@ -26,8 +26,8 @@ func (t *Trainer) collect(ctx context.Context, next *runfolder.State, m metrics)
 	filter, size := t.config.Algorithm.FilterGroups, t.config.Data.TrainBatchSize
 	limit, patience := filter.MaxNumGenBatches, filter.MaxNumGenBatches
 	if limit <= 0 {
-		limit = max(t.deck.drawsIn(t.config.Trainer.TotalEpochs), size)
-		patience = max(t.deck.drawsIn(1), leastBarrenGroups/t.roundSize())
+		limit = max(t.loader.batchesIn(t.config.Trainer.TotalEpochs), size)
+		patience = max(t.loader.batchesIn(1), leastBarrenGroups/t.roundSize())
 	}
 	var kept batch
 	barren, warnAt := 0, firstWarningRound
@@ -44,9 +44,9 @@ func (t *Trainer) collect(ctx context.Context, next *runfolder.State, m metrics)
 			t.console.notef("warning: step %d has only %d of %d groups after %d rounds of the group filter; the run stops at %d rounds (algorithm.filter_groups.max_num_gen_batches), "+
 				"or after %d in a row that give none", next.Step, len(kept), size, round, limit, patience)
 		}
-		b, err := t.playRound(ctx, next, round, m)
+		b, err := t.generateRound(ctx, next, round, m)
 		if err == nil && t.config.UsesPrime() {
-			b = t.thin(b, m, round)
+			b = t.filterPrime(b, m, round)
 		}
 		if err == nil && filter.Enable {
 			b, err = t.filter(ctx, b, next, m)
@@ -71,11 +71,11 @@ func (t *Trainer) roundSize() int {
 	return t.config.Data.TrainBatchSize
 }
 
-func (t *Trainer) playRound(ctx context.Context, next *runfolder.State, round int, m metrics) (batch, error) {
+func (t *Trainer) generateRound(ctx context.Context, next *runfolder.State, round int, m metrics) (batch, error) {
 	shape, params := t.config.TrainSampling()
 	params.Seed = new(int64(stream(t.seedOr(t.config.ActorRolloutRef.Rollout.Seed), streamRollout, next.Step, round) >> 11))
 	stopClock := m.time("gen")
-	b, scored := t.sample(ctx, t.deck.draw(next), shape, params)
+	b, scored := t.sample(ctx, t.loader.next(next), shape, params)
 	stopClock()
 
 	defer m.time("reward")()
@@ -83,8 +83,8 @@ func (t *Trainer) playRound(ctx context.Context, next *runfolder.State, round in
 	if err == nil {
 		err = t.rescore(ctx, b, m)
 	}
-	if err == nil && t.judge != nil {
-		err = t.askJudge(ctx, b, m)
+	if err == nil && t.rewardModel != nil {
+		err = t.computeRMScores(ctx, b, m)
 	}
 	if err != nil {
 		return nil, err
@@ -94,9 +94,9 @@ func (t *Trainer) playRound(ctx context.Context, next *runfolder.State, round in
 		m["perf/generated_tokens"] += float64(generated)
 	}
 	m["reward/timeouts"] += b.timeouts()
-	responses, overlong := b.responses(), t.config.Overlong()
+	responses, overlong := b.trajectories(), t.config.Overlong()
 	for _, r := range responses {
-		r.score, r.acc = r.score-overlong.Penalty(len(r.TokenIDs)), r.verdict.Acc
+		r.score, r.acc = r.score-overlong.Penalty(len(r.TokenIDs)), r.result.Acc
 	}
 	if t.config.RewardModel.ShuffleRewards {
 		shuffle(stream(t.config.Trainer.Seed, streamControl, next.Step, round), len(responses), func(i, j int) {
@@ -112,29 +112,29 @@ func (t *Trainer) playRound(ctx context.Context, next *runfolder.State, round in
 func (t *Trainer) filter(ctx context.Context, b batch, next *runfolder.State, m metrics) (batch, error) {
 	metric := t.config.Algorithm.FilterGroups.Metric
 	if p := t.penalty(next); p != nil && metric == "seq_final_reward" {
-		if err := t.askReference(ctx, b, m); err != nil {
+		if err := t.computeRefLogProbs(ctx, b, m); err != nil {
 			return nil, err
 		}
 		b.penalize(p)
 	}
 	var err error
 	b = slices.DeleteFunc(b, func(g *group) bool {
-		values := make([]float64, len(g.responses))
-		for i, r := range g.responses {
+		values := make([]float64, len(g.trajectories))
+		for i, r := range g.trajectories {
 			switch metric {
 			case "acc":
-				values[i] = r.verdict.Acc
+				values[i] = r.result.Acc
 			case "score":
-				values[i] = r.verdict.Score
+				values[i] = r.result.Score
 			case "", "seq_reward", "seq_final_reward": // which differ by the penalty above
 				values[i] = r.reward()
 			default:
 				var reported bool
-				if values[i], reported = r.verdict.Parts[metric]; !reported && metric == "reward" {
+				if values[i], reported = r.result.Parts[metric]; !reported && metric == "reward" {
 					values[i] = r.reward()
-				} else if !reported && !r.verdict.TimedOut {
+				} else if !reported && !r.result.TimedOut {
 					err = badInputf("%s: algorithm.filter_groups.metric is %s, which its reward does not report; use acc, score, or one of %q",
-						g.prompt.where, metric, slices.Sorted(maps.Keys(r.verdict.Parts)))
+						g.prompt.where, metric, slices.Sorted(maps.Keys(r.result.Parts)))
 				}
 			}
 		}
@@ -143,8 +143,8 @@ func (t *Trainer) filter(ctx context.Context, b batch, next *runfolder.State, m 
 	return b, err
 }
 
-// askReference gets the reference policy's log-probs for the groups that lack them, if the run has one.
-func (t *Trainer) askReference(ctx context.Context, b batch, m metrics) error {
+// computeRefLogProbs gets the reference policy's log-probs for the groups that lack them, if the run has one.
+func (t *Trainer) computeRefLogProbs(ctx context.Context, b batch, m metrics) error {
 	if t.reference == nil {
 		return nil
 	}

@@ -7,8 +7,8 @@ import (
 	"treepo/trainer/objective"
 )
 
-// askCritic gets each token's value, if the run has a critic.
-func (t *Trainer) askCritic(ctx context.Context, b batch, m metrics) error {
+// computeValues gets each token's value, if the run has a critic.
+func (t *Trainer) computeValues(ctx context.Context, b batch, m metrics) error {
 	if t.critic == nil {
 		return nil
 	}
@@ -24,12 +24,12 @@ func (t *Trainer) updateCritic(ctx context.Context, b batch, step int, m metrics
 	b.describeValues(m)
 	critic := &t.config.Critic
 	order := stream(t.seedOr(critic.DataLoaderSeed), streamCriticMiniBatch, step)
-	minis := deal(b, order, critic.PPOEpochs, critic.PPOMiniBatchSize, critic.Shuffle)
-	return t.optimizer(criticName, critic.Optim, critic.GradClip, step, step-1).run(ctx, t.critic, len(minis), m, func(u *learner.Update, i int) (metrics, error) {
+	miniBatch := miniBatches(b, order, critic.PPOEpochs, critic.PPOMiniBatchSize, critic.Shuffle)
+	return t.optimizer(criticName, critic.Optim, critic.GradClip, step, step-1).run(ctx, t.critic, len(miniBatch), m, func(u *learner.Update, i int) (metrics, error) {
 		loss := objective.Value{Clip: critic.CliprangeValue}
-		err := minis[i].weigh(t.config.CriticWeights)
+		err := miniBatch[i].weigh(t.config.CriticWeights)
 		if err == nil {
-			err = u.Backward(minis[i].trees(), 1, minis[i].valueLoss(&loss))
+			err = u.Backward(miniBatch[i].trees(), 1, miniBatch[i].valueLoss(&loss))
 		}
 		return loss.Metrics(), err
 	})
@@ -39,7 +39,7 @@ func (t *Trainer) updateCritic(ctx context.Context, b batch, step int, m metrics
 func (b batch) valueLoss(loss *objective.Value) learner.Loss {
 	return func(token learner.Token) (dValue, _ float64) {
 		if n := b.sampled(token); n != nil {
-			for _, r := range n.responses {
+			for _, r := range n.trajectories {
 				dValue += loss.Add(float64(token.Value), float64(n.values[token.Index]), r.returns[n.start+token.Index], r.weight)
 			}
 		}
@@ -48,9 +48,9 @@ func (b batch) valueLoss(loss *objective.Value) learner.Loss {
 }
 
 func (b batch) describeValues(m metrics) {
-	var values, returns, misses spread
+	var values, returns, misses runningStats
 	for _, g := range b {
-		for _, r := range g.responses {
+		for _, r := range g.trajectories {
 			for i, value := range along[float64](&r, func(id int) []float32 { return g.nodes[id].values }) {
 				if r.ResponseMask[i] != 0 {
 					values.add(value)

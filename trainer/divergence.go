@@ -21,9 +21,9 @@ const (
 // checkDivergence scores one of the step's responses on the weights that the update has left. If they are ruined
 // it marks next, which keeps the last sound checkpoint from being pruned. If they cannot sample, it fails.
 func (t *Trainer) checkDivergence(ctx context.Context, b batch, next *runfolder.State, m metrics) error {
-	r := b[0].responses[0]
+	r := b[0].trajectories[0]
 	path := learner.Tree{Prompt: b[0].prompt.ids, Nodes: []learner.Node{{Parent: -1, Tokens: r.TokenIDs}}}
-	var shift spread
+	var shift runningStats
 	err := t.actor.Score(ctx, []learner.Tree{path}, t.temperature(), func(token learner.Token) {
 		if r.ResponseMask[token.Index] != 0 || math.IsNaN(float64(token.Logprob)) {
 			shift.add(float64(r.Logprobs[token.Index] - token.Logprob))
@@ -33,16 +33,16 @@ func (t *Trainer) checkDivergence(ctx context.Context, b batch, next *runfolder.
 	case err != nil:
 		return err
 	case math.IsNaN(shift.mean()):
-		return fmt.Errorf("step %d: the weights have diverged, and give logits that are not finite, so they are not saved; %s", next.Step, t.divergenceCure())
+		return fmt.Errorf("step %d: the weights have diverged, and give logits that are not finite, so they are not saved; %s", next.Step, t.divergenceHint())
 	case next.DivergedAt == 0 && (shift.mean()*t.temperature() > ruinousShift || m["actor/lr"] >= ruinousRate && m["actor/weights_changed"] > 0):
 		next.DivergedAt = next.Step
 		t.console.notef("warning: step %d: the weights have diverged, as an update at a rate of %g took %.3g nats a token from a response that they had just given; %s",
-			next.Step, m["actor/lr"], shift.mean(), t.divergenceCure())
+			next.Step, m["actor/lr"], shift.mean(), t.divergenceHint())
 	}
 	return nil
 }
 
-func (t *Trainer) divergenceCure() string {
+func (t *Trainer) divergenceHint() string {
 	const lower = "lower actor_rollout_ref.actor.optim.lr"
 	step := t.folder.LastSound()
 	if step == 0 {

@@ -29,16 +29,16 @@ func TestARunThatDivergesKeepsASoundCheckpoint(t *testing.T) {
 
 			var log strings.Builder
 			err := s.with("trainer.total_training_steps=8", "A.actor.optim.lr="+rate).try(t.Context(), &log)
-			cure := "trainer.resume_from_path=" + s.path(t, runfolder.Checkpoint(2))
-			contains(t, log.String()+fmt.Sprint(err), "the weights have diverged", cure)
+			hint := "trainer.resume_from_path=" + s.path(t, runfolder.Checkpoint(2))
+			contains(t, log.String()+fmt.Sprint(err), "the weights have diverged", hint)
 			if kept := s.checkpoints(t); len(kept) > 2 || s.weights(t, 2) != sound {
 				t.Fatalf("lr %s, %s: kept %v", rate, often, kept)
 			}
 
-			// The cure works, and the run prunes again.
-			s.with("trainer.total_training_steps=9", "trainer.resume_mode=resume_path", cure).run(t)
+			// The hint works, and the run prunes again.
+			s.with("trainer.total_training_steps=9", "trainer.resume_mode=resume_path", hint).run(t)
 			if kept := s.checkpoints(t); !slices.Equal(kept, []string{runfolder.Checkpoint(9)}) {
-				t.Errorf("lr %s, %s: after the cure, kept %v", rate, often, kept)
+				t.Errorf("lr %s, %s: after the hint, kept %v", rate, often, kept)
 			}
 		}
 	}

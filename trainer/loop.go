@@ -86,7 +86,7 @@ func (t *Trainer) experience(ctx context.Context, next *runfolder.State, m metri
 	if err != nil {
 		return nil, err
 	}
-	if err := t.askReference(ctx, b, m); err != nil {
+	if err := t.computeRefLogProbs(ctx, b, m); err != nil {
 		return nil, err
 	}
 	if p := t.penalty(next); p != nil {
@@ -94,7 +94,7 @@ func (t *Trainer) experience(ctx context.Context, next *runfolder.State, m metri
 		m["actor/reward_kl_penalty"] = p.Adapt(b.penalize(p))
 		next.KLCoef = p.Coef
 	}
-	if err := t.askCritic(ctx, b, m); err != nil {
+	if err := t.computeValues(ctx, b, m); err != nil {
 		return nil, err
 	}
 	return b, t.estimate(b, m)
@@ -107,7 +107,7 @@ func (t *Trainer) estimate(b batch, m metrics) error {
 
 // learn updates each role that learns.
 func (t *Trainer) learn(ctx context.Context, b batch, step int, m metrics) error {
-	if err := t.payProcessRewards(ctx, b, step, m); err != nil {
+	if err := t.computeProcessRewards(ctx, b, step, m); err != nil {
 		return err
 	}
 	if err := t.updateCritic(ctx, b, step, m); err != nil || step < t.config.Trainer.CriticWarmup {
@@ -128,6 +128,6 @@ func (t *Trainer) due(every int) bool { return every > 0 && (t.state.Step%every 
 
 // finished also counts epochs, since the group filter may use up the data in fewer steps.
 func (t *Trainer) finished() bool {
-	outOfData := t.config.Trainer.TotalTrainingSteps == 0 && t.deck.epochOfNextDraw(t.state) >= t.config.Trainer.TotalEpochs
+	outOfData := t.config.Trainer.TotalTrainingSteps == 0 && t.loader.epochOfNextBatch(t.state) >= t.config.Trainer.TotalEpochs
 	return t.state.Step >= t.steps || outOfData
 }

@@ -35,7 +35,7 @@ type hardware struct {
 type plan struct {
 	engine  engine.Options
 	context int // most tokens in a prompt and its response
-	cast    []*part
+	specs   []*roleSpec
 
 	onGPU     bool
 	actor     learner.Memory // on the device
@@ -45,8 +45,8 @@ type plan struct {
 }
 
 // plan sizes the roles from their configs alone, and refuses a run that cannot fit.
-func (t *Trainer) plan(cast []*part, h hardware) (plan, error) {
-	m := cast[0].config
+func (t *Trainer) plan(specs []*roleSpec, h hardware) (plan, error) {
+	m := specs[0].config
 	if n := t.config.ActorRolloutRef.Rollout.MaxModelLen; n > m.Context {
 		return plan{}, badInputf("actor_rollout_ref.rollout.max_model_len is %d, but the model's context is %d; lower it, or raise actor_rollout_ref.model.override_config.max_position_embeddings", n, m.Context)
 	}
@@ -54,11 +54,11 @@ func (t *Trainer) plan(cast []*part, h hardware) (plan, error) {
 	if h.sizes.OwnMemory {
 		limit = ram.Limit{Bytes: max(1, h.gpu), Of: "GPU"}
 	}
-	p := newPlan(t.config, cast, h.sizes, limit.Bytes)
-	p.engine.Model, p.engine.Progress = cast[0].dir, t.console.out
+	p := newPlan(t.config, specs, h.sizes, limit.Bytes)
+	p.engine.Model, p.engine.Progress = specs[0].dir, t.console.out
 	if limit.Bytes > 0 && p.total() > limit.Bytes {
 		return plan{}, badInputf("this run needs about %v of memory (%v), but the %s has %v; %s",
-			engine.Bytes(p.total()), p, limit.Of, engine.Bytes(limit.Bytes), p.cure(t.config, limit.Bytes))
+			engine.Bytes(p.total()), p, limit.Of, engine.Bytes(limit.Bytes), p.hint(t.config, limit.Bytes))
 	}
 	if h.host.Bytes > 0 && p.beside > h.host.Bytes {
 		return plan{}, badInputf("beside the GPU's memory this run needs about %v, but the %s has %v; turn off %s, or lower data.train_batch_size",
@@ -69,20 +69,20 @@ func (t *Trainer) plan(cast []*part, h hardware) (plan, error) {
 }
 
 // newPlan lets limit size the KV cache alone, which changes no result.
-func newPlan(c *config.Config, cast []*part, sizes device.Sizes, limit int64) plan {
-	data, rollout, m := &c.Data, &c.ActorRolloutRef.Rollout, cast[0].config
+func newPlan(c *config.Config, specs []*roleSpec, sizes device.Sizes, limit int64) plan {
+	data, rollout, m := &c.Data, &c.ActorRolloutRef.Rollout, specs[0].config
 	shape, _ := c.TrainSampling()
 	if n := rollout.MaxNumSeqs; n > 0 { // a step never has more, and the buffers follow this number
 		sizes.Sequences = int(min(int64(n), 1<<16, max(int64(sizes.Sequences), product(data.GenBatchSize, shape.MaxWidth))))
 	}
-	p := plan{context: cmp.Or(rollout.MaxModelLen, m.Context), onGPU: sizes.OwnMemory, cast: cast}
+	p := plan{context: cmp.Or(rollout.MaxModelLen, m.Context), onGPU: sizes.OwnMemory, specs: specs}
 	prompt, response := min(data.MaxPromptLength, p.context), min(shape.Budget(), p.context)
 	longest := min(prompt+min(data.MaxResponseLength, p.context), p.context)
 	host := int64(baseBytes)
 	if !c.Trainer.ValOnly {
 		host += product(data.TrainBatchSize, shape.MaxWidth, response, bytesPerToken)
 	}
-	for _, role := range cast {
+	for _, role := range specs {
 		o := &role.options
 		if o.LongestPath = min(prompt+response, p.context); role.lengthFrom != nil {
 			o.LongestPath = role.lengthFrom(longest)
@@ -110,7 +110,7 @@ func newPlan(c *config.Config, cast []*part, sizes device.Sizes, limit int64) pl
 	}
 	p.engine.KVCacheMemory = cmp.Or(rollout.KVCacheMemory, engine.Bytes(max(cache, onePath)))
 	if p.onGPU && int64(p.engine.KVCacheMemory) < p.transient { // what finds no room in the cache is each role's own
-		for _, role := range cast[1:] {
+		for _, role := range specs[1:] {
 			role.bytes += max(0, role.transient-int64(p.engine.KVCacheMemory))
 		}
 	}
@@ -118,7 +118,7 @@ func newPlan(c *config.Config, cast []*part, sizes device.Sizes, limit int64) pl
 }
 
 // add counts a role's memory on the device, and returns what it offloads.
-func (p *plan) add(role *part, sizes device.Sizes) (offloaded int64) {
+func (p *plan) add(role *roleSpec, sizes device.Sizes) (offloaded int64) {
 	m := learner.Estimate(role.config, sizes, role.options)
 	if role.idle() {
 		m = learner.Memory{Weights: m.Weights}
@@ -127,7 +127,7 @@ func (p *plan) add(role *part, sizes device.Sizes) (offloaded int64) {
 		offloaded, m.Optimizer = m.Offloadable, m.Optimizer-m.Offloadable
 	}
 	p.transient, role.transient = max(p.transient, m.Transient), m.Transient
-	if role == p.cast[0] {
+	if role == p.specs[0] {
 		p.actor = m
 		return offloaded
 	}
@@ -160,7 +160,7 @@ func (p plan) cache() int64 {
 
 func (p plan) total() int64 {
 	total := p.floor() + p.rest + p.actor.Activations + p.actor.Scratch + p.cache()
-	for _, role := range p.cast {
+	for _, role := range p.specs {
 		total += role.bytes
 	}
 	return total
@@ -176,7 +176,7 @@ func (p plan) String() string {
 	add("weights", p.actor.Weights)
 	add("optimizer", p.actor.Optimizer)
 	add("activations", p.actor.Activations+p.actor.Scratch)
-	for _, role := range p.cast {
+	for _, role := range p.specs {
 		add(role.name, role.bytes)
 	}
 	add("KV cache", p.cache())
@@ -187,29 +187,29 @@ func (p plan) String() string {
 	return strings.Join(parts, ", ")
 }
 
-func (p plan) cure(c *config.Config, limit int64) string {
-	cures := []string{"lower actor_rollout_ref.actor.ppo_max_token_len_per_gpu, data.max_response_length, data.max_prompt_length or data.train_batch_size"}
+func (p plan) hint(c *config.Config, limit int64) string {
+	hints := []string{"lower actor_rollout_ref.actor.ppo_max_token_len_per_gpu, data.max_response_length, data.max_prompt_length or data.train_batch_size"}
 	if c.ActorRolloutRef.Rollout.KVCacheMemory > 0 {
-		cures = append(cures, "lower actor_rollout_ref.rollout.kv_cache_memory")
+		hints = append(hints, "lower actor_rollout_ref.rollout.kv_cache_memory")
 	}
 	if !c.ActorRolloutRef.Model.EnableGradientCheckpointing {
-		cures = append(cures, "set actor_rollout_ref.model.enable_gradient_checkpointing=true")
+		hints = append(hints, "set actor_rollout_ref.model.enable_gradient_checkpointing=true")
 	}
 	if c.UsesReference() && !c.UsesLoRA() {
-		cures = append(cures, "turn off actor_rollout_ref.actor.use_kl_loss and algorithm.use_kl_in_reward")
+		hints = append(hints, "turn off actor_rollout_ref.actor.use_kl_loss and algorithm.use_kl_in_reward")
 	}
 	if c.UsesCritic() {
-		cures = append(cures, "take an algorithm.adv_estimator that needs no critic")
+		hints = append(hints, "take an algorithm.adv_estimator that needs no critic")
 	}
 	if !c.UsesLoRA() {
-		cures = append(cures, "set actor_rollout_ref.model.lora_rank")
+		hints = append(hints, "set actor_rollout_ref.model.lora_rank")
 	}
-	cure := strings.Join(cures, "; or ")
+	hint := strings.Join(hints, "; or ")
 	if p.onGPU && !c.ActorRolloutRef.Actor.OptimizerOffload {
-		return "set " + offloadKey + "=true; or " + cure
+		return "set " + offloadKey + "=true; or " + hint
 	}
 	if p.floor() > limit {
-		return "the weights and the optimizer alone do not fit, so give it more memory or a smaller actor_rollout_ref.model.path; to shrink the other parts, " + cure
+		return "the weights and the optimizer alone do not fit, so give it more memory or a smaller actor_rollout_ref.model.path; to shrink the other parts, " + hint
 	}
-	return cure
+	return hint
 }

@@ -47,10 +47,10 @@ func (r metricsRow) MarshalJSON() ([]byte, error) {
 	return append(out, '}'), nil
 }
 
-// A spread is the mean and the ends of some values. All are 0 while it has none.
-type spread struct{ count, sum, squares, min, max float64 }
+// A runningStats is the mean and the ends of some values. All are 0 while it has none.
+type runningStats struct{ count, sum, squares, min, max float64 }
 
-func (s *spread) add(value float64) {
+func (s *runningStats) add(value float64) {
 	if s.count == 0 {
 		s.min, s.max = value, value
 	}
@@ -58,18 +58,18 @@ func (s *spread) add(value float64) {
 	s.squares += float64(value * value)
 }
 
-func (s *spread) mean() float64 { return s.sum / math.Max(s.count, 1) }
+func (s *runningStats) mean() float64 { return s.sum / math.Max(s.count, 1) }
 
-func (s *spread) variance() float64 {
+func (s *runningStats) variance() float64 {
 	return max(0, s.squares-float64(s.sum*s.mean())) / max(s.count-1, 1)
 }
 
 // A summary holds spreads by name.
-type summary map[string]*spread
+type summary map[string]*runningStats
 
-func (s summary) of(name string) *spread {
+func (s summary) of(name string) *runningStats {
 	if s[name] == nil {
-		s[name] = new(spread)
+		s[name] = new(runningStats)
 	}
 	return s[name]
 }
@@ -77,19 +77,19 @@ func (s summary) of(name string) *spread {
 // describe adds the figures of a finished step's batch, and dumps its responses.
 func (t *Trainer) describe(b batch, m metrics) error {
 	shape, _ := t.config.TrainSampling()
-	spreads, means := summary{}, summary{}
+	stats, means := summary{}, summary{}
 	generated := 0
 	for _, g := range b {
 		inNodes, _ := g.tree.Tokens()
 		generated += inNodes
-		for i := range g.responses {
-			r := &g.responses[i]
-			r.summarize(spreads)
-			spreads.of("prompt_length").add(float64(len(g.prompt.ids)))
+		for i := range g.trajectories {
+			r := &g.trajectories[i]
+			r.summarize(stats)
+			stats.of("prompt_length").add(float64(len(g.prompt.ids)))
 			means.of("prompt_length/clip_ratio").add(oneIf(len(g.prompt.ids) == t.config.Data.MaxPromptLength))
 			means.of("response_length/clip_ratio").add(oneIf(len(r.TokenIDs) == shape.Budget()))
-			means.of("critic/acc/mean").add(r.verdict.Acc)
-			for name, value := range r.verdict.Parts {
+			means.of("critic/acc/mean").add(r.result.Acc)
+			for name, value := range r.result.Parts {
 				means.of("reward/parts/" + name).add(value)
 			}
 			means.of("tree/depth/mean").add(float64(len(r.NodeIDs)))
@@ -99,16 +99,16 @@ func (t *Trainer) describe(b batch, m metrics) error {
 			}
 		}
 	}
-	for name, s := range spreads {
+	for name, s := range stats {
 		m[name+"/mean"], m[name+"/max"], m[name+"/min"] = s.mean(), s.max, s.min
 	}
 	for name, s := range means {
 		m[name] = s.mean()
 	}
-	responseTokens, seconds := spreads["response_length"].sum, m["timing_s/step"]
+	responseTokens, seconds := stats["response_length"].sum, m["timing_s/step"]
 	m["tree/generated_tokens"], m["tree/saved_ratio"] = float64(generated), 1-float64(generated)/responseTokens
 	m["training/global_step"], m["training/epoch"] = float64(t.state.Step), float64(t.state.Epoch)
-	m["perf/total_num_tokens"] = responseTokens + spreads["prompt_length"].sum
+	m["perf/total_num_tokens"] = responseTokens + stats["prompt_length"].sum
 	m["perf/time_per_step"], m["perf/throughput"] = seconds, m["perf/total_num_tokens"]/seconds
 
 	if t.state.Step == 1 && shape.Budget() > shape.MaxTokenPerStep && m["tree/depth/mean"] == 1 {
@@ -120,7 +120,7 @@ func (t *Trainer) describe(b batch, m metrics) error {
 	return t.dump(t.config.Trainer.RolloutDataDir, b)
 }
 
-func (r *response) summarize(s summary) {
+func (r *trajectory) summarize(s summary) {
 	s.of("critic/score").add(r.score)
 	s.of("critic/rewards").add(r.reward())
 	s.of("response_length").add(float64(len(r.TokenIDs)))
@@ -155,9 +155,9 @@ func (t *Trainer) generations(b batch) []dataset.Generation {
 	var all []dataset.Generation
 	for _, g := range b {
 		input := t.engine.Decode(g.prompt.ids, true)
-		for _, r := range g.responses {
+		for _, r := range g.trajectories {
 			row := dataset.NewGeneration(dataset.Truth(g.prompt.task), input, r.Text, r.TokenIDs)
-			row.Step, row.Score, row.Acc, row.Parts, row.Why = t.state.Step, r.score, r.verdict.Acc, r.verdict.Parts, r.verdict.Why
+			row.Step, row.Score, row.Acc, row.Parts, row.Why = t.state.Step, r.score, r.result.Acc, r.result.Parts, r.result.Why
 			all = append(all, row)
 		}
 	}

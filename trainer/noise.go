@@ -44,7 +44,7 @@ func (t *Trainer) GradientNoise(ctx context.Context, batches int) (float64, erro
 func (t *Trainer) sampleGradient(ctx context.Context, next *runfolder.State) (gradient []float32, err error) {
 	b, err := t.experience(ctx, next, metrics{})
 	if err == nil {
-		err = t.payProcessRewards(ctx, b, next.Step, metrics{})
+		err = t.computeProcessRewards(ctx, b, next.Step, metrics{})
 	}
 	if err != nil {
 		return nil, err

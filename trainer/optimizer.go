@@ -25,11 +25,11 @@ func (t *Trainer) optimizer(role string, o config.Optim, clip float64, step, don
 
 // run takes a step on each of so many mini-batches, whose gradient backward adds. It records
 // the means of their figures.
-func (o optimizer) run(ctx context.Context, role *learner.Learner, minis int, m metrics, backward func(u *learner.Update, i int) (metrics, error)) error {
+func (o optimizer) run(ctx context.Context, role *learner.Learner, miniBatch int, m metrics, backward func(u *learner.Update, i int) (metrics, error)) error {
 	m[o.role+"/lr"], m[o.role+"/skipped_updates"] = o.Rate, 0
 	return role.Update(ctx, func(u *learner.Update) error {
 		sums := metrics{}
-		for i := range minis {
+		for i := range miniBatch {
 			figures, err := backward(u, i)
 			if err != nil {
 				return err
@@ -46,20 +46,20 @@ func (o optimizer) run(ctx context.Context, role *learner.Learner, minis int, m 
 			sums.add(metrics{o.role + "/grad_norm": outcome.Norm, o.role + "/weights_changed": outcome.Changed})
 		}
 		for name, sum := range sums {
-			m[name] = sum / float64(minis)
+			m[name] = sum / float64(miniBatch)
 		}
 		return nil
 	})
 }
 
-// deal returns mini-batches of whole groups, for so many passes over the batch.
-func deal(b batch, order sampling.Key, passes, size int, shuffled bool) (minis []batch) {
+// miniBatches returns mini-batches of whole groups, for so many passes over the batch.
+func miniBatches(b batch, order sampling.Key, passes, size int, shuffled bool) (miniBatch []batch) {
 	for pass := range passes {
 		groups := slices.Clone(b)
 		if shuffled {
 			shuffleSlice(order.Child(pass), groups)
 		}
-		minis = slices.AppendSeq(minis, slices.Chunk(groups, size))
+		miniBatch = slices.AppendSeq(miniBatch, slices.Chunk(groups, size))
 	}
-	return minis
+	return miniBatch
 }

@@ -8,12 +8,12 @@ import (
 	"treepo/trainer/prime"
 )
 
-// thin keeps the groups of an oversampled round that PRIME prefers.
-func (t *Trainer) thin(b batch, m metrics, round int) batch {
-	var acc spread
+// filterPrime keeps the groups of an oversampled round that PRIME prefers.
+func (t *Trainer) filterPrime(b batch, m metrics, round int) batch {
+	var acc runningStats
 	groups := make([]prime.Group, len(b))
 	for i, g := range b {
-		for _, r := range g.responses {
+		for _, r := range g.trajectories {
 			groups[i].Acc, groups[i].Longest = append(groups[i].Acc, r.acc), max(groups[i].Longest, len(r.TokenIDs))
 			acc.add(r.acc)
 		}
@@ -26,11 +26,11 @@ func (t *Trainer) thin(b batch, m metrics, round int) batch {
 	return kept
 }
 
-// An account is what the implicit reward model and its reference make of a step's responses.
-type account struct {
-	responses []*response
-	paths     []learner.Path
-	groups    []int // of each response
+// An primeBatch is what the implicit reward model and its reference make of a step's responses.
+type primeBatch struct {
+	trajectories []*trajectory
+	paths        []learner.Path
+	groups       []int // of each response
 
 	reference, current [][]float32 // log-probs
 }
@@ -43,10 +43,10 @@ func scorerOf(ctx context.Context, role *learner.Learner) scorer {
 	}
 }
 
-func newAccount(b batch) *account {
-	a := &account{responses: b.responses()}
+func newPrimeBatch(b batch) *primeBatch {
+	a := &primeBatch{trajectories: b.trajectories()}
 	for i, g := range b {
-		for _, r := range g.responses {
+		for _, r := range g.trajectories {
 			a.paths, a.groups = append(a.paths, learner.Path{Prompt: g.prompt.ids, Response: r.TokenIDs}), append(a.groups, i)
 			a.reference, a.current = append(a.reference, make([]float32, len(r.TokenIDs))), append(a.current, make([]float32, len(r.TokenIDs)))
 		}
@@ -64,9 +64,9 @@ func fill(logprobs [][]float32, f *learner.Forest, score scorer) error {
 	})
 }
 
-func (a *account) response(i int) prime.Response {
-	r := prime.Response{Acc: a.responses[i].acc}
-	for t, mask := range a.responses[i].ResponseMask {
+func (a *primeBatch) response(i int) prime.Response {
+	r := prime.Response{Acc: a.trajectories[i].acc}
+	for t, mask := range a.trajectories[i].ResponseMask {
 		if mask != 0 {
 			r.Q = append(r.Q, float64(a.current[i][t])-float64(a.reference[i][t]))
 		}
@@ -74,8 +74,8 @@ func (a *account) response(i int) prime.Response {
 	return r
 }
 
-func (a *account) all() []prime.Response {
-	all := make([]prime.Response, len(a.responses))
+func (a *primeBatch) all() []prime.Response {
+	all := make([]prime.Response, len(a.trajectories))
 	for i := range all {
 		all[i] = a.response(i)
 	}
@@ -83,45 +83,45 @@ func (a *account) all() []prime.Response {
 }
 
 // members returns the groups, with the sum of a list of each response, and the mean of those sums.
-func (a *account) members(list func(i int) []float64) (groups [][]prime.Member, mean float64) {
+func (a *primeBatch) members(list func(i int) []float64) (groups [][]prime.Member, mean float64) {
 	groups = make([][]prime.Member, a.groups[len(a.groups)-1]+1)
 	for i, g := range a.groups {
 		sum := prime.Response{Q: list(i)}.Sum()
-		groups[g], mean = append(groups[g], prime.Member{Sum: sum, Acc: a.responses[i].acc}), mean+sum/float64(len(a.groups))
+		groups[g], mean = append(groups[g], prime.Member{Sum: sum, Acc: a.trajectories[i].acc}), mean+sum/float64(len(a.groups))
 	}
 	return groups, mean
 }
 
-// pay sets the process rewards from the current log-probs, and records their accuracy under a suffix.
-func (a *account) pay(p prime.Process, m metrics, suffix string) {
+// setRewards sets the process rewards from the current log-probs, and records their accuracy under a suffix.
+func (a *primeBatch) setRewards(p prime.Process, m metrics, suffix string) {
 	all := a.all()
 	rewards := p.Rewards(all)
 	groups, mean := a.members(func(i int) []float64 { return rewards[i] })
 	m["reward_model/dpo_acc"+suffix], m["reward_model/dpo_acc_abs"+suffix] = prime.Accuracy(groups)
 	m["reward_model/reward"] = mean
 	_, m["reward_model/raw_reward"] = a.members(func(i int) []float64 { return all[i].Q })
-	for i, r := range a.responses {
-		r.paid = make([]float64, len(r.TokenIDs))
+	for i, r := range a.trajectories {
+		r.tokenRewards = make([]float64, len(r.TokenIDs))
 		for t, mask := range r.ResponseMask {
 			if mask != 0 {
-				r.paid[t], rewards[i] = rewards[i][0], rewards[i][1:]
+				r.tokenRewards[t], rewards[i] = rewards[i][0], rewards[i][1:]
 			}
 		}
 	}
 }
 
-// payProcessRewards runs PRIME's reward model in the config's order, if there is one, and
+// computeProcessRewards runs PRIME's reward model in the config's order, if there is one, and
 // estimates the advantages again.
-func (t *Trainer) payProcessRewards(ctx context.Context, b batch, step int, m metrics) error {
+func (t *Trainer) computeProcessRewards(ctx context.Context, b batch, step int, m metrics) error {
 	if t.implicit == nil {
 		return nil
 	}
 	stopClock := m.time("reward_model")
-	a, order, process := newAccount(b), t.config.Prime.Update, t.config.PrimeProcess()
+	a, order, process := newPrimeBatch(b), t.config.Prime.Update, t.config.PrimeProcess()
 	whole := learner.Share(a.paths)
 	score := func() error {
 		err := fill(a.current, whole, scorerOf(ctx, t.implicit))
-		a.pay(process, m, "")
+		a.setRewards(process, m, "")
 		return err
 	}
 	err := fill(a.reference, whole, scorerOf(ctx, t.implicitReference))
@@ -131,7 +131,7 @@ func (t *Trainer) payProcessRewards(ctx context.Context, b batch, step int, m me
 	}
 	if err == nil && order != "none" {
 		err = t.updateImplicit(ctx, a, scored, step, m)
-		a.pay(process, m, "_before")
+		a.setRewards(process, m, "_before")
 	}
 	if err == nil && order == "before" {
 		err = score()
@@ -144,31 +144,31 @@ func (t *Trainer) payProcessRewards(ctx context.Context, b batch, step int, m me
 
 // updateImplicit leaves each response's log-probs as they were just before its own optimizer step.
 // scored says that the account has those of the present weights.
-func (t *Trainer) updateImplicit(ctx context.Context, a *account, scored bool, step int, m metrics) error {
+func (t *Trainer) updateImplicit(ctx context.Context, a *primeBatch, scored bool, step int, m metrics) error {
 	p := &t.config.Prime
 	loss, size := prime.Loss{Type: prime.LossType(p.LossType), Beta: p.BetaTrain}, min(p.MiniBatchSize, len(a.paths))
 	before, _ := a.members(func(i int) []float64 { return a.response(i).Q })
 	o := t.optimizer(implicitName, p.Optim, p.GradClip, step, step-1)
 	m["rm/lr"] = o.Rate
-	minis := slices.Collect(slices.Chunk(a.paths, size))
-	return o.run(ctx, t.implicit, len(minis), m, func(u *learner.Update, mini int) (metrics, error) {
-		first, f := mini*size, learner.Share(minis[mini])
+	miniBatch := slices.Collect(slices.Chunk(a.paths, size))
+	return o.run(ctx, t.implicit, len(miniBatch), m, func(u *learner.Update, mini int) (metrics, error) {
+		first, f := mini*size, learner.Share(miniBatch[mini])
 		// Each token's slope depends on its whole response, so a forward pass must come first.
 		if mini > 0 || !scored {
 			if err := fill(a.current[first:], f, u.Score); err != nil {
 				return nil, err
 			}
 		}
-		total, slopes := 0.0, make([]float64, len(minis[mini]))
-		for i := range slopes {
-			term, slope := loss.Term(a.response(first+i), before[a.groups[first+i]])
-			total, slopes[i] = total+term/float64(len(slopes)), slope/float64(len(slopes))
+		total, grads := 0.0, make([]float64, len(miniBatch[mini]))
+		for i := range grads {
+			term, grad := loss.Term(a.response(first+i), before[a.groups[first+i]])
+			total, grads[i] = total+term/float64(len(grads)), grad/float64(len(grads))
 		}
 		return metrics{"reward_model/dpo_loss": total}, u.Backward(f.Trees, 1, func(token learner.Token) (dLogprob, _ float64) {
 			position, paths := f.At(token)
 			for _, i := range paths {
-				if a.responses[first+i].ResponseMask[position] != 0 {
-					dLogprob += slopes[i]
+				if a.trajectories[first+i].ResponseMask[position] != 0 {
+					dLogprob += grads[i]
 				}
 			}
 			return dLogprob, 0

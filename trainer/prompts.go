@@ -26,11 +26,11 @@ type prompt struct {
 
 // A promptReader turns the files of a run into prompts.
 type promptReader struct {
-	data    *config.Data
-	encoder *dataset.Encoder
-	context int // most tokens in a prompt and its response
-	scorer  *reward.Scorer
-	judge   *judge // or nil
+	data        *config.Data
+	encoder     *dataset.Encoder
+	context     int // most tokens in a prompt and its response
+	scorer      *reward.Scorer
+	rewardModel *rewardModel // or nil
 }
 
 func (t *Trainer) promptReader(tokenizer *text.Tokenizer, context int) promptReader {
@@ -38,7 +38,7 @@ func (t *Trainer) promptReader(tokenizer *text.Tokenizer, context int) promptRea
 	return promptReader{d, &dataset.Encoder{
 		Tokenize: tokenizeWith(tokenizer), Templating: dataset.TemplatingOf(d.ApplyChatTemplate), Variables: d.ApplyChatTemplateKwargs,
 		MaxLength: d.MaxPromptLength, DropOverlong: d.FilterOverlongPrompts, Truncation: d.Truncation, Notef: t.console.notef,
-	}, context, t.scorer, t.judge}
+	}, context, t.scorer, t.rewardModel}
 }
 
 // tokenizeWith gives the ids that a server's /tokenize would.
@@ -75,7 +75,7 @@ func (r promptReader) tasks(ctx context.Context, key string, files []string, lim
 		}
 		tasks = tasks[:limit]
 	}
-	needsRule := r.judge == nil || r.judge.ruleWeight != 0
+	needsRule := r.rewardModel == nil || r.rewardModel.ruleWeight != 0
 	for _, task := range tasks {
 		err := r.scorer.Check(ctx, reward.Task(task.Truth))
 		if err != nil && (needsRule || !errors.Is(err, reward.ErrUnknownSource)) {
@@ -110,11 +110,11 @@ func (r promptReader) read(ctx context.Context, key string, files []string, limi
 		}
 		p := &prompt{where: task.Where, ids: encoded[i], task: reward.Task(task.Truth), ruled: r.scorer.Name(task.DataSource) != ""}
 		prompts = append(prompts, p)
-		if r.judge == nil || r.judge.tokenizer == nil {
+		if r.rewardModel == nil || r.rewardModel.tokenizer == nil {
 			continue
 		}
 		p.source = r.encoder.AsSent(task.Prompt)
-		if _, err := r.judge.encode(p, ""); err != nil {
+		if _, err := r.rewardModel.encode(p, ""); err != nil {
 			return nil, task.At(err)
 		}
 	}

@@ -75,12 +75,12 @@ func (t *Trainer) rescore(ctx context.Context, b batch, m metrics) error {
 		return nil
 	}
 	defer m.time("old_log_prob")()
-	var gap spread
+	var gap runningStats
 	err := t.actor.Score(ctx, b.trees(), t.temperature(), func(token learner.Token) {
 		g := b[token.Tree]
 		old, n := &g.tree.Nodes[token.Node].Logprobs[token.Index], &g.nodes[token.Node]
 		gap.add(float64(max(*old-token.Logprob, token.Logprob-*old)))
-		for _, r := range n.responses {
+		for _, r := range n.trajectories {
 			r.Logprobs[n.start+token.Index] = token.Logprob
 		}
 		*old = token.Logprob

@@ -40,7 +40,7 @@ func (t *Trainer) findCheckpoint() error {
 		return nil
 	}
 	if t.state, err = runfolder.ReadState(t.checkpoint); err != nil {
-		return badInputf("%w; %s", err, resumeCure)
+		return badInputf("%w; %s", err, resumeHint)
 	}
 	from, _ := os.Stat(t.checkpoint)
 	own, _ := os.Stat(t.folder.Path(runfolder.Checkpoint(t.state.Step)))
@@ -48,7 +48,7 @@ func (t *Trainer) findCheckpoint() error {
 
 	t.console.notef("resuming from %s", t.checkpoint)
 	if t.state.DivergedAt > 0 {
-		t.console.notef("warning: its weights diverged at step %d; %s", t.state.DivergedAt, t.divergenceCure())
+		t.console.notef("warning: its weights diverged at step %d; %s", t.state.DivergedAt, t.divergenceHint())
 	}
 	if before, _, err := config.Load(nil, []byte(t.state.Config)); err != nil {
 		t.console.notef("  its config cannot be compared with this one: %v", err)
@@ -61,11 +61,11 @@ func (t *Trainer) findCheckpoint() error {
 	return nil
 }
 
-const resumeCure = "name another checkpoint with trainer.resume_mode=resume_path and trainer.resume_from_path, or start anew with trainer.resume_mode=disable"
+const resumeHint = "name another checkpoint with trainer.resume_mode=resume_path and trainer.resume_from_path, or start anew with trainer.resume_mode=disable"
 
 func (t *Trainer) restore(ctx context.Context) error {
 	before := t.state.DataHash
-	if t.state.DataHash = hashOf(t.deck.prompts); t.checkpoint == "" {
+	if t.state.DataHash = hashOf(t.loader.prompts); t.checkpoint == "" {
 		return nil
 	}
 	if before != t.state.DataHash {
@@ -78,7 +78,7 @@ func (t *Trainer) restore(ctx context.Context) error {
 		} else if err := role.Restore(ctx, dir); ctx.Err() != nil {
 			return ctx.Err()
 		} else if err != nil {
-			return badInputf("%w; %s", err, resumeCure)
+			return badInputf("%w; %s", err, resumeHint)
 		}
 	}
 	return nil
@@ -179,7 +179,7 @@ func (t *Trainer) stop(ctx context.Context, cause error) error {
 		return cause
 	}
 	if errors.Is(cause, engine.ErrDiverged) {
-		return fmt.Errorf("%w; %s", cause, t.divergenceCure())
+		return fmt.Errorf("%w; %s", cause, t.divergenceHint())
 	}
 	if !t.folder.Has(name) {
 		if err := t.save(context.WithoutCancel(ctx), nil); err != nil {

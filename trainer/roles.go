@@ -29,7 +29,7 @@ const (
 type roles struct {
 	actor, reference, critic    *learner.Learner
 	implicit, implicitReference *learner.Learner // PRIME's
-	judge                       *judge
+	rewardModel                 *rewardModel
 }
 
 // learning yields the roles that a checkpoint holds, under their folders' names.
@@ -41,8 +41,8 @@ func (t *Trainer) learning() iter.Seq2[string, *learner.Learner] {
 	}
 }
 
-// A part is a role before it is loaded.
-type part struct {
+// A roleSpec is a role before it is loaded.
+type roleSpec struct {
 	name, key string // for users: what it is, and the key of its path
 	into      **learner.Learner
 	dir       string // first as the config names it
@@ -56,11 +56,13 @@ type part struct {
 }
 
 // idle reports whether the part is an actor that the engine alone runs.
-func (p *part) idle() bool { return p.name == actorName && p.options.Frozen && p.options.LoRA == nil }
+func (p *roleSpec) idle() bool {
+	return p.name == actorName && p.options.Frozen && p.options.LoRA == nil
+}
 
 // findIn returns the part's model in a folder that may be a checkpoint. A critic takes the
 // checkpoint's critic, if there is one.
-func (p *part) findIn(dir string) string {
+func (p *roleSpec) findIn(dir string) string {
 	if p.name == criticName && exists(filepath.Join(dir, criticName)) {
 		dir = filepath.Join(dir, criticName)
 	}
@@ -68,10 +70,10 @@ func (p *part) findIn(dir string) string {
 	return dir
 }
 
-// cast finds the folder and the config of each role that the run needs, the actor first.
-func (t *Trainer) cast(ctx context.Context) ([]*part, error) {
-	cast := t.parts()
-	for _, p := range cast {
+// specs finds the folder and the config of each role that the run needs, the actor first.
+func (t *Trainer) specs(ctx context.Context) ([]*roleSpec, error) {
+	specs := t.listRoles()
+	for _, p := range specs {
 		var err error
 		if p.dir, err = hub.Resolve(ctx, p.dir, t.console.out); errors.Is(err, hub.ErrNotFound) {
 			return nil, badInputf("%s: %w", p.key, err)
@@ -83,10 +85,10 @@ func (t *Trainer) cast(ctx context.Context) ([]*part, error) {
 			return nil, badInputf("%s: %w", p.key, err)
 		}
 	}
-	return cast, t.adapt(cast[0])
+	return specs, t.adapt(specs[0])
 }
 
-func (t *Trainer) parts() []*part {
+func (t *Trainer) listRoles() []*roleSpec {
 	c := t.config
 	actor, path, valOnly := &c.ActorRolloutRef.Actor, c.ActorRolloutRef.Model.Path, c.Trainer.ValOnly
 	seed := int64(stream(c.Trainer.Seed, streamNewWeights) >> 1)
@@ -94,23 +96,23 @@ func (t *Trainer) parts() []*part {
 	trained := frozen
 	trained.Frozen, trained.Recompute, trained.Offload, trained.Seed = valOnly, c.ActorRolloutRef.Model.EnableGradientCheckpointing, actor.OptimizerOffload, seed
 
-	var cast []*part
-	add := func(name, key, dir string, into **learner.Learner, o learner.Options) *part {
-		cast = append(cast, &part{name: name, key: key, dir: cmp.Or(dir, path), into: into, options: o, groups: actor.PPOMiniBatchSize})
-		cast[len(cast)-1].overrides.Positions = c.ActorRolloutRef.Model.MaxPositionEmbeddings
-		return cast[len(cast)-1]
+	var specs []*roleSpec
+	add := func(name, key, dir string, into **learner.Learner, o learner.Options) *roleSpec {
+		specs = append(specs, &roleSpec{name: name, key: key, dir: cmp.Or(dir, path), into: into, options: o, groups: actor.PPOMiniBatchSize})
+		specs[len(specs)-1].overrides.Positions = c.ActorRolloutRef.Model.MaxPositionEmbeddings
+		return specs[len(specs)-1]
 	}
 	if p := add(actorName, "actor_rollout_ref.model.path", path, &t.actor, trained); valOnly && t.checkpoint != "" && !exists(adaptersIn(t.checkpoint)) {
 		p.dir = exportIn(t.checkpoint)
 	}
 	if c.UsesRewardModel() {
-		t.judge = &judge{ruleWeight: c.RewardModel.RuleWeight, readsText: c.RewardModel.InputTokenizer != ""}
-		p := add("reward model", "reward_model.model.path", c.RewardModel.Path, &t.judge.model, frozen)
-		p.overrides, t.judge.part = model.Overrides{Scalar: true}, p
+		t.rewardModel = &rewardModel{ruleWeight: c.RewardModel.RuleWeight, readsText: c.RewardModel.InputTokenizer != ""}
+		p := add("reward model", "reward_model.model.path", c.RewardModel.Path, &t.rewardModel.model, frozen)
+		p.overrides, t.rewardModel.spec = model.Overrides{Scalar: true}, p
 		p.lengthFrom = func(longest int) int { return min(cmp.Or(c.RewardModel.MaxLength, 2*longest+256), p.config.Context) }
 	}
 	if valOnly {
-		return cast
+		return specs
 	}
 	if ref := c.ActorRolloutRef.Ref.ModelPath; c.UsesReference() && (ref != "" || !c.UsesLoRA()) {
 		add("reference policy", "actor_rollout_ref.ref.model.path", ref, &t.reference, frozen)
@@ -126,7 +128,7 @@ func (t *Trainer) parts() []*part {
 		add("implicit reward model", "reward_model.model.path", c.RewardModel.Path, &t.implicit, trained)
 		add("reference of PRIME", "reward_model.model.ref_path", cmp.Or(c.Prime.RefPath, c.RewardModel.Path), &t.implicitReference, frozen)
 	}
-	return cast
+	return specs
 }
 
 func exists(path string) bool {
@@ -135,13 +137,13 @@ func exists(path string) bool {
 }
 
 // adapt describes the actor's adapters, if it has any.
-func (t *Trainer) adapt(actor *part) (err error) {
+func (t *Trainer) adapt(actor *roleSpec) (err error) {
 	m := &t.config.ActorRolloutRef.Model
 	key, from := "actor_rollout_ref.model.lora_adapter_path", m.LoRAAdapterPath
 	if t.checkpoint != "" {
 		switch saved := exists(adaptersIn(t.checkpoint)); {
 		case saved != t.config.UsesLoRA() && !t.config.Trainer.ValOnly:
-			return badInputf("%s and this config differ in whether the actor has LoRA; set actor_rollout_ref.model.lora_rank as it was, or %s", t.checkpoint, resumeCure)
+			return badInputf("%s and this config differ in whether the actor has LoRA; set actor_rollout_ref.model.lora_rank as it was, or %s", t.checkpoint, resumeHint)
 		case !saved:
 			return nil
 		case t.config.Trainer.ValOnly:
@@ -169,13 +171,13 @@ func (t *Trainer) adapt(actor *part) (err error) {
 }
 
 // readTokenizers returns the actor's, and refuses a role that would misread its ids.
-func (t *Trainer) readTokenizers(cast []*part) (*text.Tokenizer, error) {
-	actor, err := runner.ReadTokenizer(cast[0].dir, cast[0].config)
+func (t *Trainer) readTokenizers(specs []*roleSpec) (*text.Tokenizer, error) {
+	actor, err := runner.ReadTokenizer(specs[0].dir, specs[0].config)
 	if err != nil {
 		return nil, badInput{err}
 	}
-	for _, p := range cast[1:] {
-		if j := t.judge; j != nil && p == j.part && j.readsText {
+	for _, p := range specs[1:] {
+		if j := t.rewardModel; j != nil && p == j.spec && j.readsText {
 			own, err := runner.ReadTokenizer(p.dir, p.config)
 			if err != nil {
 				return nil, badInputf("%s: %w", p.key, err)
@@ -188,7 +190,7 @@ func (t *Trainer) readTokenizers(cast []*part) (*text.Tokenizer, error) {
 	return actor.Tokenizer, nil
 }
 
-func (p *part) checkIDs(actor *runner.Policy) error {
+func (p *roleSpec) checkIDs(actor *runner.Policy) error {
 	if p.config.Vocabulary < actor.Vocabulary.Size {
 		return fmt.Errorf("has %d ids, and the actor's tokenizer %d", p.config.Vocabulary, actor.Vocabulary.Size)
 	}
@@ -208,8 +210,8 @@ func (p *part) checkIDs(actor *runner.Policy) error {
 }
 
 // load puts the roles on the engine's device.
-func (t *Trainer) load(ctx context.Context, cast []*part) (err error) {
-	for i, p := range cast {
+func (t *Trainer) load(ctx context.Context, specs []*roleSpec) (err error) {
+	for i, p := range specs {
 		if i > 0 {
 			*p.into, err = learner.Load(ctx, t.engine, p.dir, p.config, p.options)
 		} else if !p.idle() {
@@ -223,8 +225,8 @@ func (t *Trainer) load(ctx context.Context, cast []*part) (err error) {
 			return badInputf("%s: %w", p.key, err)
 		}
 	}
-	if j := t.judge; j != nil && j.model.Headless() {
-		return badInputf("reward_model.model.path: %s has no score.weight, so it is not a classifier; use a checkpoint of AutoModelForSequenceClassification", j.part.dir)
+	if j := t.rewardModel; j != nil && j.model.Headless() {
+		return badInputf("reward_model.model.path: %s has no score.weight, so it is not a classifier; use a checkpoint of AutoModelForSequenceClassification", j.spec.dir)
 	}
 	if t.reference == nil && t.config.UsesReference() && !t.config.Trainer.ValOnly {
 		t.reference = t.actor.Base()

@@ -15,7 +15,7 @@ func (t *Trainer) saveTrees(b batch) error {
 			n := &s.Nodes[i]
 			n.TokenStrs, n.Text, n.SumPiSquared = t.engine.Spell(n.TokenIDs), "", nil
 		}
-		for _, r := range g.responses {
+		for _, r := range g.trajectories {
 			s.Leaves = append(s.Leaves, runfolder.Leaf{Node: r.NodeIDs[len(r.NodeIDs)-1], FinishReason: r.FinishReason, Score: r.score})
 		}
 		samples = append(samples, s)

@@ -45,30 +45,30 @@ func (t *Trainer) applyRule(ctx context.Context, g *group) error {
 	if !g.prompt.ruled {
 		return nil
 	}
-	verdicts, err := t.scorer.Score(ctx, g.prompt.task, g.tree.Texts()...)
+	results, err := t.scorer.Score(ctx, g.prompt.task, g.tree.Texts()...)
 	if err != nil {
 		return fmt.Errorf("%s: %w", g.prompt.where, err)
 	}
-	for i, v := range verdicts {
-		r := &g.responses[i]
-		r.verdict, r.score = v, v.Score
+	for i, v := range results {
+		r := &g.trajectories[i]
+		r.result, r.score = v, v.Score
 		r.early = v.PerToken(r.ResponseMask, func(n int) int { return len(t.engine.Decode(r.TokenIDs[:n], true)) })
 	}
 	return nil
 }
 
-// judgeUnruled asks the reward model about the groups that no rule scores.
-func (t *Trainer) judgeUnruled(ctx context.Context, b batch) error {
+// scoreUnruled asks the reward model about the groups that no rule scores.
+func (t *Trainer) scoreUnruled(ctx context.Context, b batch) error {
 	if b = slices.DeleteFunc(slices.Clone(b), func(g *group) bool { return g.prompt.ruled }); len(b) == 0 {
 		return nil
 	}
-	return t.askJudge(ctx, b, metrics{})
+	return t.computeRMScores(ctx, b, metrics{})
 }
 
 // timeouts counts the responses that a reward gave up on.
 func (b batch) timeouts() (count float64) {
-	for _, r := range b.responses() {
-		count += oneIf(r.verdict.TimedOut)
+	for _, r := range b.trajectories() {
+		count += oneIf(r.result.TimedOut)
 	}
 	return count
 }

@@ -82,9 +82,9 @@ func TestValidationKeepsTheSourcesOfAPythonRewardApart(t *testing.T) {
 
 func TestACreditIsPaidAtItsToken(t *testing.T) {
 	path := &tree.Trajectory{ResponseMask: []int32{1, 1, 1}}
-	b := batch{{responses: []response{{Trajectory: path, score: 0.75, early: []float64{0, 0.25, 0}}}}}
+	b := batch{{trajectories: []trajectory{{Trajectory: path, score: 0.75, early: []float64{0, 0.25, 0}}}}}
 	must(t, b.estimate(advantage.Options{Estimator: "reinforce_plus_plus", Gamma: 1}))
-	if got := b[0].responses[0].returns; !slices.EqualFunc(got, []float64{0.75, 0.75, 0.5}, func(a, b float64) bool { return math.Abs(a-b) < 1e-12 }) {
+	if got := b[0].trajectories[0].returns; !slices.EqualFunc(got, []float64{0.75, 0.75, 0.5}, func(a, b float64) bool { return math.Abs(a-b) < 1e-12 }) {
 		t.Errorf("the returns are %v", got)
 	}
 }

@@ -53,9 +53,9 @@ type Trainer struct {
 	scorer   *reward.Scorer
 	roles
 
-	deck  deck
-	val   []*prompt
-	steps int // in the whole run
+	loader dataLoader
+	val    []*prompt
+	steps  int // in the whole run
 
 	state      runfolder.State // after the last whole step
 	checkpoint string          // the one that the run starts from, or ""
@@ -110,15 +110,15 @@ func (t *Trainer) open(ctx context.Context, memory ram.Limit) error {
 			return err
 		}
 	}
-	cast, err := t.cast(ctx)
+	specs, err := t.specs(ctx)
 	if err != nil {
 		return err
 	}
-	p, err := t.plan(cast, h)
+	p, err := t.plan(specs, h)
 	if err != nil {
 		return err
 	}
-	tokenizer, err := t.readTokenizers(cast)
+	tokenizer, err := t.readTokenizers(specs)
 	if err != nil {
 		return err
 	}
@@ -135,7 +135,7 @@ func (t *Trainer) open(ctx context.Context, memory ram.Limit) error {
 	if err := t.checkSampling(); err != nil {
 		return err
 	}
-	if err := t.load(ctx, cast); err != nil || t.config.Trainer.ValOnly {
+	if err := t.load(ctx, specs); err != nil || t.config.Trainer.ValOnly {
 		return err
 	}
 	return t.restore(ctx)
@@ -147,8 +147,8 @@ func (t *Trainer) readData(ctx context.Context, e promptReader) (err error) {
 		return err
 	}
 	shape, _ := t.config.TrainSampling()
-	t.deck = deck{drawSize: t.roundSize(), shuffled: data.Shuffle, seed: data.Seed}
-	if t.deck.prompts, err = e.read(ctx, "data.train_files", data.TrainFiles, data.TrainMaxSamples, shape.Budget()); err != nil {
+	t.loader = dataLoader{batchSize: t.roundSize(), shuffled: data.Shuffle, seed: data.Seed}
+	if t.loader.prompts, err = e.read(ctx, "data.train_files", data.TrainFiles, data.TrainMaxSamples, shape.Budget()); err != nil {
 		return err
 	}
 	key := "data.train_batch_size"
@@ -156,24 +156,24 @@ func (t *Trainer) readData(ctx context.Context, e promptReader) (err error) {
 		key = "data.gen_batch_size"
 	}
 	if t.config.UsesPrime() {
-		key, t.deck.drawSize = "data.oversample_factor x "+key, int(min(float64(t.roundSize())*t.config.Prime.OversampleFactor, 1<<50))
+		key, t.loader.batchSize = "data.oversample_factor x "+key, int(min(float64(t.roundSize())*t.config.Prime.OversampleFactor, 1<<50))
 	}
-	if t.deck.drawsIn(1) == 0 {
-		return badInputf("there are %d training prompts, fewer than %s=%d; lower it, or add data", len(t.deck.prompts), key, t.deck.drawSize)
+	if t.loader.batchesIn(1) == 0 {
+		return badInputf("there are %d training prompts, fewer than %s=%d; lower it, or add data", len(t.loader.prompts), key, t.loader.batchSize)
 	}
-	t.steps = cmp.Or(run.TotalTrainingSteps, t.deck.drawsIn(run.TotalEpochs))
+	t.steps = cmp.Or(run.TotalTrainingSteps, t.loader.batchesIn(run.TotalEpochs))
 	t.console.notef("%d training and %d validation prompts; %d steps of %d prompts x %d responses, into %s",
-		len(t.deck.prompts), len(t.val), t.steps, data.TrainBatchSize, shape.MaxWidth, run.DefaultLocalDir)
+		len(t.loader.prompts), len(t.val), t.steps, data.TrainBatchSize, shape.MaxWidth, run.DefaultLocalDir)
 	return nil
 }
 
 // checkSampling finds what only the model's tokenizer can tell, such as a forced tag that is too long.
 func (t *Trainer) checkSampling() error {
-	if len(t.deck.prompts) == 0 {
+	if len(t.loader.prompts) == 0 {
 		return nil
 	}
 	shape, params := t.config.TrainSampling()
-	if err := t.engine.CheckRollout(engine.RolloutRequest{Prompts: [][]int32{t.deck.prompts[0].ids}, Tree: shape, Sampling: params}); err != nil {
+	if err := t.engine.CheckRollout(engine.RolloutRequest{Prompts: [][]int32{t.loader.prompts[0].ids}, Tree: shape, Sampling: params}); err != nil {
 		return badInputf("among the keys under actor_rollout_ref.rollout, %w", err)
 	}
 	tagTokens := len(t.engine.Encode(shape.AnswerStartTag, false))

@@ -14,9 +14,9 @@ func (t *Trainer) updateActor(ctx context.Context, b batch, step int, m metrics)
 	actor := &t.config.ActorRolloutRef.Actor
 	o := t.optimizer("actor", actor.Optim, actor.GradClip, step, step-max(t.config.Trainer.CriticWarmup, 1))
 	order := stream(t.seedOr(actor.DataLoaderSeed), streamMiniBatch, step)
-	minis := deal(b, order, actor.PPOEpochs, actor.PPOMiniBatchSize, actor.Shuffle)
-	return o.run(ctx, t.actor, len(minis), m, func(u *learner.Update, i int) (metrics, error) {
-		l, err := t.backward(u, minis[i], i > 0)
+	miniBatch := miniBatches(b, order, actor.PPOEpochs, actor.PPOMiniBatchSize, actor.Shuffle)
+	return o.run(ctx, t.actor, len(miniBatch), m, func(u *learner.Update, i int) (metrics, error) {
+		l, err := t.backward(u, miniBatch[i], i > 0)
 		if i == 0 { // later ones run on other weights than the rollout did
 			m["training/rollout_probs_diff_max"], m["training/rollout_probs_diff_mean"] = l.gap.max, l.gap.mean()
 		}
@@ -39,13 +39,13 @@ func (t *Trainer) backward(u *learner.Update, mini batch, moved bool) (*loss, er
 }
 
 func (b batch) measureRatios(u *learner.Update, trees []learner.Tree, temperature float64) error {
-	ratios := map[*response]*spread{}
-	for _, r := range b.responses() {
-		ratios[r] = new(spread)
+	ratios := map[*trajectory]*runningStats{}
+	for _, r := range b.trajectories() {
+		ratios[r] = new(runningStats)
 	}
 	err := u.Score(trees, temperature, func(token learner.Token) {
 		if n := b.sampled(token); n != nil {
-			for _, r := range n.responses {
+			for _, r := range n.trajectories {
 				ratios[r].add(float64(token.Logprob) - float64(r.Logprobs[n.start+token.Index]))
 			}
 		}
@@ -61,7 +61,7 @@ type loss struct {
 	mini   batch
 	policy objective.Policy
 	totals objective.Totals
-	gap    spread // between the sampler's and the trainer's probability of each token
+	gap    runningStats // between the sampler's and the trainer's probability of each token
 }
 
 // at returns the loss's derivatives at a token of a node: the sum of the terms
@@ -76,7 +76,7 @@ func (l *loss) at(token learner.Token) (dLogprob, dEntropy float64) {
 		term.RefLogprob = float64(n.ref[token.Index])
 	}
 	gap := math.Abs(math.Exp(term.Logprob) - math.Exp(term.OldLogprob))
-	for _, r := range n.responses {
+	for _, r := range n.trajectories {
 		term.Advantage, term.Weight, term.MeanLogRatio = r.advantages[n.start+token.Index], r.weight, r.meanLogRatio
 		dl, de := l.policy.Add(&l.totals, term)
 		dLogprob, dEntropy = dLogprob+dl, dEntropy+de

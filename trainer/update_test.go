@@ -20,8 +20,8 @@ func TestASharedTokenGetsEachResponsesOwnTerm(t *testing.T) {
 		},
 		Trajectories: []tree.Trajectory{{NodeIDs: []int{0, 1}}, {NodeIDs: []int{0, 2}}},
 	}})
-	g.responses[0].advantages, g.responses[0].weight = []float64{2, 7, 3}, 0.5
-	g.responses[1].advantages, g.responses[1].weight = []float64{-2, 7, -5}, 0.25
+	g.trajectories[0].advantages, g.trajectories[0].weight = []float64{2, 7, 3}, 0.5
+	g.trajectories[1].advantages, g.trajectories[1].weight = []float64{-2, 7, -5}, 0.25
 	l := loss{mini: batch{g}, policy: objective.Policy{ClipLow: 0.2, ClipHigh: 0.2, ClipC: 3, EntropyCoeff: 0.5}}
 	ratio := math.Exp(0.5)
 	for _, c := range []struct {

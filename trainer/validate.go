@@ -54,7 +54,7 @@ func (t *Trainer) measure(ctx context.Context, m metrics) (batch, error) {
 	if err := scored(); err != nil {
 		return nil, err
 	}
-	if err := t.judgeUnruled(ctx, b); err != nil {
+	if err := t.scoreUnruled(ctx, b); err != nil {
 		return nil, err
 	}
 	if count := b.timeouts(); count > 0 {
@@ -62,12 +62,12 @@ func (t *Trainer) measure(ctx context.Context, m metrics) (batch, error) {
 	}
 	bySource := map[string]evaluate.Groups{}
 	for _, g := range b {
-		verdicts := make([]reward.Result, len(g.responses))
-		for i := range g.responses {
-			verdicts[i] = g.responses[i].verdict
+		results := make([]reward.Result, len(g.trajectories))
+		for i := range g.trajectories {
+			results[i] = g.trajectories[i].result
 		}
 		source := cmp.Or(g.prompt.task.DataSource, evaluate.NoSource)
-		bySource[source] = append(bySource[source], verdicts)
+		bySource[source] = append(bySource[source], results)
 	}
 	for source, groups := range bySource {
 		m.addValidation(source, groups, shape.MaxWidth)

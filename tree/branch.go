@@ -25,32 +25,32 @@ const (
 
 // stepWidth returns the step width for one use. It is at most the tree's width,
 // so that products with it do not overflow.
-func (m *Machine) stepWidth(d *dice) int {
+func (m *Machine) stepWidth(random *rng) int {
 	width := m.options.FixedStepWidth
 	if lo, hi, ok := parseStepRange(m.options.DivergenceBudgetControl); ok {
-		width = d.between(lo, hi)
+		width = random.between(lo, hi)
 	}
 	return min(width, m.options.MaxWidth)
 }
 
 // firstWidth returns the number of branches in the first round.
-func (m *Machine) firstWidth(d *dice) int {
+func (m *Machine) firstWidth(random *rng) int {
 	switch o := &m.options; {
 	case o.Budget() <= o.MaxTokenPerStep:
 		return o.MaxWidth // no path gets a second node
 	case o.RandomFirstDivMax != unset:
-		return d.between(min(o.RandomFirstDivMin, o.MaxWidth), min(o.RandomFirstDivMax, o.MaxWidth))
+		return random.between(min(o.RandomFirstDivMin, o.MaxWidth), min(o.RandomFirstDivMax, o.MaxWidth))
 	}
-	return m.stepWidth(d)
+	return m.stepWidth(random)
 }
 
 // branch gives children to the live paths of a round in which ended others finished.
-func (m *Machine) branch(live []*node, ended int, d *dice) {
+func (m *Machine) branch(live []*node, ended int, random *rng) {
 	free := slices.DeleteFunc(slices.Clone(live), m.held)
 	var shares []int
 	if len(free) > 0 {
 		room := m.options.MaxWidth - len(m.leaves) - (len(live) - len(free))
-		shares = m.split(min(room, m.stepWidth(d)*(len(free)+ended)), free)
+		shares = m.split(min(room, m.stepWidth(random)*(len(free)+ended)), free)
 	}
 	for _, n := range live {
 		count := 1

@@ -27,7 +27,7 @@ const (
 )
 
 // fallBack starts new paths in a tree whose paths have all ended, too few of them.
-func (m *Machine) fallBack(d *dice) {
+func (m *Machine) fallBack(random *rng) {
 	room := m.options.MaxWidth - len(m.leaves)
 	if m.options.FallbackPolicy == fillFromPrompt {
 		m.grow(m.prompt, room)
@@ -35,14 +35,14 @@ func (m *Machine) fallBack(d *dice) {
 	}
 	var candidates []*node
 	if m.options.FallbackPolicy != forkAtPrompt {
-		candidates = m.candidates(d)
+		candidates = m.candidates(random)
 	}
 	if len(candidates) == 0 {
-		m.grow(m.prompt, min(m.stepWidth(d), room))
+		m.grow(m.prompt, min(m.stepWidth(random), room))
 	}
 	for _, leaf := range candidates {
-		parent := m.forkPoint(leaf, d).parent
-		count := min(m.stepWidth(d), room)
+		parent := m.forkPoint(leaf, random).parent
+		count := min(m.stepWidth(random), room)
 		m.grow(parent, count)
 		if room -= count; room == 0 {
 			break
@@ -51,16 +51,16 @@ func (m *Machine) fallBack(d *dice) {
 }
 
 // candidates returns the finished paths to fork, in order.
-func (m *Machine) candidates(d *dice) []*node {
+func (m *Machine) candidates(random *rng) []*node {
 	leaves := slices.Clone(m.leaves)
 	switch policy := m.options.FallbackTrajPolicy; policy {
 	case finishedFirst:
-		return d.shuffle(leaves, (*node).merit)
+		return random.shuffle(leaves, (*node).merit)
 	case finishedFirstStrict:
 		slices.SortStableFunc(leaves, func(a, b *node) int { return cmp.Compare(b.merit(), a.merit()) })
 		return leaves
 	case longerFirst:
-		return d.shuffle(leaves, (*node).length)
+		return random.shuffle(leaves, (*node).length)
 	case randomAll:
 	case endedWell:
 		leaves = slices.DeleteFunc(leaves, func(n *node) bool {
@@ -72,7 +72,7 @@ func (m *Machine) candidates(d *dice) []*node {
 			return n.reason != Answer || n.length()/m.options.MaxTokenPerStep < segments
 		})
 	}
-	return d.shuffle(leaves, func(*node) int { return 1 })
+	return random.shuffle(leaves, func(*node) int { return 1 })
 }
 
 // merit weighs a finished path by how it ended.
@@ -92,7 +92,7 @@ func (n *node) merit() int {
 }
 
 // forkPoint returns the node of a finished path that gets new siblings.
-func (m *Machine) forkPoint(leaf *node, d *dice) *node {
+func (m *Machine) forkPoint(leaf *node, random *rng) *node {
 	nodes := leaf.path()
 	if leaf.forced {
 		// A later fork would branch a forced path.
@@ -103,7 +103,7 @@ func (m *Machine) forkPoint(leaf *node, d *dice) *node {
 	}
 	switch m.options.FallbackPolicy {
 	case forkAtRandom:
-		return nodes[d.between(0, len(nodes)-1)]
+		return nodes[random.between(0, len(nodes)-1)]
 	case forkAtLowestToken:
 		return slices.MinFunc(nodes, func(a, b *node) int { return cmp.Compare(a.lowestLogprob(), b.lowestLogprob()) })
 	}
@@ -114,7 +114,7 @@ func (m *Machine) forkPoint(leaf *node, d *dice) *node {
 			scores[i] = -scores[i]
 		}
 	}
-	return nodes[d.pick(softmax(scores, 1))]
+	return nodes[random.pick(softmax(scores, 1))]
 }
 
 // lowestLogprob is the least among the node's own sampled tokens.

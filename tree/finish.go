@@ -6,8 +6,8 @@ import (
 	"treepo/internal/text/boxed"
 )
 
-// judge returns the reason for which a path ends at its last node, if it does.
-func (m *Machine) judge(n *node) FinishReason {
+// finishReason returns the reason for which a path ends at its last node, if it does.
+func (m *Machine) finishReason(n *node) FinishReason {
 	o, s := &m.options, &n.segment
 	switch {
 	case n.forced && n.length() < m.ForceAt()+m.tagTokens:

@@ -84,7 +84,7 @@ func (m *Machine) Start() []Branch {
 	if m.rounds > 0 {
 		panic("tree: Start called twice")
 	}
-	return m.plan(func(d *dice) { m.grow(m.prompt, m.firstWidth(d)) })
+	return m.plan(func(random *rng) { m.grow(m.prompt, m.firstWidth(random)) })
 }
 
 // ForceAt returns the response position at which an answer may be forced, or -1
@@ -126,7 +126,7 @@ func (m *Machine) Finish(id int, s Segment) []Branch {
 	}
 	switch {
 	case len(live) > 0:
-		return m.plan(func(d *dice) { m.branch(live, len(round)-len(live), d) })
+		return m.plan(func(random *rng) { m.branch(live, len(round)-len(live), random) })
 	case !m.Done():
 		return m.plan(m.fallBack)
 	}
@@ -144,7 +144,7 @@ func (m *Machine) open(id int) *node {
 	return m.nodes[id]
 }
 
-// record judges a path as soon as its segment is back. No other path has a say
+// record decides whether a path ends as soon as its segment is back. No other path has a say
 // in that, which is why the order of arrival leaves no trace.
 func (m *Machine) record(n *node, s Segment) {
 	count := len(s.TokenIDs)
@@ -162,13 +162,13 @@ func (m *Machine) record(n *node, s Segment) {
 		n.sum += float64(logprob)
 	}
 	n.answer = m.findAnswer(n.parent, s.Text)
-	n.reason = m.judge(n)
+	n.reason = m.finishReason(n)
 }
 
 // plan opens a round with the nodes that decide grows.
-func (m *Machine) plan(decide func(*dice)) []Branch {
+func (m *Machine) plan(decide func(*rng)) []Branch {
 	m.first = len(m.nodes)
-	decide(&dice{key: m.prompt.Key.Round(m.rounds)})
+	decide(&rng{key: m.prompt.Key.Round(m.rounds)})
 	m.rounds++
 	m.pending = len(m.nodes) - m.first
 	branches := make([]Branch, m.pending)

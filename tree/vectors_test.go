@@ -58,7 +58,7 @@ func TestBudgetVectors(t *testing.T) {
 			}
 			live = append(live, n)
 		}
-		round := m.plan(func(d *dice) { m.branch(live, in.Ended, d) })
+		round := m.plan(func(random *rng) { m.branch(live, in.Ended, random) })
 		var children []int
 		for _, n := range live {
 			children = append(children, len(n.children))

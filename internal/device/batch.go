@@ -3,17 +3,17 @@ package device
 // A Batch is one step's work. Rows that share pages are read together where they
 // are next to each other; their order changes no result.
 type Batch struct {
-	Rows    []Row
-	Pages   []int32 // the rows' page tables, end to end
-	Copies  []PageCopy
-	Picks   []Pick
-	Mirrors []Mirror // by row
+	Rows           []Row
+	Pages          []int32 // the rows' page tables, end to end
+	Copies         []PageCopy
+	SampleRequests []SampleRequest
+	Mirrors        []Mirror // by row
 }
 
 // Reset empties the batch and keeps its memory.
 func (b *Batch) Reset() {
-	clear(b.Picks)
-	*b = Batch{b.Rows[:0], b.Pages[:0], b.Copies[:0], b.Picks[:0], b.Mirrors[:0]}
+	clear(b.SampleRequests)
+	*b = Batch{b.Rows[:0], b.Pages[:0], b.Copies[:0], b.SampleRequests[:0], b.Mirrors[:0]}
 }
 
 // A Row is one token to compute.
@@ -39,13 +39,13 @@ const (
 	Processed                     // after masks, bias, penalties, temperature, min-p, top-k and top-p
 )
 
-// A Pick asks for the token that follows a row.
-type Pick struct {
+// A SampleRequest asks for the token that follows a row.
+type SampleRequest struct {
 	Row int32
-	// Given is a token to score in place of a draw, or -1. It is scored by
+	// Given is a token to score in place of sampling one, or -1. It is scored by
 	// Tempered where Report is Processed.
 	Given   int32
-	Uniform float64 // the draw's random number, in [0, 1)
+	Uniform float64 // the sample's random number, in [0, 1)
 
 	Temperature, TopP, MinP float64
 	TopK                    int // 0 keeps all
@@ -65,7 +65,7 @@ type Pick struct {
 }
 
 // InverseTemperature returns what Tempered multiplies the logits by.
-func (p *Pick) InverseTemperature() float32 {
+func (p *SampleRequest) InverseTemperature() float32 {
 	if p.Temperature == 0 {
 		return 1
 	}
@@ -82,14 +82,14 @@ type Bias struct {
 type Seen struct{ ID, Times int32 }
 
 const (
-	// MaxTop is the most alternatives in a draw.
+	// MaxTop is the most alternatives in a result.
 	MaxTop = 20
 	// MinLogprob stands for every lower log-prob, as JSON has no infinity.
 	MinLogprob = -9999
 )
 
-// A Draw answers a pick.
-type Draw struct {
+// A SampleResult answers a sample request.
+type SampleResult struct {
 	Fault      Fault
 	Token      int32
 	Logprob    float32
@@ -106,7 +106,7 @@ type Alternative struct {
 	Logprob float32
 }
 
-// A Fault is why a pick has no token.
+// A Fault is why a sample request has no token.
 type Fault uint8
 
 // The faults.

@@ -20,7 +20,7 @@ const PageSize = 32
 // Handles to a device's memory, which lives until Close.
 type (
 	// A Buffer holds float32 activations. It has the rows that the last operation wrote.
-	// The results of a norm, of Attend and of SwiGLU are for products alone, and may be kept as bf16.
+	// The results of a norm, of Attend and of SwiGLU are for matmuls alone, and may be kept as bf16.
 	Buffer any
 	// A Vector holds a float32 weight of one dimension. Nil stands for none.
 	Vector any
@@ -116,12 +116,12 @@ type Device interface {
 	SwiGLU(dst, gateUp Buffer)
 	// Splice writes a span of each row of src into dst, whose other columns stay. src may be kept as bf16.
 	Splice(dst, src Buffer, s Span)
-	// Gather writes the row of each of the batch's picks.
+	// Gather writes the row of each of the batch's sample requests.
 	Gather(dst, src Buffer)
-	// Sample projects row i by the head and makes pick i from those logits.
+	// Sample projects row i by the head and makes sample request i from those logits.
 	Sample(hidden Buffer, head Matrix, v Vocabulary)
-	// Wait ends the step. It returns a draw for each pick, valid until the next Load.
-	Wait() ([]Draw, error)
+	// Wait ends the step. It returns a result for each sample request, valid until the next Load.
+	Wait() ([]SampleResult, error)
 
 	Training
 

@@ -17,12 +17,12 @@ const (
 	Served   Slot = iota // the bf16 that the forward pass reads
 	Master               // what the optimizer changes, and rounds to Served
 	Gradient             // the sum since the last step
-	Mean                 // AdamW's moments
-	Variance
+	ExpAvg               // AdamW's moments
+	ExpAvgSq
 )
 
-// A Slope is the derivatives of the loss in a pick's log-prob and entropy.
-type Slope struct{ Logprob, Entropy float64 }
+// A LossGrad is the derivatives of the loss in a sample request's log-prob and entropy.
+type LossGrad struct{ Logprob, Entropy float64 }
 
 // A Step is one step of AdamW, as PyTorch takes it.
 type Step struct {
@@ -53,38 +53,38 @@ func (s Step) Constants() StepConstants {
 
 // Training is the backward pass and the optimizer.
 //
-// An operation named Back undoes the one that it is named for. It takes that one's
+// An operation named Backward undoes the one that it is named for. It takes that one's
 // input and the gradient of its output, d. It adds to the gradients of its trained
 // parameters and, unless it says otherwise, replaces the input by its gradient.
 // Each element of a gradient has one owner and one order of terms, so the number of
 // threads changes no bit.
 type Training interface {
-	// Borrow lets the buffers, caches and gradients made before Borrow(nil) live in c's memory,
-	// as far as they fit. It reports whether the device does that. If so, using them spoils
-	// c's pages, and storing in c spoils them.
-	Borrow(c Cache) bool
+	// AliasKV lets the buffers, caches and gradients made before AliasKV(nil) live in c's memory,
+	// as far as they fit. It reports whether the device does that. If so, using them overwrites
+	// c's pages, and storing in c overwrites them.
+	AliasKV(c Cache) bool
 	// Train gives a parameter its float32 slots, all zero. With offload, all but the gradient
 	// are in the host's memory.
 	Train(p Parameter, offload bool) error
 
-	// Score makes the draws of the batch's picks from..to, which Wait then gives. The
-	// picks have given tokens and distinct rows. The batch stays loaded.
+	// Score makes the results of the batch's sample requests from..to, which Wait then gives. The
+	// sample requests have given tokens and distinct rows. The batch stays loaded.
 	Score(hidden Buffer, head Matrix, v Vocabulary, from, to int)
-	// ScoreBack writes the gradient of the rows that the last Score picked.
-	ScoreBack(dHidden Buffer, slopes []Slope)
+	// ScoreBackward writes the gradient of the rows that the last Score picked.
+	ScoreBackward(dHidden Buffer, lossGrads []LossGrad)
 	// Clear writes a row of zeros for each row of the batch.
 	Clear(dst Buffer)
 
-	LinearBack(x, d Buffer, p Projection)
-	// NormBack adds to dSum the gradient of the sum that was normed. It spoils d.
-	NormBack(dSum, sum, d Buffer, n Norm)
-	SwiGLUBack(gateUp, d Buffer)
-	// AttendBack needs a cache of one layer that holds only what the batch stored, in its
+	LinearBackward(x, d Buffer, p Projection)
+	// NormBackward adds to dSum the gradient of the sum that was normed. It overwrites d.
+	NormBackward(dSum, sum, d Buffer, n Norm)
+	SwiGLUBackward(gateUp, d Buffer)
+	// AttendBackward needs a cache of one layer that holds only what the batch stored, in its
 	// first pages. The gradients of keys and values go to the rows that stored them.
-	AttendBack(qkv, d Buffer, c Cache)
-	// RotateBack replaces d, and leaves the input.
-	RotateBack(d, qkv, angles Buffer, queryNorm, keyNorm Norm, shape CacheShape)
-	EmbedBack(d Buffer, table Matrix)
+	AttendBackward(qkv, d Buffer, c Cache)
+	// RotateBackward replaces d, and leaves the input.
+	RotateBackward(d, qkv, angles Buffer, queryNorm, keyNorm Norm, shape CacheShape)
+	EmbedBackward(d Buffer, table Matrix)
 
 	// The rest are done on return.
 

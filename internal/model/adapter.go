@@ -114,22 +114,22 @@ func (m *core) linear(dst, x device.Buffer, p *projection) {
 	}
 }
 
-// linearBack replaces x by its gradient.
-func (m *core) linearBack(x, dy device.Buffer, p *projection) {
+// linearBackward replaces x by its gradient.
+func (m *core) linearBackward(x, dy device.Buffer, p *projection) {
 	d, a := m.device, p.adapter
 	if a == nil {
-		d.LinearBack(x, dy, p.Projection)
+		d.LinearBackward(x, dy, p.Projection)
 		return
 	}
 	d.Linear(a.low, x, device.Projection{Weight: a.down})
 	for i, part := range a.parts {
 		d.Splice(a.lowPart, a.low, device.Span{From: i * a.rank, Columns: a.rank, Scale: 1})
 		d.Splice(part.delta, dy, device.Span{From: part.first, Columns: part.outputs, Scale: a.scale})
-		d.LinearBack(a.lowPart, part.delta, device.Projection{Weight: part.up})
+		d.LinearBackward(a.lowPart, part.delta, device.Projection{Weight: part.up})
 		d.Splice(a.low, a.lowPart, device.Span{To: i * a.rank, Columns: a.rank, Scale: 1})
 	}
 	d.Splice(a.input, x, device.Span{Columns: a.inputs, Scale: 1})
-	d.LinearBack(a.input, a.low, device.Projection{Weight: a.down})
-	d.LinearBack(x, dy, p.Projection)
+	d.LinearBackward(a.input, a.low, device.Projection{Weight: a.down})
+	d.LinearBackward(x, dy, p.Projection)
 	d.Splice(x, a.input, device.Span{Columns: a.inputs, Scale: 1, Add: true})
 }

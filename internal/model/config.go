@@ -187,7 +187,7 @@ func (f *configFile) resolve() (*Config, error) {
 func (f *configFile) refuseUnsupported(family family) error {
 	for _, option := range []struct {
 		set        bool
-		name, cure string
+		name, hint string
 	}{
 		{len(f.Architectures) > 0 && !slices.Contains(f.Architectures, family.architecture),
 			fmt.Sprintf("architectures %q", f.Architectures), "use a checkpoint of " + family.architecture},
@@ -202,7 +202,7 @@ func (f *configFile) refuseUnsupported(family family) error {
 		{f.RopeInterleaved, "rope_interleaved", "only the half-split rotation is"},
 	} {
 		if option.set {
-			return fmt.Errorf("%s is not supported; %s", option.name, option.cure)
+			return fmt.Errorf("%s is not supported; %s", option.name, option.hint)
 		}
 	}
 	return nil

@@ -17,7 +17,7 @@ func (c *Config) PassBytes(sizes device.Sizes, maxRows int, keep Keep) (buffers,
 	const pageCopies = 4 // the cache, its transpose and its gradient, half empty
 	buffers, scratch = 4*perRow*rows, 4*rows*(inner+pageCopies*keysAndValues)
 	if sizes.OwnMemory {
-		// There the pass's cache counts whole, a page for each row, and a product's sides are rounded whole.
+		// There the pass's cache counts whole, a page for each row, and a matmul's sides are rounded whole.
 		buffers, scratch = buffers+2*rows*device.PageSize*keysAndValues, scratch+2*rows*(inner+2*int64(c.queryWidth()))
 	}
 	if c.Scalar {

@@ -60,16 +60,16 @@ func (m *core) attention(l *layer, a *activations, residual, delta device.Buffer
 	d.Attend(a.attended, m.rotated, cache, cacheLayer)
 }
 
-// expand goes on as far as the MLP's wide activations.
-func (m *core) expand(l *layer, a *activations) {
+// mlpUp goes on as far as the MLP's wide activations.
+func (m *core) mlpUp(l *layer, a *activations) {
 	d := m.device
 	m.linear(m.delta, a.attended, &l.out)
 	d.AddNorm(m.normed, a.middle, a.input, m.delta, l.mlpNorm)
 	m.linear(a.gateUp, m.normed, &l.gateUp)
 }
 
-// contract ends the layer, whose output is a.middle + m.delta.
-func (m *core) contract(l *layer, a *activations) {
+// mlpDown ends the layer, whose output is a.middle + m.delta.
+func (m *core) mlpDown(l *layer, a *activations) {
 	m.device.SwiGLU(m.inner, a.gateUp)
 	m.linear(m.delta, m.inner, &l.down)
 }
@@ -77,22 +77,22 @@ func (m *core) contract(l *layer, a *activations) {
 // A Model runs the steps of sampling. All its layers share one set of activations.
 type Model struct {
 	core
-	all, picked activations
+	all, sampled activations
 }
 
-// New makes room for batches of up to maxRows rows, and as many picks.
+// New makes room for batches of up to maxRows rows, and as many sample requests.
 func New(d device.Device, c *Config, v device.Vocabulary, maxRows int) (*Model, error) {
 	m := &Model{core: newCore(d, c, v, maxRows)}
 	gateUp := m.buffer(2 * c.Intermediate)
-	for _, a := range []*activations{&m.all, &m.picked} {
+	for _, a := range []*activations{&m.all, &m.sampled} {
 		residual := m.buffer(c.Hidden)
 		*a = activations{residual, residual, m.rotated, m.buffer(c.queryWidth()), gateUp}
 	}
 	return m, m.err
 }
 
-// Forward enqueues a step: it stores the rows' keys and values and makes the picks.
-// The device's Wait gives the draws.
+// Forward enqueues a step: it stores the rows' keys and values and makes the sample requests.
+// The device's Wait gives the results.
 func (m *Model) Forward(w *Weights, cache device.Cache, batch *device.Batch) {
 	d, a, delta := m.device, &m.all, device.Buffer(nil)
 	m.embed(a.input, w, batch)
@@ -101,13 +101,13 @@ func (m *Model) Forward(w *Weights, cache device.Cache, batch *device.Batch) {
 		l := &w.layers[i]
 		m.attention(l, a, a.middle, delta, cache, i)
 		if i == len(w.layers)-1 {
-			// The cache is complete: only the picked rows need to go on.
-			d.Gather(m.picked.input, a.input)
-			d.Gather(m.picked.attended, a.attended)
-			a = &m.picked
+			// The cache is complete: only the sampled rows need to go on.
+			d.Gather(m.sampled.input, a.input)
+			d.Gather(m.sampled.attended, a.attended)
+			a = &m.sampled
 		}
-		m.expand(l, a)
-		m.contract(l, a)
+		m.mlpUp(l, a)
+		m.mlpDown(l, a)
 		delta = m.delta
 	}
 	d.AddNorm(m.normed, a.middle, a.middle, delta, w.norm)

@@ -159,18 +159,18 @@ func (c *Config) fitLoRA(lora *LoRA, tensors map[string]safetensors.Tensor) erro
 }
 
 func (l *loader) checkAdapters(w *Weights) error {
-	const cure = "use LoRA on the projections of this model, with this rank and these modules"
+	const hint = "use LoRA on the projections of this model, with this rank and these modules"
 	extra := maps.Clone(l.tensors)
 	for _, want := range tensorsOf(w.adapters) {
 		if got := l.tensors[want.Name]; !slices.Equal(got.Shape, want.Shape) {
-			return fmt.Errorf("%s is missing, or its shape is not %v; %s", want.Name, want.Shape, cure)
+			return fmt.Errorf("%s is missing, or its shape is not %v; %s", want.Name, want.Shape, hint)
 		}
 		delete(extra, want.Name)
 	}
 	if len(extra) > 0 {
-		return fmt.Errorf("the weights have %s, which no adapter uses; %s", slices.Min(slices.Collect(maps.Keys(extra))), cure)
+		return fmt.Errorf("the weights have %s, which no adapter uses; %s", slices.Min(slices.Collect(maps.Keys(extra))), hint)
 	} else if len(w.adapters) == 0 {
-		return errors.New("there is no adapter; " + cure)
+		return errors.New("there is no adapter; " + hint)
 	}
 	return nil
 }

@@ -52,9 +52,9 @@ func NewPass(d device.Device, c *Config, v device.Vocabulary, maxRows int, keep 
 	return p, cmp.Or(p.err, err)
 }
 
-// Score runs a batch forward, and gives use the draws of its picks, a slice at a time.
+// Score runs a batch forward, and gives use the results of its sample requests, a slice at a time.
 // A scalar head's output stands in the place of the log-prob.
-func (p *Pass) Score(w *Weights, batch *device.Batch, use func(first int, draws []device.Draw)) error {
+func (p *Pass) Score(w *Weights, batch *device.Batch, use func(first int, samples []device.SampleResult)) error {
 	if p.forward(w, batch); p.config.Scalar {
 		return p.scoreScalars(w, batch, use)
 	}
@@ -68,95 +68,95 @@ func (p *Pass) forward(w *Weights, batch *device.Batch) {
 	for i := range w.layers {
 		l, a := &w.layers[i], &p.layers[i]
 		p.attention(l, a, residual, delta, p.cache, 0)
-		p.expand(l, a)
-		p.contract(l, a)
+		p.mlpUp(l, a)
+		p.mlpDown(l, a)
 		residual, delta = a.middle, p.delta
 	}
 	d.AddNorm(p.normed, p.output, residual, delta, w.norm)
 }
 
-func (p *Pass) scoreScalars(w *Weights, batch *device.Batch, use func(first int, draws []device.Draw)) error {
+func (p *Pass) scoreScalars(w *Weights, batch *device.Batch, use func(first int, samples []device.SampleResult)) error {
 	p.device.Linear(p.scalars, p.normed, w.score)
 	scalars := p.device.Read(p.scalars)
 	if _, err := p.device.Wait(); err != nil {
 		return err
 	}
-	draws := make([]device.Draw, len(batch.Picks))
-	for i, pick := range batch.Picks {
-		draws[i].Logprob = scalars[pick.Row]
+	samples := make([]device.SampleResult, len(batch.SampleRequests))
+	for i, request := range batch.SampleRequests {
+		samples[i].Logprob = scalars[request.Row]
 	}
-	use(0, draws)
+	use(0, samples)
 	return nil
 }
 
-func (p *Pass) scoreTokens(w *Weights, batch *device.Batch, use func(first int, draws []device.Draw)) error {
+func (p *Pass) scoreTokens(w *Weights, batch *device.Batch, use func(first int, samples []device.SampleResult)) error {
 	d := p.device
 	d.Clear(p.delta)
-	picks, headRows := len(batch.Picks), d.Sizes().HeadRows
-	slices := (picks + headRows - 1) / headRows
+	requests, headRows := len(batch.SampleRequests), d.Sizes().HeadRows
+	slices := (requests + headRows - 1) / headRows
 	for i := range slices {
-		from, to := picks*i/slices, picks*(i+1)/slices
+		from, to := requests*i/slices, requests*(i+1)/slices
 		d.Score(p.normed, w.head, p.vocabulary, from, to)
-		draws, err := d.Wait()
+		samples, err := d.Wait()
 		if err != nil {
 			return err
 		}
-		use(from, draws)
+		use(from, samples)
 	}
 	return nil
 }
 
-// Learn runs a batch forward and backward, and adds to the weights' gradients. loss
-// returns the slopes of a slice of the picks.
-func (p *Pass) Learn(w *Weights, batch *device.Batch, loss func(first int, draws []device.Draw) []device.Slope) error {
+// ForwardBackward runs a batch forward and backward, and adds to the weights' gradients. loss
+// returns the loss gradients of a slice of the sample requests.
+func (p *Pass) ForwardBackward(w *Weights, batch *device.Batch, loss func(first int, samples []device.SampleResult) []device.LossGrad) error {
 	d, dNormed := p.device, p.delta
-	err := p.Score(w, batch, func(first int, draws []device.Draw) {
+	err := p.Score(w, batch, func(first int, samples []device.SampleResult) {
 		if !p.config.Scalar {
-			d.ScoreBack(dNormed, loss(first, draws))
+			d.ScoreBackward(dNormed, loss(first, samples))
 			return
 		}
-		slopes := make([]float32, len(batch.Rows))
-		for i, s := range loss(first, draws) {
-			slopes[batch.Picks[i].Row] = float32(s.Logprob)
+		lossGrads := make([]float32, len(batch.Rows))
+		for i, s := range loss(first, samples) {
+			lossGrads[batch.SampleRequests[i].Row] = float32(s.Logprob)
 		}
-		d.Write(p.scalars, slopes)
-		d.LinearBack(p.normed, p.scalars, w.score)
+		d.Write(p.scalars, lossGrads)
+		d.LinearBackward(p.normed, p.scalars, w.score)
 		dNormed = p.normed
 	})
 	if err != nil {
 		return err
 	}
 	d.Clear(p.dResidual)
-	d.NormBack(p.dResidual, p.output, dNormed, w.norm)
+	d.NormBackward(p.dResidual, p.output, dNormed, w.norm)
 	for i := len(w.layers) - 1; i >= 0; i-- {
 		l, a := &w.layers[i], &p.layers[i]
 		if p.keep != KeepAll && i < len(w.layers)-1 {
 			p.attention(l, a, a.input, nil, p.cache, 0)
-			p.expand(l, a)
+			p.mlpUp(l, a)
 		}
-		p.layerBack(l, a)
+		p.layerBackward(l, a)
 	}
-	d.EmbedBack(p.dResidual, w.embedding)
+	d.EmbedBackward(p.dResidual, w.embedding)
 	_, err = d.Wait()
 	return err
 }
 
-// layerBack takes dResidual from a layer's output to its input. What is cheap to
+// layerBackward takes dResidual from a layer's output to its input. What is cheap to
 // compute is computed again, and each buffer then becomes its own gradient.
-func (p *Pass) layerBack(l *layer, a *activations) {
+func (p *Pass) layerBackward(l *layer, a *activations) {
 	d := p.device
 	d.SwiGLU(p.inner, a.gateUp)
-	p.linearBack(p.inner, p.dResidual, &l.down)
-	d.SwiGLUBack(a.gateUp, p.inner)
+	p.linearBackward(p.inner, p.dResidual, &l.down)
+	d.SwiGLUBackward(a.gateUp, p.inner)
 	d.AddNorm(p.normed, a.middle, a.middle, nil, l.mlpNorm)
-	p.linearBack(p.normed, a.gateUp, &l.gateUp)
-	d.NormBack(p.dResidual, a.middle, p.normed, l.mlpNorm)
+	p.linearBackward(p.normed, a.gateUp, &l.gateUp)
+	d.NormBackward(p.dResidual, a.middle, p.normed, l.mlpNorm)
 
-	p.linearBack(a.attended, p.dResidual, &l.out)
+	p.linearBackward(a.attended, p.dResidual, &l.out)
 	d.RotateStore(p.rotated, a.qkv, p.angles, l.queryNorm, l.keyNorm, p.cache, 0)
-	d.AttendBack(p.rotated, a.attended, p.cache)
-	d.RotateBack(p.rotated, a.qkv, p.angles, l.queryNorm, l.keyNorm, p.config.CacheShape)
+	d.AttendBackward(p.rotated, a.attended, p.cache)
+	d.RotateBackward(p.rotated, a.qkv, p.angles, l.queryNorm, l.keyNorm, p.config.CacheShape)
 	d.AddNorm(p.normed, a.input, a.input, nil, l.attentionNorm)
-	p.linearBack(p.normed, p.rotated, &l.qkv)
-	d.NormBack(p.dResidual, a.input, p.normed, l.attentionNorm)
+	p.linearBackward(p.normed, p.rotated, &l.qkv)
+	d.NormBackward(p.dResidual, a.input, p.normed, l.attentionNorm)
 }

@@ -25,7 +25,7 @@ func (s Set) AddFlags(flags *pflag.FlagSet) {
 func (s Set) SetText(name, text string) error {
 	o, ok := s.find(name)
 	if !ok {
-		return sampling.Invalid(brief(name), "is not a known option; %s", s.cure(name))
+		return sampling.Invalid(brief(name), "is not a known option; %s", s.hint(name))
 	}
 	if err := (&flagValue{field: o.value, given: true}).Set(text); err != nil {
 		return sampling.Invalid(name, "%s", strings.TrimPrefix(err.Error(), "it "))

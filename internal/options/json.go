@@ -46,7 +46,7 @@ func (s Set) decodeField(name string, data json.RawMessage, other Other) error {
 				return err
 			}
 		}
-		return sampling.Invalid(brief(name), "is not a known field; %s", s.cure(name))
+		return sampling.Invalid(brief(name), "is not a known field; %s", s.hint(name))
 	}
 	v, err := decode(data, o.value.Type())
 	if inner, ok := errors.AsType[*sampling.FieldError](err); ok {

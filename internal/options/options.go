@@ -102,8 +102,8 @@ func Suggest(name string, names []string) string {
 	return best
 }
 
-// cure says what to do about a name that is not in s.
-func (s Set) cure(name string) string {
+// hint says what to do about a name that is not in s.
+func (s Set) hint(name string) string {
 	if near := Suggest(name, s.Names()); near != "" {
 		return fmt.Sprintf("did you mean %s?", near)
 	}

@@ -34,7 +34,7 @@ func (s Set) ReadYAML(path string, flags *pflag.FlagSet) error {
 		name := strings.ReplaceAll(key.Value, "-", "_")
 		o, ok := s.find(name)
 		if !ok {
-			return fail("is not a known key; %s", s.cure(name))
+			return fail("is not a known key; %s", s.hint(name))
 		}
 		if first, ok := lines[name]; ok {
 			return fail("is also set on line %d; keep one", first)

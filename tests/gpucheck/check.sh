@@ -48,9 +48,9 @@ step_sanitizer() {
   timeout 100 compute-sanitizer --error-exitcode 1 --print-limit 5 "$here/cuda.test" -test.short
 }
 
-step_products() {
-  ours cuda.test "${short[@]}" -test.run '^$' -test.bench . -test.benchtime 0.2s >products.log || { cat products.log; return 1; }
-  if has_torch; then grep Read products.log && "$python" "$here/cublas.py" <products.log; else cat products.log; fi
+step_matmuls() {
+  ours cuda.test "${short[@]}" -test.run '^$' -test.bench . -test.benchtime 0.2s >matmuls.log || { cat matmuls.log; return 1; }
+  if has_torch; then grep Read matmuls.log && "$python" "$here/cublas.py" <matmuls.log; else cat matmuls.log; fi
 }
 
 step_small_model() {
@@ -61,7 +61,7 @@ step_small_model() {
 
 step_large_model() { LIMIT=${LIMIT:-600} ours treepo bench --device cuda --only $large_parts --shape $large "${sizes[@]}" --optimizer-offload --recompute; }
 
-[ $# -gt 0 ] || set -- machine conformance conformance_sm80 sampler_bits trainer_bits training_loop nano sanitizer products small_model large_model
+[ $# -gt 0 ] || set -- machine conformance conformance_sm80 sampler_bits trainer_bits training_loop nano sanitizer matmuls small_model large_model
 failed=0 summary=$'| step | result | seconds |\n|---|---|---|'
 echo "# treepo's GPU check" >"$report"
 for step; do

@@ -1,4 +1,4 @@
-"""Reads the output of BenchmarkProduct, times the same products in cuBLAS, and prints the ratios.
+"""Reads the output of BenchmarkMatmul, times the same matmuls in cuBLAS, and prints the ratios.
 
 cuBLAS writes bf16 here, half the bytes that treepo writes.
 """
@@ -33,7 +33,7 @@ def microseconds(outputs: int, inputs: int, rows: int) -> float:
 
 def main() -> None:
     print("| outputs x inputs | rows | treepo, µs | cuBLAS, µs | speed against cuBLAS | TFLOP/s |\n" + "|---" * 6 + "|")
-    for *shape, figure in re.findall(r"Product/(\d+)x(\d+)/(\d+).* ([\d.]+) us/product", sys.stdin.read()):
+    for *shape, figure in re.findall(r"Matmul/(\d+)x(\d+)/(\d+).* ([\d.]+) us/matmul", sys.stdin.read()):
         (outputs, inputs, rows), ours = map(int, shape), float(figure)
         theirs, rate = microseconds(outputs, inputs, rows), 2e-6 * outputs * inputs * rows / ours
         print(f"| {outputs} x {inputs} | {rows} | {ours:.1f} | {theirs:.1f} | {theirs / ours:.2f} | {rate:.0f} |")

@@ -136,7 +136,7 @@ void await_phase(::Barrier* address, int parity) {
 }
 
 void begin_wgmma(float (*c)[4], int count, unsigned long long a, unsigned long long b) {
-  thread->products.open.push_back([=] {
+  thread->matmuls.open.push_back([=] {
     float rows[2][16], column[16];
     for (int i = 0; i < 2; i++) read_described(rows[i], a, thread->index.x / 32 % 4 * 16 + 8 * i + lane() / 4);
     for (int j = 0; j < 2 * count; j++) {
@@ -146,7 +146,7 @@ void begin_wgmma(float (*c)[4], int count, unsigned long long a, unsigned long l
   });
 }
 
-void await_products_of_warp(int pending) {
-  thread->products.await(pending);
+void await_matmuls_of_warp(int pending) {
+  thread->matmuls.await(pending);
   exchange(&pending, sizeof pending);
 }

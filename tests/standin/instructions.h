@@ -28,10 +28,10 @@ inline void arrive(Barrier* b) { arrive_expecting(b, 0); }
 void await_phase(Barrier* b, int parity);
 void copy_bulk(void* to, const void* from, int bytes, Barrier* b);
 
-inline void begin_products() {}
-inline void commit_products() { standin::thread->products.commit(); }
-void await_products_of_warp(int pending);
-template <int Pending> void await_products() { await_products_of_warp(Pending); }
+inline void begin_matmuls() {}
+inline void commit_matmuls() { standin::thread->matmuls.commit(); }
+void await_matmuls_of_warp(int pending);
+template <int Pending> void await_matmuls() { await_matmuls_of_warp(Pending); }
 inline void pin(float&) {}
 
 void begin_wgmma(float (*c)[4], int count, unsigned long long a, unsigned long long b);

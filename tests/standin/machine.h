@@ -33,7 +33,7 @@ struct Barrier {
 
 struct Thread {
   Index index;
-  Background copies, products;
+  Background copies, matmuls;
 };
 
 struct Block {

@@ -30,6 +30,6 @@ mutate() {
 mutate "an index past the end" cache.cu 'c < count' 'c <= count' cache
 mutate "a wrong index" rows.cu 'row + dst.columns, c' 'row + dst.columns - 1, c' rows
 mutate "a missing barrier" base.cuh $'  __syncthreads();\n  x = warps[0];' '  x = warps[0];' rows
-mutate "a missing wait for a copy" product_sm90.cu 'await_phase(ring.filled(), ring.phase);' '' product_sm90
+mutate "a missing wait for a copy" matmul_sm90.cu 'await_phase(ring.filled(), ring.phase);' '' matmul_sm90
 mutate "a missing wait for the kernel before" rows.cu $'gateUp) {\n  take_turn();' 'gateUp) {' rows
 mutate "a wrong size of an argument" rows.cu 'float gain, Step' 'double gain, double, Step' rows

@@ -95,7 +95,7 @@ func otherTables() string {
 	out.WriteString("\n## Read, but not run\n\n`--dry-run` accepts these features and their keys; a run refuses them.\n\n| key | feature | what to do |\n|---|---|---|\n")
 	for _, f := range Default().features() {
 		if f.key != "" {
-			fmt.Fprintf(&out, "| %s | %s | %s |\n", code(f.key), f.name, f.cure)
+			fmt.Fprintf(&out, "| %s | %s | %s |\n", code(f.key), f.name, f.hint)
 		}
 	}
 	var ignored, warned, refused string

@@ -22,8 +22,8 @@ const (
 type feature struct {
 	on   bool
 	keys []string // patterns of the keys that have no effect while it is off
-	// For a feature that the trainer lacks: the key that turns it on, what it is, and the cure.
-	key, name, cure string
+	// For a feature that the trainer lacks: the key that turns it on, what it is, and the hint.
+	key, name, hint string
 }
 
 func (c *Config) features() []feature {
@@ -91,7 +91,7 @@ func (c *Config) Runnable() error {
 	var problems []error
 	for _, f := range c.features() {
 		if f.on && f.key != "" {
-			problems = append(problems, fmt.Errorf("%s asks for %s, which treepo does not support; %s", f.key, f.name, f.cure))
+			problems = append(problems, fmt.Errorf("%s asks for %s, which treepo does not support; %s", f.key, f.name, f.hint))
 		}
 	}
 	metrics := []string{"acc", "score", "reward", "seq_reward", "seq_final_reward"}

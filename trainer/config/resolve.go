@@ -172,11 +172,11 @@ func (r *resolution) apply(key string, s dotted.Setting, off bool) (noEffect boo
 		c.given = append(c.given, dotted.Setting{Key: s.Key, Value: dotted.Guess(v)})
 		return false, nil
 	default:
-		cure := "remove it"
+		hint := "remove it"
 		if len(f.harmless) > 0 {
-			cure += ", or use " + dotted.Or(r.spellOut(f.harmless))
+			hint += ", or use " + dotted.Or(r.spellOut(f.harmless))
 		}
-		return false, s.Errorf("is %s, which asks for %s; treepo does not support that, and the result would differ; %s", dotted.Brief(dotted.Guess(v)), f.about, cure)
+		return false, s.Errorf("is %s, which asks for %s; treepo does not support that, and the result would differ; %s", dotted.Brief(dotted.Guess(v)), f.about, hint)
 	}
 	c.given = append(c.given, dotted.Setting{Key: s.Key, Value: dotted.Guess(v)})
 	return true, nil

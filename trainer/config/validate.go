@@ -34,12 +34,12 @@ func (c *Config) checkEstimator() error {
 	if slices.Contains(known, name) {
 		return nil
 	}
-	cure := "use " + dotted.Or(known)
+	hint := "use " + dotted.Or(known)
 	refused := []string{"remax", "opo", "gpg", "grpo_passk", "tir_optimal_token_baseline"}
 	if near := dotted.Suggest(name, known); near != "" && !slices.Contains(refused, name) {
-		cure = "did you mean " + near + "?"
+		hint = "did you mean " + near + "?"
 	}
-	return fmt.Errorf("%s is %s, which treepo does not support; %s", estimatorKey, dotted.Brief(name), cure)
+	return fmt.Errorf("%s is %s, which treepo does not support; %s", estimatorKey, dotted.Brief(name), hint)
 }
 
 func (c *Config) checkRoles() error {

@@ -55,7 +55,7 @@ func (c *Config) warnings() (warnings []string) {
 	return warnings
 }
 
-// whyNoBranches returns the reason, with its cure, that no two paths of a tree can share a node, or "".
+// whyNoBranches returns the reason, with its hint, that no two paths of a tree can share a node, or "".
 func (c *Config) whyNoBranches() string {
 	o := c.treeOptions()
 	drawsStep, drawsFirst := o.DivergenceBudgetControl != "by_fixed_div", o.RandomFirstDivMax != -1

@@ -57,9 +57,9 @@ func readClauses(path string) (clauses []clause, err error) {
 	if err != nil {
 		return nil, err
 	}
-	const cure = "list them under rules, each with require, forbid, require_pattern or forbid_pattern, and perhaps name, when and when_pattern"
+	const hint = "list them under rules, each with require, forbid, require_pattern or forbid_pattern, and perhaps name, when and when_pattern"
 	if err := strictly(data, &file); err != nil || len(file.Rules) == 0 {
-		return nil, fmt.Errorf("%s: %w; %s", path, cmp.Or(err, errors.New("there are no rules")), cure)
+		return nil, fmt.Errorf("%s: %w; %s", path, cmp.Or(err, errors.New("there are no rules")), hint)
 	}
 	for i, r := range file.Rules {
 		c := clause{name: cmp.Or(r.Name, fmt.Sprint("rule ", i+1))}
@@ -71,7 +71,7 @@ func readClauses(path string) (clauses []clause, err error) {
 			return nil, fmt.Errorf("%s, %s: %w", path, c.name, err)
 		}
 		if clauses = append(clauses, c); c.required == nil && c.forbidden == nil {
-			return nil, fmt.Errorf("%s: %s asks for nothing; %s", path, c.name, cure)
+			return nil, fmt.Errorf("%s: %s asks for nothing; %s", path, c.name, hint)
 		}
 	}
 	return clauses, nil

@@ -76,11 +76,11 @@ func openFormat(_ context.Context, s *Scorer) (preparer, error) {
 }
 
 func formatChecks(where string, data []byte) ([]formatCheck, error) {
-	const cure = `give an object with json, schema, xml, fenced, pattern, required, banned, chars, words, sentences, lines, paragraphs or counts, ` +
+	const hint = `give an object with json, schema, xml, fenced, pattern, required, banned, chars, words, sentences, lines, paragraphs or counts, ` +
 		`as in {"json": true, "words": {"max": 50}}`
 	var r formatRules
 	if err := strictly(data, &r); err != nil {
-		return nil, fmt.Errorf("%s: %w; %s", where, err, cure)
+		return nil, fmt.Errorf("%s: %w; %s", where, err, hint)
 	}
 	syntax, errSyntax := r.syntaxChecks()
 	content, errContent := r.contentChecks()
@@ -88,7 +88,7 @@ func formatChecks(where string, data []byte) ([]formatCheck, error) {
 		return nil, fmt.Errorf("%s: %w", where, err)
 	}
 	if syntax == nil && content == nil {
-		return nil, fmt.Errorf("%s asks for nothing; %s", where, cure)
+		return nil, fmt.Errorf("%s asks for nothing; %s", where, hint)
 	}
 	return append(syntax, content...), nil
 }

@@ -75,7 +75,7 @@ func (o Options) validate() error {
 }
 
 func (o Options) side(field string, count int, test bool) ([]Task, error) {
-	d := dice{key: sampling.RootKey(o.Seed, nil)}
+	d := rng{key: sampling.RootKey(o.Seed, nil)}
 	if test {
 		d.key = d.key.Child(1)
 	}
@@ -116,12 +116,12 @@ func isTest(numbers []int) bool {
 	return sampling.RootKey(0, ids)%testShare == 0
 }
 
-type dice struct {
+type rng struct {
 	key   sampling.Key
 	drawn int
 }
 
-func (d *dice) below(n int) int {
+func (d *rng) below(n int) int {
 	d.drawn++
 	return int(d.key.Uniform(d.drawn) * float64(n))
 }

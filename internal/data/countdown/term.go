@@ -14,7 +14,7 @@ type term struct {
 }
 
 // combine joins the numbers, two terms at a time, by random operations.
-func combine(numbers []int, d *dice) *term {
+func combine(numbers []int, d *rng) *term {
 	terms := make([]*term, len(numbers))
 	for i, n := range numbers {
 		terms[i] = &term{value: n}
@@ -28,7 +28,7 @@ func combine(numbers []int, d *dice) *term {
 	return terms[0]
 }
 
-func join(a, b *term, d *dice) *term {
+func join(a, b *term, d *rng) *term {
 	choices := []term{{a.value + b.value, '+', a, b}, {a.value * b.value, '*', a, b}}
 	if a.value < b.value {
 		a, b = b, a

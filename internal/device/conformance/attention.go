@@ -48,9 +48,9 @@ func (r *run) makeBatches() {
 		extend(r.next, table, r.Prompt+r.Branches[i], r.Prompt+r.Branches[i]+1)
 	}
 	for row := len(r.tree.Rows) - 1; row >= 0; row -= 1 + len(r.tree.Rows)/6 {
-		r.tree.Picks = append(r.tree.Picks, device.Pick{Row: int32(row), Given: int32(2 * (row % 20)), Temperature: 0.8, Report: device.Tempered})
+		r.tree.SampleRequests = append(r.tree.SampleRequests, device.SampleRequest{Row: int32(row), Given: int32(2 * (row % 20)), Temperature: 0.8, Report: device.Tempered})
 	}
-	r.maxRows = max(len(r.tree.Rows), len(r.picks()))
+	r.maxRows = max(len(r.tree.Rows), len(r.requests()))
 }
 
 // A layer is what attention needs beside its input.
@@ -92,13 +92,13 @@ func (r *run) attend(l layer, rows int) (qkv, rotated, angles device.Buffer) {
 func (r *run) attention() {
 	l, rows := r.newLayer(1), len(r.tree.Rows)
 	qkv, rotated, angles := r.attend(l, rows)
-	r.AttendBack(rotated, r.buffer(rows, r.Heads*r.HeadDim), l.cache)
-	r.note("AttendBack", mixed, r.Read(rotated)...)
+	r.AttendBackward(rotated, r.buffer(rows, r.Heads*r.HeadDim), l.cache)
+	r.note("AttendBackward", mixed, r.Read(rotated)...)
 	d := r.buffer(rows, (r.Heads+2*r.KVHeads)*r.HeadDim)
-	r.RotateBack(d, qkv, angles, l.norms[0], l.norms[1], l.shape)
-	r.note("RotateBack", float, r.Read(d)...)
+	r.RotateBackward(d, qkv, angles, l.norms[0], l.norms[1], l.shape)
+	r.note("RotateBackward", float, r.Read(d)...)
 	for _, w := range l.weights {
-		r.note("RotateBack's weight", float, r.slot(w, device.Gradient)...)
+		r.note("RotateBackward's weight", float, r.slot(w, device.Gradient)...)
 	}
 }
 

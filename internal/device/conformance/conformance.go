@@ -114,7 +114,7 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func (r *run) wait() []device.Draw { return must(r.Wait()) }
+func (r *run) wait() []device.SampleResult { return must(r.Wait()) }
 
 func (r *run) note(name string, tolerance float64, values ...float32) {
 	r.results = append(r.results, result{name, tolerance, values})

@@ -9,8 +9,8 @@ import (
 func (r *run) embedding() {
 	rows := len(r.tree.Rows)
 	table, x, picked := r.matrix(tokens, r.Hidden), r.buffer(rows, r.Hidden), r.buffer(rows, r.Hidden)
-	r.EmbedBack(x, table.handle)
-	r.note("EmbedBack", float, r.slot(table, device.Gradient)...)
+	r.EmbedBackward(x, table.handle)
+	r.note("EmbedBackward", float, r.slot(table, device.Gradient)...)
 	r.Embed(x, table.handle)
 	r.note("Embed", exact, r.Read(x)...)
 	r.Gather(picked, x)
@@ -30,23 +30,23 @@ func (r *run) norm() {
 	picked := r.buffer(rows, r.Hidden)
 	r.Gather(picked, normed)
 	r.note("AddNorm in place, gathered", rounded, r.Read(picked)...)
-	r.NormBack(residual, sum, delta, n)
-	r.note("NormBack", float, r.Read(residual)...)
-	r.note("NormBack's weight", float, r.slot(w, device.Gradient)...)
+	r.NormBackward(residual, sum, delta, n)
+	r.note("NormBackward", float, r.Read(residual)...)
+	r.note("NormBackward's weight", float, r.slot(w, device.Gradient)...)
 }
 
 func (r *run) swiGLU() {
 	rows := len(r.tree.Rows)
 	gateUp, inner := r.buffer(rows, 2*r.Inner), r.buffer(rows, r.Inner)
-	r.SwiGLUBack(gateUp, inner)
-	r.note("SwiGLUBack", float, r.Read(gateUp)...)
+	r.SwiGLUBackward(gateUp, inner)
+	r.note("SwiGLUBackward", float, r.Read(gateUp)...)
 	r.SwiGLU(inner, gateUp)
 	r.note("SwiGLU", rounded, r.Read(inner)...)
 
-	// A product takes that result as it is kept.
+	// A matmul takes that result as it is kept.
 	w, out := r.matrix(r.Hidden, r.Inner), r.buffer(rows, r.Hidden)
-	r.LinearBack(inner, out, device.Projection{Weight: w.handle})
-	r.note("LinearBack after SwiGLU", mixed, r.slot(w, device.Gradient)...)
+	r.LinearBackward(inner, out, device.Projection{Weight: w.handle})
+	r.note("LinearBackward after SwiGLU", mixed, r.slot(w, device.Gradient)...)
 	r.SwiGLU(inner, gateUp)
 	r.Linear(out, inner, device.Projection{Weight: w.handle})
 	r.note("Linear after SwiGLU", mixed, r.Read(out)...)
@@ -67,10 +67,10 @@ func (r *run) linear() {
 	p := device.Projection{Weight: w.handle, Bias: bias.handle}
 	for _, rows := range []int{1, len(r.tree.Rows)} {
 		x, y := r.buffer(rows, r.Hidden), r.buffer(rows, r.Inner)
-		r.LinearBack(x, y, p)
-		r.note("LinearBack", float, r.Read(x)...)
-		r.note("LinearBack's weight", float, r.slot(w, device.Gradient)...)
-		r.note("LinearBack's bias", float, r.slot(bias, device.Gradient)...)
+		r.LinearBackward(x, y, p)
+		r.note("LinearBackward", float, r.Read(x)...)
+		r.note("LinearBackward's weight", float, r.slot(w, device.Gradient)...)
+		r.note("LinearBackward's bias", float, r.slot(bias, device.Gradient)...)
 		r.Write(x, r.normal(rows*r.Hidden, 1))
 		r.Linear(y, x, p)
 		r.note("Linear", float, r.Read(y)...)
@@ -105,9 +105,9 @@ func (r *run) optimizer(weights ...weight) {
 		r.note("AdamW's miscount of changes", exact, float32(changed))
 		r.note("AdamW's served weights", 2*rounded, after...)
 		r.note("AdamW", float/100, slices.Concat(each(device.Master), each(device.Gradient))...)
-		r.note("AdamW's mean", float, each(device.Mean)...)
-		r.note("AdamW's variance", float, each(device.Variance)...)
+		r.note("AdamW's mean", float, each(device.ExpAvg)...)
+		r.note("AdamW's variance", float, each(device.ExpAvgSq)...)
 	}
-	must(0, r.Zero(all, device.Mean))
-	r.note("Zero", exact, each(device.Mean)...)
+	must(0, r.Zero(all, device.ExpAvg))
+	r.note("Zero", exact, each(device.ExpAvg)...)
 }

@@ -6,11 +6,11 @@ import (
 	"treepo/internal/device"
 )
 
-// picks go through each branch of the logit pipeline. The vocabulary has at least 50 ids.
-func (r *run) picks() []device.Pick {
+// sample requests go through each branch of the logit pipeline. The vocabulary has at least 50 ids.
+func (r *run) requests() []device.SampleRequest {
 	seen := []device.Seen{{ID: 0, Times: 2}, {ID: 2}, {ID: 4, Times: 1}, {ID: 6, Times: 1}}
 	few := []int32{0, 2, 4, 6, 8, 40}
-	picks := []device.Pick{
+	requests := []device.SampleRequest{
 		{Temperature: 1},
 		{Temperature: 0.7, Report: device.Tempered, EntropyTopK: 20, SumSquares: true},
 		{Temperature: 1.5, Report: device.Raw, Top: device.MaxTop},
@@ -24,8 +24,8 @@ func (r *run) picks() []device.Pick {
 			Seen: seen, RepetitionPenalty: 1.5, PresencePenalty: 0.5, FrequencyPenalty: 0.25},
 		{Temperature: 1, Allowed: few[:1], Banned: few[:1]},
 	}
-	for i := range picks {
-		p := &picks[i]
+	for i := range requests {
+		p := &requests[i]
 		if p.Uniform = r.random.Float64(); !p.Rank {
 			p.Given = -1
 		}
@@ -33,7 +33,7 @@ func (r *run) picks() []device.Pick {
 			p.TopP = 1
 		}
 	}
-	return picks
+	return requests
 }
 
 // head returns a head and hidden rows whose logits are exact in any order, and often equal.
@@ -53,19 +53,19 @@ func (r *run) head(rows int) (weight, device.Buffer, device.Vocabulary) {
 }
 
 func (r *run) sampling() {
-	b := &device.Batch{Rows: r.tree.Rows, Pages: r.tree.Pages, Picks: r.picks()}
-	head, hidden, vocabulary := r.head(len(b.Picks))
+	b := &device.Batch{Rows: r.tree.Rows, Pages: r.tree.Pages, SampleRequests: r.requests()}
+	head, hidden, vocabulary := r.head(len(b.SampleRequests))
 	r.Load(b)
 	r.Sample(hidden, head.handle, vocabulary)
 	for i, d := range r.wait() {
-		p, name := b.Picks[i], fmt.Sprintf("Sample (pick %d)", i)
+		p, name := b.SampleRequests[i], fmt.Sprintf("Sample (request %d)", i)
 		if r.note(name+"'s fault", exact, float32(d.Fault)); d.Fault != device.NoFault {
-			d = device.Draw{}
+			d = device.SampleResult{}
 		}
 		if p.TopK > 0 || p.TopP < 1 || p.MinP > 0 {
 			// Each device goes through what a filter keeps in its own order.
 			if d.Logprob == device.MinLogprob {
-				r.fail(fmt.Errorf("%s draws an id that its filters remove", name))
+				r.fail(fmt.Errorf("%s samples an id that its filters remove", name))
 			}
 			d.Token, d.Logprob = 0, 0
 		}
@@ -79,20 +79,20 @@ func (r *run) sampling() {
 }
 
 func (r *run) scoring() {
-	rows, picks := len(r.tree.Rows), len(r.tree.Picks)
+	rows, requests := len(r.tree.Rows), len(r.tree.SampleRequests)
 	head, hidden, vocabulary := r.head(rows)
 	_, dHidden, _ := r.head(rows)
 	r.Clear(dHidden)
 	var figures []float32
-	for _, slice := range [][2]int{{0, picks / 2}, {picks / 2, picks}} {
+	for _, slice := range [][2]int{{0, requests / 2}, {requests / 2, requests}} {
 		r.Score(hidden, head.handle, vocabulary, slice[0], slice[1])
-		var slopes []device.Slope
+		var lossGrads []device.LossGrad
 		for _, d := range r.wait() {
-			figures, slopes = append(figures, d.Logprob, d.Entropy), append(slopes, device.Slope{Logprob: r.random.NormFloat64(), Entropy: r.random.NormFloat64()})
+			figures, lossGrads = append(figures, d.Logprob, d.Entropy), append(lossGrads, device.LossGrad{Logprob: r.random.NormFloat64(), Entropy: r.random.NormFloat64()})
 		}
-		r.ScoreBack(dHidden, slopes)
+		r.ScoreBackward(dHidden, lossGrads)
 	}
 	r.note("Score", float, figures...)
-	r.note("ScoreBack", mixed, r.Read(dHidden)...)
-	r.note("ScoreBack's head", mixed, r.slot(head, device.Gradient)...)
+	r.note("ScoreBackward", mixed, r.Read(dHidden)...)
+	r.note("ScoreBackward's head", mixed, r.slot(head, device.Gradient)...)
 }

@@ -9,7 +9,7 @@ import (
 type buffer struct {
 	data                  []float32
 	rows, columns, stride int
-	packedBy              uint64 // the pool's job that left it packed for a product, which holds until the next job; or 0
+	packedBy              uint64 // the pool's job that left it packed for a matmul, which holds until the next job; or 0
 }
 
 func (b *buffer) row(r int) []float32    { return b.data[r*b.stride:][:b.columns] }
@@ -28,7 +28,7 @@ func (d *Device) NewBuffer(maxRows, columns int) (device.Buffer, error) {
 	return &buffer{data: data, columns: columns, stride: kernel.Pad(columns)}, err
 }
 
-// clearPadding follows a product, where a NaN times the weight's zeros is not zero. It
+// clearPadding follows a matmul, where a NaN times the weight's zeros is not zero. It
 // would otherwise outlive its step.
 func (b *buffer) clearPadding() {
 	for r := 0; b.columns < b.stride && r < b.rows; r++ {

@@ -29,7 +29,7 @@ type Device struct {
 	swiGLU    swiGLUOp
 	splice    spliceOp
 	rotate    rotateOp
-	product   productOp
+	matmul    matmulOp
 	attention attendOp
 	sample    sampleOp
 
@@ -75,11 +75,11 @@ func (d *Device) Room(float64) int64 { return 0 }
 // Load implements [device.Device].
 func (d *Device) Load(b *device.Batch) {
 	d.batch = b
-	d.sample.draws = d.sample.draws[:0]
+	d.sample.samples = d.sample.samples[:0]
 }
 
 // Wait implements [device.Device].
-func (d *Device) Wait() ([]device.Draw, error) { return d.sample.draws, nil }
+func (d *Device) Wait() ([]device.SampleResult, error) { return d.sample.samples, nil }
 
 // Close stops the threads and frees the memory.
 func (d *Device) Close() error {

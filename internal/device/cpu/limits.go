@@ -8,7 +8,7 @@ import (
 
 // Limits are the most that some threads can do in a second.
 type Limits struct {
-	Flops float64 // with the products' instructions, on registers alone
+	Flops float64 // with the matmuls' instructions, on registers alone
 	Bytes float64 // read from memory
 }
 

@@ -10,7 +10,7 @@ const (
 	bandWords = 384 << 10 / 4
 	// minBandTiles keeps a band of long rows tall enough to hide the reading of the weights.
 	minBandTiles = 4
-	// streamAhead is how many weights ahead a product of one tile prefetches.
+	// streamAhead is how many weights ahead a matmul of one tile prefetches.
 	streamAhead = 2048
 )
 
@@ -30,13 +30,13 @@ func (d *Device) project(dst, src *buffer, weight *matrix, bias []float32) {
 	}
 }
 
-// panels are the right side of a product.
+// panels are the right side of a matmul.
 type panels struct {
 	data          []kernel.Term
 	count, stride int
 }
 
-// An output is where a product goes: row r times panel p to data[r*rowStride+p*panelStride:].
+// An output is where a matmul goes: row r times panel p to data[r*rowStride+p*panelStride:].
 type output struct {
 	data                   []float32
 	rowStride, panelStride int
@@ -45,9 +45,9 @@ type output struct {
 
 func (b *buffer) output(add bool) output { return output{b.data, b.stride, kernel.Block, add} }
 
-// A productOp cuts the left side's rows into tiles and the tiles into bands. A task is
-// one band times one panel. Each sum is one chain over the terms, so no cut changes it.
-type productOp struct {
+// A matmulOp cuts the left side's rows into tiles and the tiles into bands. A task is
+// one band times one panel. Each sum has one accumulation order, so no split changes it.
+type matmulOp struct {
 	kernels *kernel.Set
 
 	packed                                []uint32
@@ -62,9 +62,9 @@ type productOp struct {
 	bias  []float32
 }
 
-// shapeProduct makes room for a left side.
-func (d *Device) shapeProduct(rows, terms int) *productOp {
-	op := &d.product
+// shapeMatmul makes room for a left side.
+func (d *Device) shapeMatmul(rows, terms int) *matmulOp {
+	op := &d.matmul
 	op.kernels, op.rows, op.terms = d.kernels, rows, terms
 	op.tileRows = ceil(rows, ceil(rows, d.kernels.TileRows()))
 	op.tiles = ceil(rows, op.tileRows)
@@ -74,30 +74,30 @@ func (d *Device) shapeProduct(rows, terms int) *productOp {
 	return op
 }
 
-func (op *productOp) tile(t int) kernel.Operand {
+func (op *matmulOp) tile(t int) kernel.Operand {
 	return op.kernels.Operand(op.packed[t*op.tileWords:], op.tileRows, op.terms)
 }
 
 // pack rounds a row of the left side into its tile.
-func (op *productOp) pack(r int, x []float32) { op.tile(r/op.tileRows).Pack(r%op.tileRows, x) }
+func (op *matmulOp) pack(r int, x []float32) { op.tile(r/op.tileRows).Pack(r%op.tileRows, x) }
 
 // packRows makes some whole blocks of src's columns the left side.
 func (d *Device) packRows(src *buffer, first, terms int) {
-	op := d.shapeProduct(src.rows, terms)
+	op := d.shapeMatmul(src.rows, terms)
 	op.src, op.firstTerm = src, first
 	d.eachRow(src.rows, cheapRows, op)
 }
 
-func (op *productOp) row(r, _ int) { op.pack(r, op.src.padded(r)[op.firstTerm:][:op.terms]) }
+func (op *matmulOp) row(r, _ int) { op.pack(r, op.src.padded(r)[op.firstTerm:][:op.terms]) }
 
 // multiply multiplies the left side that was packed last.
 func (d *Device) multiply(right panels, out output, bias []float32) {
-	op := &d.product
+	op := &d.matmul
 	op.right, op.out, op.bias = right, out, bias
 	d.pool.do(ceil(op.tiles, op.bandTiles)*right.count, op)
 }
 
-func (op *productOp) run(task, _ int) {
+func (op *matmulOp) run(task, _ int) {
 	w, size := op.right, op.terms*kernel.Block
 	p, first := task%w.count, task/w.count*op.bandTiles
 	tiles := min(op.bandTiles, op.tiles-first)

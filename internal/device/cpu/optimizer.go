@@ -72,7 +72,7 @@ func (d *Device) AdamW(all []device.Parameter, s device.Step) (int64, error) {
 	step := new(kernel.AdamStep(s.Constants()))
 	return int64(d.sumParts(all, func(p piece, worker int) float64 {
 		master := p.of(device.Master)
-		d.kernels.AdamW(master, p.of(device.Gradient), p.of(device.Mean), p.of(device.Variance), step)
+		d.kernels.AdamW(master, p.of(device.Gradient), p.of(device.ExpAvg), p.of(device.ExpAvgSq), step)
 		m, ok := p.parameter.(*matrix)
 		if !ok {
 			return float64(roundInto(p.of(device.Served), master))

@@ -6,7 +6,7 @@ import (
 )
 
 // slots are a parameter's float32 values, by [device.Slot]. Those of training are nil until then.
-type slots [device.Variance + 1][]float32
+type slots [device.ExpAvgSq + 1][]float32
 
 // A vector keeps its served values as float32 too.
 type vector struct{ slots }
@@ -29,7 +29,7 @@ func (d *Device) NewVector(values []float32) (device.Vector, error) {
 }
 
 // A matrix is panels of kernel.Block outputs, end to end, padded with zeros. Its
-// float32 slots are [panel][input][output in the panel]: the form in which a product
+// float32 slots are [panel][input][output in the panel]: the form in which a matmul
 // writes the gradient, and from which a pair of rows rounds into a panel.
 type matrix struct {
 	data            []kernel.Term
@@ -61,13 +61,13 @@ func slotsOf(p device.Parameter) (*slots, int) {
 	return &p.(*vector).slots, len(served(p))
 }
 
-// Borrow implements [device.Training]. The system gives a cache only the memory that it touches.
-func (d *Device) Borrow(device.Cache) bool { return false }
+// AliasKV implements [device.Training]. The system gives a cache only the memory that it touches.
+func (d *Device) AliasKV(device.Cache) bool { return false }
 
 // Train implements [device.Training].
 func (d *Device) Train(p device.Parameter, _ bool) (err error) {
 	all, size := slotsOf(p)
-	for s := device.Master; s <= device.Variance && err == nil; s++ {
+	for s := device.Master; s <= device.ExpAvgSq && err == nil; s++ {
 		// Slots that lay a multiple of 4 KiB apart would fight for the same sets of the L1 cache.
 		all[s], err = allocate[float32](&d.memory, size+3*cacheLine)
 		all[s] = all[s][:min(size, len(all[s]))]

@@ -18,7 +18,7 @@ type rowOp interface{ row(r, worker int) }
 type rowTasks struct {
 	op            rowOp
 	rows, perTask int
-	product       *productOp // packs each row once op has written it; or nil
+	matmul        *matmulOp // packs each row once op has written it; or nil
 }
 
 func (d *Device) eachRow(rows, perTask int, op rowOp) {
@@ -26,14 +26,14 @@ func (d *Device) eachRow(rows, perTask int, op rowOp) {
 	d.pool.do(ceil(rows, perTask), &d.rows)
 }
 
-// eachRowOfLeft runs an operation whose result is the left side of the next product, and packs each row
-// while it is in the L1 cache. That product then starts at once.
+// eachRowOfLeft runs an operation whose result is the left side of the next matmul, and packs each row
+// while it is in the L1 cache. That matmul then starts at once.
 func (d *Device) eachRowOfLeft(dst *buffer, op rowOp) {
 	if dst.rows == 0 {
 		return
 	}
-	d.rows = rowTasks{op, dst.rows, cheapRows, d.shapeProduct(dst.rows, dst.stride)}
-	d.product.src, d.product.firstTerm = dst, 0
+	d.rows = rowTasks{op, dst.rows, cheapRows, d.shapeMatmul(dst.rows, dst.stride)}
+	d.matmul.src, d.matmul.firstTerm = dst, 0
 	d.pool.do(ceil(dst.rows, cheapRows), &d.rows)
 	dst.packedBy = d.pool.jobs
 }
@@ -41,8 +41,8 @@ func (d *Device) eachRowOfLeft(dst *buffer, op rowOp) {
 func (t *rowTasks) run(task, worker int) {
 	for r := task * t.perTask; r < min(t.rows, (task+1)*t.perTask); r++ {
 		t.op.row(r, worker)
-		if t.product != nil {
-			t.product.row(r, worker)
+		if t.matmul != nil {
+			t.matmul.row(r, worker)
 		}
 	}
 }
@@ -137,12 +137,12 @@ func (op *swiGLUOp) row(r, _ int) {
 
 // Gather implements [device.Device].
 func (d *Device) Gather(dst, src device.Buffer) {
-	gather(written(dst, len(d.batch.Picks)), src.(*buffer), d.batch.Picks)
+	gather(written(dst, len(d.batch.SampleRequests)), src.(*buffer), d.batch.SampleRequests)
 }
 
-func gather(dst, src *buffer, picks []device.Pick) {
-	for i := range picks {
-		copy(dst.padded(i), src.padded(int(picks[i].Row)))
+func gather(dst, src *buffer, requests []device.SampleRequest) {
+	for i := range requests {
+		copy(dst.padded(i), src.padded(int(requests[i].Row)))
 	}
 }
 

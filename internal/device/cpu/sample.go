@@ -12,17 +12,17 @@ const logitBytes = 32 << 20
 // Sample implements [device.Device].
 func (d *Device) Sample(hidden device.Buffer, head device.Matrix, v device.Vocabulary) {
 	op, src, weight := &d.sample, hidden.(*buffer), head.(*matrix)
-	op.picks, op.draws = d.batch.Picks, grown(op.draws, src.rows)
+	op.requests, op.samples = d.batch.SampleRequests, grown(op.samples, src.rows)
 	most := max(minBandTiles*d.kernels.TileRows(), logitBytes/4/kernel.Pad(weight.outputs))
 	for op.first = 0; op.first < src.rows; op.first += op.hidden.rows {
 		left := src.rows - op.first
 		op.hidden = src.slice(op.first, ceil(left, ceil(left, most)))
-		d.drawRows(weight, v)
+		d.sampleRows(weight, v)
 	}
 }
 
-// drawRows makes the logits and the draws of the sampleOp's hidden rows.
-func (d *Device) drawRows(head *matrix, v device.Vocabulary) {
+// sampleRows makes the logits and the results of the sampleOp's hidden rows.
+func (d *Device) sampleRows(head *matrix, v device.Vocabulary) {
 	op := &d.sample
 	op.kernels, op.head, op.vocabulary = d.kernels, head, v
 	op.logits.resize(op.hidden.rows, head.outputs)
@@ -32,20 +32,20 @@ func (d *Device) drawRows(head *matrix, v device.Vocabulary) {
 
 type sampleOp struct {
 	kernels    *kernel.Set
-	picks      []device.Pick
+	requests   []device.SampleRequest
 	head       *matrix
 	vocabulary device.Vocabulary
 
-	first          int // the pick of the first row of hidden and logits
+	first          int // the sample request of the first row of hidden and logits
 	hidden, logits buffer
 	samplers       []sampler
-	draws          []device.Draw
+	samples        []device.SampleResult
 }
 
 func (op *sampleOp) run(row, worker int) {
 	logits := op.logits.padded(row)
 	op.mask(logits, minusInfinity())
-	op.draws[op.first+row] = op.samplers[worker].draw(op.kernels, logits, &op.picks[op.first+row])
+	op.samples[op.first+row] = op.samplers[worker].draw(op.kernels, logits, &op.requests[op.first+row])
 }
 
 // mask sets the logits of the ids that are not in the vocabulary.
@@ -62,12 +62,12 @@ type sampler struct {
 	logits                  []float32 // of adjusted
 }
 
-func (s *sampler) draw(k *kernel.Set, logits []float32, p *device.Pick) device.Draw {
+func (s *sampler) draw(k *kernel.Set, logits []float32, p *device.SampleRequest) device.SampleResult {
 	scale := p.InverseTemperature()
 	if !s.tempered.set(k, logits, scale) {
-		return device.Draw{Fault: device.NotFinite}
+		return device.SampleResult{Fault: device.NotFinite}
 	}
-	d := device.Draw{Token: p.Given, Entropy: s.tempered.entropy(p.EntropyTopK)}
+	d := device.SampleResult{Token: p.Given, Entropy: s.tempered.entropy(p.EntropyTopK)}
 
 	report := &s.tempered
 	if p.Rank {
@@ -80,7 +80,7 @@ func (s *sampler) draw(k *kernel.Set, logits []float32, p *device.Pick) device.D
 		source := &s.tempered
 		if p.Allowed != nil || len(p.Banned)+len(p.Bias)+len(p.Seen) > 0 {
 			if source = &s.adjusted; !source.set(k, s.adjust(logits, p), scale) {
-				return device.Draw{Fault: device.AllMasked}
+				return device.SampleResult{Fault: device.AllMasked}
 			}
 		}
 		var kept cutoff
@@ -98,8 +98,8 @@ func (s *sampler) draw(k *kernel.Set, logits []float32, p *device.Pick) device.D
 	return d
 }
 
-// adjust returns a copy of the logits with the pick's masks, bias and penalties.
-func (s *sampler) adjust(logits []float32, p *device.Pick) []float32 {
+// adjust returns a copy of the logits with the sample request's masks, bias and penalties.
+func (s *sampler) adjust(logits []float32, p *device.SampleRequest) []float32 {
 	s.logits = grown(s.logits, len(logits))
 	x := s.logits
 	if p.Allowed == nil {
@@ -139,8 +139,8 @@ type cutoff struct {
 
 func (m *softmax) whole() cutoff { return cutoff{0, m.total} }
 
-// choose draws a token under the pick's temperature and filters.
-func (m *softmax) choose(p *device.Pick) (int32, cutoff) {
+// choose samples a token under the sample request's temperature and filters.
+func (m *softmax) choose(p *device.SampleRequest) (int32, cutoff) {
 	if p.Temperature == 0 {
 		return m.likeliest(1)[0].id(), m.whole()
 	}
@@ -161,7 +161,7 @@ func (m *softmax) choose(p *device.Pick) (int32, cutoff) {
 
 // filter returns what min-p, top-k and then top-p keep, in no order. Each sees the
 // distribution that the one before left.
-func (m *softmax) filter(p *device.Pick) []candidate {
+func (m *softmax) filter(p *device.SampleRequest) []candidate {
 	floor := m.below(-exact.Log(p.MinP))
 	var kept []candidate
 	switch {

@@ -113,7 +113,7 @@ func locate(weights []float32, distance float64) (index int, into float64) {
 }
 
 // describe sets the log-probs of d's token and of the n likeliest ids, among those kept.
-func (m *softmax) describe(d *device.Draw, n int, kept cutoff) {
+func (m *softmax) describe(d *device.SampleResult, n int, kept cutoff) {
 	logMass := exact.Log(kept.mass)
 	logprob := func(id int32) float32 {
 		if newCandidate(m.logits[id], id) < kept.least {

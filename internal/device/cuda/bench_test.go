@@ -27,9 +27,9 @@ func BenchmarkRead(b *testing.B) {
 	}
 }
 
-// BenchmarkProduct times the products of Qwen2.5-7B, as tests/gpucheck/cublas.py does for cuBLAS:
+// BenchmarkMatmul times the matmuls of Qwen2.5-7B, as tests/gpucheck/cublas.py does for cuBLAS:
 // back to back in a graph, on copies of the weight that together overflow the L2 cache.
-func BenchmarkProduct(b *testing.B) {
+func BenchmarkMatmul(b *testing.B) {
 	shapes, batches := [][2]int{{4608, 3584}, {3584, 3584}, {37888, 3584}, {3584, 18944}}, []int{1, 64, 256, 2048, 8192}
 	rotated := 400 << 20
 	if testing.Short() {
@@ -67,7 +67,7 @@ func BenchmarkProduct(b *testing.B) {
 						round()
 					}
 					must(d.Wait())(b)
-					b.ReportMetric(b.Elapsed().Seconds()*1e6/float64(b.N*len(weights)), "us/product")
+					b.ReportMetric(b.Elapsed().Seconds()*1e6/float64(b.N*len(weights)), "us/matmul")
 				})
 			}
 		})

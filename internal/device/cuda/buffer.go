@@ -49,7 +49,7 @@ func eachRow(rows, columns, mostThreads int) driver.Shape {
 	return driver.Shape{X: rows, Y: 1, Threads: min(mostThreads, roundUp(stride(columns)/8, 32)), SharedBytes: foldBytes}
 }
 
-// A buffer has the layout that the last operation wrote. What only products read is written rounded.
+// A buffer has the layout that the last operation wrote. What only matmuls read is written rounded.
 type buffer struct {
 	grid
 	rounded bool
@@ -85,7 +85,7 @@ func (d *Device) readFloats(handle device.Buffer) floats {
 	return floats(b.grid)
 }
 
-// readTiles returns a buffer as the left side of a product.
+// readTiles returns a buffer as the left side of a matmul.
 func (d *Device) readTiles(b *buffer) tiles {
 	if b.rounded {
 		return tiles(b.grid)

@@ -17,7 +17,7 @@ type cache struct {
 	address driver.Address
 	pages   int
 
-	attend, queriesBack, pageBack string // the kernels for its width
+	attend, queriesBackward, pageBackward string // the kernels for its width
 }
 
 // A cacheLayer is the kernels' Cache.

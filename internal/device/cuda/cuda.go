@@ -39,10 +39,10 @@ type Device struct {
 	step   step
 
 	staging, results block // pinned: weights on their way, and what kernels leave for the host
-	draws            []device.Draw
-	drawCount        int
+	samples          []device.SampleResult
+	sampleCount      int
 
-	operand   block // the left side of a product, rounded
+	operand   block // the left side of a matmul, rounded
 	attention attendScratch
 	sample    sampleScratch
 	back      backScratch
@@ -85,12 +85,12 @@ func (d *Device) ok(err error) bool {
 }
 
 // Wait implements [device.Device].
-func (d *Device) Wait() ([]device.Draw, error) {
+func (d *Device) Wait() ([]device.SampleResult, error) {
 	if err := d.finish(); err != nil {
 		return nil, err
 	}
-	d.draws = append(d.draws[:0], view[device.Draw](d.results, d.drawCount)...)
-	return d.draws, nil
+	d.samples = append(d.samples[:0], view[device.SampleResult](d.results, d.sampleCount)...)
+	return d.samples, nil
 }
 
 // Close frees the GPU.

@@ -97,7 +97,7 @@ func TestEveryTilingGivesTheSameBits(t *testing.T) {
 			for _, first := range []int{0, rows - 1} {
 				d.Write(x, values[first*inputs:])
 				d.Write(y, poison)
-				d.multiplyBy(tiling, &product{out: writeFloats(y, rows-first), left: d.readTiles(x.(*buffer)), right: parameterOf(w).tiles(), settled: first == 0})
+				d.multiplyBy(tiling, &matmul{out: writeFloats(y, rows-first), left: d.readTiles(x.(*buffer)), right: parameterOf(w).tiles(), settled: first == 0})
 				if !slices.Equal(d.Read(y), want[first*outputs:]) {
 					t.Errorf("%s differs on %v, from row %d", tiling.kernel, size, first)
 				}
@@ -149,39 +149,39 @@ func TestAttentionGivesTheSameBitsInAnyBatch(t *testing.T) {
 	}
 }
 
-// sampleFrom draws from logits that bf16 holds, once for each pick.
-func sampleFrom(t *testing.T, d *Device, logits []float32, picks []device.Pick) []device.Draw {
-	hidden, head := bufferOf(t, d, 1, slices.Repeat([]float32{1}, len(picks))), matrixOf(t, d, 1, logits)
-	d.Load(&device.Batch{Picks: picks})
+// sampleFrom samples from logits that bf16 holds, once for each sample request.
+func sampleFrom(t *testing.T, d *Device, logits []float32, requests []device.SampleRequest) []device.SampleResult {
+	hidden, head := bufferOf(t, d, 1, slices.Repeat([]float32{1}, len(requests))), matrixOf(t, d, 1, logits)
+	d.Load(&device.Batch{SampleRequests: requests})
 	d.Sample(hidden, head, device.Vocabulary{Size: len(logits)})
 	return must(d.Wait())(t)
 }
 
 func TestEvenlySpreadDrawsGiveEachIDItsShare(t *testing.T) {
-	size, draws := 300, logitRows+8
+	size, samples := 300, logitRows+8
 	if !testing.Short() {
-		size, draws = 151665, 5000
+		size, samples = 151665, 5000
 	}
 	logits := normal(1, size)
 	for i := range logits {
 		logits[i] *= 4
 	}
-	for _, p := range []device.Pick{{TopP: 1}, {TopP: 0.8, TopK: 12, MinP: 0.01}} {
+	for _, p := range []device.SampleRequest{{TopP: 1}, {TopP: 0.8, TopK: 12, MinP: 0.01}} {
 		t.Run(fmt.Sprint("top_p=", p.TopP), func(t *testing.T) {
 			p.Given, p.Temperature, p.Report = -1, 1.2, device.Processed
-			picks := slices.Repeat([]device.Pick{p}, draws)
-			for i := range picks {
-				picks[i].Uniform = float64(i) / float64(draws-1) * (1 - 0x1p-53)
+			requests := slices.Repeat([]device.SampleRequest{p}, samples)
+			for i := range requests {
+				requests[i].Uniform = float64(i) / float64(samples-1) * (1 - 0x1p-53)
 			}
-			picks[0].Top = device.MaxTop
-			got, counts := sampleFrom(t, open(t), logits, picks), map[int32]float64{}
+			requests[0].Top = device.MaxTop
+			got, counts := sampleFrom(t, open(t), logits, requests), map[int32]float64{}
 			for _, d := range got {
 				if counts[d.Token]++; d.Logprob == device.MinLogprob {
 					t.Fatalf("id %d is drawn, though the filters remove it", d.Token)
 				}
 			}
 			for _, a := range got[0].Top {
-				if want := float64(draws-1) * math.Exp(float64(a.Logprob)); math.Abs(counts[a.ID]-want) > 1.01 {
+				if want := float64(samples-1) * math.Exp(float64(a.Logprob)); math.Abs(counts[a.ID]-want) > 1.01 {
 					t.Errorf("id %d is drawn %v times, not %.1f", a.ID, counts[a.ID], want)
 				}
 			}
@@ -193,7 +193,7 @@ func TestALogitThatIsNotFiniteIsAFault(t *testing.T) {
 	for _, bad := range []float64{math.NaN(), math.Inf(1)} {
 		logits := normal(1, 100)
 		logits[77] = float32(bad)
-		if d := sampleFrom(t, open(t), logits, []device.Pick{{Given: -1, Temperature: 1, TopP: 0.9}})[0]; d.Fault != device.NotFinite {
+		if d := sampleFrom(t, open(t), logits, []device.SampleRequest{{Given: -1, Temperature: 1, TopP: 0.9}})[0]; d.Fault != device.NotFinite {
 			t.Errorf("%v gives %+v", bad, d)
 		}
 	}
@@ -207,7 +207,7 @@ func TestARepeatedStepIsReplayedOnNewData(t *testing.T) {
 	}
 	x, table := must(d.NewBuffer(1, size))(t), matrixOf(t, d, size, identity)
 	for token := range int32(2 * sightingsToCapture) {
-		d.Load(&device.Batch{Rows: []device.Row{{Token: token}}, Picks: []device.Pick{{Given: -1, TopP: 1}}})
+		d.Load(&device.Batch{Rows: []device.Row{{Token: token}}, SampleRequests: []device.SampleRequest{{Given: -1, TopP: 1}}})
 		d.Embed(x, table)
 		d.Sample(x, table, device.Vocabulary{Size: size})
 		if got := must(d.Wait())(t)[0].Token; got != token {

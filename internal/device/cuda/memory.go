@@ -21,10 +21,10 @@ func view[T any](b block, n int) []T { return unsafe.Slice((*T)(b.host), n) }
 
 // An arena owns the device's memory, until Close.
 type arena struct {
-	gpu   *driver.Context
-	owned map[driver.Address]block
-	used  int64 // on the GPU
-	loan  block // what is left of a cache that is borrowed
+	gpu     *driver.Context
+	owned   map[driver.Address]block
+	used    int64 // on the GPU
+	aliased block // what is left of a cache that is aliased
 }
 
 func (a *arena) allocate(bytes int, pinned bool) (b block, err error) {
@@ -50,11 +50,11 @@ func (a *arena) allocate(bytes int, pinned bool) (b block, err error) {
 	return block{pinned: pinned}, err
 }
 
-// transient is allocate for what may live in a borrowed cache.
+// transient is allocate for what may live in an aliased cache.
 func (a *arena) transient(bytes int) (driver.Address, error) {
-	if step := roundUp(bytes, 256); step <= a.loan.bytes {
-		address := a.loan.address
-		a.loan.address, a.loan.bytes = address+driver.Address(step), a.loan.bytes-step
+	if step := roundUp(bytes, 256); step <= a.aliased.bytes {
+		address := a.aliased.address
+		a.aliased.address, a.aliased.bytes = address+driver.Address(step), a.aliased.bytes-step
 		return address, nil
 	}
 	b, err := a.allocate(bytes, false)
@@ -108,11 +108,11 @@ func (d *Device) Room(share float64) int64 {
 	return max(0, min(int64(share*float64(total))-d.memory.used, free)-min(samplingScratch, total/16))
 }
 
-// Borrow implements [device.Training].
-func (d *Device) Borrow(c device.Cache) bool {
-	d.memory.loan = block{}
+// AliasKV implements [device.Training].
+func (d *Device) AliasKV(c device.Cache) bool {
+	d.memory.aliased = block{}
 	if c, ok := c.(*cache); ok {
-		d.memory.loan = block{address: c.address, bytes: c.pages * pageBytes(c.CacheShape)}
+		d.memory.aliased = block{address: c.address, bytes: c.pages * pageBytes(c.CacheShape)}
 	}
 	return true
 }

@@ -11,7 +11,7 @@ import (
 type parameter struct {
 	rows, columns int
 	vector        bool
-	slots         [device.Variance + 1]driver.Address
+	slots         [device.ExpAvgSq + 1]driver.Address
 }
 
 // parameterOf returns one with no slots for a nil handle.
@@ -60,7 +60,7 @@ func (d *Device) addSlot(p *parameter, s device.Slot, bytes int, pinned bool) (e
 // Train implements [device.Training].
 func (d *Device) Train(handle device.Parameter, offload bool) (err error) {
 	p := handle.(*parameter)
-	for s := device.Master; s <= device.Variance && err == nil; s++ {
+	for s := device.Master; s <= device.ExpAvgSq && err == nil; s++ {
 		err = d.addSlot(p, s, p.slot(s).bytes(), offload)
 	}
 	return err

@@ -55,14 +55,14 @@ func (d *Device) Splice(dst, src device.Buffer, s device.Span) {
 
 // Gather implements [device.Device].
 func (d *Device) Gather(dst, src device.Buffer) {
-	d.gather(dst.(*buffer), src.(*buffer), 0, len(d.step.batch.Picks))
+	d.gather(dst.(*buffer), src.(*buffer), 0, len(d.step.batch.SampleRequests))
 }
 
-func (d *Device) gather(dst, src *buffer, firstPick, picks int) {
-	dst.rows, dst.rounded = picks, src.rounded
-	if shape := eachChunk(picks, src.columns); src.rounded {
-		d.launch("gather_tiles", shape, tiles(dst.grid), tiles(src.grid), d.pickAddress(firstPick))
+func (d *Device) gather(dst, src *buffer, firstPick, requests int) {
+	dst.rows, dst.rounded = requests, src.rounded
+	if shape := eachChunk(requests, src.columns); src.rounded {
+		d.launch("gather_tiles", shape, tiles(dst.grid), tiles(src.grid), d.requestAddress(firstPick))
 	} else {
-		d.launch("gather_floats", shape, floats(dst.grid), floats(src.grid), d.pickAddress(firstPick))
+		d.launch("gather_floats", shape, floats(dst.grid), floats(src.grid), d.requestAddress(firstPick))
 	}
 }

@@ -32,8 +32,8 @@ func samplerThreads(size int) int { return min(1024, max(64, roundUp(size/32, 32
 // Sample implements [device.Device]. It ends a step, so the GPU starts on that now.
 func (d *Device) Sample(hidden device.Buffer, head device.Matrix, v device.Vocabulary) {
 	x, weight := d.readTiles(hidden.(*buffer)), parameterOf(head)
-	d.grow(&d.results, x.rows*sizeOf[device.Draw]())
-	d.drawCount = x.rows
+	d.grow(&d.results, x.rows*sizeOf[device.SampleResult]())
+	d.sampleCount = x.rows
 	for first := 0; first < x.rows; first += logitRows {
 		part := x
 		if x.rows > logitRows {
@@ -43,11 +43,11 @@ func (d *Device) Sample(hidden device.Buffer, head device.Matrix, v device.Vocab
 		d.draw(part, weight, v, first, first)
 	}
 	b := d.step.batch
-	d.submit(len(b.Picks) == len(b.Rows) && len(b.Copies) == 0)
+	d.submit(len(b.SampleRequests) == len(b.Rows) && len(b.Copies) == 0)
 }
 
-// draw makes the logits of some picks' rows, and their draws.
-func (d *Device) draw(x tiles, head parameter, v device.Vocabulary, firstPick, firstDraw int) {
+// draw makes the logits of some sample requests' rows, and their results.
+func (d *Device) draw(x tiles, head parameter, v device.Vocabulary, firstPick, firstSample int) {
 	s := &d.sample
 	if !slices.Equal(s.holeIDs, v.Holes) {
 		s.holeIDs = slices.Clone(v.Holes)
@@ -56,8 +56,8 @@ func (d *Device) draw(x tiles, head parameter, v device.Vocabulary, firstPick, f
 	shape := driver.Shape{X: min(x.rows, d.gpu.Multiprocessors), Y: 1, Threads: samplerThreads(v.Size), SharedBytes: samplerBytes}
 	logits := d.scratchFloats(&s.logits, x.rows, head.rows)
 	adjusted, lists := d.grow(&s.adjusted, 4*shape.X*stride(head.rows)), d.grow(&s.lists, 8*shape.X*stride(head.rows))
-	d.multiply(product{out: logits, left: x, right: head.tiles(), settled: true})
-	d.launch("sample", shape, d.results.address+driver.Address(firstDraw*sizeOf[device.Draw]()), logits, d.pickAddress(firstPick),
+	d.multiply(matmul{out: logits, left: x, right: head.tiles(), settled: true})
+	d.launch("sample", shape, d.results.address+driver.Address(firstSample*sizeOf[device.SampleResult]()), logits, d.requestAddress(firstPick),
 		v.Size, s.holes.address, len(v.Holes), adjusted, lists, d.inStep(0))
 }
 
@@ -65,18 +65,18 @@ func (d *Device) draw(x tiles, head parameter, v device.Vocabulary, firstPick, f
 func (d *Device) Score(hidden device.Buffer, head device.Matrix, v device.Vocabulary, from, to int) {
 	s, src := &d.sample, hidden.(*buffer)
 	s.hidden.grid, s.head, s.size, s.firstPick = grid(d.scratchFloats(&s.picked, roundUp(to-from, 8), src.columns)), parameterOf(head), v.Size, from
-	d.grow(&d.results, (to-from)*sizeOf[device.Draw]())
-	d.drawCount = to - from
+	d.grow(&d.results, (to-from)*sizeOf[device.SampleResult]())
+	d.sampleCount = to - from
 	d.gather(&s.hidden, src, from, to-from)
 	d.draw(d.readTiles(&s.hidden), s.head, v, from, 0)
 }
 
-// ScoreBack implements [device.Training].
-func (d *Device) ScoreBack(dHidden device.Buffer, slopes []device.Slope) {
-	s, at := &d.sample, add(&d.step, slopes).at
-	logits := floats{s.logits.address, len(slopes), s.head.rows}
+// ScoreBackward implements [device.Training].
+func (d *Device) ScoreBackward(dHidden device.Buffer, lossGrads []device.LossGrad) {
+	s, at := &d.sample, add(&d.step, lossGrads).at
+	logits := floats{s.logits.address, len(lossGrads), s.head.rows}
 	d.launch("score_back", driver.Shape{X: logits.rows, Y: 1, Threads: samplerThreads(s.size), SharedBytes: samplerBytes},
-		logits, d.pickAddress(s.firstPick), s.size, d.inStep(int(at)))
-	d.projectBack(&s.hidden, logits, s.head)
-	d.launch("scatter", eachChunk(s.hidden.rows, s.hidden.columns), d.readFloats(dHidden), floats(s.hidden.grid), d.pickAddress(s.firstPick))
+		logits, d.requestAddress(s.firstPick), s.size, d.inStep(int(at)))
+	d.projectBackward(&s.hidden, logits, s.head)
+	d.launch("scatter", eachChunk(s.hidden.rows, s.hidden.columns), d.readFloats(dHidden), floats(s.hidden.grid), d.requestAddress(s.firstPick))
 }

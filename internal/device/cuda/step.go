@@ -8,11 +8,11 @@ import (
 )
 
 // A step is the loaded batch as the kernels read it: see kernels/step.cuh. It holds the list
-// of attention's tasks, the rows, the picks, and then whatever varies in length.
+// of attention's tasks, the rows, the sample requests, and then whatever varies in length.
 type step struct {
 	batch          *device.Batch
 	words          []int32
-	picksAt        int
+	requestsAt     int
 	pagesAt        int
 	stale          bool // the GPU lacks some of the words
 	staging, onGPU block
@@ -27,7 +27,7 @@ type (
 		mirrors                         list
 	}
 
-	pick struct {
+	request struct {
 		uniform, topP                              float64
 		scale, depth                               float32
 		row, given, topK, greedy                   int32
@@ -39,7 +39,7 @@ type (
 
 const rowsAt = 2
 
-func (s *step) rows() []row { return recast[row](s.words[rowsAt:s.picksAt]) }
+func (s *step) rows() []row { return recast[row](s.words[rowsAt:s.requestsAt]) }
 
 // add appends values to the step, on a boundary of 8 bytes.
 func add[T any](s *step, values []T) list {
@@ -58,9 +58,9 @@ func add[T any](s *step, values []T) list {
 func (d *Device) Load(b *device.Batch) {
 	d.submit(false)
 	s := &d.step
-	s.batch, s.stale, d.drawCount, d.attention.planned, d.back.plan = b, true, 0, device.CacheShape{}, backPlan{}
-	s.picksAt = rowsAt + len(b.Rows)*sizeOf[row]()/4
-	s.pagesAt = s.picksAt + len(b.Picks)*sizeOf[pick]()/4
+	s.batch, s.stale, d.sampleCount, d.attention.planned, d.back.plan = b, true, 0, device.CacheShape{}, backPlan{}
+	s.requestsAt = rowsAt + len(b.Rows)*sizeOf[row]()/4
+	s.pagesAt = s.requestsAt + len(b.SampleRequests)*sizeOf[request]()/4
 	s.words = append(append(s.words[:0], make([]int32, s.pagesAt)...), b.Pages...)
 	for i, r := range b.Rows {
 		s.rows()[i] = row{token: r.Token, position: r.Position, table: int32(s.pagesAt) + r.Table, partial: -1}
@@ -74,21 +74,21 @@ func (d *Device) Load(b *device.Batch) {
 	}
 	var last []int32
 	allowed := list{count: -1}
-	for i := range b.Picks {
-		p := &b.Picks[i]
-		// A request's picks share their list, which may be long.
+	for i := range b.SampleRequests {
+		p := &b.SampleRequests[i]
+		// Sample requests often share their list, which may be long.
 		if len(p.Allowed) == 0 || len(p.Allowed) != len(last) || &p.Allowed[0] != &last[0] {
 			if allowed, last = add(s, p.Allowed), p.Allowed; p.Allowed == nil {
 				allowed.count = -1
 			}
 		}
 		encoded := s.encode(p, allowed)
-		recast[pick](s.words[s.picksAt:s.pagesAt])[i] = encoded
+		recast[request](s.words[s.requestsAt:s.pagesAt])[i] = encoded
 	}
 }
 
-func (s *step) encode(p *device.Pick, allowed list) pick {
-	e := pick{
+func (s *step) encode(p *device.SampleRequest, allowed list) request {
+	e := request{
 		uniform: p.Uniform, topP: p.TopP, scale: p.InverseTemperature(), depth: float32(-math.Log(p.MinP)),
 		row: p.Row, given: p.Given, topK: int32(min(p.TopK, math.MaxInt32)),
 		allowed: allowed, banned: add(s, p.Banned), bias: add(s, p.Bias), seen: add(s, p.Seen),
@@ -116,8 +116,8 @@ func (d *Device) inStep(at int) driver.Address {
 	return s.onGPU.address + driver.Address(4*at)
 }
 
-func (d *Device) pickAddress(i int) driver.Address {
-	return d.inStep(d.step.picksAt + i*sizeOf[pick]()/4)
+func (d *Device) requestAddress(i int) driver.Address {
+	return d.inStep(d.step.requestsAt + i*sizeOf[request]()/4)
 }
 
 // uploadStep goes before the launches. Those that are queued use no word that does not fit.

@@ -31,19 +31,19 @@ func (e evaluator) spend(work int) {
 func (e evaluator) variable(name string) value {
 	h := fnv.New64a()
 	h.Write([]byte(name))
-	dice := rand.New(rand.NewPCG(h.Sum64(), uint64(e.trial)))
+	rng := rand.New(rand.NewPCG(h.Sum64(), uint64(e.trial)))
 	if e.integers {
-		return integer(3 + dice.Int64N(40))
+		return integer(3 + rng.Int64N(40))
 	}
 	const prime = 1000003
 	sizes := [...]int64{1, 3, 3, 10, 30, 300, 1e6}
 	most := sizes[e.trial%len(sizes)]
-	v := value{exact: big.NewRat(1+dice.Int64N(most*prime), prime)}
+	v := value{exact: big.NewRat(1+rng.Int64N(most*prime), prime)}
 	if e.rounds && !strings.ContainsAny(name[:1], `xyzt\`) {
-		v = integer(1 + dice.Int64N(12*most))
+		v = integer(1 + rng.Int64N(12*most))
 	}
 	// All are negative in the second round of sizes, and each is so by chance after that.
-	if round := e.trial / len(sizes); e.signed && (round == 1 || round > 1 && dice.IntN(2) == 0) {
+	if round := e.trial / len(sizes); e.signed && (round == 1 || round > 1 && rng.IntN(2) == 0) {
 		return v.negated()
 	}
 	return v

@@ -96,7 +96,7 @@ func (c *client) retry(ctx context.Context, attempts int, try func() error) erro
 	}
 }
 
-// explain adds the model's name and the cure to an error of a download.
+// explain adds the model's name and the hint to an error of a download.
 func (f *fetcher) explain(err error) error {
 	if errors.Is(err, ErrNotFound) {
 		return err

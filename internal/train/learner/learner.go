@@ -1,6 +1,6 @@
 // Package learner runs the roles of training on an engine's device: it takes trees of tokens
 // forward and backward, each node once, and takes AdamW steps. The actor's go straight into the
-// weights that the engine reads. It knows no reward and no loss, only the slopes that it is given.
+// weights that the engine reads. It knows no reward and no loss, only the loss gradients that it is given.
 package learner
 
 import (
@@ -30,10 +30,10 @@ type Learner struct {
 	parameters []device.Parameter
 	elements   int64 // in them
 	steps      int   // that AdamW has taken
-	borrows    bool  // the pass and the gradients live in the engine's cache, as those of other roles do
+	aliasesKV  bool  // the pass and the gradients live in the engine's cache, as those of other roles do
 
 	packer packer
-	slopes []device.Slope
+	grads  []device.LossGrad
 }
 
 // New makes the actor. It starts from the engine's folder, at the precision that the weights have there.
@@ -65,7 +65,7 @@ func Load(ctx context.Context, e *engine.Engine, dir string, c *model.Config, o 
 
 // Base returns the actor without its adapters, frozen. It takes no memory.
 func (l *Learner) Base() *Learner {
-	return &Learner{engine: l.engine, config: l.config, weights: l.weights.Base(), rows: l.rows, pass: l.pass, borrows: l.borrows}
+	return &Learner{engine: l.engine, config: l.config, weights: l.weights.Base(), rows: l.rows, pass: l.pass, aliasesKV: l.aliasesKV}
 }
 
 // Headless reports whether the folder lacked the scalar head. Unless the role is frozen, that has been drawn.
@@ -74,9 +74,9 @@ func (l *Learner) Headless() bool { return l.weights.Headless() }
 func (l *Learner) prepare(ctx context.Context, p *runner.Policy, o Options) (err error) {
 	d := p.Device
 	p.Trained.Store(true)
-	l.rows, l.borrows = o.rows(d.Sizes()), d.Borrow(p.Cache)
-	defer d.Borrow(nil)
-	p.CacheSpoilt = l.borrows
+	l.rows, l.aliasesKV = o.rows(d.Sizes()), d.AliasKV(p.Cache)
+	defer d.AliasKV(nil)
+	p.CacheSpoilt = l.aliasesKV
 	if l.pass, err = model.NewPass(d, l.config, p.Vocabulary, l.rows, o.keep()); err != nil || o.Frozen {
 		return err
 	}
@@ -140,8 +140,8 @@ func (l *Learner) eachBatch(ctx context.Context, p *runner.Policy, trees []Tree,
 	return nil
 }
 
-func (l *Learner) token(pick int, d *device.Draw) Token {
-	t := l.packer.tokens[pick]
+func (l *Learner) token(request int, d *device.SampleResult) Token {
+	t := l.packer.tokens[request]
 	if l.config.Scalar {
 		t.Value = d.Logprob
 	} else if t.Logprob, t.Entropy = d.Logprob, d.Entropy; d.Fault != device.NoFault {
@@ -156,11 +156,11 @@ func (l *Learner) Score(ctx context.Context, trees []Tree, temperature float64, 
 }
 
 func (l *Learner) score(ctx context.Context, p *runner.Policy, trees []Tree, temperature float64, each func(Token)) error {
-	p.CacheSpoilt = l.borrows
+	p.CacheSpoilt = l.aliasesKV
 	return l.eachBatch(ctx, p, trees, temperature, func(batch *device.Batch) error {
-		return l.pass.Score(l.weights, batch, func(first int, draws []device.Draw) {
-			for i := range draws {
-				each(l.token(first+i, &draws[i]))
+		return l.pass.Score(l.weights, batch, func(first int, results []device.SampleResult) {
+			for i := range results {
+				each(l.token(first+i, &results[i]))
 			}
 		})
 	})

@@ -97,7 +97,7 @@ func plan(trees []Tree, maxRows int) ([][]piece, error) {
 // A packer lays pieces out as a batch, with page tables as the engine would have them.
 type packer struct {
 	batch  device.Batch
-	tokens []Token // what each pick is about
+	tokens []Token // what each sample request is about
 	pages  int32
 }
 
@@ -123,7 +123,7 @@ func (p *packer) pack(trees []Tree, pieces []piece, temperature float64) *device
 			node, first := t.Nodes[id], len(p.batch.Rows)
 			ends[id] = p.extend(ends[node.Parent], node.Tokens)
 			for i, token := range node.Tokens {
-				p.batch.Picks = append(p.batch.Picks, device.Pick{Row: int32(first + i), Given: token, Temperature: temperature, Report: device.Tempered})
+				p.batch.SampleRequests = append(p.batch.SampleRequests, device.SampleRequest{Row: int32(first + i), Given: token, Temperature: temperature, Report: device.Tempered})
 				p.tokens = append(p.tokens, Token{Tree: piece.tree, Node: id, Index: i})
 			}
 		}

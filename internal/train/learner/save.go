@@ -33,8 +33,8 @@ type slotFile struct {
 func slotFiles() []slotFile {
 	return []slotFile{
 		{"master.safetensors", []device.Slot{device.Master, device.Served}},
-		{"exp_avg.safetensors", []device.Slot{device.Mean}},
-		{"exp_avg_sq.safetensors", []device.Slot{device.Variance}},
+		{"exp_avg.safetensors", []device.Slot{device.ExpAvg}},
+		{"exp_avg_sq.safetensors", []device.Slot{device.ExpAvgSq}},
 	}
 }
 

@@ -25,7 +25,7 @@ type Update struct {
 // gradient that no step has used is dropped.
 func (l *Learner) Update(ctx context.Context, use func(*Update) error) error {
 	return l.engine.Lend(ctx, func(p *runner.Policy) error {
-		if p.CacheSpoilt = l.borrows; l.borrows {
+		if p.CacheSpoilt = l.aliasesKV; l.aliasesKV {
 			if err := p.Device.Zero(l.parameters, device.Gradient); err != nil {
 				return err
 			}
@@ -50,14 +50,14 @@ func (u *Update) Backward(trees []Tree, temperature float64, loss Loss) error {
 	l := u.learner
 	u.pending = true
 	return l.eachBatch(u.ctx, u.policy, trees, temperature, func(batch *device.Batch) error {
-		return l.pass.Learn(l.weights, batch, func(first int, draws []device.Draw) []device.Slope {
-			l.slopes = l.slopes[:0]
-			for i := range draws {
-				var s device.Slope
-				s.Logprob, s.Entropy = loss(l.token(first+i, &draws[i]))
-				l.slopes = append(l.slopes, s)
+		return l.pass.ForwardBackward(l.weights, batch, func(first int, results []device.SampleResult) []device.LossGrad {
+			l.grads = l.grads[:0]
+			for i := range results {
+				var s device.LossGrad
+				s.Logprob, s.Entropy = loss(l.token(first+i, &results[i]))
+				l.grads = append(l.grads, s)
 			}
-			return l.slopes
+			return l.grads
 		})
 	})
 }
@@ -110,6 +110,6 @@ func (u *Update) Step(a AdamW) (Outcome, error) {
 func (l *Learner) ResetOptimizer(ctx context.Context) error {
 	return l.engine.Lend(ctx, func(p *runner.Policy) error {
 		l.steps = 0
-		return errors.Join(p.Device.Zero(l.parameters, device.Mean), p.Device.Zero(l.parameters, device.Variance))
+		return errors.Join(p.Device.Zero(l.parameters, device.ExpAvg), p.Device.Zero(l.parameters, device.ExpAvgSq))
 	})
 }

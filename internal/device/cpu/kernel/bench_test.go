@@ -54,7 +54,7 @@ func BenchmarkRow(b *testing.B) {
 			{"Max", func() { s.Max(x[:]) }},
 			{"ExpSum", func() { s.ExpSum(w[:], x[:], 1, 1) }},
 			{"Slope", func() { s.Slope(w[:], x[:], y[:], 1, 1) }},
-			{"SwiGLUBack", func() { w, z = x, x; s.SwiGLUBack(w[:], z[:], y[:]) }},
+			{"SwiGLUBackward", func() { w, z = x, x; s.SwiGLUBackward(w[:], z[:], y[:]) }},
 			{"AdamW", func() { s.AdamW(w[:], x[:], y[:], z[:], &AdamStep{1, 0.9, 0.1, 0.99, 0.01, 1, 1e-8, 1, 0.01}) }},
 			{"PackPanel", func() { s.PackPanel(panel[:], x[:]) }},
 			{"Transpose", func() { s.Transpose(w[:], Block, x[:], Block, Block) }},

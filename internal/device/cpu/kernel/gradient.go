@@ -18,12 +18,12 @@ func slope(dst, p, x []float32, a, b float32) {
 	}
 }
 
-// SwiGLUBack replaces gate and up by their gradients, given that of [Set.SwiGLU]'s result.
-func (s *Set) SwiGLUBack(gate, up, d []float32) {
-	pick(len(gate), s.swiGLUBack, swiGLUBack)(gate, up[:len(gate)], d[:len(gate)])
+// SwiGLUBackward replaces gate and up by their gradients, given that of [Set.SwiGLU]'s result.
+func (s *Set) SwiGLUBackward(gate, up, d []float32) {
+	pick(len(gate), s.swiGLUBackward, swiGLUBackward)(gate, up[:len(gate)], d[:len(gate)])
 }
 
-func swiGLUBack(gate, up, d []float32) {
+func swiGLUBackward(gate, up, d []float32) {
 	for i, g := range gate {
 		sigmoid := float32(1 / (exp(min(88, max(-88, 0-g))) + 1))
 		silu := float32(g * sigmoid)

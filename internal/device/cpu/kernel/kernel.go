@@ -3,16 +3,16 @@
 //
 // The bits agree because every twin follows the same rules:
 //
-//   - A matrix product multiplies values from [Round]. Their products are exact in
+//   - A matmul multiplies values from [Round]. Their products are exact in
 //     float32, so it does not matter whether an instruction fuses the addition.
-//   - Each output adds its terms in one chain: pair by pair, the odd term first.
+//   - Each output adds its terms in one accumulation order: pair by pair, the odd term first.
 //   - Elsewhere nothing is fused, and a sum takes 16 lanes and one fixed fold.
 package kernel
 
 //go:generate go run -C gen . -pkg kernel -out ../kernels_amd64.s -stubs ../kernels_amd64.go -arm64 ../kernels_arm64.s
 
 const (
-	// Block is the number of columns in a panel, and of terms that a product takes at a time.
+	// Block is the number of columns in a panel, and of terms that a matmul takes at a time.
 	Block = 32
 	lanes = 16
 )
@@ -43,11 +43,11 @@ type Set struct {
 	expSum func(dst, x []float32, top, scale float32) (sum, moment float32)
 	narrow func(dst *Term, x []float32, finite bool)
 
-	slope      func(dst, p, x []float32, a, b float32)
-	swiGLUBack func(gate, up, d []float32)
-	adamW      func(w, g, mean, variance []float32, constants *float32)
-	interleave func(dst *Term, dstStride uintptr, even, odd *float32, srcStride, blocks uintptr)
-	transpose  func(dst *float32, dstStride uintptr, src *float32, srcStride, groups uintptr)
+	slope          func(dst, p, x []float32, a, b float32)
+	swiGLUBackward func(gate, up, d []float32)
+	adamW          func(w, g, mean, variance []float32, constants *float32)
+	interleave     func(dst *Term, dstStride uintptr, even, odd *float32, srcStride, blocks uintptr)
+	transpose      func(dst *float32, dstStride uintptr, src *float32, srcStride, groups uintptr)
 
 	spin      func(rounds uintptr)
 	spinTerms int // that one of its instructions multiplies

@@ -37,7 +37,7 @@ func bitsOf(parts ...[]float32) (all []uint32) {
 	return all
 }
 
-func product(s *Set, r *rand.Rand, fill func(o Operand, row int, x []float32) []float32) any {
+func matmul(s *Set, r *rand.Rand, fill func(o Operand, row int, x []float32) []float32) any {
 	rows, n := 1+r.IntN(40), Block*(1+r.IntN(5))
 	o := s.Operand(make([]uint32, s.OperandWords(rows, n)), rows, n)
 	var figures []float32
@@ -57,10 +57,10 @@ func TestEverySetGivesThePortableBits(t *testing.T) {
 	// Each case gets four rows of random values, of which only some have whole lanes.
 	cases := map[string]func(s *Set, r *rand.Rand, a, b, c, d []float32) any{
 		"Multiply": func(s *Set, r *rand.Rand, _, _, _, _ []float32) any {
-			return product(s, r, func(o Operand, row int, x []float32) []float32 { o.Pack(row, x); return nil })
+			return matmul(s, r, func(o Operand, row int, x []float32) []float32 { o.Pack(row, x); return nil })
 		},
 		"Weigh": func(s *Set, r *rand.Rand, _, _, _, _ []float32) any {
-			return product(s, r, func(o Operand, row int, x []float32) []float32 {
+			return matmul(s, r, func(o Operand, row int, x []float32) []float32 {
 				x[1+r.IntN(len(x)-1)] = float32(math.Inf(-1))
 				top, sum := o.Weigh(row, x, 0.7)
 				return []float32{top, sum}
@@ -76,9 +76,9 @@ func TestEverySetGivesThePortableBits(t *testing.T) {
 			s.SwiGLU(a, b, c)
 			return nil
 		},
-		"SwiGLUBack": func(s *Set, _ *rand.Rand, a, b, c, _ []float32) any {
+		"SwiGLUBackward": func(s *Set, _ *rand.Rand, a, b, c, _ []float32) any {
 			a[0], a[len(a)-1] = 200, -200
-			s.SwiGLUBack(a, b, c)
+			s.SwiGLUBackward(a, b, c)
 			return nil
 		},
 		"Slope": func(s *Set, _ *rand.Rand, a, b, c, d []float32) any { s.Slope(a, b, c, d[0], 0.3); return nil },

@@ -38,7 +38,7 @@ func expSumAVX2(dst []float32, x []float32, top float32, scale float32) (sum flo
 
 func slopeAVX2(dst []float32, p []float32, x []float32, a float32, b float32)
 
-func swiGLUBackAVX2(gate []float32, up []float32, d []float32)
+func swiGLUBackwardAVX2(gate []float32, up []float32, d []float32)
 
 func adamWAVX2(w []float32, g []float32, mean []float32, variance []float32, constants *float32)
 
@@ -100,7 +100,7 @@ func expSumAVX512(dst []float32, x []float32, top float32, scale float32) (sum f
 
 func slopeAVX512(dst []float32, p []float32, x []float32, a float32, b float32)
 
-func swiGLUBackAVX512(gate []float32, up []float32, d []float32)
+func swiGLUBackwardAVX512(gate []float32, up []float32, d []float32)
 
 func adamWAVX512(w []float32, g []float32, mean []float32, variance []float32, constants *float32)
 

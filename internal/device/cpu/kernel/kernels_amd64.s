@@ -1933,9 +1933,9 @@ loop:
 	VZEROUPPER
 	RET
 
-// func swiGLUBackAVX2(gate []float32, up []float32, d []float32)
+// func swiGLUBackwardAVX2(gate []float32, up []float32, d []float32)
 // Requires: AVX, AVX2, FMA3
-TEXT ·swiGLUBackAVX2(SB), NOSPLIT, $0-72
+TEXT ·swiGLUBackwardAVX2(SB), NOSPLIT, $0-72
 	MOVQ gate_base+0(FP), CX
 	MOVQ up_base+24(FP), DX
 	MOVQ d_base+48(FP), BX
@@ -6025,9 +6025,9 @@ loop:
 	VZEROUPPER
 	RET
 
-// func swiGLUBackAVX512(gate []float32, up []float32, d []float32)
+// func swiGLUBackwardAVX512(gate []float32, up []float32, d []float32)
 // Requires: AVX, AVX512DQ, AVX512F
-TEXT ·swiGLUBackAVX512(SB), NOSPLIT, $0-72
+TEXT ·swiGLUBackwardAVX512(SB), NOSPLIT, $0-72
 	MOVQ gate_base+0(FP), CX
 	MOVQ up_base+24(FP), DX
 	MOVQ d_base+48(FP), BX

@@ -2,7 +2,7 @@ package kernel
 
 import "unsafe"
 
-// The kernels that bring a matrix into the form that a product wants.
+// The kernels that bring a matrix into the form that a matmul wants.
 
 // PackPair rounds two rows into panels, as the terms numbered term, which is even,
 // and term+1. The rows are whole blocks, one for each panel.

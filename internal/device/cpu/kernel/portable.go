@@ -13,7 +13,7 @@ func portable() *Set {
 		name: "portable", blockWords: Block,
 		pack: pack, weigh: weigh, dot: dot, scale: scale, blend: blend,
 		rotate: rotate, swiGLU: swiGLU, max: largest, expSum: expSum, narrow: narrow,
-		slope: slope, swiGLUBack: swiGLUBack, adamW: adamW, interleave: interleave, transpose: transpose,
+		slope: slope, swiGLUBackward: swiGLUBackward, adamW: adamW, interleave: interleave, transpose: transpose,
 		spin: spin, spinTerms: 1, skim: skim,
 	}
 	for rows := 1; rows <= 8; rows++ {

@@ -21,7 +21,7 @@ func Select(name string) (*Set, error) {
 	return nil, fmt.Errorf("this CPU has no %q kernels; use one of %s", name, strings.Join(names, ", "))
 }
 
-// probe is a full tile's product on fixed, irregular values.
+// probe is a full tile's matmul on fixed, irregular values.
 type probe struct {
 	operand Operand
 	panel   Panel

@@ -27,7 +27,7 @@ func accelerated() []*Set {
 	return []*Set{paired, fma, avx2()}
 }
 
-// pace returns the best time of a few runs of one product.
+// pace returns the best time of a few runs of one matmul.
 func pace(s *Set) time.Duration {
 	p, best := newProbe(s, 12, 256), time.Hour
 	for range 100 {
@@ -46,7 +46,7 @@ func avx2() *Set {
 		},
 		pack: packAVX2, weigh: weighAVX2, dot: dotAVX2, scale: scaleAVX2, blend: blendAVX2,
 		rotate: rotateAVX2, swiGLU: swiGLUAVX2, max: maxAVX2, expSum: expSumAVX2, narrow: narrowAVX2,
-		slope: slopeAVX2, swiGLUBack: swiGLUBackAVX2, adamW: adamWAVX2, interleave: interleaveAVX2, transpose: transposeAVX2,
+		slope: slopeAVX2, swiGLUBackward: swiGLUBackwardAVX2, adamW: adamWAVX2, interleave: interleaveAVX2, transpose: transposeAVX2,
 		spin: spinAVX2, spinTerms: 8, skim: skimAVX2,
 	}
 }
@@ -60,7 +60,7 @@ func avx512() *Set {
 		},
 		pack: packAVX512, weigh: weighAVX512, dot: dotAVX512, scale: scaleAVX512, blend: blendAVX512,
 		rotate: rotateAVX512, swiGLU: swiGLUAVX512, max: maxAVX512, expSum: expSumAVX512, narrow: narrowAVX512,
-		slope: slopeAVX512, swiGLUBack: swiGLUBackAVX512, adamW: adamWAVX512, interleave: interleaveAVX512, transpose: transposeAVX2,
+		slope: slopeAVX512, swiGLUBackward: swiGLUBackwardAVX512, adamW: adamWAVX512, interleave: interleaveAVX512, transpose: transposeAVX2,
 		spin: spinAVX512, spinTerms: 16, skim: skimAVX2,
 	}
 }

@@ -2,7 +2,7 @@
 
 package kernel
 
-// accelerated has NEON for the products, which are most of the work. The kernels on one row are the portable ones.
+// accelerated has NEON for the matmuls, which are most of the work. The kernels on one row are the portable ones.
 func accelerated() []*Set {
 	s := portable()
 	s.name, s.spin, s.spinTerms = "neon", spinNEON, 4

@@ -8,7 +8,7 @@ import (
 	"unsafe"
 )
 
-// A Term is a factor of a matrix product: a bf16.
+// A Term is a factor of a matmul: a bf16.
 type Term = uint16
 
 // floorExponent is that of 2^-56, as a bf16 or a float32 stores it.

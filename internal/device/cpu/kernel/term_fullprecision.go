@@ -6,7 +6,7 @@ package kernel
 // kernels exist. All else is the same code, which tests can then hold to PyTorch's
 // float32 results far more tightly than bf16 allows.
 
-// A Term is a factor of a matrix product.
+// A Term is a factor of a matmul.
 type Term = float32
 
 // Round returns x.

@@ -28,7 +28,7 @@ template <int Width> struct Sheet {
     }
   }
 
-  // Loads 16 of the heads as the left side of a product.
+  // Loads 16 of the heads as the left side of a matmul.
   INLINE void load(unsigned (&heads)[Steps][4], int first) const {
 #pragma unroll
     for (int k = 0; k < Steps; k++) load_matrices(heads[k], &rows[first + lane_index() % 16][16 * k + lane_index() / 16 * 8]);
@@ -86,7 +86,7 @@ struct Queries {
     }
   }
 
-  // Rounds the queries' heads of a matrix, as the left side of a product.
+  // Rounds the queries' heads of a matrix, as the left side of a matmul.
   template <int Steps> INLINE void load(unsigned (&heads)[Steps][4], Floats from, int dim) const {
 #pragma unroll
     for (int j = 0; j < 2 * Steps; j++)

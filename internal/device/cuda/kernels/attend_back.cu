@@ -9,7 +9,7 @@ struct alignas(16) Note {
   int seen, unused;
 };
 
-struct AttendBack {
+struct AttendBackward {
   Floats qkv, dOut;
   Cache cache;
   Step step;
@@ -26,13 +26,13 @@ struct AttendBack {
 };
 
 // blockIdx.x is a task that is not split. It goes over its keys twice: for the notes, and for the gradient.
-template <int Width> INLINE void queries_back(const AttendBack& a, const Task* tasks) {
+template <int Width> INLINE void queries_back(const AttendBackward& a, const Task* tasks) {
   let_next_start();
   const Task task = tasks[blockIdx.x];
   const Queries q(task, a.cache, a.step);
   unsigned heads[Width / 16][4], dOut[Width / 16][4];
   float weights[4][4], dWeights[4][4], means[2] = {}, logSums[2];
-  auto products = [&](const Sheet<Width>& keys, const Sheet<Width>& values, int key) {
+  auto matmuls = [&](const Sheet<Width>& keys, const Sheet<Width>& values, int key) {
     keys.dot(weights, heads);
     values.dot(dWeights, dOut);
     q.score(weights, key, a.scale);
@@ -41,7 +41,7 @@ template <int Width> INLINE void queries_back(const AttendBack& a, const Task* t
   Running running[2];
   auto load = [&] { q.load(heads, a.qkv, a.cache.dim), q.load(dOut, a.dOut, a.cache.dim); };
   each_page<Width>(task, a.cache, a.step, load, [&](const Sheet<Width>& keys, const Sheet<Width>& values, int key) {
-    products(keys, values, key);
+    matmuls(keys, values, key);
     means[0] *= running[0].weigh(weights, 0);
     means[1] *= running[1].weigh(weights, 1);
 #pragma unroll
@@ -65,7 +65,7 @@ template <int Width> INLINE void queries_back(const AttendBack& a, const Task* t
   __syncthreads();  // the stages are free again
   float dQueries[Width / 8][4] = {};
   each_page<Width>(task, a.cache, a.step, [] {}, [&](const Sheet<Width>& keys, const Sheet<Width>& values, int key) {
-    products(keys, values, key);
+    matmuls(keys, values, key);
 #pragma unroll
     for (int j = 0; j < 4; j++)
 #pragma unroll
@@ -95,7 +95,7 @@ template <int Width> struct PageMemory {
 };
 
 // blockIdx.x is the page. A warp has 16 of its keys, and 32 of each 64 queries.
-template <int Width> INLINE void page_back(const AttendBack& a, const Readers* all) {
+template <int Width> INLINE void page_back(const AttendBackward& a, const Readers* all) {
   take_turn();
   auto& memory = *(PageMemory<Width>*)shared_memory();
   const Readers readers = all[blockIdx.x];
@@ -119,7 +119,7 @@ template <int Width> INLINE void page_back(const AttendBack& a, const Readers* a
     return count;
   };
 
-  // A slot that nothing was stored in may hold anything: it spoils only its own sums, which no row collects.
+  // A slot that nothing was stored in may hold anything: it overwrites only its own sums, which no row collects.
   memory.keys.fetch(a.cache.keys(blockIdx.x, blockIdx.y), PageSize);
   memory.values.fetch(a.cache.keys(blockIdx.x, blockIdx.y) + PageSize * Width, PageSize);
   const int firstSlot = warp_index() % 2 * 16, sheet = warp_index() / 2;
@@ -165,14 +165,14 @@ template <int Width> INLINE void page_back(const AttendBack& a, const Readers* a
 }
 
 #define ATTEND_BACK(width)                                                                                         \
-  KERNEL(queries_back_##width, AttendThreads, AttendBack a, const Task* tasks) { queries_back<width>(a, tasks); } \
-  KERNEL(page_back_##width, AttendThreads, AttendBack a, const Readers* all) { page_back<width>(a, all); }
+  KERNEL(queries_back_##width, AttendThreads, AttendBackward a, const Task* tasks) { queries_back<width>(a, tasks); } \
+  KERNEL(page_back_##width, AttendThreads, AttendBackward a, const Readers* all) { page_back<width>(a, all); }
 ATTEND_BACK(32)
 ATTEND_BACK(64)
 ATTEND_BACK(128)
 
 // blockIdx.x is the row.
-KERNEL(collect_back, 256, AttendBack a) {
+KERNEL(collect_back, 256, AttendBackward a) {
   take_turn();
   const Row row = a.step.row(blockIdx.x);
   const int dim = a.cache.dim, kvHeads = a.cache.kvHeads;

@@ -17,7 +17,7 @@ INLINE int warp_index() { return threadIdx.x / 32; }
 INLINE bf16 round_one(float x) { return (bf16)round_pair(x, 0); }
 INLINE float widen(bf16 x) { return __uint_as_float((unsigned)x << 16); }
 
-// Every kernel but a product opens with this.
+// Every kernel but a matmul opens with this.
 INLINE void take_turn() {
   let_next_start();
   await_previous();
@@ -37,7 +37,7 @@ struct Floats {
 
 // Tiles are a bf16 matrix as [block][row][column in the block], with zeros for padding and room
 // for a multiple of 8 rows. The eight 16-byte chunks of a row are permuted by row % 8. So any
-// tile of a product is one run of memory, and is already as the tensor cores want it in shared memory.
+// tile of a matmul is one run of memory, and is already as the tensor cores want it in shared memory.
 struct Tiles {
   bf16* data;
   int rows, columns;

@@ -32,17 +32,17 @@ KERNEL(slice_tiles, 256, Tiles dst, Tiles src, int first) {
   EACH_CHUNK(c, dst) store_chunk(dst, blockIdx.x, c, load_chunk(src, first + blockIdx.x, c));
 }
 
-template <class Matrix> INLINE void gather(Matrix dst, Matrix src, const Pick* picks) {
+template <class Matrix> INLINE void gather(Matrix dst, Matrix src, const SampleRequest* requests) {
   take_turn();
-  EACH_CHUNK(c, dst) store_chunk(dst, blockIdx.x, c, load_chunk(src, picks[blockIdx.x].row, c));
+  EACH_CHUNK(c, dst) store_chunk(dst, blockIdx.x, c, load_chunk(src, requests[blockIdx.x].row, c));
 }
 
-KERNEL(gather_floats, 256, Floats dst, Floats src, const Pick* picks) { gather(dst, src, picks); }
-KERNEL(gather_tiles, 256, Tiles dst, Tiles src, const Pick* picks) { gather(dst, src, picks); }
+KERNEL(gather_floats, 256, Floats dst, Floats src, const SampleRequest* requests) { gather(dst, src, requests); }
+KERNEL(gather_tiles, 256, Tiles dst, Tiles src, const SampleRequest* requests) { gather(dst, src, requests); }
 
-KERNEL(scatter, 256, Floats dst, Floats src, const Pick* picks) {
+KERNEL(scatter, 256, Floats dst, Floats src, const SampleRequest* requests) {
   take_turn();
-  EACH_CHUNK(c, dst) store_chunk(dst, picks[blockIdx.x].row, c, load_chunk(src, blockIdx.x, c));
+  EACH_CHUNK(c, dst) store_chunk(dst, requests[blockIdx.x].row, c, load_chunk(src, blockIdx.x, c));
 }
 
 struct Span {

@@ -85,9 +85,9 @@ INLINE void copy_bulk(void* to, const void* from, int bytes, Barrier* b) {
                ::"r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(b)) : "memory");
 }
 
-INLINE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-INLINE void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-template <int Pending> INLINE void await_products() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory"); }
+INLINE void begin_matmuls() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+INLINE void commit_matmuls() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+template <int Pending> INLINE void await_matmuls() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory"); }
 
 // Keeps the compiler from moving a use of a sum across the waits above.
 INLINE void pin(float& x) { asm volatile("" : "+f"(x)::"memory"); }

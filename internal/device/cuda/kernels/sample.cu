@@ -1,4 +1,4 @@
-// The logit pipeline, and its gradient. A block has one pick at a time.
+// The logit pipeline, and its gradient. A block has one sample request at a time.
 #include "softmax.cuh"
 
 // These mirror the device package.
@@ -12,15 +12,15 @@ struct Valued {
   float value;
 };
 
-struct Draw {
+struct SampleResult {
   int fault, token;
   float logprob, entropy, sumSquares;
   int rank, tops;
   Valued top[MaxTop];
 };
 
-// Returns a copy of the logits with the pick's masks, bias and penalties.
-INLINE const float* adjust(float* x, const float* logits, int size, const Pick& p, Step step) {
+// Returns a copy of the logits with the sample request's masks, bias and penalties.
+INLINE const float* adjust(float* x, const float* logits, int size, const SampleRequest& p, Step step) {
   auto each = [](List list, auto use) {
     __syncthreads();
     for (int i = threadIdx.x; i < list.count; i += blockDim.x) use(i);
@@ -47,7 +47,7 @@ INLINE float entropy(const Softmax& m, Candidate* list, int k) {
 }
 
 // What min-p, top-k and then top-p keep. Each sees the distribution that the one before left.
-INLINE Selection filter(const Softmax& m, Candidate* list, const Pick& p) {
+INLINE Selection filter(const Softmax& m, Candidate* list, const SampleRequest& p) {
   const float floor = m.below(p.depth);
   if (p.topK > 0 || floor > minus_infinity()) {
     Selection s = p.topK > 0 ? m.likeliest(list, p.topK, floor) : m.collect(list, floor);
@@ -63,7 +63,7 @@ INLINE Selection filter(const Softmax& m, Candidate* list, const Pick& p) {
 }
 
 // Writes the log-probs of the token and of the n likeliest ids, among the candidates from least up.
-INLINE void describe(Draw* d, const Softmax& m, Candidate* list, int token, int n, Candidate least, double mass) {
+INLINE void describe(SampleResult* d, const Softmax& m, Candidate* list, int token, int n, Candidate least, double mass) {
   auto logprob = [&](Candidate c) { return c < least ? MinLogprob : fmaxf(MinLogprob, m.log_weight(logit_of(c)) - log(mass)); };
   int count = 0;
   if (n > 0) {
@@ -84,7 +84,7 @@ INLINE void describe(Draw* d, const Softmax& m, Candidate* list, int token, int 
   if (threadIdx.x == 0) d->token = token, d->logprob = logprob(candidate(m.logits[token], token)), d->tops = count;
 }
 
-INLINE Fault draw(Draw* d, const float* logits, int size, const Pick& p, float* adjusted, Candidate* list, Step step) {
+INLINE Fault draw(SampleResult* d, const float* logits, int size, const SampleRequest& p, float* adjusted, Candidate* list, Step step) {
   const Softmax tempered(logits, size, p.scale);
   if (!tempered.exists()) return NotFinite;
   const float nats = entropy(tempered, list, p.entropyTopK);
@@ -131,32 +131,32 @@ INLINE Fault draw(Draw* d, const float* logits, int size, const Pick& p, float* 
 
 // The first size ids may be drawn, less the holes. Each block has a row of adjusted, and of lists.
 // It has at least two warps.
-KERNEL(sample, 1024, Draw* draws, Floats logits, const Pick* picks, int size, const int* holes, int holeCount, float* adjusted, Candidate* lists, Step step) {
+KERNEL(sample, 1024, SampleResult* samples, Floats logits, const SampleRequest* requests, int size, const int* holes, int holeCount, float* adjusted, Candidate* lists, Step step) {
   take_turn();
   const size_t own = (size_t)blockIdx.x * logits.stride();
   for (int r = blockIdx.x; r < logits.rows; r += gridDim.x) {
     for (int i = threadIdx.x; i < holeCount; i += blockDim.x) logits.row(r)[holes[i]] = minus_infinity();
     __syncthreads();
-    const Fault fault = draw(draws + r, logits.row(r), size, picks[r], adjusted + own, lists + own, step);
-    if (threadIdx.x == 0) draws[r].fault = fault;
+    const Fault fault = draw(samples + r, logits.row(r), size, requests[r], adjusted + own, lists + own, step);
+    if (threadIdx.x == 0) samples[r].fault = fault;
   }
 }
 
-struct Slope {
+struct LossGrad {
   double logprob, entropy;
 };
 
 // Replaces the logits z that sample left by their gradient. With s the inverse of the temperature
 // and H the entropy, the log-prob's is s ([j is the token] - p(j)) and the entropy's is
 // -s p(j) (ln p(j) + H). blockIdx.x is the row.
-KERNEL(score_back, 1024, Floats logits, const Pick* picks, int size, const Slope* slopes) {
+KERNEL(score_back, 1024, Floats logits, const SampleRequest* requests, int size, const LossGrad* loss_grads) {
   take_turn();
   float* z = logits.row(blockIdx.x);
-  const Slope slope = slopes[blockIdx.x];
-  const int token = picks[blockIdx.x].given;
-  const Softmax m(z, size, picks[blockIdx.x].scale);
-  const float a = -m.scale * slope.entropy / m.total, b = m.scale * (slope.entropy * m.moment / m.total - slope.logprob) / m.total;
-  const float chosen = m.scale * slope.logprob;
+  const LossGrad loss_grad = loss_grads[blockIdx.x];
+  const int token = requests[blockIdx.x].given;
+  const Softmax m(z, size, requests[blockIdx.x].scale);
+  const float a = -m.scale * loss_grad.entropy / m.total, b = m.scale * (loss_grad.entropy * m.moment / m.total - loss_grad.logprob) / m.total;
+  const float chosen = m.scale * loss_grad.logprob;
 #pragma unroll 4
   for (int id = threadIdx.x; id < logits.columns; id += blockDim.x)
     z[id] = id < size ? a * m.moment_of(z[id]) + b * m.weight(z[id]) + (id == token ? chosen : 0) : 0;

@@ -109,7 +109,7 @@ struct Softmax {
     s.narrow((u64)(mass * FixedOne) + 1, [&](Candidate c) { return fixed(weight(logit_of(c))); });
   }
 
-  // Lists the ids that reach floor and are not masked. It spoils the list's last selection.
+  // Lists the ids that reach floor and are not masked. It overwrites the list's last selection.
   INLINE Selection collect(Candidate* list, float floor) const {
     floor = fmaxf(floor, -3.4028235e38f);
     int& count = sampler_memory().count;

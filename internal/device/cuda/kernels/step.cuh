@@ -28,8 +28,8 @@ struct Step {
   INLINE int stored_page(const Row& r, int i) const { return words[i == 0 ? r.table + r.position / PageSize : r.mirrors.at + i - 1]; }
 };
 
-// A Pick is device.Pick.
-struct Pick {
+// A SampleRequest is device.SampleRequest.
+struct SampleRequest {
   double uniform, topP;
   float scale;  // 1 / temperature
   float depth;  // -ln(min_p)

@@ -118,7 +118,7 @@ func (s isa) atLeast(lowest float32, x lanes) lanes {
 	return into(s.fresh(), VMAXPS, s.number(lowest), x)
 }
 
-// exp follows the portable exp step by step, for x already in [-88, 88]. It spoils x.
+// exp follows the portable exp step by step, for x already in [-88, 88]. It overwrites x.
 func (s isa) exp(x lanes) lanes {
 	magic := s.number(0x1.8p23 + 127)
 	t := s.add(s.mul(x, s.number(math.Log2E)), magic)

@@ -8,7 +8,7 @@ import (
 
 const spinSums = 12
 
-// spin emits the products' instruction on independent sums, with no memory.
+// spin emits the matmuls' instruction on independent sums, with no memory.
 func (s isa) spin() {
 	s.function("spin", "(rounds uintptr)")
 	t := tilePass{isa: s, rows: spinSums, vectors: 1}

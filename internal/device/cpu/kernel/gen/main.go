@@ -57,7 +57,7 @@ func main() {
 		s.max()
 		s.expSum()
 		s.slope()
-		s.swiGLUBack()
+		s.swiGLUBackward()
 		s.adamW()
 		s.interleave()
 		s.narrow()

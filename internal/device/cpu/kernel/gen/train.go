@@ -16,8 +16,8 @@ func (s isa) slope() {
 	done()
 }
 
-func (s isa) swiGLUBack() {
-	s.function("swiGLUBack", "(gate, up, d []float32)")
+func (s isa) swiGLUBackward() {
+	s.function("swiGLUBackward", "(gate, up, d []float32)")
 	i := GP64()
 	gate, up, d := slice("gate", i), slice("up", i), slice("d", i)
 	s.sweepAbreast("gate", i, 16, func(s isa) {

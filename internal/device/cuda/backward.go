@@ -44,41 +44,41 @@ func (d *Device) transpose(into *block, src buffer) tiles {
 	return dst
 }
 
-// LinearBack implements [device.Training].
-func (d *Device) LinearBack(x, dOut device.Buffer, p device.Projection) {
+// LinearBackward implements [device.Training].
+func (d *Device) LinearBackward(x, dOut device.Buffer, p device.Projection) {
 	dy := d.readFloats(dOut)
 	d.sumRows(p.Bias, dy)
-	d.projectBack(x.(*buffer), dy, parameterOf(p.Weight))
+	d.projectBackward(x.(*buffer), dy, parameterOf(p.Weight))
 }
 
-func (d *Device) projectBack(x *buffer, dy floats, weight parameter) {
+func (d *Device) projectBackward(x *buffer, dy floats, weight parameter) {
 	b, dOut := &d.back, buffer{grid: grid(dy)}
 	if gradient := weight.slot(device.Gradient); gradient.address != 0 && dy.rows > 0 {
-		d.multiply(product{out: gradient, left: d.transpose(&d.operand, dOut), right: d.transpose(&b.transposed, *x), add: true})
+		d.multiply(matmul{out: gradient, left: d.transpose(&d.operand, dOut), right: d.transpose(&b.transposed, *x), add: true})
 	}
 	// The head is wanted for one slice of rows after another.
 	if b.flippedOf != weight.tiles() {
 		b.flippedOf = weight.tiles()
 		d.transpose(&b.flipped, buffer{grid(b.flippedOf), true})
 	}
-	d.multiply(product{out: writeFloats(x, dy.rows), left: d.readTiles(&dOut), right: tiles{b.flipped.address, weight.columns, weight.rows}})
+	d.multiply(matmul{out: writeFloats(x, dy.rows), left: d.readTiles(&dOut), right: tiles{b.flipped.address, weight.columns, weight.rows}})
 }
 
-// NormBack implements [device.Training].
-func (d *Device) NormBack(dSum, sum, dOut device.Buffer, n device.Norm) {
+// NormBackward implements [device.Training].
+func (d *Device) NormBackward(dSum, sum, dOut device.Buffer, n device.Norm) {
 	dy := d.readFloats(dOut)
 	d.launch("norm_back", eachRow(dy.rows, dy.columns, 1024), d.readFloats(dSum), d.readFloats(sum), dy, normOf(n))
 	d.sumRows(n.Weight, dy)
 }
 
-// SwiGLUBack implements [device.Training].
-func (d *Device) SwiGLUBack(gateUp, dOut device.Buffer) {
+// SwiGLUBackward implements [device.Training].
+func (d *Device) SwiGLUBackward(gateUp, dOut device.Buffer) {
 	dy := d.readFloats(dOut)
 	d.launch("swiglu_back", eachChunk(dy.rows, dy.columns), d.readFloats(gateUp), dy)
 }
 
-// RotateBack implements [device.Training].
-func (d *Device) RotateBack(dOut, qkv, angles device.Buffer, queryNorm, keyNorm device.Norm, shape device.CacheShape) {
+// RotateBackward implements [device.Training].
+func (d *Device) RotateBackward(dOut, qkv, angles device.Buffer, queryNorm, keyNorm device.Norm, shape device.CacheShape) {
 	dy := d.readFloats(dOut)
 	var norms [2]norm
 	var terms [2]floats
@@ -93,8 +93,8 @@ func (d *Device) RotateBack(dOut, qkv, angles device.Buffer, queryNorm, keyNorm 
 	d.sumRows(keyNorm.Weight, terms[1])
 }
 
-// EmbedBack implements [device.Training]. A block owns a token, and adds its rows in order.
-func (d *Device) EmbedBack(dOut device.Buffer, table device.Matrix) {
+// EmbedBackward implements [device.Training]. A block owns a token, and adds its rows in order.
+func (d *Device) EmbedBackward(dOut device.Buffer, table device.Matrix) {
 	gradient, rows := parameterOf(table).slot(device.Gradient), d.step.batch.Rows
 	if gradient.address == 0 {
 		return

@@ -1,6 +1,6 @@
-// The product on Hopper. A block goes through its share of the tiles: one thread feeds a ring of
+// The matmul on Hopper. A block goes through its share of the tiles: one thread feeds a ring of
 // stages by bulk copies, and four warps for each 64 rows multiply them by wgmma.
-#include "product.cuh"
+#include "matmul.cuh"
 
 #if HOPPER
 
@@ -22,7 +22,7 @@ template <int Height, int Width> struct Ring {
 
 // Weights do not depend on the kernel before. So a first, early call fetches them for one round of
 // the ring while that still runs, and the second does the rest.
-template <int Height, int Width> INLINE void feed(const Product& p, Ring<Height, Width> ring, bool early) {
+template <int Height, int Width> INLINE void feed(const Matmul& p, Ring<Height, Width> ring, bool early) {
   int fetchedEarly = p.settled ? ring.stages : 0;
   for (int index = blockIdx.x; index < Tile<Height, Width>::count(p); index += gridDim.x) {
     const Tile<Height, Width> tile(p, index);
@@ -45,18 +45,18 @@ template <int Height, int Width> INLINE void feed(const Product& p, Ring<Height,
 // Describes rows of 128 bytes to wgmma: swizzled, with each eight of them 1,024 bytes after the last.
 INLINE u64 describe(const char* rows) { return shared_address(rows) % (1 << 18) / 16 | 1ull << 16 | 64ull << 32 | 1ull << 62; }
 
-// Begins the products of some blocks, as one group.
+// Begins the matmuls of some blocks, as one group.
 template <int Blocks, int Height, int Width> INLINE void multiply_blocks(float (&sums)[Width / 8][4], const Ring<Height, Width>& ring, int first, int warp) {
   const u64 left = describe(ring.left(first) + warp / 4 * 64 * RowBytes), right = describe(ring.right(first));
-  begin_products();
+  begin_matmuls();
 #pragma unroll
   for (int b = 0; b < Blocks; b++)
 #pragma unroll
     for (int k = 0; k < Block / 16; k++) wgmma(sums, left + b * (ring.leftBytes / 16) + 2 * k, right + b * (Width * RowBytes / 16) + 2 * k);
-  commit_products();
+  commit_matmuls();
 }
 
-template <int Height, int Width> INLINE void consume(const Product& p, Ring<Height, Width> ring, int warp) {
+template <int Height, int Width> INLINE void consume(const Matmul& p, Ring<Height, Width> ring, int warp) {
   for (int index = blockIdx.x; index < Tile<Height, Width>::count(p); index += gridDim.x) {
     float sums[Width / 8][4] = {};
     auto pin_sums = [&] {
@@ -74,11 +74,11 @@ template <int Height, int Width> INLINE void consume(const Product& p, Ring<Heig
       for (int b = 0; b < grouped; b += Group) multiply_blocks<Group>(sums, ring, b, warp);
 #pragma unroll 1
       for (int b = grouped; b < blocks; b++) multiply_blocks<1>(sums, ring, b, warp);
-      await_products<1>();
+      await_matmuls<1>();
       if (inUse && lane_index() == 0) arrive(inUse);
       inUse = ring.emptied();
     }
-    await_products<0>();
+    await_matmuls<0>();
     pin_sums();
     if (lane_index() == 0) arrive(inUse);
     const Tile<Height, Width> tile(p, index);
@@ -86,7 +86,7 @@ template <int Height, int Width> INLINE void consume(const Product& p, Ring<Heig
   }
 }
 
-template <int Height, int Width> INLINE void multiply_sm90(const Product& p, int stages, int depth) {
+template <int Height, int Width> INLINE void multiply_sm90(const Matmul& p, int stages, int depth) {
   constexpr int Warps = Height / 16;
   const Ring<Height, Width> ring{stages, depth, min(Height, p.left.height()) * RowBytes};
   if (threadIdx.x < stages) {
@@ -107,13 +107,13 @@ template <int Height, int Width> INLINE void multiply_sm90(const Product& p, int
   }
 }
 
-#define PRODUCT(height, width) \
-  KERNEL(product_sm90_##height##x##width, 2 * height + 32, Product p, int stages, int depth) { multiply_sm90<height, width>(p, stages, depth); }
-PRODUCT(64, 32)
-PRODUCT(64, 64)
-PRODUCT(64, 128)
-PRODUCT(128, 64)
-PRODUCT(128, 128)
-PRODUCT(128, 256)
+#define MATMUL(height, width) \
+  KERNEL(matmul_sm90_##height##x##width, 2 * height + 32, Matmul p, int stages, int depth) { multiply_sm90<height, width>(p, stages, depth); }
+MATMUL(64, 32)
+MATMUL(64, 64)
+MATMUL(64, 128)
+MATMUL(128, 64)
+MATMUL(128, 128)
+MATMUL(128, 256)
 
 #endif

@@ -14,11 +14,11 @@ const (
 	waveTerms = 1 << 20
 )
 
-// attendBack is the gradient of attention, in two phases so that each sum has one owner.
+// attendBackward is the gradient of attention, in two phases so that each sum has one owner.
 // In the first a task is a span of queries: it computes the weights P again, the
 // gradient dS of the scores, and that of its queries. In the second a task is a page:
 // it adds up what each span's P and dS mean for its values and keys.
-type attendBack struct {
+type attendBackward struct {
 	*Device
 	cache     *cache
 	qkv, dOut *buffer
@@ -48,8 +48,8 @@ type pageReader struct {
 	index int // of the page among the span's
 }
 
-// AttendBack implements [device.Training].
-func (d *Device) AttendBack(qkv, dOut device.Buffer, handle device.Cache) {
+// AttendBackward implements [device.Training].
+func (d *Device) AttendBackward(qkv, dOut device.Buffer, handle device.Cache) {
 	a, c := &d.back.attention, handle.(*cache)
 	a.Device, a.cache, a.qkv, a.dOut = d, c, qkv.(*buffer), dOut.(*buffer)
 	a.group, a.width = c.Heads/c.KVHeads, kernel.Pad(c.HeadDim)
@@ -57,16 +57,16 @@ func (d *Device) AttendBack(qkv, dOut device.Buffer, handle device.Cache) {
 	for spans := a.spans; len(spans) > 0; {
 		wave := a.planWave(spans)
 		d.inGroups(len(wave)*c.KVHeads, 1, func(task, worker int) {
-			a.queriesBack(&d.workers[worker], &wave[task%len(wave)], task/len(wave))
+			a.queriesBackward(&d.workers[worker], &wave[task%len(wave)], task/len(wave))
 		})
-		d.inGroups(len(a.readers)*c.KVHeads, 1, func(task, _ int) { a.pageBack(task%len(a.readers), task/len(a.readers)) })
+		d.inGroups(len(a.readers)*c.KVHeads, 1, func(task, _ int) { a.pageBackward(task%len(a.readers), task/len(a.readers)) })
 		spans = spans[len(wave):]
 	}
 	d.inGroups(len(d.batch.Rows), device.PageSize, func(r, _ int) { a.collect(r) })
 }
 
 // cutSpans returns the number of pages in use.
-func (a *attendBack) cutSpans() (pages int) {
+func (a *attendBackward) cutSpans() (pages int) {
 	a.spans = a.spans[:0]
 	rows := a.batch.Rows
 	for r, row := range rows {
@@ -82,7 +82,7 @@ func (a *attendBack) cutSpans() (pages int) {
 	return pages
 }
 
-func (a *attendBack) preparePages(pages int) {
+func (a *attendBackward) preparePages(pages int) {
 	size := pageSize(a.cache.CacheShape)
 	a.flipped = cache{a.cache.CacheShape, grown(a.flipped.data, pages*size), a.cache.half}
 	a.gradient = grown(a.gradient, pages*size)
@@ -99,7 +99,7 @@ func (a *attendBack) preparePages(pages int) {
 }
 
 // planWave lays out the scratch of the first few spans, and returns those.
-func (a *attendBack) planWave(spans []rowSpan) []rowSpan {
+func (a *attendBackward) planWave(spans []rowSpan) []rowSpan {
 	for page := range a.readers {
 		a.readers[page] = a.readers[page][:0]
 	}
@@ -124,38 +124,38 @@ const (
 )
 
 // panel returns a span's panel for one of its pages, and all that follow it.
-func (a *attendBack) panel(s *rowSpan, head, index, side int) kernel.Panel {
+func (a *attendBackward) panel(s *rowSpan, head, index, side int) kernel.Panel {
 	return a.panels[s.panels+((head*len(s.pages)+index)*2+side)*s.terms*kernel.Block:]
 }
 
-func (a *attendBack) operand(s *rowSpan, head, side int) kernel.Operand {
+func (a *attendBackward) operand(s *rowSpan, head, side int) kernel.Operand {
 	return a.kernels.Operand(a.operands[s.operands+(head*2+side)*a.kernels.OperandWords(a.width, s.terms):], a.width, s.terms)
 }
 
-func (a *attendBack) pageGradient(page, head, side int) []float32 {
+func (a *attendBackward) pageGradient(page, head, side int) []float32 {
 	return a.gradient[((page*a.cache.KVHeads+head)*2+side)*a.cache.half:][:a.cache.half]
 }
 
 // spanScratch is one worker's. Query q is head q%group of the span's row q/group.
 type spanScratch struct {
-	heads    []float32    // [query][width]
-	products [2][]float32 // [query][key], by side: dP and then dS; the scores and then P
-	words    []uint32
+	heads   []float32    // [query][width]
+	matmuls [2][]float32 // [query][key], by side: dP and then dS; the scores and then P
+	words   []uint32
 }
 
-func (a *attendBack) queryOf(b *buffer, s *rowSpan, head, q int) []float32 {
+func (a *attendBackward) queryOf(b *buffer, s *rowSpan, head, q int) []float32 {
 	return b.row(s.first + q/a.group)[(head*a.group+q%a.group)*a.cache.HeadDim:][:a.cache.HeadDim]
 }
 
-func (a *attendBack) queriesBack(w *workerScratch, s *rowSpan, head int) {
+func (a *attendBackward) queriesBackward(w *workerScratch, s *rowSpan, head int) {
 	k, t, n, keys := a.kernels, &w.span, s.rows*a.group, len(s.pages)*device.PageSize
 	stride := keys + cacheLine/4
 	t.heads, t.words = grown(t.heads, n*a.width), grown(t.words, k.OperandWords(n, max(keys, a.width)))
-	for side := range t.products {
-		t.products[side] = grown(t.products[side], s.terms*stride)
-		clear(t.products[side][n*stride:])
+	for side := range t.matmuls {
+		t.matmuls[side] = grown(t.matmuls[side], s.terms*stride)
+		clear(t.matmuls[side][n*stride:])
 	}
-	dS, p := t.products[keySide], t.products[valueSide]
+	dS, p := t.matmuls[keySide], t.matmuls[valueSide]
 
 	left := a.packHeads(w, s, head, keySide, a.qkv)
 	for index, page := range s.pages {
@@ -171,10 +171,10 @@ func (a *attendBack) queriesBack(w *workerScratch, s *rowSpan, head int) {
 
 	left = k.Operand(t.words, n, keys)
 	for q := range n {
-		a.softmaxBack(dS[q*stride:][:keys], p[q*stride:][:keys], int(a.batch.Rows[s.first+q/a.group].Position)+1)
+		a.softmaxBackward(dS[q*stride:][:keys], p[q*stride:][:keys], int(a.batch.Rows[s.first+q/a.group].Position)+1)
 		left.Pack(q, dS[q*stride:][:keys])
 	}
-	for side, x := range t.products {
+	for side, x := range t.matmuls {
 		for q := 0; q < s.terms; q += 2 {
 			k.PackPair(a.panel(s, head, 0, side), 2*s.terms*kernel.Block, q, x[q*stride:][:keys], x[(q+1)*stride:])
 		}
@@ -194,7 +194,7 @@ func (a *attendBack) queriesBack(w *workerScratch, s *rowSpan, head int) {
 
 // packHeads returns a span's heads from src as an operand, and leaves their transpose
 // for the second phase.
-func (a *attendBack) packHeads(w *workerScratch, s *rowSpan, head, side int, src *buffer) kernel.Operand {
+func (a *attendBackward) packHeads(w *workerScratch, s *rowSpan, head, side int, src *buffer) kernel.Operand {
 	t, n := &w.span, s.rows*a.group
 	left, transposed := a.kernels.Operand(t.words, n, a.width), a.operand(s, head, side)
 	for q := range n {
@@ -208,8 +208,8 @@ func (a *attendBack) packHeads(w *workerScratch, s *rowSpan, head, side int, src
 	return left
 }
 
-// softmaxBack turns a query's scores into weights, and the weights' gradient into the scores'.
-func (a *attendBack) softmaxBack(d, scores []float32, visible int) {
+// softmaxBackward turns a query's scores into weights, and the weights' gradient into the scores'.
+func (a *attendBackward) softmaxBackward(d, scores []float32, visible int) {
 	k, scale := a.kernels, float32(1/math.Sqrt(float64(a.cache.HeadDim)))
 	fill(scores[visible:], minusInfinity())
 	clear(d[visible:])
@@ -218,7 +218,7 @@ func (a *attendBack) softmaxBack(d, scores []float32, visible int) {
 	k.Slope(d, scores, d, scale, -k.Dot(scores, d)*scale)
 }
 
-func (a *attendBack) pageBack(page, head int) {
+func (a *attendBackward) pageBackward(page, head int) {
 	for _, side := range [...]int{keySide, valueSide} {
 		out := kernel.Output{Data: a.pageGradient(page, head, side), Stride: device.PageSize, Add: true}
 		for _, r := range a.readers[page] {
@@ -228,7 +228,7 @@ func (a *attendBack) pageBack(page, head int) {
 }
 
 // collect gives a row the gradient of its keys and values, from each page that it stored them in.
-func (a *attendBack) collect(r int) {
+func (a *attendBackward) collect(r int) {
 	c, row := a.cache, a.batch.Rows[r]
 	dst := a.qkv.row(r)[c.Heads*c.HeadDim:]
 	clear(dst)

@@ -7,18 +7,18 @@ import (
 	"treepo/tree"
 )
 
-// A growth is one prompt's tree in the making: it carries out what the machine
+// A group is one prompt's tree in the making: it carries out what the machine
 // decides. First one sequence reads the prompt; then there is one for each branch of
 // the round.
-type growth struct {
-	job     *job
-	index   int // of the prompt
-	seed    int64
-	prompt  []int32
-	machine *tree.Machine // nil if nothing is to be generated
-	budget  int           // the most tokens in a response
-	cost    int           // the tokens that it is expected to take
-	due     float64       // by the scheduler's clock
+type group struct {
+	request       *request
+	index         int // of the prompt
+	seed          int64
+	prompt        []int32
+	machine       *tree.Machine // nil if nothing is to be generated
+	budget        int           // the most tokens in a response
+	cost          int           // the tokens that it is expected to take
+	virtualFinish float64       // by the scheduler's clock
 
 	cache     *kvcache.Cache
 	stats     *Stats
@@ -38,32 +38,32 @@ type fork struct {
 
 const promptNode = -1
 
-func (g *growth) start(cache *kvcache.Cache, stats *Stats) {
+func (g *group) start(cache *kvcache.Cache, stats *Stats) {
 	g.cache, g.stats = cache, stats
-	g.sequences = []*sequence{{work: &reader{growth: g}}}
+	g.sequences = []*sequence{{work: &prefill{group: g}}}
 	stats.PromptTokens += int64(len(g.prompt))
 }
 
 // promptRead starts the first round, from the table of all but the prompt's last token.
-func (g *growth) promptRead(table *kvcache.Table) {
+func (g *group) promptRead(table *kvcache.Table) {
 	if g.machine != nil {
-		g.forks = map[int]*fork{promptNode: {newPath(g.job.rules, g.prompt), table.Fork()}}
+		g.forks = map[int]*fork{promptNode: {newPath(g.request.rules, g.prompt), table.Fork()}}
 		g.open(g.machine.Start())
 		return
 	}
-	for sample := range g.job.samples {
-		g.job.answers.stage(GenerateEvent{Index: g.index, Sample: sample, Piece: Answer{FinishReason: tree.Length}})
+	for sample := range g.request.samples {
+		g.request.answers.stage(GenerateEvent{Index: g.index, Sample: sample, Piece: Answer{FinishReason: tree.Length}})
 	}
 	g.finish()
 }
 
 // open starts a round. The last round's nodes that got no child are leaves, and no
 // fallback forks from the end of a leaf.
-func (g *growth) open(round []tree.Branch) {
+func (g *group) open(round []tree.Branch) {
 	parents := make(map[int]bool, len(round))
 	for _, b := range round {
 		parents[b.Parent] = true
-		g.sequences = append(g.sequences, &sequence{work: &sampler{growth: g, branch: b}})
+		g.sequences = append(g.sequences, &sequence{work: &decode{group: g, branch: b}})
 	}
 	for _, b := range g.round {
 		if f := g.forks[b.ID]; f != nil && !parents[b.ID] {
@@ -75,12 +75,12 @@ func (g *growth) open(round []tree.Branch) {
 }
 
 // branchGrown takes a finished segment, and the path and table at its end.
-func (g *growth) branchGrown(b tree.Branch, segment tree.Segment, p path, table *kvcache.Table) {
+func (g *group) branchGrown(b tree.Branch, segment tree.Segment, p path, table *kvcache.Table) {
 	if segment.End == "" && b.End < g.budget {
 		g.forks[b.ID] = &fork{p, table.Fork()}
 	}
 	next := g.machine.Finish(b.ID, segment)
-	if trees := g.job.trees; trees != nil {
+	if trees := g.request.trees; trees != nil {
 		trees.stage(RolloutEvent{Index: g.index, Node: new(g.machine.Node(b.ID))})
 	}
 	if next != nil {
@@ -90,8 +90,8 @@ func (g *growth) branchGrown(b tree.Branch, segment tree.Segment, p path, table 
 	}
 }
 
-func (g *growth) finish() {
-	if trees := g.job.trees; trees != nil {
+func (g *group) finish() {
+	if trees := g.request.trees; trees != nil {
 		r := &Rollout{Index: g.index, Seed: g.seed, PromptTokenIDs: g.prompt, Tree: g.machine.Tree()}
 		generated, trajectory := r.Tokens()
 		g.stats.TrajectoryTokens += int64(trajectory)
@@ -99,11 +99,11 @@ func (g *growth) finish() {
 		trees.stage(RolloutEvent{Index: g.index, Rollout: r})
 	}
 	g.done = true
-	g.job.finishPrompt()
+	g.request.finishPrompt()
 }
 
 // unpin lets go of the pages that only forks hold, the latest nodes' first.
-func (g *growth) unpin() {
+func (g *group) unpin() {
 	if len(g.round) == 0 {
 		return
 	}
@@ -114,10 +114,10 @@ func (g *growth) unpin() {
 	}
 }
 
-// sweep drops the finished sequences, and reports whether the growth is over. If so,
+// sweep drops the finished sequences, and reports whether the group is over. If so,
 // it holds no page any more.
-func (g *growth) sweep() bool {
-	if !g.done && !g.job.ended() {
+func (g *group) sweep() bool {
+	if !g.done && !g.request.ended() {
 		g.sequences = slices.DeleteFunc(g.sequences, func(s *sequence) bool { return s.done })
 		return false
 	}
@@ -126,7 +126,7 @@ func (g *growth) sweep() bool {
 }
 
 // release lets go of every page.
-func (g *growth) release() {
+func (g *group) release() {
 	for _, s := range g.sequences {
 		s.release()
 	}
@@ -134,20 +134,20 @@ func (g *growth) release() {
 }
 
 // abort ends plain answers where they stand. A tree, or a prompt's scores, cannot be cut short.
-func (g *growth) abort() {
-	j := g.job
-	if j.trees != nil || j.scorePrompt && g.round == nil {
-		j.fail(ErrAborted)
+func (g *group) abort() {
+	req := g.request
+	if req.trees != nil || req.scorePrompt && g.round == nil {
+		req.fail(ErrAborted)
 		return
 	}
 	end := func(sample int, text []byte) {
-		j.answers.stage(GenerateEvent{Index: g.index, Sample: sample, Piece: Answer{Text: string(text), FinishReason: tree.Abort}})
+		req.answers.stage(GenerateEvent{Index: g.index, Sample: sample, Piece: Answer{Text: string(text), FinishReason: tree.Abort}})
 	}
-	for sample := 0; g.round == nil && sample < j.samples; sample++ {
+	for sample := 0; g.round == nil && sample < req.samples; sample++ {
 		end(sample, nil)
 	}
 	for _, seq := range g.sequences {
-		if s, ok := seq.work.(*sampler); ok {
+		if s, ok := seq.work.(*decode); ok {
 			end(s.branch.ID, s.path.text[s.sent:])
 		}
 	}

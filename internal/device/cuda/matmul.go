@@ -8,15 +8,15 @@ import (
 // rowBytes is the size of one block of one row of tiles.
 const rowBytes = 2 * blockColumns
 
-// A product is the kernels' Product: out = left * right transposed.
-type product struct {
+// A matmul is the kernels' Matmul: out = left * right transposed.
+type matmul struct {
 	out          floats
 	left, right  tiles
 	bias         driver.Address
 	add, settled bool
 }
 
-// A tiling is one of the product's kernels. They all give the same bits.
+// A tiling is one of the matmul's kernels. They all give the same bits.
 type tiling struct {
 	kernel        string
 	height, width int
@@ -24,35 +24,35 @@ type tiling struct {
 
 func hopperTilings() [6]tiling {
 	return [...]tiling{
-		{"product_sm90_64x32", 64, 32}, {"product_sm90_64x64", 64, 64}, {"product_sm90_64x128", 64, 128},
-		{"product_sm90_128x64", 128, 64}, {"product_sm90_128x128", 128, 128}, {"product_sm90_128x256", 128, 256},
+		{"matmul_sm90_64x32", 64, 32}, {"matmul_sm90_64x64", 64, 64}, {"matmul_sm90_64x128", 64, 128},
+		{"matmul_sm90_128x64", 128, 64}, {"matmul_sm90_128x128", 128, 128}, {"matmul_sm90_128x256", 128, 256},
 	}
 }
 
 func plainTilings() [2]tiling {
-	return [...]tiling{{"product_sm80_64x32", 64, 32}, {"product_sm80_128x128", 128, 128}}
+	return [...]tiling{{"matmul_sm80_64x32", 64, 32}, {"matmul_sm80_128x128", 128, 128}}
 }
 
-func (t tiling) tiles(p *product) int {
+func (t tiling) tiles(p *matmul) int {
 	return ceil(p.out.rows, t.height) * ceil(p.out.columns, t.width)
 }
 
 // leftRows is how many rows of the left side a tile fetches.
-func (t tiling) leftRows(p *product) int { return min(t.height, roundUp(p.out.rows, 8)) }
+func (t tiling) leftRows(p *matmul) int { return min(t.height, roundUp(p.out.rows, 8)) }
 
 // Linear implements [device.Device].
 func (d *Device) Linear(dst, src device.Buffer, p device.Projection) {
 	x := d.readTiles(src.(*buffer))
-	d.multiply(product{out: writeFloats(dst, x.rows), left: x, right: parameterOf(p.Weight).tiles(), bias: parameterOf(p.Bias).slots[device.Served], settled: true})
+	d.multiply(matmul{out: writeFloats(dst, x.rows), left: x, right: parameterOf(p.Weight).tiles(), bias: parameterOf(p.Bias).slots[device.Served], settled: true})
 }
 
-func (d *Device) multiply(p product) {
+func (d *Device) multiply(p matmul) {
 	if p.out.rows > 0 {
 		d.multiplyBy(d.chooseTiling(&p), &p)
 	}
 }
 
-func (d *Device) chooseTiling(p *product) tiling {
+func (d *Device) chooseTiling(p *matmul) tiling {
 	if !d.hopper {
 		small, large := plainTilings()[0], plainTilings()[1]
 		if p.out.rows <= small.height || 3*large.tiles(p) < d.gpu.Multiprocessors {
@@ -73,7 +73,7 @@ func (d *Device) chooseTiling(p *product) tiling {
 	return best
 }
 
-func (d *Device) multiplyBy(t tiling, p *product) {
+func (d *Device) multiplyBy(t tiling, p *matmul) {
 	tiles := t.tiles(p)
 	if !d.hopper {
 		stages := 3

@@ -21,7 +21,7 @@ type readers struct {
 	runs     list
 }
 
-func planBack(s *step, shape device.CacheShape) backPlan {
+func planBackward(s *step, shape device.CacheShape) backPlan {
 	rows, group := s.rows(), shape.Heads/shape.KVHeads
 	var tasks []task
 	var pages []readers
@@ -47,11 +47,11 @@ func planBack(s *step, shape device.CacheShape) backPlan {
 	return backPlan{shape, add(s, tasks), add(s, pages)}
 }
 
-// AttendBack implements [device.Training].
-func (d *Device) AttendBack(qkv, dOut device.Buffer, handle device.Cache) {
+// AttendBackward implements [device.Training].
+func (d *Device) AttendBackward(qkv, dOut device.Buffer, handle device.Cache) {
 	b, c, x := &d.back, handle.(*cache), d.readFloats(qkv)
 	if b.plan.shape != c.CacheShape {
-		b.plan = planBack(&d.step, c.CacheShape)
+		b.plan = planBackward(&d.step, c.CacheShape)
 	}
 	heads, sheet := x.rows*c.Heads, sheetBytes(c.CacheShape)
 	side := heads * headWidth(c.CacheShape) * 2
@@ -62,7 +62,7 @@ func (d *Device) AttendBack(qkv, dOut device.Buffer, handle device.Cache) {
 		shape := driver.Shape{X: int(l.count), Y: c.KVHeads, Threads: attendThreads, SharedBytes: sharedBytes}
 		d.launch(kernel, shape, append(slices.Clip(common), d.inStep(int(l.at)))...)
 	}
-	each(c.queriesBack, b.plan.tasks, 2*pageStages*sheet)
-	each(c.pageBack, b.plan.readers, 2*sheet+2*(4*sheet+taskQueries*noteBytes))
+	each(c.queriesBackward, b.plan.tasks, 2*pageStages*sheet)
+	each(c.pageBackward, b.plan.readers, 2*sheet+2*(4*sheet+taskQueries*noteBytes))
 	d.launch("collect_back", eachRow(x.rows, 8*c.KVHeads*c.HeadDim, 256), common...)
 }

@@ -1,8 +1,8 @@
-// The product by mma.sync, for every GPU but Hopper. A block has one tile, and a warp 32 of its columns.
-#include "product.cuh"
+// The matmul by mma.sync, for every GPU but Hopper. A block has one tile, and a warp 32 of its columns.
+#include "matmul.cuh"
 
 // Shared memory: Stages x (Height + Width) rows.
-template <int Height, int Width, int WarpRows, int Stages> INLINE void multiply_sm80(const Product& p) {
+template <int Height, int Width, int WarpRows, int Stages> INLINE void multiply_sm80(const Matmul& p) {
   take_turn();
   const Tile<Height, Width> tile(p, blockIdx.x);
   auto stage = [](int block) { return shared_memory() + block % Stages * (Height + Width) * RowBytes; };
@@ -41,5 +41,5 @@ template <int Height, int Width, int WarpRows, int Stages> INLINE void multiply_
   for (int i = 0; i < WarpRows / 16; i++) store_sums(p, sums[i], tile.top + top + 16 * i, tile.left + left);
 }
 
-KERNEL(product_sm80_64x32, 128, Product p) { multiply_sm80<64, 32, 16, 6>(p); }
-KERNEL(product_sm80_128x128, 256, Product p) { multiply_sm80<128, 128, 64, 3>(p); }
+KERNEL(matmul_sm80_64x32, 128, Matmul p) { multiply_sm80<64, 32, 16, 6>(p); }
+KERNEL(matmul_sm80_128x128, 256, Matmul p) { multiply_sm80<128, 128, 64, 3>(p); }

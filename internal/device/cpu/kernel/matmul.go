@@ -2,14 +2,14 @@ package kernel
 
 import "unsafe"
 
-// A Panel is [Block] columns of the right side of a product, as values from
+// A Panel is [Block] columns of the right side of a matmul, as values from
 // [Round], in the order of [Index]. It holds whole blocks of terms.
 type Panel []Term
 
 // Index returns where a panel keeps a term of a column: [term/2][column][term%2].
 func Index(term, column int) int { return term&^1*Block + column*2 + term&1 }
 
-// An Operand is the left side of a product, rounded and laid out as
+// An Operand is the left side of a matmul, rounded and laid out as
 // [block][row][term in the block], so that any run of its rows can be a tile.
 type Operand struct {
 	set          *Set
@@ -52,7 +52,7 @@ func (o Operand) Weigh(row int, x []float32, scale float32) (top, sum float32) {
 	return o.set.weigh(start, stride, x, scale)
 }
 
-// An Output is where a product goes: row r of the operand to Data[r*Stride:][:Block].
+// An Output is where a matmul goes: row r of the operand to Data[r*Stride:][:Block].
 type Output struct {
 	Data   []float32
 	Stride int

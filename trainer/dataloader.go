@@ -43,29 +43,31 @@ func shuffleSlice[T any](key sampling.Key, s []T) {
 	shuffle(key, len(s), func(i, j int) { s[i], s[j] = s[j], s[i] })
 }
 
-// A deck deals the training prompts. Those that do not fill an epoch's last draw sit that epoch out.
-type deck struct {
-	prompts  []*prompt
-	drawSize int
-	shuffled bool
-	seed     int64
+// A dataLoader deals the training prompts. Those that do not fill an epoch's last draw sit that epoch out.
+type dataLoader struct {
+	prompts   []*prompt
+	batchSize int
+	shuffled  bool
+	seed      int64
 
 	order []*prompt // of the epoch below
 	epoch int
 }
 
-func (d *deck) drawsIn(epochs int) int { return int(product(epochs, len(d.prompts)/d.drawSize)) }
+func (d *dataLoader) batchesIn(epochs int) int {
+	return int(product(epochs, len(d.prompts)/d.batchSize))
+}
 
-func (d *deck) epochOfNextDraw(s runfolder.State) int {
-	if s.Position > len(d.prompts)-d.drawSize {
+func (d *dataLoader) epochOfNextBatch(s runfolder.State) int {
+	if s.Position > len(d.prompts)-d.batchSize {
 		return s.Epoch + 1
 	}
 	return s.Epoch
 }
 
-// draw returns the next prompts, and moves s past them.
-func (d *deck) draw(s *runfolder.State) []*prompt {
-	if epoch := d.epochOfNextDraw(*s); epoch != s.Epoch {
+// next returns the next prompts, and moves s past them.
+func (d *dataLoader) next(s *runfolder.State) []*prompt {
+	if epoch := d.epochOfNextBatch(*s); epoch != s.Epoch {
 		s.Epoch, s.Position = epoch, 0
 	}
 	if d.order == nil || d.epoch != s.Epoch {
@@ -74,6 +76,6 @@ func (d *deck) draw(s *runfolder.State) []*prompt {
 			shuffleSlice(stream(d.seed, streamEpoch, s.Epoch), d.order)
 		}
 	}
-	s.Position += d.drawSize
-	return d.order[s.Position-d.drawSize : s.Position]
+	s.Position += d.batchSize
+	return d.order[s.Position-d.batchSize : s.Position]
 }

@@ -67,7 +67,7 @@ func TestOddsOfTheFirstCandidate(t *testing.T) {
 	} {
 		t.Run(policy, func(t *testing.T) {
 			m.options.FallbackTrajPolicy = policy
-			checkOdds(t, weights, func(key sampling.Key) int { return m.candidates(&dice{key: key})[0].ID })
+			checkOdds(t, weights, func(key sampling.Key) int { return m.candidates(&rng{key: key})[0].ID })
 		})
 	}
 }
@@ -90,7 +90,7 @@ func TestOddsOfTheForkPoint(t *testing.T) {
 	} {
 		t.Run(policy, func(t *testing.T) {
 			m.options.FallbackPolicy = policy
-			checkOdds(t, weights, func(key sampling.Key) int { return m.forkPoint(leaf, &dice{key: key}).ID })
+			checkOdds(t, weights, func(key sampling.Key) int { return m.forkPoint(leaf, &rng{key: key}).ID })
 		})
 	}
 }

@@ -1,4 +1,4 @@
-// out = left * right transposed. Each sum is one chain over the columns, 16 at a time and from
+// out = left * right transposed. Each sum has one accumulation order: the columns, 16 at a time and from
 // the first, so neither the size of a tile nor a row's place in it changes a bit.
 #pragma once
 
@@ -6,7 +6,7 @@
 
 constexpr int RowBytes = 2 * Block;  // of a tile
 
-struct Product {
+struct Matmul {
   Floats out;
   Tiles left, right;
   const float* bias;  // or null
@@ -22,9 +22,9 @@ template <int Height, int Width> struct Tile {
   int top, left;
   int leftBytes, rightBytes;  // in a block of each side. What lies beyond in shared memory makes only sums that are dropped
 
-  INLINE static int count(const Product& p) { return (p.out.rows + Height - 1) / Height * ((p.out.columns + Width - 1) / Width); }
+  INLINE static int count(const Matmul& p) { return (p.out.rows + Height - 1) / Height * ((p.out.columns + Width - 1) / Width); }
 
-  INLINE Tile(const Product& p, int index) {
+  INLINE Tile(const Matmul& p, int index) {
     constexpr int Band = 16;
     const int down = (p.out.rows + Height - 1) / Height, inBand = Band * ((p.out.columns + Width - 1) / Width);
     const int first = index / inBand * Band, tall = min(Band, down - first);
@@ -36,7 +36,7 @@ template <int Height, int Width> struct Tile {
 };
 
 // Stores a warp's 16 rows of sums. With an odd number of columns it writes one of the padding too.
-template <int Count> INLINE void store_sums(const Product& p, const float (&sums)[Count][4], int top, int left) {
+template <int Count> INLINE void store_sums(const Matmul& p, const float (&sums)[Count][4], int top, int left) {
   constexpr int Batch = 4;  // loads in flight
   left += lane_index() % 4 * 2;
   const int columns = p.out.columns - left;

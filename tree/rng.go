@@ -9,25 +9,25 @@ import (
 	"treepo/sampling"
 )
 
-// dice hands out the draws of one round, in order.
-type dice struct {
+// rng hands out the draws of one round, in order.
+type rng struct {
 	key   sampling.Key
 	draws int
 }
 
-func (d *dice) uniform() float64 {
-	d.draws++
-	return d.key.Uniform(d.draws - 1)
+func (random *rng) uniform() float64 {
+	random.draws++
+	return random.key.Uniform(random.draws - 1)
 }
 
 // between draws evenly from lo to hi, both included.
-func (d *dice) between(lo, hi int) int {
-	return lo + min(int(d.uniform()*float64(hi-lo+1)), hi-lo)
+func (random *rng) between(lo, hi int) int {
+	return lo + min(int(random.uniform()*float64(hi-lo+1)), hi-lo)
 }
 
 // pick draws an index by probabilities that sum to 1.
-func (d *dice) pick(probabilities []float64) int {
-	u, last := d.uniform(), 0
+func (random *rng) pick(probabilities []float64) int {
+	u, last := random.uniform(), 0
 	for i, p := range probabilities {
 		if p > 0 {
 			last = i
@@ -41,10 +41,10 @@ func (d *dice) pick(probabilities []float64) int {
 
 // shuffle orders nodes as draws without replacement would, in proportion to
 // weight. It runs a race: each arrives after an exponential time at that rate.
-func (d *dice) shuffle(nodes []*node, weight func(*node) int) []*node {
+func (random *rng) shuffle(nodes []*node, weight func(*node) int) []*node {
 	arrival := make(map[*node]float64, len(nodes))
 	for _, n := range nodes {
-		arrival[n] = -exact.Log(1-d.uniform()) / float64(weight(n))
+		arrival[n] = -exact.Log(1-random.uniform()) / float64(weight(n))
 	}
 	slices.SortStableFunc(nodes, func(a, b *node) int { return cmp.Compare(arrival[a], arrival[b]) })
 	return nodes

@@ -13,10 +13,10 @@ import (
 	"treepo/trainer/reward"
 )
 
-// A judge is a reward model: a classifier whose one output, at the last token, scores a response.
-type judge struct {
+// A rewardModel is a reward model: a classifier whose one output, at the last token, scores a response.
+type rewardModel struct {
 	model      *learner.Learner
-	part       *part
+	spec       *roleSpec
 	ruleWeight float64
 	warned     bool // of a response that it cut
 
@@ -24,11 +24,11 @@ type judge struct {
 	tokenizer, actors *text.Tokenizer // nil unless it reads text
 }
 
-func (t *Trainer) askJudge(ctx context.Context, b batch, m metrics) error {
-	j, limit := t.judge, t.judge.part.options.LongestPath
+func (t *Trainer) computeRMScores(ctx context.Context, b batch, m metrics) error {
+	j, limit := t.rewardModel, t.rewardModel.spec.options.LongestPath
 	var sequences [][]int32
 	for _, g := range b {
-		for _, r := range g.responses {
+		for _, r := range g.trajectories {
 			ids := slices.Concat(g.prompt.ids, r.TokenIDs)
 			if j.readsText {
 				var err error
@@ -48,16 +48,16 @@ func (t *Trainer) askJudge(ctx context.Context, b batch, m metrics) error {
 		return err
 	}
 	for _, g := range b {
-		for i := range g.responses {
-			r, score := &g.responses[i], float64(scores[0])
+		for i := range g.trajectories {
+			r, score := &g.trajectories[i], float64(scores[0])
 			if scores = scores[1:]; math.IsNaN(score) || math.IsInf(score, 0) {
 				return fmt.Errorf("%s: the reward model gives %v; check the weights in reward_model.model.path", g.prompt.where, score)
 			}
 			for t := range r.early {
 				r.early[t] *= j.ruleWeight
 			}
-			if r.score = score + float64(j.ruleWeight*r.verdict.Score); !g.prompt.ruled {
-				r.verdict = reward.Result{Score: score, Acc: score}
+			if r.score = score + float64(j.ruleWeight*r.result.Score); !g.prompt.ruled {
+				r.result = reward.Result{Score: score, Acc: score}
 			}
 		}
 	}
@@ -65,7 +65,7 @@ func (t *Trainer) askJudge(ctx context.Context, b batch, m metrics) error {
 }
 
 // encode returns a chat with the response as the assistant's turn. After a text, the response simply follows.
-func (j *judge) encode(p *prompt, response string) (ids []int32, err error) {
+func (j *rewardModel) encode(p *prompt, response string) (ids []int32, err error) {
 	if p.source.Messages == nil {
 		ids = j.tokenizer.Encode(p.source.Text+j.actors.Decode(p.source.IDs, true)+response, true)
 	} else {

@@ -5,23 +5,23 @@ import (
 	"treepo/internal/device/cpu/kernel"
 )
 
-// The most terms that a backward product takes in one pass, so that a band stays in the
+// The most terms that a backward matmul takes in one pass, so that a band stays in the
 // L2 cache. The next pass goes on from the sums, so these change no result.
 const (
 	passRows    = 512
 	passOutputs = 1536
 )
 
-// LinearBack implements [device.Training].
-func (d *Device) LinearBack(x, dOut device.Buffer, p device.Projection) {
+// LinearBackward implements [device.Training].
+func (d *Device) LinearBackward(x, dOut device.Buffer, p device.Projection) {
 	dy := dOut.(*buffer)
 	if gradient := vectorSlot(p.Bias, device.Gradient); gradient != nil {
 		d.sumRows(dy.rows, dy.columns, gradient, func(r int, sum, _ []float32) { d.kernels.Add(sum, dy.row(r)) })
 	}
-	d.projectBack(x.(*buffer), dy, p.Weight.(*matrix))
+	d.projectBackward(x.(*buffer), dy, p.Weight.(*matrix))
 }
 
-func (d *Device) projectBack(x, dy *buffer, weight *matrix) {
+func (d *Device) projectBackward(x, dy *buffer, weight *matrix) {
 	if weight.slots[device.Gradient] != nil {
 		rows := kernel.Pad(ceil(x.rows, ceil(x.rows, passRows)))
 		for first := 0; first < x.rows; first += rows {
@@ -40,7 +40,7 @@ func (d *Device) projectBack(x, dy *buffer, weight *matrix) {
 // addWeightGradient adds the transpose of x times dy. The terms are the rows.
 func (d *Device) addWeightGradient(weight *matrix, x, dy buffer) {
 	terms := kernel.Pad(x.rows)
-	op := d.shapeProduct(x.stride, terms)
+	op := d.shapeMatmul(x.stride, terms)
 	d.inGroups(x.stride/kernel.Block, 1, func(block, worker int) {
 		first := block * kernel.Block
 		d.workers[worker].packColumns(d.kernels, x.data[first:], x.stride, x.rows, func(column int, terms []float32) {

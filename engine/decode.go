@@ -9,20 +9,20 @@ import (
 	"treepo/tree"
 )
 
-// A sampler is the work of a branch's sequence: it generates one segment.
-type sampler struct {
-	*growth
+// A decode is the work of a branch's sequence: it generates one segment.
+type decode struct {
+	*group
 	branch    tree.Branch
 	path      path
 	segment   tree.Segment
 	textStart int     // where the segment's text starts in the path's
-	banned    []int32 // the last pick's
+	banned    []int32 // the last sample's
 
 	// Of a streamed answer: the bytes of text that have gone out, and the code points so far.
 	sent, offset int
 }
 
-func (s *sampler) begin() *kvcache.Table {
+func (s *decode) begin() *kvcache.Table {
 	from := s.forks[s.branch.Parent]
 	s.path = from.path.fork()
 	s.textStart = len(s.path.text)
@@ -33,18 +33,18 @@ func (s *sampler) begin() *kvcache.Table {
 	return from.table.Fork()
 }
 
-func (s *sampler) tokens() []int32 { return s.path.tokens }
+func (s *decode) tokens() []int32 { return s.path.tokens }
 
-func (s *sampler) firstPick() int { return len(s.path.tokens) - 1 }
+func (s *decode) firstSample() int { return len(s.path.tokens) - 1 }
 
-func (s *sampler) ownText() string { return string(s.path.text[s.textStart:]) }
+func (s *decode) ownText() string { return string(s.path.text[s.textStart:]) }
 
-func (s *sampler) pick(int) device.Pick {
-	rules, response := s.job.rules, s.path.response()
+func (s *decode) sample(int) device.SampleRequest {
+	rules, response := s.request.rules, s.path.response()
 	if len(response) == s.machine.ForceAt() && s.machine.Force(s.branch.ID, s.ownText()) {
 		s.path.tagLeft = rules.tag
 	}
-	p := rules.pick
+	p := rules.sample
 	if len(s.path.tagLeft) > 0 {
 		p.Given = s.path.tagLeft[0]
 		return p
@@ -54,17 +54,17 @@ func (s *sampler) pick(int) device.Pick {
 	return p
 }
 
-func (s *sampler) take(draws []device.Draw, table *kvcache.Table) bool {
-	if len(draws) == 0 {
+func (s *decode) take(results []device.SampleResult, table *kvcache.Table) bool {
+	if len(results) == 0 {
 		return false
 	}
-	d, mask, segment := &draws[0], int32(1), &s.segment
+	d, mask, segment := &results[0], int32(1), &s.segment
 	if len(s.path.tagLeft) > 0 {
 		mask = 0
 	}
 	segment.TokenIDs, segment.Mask = append(segment.TokenIDs, d.Token), append(segment.Mask, mask)
 	segment.Logprobs, segment.Entropy = append(segment.Logprobs, d.Logprob), append(segment.Entropy, d.Entropy)
-	if s.job.rules.pick.SumSquares {
+	if s.request.rules.sample.SumSquares {
 		segment.SumPiSquared = append(segment.SumPiSquared, d.SumSquares)
 	}
 	s.stats.GeneratedTokens++
@@ -72,7 +72,7 @@ func (s *sampler) take(draws []device.Draw, table *kvcache.Table) bool {
 	before := len(s.path.text)
 	end := s.path.extend(d.Token)
 	last := end.reason != "" || len(s.path.response()) == s.branch.End
-	if s.job.answers != nil {
+	if s.request.answers != nil {
 		s.stream(d, end, last)
 		s.offset += utf8.RuneCount(s.path.text[before:])
 	}
@@ -84,7 +84,7 @@ func (s *sampler) take(draws []device.Draw, table *kvcache.Table) bool {
 }
 
 // stream sends a token of a plain answer, with the text that is now certain.
-func (s *sampler) stream(d *device.Draw, end ending, last bool) {
+func (s *decode) stream(d *device.SampleResult, end ending, last bool) {
 	token := newToken(d)
 	token.Offset = s.offset
 	piece := Answer{Tokens: []Token{token}, FinishReason: end.reason, StopString: end.stop}
@@ -99,5 +99,5 @@ func (s *sampler) stream(d *device.Draw, end ending, last bool) {
 		piece.StopToken = d.Token
 	}
 	piece.Text, s.sent = string(s.path.text[s.sent:upTo])+tail, upTo
-	s.job.answers.stage(GenerateEvent{Index: s.index, Sample: s.branch.ID, Piece: piece})
+	s.request.answers.stage(GenerateEvent{Index: s.index, Sample: s.branch.ID, Piece: piece})
 }

@@ -12,7 +12,7 @@ type backScratch struct {
 	flipped     *matrix       // which weight; nil once it may have changed
 	partials    []float32
 	picked      buffer // the rows that Score gathered
-	attention   attendBack
+	attention   attendBackward
 }
 
 // A workerScratch is one worker's.

@@ -7,16 +7,16 @@ import (
 	"treepo/kvcache"
 )
 
-// A reader is the work of a prompt's own sequence. It stops short of the last token,
+// A prefill is the work of a prompt's own sequence. It stops short of the last token,
 // which each branch feeds itself: so every sampled token has a row of its own.
-type reader struct {
-	*growth
+type prefill struct {
+	*group
 	scores []Token // under scorePrompt: the first token, and those scored so far
 }
 
-func (r *reader) begin() *kvcache.Table {
+func (r *prefill) begin() *kvcache.Table {
 	table := r.cache.NewTable()
-	if r.job.scorePrompt {
+	if r.request.scorePrompt {
 		r.scores = append(make([]Token, 0, len(r.prompt)), Token{ID: r.prompt[0]})
 	} else {
 		r.stats.CacheQueries += int64(len(r.prompt))
@@ -25,43 +25,43 @@ func (r *reader) begin() *kvcache.Table {
 	return table
 }
 
-func (r *reader) tokens() []int32 {
-	if r.machine == nil && !r.job.scorePrompt {
+func (r *prefill) tokens() []int32 {
+	if r.machine == nil && !r.request.scorePrompt {
 		return nil
 	}
 	return r.prompt[:len(r.prompt)-1]
 }
 
-func (r *reader) firstPick() int {
-	if r.job.scorePrompt {
+func (r *prefill) firstSample() int {
+	if r.request.scorePrompt {
 		return len(r.scores) - 1
 	}
 	return len(r.tokens())
 }
 
-func (r *reader) pick(position int) device.Pick {
-	p := r.job.rules.pick
-	p.Given, p.Top, p.Rank = r.prompt[position+1], r.job.promptTop, true
+func (r *prefill) sample(position int) device.SampleRequest {
+	p := r.request.rules.sample
+	p.Given, p.Top, p.Rank = r.prompt[position+1], r.request.promptTop, true
 	return p
 }
 
-func (r *reader) take(draws []device.Draw, table *kvcache.Table) bool {
-	for i := range draws {
-		r.scores = append(r.scores, newToken(&draws[i]))
+func (r *prefill) take(results []device.SampleResult, table *kvcache.Table) bool {
+	for i := range results {
+		r.scores = append(r.scores, newToken(&results[i]))
 	}
 	if table.Len() < len(r.tokens()) {
 		return false
 	}
-	if r.job.scorePrompt {
+	if r.request.scorePrompt {
 		r.placeScores()
-		r.job.answers.stage(GenerateEvent{Index: r.index, Prompt: r.scores})
+		r.request.answers.stage(GenerateEvent{Index: r.index, Prompt: r.scores})
 	}
 	r.promptRead(table)
 	return true
 }
 
-func (r *reader) placeScores() {
-	rules := r.job.rules
+func (r *prefill) placeScores() {
+	rules := r.request.rules
 	decoder, offset := rules.tokenizer.NewDecoder(rules.skipSpecial, false), 0
 	var piece []byte
 	for i := range r.scores {
@@ -71,7 +71,7 @@ func (r *reader) placeScores() {
 	}
 }
 
-func newToken(d *device.Draw) Token {
+func newToken(d *device.SampleResult) Token {
 	t := Token{ID: d.Token, Logprob: d.Logprob, Entropy: d.Entropy, Rank: int(d.Rank)}
 	for _, a := range d.Top[:d.Tops] {
 		t.Top = append(t.Top, Alternative(a))

@@ -1,0 +1,138 @@
+package engine
+
+import (
+	"time"
+
+	"treepo/sampling"
+	"treepo/tree"
+)
+
+// MaxTopLogprobs is the most alternatives that a token can report.
+const MaxTopLogprobs = 20
+
+// A GenerateRequest asks for N independent answers to each prompt.
+type GenerateRequest struct {
+	Prompts  [][]int32
+	N        int
+	Sampling sampling.Params
+	// MaxTokens bounds each answer. 0 generates nothing, and -1 takes what the context leaves.
+	MaxTokens int
+	// TopLogprobs is how many of the likeliest ids each generated token reports.
+	TopLogprobs int
+	// ScorePrompt asks for the prompts' own log-probs, each with PromptTopLogprobs alternatives.
+	ScorePrompt       bool
+	PromptTopLogprobs int
+}
+
+// A Token is a token of a prompt or an answer, and what the model made of it.
+type Token struct {
+	ID      int32
+	Logprob float32       // finite: at least -9999
+	Entropy float32       // in nats, of the tempered distribution
+	Rank    int           // 1 for the likeliest id; set for prompt tokens only
+	Top     []Alternative // the likeliest ids, in falling order
+	Offset  int           // where its text starts, in code points: of the answer, or of the decoded prompt
+}
+
+// An Alternative is an id that could have stood in a token's place.
+type Alternative struct {
+	ID      int32
+	Logprob float32
+}
+
+// An Answer is one sample, or in a stream the next piece of one.
+type Answer struct {
+	Tokens []Token // the ending token included
+	Text   string  // whole characters, without EOS or any part of a stop
+	// FinishReason is eos, stop, length or abort, and empty until the last piece.
+	FinishReason tree.FinishReason
+	// StopString or StopToken says what ended an answer whose reason is stop.
+	StopString string
+	StopToken  int32
+}
+
+// A Generation is the result for one prompt of a [GenerateRequest].
+type Generation struct {
+	// Prompt is set under ScorePrompt. Nothing predicts the first token: it has only its ID.
+	Prompt  []Token
+	Answers []Answer
+}
+
+// A GenerateEvent has either a prompt's scores or a piece of one of its answers.
+// The scores come before that prompt's pieces.
+type GenerateEvent struct {
+	Index  int     // of the prompt
+	Prompt []Token // as in [Generation]; nil in an event with a piece
+	Sample int     // of the answer, from 0 to N-1
+	Piece  Answer
+}
+
+// A RolloutRequest asks for a tree of answers to each prompt.
+type RolloutRequest struct {
+	Prompts  [][]int32
+	Tree     tree.Options
+	Sampling sampling.Params
+	// SumPiSquared asks for the sum of each token's squared probabilities, under the temperature alone.
+	SumPiSquared bool
+}
+
+// A Rollout is the tree of one prompt. Its JSON form is the one that the server sends.
+type Rollout struct {
+	Index          int     `json:"index"`
+	Seed           int64   `json:"seed"` // replays this tree alone
+	PromptTokenIDs []int32 `json:"prompt_token_ids"`
+	tree.Tree
+}
+
+// A RolloutEvent has either a node that has just ended or a whole tree.
+type RolloutEvent struct {
+	Index   int // of the prompt
+	Node    *tree.Node
+	Rollout *Rollout
+}
+
+// Timing is how long a request's stages took, from its submission.
+type Timing struct {
+	Queued     time.Duration // until its first step
+	FirstToken time.Duration // until its first generated token; 0 if it had none
+	LastToken  time.Duration // until its last
+}
+
+// Stats are the engine's load, and its totals since it opened.
+type Stats struct {
+	Running, Waiting       int // sequences in the last step, and left out of it
+	PagesInUse, PagesTotal int
+	WeightVersion          int64
+	Paused, Asleep         bool
+
+	Steps            int64
+	PromptTokens     int64 // each prompt once
+	GeneratedTokens  int64 // each node once
+	TrajectoryTokens int64 // each trajectory of a finished tree in full
+	SavedTokens      int64 // of those, the ones that sharing made free
+	CacheQueries     int64 // prompt tokens sought in the prefix cache
+	CacheHits        int64 // and found there
+	Preemptions      int64
+}
+
+// Info describes the open model and where it runs.
+type Info struct {
+	Architecture string // as config.json names it
+	Parameters   int64
+	MaxModelLen  int
+	EOS          []int32
+	Device       string // such as "cpu (avx512 kernels, threads: 2)"
+	DeviceReason string // why auto took that one
+	OnGPU        bool
+	Threads      int // 0 on a GPU
+	WeightMemory Bytes
+	CacheMemory  Bytes
+}
+
+// ChatOptions say how messages become a prompt.
+type ChatOptions struct {
+	AddGenerationPrompt  bool
+	ContinueFinalMessage bool
+	// Variables is a JSON object of further values for the template, or nil.
+	Variables []byte
+}
