@@ -39,9 +39,9 @@ func (b *bench) growth(ctx context.Context) error {
 		}
 		memory := "not known"
 		if m := median(memories); m > 0 && m < 1e6 {
-			memory = spread(memories)
+			memory = medianAndRange(memories)
 		}
-		fmt.Fprintf(b.report, "| %s | %d x %d x %d | %s | %s |\n", c.what, c.small.prompts, c.small.width, depth*c.small.segment, spread(times), memory)
+		fmt.Fprintf(b.report, "| %s | %d x %d x %d | %s | %s |\n", c.what, c.small.prompts, c.small.width, depth*c.small.segment, medianAndRange(times), memory)
 	}
 	if b.info.Threads < 2 {
 		return nil
@@ -85,7 +85,7 @@ func (b *bench) threads(ctx context.Context) error {
 			}
 			gains = append(gains, turns[0].Seconds/turns[1].Seconds)
 		}
-		fmt.Fprintf(b.report, " %s, %s.", pair[0].name, spread(gains[1:]))
+		fmt.Fprintf(b.report, " %s, %s.", pair[0].name, medianAndRange(gains[1:]))
 	}
 	fmt.Fprintln(b.report)
 	return nil

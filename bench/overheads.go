@@ -66,7 +66,7 @@ func (b *bench) overheads(ctx context.Context) error {
 	fmt.Fprintf(b.report, "\nAt %d sequences and a vocabulary of %d, scheduling, sampling, detokenizing and HTTP take, in percent of a step: "+
 		"%s for one rollout, and %s for as many streams with log-probs, their client included. The server is ready after %s s, "+
 		"and takes new weights at %s GB/s the first time, then at %s.\n",
-		crowd, b.policy.Config.Vocabulary, spread(shares[0]), spread(shares[1]), spread(ready), spread(pushes[0]), spread(pushes[1]))
+		crowd, b.policy.Config.Vocabulary, medianAndRange(shares[0]), medianAndRange(shares[1]), medianAndRange(ready), medianAndRange(pushes[0]), medianAndRange(pushes[1]))
 	return nil
 }
 

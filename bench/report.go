@@ -15,7 +15,7 @@ func figure(x float64) string {
 	return strconv.FormatFloat(x, 'f', max(0, min(6, 2-int(math.Floor(math.Log10(x))))), 64)
 }
 
-func spread(x []float64) string {
+func medianAndRange(x []float64) string {
 	if len(x) == 1 {
 		return figure(x[0]) + " (once)"
 	}
@@ -42,9 +42,9 @@ func (b *bench) table(results []*result) {
 	fmt.Fprintf(b.report, "\n| %s |\n%s|\n", strings.Join(header, " | "), strings.Repeat("|---", len(header)))
 	for _, r := range results {
 		cells := make([]string, len(header))
-		copy(cells, []string{r.Workload, r.Unit, spread(r.Ours.Rates)})
+		copy(cells, []string{r.Workload, r.Unit, medianAndRange(r.Ours.Rates)})
 		for _, e := range r.Peers {
-			cells[slices.Index(header, e.Name)] = spread(e.Rates)
+			cells[slices.Index(header, e.Name)] = medianAndRange(e.Rates)
 		}
 		if best := r.fastest(); best != nil {
 			cells[3+len(names)] = fmt.Sprintf("%.2f", r.Ours.rate()/best.rate())

@@ -219,7 +219,7 @@ func (r *rolloutRun) writeAll(ctx context.Context, grow growFunc) error {
 func (r *rolloutRun) keep(i int, result engine.Rollout) error {
 	if r.writer != nil {
 		result.Index = i
-		if err := r.writer.Write(r.prompts[i], result); err != nil {
+		if err := r.writer.Write(r.prompts[i], result.Index, result.Seed, result.PromptTokenIDs, result.Tree); err != nil {
 			return err
 		}
 	}

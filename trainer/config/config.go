@@ -8,8 +8,8 @@
 package config
 
 import (
-	"treepo/engine"
 	"treepo/internal/options/dotted"
+	"treepo/internal/sys/ram"
 	"treepo/trainer/reward"
 )
 
@@ -123,20 +123,20 @@ type Optim struct {
 // [Config.ValSampling] give it in the engine's terms. A field with a request tag
 // is that option of a rollout request, and takes its help text and limits.
 type Rollout struct {
-	InferMode     string       `key:"infer_mode" default:"vanilla" oneof:"vanilla tree" help:"sample each response alone, or as a tree; validation never uses trees"`
-	N             int          `key:"n" default:"1" in:"[1,65536]" help:"responses to each prompt"`
-	DoSample      bool         `key:"do_sample" default:"true" help:"false always takes the likeliest token"`
-	Temperature   float64      `key:"temperature" default:"1.0" request:"temperature"`
-	TopP          float64      `key:"top_p" default:"1.0" request:"top_p"`
-	TopK          int          `key:"top_k" default:"-1" request:"top_k"`
-	IgnoreEOS     bool         `key:"ignore_eos" default:"false" request:"ignore_eos"`
-	Stop          []string     `key:"stop" request:"stop"`
-	Seed          *int64       `key:"seed" help:"seeds the sampling; unset takes trainer.seed"`
-	MaxNumSeqs    int          `key:"max_num_seqs" default:"0" in:"[0,)" help:"most sequences in a step of the sampler; 0 takes 256, or 512 on a GPU"`
-	MaxModelLen   int          `key:"max_model_len" unset:"0" in:"[2,)" help:"most tokens in a prompt and its response; unset takes the model's context"`
-	KVCacheMemory engine.Bytes `key:"kv_cache_memory" default:"0" help:"size of the KV cache, such as 512MiB; 0 is automatic"`
-	Replicas      []string     `key:"replicas" help:"addresses of treepo servers of the same model, which then grow the trees"`
-	ValKwargs     ValKwargs    `key:"val_kwargs"`
+	InferMode     string    `key:"infer_mode" default:"vanilla" oneof:"vanilla tree" help:"sample each response alone, or as a tree; validation never uses trees"`
+	N             int       `key:"n" default:"1" in:"[1,65536]" help:"responses to each prompt"`
+	DoSample      bool      `key:"do_sample" default:"true" help:"false always takes the likeliest token"`
+	Temperature   float64   `key:"temperature" default:"1.0" request:"temperature"`
+	TopP          float64   `key:"top_p" default:"1.0" request:"top_p"`
+	TopK          int       `key:"top_k" default:"-1" request:"top_k"`
+	IgnoreEOS     bool      `key:"ignore_eos" default:"false" request:"ignore_eos"`
+	Stop          []string  `key:"stop" request:"stop"`
+	Seed          *int64    `key:"seed" help:"seeds the sampling; unset takes trainer.seed"`
+	MaxNumSeqs    int       `key:"max_num_seqs" default:"0" in:"[0,)" help:"most sequences in a step of the sampler; 0 takes 256, or 512 on a GPU"`
+	MaxModelLen   int       `key:"max_model_len" unset:"0" in:"[2,)" help:"most tokens in a prompt and its response; unset takes the model's context"`
+	KVCacheMemory ram.Bytes `key:"kv_cache_memory" default:"0" help:"size of the KV cache, such as 512MiB; 0 is automatic"`
+	Replicas      []string  `key:"replicas" help:"addresses of treepo servers of the same model, which then grow the trees"`
+	ValKwargs     ValKwargs `key:"val_kwargs"`
 
 	TreeMaxWidth                  int     `key:"tree_max_width" unset:"-1" request:"max_width" help:"trajectories in each tree; unset takes n"`
 	TreeFixedStepDiv              int     `key:"tree_fixed_step_div" default:"2" request:"fixed_step_width"`

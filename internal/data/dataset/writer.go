@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	"treepo/engine"
 	"treepo/tree"
 )
 
@@ -76,9 +75,9 @@ func (w *Writer) createBeside(suffix string) (*os.File, error) {
 	return os.OpenFile(w.path+"."+rand.Text()[:8]+suffix, os.O_RDWR|os.O_CREATE|os.O_EXCL|os.O_APPEND, mode)
 }
 
-// Write adds the trajectories of p's tree: all of them, or none. Their
-// prompt_index is r.Index.
-func (w *Writer) Write(p Prompt, r engine.Rollout) error {
+// Write adds the trajectories of p's tree: all of them, or none.
+// index is the prompt's place in its file, and ids are its tokens.
+func (w *Writer) Write(p Prompt, index int, seed int64, ids []int32, t tree.Tree) error {
 	extra, err := carriedColumns(p.Extra)
 	if err != nil {
 		return fmt.Errorf("%s: %w", p.Where, err)
@@ -89,8 +88,8 @@ func (w *Writer) Write(p Prompt, r engine.Rollout) error {
 		end[0] = ',' // the two objects become one
 	}
 	var lines []byte
-	for _, t := range r.Trajectories {
-		row, err := marshal(trajectoryRow{formatVersion, r.Index, r.Seed, r.PromptTokenIDs, t})
+	for _, trajectory := range t.Trajectories {
+		row, err := marshal(trajectoryRow{formatVersion, index, seed, ids, trajectory})
 		if err != nil {
 			return fmt.Errorf("%s: %w", p.Where, err)
 		}

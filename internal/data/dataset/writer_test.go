@@ -69,7 +69,7 @@ func TestRowsCarryThePromptsColumns(t *testing.T) {
 		w := create(t, path)
 		r := rollout(0)
 		r.Trajectories = append(r.Trajectories, r.Trajectories[0])
-		must(t, w.Write(Prompt{Extra: []byte(`{"answer":"7","info":{"z":[[1],[]],"a":null},"seed":3,"prompt_seed":4}`)}, r))
+		must(t, writeRollout(w, Prompt{Extra: []byte(`{"answer":"7","info":{"z":[[1],[]],"a":null},"seed":3,"prompt_seed":4}`)}, r))
 		must(t, w.Close())
 		want := strings.Repeat(rolloutRow+`,"prompt_answer":"7","info":{"z":[[1],[]],"a":null},"prompt_prompt_seed":3,"prompt_seed":4}`+"\n", 2)
 		if got := rowsOf(t, path); got != want {
@@ -88,7 +88,7 @@ func TestParquetTypesComeFromAllRows(t *testing.T) {
 		{`{"late":true,"n":2.5,"mixed":"1/2","s":[null,{"b":["x","y"]}]}`, `"n":2.5,"mixed":"1/2","s":[null,{"a":null,"b":["x","y"]}],"empty":null,"late":true`},
 		{`{"mixed":[1],"s":[]}`, `"n":null,"mixed":"[1]","s":[],"empty":null,"late":null`},
 	} {
-		must(t, w.Write(Prompt{Extra: []byte(row[0])}, rollout(0)))
+		must(t, writeRollout(w, Prompt{Extra: []byte(row[0])}, rollout(0)))
 		want += rolloutRow + "," + row[1] + "}\n"
 	}
 	must(t, w.Close())
@@ -111,7 +111,7 @@ func TestLogprobsKeepTheirBits(t *testing.T) {
 	eachFormat(t, func(t *testing.T, extension string) {
 		path := filepath.Join(t.TempDir(), "out"+extension)
 		w := create(t, path)
-		must(t, w.Write(Prompt{}, r))
+		must(t, writeRollout(w, Prompt{}, r))
 		must(t, w.Close())
 		got := make([]row, 1)
 		err := json.Unmarshal([]byte(readFile(t, path)), &got[0])
@@ -130,10 +130,10 @@ func TestAnOldFileStaysUntilClose(t *testing.T) {
 		path := writeFile(t, "out"+extension, "old")
 		must(t, create(t, path).Close())
 		w := create(t, path)
-		must(t, w.Write(Prompt{}, rollout(0)))
+		must(t, writeRollout(w, Prompt{}, rollout(0)))
 		bad := rollout(1)
 		bad.Trajectories = append(bad.Trajectories, tree.Trajectory{Entropy: float32(math.NaN())})
-		if w.Write(Prompt{}, bad) == nil {
+		if writeRollout(w, Prompt{}, bad) == nil {
 			t.Error("a NaN was written")
 		}
 
@@ -160,7 +160,7 @@ func TestAFailedCloseKeepsTheTrees(t *testing.T) {
 	eachFormat(t, func(t *testing.T, extension string) {
 		path := filepath.Join(t.TempDir(), "out"+extension)
 		w := create(t, path)
-		must(t, w.Write(Prompt{}, rollout(0)))
+		must(t, writeRollout(w, Prompt{}, rollout(0)))
 		must(t, os.Mkdir(path, 0o700))
 		err := w.Close()
 		left, _ := filepath.Glob(path + ".*")
@@ -177,7 +177,7 @@ func TestStdout(t *testing.T) {
 	os.Stdout = out
 	w := create(t, "")
 	os.Stdout = stdout
-	must(t, w.Write(Prompt{}, rollout(0)))
+	must(t, writeRollout(w, Prompt{}, rollout(0)))
 	must(t, w.Close())
 	must(t, out.Close()) // fails if the writer closed it
 	if got := readFile(t, out.Name()); got != rolloutRow+"}\n" {
@@ -197,4 +197,8 @@ func TestCreateRefusesEarly(t *testing.T) {
 			t.Errorf("%s: got %v, want %q", name, err, want)
 		}
 	}
+}
+
+func writeRollout(w *Writer, p Prompt, r engine.Rollout) error {
+	return w.Write(p, r.Index, r.Seed, r.PromptTokenIDs, r.Tree)
 }
