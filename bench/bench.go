@@ -13,7 +13,7 @@ import (
 
 	"treepo/engine"
 	"treepo/internal/model/runner"
-	"treepo/internal/options/dotted"
+	"treepo/internal/options"
 	"treepo/sampling"
 )
 
@@ -72,12 +72,12 @@ func (o Options) Validate() error {
 	}
 	for _, name := range splitCommas(o.Only) {
 		if !slices.Contains(names, name) {
-			return sampling.Invalid("only", "has %q; use %s", name, dotted.Or(names))
+			return sampling.Invalid("only", "has %q; use %s", name, options.Or(names))
 		}
 	}
 	for _, name := range splitCommas(o.Without) {
 		if peers := []string{"llama.cpp", "vllm", "transformers", "pytorch", "trl"}; !slices.Contains(peers, strings.ToLower(name)) {
-			return sampling.Invalid("without", "has %q; use %s", name, dotted.Or(peers))
+			return sampling.Invalid("without", "has %q; use %s", name, options.Or(peers))
 		}
 	}
 	switch {

@@ -9,7 +9,6 @@ import (
 
 	"treepo/engine"
 	"treepo/internal/options"
-	"treepo/internal/options/dotted"
 	"treepo/sampling"
 	"treepo/trainer/advantage"
 	"treepo/trainer/reward"
@@ -65,7 +64,7 @@ func (s *Server) newScoring(f rewardFields, prompts int, stream bool) (*scoring,
 		}
 		return nil, nil
 	case s.scorer.Name(source) == "":
-		return nil, sampling.Invalid("reward", "is %.80q; use %s", f.Reward, dotted.Or(reward.Names()))
+		return nil, sampling.Invalid("reward", "is %.80q; use %s", f.Reward, options.Or(reward.Names()))
 	case s.scorer.RunsCode(source) && !s.options.AllowCodeReward:
 		return nil, sampling.Invalid("reward", "would run generated code; start the server with --allow-code-reward")
 	case f.GroundTruths != nil && f.GroundTruth != nil:
@@ -73,7 +72,7 @@ func (s *Server) newScoring(f rewardFields, prompts int, stream bool) (*scoring,
 	case f.GroundTruths != nil && len(f.GroundTruths) != prompts:
 		return nil, sampling.Invalid("ground_truths", "has %d entries for %d prompts; give one for each", len(f.GroundTruths), prompts)
 	case f.AdvEstimator != "" && !slices.Contains(estimators, f.AdvEstimator):
-		return nil, sampling.Invalid("adv_estimator", "is %.80q; use %s", f.AdvEstimator, dotted.Or(estimators))
+		return nil, sampling.Invalid("adv_estimator", "is %.80q; use %s", f.AdvEstimator, options.Or(estimators))
 	case f.AdvEstimator != "" && stream:
 		return nil, sampling.Invalid("adv_estimator", "needs the whole batch, and a stream sends each tree as it ends; remove one of the two")
 	}

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,8 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"treepo/internal/model"
-	"treepo/internal/sys/hub"
+	"treepo/internal/train/merge"
 	"treepo/sampling"
 )
 
@@ -56,21 +54,11 @@ func (o mergeOptions) run(ctx context.Context) error {
 	if err := o.validate(); err != nil {
 		return err
 	}
-	adapter, _ := model.Find(o.LoRAAdapter, model.Actor)
-	lora, err := model.ReadLoRAConfig(os.DirFS(adapter))
-	if err != nil {
-		return mistakef("%s: %w", adapter, err)
-	}
-	base, err := hub.Resolve(ctx, cmp.Or(o.Model, lora.BaseName), os.Stderr)
-	if errors.Is(err, hub.ErrNotFound) {
-		return mistakef("%w; give the adapter's base as --model", err)
+	merger, err := merge.Open(ctx, o.Model, o.LoRAAdapter, os.Stderr)
+	if errors.As(err, new(merge.InputError)) {
+		return mistake{err}
 	} else if err != nil {
 		return err
-	}
-	base, _ = model.Find(base, model.Actor)
-	merger, err := model.NewMerger(base, adapter)
-	if err != nil {
-		return mistake{err}
 	}
 	defer merger.Close()
 	var lost float64

@@ -11,8 +11,6 @@ import (
 	"reflect"
 	"strings"
 	"unicode/utf8"
-
-	"github.com/agnivade/levenshtein"
 )
 
 // A Set is the options of one or more structs, in the order of their fields.
@@ -88,18 +86,6 @@ func (s Set) Names() []string {
 		names[i] = o.Name
 	}
 	return names
-}
-
-// Suggest returns the one of names that a misspelt name is closest to, or "" if none is close.
-func Suggest(name string, names []string) string {
-	name = strings.ToLower(brief(name))
-	best, least := "", len(name)/3+2
-	for _, candidate := range names {
-		if d := levenshtein.ComputeDistance(name, candidate); d < least {
-			best, least = candidate, d
-		}
-	}
-	return best
 }
 
 // hint says what to do about a name that is not in s.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"treepo/internal/options"
 	"treepo/internal/options/dotted"
 )
 
@@ -96,7 +97,7 @@ func (c *Config) Runnable() error {
 	}
 	metrics := []string{"acc", "score", "reward", "seq_reward", "seq_final_reward"}
 	if filter := c.Algorithm.FilterGroups; filter.Enable && filter.Metric != "" && !slices.Contains(metrics, filter.Metric) && !c.Rewards.MayReport(filter.Metric) {
-		problems = append(problems, fmt.Errorf("algorithm.filter_groups.metric is %s, which no reward reports; use %s", dotted.Brief(filter.Metric), dotted.Or(metrics)))
+		problems = append(problems, fmt.Errorf("algorithm.filter_groups.metric is %s, which no reward reports; use %s", dotted.Brief(filter.Metric), options.Or(metrics)))
 	}
 	return errors.Join(append(problems, c.missingInputs()...)...)
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"treepo/examples"
+	"treepo/internal/options"
 	"treepo/internal/options/dotted"
 )
 
@@ -76,7 +77,7 @@ func inherit(settings []dotted.Setting) (inherited, own []dotted.Setting, err er
 		name, _ := dotted.Text(s.Value)
 		text, ok := examples.Recipe(name)
 		if !ok {
-			return nil, nil, s.Errorf("is %s; use %s", dotted.Brief(name), dotted.Or(examples.Names()))
+			return nil, nil, s.Errorf("is %s; use %s", dotted.Brief(name), options.Or(examples.Names()))
 		}
 		base, err := dotted.ParseYAML("the recipe "+name, text)
 		if err != nil {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"treepo/internal/options"
 	"treepo/internal/options/dotted"
 )
 
@@ -174,7 +175,7 @@ func (r *resolution) apply(key string, s dotted.Setting, off bool) (noEffect boo
 	default:
 		hint := "remove it"
 		if len(f.harmless) > 0 {
-			hint += ", or use " + dotted.Or(r.spellOut(f.harmless))
+			hint += ", or use " + options.Or(r.spellOut(f.harmless))
 		}
 		return false, s.Errorf("is %s, which asks for %s; treepo does not support that, and the result would differ; %s", dotted.Brief(dotted.Guess(v)), f.about, hint)
 	}

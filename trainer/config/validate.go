@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"treepo/internal/options"
 	"treepo/internal/options/dotted"
 	"treepo/sampling"
 	"treepo/trainer/advantage"
@@ -34,7 +35,7 @@ func (c *Config) checkEstimator() error {
 	if slices.Contains(known, name) {
 		return nil
 	}
-	hint := "use " + dotted.Or(known)
+	hint := "use " + options.Or(known)
 	refused := []string{"remax", "opo", "gpg", "grpo_passk", "tir_optimal_token_baseline"}
 	if near := dotted.Suggest(name, known); near != "" && !slices.Contains(refused, name) {
 		hint = "did you mean " + near + "?"

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"treepo/internal/options"
 	"treepo/internal/options/dotted"
 )
 
@@ -67,7 +68,7 @@ func (s *Scorer) parseMix(rule string) (mix, error) {
 			return m, fmt.Errorf("rewards.mix has the weight %s in %q; write a number", term[2], rule)
 		case s.rewards[name] == nil:
 			return m, fmt.Errorf("rewards.mix has %s in %q; use %s (custom needs custom_reward_function.path, and http rewards.http.url)",
-				name, rule, dotted.Or(slices.Sorted(maps.Keys(s.rewards))))
+				name, rule, options.Or(slices.Sorted(maps.Keys(s.rewards))))
 		case slices.ContainsFunc(m.parts, func(p part) bool { return p.name == name }):
 			return m, fmt.Errorf("rewards.mix has %s twice in %q; add up its weights", name, rule)
 		}
@@ -105,7 +106,7 @@ func (s *Scorer) route(source string) ([]part, error) {
 			`or give every row a reward by custom_reward_function.path or rewards.mix=["* = math"]`, ErrUnknownSource)
 	}
 	return nil, fmt.Errorf("%w %.80q; use openai/gsm8k or another of verl's names, or treepo/ and then %s; or set rewards.mix or custom_reward_function.path",
-		ErrUnknownSource, source, dotted.Or(Names()))
+		ErrUnknownSource, source, options.Or(Names()))
 }
 
 // RunsCode reports whether a data source's responses are run as programs.

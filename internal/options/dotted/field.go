@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"treepo/internal/options"
 )
 
 // A Field is a struct field that a key sets. Its tags are:
@@ -221,7 +223,7 @@ func (f Field) Allowed() string {
 		return "a size such as 512MiB"
 	}
 	if choices := strings.Fields(f.Tag.Get("oneof")); len(choices) > 0 {
-		return Or(choices)
+		return options.Or(choices)
 	}
 	if lo, hi, ok := strings.Cut(f.Tag.Get("in"), ","); ok {
 		words += map[byte]string{'[': " of at least ", '(': " above "}[lo[0]] + lo[1:]
@@ -233,13 +235,4 @@ func (f Field) Allowed() string {
 		words += ", or null"
 	}
 	return words
-}
-
-// Or lists choices as "a, b or c".
-func Or(choices []string) string {
-	last := len(choices) - 1
-	if last == 0 {
-		return choices[0]
-	}
-	return strings.Join(choices[:last], ", ") + " or " + choices[last]
 }

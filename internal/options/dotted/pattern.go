@@ -5,7 +5,7 @@ import (
 	"math"
 	"strings"
 
-	"github.com/agnivade/levenshtein"
+	"treepo/internal/options"
 )
 
 // Match reports whether key fits a pattern, in which * is any text, dots too.
@@ -42,17 +42,7 @@ func Suggest(key string, patterns []string) string {
 			namesakes = append(namesakes, pattern)
 		}
 	}
-	return cmp.Or(nearest(key, all, 2), nearest(key, namesakes, math.MaxInt), nearest(key, all, len(name)/4+2))
-}
-
-// nearest returns the first of the candidates that are fewest edits from key, if that is at most limit.
-func nearest(key string, candidates []string, limit int) (best string) {
-	for _, candidate := range candidates {
-		if d := levenshtein.ComputeDistance(key, candidate); d <= limit {
-			best, limit = candidate, d-1
-		}
-	}
-	return best
+	return cmp.Or(options.Nearest(key, all, 2), options.Nearest(key, namesakes, math.MaxInt), options.Nearest(key, all, len(name)/4+2))
 }
 
 // instances returns keys that fit pattern and are much like key.
