@@ -101,8 +101,8 @@ type bench struct {
 	Options
 	engine  *engine.Engine
 	info    engine.Info
-	policy  *runner.Policy // for the fields that never change
-	scratch string         // a folder
+	runner  *runner.Runner
+	scratch string // a folder
 	report  io.Writer
 	random  *rand.Rand
 	peers   []*peer
@@ -122,7 +122,8 @@ func Run(ctx context.Context, e *engine.Engine, o Options, report io.Writer) (er
 	if need := max(o.Scale*shortPrefill, promptTokens+depth*o.Segment) + 1; b.info.MaxModelLen < need {
 		return sampling.Invalid("max_model_len", "is %d, and the workloads need %d; raise it, or kv_cache_memory", b.info.MaxModelLen, need)
 	}
-	if err := e.Lend(ctx, func(p *runner.Policy) error { b.policy = p; return nil }); err != nil {
+	b.runner, err = runner.Of(ctx, e.Lend)
+	if err != nil {
 		return err
 	}
 	if b.scratch, err = os.MkdirTemp("", "treepo-bench-"); err != nil {

@@ -68,7 +68,7 @@ func (b *bench) timeRollout(ctx context.Context, model string, s rolloutSize) (t
 }
 
 func (b *bench) threads(ctx context.Context) error {
-	half, err := engine.Open(ctx, engine.Options{Model: b.policy.Dir, Device: "cpu", Threads: b.info.Threads / 2})
+	half, err := engine.Open(ctx, engine.Options{Model: b.runner.Dir, Device: "cpu", Threads: b.info.Threads / 2})
 	if err != nil {
 		return err
 	}

@@ -29,7 +29,7 @@ const (
 // weights, as a difference between two real steps would be lost in their noise.
 func (b *bench) overheads(ctx context.Context) error {
 	dir := filepath.Join(b.scratch, "bare")
-	if err := bare(b.policy.Config.Vocabulary).write(dir); err != nil {
+	if err := bare(b.runner.Config.Vocabulary).write(dir); err != nil {
 		return err
 	}
 	var ready []float64
@@ -40,9 +40,9 @@ func (b *bench) overheads(ctx context.Context) error {
 			return err
 		}
 		step := (timing.LastToken - timing.FirstToken).Seconds() / 8
-		err = b.serve(ctx, b.policy.Dir, func(url string, after time.Duration) error {
+		err = b.serve(ctx, b.runner.Dir, func(url string, after time.Duration) error {
 			ready = append(ready, after.Seconds())
-			rates, err := push(ctx, url, b.policy.Dir)
+			rates, err := push(ctx, url, b.runner.Dir)
 			if err == nil {
 				pushes[0], pushes[1] = append(pushes[0], rates[0]), append(pushes[1], rates[1:]...)
 			}
@@ -66,7 +66,7 @@ func (b *bench) overheads(ctx context.Context) error {
 	fmt.Fprintf(b.report, "\nAt %d sequences and a vocabulary of %d, scheduling, sampling, detokenizing and HTTP take, in percent of a step: "+
 		"%s for one rollout, and %s for as many streams with log-probs, their client included. The server is ready after %s s, "+
 		"and takes new weights at %s GB/s the first time, then at %s.\n",
-		crowd, b.policy.Config.Vocabulary, medianAndRange(shares[0]), medianAndRange(shares[1]), medianAndRange(ready), medianAndRange(pushes[0]), medianAndRange(pushes[1]))
+		crowd, b.runner.Config.Vocabulary, medianAndRange(shares[0]), medianAndRange(shares[1]), medianAndRange(ready), medianAndRange(pushes[0]), medianAndRange(pushes[1]))
 	return nil
 }
 
@@ -74,7 +74,7 @@ func (b *bench) overheads(ctx context.Context) error {
 func (b *bench) serve(ctx context.Context, model string, use func(url string, after time.Duration) error) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	cmd := child.Command(ctx, b.Program, "serve", "--model", model, "--port", "0", "--device", b.deviceName(),
+	cmd := child.Command(ctx, b.Program, "serve", "--model", model, "--port", "0", "--device", b.runner.DeviceID().Name(),
 		"--threads", strconv.Itoa(b.info.Threads), "--kv-cache-memory", strconv.FormatInt(int64(min(b.info.CacheMemory, 2<<30)), 10))
 	cmd.Env = append(cmd.Environ(), "TREEPO_API_KEY=")
 	log, err := cmd.StderrPipe()

@@ -56,9 +56,9 @@ type peer struct {
 }
 
 func (b *bench) listPeers() error {
-	place := b.deviceName()
+	place := b.runner.DeviceID().Name()
 	setup, _ := json.Marshal(map[string]any{
-		"model": b.policy.Dir, "threads": b.info.Threads, "device": place, "avx2": strings.Contains(b.info.Device, "(avx2 "),
+		"model": b.runner.Dir, "threads": b.info.Threads, "device": place, "avx2": b.runner.DeviceID().Kernels == "avx2",
 		"recompute": b.Recompute, "llama_cpp": b.LlamaCpp, "scratch": b.scratch, "context": min(b.info.MaxModelLen, 2*longPrefill),
 	})
 	add := func(name, script, python string, wanted bool, kinds ...string) {

@@ -58,6 +58,3 @@ func (b *bench) writeData(prompts [][]int32) (string, error) {
 	path := filepath.Join(b.scratch, "prompts.jsonl")
 	return path, os.WriteFile(path, text.Bytes(), 0o666)
 }
-
-// deviceName returns what --device takes for the engine's.
-func (b *bench) deviceName() string { return strings.Fields(b.info.Device)[0] }

@@ -19,7 +19,7 @@ const (
 
 // weights counts those that a token is multiplied by: in the layers, and in the head.
 func (b *bench) weights() (layers, head float64) {
-	c := b.policy.Config
+	c := b.runner.Config
 	head = float64(c.Vocabulary * c.Hidden)
 	if layers = float64(c.Parameters()) - head; !c.TiedHead {
 		layers -= head

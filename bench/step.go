@@ -63,9 +63,9 @@ func (b *bench) train(ctx context.Context, prompts, segment int, mode string) (t
 	recipe, _ := json.Marshal(section{
 		"data":      section{"train_files": data, "train_batch_size": prompts, "max_prompt_length": stepPromptTokens, "max_response_length": depth * segment},
 		"algorithm": section{"adv_estimator": "grpo"},
-		"trainer":   section{"total_training_steps": 1, "default_local_dir": folder, "device": b.deviceName(), "threads": b.info.Threads},
+		"trainer":   section{"total_training_steps": 1, "default_local_dir": folder, "device": b.runner.DeviceID().Name(), "threads": b.info.Threads},
 		"actor_rollout_ref": section{
-			"model": section{"path": b.policy.Dir, "enable_gradient_checkpointing": b.Recompute},
+			"model": section{"path": b.runner.Dir, "enable_gradient_checkpointing": b.Recompute},
 			"actor": section{"ppo_mini_batch_size": prompts, "ppo_max_token_len_per_gpu": b.Scale * 1024},
 			"rollout": section{
 				"infer_mode": mode, "n": width, "ignore_eos": true, "tree_max_token_per_step": segment, "tree_max_depth": depth,

@@ -24,7 +24,7 @@ func (b *bench) update(ctx context.Context) error {
 	if !b.info.OnGPU { // where a larger one only takes more memory
 		microBatch = treeTokens
 	}
-	l, err := learner.New(ctx, b.engine, learner.Options{
+	l, err := learner.New(ctx, b.runner, learner.Options{
 		MicroBatchTokens: b.Scale * microBatch, LongestPath: b.Scale * (updatePrompt + updateResponse), Recompute: b.Recompute, Offload: b.OptimizerOffload,
 	})
 	if err != nil {
@@ -70,12 +70,20 @@ func (b *bench) trees() (tree learner.Tree, apart []learner.Tree) {
 
 func timeUpdate(ctx context.Context, l *learner.Learner, trees []learner.Tree) (turn, error) {
 	start := time.Now()
-	err := l.Update(ctx, func(u *learner.Update) error {
-		if err := u.Backward(trees, 1, func(learner.Token) (float64, float64) { return -1.0 / (trajectories * updateResponse), 0 }); err != nil {
-			return err
-		}
-		_, err := u.Step(learner.AdamW{Rate: 1e-6, Beta1: 0.9, Beta2: 0.999, WeightDecay: 0.01, Clip: 1})
-		return err
-	})
+	err := takeStep(ctx, l, trees)
 	return turn{Seconds: time.Since(start).Seconds()}, err
+}
+
+func takeStep(ctx context.Context, l *learner.Learner, trees []learner.Tree) (err error) {
+	u, err := l.BeginUpdate(ctx)
+	if err != nil {
+		return err
+	}
+	defer u.Release(&err)
+	meanLogprob := func(learner.Token) (float64, float64) { return -1.0 / (trajectories * updateResponse), 0 }
+	if err := u.Backward(trees, 1, meanLogprob); err != nil {
+		return err
+	}
+	_, err = u.Step(learner.AdamW{Rate: 1e-6, Beta1: 0.9, Beta2: 0.999, WeightDecay: 0.01, Clip: 1})
+	return err
 }

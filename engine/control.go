@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"slices"
 
 	"treepo/internal/model/runner"
 	"treepo/sampling"
@@ -29,101 +28,75 @@ func (m Mode) Validate() error {
 	return nil
 }
 
-// A loan is a call that the loop makes between two steps.
-type loan struct {
-	ctx     context.Context
-	running Mode
-	use     func(*runner.Policy) error
-	done    chan error
-}
-
-func (e *Engine) borrow(ctx context.Context, running Mode, use func(*runner.Policy) error) error {
-	l := &loan{ctx, running, use, make(chan error, 1)}
-	if err := hand(ctx, e, e.loans, l); err != nil {
+// Lend lets the running requests finish, holds new ones back, and calls use.
+// It is how treepo's own trainer reaches the device: its argument's type is internal.
+func (e *Engine) Lend(ctx context.Context, use func(*runner.Policy) error) (err error) {
+	lease, err := e.runner.Acquire(ctx)
+	if err != nil {
 		return err
 	}
-	return <-l.done
+	defer lease.Release(&err)
+	return use(&runner.Policy{Runner: e.runner})
 }
 
-// Lend lets the running requests finish, holds new ones back, and calls use with the
-// weights and the device. It is how treepo's own trainer reaches them: its argument's
-// type is internal, so other modules cannot call it.
-func (e *Engine) Lend(ctx context.Context, use func(*runner.Policy) error) error {
-	return e.borrow(ctx, Wait, func(p *runner.Policy) error {
-		if p.Device == nil {
-			return ErrAsleep
-		}
-		return use(p)
-	})
-}
-
-// control is a loan for a change from outside, which a trainer's engine does not take.
-func (e *Engine) control(ctx context.Context, running Mode, use func(*runner.Policy) error) error {
-	if err := running.Validate(); err != nil {
+// control makes a change from outside under a lease. A trainer's engine takes none.
+func (e *Engine) control(ctx context.Context, mode Mode, change func(*runner.Lease) error) (err error) {
+	if err := mode.Validate(); err != nil {
 		return err
 	}
-	if e.policy.Trained.Load() {
+	if e.runner.Trained() {
 		return ErrTrained
 	}
-	return e.borrow(ctx, running, use)
+	running := map[Mode]runner.Running{Wait: runner.Drain, Abort: runner.Abort, Keep: runner.Keep}[mode]
+	lease, err := e.runner.AcquireAnyState(ctx, running)
+	if err != nil {
+		return err
+	}
+	defer lease.Release(&err)
+	return change(lease)
 }
 
 // Pause returns once no request runs. New ones wait for [Engine.Resume].
 func (e *Engine) Pause(ctx context.Context, running Mode) error {
-	return e.control(ctx, running, func(*runner.Policy) error { e.paused = true; return nil })
+	return e.control(ctx, running, func(*runner.Lease) error {
+		e.paused = true
+		return nil
+	})
 }
 
 // Resume ends a pause.
 func (e *Engine) Resume(ctx context.Context) error {
-	return e.control(ctx, Keep, func(*runner.Policy) error { e.paused = false; return nil })
+	return e.control(ctx, Keep, func(*runner.Lease) error {
+		e.paused = false
+		return nil
+	})
 }
 
 // ForgetPrefixes empties the prefix cache, once the running requests have finished. No result depends on that cache.
 func (e *Engine) ForgetPrefixes(ctx context.Context) error {
-	return e.control(ctx, Wait, func(p *runner.Policy) error { p.CacheSpoilt = true; return nil })
+	return e.control(ctx, Wait, func(l *runner.Lease) error {
+		l.KVOverwritten()
+		return nil
+	})
 }
 
 // AbortAll ends the running requests as [Abort] says, even while a change waits for them.
 func (e *Engine) AbortAll(ctx context.Context) error {
-	return e.control(ctx, Abort, func(*runner.Policy) error { return nil })
+	return e.control(ctx, Abort, func(*runner.Lease) error { return nil })
 }
 
-// enqueue aborts at once for a loan that asks for it, so those before it have nothing left to wait for.
-func (e *Engine) enqueue(l *loan) {
-	e.waiting = append(e.waiting, l)
-	if l.running == Abort && l.ctx.Err() == nil {
-		e.scheduler.Abort()
-		e.deliver()
+// Sleep frees all of the device, so that a trainer can have it. Until [Engine.Wake], requests
+// fail with [ErrAsleep]. Weights that came from [Engine.SetWeights] move to the host's memory
+// at level 1; level 2 drops all but an adapter's, and then the engine wakes only with new ones.
+func (e *Engine) Sleep(ctx context.Context, level int, running Mode) error {
+	if level != 1 && level != 2 {
+		return sampling.Invalid("level", "is %d; use 1 to keep the weights in the host's memory, or 2 to drop them", level)
 	}
+	return e.control(ctx, running, func(l *runner.Lease) error { return l.Sleep(level == 1) })
 }
 
-// nextLoan returns a loan whose caller has left, or else the first unless it waits for the requests, or else nil.
-func (e *Engine) nextLoan(busy bool) *loan {
-	for _, l := range e.waiting {
-		if l.ctx.Err() != nil {
-			return l
-		}
-	}
-	if len(e.waiting) == 0 || busy && e.waiting[0].running == Wait {
-		return nil
-	}
-	return e.waiting[0]
-}
-
-func (e *Engine) lend(l *loan) {
-	e.deliver()
-	version, err := e.policy.Version, l.ctx.Err()
-	if err == nil {
-		err = l.use(e.policy)
-	}
-	if e.policy.Version != version || e.policy.CacheSpoilt {
-		e.policy.CacheSpoilt = false
-		e.scheduler.ForgetPrefixes()
-	}
-	for _, req := range e.requests {
-		req.weightVersion = e.policy.Version
-	}
-	e.deliver()
-	e.waiting = slices.DeleteFunc(e.waiting, func(other *loan) bool { return other == l })
-	l.done <- err
+// Wake ends the sleep of the weights, of the cache or of both. The engine takes the device
+// again once both are awake.
+func (e *Engine) Wake(ctx context.Context, weights, cache bool) error {
+	return e.control(ctx, Keep, func(l *runner.Lease) error { return l.Wake(weights, cache) })
 }

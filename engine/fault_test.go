@@ -5,7 +5,6 @@ import (
 	"testing"
 
 	"treepo/internal/device"
-	"treepo/internal/model/runner"
 	"treepo/internal/testing/testmodel"
 )
 
@@ -21,9 +20,7 @@ func (d faultyDevice) Wait() ([]device.SampleResult, error) {
 }
 
 func faulty(t *testing.T, wait func([]device.SampleResult) error) *Engine {
-	e := setup{}.open(t, testmodel.Write(t, testmodel.Spec{}))
-	must(0, e.Lend(t.Context(), func(p *runner.Policy) error { p.Device = faultyDevice{p.Device, wait}; return nil }))(t)
-	return e
+	return setup{fault: wait}.open(t, testmodel.Write(t, testmodel.Spec{}))
 }
 
 func TestAPanicInOneRequestFailsOnlyThat(t *testing.T) {

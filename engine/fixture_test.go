@@ -9,6 +9,7 @@ import (
 	"treepo/internal/device"
 	"treepo/internal/device/backend"
 	"treepo/internal/device/cpu"
+	"treepo/internal/model/runner"
 	"treepo/internal/testing/testmodel"
 	"treepo/sampling"
 	"treepo/tree"
@@ -30,6 +31,7 @@ type setup struct {
 	pages    int // 0 is plenty
 	kernels  string
 	deferred bool
+	fault    func([]device.SampleResult) error // is called at the end of each step
 }
 
 func (s setup) open(t *testing.T, model string) *Engine {
@@ -43,6 +45,9 @@ func (s setup) open(t *testing.T, model string) *Engine {
 	}
 	if s.deferred {
 		d = &deferredDevice{Device: d}
+	}
+	if s.fault != nil {
+		d = faultyDevice{d, s.fault}
 	}
 	e := must(open(t.Context(), s.Options, d))(t)
 	t.Cleanup(func() { e.Close() })
@@ -92,4 +97,14 @@ func awaitIdle(t *testing.T, e *Engine) {
 			t.Fatalf("the engine still holds work or pages: %+v", s)
 		}
 	}
+}
+
+// underLease calls f while the engine's loop waits.
+func underLease(t *testing.T, e *Engine, f func(*runner.Lease)) {
+	t.Helper()
+	lease, err := e.runner.Acquire(t.Context())
+	must(lease, err)(t)
+	defer func() { must(0, err)(t) }()
+	defer lease.Release(&err)
+	f(lease)
 }

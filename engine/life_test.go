@@ -68,33 +68,30 @@ func TestAWarmStepAllocatesNothingOnTheDevice(t *testing.T) {
 		batch.Rows = append(batch.Rows, device.Row{Token: i, Position: i})
 		batch.SampleRequests = append(batch.SampleRequests, device.SampleRequest{Row: i, Given: -1, Temperature: 1, TopP: 1, Uniform: 0.5})
 	}
-	var allocations float64
-	err := e.Lend(t.Context(), func(p *runner.Policy) error {
-		step := func() { e.model.Forward(p.Weights, e.policy.Cache, batch) }
+	underLease(t, e, func(*runner.Lease) {
+		step := func() { e.runner.Submit(batch) }
 		testing.AllocsPerRun(50, step) // every worker gets its scratch
-		allocations = testing.AllocsPerRun(50, step)
-		return nil
+		if n := testing.AllocsPerRun(50, step); n != 0 {
+			t.Errorf("%v allocations a step", n)
+		}
 	})
-	if err != nil || allocations != 0 {
-		t.Errorf("%v allocations a step, and the error %v", allocations, err)
-	}
 }
 
-func TestALoanWaitsForRunningRequests(t *testing.T) {
+func TestALeaseWaitsForRunningRequests(t *testing.T) {
 	e := setup{}.open(t, testmodel.Write(t, testmodel.Spec{}))
 	r := endless(2)
 	r.MaxTokens = 200
 	before := must(e.StreamGenerate(t.Context(), r))(t)
-	err := e.Lend(t.Context(), func(p *runner.Policy) error {
+	underLease(t, e, func(l *runner.Lease) {
 		if generated := e.Stats().GeneratedTokens; generated != 400 {
-			t.Errorf("the loan began after %d of 400 tokens", generated)
+			t.Errorf("the lease began after %d of 400 tokens", generated)
 		}
-		p.Version++
-		return nil
+		l.WeightsChanged()
+		l.WeightsChanged()
 	})
 	after := must(e.StreamGenerate(t.Context(), r))(t)
 	ignore := func(GenerateEvent) {}
-	if err := errors.Join(err, before.drain(ignore), after.drain(ignore)); err != nil {
+	if err := errors.Join(before.drain(ignore), after.drain(ignore)); err != nil {
 		t.Fatal(err)
 	}
 	same(t, "the versions", []int64{before.WeightVersion(), after.WeightVersion()}, []int64{0, 1})
@@ -112,6 +109,23 @@ func TestCloseEndsRequests(t *testing.T) {
 	}
 }
 
+func TestCloseWaitsForALeasesHolder(t *testing.T) {
+	e, closed := setup{}.open(t, testmodel.Write(t, testmodel.Spec{})), make(chan error)
+	underLease(t, e, func(l *runner.Lease) {
+		go func() { closed <- e.Close() }()
+		if _, err := e.runner.Acquire(t.Context()); !errors.Is(err, ErrClosed) {
+			t.Errorf("a second lease got %v", err)
+		}
+		select {
+		case <-e.stopped:
+			t.Error("the loop has left the holder")
+		default:
+			must(l.Weights().Values(l.Device(), device.Served))(t)
+		}
+	})
+	must(0, <-closed)(t)
+}
+
 // The request that met the NaN leaves it in pages that the next one takes.
 func TestANaNHarmsOnlyItsOwnRequest(t *testing.T) {
 	const poisoned, hidden = 7, 48
@@ -121,15 +135,11 @@ func TestANaNHarmsOnlyItsOwnRequest(t *testing.T) {
 	want := must(setup{}.open(t, model).Generate(t.Context(), good))(t)
 
 	e, bad := setup{pages: 2}.open(t, model), good
-	err := e.Lend(t.Context(), func(p *runner.Policy) error {
-		parameters, _ := p.Weights.Parameters()
+	underLease(t, e, func(l *runner.Lease) {
+		parameters, _ := l.Weights().Parameters()
 		embedding := parameters[0]
-		p.Device.Import(embedding, device.Served, poisoned*hidden, slices.Repeat([]float32{float32(math.NaN())}, hidden))
-		return nil
+		l.Device().Import(embedding, device.Served, poisoned*hidden, slices.Repeat([]float32{float32(math.NaN())}, hidden))
 	})
-	if err != nil {
-		t.Fatal(err)
-	}
 	bad.Prompts = [][]int32{slices.Repeat([]int32{poisoned}, 40)}
 	if _, err := e.Generate(t.Context(), bad); err == nil || !strings.Contains(err.Error(), "not finite") {
 		t.Fatalf("got the error %v", err)
@@ -143,13 +153,12 @@ func TestAWarmStepOfATreeAllocatesNothing(t *testing.T) {
 	req := must(e.rolloutRequest(r))(t)
 	req.ctx, req.trees = t.Context(), newStream[RolloutEvent](t.Context())
 	req.post = req.trees.post
-	must(0, e.Lend(t.Context(), func(*runner.Policy) error {
+	underLease(t, e, func(*runner.Lease) {
 		e.accept(req)
 		step := func() { must(0, e.step())(t) }
 		testing.AllocsPerRun(35, step)
 		if n := testing.AllocsPerRun(20, step); n != 0 { // within a page: a full one takes a key in the prefix index
 			t.Errorf("%v allocations a step", n)
 		}
-		return nil
-	}))(t)
+	})
 }

@@ -106,67 +106,55 @@ func (e *Engine) load(ctx context.Context, o Options, d device.Device) error {
 	if err != nil {
 		return err
 	}
-	p, err := runner.Read(dir, model.Overrides{Positions: o.MaxPositionEmbeddings})
+	folder, err := runner.Read(dir, model.Overrides{Positions: o.MaxPositionEmbeddings})
 	if err != nil {
 		return badModel{err}
 	}
-	c := p.Config
+	c := folder.Config
 	if o.MaxModelLen > c.Context {
 		return sampling.Invalid("max_model_len", "is %d, but the model's context is %d; lower it", o.MaxModelLen, c.Context)
 	}
-	if err := p.Load(ctx, d); errors.Is(err, device.ErrNoMemory) {
-		return fmt.Errorf("%w; the weights take %v, so free some, or use a smaller model", err, Bytes(2*c.Parameters()))
-	} else if ctx.Err() != nil {
+	e.runner = runner.New(folder, d, o.MaxNumSeqs+o.PrefillChunk)
+	e.info = Info{
+		Architecture: c.Architecture, Parameters: c.Parameters(), EOS: folder.EOS, WeightMemory: Bytes(2 * c.Parameters()),
+		Device: d.String(), Threads: e.runner.Threads(),
+	}
+	switch err := e.runner.LoadWeights(ctx); {
+	case errors.Is(err, device.ErrNoMemory):
+		return fmt.Errorf("%w; the weights take %v, so free some, or use a smaller model", err, e.info.WeightMemory)
+	case ctx.Err() != nil:
 		return ctx.Err()
-	} else if err != nil {
+	case err != nil:
 		return badModel{err}
 	}
-	p.StepRows = o.MaxNumSeqs + o.PrefillChunk
-	if e.model, err = model.New(d, c, p.Vocabulary, p.StepRows); err != nil {
+	if err := e.runner.AllocateBuffers(); err != nil {
 		return fmt.Errorf("%w; lower max_num_seqs or prefill_chunk", err)
 	}
-	if e.policy = p; o.LoRAAdapter != "" {
-		if err := e.loadAdapter(ctx, o.LoRAAdapter); err != nil {
-			return err
+	if o.LoRAAdapter != "" {
+		if err := e.runner.LoadAdapter(ctx, o.LoRAAdapter); err != nil {
+			return sampling.Invalid("lora_adapter", "cannot be served: %v", err)
 		}
 	}
-	e.info = Info{Architecture: c.Architecture, Parameters: c.Parameters(), EOS: p.EOS, Device: d.String(), WeightMemory: Bytes(2 * c.Parameters())}
-	if host, ok := d.(interface{ Threads() int }); ok {
-		e.info.Threads = host.Threads()
-	}
-	return e.makeCache(o)
+	return e.makeCache(o, d)
 }
 
-func (e *Engine) loadAdapter(ctx context.Context, dir string) error {
-	p := e.policy
-	lora, err := p.Config.ReadLoRA(dir)
-	if err == nil {
-		err = p.Weights.Adapt(ctx, p.Device, lora, p.StepRows)
-	}
-	if err != nil {
-		return sampling.Invalid("lora_adapter", "cannot be served: %v", err)
-	}
-	e.adapters = []*model.Weights{p.Weights}
-	return nil
-}
-
-func (e *Engine) makeCache(o Options) (err error) {
-	p, share := e.policy, cmp.Or(o.GPUMemoryUtilization, backend.DefaultShare)
-	pageBytes := p.Device.PageBytes(p.Config.CacheShape)
-	room, onGPU := p.Device.Room(share), p.Device.Sizes().OwnMemory
+func (e *Engine) makeCache(o Options, d device.Device) (err error) {
+	c, share := e.runner.Config, cmp.Or(o.GPUMemoryUtilization, backend.DefaultShare)
+	pageBytes := d.PageBytes(c.CacheShape)
+	room, onGPU := d.Room(share), d.Sizes().OwnMemory
 	if o.KVCacheMemory == 0 && onGPU {
 		if room < pagesFor(o.MaxModelLen)*pageBytes {
 			return sampling.Invalid("gpu_memory_utilization", "is %v, which leaves %v for the KV cache; raise it, free the GPU, or lower max_model_len", share, Bytes(room))
 		}
 		// More than a full step of the longest paths, and as much again of prefixes, would go unused.
-		o.KVCacheMemory = Bytes(min(room, 2*int64(o.MaxNumSeqs)*pagesFor(cmp.Or(o.MaxModelLen, p.Config.Context))*pageBytes))
+		o.KVCacheMemory = Bytes(min(room, 2*int64(o.MaxNumSeqs)*pagesFor(cmp.Or(o.MaxModelLen, c.Context))*pageBytes))
 	}
 	o.KVCacheMemory = cmp.Or(o.KVCacheMemory, 2<<30)
 	pages := int(min(int64(o.KVCacheMemory)/pageBytes, 1<<24))
-	if e.info.MaxModelLen, err = o.context(p.Config.Context, pages, pageBytes); err != nil {
+	if e.info.MaxModelLen, err = o.context(c.Context, pages, pageBytes); err != nil {
 		return err
 	}
-	if p.Cache, err = p.Device.NewCache(p.Config.CacheShape, pages); errors.Is(err, device.ErrNoMemory) {
+	if err := e.runner.AllocateCache(pages); errors.Is(err, device.ErrNoMemory) {
 		return fmt.Errorf("%w; lower kv_cache_memory", err)
 	} else if err != nil {
 		return badModel{err}

@@ -26,7 +26,7 @@ type rules struct {
 	tag                      []int32 // of a forced answer
 }
 
-func newRules(p *runner.Policy, params sampling.Params, fallback sampling.LogprobsMode) (*rules, error) {
+func newRules(p *runner.Folder, params sampling.Params, fallback sampling.LogprobsMode) (*rules, error) {
 	if err := params.Validate(p.Tokenizer.Has); err != nil {
 		return nil, err
 	}

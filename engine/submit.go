@@ -70,11 +70,15 @@ func (e *Engine) CheckRollout(r RolloutRequest) error {
 
 func submit[E any](e *Engine, req *request, s *Stream[E]) (*Stream[E], error) {
 	req.ctx, req.post = s.ctx, s.post
-	if err := hand(s.ctx, e, e.arrived, req); err != nil {
+	select {
+	case e.arrived <- req:
+		return s, nil
+	case <-s.ctx.Done():
+		return nil, s.ctx.Err()
+	case <-e.runner.Stopped():
 		s.Close()
-		return nil, err
+		return nil, e.Err()
 	}
-	return s, nil
 }
 
 func (e *Engine) generateRequest(r GenerateRequest) (*request, error) {
@@ -114,7 +118,7 @@ func (e *Engine) newRequest(prompts [][]int32, p sampling.Params, mode sampling.
 	if len(prompts) == 0 {
 		return nil, sampling.Invalid("prompt", "is an empty list; give at least one prompt")
 	}
-	rules, err := newRules(e.policy, p, mode)
+	rules, err := newRules(e.runner.Folder, p, mode)
 	if err != nil {
 		return nil, err
 	}

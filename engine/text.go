@@ -5,29 +5,29 @@ import "treepo/internal/text"
 // Encode returns the ids of a text. With addSpecial it adds what the tokenizer puts
 // around a text, such as BOS.
 func (e *Engine) Encode(s string, addSpecial bool) []int32 {
-	return e.policy.Tokenizer.Encode(s, addSpecial)
+	return e.runner.Tokenizer.Encode(s, addSpecial)
 }
 
 // Decode returns the text of ids. Ids that the tokenizer lacks print nothing.
 func (e *Engine) Decode(ids []int32, skipSpecial bool) string {
-	return e.policy.Tokenizer.Decode(ids, skipSpecial)
+	return e.runner.Tokenizer.Decode(ids, skipSpecial)
 }
 
 // TokenBytes returns the bytes that an id stands for. They need not be whole characters.
-func (e *Engine) TokenBytes(id int32) []byte { return e.policy.Tokenizer.TokenBytes(id) }
+func (e *Engine) TokenBytes(id int32) []byte { return e.runner.Tokenizer.TokenBytes(id) }
 
 // HasToken reports whether the tokenizer has an id. No other id is ever sampled.
-func (e *Engine) HasToken(id int32) bool { return e.policy.Tokenizer.Has(id) }
+func (e *Engine) HasToken(id int32) bool { return e.runner.Tokenizer.Has(id) }
 
 // ChatPrompt renders messages, a JSON array of objects, with the model's chat
 // template. Encode the result without addSpecial: the template writes BOS itself.
 func (e *Engine) ChatPrompt(messages []byte, o ChatOptions) (string, error) {
-	return e.policy.Tokenizer.ChatPrompt(messages, text.ChatOptions(o))
+	return e.runner.Tokenizer.ChatPrompt(messages, text.ChatOptions(o))
 }
 
 // Spell returns the text that each of a response's ids completes: nothing, for all but the last of a character's.
 func (e *Engine) Spell(ids []int32) []string {
-	decoder, pieces := e.policy.Tokenizer.NewDecoder(false, true), make([]string, len(ids))
+	decoder, pieces := e.runner.Tokenizer.NewDecoder(false, true), make([]string, len(ids))
 	for i, id := range ids {
 		pieces[i] = string(decoder.Append(nil, id))
 	}
@@ -35,4 +35,4 @@ func (e *Engine) Spell(ids []int32) []string {
 }
 
 // TokenizerInfo returns the keys of tokenizer_config.json, with the chat template that is in use.
-func (e *Engine) TokenizerInfo() (map[string]any, error) { return text.Info(e.policy.Dir) }
+func (e *Engine) TokenizerInfo() (map[string]any, error) { return text.Info(e.runner.Dir) }

@@ -7,7 +7,6 @@ import (
 	"io"
 	"io/fs"
 
-	"treepo/internal/device"
 	"treepo/internal/model"
 	"treepo/internal/model/runner"
 	"treepo/internal/model/safetensors"
@@ -25,7 +24,7 @@ type Weights struct {
 }
 
 // NewWeights returns weights that have no tensor yet. Close them.
-func (e *Engine) NewWeights() *Weights { return &Weights{staged: model.NewStaged(e.policy.Config)} }
+func (e *Engine) NewWeights() *Weights { return &Weights{staged: model.NewStaged(e.runner.Config)} }
 
 // Close frees the memory.
 func (w *Weights) Close() {
@@ -80,34 +79,13 @@ func (e *Engine) SetWeights(ctx context.Context, w *Weights, version int64, runn
 	if err := w.staged.Check(w.LoRAAlpha, w.RSLoRA); err != nil {
 		return 0, badWeights(err)
 	}
-	err := e.control(ctx, running, func(p *runner.Policy) error {
-		if version == 0 {
-			version = p.Version + 1
-		}
-		if p.Device != nil {
-			if err := e.install(w.staged); err != nil {
-				return err
-			}
-			p.Version = version
-			return nil
-		}
-		e.sleep.hold(w.staged)
-		w.staged, p.Version = nil, version
-		return e.wake()
-	})
-	return version, err
-}
-
-func (e *Engine) install(s *model.Staged) error {
-	p := e.policy
-	served, err := s.Install(p.Device, p.Weights, &e.adapters, p.StepRows)
-	if err != nil {
-		if !errors.Is(err, device.ErrNoMemory) {
-			e.stop(fmt.Errorf("the device failed while it took new weights: %w", err))
+	err := e.control(ctx, running, func(l *runner.Lease) (err error) {
+		var kept bool
+		version, kept, err = l.SetWeights(w.staged, version)
+		if kept {
+			w.staged = nil
 		}
 		return err
-	}
-	p.Weights, p.CacheSpoilt = served, true
-	e.replaced = e.replaced || s.HasBase()
-	return nil
+	})
+	return version, err
 }

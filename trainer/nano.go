@@ -10,6 +10,7 @@ import (
 	"treepo/engine"
 	"treepo/internal/data/countdown"
 	"treepo/internal/data/dataset"
+	"treepo/internal/model/runner"
 	"treepo/internal/train/learner"
 	"treepo/internal/train/nano"
 	"treepo/trainer/objective"
@@ -86,7 +87,11 @@ func (t *Trainer) warmUp(ctx context.Context, from, to string, tasks []countdown
 		return err
 	}
 	defer func() { err = errors.Join(err, e.Close()) }()
-	l, err := learner.New(ctx, e, learner.Options{MicroBatchTokens: 2048, LongestPath: 128})
+	r, err := runner.Of(ctx, e.Lend)
+	if err != nil {
+		return err
+	}
+	l, err := learner.New(ctx, r, learner.Options{MicroBatchTokens: 2048, LongestPath: 128})
 	if err != nil {
 		return err
 	}
@@ -118,15 +123,18 @@ func imitate(ctx context.Context, l *learner.Learner, trees []learner.Tree, opti
 	for _, t := range trees {
 		tokens += float64(len(t.Nodes[0].Tokens))
 	}
-	err = l.Update(ctx, func(u *learner.Update) error {
-		err := u.Backward(trees, 1, func(token learner.Token) (dLogprob, dEntropy float64) {
-			loss -= float64(token.Logprob) / tokens
-			return -1 / tokens, 0
-		})
-		if err == nil {
-			_, err = u.Step(optimizer)
-		}
-		return err
+	u, err := l.BeginUpdate(ctx)
+	if err != nil {
+		return 0, err
+	}
+	defer u.Release(&err)
+	err = u.Backward(trees, 1, func(token learner.Token) (dLogprob, dEntropy float64) {
+		loss -= float64(token.Logprob) / tokens
+		return -1 / tokens, 0
 	})
+	if err != nil {
+		return 0, err
+	}
+	_, err = u.Step(optimizer)
 	return loss, err
 }

@@ -6,7 +6,6 @@ import (
 	"math"
 
 	"treepo/internal/data/runfolder"
-	"treepo/internal/train/learner"
 )
 
 // GradientNoise samples so many batches at the actor's present weights, and returns the variance
@@ -49,11 +48,13 @@ func (t *Trainer) sampleGradient(ctx context.Context, next *runfolder.State) (gr
 	if err != nil {
 		return nil, err
 	}
-	err = t.actor.Update(ctx, func(u *learner.Update) (err error) {
-		if _, err = t.backward(u, b, false); err == nil {
-			gradient, err = u.Gradient()
-		}
-		return err
-	})
-	return gradient, err
+	u, err := t.actor.BeginUpdate(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer u.Release(&err)
+	if _, err := t.backward(u, b, false); err != nil {
+		return nil, err
+	}
+	return u.Gradient()
 }

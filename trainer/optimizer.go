@@ -25,31 +25,34 @@ func (t *Trainer) optimizer(role string, o config.Optim, clip float64, step, don
 
 // run takes a step on each of so many mini-batches, whose gradient backward adds. It records
 // the means of their figures.
-func (o optimizer) run(ctx context.Context, role *learner.Learner, miniBatch int, m metrics, backward func(u *learner.Update, i int) (metrics, error)) error {
+func (o optimizer) run(ctx context.Context, role *learner.Learner, miniBatch int, m metrics, backward func(u *learner.Update, i int) (metrics, error)) (err error) {
 	m[o.role+"/lr"], m[o.role+"/skipped_updates"] = o.Rate, 0
-	return role.Update(ctx, func(u *learner.Update) error {
-		sums := metrics{}
-		for i := range miniBatch {
-			figures, err := backward(u, i)
-			if err != nil {
-				return err
-			}
-			outcome, err := u.Step(o.AdamW)
-			if err != nil {
-				return err
-			}
-			if outcome.Skipped {
-				m[o.role+"/skipped_updates"]++
-				o.console.notef("step %d: the %s's gradient of mini-batch %d is not finite, so its update was skipped; if this goes on, lower the learning rate", o.step, o.role, i+1)
-			}
-			sums.add(figures)
-			sums.add(metrics{o.role + "/grad_norm": outcome.Norm, o.role + "/weights_changed": outcome.Changed})
+	u, err := role.BeginUpdate(ctx)
+	if err != nil {
+		return err
+	}
+	defer u.Release(&err)
+	sums := metrics{}
+	for i := range miniBatch {
+		figures, err := backward(u, i)
+		if err != nil {
+			return err
 		}
-		for name, sum := range sums {
-			m[name] = sum / float64(miniBatch)
+		outcome, err := u.Step(o.AdamW)
+		if err != nil {
+			return err
 		}
-		return nil
-	})
+		if outcome.Skipped {
+			m[o.role+"/skipped_updates"]++
+			o.console.notef("step %d: the %s's gradient of mini-batch %d is not finite, so its update was skipped; if this goes on, lower the learning rate", o.step, o.role, i+1)
+		}
+		sums.add(figures)
+		sums.add(metrics{o.role + "/grad_norm": outcome.Norm, o.role + "/weights_changed": outcome.Changed})
+	}
+	for name, sum := range sums {
+		m[name] = sum / float64(miniBatch)
+	}
+	return nil
 }
 
 // miniBatches returns mini-batches of whole groups, for so many passes over the batch.

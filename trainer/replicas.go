@@ -10,7 +10,6 @@ import (
 	"treepo/internal/client/replica"
 	"treepo/internal/device"
 	"treepo/internal/model"
-	"treepo/internal/model/runner"
 	"treepo/internal/train/learner"
 )
 
@@ -45,14 +44,17 @@ func (t *Trainer) grow(ctx context.Context, r engine.RolloutRequest, use func(en
 // push sends the replicas the actor. Its version there is one more than the steps taken, as a fresh server has 0.
 func (t *Trainer) push(ctx context.Context) (err error) {
 	var lora *model.LoRA
-	write := func(of func(*model.Weights) *model.Weights) ([]byte, error) {
+	write := func(of func(*model.Weights) *model.Weights) (_ []byte, err error) {
+		lease, err := t.runner.Acquire(ctx)
+		if err != nil {
+			return nil, err
+		}
+		defer lease.Release(&err)
 		var file bytes.Buffer
-		err := t.engine.Lend(ctx, func(p *runner.Policy) error {
-			if lora = p.Weights.LoRA(); lora == nil {
-				file.Grow(int(2*p.Config.Parameters()) + 1<<20)
-			}
-			return of(p.Weights).Write(&file, p.Device, device.Served)
-		})
+		if lora = lease.Weights().LoRA(); lora == nil {
+			file.Grow(int(2*t.runner.Config.Parameters()) + 1<<20)
+		}
+		err = of(lease.Weights()).Write(&file, lease.Device(), device.Served)
 		return file.Bytes(), err
 	}
 	w := replica.Weights{Version: int64(t.state.Step) + 1, Model: func() ([]byte, error) { return write((*model.Weights).Base) }}

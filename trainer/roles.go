@@ -190,7 +190,7 @@ func (t *Trainer) readTokenizers(specs []*roleSpec) (*text.Tokenizer, error) {
 	return actor.Tokenizer, nil
 }
 
-func (p *roleSpec) checkIDs(actor *runner.Policy) error {
+func (p *roleSpec) checkIDs(actor *runner.Folder) error {
 	if p.config.Vocabulary < actor.Vocabulary.Size {
 		return fmt.Errorf("has %d ids, and the actor's tokenizer %d", p.config.Vocabulary, actor.Vocabulary.Size)
 	}
@@ -213,9 +213,9 @@ func (p *roleSpec) checkIDs(actor *runner.Policy) error {
 func (t *Trainer) load(ctx context.Context, specs []*roleSpec) (err error) {
 	for i, p := range specs {
 		if i > 0 {
-			*p.into, err = learner.Load(ctx, t.engine, p.dir, p.config, p.options)
+			*p.into, err = learner.Load(ctx, t.runner, p.dir, p.config, p.options)
 		} else if !p.idle() {
-			*p.into, err = learner.New(ctx, t.engine, p.options)
+			*p.into, err = learner.New(ctx, t.runner, p.options)
 		}
 		switch {
 		case err == nil:

@@ -18,6 +18,7 @@ import (
 	"treepo/internal/data/runfolder"
 	"treepo/internal/data/tensorboard"
 	"treepo/internal/device/backend"
+	"treepo/internal/model/runner"
 	"treepo/internal/sys/ram"
 	"treepo/trainer/config"
 	"treepo/trainer/reward"
@@ -49,6 +50,7 @@ type Trainer struct {
 	wandb   *wandb              // likewise
 
 	engine   *engine.Engine
+	runner   *runner.Runner
 	replicas *replica.Pool // or nil
 	scorer   *reward.Scorer
 	roles
@@ -127,6 +129,9 @@ func (t *Trainer) open(ctx context.Context, memory ram.Limit) error {
 	}
 
 	if t.engine, err = engine.Open(ctx, p.engine); err != nil {
+		return err
+	}
+	if t.runner, err = runner.Of(ctx, t.engine.Lend); err != nil {
 		return err
 	}
 	if info := t.engine.Info(); info.DeviceReason != "" {

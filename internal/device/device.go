@@ -3,13 +3,16 @@
 //
 // Operations only enqueue work, in order; results and failures come from Wait. What
 // differs from step to step is data in a [Batch], never an argument, so a back end
-// may record a step and replay it. One goroutine owns a device.
+// may record a step and replay it. One goroutine at a time uses a device.
 //
 // Every back end keeps one promise: a row's results depend on its token, its
 // position and the pages before it, and not on the other rows of the batch.
 package device
 
-import "errors"
+import (
+	"errors"
+	"fmt"
+)
 
 // ErrNoMemory is in the chain of a failure to allocate.
 var ErrNoMemory = errors.New("out of memory")
@@ -70,9 +73,34 @@ type Sizes struct {
 	OwnMemory bool // it is not the host's
 }
 
+// An ID says which device is open, and on which kernels.
+type ID struct {
+	Kind    string // cpu or cuda
+	Ordinal int    // of a GPU
+	Model   string // of a GPU, as its driver names it
+	Kernels string // such as avx2 or sm90
+}
+
+// Name returns what the option "device" takes for this one.
+func (id ID) Name() string {
+	if id.Kind == "cpu" {
+		return id.Kind
+	}
+	return fmt.Sprintf("%s:%d", id.Kind, id.Ordinal)
+}
+
+// Describe names a device for users. Replicas send the text to their trainer, which parses it, so its form is fixed.
+func (id ID) Describe(threads int) string {
+	if id.Kind == "cpu" {
+		return fmt.Sprintf("cpu (%s kernels, threads: %d)", id.Kernels, threads)
+	}
+	return fmt.Sprintf("%s (%s, %s kernels)", id.Name(), id.Model, id.Kernels)
+}
+
 // A Device runs a transformer's operations.
 type Device interface {
-	// String names the device for users.
+	ID() ID
+	// String is [ID.Describe].
 	String() string
 	Sizes() Sizes
 	// Room returns how much more a cache may take, if the device is to use at most a share of its

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 
 	"treepo/engine"
+	"treepo/internal/model/runner"
 	"treepo/internal/train/learner"
 	"treepo/trainer/objective"
 )
@@ -44,21 +45,30 @@ func (j *job) run(ctx context.Context) error {
 		return err
 	}
 	defer e.Close()
-	l, err := learner.New(ctx, e, j.Options)
+	r, err := runner.Of(ctx, e.Lend)
+	if err != nil {
+		return err
+	}
+	l, err := learner.New(ctx, r, j.Options)
 	if err != nil {
 		return err
 	}
 	for step := range j.Steps {
-		if err := l.Update(ctx, func(u *learner.Update) error { return j.step(u, step) }); err != nil {
+		if err := j.step(ctx, l, step); err != nil {
 			return err
 		}
 	}
 	return l.Save(ctx, j.Out)
 }
 
-func (j *job) step(u *learner.Update, step int) error {
+func (j *job) step(ctx context.Context, l *learner.Learner, step int) (err error) {
+	u, err := l.BeginUpdate(ctx)
+	if err != nil {
+		return err
+	}
+	defer u.Release(&err)
 	var totals objective.Totals
-	err := u.Backward(j.Trees, j.Temperature, func(t learner.Token) (dLogprob, dEntropy float64) {
+	err = u.Backward(j.Trees, j.Temperature, func(t learner.Token) (dLogprob, dEntropy float64) {
 		for _, term := range j.Terms[t.Tree][t.Node][t.Index] {
 			term.Logprob, term.Entropy = float64(t.Logprob), float64(t.Entropy)
 			a, b := j.Policy.Add(&totals, term)

@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"treepo/internal/device"
 )
 
 func TestASilentServerCostsOneWaitAndComesBack(t *testing.T) {
@@ -51,5 +53,27 @@ func TestASilentServerCostsOneWaitAndComesBack(t *testing.T) {
 	}
 	if err := push(t.Context(), patient, 3); err != nil || silent.version != 3 || !strings.Contains(log.String(), "is back") {
 		t.Fatalf("%v, with version %d: %s", err, silent.version, &log)
+	}
+}
+
+// The texts are those that released servers send.
+func TestSameBitsReadsADevicesDescription(t *testing.T) {
+	cpu := device.ID{Kind: "cpu", Kernels: "avx2"}.Describe(4)
+	gpu := device.ID{Kind: "cuda", Ordinal: 1, Model: "NVIDIA H200", Kernels: "sm90"}.Describe(0)
+	if cpu != "cpu (avx2 kernels, threads: 4)" || gpu != "cuda:1 (NVIDIA H200, sm90 kernels)" {
+		t.Errorf("the descriptions have become %q and %q", cpu, gpu)
+	}
+	for theirs, sameAs := range map[string]string{
+		"cpu (avx512 kernels, threads: 2)":   cpu,
+		"cuda:0 (NVIDIA H200, sm90 kernels)": gpu,
+		"cuda:1 (NVIDIA H200, sm80 kernels)": "",
+		"cuda:1 (NVIDIA H100, sm90 kernels)": "",
+	} {
+		p := &Pool{servers: []*server{{device: theirs}}}
+		for _, ours := range []string{cpu, gpu} {
+			if got := p.SameBits(ours); got != (ours == sameAs) {
+				t.Errorf("%q and %q give %v", theirs, ours, got)
+			}
+		}
 	}
 }

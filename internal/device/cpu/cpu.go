@@ -57,9 +57,10 @@ func Open(threads int) (*Device, error) {
 // Threads returns the number of compute threads.
 func (d *Device) Threads() int { return len(d.pool.shares) }
 
-func (d *Device) String() string {
-	return fmt.Sprintf("cpu (%s kernels, threads: %d)", d.kernels.Name(), d.Threads())
-}
+// ID implements [device.Device].
+func (d *Device) ID() device.ID { return device.ID{Kind: "cpu", Kernels: d.kernels.Name()} }
+
+func (d *Device) String() string { return d.ID().Describe(d.Threads()) }
 
 // Sizes are those that suit a CPU.
 func Sizes() device.Sizes {

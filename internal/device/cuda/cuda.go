@@ -67,13 +67,16 @@ func Open(ordinal int) (*Device, error) {
 	return d, nil
 }
 
-func (d *Device) String() string {
+// ID implements [device.Device].
+func (d *Device) ID() device.ID {
 	kernels := "sm80"
 	if d.hopper {
 		kernels = "sm90"
 	}
-	return fmt.Sprintf("cuda:%d (%s, %s kernels)", d.ordinal, d.gpu.Name, kernels)
+	return device.ID{Kind: "cuda", Ordinal: d.ordinal, Model: d.gpu.Name, Kernels: kernels}
 }
+
+func (d *Device) String() string { return d.ID().Describe(0) }
 
 // Sizes implements [device.Device].
 func (d *Device) Sizes() device.Sizes { return Sizes() }

@@ -1,72 +1,131 @@
-// Package runner is a model's folder, loaded: what the engine samples from and the
-// trainer changes. It knows no request and no loss.
+// Package runner is the one owner of a device, as vLLM's model runner is. The engine's loop submits steps to it.
+// Whoever else needs the device, such as an update, takes a [Lease] between two steps.
+// The package knows no request and no loss.
 package runner
 
 import (
 	"context"
-	"fmt"
-	"slices"
+	"errors"
 	"sync/atomic"
 
 	"treepo/internal/device"
 	"treepo/internal/model"
-	"treepo/internal/text"
 )
 
-// A Policy is a model on a device. The fields from Device on belong to the
-// goroutine that owns the device; the rest never change.
-type Policy struct {
-	Dir        string
-	Config     *model.Config
-	Tokenizer  *text.Tokenizer
-	Vocabulary device.Vocabulary // the ids that both the tokenizer and the head have
-	EOS        []int32
-	StepRows   int         // the most in a step of the engine
-	Trained    atomic.Bool // a trainer holds handles to the device's memory
+// ErrAsleep refuses work while the device is closed.
+var ErrAsleep = errors.New("the engine is asleep")
 
-	Device  device.Device // nil while the engine sleeps
-	Weights *model.Weights
-	Version int64 // whoever changes the weights raises it
+// A Runner owns the device, the served weights, their version and the KV memory.
+// Unless a method says otherwise, it is for the goroutine that grants the leases.
+type Runner struct {
+	*Folder
+	id       device.ID
+	threads  int
+	stepRows int // the most in a step
+	pages    int
 
-	Cache       device.Cache // the engine's
-	CacheSpoilt bool         // whoever writes its memory sets this
+	life   context.Context // its cause is why the runner stopped
+	stop   context.CancelCauseFunc
+	leases chan *Lease
+
+	device  device.Device // nil while it sleeps
+	model   *model.Model
+	weights *model.Weights
+	version int64
+	cache   device.Cache
+	staleKV bool // the pages no longer hold what the weights give
+
+	trained  atomic.Bool      // a trainer holds handles to the device's memory
+	replaced bool             // the model's weights are no longer those of its folder
+	adapters []*model.Weights // each shape of adapter that the device has memory for
+	sleep    sleep
 }
 
-// Read reads all of a folder but its weights.
-func Read(dir string, o model.Overrides) (*Policy, error) {
-	config, err := model.ReadConfig(dir, o)
-	if err != nil {
-		return nil, err
+// New takes over a device, for steps of up to stepRows rows.
+// Before the first, call LoadWeights, AllocateBuffers and AllocateCache.
+func New(f *Folder, d device.Device, stepRows int) *Runner {
+	r := &Runner{Folder: f, id: d.ID(), stepRows: stepRows, device: d, leases: make(chan *Lease)}
+	r.life, r.stop = context.WithCancelCause(context.Background())
+	if host, ok := d.(interface{ Threads() int }); ok {
+		r.threads = host.Threads()
 	}
-	return ReadTokenizer(dir, config)
+	return r
 }
 
-// ReadTokenizer is Read where the config has been read.
-func ReadTokenizer(dir string, config *model.Config) (*Policy, error) {
-	tokenizer, err := text.Load(dir)
-	if err != nil {
-		return nil, err
-	}
-	if tokenizer.Size() > config.Vocabulary {
-		return nil, fmt.Errorf("%s: the tokenizer has %d ids, but vocab_size is %d; use the tokenizer that was saved with the model, or resize its embeddings",
-			dir, tokenizer.Size(), config.Vocabulary)
-	}
-	p := &Policy{Dir: dir, Config: config, Tokenizer: tokenizer, Vocabulary: device.Vocabulary{Size: tokenizer.Size()}}
-	for id := range int32(tokenizer.Size()) {
-		if !tokenizer.Has(id) {
-			p.Vocabulary.Holes = append(p.Vocabulary.Holes, id)
-		}
-	}
-	p.EOS = slices.DeleteFunc(slices.Clone(config.EOS), func(id int32) bool { return !tokenizer.Has(id) })
-	if id, ok := tokenizer.EOS(); ok && !slices.Contains(p.EOS, id) {
-		p.EOS = append(p.EOS, id)
-	}
-	return p, nil
-}
-
-// Load puts the weights on a device.
-func (p *Policy) Load(ctx context.Context, d device.Device) (err error) {
-	p.Device = d
-	p.Weights, err = model.Load(ctx, d, p.Config, p.Dir)
+// LoadWeights puts the folder's weights on the device.
+func (r *Runner) LoadWeights(ctx context.Context) (err error) {
+	r.weights, err = model.Load(ctx, r.device, r.Config, r.Dir)
 	return err
 }
+
+// LoadAdapter serves the weights with the adapter in a PEFT folder.
+func (r *Runner) LoadAdapter(ctx context.Context, dir string) error {
+	lora, err := r.Config.ReadLoRA(dir)
+	if err != nil {
+		return err
+	}
+	r.adapters = []*model.Weights{r.weights}
+	return r.weights.Adapt(ctx, r.device, lora, r.stepRows)
+}
+
+// AllocateBuffers makes room for a step's activations.
+func (r *Runner) AllocateBuffers() (err error) {
+	r.model, err = model.New(r.device, r.Config, r.Vocabulary, r.stepRows)
+	return err
+}
+
+// AllocateCache makes the KV cache.
+func (r *Runner) AllocateCache(pages int) (err error) {
+	r.pages = pages
+	r.cache, err = r.device.NewCache(r.Config.CacheShape, pages)
+	return err
+}
+
+// Submit starts a step. The batch must not change until Wait returns.
+func (r *Runner) Submit(b *device.Batch) { r.model.Forward(r.weights, r.cache, b) }
+
+// Wait ends the step. Its results are valid until the next.
+func (r *Runner) Wait() ([]device.SampleResult, error) { return r.device.Wait() }
+
+// Version names the served weights.
+func (r *Runner) Version() int64 { return r.version }
+
+// Asleep reports whether the device is closed.
+func (r *Runner) Asleep() bool { return r.device == nil }
+
+// Close frees the device, and the weights that wait for it.
+func (r *Runner) Close() error {
+	r.sleep.drop(0)
+	return r.closeDevice()
+}
+
+func (r *Runner) closeDevice() error {
+	d := r.device
+	r.device, r.model, r.weights, r.cache, r.adapters = nil, nil, nil, nil, nil
+	r.staleKV = true
+	if d == nil {
+		return nil
+	}
+	return d.Close()
+}
+
+// DeviceID says which device this is. Any goroutine may call it, and the methods below.
+func (r *Runner) DeviceID() device.ID { return r.id }
+
+// Threads returns the compute threads of a CPU, or 0.
+func (r *Runner) Threads() int { return r.threads }
+
+// StepRows returns the most rows in a step.
+func (r *Runner) StepRows() int { return r.stepRows }
+
+// Trained reports whether a trainer holds handles to the device's memory.
+func (r *Runner) Trained() bool { return r.trained.Load() }
+
+// Stop ends all work, for a reason. The first reason stays.
+func (r *Runner) Stop(reason error) { r.stop(reason) }
+
+// Stopped is closed by Stop.
+func (r *Runner) Stopped() <-chan struct{} { return r.life.Done() }
+
+// Err returns why the runner has stopped, or nil.
+func (r *Runner) Err() error { return context.Cause(r.life) }

@@ -1,4 +1,4 @@
-// Package learner runs the roles of training on an engine's device: it takes trees of tokens
+// Package learner runs the roles of training on a runner's device: it takes trees of tokens
 // forward and backward, each node once, and takes AdamW steps. The actor's go straight into the
 // weights that the engine reads. It knows no reward and no loss, only the loss gradients that it is given.
 package learner
@@ -7,7 +7,6 @@ import (
 	"context"
 	"math"
 
-	"treepo/engine"
 	"treepo/internal/device"
 	"treepo/internal/model"
 	"treepo/internal/model/runner"
@@ -16,9 +15,9 @@ import (
 )
 
 // A Learner is one role: a model, and unless it is frozen its optimizer. It lives as long as its
-// engine, and is not safe for concurrent use.
+// runner, and is not safe for concurrent use.
 type Learner struct {
-	engine  *engine.Engine
+	runner  *runner.Runner
 	dir     string
 	config  *model.Config
 	weights *model.Weights
@@ -32,52 +31,63 @@ type Learner struct {
 	steps      int   // that AdamW has taken
 	aliasesKV  bool  // the pass and the gradients live in the engine's cache, as those of other roles do
 
+	pending bool // the gradient is not zero
+
 	packer packer
 	grads  []device.LossGrad
 }
 
 // New makes the actor. It starts from the engine's folder, at the precision that the weights have there.
-func New(ctx context.Context, e *engine.Engine, o Options) (*Learner, error) {
-	l := &Learner{engine: e, served: true, lora: o.LoRA}
-	return l, e.Lend(ctx, func(p *runner.Policy) error {
-		l.dir, l.config, l.weights = p.Dir, p.Config, p.Weights
-		if o.LoRA != nil {
-			p.Version++
-			if err := p.Weights.Adapt(ctx, p.Device, o.LoRA, max(p.StepRows, o.rows(p.Device.Sizes()))); err != nil {
-				return err
-			}
+func New(ctx context.Context, r *runner.Runner, o Options) (_ *Learner, err error) {
+	lease, err := r.Acquire(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer lease.Release(&err)
+	l := &Learner{runner: r, dir: r.Dir, config: r.Config, weights: lease.Weights(), served: true, lora: o.LoRA}
+	if o.LoRA != nil {
+		lease.WeightsChanged()
+		d := lease.Device()
+		if err := l.weights.Adapt(ctx, d, o.LoRA, max(r.StepRows(), o.rows(d.Sizes()))); err != nil {
+			return nil, err
 		}
-		return l.prepare(ctx, p, o)
-	})
+	}
+	return l, l.prepare(ctx, lease, o)
 }
 
 // Load makes another role, from a folder and its config. Unless that has a scalar head, it
-// takes the engine's vocabulary.
-func Load(ctx context.Context, e *engine.Engine, dir string, c *model.Config, o Options) (*Learner, error) {
-	l := &Learner{engine: e, dir: dir, config: c}
-	return l, e.Lend(ctx, func(p *runner.Policy) (err error) {
-		if l.weights, err = model.Load(ctx, p.Device, c, dir); err != nil {
-			return err
-		}
-		return l.prepare(ctx, p, o)
-	})
+// takes the actor's vocabulary.
+func Load(ctx context.Context, r *runner.Runner, dir string, c *model.Config, o Options) (_ *Learner, err error) {
+	lease, err := r.Acquire(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer lease.Release(&err)
+	weights, err := model.Load(ctx, lease.Device(), c, dir)
+	if err != nil {
+		return nil, err
+	}
+	l := &Learner{runner: r, dir: dir, config: c, weights: weights}
+	return l, l.prepare(ctx, lease, o)
 }
 
 // Base returns the actor without its adapters, frozen. It takes no memory.
 func (l *Learner) Base() *Learner {
-	return &Learner{engine: l.engine, config: l.config, weights: l.weights.Base(), rows: l.rows, pass: l.pass, aliasesKV: l.aliasesKV}
+	return &Learner{runner: l.runner, config: l.config, weights: l.weights.Base(), rows: l.rows, pass: l.pass, aliasesKV: l.aliasesKV}
 }
 
 // Headless reports whether the folder lacked the scalar head. Unless the role is frozen, that has been drawn.
 func (l *Learner) Headless() bool { return l.weights.Headless() }
 
-func (l *Learner) prepare(ctx context.Context, p *runner.Policy, o Options) (err error) {
-	d := p.Device
-	p.Trained.Store(true)
-	l.rows, l.aliasesKV = o.rows(d.Sizes()), d.AliasKV(p.Cache)
+func (l *Learner) prepare(ctx context.Context, lease *runner.Lease, o Options) (err error) {
+	d := lease.Device()
+	lease.MarkTrained()
+	l.rows, l.aliasesKV = o.rows(d.Sizes()), d.AliasKV(lease.Cache())
 	defer d.AliasKV(nil)
-	p.CacheSpoilt = l.aliasesKV
-	if l.pass, err = model.NewPass(d, l.config, p.Vocabulary, l.rows, o.keep()); err != nil || o.Frozen {
+	if l.aliasesKV {
+		lease.KVOverwritten()
+	}
+	if l.pass, err = model.NewPass(d, l.config, l.runner.Vocabulary, l.rows, o.keep()); err != nil || o.Frozen {
 		return err
 	}
 	l.parameters, l.elements = l.weights.Parameters()
@@ -111,12 +121,12 @@ type Token struct {
 type Loss func(Token) (dLogprob, dEntropy float64)
 
 // eachBatch packs the trees into one micro-batch after another.
-func (l *Learner) eachBatch(ctx context.Context, p *runner.Policy, trees []Tree, temperature float64, run func(*device.Batch) error) error {
+func (l *Learner) eachBatch(ctx context.Context, trees []Tree, temperature float64, run func(*device.Batch) error) error {
 	batches, err := plan(trees, l.rows)
 	if err != nil {
 		return err
 	}
-	known := p.Tokenizer.Has
+	known := l.runner.Tokenizer.Has
 	if l.config.Scalar { // it may have a tokenizer of its own
 		known = func(id int32) bool { return id >= 0 && int(id) < l.config.Vocabulary }
 	}
@@ -151,13 +161,20 @@ func (l *Learner) token(request int, d *device.SampleResult) Token {
 }
 
 // Score runs the trees forward, and gives each the tokens of their nodes.
-func (l *Learner) Score(ctx context.Context, trees []Tree, temperature float64, each func(Token)) error {
-	return l.engine.Lend(ctx, func(p *runner.Policy) error { return l.score(ctx, p, trees, temperature, each) })
+func (l *Learner) Score(ctx context.Context, trees []Tree, temperature float64, each func(Token)) (err error) {
+	lease, err := l.runner.Acquire(ctx)
+	if err != nil {
+		return err
+	}
+	defer lease.Release(&err)
+	if l.aliasesKV {
+		lease.KVOverwritten()
+	}
+	return l.score(ctx, trees, temperature, each)
 }
 
-func (l *Learner) score(ctx context.Context, p *runner.Policy, trees []Tree, temperature float64, each func(Token)) error {
-	p.CacheSpoilt = l.aliasesKV
-	return l.eachBatch(ctx, p, trees, temperature, func(batch *device.Batch) error {
+func (l *Learner) score(ctx context.Context, trees []Tree, temperature float64, each func(Token)) error {
+	return l.eachBatch(ctx, trees, temperature, func(batch *device.Batch) error {
 		return l.pass.Score(l.weights, batch, func(first int, results []device.SampleResult) {
 			for i := range results {
 				each(l.token(first+i, &results[i]))

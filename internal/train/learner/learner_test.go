@@ -2,6 +2,7 @@ package learner
 
 import (
 	"bytes"
+	"errors"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"treepo/engine"
 	"treepo/internal/device/cpu"
 	"treepo/internal/device/cpu/kernel"
+	"treepo/internal/model/runner"
 	"treepo/internal/testing/testmodel"
 	"treepo/sampling"
 	"treepo/tree"
@@ -24,15 +26,23 @@ func check(t *testing.T, err error) {
 	}
 }
 
-func open(t *testing.T, model string, threads int, o Options) *Learner {
+// An actor is a learner and the engine that serves its weights.
+type actor struct {
+	*Learner
+	engine *engine.Engine
+}
+
+func open(t *testing.T, model string, threads int, o Options) actor {
 	t.Helper()
 	e, err := engine.Open(t.Context(), engine.Options{Model: model, Device: testmodel.Device(), Threads: threads, KVCacheMemory: 8 << 20})
 	check(t, err)
 	t.Cleanup(func() { e.Close() })
 	o.LongestPath = 320
-	l, err := New(t.Context(), e, o)
+	r, err := runner.Of(t.Context(), e.Lend)
 	check(t, err)
-	return l
+	l, err := New(t.Context(), r, o)
+	check(t, err)
+	return actor{l, e}
 }
 
 // sample returns two trees that fork in the middle of pages. One has paths of over 256 tokens.
@@ -68,18 +78,17 @@ func sample(t *testing.T, e *engine.Engine, seed int64) (trees []Tree, rollouts 
 func uneven(t Token) (dLogprob, dEntropy float64) { return float64(t.Node%3-1) / 100, 0.001 }
 
 // step returns the gradient, as a file's bytes.
-func step(t *testing.T, l *Learner, trees []Tree, loss Loss) (gradient []byte, outcome Outcome) {
+func step(t *testing.T, l actor, trees []Tree, loss Loss) (gradient []byte, outcome Outcome) {
 	t.Helper()
 	var file bytes.Buffer
-	check(t, l.Update(t.Context(), func(u *Update) (err error) {
-		if err = u.Backward(trees, temperature, loss); err == nil {
-			err = u.WriteGradient(&file)
-		}
-		if err == nil {
-			outcome, err = u.Step(AdamW{Rate: 1e-3, Beta1: 0.9, Beta2: 0.99, WeightDecay: 0.01, Clip: 1})
-		}
-		return err
-	}))
+	u, err := l.BeginUpdate(t.Context())
+	check(t, err)
+	defer func() { check(t, err) }()
+	defer u.Release(&err)
+	check(t, u.Backward(trees, temperature, loss))
+	check(t, u.WriteGradient(&file))
+	outcome, err = u.Step(AdamW{Rate: 1e-3, Beta1: 0.9, Beta2: 0.99, WeightDecay: 0.01, Clip: 1})
+	check(t, err)
 	return file.Bytes(), outcome
 }
 
@@ -159,7 +168,7 @@ func TestASkippedStepAndARestoreLeaveNoTrace(t *testing.T) {
 	check(t, resumed.Restore(t.Context(), saved))
 	for range 2 {
 		want, _ := step(t, straight, trees, uneven)
-		for name, l := range map[string]*Learner{"skipped": first, "resumed": resumed} {
+		for name, l := range map[string]actor{"skipped": first, "resumed": resumed} {
 			if got, outcome := step(t, l, trees, uneven); !bytes.Equal(got, want) || outcome.Changed == 0 {
 				t.Errorf("the %s learner has another gradient, or stands still: %+v", name, outcome)
 			}
@@ -199,5 +208,34 @@ func TestPlansHoldEachNodeOnceWithinTheBudget(t *testing.T) {
 				}
 			}
 		}
+	}
+}
+
+func TestAGradientThatNoStepUsedIsDropped(t *testing.T) {
+	model := testmodel.Write(t, testmodel.Spec{})
+	l := open(t, model, 1, Options{})
+	trees, _ := sample(t, l.engine, 1)
+	u, err := l.BeginUpdate(t.Context())
+	check(t, err)
+	err = u.Backward(trees, temperature, uneven)
+	u.Release(&err)
+	check(t, err)
+	got, _ := step(t, l, trees, uneven)
+	if want, _ := step(t, open(t, model, 1, Options{}), trees, uneven); !bytes.Equal(got, want) {
+		t.Error("the next update began with it")
+	}
+}
+
+func TestAPanicInAnUpdateStopsTheEngine(t *testing.T) {
+	l := open(t, testmodel.Write(t, testmodel.Spec{}), 1, Options{})
+	trees, _ := sample(t, l.engine, 1)
+	update := func() (err error) {
+		u, err := l.BeginUpdate(t.Context())
+		check(t, err)
+		defer u.Release(&err)
+		return u.Backward(trees, temperature, func(Token) (float64, float64) { panic("in the loss") })
+	}
+	if err := update(); !errors.As(err, new(*engine.Bug)) || !errors.Is(l.engine.Err(), err) {
+		t.Errorf("the update got %v, and the engine says %v", err, l.engine.Err())
 	}
 }

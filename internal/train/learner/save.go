@@ -10,7 +10,6 @@ import (
 
 	"treepo/internal/device"
 	"treepo/internal/model"
-	"treepo/internal/model/runner"
 	"treepo/internal/model/safetensors"
 )
 
@@ -40,45 +39,54 @@ func slotFiles() []slotFile {
 
 // Save writes all that Restore needs, and the model as transformers or PEFT load it, into dir.
 // The files are on the disk when it returns.
-func (l *Learner) Save(ctx context.Context, dir string) error {
-	return l.engine.Lend(ctx, func(p *runner.Policy) error {
-		export, folder := l.export, model.ModelFolder
-		if l.lora != nil {
-			export, folder = l.exportAdapters, model.AdapterFolder
-		}
-		if err := export(p, filepath.Join(dir, folder)); err != nil {
+func (l *Learner) Save(ctx context.Context, dir string) (err error) {
+	lease, err := l.runner.Acquire(ctx)
+	if err != nil {
+		return err
+	}
+	defer lease.Release(&err)
+	d := lease.Device()
+	export, folder := l.export, model.ModelFolder
+	if l.lora != nil {
+		export, folder = l.exportAdapters, model.AdapterFolder
+	}
+	if err := export(d, filepath.Join(dir, folder)); err != nil {
+		return err
+	}
+	for _, f := range slotFiles() {
+		if err := model.WriteFile(filepath.Join(dir, f.name), l.slotWriter(d, f.slots[0])); err != nil {
 			return err
 		}
-		for _, f := range slotFiles() {
-			if err := model.WriteFile(filepath.Join(dir, f.name), l.slotWriter(p, f.slots[0])); err != nil {
-				return err
-			}
-		}
-		return model.WriteFile(filepath.Join(dir, stateFile), func(w io.Writer) error {
-			return json.NewEncoder(w).Encode(state{formatVersion, l.steps})
-		})
+	}
+	return model.WriteFile(filepath.Join(dir, stateFile), func(w io.Writer) error {
+		return json.NewEncoder(w).Encode(state{formatVersion, l.steps})
 	})
 }
 
 // Export writes the served weights into dir, as a folder that transformers loads.
-func (l *Learner) Export(ctx context.Context, dir string) error {
-	return l.engine.Lend(ctx, func(p *runner.Policy) error { return l.export(p, dir) })
+func (l *Learner) Export(ctx context.Context, dir string) (err error) {
+	lease, err := l.runner.Acquire(ctx)
+	if err != nil {
+		return err
+	}
+	defer lease.Release(&err)
+	return l.export(lease.Device(), dir)
 }
 
-func (l *Learner) exportAdapters(p *runner.Policy, dir string) error {
-	return l.lora.Export(dir, l.slotWriter(p, device.Served))
+func (l *Learner) exportAdapters(d device.Device, dir string) error {
+	return l.lora.Export(dir, l.slotWriter(d, device.Served))
 }
 
-func (l *Learner) export(p *runner.Policy, dir string) error {
-	return l.config.Export(l.dir, dir, "bfloat16", l.slotWriter(p, device.Served))
+func (l *Learner) export(d device.Device, dir string) error {
+	return l.config.Export(l.dir, dir, "bfloat16", l.slotWriter(d, device.Served))
 }
 
-func (l *Learner) slotWriter(p *runner.Policy, slot device.Slot) func(io.Writer) error {
-	return func(w io.Writer) error { return l.weights.Write(w, p.Device, slot) }
+func (l *Learner) slotWriter(d device.Device, slot device.Slot) func(io.Writer) error {
+	return func(w io.Writer) error { return l.weights.Write(w, d, slot) }
 }
 
 // Restore takes up what Save wrote. If it fails, the weights are of no use.
-func (l *Learner) Restore(ctx context.Context, dir string) error {
+func (l *Learner) Restore(ctx context.Context, dir string) (err error) {
 	path := filepath.Join(dir, stateFile)
 	data, err := os.ReadFile(path)
 	if err != nil {
@@ -91,26 +99,29 @@ func (l *Learner) Restore(ctx context.Context, dir string) error {
 	if s.FormatVersion > formatVersion {
 		return fmt.Errorf("%s has format version %d, and this treepo reads up to %d; upgrade it", path, s.FormatVersion, formatVersion)
 	}
-	return l.engine.Lend(ctx, func(p *runner.Policy) error {
-		if l.steps = s.Steps; l.served {
-			p.Version++
+	lease, err := l.runner.Acquire(ctx)
+	if err != nil {
+		return err
+	}
+	defer lease.Release(&err)
+	if l.steps = s.Steps; l.served {
+		lease.WeightsChanged()
+	}
+	for _, f := range slotFiles() {
+		if err := l.readSlots(ctx, lease.Device(), filepath.Join(dir, f.name), f.slots); err != nil {
+			return err
 		}
-		for _, f := range slotFiles() {
-			if err := l.readSlots(ctx, p, filepath.Join(dir, f.name), f.slots); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+	}
+	return nil
 }
 
-func (l *Learner) readSlots(ctx context.Context, p *runner.Policy, path string, slots []device.Slot) error {
+func (l *Learner) readSlots(ctx context.Context, d device.Device, path string, slots []device.Slot) error {
 	checkpoint, err := safetensors.Open(path)
 	if err != nil {
 		return err
 	}
 	defer checkpoint.Close()
-	if err := l.weights.Read(ctx, p.Device, checkpoint, slots...); err != nil {
+	if err := l.weights.Read(ctx, d, checkpoint, slots...); err != nil {
 		return fmt.Errorf("%s does not fit the model in %s: %w", path, l.dir, err)
 	}
 	return nil

@@ -11,45 +11,47 @@ import (
 	"treepo/internal/model/runner"
 )
 
-// An Update is the learner while it has the engine's device to itself.
+// An Update is the learner while it holds a lease. Defer its Release.
 type Update struct {
+	*runner.Lease
 	ctx     context.Context
 	learner *Learner
-	policy  *runner.Policy
-	version int64 // of the weights before the update
-	pending bool  // the gradient is not zero
 }
 
-// Update lets the engine's requests finish, and holds new ones back until use returns.
-// If the actor has taken any step, they then run on the next version of the weights. A
-// gradient that no step has used is dropped.
-func (l *Learner) Update(ctx context.Context, use func(*Update) error) error {
-	return l.engine.Lend(ctx, func(p *runner.Policy) error {
-		if p.CacheSpoilt = l.aliasesKV; l.aliasesKV {
-			if err := p.Device.Zero(l.parameters, device.Gradient); err != nil {
-				return err
-			}
+// BeginUpdate lets the engine's requests finish, and holds new ones back until the update is released.
+// If the actor has taken any step, they then run on the next version of the weights.
+// A gradient that no step has used is dropped.
+func (l *Learner) BeginUpdate(ctx context.Context) (*Update, error) {
+	lease, err := l.runner.Acquire(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if l.aliasesKV {
+		// Gradients share the KV cache's memory, so zero what decoding left there.
+		lease.KVOverwritten()
+		l.pending = true
+	}
+	if l.pending {
+		if err := lease.Device().Zero(l.parameters, device.Gradient); err != nil {
+			lease.Release(&err)
+			return nil, err
 		}
-		u := &Update{ctx: ctx, learner: l, policy: p, version: p.Version}
-		err := use(u)
-		if u.pending {
-			err = errors.Join(err, p.Device.Zero(l.parameters, device.Gradient))
-		}
-		return err
-	})
+		l.pending = false
+	}
+	return &Update{lease, ctx, l}, nil
 }
 
 // Score is [Learner.Score], on the weights as the steps so far have left them.
 func (u *Update) Score(trees []Tree, temperature float64, each func(Token)) error {
-	return u.learner.score(u.ctx, u.policy, trees, temperature, each)
+	return u.learner.score(u.ctx, trees, temperature, each)
 }
 
 // Backward adds the gradient of a loss on the trees. Each node is computed once, so the
 // loss of a token that several trajectories share is the sum of theirs.
 func (u *Update) Backward(trees []Tree, temperature float64, loss Loss) error {
 	l := u.learner
-	u.pending = true
-	return l.eachBatch(u.ctx, u.policy, trees, temperature, func(batch *device.Batch) error {
+	l.pending = true
+	return l.eachBatch(u.ctx, trees, temperature, func(batch *device.Batch) error {
 		return l.pass.ForwardBackward(l.weights, batch, func(first int, results []device.SampleResult) []device.LossGrad {
 			l.grads = l.grads[:0]
 			for i := range results {
@@ -64,12 +66,12 @@ func (u *Update) Backward(trees []Tree, temperature float64, loss Loss) error {
 
 // WriteGradient writes the gradient so far as safetensors, under the weights' names.
 func (u *Update) WriteGradient(w io.Writer) error {
-	return u.learner.weights.Write(w, u.policy.Device, device.Gradient)
+	return u.learner.weights.Write(w, u.Device(), device.Gradient)
 }
 
 // Gradient returns the gradient so far, in an order that is the same each time.
 func (u *Update) Gradient() ([]float32, error) {
-	return u.learner.weights.Values(u.policy.Device, device.Gradient)
+	return u.learner.weights.Values(u.Device(), device.Gradient)
 }
 
 // AdamW are the settings of a step. The gradient is first scaled down to a norm of Clip.
@@ -87,17 +89,17 @@ type Outcome struct {
 
 // Step takes a step along the gradient, and zeroes it.
 func (u *Update) Step(a AdamW) (Outcome, error) {
-	l, d := u.learner, u.policy.Device
+	l, d := u.learner, u.Device()
 	norm, err := d.GradientNorm(l.parameters)
 	if err != nil {
 		return Outcome{}, err
 	}
-	u.pending = false
+	l.pending = false
 	if math.IsNaN(norm) || math.IsInf(norm, 0) {
 		return Outcome{Norm: norm, Skipped: true}, d.Zero(l.parameters, device.Gradient)
 	}
 	if l.steps++; l.served {
-		u.policy.Version = u.version + 1
+		u.WeightsChanged()
 	}
 	changed, err := d.AdamW(l.parameters, device.Step{
 		Rate: a.Rate, Beta1: a.Beta1, Beta2: a.Beta2, Epsilon: cmp.Or(a.Epsilon, 1e-8), WeightDecay: a.WeightDecay,
@@ -107,9 +109,13 @@ func (u *Update) Step(a AdamW) (Outcome, error) {
 }
 
 // ResetOptimizer forgets AdamW's moments and steps, and keeps the weights.
-func (l *Learner) ResetOptimizer(ctx context.Context) error {
-	return l.engine.Lend(ctx, func(p *runner.Policy) error {
-		l.steps = 0
-		return errors.Join(p.Device.Zero(l.parameters, device.ExpAvg), p.Device.Zero(l.parameters, device.ExpAvgSq))
-	})
+func (l *Learner) ResetOptimizer(ctx context.Context) (err error) {
+	lease, err := l.runner.Acquire(ctx)
+	if err != nil {
+		return err
+	}
+	defer lease.Release(&err)
+	l.steps = 0
+	d := lease.Device()
+	return errors.Join(d.Zero(l.parameters, device.ExpAvg), d.Zero(l.parameters, device.ExpAvgSq))
 }

@@ -1,0 +1,91 @@
+package engine
+
+import (
+	"slices"
+	"time"
+
+	"treepo/internal/model/runner"
+)
+
+// admit takes in requests and leases, waits until there is a step to run, and reports whether the engine still runs.
+// A waiting lease keeps new requests out.
+func (e *Engine) admit() bool {
+	for e.Err() == nil {
+		e.leases = slices.DeleteFunc(e.leases, (*runner.Lease).Abandoned)
+		busy := len(e.requests) > 0 && !e.paused && !e.runner.Asleep()
+		arrived := e.arrived
+		if len(e.leases) > 0 {
+			arrived = nil
+		}
+		switch {
+		case len(e.leases) > 0 && (!busy || e.leases[0].Running() != runner.Drain):
+			e.grant()
+		case busy:
+			select {
+			case req := <-arrived:
+				e.accept(req)
+			case lease := <-e.runner.Leases():
+				e.enqueue(lease)
+			default:
+				return true
+			}
+		default:
+			e.idle()
+		}
+	}
+	return false
+}
+
+// idle waits for something to arrive. Of the requests that are held meanwhile, it drops those whose callers have left.
+func (e *Engine) idle() {
+	var tidy <-chan time.Time
+	if len(e.requests) > 0 {
+		e.scheduler.DropCancelled()
+		e.deliver()
+		tidy = time.After(100 * time.Millisecond)
+	}
+	select {
+	case req := <-e.arrived:
+		e.accept(req)
+	case lease := <-e.runner.Leases():
+		e.enqueue(lease)
+	case <-tidy:
+	case <-e.runner.Stopped():
+	}
+}
+
+func (e *Engine) accept(req *request) {
+	req.weightVersion = e.runner.Version()
+	if e.runner.Asleep() {
+		req.fail(ErrAsleep)
+		req.flush()
+		return
+	}
+	e.requests = append(e.requests, req)
+	e.scheduler.Add(req)
+}
+
+// enqueue aborts at once for a lease that asks for it, so those before it have nothing left to wait for.
+func (e *Engine) enqueue(lease *runner.Lease) {
+	e.leases = append(e.leases, lease)
+	if lease.Running() == runner.Abort && !lease.Abandoned() {
+		e.scheduler.Abort()
+		e.deliver()
+	}
+}
+
+// grant waits while the first lease is held, and then takes up what its holder changed.
+func (e *Engine) grant() {
+	lease := e.leases[0]
+	e.leases = slices.Delete(e.leases, 0, 1)
+	e.deliver()
+	lease.Grant(func(staleKV bool) {
+		if staleKV {
+			e.scheduler.ForgetPrefixes()
+		}
+		for _, req := range e.requests {
+			req.weightVersion = e.runner.Version()
+		}
+		e.deliver()
+	})
+}

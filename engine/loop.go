@@ -1,0 +1,84 @@
+package engine
+
+import (
+	"fmt"
+	"runtime/debug"
+	"slices"
+	"sync"
+
+	"treepo/internal/device"
+)
+
+func (e *Engine) start() {
+	e.arrived, e.stopped = make(chan *request), make(chan struct{})
+	e.close = sync.OnceValue(func() error {
+		e.runner.Stop(ErrClosed)
+		<-e.stopped
+		return e.runner.Close()
+	})
+	e.deliver()
+	go e.run()
+}
+
+// run steps until the engine stops, and grants leases between the steps.
+func (e *Engine) run() {
+	defer close(e.stopped)
+	e.runner.Stop(contain(func() error {
+		for e.admit() {
+			if err := e.step(); err != nil {
+				return err
+			}
+		}
+		return nil
+	}))
+	for _, req := range e.requests {
+		req.fail(e.Err())
+	}
+	e.deliver()
+}
+
+// contain turns a panic in f into a [*Bug].
+func contain(f func() error) (err error) {
+	defer func() {
+		if value := recover(); value != nil {
+			err = &Bug{Value: value, Stack: debug.Stack()}
+		}
+	}()
+	return f()
+}
+
+// step schedules a batch, runs it, and takes up its results.
+func (e *Engine) step() error {
+	batch := e.scheduler.Next()
+	overlaps := e.info.OnGPU && len(batch.Rows) > 0
+	var results []device.SampleResult
+	if len(batch.Rows) > 0 {
+		e.runner.Submit(batch)
+		if overlaps {
+			e.deliver() // the previous step's tokens, while the GPU works
+		}
+		var err error
+		results, err = e.runner.Wait()
+		if err != nil {
+			return fmt.Errorf("a step of %d rows failed: %w", len(batch.Rows), err)
+		}
+	}
+	e.scheduler.Advance(results)
+	if !overlaps {
+		e.deliver()
+	}
+	return nil
+}
+
+// deliver shows callers what the step did: the figures first, so that whoever has a result finds it counted.
+func (e *Engine) deliver() {
+	stats := e.scheduler.Stats()
+	stats.WeightVersion, stats.Paused, stats.Asleep = e.runner.Version(), e.paused, e.runner.Asleep()
+	e.mu.Lock()
+	e.stats = stats
+	e.mu.Unlock()
+	for _, req := range e.requests {
+		req.flush()
+	}
+	e.requests = slices.DeleteFunc(e.requests, (*request).ended)
+}

@@ -1,0 +1,135 @@
+package runner
+
+import (
+	"context"
+	"fmt"
+	"runtime/debug"
+
+	"treepo/internal/device"
+	"treepo/internal/model"
+)
+
+// Running says what becomes of the running requests before a lease is granted.
+type Running int
+
+// The choices.
+const (
+	Drain Running = iota // they finish first
+	Abort                // they end at once
+	Keep                 // they go on afterwards
+)
+
+// A Lease is the sole use of a runner between two steps. Its holder works on its own goroutine.
+type Lease struct {
+	runner  *Runner
+	ctx     context.Context // bounds the wait for it
+	running Running
+	version int64 // of the weights, when it was granted
+
+	granted, released, settled chan struct{}
+}
+
+// Acquire lets the running requests finish, holds new ones back, and returns a lease on an open device.
+func (r *Runner) Acquire(ctx context.Context) (*Lease, error) {
+	l, err := r.AcquireAnyState(ctx, Drain)
+	if err == nil && r.Asleep() {
+		l.Release(&err)
+		return nil, ErrAsleep
+	}
+	return l, err
+}
+
+// AcquireAnyState is [Runner.Acquire] for a change that a sleeping runner can take too.
+func (r *Runner) AcquireAnyState(ctx context.Context, running Running) (*Lease, error) {
+	l := &Lease{runner: r, ctx: ctx, running: running}
+	l.granted, l.released, l.settled = make(chan struct{}), make(chan struct{}), make(chan struct{})
+	for queue := r.leases; ; queue = nil {
+		select {
+		case queue <- l:
+		case <-l.granted:
+			l.version = r.version
+			return l, nil
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-r.Stopped():
+			return nil, r.Err()
+		}
+	}
+}
+
+// Release returns once the engine has taken up what the holder changed. Defer it.
+// A panic of the holder stops the runner, and becomes *err as a [*Bug].
+func (l *Lease) Release(err *error) {
+	if value := recover(); value != nil {
+		*err = &Bug{value, debug.Stack()}
+		l.runner.Stop(*err)
+	}
+	close(l.released)
+	<-l.settled
+}
+
+// Device returns the device.
+func (l *Lease) Device() device.Device { return l.runner.device }
+
+// Weights returns the served weights.
+func (l *Lease) Weights() *model.Weights { return l.runner.weights }
+
+// Cache returns the KV memory.
+func (l *Lease) Cache() device.Cache { return l.runner.cache }
+
+// WeightsChanged gives the served weights their next version: one for the lease, however often it is called.
+func (l *Lease) WeightsChanged() {
+	l.runner.version = l.version + 1
+	l.KVOverwritten()
+}
+
+// KVOverwritten says that no page may be read again as it is.
+func (l *Lease) KVOverwritten() { l.runner.staleKV = true }
+
+// MarkTrained says that the holder keeps handles to the device's memory, so nobody else may change it.
+func (l *Lease) MarkTrained() { l.runner.trained.Store(true) }
+
+// Leases gives the engine's loop each lease that is asked for.
+func (r *Runner) Leases() <-chan *Lease { return r.leases }
+
+// Running returns what the lease wants done with the running requests.
+func (l *Lease) Running() Running { return l.running }
+
+// Abandoned reports whether its caller has stopped waiting for it.
+func (l *Lease) Abandoned() bool { return l.ctx.Err() != nil }
+
+// Grant hands the runner to the lease's caller and waits for its release, which returns after settle has.
+func (l *Lease) Grant(settle func(staleKV bool)) {
+	r := l.runner
+	select {
+	case l.granted <- struct{}{}:
+	case <-l.ctx.Done():
+		return
+	case <-r.Stopped():
+		return
+	}
+	<-l.released
+	defer close(l.settled)
+	settle(r.staleKV)
+	r.staleKV = false
+}
+
+// A Policy is what the engine's Lend gives. That method is exported, so this name is fixed.
+type Policy struct{ *Runner }
+
+// Of returns an engine's runner, given its Lend.
+func Of(ctx context.Context, lend func(context.Context, func(*Policy) error) error) (r *Runner, err error) {
+	err = lend(ctx, func(p *Policy) error {
+		r = p.Runner
+		return nil
+	})
+	return r, err
+}
+
+// A Bug is a panic.
+type Bug struct {
+	Value any
+	Stack []byte
+}
+
+func (b *Bug) Error() string { return fmt.Sprintf("treepo has a bug (%v); please report it", b.Value) }

@@ -1,0 +1,100 @@
+package runner
+
+import (
+	"errors"
+	"fmt"
+
+	"treepo/internal/device/backend"
+	"treepo/internal/model"
+)
+
+// sleep is the state of a runner that has closed its device.
+type sleep struct {
+	weights, cache bool // have not been woken
+	// What to install on waking, in order: perhaps a model, and perhaps an adapter that came later.
+	held []*model.Staged
+}
+
+func (s *sleep) hold(staged *model.Staged) {
+	keep := 0
+	if !staged.HasBase() && s.hasBase() {
+		keep = 1
+	}
+	s.drop(keep)
+	s.held = append(s.held, staged)
+}
+
+func (s *sleep) hasBase() bool { return len(s.held) > 0 && s.held[0].HasBase() }
+
+func (s *sleep) drop(keep int) {
+	for _, staged := range s.held[keep:] {
+		staged.Close()
+	}
+	s.held = s.held[:keep]
+}
+
+// Sleep closes the device. An adapter moves to the host's memory, and with keepWeights so does a model
+// that came from [Lease.SetWeights].
+func (l *Lease) Sleep(keepWeights bool) error {
+	r := l.runner
+	if r.Asleep() {
+		r.sleep.weights, r.sleep.cache = true, true
+		return nil
+	}
+	staged, err := r.weights.Stage(r.device, keepWeights && r.replaced)
+	if err != nil {
+		return err
+	}
+	r.sleep = sleep{true, true, []*model.Staged{staged}}
+	return r.closeDevice()
+}
+
+// Wake ends the sleep of the weights, of the cache or of both.
+func (l *Lease) Wake(weights, cache bool) error {
+	r := l.runner
+	if !r.Asleep() {
+		return nil
+	}
+	r.sleep.weights = r.sleep.weights && !weights
+	r.sleep.cache = r.sleep.cache && !cache
+	return r.wake()
+}
+
+// wake opens the device, if nothing stands in the way. If that fails, the runner sleeps on.
+func (r *Runner) wake() error {
+	if r.sleep.weights || r.sleep.cache || r.replaced && !r.sleep.hasBase() {
+		return nil
+	}
+	if err := r.reload(); err != nil {
+		err = fmt.Errorf("the engine could not wake: %w; free the device, and wake it again", err)
+		return errors.Join(err, r.closeDevice())
+	}
+	r.sleep.drop(0)
+	return nil
+}
+
+func (r *Runner) reload() error {
+	name, _ := backend.Parse(r.id.Name()) // it was open before
+	d, _, err := name.Open(r.threads)
+	if err != nil {
+		return err
+	}
+	r.device = d
+	if r.sleep.hasBase() {
+		r.weights, err = model.Allocate(d, r.Config)
+	} else {
+		err = r.LoadWeights(r.life)
+	}
+	if err != nil {
+		return err
+	}
+	for _, staged := range r.sleep.held {
+		if err := r.install(staged); err != nil {
+			return err
+		}
+	}
+	if err := r.AllocateBuffers(); err != nil {
+		return err
+	}
+	return r.AllocateCache(r.pages)
+}

@@ -1,0 +1,40 @@
+package runner
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"treepo/internal/device"
+	"treepo/internal/model"
+)
+
+// SetWeights serves staged under a version, or under the next if that is 0, and returns the version.
+// A sleeping runner keeps staged for when it wakes, and then closes it.
+func (l *Lease) SetWeights(staged *model.Staged, version int64) (_ int64, kept bool, err error) {
+	r := l.runner
+	version = cmp.Or(version, r.version+1)
+	if r.Asleep() {
+		r.sleep.hold(staged)
+		r.version = version
+		return version, true, r.wake()
+	}
+	if err := r.install(staged); err != nil {
+		return version, false, err
+	}
+	r.version = version
+	return version, false, nil
+}
+
+func (r *Runner) install(s *model.Staged) error {
+	served, err := s.Install(r.device, r.weights, &r.adapters, r.stepRows)
+	if err != nil {
+		if !errors.Is(err, device.ErrNoMemory) {
+			r.Stop(fmt.Errorf("the device failed while it took new weights: %w", err))
+		}
+		return err
+	}
+	r.weights, r.staleKV = served, true
+	r.replaced = r.replaced || s.HasBase()
+	return nil
+}
