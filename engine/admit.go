@@ -40,7 +40,7 @@ func (e *Engine) admit() bool {
 func (e *Engine) idle() {
 	var tidy <-chan time.Time
 	if len(e.requests) > 0 {
-		e.scheduler.DropCancelled()
+		e.dropCancelled()
 		e.deliver()
 		tidy = time.After(100 * time.Millisecond)
 	}
@@ -88,4 +88,14 @@ func (e *Engine) grant() {
 		}
 		e.deliver()
 	})
+}
+
+// dropCancelled ends the requests whose callers have left.
+func (e *Engine) dropCancelled() {
+	for _, req := range e.requests {
+		if err := req.ctx.Err(); err != nil {
+			req.fail(err)
+		}
+	}
+	e.scheduler.DropEnded()
 }

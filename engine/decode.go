@@ -2,102 +2,76 @@ package engine
 
 import (
 	"slices"
-	"unicode/utf8"
 
 	"treepo/internal/device"
 	"treepo/kvcache"
 	"treepo/tree"
 )
 
-// A decode is the work of a branch's sequence: it generates one segment.
+// A decode is the work of a branch'd sequence: it generates one segment.
 type decode struct {
 	*group
 	branch    tree.Branch
 	path      path
 	segment   tree.Segment
-	textStart int     // where the segment's text starts in the path's
+	textStart int     // where the segment'd text starts in the path's
 	banned    []int32 // the last sample's
 
 	// Of a streamed answer: the bytes of text that have gone out, and the code points so far.
 	sent, offset int
 }
 
-func (s *decode) begin() *kvcache.Table {
-	from := s.forks[s.branch.Parent]
-	s.path = from.path.fork()
-	s.textStart = len(s.path.text)
+func (d *decode) begin() *kvcache.Table {
+	from := d.forks[d.branch.Parent]
+	d.path = from.path.fork()
+	d.textStart = len(d.path.text)
 	// With room for the segment, a step allocates nothing.
-	room := min(s.branch.End-s.branch.Start, 1024)
-	s.path.tokens, s.path.text = slices.Grow(s.path.tokens, room), slices.Grow(s.path.text, 4*room)
-	s.segment = tree.Segment{TokenIDs: make([]int32, 0, room), Mask: make([]int32, 0, room), Logprobs: make([]float32, 0, room), Entropy: make([]float32, 0, room)}
+	room := min(d.branch.End-d.branch.Start, 1024)
+	d.path.tokens, d.path.text = slices.Grow(d.path.tokens, room), slices.Grow(d.path.text, 4*room)
+	d.segment = tree.Segment{TokenIDs: make([]int32, 0, room), Mask: make([]int32, 0, room), Logprobs: make([]float32, 0, room), Entropy: make([]float32, 0, room)}
 	return from.table.Fork()
 }
 
-func (s *decode) tokens() []int32 { return s.path.tokens }
+func (d *decode) tokens() []int32 { return d.path.tokens }
 
-func (s *decode) firstSample() int { return len(s.path.tokens) - 1 }
+func (d *decode) firstSample() int { return len(d.path.tokens) - 1 }
 
-func (s *decode) ownText() string { return string(s.path.text[s.textStart:]) }
+func (d *decode) ownText() string { return string(d.path.text[d.textStart:]) }
 
-func (s *decode) sample(int) device.SampleRequest {
-	rules, response := s.request.rules, s.path.response()
-	if len(response) == s.machine.ForceAt() && s.machine.Force(s.branch.ID, s.ownText()) {
-		s.path.tagLeft = rules.tag
+func (d *decode) sample(int) device.SampleRequest {
+	rules, response := d.request.rules, d.path.response()
+	if len(response) == d.machine.ForceAt() && d.machine.Force(d.branch.ID, d.ownText()) {
+		d.path.tagLeft = rules.tag
 	}
 	p := rules.sample
-	if len(s.path.tagLeft) > 0 {
-		p.Given = s.path.tagLeft[0]
+	if len(d.path.tagLeft) > 0 {
+		p.Given = d.path.tagLeft[0]
 		return p
 	}
-	s.banned = rules.banned(s.banned[:0], response)
-	p.Uniform, p.Banned, p.Seen = s.branch.Key.Uniform(len(response)), s.banned, s.path.seen
+	d.banned = rules.banned(d.banned[:0], response)
+	p.Uniform, p.Banned, p.Seen = d.branch.Key.Uniform(len(response)), d.banned, d.path.seen
 	return p
 }
 
-func (s *decode) take(results []device.SampleResult, table *kvcache.Table) bool {
-	if len(results) == 0 {
-		return false
-	}
-	d, mask, segment := &results[0], int32(1), &s.segment
-	if len(s.path.tagLeft) > 0 {
+// append adds a sampled or forced token to the segment and the path, and reports whether it was forced.
+func (d *decode) append(r *device.SampleResult) (forced bool) {
+	forced = d.path.append(r.Token)
+	mask := int32(1)
+	if forced {
 		mask = 0
 	}
-	segment.TokenIDs, segment.Mask = append(segment.TokenIDs, d.Token), append(segment.Mask, mask)
-	segment.Logprobs, segment.Entropy = append(segment.Logprobs, d.Logprob), append(segment.Entropy, d.Entropy)
-	if s.request.rules.sample.SumSquares {
-		segment.SumPiSquared = append(segment.SumPiSquared, d.SumSquares)
+	s := &d.segment
+	s.TokenIDs = append(s.TokenIDs, r.Token)
+	s.Mask = append(s.Mask, mask)
+	s.Logprobs = append(s.Logprobs, r.Logprob)
+	s.Entropy = append(s.Entropy, r.Entropy)
+	if d.request.rules.sample.SumSquares {
+		s.SumPiSquared = append(s.SumPiSquared, r.SumSquares)
 	}
-	s.stats.GeneratedTokens++
-
-	before := len(s.path.text)
-	end := s.path.extend(d.Token)
-	last := end.reason != "" || len(s.path.response()) == s.branch.End
-	if s.request.answers != nil {
-		s.stream(d, end, last)
-		s.offset += utf8.RuneCount(s.path.text[before:])
-	}
-	if last {
-		segment.Text, segment.Tail, segment.Cut, segment.End = s.ownText(), s.path.tail(end), end.cut, end.reason
-		s.branchGrown(s.branch, *segment, s.path, table)
-	}
-	return last
+	return forced
 }
 
-// stream sends a token of a plain answer, with the text that is now certain.
-func (s *decode) stream(d *device.SampleResult, end ending, last bool) {
-	token := newToken(d)
-	token.Offset = s.offset
-	piece := Answer{Tokens: []Token{token}, FinishReason: end.reason, StopString: end.stop}
-	upTo, tail := s.path.settled(), ""
-	if last {
-		upTo, tail = len(s.path.text)-end.cut, s.path.tail(end)
-	}
-	switch {
-	case last && end.reason == "":
-		piece.FinishReason = tree.Length
-	case end.reason == tree.Stop && end.stop == "":
-		piece.StopToken = d.Token
-	}
-	piece.Text, s.sent = string(s.path.text[s.sent:upTo])+tail, upTo
-	s.request.answers.stage(GenerateEvent{Index: s.index, Sample: s.branch.ID, Piece: piece})
-}
+// full reports whether the segment has all the tokens that its branch allows.
+func (d *decode) full() bool { return len(d.path.response()) == d.branch.End }
+
+func (d *decode) end(table *kvcache.Table) { d.segmentEnded(d.branch, d.segment, d.path, table) }

@@ -47,6 +47,7 @@ type Engine struct {
 
 	// The loop's own, or a lease holder's while the loop waits.
 	scheduler *scheduler
+	processor outputProcessor
 	requests  []*request
 	leases    []*runner.Lease // in order; the first may wait for the requests to end
 	paused    bool

@@ -8,7 +8,7 @@ import (
 	"treepo/internal/testing/testmodel"
 )
 
-// A faultyDevice overwrites the end of each step.
+// A faultyDevice damages the end of each step.
 type faultyDevice struct {
 	device.Device
 	wait func(results []device.SampleResult) error
@@ -20,7 +20,13 @@ func (d faultyDevice) Wait() ([]device.SampleResult, error) {
 }
 
 func faulty(t *testing.T, wait func([]device.SampleResult) error) *Engine {
-	return setup{fault: wait}.open(t, testmodel.Write(t, testmodel.Spec{}))
+	whenSampling := func(results []device.SampleResult) error {
+		if len(results) == 0 {
+			return nil // such as a wait for the weights to load
+		}
+		return wait(results)
+	}
+	return setup{fault: whenSampling}.open(t, testmodel.Write(t, testmodel.Spec{}))
 }
 
 func TestAPanicInOneRequestFailsOnlyThat(t *testing.T) {

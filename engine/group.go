@@ -7,9 +7,8 @@ import (
 	"treepo/tree"
 )
 
-// A group is one prompt's tree in the making: it carries out what the machine
-// decides. First one sequence reads the prompt; then there is one for each branch of
-// the round.
+// A group is one prompt's tree in the making: it carries out what the machine decides.
+// First one sequence prefills the prompt; then one decodes each branch of the round.
 type group struct {
 	request       *request
 	index         int // of the prompt
@@ -18,7 +17,7 @@ type group struct {
 	machine       *tree.Machine // nil if nothing is to be generated
 	budget        int           // the most tokens in a response
 	cost          int           // the tokens that it is expected to take
-	virtualFinish float64       // by the scheduler's clock
+	virtualFinish float64       // in the scheduler's virtual time
 
 	cache     *kvcache.Cache
 	stats     *Stats
@@ -44,15 +43,15 @@ func (g *group) start(cache *kvcache.Cache, stats *Stats) {
 	stats.PromptTokens += int64(len(g.prompt))
 }
 
-// promptRead starts the first round, from the table of all but the prompt's last token.
-func (g *group) promptRead(table *kvcache.Table) {
+// prefilled starts the first round, from the table of all but the prompt's last token.
+func (g *group) prefilled(table *kvcache.Table) {
 	if g.machine != nil {
 		g.forks = map[int]*fork{promptNode: {newPath(g.request.rules, g.prompt), table.Fork()}}
 		g.open(g.machine.Start())
 		return
 	}
 	for sample := range g.request.samples {
-		g.request.answers.stage(GenerateEvent{Index: g.index, Sample: sample, Piece: Answer{FinishReason: tree.Length}})
+		g.request.answers.add(GenerateEvent{Index: g.index, Sample: sample, Piece: Answer{FinishReason: tree.Length}})
 	}
 	g.finish()
 }
@@ -74,14 +73,14 @@ func (g *group) open(round []tree.Branch) {
 	g.round = round
 }
 
-// branchGrown takes a finished segment, and the path and table at its end.
-func (g *group) branchGrown(b tree.Branch, segment tree.Segment, p path, table *kvcache.Table) {
+// segmentEnded takes a finished segment, and the path and table at its end.
+func (g *group) segmentEnded(b tree.Branch, segment tree.Segment, p path, table *kvcache.Table) {
 	if segment.End == "" && b.End < g.budget {
 		g.forks[b.ID] = &fork{p, table.Fork()}
 	}
 	next := g.machine.Finish(b.ID, segment)
 	if trees := g.request.trees; trees != nil {
-		trees.stage(RolloutEvent{Index: g.index, Node: new(g.machine.Node(b.ID))})
+		trees.add(RolloutEvent{Index: g.index, Node: new(g.machine.Node(b.ID))})
 	}
 	if next != nil {
 		g.open(next)
@@ -96,7 +95,7 @@ func (g *group) finish() {
 		generated, trajectory := r.Tokens()
 		g.stats.TrajectoryTokens += int64(trajectory)
 		g.stats.SavedTokens += int64(trajectory - generated)
-		trees.stage(RolloutEvent{Index: g.index, Rollout: r})
+		trees.add(RolloutEvent{Index: g.index, Rollout: r})
 	}
 	g.done = true
 	g.request.finishPrompt()
@@ -141,7 +140,7 @@ func (g *group) abort() {
 		return
 	}
 	end := func(sample int, text []byte) {
-		req.answers.stage(GenerateEvent{Index: g.index, Sample: sample, Piece: Answer{Text: string(text), FinishReason: tree.Abort}})
+		req.answers.add(GenerateEvent{Index: g.index, Sample: sample, Piece: Answer{Text: string(text), FinishReason: tree.Abort}})
 	}
 	for sample := 0; g.round == nil && sample < req.samples; sample++ {
 		end(sample, nil)

@@ -151,8 +151,7 @@ func TestAWarmStepOfATreeAllocatesNothing(t *testing.T) {
 	e := setup{}.open(t, testmodel.Write(t, testmodel.Spec{}))
 	r := RolloutRequest{Prompts: [][]int32{{1}}, Tree: tree.Plain(16, 100), Sampling: endless(1).Sampling}
 	req := must(e.rolloutRequest(r))(t)
-	req.ctx, req.trees = t.Context(), newStream[RolloutEvent](t.Context())
-	req.post = req.trees.post
+	newStream(t.Context(), req, req.trees)
 	underLease(t, e, func(*runner.Lease) {
 		e.accept(req)
 		step := func() { must(0, e.step())(t) }

@@ -5,6 +5,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"sync"
+	"time"
 
 	"treepo/internal/device"
 )
@@ -49,6 +50,8 @@ func contain(f func() error) (err error) {
 
 // step schedules a batch, runs it, and takes up its results.
 func (e *Engine) step() error {
+	e.dropCancelled()
+	began := time.Now()
 	batch := e.scheduler.Next()
 	overlaps := e.info.OnGPU && len(batch.Rows) > 0
 	var results []device.SampleResult
@@ -63,7 +66,8 @@ func (e *Engine) step() error {
 			return fmt.Errorf("a step of %d rows failed: %w", len(batch.Rows), err)
 		}
 	}
-	e.scheduler.Advance(results)
+	outputs := e.processor.Process(e.scheduler.Scheduled(), results, began, time.Now())
+	e.scheduler.Advance(outputs)
 	if !overlaps {
 		e.deliver()
 	}

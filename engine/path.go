@@ -32,7 +32,7 @@ type ending struct {
 }
 
 func newPath(r *rules, prompt []int32) path {
-	p := path{rules: r, tokens: slices.Clip(prompt), promptLen: len(prompt), decoder: r.tokenizer.NewDecoder(r.skipSpecial, true)}
+	p := path{rules: r, tokens: slices.Clip(prompt), promptLen: len(prompt), decoder: r.decoder}
 	if r.penalized {
 		for _, id := range slices.Compact(slices.Sorted(slices.Values(prompt))) {
 			p.seen = append(p.seen, device.Seen{ID: id})
@@ -52,16 +52,25 @@ func (p *path) fork() path {
 
 func (p *path) response() []int32 { return p.tokens[p.promptLen:] }
 
-// extend adds the next token, which is the tag's while any of that is left.
-func (p *path) extend(id int32) ending {
-	r := p.rules
+// append adds the next token, and reports whether it is the forced tag's.
+func (p *path) append(id int32) (forced bool) {
 	p.tokens = append(p.tokens, id)
-	if r.penalized {
+	if p.rules.penalized {
 		p.count(id)
 	}
+	if len(p.tagLeft) == 0 {
+		return false
+	}
+	p.tagLeft = p.tagLeft[1:]
+	return true
+}
+
+// detokenize adds the text of the token that append has just added, and applies the stop rules.
+func (p *path) detokenize(id int32, forced bool) ending {
+	r := p.rules
 	switch {
-	case len(p.tagLeft) > 0:
-		p.tagLeft, p.text = p.tagLeft[1:], p.decoder.Append(p.text, id)
+	case forced:
+		p.text = p.decoder.Append(p.text, id)
 		p.stops = 0
 		return ending{}
 	case slices.Contains(r.eos, id):

@@ -3,19 +3,24 @@ package engine
 import (
 	"context"
 	"io"
+	"slices"
 	"time"
+
+	"treepo/sampling"
+	"treepo/tree"
 )
 
-// A request is one request inside the engine. Once submitted, it is the loop's own.
+// A request is one call inside the engine. Once submitted, it is the loop's own.
 type request struct {
-	ctx    context.Context
 	rules  *rules
 	groups []*group // one for each prompt, until the scheduler has taken them
 
-	// A request has one of the two streams, and post is that one's.
-	answers *Stream[GenerateEvent]
-	trees   *Stream[RolloutEvent]
-	post    func(report)
+	// A request has one of the two.
+	answers *events[GenerateEvent]
+	trees   *events[RolloutEvent]
+
+	ctx   context.Context
+	flush func() // posts the events and the report to the caller's stream
 
 	samples     int // answers to each prompt
 	scorePrompt bool
@@ -27,7 +32,44 @@ type request struct {
 	report
 }
 
-func newRequest(r *rules) *request { return &request{rules: r, submitted: time.Now()} }
+// events are those that the caller has not been sent yet.
+type events[E any] []E
+
+func (e *events[E]) add(event E) { *e = append(*e, event) }
+
+// newRequest has a group for each prompt, which only prefills until addTrees gives it more to do.
+func newRequest(r *rules, prompts [][]int32, seed *int64) *request {
+	req := &request{rules: r, submitted: time.Now(), unfinished: len(prompts)}
+	for i, own := range sampling.Seeds(seed, prompts) {
+		g := &group{request: req, index: i, seed: own, cost: len(prompts[i]), prompt: slices.Clone(prompts[i])}
+		req.groups = append(req.groups, g)
+	}
+	return req
+}
+
+// usualAnswerTokens is what fair queuing counts for an answer that has no limit of its own.
+const usualAnswerTokens = 1024
+
+// addTrees gives each of a request's prompts the machine of its tree.
+func (req *request) addTrees(o tree.Options, maxModelLen int) error {
+	for _, g := range req.groups {
+		resolved, err := o.Resolve(maxModelLen-len(g.prompt), len(req.rules.tag))
+		if err == nil {
+			err = req.rules.checkMinTokens(resolved.Budget())
+		}
+		if err != nil {
+			return inBatch(err, g.index, len(req.groups))
+		}
+		g.machine = tree.New(resolved, len(req.rules.tag), sampling.RootKey(g.seed, g.prompt))
+		g.budget = resolved.Budget()
+		expected := g.budget
+		if o.MaxTokens < 0 { // few answers fill the context
+			expected = min(expected, usualAnswerTokens)
+		}
+		g.cost += resolved.MaxWidth * expected
+	}
+	return nil
+}
 
 func (req *request) ended() bool { return req.end != nil }
 
@@ -44,9 +86,7 @@ func (req *request) finishPrompt() {
 	}
 }
 
-func (req *request) flush() { req.post(req.report) }
-
-func (req *request) markStep(now time.Time) {
+func (req *request) markScheduled(now time.Time) {
 	if req.timing.Queued == 0 {
 		req.timing.Queued = now.Sub(req.submitted)
 	}

@@ -15,6 +15,7 @@ import (
 // rules are a request's sampling parameters, in the form that each token needs.
 type rules struct {
 	tokenizer *text.Tokenizer
+	decoder   text.Decoder         // at the start of a response
 	sample    device.SampleRequest // what all of the request's samples have in common
 	penalized bool
 
@@ -33,6 +34,7 @@ func newRules(p *runner.Folder, params sampling.Params, fallback sampling.Logpro
 	mode, _ := params.LogprobsMode.Resolve(fallback)
 	r := &rules{
 		tokenizer: p.Tokenizer,
+		decoder:   p.Tokenizer.NewDecoder(params.SkipSpecialTokens, true),
 		sample: device.SampleRequest{
 			Given: -1, Temperature: params.Temperature, TopP: params.TopP, MinP: params.MinP, TopK: max(params.TopK, 0),
 			Allowed:           slices.Clone(params.AllowedTokenIDs),

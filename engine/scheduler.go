@@ -3,27 +3,25 @@ package engine
 import (
 	"cmp"
 	"slices"
-	"time"
 
 	"treepo/internal/device"
 	"treepo/kvcache"
-	"treepo/sampling"
 )
 
-// work is what a sequence is for: reading a prompt, or sampling a segment.
+// work is what a sequence is for: a prompt's [prefill], or a segment's [decode].
 type work interface {
-	// begin returns the table to start from.
+	// begin returns the page table to start from.
 	begin() *kvcache.Table
 	// tokens returns those that need keys and values, as far as they are known.
 	tokens() []int32
 	// firstSample returns the position from which on each row is sampled.
 	firstSample() int
 	sample(position int) device.SampleRequest
-	// take gets the results of a step's rows, and reports whether the work is done.
-	take(results []device.SampleResult, table *kvcache.Table) bool
+	// end hands the finished work, and the table at its end, to its group.
+	end(table *kvcache.Table)
 }
 
-// A sequence is work and its pages. It holds none until its turn first comes.
+// A sequence is work and its pages. It holds none until it is first scheduled.
 type sequence struct {
 	work
 	table *kvcache.Table
@@ -40,18 +38,26 @@ func (s *sequence) release() {
 
 // A scheduledSeq is a sequence's part in a step.
 type scheduledSeq struct {
+	*sequence
 	request       *request
-	sequence      *sequence
 	rows, samples int
 }
 
-// The scheduler decides what each step computes, and runs nothing. Work that is due earlier
-// counts as older and comes first, for rows and for pages, so the oldest sequence always moves.
+// An output is what a step gave a sequence.
+type output struct {
+	scheduledSeq
+	generated int  // tokens
+	finished  bool // its prefill or its segment is whole
+	err       error
+}
+
+// The scheduler decides what each step computes. It runs nothing, and knows no clock, caller or text.
+// Groups come in order of virtual finish time, for rows and for pages, so the first sequence always moves.
 type scheduler struct {
 	pages, maxSequences, prefillChunk int
 
 	cache       *kvcache.Cache
-	groups      []*group // oldest first
+	groups      []*group // by virtual finish time
 	requests    int      // that they belong to
 	virtualTime float64  // the tokens that a request would have got by now, on an even share
 	stats       Stats
@@ -73,17 +79,18 @@ func (s *scheduler) ForgetPrefixes() {
 	s.cache.Forget()
 }
 
-// Add queues a request's trees, each by when it would be done if the requests shared the engine evenly.
-// So requests of one size keep their order, and a small one passes most of a large one.
+// Add queues a request's groups by virtual finish time (fair queuing),
+// so a large request cannot starve a small one.
 func (s *scheduler) Add(req *request) {
-	due := s.virtualTime
+	finish := s.virtualTime
 	for _, g := range req.groups {
-		due += float64(g.cost)
-		g.virtualFinish = due
+		finish += float64(g.cost)
+		g.virtualFinish = finish
 		g.start(s.cache, &s.stats)
 	}
-	s.requests, req.queued = s.requests+1, len(req.groups)
-	s.groups, req.groups = append(s.groups, req.groups...), nil
+	s.requests++
+	s.groups = append(s.groups, req.groups...)
+	req.queued, req.groups = len(req.groups), nil
 	slices.SortStableFunc(s.groups, func(a, b *group) int { return cmp.Compare(a.virtualFinish, b.virtualFinish) })
 }
 
@@ -92,22 +99,11 @@ func (s *scheduler) Abort() {
 	for _, g := range s.groups {
 		g.abort()
 	}
-	s.sweep()
-}
-
-// DropCancelled ends the work whose callers have left.
-func (s *scheduler) DropCancelled() {
-	for _, g := range s.groups {
-		if err := g.request.ctx.Err(); err != nil {
-			g.request.fail(err)
-		}
-	}
-	s.sweep()
+	s.DropEnded()
 }
 
 // Next returns the next step's batch. It may be empty. Call Advance in any case.
 func (s *scheduler) Next() *device.Batch {
-	s.DropCancelled()
 	s.batch.Reset()
 	clear(s.scheduled)
 	s.scheduled, s.copies = s.scheduled[:0], s.copies[:0]
@@ -118,16 +114,19 @@ func (s *scheduler) Next() *device.Batch {
 	return &s.batch
 }
 
+// Scheduled returns the sequences of that batch, in the order of their rows.
+func (s *scheduler) Scheduled() []scheduledSeq { return s.scheduled }
+
 // fill goes through the sequences in order, until the step or the cache is full. The
 // rows of a tree come together, so that attention reads their shared pages once.
 func (s *scheduler) fill() {
-	slots, chunk, now := s.maxSequences, s.prefillChunk, time.Now()
-	for age, g := range s.groups {
+	slots, chunk := s.maxSequences, s.prefillChunk
+	for index, g := range s.groups {
 		for _, seq := range g.sequences {
 			if slots--; slots < 0 {
 				return
 			}
-			if _, reads := seq.work.(*prefill); reads && chunk == 0 {
+			if _, isPrefill := seq.work.(*prefill); isPrefill && chunk == 0 {
 				continue
 			}
 			if seq.table == nil {
@@ -138,26 +137,25 @@ func (s *scheduler) fill() {
 			left := len(tokens) - seq.table.Len()
 			rows, spare := left, 0
 			if left > 1 {
-				// Leave each older sequence a page to grow into, or this would soon be preempted.
+				// Leave each earlier sequence a page to grow into, or this would soon be preempted.
 				if rows, spare = min(left, chunk), len(s.scheduled); rows == 0 {
 					continue
 				}
 				chunk -= rows
 			}
-			if left > 0 && !s.makeRoom(age, seq, left, spare) {
+			if left > 0 && !s.makeRoom(index, seq, left, spare) {
 				return
 			}
-			g.request.markStep(now)
 			s.schedule(g.request, seq, rows)
 		}
 	}
 }
 
-// makeRoom frees pages until seq can hold so many more tokens with some to spare. It
-// takes them from work that is younger than seq, the youngest first.
-func (s *scheduler) makeRoom(age int, seq *sequence, tokens, spare int) bool {
+// makeRoom frees pages until seq can hold so many more tokens with some to spare.
+// It preempts the work that comes after seq, the last first; that is recomputed later.
+func (s *scheduler) makeRoom(index int, seq *sequence, tokens, spare int) bool {
 	fits := func() bool { return seq.table.Needs(tokens)+spare <= s.cache.Available() }
-	for _, g := range slices.Backward(s.groups[age:]) {
+	for _, g := range slices.Backward(s.groups[index:]) {
 		if fits() {
 			break
 		}
@@ -196,37 +194,36 @@ func (s *scheduler) schedule(req *request, seq *sequence, rows int) {
 	s.scheduled = append(s.scheduled, t)
 }
 
-// Advance gives each sequence of the batch its results.
-func (s *scheduler) Advance(results []device.SampleResult) {
-	now := time.Now()
-	for _, t := range s.scheduled {
-		seq, own := t.sequence, results[:t.samples]
-		results = results[t.samples:]
-		seq.table.Commit(seq.tokens()[:seq.table.Len()+t.rows])
-		if err := fault(own); err != nil {
-			t.request.fail(err)
+// Advance takes up a step's outputs.
+func (s *scheduler) Advance(outputs []output) {
+	for _, o := range outputs {
+		o.table.Commit(o.tokens()[:o.table.Len()+o.rows])
+		s.stats.GeneratedTokens += int64(o.generated)
+		if o.err != nil {
+			o.request.fail(o.err)
 		}
-		if t.request.ended() {
+		if !o.finished || o.request.ended() {
 			continue
 		}
-		generated := s.stats.GeneratedTokens
-		// Here the request's own text and options are at work, so a bug here ends only that request.
-		if err := contain(func() error { seq.done = seq.take(own, seq.table); return nil }); err != nil {
-			t.request.fail(err)
-		} else if seq.done {
-			seq.release()
+		// The request's own tree options are at work here, so a bug ends only that request.
+		err := contain(func() error {
+			o.end(o.table)
+			return nil
+		})
+		if err != nil {
+			o.request.fail(err)
 		}
-		if s.stats.GeneratedTokens > generated {
-			t.request.markToken(now)
-		}
+		o.done = true
+		o.release()
 	}
 	if len(s.batch.Rows) > 0 {
 		s.stats.Steps++
 	}
-	s.sweep()
+	s.DropEnded()
 }
 
-func (s *scheduler) sweep() {
+// DropEnded frees the groups that are done, and those whose requests have failed or been cancelled.
+func (s *scheduler) DropEnded() {
 	s.groups = slices.DeleteFunc(s.groups, func(g *group) bool {
 		if !g.sweep() {
 			return false
@@ -239,18 +236,6 @@ func (s *scheduler) sweep() {
 		}
 		return true
 	})
-}
-
-func fault(results []device.SampleResult) error {
-	for i := range results {
-		switch results[i].Fault {
-		case device.NotFinite:
-			return ErrDiverged
-		case device.AllMasked:
-			return sampling.Invalid("allowed_token_ids", "leaves no token once min_tokens and bad_words have banned theirs; allow more ids")
-		}
-	}
-	return nil
 }
 
 func (s *scheduler) Stats() Stats {

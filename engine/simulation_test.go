@@ -21,7 +21,7 @@ type slot struct {
 	weights int
 }
 
-// A simulation runs a scheduler with no goroutine, on a device that checks what each row reads.
+// A simulation runs a scheduler with no goroutine and no tokenizer, on a device that checks what each row reads.
 type simulation struct {
 	*scheduler
 	t       *testing.T
@@ -34,12 +34,34 @@ func newSimulation(t *testing.T, pages, slots, prefill int) *simulation {
 	return &simulation{scheduler: newScheduler(pages, slots, prefill), t: t, memory: make([][device.PageSize]slot, pages)}
 }
 
-func (s *simulation) add(e *Engine, r RolloutRequest) *Stream[RolloutEvent] {
-	req := must(e.rolloutRequest(r))(s.t)
-	req.trees = newStream[RolloutEvent](context.Background())
-	req.ctx, req.post, s.running = req.trees.ctx, req.trees.post, append(s.running, req)
+func (s *simulation) add(r RolloutRequest) *request {
+	req := newRequest(&rules{stopIDs: r.Sampling.StopTokenIDs, tag: []int32{1, 2}}, r.Prompts, r.Sampling.Seed)
+	req.rules.sample.Given = -1
+	req.trees = new(events[RolloutEvent])
+	must(0, req.addTrees(r.Tree, 1024))(s.t)
+	s.running = append(s.running, req)
 	s.Add(req)
-	return req.trees
+	return req
+}
+
+// process stands for the output processor: a token has no text, and only a stop id ends a path.
+func (s *simulation) process(results []device.SampleResult) (outputs []output) {
+	for _, seq := range s.Scheduled() {
+		o := output{scheduledSeq: seq, generated: seq.samples}
+		switch w := seq.work.(type) {
+		case *prefill:
+			o.finished = seq.table.Len()+seq.rows == len(w.tokens())
+		case *decode:
+			for _, r := range results[:seq.samples] {
+				if !w.append(&r) && slices.Contains(seq.request.rules.stopIDs, r.Token) {
+					w.segment.End = tree.Stop
+				}
+				o.finished = w.segment.End != "" || w.full()
+			}
+		}
+		outputs, results = append(outputs, o), results[seq.samples:]
+	}
+	return outputs
 }
 
 func (s *simulation) step() {
@@ -65,14 +87,14 @@ func (s *simulation) step() {
 			*own, written[own] = slot{before.Child(int(row.Token)), s.weights}, true
 		}
 	}
-	for _, turn := range s.scheduled {
+	for _, seq := range s.scheduled {
 		var want sampling.Key
-		for position := int32(0); turn.rows > 0 && position <= rows[turn.rows-1].Position; position++ {
-			if want = want.Child(int(turn.sequence.tokens()[position])); *at(rows[0], position) != (slot{want, s.weights}) {
+		for position := int32(0); seq.rows > 0 && position <= rows[seq.rows-1].Position; position++ {
+			if want = want.Child(int(seq.tokens()[position])); *at(rows[0], position) != (slot{want, s.weights}) {
 				s.t.Fatalf("position %d has another prefix, or older weights", position)
 			}
 		}
-		rows = rows[turn.rows:]
+		rows = rows[seq.rows:]
 	}
 	var results []device.SampleResult
 	for _, p := range b.SampleRequests {
@@ -82,14 +104,11 @@ func (s *simulation) step() {
 		}
 		results = append(results, device.SampleResult{Token: p.Given, Logprob: float32(-noise)})
 	}
-	s.Advance(results)
+	s.Advance(s.process(results))
 	s.deliver()
 }
 
 func (s *simulation) deliver() {
-	for _, req := range s.running {
-		req.flush()
-	}
 	if s.running = slices.DeleteFunc(s.running, (*request).ended); len(s.running) == 0 && (s.cache.InUse() != 0 || s.scheduler.requests != 0 || len(s.groups) != 0) {
 		s.t.Fatalf("with no request, %d pages and %d trees are held", s.cache.InUse(), len(s.groups))
 	}
@@ -104,23 +123,23 @@ func (s *simulation) finish() (steps int) {
 	return steps
 }
 
-func treesOf(s *Stream[RolloutEvent]) (trees map[int]Rollout, err error) {
-	trees = map[int]Rollout{}
-	return trees, s.drain(func(e RolloutEvent) {
+func treesOf(req *request) map[int]Rollout {
+	trees := map[int]Rollout{}
+	for _, e := range *req.trees {
 		if e.Rollout != nil {
 			trees[e.Index] = *e.Rollout
 		}
-	})
+	}
+	return trees
 }
 
 func TestSimulatedArrivalsCancelsUpdatesAndPressure(t *testing.T) {
-	e := setup{}.open(t, testmodel.Write(t, testmodel.Spec{}))
 	var preemptions, finished int64
 	for seed := range uint64(40) {
 		random := rand.New(rand.NewPCG(seed, 9))
 		s := newSimulation(t, 5+random.IntN(30), 1+random.IntN(24), 1+random.IntN(80))
 		var requests []RolloutRequest
-		var streams []*Stream[RolloutEvent]
+		var added []*request
 		for range 400 {
 			switch n := random.IntN(400); {
 			case n < 12:
@@ -128,9 +147,10 @@ func TestSimulatedArrivalsCancelsUpdatesAndPressure(t *testing.T) {
 				for len(requests) > 0 && random.IntN(2) == 0 { // more trees, on prompts that the cache may have
 					r.Prompts = append(r.Prompts, requests[random.IntN(len(requests))].Prompts[0])
 				}
-				requests, streams = append(requests, r), append(streams, s.add(e, r))
+				requests, added = append(requests, r), append(added, s.add(r))
 			case n < 15 && len(s.running) > 0:
-				s.running[random.IntN(len(s.running))].trees.Close()
+				s.running[random.IntN(len(s.running))].fail(context.Canceled)
+				s.DropEnded()
 			case n == 15:
 				s.Abort()
 				s.deliver()
@@ -145,15 +165,16 @@ func TestSimulatedArrivalsCancelsUpdatesAndPressure(t *testing.T) {
 		}
 		s.finish()
 		preemptions += s.stats.Preemptions
-		for i, stream := range streams {
-			got, err := treesOf(stream)
+		for i, req := range added {
+			err := req.end
 			if errors.Is(err, context.Canceled) || errors.Is(err, ErrAborted) {
 				continue
 			}
 			alone := newSimulation(t, 400, 400, 400)
-			own := alone.add(e, requests[i])
+			own := alone.add(requests[i])
 			alone.finish()
-			same(t, fmt.Sprint("request ", i, " of seed ", seed), must(got, err)(t), must(treesOf(own))(t))
+			same(t, fmt.Sprint("request ", i, " of seed ", seed), treesOf(req), treesOf(own))
+			same(t, "its end", err, io.EOF)
 			finished++
 		}
 	}
@@ -163,30 +184,29 @@ func TestSimulatedArrivalsCancelsUpdatesAndPressure(t *testing.T) {
 }
 
 func TestAHugeRequestDoesNotStarveASmallOne(t *testing.T) {
-	e, random := setup{}.open(t, testmodel.Write(t, testmodel.Spec{})), rand.New(rand.NewPCG(1, 1))
+	random := rand.New(rand.NewPCG(1, 1))
 	wide, many, small := randomRollout(random, 20), randomRollout(random, 20), randomRollout(random, 20)
 	wide.Tree.MaxWidth, wide.Tree.FixedStepWidth, many.Prompts = 2000, 2000, slices.Repeat(many.Prompts, 500)
 	alone := newSimulation(t, 24, 16, 64)
-	alone.add(e, small)
+	alone.add(small)
 	steps := alone.finish()
 	for _, huge := range []RolloutRequest{wide, many} {
 		s := newSimulation(t, 24, 16, 64)
-		s.add(e, huge)
+		s.add(huge)
 		for range 100 {
 			s.step()
 		}
-		stream := s.add(e, small)
+		req := s.add(small)
 		for range 4 * steps {
 			s.step()
 		}
-		if end := stream.reported().end; !errors.Is(end, io.EOF) || len(s.running) != 1 {
+		if end := req.end; !errors.Is(end, io.EOF) || len(s.running) != 1 {
 			t.Errorf("after four times its own steps the small request has the end %v, and %d requests run", end, len(s.running))
 		}
 	}
 }
 
 func TestARequestsShareFollowsItsTokens(t *testing.T) {
-	e := setup{}.open(t, testmodel.Write(t, testmodel.Spec{}))
 	request := func(prompts, answers, tokens int) RolloutRequest {
 		r := RolloutRequest{Tree: tree.Plain(answers, tokens), Sampling: sampling.DefaultParams()}
 		r.Sampling.Seed, r.Sampling.IgnoreEOS = new(int64(1)), true
@@ -198,11 +218,11 @@ func TestARequestsShareFollowsItsTokens(t *testing.T) {
 	const prompts, answers, tokens = 32, 16, 100
 	for _, small := range []RolloutRequest{request(1, 1000, 1), request(1000, 1, 1)} {
 		s := newSimulation(t, 2000, 64, 64)
-		s.add(e, request(prompts, answers, tokens))
+		s.add(request(prompts, answers, tokens))
 		for range 10 {
 			s.step()
 		}
-		for stream := s.add(e, small); stream.reported().end == nil; {
+		for req := s.add(small); req.end == nil; {
 			s.step()
 		}
 		if done := s.stats.GeneratedTokens - 1000; done > prompts*answers*tokens/4 {

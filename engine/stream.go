@@ -13,7 +13,6 @@ type Stream[E any] struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 	ready  chan struct{}
-	staged []E // the loop's own, until it posts them
 
 	mu     sync.Mutex
 	events []E
@@ -27,9 +26,12 @@ type report struct {
 	end           error // io.EOF after the last event
 }
 
-func newStream[E any](ctx context.Context) *Stream[E] {
+// newStream connects a request to its caller.
+func newStream[E any](ctx context.Context, req *request, pending *events[E]) *Stream[E] {
 	s := &Stream[E]{ready: make(chan struct{}, 1)}
 	s.ctx, s.cancel = context.WithCancel(ctx)
+	req.ctx = s.ctx
+	req.flush = func() { s.post(pending, req.report) }
 	return s
 }
 
@@ -70,18 +72,16 @@ func (s *Stream[E]) reported() report {
 	return s.report
 }
 
-func (s *Stream[E]) stage(event E) { s.staged = append(s.staged, event) }
-
 // post wakes the reader, if there is anything new.
-func (s *Stream[E]) post(r report) {
-	if len(s.staged) == 0 && r.end == nil {
+func (s *Stream[E]) post(pending *events[E], r report) {
+	if len(*pending) == 0 && r.end == nil {
 		return
 	}
 	s.mu.Lock()
-	s.events, s.report = append(s.events, s.staged...), r
+	s.events, s.report = append(s.events, *pending...), r
 	s.mu.Unlock()
-	clear(s.staged)
-	s.staged = s.staged[:0]
+	clear(*pending)
+	*pending = (*pending)[:0]
 	select {
 	case s.ready <- struct{}{}:
 	default:

@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"treepo/sampling"
 	"treepo/tree"
@@ -48,8 +47,7 @@ func (e *Engine) StreamGenerate(ctx context.Context, r GenerateRequest) (*Stream
 	if err != nil {
 		return nil, err
 	}
-	req.answers = newStream[GenerateEvent](ctx)
-	return submit(e, req, req.answers)
+	return submit(ctx, e, req, req.answers)
 }
 
 // StreamRollout is [Engine.Rollout], a node at a time.
@@ -58,8 +56,7 @@ func (e *Engine) StreamRollout(ctx context.Context, r RolloutRequest) (*Stream[R
 	if err != nil {
 		return nil, err
 	}
-	req.trees = newStream[RolloutEvent](ctx)
-	return submit(e, req, req.trees)
+	return submit(ctx, e, req, req.trees)
 }
 
 // CheckRollout returns the error with which [Engine.Rollout] would refuse a request.
@@ -68,8 +65,8 @@ func (e *Engine) CheckRollout(r RolloutRequest) error {
 	return err
 }
 
-func submit[E any](e *Engine, req *request, s *Stream[E]) (*Stream[E], error) {
-	req.ctx, req.post = s.ctx, s.post
+func submit[E any](ctx context.Context, e *Engine, req *request, pending *events[E]) (*Stream[E], error) {
+	s := newStream(ctx, req, pending)
 	select {
 	case e.arrived <- req:
 		return s, nil
@@ -98,10 +95,11 @@ func (e *Engine) generateRequest(r GenerateRequest) (*request, error) {
 		return nil, err
 	}
 	req.samples, req.scorePrompt, req.promptTop, req.rules.sample.Top = r.N, r.ScorePrompt, r.PromptTopLogprobs, r.TopLogprobs
+	req.answers = new(events[GenerateEvent])
 	if r.MaxTokens == 0 {
 		return req, req.rules.checkMinTokens(0)
 	}
-	return req, e.addTrees(req, tree.Plain(r.N, r.MaxTokens))
+	return req, req.addTrees(tree.Plain(r.N, r.MaxTokens), e.info.MaxModelLen)
 }
 
 func (e *Engine) rolloutRequest(r RolloutRequest) (*request, error) {
@@ -111,7 +109,8 @@ func (e *Engine) rolloutRequest(r RolloutRequest) (*request, error) {
 	}
 	req.rules.tag, req.rules.sample.EntropyTopK = e.Encode(r.Tree.AnswerStartTag, false), r.Tree.EntropyTopK
 	req.rules.sample.SumSquares = r.SumPiSquared
-	return req, e.addTrees(req, r.Tree)
+	req.trees = new(events[RolloutEvent])
+	return req, req.addTrees(r.Tree, e.info.MaxModelLen)
 }
 
 func (e *Engine) newRequest(prompts [][]int32, p sampling.Params, mode sampling.LogprobsMode) (*request, error) {
@@ -122,15 +121,12 @@ func (e *Engine) newRequest(prompts [][]int32, p sampling.Params, mode sampling.
 	if err != nil {
 		return nil, err
 	}
-	req := newRequest(rules)
-	for i, seed := range sampling.Seeds(p.Seed, prompts) {
-		if err := e.checkPrompt(prompts[i]); err != nil {
+	for i, prompt := range prompts {
+		if err := e.checkPrompt(prompt); err != nil {
 			return nil, inBatch(err, i, len(prompts))
 		}
-		req.groups = append(req.groups, &group{request: req, index: i, seed: seed, cost: len(prompts[i]), prompt: slices.Clone(prompts[i])})
 	}
-	req.unfinished = len(prompts)
-	return req, nil
+	return newRequest(rules, prompts, p.Seed), nil
 }
 
 func (e *Engine) checkPrompt(prompt []int32) error {
@@ -143,48 +139,10 @@ func (e *Engine) checkPrompt(prompt []int32) error {
 	return sampling.CheckIDs("prompt", prompt, e.HasToken)
 }
 
-// usualAnswerTokens is what fair queuing counts for an answer that has no limit of its own.
-const usualAnswerTokens = 1024
-
-// addTrees gives each of a request's prompts the machine of its tree.
-func (e *Engine) addTrees(req *request, o tree.Options) error {
-	for _, g := range req.groups {
-		resolved, err := o.Resolve(e.info.MaxModelLen-len(g.prompt), len(req.rules.tag))
-		if err == nil {
-			err = req.rules.checkMinTokens(resolved.Budget())
-		}
-		if err != nil {
-			return inBatch(err, g.index, len(req.groups))
-		}
-		g.machine = tree.New(resolved, len(req.rules.tag), sampling.RootKey(g.seed, g.prompt))
-		g.budget = resolved.Budget()
-		expected := g.budget
-		if o.MaxTokens < 0 { // few answers fill the context
-			expected = min(expected, usualAnswerTokens)
-		}
-		g.cost += resolved.MaxWidth * expected
-	}
-	return nil
-}
-
 // inBatch says which prompt of several an error is about.
 func inBatch(err error, index, prompts int) error {
 	if prompts == 1 {
 		return err
 	}
 	return fmt.Errorf("%w (at index %d of the prompts)", err, index)
-}
-
-// Add takes in an event of g's prompt.
-func (g *Generation) Add(event GenerateEvent) {
-	if event.Prompt != nil {
-		g.Prompt = event.Prompt
-		return
-	}
-	if missing := event.Sample + 1 - len(g.Answers); missing > 0 {
-		g.Answers = append(g.Answers, make([]Answer, missing)...)
-	}
-	a, whole := &g.Answers[event.Sample], event.Piece
-	whole.Tokens, whole.Text = append(a.Tokens, whole.Tokens...), a.Text+whole.Text
-	*a = whole
 }

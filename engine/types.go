@@ -136,3 +136,17 @@ type ChatOptions struct {
 	// Variables is a JSON object of further values for the template, or nil.
 	Variables []byte
 }
+
+// Add takes in an event of g's prompt.
+func (g *Generation) Add(event GenerateEvent) {
+	if event.Prompt != nil {
+		g.Prompt = event.Prompt
+		return
+	}
+	if missing := event.Sample + 1 - len(g.Answers); missing > 0 {
+		g.Answers = append(g.Answers, make([]Answer, missing)...)
+	}
+	a, whole := &g.Answers[event.Sample], event.Piece
+	whole.Tokens, whole.Text = append(a.Tokens, whole.Tokens...), a.Text+whole.Text
+	*a = whole
+}

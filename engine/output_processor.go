@@ -1,0 +1,134 @@
+package engine
+
+import (
+	"slices"
+	"time"
+	"unicode/utf8"
+
+	"treepo/internal/device"
+	"treepo/sampling"
+	"treepo/tree"
+)
+
+// An outputProcessor turns a step's results into tokens, text, stops and times.
+// A stop changes the next batch, so it runs between the device's step and the scheduler's Advance.
+type outputProcessor struct {
+	outputs []output
+	failed  []*request // in this step
+}
+
+// Process returns an output for each scheduled sequence. They are valid until the next call.
+func (p *outputProcessor) Process(scheduled []scheduledSeq, results []device.SampleResult, began, now time.Time) []output {
+	clear(p.outputs)
+	clear(p.failed)
+	p.outputs, p.failed = p.outputs[:0], p.failed[:0]
+	for _, seq := range scheduled {
+		o, own := output{scheduledSeq: seq}, results[:seq.samples]
+		results = results[seq.samples:]
+		seq.request.markScheduled(began)
+		if !slices.Contains(p.failed, seq.request) {
+			// The request's own text is at work here, so a bug ends only that request.
+			o.err = contain(func() error { return o.process(own) })
+		}
+		if o.err != nil {
+			p.failed = append(p.failed, seq.request)
+		}
+		if o.generated > 0 {
+			seq.request.markToken(now)
+		}
+		p.outputs = append(p.outputs, o)
+	}
+	return p.outputs
+}
+
+func (o *output) process(results []device.SampleResult) error {
+	if err := fault(results); err != nil {
+		return err
+	}
+	switch w := o.work.(type) {
+	case *prefill:
+		o.finished = o.table.Len()+o.rows == len(w.tokens())
+		processScores(w, results, o.finished)
+	case *decode:
+		if len(results) > 0 { // it has none while it recomputes its path
+			o.generated = 1
+			o.finished = processToken(w, &results[0])
+		}
+	}
+	return nil
+}
+
+func fault(results []device.SampleResult) error {
+	for i := range results {
+		switch results[i].Fault {
+		case device.NotFinite:
+			return ErrDiverged
+		case device.AllMasked:
+			return sampling.Invalid("allowed_token_ids", "leaves no token once min_tokens and bad_words have banned theirs; allow more ids")
+		}
+	}
+	return nil
+}
+
+// processScores adds the scores of a prompt's next tokens. After the last, it places each in the prompt's text.
+func processScores(p *prefill, results []device.SampleResult, last bool) {
+	for i := range results {
+		p.scores = append(p.scores, newToken(&results[i]))
+	}
+	if !last || !p.request.scorePrompt {
+		return
+	}
+	rules := p.request.rules
+	decoder, offset := rules.tokenizer.NewDecoder(rules.skipSpecial, false), 0
+	var piece []byte
+	for i := range p.scores {
+		p.scores[i].Offset = offset
+		piece = decoder.Append(piece[:0], p.scores[i].ID)
+		offset += utf8.RuneCount(piece)
+	}
+}
+
+// processToken adds a token to a segment, and reports whether it is the last.
+func processToken(d *decode, r *device.SampleResult) (last bool) {
+	before := len(d.path.text)
+	forced := d.append(r)
+	end := d.path.detokenize(r.Token, forced)
+	last = end.reason != "" || d.full()
+	if d.request.answers != nil {
+		streamToken(d, r, end, last)
+		d.offset += utf8.RuneCount(d.path.text[before:])
+	}
+	if last {
+		s := &d.segment
+		s.Text, s.Tail, s.Cut, s.End = d.ownText(), d.path.tail(end), end.cut, end.reason
+	}
+	return last
+}
+
+// streamToken sends a token of a plain answer, with the text that is now certain.
+func streamToken(d *decode, r *device.SampleResult, end ending, last bool) {
+	token := newToken(r)
+	token.Offset = d.offset
+	piece := Answer{Tokens: []Token{token}, FinishReason: end.reason, StopString: end.stop}
+	upTo, tail := d.path.settled(), ""
+	if last {
+		upTo, tail = len(d.path.text)-end.cut, d.path.tail(end)
+	}
+	switch {
+	case last && end.reason == "":
+		piece.FinishReason = tree.Length
+	case end.reason == tree.Stop && end.stop == "":
+		piece.StopToken = r.Token
+	}
+	piece.Text = string(d.path.text[d.sent:upTo]) + tail
+	d.sent = upTo
+	d.request.answers.add(GenerateEvent{Index: d.index, Sample: d.branch.ID, Piece: piece})
+}
+
+func newToken(r *device.SampleResult) Token {
+	t := Token{ID: r.Token, Logprob: r.Logprob, Entropy: r.Entropy, Rank: int(r.Rank)}
+	for _, a := range r.Top[:r.Tops] {
+		t.Top = append(t.Top, Alternative(a))
+	}
+	return t
+}
