@@ -41,7 +41,7 @@ func (s setup) open(t *testing.T, model string) *Engine {
 	must(d, err)(t)
 	s.Model, s.KVCacheMemory = model, 16<<20
 	if s.pages > 0 {
-		s.KVCacheMemory = Bytes(int64(s.pages) * d.PageBytes(device.CacheShape{Layers: 2, Heads: 4, KVHeads: 2, HeadDim: 16}))
+		s.KVCacheMemory = Bytes(int64(s.pages) * d.Sizes().PageBytes(device.CacheShape{Layers: 2, Heads: 4, KVHeads: 2, HeadDim: 16}))
 	}
 	if s.deferred {
 		d = &deferredDevice{Device: d}

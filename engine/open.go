@@ -140,7 +140,7 @@ func (e *Engine) load(ctx context.Context, o Options, d device.Device) error {
 
 func (e *Engine) makeCache(o Options, d device.Device) (err error) {
 	c, share := e.runner.Config, cmp.Or(o.GPUMemoryUtilization, backend.DefaultShare)
-	pageBytes := d.PageBytes(c.CacheShape)
+	pageBytes := d.Sizes().PageBytes(c.CacheShape)
 	room, onGPU := d.Room(share), d.Sizes().OwnMemory
 	if o.KVCacheMemory == 0 && onGPU {
 		if room < pagesFor(o.MaxModelLen)*pageBytes {

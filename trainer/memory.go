@@ -100,8 +100,8 @@ func newPlan(c *config.Config, specs []*roleSpec, sizes device.Sizes, limit int6
 
 	p.engine = engine.Options{Device: c.Trainer.Device, Threads: c.Trainer.Threads, MaxModelLen: cmp.Or(rollout.MaxModelLen, longest)}
 	p.engine.MaxNumSeqs, p.engine.MaxPositionEmbeddings = sizes.Sequences, c.ActorRolloutRef.Model.MaxPositionEmbeddings
-	inPages := func(n int) int { return (n + device.PageSize - 1) / device.PageSize * device.PageSize } // a head is padded likewise
-	onePath := product(inPages(p.engine.MaxModelLen), m.Layers, m.KVHeads, inPages(m.HeadDim), 2*2)     // a key and a value, in bf16
+	pages := (p.engine.MaxModelLen + device.PageSize - 1) / device.PageSize
+	onePath := product(pages, int(sizes.PageBytes(m.CacheShape)))
 	cache := min(cachedPaths*onePath, cacheBytes)
 	if p.onGPU {
 		cache = max(p.transient, min(cachedPaths*onePath, limit-p.total()+p.transient))

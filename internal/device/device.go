@@ -70,7 +70,22 @@ type Sizes struct {
 	MicroBatchRows int // past which a backward pass gains no speed; 0 for no limit
 	HeadRows       int // whose logits a backward pass holds at once
 
+	HeadAlign int  // a head of over 32 elements is padded to a multiple of this, or of 32 if it is 0
 	OwnMemory bool // it is not the host's
+}
+
+// HeadWidth returns the elements that a head takes in a cache.
+func (s Sizes) HeadWidth(shape CacheShape) int {
+	align := 32
+	if shape.HeadDim > align {
+		align = max(align, s.HeadAlign)
+	}
+	return (shape.HeadDim + align - 1) / align * align
+}
+
+// PageBytes returns the memory that NewCache takes for a page: a key and a value in bf16, for each head and position.
+func (s Sizes) PageBytes(shape CacheShape) int64 {
+	return int64(shape.Layers) * int64(shape.KVHeads) * PageSize * int64(s.HeadWidth(shape)) * 2 * 2
 }
 
 // An ID says which device is open, and on which kernels.
@@ -118,8 +133,6 @@ type Device interface {
 	// Write and Read copy a buffer's rows, for checks. They are done on return.
 	Write(dst Buffer, values []float32)
 	Read(src Buffer) []float32
-	// PageBytes returns the memory that NewCache takes for a page.
-	PageBytes(shape CacheShape) int64
 	NewCache(shape CacheShape, pages int) (Cache, error)
 
 	// Load begins a step. The batch must not change until Wait returns.

@@ -1,8 +1,6 @@
 package model
 
 import (
-	"cmp"
-
 	"treepo/internal/device"
 )
 
@@ -29,27 +27,75 @@ type Pass struct {
 	scalars   device.Buffer // what a scalar head gives each row
 }
 
-// NewPass makes room for batches of up to maxRows rows, in the first maxRows pages.
-func NewPass(d device.Device, c *Config, v device.Vocabulary, maxRows int, keep Keep) (*Pass, error) {
-	p := &Pass{core: newCore(d, c, v, maxRows), keep: keep, layers: make([]activations, c.Layers)}
+func (c *Config) layOutPass(keep Keep) *Pass {
+	return &Pass{core: core{config: c}, keep: keep, layers: make([]activations, c.Layers)}
+}
+
+// passBuffers lists what [NewPass] allocates and [Config.PassBytes] sums.
+func (p *Pass) passBuffers() []bufferSpec {
+	c, specs := p.config, p.buffers()
 	for i := range p.layers {
-		if i == 0 || keep == KeepAll {
-			p.layers[i] = activations{p.buffer(c.Hidden), p.buffer(c.Hidden), p.buffer(c.qkvWidth()), p.buffer(c.queryWidth()), p.buffer(2 * c.Intermediate)}
-			continue
-		}
-		if p.layers[i] = p.layers[0]; keep == KeepInputs {
-			p.layers[i].input = p.buffer(c.Hidden)
+		switch a := &p.layers[i]; {
+		case i == 0 || p.keep == KeepAll:
+			specs = append(specs, []bufferSpec{
+				{&a.input, c.Hidden}, {&a.middle, c.Hidden}, {&a.qkv, c.qkvWidth()},
+				{&a.attended, c.queryWidth()}, {&a.gateUp, 2 * c.Intermediate},
+			}...)
+		case p.keep == KeepInputs:
+			specs = append(specs, bufferSpec{&a.input, c.Hidden})
 		}
 	}
-	p.output, p.dResidual = p.buffer(c.Hidden), p.buffer(c.Hidden)
+	specs = append(specs, bufferSpec{&p.output, c.Hidden}, bufferSpec{&p.dResidual, c.Hidden})
 	if c.Scalar {
-		p.scalars = p.buffer(1)
+		specs = append(specs, bufferSpec{&p.scalars, 1})
+	}
+	return specs
+}
+
+// NewPass makes room for batches of up to maxRows rows, in the first maxRows pages.
+func NewPass(d device.Device, c *Config, v device.Vocabulary, maxRows int, keep Keep) (*Pass, error) {
+	p := c.layOutPass(keep)
+	p.device, p.vocabulary = d, v
+	if err := p.allocate(p.passBuffers(), maxRows); err != nil {
+		return nil, err
+	}
+	for i := 1; i < c.Layers && keep != KeepAll; i++ { // they share the first layer's other buffers
+		input := p.layers[i].input
+		p.layers[i] = p.layers[0]
+		if keep == KeepInputs {
+			p.layers[i].input = input
+		}
 	}
 	shape := c.CacheShape
 	shape.Layers = 1
 	var err error
 	p.cache, err = d.NewCache(shape, maxRows)
-	return p, cmp.Or(p.err, err)
+	return p, err
+}
+
+// PassBytes estimates the memory of a [Pass] over full batches: its buffers, and the
+// scratch that the device grows for it.
+func (c *Config) PassBytes(sizes device.Sizes, maxRows int, keep Keep) (buffers, scratch int64) {
+	rows := int64(maxRows)
+	for _, spec := range c.layOutPass(keep).passBuffers() {
+		buffers += 4 * rows * int64(spec.columns)
+	}
+	inner, keysAndValues := int64(c.Intermediate), int64(2*c.KVHeads*c.HeadDim)
+	const pageCopies = 4 // the cache, its transpose and its gradient, half empty
+	scratch = 4 * rows * (inner + pageCopies*keysAndValues)
+	if sizes.OwnMemory {
+		// There the pass's cache counts whole, a page for each row, and a matmul's sides are rounded whole.
+		buffers += 2 * rows * device.PageSize * keysAndValues
+		scratch += 2 * rows * (inner + 2*int64(c.queryWidth()))
+	}
+	if c.Scalar {
+		return buffers, scratch
+	}
+	head := 4 * int64(sizes.HeadRows) * int64(c.Vocabulary)
+	if keep != KeepNothing {
+		head += head/2 + 2*int64(c.Vocabulary)*int64(c.Hidden)
+	}
+	return buffers, scratch + head
 }
 
 // Score runs a batch forward, and gives use the results of its sample requests, a slice at a time.
@@ -68,6 +114,7 @@ func (p *Pass) forward(w *Weights, batch *device.Batch) {
 	for i := range w.layers {
 		l, a := &w.layers[i], &p.layers[i]
 		p.attention(l, a, residual, delta, p.cache, 0)
+		p.attentionOut(l, a)
 		p.mlpUp(l, a)
 		p.mlpDown(l, a)
 		residual, delta = a.middle, p.delta
@@ -132,31 +179,13 @@ func (p *Pass) ForwardBackward(w *Weights, batch *device.Batch, loss func(first 
 		l, a := &w.layers[i], &p.layers[i]
 		if p.keep != KeepAll && i < len(w.layers)-1 {
 			p.attention(l, a, a.input, nil, p.cache, 0)
+			p.attentionOut(l, a)
 			p.mlpUp(l, a)
 		}
-		p.layerBackward(l, a)
+		p.mlpBackward(l, a)
+		p.attentionBackward(l, a)
 	}
 	d.EmbedBackward(p.dResidual, w.embedding)
 	_, err = d.Wait()
 	return err
-}
-
-// layerBackward takes dResidual from a layer's output to its input. What is cheap to
-// compute is computed again, and each buffer then becomes its own gradient.
-func (p *Pass) layerBackward(l *layer, a *activations) {
-	d := p.device
-	d.SwiGLU(p.inner, a.gateUp)
-	p.linearBackward(p.inner, p.dResidual, &l.down)
-	d.SwiGLUBackward(a.gateUp, p.inner)
-	d.AddNorm(p.normed, a.middle, a.middle, nil, l.mlpNorm)
-	p.linearBackward(p.normed, a.gateUp, &l.gateUp)
-	d.NormBackward(p.dResidual, a.middle, p.normed, l.mlpNorm)
-
-	p.linearBackward(a.attended, p.dResidual, &l.out)
-	d.RotateStore(p.rotated, a.qkv, p.angles, l.queryNorm, l.keyNorm, p.cache, 0)
-	d.AttendBackward(p.rotated, a.attended, p.cache)
-	d.RotateBackward(p.rotated, a.qkv, p.angles, l.queryNorm, l.keyNorm, p.config.CacheShape)
-	d.AddNorm(p.normed, a.input, a.input, nil, l.attentionNorm)
-	p.linearBackward(p.normed, p.rotated, &l.qkv)
-	d.NormBackward(p.dResidual, a.input, p.normed, l.attentionNorm)
 }

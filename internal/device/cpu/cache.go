@@ -19,7 +19,7 @@ type cache struct {
 	half int // the size of one head's keys in a page, and of its values
 }
 
-func halfSize(s device.CacheShape) int { return device.PageSize * kernel.Pad(s.HeadDim) }
+func halfSize(s device.CacheShape) int { return device.PageSize * Sizes().HeadWidth(s) }
 func pageSize(s device.CacheShape) int { return s.Layers * s.KVHeads * 2 * halfSize(s) }
 
 func (c *cache) page(page int32) []kernel.Term {
@@ -32,9 +32,6 @@ func (c *cache) head(page int32, layer, head int) (keys, values []kernel.Term) {
 	both := c.data[((int(page)*c.Layers+layer)*c.KVHeads+head)*2*c.half:][:2*c.half]
 	return both[:c.half], both[c.half:]
 }
-
-// PageBytes implements [device.Device].
-func (d *Device) PageBytes(s device.CacheShape) int64 { return 2 * int64(pageSize(s)) }
 
 // NewCache implements [device.Device].
 func (d *Device) NewCache(s device.CacheShape, pages int) (device.Cache, error) {

@@ -26,24 +26,12 @@ type cacheLayer struct {
 	address driver.Address
 }
 
-// headWidth is what a head is padded to.
-func headWidth(s device.CacheShape) int {
-	if s.HeadDim <= 32 {
-		return 32
-	}
-	return roundUp(s.HeadDim, 64)
-}
-
-func pageBytes(s device.CacheShape) int {
-	return s.Layers * s.KVHeads * 2 * device.PageSize * headWidth(s) * 2
-}
+func headWidth(s device.CacheShape) int { return Sizes().HeadWidth(s) }
+func pageBytes(s device.CacheShape) int { return int(Sizes().PageBytes(s)) }
 
 func (c *cache) layer(layer int) cacheLayer {
 	return cacheLayer{c.CacheShape, c.address + driver.Address(layer*pageBytes(c.CacheShape)/c.Layers)}
 }
-
-// PageBytes implements [device.Device].
-func (d *Device) PageBytes(s device.CacheShape) int64 { return int64(pageBytes(s)) }
 
 // NewCache implements [device.Device].
 func (d *Device) NewCache(s device.CacheShape, pages int) (device.Cache, error) {

@@ -23,7 +23,7 @@ const KernelsVariable = "TREEPO_CUDA"
 
 // Sizes are those that suit a GPU.
 func Sizes() device.Sizes {
-	return device.Sizes{Sequences: logitRows, PrefillRows: 2048, HeadRows: 1024, OwnMemory: true}
+	return device.Sizes{Sequences: logitRows, PrefillRows: 2048, HeadRows: 1024, HeadAlign: 64, OwnMemory: true}
 }
 
 // Device is a [device.Device]. An operation adds launches to a queue, which goes to the GPU

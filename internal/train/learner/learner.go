@@ -10,7 +10,6 @@ import (
 	"treepo/internal/device"
 	"treepo/internal/model"
 	"treepo/internal/model/runner"
-	"treepo/internal/model/safetensors"
 	"treepo/sampling"
 )
 
@@ -78,35 +77,6 @@ func (l *Learner) Base() *Learner {
 
 // Headless reports whether the folder lacked the scalar head. Unless the role is frozen, that has been drawn.
 func (l *Learner) Headless() bool { return l.weights.Headless() }
-
-func (l *Learner) prepare(ctx context.Context, lease *runner.Lease, o Options) (err error) {
-	d := lease.Device()
-	lease.MarkTrained()
-	l.rows, l.aliasesKV = o.rows(d.Sizes()), d.AliasKV(lease.Cache())
-	defer d.AliasKV(nil)
-	if l.aliasesKV {
-		lease.KVOverwritten()
-	}
-	if l.pass, err = model.NewPass(d, l.config, l.runner.Vocabulary, l.rows, o.keep()); err != nil || o.Frozen {
-		return err
-	}
-	l.parameters, l.elements = l.weights.Parameters()
-	for _, parameter := range l.parameters {
-		if err := d.Train(parameter, o.Offload); err != nil {
-			return err
-		}
-	}
-	l.weights.Initialize(d, o.Seed)
-	if l.lora != nil {
-		return l.weights.ReadAdapters(ctx, d, device.Master)
-	}
-	checkpoint, err := safetensors.OpenFolder(l.dir)
-	if err != nil {
-		return err
-	}
-	defer checkpoint.Close()
-	return l.weights.Read(ctx, d, checkpoint, device.Master)
-}
 
 // A Token is a token of a node, and what a forward pass made of it at the given
 // temperature. Where the logits are not finite, its figures are NaN.

@@ -33,27 +33,3 @@ func (o Options) keep() model.Keep {
 	}
 	return model.KeepAll
 }
-
-// Memory is what a role takes, in bytes, beside the engine's cache.
-type Memory struct {
-	Weights, Optimizer, Activations int64
-	Scratch                         int64 // the device's, which roles share
-
-	Offloadable int64 // of Optimizer
-	Transient   int64 // of the first three, what a pass alone needs: a GPU keeps it in the cache's memory
-}
-
-// Estimate returns the memory of a role, its served weights included.
-func Estimate(c *model.Config, sizes device.Sizes, o Options) Memory {
-	m, learnt := Memory{Weights: 2 * c.Parameters()}, c.Parameters()
-	m.Activations, m.Scratch = c.PassBytes(sizes, o.rows(sizes), o.keep())
-	if m.Transient = m.Activations; o.LoRA != nil {
-		var rowBytes int64
-		learnt, rowBytes = c.AdapterSizes(o.LoRA)
-		m.Weights, m.Activations = m.Weights+2*learnt, m.Activations+rowBytes*int64(max(o.rows(sizes), sizes.Sequences+sizes.PrefillRows))
-	}
-	if slot := 4 * learnt; !o.Frozen {
-		m.Optimizer, m.Offloadable, m.Transient = 4*slot, 3*slot, m.Transient+slot
-	}
-	return m
-}

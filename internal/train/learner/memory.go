@@ -1,0 +1,64 @@
+package learner
+
+import (
+	"context"
+
+	"treepo/internal/device"
+	"treepo/internal/model"
+	"treepo/internal/model/runner"
+	"treepo/internal/model/safetensors"
+)
+
+// prepare allocates what [Estimate] counts, and reads the masters.
+func (l *Learner) prepare(ctx context.Context, lease *runner.Lease, o Options) (err error) {
+	d := lease.Device()
+	lease.MarkTrained()
+	l.rows, l.aliasesKV = o.rows(d.Sizes()), d.AliasKV(lease.Cache())
+	defer d.AliasKV(nil)
+	if l.aliasesKV {
+		lease.KVOverwritten()
+	}
+	if l.pass, err = model.NewPass(d, l.config, l.runner.Vocabulary, l.rows, o.keep()); err != nil || o.Frozen {
+		return err
+	}
+	l.parameters, l.elements = l.weights.Parameters()
+	for _, parameter := range l.parameters {
+		if err := d.Train(parameter, o.Offload); err != nil {
+			return err
+		}
+	}
+	l.weights.Initialize(d, o.Seed)
+	if l.lora != nil {
+		return l.weights.ReadAdapters(ctx, d, device.Master)
+	}
+	checkpoint, err := safetensors.OpenFolder(l.dir)
+	if err != nil {
+		return err
+	}
+	defer checkpoint.Close()
+	return l.weights.Read(ctx, d, checkpoint, device.Master)
+}
+
+// Memory is what a role takes, in bytes, beside the engine's cache.
+type Memory struct {
+	Weights, Optimizer, Activations int64
+	Scratch                         int64 // the device's, which roles share
+
+	Offloadable int64 // of Optimizer
+	Transient   int64 // of the first three, what a pass alone needs: a GPU keeps it in the cache's memory
+}
+
+// Estimate returns the memory of a role, its served weights included.
+func Estimate(c *model.Config, sizes device.Sizes, o Options) Memory {
+	m, learnt := Memory{Weights: 2 * c.Parameters()}, c.Parameters()
+	m.Activations, m.Scratch = c.PassBytes(sizes, o.rows(sizes), o.keep())
+	if m.Transient = m.Activations; o.LoRA != nil {
+		var rowBytes int64
+		learnt, rowBytes = c.AdapterSizes(o.LoRA)
+		m.Weights, m.Activations = m.Weights+2*learnt, m.Activations+rowBytes*int64(max(o.rows(sizes), sizes.Sequences+sizes.PrefillRows))
+	}
+	if slot := 4 * learnt; !o.Frozen {
+		m.Optimizer, m.Offloadable, m.Transient = 4*slot, 3*slot, m.Transient+slot
+	}
+	return m
+}

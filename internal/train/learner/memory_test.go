@@ -1,0 +1,73 @@
+package learner
+
+import (
+	"errors"
+	"testing"
+
+	"treepo/internal/device"
+	"treepo/internal/device/cpu"
+	"treepo/internal/model"
+	"treepo/internal/model/runner"
+	"treepo/internal/testing/testmodel"
+)
+
+// A countingDevice adds up the float32 memory that it is asked for.
+type countingDevice struct {
+	device.Device
+	elements           map[device.Parameter]int64
+	buffers, optimizer int64
+}
+
+func (d *countingDevice) NewBuffer(rows, columns int) (device.Buffer, error) {
+	d.buffers += 4 * int64(rows*columns)
+	return d.Device.NewBuffer(rows, columns)
+}
+
+func (d *countingDevice) NewMatrix(outputs, inputs int) (device.Matrix, error) {
+	m, err := d.Device.NewMatrix(outputs, inputs)
+	d.elements[m] = int64(outputs * inputs)
+	return m, err
+}
+
+func (d *countingDevice) NewVector(values []float32) (device.Vector, error) {
+	v, err := d.Device.NewVector(values)
+	d.elements[v] = int64(len(values))
+	return v, err
+}
+
+func (d *countingDevice) Train(p device.Parameter, offload bool) error {
+	d.optimizer += 4 * 4 * d.elements[p] // the master, the gradient and two moments
+	return d.Device.Train(p, offload)
+}
+
+func TestEstimateCountsWhatIsAllocated(t *testing.T) {
+	dir := testmodel.Write(t, testmodel.Spec{Config: map[string]any{"num_hidden_layers": 3}})
+	folder, err := runner.Read(dir, model.Overrides{})
+	check(t, err)
+	scalar, err := model.ReadConfig(dir, model.Overrides{Scalar: true})
+	check(t, err)
+	lora := &model.LoRA{Rank: 4, Alpha: 4, Modules: []string{"model.layers.1.mlp.up_proj"}}
+	for name, o := range map[string]Options{
+		"actor": {}, "recomputing": {Recompute: true}, "frozen": {Frozen: true}, "adapters": {LoRA: lora}, "critic": {},
+	} {
+		host, err := cpu.Open(1)
+		check(t, err)
+		d := &countingDevice{Device: host, elements: map[device.Parameter]int64{}}
+		r := runner.New(folder, d, 1)
+		check(t, r.LoadWeights(t.Context()))
+		go func() { (<-r.Leases()).Grant(func(bool) {}) }()
+
+		o.LongestPath = 1000
+		config := folder.Config
+		if name == "critic" {
+			config = scalar
+			_, err = Load(t.Context(), r, dir, config, o)
+		} else {
+			_, err = New(t.Context(), r, o)
+		}
+		check(t, errors.Join(err, r.Close()))
+		if m := Estimate(config, d.Sizes(), o); m.Activations != d.buffers || m.Optimizer != d.optimizer {
+			t.Errorf("%s: %+v, but %d bytes of buffers and %d of slots", name, m, d.buffers, d.optimizer)
+		}
+	}
+}
