@@ -6,6 +6,19 @@ import (
 	"slices"
 )
 
+// treePO makes TreePO's decisions: where a tree branches, where it falls back, and when a path ends.
+// It changes no node; the [Machine] does the bookkeeping.
+type treePO struct {
+	options   Options
+	tagTokens int
+}
+
+// An expansion is a decision to give a node more children.
+type expansion struct {
+	parent   *node
+	children int
+}
+
 // The values of DivergenceBudgetControl.
 const (
 	fixedStep        = "by_fixed_div"
@@ -25,59 +38,61 @@ const (
 
 // stepWidth returns the step width for one use. It is at most the tree's width,
 // so that products with it do not overflow.
-func (m *Machine) stepWidth(random *rng) int {
-	width := m.options.FixedStepWidth
-	if lo, hi, ok := parseStepRange(m.options.DivergenceBudgetControl); ok {
+func (p *treePO) stepWidth(random *rng) int {
+	width := p.options.FixedStepWidth
+	if lo, hi, ok := parseStepRange(p.options.DivergenceBudgetControl); ok {
 		width = random.between(lo, hi)
 	}
-	return min(width, m.options.MaxWidth)
+	return min(width, p.options.MaxWidth)
 }
 
 // firstWidth returns the number of branches in the first round.
-func (m *Machine) firstWidth(random *rng) int {
-	switch o := &m.options; {
-	case o.Budget() <= o.MaxTokenPerStep:
+func (p *treePO) firstWidth(random *rng) int {
+	switch o := &p.options; {
+	case o.segmentEnd(0) == o.Budget():
 		return o.MaxWidth // no path gets a second node
 	case o.RandomFirstDivMax != unset:
 		return random.between(min(o.RandomFirstDivMin, o.MaxWidth), min(o.RandomFirstDivMax, o.MaxWidth))
 	}
-	return m.stepWidth(random)
+	return p.stepWidth(random)
 }
 
 // branch gives children to the live paths of a round in which ended others finished.
-func (m *Machine) branch(live []*node, ended int, random *rng) {
-	free := slices.DeleteFunc(slices.Clone(live), m.held)
+// The tree has so many leaves, those included.
+func (p *treePO) branch(live []*node, ended, leaves int, random *rng) (all []expansion) {
+	free := slices.DeleteFunc(slices.Clone(live), p.held)
 	var shares []int
 	if len(free) > 0 {
-		room := m.options.MaxWidth - len(m.leaves) - (len(live) - len(free))
-		shares = m.split(min(room, m.stepWidth(random)*(len(free)+ended)), free)
+		room := p.options.MaxWidth - leaves - (len(live) - len(free))
+		shares = p.split(min(room, p.stepWidth(random)*(len(free)+ended)), free)
 	}
 	for _, n := range live {
 		count := 1
-		if !m.held(n) {
+		if !p.held(n) {
 			count, shares = shares[0], shares[1:]
 		}
-		m.grow(n, count)
+		all = append(all, expansion{n, count})
 	}
+	return all
 }
 
 // held reports whether a live path may not branch: it holds the tag, or the tag comes next.
-func (m *Machine) held(n *node) bool {
-	return n.forced || n.End == m.ForceAt() && n.answer == ""
+func (p *treePO) held(n *node) bool {
+	return n.forced || n.End == p.forceAt() && n.answer == ""
 }
 
 // split shares total children among the paths. Each gets at least one.
-func (m *Machine) split(total int, paths []*node) []int {
-	if m.options.DivergencePolicy == evenSplit {
+func (p *treePO) split(total int, paths []*node) []int {
+	if p.options.DivergencePolicy == evenSplit {
 		shares := slices.Repeat([]int{total / len(paths)}, len(paths))
 		shares[len(paths)-1] += total % len(paths)
 		return shares
 	}
 	scores := make([]float64, len(paths))
 	for i, n := range paths {
-		scores[i] = m.score(n)
+		scores[i] = p.score(n)
 	}
-	shares := apportion(total-len(paths), softmax(scores, m.options.LogprobDivTemperature))
+	shares := apportion(total-len(paths), softmax(scores, p.options.LogprobDivTemperature))
 	for i := range shares {
 		shares[i]++
 	}
@@ -85,8 +100,8 @@ func (m *Machine) split(total int, paths []*node) []int {
 }
 
 // score is higher for a path that the divergence policy wants to branch more.
-func (m *Machine) score(n *node) float64 {
-	switch m.options.DivergencePolicy {
+func (p *treePO) score(n *node) float64 {
+	switch p.options.DivergencePolicy {
 	case lowPathSum:
 		return -n.sum
 	case highPathSum:

@@ -27,33 +27,34 @@ const (
 )
 
 // fallBack starts new paths in a tree whose paths have all ended, too few of them.
-func (m *Machine) fallBack(random *rng) {
-	room := m.options.MaxWidth - len(m.leaves)
-	if m.options.FallbackPolicy == fillFromPrompt {
-		m.grow(m.prompt, room)
-		return
+func (p *treePO) fallBack(prompt *node, leaves []*node, random *rng) (all []expansion) {
+	room := p.options.MaxWidth - len(leaves)
+	if p.options.FallbackPolicy == fillFromPrompt {
+		return []expansion{{prompt, room}}
 	}
 	var candidates []*node
-	if m.options.FallbackPolicy != forkAtPrompt {
-		candidates = m.candidates(random)
+	if p.options.FallbackPolicy != forkAtPrompt {
+		candidates = p.candidates(leaves, random)
 	}
 	if len(candidates) == 0 {
-		m.grow(m.prompt, min(m.stepWidth(random), room))
+		return []expansion{{prompt, min(p.stepWidth(random), room)}}
 	}
 	for _, leaf := range candidates {
-		parent := m.forkPoint(leaf, random).parent
-		count := min(m.stepWidth(random), room)
-		m.grow(parent, count)
-		if room -= count; room == 0 {
+		parent := p.forkPoint(leaf, random).parent
+		count := min(p.stepWidth(random), room)
+		all = append(all, expansion{parent, count})
+		room -= count
+		if room == 0 {
 			break
 		}
 	}
+	return all
 }
 
 // candidates returns the finished paths to fork, in order.
-func (m *Machine) candidates(random *rng) []*node {
-	leaves := slices.Clone(m.leaves)
-	switch policy := m.options.FallbackTrajPolicy; policy {
+func (p *treePO) candidates(leaves []*node, random *rng) []*node {
+	leaves = slices.Clone(leaves)
+	switch policy := p.options.FallbackTrajPolicy; policy {
 	case finishedFirst:
 		return random.shuffle(leaves, (*node).merit)
 	case finishedFirstStrict:
@@ -69,7 +70,7 @@ func (m *Machine) candidates(random *rng) []*node {
 	default:
 		segments, _ := parseLongAnswers(policy)
 		leaves = slices.DeleteFunc(leaves, func(n *node) bool {
-			return n.reason != Answer || n.length()/m.options.MaxTokenPerStep < segments
+			return n.reason != Answer || p.options.wholeSegments(n.length()) < segments
 		})
 	}
 	return random.shuffle(leaves, func(*node) int { return 1 })
@@ -92,16 +93,16 @@ func (n *node) merit() int {
 }
 
 // forkPoint returns the node of a finished path that gets new siblings.
-func (m *Machine) forkPoint(leaf *node, random *rng) *node {
+func (p *treePO) forkPoint(leaf *node, random *rng) *node {
 	nodes := leaf.path()
 	if leaf.forced {
 		// A later fork would branch a forced path.
-		nodes = slices.DeleteFunc(nodes, func(n *node) bool { return n.Start >= m.ForceAt() })
+		nodes = slices.DeleteFunc(nodes, func(n *node) bool { return n.Start >= p.forceAt() })
 	}
-	if window := m.options.MaxFallbackWindow; window != unset {
+	if window := p.options.MaxFallbackWindow; window != unset {
 		nodes = nodes[max(0, len(nodes)-window):]
 	}
-	switch m.options.FallbackPolicy {
+	switch p.options.FallbackPolicy {
 	case forkAtRandom:
 		return nodes[random.between(0, len(nodes)-1)]
 	case forkAtLowestToken:
@@ -110,7 +111,7 @@ func (m *Machine) forkPoint(leaf *node, random *rng) *node {
 	scores := make([]float64, len(nodes))
 	for i, n := range nodes {
 		scores[i] = n.meanLogprob()
-		if m.options.FallbackPolicy == forkAtUnlikelyNode {
+		if p.options.FallbackPolicy == forkAtUnlikelyNode {
 			scores[i] = -scores[i]
 		}
 	}

@@ -7,10 +7,10 @@ import (
 )
 
 // finishReason returns the reason for which a path ends at its last node, if it does.
-func (m *Machine) finishReason(n *node) FinishReason {
-	o, s := &m.options, &n.segment
+func (p *treePO) finishReason(n *node) FinishReason {
+	o, s := &p.options, &n.segment
 	switch {
-	case n.forced && n.length() < m.ForceAt()+m.tagTokens:
+	case n.forced && n.length() < p.forceAt()+p.tagTokens:
 		return "" // in the middle of the tag
 	case o.RepetitionESPolicy == repetitionFirst && repeats(s.Text):
 		return Repetition
@@ -29,9 +29,9 @@ func (m *Machine) finishReason(n *node) FinishReason {
 }
 
 // findAnswer returns the answer of the path to n followed by more text, or "".
-func (m *Machine) findAnswer(n *node, more string) string {
+func (p *treePO) findAnswer(n *node, more string) string {
 	// Only the last character of a box or a tag can change the answer, so most nodes need not read their path.
-	switch detector := m.options.AnswerDetector; {
+	switch detector := p.options.AnswerDetector; {
 	case detector == detectBoxed && strings.Contains(more, "}"):
 		content, _ := boxed.Last(n.textWith(more))
 		return strings.TrimSpace(content)
@@ -62,4 +62,11 @@ func repeats(text string) bool {
 		}
 	}
 	return false
+}
+
+func (p *treePO) forceAt() int {
+	if p.options.ForceAnswerRemainingToken == 0 {
+		return -1
+	}
+	return p.options.Budget() - p.options.ForceAnswerRemainingToken
 }

@@ -36,8 +36,7 @@ type Segment struct {
 
 // A Machine grows one tree, a round at a time. It is not safe for concurrent use.
 type Machine struct {
-	options   Options
-	tagTokens int
+	policy treePO
 
 	prompt  *node   // the root; it has no tokens, and is not in nodes
 	nodes   []*node // by id
@@ -76,7 +75,7 @@ func (n *node) path() []*node {
 // New returns a machine for options that [Options.Resolve] gave, with the same
 // tagTokens. The key decides all of the tree's randomness.
 func New(resolved Options, tagTokens int, key sampling.Key) *Machine {
-	return &Machine{options: resolved, tagTokens: tagTokens, prompt: &node{Branch: Branch{ID: -1, Key: key}}}
+	return &Machine{policy: treePO{resolved, tagTokens}, prompt: &node{Branch: Branch{ID: -1, Key: key}}}
 }
 
 // Start returns the first round. Call it once.
@@ -84,17 +83,12 @@ func (m *Machine) Start() []Branch {
 	if m.rounds > 0 {
 		panic("tree: Start called twice")
 	}
-	return m.plan(func(random *rng) { m.grow(m.prompt, m.firstWidth(random)) })
+	return m.startRound([]expansion{{m.prompt, m.policy.firstWidth(m.roundRNG())}})
 }
 
 // ForceAt returns the response position at which an answer may be forced, or -1
 // if forcing is off.
-func (m *Machine) ForceAt() int {
-	if m.options.ForceAnswerRemainingToken == 0 {
-		return -1
-	}
-	return m.options.Budget() - m.options.ForceAnswerRemainingToken
-}
+func (m *Machine) ForceAt() int { return m.policy.forceAt() }
 
 // Force reports whether branch id must write the answer start tag next. Ask when
 // the branch is about to make the token at [Machine.ForceAt], even if that is
@@ -102,7 +96,7 @@ func (m *Machine) ForceAt() int {
 // of the tag opens its only child.
 func (m *Machine) Force(id int, text string) bool {
 	n := m.open(id)
-	n.forced = m.findAnswer(n.parent, text) == ""
+	n.forced = m.policy.findAnswer(n.parent, text) == ""
 	return n.forced
 }
 
@@ -126,15 +120,15 @@ func (m *Machine) Finish(id int, s Segment) []Branch {
 	}
 	switch {
 	case len(live) > 0:
-		return m.plan(func(random *rng) { m.branch(live, len(round)-len(live), random) })
+		return m.startRound(m.policy.branch(live, len(round)-len(live), len(m.leaves), m.roundRNG()))
 	case !m.Done():
-		return m.plan(m.fallBack)
+		return m.startRound(m.policy.fallBack(m.prompt, m.leaves, m.roundRNG()))
 	}
 	return nil
 }
 
 // Done reports whether the tree has all of its trajectories.
-func (m *Machine) Done() bool { return len(m.leaves) == m.options.MaxWidth }
+func (m *Machine) Done() bool { return len(m.leaves) == m.policy.options.MaxWidth }
 
 // open returns the node of a branch that is being generated.
 func (m *Machine) open(id int) *node {
@@ -151,8 +145,8 @@ func (m *Machine) record(n *node, s Segment) {
 	if len(s.Logprobs) != count || len(s.Entropy) != count || len(s.Mask) != count {
 		panic(fmt.Sprintf("tree: the lists of segment %d differ in length", n.ID))
 	}
-	if room := n.End - n.Start; count == 0 || count > room || count < room && s.End == "" {
-		panic(fmt.Sprintf("tree: segment %d has %d tokens for %d positions", n.ID, count, room))
+	if !n.fits(&s) {
+		panic(fmt.Sprintf("tree: segment %d has %d tokens for %d positions", n.ID, count, n.End-n.Start))
 	}
 	s.TokenIDs, s.Mask = slices.Clone(s.TokenIDs), slices.Clone(s.Mask)
 	s.Logprobs, s.Entropy, s.SumPiSquared = slices.Clone(s.Logprobs), slices.Clone(s.Entropy), slices.Clone(s.SumPiSquared)
@@ -161,14 +155,18 @@ func (m *Machine) record(n *node, s Segment) {
 	for _, logprob := range s.Logprobs {
 		n.sum += float64(logprob)
 	}
-	n.answer = m.findAnswer(n.parent, s.Text)
-	n.reason = m.finishReason(n)
+	n.answer = m.policy.findAnswer(n.parent, s.Text)
+	n.reason = m.policy.finishReason(n)
 }
 
-// plan opens a round with the nodes that decide grows.
-func (m *Machine) plan(decide func(*rng)) []Branch {
+func (m *Machine) roundRNG() *rng { return &rng{key: m.prompt.Key.Round(m.rounds)} }
+
+// startRound carries out the policy's decisions, and returns the new branches.
+func (m *Machine) startRound(expansions []expansion) []Branch {
 	m.first = len(m.nodes)
-	decide(&rng{key: m.prompt.Key.Round(m.rounds)})
+	for _, e := range expansions {
+		m.grow(e.parent, e.children)
+	}
 	m.rounds++
 	m.pending = len(m.nodes) - m.first
 	branches := make([]Branch, m.pending)
@@ -182,7 +180,7 @@ func (m *Machine) plan(decide func(*rng)) []Branch {
 // earlier children, so that a fallback does not sample a sibling again.
 func (m *Machine) grow(parent *node, count int) {
 	start := parent.End
-	end := start + min(m.options.MaxTokenPerStep, m.options.Budget()-start)
+	end := m.policy.options.segmentEnd(start)
 	for range count {
 		child := &node{parent: parent, forced: parent.forced, Branch: Branch{
 			ID: len(m.nodes), Parent: parent.ID, Depth: parent.Depth + 1,

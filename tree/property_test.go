@@ -78,7 +78,7 @@ func TestRandomTrees(t *testing.T) {
 			problem = "the order of arrival changed the tree"
 		}
 		if problem != "" {
-			t.Fatalf("seed %d: %s\n%+v\n%s", seed, problem, g.options, drawn(t, tree, DrawOptions{}))
+			t.Fatalf("seed %d: %s\n%+v\n%s", seed, problem, g.policy.options, drawn(t, tree, DrawOptions{}))
 		}
 	}
 	for _, event := range []string{"answer", "eos", "stop", "length", "max_depth", "repetition", "forced", "spared", "fallback"} {
@@ -94,7 +94,7 @@ func checkRounds(g *grower, tree Tree, seen map[string]int) string {
 	for _, trajectory := range tree.Trajectories {
 		isLeaf[trajectory.NodeIDs[len(trajectory.NodeIDs)-1]] = true
 	}
-	o, finished, next := g.options, 0, 0
+	o, finished, next := g.policy.options, 0, 0
 	var live []int
 	for i, round := range g.rounds {
 		if finished+len(round) > o.MaxWidth {
@@ -142,7 +142,7 @@ func checkTrajectory(g *grower, tree Tree, t Trajectory, seen map[string]int) st
 		}
 		ids, text = append(ids, n.TokenIDs...), text+n.Text
 	}
-	o := g.options
+	o := g.policy.options
 	reached := g.ForceAt() >= 0 && len(ids) > g.ForceAt()
 	forced := reached && slowAnswer(o, textAtForce) == ""
 	mask := slices.Repeat([]int32{1}, len(ids))

@@ -52,7 +52,7 @@ func TestOddsOfTheFirstRound(t *testing.T) {
 }
 
 func TestOddsOfTheFirstCandidate(t *testing.T) {
-	m := &Machine{options: Options{MaxTokenPerStep: 2}}
+	m := &Machine{policy: treePO{options: Options{MaxTokenPerStep: 2}}}
 	for id, reason := range []FinishReason{Repetition, Length, MaxDepth, Stop, Answer, Answer} {
 		m.leaves = append(m.leaves, &node{Branch: Branch{ID: id, Start: id + 1}, reason: reason})
 	}
@@ -66,8 +66,8 @@ func TestOddsOfTheFirstCandidate(t *testing.T) {
 		"boxed_ge_window_3": {0, 0, 0, 0, 0, 1},
 	} {
 		t.Run(policy, func(t *testing.T) {
-			m.options.FallbackTrajPolicy = policy
-			checkOdds(t, weights, func(key sampling.Key) int { return m.candidates(&rng{key: key})[0].ID })
+			m.policy.options.FallbackTrajPolicy = policy
+			checkOdds(t, weights, func(key sampling.Key) int { return m.policy.candidates(m.leaves, &rng{key: key})[0].ID })
 		})
 	}
 }
@@ -89,8 +89,8 @@ func TestOddsOfTheForkPoint(t *testing.T) {
 		forkAtLikelyNode:   {math.Exp(-1), math.Exp(-2), math.Exp(-3), 0},
 	} {
 		t.Run(policy, func(t *testing.T) {
-			m.options.FallbackPolicy = policy
-			checkOdds(t, weights, func(key sampling.Key) int { return m.forkPoint(leaf, &rng{key: key}).ID })
+			m.policy.options.FallbackPolicy = policy
+			checkOdds(t, weights, func(key sampling.Key) int { return m.policy.forkPoint(leaf, &rng{key: key}).ID })
 		})
 	}
 }

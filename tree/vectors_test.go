@@ -58,7 +58,7 @@ func TestBudgetVectors(t *testing.T) {
 			}
 			live = append(live, n)
 		}
-		round := m.plan(func(random *rng) { m.branch(live, in.Ended, random) })
+		round := m.startRound(m.policy.branch(live, in.Ended, len(m.leaves), m.roundRNG()))
 		var children []int
 		for _, n := range live {
 			children = append(children, len(n.children))
