@@ -8,31 +8,43 @@ import (
 )
 
 // computeValues gets each token's value, if the run has a critic.
-func (t *Trainer) computeValues(ctx context.Context, b batch, m metrics) error {
-	if t.critic == nil {
+func (r *roles) computeValues(ctx context.Context, b batch, m metrics) error {
+	if r.critic == nil {
 		return nil
 	}
 	defer m.time("values")()
-	return b.annotate(ctx, t.critic, 1, func(n *node) *[]float32 { return &n.values }, func(t learner.Token) float32 { return t.Value })
+	return b.annotate(ctx, r.critic, 1, func(n *node) *[]float32 { return &n.values }, func(token learner.Token) float32 { return token.Value })
 }
 
-func (t *Trainer) updateCritic(ctx context.Context, b batch, step int, m metrics) error {
-	if t.critic == nil {
+func (r *roles) updateCritic(ctx context.Context, b batch, step int, m metrics) (err error) {
+	if r.critic == nil {
 		return nil
 	}
 	defer m.time("update_critic")()
 	b.describeValues(m)
-	critic := &t.config.Critic
-	order := stream(t.seedOr(critic.DataLoaderSeed), streamCriticMiniBatch, step)
-	miniBatch := miniBatches(b, order, critic.PPOEpochs, critic.PPOMiniBatchSize, critic.Shuffle)
-	return t.optimizer(criticName, critic.Optim, critic.GradClip, step, step-1).run(ctx, t.critic, len(miniBatch), m, func(u *learner.Update, i int) (metrics, error) {
-		loss := objective.Value{Clip: critic.CliprangeValue}
-		err := miniBatch[i].weigh(t.config.CriticWeights)
-		if err == nil {
-			err = u.Backward(miniBatch[i].trees(), 1, miniBatch[i].valueLoss(&loss))
+	critic := &r.config.Critic
+	order := stream(seedOr(r.config, critic.DataLoaderSeed), streamCriticMiniBatch, step)
+	o := r.newOptimizer(criticName, critic.Optim, critic.GradClip, step, step-1)
+
+	u, err := r.critic.BeginUpdate(ctx)
+	if err != nil {
+		return err
+	}
+	defer u.Release(&err)
+	for _, mini := range miniBatches(b, order, critic.PPOEpochs, critic.PPOMiniBatchSize, critic.Shuffle) {
+		if err := mini.weigh(r.config.CriticWeights); err != nil {
+			return err
 		}
-		return loss.Metrics(), err
-	})
+		loss := objective.Value{Clip: critic.CliprangeValue}
+		if err := u.Backward(mini.trees(), 1, mini.valueLoss(&loss)); err != nil {
+			return err
+		}
+		if err := o.step(u, loss.Metrics()); err != nil {
+			return err
+		}
+	}
+	o.report(m)
+	return nil
 }
 
 // valueLoss gives a shared token the terms of all its responses, each with its own target.

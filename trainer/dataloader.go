@@ -1,7 +1,6 @@
 package trainer
 
 import (
-	"cmp"
 	"slices"
 
 	"treepo/internal/data/runfolder"
@@ -29,9 +28,6 @@ func stream(seed int64, path ...int) sampling.Key {
 	}
 	return key
 }
-
-// seedOr returns a key's own seed, or the run's if it has none.
-func (t *Trainer) seedOr(own *int64) int64 { return *cmp.Or(own, &t.config.Trainer.Seed) }
 
 func shuffle(key sampling.Key, n int, swap func(i, j int)) {
 	for i := n - 1; i > 0; i-- {

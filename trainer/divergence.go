@@ -24,7 +24,7 @@ func (t *Trainer) checkDivergence(ctx context.Context, b batch, next *runfolder.
 	r := b[0].trajectories[0]
 	path := learner.Tree{Prompt: b[0].prompt.ids, Nodes: []learner.Node{{Parent: -1, Tokens: r.TokenIDs}}}
 	var shift runningStats
-	err := t.actor.Score(ctx, []learner.Tree{path}, t.temperature(), func(token learner.Token) {
+	err := t.roles.actor.Score(ctx, []learner.Tree{path}, temperature(t.config), func(token learner.Token) {
 		if r.ResponseMask[token.Index] != 0 || math.IsNaN(float64(token.Logprob)) {
 			shift.add(float64(r.Logprobs[token.Index] - token.Logprob))
 		}
@@ -33,21 +33,11 @@ func (t *Trainer) checkDivergence(ctx context.Context, b batch, next *runfolder.
 	case err != nil:
 		return err
 	case math.IsNaN(shift.mean()):
-		return fmt.Errorf("step %d: the weights have diverged, and give logits that are not finite, so they are not saved; %s", next.Step, t.divergenceHint())
-	case next.DivergedAt == 0 && (shift.mean()*t.temperature() > ruinousShift || m["actor/lr"] >= ruinousRate && m["actor/weights_changed"] > 0):
+		return fmt.Errorf("step %d: the weights have diverged, and give logits that are not finite, so they are not saved; %s", next.Step, t.checkpointer.divergenceHint())
+	case next.DivergedAt == 0 && (shift.mean()*temperature(t.config) > ruinousShift || m["actor/lr"] >= ruinousRate && m["actor/weights_changed"] > 0):
 		next.DivergedAt = next.Step
 		t.console.notef("warning: step %d: the weights have diverged, as an update at a rate of %g took %.3g nats a token from a response that they had just given; %s",
-			next.Step, m["actor/lr"], shift.mean(), t.divergenceHint())
+			next.Step, m["actor/lr"], shift.mean(), t.checkpointer.divergenceHint())
 	}
 	return nil
-}
-
-func (t *Trainer) divergenceHint() string {
-	const lower = "lower actor_rollout_ref.actor.optim.lr"
-	step := t.folder.LastSound()
-	if step == 0 {
-		return lower + ", and start anew with trainer.resume_mode=disable"
-	}
-	return fmt.Sprintf("%s, and go on from the last sound checkpoint, which is kept: trainer.resume_mode=resume_path trainer.resume_from_path=%s",
-		lower, t.folder.Path(runfolder.Checkpoint(step)))
 }

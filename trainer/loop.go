@@ -18,12 +18,12 @@ func (t *Trainer) Run(ctx context.Context) error {
 	if err := t.begin(); err != nil {
 		return err
 	}
-	if t.config.Trainer.ValBeforeTrain && !t.continuing && len(t.val) > 0 {
+	if t.config.Trainer.ValBeforeTrain && !t.checkpointer.continuing && len(t.collector.val) > 0 {
 		m := metrics{}
 		if err := t.validate(ctx, m); err != nil {
 			return err
 		}
-		if err := t.record(m); err != nil {
+		if err := t.reporter.log(t.state.Step, m); err != nil {
 			return err
 		}
 	}
@@ -35,7 +35,25 @@ func (t *Trainer) Run(ctx context.Context) error {
 		}
 	}
 	if ctx.Err() != nil {
-		return t.stop(ctx, nil)
+		return t.checkpointer.stop(ctx, t.state, nil)
+	}
+	return nil
+}
+
+// begin readies the run's folder and its loggers.
+func (t *Trainer) begin() error {
+	if err := t.checkpointer.rewind(t.state); err != nil {
+		return err
+	}
+	if err := t.reporter.start(t.state, t.checkpointer.continuing); err != nil {
+		return err
+	}
+	switch run := &t.config.Trainer; {
+	case run.ValOnly:
+	case t.finished():
+		t.console.notef("the run ended at step %d; to go on, raise trainer.total_training_steps, or to start anew set trainer.resume_mode=disable", t.state.Step)
+	case run.SaveFreq <= 0:
+		t.console.notef("warning: trainer.save_freq is not set, so the trained weights will not be saved")
 	}
 	return nil
 }
@@ -45,16 +63,23 @@ func (t *Trainer) step(ctx context.Context) error {
 	next.Step++
 	stopClock := m.time("step")
 
-	b, err := t.experience(ctx, &next, m)
+	// Rollout and reward, which overlap. A failure leaves the weights of t.state, so they can be saved.
+	b, err := t.collector.collect(ctx, &next, m)
 	if err != nil {
-		return t.stop(ctx, err) // the weights are still those of t.state
+		return t.checkpointer.stop(ctx, t.state, err)
 	}
-	// From here on the weights change, so an interruption waits for the step's end.
+
+	// Advantage.
+	if err := t.roles.computeAdvantages(ctx, b, &next, m); err != nil {
+		return t.checkpointer.stop(ctx, t.state, err)
+	}
+
+	// Update. From here on the weights change, so an interruption waits for the step's end.
 	defer context.AfterFunc(ctx, func() {
 		t.console.notef("stopping after step %d; a second signal ends the run now, unsaved", next.Step)
 	})()
 	ctx = context.WithoutCancel(ctx)
-	if err := t.learn(ctx, b, next.Step, m); err != nil {
+	if err := t.roles.update(ctx, b, next.Step, m); err != nil {
 		return err
 	}
 	if err := t.checkDivergence(ctx, b, &next, m); err != nil {
@@ -63,64 +88,40 @@ func (t *Trainer) step(ctx context.Context) error {
 	t.state = next
 	stopClock()
 
-	if err := errors.Join(t.describe(b, m), t.saveTrees(b)); err != nil {
+	// Save.
+	if err := t.reporter.describe(b, t.state, m); err != nil {
 		return err
 	}
-	if t.due(t.config.Trainer.TestFreq) && len(t.val) > 0 {
-		if err := t.validate(ctx, m); errors.Is(err, engine.ErrDiverged) {
-			return t.stop(ctx, err)
+	return t.validateAndSave(ctx, m)
+}
+
+// validateAndSave does each of the two if it is due, and logs the step.
+func (t *Trainer) validateAndSave(ctx context.Context, m metrics) error {
+	if t.due(t.config.Trainer.TestFreq) && len(t.collector.val) > 0 {
+		err := t.validate(ctx, m)
+		if errors.Is(err, engine.ErrDiverged) {
+			return t.checkpointer.stop(ctx, t.state, err)
 		} else if err != nil {
-			return t.stop(ctx, errors.Join(err, t.save(ctx, m)))
+			return t.checkpointer.stop(ctx, t.state, errors.Join(err, t.save(ctx, m)))
 		}
 	}
 	if t.due(t.config.Trainer.SaveFreq) {
 		return t.save(ctx, m)
 	}
-	return t.record(m)
+	return t.reporter.log(t.state.Step, m)
 }
 
-// experience returns a step's batch, and all that the roles say of it as they stand. It moves next past the
-// prompts that it draws, and changes nothing else.
-func (t *Trainer) experience(ctx context.Context, next *runfolder.State, m metrics) (batch, error) {
-	b, err := t.collect(ctx, next, m)
-	if err != nil {
-		return nil, err
+// save logs the step just before its checkpoint gets its name, so that no checkpoint lacks its metrics.
+func (t *Trainer) save(ctx context.Context, m metrics) error {
+	stopClock := m.time("save_checkpoint")
+	err := t.checkpointer.save(ctx, t.state, func() error {
+		stopClock()
+		return t.reporter.log(t.state.Step, m)
+	})
+	if err == nil {
+		t.console.notef("saved %s", t.folder.Path(runfolder.Checkpoint(t.state.Step)))
 	}
-	if err := t.computeRefLogProbs(ctx, b, m); err != nil {
-		return nil, err
-	}
-	if p := t.penalty(next); p != nil {
-		m["actor/reward_kl_penalty_coeff"] = p.Coef
-		m["actor/reward_kl_penalty"] = p.Adapt(b.penalize(p))
-		next.KLCoef = p.Coef
-	}
-	if err := t.computeValues(ctx, b, m); err != nil {
-		return nil, err
-	}
-	return b, t.estimate(b, m)
-}
-
-func (t *Trainer) estimate(b batch, m metrics) error {
-	defer m.time("adv")()
-	return b.estimate(t.config.Advantage())
-}
-
-// learn updates each role that learns.
-func (t *Trainer) learn(ctx context.Context, b batch, step int, m metrics) error {
-	if err := t.computeProcessRewards(ctx, b, step, m); err != nil {
-		return err
-	}
-	if err := t.updateCritic(ctx, b, step, m); err != nil || step < t.config.Trainer.CriticWarmup {
-		return err
-	}
-	if err := t.updateActor(ctx, b, step, m); err != nil {
-		return err
-	}
-	if t.config.UsesSumPiSquared() {
-		defer m.time("variance_proxy")()
-		m.add(b.varianceProxies(m["actor/grad_norm"]))
-	}
-	return nil
+	return err
 }
 
 // due reports whether something that happens every so many steps, and at the last, does now.
@@ -128,6 +129,6 @@ func (t *Trainer) due(every int) bool { return every > 0 && (t.state.Step%every 
 
 // finished also counts epochs, since the group filter may use up the data in fewer steps.
 func (t *Trainer) finished() bool {
-	outOfData := t.config.Trainer.TotalTrainingSteps == 0 && t.loader.epochOfNextBatch(t.state) >= t.config.Trainer.TotalEpochs
+	outOfData := t.config.Trainer.TotalTrainingSteps == 0 && t.collector.loader.epochOfNextBatch(t.state) >= t.config.Trainer.TotalEpochs
 	return t.state.Step >= t.steps || outOfData
 }

@@ -7,6 +7,7 @@ import (
 
 	"treepo/engine"
 	"treepo/internal/device"
+	"treepo/internal/device/backend"
 	"treepo/internal/model"
 	"treepo/internal/sys/ram"
 	"treepo/internal/train/learner"
@@ -31,6 +32,18 @@ type hardware struct {
 	gpu   int64
 }
 
+func findHardware(deviceName string, host ram.Limit) (hardware, error) {
+	name, err := backend.Parse(deviceName)
+	if err != nil {
+		return hardware{}, badInputf("trainer.device %w", err)
+	}
+	sizes, gpu, err := name.Preview()
+	if err != nil {
+		return hardware{}, fmt.Errorf("trainer.device=%s: %w", deviceName, err)
+	}
+	return hardware{sizes, host, gpu}, nil
+}
+
 // A plan is how a run's engine is opened, and the memory that the run takes.
 type plan struct {
 	engine  engine.Options
@@ -44,27 +57,27 @@ type plan struct {
 	beside    int64          // on the host, beside a GPU
 }
 
-// plan sizes the roles from their configs alone, and refuses a run that cannot fit.
-func (t *Trainer) plan(specs []*roleSpec, h hardware) (plan, error) {
+// planMemory sizes the roles from their configs alone, and refuses a run that cannot fit.
+func planMemory(c *config.Config, specs []*roleSpec, h hardware, out *console) (plan, error) {
 	m := specs[0].config
-	if n := t.config.ActorRolloutRef.Rollout.MaxModelLen; n > m.Context {
+	if n := c.ActorRolloutRef.Rollout.MaxModelLen; n > m.Context {
 		return plan{}, badInputf("actor_rollout_ref.rollout.max_model_len is %d, but the model's context is %d; lower it, or raise actor_rollout_ref.model.override_config.max_position_embeddings", n, m.Context)
 	}
 	limit := h.host
 	if h.sizes.OwnMemory {
 		limit = ram.Limit{Bytes: max(1, h.gpu), Of: "GPU"}
 	}
-	p := newPlan(t.config, specs, h.sizes, limit.Bytes)
-	p.engine.Model, p.engine.Progress = specs[0].dir, t.console.out
+	p := newPlan(c, specs, h.sizes, limit.Bytes)
+	p.engine.Model, p.engine.Progress = specs[0].dir, out.out
 	if limit.Bytes > 0 && p.total() > limit.Bytes {
 		return plan{}, badInputf("this run needs about %v of memory (%v), but the %s has %v; %s",
-			engine.Bytes(p.total()), p, limit.Of, engine.Bytes(limit.Bytes), p.hint(t.config, limit.Bytes))
+			engine.Bytes(p.total()), p, limit.Of, engine.Bytes(limit.Bytes), p.hint(c, limit.Bytes))
 	}
 	if h.host.Bytes > 0 && p.beside > h.host.Bytes {
 		return plan{}, badInputf("beside the GPU's memory this run needs about %v, but the %s has %v; turn off %s, or lower data.train_batch_size",
 			engine.Bytes(p.beside), h.host.Of, engine.Bytes(h.host.Bytes), offloadKey)
 	}
-	t.console.notef("%s with %.3gM parameters: about %v of memory (%v)", m.Architecture, float64(m.Parameters())/1e6, engine.Bytes(p.total()), p)
+	out.notef("%s with %.3gM parameters: about %v of memory (%v)", m.Architecture, float64(m.Parameters())/1e6, engine.Bytes(p.total()), p)
 	return p, nil
 }
 

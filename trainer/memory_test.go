@@ -51,9 +51,9 @@ func TestLargeRecipesStateTheirMemory(t *testing.T) {
 		must(t, err)
 		c.ActorRolloutRef.Model.Path = qwen(t, size)
 		c.Critic.Path = c.ActorRolloutRef.Model.Path
-		specs, err := (&Trainer{config: c, console: &console{}}).specs(t.Context())
-		must(t, err)
-		p := newPlan(c, specs, cuda.Sizes(), 0)
+		r := &roles{config: c, console: &console{}}
+		must(t, r.resolve(t.Context(), ""))
+		p := newPlan(c, r.specs, cuda.Sizes(), 0)
 		contains(t, string(recipe), "NOT YET RUN", fmt.Sprintf("Memory: about %.0f GiB", math.Ceil(float64(p.total())/(1<<30))),
 			fmt.Sprintf("and %.0f GiB on the host", math.Ceil(float64(p.beside)/(1<<30))))
 	}

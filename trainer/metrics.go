@@ -8,8 +8,8 @@ import (
 	"slices"
 	"time"
 
-	"treepo/internal/data/dataset"
 	"treepo/internal/data/runfolder"
+	"treepo/trainer/config"
 )
 
 // metrics are a step's figures, under verl's names where verl has them.
@@ -74,9 +74,9 @@ func (s summary) of(name string) *runningStats {
 	return s[name]
 }
 
-// describe adds the figures of a finished step's batch, and dumps its responses.
-func (t *Trainer) describe(b batch, m metrics) error {
-	shape, _ := t.config.TrainSampling()
+// describe adds the figures of a finished step's batch.
+func (b batch) describe(c *config.Config, state runfolder.State, m metrics) {
+	shape, _ := c.TrainSampling()
 	stats, means := summary{}, summary{}
 	generated := 0
 	for _, g := range b {
@@ -86,7 +86,7 @@ func (t *Trainer) describe(b batch, m metrics) error {
 			r := &g.trajectories[i]
 			r.summarize(stats)
 			stats.of("prompt_length").add(float64(len(g.prompt.ids)))
-			means.of("prompt_length/clip_ratio").add(oneIf(len(g.prompt.ids) == t.config.Data.MaxPromptLength))
+			means.of("prompt_length/clip_ratio").add(oneIf(len(g.prompt.ids) == c.Data.MaxPromptLength))
 			means.of("response_length/clip_ratio").add(oneIf(len(r.TokenIDs) == shape.Budget()))
 			means.of("critic/acc/mean").add(r.result.Acc)
 			for name, value := range r.result.Parts {
@@ -94,8 +94,8 @@ func (t *Trainer) describe(b batch, m metrics) error {
 			}
 			means.of("tree/depth/mean").add(float64(len(r.NodeIDs)))
 			means.of("tree/forced_ratio").add(oneIf(r.ForcedAnswer))
-			if buffer := t.config.RewardModel.OverlongBuffer; buffer.Enable && buffer.Log {
-				means.of("critic/overlong_reward/mean").add(-t.config.Overlong().Penalty(len(r.TokenIDs)))
+			if buffer := c.RewardModel.OverlongBuffer; buffer.Enable && buffer.Log {
+				means.of("critic/overlong_reward/mean").add(-c.Overlong().Penalty(len(r.TokenIDs)))
 			}
 		}
 	}
@@ -107,17 +107,9 @@ func (t *Trainer) describe(b batch, m metrics) error {
 	}
 	responseTokens, seconds := stats["response_length"].sum, m["timing_s/step"]
 	m["tree/generated_tokens"], m["tree/saved_ratio"] = float64(generated), 1-float64(generated)/responseTokens
-	m["training/global_step"], m["training/epoch"] = float64(t.state.Step), float64(t.state.Epoch)
+	m["training/global_step"], m["training/epoch"] = float64(state.Step), float64(state.Epoch)
 	m["perf/total_num_tokens"] = responseTokens + stats["prompt_length"].sum
 	m["perf/time_per_step"], m["perf/throughput"] = seconds, m["perf/total_num_tokens"]/seconds
-
-	if t.state.Step == 1 && shape.Budget() > shape.MaxTokenPerStep && m["tree/depth/mean"] == 1 {
-		t.console.notef("warning: no response got past its first segment, so the trees did not branch; lower actor_rollout_ref.rollout.tree_max_token_per_step")
-	}
-	if count := m["reward/timeouts"]; count > 0 {
-		t.console.notef("step %d: %.0f responses count as wrong because their reward reached its limit", t.state.Step, count)
-	}
-	return t.dump(t.config.Trainer.RolloutDataDir, b)
 }
 
 func (r *trajectory) summarize(s summary) {
@@ -138,35 +130,4 @@ func oneIf(condition bool) float64 {
 		return 1
 	}
 	return 0
-}
-
-// record writes the metrics of the step that t.state has just reached.
-func (t *Trainer) record(m metrics) error {
-	if t.console.step(t.state.Step, m); t.wandb != nil {
-		t.wandb.log(metricsRow{t.state.Step, maps.Clone(m)})
-	}
-	if err := runfolder.Append(t.folder, runfolder.Metrics, metricsRow{t.state.Step, m}); err != nil || t.events == nil {
-		return err
-	}
-	return t.events.Scalars(t.state.Step, m)
-}
-
-func (t *Trainer) generations(b batch) []dataset.Generation {
-	var all []dataset.Generation
-	for _, g := range b {
-		input := t.engine.Decode(g.prompt.ids, true)
-		for _, r := range g.trajectories {
-			row := dataset.NewGeneration(dataset.Truth(g.prompt.task), input, r.Text, r.TokenIDs)
-			row.Step, row.Score, row.Acc, row.Parts, row.Why = t.state.Step, r.score, r.result.Acc, r.result.Parts, r.result.Why
-			all = append(all, row)
-		}
-	}
-	return all
-}
-
-func (t *Trainer) dump(dir string, b batch) error {
-	if dir == "" {
-		return nil
-	}
-	return runfolder.Dump(dir, t.state.Step, t.generations(b))
 }

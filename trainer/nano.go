@@ -10,9 +10,11 @@ import (
 	"treepo/engine"
 	"treepo/internal/data/countdown"
 	"treepo/internal/data/dataset"
+	"treepo/internal/data/runfolder"
 	"treepo/internal/model/runner"
 	"treepo/internal/train/learner"
 	"treepo/internal/train/nano"
+	"treepo/trainer/config"
 	"treepo/trainer/objective"
 )
 
@@ -22,9 +24,17 @@ const (
 	recipeName    = "warm_start.json" // in that folder: what it was made from
 )
 
-// prepareNano puts the tasks and the warmed-up model in the run's folder, unless
+// A nanoRun makes what the nano recipes need in place of a download.
+type nanoRun struct {
+	config     *config.Config
+	console    *console
+	folder     *runfolder.Folder
+	continuing bool // from a checkpoint in that folder
+}
+
+// prepare puts the tasks and the warmed-up model in the run's folder, unless
 // they are there, and names them in the config wherever it names no others.
-func (t *Trainer) prepareNano(ctx context.Context) error {
+func (r *nanoRun) prepare(ctx context.Context) error {
 	train, test, err := nano.Tasks()
 	if err != nil {
 		return err
@@ -33,46 +43,46 @@ func (t *Trainer) prepareNano(ctx context.Context) error {
 		name  string
 		tasks []countdown.Task
 		files *[]string
-	}{{"train", train, &t.config.Data.TrainFiles}, {"test", test, &t.config.Data.ValFiles}} {
+	}{{"train", train, &r.config.Data.TrainFiles}, {"test", test, &r.config.Data.ValFiles}} {
 		if len(*split.files) > 0 {
 			continue
 		}
 		name := "nano_" + split.name + ".parquet"
-		if *split.files = []string{t.folder.Path(name)}; t.folder.Has(name) {
+		if *split.files = []string{r.folder.Path(name)}; r.folder.Has(name) {
 			continue
 		}
 		rows := countdown.Rows(split.tasks, nano.Source, split.name, nano.Prompt)
-		if err := t.folder.Publish(name, func(path string) error { return dataset.WriteParquet(path, rows) }); err != nil {
+		if err := r.folder.Publish(name, func(path string) error { return dataset.WriteParquet(path, rows) }); err != nil {
 			return err
 		}
 	}
-	if path := &t.config.ActorRolloutRef.Model.Path; *path == "" {
-		*path = t.folder.Path(warmStartName)
-		return t.ensureWarmStart(ctx, train)
+	if path := &r.config.ActorRolloutRef.Model.Path; *path == "" {
+		*path = r.folder.Path(warmStartName)
+		return r.ensureWarmStart(ctx, train)
 	}
 	return nil
 }
 
-func (t *Trainer) ensureWarmStart(ctx context.Context, tasks []countdown.Task) error {
-	n := t.config.Nano
+func (r *nanoRun) ensureWarmStart(ctx context.Context, tasks []countdown.Task) error {
+	n := r.config.Nano
 	recipe := fmt.Sprintf(`{"format_version": 1, "seed": %d, "warmup_steps": %d, "warmup_batch_size": %d, "warmup_lr": %v}`+"\n",
-		t.config.Trainer.Seed, n.WarmupSteps, n.WarmupBatchSize, n.WarmupLR)
+		r.config.Trainer.Seed, n.WarmupSteps, n.WarmupBatchSize, n.WarmupLR)
 	// A resumed run keeps its warm start whatever the config now says: it may be the reference policy.
-	if made, err := os.ReadFile(t.folder.Path(warmStartName, recipeName)); err == nil && (string(made) == recipe || t.continuing) {
+	if made, err := os.ReadFile(r.folder.Path(warmStartName, recipeName)); err == nil && (string(made) == recipe || r.continuing) {
 		return nil
 	}
-	if dir, err := t.folder.SetAside([]string{warmStartName}); err != nil {
+	if dir, err := r.folder.SetAside([]string{warmStartName}); err != nil {
 		return err
 	} else if dir != "" {
-		t.console.notef("moved the warm start of other settings to %s", dir)
+		r.console.notef("moved the warm start of other settings to %s", dir)
 	}
-	return t.folder.Publish(warmStartName, func(dir string) error {
+	return r.folder.Publish(warmStartName, func(dir string) error {
 		untrained := dir + "-untrained"
 		defer os.RemoveAll(untrained)
-		if err := nano.WriteModel(untrained, t.config.Trainer.Seed); err != nil {
+		if err := nano.WriteModel(untrained, r.config.Trainer.Seed); err != nil {
 			return err
 		}
-		if err := t.warmUp(ctx, untrained, dir, tasks); err != nil {
+		if err := r.warmUp(ctx, untrained, dir, tasks); err != nil {
 			return err
 		}
 		return os.WriteFile(filepath.Join(dir, recipeName), []byte(recipe), 0o666)
@@ -80,24 +90,24 @@ func (t *Trainer) ensureWarmStart(ctx context.Context, tasks []countdown.Task) e
 }
 
 // warmUp teaches the model at from the tasks' worked solutions, and writes it to another folder.
-func (t *Trainer) warmUp(ctx context.Context, from, to string, tasks []countdown.Task) (err error) {
-	run, n := &t.config.Trainer, t.config.Nano
+func (r *nanoRun) warmUp(ctx context.Context, from, to string, tasks []countdown.Task) (err error) {
+	run, n := &r.config.Trainer, r.config.Nano
 	e, err := engine.Open(ctx, engine.Options{Model: from, Device: run.Device, Threads: run.Threads, KVCacheMemory: 1 << 20})
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, e.Close()) }()
-	r, err := runner.Of(ctx, e.Lend)
+	owner, err := runner.Of(ctx, e.Lend)
 	if err != nil {
 		return err
 	}
-	l, err := learner.New(ctx, r, learner.Options{MicroBatchTokens: 2048, LongestPath: 128})
+	l, err := learner.New(ctx, owner, learner.Options{MicroBatchTokens: 2048, LongestPath: 128})
 	if err != nil {
 		return err
 	}
-	t.console.notef("warming up a new model with %d supervised steps", n.WarmupSteps)
-	t.console.start(0, n.WarmupSteps)
-	defer t.console.stop()
+	r.console.notef("warming up a new model with %d supervised steps", n.WarmupSteps)
+	r.console.start(0, n.WarmupSteps)
+	defer r.console.stop()
 	schedule := objective.Schedule{LR: n.WarmupLR, Warmup: n.WarmupSteps / 20, Steps: n.WarmupSteps, Cycles: 0.5, MinRatio: 0.1}
 	for done := range n.WarmupSteps {
 		key, trees := stream(run.Seed, streamWarmStart, done), make([]learner.Tree, n.WarmupBatchSize)
@@ -110,8 +120,8 @@ func (t *Trainer) warmUp(ctx context.Context, from, to string, tasks []countdown
 		if err != nil {
 			return err
 		}
-		if left := t.console.advance(done + 1); (done+1)%100 == 0 {
-			t.console.notef("warm-up %d/%d  loss %.3f  %s", done+1, n.WarmupSteps, loss, left)
+		if left := r.console.advance(done + 1); (done+1)%100 == 0 {
+			r.console.notef("warm-up %d/%d  loss %.3f  %s", done+1, n.WarmupSteps, loss, left)
 		}
 	}
 	return l.Export(ctx, to)

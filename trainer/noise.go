@@ -20,7 +20,7 @@ func (t *Trainer) GradientNoise(ctx context.Context, batches int) (float64, erro
 	squares, next := 0.0, t.state
 	for range batches {
 		next.Step++
-		gradient, err := t.sampleGradient(ctx, &next)
+		gradient, err := sampleGradient(ctx, t.collector, t.roles, &next)
 		if err != nil {
 			return 0, err
 		}
@@ -40,20 +40,23 @@ func (t *Trainer) GradientNoise(ctx context.Context, batches int) (float64, erro
 	return math.Inf(1), nil
 }
 
-func (t *Trainer) sampleGradient(ctx context.Context, next *runfolder.State) (gradient []float32, err error) {
-	b, err := t.experience(ctx, next, metrics{})
-	if err == nil {
-		err = t.computeProcessRewards(ctx, b, next.Step, metrics{})
-	}
+func sampleGradient(ctx context.Context, c *collector, r *roles, next *runfolder.State) (_ []float32, err error) {
+	b, err := c.collect(ctx, next, metrics{})
 	if err != nil {
 		return nil, err
 	}
-	u, err := t.actor.BeginUpdate(ctx)
+	if err := r.computeAdvantages(ctx, b, next, metrics{}); err != nil {
+		return nil, err
+	}
+	if err := r.computeProcessRewards(ctx, b, next.Step, metrics{}); err != nil {
+		return nil, err
+	}
+	u, err := r.actor.BeginUpdate(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer u.Release(&err)
-	if _, err := t.backward(u, b, false); err != nil {
+	if _, err := r.backward(u, b, false); err != nil {
 		return nil, err
 	}
 	return u.Gradient()

@@ -1,7 +1,7 @@
 package trainer
 
 import (
-	"context"
+	"fmt"
 	"slices"
 
 	"treepo/internal/train/learner"
@@ -9,60 +9,57 @@ import (
 	"treepo/trainer/config"
 )
 
-// An optimizer is one role's part in one step.
+// An optimizer takes one role's AdamW steps in one training step, and keeps the means of their figures.
 type optimizer struct {
 	learner.AdamW
 	role    string // as the metrics name it
-	step    int
 	console *console
+	prefix  string // of a notice
+
+	taken, skipped int
+	sums           metrics
 }
 
-// optimizer takes the number of steps that have updated the role.
-func (t *Trainer) optimizer(role string, o config.Optim, clip float64, step, done int) optimizer {
-	adamW := learner.AdamW{Rate: o.Schedule(t.steps).At(done), Beta1: o.Betas[0], Beta2: o.Betas[1], Epsilon: o.Eps, WeightDecay: o.WeightDecay, Clip: clip}
-	return optimizer{adamW, role, step, t.console}
+// newOptimizer takes the number of training steps that have updated the role.
+func (r *roles) newOptimizer(role string, o config.Optim, clip float64, step, done int) *optimizer {
+	adamW := learner.AdamW{
+		Rate: o.Schedule(r.steps).At(done), Beta1: o.Betas[0], Beta2: o.Betas[1], Epsilon: o.Eps,
+		WeightDecay: o.WeightDecay, Clip: clip,
+	}
+	return &optimizer{AdamW: adamW, role: role, console: r.console, prefix: fmt.Sprint("step ", step), sums: metrics{}}
 }
 
-// run takes a step on each of so many mini-batches, whose gradient backward adds. It records
-// the means of their figures.
-func (o optimizer) run(ctx context.Context, role *learner.Learner, miniBatch int, m metrics, backward func(u *learner.Update, i int) (metrics, error)) (err error) {
-	m[o.role+"/lr"], m[o.role+"/skipped_updates"] = o.Rate, 0
-	u, err := role.BeginUpdate(ctx)
+// step follows the gradient of a mini-batch, whose loss gave these figures.
+func (o *optimizer) step(u *learner.Update, figures metrics) error {
+	outcome, err := u.Step(o.AdamW)
 	if err != nil {
 		return err
 	}
-	defer u.Release(&err)
-	sums := metrics{}
-	for i := range miniBatch {
-		figures, err := backward(u, i)
-		if err != nil {
-			return err
-		}
-		outcome, err := u.Step(o.AdamW)
-		if err != nil {
-			return err
-		}
-		if outcome.Skipped {
-			m[o.role+"/skipped_updates"]++
-			o.console.notef("step %d: the %s's gradient of mini-batch %d is not finite, so its update was skipped; if this goes on, lower the learning rate", o.step, o.role, i+1)
-		}
-		sums.add(figures)
-		sums.add(metrics{o.role + "/grad_norm": outcome.Norm, o.role + "/weights_changed": outcome.Changed})
+	o.taken++
+	if outcome.Skipped {
+		o.skipped++
+		o.console.notef("%s: the %s's gradient of mini-batch %d is not finite, so its update was skipped; if this goes on, lower the learning rate", o.prefix, o.role, o.taken)
 	}
-	for name, sum := range sums {
-		m[name] = sum / float64(miniBatch)
-	}
+	o.sums.add(figures)
+	o.sums.add(metrics{o.role + "/grad_norm": outcome.Norm, o.role + "/weights_changed": outcome.Changed})
 	return nil
 }
 
+func (o *optimizer) report(m metrics) {
+	m[o.role+"/lr"], m[o.role+"/skipped_updates"] = o.Rate, float64(o.skipped)
+	for name, sum := range o.sums {
+		m[name] = sum / float64(o.taken)
+	}
+}
+
 // miniBatches returns mini-batches of whole groups, for so many passes over the batch.
-func miniBatches(b batch, order sampling.Key, passes, size int, shuffled bool) (miniBatch []batch) {
+func miniBatches(b batch, order sampling.Key, passes, size int, shuffled bool) (all []batch) {
 	for pass := range passes {
 		groups := slices.Clone(b)
 		if shuffled {
 			shuffleSlice(order.Child(pass), groups)
 		}
-		miniBatch = slices.AppendSeq(miniBatch, slices.Chunk(groups, size))
+		all = slices.AppendSeq(all, slices.Chunk(groups, size))
 	}
-	return miniBatch
+	return all
 }

@@ -9,7 +9,7 @@ import (
 )
 
 // filterPrime keeps the groups of an oversampled round that PRIME prefers.
-func (t *Trainer) filterPrime(b batch, m metrics, round int) batch {
+func (c *collector) filterPrime(b batch, m metrics, round int) batch {
 	var acc runningStats
 	groups := make([]prime.Group, len(b))
 	for i, g := range b {
@@ -20,13 +20,13 @@ func (t *Trainer) filterPrime(b batch, m metrics, round int) batch {
 	}
 	m["acc"] += (acc.mean() - m["acc"]) / float64(round+1)
 	var kept batch
-	for _, i := range t.config.PrimeFilter().Keep(groups, t.roundSize()) {
+	for _, i := range c.config.PrimeFilter().Keep(groups, roundSize(c.config)) {
 		kept = append(kept, b[i])
 	}
 	return kept
 }
 
-// An primeBatch is what the implicit reward model and its reference make of a step's responses.
+// A primeBatch is what the implicit reward model and its reference make of a step's responses.
 type primeBatch struct {
 	trajectories []*trajectory
 	paths        []learner.Path
@@ -112,66 +112,97 @@ func (a *primeBatch) setRewards(p prime.Process, m metrics, suffix string) {
 
 // computeProcessRewards runs PRIME's reward model in the config's order, if there is one, and
 // estimates the advantages again.
-func (t *Trainer) computeProcessRewards(ctx context.Context, b batch, step int, m metrics) error {
-	if t.implicit == nil {
+func (r *roles) computeProcessRewards(ctx context.Context, b batch, step int, m metrics) error {
+	if r.implicit == nil {
 		return nil
 	}
-	stopClock := m.time("reward_model")
-	a, order, process := newPrimeBatch(b), t.config.Prime.Update, t.config.PrimeProcess()
+	if err := r.runImplicit(ctx, newPrimeBatch(b), step, m); err != nil {
+		return err
+	}
+	return r.estimate(b, m)
+}
+
+func (r *roles) runImplicit(ctx context.Context, a *primeBatch, step int, m metrics) error {
+	defer m.time("reward_model")()
+	order, process := r.config.Prime.Update, r.config.PrimeProcess()
 	whole := learner.Share(a.paths)
 	score := func() error {
-		err := fill(a.current, whole, scorerOf(ctx, t.implicit))
+		err := fill(a.current, whole, scorerOf(ctx, r.implicit))
 		a.setRewards(process, m, "")
 		return err
 	}
-	err := fill(a.reference, whole, scorerOf(ctx, t.implicitReference))
-	scored := order == "none" || order == "reverse" || t.config.Prime.LossType != string(prime.CrossEntropy)
-	if err == nil && scored {
-		err = score()
-	}
-	if err == nil && order != "none" {
-		err = t.updateImplicit(ctx, a, scored, step, m)
-		a.setRewards(process, m, "_before")
-	}
-	if err == nil && order == "before" {
-		err = score()
-	}
-	if stopClock(); err != nil {
+	if err := fill(a.reference, whole, scorerOf(ctx, r.implicitReference)); err != nil {
 		return err
 	}
-	return t.estimate(b, m)
+	scored := order == "none" || order == "reverse" || r.config.Prime.LossType != string(prime.CrossEntropy)
+	if scored {
+		if err := score(); err != nil {
+			return err
+		}
+	}
+	if order == "none" {
+		return nil
+	}
+	if err := r.updateImplicit(ctx, a, scored, step, m); err != nil {
+		return err
+	}
+	a.setRewards(process, m, "_before")
+	if order == "before" {
+		return score()
+	}
+	return nil
 }
 
 // updateImplicit leaves each response's log-probs as they were just before its own optimizer step.
-// scored says that the account has those of the present weights.
-func (t *Trainer) updateImplicit(ctx context.Context, a *primeBatch, scored bool, step int, m metrics) error {
-	p := &t.config.Prime
-	loss, size := prime.Loss{Type: prime.LossType(p.LossType), Beta: p.BetaTrain}, min(p.MiniBatchSize, len(a.paths))
+// scored says that the batch has those of the present weights.
+func (r *roles) updateImplicit(ctx context.Context, a *primeBatch, scored bool, step int, m metrics) (err error) {
+	p := &r.config.Prime
+	loss := prime.Loss{Type: prime.LossType(p.LossType), Beta: p.BetaTrain}
 	before, _ := a.members(func(i int) []float64 { return a.response(i).Q })
-	o := t.optimizer(implicitName, p.Optim, p.GradClip, step, step-1)
+	o := r.newOptimizer(implicitName, p.Optim, p.GradClip, step, step-1)
 	m["rm/lr"] = o.Rate
-	miniBatch := slices.Collect(slices.Chunk(a.paths, size))
-	return o.run(ctx, t.implicit, len(miniBatch), m, func(u *learner.Update, mini int) (metrics, error) {
-		first, f := mini*size, learner.Share(miniBatch[mini])
-		// Each token's slope depends on its whole response, so a forward pass must come first.
-		if mini > 0 || !scored {
+
+	u, err := r.implicit.BeginUpdate(ctx)
+	if err != nil {
+		return err
+	}
+	defer u.Release(&err)
+	first := 0
+	for paths := range slices.Chunk(a.paths, p.MiniBatchSize) {
+		f := learner.Share(paths)
+		// Each token's gradient depends on its whole response, so a forward pass must come first.
+		if first > 0 || !scored {
 			if err := fill(a.current[first:], f, u.Score); err != nil {
-				return nil, err
+				return err
 			}
 		}
-		total, grads := 0.0, make([]float64, len(miniBatch[mini]))
+		total, grads := 0.0, make([]float64, len(paths))
 		for i := range grads {
 			term, grad := loss.Term(a.response(first+i), before[a.groups[first+i]])
-			total, grads[i] = total+term/float64(len(grads)), grad/float64(len(grads))
+			total += term / float64(len(grads))
+			grads[i] = grad / float64(len(grads))
 		}
-		return metrics{"reward_model/dpo_loss": total}, u.Backward(f.Trees, 1, func(token learner.Token) (dLogprob, _ float64) {
-			position, paths := f.At(token)
-			for _, i := range paths {
-				if a.trajectories[first+i].ResponseMask[position] != 0 {
-					dLogprob += grads[i]
-				}
+		if err := u.Backward(f.Trees, 1, sumOverPaths(f, a.trajectories[first:], grads)); err != nil {
+			return err
+		}
+		if err := o.step(u, metrics{"reward_model/dpo_loss": total}); err != nil {
+			return err
+		}
+		first += len(paths)
+	}
+	o.report(m)
+	return nil
+}
+
+// sumOverPaths gives a sampled token the sum of the gradients of the paths that share it.
+func sumOverPaths(f *learner.Forest, trajectories []*trajectory, grads []float64) learner.Loss {
+	return func(token learner.Token) (dLogprob, _ float64) {
+		position, paths := f.At(token)
+		for _, i := range paths {
+			if trajectories[i].ResponseMask[position] != 0 {
+				dLogprob += grads[i]
 			}
-			return dLogprob, 0
-		})
-	})
+		}
+		return dLogprob, 0
+	}
 }

@@ -33,12 +33,12 @@ type promptReader struct {
 	rewardModel *rewardModel // or nil
 }
 
-func (t *Trainer) promptReader(tokenizer *text.Tokenizer, context int) promptReader {
-	d := &t.config.Data
+func (c *collector) promptReader(context int) promptReader {
+	d := &c.config.Data
 	return promptReader{d, &dataset.Encoder{
-		Tokenize: tokenizeWith(tokenizer), Templating: dataset.TemplatingOf(d.ApplyChatTemplate), Variables: d.ApplyChatTemplateKwargs,
-		MaxLength: d.MaxPromptLength, DropOverlong: d.FilterOverlongPrompts, Truncation: d.Truncation, Notef: t.console.notef,
-	}, context, t.scorer, t.rewardModel}
+		Tokenize: tokenizeWith(c.tokenizer), Templating: dataset.TemplatingOf(d.ApplyChatTemplate), Variables: d.ApplyChatTemplateKwargs,
+		MaxLength: d.MaxPromptLength, DropOverlong: d.FilterOverlongPrompts, Truncation: d.Truncation, Notef: c.console.notef,
+	}, context, c.scorer, c.roles.rewardModel}
 }
 
 // tokenizeWith gives the ids that a server's /tokenize would.

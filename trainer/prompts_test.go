@@ -28,7 +28,7 @@ func (s setup) wantPrompts(t *testing.T, want ...string) {
 	must(t, err)
 	defer trainer.Close()
 	var got []string
-	for _, p := range trainer.loader.prompts {
+	for _, p := range trainer.collector.loader.prompts {
 		got = append(got, trainer.engine.Decode(p.ids, false))
 	}
 	if !slices.Equal(got, want) {

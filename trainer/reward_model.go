@@ -24,26 +24,34 @@ type rewardModel struct {
 	tokenizer, actors *text.Tokenizer // nil unless it reads text
 }
 
-func (t *Trainer) computeRMScores(ctx context.Context, b batch, m metrics) error {
-	j, limit := t.rewardModel, t.rewardModel.spec.options.LongestPath
+// computeRMScores adds the reward model's scores, if the run has one.
+func (r *roles) computeRMScores(ctx context.Context, b batch, m metrics) error {
+	if r.rewardModel == nil {
+		return nil
+	}
+	return r.rewardModel.score(ctx, b, m, r.console)
+}
+
+func (rm *rewardModel) score(ctx context.Context, b batch, m metrics, out *console) error {
+	limit := rm.spec.options.LongestPath
 	var sequences [][]int32
 	for _, g := range b {
 		for _, r := range g.trajectories {
 			ids := slices.Concat(g.prompt.ids, r.TokenIDs)
-			if j.readsText {
+			if rm.readsText {
 				var err error
-				if ids, err = j.encode(g.prompt, r.Text); err != nil {
+				if ids, err = rm.encode(g.prompt, r.Text); err != nil {
 					return fmt.Errorf("%s: %w", g.prompt.where, err)
 				}
 			}
-			if m["reward_model/truncated"] += oneIf(len(ids) > limit); len(ids) > limit && !j.warned {
-				j.warned = true
-				t.console.notef("warning: the reward model reads only the first %d of a response's %d tokens; raise reward_model.max_length, if its context allows", limit, len(ids))
+			if m["reward_model/truncated"] += oneIf(len(ids) > limit); len(ids) > limit && !rm.warned {
+				rm.warned = true
+				out.notef("warning: the reward model reads only the first %d of a response's %d tokens; raise reward_model.max_length, if its context allows", limit, len(ids))
 			}
 			sequences = append(sequences, ids[:min(len(ids), limit)])
 		}
 	}
-	scores, err := j.model.Classify(ctx, sequences)
+	scores, err := rm.model.Classify(ctx, sequences)
 	if err != nil {
 		return err
 	}
@@ -54,9 +62,9 @@ func (t *Trainer) computeRMScores(ctx context.Context, b batch, m metrics) error
 				return fmt.Errorf("%s: the reward model gives %v; check the weights in reward_model.model.path", g.prompt.where, score)
 			}
 			for t := range r.early {
-				r.early[t] *= j.ruleWeight
+				r.early[t] *= rm.ruleWeight
 			}
-			if r.score = score + float64(j.ruleWeight*r.result.Score); !g.prompt.ruled {
+			if r.score = score + float64(rm.ruleWeight*r.result.Score); !g.prompt.ruled {
 				r.result = reward.Result{Score: score, Acc: score}
 			}
 		}
@@ -65,9 +73,9 @@ func (t *Trainer) computeRMScores(ctx context.Context, b batch, m metrics) error
 }
 
 // encode returns a chat with the response as the assistant's turn. After a text, the response simply follows.
-func (j *rewardModel) encode(p *prompt, response string) (ids []int32, err error) {
+func (rm *rewardModel) encode(p *prompt, response string) (ids []int32, err error) {
 	if p.source.Messages == nil {
-		ids = j.tokenizer.Encode(p.source.Text+j.actors.Decode(p.source.IDs, true)+response, true)
+		ids = rm.tokenizer.Encode(p.source.Text+rm.actors.Decode(p.source.IDs, true)+response, true)
 	} else {
 		var chat []any
 		var messages []json.RawMessage
@@ -78,11 +86,11 @@ func (j *rewardModel) encode(p *prompt, response string) (ids []int32, err error
 			chat = append(chat, message)
 		}
 		whole, _ := json.Marshal(append(chat, map[string]string{"role": "assistant", "content": response})) // it is all JSON
-		rendered, err := j.tokenizer.ChatPrompt(whole, text.ChatOptions{})
+		rendered, err := rm.tokenizer.ChatPrompt(whole, text.ChatOptions{})
 		if err != nil {
 			return nil, fmt.Errorf("the reward model's chat template: %w", err)
 		}
-		ids = j.tokenizer.Encode(rendered, false)
+		ids = rm.tokenizer.Encode(rendered, false)
 	}
 	if len(ids) == 0 {
 		return nil, errors.New("the reward model's tokenizer finds no token in the prompt; give it some text")

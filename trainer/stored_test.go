@@ -28,7 +28,7 @@ func TestStoredRunsOpenWholeAndResume(t *testing.T) {
 			trainer, err := s.open(t.Context(), Options{})
 			must(t, err)
 			again := t.TempDir()
-			for name, role := range trainer.learning() {
+			for name, role := range trainer.roles.learning() {
 				must(t, role.Save(t.Context(), filepath.Join(again, name)))
 			}
 			must(t, trainer.Close())

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 
-	"treepo/internal/data/dataset"
 	"treepo/internal/data/runfolder"
 	"treepo/internal/train/evaluate"
 	"treepo/trainer/reward"
@@ -13,29 +12,29 @@ import (
 
 // validate measures the policy on the validation prompts, and keeps some of its responses.
 func (t *Trainer) validate(ctx context.Context, m metrics) error {
-	b, err := t.measure(ctx, m)
+	b, err := t.collector.measure(ctx, m)
 	if err != nil {
 		return err
 	}
-	if samples := t.showSamples(b); len(samples) > 0 {
+	if samples := t.reporter.showSamples(b, t.state.Step); len(samples) > 0 {
 		if err := runfolder.Append(t.folder, runfolder.Generations, samples...); err != nil {
 			return err
 		}
 	}
-	return t.dump(t.config.Trainer.ValidationDataDir, b)
+	return t.reporter.dump(t.config.Trainer.ValidationDataDir, b, t.state.Step)
 }
 
 // validateOnly leaves the journals of a run that it finds in the folder as they are.
 func (t *Trainer) validateOnly(ctx context.Context) error {
 	m := metrics{}
-	if t.continuing {
-		b, err := t.measure(ctx, m)
+	if t.checkpointer.continuing {
+		b, err := t.collector.measure(ctx, m)
 		if err != nil {
 			return err
 		}
-		t.showSamples(b)
+		t.reporter.showSamples(b, t.state.Step)
 		t.console.validation(t.state.Step, m)
-		return t.dump(t.config.Trainer.ValidationDataDir, b)
+		return t.reporter.dump(t.config.Trainer.ValidationDataDir, b, t.state.Step)
 	}
 	if err := t.begin(); err != nil {
 		return err
@@ -43,18 +42,19 @@ func (t *Trainer) validateOnly(ctx context.Context) error {
 	if err := t.validate(ctx, m); err != nil {
 		return err
 	}
-	return t.record(m)
+	return t.reporter.log(t.state.Step, m)
 }
 
-func (t *Trainer) measure(ctx context.Context, m metrics) (batch, error) {
+// measure samples and scores the validation prompts.
+func (c *collector) measure(ctx context.Context, m metrics) (batch, error) {
 	defer m.time("testing")()
-	shape, params := t.config.ValSampling()
-	params.Seed = new(t.seedOr(t.config.ActorRolloutRef.Rollout.Seed)) // the same noise at every step, and in "treepo eval --seed"
-	b, scored := t.sample(ctx, t.val, shape, params)
+	shape, params := c.config.ValSampling()
+	params.Seed = new(seedOr(c.config, c.config.ActorRolloutRef.Rollout.Seed)) // the same noise at every step, and in "treepo eval --seed"
+	b, scored := c.sample(ctx, c.val, shape, params)
 	if err := scored(); err != nil {
 		return nil, err
 	}
-	if err := t.scoreUnruled(ctx, b); err != nil {
+	if err := c.scoreUnruled(ctx, b); err != nil {
 		return nil, err
 	}
 	if count := b.timeouts(); count > 0 {
@@ -106,16 +106,4 @@ func (m metrics) addValidation(source string, groups evaluate.Groups, n int) {
 			set("best@%d/mean", k, groups.Best(field, k))
 		}
 	}
-}
-
-// showSamples prints and returns a response to each of a few prompts, the same ones each time.
-func (t *Trainer) showSamples(b batch) []dataset.Generation {
-	var samples []dataset.Generation
-	count := min(t.config.Trainer.LogValGenerations, len(b))
-	for i := range count {
-		g := b[i*len(b)/count]
-		samples = append(samples, t.generations(batch{g})[0])
-		t.console.sample(samples[i])
-	}
-	return samples
 }

@@ -7,9 +7,12 @@ import (
 	"maps"
 	"slices"
 
+	"treepo/internal/client/replica"
 	"treepo/internal/data/runfolder"
-	"treepo/internal/train/learner"
+	"treepo/internal/text"
+	"treepo/trainer/config"
 	"treepo/trainer/objective"
+	"treepo/trainer/reward"
 )
 
 const (
@@ -20,14 +23,37 @@ const (
 	leastBarrenGroups = 256
 )
 
+// A collector turns prompts into batches of rewarded trees. It changes no weight.
+type collector struct {
+	config    *config.Config
+	console   *console
+	roles     *roles // those that score
+	tokenizer *text.Tokenizer
+	scorer    *reward.Scorer
+	replicas  *replica.Pool // or nil
+	source    rolloutSource
+
+	loader dataLoader
+	val    []*prompt
+}
+
+func (c *collector) close() {
+	if c.scorer != nil {
+		c.scorer.Close()
+	}
+	if c.replicas != nil {
+		c.replicas.Close()
+	}
+}
+
 // collect samples and scores rounds of prompts until it has a batch. Without the
-// group filter that takes one round.
-func (t *Trainer) collect(ctx context.Context, next *runfolder.State, m metrics) (batch, error) {
-	filter, size := t.config.Algorithm.FilterGroups, t.config.Data.TrainBatchSize
+// group filter that takes one round. It moves next past the prompts that it uses.
+func (c *collector) collect(ctx context.Context, next *runfolder.State, m metrics) (batch, error) {
+	filter, size := c.config.Algorithm.FilterGroups, c.config.Data.TrainBatchSize
 	limit, patience := filter.MaxNumGenBatches, filter.MaxNumGenBatches
 	if limit <= 0 {
-		limit = max(t.loader.batchesIn(t.config.Trainer.TotalEpochs), size)
-		patience = max(t.loader.batchesIn(1), leastBarrenGroups/t.roundSize())
+		limit = max(c.loader.batchesIn(c.config.Trainer.TotalEpochs), size)
+		patience = max(c.loader.batchesIn(1), leastBarrenGroups/roundSize(c.config))
 	}
 	var kept batch
 	barren, warnAt := 0, firstWarningRound
@@ -41,15 +67,15 @@ func (t *Trainer) collect(ctx context.Context, next *runfolder.State, m metrics)
 		}
 		if round == warnAt {
 			warnAt *= 10
-			t.console.notef("warning: step %d has only %d of %d groups after %d rounds of the group filter; the run stops at %d rounds (algorithm.filter_groups.max_num_gen_batches), "+
+			c.console.notef("warning: step %d has only %d of %d groups after %d rounds of the group filter; the run stops at %d rounds (algorithm.filter_groups.max_num_gen_batches), "+
 				"or after %d in a row that give none", next.Step, len(kept), size, round, limit, patience)
 		}
-		b, err := t.generateRound(ctx, next, round, m)
-		if err == nil && t.config.UsesPrime() {
-			b = t.filterPrime(b, m, round)
+		b, err := c.generateRound(ctx, next, round, m)
+		if err == nil && c.config.UsesPrime() {
+			b = c.filterPrime(b, m, round)
 		}
 		if err == nil && filter.Enable {
-			b, err = t.filter(ctx, b, next, m)
+			b, err = c.filter(ctx, b, next, m)
 			m["train/num_gen_batches"]++
 		}
 		if err != nil {
@@ -63,30 +89,25 @@ func (t *Trainer) collect(ctx context.Context, next *runfolder.State, m metrics)
 	return kept[:size], nil
 }
 
-// roundSize is the number of groups that a round offers to the group filter, or to the batch.
-func (t *Trainer) roundSize() int {
-	if t.config.Algorithm.FilterGroups.Enable {
-		return t.config.Data.GenBatchSize
-	}
-	return t.config.Data.TrainBatchSize
-}
-
-func (t *Trainer) generateRound(ctx context.Context, next *runfolder.State, round int, m metrics) (batch, error) {
-	shape, params := t.config.TrainSampling()
-	params.Seed = new(int64(stream(t.seedOr(t.config.ActorRolloutRef.Rollout.Seed), streamRollout, next.Step, round) >> 11))
+// generateRound samples a tree for each of the next prompts, and rewards it.
+func (c *collector) generateRound(ctx context.Context, next *runfolder.State, round int, m metrics) (batch, error) {
+	shape, params := c.config.TrainSampling()
+	key := stream(seedOr(c.config, c.config.ActorRolloutRef.Rollout.Seed), streamRollout, next.Step, round)
+	params.Seed = new(int64(key >> 11))
 	stopClock := m.time("gen")
-	b, scored := t.sample(ctx, t.loader.next(next), shape, params)
+	b, scored := c.sample(ctx, c.loader.next(next), shape, params)
 	stopClock()
 
 	defer m.time("reward")()
-	err := scored()
-	if err == nil {
-		err = t.rescore(ctx, b, m)
+	if err := scored(); err != nil {
+		return nil, err
 	}
-	if err == nil && t.rewardModel != nil {
-		err = t.computeRMScores(ctx, b, m)
+	if !c.source.sameBits() {
+		if err := c.roles.computeOldLogProbs(ctx, b, m); err != nil {
+			return nil, err
+		}
 	}
-	if err != nil {
+	if err := c.roles.computeRMScores(ctx, b, m); err != nil {
 		return nil, err
 	}
 	for _, g := range b {
@@ -94,12 +115,12 @@ func (t *Trainer) generateRound(ctx context.Context, next *runfolder.State, roun
 		m["perf/generated_tokens"] += float64(generated)
 	}
 	m["reward/timeouts"] += b.timeouts()
-	responses, overlong := b.trajectories(), t.config.Overlong()
+	responses, overlong := b.trajectories(), c.config.Overlong()
 	for _, r := range responses {
 		r.score, r.acc = r.score-overlong.Penalty(len(r.TokenIDs)), r.result.Acc
 	}
-	if t.config.RewardModel.ShuffleRewards {
-		shuffle(stream(t.config.Trainer.Seed, streamControl, next.Step, round), len(responses), func(i, j int) {
+	if c.config.RewardModel.ShuffleRewards {
+		shuffle(stream(c.config.Trainer.Seed, streamControl, next.Step, round), len(responses), func(i, j int) {
 			responses[i].score, responses[j].score = responses[j].score, responses[i].score
 			responses[i].early, responses[j].early = nil, nil
 			responses[i].acc, responses[j].acc = responses[j].acc, responses[i].acc
@@ -109,10 +130,10 @@ func (t *Trainer) generateRound(ctx context.Context, next *runfolder.State, roun
 }
 
 // filter drops the groups that would teach nothing.
-func (t *Trainer) filter(ctx context.Context, b batch, next *runfolder.State, m metrics) (batch, error) {
-	metric := t.config.Algorithm.FilterGroups.Metric
-	if p := t.penalty(next); p != nil && metric == "seq_final_reward" {
-		if err := t.computeRefLogProbs(ctx, b, m); err != nil {
+func (c *collector) filter(ctx context.Context, b batch, next *runfolder.State, m metrics) (batch, error) {
+	metric := c.config.Algorithm.FilterGroups.Metric
+	if p := klPenalty(c.config, next); p != nil && metric == "seq_final_reward" {
+		if err := c.roles.computeRefLogProbs(ctx, b, m); err != nil {
 			return nil, err
 		}
 		b.penalize(p)
@@ -141,32 +162,4 @@ func (t *Trainer) filter(ctx context.Context, b batch, next *runfolder.State, m 
 		return !objective.KeepGroup(values)
 	})
 	return b, err
-}
-
-// computeRefLogProbs gets the reference policy's log-probs for the groups that lack them, if the run has one.
-func (t *Trainer) computeRefLogProbs(ctx context.Context, b batch, m metrics) error {
-	if t.reference == nil {
-		return nil
-	}
-	defer m.time("ref")()
-	b = slices.DeleteFunc(slices.Clone(b), func(g *group) bool { return g.nodes[0].ref != nil })
-	if len(b) == 0 {
-		return nil
-	}
-	return b.annotate(ctx, t.reference, t.temperature(), func(n *node) *[]float32 { return &n.ref }, func(t learner.Token) float32 { return t.Logprob })
-}
-
-// temperature is that of the rollout's log-probs. Greedy sampling reports the model's own.
-func (t *Trainer) temperature() float64 {
-	_, params := t.config.TrainSampling()
-	return cmp.Or(params.Temperature, 1)
-}
-
-// penalty returns the KL penalty as it stands at s, or nil if it is off.
-func (t *Trainer) penalty(s *runfolder.State) *objective.Penalty {
-	p := t.config.KLPenalty()
-	if p != nil && p.Target > 0 && s.KLCoef > 0 {
-		p.Coef = s.KLCoef
-	}
-	return p
 }

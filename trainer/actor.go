@@ -9,33 +9,45 @@ import (
 )
 
 // updateActor takes an optimizer step on each mini-batch. When it returns, the engine serves the new weights.
-func (t *Trainer) updateActor(ctx context.Context, b batch, step int, m metrics) error {
+func (r *roles) updateActor(ctx context.Context, b batch, step int, m metrics) (err error) {
 	defer m.time("update_actor")()
-	actor := &t.config.ActorRolloutRef.Actor
-	o := t.optimizer("actor", actor.Optim, actor.GradClip, step, step-max(t.config.Trainer.CriticWarmup, 1))
-	order := stream(t.seedOr(actor.DataLoaderSeed), streamMiniBatch, step)
-	miniBatch := miniBatches(b, order, actor.PPOEpochs, actor.PPOMiniBatchSize, actor.Shuffle)
-	return o.run(ctx, t.actor, len(miniBatch), m, func(u *learner.Update, i int) (metrics, error) {
-		l, err := t.backward(u, miniBatch[i], i > 0)
+	actor := &r.config.ActorRolloutRef.Actor
+	o := r.newOptimizer("actor", actor.Optim, actor.GradClip, step, step-max(r.config.Trainer.CriticWarmup, 1))
+	order := stream(seedOr(r.config, actor.DataLoaderSeed), streamMiniBatch, step)
+
+	u, err := r.actor.BeginUpdate(ctx)
+	if err != nil {
+		return err
+	}
+	defer u.Release(&err)
+	for i, mini := range miniBatches(b, order, actor.PPOEpochs, actor.PPOMiniBatchSize, actor.Shuffle) {
+		l, err := r.backward(u, mini, i > 0)
+		if err != nil {
+			return err
+		}
 		if i == 0 { // later ones run on other weights than the rollout did
 			m["training/rollout_probs_diff_max"], m["training/rollout_probs_diff_mean"] = l.gap.max, l.gap.mean()
 		}
-		return l.policy.Metrics(&l.totals), err
-	})
+		if err := o.step(u, l.policy.Metrics(&l.totals)); err != nil {
+			return err
+		}
+	}
+	o.report(m)
+	return nil
 }
 
 // backward adds the actor's gradient on a mini-batch. moved says that the weights may have changed since the rollout.
-func (t *Trainer) backward(u *learner.Update, mini batch, moved bool) (*loss, error) {
-	l, trees := &loss{mini: mini, policy: t.config.Policy()}, mini.trees()
-	err := mini.weigh(t.config.LossWeights)
+func (r *roles) backward(u *learner.Update, mini batch, moved bool) (*loss, error) {
+	l, trees := &loss{mini: mini, policy: r.config.Policy()}, mini.trees()
+	err := mini.weigh(r.config.LossWeights)
 	// GSPO must know a whole response's ratio at its first token. Until the weights move, that is exactly 1.
 	if err == nil && moved && l.policy.Surrogate == objective.GSPO {
-		err = mini.measureRatios(u, trees, t.temperature())
+		err = mini.measureRatios(u, trees, temperature(r.config))
 	}
 	if err != nil {
 		return l, err
 	}
-	return l, u.Backward(trees, t.temperature(), l.at)
+	return l, u.Backward(trees, temperature(r.config), l.at)
 }
 
 func (b batch) measureRatios(u *learner.Update, trees []learner.Tree, temperature float64) error {

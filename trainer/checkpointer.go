@@ -1,0 +1,196 @@
+package trainer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"treepo/engine"
+	"treepo/internal/data/runfolder"
+	"treepo/internal/model"
+	"treepo/trainer/config"
+)
+
+// A checkpointer finds, restores and saves the checkpoints in a run's folder.
+type checkpointer struct {
+	config  *config.Config
+	console *console
+	folder  *runfolder.Folder
+	roles   *roles
+
+	from       string // the checkpoint that the run starts from, or ""
+	continuing bool   // that one is in this run's folder
+}
+
+// exportIn and adaptersIn name the policy of a checkpoint, which has one of the two.
+func exportIn(checkpoint string) string {
+	return filepath.Join(checkpoint, actorName, model.ModelFolder)
+}
+func adaptersIn(checkpoint string) string {
+	return filepath.Join(checkpoint, actorName, model.AdapterFolder)
+}
+
+// find reads the state that the run starts from, and says how the config has changed since.
+func (c *checkpointer) find() (state runfolder.State, err error) {
+	run, settings := &c.config.Trainer, string(c.config.Redacted())
+	steps, err := c.folder.Steps()
+	if err != nil {
+		return state, err
+	}
+	switch {
+	case run.ResumeMode == "resume_path":
+		c.from = run.ResumeFromPath
+	case run.ResumeMode == "auto" && len(steps) > 0:
+		c.from = c.folder.Path(runfolder.Checkpoint(steps[len(steps)-1]))
+	default:
+		state.Config = settings
+		return state, nil
+	}
+	if state, err = runfolder.ReadState(c.from); err != nil {
+		return state, badInputf("%w; %s", err, resumeHint)
+	}
+	from, _ := os.Stat(c.from)
+	own, _ := os.Stat(c.folder.Path(runfolder.Checkpoint(state.Step)))
+	c.continuing = os.SameFile(from, own)
+
+	c.console.notef("resuming from %s", c.from)
+	if state.DivergedAt > 0 {
+		c.console.notef("warning: its weights diverged at step %d; %s", state.DivergedAt, c.divergenceHint())
+	}
+	if before, _, err := config.Load(nil, []byte(state.Config)); err != nil {
+		c.console.notef("  its config cannot be compared with this one: %v", err)
+	} else {
+		for _, change := range c.config.Diff(before) {
+			c.console.notef("  %s has changed from %s to %s", change.Key, change.Old, change.New)
+		}
+	}
+	state.Config = settings
+	return state, nil
+}
+
+const resumeHint = "name another checkpoint with trainer.resume_mode=resume_path and trainer.resume_from_path, or start anew with trainer.resume_mode=disable"
+
+// restore gives the roles their saved weights and optimizers, and the state the hash of today's prompts.
+func (c *checkpointer) restore(ctx context.Context, state *runfolder.State, dataHash string) error {
+	before := state.DataHash
+	state.DataHash = dataHash
+	if c.from == "" {
+		return nil
+	}
+	if before != state.DataHash {
+		c.console.notef("  the training prompts have changed; going on at position %d of the new ones", state.Position)
+	}
+	for name, role := range c.roles.learning() {
+		dir := filepath.Join(c.from, name)
+		if _, err := os.Stat(dir); name != actorName && errors.Is(err, os.ErrNotExist) {
+			c.console.notef("  it has no %s, so that starts anew", name)
+		} else if err := role.Restore(ctx, dir); ctx.Err() != nil {
+			return ctx.Err()
+		} else if err != nil {
+			return badInputf("%w; %s", err, resumeHint)
+		}
+	}
+	return nil
+}
+
+// rewind makes the run's folder end at the step that the run starts from. Later
+// checkpoints and the journals of another run are moved aside, never removed.
+func (c *checkpointer) rewind(state runfolder.State) error {
+	run, step := &c.config.Trainer, state.Step
+	if err := c.setAside(step); err != nil {
+		return err
+	}
+	if c.continuing {
+		err := errors.Join(
+			c.folder.CutBack(runfolder.Metrics, step), c.folder.CutBack(runfolder.Generations, step),
+			runfolder.CutDumps(run.RolloutDataDir, step), runfolder.CutDumps(run.ValidationDataDir, step),
+			runfolder.CutDumps(c.folder.Path(runfolder.Trees), step), c.folder.Prune(run.MaxActorCkptToKeep))
+		if err != nil {
+			return err
+		}
+	}
+	return c.folder.Publish(runfolder.Config, func(path string) error { return os.WriteFile(path, []byte(state.Config), 0o666) })
+}
+
+func (c *checkpointer) setAside(last int) error {
+	steps, err := c.folder.Steps()
+	if err != nil {
+		return err
+	}
+	var names []string
+	for _, step := range slices.Backward(steps) { // if this is cut short, what is left can still be resumed
+		if !c.continuing || step > last {
+			names = append(names, runfolder.Checkpoint(step))
+		}
+	}
+	if !c.continuing {
+		names = append(names, runfolder.Config, runfolder.Metrics, runfolder.Generations, runfolder.Events, runfolder.Trees)
+	}
+	dir, err := c.folder.SetAside(names)
+	if dir == "" {
+		return err
+	}
+	c.console.notef("moved what an earlier run left to %s", dir)
+	// The metrics of those checkpoints are about to be cut off.
+	if journal, missing := os.ReadFile(c.folder.Path(runfolder.Metrics)); missing == nil {
+		err = errors.Join(err, os.WriteFile(filepath.Join(dir, runfolder.Metrics), journal, 0o666))
+	}
+	return err
+}
+
+// save makes the checkpoint of a state. It calls written, unless that is nil, just before the checkpoint gets its name.
+func (c *checkpointer) save(ctx context.Context, state runfolder.State, written func() error) error {
+	err := c.folder.Save(state, c.config.Trainer.MaxActorCkptToKeep, func(dir string) error {
+		for name, role := range c.roles.learning() {
+			if err := role.Save(ctx, filepath.Join(dir, name)); err != nil {
+				return err
+			}
+		}
+		if written == nil {
+			return nil
+		}
+		return written()
+	})
+	if err != nil {
+		return err
+	}
+	if c.roles.critic == nil {
+		return nil
+	}
+	return c.folder.PruneRole(criticName, c.config.Trainer.MaxCriticCkptToKeep)
+}
+
+// stop saves the last whole step of a run that cannot go on, and returns the cause.
+func (c *checkpointer) stop(ctx context.Context, state runfolder.State, cause error) error {
+	if ctx.Err() != nil && cause != nil {
+		cause = ctx.Err()
+	}
+	name := runfolder.Checkpoint(state.Step)
+	if state.Step == 0 {
+		return cause
+	}
+	if errors.Is(cause, engine.ErrDiverged) {
+		return fmt.Errorf("%w; %s", cause, c.divergenceHint())
+	}
+	if !c.folder.Has(name) {
+		if err := c.save(context.WithoutCancel(ctx), state, nil); err != nil {
+			c.console.notef("stopped: %v", cause)
+			return err
+		}
+	}
+	c.console.notef("saved %s; the same command resumes from it", c.folder.Path(name))
+	return cause
+}
+
+func (c *checkpointer) divergenceHint() string {
+	const lower = "lower actor_rollout_ref.actor.optim.lr"
+	step := c.folder.LastSound()
+	if step == 0 {
+		return lower + ", and start anew with trainer.resume_mode=disable"
+	}
+	return fmt.Sprintf("%s, and go on from the last sound checkpoint, which is kept: trainer.resume_mode=resume_path trainer.resume_from_path=%s",
+		lower, c.folder.Path(runfolder.Checkpoint(step)))
+}

@@ -1,0 +1,171 @@
+package trainer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"math"
+	"slices"
+
+	"treepo/engine"
+	"treepo/internal/client/replica"
+	"treepo/internal/data/runfolder"
+	"treepo/internal/sys/ram"
+	"treepo/trainer/config"
+	"treepo/trainer/reward"
+)
+
+// Open checks the config, the data and the memory, locks the run's folder, and
+// loads the model or the checkpoint to resume. The context bounds this work only.
+func Open(ctx context.Context, c *config.Config, o Options) (*Trainer, error) {
+	if err := c.Runnable(); err != nil {
+		return nil, badInput{err}
+	}
+	if o.findMemory == nil {
+		o.findMemory = ram.Find
+	}
+	own := *c // the nano run fills in its paths
+	t := &Trainer{config: &own, console: &console{out: cmp.Or(o.Log, io.Discard), quiet: !slices.Contains(c.Trainer.Logger, "console")}}
+	var err error
+	if t.folder, err = runfolder.Open(c.Trainer.DefaultLocalDir); err != nil {
+		return nil, badInputf("trainer.default_local_dir=%s: %w; choose another folder", c.Trainer.DefaultLocalDir, err)
+	}
+	if err := t.open(ctx, o.findMemory()); err != nil {
+		return nil, errors.Join(err, t.Close())
+	}
+	return t, nil
+}
+
+// open builds the parts. What can be refused without the weights is refused before they are loaded.
+func (t *Trainer) open(ctx context.Context, memory ram.Limit) error {
+	c := t.config
+	h, err := findHardware(c.Trainer.Device, memory)
+	if err != nil {
+		return err
+	}
+	t.roles = &roles{config: c, console: t.console}
+	t.collector = &collector{config: c, console: t.console, roles: t.roles}
+	if err := t.collector.connect(); err != nil {
+		return err
+	}
+	t.checkpointer = &checkpointer{config: c, console: t.console, folder: t.folder, roles: t.roles}
+	t.state, err = t.checkpointer.find()
+	if err != nil {
+		return err
+	}
+	if c.Nano.Enable {
+		n := nanoRun{config: c, console: t.console, folder: t.folder, continuing: t.checkpointer.continuing}
+		if err := n.prepare(ctx); err != nil {
+			return err
+		}
+	}
+
+	if err := t.roles.resolve(ctx, t.checkpointer.from); err != nil {
+		return err
+	}
+	p, err := planMemory(c, t.roles.specs, h, t.console)
+	if err != nil {
+		return err
+	}
+	t.collector.tokenizer, err = t.roles.readTokenizers()
+	if err != nil {
+		return err
+	}
+	t.steps, err = t.collector.readData(ctx, t.collector.promptReader(p.context))
+	if err != nil {
+		return err
+	}
+
+	t.engine, err = engine.Open(ctx, p.engine)
+	if err != nil {
+		return err
+	}
+	if info := t.engine.Info(); info.DeviceReason != "" {
+		t.console.notef("trainer.device=auto takes %s: %s", info.Device, info.DeviceReason)
+	}
+	t.reporter = &reporter{config: c, console: t.console, folder: t.folder, engine: t.engine}
+	t.collector.attach(t.engine)
+	if err := t.collector.checkSampling(t.engine); err != nil {
+		return err
+	}
+	t.roles.step, t.roles.steps = t.state.Step, t.steps
+	if err := t.roles.load(ctx, t.engine); err != nil {
+		return err
+	}
+	if c.Trainer.ValOnly {
+		return nil
+	}
+	return t.checkpointer.restore(ctx, &t.state, hashOf(t.collector.loader.prompts))
+}
+
+// connect opens the rewards, and the replicas if the run has any.
+func (c *collector) connect() (err error) {
+	rewards := c.config.Rewards
+	rewards.Log = cmp.Or[io.Writer](rewards.Log, c.console)
+	c.scorer, err = reward.New(rewards)
+	if err != nil {
+		return badInput{err}
+	}
+	if addresses := c.config.ActorRolloutRef.Rollout.Replicas; len(addresses) > 0 {
+		c.replicas, err = replica.New(addresses, c.console.notef)
+		if err != nil {
+			return badInputf("in actor_rollout_ref.rollout.replicas, the %w", err)
+		}
+	}
+	return nil
+}
+
+// attach chooses the source of rollouts, once the run's own engine is open.
+func (c *collector) attach(e *engine.Engine) {
+	c.source = engineSource{e}
+	if c.replicas != nil {
+		c.source = replicaSource{pool: c.replicas, roles: c.roles, device: e.Info().Device}
+	}
+}
+
+// readData returns the number of steps in the run.
+func (c *collector) readData(ctx context.Context, e promptReader) (steps int, err error) {
+	data, run := &c.config.Data, &c.config.Trainer
+	c.val, err = e.read(ctx, "data.val_files", data.ValFiles, data.ValMaxSamples, data.MaxResponseLength)
+	if err != nil || run.ValOnly {
+		return 0, err
+	}
+	shape, _ := c.config.TrainSampling()
+	c.loader = dataLoader{batchSize: roundSize(c.config), shuffled: data.Shuffle, seed: data.Seed}
+	if c.loader.prompts, err = e.read(ctx, "data.train_files", data.TrainFiles, data.TrainMaxSamples, shape.Budget()); err != nil {
+		return 0, err
+	}
+	key := "data.train_batch_size"
+	if c.config.Algorithm.FilterGroups.Enable {
+		key = "data.gen_batch_size"
+	}
+	if c.config.UsesPrime() {
+		key, c.loader.batchSize = "data.oversample_factor x "+key, int(min(float64(roundSize(c.config))*c.config.Prime.OversampleFactor, 1<<50))
+	}
+	if c.loader.batchesIn(1) == 0 {
+		return 0, badInputf("there are %d training prompts, fewer than %s=%d; lower it, or add data", len(c.loader.prompts), key, c.loader.batchSize)
+	}
+	steps = cmp.Or(run.TotalTrainingSteps, c.loader.batchesIn(run.TotalEpochs))
+	c.console.notef("%d training and %d validation prompts; %d steps of %d prompts x %d responses, into %s",
+		len(c.loader.prompts), len(c.val), steps, data.TrainBatchSize, shape.MaxWidth, run.DefaultLocalDir)
+	return steps, nil
+}
+
+// checkSampling finds what only the model's tokenizer can tell, such as a forced tag that is too long.
+func (c *collector) checkSampling(e *engine.Engine) error {
+	if len(c.loader.prompts) == 0 {
+		return nil
+	}
+	shape, params := c.config.TrainSampling()
+	if err := e.CheckRollout(engine.RolloutRequest{Prompts: [][]int32{c.loader.prompts[0].ids}, Tree: shape, Sampling: params}); err != nil {
+		return badInputf("among the keys under actor_rollout_ref.rollout, %w", err)
+	}
+	tagTokens := len(e.Encode(shape.AnswerStartTag, false))
+	resolved, _ := shape.Resolve(math.MaxInt, tagTokens) // the engine has accepted it
+	if left := resolved.ForceAnswerRemainingToken; left > 0 {
+		c.console.notef("a response that has no answer %d tokens before its limit goes on with %q; "+
+			"actor_rollout_ref.rollout.tree_force_answer_remaining_token=0 turns that off", left, shape.AnswerStartTag)
+	}
+	return nil
+}

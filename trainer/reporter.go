@@ -1,0 +1,133 @@
+package trainer
+
+import (
+	"errors"
+	"maps"
+	"slices"
+
+	"treepo/engine"
+	"treepo/internal/data/dataset"
+	"treepo/internal/data/runfolder"
+	"treepo/internal/data/tensorboard"
+	"treepo/trainer/config"
+)
+
+// A reporter writes a run's metrics and samples: to the console, the run's folder, TensorBoard and W&B.
+type reporter struct {
+	config  *config.Config
+	console *console
+	folder  *runfolder.Folder
+	engine  *engine.Engine      // for its tokenizer
+	events  *tensorboard.Writer // nil if they are off
+	wandb   *wandb              // likewise
+}
+
+// start opens the loggers, for a run that starts at a state or continues after it.
+func (r *reporter) start(state runfolder.State, continuing bool) (err error) {
+	loggers, first := r.config.Trainer.Logger, state.Step
+	if continuing {
+		first++
+	}
+	if slices.Contains(loggers, "tensorboard") {
+		r.events, err = tensorboard.Create(r.folder.Path(runfolder.Events), first)
+		if err != nil {
+			return err
+		}
+	}
+	if slices.Contains(loggers, "wandb") {
+		r.wandb = startWandb(r.config, r.console, state.Config, continuing)
+	}
+	return nil
+}
+
+func (r *reporter) close() error {
+	if r.wandb != nil {
+		r.wandb.close()
+		r.wandb = nil
+	}
+	if r.events == nil {
+		return nil
+	}
+	return r.events.Close()
+}
+
+// log writes a step's metrics.
+func (r *reporter) log(step int, m metrics) error {
+	r.console.step(step, m)
+	if r.wandb != nil {
+		r.wandb.log(metricsRow{step, maps.Clone(m)})
+	}
+	if err := runfolder.Append(r.folder, runfolder.Metrics, metricsRow{step, m}); err != nil {
+		return err
+	}
+	if r.events == nil {
+		return nil
+	}
+	return r.events.Scalars(step, m)
+}
+
+// describe adds the figures of a finished step's batch, and keeps its responses and its first trees.
+func (r *reporter) describe(b batch, state runfolder.State, m metrics) error {
+	b.describe(r.config, state, m)
+	step := state.Step
+	shape, _ := r.config.TrainSampling()
+	if step == 1 && shape.Budget() > shape.MaxTokenPerStep && m["tree/depth/mean"] == 1 {
+		r.console.notef("warning: no response got past its first segment, so the trees did not branch; lower actor_rollout_ref.rollout.tree_max_token_per_step")
+	}
+	if count := m["reward/timeouts"]; count > 0 {
+		r.console.notef("step %d: %.0f responses count as wrong because their reward reached its limit", step, count)
+	}
+	return errors.Join(r.dump(r.config.Trainer.RolloutDataDir, b, step), r.saveTrees(b, step))
+}
+
+func (r *reporter) generations(b batch, step int) []dataset.Generation {
+	var all []dataset.Generation
+	for _, g := range b {
+		input := r.engine.Decode(g.prompt.ids, true)
+		for _, trajectory := range g.trajectories {
+			row := dataset.NewGeneration(dataset.Truth(g.prompt.task), input, trajectory.Text, trajectory.TokenIDs)
+			row.Step, row.Score, row.Acc, row.Parts, row.Why = step, trajectory.score, trajectory.result.Acc, trajectory.result.Parts, trajectory.result.Why
+			all = append(all, row)
+		}
+	}
+	return all
+}
+
+func (r *reporter) dump(dir string, b batch, step int) error {
+	if dir == "" {
+		return nil
+	}
+	return runfolder.Dump(dir, step, r.generations(b, step))
+}
+
+// saveTrees keeps the step's first few trees, for the web page.
+func (r *reporter) saveTrees(b batch, step int) error {
+	var samples []runfolder.SampleTree
+	for _, g := range b[:min(len(b), r.config.Trainer.LogTrees)] {
+		s := runfolder.SampleTree{Prompt: r.engine.Decode(g.prompt.ids, false), GroundTruth: g.prompt.task.GroundTruth, Nodes: slices.Clone(g.tree.Nodes)}
+		for i := range s.Nodes {
+			n := &s.Nodes[i]
+			n.TokenStrs, n.Text, n.SumPiSquared = r.engine.Spell(n.TokenIDs), "", nil
+		}
+		for _, trajectory := range g.trajectories {
+			s.Leaves = append(s.Leaves, runfolder.Leaf{Node: trajectory.NodeIDs[len(trajectory.NodeIDs)-1], FinishReason: trajectory.FinishReason, Score: trajectory.score})
+		}
+		samples = append(samples, s)
+	}
+	if samples == nil {
+		return nil
+	}
+	return r.folder.SaveTrees(step, samples)
+}
+
+// showSamples prints and returns a response to each of a few prompts, the same ones each time.
+func (r *reporter) showSamples(b batch, step int) []dataset.Generation {
+	var samples []dataset.Generation
+	count := min(r.config.Trainer.LogValGenerations, len(b))
+	for i := range count {
+		g := b[i*len(b)/count]
+		samples = append(samples, r.generations(batch{g}, step)[0])
+		r.console.sample(samples[i])
+	}
+	return samples
+}

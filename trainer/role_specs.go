@@ -1,0 +1,216 @@
+package trainer
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"treepo/engine"
+	"treepo/internal/device"
+	"treepo/internal/model"
+	"treepo/internal/model/runner"
+	"treepo/internal/sys/hub"
+	"treepo/internal/text"
+	"treepo/internal/train/learner"
+)
+
+// A roleSpec is a role before it is loaded.
+type roleSpec struct {
+	name, key string // for users: what it is, and the key of its path
+	into      **learner.Learner
+	dir       string // first as the config names it
+	overrides model.Overrides
+	options   learner.Options
+	groups    int // in a mini-batch
+
+	config           *model.Config
+	lengthFrom       func(actorsLongest int) int // the longest path of a role that does not read the actor's; or nil
+	bytes, transient int64                       // on the device; the actor's are counted apart
+}
+
+// idle reports whether the role is an actor that the engine alone runs.
+func (spec *roleSpec) idle() bool {
+	return spec.name == actorName && spec.options.Frozen && spec.options.LoRA == nil
+}
+
+// findIn returns the role's model in a folder that may be a checkpoint. A critic takes the
+// checkpoint's critic, if there is one.
+func (spec *roleSpec) findIn(dir string) string {
+	if spec.name == criticName && exists(filepath.Join(dir, criticName)) {
+		dir = filepath.Join(dir, criticName)
+	}
+	dir, _ = model.Find(dir, actorName)
+	return dir
+}
+
+// resolve finds the folder and the config of each role that the run needs. checkpoint is where it starts, or "".
+func (r *roles) resolve(ctx context.Context, checkpoint string) error {
+	r.specs = r.list(checkpoint)
+	for _, spec := range r.specs {
+		var err error
+		if spec.dir, err = hub.Resolve(ctx, spec.dir, r.console.out); errors.Is(err, hub.ErrNotFound) {
+			return badInputf("%s: %w", spec.key, err)
+		} else if err != nil {
+			return err
+		}
+		spec.dir = spec.findIn(spec.dir)
+		if spec.config, err = model.ReadConfig(spec.dir, spec.overrides); err != nil {
+			return badInputf("%s: %w", spec.key, err)
+		}
+	}
+	return r.adapt(r.specs[0], checkpoint)
+}
+
+func (r *roles) list(checkpoint string) []*roleSpec {
+	c := r.config
+	actor, path, valOnly := &c.ActorRolloutRef.Actor, c.ActorRolloutRef.Model.Path, c.Trainer.ValOnly
+	seed := int64(stream(c.Trainer.Seed, streamNewWeights) >> 1)
+	frozen := learner.Options{MicroBatchTokens: actor.PPOMaxTokenLenPerGPU, Frozen: true}
+	trained := frozen
+	trained.Frozen, trained.Recompute, trained.Offload, trained.Seed = valOnly, c.ActorRolloutRef.Model.EnableGradientCheckpointing, actor.OptimizerOffload, seed
+
+	var specs []*roleSpec
+	add := func(name, key, dir string, into **learner.Learner, o learner.Options) *roleSpec {
+		specs = append(specs, &roleSpec{name: name, key: key, dir: cmp.Or(dir, path), into: into, options: o, groups: actor.PPOMiniBatchSize})
+		specs[len(specs)-1].overrides.Positions = c.ActorRolloutRef.Model.MaxPositionEmbeddings
+		return specs[len(specs)-1]
+	}
+	if spec := add(actorName, "actor_rollout_ref.model.path", path, &r.actor, trained); valOnly && checkpoint != "" && !exists(adaptersIn(checkpoint)) {
+		spec.dir = exportIn(checkpoint)
+	}
+	if c.UsesRewardModel() {
+		r.rewardModel = &rewardModel{ruleWeight: c.RewardModel.RuleWeight, readsText: c.RewardModel.InputTokenizer != ""}
+		spec := add("reward model", "reward_model.model.path", c.RewardModel.Path, &r.rewardModel.model, frozen)
+		spec.overrides, r.rewardModel.spec = model.Overrides{Scalar: true}, spec
+		spec.lengthFrom = func(longest int) int { return min(cmp.Or(c.RewardModel.MaxLength, 2*longest+256), spec.config.Context) }
+	}
+	if valOnly {
+		return specs
+	}
+	if ref := c.ActorRolloutRef.Ref.ModelPath; c.UsesReference() && (ref != "" || !c.UsesLoRA()) {
+		add("reference policy", "actor_rollout_ref.ref.model.path", ref, &r.reference, frozen)
+	}
+	if critic := &c.Critic; c.UsesCritic() {
+		spec := add(criticName, "critic.model.path", critic.Path, &r.critic, learner.Options{
+			MicroBatchTokens: critic.PPOMaxTokenLenPerGPU, Recompute: critic.EnableGradientCheckpointing, Offload: critic.OptimizerOffload, Seed: seed,
+		})
+		spec.overrides.Scalar, spec.overrides.Positions, spec.groups = true, critic.MaxPositionEmbeddings, critic.PPOMiniBatchSize
+	}
+	if c.UsesPrime() && c.RewardModel.Enable {
+		trained.Frozen, trained.Offload = c.Prime.Update == "none", c.RewardModel.OptimizerOffload
+		add("implicit reward model", "reward_model.model.path", c.RewardModel.Path, &r.implicit, trained)
+		add("reference of PRIME", "reward_model.model.ref_path", cmp.Or(c.Prime.RefPath, c.RewardModel.Path), &r.implicitReference, frozen)
+	}
+	return specs
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+// adapt describes the actor's adapters, if it has any.
+func (r *roles) adapt(actor *roleSpec, checkpoint string) (err error) {
+	m := &r.config.ActorRolloutRef.Model
+	key, from := "actor_rollout_ref.model.lora_adapter_path", m.LoRAAdapterPath
+	if checkpoint != "" {
+		switch saved := exists(adaptersIn(checkpoint)); {
+		case saved != r.config.UsesLoRA() && !r.config.Trainer.ValOnly:
+			return badInputf("%s and this config differ in whether the actor has LoRA; set actor_rollout_ref.model.lora_rank as it was, or %s", checkpoint, resumeHint)
+		case !saved:
+			return nil
+		case r.config.Trainer.ValOnly:
+			key, from = "the checkpoint", adaptersIn(checkpoint)
+		}
+	}
+	lora := &model.LoRA{Rank: m.LoRARank, Alpha: m.LoRAAlpha}
+	switch {
+	case from != "":
+		if lora, err = actor.config.ReadLoRA(from); err != nil {
+			return badInputf("%s: %w", key, err)
+		}
+		if m.LoRARank > 0 && m.LoRARank != lora.Rank {
+			return badInputf("actor_rollout_ref.model.lora_rank is %d, but the adapters in %s have rank %d; use that", m.LoRARank, from, lora.Rank)
+		}
+	case m.LoRARank == 0 || r.config.Trainer.ValOnly: // new adapters add nothing
+		return nil
+	default:
+		if lora.Modules, err = actor.config.SelectModules(m.TargetModules, m.ExcludeModules); err != nil {
+			return badInputf("actor_rollout_ref.model.target_modules: %w", err)
+		}
+	}
+	lora.BaseName, actor.options.LoRA = m.Path, lora
+	return nil
+}
+
+// readTokenizers returns the actor's, and refuses a role that would misread its ids.
+func (r *roles) readTokenizers() (*text.Tokenizer, error) {
+	actor, err := runner.ReadTokenizer(r.specs[0].dir, r.specs[0].config)
+	if err != nil {
+		return nil, badInput{err}
+	}
+	for _, spec := range r.specs[1:] {
+		if rm := r.rewardModel; rm != nil && spec == rm.spec && rm.readsText {
+			own, err := runner.ReadTokenizer(spec.dir, spec.config)
+			if err != nil {
+				return nil, badInputf("%s: %w", spec.key, err)
+			}
+			rm.tokenizer, rm.actors = own.Tokenizer, actor.Tokenizer
+		} else if err := spec.checkIDs(actor); err != nil {
+			return nil, badInputf("%s: the %s in %s %w; use a model with the actor's tokenizer", spec.key, spec.name, spec.dir, err)
+		}
+	}
+	return actor.Tokenizer, nil
+}
+
+func (spec *roleSpec) checkIDs(actor *runner.Folder) error {
+	if spec.config.Vocabulary < actor.Vocabulary.Size {
+		return fmt.Errorf("has %d ids, and the actor's tokenizer %d", spec.config.Vocabulary, actor.Vocabulary.Size)
+	}
+	if spec.dir == actor.Dir || !exists(filepath.Join(spec.dir, "tokenizer.json")) {
+		return nil
+	}
+	own, err := text.Load(spec.dir)
+	if err != nil {
+		return fmt.Errorf("has a tokenizer that cannot be read (%w)", err)
+	}
+	for id := range int32(min(own.Size(), actor.Tokenizer.Size())) {
+		if a, b := own.TokenBytes(id), actor.Tokenizer.TokenBytes(id); own.Has(id) && actor.Tokenizer.Has(id) && !bytes.Equal(a, b) {
+			return fmt.Errorf("reads id %d as %q, and the actor as %q", id, a, b)
+		}
+	}
+	return nil
+}
+
+// load puts the roles on the engine's device.
+func (r *roles) load(ctx context.Context, e *engine.Engine) (err error) {
+	r.runner, err = runner.Of(ctx, e.Lend)
+	if err != nil {
+		return err
+	}
+	for i, spec := range r.specs {
+		if i > 0 {
+			*spec.into, err = learner.Load(ctx, r.runner, spec.dir, spec.config, spec.options)
+		} else if !spec.idle() {
+			*spec.into, err = learner.New(ctx, r.runner, spec.options)
+		}
+		switch {
+		case err == nil:
+		case ctx.Err() != nil || errors.Is(err, device.ErrNoMemory):
+			return fmt.Errorf("loading the %s: %w", spec.name, err)
+		default:
+			return badInputf("%s: %w", spec.key, err)
+		}
+	}
+	if rm := r.rewardModel; rm != nil && rm.model.Headless() {
+		return badInputf("reward_model.model.path: %s has no score.weight, so it is not a classifier; use a checkpoint of AutoModelForSequenceClassification", rm.spec.dir)
+	}
+	if r.reference == nil && r.config.UsesReference() && !r.config.Trainer.ValOnly {
+		r.reference = r.actor.Base()
+	}
+	return nil
+}
