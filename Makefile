@@ -104,6 +104,7 @@ lint: $(VENV)/ready $(GOLANGCI_LINT)
 	GOOS=darwin GOARCH=arm64 go build ./internal/device/... ./internal/sys/ram
 	$(GOLANGCI_LINT) run
 	cd $(KERNEL)/gen && $(GOLANGCI_LINT) run
+	go run ./tests/ifheader $$(find . -name '*.go' -not -path './.*')
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/mypy
 	go generate ./$(KERNEL)

@@ -34,7 +34,10 @@ type AlgorithmOptions struct {
 
 // DefaultAlgorithmOptions compares six algorithms over three seeds.
 func DefaultAlgorithmOptions() AlgorithmOptions {
-	return AlgorithmOptions{Algorithms: []string{"grpo", "treepo", "ppo", "rloo", "otb", "prime"}, Seeds: 3, NoiseBatches: 32, Out: "checkpoints/algorithms"}
+	return AlgorithmOptions{
+		Algorithms: []string{"grpo", "treepo", "ppo", "rloo", "otb", "prime"}, Seeds: 3, NoiseBatches: 32,
+		Out: "checkpoints/algorithms",
+	}
 }
 
 const (
@@ -68,7 +71,8 @@ func Algorithms(ctx context.Context, o AlgorithmOptions, report io.Writer) error
 	}
 	for _, name := range o.Algorithms {
 		if _, ok := examples.Recipe(recipePrefix + name); !ok {
-			return sampling.Invalid("algorithms", "has %q, but there is no recipe %s%[1]s; see treepo train --help", name, recipePrefix)
+			return sampling.Invalid("algorithms", "has %q, but there is no recipe %s%[1]s; see treepo train --help",
+				name, recipePrefix)
 		}
 	}
 	outcomes := make([][]outcome, len(o.Algorithms))
@@ -78,8 +82,10 @@ func Algorithms(ctx context.Context, o AlgorithmOptions, report io.Writer) error
 			if err != nil {
 				return fmt.Errorf("%s, seed %d: %w", name, seed, err)
 			}
-			if outcomes[i] = append(outcomes[i], r); o.Progress != nil {
-				fmt.Fprintf(o.Progress, "%s, seed %d: %.1f%% to %.1f%% in %.0f s, gradient noise %.1f\n", name, seed, r.Before, r.After, r.Seconds, r.Noise)
+			outcomes[i] = append(outcomes[i], r)
+			if o.Progress != nil {
+				fmt.Fprintf(o.Progress, "%s, seed %d: %.1f%% to %.1f%% in %.0f s, gradient noise %.1f\n",
+					name, seed, r.Before, r.After, r.Seconds, r.Noise)
 			}
 		}
 	}
@@ -88,21 +94,31 @@ func Algorithms(ctx context.Context, o AlgorithmOptions, report io.Writer) error
 }
 
 // open starts a run anew. A seed's runs share the warm start, which its first run makes.
-func (o AlgorithmOptions) open(ctx context.Context, name string, seed int, folder string, more ...string) (*trainer.Trainer, error) {
-	c, _, err := config.Load(slices.Concat([]string{"extends=" + recipePrefix + name, "trainer.save_freq=-1", "trainer.log_val_generations=0"}, o.Set, more), nil)
+func (o AlgorithmOptions) open(
+	ctx context.Context, name string, seed int, folder string, more ...string,
+) (*trainer.Trainer, error) {
+	c, _, err := config.Load(slices.Concat([]string{
+		"extends=" + recipePrefix + name, "trainer.save_freq=-1", "trainer.log_val_generations=0",
+	}, o.Set, more), nil)
 	if err != nil {
 		return nil, sampling.Invalid("set", "gives a wrong config: %v", err)
 	}
-	c.Trainer.Seed, c.Data.Seed, c.Trainer.DefaultLocalDir, c.Trainer.ResumeMode = int64(seed), int64(seed), filepath.Join(o.Out, fmt.Sprint("seed-", seed)), "disable"
+	c.Trainer.Seed = int64(seed)
+	c.Data.Seed = int64(seed)
+	c.Trainer.DefaultLocalDir = filepath.Join(o.Out, fmt.Sprint("seed-", seed))
+	c.Trainer.ResumeMode = "disable"
 	if folder != "" {
-		c.ActorRolloutRef.Model.Path, c.Trainer.DefaultLocalDir = filepath.Join(c.Trainer.DefaultLocalDir, "warm_start"), folder
+		c.ActorRolloutRef.Model.Path = filepath.Join(c.Trainer.DefaultLocalDir, "warm_start")
+		c.Trainer.DefaultLocalDir = folder
 	}
 	return trainer.Open(ctx, c, trainer.Options{})
 }
 
 func (o AlgorithmOptions) outcome(ctx context.Context, name string, seed int) (r outcome, err error) {
-	folder, settings := filepath.Join(o.Out, fmt.Sprint(name, "-", seed)), fmt.Sprintf("%d %q", o.NoiseBatches, o.Set)
-	if data, err := os.ReadFile(folder + ".json"); err == nil && json.Unmarshal(data, &r) == nil && r.Version == 1 && r.Settings == settings {
+	folder := filepath.Join(o.Out, fmt.Sprint(name, "-", seed))
+	settings := fmt.Sprintf("%d %q", o.NoiseBatches, o.Set)
+	if data, err := os.ReadFile(folder + ".json"); err == nil && json.Unmarshal(data, &r) == nil && r.Version == 1 &&
+		r.Settings == settings {
 		return r, nil
 	}
 	r = outcome{Version: 1, Settings: settings}
@@ -125,11 +141,14 @@ func (o AlgorithmOptions) outcome(ctx context.Context, name string, seed int) (r
 	if o.NoiseBatches > 0 {
 		// No step reaches critic_warmup, so every algorithm has the warm start's weights and the same draws.
 		err = use(folder+"-noise", func(t *trainer.Trainer) (err error) {
-			if err = t.Run(ctx); err == nil {
+			err = t.Run(ctx)
+			if err == nil {
 				r.Noise, err = t.GradientNoise(ctx, o.NoiseBatches)
 			}
 			return err
-		}, fmt.Sprint("trainer.total_training_steps=", practiceSteps), fmt.Sprint("trainer.critic_warmup=", practiceSteps+1), "trainer.val_before_train=false", "trainer.test_freq=-1")
+		}, fmt.Sprint("trainer.total_training_steps=", practiceSteps),
+			fmt.Sprint("trainer.critic_warmup=", practiceSteps+1), "trainer.val_before_train=false",
+			"trainer.test_freq=-1")
 	}
 	if err != nil {
 		return r, err
@@ -148,12 +167,15 @@ func (r *outcome) read(path string) error {
 		if err := json.Unmarshal(line, &row); err != nil {
 			return fmt.Errorf("%s: %w", path, err)
 		}
-		r.Tokens, r.Seconds, r.Own = r.Tokens+row["perf/generated_tokens"], r.Seconds+row["timing_s/step"], r.Own+row["timing_s/adv"]+row["timing_s/variance_proxy"]
+		r.Tokens = r.Tokens + row["perf/generated_tokens"]
+		r.Seconds = r.Seconds + row["timing_s/step"]
+		r.Own = r.Own + row["timing_s/adv"] + row["timing_s/variance_proxy"]
 		for name, value := range row {
 			if !strings.HasPrefix(name, "val-core/") || !strings.Contains(name, "/acc/mean@") {
 				continue
 			}
-			if r.After = 100 * value; row["step"] == 0 {
+			r.After = 100 * value
+			if row["step"] == 0 {
 				r.Before = r.After
 			}
 		}
@@ -162,8 +184,11 @@ func (r *outcome) read(path string) error {
 }
 
 func (o AlgorithmOptions) table(outcomes [][]outcome, report io.Writer) {
-	fmt.Fprintf(report, "Mean (least to most) of %d seeds. Variance, tokens and time are ratios to %s on the same seed.\n\n", o.Seeds, o.Algorithms[0])
-	fmt.Fprint(report, "| algorithm | accuracy, % | gain, points | gradient variance | generated tokens | time | estimator's share of a step, % |\n|---|---|---|---|---|---|---|\n")
+	fmt.Fprintf(report,
+		"Mean (least to most) of %d seeds. Variance, tokens and time are ratios to %s on the same seed.\n\n",
+		o.Seeds, o.Algorithms[0])
+	fmt.Fprint(report, "| algorithm | accuracy, % | gain, points | gradient variance | generated tokens | time | "+
+		"estimator's share of a step, % |\n|---|---|---|---|---|---|---|\n")
 	for i, runs := range outcomes {
 		cell := func(digits int, figure func(r, first outcome) float64) string {
 			var all []float64

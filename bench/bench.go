@@ -76,7 +76,8 @@ func (o Options) Validate() error {
 		}
 	}
 	for _, name := range splitCommas(o.Without) {
-		if peers := []string{"llama.cpp", "vllm", "transformers", "pytorch", "trl"}; !slices.Contains(peers, strings.ToLower(name)) {
+		peers := []string{"llama.cpp", "vllm", "transformers", "pytorch", "trl"}
+		if !slices.Contains(peers, strings.ToLower(name)) {
 			return sampling.Invalid("without", "has %q; use %s", name, options.Or(peers))
 		}
 	}
@@ -90,7 +91,8 @@ func (o Options) Validate() error {
 	case o.Segment < 2 || o.Segment > 4096:
 		return sampling.Invalid("segment", "is %d; use 2 to 4096", o.Segment)
 	case o.LlamaCpp != "" && o.Python == "":
-		return sampling.Invalid("llama_cpp", "needs python, which converts the model and drives the library; give that too")
+		return sampling.Invalid("llama_cpp", "needs python, which converts the model and drives the library; "+
+			"give that too")
 	case o.Program == "" && (o.wants("step") || o.wants("overheads") || o.wants("growth")):
 		return sampling.Invalid("only", "includes a part that starts the treepo command; set Program")
 	}
@@ -120,20 +122,22 @@ func Run(ctx context.Context, e *engine.Engine, o Options, report io.Writer) (er
 	}
 	b := &bench{Options: o, engine: e, info: e.Info(), report: report, random: rand.New(rand.NewPCG(1, 1))}
 	if need := max(o.Scale*shortPrefill, promptTokens+depth*o.Segment) + 1; b.info.MaxModelLen < need {
-		return sampling.Invalid("max_model_len", "is %d, and the workloads need %d; raise it, or kv_cache_memory", b.info.MaxModelLen, need)
+		return sampling.Invalid("max_model_len", "is %d, and the workloads need %d; raise it, or kv_cache_memory",
+			b.info.MaxModelLen, need)
 	}
 	b.runner, err = runner.Of(ctx, e.Lend)
 	if err != nil {
 		return err
 	}
-	if b.scratch, err = os.MkdirTemp("", "treepo-bench-"); err != nil {
+	b.scratch, err = os.MkdirTemp("", "treepo-bench-")
+	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(b.scratch)
 	if err := b.listPeers(); err != nil {
 		return err
 	}
-	defer b.dismissPeers()
+	defer b.stopPeers()
 
 	fmt.Fprintf(report, "%s of %.0fM parameters on %s. Each figure is the median (least to most) of %d rounds.\n",
 		b.info.Architecture, float64(b.info.Parameters)/1e6, b.info.Device, o.Rounds)

@@ -13,7 +13,10 @@ import (
 
 func runTiny(t *testing.T, o Options) string {
 	t.Helper()
-	e, err := engine.Open(t.Context(), engine.Options{Model: testmodel.Write(t, testmodel.Spec{}), Device: testmodel.Device(), Threads: 1, KVCacheMemory: 8 << 20, MaxModelLen: 600})
+	e, err := engine.Open(t.Context(), engine.Options{
+		Model: testmodel.Write(t, testmodel.Spec{}), Device: testmodel.Device(), Threads: 1, KVCacheMemory: 8 << 20,
+		MaxModelLen: 600,
+	})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -49,15 +52,18 @@ func TestAPeerRunsAtItsBestSettingAndOneThatFailsIsNamed(t *testing.T) {
 		t.Fatal(err)
 	}
 	expect(t, runTiny(t, Options{Only: []string{"rollouts"}, Rounds: 2, Python: python, VLLM: python}),
-		`\| tree rollout, 1 x 16 x 12 \| trajectories \| [\d.]+ \([\d.]+ to [\d.]+\) \| 16\.0 \(16\.0 to 16\.0\) \| \d+\.\d\d \| \d+% of \d+ GFLOP/s`,
+		`\| tree rollout, 1 x 16 x 12 \| trajectories \| [\d.]+ \([\d.]+ to [\d.]+\) \| 16\.0 \(16\.0 to 16\.0\) \| `+
+			`\d+\.\d\d \| \d+% of \d+ GFLOP/s`,
 		`The tree saves 35\.4% of the tokens`,
 		`vLLM 9\.9\. Settings that won a row: quick\.`,
 		`transformers failed.*ImportError: no torch`)
 }
 
 func TestAlgorithmsAreComparedWithTheFirst(t *testing.T) {
-	o := AlgorithmOptions{Algorithms: []string{"grpo", "otb"}, Seeds: 1, Out: t.TempDir(), Set: strings.Fields(`nano.warmup_steps=1 nano.warmup_batch_size=1
-		trainer.total_training_steps=1 trainer.threads=1 data.train_batch_size=1 data.val_max_samples=2 data.max_response_length=4 algorithm.filter_groups.enable=false`)}
+	o := AlgorithmOptions{Algorithms: []string{"grpo", "otb"}, Seeds: 1, Out: t.TempDir(),
+		Set: strings.Fields(`nano.warmup_steps=1 nano.warmup_batch_size=1
+		trainer.total_training_steps=1 trainer.threads=1 data.train_batch_size=1 data.val_max_samples=2
+		data.max_response_length=4 algorithm.filter_groups.enable=false`)}
 	var first, again strings.Builder
 	for _, report := range []*strings.Builder{&first, &again} {
 		if err := Algorithms(t.Context(), o, report); err != nil {
@@ -65,7 +71,9 @@ func TestAlgorithmsAreComparedWithTheFirst(t *testing.T) {
 		}
 	}
 	// Both draw the same responses from one warm start. The second report is from the kept results.
-	if got := first.String(); !regexp.MustCompile(`\| otb .* not known \| 1\.00 \(1\.00 to 1\.00\) \|`).MatchString(got) || again.String() != got {
+	got := first.String()
+	if !regexp.MustCompile(`\| otb .* not known \| 1\.00 \(1\.00 to 1\.00\) \|`).MatchString(got) ||
+		again.String() != got {
 		t.Errorf("the reports are\n%s\n%s", got, &again)
 	}
 }

@@ -35,13 +35,15 @@ func (b *bench) growth(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
-			times, memories = append(times, more.Seconds/small.Seconds), append(memories, more.Memory/small.Memory)
+			times = append(times, more.Seconds/small.Seconds)
+			memories = append(memories, more.Memory/small.Memory)
 		}
 		memory := "not known"
 		if m := median(memories); m > 0 && m < 1e6 {
 			memory = medianAndRange(memories)
 		}
-		fmt.Fprintf(b.report, "| %s | %d x %d x %d | %s | %s |\n", c.what, c.small.prompts, c.small.width, depth*c.small.segment, medianAndRange(times), memory)
+		fmt.Fprintf(b.report, "| %s | %d x %d x %d | %s | %s |\n",
+			c.what, c.small.prompts, c.small.width, depth*c.small.segment, medianAndRange(times), memory)
 	}
 	if b.info.Threads < 2 {
 		return nil
@@ -51,7 +53,7 @@ func (b *bench) growth(ctx context.Context) error {
 
 type rolloutSize struct{ prompts, width, segment int }
 
-func (b *bench) timeRollout(ctx context.Context, model string, s rolloutSize) (turn, error) {
+func (b *bench) timeRollout(ctx context.Context, model string, s rolloutSize) (measurement, error) {
 	prompts := make([][]int32, s.prompts)
 	for i := range prompts {
 		for range 32 {
@@ -60,11 +62,13 @@ func (b *bench) timeRollout(ctx context.Context, model string, s rolloutSize) (t
 	}
 	data, err := b.writeData(prompts)
 	if err != nil {
-		return turn{}, err
+		return measurement{}, err
 	}
 	return b.runProgram(ctx, "rollout", "--model", model, "--device", "cpu", "--threads", strconv.Itoa(b.info.Threads),
-		"--data", data, "--out", filepath.Join(b.scratch, "trajectories.jsonl"), "--seed", "1", "--ignore-eos", "--answer-detector", "none",
-		"--repetition-es-policy", "disabled", "--max-width", strconv.Itoa(s.width), "--max-token-per-step", strconv.Itoa(s.segment))
+		"--data", data, "--out", filepath.Join(b.scratch, "trajectories.jsonl"), "--seed", "1", "--ignore-eos",
+		"--answer-detector", "none",
+		"--repetition-es-policy", "disabled", "--max-width", strconv.Itoa(s.width), "--max-token-per-step",
+		strconv.Itoa(s.segment))
 }
 
 func (b *bench) threads(ctx context.Context) error {
@@ -74,12 +78,16 @@ func (b *bench) threads(ctx context.Context) error {
 	}
 	defer half.Close()
 	fmt.Fprintf(b.report, "\nThe speed on %d threads, over that on %d:", b.info.Threads, b.info.Threads/2)
-	for _, pair := range [][2]workload{{b.prefill(half, shortPrefill), b.prefill(b.engine, shortPrefill)}, {b.decoding(half, 32), b.decoding(b.engine, 32)}} {
+	for _, pair := range [][2]workload{
+		{b.prefill(half, shortPrefill), b.prefill(b.engine, shortPrefill)},
+		{b.decoding(half, 32), b.decoding(b.engine, 32)},
+	} {
 		var gains []float64
 		for range 1 + b.Rounds { // the first touches the memory
-			var turns [2]turn
+			var turns [2]measurement
 			for i, w := range pair {
-				if turns[i], err = w.ours(ctx); err != nil {
+				turns[i], err = w.ours(ctx)
+				if err != nil {
 					return err
 				}
 			}

@@ -63,10 +63,13 @@ func (b *bench) overheads(ctx context.Context) error {
 			return err
 		}
 	}
-	fmt.Fprintf(b.report, "\nAt %d sequences and a vocabulary of %d, scheduling, sampling, detokenizing and HTTP take, in percent of a step: "+
-		"%s for one rollout, and %s for as many streams with log-probs, their client included. The server is ready after %s s, "+
+	fmt.Fprintf(b.report, "\nAt %d sequences and a vocabulary of %d, scheduling, sampling, "+
+		"detokenizing and HTTP take, in percent of a step: "+
+		"%s for one rollout, and %s for as many streams with log-probs, "+
+		"their client included. The server is ready after %s s, "+
 		"and takes new weights at %s GB/s the first time, then at %s.\n",
-		crowd, b.runner.Config.Vocabulary, medianAndRange(shares[0]), medianAndRange(shares[1]), medianAndRange(ready), medianAndRange(pushes[0]), medianAndRange(pushes[1]))
+		crowd, b.runner.Config.Vocabulary, medianAndRange(shares[0]), medianAndRange(shares[1]), medianAndRange(ready),
+		medianAndRange(pushes[0]), medianAndRange(pushes[1]))
 	return nil
 }
 
@@ -74,8 +77,10 @@ func (b *bench) overheads(ctx context.Context) error {
 func (b *bench) serve(ctx context.Context, model string, use func(url string, after time.Duration) error) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	cmd := child.Command(ctx, b.Program, "serve", "--model", model, "--port", "0", "--device", b.runner.DeviceID().Name(),
-		"--threads", strconv.Itoa(b.info.Threads), "--kv-cache-memory", strconv.FormatInt(int64(min(b.info.CacheMemory, 2<<30)), 10))
+	cmd := child.Command(ctx, b.Program, "serve", "--model", model, "--port", "0", "--device",
+		b.runner.DeviceID().Name(),
+		"--threads", strconv.Itoa(b.info.Threads), "--kv-cache-memory",
+		strconv.FormatInt(int64(min(b.info.CacheMemory, 2<<30)), 10))
 	cmd.Env = append(cmd.Environ(), "TREEPO_API_KEY=")
 	log, err := cmd.StderrPipe()
 	if err != nil {
@@ -106,7 +111,8 @@ func push(ctx context.Context, url, model string) (rates []float64, err error) {
 	}
 	files, size := make([][]byte, len(shards)), 0
 	for i, name := range shards {
-		if files[i], err = os.ReadFile(filepath.Join(model, name)); err != nil {
+		files[i], err = os.ReadFile(filepath.Join(model, name))
+		if err != nil {
 			return nil, err
 		}
 		size += len(files[i])
@@ -114,7 +120,8 @@ func push(ctx context.Context, url, model string) (rates []float64, err error) {
 	for range 4 {
 		start := time.Now()
 		for i, file := range files {
-			if err := send(ctx, fmt.Sprintf("%s/v1/weights?update=bench&commit=%v", url, i == len(files)-1), file); err != nil {
+			err := send(ctx, fmt.Sprintf("%s/v1/weights?update=bench&commit=%v", url, i == len(files)-1), file)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -147,7 +154,9 @@ func askCrowd(ctx context.Context, url string, streams bool) error {
 		return send(ctx, url+path, body)
 	}
 	if !streams {
-		return post("/v1/tree_rollout", map[string]any{"n": crowd, "fixed_step_width": crowd, "answer_detector": "none"})
+		return post("/v1/tree_rollout", map[string]any{
+			"n": crowd, "fixed_step_width": crowd, "answer_detector": "none",
+		})
 	}
 	var clients sync.WaitGroup
 	failures := make([]error, crowd)

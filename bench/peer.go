@@ -27,8 +27,8 @@ const (
 	stepKind   = "step"
 )
 
-// An order is a turn's work, as peers/protocol.py reads it.
-type order struct {
+// An peerRequest is a turn's work, as peers/protocol.py reads it.
+type peerRequest struct {
 	Kind    string    `json:"kind"`
 	Setting string    `json:"setting"`
 	Prompts [][]int32 `json:"prompts"`
@@ -58,14 +58,18 @@ type peer struct {
 func (b *bench) listPeers() error {
 	place := b.runner.DeviceID().Name()
 	setup, _ := json.Marshal(map[string]any{
-		"model": b.runner.Dir, "threads": b.info.Threads, "device": place, "avx2": b.runner.DeviceID().Kernels == "avx2",
-		"recompute": b.Recompute, "llama_cpp": b.LlamaCpp, "scratch": b.scratch, "context": min(b.info.MaxModelLen, 2*longPrefill),
+		"model": b.runner.Dir, "threads": b.info.Threads, "device": place,
+		"avx2":      b.runner.DeviceID().Kernels == "avx2",
+		"recompute": b.Recompute, "llama_cpp": b.LlamaCpp, "scratch": b.scratch,
+		"context": min(b.info.MaxModelLen, 2*longPrefill),
 	})
 	add := func(name, script, python string, wanted bool, kinds ...string) {
 		left := slices.ContainsFunc(splitCommas(b.Without), func(s string) bool { return strings.EqualFold(s, name) })
 		if wanted && python != "" && !left {
 			command := []string{python, filepath.Join(b.scratch, "peers", script), string(setup)}
-			b.peers = append(b.peers, &peer{name: name, kinds: kinds, command: command, log: filepath.Join(b.scratch, script+".log")})
+			b.peers = append(b.peers, &peer{
+				name: name, kinds: kinds, command: command, log: filepath.Join(b.scratch, script+".log"),
+			})
 		}
 	}
 	add("llama.cpp", "peer_llama_cpp.py", b.Python, b.LlamaCpp != "", growKind)
@@ -76,8 +80,8 @@ func (b *bench) listPeers() error {
 	return os.CopyFS(b.scratch, peerScripts)
 }
 
-// dismissPeers ends the processes, and so frees their memory.
-func (b *bench) dismissPeers() {
+// stopPeers ends the processes, and so frees their memory.
+func (b *bench) stopPeers() {
 	for _, p := range b.peers {
 		p.dismiss()
 	}
@@ -100,7 +104,8 @@ func (p *peer) start(ctx context.Context) (err error) {
 	ctx, p.stop = context.WithCancel(ctx)
 	process := child.Command(ctx, p.command[0], p.command[1:]...)
 	process.Stderr = log
-	if p.orders, err = process.StdinPipe(); err != nil {
+	p.orders, err = process.StdinPipe()
+	if err != nil {
 		return err
 	}
 	replies, err := process.StdoutPipe()
@@ -137,7 +142,7 @@ func (p *peer) ready(ctx context.Context) bool {
 	return p.failure == nil
 }
 
-func (p *peer) settingsFor(ctx context.Context, o order) []string {
+func (p *peer) settingsFor(ctx context.Context, o peerRequest) []string {
 	switch {
 	case !slices.Contains(p.kinds, o.Kind) || !p.ready(ctx):
 		return nil
@@ -147,13 +152,14 @@ func (p *peer) settingsFor(ctx context.Context, o order) []string {
 	return p.Settings["many"]
 }
 
-func (p *peer) run(ctx context.Context, o order, setting string) (t turn, ok bool) {
+func (p *peer) run(ctx context.Context, o peerRequest, setting string) (t measurement, ok bool) {
 	if !p.ready(ctx) {
 		return t, false
 	}
 	o.Setting = setting
 	child.Freeze(p.process, false)
-	if p.failure = json.NewEncoder(p.orders).Encode(o); p.failure == nil {
+	p.failure = json.NewEncoder(p.orders).Encode(o)
+	if p.failure == nil {
 		p.failure = p.receive(&t)
 	}
 	return t, p.ready(ctx)

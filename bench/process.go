@@ -25,7 +25,7 @@ func peakMemory(pid int) float64 {
 }
 
 // runProgram times the treepo command, from its start to its end.
-func (b *bench) runProgram(ctx context.Context, args ...string) (t turn, err error) {
+func (b *bench) runProgram(ctx context.Context, args ...string) (t measurement, err error) {
 	var log bytes.Buffer
 	cmd := child.Command(ctx, b.Program, args...)
 	cmd.Stderr = &log
@@ -53,7 +53,8 @@ func (b *bench) runProgram(ctx context.Context, args ...string) (t turn, err err
 func (b *bench) writeData(prompts [][]int32) (string, error) {
 	var text bytes.Buffer
 	for _, ids := range prompts {
-		_ = json.NewEncoder(&text).Encode(map[string]any{"prompt": ids, "data_source": "treepo/writing"}) // numbers always encode
+		// numbers always encode
+		_ = json.NewEncoder(&text).Encode(map[string]any{"prompt": ids, "data_source": "treepo/writing"})
 	}
 	path := filepath.Join(b.scratch, "prompts.jsonl")
 	return path, os.WriteFile(path, text.Bytes(), 0o666)

@@ -19,14 +19,14 @@ type workload struct {
 	// What a turn must at least compute and read: the products with the weights, and the weights.
 	flops, bytes float64
 
-	ours func(context.Context) (turn, error)
-	// order returns the work for a peer; a short one is a trial of a setting. It is nil where
+	ours func(context.Context) (measurement, error)
+	// peerRequest returns the work for a peer; a short one is a trial of a setting. It is nil where
 	// the peers have the figures of the workload before.
-	order func(short bool) order
+	peerRequest func(short bool) peerRequest
 }
 
-// A turn is one contestant's run of a workload.
-type turn struct {
+// A measurement is one contestant's run of a workload.
+type measurement struct {
 	Seconds float64 `json:"seconds"`
 	Memory  float64 `json:"memory,omitempty"` // the peak that was resident, in bytes
 }
@@ -72,7 +72,9 @@ func (r *result) fastest() *entry {
 func (b *bench) race(ctx context.Context, workloads ...workload) ([]*result, error) {
 	var results []*result
 	for _, w := range workloads {
-		results = append(results, &result{Workload: w.name, Unit: w.unit, Ours: &entry{Name: "treepo"}, Peers: b.enrol(ctx, w), workload: w})
+		results = append(results, &result{
+			Workload: w.name, Unit: w.unit, Ours: &entry{Name: "treepo"}, Peers: b.enrol(ctx, w), workload: w,
+		})
 	}
 	for round := range b.Rounds {
 		for _, r := range results {
@@ -82,7 +84,7 @@ func (b *bench) race(ctx context.Context, workloads ...workload) ([]*result, err
 		}
 	}
 	for i, r := range results {
-		if r.workload.order == nil && i > 0 {
+		if r.workload.peerRequest == nil && i > 0 {
 			r.Peers = results[i-1].Peers
 		}
 	}
@@ -93,13 +95,13 @@ func (b *bench) race(ctx context.Context, workloads ...workload) ([]*result, err
 
 // enrol returns an entry for each peer that takes a workload, with the setting that won its trials.
 func (b *bench) enrol(ctx context.Context, w workload) (entries []*entry) {
-	if w.order == nil {
+	if w.peerRequest == nil {
 		return nil
 	}
 	for _, p := range b.peers {
 		best, least := "", 0.0
-		for _, setting := range p.settingsFor(ctx, w.order(true)) {
-			if t, ok := p.run(ctx, w.order(true), setting); ok {
+		for _, setting := range p.settingsFor(ctx, w.peerRequest(true)) {
+			if t, ok := p.run(ctx, w.peerRequest(true), setting); ok {
 				fmt.Fprintf(b.Progress, "%s, trial of %s (%s): %.2f s\n", w.name, p.name, setting, t.Seconds)
 				if best == "" || t.Seconds < least {
 					best, least = setting, t.Seconds
@@ -115,9 +117,10 @@ func (b *bench) enrol(ctx context.Context, w workload) (entries []*entry) {
 
 func (b *bench) round(ctx context.Context, r *result, round int) error {
 	w := r.workload
-	record := func(e *entry, t turn) {
+	record := func(e *entry, t measurement) {
 		e.Rates, e.Memory = append(e.Rates, w.amount/t.Seconds), max(e.Memory, t.Memory)
-		fmt.Fprintf(b.Progress, "%s, round %d, %s: %.4g %s a second, in %.2f s\n", w.name, round+1, e.Name, w.amount/t.Seconds, w.unit, t.Seconds)
+		fmt.Fprintf(b.Progress, "%s, round %d, %s: %.4g %s a second, in %.2f s\n",
+			w.name, round+1, e.Name, w.amount/t.Seconds, w.unit, t.Seconds)
 	}
 	if !b.info.OnGPU && w.flops > 0 {
 		limits, err := cpu.MeasureLimits(b.info.Threads)
@@ -135,7 +138,7 @@ func (b *bench) round(ctx context.Context, r *result, round int) error {
 		if round > 0 && e.rate() < r.fastest().rate()/2 && w.amount/e.rate() > hopelessSeconds {
 			continue
 		}
-		if t, ok := e.peer.run(ctx, w.order(false), e.Setting); ok {
+		if t, ok := e.peer.run(ctx, w.peerRequest(false), e.Setting); ok {
 			record(e, t)
 		}
 	}

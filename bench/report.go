@@ -62,7 +62,8 @@ func (r *result) share() string {
 	var arithmetic, bandwidth []float64
 	for i, rate := range r.Ours.Rates {
 		turns := rate / r.workload.amount
-		arithmetic, bandwidth = append(arithmetic, turns*r.workload.flops/r.Flops[i]), append(bandwidth, turns*r.workload.bytes/r.Bytes[i])
+		arithmetic = append(arithmetic, turns*r.workload.flops/r.Flops[i])
+		bandwidth = append(bandwidth, turns*r.workload.bytes/r.Bytes[i])
 	}
 	if median(bandwidth) > median(arithmetic) {
 		return fmt.Sprintf("%.0f%% of %.0f GB/s", 100*median(bandwidth), median(r.Bytes)/1e9)
@@ -82,7 +83,8 @@ func (b *bench) describePeers() {
 			}
 		}
 		if len(settings) > 0 {
-			fmt.Fprintf(b.report, "- %s %s. Settings that won a row: %s.\n", p.name, p.Version, strings.Join(settings, "; "))
+			fmt.Fprintf(b.report, "- %s %s. Settings that won a row: %s.\n",
+				p.name, p.Version, strings.Join(settings, "; "))
 		}
 		if p.failure != nil {
 			fmt.Fprintf(b.report, "- %s failed, and took no turn after that: %v\n", p.name, p.failure)
@@ -95,7 +97,9 @@ func (b *bench) save() error {
 	if b.Out == "" {
 		return nil
 	}
-	text, err := json.MarshalIndent(map[string]any{"format_version": 1, "device": b.info.Device, "parameters": b.info.Parameters, "results": b.results}, "", " ")
+	text, err := json.MarshalIndent(map[string]any{
+		"format_version": 1, "device": b.info.Device, "parameters": b.info.Parameters, "results": b.results,
+	}, "", " ")
 	if err != nil {
 		return err
 	}

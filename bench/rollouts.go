@@ -29,7 +29,10 @@ func treeWidths() (widths []int, nodes int) {
 // treeOptions force no answer. With whole, no path ends early either.
 func treeOptions(segment int, whole bool) tree.Options {
 	o := tree.DefaultOptions()
-	o.MaxWidth, o.MaxDepth, o.MaxTokenPerStep, o.ForceAnswerRemainingToken = width, depth, segment, 0
+	o.MaxWidth = width
+	o.MaxDepth = depth
+	o.MaxTokenPerStep = segment
+	o.ForceAnswerRemainingToken = 0
 	if whole {
 		o.AnswerDetector, o.RepetitionESPolicy = "none", "disabled"
 	}
@@ -37,7 +40,9 @@ func treeOptions(segment int, whole bool) tree.Options {
 }
 
 // grow times a rollout, and counts its tokens.
-func (b *bench) grow(ctx context.Context, prompts [][]int32, o tree.Options, params sampling.Params) (t turn, generated, trajectory int, err error) {
+func (b *bench) grow(
+	ctx context.Context, prompts [][]int32, o tree.Options, params sampling.Params,
+) (t measurement, generated, trajectory int, err error) {
 	start := time.Now()
 	trees, err := b.engine.Rollout(ctx, engine.RolloutRequest{Prompts: prompts, Tree: o, Sampling: params})
 	t.Seconds = time.Since(start).Seconds()
@@ -51,8 +56,9 @@ func (b *bench) grow(ctx context.Context, prompts [][]int32, o tree.Options, par
 // rollout is a workload in which each prompt's tree generates so many tokens.
 func (b *bench) rollout(name string, o tree.Options, tokens int) workload {
 	return workload{
-		name: name, unit: "trajectories", amount: float64(b.Prompts * o.MaxWidth), flops: b.flops(b.Prompts*(promptTokens-1), b.Prompts*tokens),
-		ours: func(ctx context.Context) (turn, error) {
+		name: name, unit: "trajectories", amount: float64(b.Prompts * o.MaxWidth),
+		flops: b.flops(b.Prompts*(promptTokens-1), b.Prompts*tokens),
+		ours: func(ctx context.Context) (measurement, error) {
 			t, generated, _, err := b.grow(ctx, b.prompts(b.Prompts, promptTokens), o, endless())
 			if err == nil && generated != b.Prompts*tokens {
 				err = fmt.Errorf("it generated %d tokens, and the peers are asked for %d", generated, b.Prompts*tokens)
@@ -65,18 +71,29 @@ func (b *bench) rollout(name string, o tree.Options, tokens int) workload {
 func (b *bench) rollouts(ctx context.Context) error {
 	widths, nodes := treeWidths()
 	answer, length := 4*b.Segment, depth*b.Segment
-	plain := b.rollout(fmt.Sprintf("plain sampling, %d x %d x %d", b.Prompts, plainAnswers, answer), tree.Plain(plainAnswers, answer), plainAnswers*answer)
-	plain.order = func(short bool) order {
-		return order{Kind: growKind, Prompts: b.prompts(b.Prompts, promptTokens), Widths: []int{plainAnswers}, Segment: cut(answer, short, 64), Warm: short}
-	}
-	trees := b.rollout(fmt.Sprintf("tree rollout, %d x %d x %d", b.Prompts, width, length), treeOptions(b.Segment, true), nodes*b.Segment)
-	trees.order = func(short bool) order {
-		if short { // most of the work is at the full width
-			return order{Kind: growKind, Prompts: b.prompts(b.Prompts, promptTokens), Widths: []int{width}, Segment: 2, Warm: true}
+	plain := b.rollout(fmt.Sprintf("plain sampling, %d x %d x %d", b.Prompts, plainAnswers, answer),
+		tree.Plain(plainAnswers, answer), plainAnswers*answer)
+	plain.peerRequest = func(short bool) peerRequest {
+		return peerRequest{
+			Kind: growKind, Prompts: b.prompts(b.Prompts, promptTokens), Widths: []int{plainAnswers},
+			Segment: cut(answer, short, 64), Warm: short,
 		}
-		return order{Kind: growKind, Prompts: b.prompts(b.Prompts, promptTokens), Widths: widths, Segment: b.Segment}
 	}
-	results, err := b.race(ctx, plain, trees, b.rollout("the same trajectories, unshared in treepo", tree.Plain(width, length), width*length))
+	trees := b.rollout(fmt.Sprintf("tree rollout, %d x %d x %d", b.Prompts, width, length),
+		treeOptions(b.Segment, true), nodes*b.Segment)
+	trees.peerRequest = func(short bool) peerRequest {
+		if short { // most of the work is at the full width
+			return peerRequest{
+				Kind: growKind, Prompts: b.prompts(b.Prompts, promptTokens), Widths: []int{width}, Segment: 2,
+				Warm: true,
+			}
+		}
+		return peerRequest{
+			Kind: growKind, Prompts: b.prompts(b.Prompts, promptTokens), Widths: widths, Segment: b.Segment,
+		}
+	}
+	results, err := b.race(ctx, plain, trees,
+		b.rollout("the same trajectories, unshared in treepo", tree.Plain(width, length), width*length))
 	if err != nil {
 		return err
 	}
@@ -98,14 +115,17 @@ func (b *bench) naturalStops(ctx context.Context) error {
 	params.Seed = new(int64(1))
 	var generated, trajectory [2]int
 	natural := func(i int, name string, o tree.Options) workload {
-		return workload{name: name, unit: "trajectories", amount: float64(len(prompts) * width), ours: func(ctx context.Context) (t turn, err error) {
-			if err = b.engine.ForgetPrefixes(ctx); err == nil {
-				t, generated[i], trajectory[i], err = b.grow(ctx, prompts, o, params)
-			}
-			return t, err
-		}}
+		return workload{name: name, unit: "trajectories", amount: float64(len(prompts) * width),
+			ours: func(ctx context.Context) (t measurement, err error) {
+				err = b.engine.ForgetPrefixes(ctx)
+				if err == nil {
+					t, generated[i], trajectory[i], err = b.grow(ctx, prompts, o, params)
+				}
+				return t, err
+			}}
 	}
-	results, err := b.race(ctx, natural(0, "natural stops, plain", tree.Plain(width, depth*b.Segment)), natural(1, "natural stops, tree", treeOptions(b.Segment, false)))
+	results, err := b.race(ctx, natural(0, "natural stops, plain", tree.Plain(width, depth*b.Segment)),
+		natural(1, "natural stops, tree", treeOptions(b.Segment, false)))
 	if err != nil {
 		return err
 	}

@@ -21,7 +21,8 @@ const (
 func (b *bench) weights() (layers, head float64) {
 	c := b.runner.Config
 	head = float64(c.Vocabulary * c.Hidden)
-	if layers = float64(c.Parameters()) - head; !c.TiedHead {
+	layers = float64(c.Parameters()) - head
+	if !c.TiedHead {
 		layers -= head
 	}
 	return layers, head
@@ -41,13 +42,16 @@ func endless() sampling.Params {
 
 func (b *bench) prefill(e *engine.Engine, tokens int) workload {
 	return workload{
-		name: fmt.Sprintf("prefill of %d tokens", tokens), unit: "tokens", amount: float64(tokens), flops: b.flops(tokens-1, 1),
-		ours: func(ctx context.Context) (turn, error) {
+		name: fmt.Sprintf("prefill of %d tokens", tokens), unit: "tokens", amount: float64(tokens),
+		flops: b.flops(tokens-1, 1),
+		ours: func(ctx context.Context) (measurement, error) {
 			timing, err := b.time(ctx, e, tokens, 1, 1)
-			return turn{Seconds: timing.FirstToken.Seconds()}, err
+			return measurement{Seconds: timing.FirstToken.Seconds()}, err
 		},
-		order: func(short bool) order {
-			return order{Kind: growKind, Prompts: b.prompts(1, cut(tokens, short, 4)), Widths: []int{1}, Segment: 1}
+		peerRequest: func(short bool) peerRequest {
+			return peerRequest{
+				Kind: growKind, Prompts: b.prompts(1, cut(tokens, short, 4)), Widths: []int{1}, Segment: 1,
+			}
 		},
 	}
 }
@@ -69,12 +73,16 @@ func (b *bench) decoding(e *engine.Engine, sequences int) workload {
 	return workload{
 		name: fmt.Sprintf("decoding, batch of %d", sequences), unit: "tokens", amount: float64(sequences * steps),
 		flops: b.flops(0, sequences*steps), bytes: 2 * (layers + head) * float64(steps),
-		ours: func(ctx context.Context) (turn, error) {
+		ours: func(ctx context.Context) (measurement, error) {
 			timing, err := b.time(ctx, e, promptTokens, sequences, 1+steps)
-			return turn{Seconds: (timing.LastToken - timing.FirstToken).Seconds()}, err
+			return measurement{Seconds: (timing.LastToken - timing.FirstToken).Seconds()}, err
 		},
-		order: func(short bool) order { // the first step feeds the prompt's last token, so a cache has the rest in whole blocks
-			return order{Kind: growKind, Prompts: b.prompts(1, promptTokens+1), Widths: []int{sequences}, Segment: cut(steps, short, 8), Warm: true}
+		// the first step feeds the prompt's last token, so a cache has the rest in whole blocks
+		peerRequest: func(short bool) peerRequest {
+			return peerRequest{
+				Kind: growKind, Prompts: b.prompts(1, promptTokens+1), Widths: []int{sequences},
+				Segment: cut(steps, short, 8), Warm: true,
+			}
 		},
 	}
 }
@@ -90,7 +98,8 @@ func (b *bench) sampling(ctx context.Context) error {
 	for _, n := range batches {
 		workloads = append(workloads, b.decoding(b.engine, n))
 	}
-	for _, w := range []workload{workloads[0], workloads[len(workloads)-1]} { // they touch the memory that the rounds use
+	// they touch the memory that the rounds use
+	for _, w := range []workload{workloads[0], workloads[len(workloads)-1]} {
 		if _, err := w.ours(ctx); err != nil {
 			return err
 		}
@@ -109,7 +118,9 @@ func (b *bench) sampling(ctx context.Context) error {
 
 // time times a whole request, so the scheduler, sampling and detokenizing count.
 func (b *bench) time(ctx context.Context, e *engine.Engine, prompt, n, maxTokens int) (engine.Timing, error) {
-	s, err := e.StreamGenerate(ctx, engine.GenerateRequest{Prompts: b.prompts(1, prompt), N: n, MaxTokens: maxTokens, Sampling: endless()})
+	s, err := e.StreamGenerate(ctx, engine.GenerateRequest{
+		Prompts: b.prompts(1, prompt), N: n, MaxTokens: maxTokens, Sampling: endless(),
+	})
 	if err != nil {
 		return engine.Timing{}, err
 	}

@@ -40,9 +40,12 @@ func (s shape) write(dir string) error {
 	}
 	var values []float32
 	config := map[string]any{
-		"architectures": []string{"Qwen2ForCausalLM"}, "model_type": "qwen2", "hidden_size": s.hidden, "intermediate_size": s.inner,
-		"num_hidden_layers": s.layers, "num_attention_heads": s.heads, "num_key_value_heads": s.kvHeads, "vocab_size": s.vocabulary,
-		"tie_word_embeddings": s.tied, "rope_theta": 1e6, "max_position_embeddings": 32768, "rms_norm_eps": 1e-6, "eos_token_id": nano.EOS,
+		"architectures": []string{"Qwen2ForCausalLM"}, "model_type": "qwen2", "hidden_size": s.hidden,
+		"intermediate_size": s.inner,
+		"num_hidden_layers": s.layers, "num_attention_heads": s.heads, "num_key_value_heads": s.kvHeads,
+		"vocab_size":          s.vocabulary,
+		"tie_word_embeddings": s.tied, "rope_theta": 1e6, "max_position_embeddings": 32768, "rms_norm_eps": 1e-6,
+		"eos_token_id": nano.EOS,
 	}
 	return nano.Write(dir, config, func(_ int, t model.Tensor) []float32 {
 		if len(t.Shape) == 1 {

@@ -16,19 +16,23 @@ const stepPromptTokens = 128
 
 // step measures the first step of a training run: rollout, reward, update and, as the weights are shared, no sync.
 func (b *bench) step(ctx context.Context) error {
-	b.dismissPeers()
+	b.stopPeers()
 	prompts, segment := max(1, b.Prompts/4), b.Segment/2
 	byMode := func(name, mode string) workload {
-		return workload{name: name, unit: "trajectories", amount: float64(prompts * width), ours: func(ctx context.Context) (turn, error) {
-			return b.train(ctx, prompts, segment, mode)
-		}}
+		return workload{name: name, unit: "trajectories", amount: float64(prompts * width),
+			ours: func(ctx context.Context) (measurement, error) {
+				return b.train(ctx, prompts, segment, mode)
+			}}
 	}
 	plain := byMode(fmt.Sprintf("RL step, %d x %d x %d, plain", prompts, width, depth*segment), "vanilla")
-	plain.order = func(short bool) order {
+	plain.peerRequest = func(short bool) peerRequest {
 		if short {
-			return order{Kind: stepKind, Prompts: b.prompts(1, stepPromptTokens), Widths: []int{8}, Segment: 8}
+			return peerRequest{Kind: stepKind, Prompts: b.prompts(1, stepPromptTokens), Widths: []int{8}, Segment: 8}
 		}
-		return order{Kind: stepKind, Prompts: b.prompts(prompts, stepPromptTokens), Widths: []int{width}, Segment: depth * segment}
+		return peerRequest{
+			Kind: stepKind, Prompts: b.prompts(prompts, stepPromptTokens), Widths: []int{width},
+			Segment: depth * segment,
+		}
 	}
 	results, err := b.race(ctx, plain, byMode("RL step, by tree in treepo", "tree"))
 	if err == nil {
@@ -52,30 +56,37 @@ func (b *bench) describeMemory(results ...*result) {
 	}
 }
 
-func (b *bench) train(ctx context.Context, prompts, segment int, mode string) (turn, error) {
+func (b *bench) train(ctx context.Context, prompts, segment int, mode string) (measurement, error) {
 	data, err := b.writeData(b.prompts(prompts, stepPromptTokens))
 	if err != nil {
-		return turn{}, err
+		return measurement{}, err
 	}
 	folder := filepath.Join(b.scratch, "run")
 	defer os.RemoveAll(folder)
 	type section = map[string]any
 	recipe, _ := json.Marshal(section{
-		"data":      section{"train_files": data, "train_batch_size": prompts, "max_prompt_length": stepPromptTokens, "max_response_length": depth * segment},
+		"data": section{
+			"train_files": data, "train_batch_size": prompts, "max_prompt_length": stepPromptTokens,
+			"max_response_length": depth * segment,
+		},
 		"algorithm": section{"adv_estimator": "grpo"},
-		"trainer":   section{"total_training_steps": 1, "default_local_dir": folder, "device": b.runner.DeviceID().Name(), "threads": b.info.Threads},
+		"trainer": section{
+			"total_training_steps": 1, "default_local_dir": folder, "device": b.runner.DeviceID().Name(),
+			"threads": b.info.Threads,
+		},
 		"actor_rollout_ref": section{
 			"model": section{"path": b.runner.Dir, "enable_gradient_checkpointing": b.Recompute},
 			"actor": section{"ppo_mini_batch_size": prompts, "ppo_max_token_len_per_gpu": b.Scale * 1024},
 			"rollout": section{
-				"infer_mode": mode, "n": width, "ignore_eos": true, "tree_max_token_per_step": segment, "tree_max_depth": depth,
+				"infer_mode": mode, "n": width, "ignore_eos": true, "tree_max_token_per_step": segment,
+				"tree_max_depth":       depth,
 				"tree_answer_detector": "none", "tree_repetition_es_policy": "disabled",
 			},
 		},
 	})
 	path := filepath.Join(b.scratch, "recipe.yaml")
 	if err := os.WriteFile(path, recipe, 0o666); err != nil {
-		return turn{}, err
+		return measurement{}, err
 	}
 	t, err := b.runProgram(ctx, "train", path)
 	if err != nil {

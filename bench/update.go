@@ -19,26 +19,31 @@ const (
 )
 
 func (b *bench) update(ctx context.Context) error {
-	b.dismissPeers()
+	b.stopPeers()
 	microBatch := updateTokens
 	if !b.info.OnGPU { // where a larger one only takes more memory
 		microBatch = treeTokens
 	}
 	l, err := learner.New(ctx, b.runner, learner.Options{
-		MicroBatchTokens: b.Scale * microBatch, LongestPath: b.Scale * (updatePrompt + updateResponse), Recompute: b.Recompute, Offload: b.OptimizerOffload,
+		MicroBatchTokens: b.Scale * microBatch, LongestPath: b.Scale * (updatePrompt + updateResponse),
+		Recompute: b.Recompute, Offload: b.OptimizerOffload,
 	})
 	if err != nil {
 		return err
 	}
 	on := func(name string, trees ...learner.Tree) workload {
-		return workload{name: name, unit: "tokens", amount: float64(b.Scale * updateTokens), ours: func(ctx context.Context) (turn, error) {
-			return timeUpdate(ctx, l, trees)
-		}}
+		return workload{name: name, unit: "tokens", amount: float64(b.Scale * updateTokens),
+			ours: func(ctx context.Context) (measurement, error) {
+				return timeUpdate(ctx, l, trees)
+			}}
 	}
 	tree, apart := b.trees()
 	flat := on("update, nothing shared", apart...)
-	flat.order = func(short bool) order {
-		return order{Kind: updateKind, Prompts: b.prompts(trajectories, b.Scale*updatePrompt), Widths: []int{1}, Segment: cut(b.Scale*updateResponse, short, 4)}
+	flat.peerRequest = func(short bool) peerRequest {
+		return peerRequest{
+			Kind: updateKind, Prompts: b.prompts(trajectories, b.Scale*updatePrompt), Widths: []int{1},
+			Segment: cut(b.Scale*updateResponse, short, 4),
+		}
 	}
 	if _, err := flat.ours(ctx); err != nil { // it touches the memory that the rounds use
 		return err
@@ -63,15 +68,18 @@ func (b *bench) trees() (tree learner.Tree, apart []learner.Tree) {
 		parents = level
 	}
 	for range trajectories {
-		apart = append(apart, learner.Tree{Prompt: b.tokens(b.Scale * updatePrompt), Nodes: []learner.Node{{Parent: -1, Tokens: b.tokens(b.Scale * updateResponse)}}})
+		apart = append(apart, learner.Tree{
+			Prompt: b.tokens(b.Scale * updatePrompt),
+			Nodes:  []learner.Node{{Parent: -1, Tokens: b.tokens(b.Scale * updateResponse)}},
+		})
 	}
 	return tree, apart
 }
 
-func timeUpdate(ctx context.Context, l *learner.Learner, trees []learner.Tree) (turn, error) {
+func timeUpdate(ctx context.Context, l *learner.Learner, trees []learner.Tree) (measurement, error) {
 	start := time.Now()
 	err := takeStep(ctx, l, trees)
-	return turn{Seconds: time.Since(start).Seconds()}, err
+	return measurement{Seconds: time.Since(start).Seconds()}, err
 }
 
 func takeStep(ctx context.Context, l *learner.Learner, trees []learner.Tree) (err error) {

@@ -21,7 +21,9 @@ func eachCase(t *testing.T, check func(t *testing.T, model string, random *rand.
 	}
 	for seed, family := range families {
 		t.Run(fmt.Sprint(family, "-", seed), func(t *testing.T) {
-			model := testmodel.Write(t, testmodel.Spec{Seed: uint64(seed), Config: map[string]any{"model_type": family}})
+			model := testmodel.Write(t, testmodel.Spec{
+				Seed: uint64(seed), Config: map[string]any{"model_type": family},
+			})
 			random := rand.New(rand.NewPCG(uint64(seed), 7))
 			r := randomRollout(random, 245+random.IntN(30))
 			want := must(setup{}.open(t, model).Rollout(t.Context(), r))(t)[0]
@@ -30,7 +32,8 @@ func eachCase(t *testing.T, check func(t *testing.T, model string, random *rand.
 				longest = max(longest, len(want.PromptTokenIDs)+len(trajectory.TokenIDs))
 			}
 			if generated, all := want.Tokens(); longest <= 256 || generated == all {
-				t.Fatalf("the case is too easy: its longest path has %d tokens, and %d are shared", longest, all-generated)
+				t.Fatalf("the case is too easy: its longest path has %d tokens, and %d are shared",
+					longest, all-generated)
 			}
 			check(t, model, random, r, want)
 		})
@@ -109,9 +112,13 @@ func TestScoringGivesTheSampledBits(t *testing.T) {
 	eachCase(t, func(t *testing.T, model string, random *rand.Rand, r RolloutRequest, _ Rollout) {
 		for _, mode := range []sampling.LogprobsMode{sampling.Raw, sampling.Tempered} {
 			r.Sampling.LogprobsMode = mode
-			sampler, scorer := setup{}.open(t, model), setup{Options: Options{PrefillChunk: 20 + random.IntN(90)}}.open(t, model)
+			sampler := setup{}.open(t, model)
+			scorer := setup{Options: Options{PrefillChunk: 20 + random.IntN(90)}}.open(t, model)
 			for _, trajectory := range must(sampler.Rollout(t.Context(), r))(t)[0].Trajectories {
-				score := GenerateRequest{Prompts: [][]int32{slices.Concat(r.Prompts[0], trajectory.TokenIDs)}, N: 1, ScorePrompt: true, Sampling: r.Sampling}
+				score := GenerateRequest{
+					Prompts: [][]int32{slices.Concat(r.Prompts[0], trajectory.TokenIDs)}, N: 1, ScorePrompt: true,
+					Sampling: r.Sampling,
+				}
 				var got []float32
 				for _, token := range must(scorer.Generate(t.Context(), score))(t)[0].Prompt[len(r.Prompts[0]):] {
 					got = append(got, token.Logprob)

@@ -90,7 +90,8 @@ func (e *Engine) AbortAll(ctx context.Context) error {
 // at level 1; level 2 drops all but an adapter's, and then the engine wakes only with new ones.
 func (e *Engine) Sleep(ctx context.Context, level int, running Mode) error {
 	if level != 1 && level != 2 {
-		return sampling.Invalid("level", "is %d; use 1 to keep the weights in the host's memory, or 2 to drop them", level)
+		return sampling.Invalid("level", "is %d; use 1 to keep the weights in the host's memory, or 2 to drop them",
+			level)
 	}
 	return e.control(ctx, running, func(l *runner.Lease) error { return l.Sleep(level == 1) })
 }

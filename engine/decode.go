@@ -28,7 +28,10 @@ func (d *decode) begin() *kvcache.Table {
 	// With room for the segment, a step allocates nothing.
 	room := min(d.branch.End-d.branch.Start, 1024)
 	d.path.tokens, d.path.text = slices.Grow(d.path.tokens, room), slices.Grow(d.path.text, 4*room)
-	d.segment = tree.Segment{TokenIDs: make([]int32, 0, room), Mask: make([]int32, 0, room), Logprobs: make([]float32, 0, room), Entropy: make([]float32, 0, room)}
+	d.segment = tree.Segment{
+		TokenIDs: make([]int32, 0, room), Mask: make([]int32, 0, room), Logprobs: make([]float32, 0, room),
+		Entropy: make([]float32, 0, room),
+	}
 	return from.table.Fork()
 }
 

@@ -48,7 +48,9 @@ func (d *deferredDevice) Linear(dst, src device.Buffer, p device.Projection) {
 	d.later(func() { d.Device.Linear(dst, src, p) })
 }
 
-func (d *deferredDevice) RotateStore(dst, qkv, angles device.Buffer, queryNorm, keyNorm device.Norm, c device.Cache, layer int) {
+func (d *deferredDevice) RotateStore(
+	dst, qkv, angles device.Buffer, queryNorm, keyNorm device.Norm, c device.Cache, layer int,
+) {
 	d.later(func() { d.Device.RotateStore(dst, qkv, angles, queryNorm, keyNorm, c, layer) })
 }
 

@@ -20,12 +20,14 @@ var (
 	ErrBadModel = errors.New("bad model")
 	// ErrClosed ends the requests of an engine that has been closed.
 	ErrClosed = errors.New("the engine is closed")
-	// ErrAsleep refuses the requests of an engine that sleeps, or that dropped its weights to sleep and has no new ones.
+	// ErrAsleep refuses the requests of an engine that sleeps, or that dropped its weights to sleep
+	// and has no new ones.
 	ErrAsleep = runner.ErrAsleep
 	// ErrAborted ends a request that [Abort] cut short, if it cannot give what it has so far.
 	ErrAborted = errors.New("the request was aborted")
 	// ErrDiverged ends a request for which the weights give no finite logits.
-	ErrDiverged = errors.New("the model gave a logit that is not finite; its weights have diverged, so use an earlier checkpoint")
+	ErrDiverged = errors.New("the model gave a logit that is not finite; " +
+		"its weights have diverged, so use an earlier checkpoint")
 	// ErrTrained refuses to change the weights or the state of a trainer's engine.
 	ErrTrained = errors.New("a trainer in this process owns the weights")
 )

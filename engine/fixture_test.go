@@ -41,7 +41,9 @@ func (s setup) open(t *testing.T, model string) *Engine {
 	must(d, err)(t)
 	s.Model, s.KVCacheMemory = model, 16<<20
 	if s.pages > 0 {
-		s.KVCacheMemory = Bytes(int64(s.pages) * d.Sizes().PageBytes(device.CacheShape{Layers: 2, Heads: 4, KVHeads: 2, HeadDim: 16}))
+		s.KVCacheMemory = Bytes(int64(s.pages) * d.Sizes().PageBytes(device.CacheShape{
+			Layers: 2, Heads: 4, KVHeads: 2, HeadDim: 16,
+		}))
 	}
 	if s.deferred {
 		d = &deferredDevice{Device: d}
@@ -70,8 +72,13 @@ func randomIDs(random *rand.Rand, n int) []int32 {
 
 // randomRollout returns a request whose forks fall anywhere in a page, and whose paths end at any time.
 func randomRollout(random *rand.Rand, promptTokens int) RolloutRequest {
-	r := RolloutRequest{Prompts: [][]int32{randomIDs(random, promptTokens)}, Tree: tree.DefaultOptions(), Sampling: seeded(random.Int64())}
-	r.Tree.MaxWidth, r.Tree.MaxDepth, r.Tree.MaxTokenPerStep = 4+random.IntN(5), 3+random.IntN(2), 7+random.IntN(14)
+	r := RolloutRequest{
+		Prompts: [][]int32{randomIDs(random, promptTokens)}, Tree: tree.DefaultOptions(),
+		Sampling: seeded(random.Int64()),
+	}
+	r.Tree.MaxWidth = 4 + random.IntN(5)
+	r.Tree.MaxDepth = 3 + random.IntN(2)
+	r.Tree.MaxTokenPerStep = 7 + random.IntN(14)
 	r.Tree.AnswerStartTag, r.Tree.ForceAnswerRemainingToken = "=>", 5*random.IntN(2)
 	r.Sampling.Temperature, r.Sampling.StopTokenIDs = 0.7+random.Float64()/2, randomIDs(random, 3)
 	if random.IntN(2) == 0 {

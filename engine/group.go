@@ -140,7 +140,9 @@ func (g *group) abort() {
 		return
 	}
 	end := func(sample int, text []byte) {
-		req.answers.add(GenerateEvent{Index: g.index, Sample: sample, Piece: Answer{Text: string(text), FinishReason: tree.Abort}})
+		req.answers.add(GenerateEvent{
+			Index: g.index, Sample: sample, Piece: Answer{Text: string(text), FinishReason: tree.Abort},
+		})
 	}
 	for sample := 0; g.round == nil && sample < req.samples; sample++ {
 		end(sample, nil)

@@ -28,7 +28,10 @@ func TestNoPageLeaksAndNoBudgetIsOverrun(t *testing.T) {
 	roomy := setup{}.open(t, model)
 	for seed := range uint64(8) {
 		random := rand.New(rand.NewPCG(seed, 3))
-		e := setup{Options: Options{MaxNumSeqs: 1 + random.IntN(20), PrefillChunk: 1 + random.IntN(64)}, pages: 5 + random.IntN(12)}.open(t, model)
+		e := setup{
+			Options: Options{MaxNumSeqs: 1 + random.IntN(20), PrefillChunk: 1 + random.IntN(64)},
+			pages:   5 + random.IntN(12),
+		}.open(t, model)
 		var wg sync.WaitGroup
 		for range 16 {
 			r, patience := randomRollout(random, 1+random.IntN(70)), random.IntN(16)
@@ -37,14 +40,17 @@ func TestNoPageLeaksAndNoBudgetIsOverrun(t *testing.T) {
 				t.Errorf("%d trajectories, want %d", len(want.Trajectories), r.Tree.MaxWidth)
 			}
 			for _, trajectory := range want.Trajectories {
-				if len(trajectory.TokenIDs) > r.Tree.MaxDepth*r.Tree.MaxTokenPerStep || len(trajectory.NodeIDs) > r.Tree.MaxDepth {
-					t.Errorf("a path of %d tokens in %d nodes under %+v", len(trajectory.TokenIDs), len(trajectory.NodeIDs), r.Tree)
+				if len(trajectory.TokenIDs) > r.Tree.MaxDepth*r.Tree.MaxTokenPerStep ||
+					len(trajectory.NodeIDs) > r.Tree.MaxDepth {
+					t.Errorf("a path of %d tokens in %d nodes under %+v",
+						len(trajectory.TokenIDs), len(trajectory.NodeIDs), r.Tree)
 				}
 			}
 			s := must(e.StreamRollout(t.Context(), r))(t)
 			wg.Go(func() {
 				err := s.drain(func(event RolloutEvent) {
-					if patience--; patience < 0 {
+					patience--
+					if patience < 0 {
 						s.Close()
 					}
 					if event.Rollout != nil && !reflect.DeepEqual(*event.Rollout, want) {
@@ -66,7 +72,9 @@ func TestAWarmStepAllocatesNothingOnTheDevice(t *testing.T) {
 	batch := &device.Batch{Pages: []int32{0, 1}}
 	for i := range int32(40) {
 		batch.Rows = append(batch.Rows, device.Row{Token: i, Position: i})
-		batch.SampleRequests = append(batch.SampleRequests, device.SampleRequest{Row: i, Given: -1, Temperature: 1, TopP: 1, Uniform: 0.5})
+		batch.SampleRequests = append(batch.SampleRequests, device.SampleRequest{
+			Row: i, Given: -1, Temperature: 1, TopP: 1, Uniform: 0.5,
+		})
 	}
 	underLease(t, e, func(*runner.Lease) {
 		step := func() { e.runner.Submit(batch) }
@@ -138,7 +146,8 @@ func TestANaNHarmsOnlyItsOwnRequest(t *testing.T) {
 	underLease(t, e, func(l *runner.Lease) {
 		parameters, _ := l.Weights().Parameters()
 		embedding := parameters[0]
-		l.Device().Import(embedding, device.Served, poisoned*hidden, slices.Repeat([]float32{float32(math.NaN())}, hidden))
+		l.Device().Import(embedding, device.Served, poisoned*hidden,
+			slices.Repeat([]float32{float32(math.NaN())}, hidden))
 	})
 	bad.Prompts = [][]int32{slices.Repeat([]int32{poisoned}, 40)}
 	if _, err := e.Generate(t.Context(), bad); err == nil || !strings.Contains(err.Error(), "not finite") {

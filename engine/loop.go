@@ -77,7 +77,9 @@ func (e *Engine) step() error {
 // deliver shows callers what the step did: the figures first, so that whoever has a result finds it counted.
 func (e *Engine) deliver() {
 	stats := e.scheduler.Stats()
-	stats.WeightVersion, stats.Paused, stats.Asleep = e.runner.Version(), e.paused, e.runner.Asleep()
+	stats.WeightVersion = e.runner.Version()
+	stats.Paused = e.paused
+	stats.Asleep = e.runner.Asleep()
 	e.mu.Lock()
 	e.stats = stats
 	e.mu.Unlock()

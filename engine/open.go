@@ -38,7 +38,8 @@ func Open(ctx context.Context, o Options) (*Engine, error) {
 
 // open makes the device the engine's, or closes it.
 func open(ctx context.Context, o Options, d device.Device) (*Engine, error) {
-	o.MaxNumSeqs, o.PrefillChunk = cmp.Or(o.MaxNumSeqs, d.Sizes().Sequences), cmp.Or(o.PrefillChunk, d.Sizes().PrefillRows)
+	o.MaxNumSeqs = cmp.Or(o.MaxNumSeqs, d.Sizes().Sequences)
+	o.PrefillChunk = cmp.Or(o.PrefillChunk, d.Sizes().PrefillRows)
 	e := new(Engine)
 	if err := e.load(ctx, o, d); err != nil {
 		return nil, errors.Join(err, d.Close())
@@ -52,13 +53,15 @@ func (o Options) validate() error {
 		return sampling.Invalid("model", "is empty; give a Hugging Face folder, or a hub name as owner/name")
 	}
 	if !(o.GPUMemoryUtilization >= 0 && o.GPUMemoryUtilization <= 1) {
-		return sampling.Invalid("gpu_memory_utilization", "is %v; use a share of up to 1, or 0 for the default", o.GPUMemoryUtilization)
+		return sampling.Invalid("gpu_memory_utilization", "is %v; use a share of up to 1, or 0 for the default",
+			o.GPUMemoryUtilization)
 	}
 	for _, n := range []struct {
 		field       string
 		value, most int64
 	}{
-		{"threads", int64(o.Threads), 1024}, {"kv_cache_memory", int64(o.KVCacheMemory), 1 << 44}, {"max_model_len", int64(o.MaxModelLen), 1 << 24},
+		{"threads", int64(o.Threads), 1024}, {"kv_cache_memory", int64(o.KVCacheMemory), 1 << 44},
+		{"max_model_len", int64(o.MaxModelLen), 1 << 24},
 		{"max_position_embeddings", int64(o.MaxPositionEmbeddings), 1 << 24},
 		{"max_num_seqs", int64(o.MaxNumSeqs), 1 << 16}, {"prefill_chunk", int64(o.PrefillChunk), 1 << 16},
 	} {
@@ -93,7 +96,8 @@ func (o *Options) findModel(ctx context.Context) (string, error) {
 	o.Model, o.LoRAAdapter = lora.BaseName, dir
 	base, err := o.findModel(ctx)
 	if err != nil {
-		return "", fmt.Errorf("%s is a LoRA adapter, and its base was not found: %w; give the base as the model, and this as lora_adapter", dir, err)
+		return "", fmt.Errorf("%s is a LoRA adapter, and its base was not found: %w; "+
+			"give the base as the model, and this as lora_adapter", dir, err)
 	}
 	if o.Progress != nil {
 		fmt.Fprintf(o.Progress, "%s is a LoRA adapter of %s\n", dir, lora.BaseName)
@@ -112,12 +116,14 @@ func (e *Engine) load(ctx context.Context, o Options, d device.Device) error {
 	}
 	c := folder.Config
 	if o.MaxModelLen > c.Context {
-		return sampling.Invalid("max_model_len", "is %d, but the model's context is %d; lower it", o.MaxModelLen, c.Context)
+		return sampling.Invalid("max_model_len", "is %d, but the model's context is %d; lower it",
+			o.MaxModelLen, c.Context)
 	}
 	e.runner = runner.New(folder, d, o.MaxNumSeqs+o.PrefillChunk)
 	e.info = Info{
-		Architecture: c.Architecture, Parameters: c.Parameters(), EOS: folder.EOS, WeightMemory: Bytes(2 * c.Parameters()),
-		Device: d.String(), Threads: e.runner.Threads(),
+		Architecture: c.Architecture, Parameters: c.Parameters(), EOS: folder.EOS,
+		WeightMemory: Bytes(2 * c.Parameters()),
+		Device:       d.String(), Threads: e.runner.Threads(),
 	}
 	switch err := e.runner.LoadWeights(ctx); {
 	case errors.Is(err, device.ErrNoMemory):
@@ -144,14 +150,16 @@ func (e *Engine) makeCache(o Options, d device.Device) (err error) {
 	room, onGPU := d.Room(share), d.Sizes().OwnMemory
 	if o.KVCacheMemory == 0 && onGPU {
 		if room < pagesFor(o.MaxModelLen)*pageBytes {
-			return sampling.Invalid("gpu_memory_utilization", "is %v, which leaves %v for the KV cache; raise it, free the GPU, or lower max_model_len", share, Bytes(room))
+			return sampling.Invalid("gpu_memory_utilization", "is %v, which leaves %v for the KV cache; "+
+				"raise it, free the GPU, or lower max_model_len", share, Bytes(room))
 		}
 		// More than a full step of the longest paths, and as much again of prefixes, would go unused.
 		o.KVCacheMemory = Bytes(min(room, 2*int64(o.MaxNumSeqs)*pagesFor(cmp.Or(o.MaxModelLen, c.Context))*pageBytes))
 	}
 	o.KVCacheMemory = cmp.Or(o.KVCacheMemory, 2<<30)
 	pages := int(min(int64(o.KVCacheMemory)/pageBytes, 1<<24))
-	if e.info.MaxModelLen, err = o.context(c.Context, pages, pageBytes); err != nil {
+	e.info.MaxModelLen, err = o.context(c.Context, pages, pageBytes)
+	if err != nil {
 		return err
 	}
 	if err := e.runner.AllocateCache(pages); errors.Is(err, device.ErrNoMemory) {
@@ -172,9 +180,11 @@ func (o Options) context(trained, pages int, pageBytes int64) (int, error) {
 	switch {
 	case max(o.MaxModelLen, 1) > held:
 		need := pagesFor(o.MaxModelLen) * pageBytes
-		return 0, sampling.Invalid("kv_cache_memory", "is %v, which holds %d tokens; raise it to %d bytes or more, or lower max_model_len", o.KVCacheMemory, held, need)
+		return 0, sampling.Invalid("kv_cache_memory", "is %v, which holds %d tokens; "+
+			"raise it to %d bytes or more, or lower max_model_len", o.KVCacheMemory, held, need)
 	case o.MaxModelLen == 0 && held < trained && o.Progress != nil:
-		fmt.Fprintf(o.Progress, "the KV cache holds %d of the model's %d tokens of context; raise kv_cache_memory for more\n", held, trained)
+		fmt.Fprintf(o.Progress, "the KV cache holds %d of the model's %d tokens of context; "+
+			"raise kv_cache_memory for more\n", held, trained)
 	}
 	return cmp.Or(o.MaxModelLen, min(trained, held)), nil
 }

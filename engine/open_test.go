@@ -56,7 +56,9 @@ func TestAConfigThatWouldRunWronglyIsRefusedByName(t *testing.T) {
 		`"max_position_embeddings": 1024,`:                    "not a JSON object",
 	} {
 		model := testmodel.Write(t, testmodel.Spec{})
-		rewrite(t, filepath.Join(model, "config.json"), func(b []byte) []byte { return append(b[:len(b)-1], ","+setting+"}"...) })
+		rewrite(t, filepath.Join(model, "config.json"), func(b []byte) []byte {
+			return append(b[:len(b)-1], ","+setting+"}"...)
+		})
 		refused(t, model, words)
 	}
 }
@@ -74,14 +76,19 @@ func TestDamagedWeightsAreRefused(t *testing.T) {
 		rewrite(t, filepath.Join(model, "model.safetensors"), edit)
 		refused(t, model, words)
 	}
-	refused(t, testmodel.Write(t, testmodel.Spec{Edit: func(_ string, values []float32) { values[3] = float32(math.Inf(1)) }}), "Inf")
+	refused(t,
+		testmodel.Write(t, testmodel.Spec{Edit: func(_ string, values []float32) { values[3] = float32(math.Inf(1)) }}),
+		"Inf")
 	refused(t, t.TempDir(), "config.json")
 }
 
 func TestBothFormsOfTheRoPEBaseGiveTheSameBits(t *testing.T) {
-	r := GenerateRequest{Prompts: [][]int32{randomIDs(rand.New(rand.NewPCG(1, 1)), 500)}, N: 1, ScorePrompt: true, Sampling: seeded(0)}
+	r := GenerateRequest{
+		Prompts: [][]int32{randomIDs(rand.New(rand.NewPCG(1, 1)), 500)}, N: 1, ScorePrompt: true, Sampling: seeded(0),
+	}
 	score := func(config keys) []Token {
-		return must(setup{}.open(t, testmodel.Write(t, testmodel.Spec{Config: config})).Generate(t.Context(), r))(t)[0].Prompt
+		return must(setup{}.open(t, testmodel.Write(t, testmodel.Spec{Config: config})).Generate(t.Context(),
+			r))(t)[0].Prompt
 	}
 	old := score(keys{"rope_theta": 1e6})
 	same(t, "the scores", score(keys{"rope_parameters": keys{"rope_type": "default", "rope_theta": 1e6}}), old)
@@ -107,7 +114,9 @@ func TestBadOptionsNameTheirField(t *testing.T) {
 }
 
 func TestSizes(t *testing.T) {
-	for text, want := range map[string]Bytes{"100": 100, "2GiB": 2 << 30, "1.5 kb": 1500, "512Mi": 512 << 20, "": -1, "-1G": -1, "3iB": -1, "NaN": -1} {
+	for text, want := range map[string]Bytes{
+		"100": 100, "2GiB": 2 << 30, "1.5 kb": 1500, "512Mi": 512 << 20, "": -1, "-1G": -1, "3iB": -1, "NaN": -1,
+	} {
 		got := Bytes(-1)
 		if err := got.UnmarshalText([]byte(text)); got != want || (err != nil) != (want < 0) {
 			t.Errorf("%q gives %d and the error %v, want %d", text, got, err, want)

@@ -18,7 +18,9 @@ type outputProcessor struct {
 }
 
 // Process returns an output for each scheduled sequence. They are valid until the next call.
-func (p *outputProcessor) Process(scheduled []scheduledSeq, results []device.SampleResult, began, now time.Time) []output {
+func (p *outputProcessor) Process(
+	scheduled []scheduledSeq, results []device.SampleResult, began, now time.Time,
+) []output {
 	clear(p.outputs)
 	clear(p.failed)
 	p.outputs, p.failed = p.outputs[:0], p.failed[:0]
@@ -64,7 +66,8 @@ func fault(results []device.SampleResult) error {
 		case device.NotFinite:
 			return ErrDiverged
 		case device.AllMasked:
-			return sampling.Invalid("allowed_token_ids", "leaves no token once min_tokens and bad_words have banned theirs; allow more ids")
+			return sampling.Invalid("allowed_token_ids",
+				"leaves no token once min_tokens and bad_words have banned theirs; allow more ids")
 		}
 	}
 	return nil

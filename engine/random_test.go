@@ -14,7 +14,9 @@ func TestBranchesAreIndependent(t *testing.T) {
 	const choices, trees = 4, 4000
 	e := setup{}.open(t, testmodel.Write(t, testmodel.Spec{}))
 	params := seeded(5)
-	params.AllowedTokenIDs, params.Temperature, params.LogprobsMode = []int32{0, 1, 2, 3}, 2, "processed"
+	params.AllowedTokenIDs = []int32{0, 1, 2, 3}
+	params.Temperature = 2
+	params.LogprobsMode = "processed"
 	next := func(prompt ...int32) (p [choices]float64) {
 		r := GenerateRequest{Prompts: [][]int32{prompt}, N: 1, MaxTokens: 1, TopLogprobs: choices, Sampling: params}
 		for _, a := range must(e.Generate(t.Context(), r))(t)[0].Answers[0].Tokens[0].Top {
@@ -30,7 +32,9 @@ func TestBranchesAreIndependent(t *testing.T) {
 			for first, p := range next(9) {
 				both += p * next(9, int32(first))[a] * next(9, int32(first))[b]
 			}
-			twins, chain, children = append(twins, pa*pb), append(chain, pa*after[b]), append(children, both)
+			twins = append(twins, pa*pb)
+			chain = append(chain, pa*after[b])
+			children = append(children, both)
 		}
 	}
 

@@ -81,7 +81,8 @@ func (req *request) fail(err error) {
 }
 
 func (req *request) finishPrompt() {
-	if req.unfinished--; req.unfinished == 0 {
+	req.unfinished--
+	if req.unfinished == 0 {
 		req.fail(io.EOF)
 	}
 }

@@ -73,7 +73,8 @@ func (r *rules) forbid(word string) {
 
 func (r *rules) checkMinTokens(budget int) error {
 	if r.minTokens > budget {
-		return sampling.Invalid("min_tokens", "is %d, but a response can have only %d tokens; lower it, or raise max_tokens", r.minTokens, budget)
+		return sampling.Invalid("min_tokens", "is %d, but a response can have only %d tokens; "+
+			"lower it, or raise max_tokens", r.minTokens, budget)
 	}
 	return nil
 }

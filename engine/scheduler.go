@@ -68,7 +68,10 @@ type scheduler struct {
 }
 
 func newScheduler(pages, maxSequences, prefillChunk int) *scheduler {
-	return &scheduler{pages: pages, maxSequences: maxSequences, prefillChunk: prefillChunk, cache: kvcache.New(pages, device.PageSize)}
+	return &scheduler{
+		pages: pages, maxSequences: maxSequences, prefillChunk: prefillChunk,
+		cache: kvcache.New(pages, device.PageSize),
+	}
 }
 
 // ForgetPrefixes empties the cache. The sequences that had pages compute them again.
@@ -123,7 +126,8 @@ func (s *scheduler) fill() {
 	slots, chunk := s.maxSequences, s.prefillChunk
 	for index, g := range s.groups {
 		for _, seq := range g.sequences {
-			if slots--; slots < 0 {
+			slots--
+			if slots < 0 {
 				return
 			}
 			if _, isPrefill := seq.work.(*prefill); isPrefill && chunk == 0 {
@@ -138,7 +142,8 @@ func (s *scheduler) fill() {
 			rows, spare := left, 0
 			if left > 1 {
 				// Leave each earlier sequence a page to grow into, or this would soon be preempted.
-				if rows, spare = min(left, chunk), len(s.scheduled); rows == 0 {
+				rows, spare = min(left, chunk), len(s.scheduled)
+				if rows == 0 {
 					continue
 				}
 				chunk -= rows
@@ -231,7 +236,8 @@ func (s *scheduler) DropEnded() {
 		if g.done {
 			s.virtualTime += float64(g.cost) / float64(s.requests)
 		}
-		if g.request.queued--; g.request.queued == 0 {
+		g.request.queued--
+		if g.request.queued == 0 {
 			s.requests--
 		}
 		return true

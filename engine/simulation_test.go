@@ -31,7 +31,9 @@ type simulation struct {
 }
 
 func newSimulation(t *testing.T, pages, slots, prefill int) *simulation {
-	return &simulation{scheduler: newScheduler(pages, slots, prefill), t: t, memory: make([][device.PageSize]slot, pages)}
+	return &simulation{
+		scheduler: newScheduler(pages, slots, prefill), t: t, memory: make([][device.PageSize]slot, pages),
+	}
 }
 
 func (s *simulation) add(r RolloutRequest) *request {
@@ -66,8 +68,10 @@ func (s *simulation) process(results []device.SampleResult) (outputs []output) {
 
 func (s *simulation) step() {
 	b := s.Next()
-	if len(s.scheduled) == 0 && len(s.groups) > 0 || len(s.scheduled) > s.maxSequences || len(b.Rows) > s.maxSequences+s.prefillChunk {
-		s.t.Fatalf("a step has %d sequences and %d rows, while %d trees wait", len(s.scheduled), len(b.Rows), len(s.groups))
+	if len(s.scheduled) == 0 && len(s.groups) > 0 || len(s.scheduled) > s.maxSequences ||
+		len(b.Rows) > s.maxSequences+s.prefillChunk {
+		s.t.Fatalf("a step has %d sequences and %d rows, while %d trees wait",
+			len(s.scheduled), len(b.Rows), len(s.groups))
 	}
 	for _, c := range b.Copies {
 		s.memory[c.To] = s.memory[c.From]
@@ -90,7 +94,8 @@ func (s *simulation) step() {
 	for _, seq := range s.scheduled {
 		var want sampling.Key
 		for position := int32(0); seq.rows > 0 && position <= rows[seq.rows-1].Position; position++ {
-			if want = want.Child(int(seq.tokens()[position])); *at(rows[0], position) != (slot{want, s.weights}) {
+			want = want.Child(int(seq.tokens()[position]))
+			if *at(rows[0], position) != (slot{want, s.weights}) {
 				s.t.Fatalf("position %d has another prefix, or older weights", position)
 			}
 		}
@@ -109,14 +114,16 @@ func (s *simulation) step() {
 }
 
 func (s *simulation) deliver() {
-	if s.running = slices.DeleteFunc(s.running, (*request).ended); len(s.running) == 0 && (s.cache.InUse() != 0 || s.scheduler.requests != 0 || len(s.groups) != 0) {
+	s.running = slices.DeleteFunc(s.running, (*request).ended)
+	if len(s.running) == 0 && (s.cache.InUse() != 0 || s.scheduler.requests != 0 || len(s.groups) != 0) {
 		s.t.Fatalf("with no request, %d pages and %d trees are held", s.cache.InUse(), len(s.groups))
 	}
 }
 
 func (s *simulation) finish() (steps int) {
 	for ; len(s.running) > 0; steps++ {
-		if s.step(); steps > 200_000 {
+		s.step()
+		if steps > 200_000 {
 			s.t.Fatal("the work does not end")
 		}
 	}
@@ -185,8 +192,12 @@ func TestSimulatedArrivalsCancelsUpdatesAndPressure(t *testing.T) {
 
 func TestAHugeRequestDoesNotStarveASmallOne(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 1))
-	wide, many, small := randomRollout(random, 20), randomRollout(random, 20), randomRollout(random, 20)
-	wide.Tree.MaxWidth, wide.Tree.FixedStepWidth, many.Prompts = 2000, 2000, slices.Repeat(many.Prompts, 500)
+	wide := randomRollout(random, 20)
+	many := randomRollout(random, 20)
+	small := randomRollout(random, 20)
+	wide.Tree.MaxWidth = 2000
+	wide.Tree.FixedStepWidth = 2000
+	many.Prompts = slices.Repeat(many.Prompts, 500)
 	alone := newSimulation(t, 24, 16, 64)
 	alone.add(small)
 	steps := alone.finish()
@@ -201,7 +212,8 @@ func TestAHugeRequestDoesNotStarveASmallOne(t *testing.T) {
 			s.step()
 		}
 		if end := req.end; !errors.Is(end, io.EOF) || len(s.running) != 1 {
-			t.Errorf("after four times its own steps the small request has the end %v, and %d requests run", end, len(s.running))
+			t.Errorf("after four times its own steps the small request has the end %v, and %d requests run",
+				end, len(s.running))
 		}
 	}
 }

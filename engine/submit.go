@@ -84,7 +84,8 @@ func (e *Engine) generateRequest(r GenerateRequest) (*request, error) {
 	case r.N < 1 || r.N > most:
 		return nil, sampling.Invalid("n", "is %d; use 1 to %d", r.N, most)
 	case r.MaxTokens < -1:
-		return nil, sampling.Invalid("max_tokens", "is %d; use 0 or more, or -1 for what the context leaves", r.MaxTokens)
+		return nil, sampling.Invalid("max_tokens", "is %d; use 0 or more, or -1 for what the context leaves",
+			r.MaxTokens)
 	case r.TopLogprobs < 0 || r.TopLogprobs > MaxTopLogprobs:
 		return nil, sampling.Invalid("logprobs", "is %d; use 0 to %d", r.TopLogprobs, MaxTopLogprobs)
 	case r.PromptTopLogprobs < 0 || r.PromptTopLogprobs > MaxTopLogprobs:
@@ -94,7 +95,10 @@ func (e *Engine) generateRequest(r GenerateRequest) (*request, error) {
 	if err != nil {
 		return nil, err
 	}
-	req.samples, req.scorePrompt, req.promptTop, req.rules.sample.Top = r.N, r.ScorePrompt, r.PromptTopLogprobs, r.TopLogprobs
+	req.samples = r.N
+	req.scorePrompt = r.ScorePrompt
+	req.promptTop = r.PromptTopLogprobs
+	req.rules.sample.Top = r.TopLogprobs
 	req.answers = new(events[GenerateEvent])
 	if r.MaxTokens == 0 {
 		return req, req.rules.checkMinTokens(0)
@@ -107,7 +111,8 @@ func (e *Engine) rolloutRequest(r RolloutRequest) (*request, error) {
 	if err != nil {
 		return nil, err
 	}
-	req.rules.tag, req.rules.sample.EntropyTopK = e.Encode(r.Tree.AnswerStartTag, false), r.Tree.EntropyTopK
+	req.rules.tag = e.Encode(r.Tree.AnswerStartTag, false)
+	req.rules.sample.EntropyTopK = r.Tree.EntropyTopK
 	req.rules.sample.SumSquares = r.SumPiSquared
 	req.trees = new(events[RolloutEvent])
 	return req, req.addTrees(r.Tree, e.info.MaxModelLen)
@@ -134,7 +139,8 @@ func (e *Engine) checkPrompt(prompt []int32) error {
 	case len(prompt) == 0:
 		return sampling.Invalid("prompt", "has no tokens; give it some text, or a BOS id")
 	case len(prompt) > e.info.MaxModelLen:
-		return sampling.Invalid("prompt", "has %d tokens, over the context of %d; shorten it", len(prompt), e.info.MaxModelLen)
+		return sampling.Invalid("prompt", "has %d tokens, over the context of %d; shorten it",
+			len(prompt), e.info.MaxModelLen)
 	}
 	return sampling.CheckIDs("prompt", prompt, e.HasToken)
 }

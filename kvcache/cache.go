@@ -69,7 +69,8 @@ func (c *Cache) take() Page {
 }
 
 func (c *Cache) hold(p Page) {
-	if c.pages[p].references++; c.pages[p].references == 1 {
+	c.pages[p].references++
+	if c.pages[p].references == 1 {
 		c.idle.Remove(p)
 	}
 }

@@ -57,7 +57,8 @@ func (w *world) check(t *testing.T) {
 	held := map[Page]bool{}
 	for _, s := range w.sequences {
 		for position := range s.tokens {
-			if got, want := *w.slot(s, position), fmt.Sprint(s.tokens[:position+1]); got != want {
+			got, want := *w.slot(s, position), fmt.Sprint(s.tokens[:position+1])
+			if got != want {
 				t.Fatalf("a sequence reads %s where it wrote %s", got, want)
 			}
 		}
@@ -90,7 +91,8 @@ func TestEverySequenceReadsWhatItWrote(t *testing.T) {
 				more := make([]int32, 1+random.IntN(9))
 				more[random.IntN(len(more))] = random.Int32N(2) // few prefixes, so that they meet again
 				n, ok := w.write(s, more...)
-				if reused += n; !ok {
+				reused += n
+				if !ok {
 					refused++
 				}
 			}

@@ -168,7 +168,8 @@ func (p *Params) validateIDs(known func(id int32) bool) error {
 func CheckIDs(field string, ids []int32, known func(id int32) bool) error {
 	for _, id := range ids {
 		if !known(id) {
-			return Invalid(field, "holds the id %d, which is not in the vocabulary; use ids from this model's tokenizer", id)
+			return Invalid(field, "holds the id %d, which is not in the vocabulary; "+
+				"use ids from this model's tokenizer", id)
 		}
 	}
 	return nil

@@ -16,9 +16,13 @@ func TestRelatedStreamsAreIndependent(t *testing.T) {
 		"prompts": func(i int) (a, b float64) {
 			return RootKey(0, []int32{0}).Uniform(i), RootKey(0, []int32{0, 0}).Uniform(i)
 		},
-		"siblings":        func(i int) (a, b float64) { return root(i).Child(0).Uniform(0), root(i).Child(1).Uniform(0) },
-		"parent, child":   func(i int) (a, b float64) { return root(0).Uniform(i), root(0).Child(0).Uniform(i) },
-		"child and round": func(i int) (a, b float64) { return root(0).Child(i).Uniform(0), root(0).Round(i).Uniform(0) },
+		"siblings": func(i int) (a, b float64) {
+			return root(i).Child(0).Uniform(0), root(i).Child(1).Uniform(0)
+		},
+		"parent, child": func(i int) (a, b float64) { return root(0).Uniform(i), root(0).Child(0).Uniform(i) },
+		"child and round": func(i int) (a, b float64) {
+			return root(0).Child(i).Uniform(0), root(0).Round(i).Uniform(0)
+		},
 		"cousins": func(i int) (a, b float64) {
 			return root(i).Child(0).Child(1).Uniform(0), root(i).Child(1).Child(0).Uniform(0)
 		},

@@ -43,7 +43,8 @@ func (s *Server) admit(c *fasthttp.RequestCtx, a access) error {
 		return forbidden("a page from another origin may not use this server; open the server's own page")
 	case (origin != "" || a == private) && !s.exposed.Load() && !isLocalName(string(c.Host())):
 		// Any site can make its own name point to 127.0.0.1.
-		return forbidden("a page must reach this server as localhost or by its address; use one of those, or start the server with --api-key")
+		return forbidden("a page must reach this server as localhost or by its address; " +
+			"use one of those, or start the server with --api-key")
 	case a == changing && s.exposed.Load():
 		return forbidden("this route changes the server, which is open to the network; start it with --api-key")
 	}
@@ -53,7 +54,8 @@ func (s *Server) admit(c *fasthttp.RequestCtx, a access) error {
 func (s *Server) hasKey(c *fasthttp.RequestCtx) bool {
 	scheme, key, _ := strings.Cut(string(c.Request.Header.Peek(fasthttp.HeaderAuthorization)), " ")
 	// Hashes have one length, so the time taken does not tell the key's.
-	got, want := sha256.Sum256([]byte(strings.TrimSpace(key))), sha256.Sum256([]byte(s.options.APIKey))
+	got := sha256.Sum256([]byte(strings.TrimSpace(key)))
+	want := sha256.Sum256([]byte(s.options.APIKey))
 	return subtle.ConstantTimeCompare(got[:], want[:]) == 1 && strings.EqualFold(scheme, "Bearer")
 }
 

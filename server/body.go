@@ -21,7 +21,9 @@ func (s *Server) decode(c *fasthttp.RequestCtx, request interface{ modelName() s
 	return s.decodeFrom(c, s.bodyOf(c), request, other)
 }
 
-func (s *Server) decodeFrom(c *fasthttp.RequestCtx, stream io.Reader, request interface{ modelName() string }, other options.Other) error {
+func (s *Server) decodeFrom(
+	c *fasthttp.RequestCtx, stream io.Reader, request interface{ modelName() string }, other options.Other,
+) error {
 	body, err := s.readBody(c, stream)
 	if err != nil {
 		return err
@@ -115,8 +117,9 @@ func (s *Server) readBody(c *fasthttp.RequestCtx, stream io.Reader) ([]byte, err
 	switch size := int64(len(body)); {
 	case max(size, declared) > limit:
 		return nil, &failure{
-			status:  fasthttp.StatusRequestEntityTooLarge,
-			message: fmt.Sprintf("the body is over %v; split the batch, or raise the server's --max-request-size", s.options.MaxRequestSize),
+			status: fasthttp.StatusRequestEntityTooLarge,
+			message: fmt.Sprintf("the body is over %v; split the batch, or raise the server's --max-request-size",
+				s.options.MaxRequestSize),
 		}
 	case err != nil || size < declared:
 		return nil, badBody("the body broke off after %d bytes; send it again", size)
@@ -127,7 +130,8 @@ func (s *Server) readBody(c *fasthttp.RequestCtx, stream io.Reader) ([]byte, err
 // discardBody reads, for a moment, what is left of a refused request. Most clients
 // finish sending before they listen, and would see a reset in place of the answer.
 func discardBody(c *fasthttp.RequestCtx) {
-	if stream := c.RequestBodyStream(); stream != nil && !c.Response.ConnectionClose() && c.SetReadDeadline(time.Now().Add(2*time.Second)) == nil {
+	stream := c.RequestBodyStream()
+	if stream != nil && !c.Response.ConnectionClose() && c.SetReadDeadline(time.Now().Add(2*time.Second)) == nil {
 		if _, err := io.Copy(io.Discard, stream); err != nil {
 			c.SetConnectionClose()
 		}

@@ -34,8 +34,9 @@ func (s *Server) completions(c *fasthttp.RequestCtx) error {
 	if request.ScorePrompt {
 		repeated := float64(r.Prompt.tokens()) * float64(r.N-1) * float64(1+request.PromptTopLogprobs)
 		if repeated > maxRepeatedLogprobs {
-			return sampling.Invalid("n", "is %d, so the response would repeat %.0f log-probs of the prompts, over the limit of %d; "+
-				"score the prompts in a request of their own, with n of 1", r.N, repeated, maxRepeatedLogprobs)
+			return sampling.Invalid("n",
+				"is %d, so the response would repeat %.0f log-probs of the prompts, over the limit of %d; "+
+					"score the prompts in a request of their own, with n of 1", r.N, repeated, maxRepeatedLogprobs)
 		}
 	}
 	format := &completionFormat{speller{s.engine, &r.generateFields}, &r, make(map[int]int)}

@@ -17,9 +17,12 @@ func TestBatchIsEachPromptAlone(t *testing.T) {
 	s := start(t, setup{})
 	request := object{"n": 3, "seed": 2, "ignore_eos": true, "logprobs": 1, "return_token_ids": true}
 	batch := s.complete(with(request, object{"prompt": []any{"ab", ids("cde")}}))
-	equal(t, "the envelope", []any{batch.Object, batch.Model, batch.WeightVersion}, []any{"text_completion", servedName, new(int64(0))})
+	equal(t, "the envelope", []any{batch.Object, batch.Model, batch.WeightVersion}, []any{
+		"text_completion", servedName, new(int64(0)),
+	})
 	equal(t, "usage", *batch.Usage, counts{Prompt: 5, Completion: 6 * 16, Total: 5 + 6*16})
-	want := slices.Concat(s.complete(with(request, object{"prompt": ids("ab")})).Choices, s.complete(with(request, object{"prompt": "cde"})).Choices)
+	want := slices.Concat(s.complete(with(request, object{"prompt": ids("ab")})).Choices,
+		s.complete(with(request, object{"prompt": "cde"})).Choices)
 	for i := range want {
 		want[i].Index = i
 	}
@@ -30,10 +33,16 @@ func TestJSONKeepsTheEnginesBits(t *testing.T) {
 	s := start(t, setup{})
 	params := sampling.DefaultParams()
 	params.Seed, params.IgnoreEOS = new(int64(9)), true
-	want, err := s.engine.Generate(t.Context(), engine.GenerateRequest{Prompts: [][]int32{ids("hi")}, N: 1, Sampling: params, MaxTokens: 200})
+	want, err := s.engine.Generate(t.Context(), engine.GenerateRequest{
+		Prompts: [][]int32{ids("hi")}, N: 1, Sampling: params, MaxTokens: 200,
+	})
 	check(t, err)
-	sampled := s.complete(object{"prompt": "hi", "seed": 9, "ignore_eos": true, "max_tokens": 200, "logprobs": 0, "return_token_ids": true}).Choices[0]
-	scored := s.complete(object{"prompt": slices.Concat(ids("hi"), sampled.TokenIDs), "echo": true, "max_tokens": 0, "logprobs": 0}).Choices[0]
+	sampled := s.complete(object{
+		"prompt": "hi", "seed": 9, "ignore_eos": true, "max_tokens": 200, "logprobs": 0, "return_token_ids": true,
+	}).Choices[0]
+	scored := s.complete(object{
+		"prompt": slices.Concat(ids("hi"), sampled.TokenIDs), "echo": true, "max_tokens": 0, "logprobs": 0,
+	}).Choices[0]
 	equal(t, "tokens", len(want[0].Answers[0].Tokens), 200)
 	for i, token := range want[0].Answers[0].Tokens {
 		bits := math.Float32bits(token.Logprob)
@@ -45,7 +54,10 @@ func TestJSONKeepsTheEnginesBits(t *testing.T) {
 func TestStreamsKeepCharactersWhole(t *testing.T) {
 	s := start(t, setup{})
 	// The model spells these a byte at a time, and often wrongly.
-	request := object{"prompt": "hi", "n": 32, "max_tokens": 60, "seed": 1, "temperature": 5, "allowed_token_ids": ids("é世😀a"), "return_token_ids": true}
+	request := object{
+		"prompt": "hi", "n": 32, "max_tokens": 60, "seed": 1, "temperature": 5, "allowed_token_ids": ids("é世😀a"),
+		"return_token_ids": true,
+	}
 	streamed := s.joined(request)
 	equal(t, "the stream", streamed, s.complete(request).Choices)
 	sizes := map[int]bool{}
@@ -64,7 +76,8 @@ func TestStreamsHoldBackAStop(t *testing.T) {
 	stopped := 0
 	for _, stop := range []string{"abc", "aab", "bbb", "aé"} {
 		for _, keep := range []bool{false, true} {
-			request := object{"prompt": "hi", "n": 16, "max_tokens": 30, "seed": 4, "temperature": 5, "stop": []string{stop, "zzz"},
+			request := object{"prompt": "hi", "n": 16, "max_tokens": 30, "seed": 4, "temperature": 5,
+				"stop":              []string{stop, "zzz"},
 				"allowed_token_ids": ids(stop + "c"), "include_stop_str_in_output": keep, "return_token_ids": true}
 			streamed := s.joined(request)
 			equal(t, "the stream", streamed, s.complete(request).Choices)
@@ -91,7 +104,10 @@ func TestStreamsHoldBackAStop(t *testing.T) {
 func TestStopTokenIsReported(t *testing.T) {
 	s := start(t, setup{})
 	for _, id := range []int32{0, 'x'} {
-		c := s.complete(object{"prompt": "hi", "stop_token_ids": []int32{id}, "logit_bias": object{fmt.Sprint(id): 100}, "return_token_ids": true}).Choices[0]
+		c := s.complete(object{
+			"prompt": "hi", "stop_token_ids": []int32{id}, "logit_bias": object{fmt.Sprint(id): 100},
+			"return_token_ids": true,
+		}).Choices[0]
 		equal(t, "the end", []any{c.FinishReason, c.StopReason, c.TokenIDs}, []any{"stop", float64(id), []int32{id}})
 	}
 }
@@ -102,12 +118,16 @@ func TestStreamUsage(t *testing.T) {
 	for _, c := range []struct{ final, running bool }{{false, false}, {true, false}, {true, true}} {
 		request["stream_options"] = object{"include_usage": c.final, "continuous_usage_stats": c.running}
 		chunks := events[completion](t, s.post(completionsPath, request))
-		if last := chunks[len(chunks)-1]; c.final {
-			equal(t, "the last chunk", []any{last.Choices, *last.Usage}, []any{[]choice{}, counts{Prompt: 2, Completion: 10, Total: 12}})
+		last := chunks[len(chunks)-1]
+		if c.final {
+			equal(t, "the last chunk", []any{last.Choices, *last.Usage}, []any{
+				[]choice{}, counts{Prompt: 2, Completion: 10, Total: 12},
+			})
 			chunks = chunks[:len(chunks)-1]
 		}
 		for _, chunk := range chunks {
-			equal(t, "choices, and whether there is usage", []any{len(chunk.Choices), chunk.Usage != nil}, []any{1, c.running})
+			equal(t, "choices, and whether there is usage",
+				[]any{len(chunk.Choices), chunk.Usage != nil}, []any{1, c.running})
 		}
 	}
 }
@@ -135,7 +155,10 @@ func TestOffsetsCountCodePoints(t *testing.T) {
 
 func TestTopLogprobsHoldTheChosenToken(t *testing.T) {
 	s := start(t, setup{})
-	request := object{"prompt": "hi", "max_tokens": 40, "ignore_eos": true, "seed": 1, "logprobs": 2, "return_tokens_as_token_ids": true}
+	request := object{
+		"prompt": "hi", "max_tokens": 40, "ignore_eos": true, "seed": 1, "logprobs": 2,
+		"return_tokens_as_token_ids": true,
+	}
 	l, sizes := s.complete(request).Choices[0].Logprobs, map[int]bool{}
 	for i, top := range l.Top {
 		equal(t, "the chosen token", top[l.Tokens[i]], *l.Values[i])
@@ -144,7 +167,9 @@ func TestTopLogprobsHoldTheChosenToken(t *testing.T) {
 	equal(t, "the sizes", sizes, map[int]bool{2: true, 3: true})
 
 	// Half of the bytes print alike, and none of them may hide a greedy one.
-	l = s.complete(with(request, object{"temperature": 0, "logprobs": 20, "return_tokens_as_token_ids": false})).Choices[0].Logprobs
+	l = s.complete(with(request, object{
+		"temperature": 0, "logprobs": 20, "return_tokens_as_token_ids": false,
+	})).Choices[0].Logprobs
 	for i, top := range l.Top {
 		equal(t, "the greedy token", top[l.Tokens[i]], *l.Values[i])
 		for name, logprob := range top {
@@ -186,7 +211,9 @@ func TestLogprobsModeDefaults(t *testing.T) {
 		equal(t, "the default", values(plain, nil), values(plain, fallback))
 		equal(t, "the server's default", values(flagged, nil), values(plain, "processed"))
 		equal(t, "the request's choice", values(flagged, fallback), values(plain, fallback))
-		equal(t, "distinct modes", len(map[string]bool{values(plain, "raw"): true, values(plain, "tempered"): true, values(plain, "processed"): true}), 3)
+		equal(t, "distinct modes", len(map[string]bool{
+			values(plain, "raw"): true, values(plain, "tempered"): true, values(plain, "processed"): true,
+		}), 3)
 	}
 }
 
@@ -194,8 +221,10 @@ func TestPromptAndAnswerMayFillTheContext(t *testing.T) {
 	s := start(t, setup{spec: testmodel.Spec{Config: object{"max_position_embeddings": 64}}})
 	long := strings.Repeat("a", 60)
 	equal(t, "usage", s.complete(object{"prompt": long, "max_tokens": 4, "ignore_eos": true}).Usage.Total, 64)
-	equal(t, "scoring", s.complete(object{"prompt": long + "bbbb", "max_tokens": 0, "echo": true, "logprobs": 0}).Usage.Total, 64)
-	equal(t, "a chat", parse[completion](t, s.post(chatPath, object{"messages": userSays("hi"), "ignore_eos": true})).Usage.Total, 64)
+	equal(t, "scoring",
+		s.complete(object{"prompt": long + "bbbb", "max_tokens": 0, "echo": true, "logprobs": 0}).Usage.Total, 64)
+	equal(t, "a chat",
+		parse[completion](t, s.post(chatPath, object{"messages": userSays("hi"), "ignore_eos": true})).Usage.Total, 64)
 	equal(t, "a tree", len(s.grow(object{"prompt": long, "ignore_eos": true}).Trees[0].Trajectories[0].TokenIDs), 4)
 	cut := s.complete(object{"prompt": long + long + "xyz", "truncate_prompt_tokens": 4, "return_token_ids": true})
 	equal(t, "a truncated prompt", cut.Choices[0].PromptTokenIDs, ids("axyz"))

@@ -19,7 +19,9 @@ func TestDocsTables(t *testing.T) {
 	// Each table has only the fields that no earlier one has.
 	table := func(request any, earlier ...any) string {
 		taken := options.Of(earlier...).Names()
-		return doctable.Fields(slices.DeleteFunc(options.Of(request), func(o options.Option) bool { return slices.Contains(taken, o.Name) }))
+		return doctable.Fields(slices.DeleteFunc(options.Of(request), func(o options.Option) bool {
+			return slices.Contains(taken, o.Name)
+		}))
 	}
 	chat, trees := new(chatFields), new(treeRequest)
 	doctable.Check(t, apiPage, map[string]string{
@@ -27,10 +29,11 @@ func TestDocsTables(t *testing.T) {
 		"generation":  table(&defaults, &defaults.Params),
 		"completions": table(new(completionRequest), &defaults),
 		"chat":        table(new(chatRequest), &defaults),
-		"tree":        table(trees, &trees.Params, &trees.Options, &trees.modelField, &trees.textFields, &trees.streamFields, chat),
-		"tokenize":    table(new(tokenizeRequest), &defaults, chat),
-		"weights":     table(new(defaultWeightsQuery())),
-		"detokenize":  table(new(detokenizeRequest), &defaults),
+		"tree": table(trees, &trees.Params, &trees.Options, &trees.modelField, &trees.textFields,
+			&trees.streamFields, chat),
+		"tokenize":   table(new(tokenizeRequest), &defaults, chat),
+		"weights":    table(new(defaultWeightsQuery())),
+		"detokenize": table(new(detokenizeRequest), &defaults),
 	})
 }
 
@@ -60,7 +63,8 @@ func TestTheDashboardAsksForMetricsThatExist(t *testing.T) {
 	check(t, err)
 	s := start(t, setup{})
 	s.complete(object{"prompt": "a"})
-	served, names := s.get("/metrics").body, regexp.MustCompile(`(vllm|treepo):\w+`).FindAllString(string(dashboard), -1)
+	served := s.get("/metrics").body
+	names := regexp.MustCompile(`(vllm|treepo):\w+`).FindAllString(string(dashboard), -1)
 	equal(t, "it is JSON with queries", json.Valid(dashboard) && len(names) > 0, true)
 	for _, name := range names {
 		equal(t, name, strings.Contains(served, "\n"+name+"{"), true)

@@ -53,9 +53,15 @@ func (s *Server) classify(err error) *failure {
 	}
 	switch {
 	case errors.Is(err, engine.ErrAsleep):
-		return &failure{status: fasthttp.StatusServiceUnavailable, code: "asleep", message: "the server is asleep; POST /wake_up, and after a sleep at level 2 send weights too"}
+		return &failure{
+			status: fasthttp.StatusServiceUnavailable, code: "asleep",
+			message: "the server is asleep; POST /wake_up, and after a sleep at level 2 send weights too",
+		}
 	case errors.Is(err, engine.ErrAborted):
-		return &failure{status: fasthttp.StatusConflict, code: "aborted", message: "a pause, a sleep or new weights aborted the request; send it again"}
+		return &failure{
+			status: fasthttp.StatusConflict, code: "aborted",
+			message: "a pause, a sleep or new weights aborted the request; send it again",
+		}
 	case errors.Is(err, engine.ErrTrained):
 		return &failure{status: fasthttp.StatusConflict, message: err.Error() + "; use a server of treepo serve"}
 	}
@@ -80,9 +86,13 @@ func (s *Server) writeFailure(c *fasthttp.RequestCtx, err error) {
 func (s *Server) rejectMalformed(c *fasthttp.RequestCtx, err error) {
 	f := &failure{status: fasthttp.StatusBadRequest, message: "the request is malformed; send HTTP/1.1 without TLS"}
 	if _, ok := errors.AsType[*fasthttp.ErrSmallBuffer](err); ok {
-		f = &failure{status: fasthttp.StatusRequestHeaderFieldsTooLarge, message: "the headers are over 16KiB; send fewer"}
+		f = &failure{
+			status: fasthttp.StatusRequestHeaderFieldsTooLarge, message: "the headers are over 16KiB; send fewer",
+		}
 	} else if e, ok := errors.AsType[net.Error](err); ok && e.Timeout() {
-		f = &failure{status: fasthttp.StatusRequestTimeout, message: "the request did not arrive in time; send it again"}
+		f = &failure{
+			status: fasthttp.StatusRequestTimeout, message: "the request did not arrive in time; send it again",
+		}
 	}
 	s.writeFailure(c, f)
 }

@@ -106,7 +106,9 @@ func start(t *testing.T, c setup) *site {
 	if c.dir == "" {
 		c.dir = testmodel.Write(t, c.spec)
 	}
-	e, err := engine.Open(t.Context(), engine.Options{Model: c.dir, Device: testmodel.Device(), Threads: 1, KVCacheMemory: cmp.Or(c.cache, 8<<20)})
+	e, err := engine.Open(t.Context(), engine.Options{
+		Model: c.dir, Device: testmodel.Device(), Threads: 1, KVCacheMemory: cmp.Or(c.cache, 8<<20),
+	})
 	check(t, err)
 	o := DefaultOptions()
 	o.ServedModelName, o.Log = servedName, t.Output()
@@ -280,7 +282,10 @@ func join(t *testing.T, chunks []completion) (choices []choice) {
 			c.PromptTokenIDs = append(c.PromptTokenIDs, p.PromptTokenIDs...)
 			c.PromptLogprobs = append(c.PromptLogprobs, p.PromptLogprobs...)
 			l, q := &c.Logprobs, p.Logprobs
-			*l = scores{append(l.Tokens, q.Tokens...), append(l.Values, q.Values...), append(l.Top, q.Top...), append(l.Offset, q.Offset...)}
+			*l = scores{
+				append(l.Tokens, q.Tokens...), append(l.Values, q.Values...), append(l.Top, q.Top...),
+				append(l.Offset, q.Offset...),
+			}
 		}
 	}
 	return choices

@@ -12,7 +12,8 @@ import (
 func foreignField(name string, value json.RawMessage) (known bool, err error) {
 	switch name {
 	case "user", "request_id", "rid", "priority", "cache_salt", "metadata", "store", "service_tier",
-		"safety_identifier", "prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "prediction", "parallel_tool_calls",
+		"safety_identifier", "prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "prediction",
+		"parallel_tool_calls",
 		"separate_reasoning", "stream_reasoning", "include_reasoning":
 		return true, nil
 	case "best_of", "length_penalty", "typical_p":
@@ -35,7 +36,8 @@ func foreignField(name string, value json.RawMessage) (known bool, err error) {
 		return onlyAt(name, value, `[]`)
 	case "vllm_xargs", "mm_processor_kwargs", "kv_transfer_params", "structured_outputs", "custom_params":
 		return onlyAt(name, value, `{}`)
-	case "audio", "web_search_options", "moderation", "reasoning_effort", "chat_template", "prompt_embeds", "lora_path", "session_params",
+	case "audio", "web_search_options", "moderation", "reasoning_effort", "chat_template", "prompt_embeds",
+		"lora_path", "session_params",
 		"guided_json", "guided_regex", "guided_choice", "guided_grammar", "json_schema", "regex", "ebnf":
 		return true, sampling.Invalid(name, "is not supported; remove it")
 	}
@@ -57,7 +59,8 @@ func foreignTreeField(name string, value json.RawMessage) (known bool, err error
 func onlyAt(name string, value json.RawMessage, neutral ...string) (known bool, err error) {
 	for _, text := range neutral {
 		var got, want any
-		if len(value) < 1<<10 && json.Unmarshal(value, &got) == nil && json.Unmarshal([]byte(text), &want) == nil && reflect.DeepEqual(got, want) {
+		if len(value) < 1<<10 && json.Unmarshal(value, &got) == nil && json.Unmarshal([]byte(text), &want) == nil &&
+			reflect.DeepEqual(got, want) {
 			return true, nil
 		}
 	}

@@ -37,7 +37,8 @@ func (f *generateFields) engineRequest(batch prompts, maxTokens int) (engine.Gen
 	case valueOr(f.MaxTokens, 0) < 0:
 		return r, sampling.Invalid("max_tokens", "is %d; use 0 or more, or leave it out", *f.MaxTokens)
 	case f.BestOf != nil && *f.BestOf != 1 && *f.BestOf != f.N:
-		return r, sampling.Invalid("best_of", "is not supported here, except as 1 or n; raise n and choose among the answers")
+		return r, sampling.Invalid("best_of", "is not supported here, except as 1 or n; "+
+			"raise n and choose among the answers")
 	}
 	return r, cmp.Or(batch.checkSize(f.N), checkTopCount("prompt_logprobs", r.PromptTopLogprobs))
 }
@@ -77,9 +78,10 @@ func (s *Server) generate(c *fasthttp.RequestCtx, request engine.GenerateRequest
 	r.tally = newTally(r.batch)
 	r.generations = make([]engine.Generation, len(r.batch))
 	r.lengths = make(map[int]int)
-	return relay(s, c, r.fields.streamFields, len(r.batch)*min(max(request.N, 0), maxAnswers), r, func(ctx context.Context) (*engine.Stream[engine.GenerateEvent], error) {
-		return s.engine.StreamGenerate(ctx, request)
-	})
+	return relay(s, c, r.fields.streamFields, len(r.batch)*min(max(request.N, 0), maxAnswers), r,
+		func(ctx context.Context) (*engine.Stream[engine.GenerateEvent], error) {
+			return s.engine.StreamGenerate(ctx, request)
+		})
 }
 
 func (r *generateReply) take(_ context.Context, e engine.GenerateEvent) (chunks []any, _ error) {

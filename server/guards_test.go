@@ -35,13 +35,15 @@ func TestAnotherSitesPageIsRefused(t *testing.T) {
 	}{
 		{"/resume", own, "", 200}, {"/resume", own, s.url, 200}, {"/resume", "localhost:9", "http://localhost:9", 200},
 		{"/resume", "proxy.example", "", 200}, {"/v1/runs", "[::1]:9", "", 200},
-		{"/resume", own, "http://other.example", 403}, {"/resume", own, "null", 403}, {completionsPath, own, "http://127.0.0.1:9", 403},
+		{"/resume", own, "http://other.example", 403}, {"/resume", own, "null", 403},
+		{completionsPath, own, "http://127.0.0.1:9", 403},
 		// A name that has been made to point here.
 		{"/resume", "other.example:9", "http://other.example:9", 403}, {"/v1/runs", "other.example:9", "", 403},
 	} {
 		r, err := http.NewRequest(s.server.routes[c.path].method, s.url+c.path, nil)
 		check(t, err)
-		if r.Host = c.host; c.origin != "" {
+		r.Host = c.host
+		if c.origin != "" {
 			r.Header.Set("Origin", c.origin)
 		}
 		equal(t, fmt.Sprint(c), s.read(s.client.Do(r)).status, c.want)
@@ -52,12 +54,14 @@ func TestNoPathLeavesTheRunsFolder(t *testing.T) {
 	top, outside := t.TempDir(), t.TempDir()
 	for _, dir := range []string{filepath.Join(top, "a", "b"), outside} {
 		check(t, os.MkdirAll(dir, 0o777))
-		check(t, os.WriteFile(filepath.Join(dir, "metrics.jsonl"), []byte("{\"step\":1,\"x\":null}\n{\"step\":2,\"x\":3}\n{\"step\":3,"), 0o666))
+		check(t, os.WriteFile(filepath.Join(dir, "metrics.jsonl"),
+			[]byte("{\"step\":1,\"x\":null}\n{\"step\":2,\"x\":3}\n{\"step\":3,"), 0o666))
 	}
 	check(t, os.Symlink(outside, filepath.Join(top, "link")))
 	s := start(t, setup{options: func(o *Options) { o.RunsDir = top }})
 	equal(t, "the runs", parse[runList](t, s.get("/v1/runs")).Runs, []string{"a/b"})
-	equal(t, "the rows", s.get("/v1/runs/metrics?run=a/b&after=1").body, `{"rows":[{"step":2,"x":3}],"tree_steps":[]}`+"\n")
+	equal(t, "the rows", s.get("/v1/runs/metrics?run=a/b&after=1").body,
+		`{"rows":[{"step":2,"x":3}],"tree_steps":[]}`+"\n")
 	for _, run := range []string{"link", outside, "../" + filepath.Base(outside), "a"} {
 		refused(t, s.get("/v1/runs/metrics?run="+run), http.StatusNotFound)
 	}
@@ -66,13 +70,17 @@ func TestNoPathLeavesTheRunsFolder(t *testing.T) {
 func TestPastALimitARequestIsRefusedByName(t *testing.T) {
 	s := start(t, setup{})
 	for field, value := range (object{
-		"stop": slices.Repeat([]string{"a"}, 257), "bad_words": []string{strings.Repeat("a", 1025)}, "stop_token_ids": make([]int, 4097),
-		"max_width": 1<<16 + 1, "prompt": slices.Repeat([]string{"a"}, maxAnswers/8+1),
+		"stop": slices.Repeat([]string{"a"}, 257), "bad_words": []string{strings.Repeat("a", 1025)},
+		"stop_token_ids": make([]int, 4097),
+		"max_width":      1<<16 + 1, "prompt": slices.Repeat([]string{"a"}, maxAnswers/8+1),
 	}) {
-		equal(t, "the field", refused(t, s.post(treePath, with(valid[treePath], object{field: value})), http.StatusBadRequest).Param, field)
+		equal(t, "the field",
+			refused(t, s.post(treePath, with(valid[treePath], object{field: value})), http.StatusBadRequest).Param,
+			field)
 	}
 	nested := func(depth int) string {
-		return `{"prompt": "[[\"[", "max_tokens": 1, "metadata": ` + strings.Repeat("[", depth) + strings.Repeat("]", depth) + "}"
+		return `{"prompt": "[[\"[", "max_tokens": 1, "metadata": ` + strings.Repeat("[", depth) +
+			strings.Repeat("]", depth) + "}"
 	}
 	parse[completion](t, s.post(completionsPath, nested(maxDepth-1)))
 	refused(t, s.post(completionsPath, nested(maxDepth)), http.StatusBadRequest)
@@ -84,17 +92,22 @@ func TestAFullQueueIsA429UntilThereIsRoom(t *testing.T) {
 	defer leave()
 	s.begin(ctx, completionsPath, endless[completionsPath]) // over the limit, but alone
 	r := s.post(treePath, valid[treePath])
-	equal(t, "the code and the wait", []string{refused(t, r, http.StatusTooManyRequests).Code, r.header.Get("Retry-After")}, []string{"queue_full", "1"})
+	equal(t, "the code and the wait",
+		[]string{refused(t, r, http.StatusTooManyRequests).Code, r.header.Get("Retry-After")},
+		[]string{"queue_full", "1"})
 	leave()
 	eventually(t, "there is room", func() bool { return s.post(treePath, valid[treePath]).status == http.StatusOK })
-	eventually(t, "all is given back", func() bool { return s.server.answers.used.Load()+s.server.bodies.used.Load() == 0 })
+	eventually(t, "all is given back", func() bool {
+		return s.server.answers.used.Load()+s.server.bodies.used.Load() == 0
+	})
 }
 
 func TestBodiesShareACapOnMemory(t *testing.T) {
 	s := start(t, setup{})
 	s.server.bodies.used.Add(s.server.bodies.limit - 100)
 	s.complete(valid[completionsPath])
-	refused(t, s.post(completionsPath, with(valid[completionsPath], object{"user": strings.Repeat("a", 200)})), http.StatusTooManyRequests)
+	refused(t, s.post(completionsPath, with(valid[completionsPath], object{"user": strings.Repeat("a", 200)})),
+		http.StatusTooManyRequests)
 }
 
 func TestSlowClientsAreLeftBehind(t *testing.T) {
@@ -122,10 +135,12 @@ func TestSlowClientsAreLeftBehind(t *testing.T) {
 	}
 	body := `{"prompt": "hi", "n": 1000, "max_tokens": 1000, "ignore_eos": true, "stream": true, "logprobs": 20}`
 	eventually(t, "the reader's work has begun", func() bool {
-		response, err := http.ReadResponse(bufio.NewReader(send(len(body), body)), nil) //nolint:bodyclose // it stays unread
+		response, err := http.ReadResponse(bufio.NewReader(send(len(body), body)), nil) // its body stays unread
 		return err == nil && response.StatusCode == http.StatusOK
 	})
-	eventually(t, "the reader's work has been dropped", func() bool { return s.engine.Stats().GeneratedTokens > 0 && s.idle() })
+	eventually(t, "the reader's work has been dropped", func() bool {
+		return s.engine.Stats().GeneratedTokens > 0 && s.idle()
+	})
 	if n := s.engine.Stats().GeneratedTokens; n >= 1_000_000 {
 		t.Errorf("the engine went on to %d tokens", n)
 	}

@@ -55,7 +55,9 @@ func TestAClientThatLeavesFreesItsWork(t *testing.T) {
 				if response, err := wait(); err == nil {
 					response.Body.Close()
 				}
-				eventually(t, "the request is aborted", func() bool { return s.metrics()["treepo:requests_aborted_total"] == 1 })
+				eventually(t, "the request is aborted", func() bool {
+					return s.metrics()["treepo:requests_aborted_total"] == 1
+				})
 				eventually(t, "the engine is idle", s.idle)
 				if n := s.engine.Stats().GeneratedTokens; n >= 500_000 {
 					t.Errorf("the engine went on to %d tokens", n)
@@ -82,7 +84,8 @@ func TestWorkThatIsCutShortEndsInAnError(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := start(t, setup{})
 			plain := s.begin(t.Context(), treePath, endless[treePath])
-			stream, err := s.open(t.Context(), http.MethodPost, treePath, with(endless[treePath], object{"stream": true}))
+			stream, err := s.open(t.Context(), http.MethodPost, treePath,
+				with(endless[treePath], object{"stream": true}))
 			cut(s)
 			equal(t, "the type", refused(t, s.read(plain()), http.StatusServiceUnavailable).Type, "server_error")
 			chunks := events[completion](t, s.read(stream, err))
@@ -107,8 +110,10 @@ func TestAPanicIsA500(t *testing.T) {
 	s.server.routes["/bug"] = route{method: get, handle: func(*fasthttp.RequestCtx) error { panic(errors.New("oops")) }}
 	c.Request.SetRequestURI("/bug")
 	s.server.handle(&c)
-	p := refused(t, result{status: c.Response.StatusCode(), body: string(c.Response.Body())}, http.StatusInternalServerError)
-	equal(t, "a stack in the message and in the log", []bool{strings.Contains(p.Message, ".go:"), strings.Contains(log.String(), ".go:")}, []bool{false, true})
+	p := refused(t, result{status: c.Response.StatusCode(), body: string(c.Response.Body())},
+		http.StatusInternalServerError)
+	equal(t, "a stack in the message and in the log",
+		[]bool{strings.Contains(p.Message, ".go:"), strings.Contains(log.String(), ".go:")}, []bool{false, true})
 }
 
 func TestRawConnections(t *testing.T) {

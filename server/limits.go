@@ -44,7 +44,10 @@ func (q *quota) take(c *fasthttp.RequestCtx, amount int64) error {
 	if used := q.used.Add(amount); used > q.limit && used > amount {
 		q.give(amount)
 		c.Response.Header.Set(fasthttp.HeaderRetryAfter, "1")
-		return &failure{status: fasthttp.StatusTooManyRequests, code: "queue_full", message: fmt.Sprintf("the server is at its limit of %d %s", q.limit, q.of)}
+		return &failure{
+			status: fasthttp.StatusTooManyRequests, code: "queue_full",
+			message: fmt.Sprintf("the server is at its limit of %d %s", q.limit, q.of),
+		}
 	}
 	return nil
 }
@@ -77,7 +80,8 @@ func checkShape(text []byte) error {
 			items[depth]++
 		}
 		if values > maxValues || items[depth] > maxItems {
-			return badBody("the body has over %d texts, lists and objects, or a list of over %d items; split the batch", maxValues, maxItems)
+			return badBody("the body has over %d texts, lists and objects, or a list of over %d items; split the batch",
+				maxValues, maxItems)
 		}
 	}
 	return nil

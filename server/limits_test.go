@@ -44,7 +44,8 @@ func TestWhatWouldTakeGigabytesIsRefusedBeforeAnyWork(t *testing.T) {
 func TestALargeResponseHoldsWhatASmallOneDoes(t *testing.T) {
 	s := start(t, setup{})
 	request := object{"prompt": strings.Repeat("a", 500), "max_tokens": 2, "echo": true, "logprobs": 1, "seed": 3}
-	small, large := s.complete(with(request, object{"n": 2})), s.complete(with(request, object{"n": 80}))
+	small := s.complete(with(request, object{"n": 2}))
+	large := s.complete(with(request, object{"n": 80}))
 	equal(t, "the first choices", large.Choices[:2], small.Choices)
 	equal(t, "choices, and their prompt", []int{len(large.Choices), large.Usage.Prompt}, []int{80, 500})
 }
@@ -80,7 +81,9 @@ func TestAnAbortPassesAPushThatWaits(t *testing.T) {
 			pushed, err = s.open(t.Context(), http.MethodPost, weightsPath+"?mode=wait", second.file())
 			failed <- err
 		}()
-		eventually(t, "the push has come", func() bool { return s.server.inbox.received.Load() >= int64(len(second.file())) })
+		eventually(t, "the push has come", func() bool {
+			return s.server.inbox.received.Load() >= int64(len(second.file()))
+		})
 		parse[state](t, s.post(path, ""))
 		equal(t, "the code", refused(t, s.read(trees()), http.StatusConflict).Code, "aborted")
 		err := <-failed
@@ -94,7 +97,8 @@ func TestAStalledUploadDoesNotHoldUpTheNext(t *testing.T) {
 	s, whole := start(t, setup{options: func(o *Options) { o.patience = time.Hour }}), second.file()
 	conn, err := net.Dial("tcp", strings.TrimPrefix(s.url, "http://"))
 	check(t, err)
-	fmt.Fprintf(conn, "POST /v1/weights HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n%s", len(whole), whole[:len(whole)-9])
+	fmt.Fprintf(conn, "POST /v1/weights HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n%s",
+		len(whole), whole[:len(whole)-9])
 	eventually(t, "the upload has begun", s.server.inbox.uploading.Load)
 	equal(t, "the code", refused(t, s.post(weightsPath, whole), http.StatusConflict).Code, "upload_stalled")
 	check(t, conn.Close())

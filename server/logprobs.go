@@ -27,7 +27,9 @@ func tokenText(e *engine.Engine, id int32) string {
 }
 
 func newCompletionLogprobs() *completionLogprobs {
-	return &completionLogprobs{Tokens: []string{}, TokenLogprobs: []*float32{}, TopLogprobs: []topLogprobs{}, TextOffset: []int{}}
+	return &completionLogprobs{
+		Tokens: []string{}, TokenLogprobs: []*float32{}, TopLogprobs: []topLogprobs{}, TextOffset: []int{},
+	}
 }
 
 // appendToken adds a token with its k likeliest alternatives. Its text starts at offset.

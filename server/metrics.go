@@ -27,7 +27,8 @@ type metrics struct {
 
 func newMetrics(e *engine.Engine, model string) *metrics {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(collectors.NewGoCollector(),
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	labels := prometheus.Labels{"model_name": strings.ToValidUTF8(model, "\ufffd")}
 	with := promauto.With(prometheus.WrapRegistererWith(labels, registry))
 	registerStats(with, e)
@@ -36,21 +37,27 @@ func newMetrics(e *engine.Engine, model string) *metrics {
 		return with.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
 	}
 	seconds := func(name, help string) prometheus.Histogram {
-		return with.NewHistogram(prometheus.HistogramOpts{Name: name, Help: help, Buckets: prometheus.ExponentialBuckets(0.001, 2, 22)})
+		return with.NewHistogram(prometheus.HistogramOpts{
+			Name: name, Help: help, Buckets: prometheus.ExponentialBuckets(0.001, 2, 22),
+		})
 	}
 	m := &metrics{
 		handler:      fasthttpadaptor.NewFastHTTPHandler(promhttp.HandlerFor(registry, promhttp.HandlerOpts{})),
 		responses:    counters("treepo:http_responses_total", "Responses, by route and status.", "route", "status"),
 		successes:    counters("vllm:request_success_total", "Finished answers and trajectories.", "finished_reason"),
 		trajectories: counters("treepo:tree_trajectories_total", "Finished trajectories of trees.", "finish_reason"),
-		aborted:      counters("treepo:requests_aborted_total", "Requests that a client, a shutdown or a fault cut short.").WithLabelValues(),
-		queued:       seconds("vllm:request_queue_time_seconds", "From a request's submission to its first step."),
-		firstToken:   seconds("vllm:time_to_first_token_seconds", "From a request's submission to its first token."),
-		interToken:   seconds("vllm:inter_token_latency_seconds", "Mean time between the tokens of a request's longest response, once for each gap."),
-		endToEnd:     seconds("vllm:e2e_request_latency_seconds", "From a request's submission to its end."),
+		aborted: counters("treepo:requests_aborted_total",
+			"Requests that a client, a shutdown or a fault cut short.").WithLabelValues(),
+		queued:     seconds("vllm:request_queue_time_seconds", "From a request's submission to its first step."),
+		firstToken: seconds("vllm:time_to_first_token_seconds", "From a request's submission to its first token."),
+		interToken: seconds("vllm:inter_token_latency_seconds",
+			"Mean time between the tokens of a request's longest response, once for each gap."),
+		endToEnd: seconds("vllm:e2e_request_latency_seconds", "From a request's submission to its end."),
 	}
 	// A series that is born at 1 hides its first event from rate().
-	for _, reason := range []tree.FinishReason{tree.Answer, tree.EOS, tree.Stop, tree.Length, tree.MaxDepth, tree.Repetition} {
+	for _, reason := range []tree.FinishReason{
+		tree.Answer, tree.EOS, tree.Stop, tree.Length, tree.MaxDepth, tree.Repetition,
+	} {
 		m.trajectories.WithLabelValues(string(reason))
 		m.successes.WithLabelValues(openAIReason(reason))
 	}
@@ -62,23 +69,45 @@ func registerStats(with promauto.Factory, e *engine.Engine) {
 	gauge := func(name, help string, read func(engine.Stats) float64) {
 		with.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 { return read(e.Stats()) })
 	}
-	gauge("vllm:num_requests_running", "Sequences in the last step.", func(s engine.Stats) float64 { return float64(s.Running) })
-	gauge("vllm:num_requests_waiting", "Sequences left out of the last step.", func(s engine.Stats) float64 { return float64(s.Waiting) })
-	gauge("vllm:kv_cache_usage_perc", "Share of the KV cache's pages in use, from 0 to 1.", func(s engine.Stats) float64 {
-		return float64(s.PagesInUse) / float64(max(s.PagesTotal, 1))
+	gauge("vllm:num_requests_running", "Sequences in the last step.", func(s engine.Stats) float64 {
+		return float64(s.Running)
 	})
-	gauge("treepo:weight_version", "The number of the weights that are served.", func(s engine.Stats) float64 { return float64(s.WeightVersion) })
+	gauge("vllm:num_requests_waiting", "Sequences left out of the last step.", func(s engine.Stats) float64 {
+		return float64(s.Waiting)
+	})
+	gauge("vllm:kv_cache_usage_perc", "Share of the KV cache's pages in use, from 0 to 1.",
+		func(s engine.Stats) float64 {
+			return float64(s.PagesInUse) / float64(max(s.PagesTotal, 1))
+		})
+	gauge("treepo:weight_version", "The number of the weights that are served.", func(s engine.Stats) float64 {
+		return float64(s.WeightVersion)
+	})
 
 	counter := func(name, help string, read func(engine.Stats) int64) {
-		with.NewCounterFunc(prometheus.CounterOpts{Name: name, Help: help}, func() float64 { return float64(read(e.Stats())) })
+		with.NewCounterFunc(prometheus.CounterOpts{Name: name, Help: help}, func() float64 {
+			return float64(read(e.Stats()))
+		})
 	}
-	counter("vllm:prompt_tokens_total", "Prompt tokens, each prompt once.", func(s engine.Stats) int64 { return s.PromptTokens })
-	counter("vllm:generation_tokens_total", "Generated tokens, each node once.", func(s engine.Stats) int64 { return s.GeneratedTokens })
-	counter("vllm:prefix_cache_queries_total", "Prompt tokens sought in the prefix cache.", func(s engine.Stats) int64 { return s.CacheQueries })
-	counter("vllm:prefix_cache_hits_total", "Prompt tokens found in the prefix cache.", func(s engine.Stats) int64 { return s.CacheHits })
-	counter("vllm:num_preemptions_total", "Sequences that gave up their pages to others.", func(s engine.Stats) int64 { return s.Preemptions })
-	counter("treepo:tree_trajectory_tokens_total", "Tokens of finished trees, each trajectory in full.", func(s engine.Stats) int64 { return s.TrajectoryTokens })
-	counter("treepo:tree_saved_tokens_total", "Trajectory tokens that sharing made free.", func(s engine.Stats) int64 { return s.SavedTokens })
+	counter("vllm:prompt_tokens_total", "Prompt tokens, each prompt once.", func(s engine.Stats) int64 {
+		return s.PromptTokens
+	})
+	counter("vllm:generation_tokens_total", "Generated tokens, each node once.", func(s engine.Stats) int64 {
+		return s.GeneratedTokens
+	})
+	counter("vllm:prefix_cache_queries_total", "Prompt tokens sought in the prefix cache.", func(s engine.Stats) int64 {
+		return s.CacheQueries
+	})
+	counter("vllm:prefix_cache_hits_total", "Prompt tokens found in the prefix cache.", func(s engine.Stats) int64 {
+		return s.CacheHits
+	})
+	counter("vllm:num_preemptions_total", "Sequences that gave up their pages to others.", func(s engine.Stats) int64 {
+		return s.Preemptions
+	})
+	counter("treepo:tree_trajectory_tokens_total", "Tokens of finished trees, each trajectory in full.",
+		func(s engine.Stats) int64 { return s.TrajectoryTokens })
+	counter("treepo:tree_saved_tokens_total", "Trajectory tokens that sharing made free.", func(s engine.Stats) int64 {
+		return s.SavedTokens
+	})
 }
 
 func (m *metrics) serve(c *fasthttp.RequestCtx) error {

@@ -12,7 +12,8 @@ import (
 )
 
 func (s *site) openAI(key string) *openai.Client {
-	return new(openai.NewClient(option.WithBaseURL(s.url+"/v1"), option.WithAPIKey(key), option.WithHTTPClient(s.client), option.WithMaxRetries(0)))
+	return new(openai.NewClient(option.WithBaseURL(s.url+"/v1"), option.WithAPIKey(key),
+		option.WithHTTPClient(s.client), option.WithMaxRetries(0)))
 }
 
 func TestOpenAIClientCompletes(t *testing.T) {
@@ -25,7 +26,10 @@ func TestOpenAIClientCompletes(t *testing.T) {
 		LogitBias: map[string]int64{"256": -100, "258": -100},
 		N:         openai.Int(2), Seed: openai.Int(0), Logprobs: openai.Int(2), MaxTokens: openai.Int(9),
 	}
-	want := s.complete(object{"prompt": []string{"a", "bc"}, "logit_bias": params.LogitBias, "n": 2, "seed": 0, "logprobs": 2, "max_tokens": 9}).Choices
+	want := s.complete(object{
+		"prompt": []string{"a", "bc"}, "logit_bias": params.LogitBias, "n": 2, "seed": 0, "logprobs": 2,
+		"max_tokens": 9,
+	}).Choices
 	whole, err := client.Completions.New(t.Context(), params)
 	check(t, err)
 	equal(t, "choices and tokens", []int64{int64(len(whole.Choices)), whole.Usage.TotalTokens}, []int64{4, 3 + 4*9})
@@ -40,7 +44,8 @@ func TestOpenAIClientCompletes(t *testing.T) {
 	check(t, stream.Err())
 	equal(t, "the stream's tokens", stream.Current().Usage.TotalTokens, whole.Usage.TotalTokens)
 	for i, c := range whole.Choices {
-		equal(t, "a choice", []any{c.Text, texts[i], string(c.FinishReason), c.Logprobs.Tokens, float32(c.Logprobs.TokenLogprobs[8])},
+		equal(t, "a choice",
+			[]any{c.Text, texts[i], string(c.FinishReason), c.Logprobs.Tokens, float32(c.Logprobs.TokenLogprobs[8])},
 			[]any{want[i].Text, want[i].Text, "length", want[i].Logprobs.Tokens, *want[i].Logprobs.Values[8]})
 	}
 }
@@ -55,7 +60,10 @@ func TestOpenAIClientChats(t *testing.T) {
 		Seed:      openai.Int(3), Logprobs: openai.Bool(true), TopLogprobs: openai.Int(3),
 		MaxTokens: openai.Int(2), MaxCompletionTokens: openai.Int(12),
 	}
-	want := s.complete(object{"prompt": chatIDs("hi"), "logit_bias": params.LogitBias, "seed": 3, "max_tokens": 12, "logprobs": 0, "return_token_ids": true}).Choices[0]
+	want := s.complete(object{
+		"prompt": chatIDs("hi"), "logit_bias": params.LogitBias, "seed": 3, "max_tokens": 12, "logprobs": 0,
+		"return_token_ids": true,
+	}).Choices[0]
 	whole, err := client.Chat.Completions.New(t.Context(), params)
 	check(t, err)
 
@@ -75,17 +83,23 @@ func TestOpenAIClientChats(t *testing.T) {
 
 	for _, got := range []openai.ChatCompletion{*whole, sum.ChatCompletion} {
 		c := got.Choices[0]
-		equal(t, "the choice", []any{string(c.Message.Role), c.Message.Content, c.FinishReason, got.Usage.CompletionTokens, len(c.Logprobs.Content)},
+		equal(t, "the choice", []any{
+			string(c.Message.Role), c.Message.Content, c.FinishReason, got.Usage.CompletionTokens,
+			len(c.Logprobs.Content),
+		},
 			[]any{"assistant", want.Text, "length", int64(12), 12})
 		for i, token := range c.Logprobs.Content {
-			equal(t, "a token", []any{float32(token.Logprob), token.Bytes, len(token.TopLogprobs)}, []any{*want.Logprobs.Values[i], []int64{int64(want.TokenIDs[i])}, 3})
+			equal(t, "a token", []any{float32(token.Logprob), token.Bytes, len(token.TopLogprobs)}, []any{
+				*want.Logprobs.Values[i], []int64{int64(want.TokenIDs[i])}, 3,
+			})
 		}
 	}
 
 	params.Messages = append(params.Messages, whole.Choices[0].Message.ToParam(), openai.UserMessage("more"))
 	next, err := client.Chat.Completions.New(t.Context(), params)
 	check(t, err)
-	equal(t, "the next turn's prompt", next.Usage.PromptTokens, int64(len(chatIDs("hi"))+len(want.Text)+2+len(chatIDs("more"))))
+	equal(t, "the next turn's prompt", next.Usage.PromptTokens,
+		int64(len(chatIDs("hi"))+len(want.Text)+2+len(chatIDs("more"))))
 }
 
 func TestOpenAIClientListsModels(t *testing.T) {
@@ -95,7 +109,9 @@ func TestOpenAIClientListsModels(t *testing.T) {
 		check(t, err)
 		card, err := client.Models.Get(t.Context(), name)
 		check(t, err)
-		equal(t, "the cards", []any{len(page.Data), page.Data[0].ID, card.ID, card.JSON.ExtraFields["max_model_len"].Raw()}, []any{1, name, name, "1024"})
+		equal(t, "the cards",
+			[]any{len(page.Data), page.Data[0].ID, card.ID, card.JSON.ExtraFields["max_model_len"].Raw()},
+			[]any{1, name, name, "1024"})
 	}
 }
 
@@ -111,7 +127,10 @@ func TestOpenAIClientReadsErrors(t *testing.T) {
 		{"key", "other", 1, http.StatusNotFound, "model", "model_not_found"},
 		{"key", servedName, 2, http.StatusBadRequest, "top_p", ""},
 	} {
-		params := openai.ChatCompletionNewParams{Model: c.model, TopP: openai.Float(c.topP), Messages: []openai.ChatCompletionMessageParamUnion{openai.UserMessage("hi")}}
+		params := openai.ChatCompletionNewParams{
+			Model: c.model, TopP: openai.Float(c.topP),
+			Messages: []openai.ChatCompletionMessageParamUnion{openai.UserMessage("hi")},
+		}
 		chat := s.openAI(c.key).Chat.Completions
 		_, plain := chat.New(t.Context(), params)
 		for _, err := range []error{plain, chat.NewStreaming(t.Context(), params).Err()} {

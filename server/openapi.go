@@ -21,13 +21,19 @@ func (s *Server) schema(c *fasthttp.RequestCtx) error {
 		operation := r.operation()
 		if path == modelPath {
 			path += "{model}"
-			operation["parameters"] = []spec{{"name": "model", "in": "path", "required": true, "schema": spec{"type": "string"}}}
+			operation["parameters"] = []spec{{
+				"name": "model", "in": "path", "required": true, "schema": spec{"type": "string"},
+			}}
 		}
 		paths[path] = spec{strings.ToLower(r.method): operation}
 	}
 	return writeJSON(c, spec{
-		"openapi": "3.1.0", "info": spec{"title": "treepo", "version": "1"}, "paths": paths, "security": []spec{{}, {"key": []string{}}},
-		"components": spec{"securitySchemes": spec{"key": spec{"type": "http", "scheme": "bearer"}}, "schemas": spec{"Error": schemaOf(reflect.TypeFor[errorResponse]())}},
+		"openapi": "3.1.0", "info": spec{"title": "treepo", "version": "1"}, "paths": paths,
+		"security": []spec{{}, {"key": []string{}}},
+		"components": spec{
+			"securitySchemes": spec{"key": spec{"type": "http", "scheme": "bearer"}},
+			"schemas":         spec{"Error": schemaOf(reflect.TypeFor[errorResponse]())},
+		},
 	})
 }
 
@@ -35,7 +41,8 @@ func (r route) operation() spec {
 	asJSON := func(schema spec) spec { return spec{"application/json": spec{"schema": schema}} }
 	ok := spec{"description": "Success"}
 	operation := spec{"summary": r.summary, "responses": spec{
-		"200": ok, "default": spec{"description": "An error", "content": asJSON(spec{"$ref": "#/components/schemas/Error"})},
+		"200":     ok,
+		"default": spec{"description": "An error", "content": asJSON(spec{"$ref": "#/components/schemas/Error"})},
 	}}
 	if r.response != nil {
 		ok["content"] = asJSON(schemaOf(reflect.TypeOf(r.response)))
@@ -43,7 +50,9 @@ func (r route) operation() spec {
 	if r.query != nil {
 		var parameters []spec
 		for _, o := range options.Of(r.query) {
-			parameters = append(parameters, spec{"name": o.Name, "in": "query", "description": o.Help, "schema": schemaOf(o.Type())})
+			parameters = append(parameters, spec{
+				"name": o.Name, "in": "query", "description": o.Help, "schema": schemaOf(o.Type()),
+			})
 		}
 		operation["parameters"] = parameters
 	}
@@ -59,7 +68,8 @@ func (r route) operation() spec {
 		if o.Help != "" {
 			property["description"] = o.Help
 		}
-		if properties[o.Name] = property; !o.IsZero() {
+		properties[o.Name] = property
+		if !o.IsZero() {
 			property["default"] = o.Get()
 		}
 	}
@@ -83,7 +93,9 @@ func schemaOf(t reflect.Type) spec {
 	case reflect.TypeFor[sampling.Strings]():
 		return spec{"anyOf": []spec{text, listOf(text)}}
 	case reflect.TypeFor[messages]():
-		return listOf(spec{"type": "object", "required": []string{"role"}, "properties": spec{"role": text, "content": spec{}}})
+		return listOf(spec{
+			"type": "object", "required": []string{"role"}, "properties": spec{"role": text, "content": spec{}},
+		})
 	case reflect.TypeFor[jsonObject]():
 		return spec{"type": "object"}
 	}

@@ -29,7 +29,8 @@ func servePage(c *fasthttp.RequestCtx) error {
 	style, styleHash := read("*.css")
 	script, scriptHash := read("*.js")
 	c.Response.Header.Set(fasthttp.HeaderContentSecurityPolicy, fmt.Sprintf(
-		"default-src 'none'; script-src %s; style-src %s; connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'", scriptHash, styleHash))
+		"default-src 'none'; script-src %s; style-src %s; connect-src 'self'; img-src data:; base-uri 'none'; "+
+			"form-action 'none'; frame-ancestors 'none'", scriptHash, styleHash))
 	c.SetContentType("text/html; charset=utf-8")
 	c.SetBody(bytes.Replace(bytes.Replace(page, []byte("/*style*/"), style, 1), []byte("/*script*/"), script, 1))
 	return nil

@@ -45,16 +45,19 @@ func (s *Server) encode(batch prompts, f textFields) error {
 // encodeChat returns a batch of one prompt, made by the model's chat template.
 func (s *Server) encodeChat(chat chatFields, f textFields) (prompts, error) {
 	if chat.Messages == nil {
-		return nil, sampling.Invalid("messages", `is missing; give a list such as [{"role": "user", "content": "Hello"}]`)
+		return nil, sampling.Invalid("messages", `is missing; `+
+			`give a list such as [{"role": "user", "content": "Hello"}]`)
 	}
 	o := engine.ChatOptions{
 		AddGenerationPrompt:  valueOr(chat.AddGenerationPrompt, !chat.ContinueFinalMessage),
 		ContinueFinalMessage: chat.ContinueFinalMessage,
 	}
 	if o.AddGenerationPrompt && o.ContinueFinalMessage {
-		return nil, sampling.Invalid("continue_final_message", "and add_generation_prompt are both true; set one of them")
+		return nil, sampling.Invalid("continue_final_message", "and add_generation_prompt are both true; "+
+			"set one of them")
 	}
-	if err := cmp.Or(s.checkText("messages", len(chat.Messages)), s.checkText("chat_template_kwargs", len(chat.ChatTemplateKwargs))); err != nil {
+	if err := cmp.Or(s.checkText("messages", len(chat.Messages)),
+		s.checkText("chat_template_kwargs", len(chat.ChatTemplateKwargs))); err != nil {
 		return nil, err
 	}
 	plain, err := text.PlainMessages(chat.Messages)
@@ -85,9 +88,11 @@ func (s *Server) encodeEither(batch prompts, chat chatFields, f textFields) (pro
 	case batch == nil:
 		return nil, sampling.Invalid("prompt", "is missing; give a prompt, or messages")
 	case chat.ContinueFinalMessage:
-		return nil, sampling.Invalid("continue_final_message", "needs messages; send those in place of prompt, or remove it")
+		return nil, sampling.Invalid("continue_final_message", "needs messages; "+
+			"send those in place of prompt, or remove it")
 	case len(chat.ChatTemplateKwargs) > len("{}"):
-		return nil, sampling.Invalid("chat_template_kwargs", "needs messages; send those in place of prompt, or remove it")
+		return nil, sampling.Invalid("chat_template_kwargs", "needs messages; "+
+			"send those in place of prompt, or remove it")
 	case chat.ReasoningEffort != "":
 		return nil, sampling.Invalid("reasoning_effort", "needs messages; send those in place of prompt, or remove it")
 	}
@@ -110,7 +115,8 @@ func (f chatFields) variables() []byte {
 // checkSize bounds the answers of one request.
 func (p prompts) checkSize(each int) error {
 	if len(p) > 1 && each > 0 && len(p) > maxAnswers/each {
-		return sampling.Invalid("prompt", "has %d prompts with %d answers each, over %d in all; split the batch", len(p), each, maxAnswers)
+		return sampling.Invalid("prompt", "has %d prompts with %d answers each, over %d in all; split the batch",
+			len(p), each, maxAnswers)
 	}
 	return nil
 }

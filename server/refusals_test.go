@@ -33,7 +33,8 @@ func (s *site) refuses(path, lines string) {
 			var body struct{ Error problem }
 			check(s.t, json.Unmarshal([]byte(r.body), &body))
 			p := body.Error
-			if r.status != http.StatusBadRequest || p.Param != words[0] || !strings.HasPrefix(p.Message, words[0]+" ") || p.Type != "invalid_request_error" {
+			if r.status != http.StatusBadRequest || p.Param != words[0] ||
+				!strings.HasPrefix(p.Message, words[0]+" ") || p.Type != "invalid_request_error" {
 				s.t.Errorf("%s with %s = %.40s gave %d %.200s", path, words[0], value, r.status, r.body)
 			}
 		}
@@ -84,7 +85,8 @@ func TestBadValuesNameTheirField(t *testing.T) {
 		prompt_logprobs -1 21
 		messages []`)
 	s.refuses(chatPath, `
-		messages [] "hi" [null] [{"content":"x"}] [{"role":"user"}] [{"role":"user","content":5}] [{"role":"user","content":`+long+`}]
+		messages [] "hi" [null] [{"content":"x"}] [{"role":"user"}] [{"role":"user","content":5}]
+		messages [{"role":"user","content":`+long+`}]
 		messages [{"role":"user","content":[{"type":"image_url","image_url":{}}]}]
 		max_completion_tokens -1 1024
 		logprobs 1
@@ -132,11 +134,13 @@ func TestConflictsNameAField(t *testing.T) {
 		param   string
 	}{
 		{completionsPath, object{}, "prompt"},
-		{completionsPath, object{"prompt": "a", "stream": true, "stream_options": object{"usage": true}}, "stream_options.usage"},
+		{completionsPath, object{"prompt": "a", "stream": true, "stream_options": object{"usage": true}},
+			"stream_options.usage"},
 		{completionsPath, object{"prompt": []string{"a", "b", "c"}, "n": 1 << 16}, "prompt"},
 		{treePath, object{"prompt": []string{"a", "b", "c"}, "n": 1 << 16}, "prompt"},
 		{chatPath, object{}, "messages"},
-		{chatPath, object{"messages": hi, "add_generation_prompt": true, "continue_final_message": true}, "continue_final_message"},
+		{chatPath, object{"messages": hi, "add_generation_prompt": true, "continue_final_message": true},
+			"continue_final_message"},
 		{treePath, object{}, "prompt"},
 		{treePath, object{"prompt": "a", "messages": hi}, "prompt"},
 		{treePath, object{"prompt": "a", "n": 2, "max_width": 3}, "n"},
@@ -151,9 +155,11 @@ func TestConflictsNameAField(t *testing.T) {
 
 func TestNullsAndNeutralValuesChangeNothing(t *testing.T) {
 	s := start(t, setup{})
-	neutral := object{"user": "u", "request_id": "r", "priority": 1, "cache_salt": "s", "best_of": 1, "top_k": -1, "stop": []string{},
+	neutral := object{"user": "u", "request_id": "r", "priority": 1, "cache_salt": "s", "best_of": 1, "top_k": -1,
+		"stop":         []string{},
 		"no_stop_trim": false, "return_hidden_states": false, "separate_reasoning": true, "stream_reasoning": true,
-		"response_format": object{"type": "text"}, "tools": []int{}, "length_penalty": 1.0, "model": servedName, "max_tokens": json.RawMessage("4.0")}
+		"response_format": object{"type": "text"}, "tools": []int{}, "length_penalty": 1.0, "model": servedName,
+		"max_tokens": json.RawMessage("4.0")}
 	for path, request := range valid {
 		nulls := object{"suffix": nil, "guided_json": nil, "never_heard_of": nil}
 		for _, field := range fieldsOf[path] {
@@ -172,8 +178,11 @@ func TestNullsAndNeutralValuesChangeNothing(t *testing.T) {
 
 func TestBadBodies(t *testing.T) {
 	s := start(t, setup{options: func(o *Options) { o.MaxRequestSize = 1 << 20 }})
-	for _, body := range []string{"", "null", "[]", `"hi"`, `{"prompt": "hi"`, `{"prompt": "hi"} {}`, "{\"prompt\": \"caf\xe9\"}", "prompt=hi"} {
-		if p := refused(t, s.post(completionsPath, body), http.StatusBadRequest); !strings.HasPrefix(p.Message, "the body ") {
+	for _, body := range []string{
+		"", "null", "[]", `"hi"`, `{"prompt": "hi"`, `{"prompt": "hi"} {}`, "{\"prompt\": \"caf\xe9\"}", "prompt=hi",
+	} {
+		p := refused(t, s.post(completionsPath, body), http.StatusBadRequest)
+		if !strings.HasPrefix(p.Message, "the body ") {
 			t.Errorf("%q gave %q", body, p.Message)
 		}
 	}
@@ -184,7 +193,8 @@ func TestBadBodies(t *testing.T) {
 
 	// A reader of unknown length is sent in chunks.
 	chunked := func(size int) result {
-		return s.read(s.client.Post(s.url+completionsPath, "", struct{ *strings.Reader }{strings.NewReader(padded(size))}))
+		return s.read(s.client.Post(s.url+completionsPath, "",
+			struct{ *strings.Reader }{strings.NewReader(padded(size))}))
 	}
 	refused(t, chunked(2<<20), http.StatusRequestEntityTooLarge)
 	parse[completion](t, chunked(1<<20))
@@ -193,7 +203,8 @@ func TestBadBodies(t *testing.T) {
 func TestAnotherModelIsNotFound(t *testing.T) {
 	s := start(t, setup{})
 	for path, request := range valid {
-		equal(t, path, refused(t, s.post(path, with(request, object{"model": "other"})), http.StatusNotFound).Code, "model_not_found")
+		equal(t, path, refused(t, s.post(path, with(request, object{"model": "other"})), http.StatusNotFound).Code,
+			"model_not_found")
 	}
 	equal(t, "its card", refused(t, s.get("/v1/models/other"), http.StatusNotFound).Code, "model_not_found")
 }

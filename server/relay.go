@@ -40,7 +40,10 @@ type job[E any] struct {
 
 // relay starts work, and answers with its result, whole or as server-sent events.
 // The work ends when the client leaves.
-func relay[E any](s *Server, c *fasthttp.RequestCtx, f streamFields, answers int, r reply[E], start func(context.Context) (*engine.Stream[E], error)) error {
+func relay[E any](
+	s *Server, c *fasthttp.RequestCtx, f streamFields, answers int, r reply[E],
+	start func(context.Context) (*engine.Stream[E], error),
+) error {
 	if f.StreamOptions != nil && !f.Stream {
 		return sampling.Invalid("stream_options", "needs stream to be true; set that, or remove it")
 	}
@@ -189,7 +192,10 @@ func cause(ctx context.Context, err error) error {
 }
 
 func clientGone() error {
-	return &failure{status: statusClientGone, message: "the client closed its side of the connection; keep it open until the response ends"}
+	return &failure{
+		status:  statusClientGone,
+		message: "the client closed its side of the connection; keep it open until the response ends",
+	}
 }
 
 // An eventWriter writes server-sent events. The zero one serves a reply that has none.

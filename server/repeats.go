@@ -37,9 +37,11 @@ func (r *repeats) count(e engine.RolloutEvent) error {
 	t.continued[parent] = true
 	switch {
 	case t.repeated > maxRepeatedInTree:
-		return sampling.Invalid("max_width", "gives a tree whose trajectories repeat over %d tokens; lower it", maxRepeatedInTree)
+		return sampling.Invalid("max_width", "gives a tree whose trajectories repeat over %d tokens; lower it",
+			maxRepeatedInTree)
 	case r.whole && r.total > maxRepeatedInResponse:
-		return sampling.Invalid("prompt", "gives trees whose trajectories repeat over %d tokens; split the batch, or set stream", maxRepeatedInResponse)
+		return sampling.Invalid("prompt", "gives trees whose trajectories repeat over %d tokens; "+
+			"split the batch, or set stream", maxRepeatedInResponse)
 	}
 	return nil
 }

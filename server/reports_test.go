@@ -41,12 +41,15 @@ func TestIDsBeyondTheTokenizerNeverAppear(t *testing.T) {
 	s := start(t, setup{})
 	for _, mode := range []string{"raw", "tempered", "processed"} {
 		var again [][]int32
-		for _, c := range s.complete(object{"prompt": "hi", "temperature": 2, "n": 16, "max_tokens": 32, "seed": 1, "ignore_eos": true,
-			"return_token_ids": true, "logprobs": 20, "return_tokens_as_token_ids": true, "logprobs_mode": mode}).Choices {
+		for _, c := range s.complete(object{"prompt": "hi", "temperature": 2, "n": 16, "max_tokens": 32, "seed": 1,
+			"ignore_eos":       true,
+			"return_token_ids": true, "logprobs": 20, "return_tokens_as_token_ids": true,
+			"logprobs_mode": mode}).Choices {
 			equal(t, "entries", len(c.Logprobs.Top), 32)
 			for _, top := range c.Logprobs.Top { // each holds the chosen token too
 				for name := range top {
-					if id, err := strconv.Atoi(strings.TrimPrefix(name, "token_id:")); err != nil || id >= testmodel.Tokens {
+					id, err := strconv.Atoi(strings.TrimPrefix(name, "token_id:"))
+					if err != nil || id >= testmodel.Tokens {
 						t.Fatalf("%s log-probs name %s", mode, name)
 					}
 				}
@@ -55,7 +58,8 @@ func TestIDsBeyondTheTokenizerNeverAppear(t *testing.T) {
 		}
 		equal(t, "answers to the answers", len(s.complete(object{"prompt": again, "max_tokens": 1}).Choices), 16)
 	}
-	for _, trajectory := range s.grow(with(smallTree, object{"temperature": 2, "ignore_eos": true})).Trees[0].Trajectories {
+	for _, trajectory := range s.grow(with(smallTree,
+		object{"temperature": 2, "ignore_eos": true})).Trees[0].Trajectories {
 		s.complete(object{"prompt": trajectory.TokenIDs, "max_tokens": 1})
 	}
 }
@@ -89,9 +93,12 @@ func TestScoresIgnoreThePrefixCache(t *testing.T) {
 	prompt := ids(strings.Repeat("0123456789abcdefghij", 5))
 	changed := slices.Concat(prompt[:90], ids("ZZZZZZZZZZ"))
 	score := func(s *site, prompt []int32) []*float32 {
-		return s.complete(object{"prompt": prompt, "echo": true, "logprobs": 1, "max_tokens": 0}).Choices[0].Logprobs.Values
+		return s.complete(object{
+			"prompt": prompt, "echo": true, "logprobs": 1, "max_tokens": 0,
+		}).Choices[0].Logprobs.Values
 	}
-	want, wantChanged := score(start(t, setup{dir: dir}), prompt), score(start(t, setup{dir: dir}), changed)
+	want := score(start(t, setup{dir: dir}), prompt)
+	wantChanged := score(start(t, setup{dir: dir}), changed)
 	equal(t, "entries", len(want), 100)
 	equal(t, "the shared start", wantChanged[:90], want[:90])
 
@@ -135,14 +142,19 @@ func TestLogprobsAreFinite(t *testing.T) {
 			{"min_p": 1}, {"allowed_token_ids": ids("a")}, {"min_tokens": 4, "repetition_penalty": 1e-6},
 		} {
 			for path, request := range map[string]object{
-				completionsPath: {"prompt": "The sky", "echo": true, "logprobs": 5, "prompt_logprobs": 2, "max_tokens": 4},
-				chatPath:        {"messages": userSays("hi"), "logprobs": true, "top_logprobs": 5, "max_tokens": 4},
-				treePath:        with(smallTree, object{"max_width": 2, "answer_start_tag": "So", "force_answer_remaining_token": 4}),
+				completionsPath: {
+					"prompt": "The sky", "echo": true, "logprobs": 5, "prompt_logprobs": 2, "max_tokens": 4,
+				},
+				chatPath: {"messages": userSays("hi"), "logprobs": true, "top_logprobs": 5, "max_tokens": 4},
+				treePath: with(smallTree, object{
+					"max_width": 2, "answer_start_tag": "So", "force_answer_remaining_token": 4,
+				}),
 			} {
 				request = with(with(request, filter), object{"logprobs_mode": mode, "seed": 1})
 				values := 0
 				eachLogprob(parse[object](t, s.post(path, request)), false, func(v float64) {
-					if values++; v > 0 || v < -9999 {
+					values++
+					if v > 0 || v < -9999 {
 						t.Fatalf("%s %v gave the log-prob %v", path, request, v)
 					}
 				})
@@ -157,8 +169,12 @@ func TestLogprobsAreFinite(t *testing.T) {
 func TestEveryEOSEndsAndEveryOneIsIgnored(t *testing.T) {
 	s := start(t, setup{})
 	for _, eos := range []int32{testmodel.TurnEnd, testmodel.EndOfText} {
-		request := object{"prompt": "hi", "logit_bias": object{fmt.Sprint(eos): 100}, "max_tokens": 8, "return_token_ids": true}
-		equal(t, "with EOS", s.complete(request).Choices[0], choice{FinishReason: "stop", TokenIDs: []int32{eos}, PromptTokenIDs: ids("hi")})
+		request := object{
+			"prompt": "hi", "logit_bias": object{fmt.Sprint(eos): 100}, "max_tokens": 8, "return_token_ids": true,
+		}
+		equal(t, "with EOS", s.complete(request).Choices[0], choice{
+			FinishReason: "stop", TokenIDs: []int32{eos}, PromptTokenIDs: ids("hi"),
+		})
 		ignoring := with(request, object{"ignore_eos": true})
 		c := s.complete(ignoring).Choices[0]
 		equal(t, "ignoring it", []any{c.TokenIDs, c.FinishReason}, []any{slices.Repeat([]int32{eos}, 8), "length"})
@@ -192,7 +208,8 @@ func TestEmptyPromptsHarmNobody(t *testing.T) {
 func TestGenerationConfigDoesNotSample(t *testing.T) {
 	plain := start(t, setup{})
 	opinionated := start(t, setup{spec: testmodel.Spec{GenerationConfig: object{
-		"repetition_penalty": 1.1, "top_k": 20, "temperature": 0.7, "top_p": 0.8, "max_new_tokens": 2, "do_sample": false,
+		"repetition_penalty": 1.1, "top_k": 20, "temperature": 0.7, "top_p": 0.8, "max_new_tokens": 2,
+		"do_sample": false,
 	}}})
 	request := object{"prompt": "Once upon a time", "seed": 5, "n": 4, "logprobs": 3, "logprobs_mode": "processed"}
 	equal(t, "completions", opinionated.complete(request).Choices, plain.complete(request).Choices)

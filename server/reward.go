@@ -47,7 +47,9 @@ type scoring struct {
 }
 
 // The other estimators need a model of the trainer's, or more of the sampler than a tree holds.
-var estimators = []string{"grpo", "tree_reinforce_plus_plus_baseline", "rloo", "reinforce_plus_plus", "reinforce_plus_plus_baseline"}
+var estimators = []string{
+	"grpo", "tree_reinforce_plus_plus_baseline", "rloo", "reinforce_plus_plus", "reinforce_plus_plus_baseline",
+}
 
 // newScoring returns nil for a request with no reward.
 func (s *Server) newScoring(f rewardFields, prompts int, stream bool) (*scoring, error) {
@@ -70,20 +72,24 @@ func (s *Server) newScoring(f rewardFields, prompts int, stream bool) (*scoring,
 	case f.GroundTruths != nil && f.GroundTruth != nil:
 		return nil, sampling.Invalid("ground_truths", "takes the place of ground_truth; give one of them")
 	case f.GroundTruths != nil && len(f.GroundTruths) != prompts:
-		return nil, sampling.Invalid("ground_truths", "has %d entries for %d prompts; give one for each", len(f.GroundTruths), prompts)
+		return nil, sampling.Invalid("ground_truths", "has %d entries for %d prompts; give one for each",
+			len(f.GroundTruths), prompts)
 	case f.AdvEstimator != "" && !slices.Contains(estimators, f.AdvEstimator):
 		return nil, sampling.Invalid("adv_estimator", "is %.80q; use %s", f.AdvEstimator, options.Or(estimators))
 	case f.AdvEstimator != "" && stream:
-		return nil, sampling.Invalid("adv_estimator", "needs the whole batch, and a stream sends each tree as it ends; remove one of the two")
+		return nil, sampling.Invalid("adv_estimator",
+			"needs the whole batch, and a stream sends each tree as it ends; remove one of the two")
 	}
 	sc := &scoring{server: s, estimator: f.AdvEstimator}
 	for i := range prompts {
-		field, task := "ground_truth", reward.Task{DataSource: source, GroundTruth: f.GroundTruth, ExtraInfo: json.RawMessage(f.ExtraInfo)}
+		field := "ground_truth"
+		task := reward.Task{DataSource: source, GroundTruth: f.GroundTruth, ExtraInfo: json.RawMessage(f.ExtraInfo)}
 		if f.GroundTruths != nil {
 			field, task.GroundTruth = "ground_truths", f.GroundTruths[i]
 		}
 		if err := s.scorer.Check(s.life, task); err != nil {
-			return nil, sampling.Invalid(field, "cannot be used for prompt %d: %s", i, strings.Replace(err.Error(), "reward_model.ground_truth", "ground_truth", 1))
+			return nil, sampling.Invalid(field, "cannot be used for prompt %d: %s",
+				i, strings.Replace(err.Error(), "reward_model.ground_truth", "ground_truth", 1))
 		}
 		sc.tasks = append(sc.tasks, task)
 	}
@@ -100,8 +106,12 @@ func (s *scoring) estimate(trees []scoredTree) error {
 	var batch []advantage.Response
 	for group, t := range trees {
 		for i, path := range t.Trajectories {
-			r := advantage.Response{Group: group, Score: t.Rewards[i].Score, Mask: path.ResponseMask, NodeIDs: path.NodeIDs}
-			r.PayEarly(t.Rewards[i].PerToken(path.ResponseMask, func(n int) int { return len(s.server.engine.Decode(path.TokenIDs[:n], true)) }))
+			r := advantage.Response{
+				Group: group, Score: t.Rewards[i].Score, Mask: path.ResponseMask, NodeIDs: path.NodeIDs,
+			}
+			r.PayEarly(t.Rewards[i].PerToken(path.ResponseMask, func(n int) int {
+				return len(s.server.engine.Decode(path.TokenIDs[:n], true))
+			}))
 			batch = append(batch, r)
 		}
 	}

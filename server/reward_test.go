@@ -14,12 +14,14 @@ type scored struct {
 }
 
 // twoLetters makes the tiny model write only a and b.
-var twoLetters = object{"prompt": []string{"x", "y"}, "max_width": 8, "max_token_per_step": 2, "max_depth": 2, "seed": 3, "temperature": 50, "allowed_token_ids": ids("ab"),
+var twoLetters = object{"prompt": []string{"x", "y"}, "max_width": 8, "max_token_per_step": 2, "max_depth": 2,
+	"seed": 3, "temperature": 50, "allowed_token_ids": ids("ab"),
 	"reward": "format", "ground_truths": []object{{"pattern": "^a", "json": nil}, {"pattern": "b$"}}}
 
 func TestTreesComeWithScoresAndAdvantages(t *testing.T) {
 	s := start(t, setup{})
-	trees := parse[struct{ Trees []scored }](t, s.post(treePath, with(twoLetters, object{"adv_estimator": "rloo"}))).Trees
+	trees := parse[struct{ Trees []scored }](t,
+		s.post(treePath, with(twoLetters, object{"adv_estimator": "rloo"}))).Trees
 	for i, tree := range trees {
 		sum := 0.0
 		for j, path := range tree.Trajectories {
@@ -30,7 +32,8 @@ func TestTreesComeWithScoresAndAdvantages(t *testing.T) {
 		equal(t, "some are right and some wrong", sum > 0 && sum < 8, true)
 		for j, advantages := range tree.Advantages {
 			want := tree.Rewards[j].Score - (sum-tree.Rewards[j].Score)/7
-			equal(t, "a leave-one-out advantage for each token", len(advantages) == 4 && math.Abs(advantages[3]-want) < 1e-9, true)
+			equal(t, "a leave-one-out advantage for each token",
+				len(advantages) == 4 && math.Abs(advantages[3]-want) < 1e-9, true)
 		}
 		equal(t, "trajectories with advantages", len(tree.Advantages), 8)
 	}
@@ -56,11 +59,19 @@ func TestRewardsThatAreRefused(t *testing.T) {
 		"use grpo":            {"adv_estimator": "gae"},
 		"the whole batch":     {"adv_estimator": "grpo", "stream": true},
 	} {
-		if p := refused(t, s.post(treePath, with(twoLetters, more)), http.StatusBadRequest); !strings.Contains(p.Message, cause) {
+		p := refused(t, s.post(treePath, with(twoLetters, more)), http.StatusBadRequest)
+		if !strings.Contains(p.Message, cause) {
 			t.Errorf("%v is refused with %q", more, p.Message)
 		}
 	}
-	s = start(t, setup{options: func(o *Options) { o.AllowCodeReward, o.Rewards.Code.Sandbox = true, "none" }})
-	request := object{"prompt": "x", "n": 1, "max_tokens": 1, "allowed_token_ids": ids("1"), "reward": "code", "ground_truth": "assert True"}
-	equal(t, "the score of a program", parse[struct{ Trees []scored }](t, s.post(treePath, request)).Trees[0].Rewards[0].Score, 1)
+	s = start(t, setup{options: func(o *Options) {
+		o.AllowCodeReward = true
+		o.Rewards.Code.Sandbox = "none"
+	}})
+	request := object{
+		"prompt": "x", "n": 1, "max_tokens": 1, "allowed_token_ids": ids("1"), "reward": "code",
+		"ground_truth": "assert True",
+	}
+	equal(t, "the score of a program",
+		parse[struct{ Trees []scored }](t, s.post(treePath, request)).Trees[0].Rewards[0].Score, 1)
 }

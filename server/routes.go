@@ -31,11 +31,13 @@ const (
 // viewerRoutes are those that need no engine.
 func (s *Server) viewerRoutes() map[string]route {
 	return map[string]route{
-		"/":                {get, public, servePage, "The web page", nil, nil, nil},
-		"/openapi.json":    {get, keyed, s.schema, "This schema", nil, nil, map[string]any{}},
-		"/v1/runs":         {get, private, s.runs, "The training runs under --runs-dir", nil, nil, runList{}},
-		"/v1/runs/metrics": {get, private, s.runMetrics, "A run's metrics, and the steps that have sample trees", &runQuery{}, nil, runfolder.History{}},
-		"/v1/runs/trees":   {get, private, s.runTrees, "A step's sample trees", &stepQuery{}, nil, []runfolder.SampleTree{}},
+		"/":             {get, public, servePage, "The web page", nil, nil, nil},
+		"/openapi.json": {get, keyed, s.schema, "This schema", nil, nil, map[string]any{}},
+		"/v1/runs":      {get, private, s.runs, "The training runs under --runs-dir", nil, nil, runList{}},
+		"/v1/runs/metrics": {get, private, s.runMetrics, "A run's metrics, and the steps that have sample trees",
+			&runQuery{}, nil, runfolder.History{}},
+		"/v1/runs/trees": {get, private, s.runTrees, "A step's sample trees", &stepQuery{}, nil,
+			[]runfolder.SampleTree{}},
 	}
 }
 
@@ -43,19 +45,27 @@ func (s *Server) engineRoutes() map[string]route {
 	generate, weights := s.defaultGenerateFields(), defaultWeightsQuery()
 	trees := &treeRequest{Params: s.defaultParams(), Options: s.options.Tree}
 	return map[string]route{
-		"/v1/completions":      {post, keyed, s.completions, "Answers to texts or token ids, and scores of prompts", nil, &completionRequest{generateFields: generate}, generateResponse{}},
-		"/v1/chat/completions": {post, keyed, s.chat, "Answers to a chat", nil, &chatRequest{generateFields: generate}, generateResponse{}},
-		"/v1/tree_rollout":     {post, keyed, s.treeRollout, "A tree of answers to each prompt", nil, trees, treeResponse{}},
-		"/v1/models":           {get, keyed, s.models, "The served model, in a list", nil, nil, modelList{}},
-		modelPath:              {get, keyed, s.model, "The served model", nil, nil, modelCard{}},
-		"/tokenize":            {post, keyed, s.tokenize, "The ids of a text or a chat", nil, &tokenizeRequest{}, tokenizeResponse{}},
-		"/detokenize":          {post, keyed, s.detokenize, "The text of ids", nil, &detokenizeRequest{}, detokenizeResponse{}},
-		"/tokenizer_info":      {get, keyed, s.tokenizerInfo, "The tokenizer's config and chat template", nil, nil, map[string]any{}},
-		"/server_info":         {get, keyed, s.info, "The model's name, the device and the state", nil, nil, serverInfo{}},
-		"/health":              {get, public, s.health, "200 while the engine runs", nil, nil, map[string]string{}},
-		"/metrics":             {get, keyed, s.metrics.serve, "Prometheus metrics", nil, nil, nil},
+		"/v1/completions": {post, keyed, s.completions, "Answers to texts or token ids, and scores of prompts",
+			nil, &completionRequest{generateFields: generate}, generateResponse{}},
+		"/v1/chat/completions": {post, keyed, s.chat, "Answers to a chat", nil, &chatRequest{generateFields: generate},
+			generateResponse{}},
+		"/v1/tree_rollout": {post, keyed, s.treeRollout, "A tree of answers to each prompt", nil, trees,
+			treeResponse{}},
+		"/v1/models": {get, keyed, s.models, "The served model, in a list", nil, nil, modelList{}},
+		modelPath:    {get, keyed, s.model, "The served model", nil, nil, modelCard{}},
+		"/tokenize": {post, keyed, s.tokenize, "The ids of a text or a chat", nil, &tokenizeRequest{},
+			tokenizeResponse{}},
+		"/detokenize": {post, keyed, s.detokenize, "The text of ids", nil, &detokenizeRequest{},
+			detokenizeResponse{}},
+		"/tokenizer_info": {get, keyed, s.tokenizerInfo, "The tokenizer's config and chat template", nil, nil,
+			map[string]any{}},
+		"/server_info": {get, keyed, s.info, "The model's name, the device and the state", nil, nil,
+			serverInfo{}},
+		"/health":  {get, public, s.health, "200 while the engine runs", nil, nil, map[string]string{}},
+		"/metrics": {get, keyed, s.metrics.serve, "Prometheus metrics", nil, nil, nil},
 
-		"/v1/weights":         {post, changing, s.setWeights, "Serve new weights: safetensors, or a folder's", &weights, &weightsRequest{}, weightsResponse{}},
+		"/v1/weights": {post, changing, s.setWeights, "Serve new weights: safetensors, or a folder's", &weights,
+			&weightsRequest{}, weightsResponse{}},
 		"/sleep":              {post, changing, s.sleep, "Free the device", &sleepQuery{}, nil, state{}},
 		"/wake_up":            {post, changing, s.wake, "Take the device again", &wakeQuery{}, nil, state{}},
 		"/pause":              {post, changing, s.pause, "Stop generating", &pauseQuery{}, nil, state{}},
@@ -98,7 +108,10 @@ func (s *Server) dispatch(c *fasthttp.RequestCtx, path string) error {
 	}
 	if method := string(c.Method()); method != r.method && (r.method != get || !c.IsHead()) {
 		c.Response.Header.Set(fasthttp.HeaderAllow, r.method)
-		return &failure{status: fasthttp.StatusMethodNotAllowed, message: fmt.Sprintf("%s does not take %s; use %s", path, method, r.method)}
+		return &failure{
+			status:  fasthttp.StatusMethodNotAllowed,
+			message: fmt.Sprintf("%s does not take %s; use %s", path, method, r.method),
+		}
 	}
 	return r.handle(c)
 }

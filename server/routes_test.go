@@ -33,7 +33,10 @@ func TestTokenize(t *testing.T) {
 	equal(t, "no text", tokenize(object{"prompt": ""}), tokenized{0, 1024, []int32{}, nil})
 
 	chat := chatIDs("a\n<b>")
-	parts := []object{{"role": "user", "name": nil, "content": []object{{"type": "text", "text": "a"}, {"type": "text", "text": "<b>"}}}}
+	parts := []object{{
+		"role": "user", "name": nil,
+		"content": []object{{"type": "text", "text": "a"}, {"type": "text", "text": "<b>"}},
+	}}
 	equal(t, "a chat", tokenize(object{"messages": parts}).Tokens, chat)
 	equal(t, "no new turn", tokenize(object{"messages": parts, "add_generation_prompt": false}).Tokens, chat[:13])
 	equal(t, "an open turn", tokenize(object{"messages": parts, "continue_final_message": true}).Tokens, chat[:11])
@@ -51,10 +54,12 @@ func TestChatTemplateVariablesAndFaults(t *testing.T) {
 	}
 	s := withTemplate("chat_template.jinja", "{% if not mood %}{{ raise_exception('no mood') }}{% endif %}{{ mood }}")
 	request := object{"messages": userSays("hi")}
-	got := parse[tokenized](t, s.post("/tokenize", with(request, object{"chat_template_kwargs": object{"mood": "calm"}})))
+	got := parse[tokenized](t,
+		s.post("/tokenize", with(request, object{"chat_template_kwargs": object{"mood": "calm"}})))
 	equal(t, "the prompt", got.Tokens, ids("calm"))
 	for want, s := range map[string]*site{"no mood": s, "template": withTemplate("tokenizer_config.json", "{}")} {
-		if p := refused(t, s.post(chatPath, request), http.StatusBadRequest); p.Param != "messages" || !strings.Contains(p.Message, want) {
+		p := refused(t, s.post(chatPath, request), http.StatusBadRequest)
+		if p.Param != "messages" || !strings.Contains(p.Message, want) {
 			t.Errorf("got %+v; want a word about %q", p, want)
 		}
 	}
@@ -62,7 +67,8 @@ func TestChatTemplateVariablesAndFaults(t *testing.T) {
 
 func TestWrongRouteOrMethod(t *testing.T) {
 	s := start(t, setup{})
-	if p := refused(t, s.post("/v1/completion", valid[completionsPath]), http.StatusNotFound); !strings.HasSuffix(p.Message, "/v1/completions?") {
+	p := refused(t, s.post("/v1/completion", valid[completionsPath]), http.StatusNotFound)
+	if !strings.HasSuffix(p.Message, "/v1/completions?") {
 		t.Errorf("the message is %q", p.Message)
 	}
 	r := s.get(completionsPath)
@@ -80,7 +86,9 @@ func TestWrongRouteOrMethod(t *testing.T) {
 
 func TestAPIKeyGuardsAllButHealthAndThePage(t *testing.T) {
 	s := start(t, setup{options: func(o *Options) { o.APIKey = "open sesame" }})
-	for _, header := range []string{"", "Bearer", "Bearer open", "Bearer open sesame!", "Basic open sesame", "open sesame"} {
+	for _, header := range []string{
+		"", "Bearer", "Bearer open", "Bearer open sesame!", "Basic open sesame", "open sesame",
+	} {
 		s.header.Set("Authorization", header)
 		for path, route := range s.server.routes {
 			r := s.read(s.open(t.Context(), route.method, path, valid[path]))

@@ -31,7 +31,10 @@ func (s *Server) showRuns(c *fasthttp.RequestCtx, q any, read func(fs.FS) (any, 
 		return err
 	}
 	if s.options.RunsDir == "" {
-		return &failure{status: fasthttp.StatusNotFound, message: "this server shows no runs; start it with --runs-dir, or use treepo view"}
+		return &failure{
+			status:  fasthttp.StatusNotFound,
+			message: "this server shows no runs; start it with --runs-dir, or use treepo view",
+		}
 	}
 	var found any
 	root, err := os.OpenRoot(s.options.RunsDir)
@@ -43,7 +46,11 @@ func (s *Server) showRuns(c *fasthttp.RequestCtx, q any, read func(fs.FS) (any, 
 		err = pathErr.Err
 	}
 	if err != nil {
-		return &failure{status: fasthttp.StatusNotFound, message: fmt.Sprintf("that cannot be read (%v); use a run and a step that /v1/runs and /v1/runs/metrics list", err)}
+		return &failure{
+			status: fasthttp.StatusNotFound,
+			message: fmt.Sprintf("that cannot be read (%v); "+
+				"use a run and a step that /v1/runs and /v1/runs/metrics list", err),
+		}
 	}
 	return writeJSON(c, found)
 }

@@ -49,7 +49,10 @@ type Options struct {
 
 // DefaultOptions returns the options of a server that asks for no key.
 func DefaultOptions() Options {
-	return Options{MaxRequestSize: 64 << 20, MaxQueuedAnswers: 2 * maxAnswers, Tree: tree.DefaultOptions(), Rewards: reward.DefaultOptions()}
+	return Options{
+		MaxRequestSize: 64 << 20, MaxQueuedAnswers: 2 * maxAnswers, Tree: tree.DefaultOptions(),
+		Rewards: reward.DefaultOptions(),
+	}
 }
 
 // Validate returns a [*sampling.FieldError] for an option that no model could
@@ -133,9 +136,13 @@ func NewViewer(o Options) (*Server, error) {
 
 func newServer(o Options, scorer *reward.Scorer) *Server {
 	o.patience = cmp.Or(o.patience, patience)
-	s := &Server{options: o, scorer: scorer, started: time.Now(), log: log.New(cmp.Or(o.Log, io.Discard), "", log.LstdFlags)}
-	s.answers.limit, s.answers.of = int64(o.MaxQueuedAnswers), "answers that run or wait; try again, or raise --max-queued-answers"
-	s.bodies.limit, s.bodies.of = heldBodies*int64(max(min(o.MaxRequestSize, 1<<50), 64<<20)), "bytes of requests; try again"
+	s := &Server{
+		options: o, scorer: scorer, started: time.Now(), log: log.New(cmp.Or(o.Log, io.Discard), "", log.LstdFlags),
+	}
+	s.answers.limit = int64(o.MaxQueuedAnswers)
+	s.answers.of = "answers that run or wait; try again, or raise --max-queued-answers"
+	s.bodies.limit = heldBodies * int64(max(min(o.MaxRequestSize, 1<<50), 64<<20))
+	s.bodies.of = "bytes of requests; try again"
 	s.inbox.turn = make(chan struct{}, 1)
 	s.life, s.end = context.WithCancelCause(context.Background())
 	s.routes = s.viewerRoutes()
@@ -171,7 +178,9 @@ func (s *Server) Serve(l net.Listener) error {
 // ends first, it fails them with a 503 or an error event, and returns ctx's error.
 func (s *Server) Shutdown(ctx context.Context) error {
 	cut := func() {
-		s.end(&failure{status: fasthttp.StatusServiceUnavailable, message: "the server is shutting down; send the request again"})
+		s.end(&failure{
+			status: fasthttp.StatusServiceUnavailable, message: "the server is shutting down; send the request again",
+		})
 	}
 	defer s.scorer.Close()
 	defer cut()

@@ -37,14 +37,18 @@ func resultOf(body []byte) (result string, version int64) {
 }
 
 func randomRequest(random *rand.Rand) (path string, request object) {
-	request = object{"prompt": strings.Repeat("shared ", random.IntN(12)) + fmt.Sprint(random.IntN(50)), "seed": random.Int64N(1 << 50), "n": 1 + random.IntN(4)}
+	request = object{
+		"prompt": strings.Repeat("shared ", random.IntN(12)) + fmt.Sprint(random.IntN(50)),
+		"seed":   random.Int64N(1 << 50), "n": 1 + random.IntN(4),
+	}
 	if random.IntN(2) == 0 {
 		return completionsPath, with(request, object{"max_tokens": 1 + random.IntN(30), "logprobs": 1})
 	}
 	return treePath, with(request, object{"max_token_per_step": 1 + random.IntN(10), "max_depth": 3})
 }
 
-// heap returns what a collection found alive. HeapAlloc would add the garbage made since, which under load is as much again.
+// heap returns what a collection found alive. HeapAlloc would add the garbage made since, which under
+// load is as much again.
 func (s *site) heap() (bytes uint64, resident float64) {
 	live := []runtimemetrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	runtime.GC()
@@ -100,14 +104,16 @@ func TestSoak(t *testing.T) {
 				switch gone := own.Err() != nil; {
 				case err != nil && gone:
 					left.Add(1)
-				case err != nil || response.StatusCode != http.StatusOK || strings.Contains(string(body), `data: {"error"`):
+				case err != nil || response.StatusCode != http.StatusOK ||
+					strings.Contains(string(body), `data: {"error"`):
 					t.Errorf("%v got %.200s, %v", request, body, err)
 					end()
 				case client%3 != 0:
 					patience.Store(int64(time.Since(start)) + 1)
 					answered.Add(1)
 					result, version := resultOf(body)
-					if sample, most := (soaked{path, request, version, result}), 1+kept/clients; n < most { // an even sample of the whole run
+					sample, most := (soaked{path, request, version, result}), 1+kept/clients
+					if n < most { // an even sample of the whole run
 						samples[client] = append(samples[client], sample)
 					} else if i := random.IntN(n + 1); i < most {
 						samples[client][i] = sample
@@ -123,7 +129,8 @@ func TestSoak(t *testing.T) {
 		s.push("", files[i%models])
 		heap, resident := s.heap()
 		heaps = append(heaps, heap)
-		t.Logf("update %d: %d answered, %d left, heap %.1f MiB, resident %.1f MiB", i, answered.Load(), left.Load(), float64(heap)/(1<<20), resident/(1<<20))
+		t.Logf("update %d: %d answered, %d left, heap %.1f MiB, resident %.1f MiB",
+			i, answered.Load(), left.Load(), float64(heap)/(1<<20), resident/(1<<20))
 		select {
 		case <-next:
 		case <-ctx.Done():

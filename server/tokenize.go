@@ -20,7 +20,9 @@ func (s *Server) tokenize(c *fasthttp.RequestCtx) error {
 		return err
 	}
 	ids := batch[0].ids
-	response := tokenizeResponse{Count: len(ids), MaxModelLen: s.engine.Info().MaxModelLen, Tokens: append([]int32{}, ids...)}
+	response := tokenizeResponse{
+		Count: len(ids), MaxModelLen: s.engine.Info().MaxModelLen, Tokens: append([]int32{}, ids...),
+	}
 	if r.ReturnTokenStrs {
 		response.TokenStrs = make([]string, len(ids))
 		for i, id := range ids {

@@ -38,7 +38,9 @@ func (s *Server) treeRollout(c *fasthttp.RequestCtx) error {
 	if err != nil {
 		return err
 	}
-	request := engine.RolloutRequest{Prompts: batch.ids(), Tree: r.Options, Sampling: r.Params, SumPiSquared: r.ReturnSumPiSquared}
+	request := engine.RolloutRequest{
+		Prompts: batch.ids(), Tree: r.Options, Sampling: r.Params, SumPiSquared: r.ReturnSumPiSquared,
+	}
 	reply := &treeReply{
 		tally:    newTally(batch),
 		envelope: newEnvelope("tree", "tree_rollout", s.options.ServedModelName),
@@ -52,9 +54,10 @@ func (s *Server) treeRollout(c *fasthttp.RequestCtx) error {
 	if !r.Stream {
 		reply.trees = make([]scoredTree, len(batch))
 	}
-	return renamed(relay(s, c, r.streamFields, len(batch)*min(max(r.Options.MaxWidth, 0), maxAnswers), reply, func(ctx context.Context) (*engine.Stream[engine.RolloutEvent], error) {
-		return s.engine.StreamRollout(ctx, request)
-	}), names)
+	return renamed(relay(s, c, r.streamFields, len(batch)*min(max(r.Options.MaxWidth, 0), maxAnswers), reply,
+		func(ctx context.Context) (*engine.Stream[engine.RolloutEvent], error) {
+			return s.engine.StreamRollout(ctx, request)
+		}), names)
 }
 
 // A treeReply is the [reply] of /v1/tree_rollout.
@@ -113,7 +116,8 @@ func (r *treeReply) keep(ctx context.Context, t *scoredTree) error {
 		return nil
 	}
 	r.trees[t.Index] = *t
-	if r.grown++; r.grown < len(r.trees) || r.scoring == nil || r.scoring.estimator == "" {
+	r.grown++
+	if r.grown < len(r.trees) || r.scoring == nil || r.scoring.estimator == "" {
 		return nil
 	}
 	return r.scoring.estimate(r.trees)

@@ -58,10 +58,13 @@ func TestTreeResponseAddsUp(t *testing.T) {
 	s := start(t, setup{})
 	prompts := []string{"Count:", "b"}
 	f := s.grow(with(smallTree, object{"prompt": prompts}))
-	equal(t, "the envelope", []any{f.Object, f.Model, f.WeightVersion, len(f.Trees)}, []any{"tree_rollout", servedName, new(int64(0)), 2})
+	equal(t, "the envelope", []any{f.Object, f.Model, f.WeightVersion, len(f.Trees)}, []any{
+		"tree_rollout", servedName, new(int64(0)), 2,
+	})
 	want := counts{Prompt: 7}
 	for i, tree := range f.Trees {
-		equal(t, "the tree", []any{tree.Index, tree.Seed, tree.PromptTokenIDs, len(tree.Trajectories)}, []any{i, int64(7), ids(prompts[i]), 6})
+		equal(t, "the tree", []any{tree.Index, tree.Seed, tree.PromptTokenIDs, len(tree.Trajectories)},
+			[]any{i, int64(7), ids(prompts[i]), 6})
 		for _, n := range tree.Nodes {
 			equal(t, "entropies", len(n.Entropy), len(n.TokenIDs))
 			want.Completion += len(n.TokenIDs)
@@ -73,7 +76,10 @@ func TestTreeResponseAddsUp(t *testing.T) {
 			for depth, id := range got.NodeIDs {
 				n := tree.Nodes[id]
 				equal(t, "a node's place", []any{n.ID, n.Parent, n.Depth}, []any{id, parent, depth + 1})
-				path = tokens{append(path.TokenIDs, n.TokenIDs...), append(path.Logprobs, n.Logprobs...), append(path.Mask, n.Mask...)}
+				path = tokens{
+					append(path.TokenIDs, n.TokenIDs...), append(path.Logprobs, n.Logprobs...),
+					append(path.Mask, n.Mask...),
+				}
 				parent, text = &id, text+n.Text
 			}
 			equal(t, "a trajectory", got.tokens, path)
@@ -92,14 +98,18 @@ func TestTreeStreamHasTheSameTrees(t *testing.T) {
 	s := start(t, setup{})
 	request := with(smallTree, object{"prompt": []string{"a", "b", "c"}})
 	want := s.grow(request)
-	list := events[forest](t, s.post(treePath, with(request, object{"stream": true, "stream_options": object{"continuous_usage_stats": true}})))
+	list := events[forest](t, s.post(treePath, with(request, object{
+		"stream": true, "stream_options": object{"continuous_usage_stats": true},
+	})))
 	nodes, trees := make([][]node, 3), make([]grown, 3)
 	for _, e := range list[:len(list)-1] {
-		equal(t, "the envelope", []any{e.ID, e.WeightVersion, e.Usage != nil}, []any{list[0].ID, want.WeightVersion, true})
+		equal(t, "the envelope", []any{e.ID, e.WeightVersion, e.Usage != nil},
+			[]any{list[0].ID, want.WeightVersion, true})
 		equal(t, "the tree before its event", trees[*e.Index], grown{})
 		switch e.Object {
 		case "tree_rollout.node":
-			if p := e.Node.Parent; p != nil && !slices.ContainsFunc(nodes[*e.Index], func(n node) bool { return n.ID == *p }) {
+			p := e.Node.Parent
+			if p != nil && !slices.ContainsFunc(nodes[*e.Index], func(n node) bool { return n.ID == *p }) {
 				t.Errorf("node %d came before its parent", e.Node.ID)
 			}
 			nodes[*e.Index] = append(nodes[*e.Index], *e.Node)
@@ -138,9 +148,12 @@ func TestEchoGivesATrajectorysBits(t *testing.T) {
 	tree := s.grow(with(smallTree, object{"temperature": 0.7, "top_k": 40, "max_token_per_step": 21, "ignore_eos": true,
 		"answer_start_tag": "So:", "force_answer_remaining_token": 9})).Trees[0]
 	for _, want := range tree.Trajectories {
-		equal(t, "the forced tokens", []any{want.Forced, want.TokenIDs[54:57], want.Mask[53:58]}, []any{true, ids("So:"), []int{1, 0, 0, 0, 1}})
-		got := s.complete(object{"prompt": slices.Concat(tree.PromptTokenIDs, want.TokenIDs), "echo": true, "logprobs": 0,
-			"max_tokens": 0, "temperature": 0.7, "logprobs_mode": "tempered"}).Choices[0].Logprobs.Values[len(tree.PromptTokenIDs):]
+		equal(t, "the forced tokens", []any{want.Forced, want.TokenIDs[54:57], want.Mask[53:58]},
+			[]any{true, ids("So:"), []int{1, 0, 0, 0, 1}})
+		got := s.complete(object{"prompt": slices.Concat(tree.PromptTokenIDs, want.TokenIDs), "echo": true,
+			"logprobs":   0,
+			"max_tokens": 0, "temperature": 0.7, "logprobs_mode": "tempered"}).Choices[0].Logprobs.Values[len(
+			tree.PromptTokenIDs):]
 		equal(t, "entries", len(got), len(want.Logprobs))
 		for i := range got {
 			equal(t, fmt.Sprint("the bits of token ", i), math.Float32bits(*got[i]), math.Float32bits(want.Logprobs[i]))
@@ -149,14 +162,19 @@ func TestEchoGivesATrajectorysBits(t *testing.T) {
 }
 
 func TestTreeDefaultsComeFromTheServer(t *testing.T) {
-	s := start(t, setup{options: func(o *Options) { o.Tree.MaxWidth, o.Tree.MaxTokenPerStep, o.Tree.MaxDepth = 3, 2, 2 }})
+	s := start(t, setup{options: func(o *Options) {
+		o.Tree.MaxWidth = 3
+		o.Tree.MaxTokenPerStep = 2
+		o.Tree.MaxDepth = 2
+	}})
 	// The default comes last, to show that no request has changed it.
 	for _, c := range []struct {
 		fields object
 		width  int
 	}{{object{"n": 5}, 5}, {object{"max_width": 2}, 2}, {object{"n": 4, "max_width": 4}, 4}, {nil, 3}} {
 		tree := s.grow(with(object{"messages": userSays("hi"), "ignore_eos": true}, c.fields)).Trees[0]
-		equal(t, fmt.Sprint("the shape under ", c.fields), []int{len(tree.Trajectories), len(tree.Trajectories[0].TokenIDs)}, []int{c.width, 4})
+		equal(t, fmt.Sprint("the shape under ", c.fields),
+			[]int{len(tree.Trajectories), len(tree.Trajectories[0].TokenIDs)}, []int{c.width, 4})
 		equal(t, "the prompt", tree.PromptTokenIDs, chatIDs("hi"))
 	}
 }

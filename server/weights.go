@@ -74,7 +74,8 @@ func (s *Server) setWeights(c *fasthttp.RequestCtx) (err error) {
 	if q.LoRAAlpha != 0 {
 		w.LoRAAlpha, w.RSLoRA = q.LoRAAlpha, q.UseRSLoRA
 	}
-	if err = s.receive(c, w); err == nil && !q.Commit {
+	err = s.receive(c, w)
+	if err == nil && !q.Commit {
 		in.expiry = time.AfterFunc(partsWait, func() { in.expire(w) })
 		return writeJSON(c, weightsResponse{s.engine.Stats().WeightVersion})
 	}
@@ -112,7 +113,10 @@ func (s *Server) receive(c *fasthttp.RequestCtx, w *engine.Weights) error {
 // readFolder follows no path or link out of the weights' folder.
 func (s *Server) readFolder(path string, w *engine.Weights) error {
 	if s.options.WeightsDir == "" {
-		return &failure{status: fasthttp.StatusForbidden, param: "path", message: "path needs a server that was started with --weights-dir; do that, or send the tensors"}
+		return &failure{
+			status: fasthttp.StatusForbidden, param: "path",
+			message: "path needs a server that was started with --weights-dir; do that, or send the tensors",
+		}
 	}
 	top, err := filepath.Abs(s.options.WeightsDir)
 	if err != nil {
@@ -134,7 +138,8 @@ func (s *Server) readFolder(path string, w *engine.Weights) error {
 		if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 			err = pathErr.Err
 		}
-		return sampling.Invalid("path", "is %.200q, which cannot be opened (%v); name a folder under --weights-dir", path, err)
+		return sampling.Invalid("path", "is %.200q, which cannot be opened (%v); name a folder under --weights-dir",
+			path, err)
 	}
 	defer root.Close()
 	return w.ReadFolder(root.FS())

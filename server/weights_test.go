@@ -21,7 +21,10 @@ import (
 const weightsPath = "/v1/weights"
 
 // probe has a prompt of several pages, which a stale cache would hold.
-var probe = object{"prompt": strings.Repeat("abcde", 40), "max_tokens": 8, "seed": 1, "logprobs": 0, "ignore_eos": true, "return_token_ids": true}
+var probe = object{
+	"prompt": strings.Repeat("abcde", 40), "max_tokens": 8, "seed": 1, "logprobs": 0, "ignore_eos": true,
+	"return_token_ids": true,
+}
 
 type tensors map[string]safetensors.Entry
 
@@ -53,7 +56,9 @@ func (all tensors) where(text string, has bool) tensors {
 
 func (all tensors) file() string {
 	var file bytes.Buffer
-	_ = safetensors.Write(&file, slices.SortedFunc(maps.Values(all), func(a, b safetensors.Entry) int { return cmp.Compare(a.Name, b.Name) }))
+	_ = safetensors.Write(&file, slices.SortedFunc(maps.Values(all), func(a, b safetensors.Entry) int {
+		return cmp.Compare(a.Name, b.Name)
+	}))
 	return file.String()
 }
 
@@ -114,11 +119,12 @@ func TestNewWeightsGiveAFreshServersBits(t *testing.T) {
 
 // The CPU takes bf16 by a path of its own where a matrix is whole panels, as all but down_proj are here.
 func TestPushedBF16GivesAFreshServersBits(t *testing.T) {
-	spec := testmodel.Spec{Config: object{"hidden_size": 64, "intermediate_size": 96}, Edit: func(_ string, values []float32) {
-		for i, v := range values {
-			values[i] = math.Float32frombits(math.Float32bits(v) &^ 0xffff)
-		}
-	}}
+	spec := testmodel.Spec{Config: object{"hidden_size": 64, "intermediate_size": 96},
+		Edit: func(_ string, values []float32) {
+			for i, v := range values {
+				values[i] = math.Float32frombits(math.Float32bits(v) &^ 0xffff)
+			}
+		}}
 	s := start(t, setup{dir: testmodel.Write(t, spec)})
 	spec.Seed = 1
 	dir := testmodel.Write(t, spec)
@@ -165,7 +171,8 @@ func TestBadWeightsLeaveTheOldOnesServing(t *testing.T) {
 		{"", `{"path": "inner"}`, "escapes"},
 		{"", `{"path": "."}`, "no model.safetensors"},
 	} {
-		if p := refused(t, s.post(weightsPath+c.query, c.body), http.StatusBadRequest); !strings.Contains(p.Message, c.cause) {
+		p := refused(t, s.post(weightsPath+c.query, c.body), http.StatusBadRequest)
+		if !strings.Contains(p.Message, c.cause) {
 			t.Errorf("%q is not in %q", c.cause, p.Message)
 		}
 		s.serves("after "+c.cause, want, 0)
@@ -178,7 +185,8 @@ func TestBadWeightsLeaveTheOldOnesServing(t *testing.T) {
 	before := s.metrics()[`treepo:http_responses_total{route="/v1/weights",status="400"}`]
 	conn, err := net.Dial("tcp", strings.TrimPrefix(s.url, "http://"))
 	check(t, err)
-	fmt.Fprintf(conn, "POST /v1/weights HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n%s", len(whole), whole[:len(whole)-9])
+	fmt.Fprintf(conn, "POST /v1/weights HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n%s",
+		len(whole), whole[:len(whole)-9])
 	check(t, conn.Close())
 	eventually(t, "the broken push has been refused", func() bool {
 		return s.metrics()[`treepo:http_responses_total{route="/v1/weights",status="400"}`] > before
@@ -201,7 +209,9 @@ func TestRunningRequestsFinishOnTheOldWeights(t *testing.T) {
 func TestAbortGivesAnswersSoFarAndFailsTrees(t *testing.T) {
 	_, second, want := another(t, 1)
 	s := start(t, setup{})
-	answers := s.begin(t.Context(), completionsPath, with(endless[completionsPath], object{"n": 300, "return_token_ids": true, "seed": 1}))
+	answers := s.begin(t.Context(), completionsPath, with(endless[completionsPath], object{
+		"n": 300, "return_token_ids": true, "seed": 1,
+	}))
 	trees := s.begin(t.Context(), treePath, endless[treePath])
 	eventually(t, "both have arrived", func() bool { stats := s.engine.Stats(); return stats.PromptTokens == 4 })
 	s.push("?mode=abort", second.file())
@@ -212,7 +222,9 @@ func TestAbortGivesAnswersSoFarAndFailsTrees(t *testing.T) {
 		equal(t, "the reason", c.FinishReason, "abort")
 	}
 	tokens := got.Choices[0].TokenIDs
-	alone := start(t, setup{}).complete(with(endless[completionsPath], object{"n": 1, "return_token_ids": true, "seed": 1, "max_tokens": len(tokens)}))
+	alone := start(t, setup{}).complete(with(endless[completionsPath], object{
+		"n": 1, "return_token_ids": true, "seed": 1, "max_tokens": len(tokens),
+	}))
 	equal(t, "the tokens so far", tokens, alone.Choices[0].TokenIDs)
 	s.serves("afterwards", want, 1)
 }
@@ -234,8 +246,11 @@ func TestAKeptRequestGoesOnUnderTheNewWeights(t *testing.T) {
 	got := parse[completion](t, s.read(wait()))
 	equal(t, "the version", *got.WeightVersion, 1)
 	c := got.Choices[0]
-	scored := start(t, setup{dir: dir}).complete(object{"prompt": slices.Concat(c.PromptTokenIDs, c.TokenIDs), "echo": true, "logprobs": 0, "max_tokens": 0})
-	equal(t, "the later log-probs", c.Logprobs.Values[cut:], scored.Choices[0].Logprobs.Values[len(c.PromptTokenIDs)+cut:])
+	scored := start(t, setup{dir: dir}).complete(object{
+		"prompt": slices.Concat(c.PromptTokenIDs, c.TokenIDs), "echo": true, "logprobs": 0, "max_tokens": 0,
+	})
+	equal(t, "the later log-probs", c.Logprobs.Values[cut:],
+		scored.Choices[0].Logprobs.Values[len(c.PromptTokenIDs)+cut:])
 }
 
 func TestSleepAndWake(t *testing.T) {
@@ -248,7 +263,8 @@ func TestSleepAndWake(t *testing.T) {
 		equal(t, "/is_sleeping", parse[state](t, s.get("/is_sleeping")).IsSleeping, asleep)
 		for _, stream := range []bool{false, true} {
 			if asleep {
-				equal(t, "the code", refused(t, s.post(completionsPath, with(probe, object{"stream": stream})), http.StatusServiceUnavailable).Code, "asleep")
+				equal(t, "the code", refused(t, s.post(completionsPath, with(probe, object{"stream": stream})),
+					http.StatusServiceUnavailable).Code, "asleep")
 			}
 		}
 		equal(t, "health", s.get("/health").status, http.StatusOK)
@@ -287,13 +303,18 @@ func TestAdaptersComeAndGo(t *testing.T) {
 	for i, c := range []struct {
 		query string
 		lora  tensors
-	}{{"?lora_alpha=4", adapter(4, 0.1)}, {"?lora_alpha=8", adapter(4, 0.1)}, {"?lora_alpha=8&use_rslora=true", adapter(4, 0.1)}, {"?lora_alpha=4", adapter(2, 0.2)}, {"?lora_alpha=4", adapter(4, 0.3)}} {
+	}{
+		{"?lora_alpha=4", adapter(4, 0.1)}, {"?lora_alpha=8", adapter(4, 0.1)},
+		{"?lora_alpha=8&use_rslora=true", adapter(4, 0.1)}, {"?lora_alpha=4", adapter(2, 0.2)},
+		{"?lora_alpha=4", adapter(4, 0.3)},
+	} {
 		fresh := start(t, setup{dir: dir})
 		fresh.push(c.query, c.lora.file())
 		s.push(c.query, c.lora.file())
 		want := fresh.complete(probe).Choices
 		s.serves(c.query, want, int64(i+1))
-		if seen[fmt.Sprint(*want[0].Logprobs.Values[0])] = true; len(seen) != i+1 {
+		seen[fmt.Sprint(*want[0].Logprobs.Values[0])] = true
+		if len(seen) != i+1 {
 			t.Errorf("adapter %d changes nothing", i)
 		}
 	}

@@ -83,13 +83,18 @@ func (l *loss) at(token learner.Token) (dLogprob, dEntropy float64) {
 	if n == nil {
 		return 0, 0
 	}
-	term := objective.Token{Logprob: float64(token.Logprob), Entropy: float64(token.Entropy), OldLogprob: float64(sampled.Logprobs[token.Index])}
+	term := objective.Token{
+		Logprob: float64(token.Logprob), Entropy: float64(token.Entropy),
+		OldLogprob: float64(sampled.Logprobs[token.Index]),
+	}
 	if n.ref != nil {
 		term.RefLogprob = float64(n.ref[token.Index])
 	}
 	gap := math.Abs(math.Exp(term.Logprob) - math.Exp(term.OldLogprob))
 	for _, r := range n.trajectories {
-		term.Advantage, term.Weight, term.MeanLogRatio = r.advantages[n.start+token.Index], r.weight, r.meanLogRatio
+		term.Advantage = r.advantages[n.start+token.Index]
+		term.Weight = r.weight
+		term.MeanLogRatio = r.meanLogRatio
 		dl, de := l.policy.Add(&l.totals, term)
 		dLogprob, dEntropy = dLogprob+dl, dEntropy+de
 		l.gap.add(gap)

@@ -44,7 +44,10 @@ type trajectory struct {
 }
 
 func newGroup(p *prompt, r engine.Rollout) *group {
-	g := &group{prompt: p, tree: r.Tree, nodes: make([]node, len(r.Nodes)), trajectories: make([]trajectory, len(r.Trajectories))}
+	g := &group{
+		prompt: p, tree: r.Tree, nodes: make([]node, len(r.Nodes)),
+		trajectories: make([]trajectory, len(r.Trajectories)),
+	}
 	for i := range g.trajectories {
 		g.trajectories[i].Trajectory = &r.Trajectories[i]
 		position := 0
@@ -114,13 +117,18 @@ func (b batch) sampled(t learner.Token) *node {
 }
 
 // annotate gives each node a list, with what a role makes of its tokens.
-func (b batch) annotate(ctx context.Context, role *learner.Learner, temperature float64, list func(*node) *[]float32, figure func(learner.Token) float32) error {
+func (b batch) annotate(
+	ctx context.Context, role *learner.Learner, temperature float64, list func(*node) *[]float32,
+	figure func(learner.Token) float32,
+) error {
 	for _, g := range b {
 		for id := range g.nodes {
 			*list(&g.nodes[id]) = make([]float32, len(g.tree.Nodes[id].TokenIDs))
 		}
 	}
-	return role.Score(ctx, b.trees(), temperature, func(t learner.Token) { (*list(&b[t.Tree].nodes[t.Node]))[t.Index] = figure(t) })
+	return role.Score(ctx, b.trees(), temperature, func(t learner.Token) {
+		(*list(&b[t.Tree].nodes[t.Node]))[t.Index] = figure(t)
+	})
 }
 
 // weigh gives each response of a mini-batch its weight in a loss.
@@ -155,14 +163,17 @@ func (b batch) penalize(p *objective.Penalty) []float64 {
 func (b batch) inputs(estimator string) (inputs []advantage.Response) {
 	for i, g := range b {
 		for _, r := range g.trajectories {
-			in := advantage.Response{Group: i, Score: r.score, TokenRewards: r.tokenRewards, Mask: r.ResponseMask, NodeIDs: r.NodeIDs}
+			in := advantage.Response{
+				Group: i, Score: r.score, TokenRewards: r.tokenRewards, Mask: r.ResponseMask, NodeIDs: r.NodeIDs,
+			}
 			if estimator == "prime" {
 				in.Score = r.acc
 			} else {
 				in.PayEarly(r.early)
 			}
 			in.Values = along[float64](&r, func(id int) []float32 { return g.nodes[id].values })
-			if in.SumPiSquared = along[float64](&r, func(id int) []float32 { return g.tree.Nodes[id].SumPiSquared }); in.SumPiSquared != nil {
+			in.SumPiSquared = along[float64](&r, func(id int) []float32 { return g.tree.Nodes[id].SumPiSquared })
+			if in.SumPiSquared != nil {
 				in.Logprobs = along[float64](&r, func(id int) []float32 { return g.tree.Nodes[id].Logprobs })
 			}
 			inputs = append(inputs, in)

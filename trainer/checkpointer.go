@@ -49,7 +49,8 @@ func (c *checkpointer) find() (state runfolder.State, err error) {
 		state.Config = settings
 		return state, nil
 	}
-	if state, err = runfolder.ReadState(c.from); err != nil {
+	state, err = runfolder.ReadState(c.from)
+	if err != nil {
 		return state, badInputf("%w; %s", err, resumeHint)
 	}
 	from, _ := os.Stat(c.from)
@@ -71,7 +72,8 @@ func (c *checkpointer) find() (state runfolder.State, err error) {
 	return state, nil
 }
 
-const resumeHint = "name another checkpoint with trainer.resume_mode=resume_path and trainer.resume_from_path, or start anew with trainer.resume_mode=disable"
+const resumeHint = "name another checkpoint with trainer.resume_mode=resume_path and trainer.resume_from_path, " +
+	"or start anew with trainer.resume_mode=disable"
 
 // restore gives the roles their saved weights and optimizers, and the state the hash of today's prompts.
 func (c *checkpointer) restore(ctx context.Context, state *runfolder.State, dataHash string) error {
@@ -87,7 +89,10 @@ func (c *checkpointer) restore(ctx context.Context, state *runfolder.State, data
 		dir := filepath.Join(c.from, name)
 		if _, err := os.Stat(dir); name != actorName && errors.Is(err, os.ErrNotExist) {
 			c.console.notef("  it has no %s, so that starts anew", name)
-		} else if err := role.Restore(ctx, dir); ctx.Err() != nil {
+			continue
+		}
+		err := role.Restore(ctx, dir)
+		if ctx.Err() != nil {
 			return ctx.Err()
 		} else if err != nil {
 			return badInputf("%w; %s", err, resumeHint)
@@ -112,7 +117,9 @@ func (c *checkpointer) rewind(state runfolder.State) error {
 			return err
 		}
 	}
-	return c.folder.Publish(runfolder.Config, func(path string) error { return os.WriteFile(path, []byte(state.Config), 0o666) })
+	return c.folder.Publish(runfolder.Config, func(path string) error {
+		return os.WriteFile(path, []byte(state.Config), 0o666)
+	})
 }
 
 func (c *checkpointer) setAside(last int) error {
@@ -127,7 +134,8 @@ func (c *checkpointer) setAside(last int) error {
 		}
 	}
 	if !c.continuing {
-		names = append(names, runfolder.Config, runfolder.Metrics, runfolder.Generations, runfolder.Events, runfolder.Trees)
+		names = append(names, runfolder.Config, runfolder.Metrics, runfolder.Generations,
+			runfolder.Events, runfolder.Trees)
 	}
 	dir, err := c.folder.SetAside(names)
 	if dir == "" {
@@ -191,6 +199,7 @@ func (c *checkpointer) divergenceHint() string {
 	if step == 0 {
 		return lower + ", and start anew with trainer.resume_mode=disable"
 	}
-	return fmt.Sprintf("%s, and go on from the last sound checkpoint, which is kept: trainer.resume_mode=resume_path trainer.resume_from_path=%s",
+	return fmt.Sprintf("%s, and go on from the last sound checkpoint, "+
+		"which is kept: trainer.resume_mode=resume_path trainer.resume_from_path=%s",
 		lower, c.folder.Path(runfolder.Checkpoint(step)))
 }

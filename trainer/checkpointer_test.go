@@ -31,7 +31,8 @@ func TestMain(m *testing.M) {
 		os.Exit(m.Run())
 	}
 	err := setup(os.Args[1:]).try(context.Background(), watcher(func(line string) {
-		if fmt.Print(line); os.Getenv(dieAt) != "" && strings.HasPrefix(line, os.Getenv(dieAt)) {
+		fmt.Print(line)
+		if os.Getenv(dieAt) != "" && strings.HasPrefix(line, os.Getenv(dieAt)) {
 			self, _ := os.FindProcess(os.Getpid())
 			_ = self.Kill()
 			time.Sleep(time.Hour)
@@ -69,7 +70,8 @@ func TestAKilledRunEndsAsIfLeftAlone(t *testing.T) {
 	if more, _ := strconv.Atoi(os.Getenv("TREEPO_KILLS")); more > 0 {
 		kills, steps = more, 20*more
 	}
-	base := tiny(t).trees().with(fmt.Sprint("trainer.total_training_steps=", steps), "trainer.save_freq=1", "trainer.max_actor_ckpt_to_keep=1",
+	base := tiny(t).trees().with(fmt.Sprint("trainer.total_training_steps=", steps), "trainer.save_freq=1",
+		"trainer.max_actor_ckpt_to_keep=1",
 		"data.val_files="+questions(t, "openai/gsm8k", 2), "trainer.test_freq=3", "trainer.log_val_generations=1")
 	alone, dumps := base.anew(t), t.TempDir()
 	alone.run(t)
@@ -91,7 +93,9 @@ func TestAKilledRunEndsAsIfLeftAlone(t *testing.T) {
 	}
 
 	wantSameRun(t, killed, alone, steps)
-	if a, b := readRows[dataset.Generation](t, killed.path(t, runfolder.Generations)), readRows[dataset.Generation](t, alone.path(t, runfolder.Generations)); !reflect.DeepEqual(a, b) {
+	a := readRows[dataset.Generation](t, killed.path(t, runfolder.Generations))
+	b := readRows[dataset.Generation](t, alone.path(t, runfolder.Generations))
+	if !reflect.DeepEqual(a, b) {
 		t.Errorf("the samples differ:\n got %v\nwant %v", a, b)
 	}
 	left, _ := filepath.Glob(killed.path(t, "*global_step_*"))
@@ -118,7 +122,8 @@ func TestResumingAtTheEndOfAnEpoch(t *testing.T) {
 		}
 	}
 	for _, epoch := range order {
-		if distinct := slices.Compact(slices.Sorted(slices.Values(epoch))); len(distinct) != 16 || slices.Equal(order[0], order[1]) {
+		distinct := slices.Compact(slices.Sorted(slices.Values(epoch)))
+		if len(distinct) != 16 || slices.Equal(order[0], order[1]) {
 			t.Errorf("the epochs drew %v", order)
 		}
 	}
@@ -162,14 +167,17 @@ func TestResumeModes(t *testing.T) {
 	s.wantColumn(t, "step", 1)
 	for _, name := range []string{"earlier_1", "earlier_2"} {
 		earlier := s.with("trainer.default_local_dir=" + s.path(t, name))
-		if earlier.wantColumn(t, "step", 1, 2, 3); earlier.weights(t, 3) != want {
+		earlier.wantColumn(t, "step", 1, 2, 3)
+		if earlier.weights(t, 3) != want {
 			t.Errorf("%s lost its weights", name)
 		}
 	}
-	contains(t, s.with("data.train_files="+questions(t, "openai/gsm8k", 5)).run(t), "the training prompts have changed", "step 3/3")
+	contains(t, s.with("data.train_files="+questions(t, "openai/gsm8k", 5)).run(t),
+		"the training prompts have changed", "step 3/3")
 
 	write(t, s.path(t, "global_step_3", "state.json"), "{")
-	if err := s.try(t.Context(), nil); !errors.Is(err, ErrBadInput) || !strings.Contains(err.Error(), "resume_mode=disable") {
+	err := s.try(t.Context(), nil)
+	if !errors.Is(err, ErrBadInput) || !strings.Contains(err.Error(), "resume_mode=disable") {
 		t.Errorf("with a damaged checkpoint: %v", err)
 	}
 }
@@ -186,12 +194,15 @@ func TestTwoRunsCannotShareAFolder(t *testing.T) {
 
 func TestTheNanoWarmStartIsMadeOnce(t *testing.T) {
 	const warming = "warming up"
-	s := setup{"nano={enable:true,warmup_steps:2,warmup_batch_size:2}", "algorithm.adv_estimator=grpo", "A.rollout.n=2", "A.actor.use_kl_loss=true",
-		"data={train_batch_size:2,max_response_length:4,val_max_samples:1,train_max_samples:8}", "trainer={total_training_steps:1,threads:1}"}.anew(t)
+	s := setup{"nano={enable:true,warmup_steps:2,warmup_batch_size:2}", "algorithm.adv_estimator=grpo", "A.rollout.n=2",
+		"A.actor.use_kl_loss=true",
+		"data={train_batch_size:2,max_response_length:4,val_max_samples:1,train_max_samples:8}",
+		"trainer={total_training_steps:1,threads:1}"}.anew(t)
 	contains(t, s.run(t), warming, "validation at step 0: countdown-nano/acc")
 	s = s.with("trainer.seed=1", "trainer.save_freq=1")
 	contains(t, s.run(t), warming, "moved the warm start")
-	if log := s.with("trainer.total_training_steps=2").run(t); strings.Contains(log, warming) || !strings.Contains(log, "step 2/2") {
+	log := s.with("trainer.total_training_steps=2").run(t)
+	if strings.Contains(log, warming) || !strings.Contains(log, "step 2/2") {
 		t.Errorf("on resuming:\n%s", log)
 	}
 }

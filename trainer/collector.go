@@ -62,12 +62,15 @@ func (c *collector) collect(ctx context.Context, next *runfolder.State, m metric
 			return nil, err
 		}
 		if round == limit || barren == patience {
-			return nil, fmt.Errorf("step %d: in %d rounds only %d of %d groups had responses that differ in %s; the prompts are too easy or too hard: "+
-				"change the data, or raise algorithm.filter_groups.max_num_gen_batches or actor_rollout_ref.rollout.n", next.Step, round, len(kept), size, cmp.Or(filter.Metric, "reward"))
+			return nil, fmt.Errorf("step %d: in %d rounds only %d of %d groups had responses that differ in %s; "+
+				"the prompts are too easy or too hard: "+
+				"change the data, or raise algorithm.filter_groups.max_num_gen_batches or actor_rollout_ref.rollout.n",
+				next.Step, round, len(kept), size, cmp.Or(filter.Metric, "reward"))
 		}
 		if round == warnAt {
 			warnAt *= 10
-			c.console.notef("warning: step %d has only %d of %d groups after %d rounds of the group filter; the run stops at %d rounds (algorithm.filter_groups.max_num_gen_batches), "+
+			c.console.notef("warning: step %d has only %d of %d groups after %d rounds of the group filter; "+
+				"the run stops at %d rounds (algorithm.filter_groups.max_num_gen_batches), "+
 				"or after %d in a row that give none", next.Step, len(kept), size, round, limit, patience)
 		}
 		b, err := c.generateRound(ctx, next, round, m)
@@ -151,10 +154,12 @@ func (c *collector) filter(ctx context.Context, b batch, next *runfolder.State, 
 				values[i] = r.reward()
 			default:
 				var reported bool
-				if values[i], reported = r.result.Parts[metric]; !reported && metric == "reward" {
+				values[i], reported = r.result.Parts[metric]
+				if !reported && metric == "reward" {
 					values[i] = r.reward()
 				} else if !reported && !r.result.TimedOut {
-					err = badInputf("%s: algorithm.filter_groups.metric is %s, which its reward does not report; use acc, score, or one of %q",
+					err = badInputf("%s: algorithm.filter_groups.metric is %s, which its reward does not report; "+
+						"use acc, score, or one of %q",
 						g.prompt.where, metric, slices.Sorted(maps.Keys(r.result.Parts)))
 				}
 			}

@@ -112,7 +112,8 @@ func stepLine(m metrics) string {
 		}
 	}
 	return fmt.Sprintf("reward %.3f  length %.1f  kl %.4f  entropy %.3f  saved %.0f%%  %.2fs (%s)",
-		m["critic/score/mean"], m["response_length/mean"], kl, m["actor/entropy"], 100*m["tree/saved_ratio"], m["timing_s/step"], strings.Join(phases, ", "))
+		m["critic/score/mean"], m["response_length/mean"], kl, m["actor/entropy"], 100*m["tree/saved_ratio"],
+		m["timing_s/step"], strings.Join(phases, ", "))
 }
 
 func (c *console) validation(step int, m metrics) {

@@ -13,7 +13,8 @@ func (r *roles) computeValues(ctx context.Context, b batch, m metrics) error {
 		return nil
 	}
 	defer m.time("values")()
-	return b.annotate(ctx, r.critic, 1, func(n *node) *[]float32 { return &n.values }, func(token learner.Token) float32 { return token.Value })
+	return b.annotate(ctx, r.critic, 1, func(n *node) *[]float32 { return &n.values },
+		func(token learner.Token) float32 { return token.Value })
 }
 
 func (r *roles) updateCritic(ctx context.Context, b batch, step int, m metrics) (err error) {
@@ -52,7 +53,8 @@ func (b batch) valueLoss(loss *objective.Value) learner.Loss {
 	return func(token learner.Token) (dValue, _ float64) {
 		if n := b.sampled(token); n != nil {
 			for _, r := range n.trajectories {
-				dValue += loss.Add(float64(token.Value), float64(n.values[token.Index]), r.returns[n.start+token.Index], r.weight)
+				dValue += loss.Add(float64(token.Value), float64(n.values[token.Index]),
+					r.returns[n.start+token.Index], r.weight)
 			}
 		}
 		return dValue, 0

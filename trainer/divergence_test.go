@@ -23,7 +23,8 @@ func (s setup) checkpoints(t *testing.T) (names []string) {
 func TestARunThatDivergesKeepsASoundCheckpoint(t *testing.T) {
 	for _, rate := range []string{"0.9", "1e6", "1e30"} {
 		for _, often := range []string{"trainer.save_freq=100", "trainer.save_freq=1", "trainer.test_freq=1"} {
-			s := tiny(t).with("trainer.max_actor_ckpt_to_keep=1", "data.val_files="+questions(t, "openai/gsm8k", 2), "A.actor.entropy_coeff=0.1", often)
+			s := tiny(t).with("trainer.max_actor_ckpt_to_keep=1", "data.val_files="+questions(t, "openai/gsm8k", 2),
+				"A.actor.entropy_coeff=0.1", often)
 			s.run(t)
 			sound := s.weights(t, 2)
 

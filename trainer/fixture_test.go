@@ -47,7 +47,9 @@ func contains(t *testing.T, text string, parts ...string) {
 // answers to GSM8K: "#### 1" or "#### 2". So its rewards vary, and it can learn.
 func guesser(t *testing.T, spec testmodel.Spec) string {
 	t.Helper()
-	generation := map[string]any{"eos_token_id": []int{0, 1, 2, 3, 4, 5, 6, 7, 8, 11, 12, 14, 15, 16, 17, 18, 19, 20, testmodel.EndOfText}}
+	generation := map[string]any{
+		"eos_token_id": []int{0, 1, 2, 3, 4, 5, 6, 7, 8, 11, 12, 14, 15, 16, 17, 18, 19, 20, testmodel.EndOfText},
+	}
 	maps.Copy(generation, spec.GenerationConfig)
 	spec.GenerationConfig = generation
 	dir := testmodel.Write(t, spec)
@@ -71,7 +73,8 @@ func questions(t *testing.T, source string, count int) string {
 	t.Helper()
 	var rows strings.Builder
 	for i := range count {
-		fmt.Fprintf(&rows, `{"data_source": %q, "prompt": "q%d", "reward_model": {"ground_truth": "1"}}`+"\n", source, i)
+		fmt.Fprintf(&rows,
+			`{"data_source": %q, "prompt": "q%d", "reward_model": {"ground_truth": "1"}}`+"\n", source, i)
 	}
 	return write(t, filepath.Join(t.TempDir(), "rows.jsonl"), rows.String())
 }
@@ -84,17 +87,23 @@ func tiny(t *testing.T) setup {
 	t.Helper()
 	return setup{
 		"A.model.path=" + guesser(t, testmodel.Spec{}), "data.train_files=" + questions(t, "openai/gsm8k", 16),
-		"data.train_batch_size=4", "data.max_prompt_length=16", "data.max_response_length=12", "A.rollout.n=4", "A.actor.optim.lr=1e-3",
-		"algorithm.adv_estimator=grpo", "trainer.total_training_steps=2", "trainer.save_freq=100", "trainer.threads=1", "trainer.device=" + testmodel.Device(),
+		"data.train_batch_size=4", "data.max_prompt_length=16", "data.max_response_length=12", "A.rollout.n=4",
+		"A.actor.optim.lr=1e-3",
+		"algorithm.adv_estimator=grpo", "trainer.total_training_steps=2", "trainer.save_freq=100", "trainer.threads=1",
+		"trainer.device=" + testmodel.Device(),
 	}.anew(t)
 }
 
 // trees makes a run sample trees with forced answers, under every part of the loop that keeps state.
 func (s setup) trees() setup {
-	return s.with("A.rollout.infer_mode=tree", "A.rollout.n=6", "A.rollout.tree_max_token_per_step=3", "A.rollout.tree_max_depth=4",
-		"A.rollout.tree_force_answer_remaining_token=4", "A.rollout.tree_answer_start_tag=so", "A.rollout.temperature=0.9",
-		"algorithm.adv_estimator=tree_reinforce_plus_plus_baseline", "A.actor.ppo_mini_batch_size=3", "A.actor.shuffle=true",
-		"algorithm.use_kl_in_reward=true", "algorithm.kl_ctrl.type=adaptive", "algorithm.kl_ctrl.horizon=50", "algorithm.kl_ctrl.kl_coef=0.1",
+	return s.with("A.rollout.infer_mode=tree", "A.rollout.n=6", "A.rollout.tree_max_token_per_step=3",
+		"A.rollout.tree_max_depth=4",
+		"A.rollout.tree_force_answer_remaining_token=4", "A.rollout.tree_answer_start_tag=so",
+		"A.rollout.temperature=0.9",
+		"algorithm.adv_estimator=tree_reinforce_plus_plus_baseline", "A.actor.ppo_mini_batch_size=3",
+		"A.actor.shuffle=true",
+		"algorithm.use_kl_in_reward=true", "algorithm.kl_ctrl.type=adaptive", "algorithm.kl_ctrl.horizon=50",
+		"algorithm.kl_ctrl.kl_coef=0.1",
 		"A.actor.use_kl_loss=true", "A.actor.entropy_coeff=0.01", "A.actor.optim.lr_scheduler_type=cosine",
 		"algorithm.filter_groups.enable=true", "algorithm.filter_groups.metric=acc")
 }

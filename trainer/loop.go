@@ -51,7 +51,9 @@ func (t *Trainer) begin() error {
 	switch run := &t.config.Trainer; {
 	case run.ValOnly:
 	case t.finished():
-		t.console.notef("the run ended at step %d; to go on, raise trainer.total_training_steps, or to start anew set trainer.resume_mode=disable", t.state.Step)
+		t.console.notef("the run ended at step %d; "+
+			"to go on, raise trainer.total_training_steps, or to start anew set trainer.resume_mode=disable",
+			t.state.Step)
 	case run.SaveFreq <= 0:
 		t.console.notef("warning: trainer.save_freq is not set, so the trained weights will not be saved")
 	}
@@ -129,6 +131,7 @@ func (t *Trainer) due(every int) bool { return every > 0 && (t.state.Step%every 
 
 // finished also counts epochs, since the group filter may use up the data in fewer steps.
 func (t *Trainer) finished() bool {
-	outOfData := t.config.Trainer.TotalTrainingSteps == 0 && t.collector.loader.epochOfNextBatch(t.state) >= t.config.Trainer.TotalEpochs
+	outOfData := t.config.Trainer.TotalTrainingSteps == 0 &&
+		t.collector.loader.epochOfNextBatch(t.state) >= t.config.Trainer.TotalEpochs
 	return t.state.Step >= t.steps || outOfData
 }

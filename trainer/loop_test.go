@@ -24,14 +24,17 @@ func near(a, b, tolerance float64) bool {
 }
 
 func TestItLearnsUnlessRewardsAreShuffled(t *testing.T) {
-	s := tiny(t).with("data.val_files="+questions(t, "openai/gsm8k", 32), "A.rollout.val_kwargs={n:4,do_sample:true,temperature:1}",
-		"A.rollout.n=8", "data.max_response_length=6", "A.actor.optim.lr=3e-3", "trainer.total_training_steps=16", "trainer.test_freq=16")
+	s := tiny(t).with("data.val_files="+questions(t, "openai/gsm8k", 32),
+		"A.rollout.val_kwargs={n:4,do_sample:true,temperature:1}",
+		"A.rollout.n=8", "data.max_response_length=6", "A.actor.optim.lr=3e-3", "trainer.total_training_steps=16",
+		"trainer.test_freq=16")
 	gain := func(s setup) float64 {
 		s.run(t)
 		acc := s.column(t, "val-core/openai/gsm8k/acc/mean@4")
 		return acc[1] - acc[0]
 	}
-	if learnt, control := gain(s), gain(s.with("reward_model.shuffle_rewards=true").anew(t)); learnt < 0.3 || control > learnt/3 {
+	learnt, control := gain(s), gain(s.with("reward_model.shuffle_rewards=true").anew(t))
+	if learnt < 0.3 || control > learnt/3 {
 		t.Errorf("accuracy rose by %v, and by %v with shuffled rewards", learnt, control)
 	}
 }
@@ -39,11 +42,12 @@ func TestItLearnsUnlessRewardsAreShuffled(t *testing.T) {
 func TestSamplerAndTrainerAgreeExactly(t *testing.T) {
 	base := tiny(t).with("trainer.total_training_steps=3")
 	for name, s := range map[string]setup{
-		"plain":    base,
-		"trees":    base.trees(),
-		"filtered": base.with("A.rollout.temperature=1.7", "A.rollout.top_k=40", "A.rollout.top_p=0.9", "A.model.enable_gradient_checkpointing=false"),
-		"greedy":   base.with("A.rollout.do_sample=false", "A.actor.entropy_coeff=0.1"),
-		"cut":      base.trees().with("A.actor.ppo_max_token_len_per_gpu=1", "A.actor.ppo_epochs=2"),
+		"plain": base,
+		"trees": base.trees(),
+		"filtered": base.with("A.rollout.temperature=1.7", "A.rollout.top_k=40", "A.rollout.top_p=0.9",
+			"A.model.enable_gradient_checkpointing=false"),
+		"greedy": base.with("A.rollout.do_sample=false", "A.actor.entropy_coeff=0.1"),
+		"cut":    base.trees().with("A.actor.ppo_max_token_len_per_gpu=1", "A.actor.ppo_epochs=2"),
 	} {
 		t.Run(name, func(t *testing.T) {
 			s = s.anew(t)
@@ -61,7 +65,9 @@ func TestTheEngineServesWhatWasSaved(t *testing.T) {
 	probe := func(e *engine.Engine) []engine.Rollout {
 		params := sampling.DefaultParams()
 		params.Seed, params.IgnoreEOS = new(int64(5)), true
-		trees, err := e.Rollout(t.Context(), engine.RolloutRequest{Prompts: [][]int32{e.Encode("q1", true)}, Tree: tree.Plain(3, 10), Sampling: params})
+		trees, err := e.Rollout(t.Context(), engine.RolloutRequest{
+			Prompts: [][]int32{e.Encode("q1", true)}, Tree: tree.Plain(3, 10), Sampling: params,
+		})
 		if err != nil {
 			t.Error(err)
 		}
@@ -80,7 +86,10 @@ func TestTheEngineServesWhatWasSaved(t *testing.T) {
 	must(t, trainer.Run(t.Context()))
 	visitor.Wait()
 
-	fresh, err := engine.Open(t.Context(), engine.Options{Model: exportIn(s.path(t, runfolder.Checkpoint(2))), Device: testmodel.Device(), Threads: 1, KVCacheMemory: 1 << 20})
+	fresh, err := engine.Open(t.Context(), engine.Options{
+		Model: exportIn(s.path(t, runfolder.Checkpoint(2))), Device: testmodel.Device(), Threads: 1,
+		KVCacheMemory: 1 << 20,
+	})
 	must(t, err)
 	defer fresh.Close()
 	if after := probe(trainer.Engine()); reflect.DeepEqual(after, before) {
@@ -93,7 +102,8 @@ func TestTheEngineServesWhatWasSaved(t *testing.T) {
 	alone.run(t)
 	wantSameRun(t, s, alone, 2) // whatever the visitors, the cache and the threads
 	other := s.with("trainer.seed=1").anew(t)
-	if other.run(t); other.weights(t, 2) == s.weights(t, 2) {
+	other.run(t)
+	if other.weights(t, 2) == s.weights(t, 2) {
 		t.Error("another seed gave the same weights")
 	}
 }
@@ -102,27 +112,34 @@ func TestTreesWithEveryTerm(t *testing.T) {
 	s := tiny(t).trees().with("trainer.total_training_steps=3", "A.actor.ppo_epochs=2", "A.actor.optim.lr=1e-2")
 	contains(t, s.run(t), "step 3/3  reward ", " entropy ", " saved ", "(gen ", " ref ", " update ", " left\n")
 	rows := s.metrics(t)
-	for _, name := range strings.Fields(`critic/score/max critic/rewards/mean critic/advantages/max critic/returns/min critic/acc/mean
-		actor/pg_loss actor/pg_clipfrac actor/ppo_kl actor/entropy actor/kl_loss actor/kl_coef actor/grad_norm actor/lr actor/reward_kl_penalty
+	for _, name := range strings.Fields(
+		`critic/score/max critic/rewards/mean critic/advantages/max critic/returns/min critic/acc/mean
+		actor/pg_loss actor/pg_clipfrac actor/ppo_kl actor/entropy actor/kl_loss actor/kl_coef
+		actor/grad_norm actor/lr actor/reward_kl_penalty
 		response_length/mean response_length/clip_ratio prompt_length/max training/global_step train/num_gen_batches
-		tree/saved_ratio tree/forced_ratio tree/depth/mean tree/generated_tokens perf/total_num_tokens perf/throughput perf/time_per_step
-		timing_s/step timing_s/gen timing_s/reward timing_s/ref timing_s/adv timing_s/update_actor timing_s/save_checkpoint`) {
+		tree/saved_ratio tree/forced_ratio tree/depth/mean tree/generated_tokens
+		perf/total_num_tokens perf/throughput perf/time_per_step
+		timing_s/step timing_s/gen timing_s/reward timing_s/ref timing_s/adv
+		timing_s/update_actor timing_s/save_checkpoint`) {
 		if rows[2][name] == 0 {
 			t.Errorf("%s is 0 or missing", name)
 		}
 	}
 	// At first the policy is the reference. A KL under its target shrinks the coefficient by 0.2 x 24 / 50.
-	if first := rows[0]; first["actor/reward_kl_penalty"] != 0 || first["critic/rewards/mean"] != first["critic/score/mean"] {
+	first := rows[0]
+	if first["actor/reward_kl_penalty"] != 0 || first["critic/rewards/mean"] != first["critic/score/mean"] {
 		t.Errorf("the first step has a KL penalty: %v", first)
 	}
-	if coef := s.column(t, "actor/reward_kl_penalty_coeff"); coef[0] != 0.1 || !near(coef[1], 0.1*(1-0.2*24/50), 1e-12) {
+	coef := s.column(t, "actor/reward_kl_penalty_coeff")
+	if coef[0] != 0.1 || !near(coef[1], 0.1*(1-0.2*24/50), 1e-12) {
 		t.Errorf("the KL coefficients are %v", coef)
 	}
 	last := rows[2]
 	if last["critic/rewards/mean"] == last["critic/score/mean"] || !near(last["actor/lr"], 0.25e-2, 1e-9) {
 		t.Errorf("the last step has no KL penalty, or is off the cosine: %v", last)
 	}
-	if want := 1 - last["tree/generated_tokens"]/(24*last["response_length/mean"]); !near(last["tree/saved_ratio"], want, 1e-9) {
+	want := 1 - last["tree/generated_tokens"]/(24*last["response_length/mean"])
+	if !near(last["tree/saved_ratio"], want, 1e-9) {
 		t.Errorf("saved %v, want %v", last["tree/saved_ratio"], want)
 	}
 }
@@ -132,14 +149,17 @@ func TestAnotherReferencePolicy(t *testing.T) {
 	s.run(t)
 	s.wantColumn(t, "actor/kl_loss", 0)
 	s = s.with("A.ref.model.path=" + guesser(t, testmodel.Spec{Seed: 9})).anew(t)
-	if s.run(t); s.column(t, "actor/kl_loss")[0] < 0.1 {
+	s.run(t)
+	if s.column(t, "actor/kl_loss")[0] < 0.1 {
 		t.Errorf("the KL from another model is %v", s.column(t, "actor/kl_loss"))
 	}
 }
 
 func TestMicroBatchesChangeOnlyRounding(t *testing.T) {
 	base := tiny(t).with("data.max_response_length=60", "trainer.total_training_steps=1", "A.actor.entropy_coeff=0.01")
-	for _, mode := range []string{"token-mean", "seq-mean-token-sum", "seq-mean-token-mean", "seq-mean-token-sum-norm"} {
+	for _, mode := range []string{
+		"token-mean", "seq-mean-token-sum", "seq-mean-token-mean", "seq-mean-token-sum-norm",
+	} {
 		whole := base.with("A.actor.loss_agg_mode=" + mode).anew(t)
 		cut := whole.with("A.actor.ppo_max_token_len_per_gpu=1").anew(t)
 		whole.run(t)
@@ -148,7 +168,8 @@ func TestMicroBatchesChangeOnlyRounding(t *testing.T) {
 		if a["response_length/max"] < 10*a["response_length/min"] {
 			t.Fatalf("the responses are too alike in length to tell: %v", a)
 		}
-		if math.Abs(a["actor/pg_loss"]-b["actor/pg_loss"]) > 1e-12 || !near(a["actor/entropy"], b["actor/entropy"], 1e-12) ||
+		if math.Abs(a["actor/pg_loss"]-b["actor/pg_loss"]) > 1e-12 ||
+			!near(a["actor/entropy"], b["actor/entropy"], 1e-12) ||
 			!near(a["actor/grad_norm"], b["actor/grad_norm"], 1e-3) || a["actor/grad_norm"] == 0 {
 			t.Errorf("%s:\nwhole %v\n  cut %v", mode, a, b)
 		}
@@ -199,13 +220,15 @@ func TestTheGroupFilter(t *testing.T) {
 	}
 
 	// From another reference every response has its own penalty, so no group is dropped.
-	s := base.with("algorithm.filter_groups.metric=seq_final_reward", "algorithm.use_kl_in_reward=true", "data.gen_batch_size=4",
+	s := base.with("algorithm.filter_groups.metric=seq_final_reward", "algorithm.use_kl_in_reward=true",
+		"data.gen_batch_size=4",
 		"A.ref.model.path="+guesser(t, testmodel.Spec{Seed: 9})).anew(t)
 	s.run(t)
 	s.wantColumn(t, "train/num_gen_batches", 1, 1)
 
 	// The data runs out in fewer steps than it has draws, and that step is still the last.
-	s = base.with("algorithm.filter_groups.metric=acc", "trainer.total_training_steps=null", "trainer.total_epochs=3").anew(t)
+	s = base.with("algorithm.filter_groups.metric=acc", "trainer.total_training_steps=null",
+		"trainer.total_epochs=3").anew(t)
 	s.run(t)
 	if steps := len(s.metrics(t)); steps >= 15 || s.weights(t, steps) == "" {
 		t.Errorf("the run took %d steps", steps)
@@ -216,10 +239,12 @@ func TestAFilterThatFindsNothingStopsWithACheckpoint(t *testing.T) {
 	s := tiny(t).with("trainer.total_training_steps=1")
 	s.run(t)
 	for _, limit := range []string{"algorithm.filter_groups.max_num_gen_batches=4", "trainer.total_epochs=1"} {
-		err := s.with("trainer.total_training_steps=5", "algorithm.filter_groups={enable:true,metric:acc}", "A.rollout.top_k=1", limit).try(t.Context(), nil)
+		err := s.with("trainer.total_training_steps=5", "algorithm.filter_groups={enable:true,metric:acc}",
+			"A.rollout.top_k=1", limit).try(t.Context(), nil)
 		contains(t, fmt.Sprint(err), "step 2: in 4 rounds only 0 of 4 groups", "max_num_gen_batches")
 	}
-	s = tiny(t).with("trainer.total_training_steps=99", "trainer.save_freq=-1", "algorithm.filter_groups={enable:true,metric:acc,max_num_gen_batches:2}", "A.actor.optim.lr=1e-2")
+	s = tiny(t).with("trainer.total_training_steps=99", "trainer.save_freq=-1",
+		"algorithm.filter_groups={enable:true,metric:acc,max_num_gen_batches:2}", "A.actor.optim.lr=1e-2")
 	if err := s.try(t.Context(), nil); err == nil || s.weights(t, len(s.metrics(t))) == "" {
 		t.Errorf("a model that has learnt the one answer went on: %v", err)
 	}
@@ -227,14 +252,16 @@ func TestAFilterThatFindsNothingStopsWithACheckpoint(t *testing.T) {
 
 func TestAFilterThatIsSlowToFillABatchSaysSo(t *testing.T) {
 	var log strings.Builder
-	err := tiny(t).with("algorithm.filter_groups={enable:true,metric:acc,max_num_gen_batches:21}", "A.rollout.top_k=1").try(t.Context(), &log)
+	err := tiny(t).with("algorithm.filter_groups={enable:true,metric:acc,max_num_gen_batches:21}",
+		"A.rollout.top_k=1").try(t.Context(), &log)
 	contains(t, fmt.Sprint(err), "in 21 rounds")
 	contains(t, log.String(), "step 1 has only 0 of 4 groups after 20 rounds", "stops at 21 rounds")
 }
 
 func TestTheOverlongPenalty(t *testing.T) {
 	dumps := t.TempDir()
-	s := tiny(t).with("reward_model.overlong_buffer={enable:true,len:4,penalty_factor:0.5,log:true}", "reward_model.reward_kwargs.max_resp_len=13",
+	s := tiny(t).with("reward_model.overlong_buffer={enable:true,len:4,penalty_factor:0.5,log:true}",
+		"reward_model.reward_kwargs.max_resp_len=13",
 		"A.rollout.ignore_eos=true", "trainer.rollout_data_dir="+dumps)
 	s.run(t)
 	s.wantColumn(t, "critic/overlong_reward/mean", -0.375, -0.375)
@@ -258,18 +285,22 @@ func TestAGradientThatIsNotFiniteIsSkipped(t *testing.T) {
 }
 
 func TestTheScheduleCountsUpdatedSteps(t *testing.T) {
-	s := tiny(t).with("trainer.total_training_steps=5", "trainer.critic_warmup=3", "A.actor.optim.lr_warmup_steps=2", "A.actor.ppo_mini_batch_size=1")
+	s := tiny(t).with("trainer.total_training_steps=5", "trainer.critic_warmup=3", "A.actor.optim.lr_warmup_steps=2",
+		"A.actor.ppo_mini_batch_size=1")
 	s.run(t)
 	s.wantColumn(t, "actor/lr", 0, 5e-4, 1e-3)
 }
 
 func TestValidation(t *testing.T) {
 	dumps := t.TempDir()
-	s := tiny(t).trees().with(fmt.Sprintf("data.val_files=[%s,%s]", questions(t, "openai/gsm8k", 3), questions(t, "treepo/gsm8k", 5)),
-		"A.rollout.val_kwargs={n:4,do_sample:true,temperature:1}", "trainer.total_training_steps=3", "trainer.test_freq=2",
+	s := tiny(t).trees().with(fmt.Sprintf("data.val_files=[%s,%s]",
+		questions(t, "openai/gsm8k", 3), questions(t, "treepo/gsm8k", 5)),
+		"A.rollout.val_kwargs={n:4,do_sample:true,temperature:1}", "trainer.total_training_steps=3",
+		"trainer.test_freq=2",
 		"trainer.log_val_generations=2", "trainer.validation_data_dir="+dumps)
 	log := s.run(t)
-	contains(t, log, "validation at step 0: treepo/gsm8k/acc/mean@4", "validation at step 3: openai/gsm8k/acc/maj@4/mean", "  prompt: q0\n")
+	contains(t, log, "validation at step 0: treepo/gsm8k/acc/mean@4",
+		"validation at step 3: openai/gsm8k/acc/maj@4/mean", "  prompt: q0\n")
 	if i := strings.IndexFunc(log, func(r rune) bool { return r < ' ' && r != '\n' }); i >= 0 {
 		t.Errorf("a control character reached the terminal: %q", log[i:])
 	}
@@ -284,7 +315,8 @@ func TestValidation(t *testing.T) {
 		mean, best = append(mean, right/20), append(best, solved/5)
 	}
 	s.wantColumn(t, "val-core/treepo/gsm8k/acc/best@4/mean", best...)
-	if got := s.column(t, "val-aux/treepo/gsm8k/reward/mean@4"); !slices.EqualFunc(got, mean, func(a, b float64) bool { return near(a, b, 1e-12) }) {
+	got := s.column(t, "val-aux/treepo/gsm8k/reward/mean@4")
+	if !slices.EqualFunc(got, mean, func(a, b float64) bool { return near(a, b, 1e-12) }) {
 		t.Errorf("the mean rewards are %v, want %v", got, mean)
 	}
 	if samples := readRows[dataset.Generation](t, s.path(t, runfolder.Generations)); len(samples) != 6 {
@@ -301,12 +333,14 @@ func TestValidation(t *testing.T) {
 }
 
 func TestTreesThatDoNotBranchAreReported(t *testing.T) {
-	contains(t, tiny(t).with("A.rollout.infer_mode=tree", "A.rollout.tree_max_token_per_step=200", "data.max_response_length=400").run(t), "did not branch")
+	contains(t, tiny(t).with("A.rollout.infer_mode=tree", "A.rollout.tree_max_token_per_step=200",
+		"data.max_response_length=400").run(t), "did not branch")
 }
 
 func TestAFilterStopsAfterAPassThatGivesNoGroup(t *testing.T) {
 	var log strings.Builder
-	err := tiny(t).with("algorithm.filter_groups.enable=true", "A.rollout.top_k=1", "trainer.total_epochs=100000").try(t.Context(), &log)
+	err := tiny(t).with("algorithm.filter_groups.enable=true", "A.rollout.top_k=1", "trainer.total_epochs=100000").try(
+		t.Context(), &log)
 	contains(t, fmt.Sprint(err), "in 64 rounds only 0 of 4 groups", "too easy or too hard")
 	if n := strings.Count(log.String(), "rounds of the group filter"); n != 1 {
 		t.Errorf("%d warnings:\n%s", n, &log)
@@ -314,7 +348,8 @@ func TestAFilterStopsAfterAPassThatGivesNoGroup(t *testing.T) {
 }
 
 func TestKeysThatChangeTheWeights(t *testing.T) {
-	base := tiny(t).with("trainer.total_training_steps=1", "A.actor.shuffle=true", "A.actor.ppo_mini_batch_size=1", "A.actor.entropy_coeff=0.1")
+	base := tiny(t).with("trainer.total_training_steps=1", "A.actor.shuffle=true", "A.actor.ppo_mini_batch_size=1",
+		"A.actor.entropy_coeff=0.1")
 	base.run(t)
 	for arg, same := range map[string]bool{
 		"A.actor.optim.eps=1e-8": true, "A.actor.optim.override_optimizer_config.eps=1e-3": false,
@@ -323,7 +358,8 @@ func TestKeysThatChangeTheWeights(t *testing.T) {
 		"A.rollout.max_num_seqs=1": true,
 	} {
 		s := base.with(arg).anew(t)
-		if s.run(t); (s.weights(t, 1) == base.weights(t, 1)) != same {
+		s.run(t)
+		if (s.weights(t, 1) == base.weights(t, 1)) != same {
 			t.Errorf("%s: the same weights should be %v", arg, same)
 		}
 	}
@@ -331,8 +367,10 @@ func TestKeysThatChangeTheWeights(t *testing.T) {
 
 func TestTheLogNamesCheckpointsAndForcedAnswers(t *testing.T) {
 	s := tiny(t).trees().with("trainer.save_freq=1")
-	contains(t, s.run(t), "saved "+s.path(t, runfolder.Checkpoint(1)), `goes on with "so"`, "tree_force_answer_remaining_token=0")
-	if log := s.with("A.rollout.tree_force_answer_remaining_token=0").anew(t).run(t); strings.Contains(log, "goes on with") {
+	contains(t, s.run(t), "saved "+s.path(t, runfolder.Checkpoint(1)), `goes on with "so"`,
+		"tree_force_answer_remaining_token=0")
+	log := s.with("A.rollout.tree_force_answer_remaining_token=0").anew(t).run(t)
+	if strings.Contains(log, "goes on with") {
 		t.Errorf("nothing is forced, yet:\n%s", log)
 	}
 }
@@ -341,7 +379,8 @@ func TestACheckpointIsAModel(t *testing.T) {
 	s := tiny(t).with("trainer.total_training_steps=1")
 	s.run(t)
 	checkpoint := s.path(t, runfolder.Checkpoint(1))
-	byName, byPath := s.with("A.model.path="+checkpoint).anew(t), s.with("A.model.path="+exportIn(checkpoint)).anew(t)
+	byName := s.with("A.model.path=" + checkpoint).anew(t)
+	byPath := s.with("A.model.path=" + exportIn(checkpoint)).anew(t)
 	byName.run(t)
 	byPath.run(t)
 	wantSameRun(t, byName, byPath, 1)

@@ -61,7 +61,8 @@ type plan struct {
 func planMemory(c *config.Config, specs []*roleSpec, h hardware, out *console) (plan, error) {
 	m := specs[0].config
 	if n := c.ActorRolloutRef.Rollout.MaxModelLen; n > m.Context {
-		return plan{}, badInputf("actor_rollout_ref.rollout.max_model_len is %d, but the model's context is %d; lower it, or raise actor_rollout_ref.model.override_config.max_position_embeddings", n, m.Context)
+		return plan{}, badInputf("actor_rollout_ref.rollout.max_model_len is %d, but the model's context is %d; "+
+			"lower it, or raise actor_rollout_ref.model.override_config.max_position_embeddings", n, m.Context)
 	}
 	limit := h.host
 	if h.sizes.OwnMemory {
@@ -74,10 +75,12 @@ func planMemory(c *config.Config, specs []*roleSpec, h hardware, out *console) (
 			engine.Bytes(p.total()), p, limit.Of, engine.Bytes(limit.Bytes), p.hint(c, limit.Bytes))
 	}
 	if h.host.Bytes > 0 && p.beside > h.host.Bytes {
-		return plan{}, badInputf("beside the GPU's memory this run needs about %v, but the %s has %v; turn off %s, or lower data.train_batch_size",
+		return plan{}, badInputf("beside the GPU's memory this run needs about %v, but the %s has %v; "+
+			"turn off %s, or lower data.train_batch_size",
 			engine.Bytes(p.beside), h.host.Of, engine.Bytes(h.host.Bytes), offloadKey)
 	}
-	out.notef("%s with %.3gM parameters: about %v of memory (%v)", m.Architecture, float64(m.Parameters())/1e6, engine.Bytes(p.total()), p)
+	out.notef("%s with %.3gM parameters: about %v of memory (%v)",
+		m.Architecture, float64(m.Parameters())/1e6, engine.Bytes(p.total()), p)
 	return p, nil
 }
 
@@ -86,7 +89,8 @@ func newPlan(c *config.Config, specs []*roleSpec, sizes device.Sizes, limit int6
 	data, rollout, m := &c.Data, &c.ActorRolloutRef.Rollout, specs[0].config
 	shape, _ := c.TrainSampling()
 	if n := rollout.MaxNumSeqs; n > 0 { // a step never has more, and the buffers follow this number
-		sizes.Sequences = int(min(int64(n), 1<<16, max(int64(sizes.Sequences), product(data.GenBatchSize, shape.MaxWidth))))
+		sizes.Sequences = int(min(int64(n), 1<<16,
+			max(int64(sizes.Sequences), product(data.GenBatchSize, shape.MaxWidth))))
 	}
 	p := plan{context: cmp.Or(rollout.MaxModelLen, m.Context), onGPU: sizes.OwnMemory, specs: specs}
 	prompt, response := min(data.MaxPromptLength, p.context), min(shape.Budget(), p.context)
@@ -97,7 +101,8 @@ func newPlan(c *config.Config, specs []*roleSpec, sizes device.Sizes, limit int6
 	}
 	for _, role := range specs {
 		o := &role.options
-		if o.LongestPath = min(prompt+response, p.context); role.lengthFrom != nil {
+		o.LongestPath = min(prompt+response, p.context)
+		if role.lengthFrom != nil {
 			o.LongestPath = role.lengthFrom(longest)
 		}
 		miniBatch := product(min(role.groups, data.TrainBatchSize), prompt+shape.MaxWidth*response)
@@ -111,8 +116,11 @@ func newPlan(c *config.Config, specs []*roleSpec, sizes device.Sizes, limit int6
 		p.beside, p.rest = host, buffers+scratch
 	}
 
-	p.engine = engine.Options{Device: c.Trainer.Device, Threads: c.Trainer.Threads, MaxModelLen: cmp.Or(rollout.MaxModelLen, longest)}
-	p.engine.MaxNumSeqs, p.engine.MaxPositionEmbeddings = sizes.Sequences, c.ActorRolloutRef.Model.MaxPositionEmbeddings
+	p.engine = engine.Options{
+		Device: c.Trainer.Device, Threads: c.Trainer.Threads, MaxModelLen: cmp.Or(rollout.MaxModelLen, longest),
+	}
+	p.engine.MaxNumSeqs = sizes.Sequences
+	p.engine.MaxPositionEmbeddings = c.ActorRolloutRef.Model.MaxPositionEmbeddings
 	pages := (p.engine.MaxModelLen + device.PageSize - 1) / device.PageSize
 	onePath := product(pages, int(sizes.PageBytes(m.CacheShape)))
 	cache := min(cachedPaths*onePath, cacheBytes)
@@ -145,7 +153,8 @@ func (p *plan) add(role *roleSpec, sizes device.Sizes) (offloaded int64) {
 		return offloaded
 	}
 	p.actor.Scratch = max(p.actor.Scratch, m.Scratch)
-	if role.bytes = m.Weights + m.Optimizer + m.Activations; p.onGPU {
+	role.bytes = m.Weights + m.Optimizer + m.Activations
+	if p.onGPU {
 		role.bytes -= m.Transient
 	}
 	return offloaded
@@ -195,13 +204,17 @@ func (p plan) String() string {
 	add("KV cache", p.cache())
 	add("the rest", p.rest)
 	if p.onGPU {
-		return fmt.Sprintf("%s; between updates the cache has %v; %v on the host", strings.Join(parts, ", "), p.engine.KVCacheMemory, engine.Bytes(p.beside))
+		return fmt.Sprintf("%s; between updates the cache has %v; %v on the host",
+			strings.Join(parts, ", "), p.engine.KVCacheMemory, engine.Bytes(p.beside))
 	}
 	return strings.Join(parts, ", ")
 }
 
 func (p plan) hint(c *config.Config, limit int64) string {
-	hints := []string{"lower actor_rollout_ref.actor.ppo_max_token_len_per_gpu, data.max_response_length, data.max_prompt_length or data.train_batch_size"}
+	hints := []string{
+		"lower actor_rollout_ref.actor.ppo_max_token_len_per_gpu, data.max_response_length, " +
+			"data.max_prompt_length or data.train_batch_size",
+	}
 	if c.ActorRolloutRef.Rollout.KVCacheMemory > 0 {
 		hints = append(hints, "lower actor_rollout_ref.rollout.kv_cache_memory")
 	}
@@ -222,7 +235,8 @@ func (p plan) hint(c *config.Config, limit int64) string {
 		return "set " + offloadKey + "=true; or " + hint
 	}
 	if p.floor() > limit {
-		return "the weights and the optimizer alone do not fit, so give it more memory or a smaller actor_rollout_ref.model.path; to shrink the other parts, " + hint
+		return "the weights and the optimizer alone do not fit, so give it more memory or a smaller " +
+			"actor_rollout_ref.model.path; to shrink the other parts, " + hint
 	}
 	return hint
 }

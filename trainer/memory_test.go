@@ -17,12 +17,14 @@ import (
 func qwen(t *testing.T, size string) string {
 	t.Helper()
 	dir := t.TempDir()
-	write(t, filepath.Join(dir, "config.json"), fmt.Sprintf(`{"model_type": "qwen2", "hidden_size": %d, "intermediate_size": %d, "num_hidden_layers": %d,
-		"num_attention_heads": %d, "num_key_value_heads": %d, "vocab_size": %d, "tie_word_embeddings": %t}`, map[string][]any{
-		"0.5B": {896, 4864, 24, 14, 2, 151936, true},
-		"3B":   {2048, 11008, 36, 16, 2, 151936, true},
-		"7B":   {3584, 18944, 28, 28, 4, 152064, false},
-	}[size]...))
+	write(t, filepath.Join(dir, "config.json"),
+		fmt.Sprintf(`{"model_type": "qwen2", "hidden_size": %d, "intermediate_size": %d, "num_hidden_layers": %d,
+		"num_attention_heads": %d, "num_key_value_heads": %d, "vocab_size": %d, "tie_word_embeddings": %t}`,
+			map[string][]any{
+				"0.5B": {896, 4864, 24, 14, 2, 151936, true},
+				"3B":   {2048, 11008, 36, 16, 2, 151936, true},
+				"7B":   {3584, 18944, 28, 28, 4, 152064, false},
+			}[size]...))
 	return dir
 }
 
@@ -30,22 +32,27 @@ func TestARunThatCannotFitIsRefused(t *testing.T) {
 	s := tiny(t).with("trainer.device=cpu") // on a GPU, little of it would be in the host's memory
 	refusal := func(s setup, bytes int64) string {
 		t.Helper()
-		_, err := s.open(t.Context(), Options{findMemory: func() ram.Limit { return ram.Limit{Bytes: bytes, Of: "container"} }})
+		_, err := s.open(t.Context(),
+			Options{findMemory: func() ram.Limit { return ram.Limit{Bytes: bytes, Of: "container"} }})
 		if !errors.Is(err, ErrBadInput) {
 			t.Fatalf("got %v", err)
 		}
 		return err.Error()
 	}
 	contains(t, refusal(s.with("A.model.path="+qwen(t, "0.5B")), 2<<30),
-		"needs about 8.", "the container has 2GiB", "the weights and the optimizer alone", "actor_rollout_ref.model.path", "data.max_response_length")
-	contains(t, refusal(s.with("A.model.path="+qwen(t, "0.5B"), "A.model.enable_gradient_checkpointing=false", "A.actor.use_kl_loss=true", "data.max_response_length=2000"), 12<<30),
+		"needs about 8.", "the container has 2GiB", "the weights and the optimizer alone",
+		"actor_rollout_ref.model.path", "data.max_response_length")
+	contains(t, refusal(s.with("A.model.path="+qwen(t, "0.5B"), "A.model.enable_gradient_checkpointing=false",
+		"A.actor.use_kl_loss=true", "data.max_response_length=2000"), 12<<30),
 		"ppo_max_token_len_per_gpu", "enable_gradient_checkpointing=true", "use_kl_loss")
 	contains(t, refusal(s.with("A.rollout.kv_cache_memory=4GiB"), 2<<30), "kv_cache_memory")
 	contains(t, refusal(s.with(fmt.Sprint("data.train_batch_size=", math.MaxInt)), 2<<30), "data.train_batch_size")
 }
 
 func TestLargeRecipesStateTheirMemory(t *testing.T) {
-	for name, size := range map[string]string{"countdown-qwen2.5-3b": "3B", "countdown-qwen2.5-3b-ppo": "3B", "treepo-qwen2.5-7b": "7B"} {
+	for name, size := range map[string]string{
+		"countdown-qwen2.5-3b": "3B", "countdown-qwen2.5-3b-ppo": "3B", "treepo-qwen2.5-7b": "7B",
+	} {
 		recipe, _ := examples.Recipe(name)
 		c, _, err := config.Load(nil, recipe)
 		must(t, err)
@@ -54,7 +61,8 @@ func TestLargeRecipesStateTheirMemory(t *testing.T) {
 		r := &roles{config: c, console: &console{}}
 		must(t, r.resolve(t.Context(), ""))
 		p := newPlan(c, r.specs, cuda.Sizes(), 0)
-		contains(t, string(recipe), "NOT YET RUN", fmt.Sprintf("Memory: about %.0f GiB", math.Ceil(float64(p.total())/(1<<30))),
+		contains(t, string(recipe), "NOT YET RUN",
+			fmt.Sprintf("Memory: about %.0f GiB", math.Ceil(float64(p.total())/(1<<30))),
 			fmt.Sprintf("and %.0f GiB on the host", math.Ceil(float64(p.beside)/(1<<30))))
 	}
 }

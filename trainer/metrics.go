@@ -106,7 +106,8 @@ func (b batch) describe(c *config.Config, state runfolder.State, m metrics) {
 		m[name] = s.mean()
 	}
 	responseTokens, seconds := stats["response_length"].sum, m["timing_s/step"]
-	m["tree/generated_tokens"], m["tree/saved_ratio"] = float64(generated), 1-float64(generated)/responseTokens
+	m["tree/generated_tokens"] = float64(generated)
+	m["tree/saved_ratio"] = 1 - float64(generated)/responseTokens
 	m["training/global_step"], m["training/epoch"] = float64(state.Step), float64(state.Epoch)
 	m["perf/total_num_tokens"] = responseTokens + stats["prompt_length"].sum
 	m["perf/time_per_step"], m["perf/throughput"] = seconds, m["perf/total_num_tokens"]/seconds

@@ -48,11 +48,13 @@ func (r *nanoRun) prepare(ctx context.Context) error {
 			continue
 		}
 		name := "nano_" + split.name + ".parquet"
-		if *split.files = []string{r.folder.Path(name)}; r.folder.Has(name) {
+		*split.files = []string{r.folder.Path(name)}
+		if r.folder.Has(name) {
 			continue
 		}
 		rows := countdown.Rows(split.tasks, nano.Source, split.name, nano.Prompt)
-		if err := r.folder.Publish(name, func(path string) error { return dataset.WriteParquet(path, rows) }); err != nil {
+		err := r.folder.Publish(name, func(path string) error { return dataset.WriteParquet(path, rows) })
+		if err != nil {
 			return err
 		}
 	}
@@ -65,10 +67,12 @@ func (r *nanoRun) prepare(ctx context.Context) error {
 
 func (r *nanoRun) ensureWarmStart(ctx context.Context, tasks []countdown.Task) error {
 	n := r.config.Nano
-	recipe := fmt.Sprintf(`{"format_version": 1, "seed": %d, "warmup_steps": %d, "warmup_batch_size": %d, "warmup_lr": %v}`+"\n",
+	recipe := fmt.Sprintf(`{"format_version": 1, "seed": %d, "warmup_steps": %d, "warmup_batch_size": %d, `+
+		`"warmup_lr": %v}`+"\n",
 		r.config.Trainer.Seed, n.WarmupSteps, n.WarmupBatchSize, n.WarmupLR)
 	// A resumed run keeps its warm start whatever the config now says: it may be the reference policy.
-	if made, err := os.ReadFile(r.folder.Path(warmStartName, recipeName)); err == nil && (string(made) == recipe || r.continuing) {
+	made, err := os.ReadFile(r.folder.Path(warmStartName, recipeName))
+	if err == nil && (string(made) == recipe || r.continuing) {
 		return nil
 	}
 	if dir, err := r.folder.SetAside([]string{warmStartName}); err != nil {
@@ -92,7 +96,9 @@ func (r *nanoRun) ensureWarmStart(ctx context.Context, tasks []countdown.Task) e
 // warmUp teaches the model at from the tasks' worked solutions, and writes it to another folder.
 func (r *nanoRun) warmUp(ctx context.Context, from, to string, tasks []countdown.Task) (err error) {
 	run, n := &r.config.Trainer, r.config.Nano
-	e, err := engine.Open(ctx, engine.Options{Model: from, Device: run.Device, Threads: run.Threads, KVCacheMemory: 1 << 20})
+	e, err := engine.Open(ctx, engine.Options{
+		Model: from, Device: run.Device, Threads: run.Threads, KVCacheMemory: 1 << 20,
+	})
 	if err != nil {
 		return err
 	}
@@ -108,19 +114,27 @@ func (r *nanoRun) warmUp(ctx context.Context, from, to string, tasks []countdown
 	r.console.notef("warming up a new model with %d supervised steps", n.WarmupSteps)
 	r.console.start(0, n.WarmupSteps)
 	defer r.console.stop()
-	schedule := objective.Schedule{LR: n.WarmupLR, Warmup: n.WarmupSteps / 20, Steps: n.WarmupSteps, Cycles: 0.5, MinRatio: 0.1}
+	schedule := objective.Schedule{
+		LR: n.WarmupLR, Warmup: n.WarmupSteps / 20, Steps: n.WarmupSteps, Cycles: 0.5, MinRatio: 0.1,
+	}
 	for done := range n.WarmupSteps {
-		key, trees := stream(run.Seed, streamWarmStart, done), make([]learner.Tree, n.WarmupBatchSize)
+		key := stream(run.Seed, streamWarmStart, done)
+		trees := make([]learner.Tree, n.WarmupBatchSize)
 		for i := range trees {
 			task := tasks[int(key.Uniform(i)*float64(len(tasks)))]
 			solution := append(e.Encode(nano.Solution(task), false), nano.EOS)
-			trees[i] = learner.Tree{Prompt: e.Encode(nano.Prompt(task), true), Nodes: []learner.Node{{Parent: -1, Tokens: solution}}}
+			trees[i] = learner.Tree{
+				Prompt: e.Encode(nano.Prompt(task), true), Nodes: []learner.Node{{Parent: -1, Tokens: solution}},
+			}
 		}
-		loss, err := imitate(ctx, l, trees, learner.AdamW{Rate: schedule.At(done), Beta1: 0.9, Beta2: 0.99, WeightDecay: 0.01, Clip: 1})
+		loss, err := imitate(ctx, l, trees, learner.AdamW{
+			Rate: schedule.At(done), Beta1: 0.9, Beta2: 0.99, WeightDecay: 0.01, Clip: 1,
+		})
 		if err != nil {
 			return err
 		}
-		if left := r.console.advance(done + 1); (done+1)%100 == 0 {
+		left := r.console.advance(done + 1)
+		if (done+1)%100 == 0 {
 			r.console.notef("warm-up %d/%d  loss %.3f  %s", done+1, n.WarmupSteps, loss, left)
 		}
 	}
@@ -128,7 +142,9 @@ func (r *nanoRun) warmUp(ctx context.Context, from, to string, tasks []countdown
 }
 
 // imitate takes one step on the mean cross-entropy of trees that have one node each, and returns that loss.
-func imitate(ctx context.Context, l *learner.Learner, trees []learner.Tree, optimizer learner.AdamW) (loss float64, err error) {
+func imitate(
+	ctx context.Context, l *learner.Learner, trees []learner.Tree, optimizer learner.AdamW,
+) (loss float64, err error) {
 	tokens := 0.0
 	for _, t := range trees {
 		tokens += float64(len(t.Nodes[0].Tokens))

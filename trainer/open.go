@@ -26,9 +26,13 @@ func Open(ctx context.Context, c *config.Config, o Options) (*Trainer, error) {
 		o.findMemory = ram.Find
 	}
 	own := *c // the nano run fills in its paths
-	t := &Trainer{config: &own, console: &console{out: cmp.Or(o.Log, io.Discard), quiet: !slices.Contains(c.Trainer.Logger, "console")}}
+	t := &Trainer{
+		config:  &own,
+		console: &console{out: cmp.Or(o.Log, io.Discard), quiet: !slices.Contains(c.Trainer.Logger, "console")},
+	}
 	var err error
-	if t.folder, err = runfolder.Open(c.Trainer.DefaultLocalDir); err != nil {
+	t.folder, err = runfolder.Open(c.Trainer.DefaultLocalDir)
+	if err != nil {
 		return nil, badInputf("trainer.default_local_dir=%s: %w; choose another folder", c.Trainer.DefaultLocalDir, err)
 	}
 	if err := t.open(ctx, o.findMemory()); err != nil {
@@ -133,7 +137,8 @@ func (c *collector) readData(ctx context.Context, e promptReader) (steps int, er
 	}
 	shape, _ := c.config.TrainSampling()
 	c.loader = dataLoader{batchSize: roundSize(c.config), shuffled: data.Shuffle, seed: data.Seed}
-	if c.loader.prompts, err = e.read(ctx, "data.train_files", data.TrainFiles, data.TrainMaxSamples, shape.Budget()); err != nil {
+	c.loader.prompts, err = e.read(ctx, "data.train_files", data.TrainFiles, data.TrainMaxSamples, shape.Budget())
+	if err != nil {
 		return 0, err
 	}
 	key := "data.train_batch_size"
@@ -141,10 +146,12 @@ func (c *collector) readData(ctx context.Context, e promptReader) (steps int, er
 		key = "data.gen_batch_size"
 	}
 	if c.config.UsesPrime() {
-		key, c.loader.batchSize = "data.oversample_factor x "+key, int(min(float64(roundSize(c.config))*c.config.Prime.OversampleFactor, 1<<50))
+		key = "data.oversample_factor x " + key
+		c.loader.batchSize = int(min(float64(roundSize(c.config))*c.config.Prime.OversampleFactor, 1<<50))
 	}
 	if c.loader.batchesIn(1) == 0 {
-		return 0, badInputf("there are %d training prompts, fewer than %s=%d; lower it, or add data", len(c.loader.prompts), key, c.loader.batchSize)
+		return 0, badInputf("there are %d training prompts, fewer than %s=%d; lower it, or add data",
+			len(c.loader.prompts), key, c.loader.batchSize)
 	}
 	steps = cmp.Or(run.TotalTrainingSteps, c.loader.batchesIn(run.TotalEpochs))
 	c.console.notef("%d training and %d validation prompts; %d steps of %d prompts x %d responses, into %s",
@@ -158,7 +165,10 @@ func (c *collector) checkSampling(e *engine.Engine) error {
 		return nil
 	}
 	shape, params := c.config.TrainSampling()
-	if err := e.CheckRollout(engine.RolloutRequest{Prompts: [][]int32{c.loader.prompts[0].ids}, Tree: shape, Sampling: params}); err != nil {
+	err := e.CheckRollout(engine.RolloutRequest{
+		Prompts: [][]int32{c.loader.prompts[0].ids}, Tree: shape, Sampling: params,
+	})
+	if err != nil {
 		return badInputf("among the keys under actor_rollout_ref.rollout, %w", err)
 	}
 	tagTokens := len(e.Encode(shape.AnswerStartTag, false))

@@ -38,7 +38,8 @@ func (o *optimizer) step(u *learner.Update, figures metrics) error {
 	o.taken++
 	if outcome.Skipped {
 		o.skipped++
-		o.console.notef("%s: the %s's gradient of mini-batch %d is not finite, so its update was skipped; if this goes on, lower the learning rate", o.prefix, o.role, o.taken)
+		o.console.notef("%s: the %s's gradient of mini-batch %d is not finite, so its update was skipped; "+
+			"if this goes on, lower the learning rate", o.prefix, o.role, o.taken)
 	}
 	o.sums.add(figures)
 	o.sums.add(metrics{o.role + "/grad_norm": outcome.Norm, o.role + "/weights_changed": outcome.Changed})

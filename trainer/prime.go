@@ -47,8 +47,10 @@ func newPrimeBatch(b batch) *primeBatch {
 	a := &primeBatch{trajectories: b.trajectories()}
 	for i, g := range b {
 		for _, r := range g.trajectories {
-			a.paths, a.groups = append(a.paths, learner.Path{Prompt: g.prompt.ids, Response: r.TokenIDs}), append(a.groups, i)
-			a.reference, a.current = append(a.reference, make([]float32, len(r.TokenIDs))), append(a.current, make([]float32, len(r.TokenIDs)))
+			a.paths = append(a.paths, learner.Path{Prompt: g.prompt.ids, Response: r.TokenIDs})
+			a.groups = append(a.groups, i)
+			a.reference = append(a.reference, make([]float32, len(r.TokenIDs)))
+			a.current = append(a.current, make([]float32, len(r.TokenIDs)))
 		}
 	}
 	return a
@@ -87,7 +89,8 @@ func (a *primeBatch) members(list func(i int) []float64) (groups [][]prime.Membe
 	groups = make([][]prime.Member, a.groups[len(a.groups)-1]+1)
 	for i, g := range a.groups {
 		sum := prime.Response{Q: list(i)}.Sum()
-		groups[g], mean = append(groups[g], prime.Member{Sum: sum, Acc: a.trajectories[i].acc}), mean+sum/float64(len(a.groups))
+		groups[g], mean =
+			append(groups[g], prime.Member{Sum: sum, Acc: a.trajectories[i].acc}), mean+sum/float64(len(a.groups))
 	}
 	return groups, mean
 }

@@ -36,8 +36,10 @@ type promptReader struct {
 func (c *collector) promptReader(context int) promptReader {
 	d := &c.config.Data
 	return promptReader{d, &dataset.Encoder{
-		Tokenize: tokenizeWith(c.tokenizer), Templating: dataset.TemplatingOf(d.ApplyChatTemplate), Variables: d.ApplyChatTemplateKwargs,
-		MaxLength: d.MaxPromptLength, DropOverlong: d.FilterOverlongPrompts, Truncation: d.Truncation, Notef: c.console.notef,
+		Tokenize: tokenizeWith(c.tokenizer), Templating: dataset.TemplatingOf(d.ApplyChatTemplate),
+		Variables: d.ApplyChatTemplateKwargs,
+		MaxLength: d.MaxPromptLength, DropOverlong: d.FilterOverlongPrompts, Truncation: d.Truncation,
+		Notef: c.console.notef,
 	}, context, c.scorer, c.roles.rewardModel}
 }
 
@@ -54,7 +56,9 @@ func tokenizeWith(tokenizer *text.Tokenizer) dataset.Tokenize {
 		if err != nil {
 			return nil, err
 		}
-		rendered, err := tokenizer.ChatPrompt(messages, text.ChatOptions{AddGenerationPrompt: true, Variables: variables})
+		rendered, err := tokenizer.ChatPrompt(messages, text.ChatOptions{
+			AddGenerationPrompt: true, Variables: variables,
+		})
 		if err != nil {
 			return nil, dataset.ChatError{Err: err}
 		}
@@ -86,7 +90,9 @@ func (r promptReader) tasks(ctx context.Context, key string, files []string, lim
 }
 
 // read returns the prompts of the files under a key.
-func (r promptReader) read(ctx context.Context, key string, files []string, limit, responseTokens int) (prompts []*prompt, err error) {
+func (r promptReader) read(
+	ctx context.Context, key string, files []string, limit, responseTokens int,
+) (prompts []*prompt, err error) {
 	defer func() {
 		if err != nil && ctx.Err() == nil {
 			err = badInput{err}
@@ -105,10 +111,14 @@ func (r promptReader) read(ctx context.Context, key string, files []string, limi
 			continue
 		}
 		if n := len(encoded[i]); n > r.context-responseTokens {
-			return nil, task.At(fmt.Errorf("the prompt's %d tokens and a response of %d do not fit a context of %d; lower data.max_response_length",
+			return nil, task.At(fmt.Errorf("the prompt's %d tokens and a response of %d do not fit a context of %d; "+
+				"lower data.max_response_length",
 				n, responseTokens, r.context))
 		}
-		p := &prompt{where: task.Where, ids: encoded[i], task: reward.Task(task.Truth), ruled: r.scorer.Name(task.DataSource) != ""}
+		p := &prompt{
+			where: task.Where, ids: encoded[i], task: reward.Task(task.Truth),
+			ruled: r.scorer.Name(task.DataSource) != "",
+		}
 		prompts = append(prompts, p)
 		if r.rewardModel == nil || r.rewardModel.tokenizer == nil {
 			continue

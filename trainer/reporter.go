@@ -72,7 +72,8 @@ func (r *reporter) describe(b batch, state runfolder.State, m metrics) error {
 	step := state.Step
 	shape, _ := r.config.TrainSampling()
 	if step == 1 && shape.Budget() > shape.MaxTokenPerStep && m["tree/depth/mean"] == 1 {
-		r.console.notef("warning: no response got past its first segment, so the trees did not branch; lower actor_rollout_ref.rollout.tree_max_token_per_step")
+		r.console.notef("warning: no response got past its first segment, so the trees did not branch; " +
+			"lower actor_rollout_ref.rollout.tree_max_token_per_step")
 	}
 	if count := m["reward/timeouts"]; count > 0 {
 		r.console.notef("step %d: %.0f responses count as wrong because their reward reached its limit", step, count)
@@ -86,7 +87,11 @@ func (r *reporter) generations(b batch, step int) []dataset.Generation {
 		input := r.engine.Decode(g.prompt.ids, true)
 		for _, trajectory := range g.trajectories {
 			row := dataset.NewGeneration(dataset.Truth(g.prompt.task), input, trajectory.Text, trajectory.TokenIDs)
-			row.Step, row.Score, row.Acc, row.Parts, row.Why = step, trajectory.score, trajectory.result.Acc, trajectory.result.Parts, trajectory.result.Why
+			row.Step = step
+			row.Score = trajectory.score
+			row.Acc = trajectory.result.Acc
+			row.Parts = trajectory.result.Parts
+			row.Why = trajectory.result.Why
 			all = append(all, row)
 		}
 	}
@@ -104,13 +109,19 @@ func (r *reporter) dump(dir string, b batch, step int) error {
 func (r *reporter) saveTrees(b batch, step int) error {
 	var samples []runfolder.SampleTree
 	for _, g := range b[:min(len(b), r.config.Trainer.LogTrees)] {
-		s := runfolder.SampleTree{Prompt: r.engine.Decode(g.prompt.ids, false), GroundTruth: g.prompt.task.GroundTruth, Nodes: slices.Clone(g.tree.Nodes)}
+		s := runfolder.SampleTree{
+			Prompt: r.engine.Decode(g.prompt.ids, false), GroundTruth: g.prompt.task.GroundTruth,
+			Nodes: slices.Clone(g.tree.Nodes),
+		}
 		for i := range s.Nodes {
 			n := &s.Nodes[i]
 			n.TokenStrs, n.Text, n.SumPiSquared = r.engine.Spell(n.TokenIDs), "", nil
 		}
 		for _, trajectory := range g.trajectories {
-			s.Leaves = append(s.Leaves, runfolder.Leaf{Node: trajectory.NodeIDs[len(trajectory.NodeIDs)-1], FinishReason: trajectory.FinishReason, Score: trajectory.score})
+			s.Leaves = append(s.Leaves, runfolder.Leaf{
+				Node: trajectory.NodeIDs[len(trajectory.NodeIDs)-1], FinishReason: trajectory.FinishReason,
+				Score: trajectory.score,
+			})
 		}
 		samples = append(samples, s)
 	}

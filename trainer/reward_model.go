@@ -40,13 +40,16 @@ func (rm *rewardModel) score(ctx context.Context, b batch, m metrics, out *conso
 			ids := slices.Concat(g.prompt.ids, r.TokenIDs)
 			if rm.readsText {
 				var err error
-				if ids, err = rm.encode(g.prompt, r.Text); err != nil {
+				ids, err = rm.encode(g.prompt, r.Text)
+				if err != nil {
 					return fmt.Errorf("%s: %w", g.prompt.where, err)
 				}
 			}
-			if m["reward_model/truncated"] += oneIf(len(ids) > limit); len(ids) > limit && !rm.warned {
+			m["reward_model/truncated"] += oneIf(len(ids) > limit)
+			if len(ids) > limit && !rm.warned {
 				rm.warned = true
-				out.notef("warning: the reward model reads only the first %d of a response's %d tokens; raise reward_model.max_length, if its context allows", limit, len(ids))
+				out.notef("warning: the reward model reads only the first %d of a response's %d tokens; "+
+					"raise reward_model.max_length, if its context allows", limit, len(ids))
 			}
 			sequences = append(sequences, ids[:min(len(ids), limit)])
 		}
@@ -58,13 +61,16 @@ func (rm *rewardModel) score(ctx context.Context, b batch, m metrics, out *conso
 	for _, g := range b {
 		for i := range g.trajectories {
 			r, score := &g.trajectories[i], float64(scores[0])
-			if scores = scores[1:]; math.IsNaN(score) || math.IsInf(score, 0) {
-				return fmt.Errorf("%s: the reward model gives %v; check the weights in reward_model.model.path", g.prompt.where, score)
+			scores = scores[1:]
+			if math.IsNaN(score) || math.IsInf(score, 0) {
+				return fmt.Errorf("%s: the reward model gives %v; check the weights in reward_model.model.path",
+					g.prompt.where, score)
 			}
 			for t := range r.early {
 				r.early[t] *= rm.ruleWeight
 			}
-			if r.score = score + float64(rm.ruleWeight*r.result.Score); !g.prompt.ruled {
+			r.score = score + float64(rm.ruleWeight*r.result.Score)
+			if !g.prompt.ruled {
 				r.result = reward.Result{Score: score, Acc: score}
 			}
 		}
@@ -85,7 +91,8 @@ func (rm *rewardModel) encode(p *prompt, response string) (ids []int32, err erro
 		for _, message := range messages {
 			chat = append(chat, message)
 		}
-		whole, _ := json.Marshal(append(chat, map[string]string{"role": "assistant", "content": response})) // it is all JSON
+		// it is all JSON
+		whole, _ := json.Marshal(append(chat, map[string]string{"role": "assistant", "content": response}))
 		rendered, err := rm.tokenizer.ChatPrompt(whole, text.ChatOptions{})
 		if err != nil {
 			return nil, fmt.Errorf("the reward model's chat template: %w", err)

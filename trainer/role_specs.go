@@ -52,13 +52,15 @@ func (r *roles) resolve(ctx context.Context, checkpoint string) error {
 	r.specs = r.list(checkpoint)
 	for _, spec := range r.specs {
 		var err error
-		if spec.dir, err = hub.Resolve(ctx, spec.dir, r.console.out); errors.Is(err, hub.ErrNotFound) {
+		spec.dir, err = hub.Resolve(ctx, spec.dir, r.console.out)
+		if errors.Is(err, hub.ErrNotFound) {
 			return badInputf("%s: %w", spec.key, err)
 		} else if err != nil {
 			return err
 		}
 		spec.dir = spec.findIn(spec.dir)
-		if spec.config, err = model.ReadConfig(spec.dir, spec.overrides); err != nil {
+		spec.config, err = model.ReadConfig(spec.dir, spec.overrides)
+		if err != nil {
 			return badInputf("%s: %w", spec.key, err)
 		}
 	}
@@ -67,26 +69,38 @@ func (r *roles) resolve(ctx context.Context, checkpoint string) error {
 
 func (r *roles) list(checkpoint string) []*roleSpec {
 	c := r.config
-	actor, path, valOnly := &c.ActorRolloutRef.Actor, c.ActorRolloutRef.Model.Path, c.Trainer.ValOnly
+	actor := &c.ActorRolloutRef.Actor
+	path := c.ActorRolloutRef.Model.Path
+	valOnly := c.Trainer.ValOnly
 	seed := int64(stream(c.Trainer.Seed, streamNewWeights) >> 1)
 	frozen := learner.Options{MicroBatchTokens: actor.PPOMaxTokenLenPerGPU, Frozen: true}
 	trained := frozen
-	trained.Frozen, trained.Recompute, trained.Offload, trained.Seed = valOnly, c.ActorRolloutRef.Model.EnableGradientCheckpointing, actor.OptimizerOffload, seed
+	trained.Frozen = valOnly
+	trained.Recompute = c.ActorRolloutRef.Model.EnableGradientCheckpointing
+	trained.Offload = actor.OptimizerOffload
+	trained.Seed = seed
 
 	var specs []*roleSpec
 	add := func(name, key, dir string, into **learner.Learner, o learner.Options) *roleSpec {
-		specs = append(specs, &roleSpec{name: name, key: key, dir: cmp.Or(dir, path), into: into, options: o, groups: actor.PPOMiniBatchSize})
+		specs = append(specs, &roleSpec{
+			name: name, key: key, dir: cmp.Or(dir, path), into: into, options: o, groups: actor.PPOMiniBatchSize,
+		})
 		specs[len(specs)-1].overrides.Positions = c.ActorRolloutRef.Model.MaxPositionEmbeddings
 		return specs[len(specs)-1]
 	}
-	if spec := add(actorName, "actor_rollout_ref.model.path", path, &r.actor, trained); valOnly && checkpoint != "" && !exists(adaptersIn(checkpoint)) {
+	spec := add(actorName, "actor_rollout_ref.model.path", path, &r.actor, trained)
+	if valOnly && checkpoint != "" && !exists(adaptersIn(checkpoint)) {
 		spec.dir = exportIn(checkpoint)
 	}
 	if c.UsesRewardModel() {
-		r.rewardModel = &rewardModel{ruleWeight: c.RewardModel.RuleWeight, readsText: c.RewardModel.InputTokenizer != ""}
+		r.rewardModel = &rewardModel{
+			ruleWeight: c.RewardModel.RuleWeight, readsText: c.RewardModel.InputTokenizer != "",
+		}
 		spec := add("reward model", "reward_model.model.path", c.RewardModel.Path, &r.rewardModel.model, frozen)
 		spec.overrides, r.rewardModel.spec = model.Overrides{Scalar: true}, spec
-		spec.lengthFrom = func(longest int) int { return min(cmp.Or(c.RewardModel.MaxLength, 2*longest+256), spec.config.Context) }
+		spec.lengthFrom = func(longest int) int {
+			return min(cmp.Or(c.RewardModel.MaxLength, 2*longest+256), spec.config.Context)
+		}
 	}
 	if valOnly {
 		return specs
@@ -94,16 +108,21 @@ func (r *roles) list(checkpoint string) []*roleSpec {
 	if ref := c.ActorRolloutRef.Ref.ModelPath; c.UsesReference() && (ref != "" || !c.UsesLoRA()) {
 		add("reference policy", "actor_rollout_ref.ref.model.path", ref, &r.reference, frozen)
 	}
-	if critic := &c.Critic; c.UsesCritic() {
+	critic := &c.Critic
+	if c.UsesCritic() {
 		spec := add(criticName, "critic.model.path", critic.Path, &r.critic, learner.Options{
-			MicroBatchTokens: critic.PPOMaxTokenLenPerGPU, Recompute: critic.EnableGradientCheckpointing, Offload: critic.OptimizerOffload, Seed: seed,
+			MicroBatchTokens: critic.PPOMaxTokenLenPerGPU, Recompute: critic.EnableGradientCheckpointing,
+			Offload: critic.OptimizerOffload, Seed: seed,
 		})
-		spec.overrides.Scalar, spec.overrides.Positions, spec.groups = true, critic.MaxPositionEmbeddings, critic.PPOMiniBatchSize
+		spec.overrides.Scalar = true
+		spec.overrides.Positions = critic.MaxPositionEmbeddings
+		spec.groups = critic.PPOMiniBatchSize
 	}
 	if c.UsesPrime() && c.RewardModel.Enable {
 		trained.Frozen, trained.Offload = c.Prime.Update == "none", c.RewardModel.OptimizerOffload
 		add("implicit reward model", "reward_model.model.path", c.RewardModel.Path, &r.implicit, trained)
-		add("reference of PRIME", "reward_model.model.ref_path", cmp.Or(c.Prime.RefPath, c.RewardModel.Path), &r.implicitReference, frozen)
+		add("reference of PRIME", "reward_model.model.ref_path", cmp.Or(c.Prime.RefPath, c.RewardModel.Path),
+			&r.implicitReference, frozen)
 	}
 	return specs
 }
@@ -120,7 +139,8 @@ func (r *roles) adapt(actor *roleSpec, checkpoint string) (err error) {
 	if checkpoint != "" {
 		switch saved := exists(adaptersIn(checkpoint)); {
 		case saved != r.config.UsesLoRA() && !r.config.Trainer.ValOnly:
-			return badInputf("%s and this config differ in whether the actor has LoRA; set actor_rollout_ref.model.lora_rank as it was, or %s", checkpoint, resumeHint)
+			return badInputf("%s and this config differ in whether the actor has LoRA; "+
+				"set actor_rollout_ref.model.lora_rank as it was, or %s", checkpoint, resumeHint)
 		case !saved:
 			return nil
 		case r.config.Trainer.ValOnly:
@@ -130,16 +150,19 @@ func (r *roles) adapt(actor *roleSpec, checkpoint string) (err error) {
 	lora := &model.LoRA{Rank: m.LoRARank, Alpha: m.LoRAAlpha}
 	switch {
 	case from != "":
-		if lora, err = actor.config.ReadLoRA(from); err != nil {
+		lora, err = actor.config.ReadLoRA(from)
+		if err != nil {
 			return badInputf("%s: %w", key, err)
 		}
 		if m.LoRARank > 0 && m.LoRARank != lora.Rank {
-			return badInputf("actor_rollout_ref.model.lora_rank is %d, but the adapters in %s have rank %d; use that", m.LoRARank, from, lora.Rank)
+			return badInputf("actor_rollout_ref.model.lora_rank is %d, but the adapters in %s have rank %d; use that",
+				m.LoRARank, from, lora.Rank)
 		}
 	case m.LoRARank == 0 || r.config.Trainer.ValOnly: // new adapters add nothing
 		return nil
 	default:
-		if lora.Modules, err = actor.config.SelectModules(m.TargetModules, m.ExcludeModules); err != nil {
+		lora.Modules, err = actor.config.SelectModules(m.TargetModules, m.ExcludeModules)
+		if err != nil {
 			return badInputf("actor_rollout_ref.model.target_modules: %w", err)
 		}
 	}
@@ -161,7 +184,8 @@ func (r *roles) readTokenizers() (*text.Tokenizer, error) {
 			}
 			rm.tokenizer, rm.actors = own.Tokenizer, actor.Tokenizer
 		} else if err := spec.checkIDs(actor); err != nil {
-			return nil, badInputf("%s: the %s in %s %w; use a model with the actor's tokenizer", spec.key, spec.name, spec.dir, err)
+			return nil, badInputf("%s: the %s in %s %w; use a model with the actor's tokenizer",
+				spec.key, spec.name, spec.dir, err)
 		}
 	}
 	return actor.Tokenizer, nil
@@ -179,7 +203,8 @@ func (spec *roleSpec) checkIDs(actor *runner.Folder) error {
 		return fmt.Errorf("has a tokenizer that cannot be read (%w)", err)
 	}
 	for id := range int32(min(own.Size(), actor.Tokenizer.Size())) {
-		if a, b := own.TokenBytes(id), actor.Tokenizer.TokenBytes(id); own.Has(id) && actor.Tokenizer.Has(id) && !bytes.Equal(a, b) {
+		a, b := own.TokenBytes(id), actor.Tokenizer.TokenBytes(id)
+		if own.Has(id) && actor.Tokenizer.Has(id) && !bytes.Equal(a, b) {
 			return fmt.Errorf("reads id %d as %q, and the actor as %q", id, a, b)
 		}
 	}
@@ -207,7 +232,8 @@ func (r *roles) load(ctx context.Context, e *engine.Engine) (err error) {
 		}
 	}
 	if rm := r.rewardModel; rm != nil && rm.model.Headless() {
-		return badInputf("reward_model.model.path: %s has no score.weight, so it is not a classifier; use a checkpoint of AutoModelForSequenceClassification", rm.spec.dir)
+		return badInputf("reward_model.model.path: %s has no score.weight, so it is not a classifier; "+
+			"use a checkpoint of AutoModelForSequenceClassification", rm.spec.dir)
 	}
 	if r.reference == nil && r.config.UsesReference() && !r.config.Trainer.ValOnly {
 		r.reference = r.actor.Base()

@@ -102,7 +102,8 @@ func (r *roles) computeRefLogProbs(ctx context.Context, b batch, m metrics) erro
 	if len(b) == 0 {
 		return nil
 	}
-	return b.annotate(ctx, r.reference, temperature(r.config), func(n *node) *[]float32 { return &n.ref }, func(token learner.Token) float32 { return token.Logprob })
+	return b.annotate(ctx, r.reference, temperature(r.config), func(n *node) *[]float32 { return &n.ref },
+		func(token learner.Token) float32 { return token.Logprob })
 }
 
 // computeOldLogProbs replaces log-probs that another kind of device gave by the actor's own, so that the

@@ -16,21 +16,33 @@ import (
 
 // algorithms are overrides of a run on trees, and the metrics that each must report.
 func algorithms() map[string]struct{ keys, metrics string } {
-	const prime = "algorithm.adv_estimator=prime data.oversample_factor=1.5 reward_model.model.optim.lr=1e-3 reward_model.mini_batch_size=7 "
+	const prime = "algorithm.adv_estimator=prime data.oversample_factor=1.5 reward_model.model.optim.lr=1e-3 " +
+		"reward_model.mini_batch_size=7 "
 	return map[string]struct{ keys, metrics string }{
-		"ppo": {"algorithm.adv_estimator=gae algorithm.lam=0.9 critic.optim.lr=1e-3 critic.ppo_epochs=2 trainer.critic_warmup=2",
-			"critic/vf_loss critic/vpred_mean critic/values/max critic/vf_explained_var critic/grad_norm critic/lr timing_s/values timing_s/update_critic"},
-		"rloo":      {"algorithm.adv_estimator=rloo A.actor.calculate_sum_pi_squared=true", "variance_proxy/expected_w"},
+		"ppo": {"algorithm.adv_estimator=gae algorithm.lam=0.9 critic.optim.lr=1e-3 critic.ppo_epochs=2 " +
+			"trainer.critic_warmup=2",
+			"critic/vf_loss critic/vpred_mean critic/values/max critic/vf_explained_var critic/grad_norm critic/lr " +
+				"timing_s/values timing_s/update_critic"},
+		"rloo": {"algorithm.adv_estimator=rloo A.actor.calculate_sum_pi_squared=true",
+			"variance_proxy/expected_w"},
 		"reinforce": {"algorithm.adv_estimator=reinforce_plus_plus algorithm.gamma=0.9", "critic/returns/max"},
 		"baseline":  {"algorithm.adv_estimator=reinforce_plus_plus_baseline", "actor/pg_loss"},
-		"otb":       {"algorithm.adv_estimator=optimal_token_baseline", "variance_proxy/proxy2_total_power variance_proxy/proxy1_signal_strength"},
-		"gspo":      {"A.actor.policy_loss.loss_mode=gspo A.actor.clip_ratio=1e-4", "actor/pg_clipfrac"},
-		"cispo":     {"A.actor.policy_loss.loss_mode=cispo A.actor.clip_ratio=1e-4", "actor/pg_clipfrac"},
-		"lora":      {"A.model.lora_rank=4 A.model.exclude_modules=k_proj", "actor/kl_loss"},
-		"prime": {prime, "acc rm/lr reward_model/dpo_loss reward_model/grad_norm reward_model/reward reward_model/raw_reward " +
-			"reward_model/dpo_acc reward_model/dpo_acc_abs_before"},
-		"prime after":   {prime + "reward_model.model.update=after reward_model.model.loss_type=bon_rm reward_model.lambda=0.5 reward_model.prime_use_gt=true", "reward_model/dpo_acc_before"},
-		"prime reverse": {prime + "reward_model.model.update=reverse reward_model.model.loss_type=dpo reward_model.prime_granularity=whole", "reward_model/dpo_acc"},
+		"otb": {"algorithm.adv_estimator=optimal_token_baseline",
+			"variance_proxy/proxy2_total_power variance_proxy/proxy1_signal_strength"},
+		"gspo":  {"A.actor.policy_loss.loss_mode=gspo A.actor.clip_ratio=1e-4", "actor/pg_clipfrac"},
+		"cispo": {"A.actor.policy_loss.loss_mode=cispo A.actor.clip_ratio=1e-4", "actor/pg_clipfrac"},
+		"lora":  {"A.model.lora_rank=4 A.model.exclude_modules=k_proj", "actor/kl_loss"},
+		"prime": {prime,
+			"acc rm/lr reward_model/dpo_loss reward_model/grad_norm reward_model/reward reward_model/raw_reward " +
+				"reward_model/dpo_acc reward_model/dpo_acc_abs_before"},
+		"prime after": {
+			prime + "reward_model.model.update=after reward_model.model.loss_type=bon_rm reward_model.lambda=0.5 " +
+				"reward_model.prime_use_gt=true", "reward_model/dpo_acc_before",
+		},
+		"prime reverse": {
+			prime + "reward_model.model.update=reverse reward_model.model.loss_type=dpo " +
+				"reward_model.prime_granularity=whole", "reward_model/dpo_acc",
+		},
 	}
 }
 
@@ -73,8 +85,10 @@ func TestEachAlgorithmResumesWithAllItsRoles(t *testing.T) {
 }
 
 func TestEveryRoleOnTreesKeepsTheBits(t *testing.T) {
-	s := tiny(t).with("A.model.lora_rank=2", "algorithm.adv_estimator=gae", "A.actor.calculate_sum_pi_squared=true", "A.actor.use_kl_loss=true",
-		"A.rollout.infer_mode=tree", "A.rollout.tree_max_token_per_step=3", "A.rollout.tree_force_answer_remaining_token=0", "data.train_batch_size=2", "data.max_response_length=6")
+	s := tiny(t).with("A.model.lora_rank=2", "algorithm.adv_estimator=gae", "A.actor.calculate_sum_pi_squared=true",
+		"A.actor.use_kl_loss=true",
+		"A.rollout.infer_mode=tree", "A.rollout.tree_max_token_per_step=3",
+		"A.rollout.tree_force_answer_remaining_token=0", "data.train_batch_size=2", "data.max_response_length=6")
 	s.run(t)
 	s.wantColumn(t, "training/rollout_probs_diff_max", 0, 0)
 	if kl := s.column(t, "actor/kl_loss"); kl[0] != 0 || kl[1] == 0 {
@@ -83,13 +97,16 @@ func TestEveryRoleOnTreesKeepsTheBits(t *testing.T) {
 }
 
 func TestTheCriticLearnsWhileTheActorWaits(t *testing.T) {
-	s := tiny(t).with("algorithm.adv_estimator=gae", "critic.optim.lr=3e-3", "trainer.total_training_steps=12", "trainer.critic_warmup=12",
-		"trainer.save_freq=4", "trainer.max_critic_ckpt_to_keep=1", "A.rollout.do_sample=false", "data.train_batch_size=16", "A.rollout.n=1")
+	s := tiny(t).with("algorithm.adv_estimator=gae", "critic.optim.lr=3e-3", "trainer.total_training_steps=12",
+		"trainer.critic_warmup=12",
+		"trainer.save_freq=4", "trainer.max_critic_ckpt_to_keep=1", "A.rollout.do_sample=false",
+		"data.train_batch_size=16", "A.rollout.n=1")
 	s.run(t)
 	if loss := s.column(t, "critic/vf_loss"); loss[11] > loss[0]/2 || len(s.column(t, "actor/pg_loss")) != 1 {
 		t.Errorf("the value loss is %v, or the actor did not wait", loss)
 	}
-	if left, _ := filepath.Glob(s.path(t, "global_step_*", criticName)); len(left) != 1 || !exists(exportIn(s.path(t, runfolder.Checkpoint(4)))) {
+	left, _ := filepath.Glob(s.path(t, "global_step_*", criticName))
+	if len(left) != 1 || !exists(exportIn(s.path(t, runfolder.Checkpoint(4)))) {
 		t.Errorf("the critics are %v, or an actor is gone", left)
 	}
 }
@@ -111,7 +128,8 @@ func TestARewardModelAloneOrBesideARule(t *testing.T) {
 		return s.column(t, "critic/score/mean")[0]
 	}
 	byRule, byModel := score(rule), score(model)
-	if both := score(model.with("reward_model.rule_weight=2")); byRule == 0 || byModel == 0 || !near(both, byModel+2*byRule, 1e-9) {
+	both := score(model.with("reward_model.rule_weight=2"))
+	if byRule == 0 || byModel == 0 || !near(both, byModel+2*byRule, 1e-9) {
 		t.Errorf("the rule gives %v, the model %v, and both %v", byRule, byModel, both)
 	}
 	if byIDs := score(model.with("reward_model.model.input_tokenizer=null")); byIDs == byModel {
@@ -128,7 +146,8 @@ func TestARewardModelAloneOrBesideARule(t *testing.T) {
 
 func TestLoRAIsSavedAndTakenUpAgain(t *testing.T) {
 	const acc = "val-aux/openai/gsm8k/reward/mean@8"
-	s := tiny(t).with("A.model.lora_rank=4", "A.actor.optim.lr=3e-2", "trainer.total_training_steps=4", "data.val_files="+questions(t, "openai/gsm8k", 16),
+	s := tiny(t).with("A.model.lora_rank=4", "A.actor.optim.lr=3e-2", "trainer.total_training_steps=4",
+		"data.val_files="+questions(t, "openai/gsm8k", 16),
 		"trainer.test_freq=4", "A.rollout.val_kwargs={n:8,do_sample:true,temperature:1}")
 	s.run(t)
 	curve, checkpoint := s.column(t, acc), s.path(t, runfolder.Checkpoint(4))
@@ -140,12 +159,14 @@ func TestLoRAIsSavedAndTakenUpAgain(t *testing.T) {
 		{"trainer.val_only=true", "trainer.resume_mode=resume_path", "trainer.resume_from_path=" + checkpoint},
 	} {
 		again := s.with(keys...).anew(t)
-		if again.run(t); again.column(t, acc)[0] != curve[1] {
+		again.run(t)
+		if again.column(t, acc)[0] != curve[1] {
 			t.Errorf("%v starts at %v, not %v", keys, again.column(t, acc), curve[1])
 		}
 	}
 	master, _ := os.Stat(filepath.Join(checkpoint, actorName, "master.safetensors"))
-	if base, _ := os.Stat(filepath.Join(strings.TrimPrefix(s[0], "A.model.path="), "model.safetensors")); master.Size() > base.Size()/3 {
+	base, _ := os.Stat(filepath.Join(strings.TrimPrefix(s[0], "A.model.path="), "model.safetensors"))
+	if master.Size() > base.Size()/3 {
 		t.Errorf("the masters take %d bytes, beside a model of %d", master.Size(), base.Size())
 	}
 	if err := s.with("A.model.lora_rank=0").try(t.Context(), nil); !errors.Is(err, ErrBadInput) {
@@ -159,15 +180,17 @@ func TestARoleThatCannotWorkIsRefused(t *testing.T) {
 	must(t, err)
 	write(t, filepath.Join(other, "tokenizer.json"), strings.ReplaceAll(string(tokenizer), "endoftext", "fin"))
 	for want, keys := range map[string][]string{
-		"not a classifier":           {"reward_model.enable=true", "reward_model.model.path=" + other},
-		"reads id 256":               {"algorithm.adv_estimator=gae", "critic.model.path=" + other},
-		`"lm_head" fits no`:          {"A.model.lora_rank=2", "A.model.target_modules=[q_proj,lm_head]"},
-		"no projection is left":      {"A.model.lora_rank=2", "A.model.exclude_modules=.*proj"},
-		"PEFT's save_pretrained":     {"A.model.lora_adapter_path=" + other},
-		"no reward is known":         {"reward_model.enable=true", "reward_model.model.path=" + other, "reward_model.rule_weight=1", "data.train_files=" + questions(t, "essays", 4)},
+		"not a classifier":       {"reward_model.enable=true", "reward_model.model.path=" + other},
+		"reads id 256":           {"algorithm.adv_estimator=gae", "critic.model.path=" + other},
+		`"lm_head" fits no`:      {"A.model.lora_rank=2", "A.model.target_modules=[q_proj,lm_head]"},
+		"no projection is left":  {"A.model.lora_rank=2", "A.model.exclude_modules=.*proj"},
+		"PEFT's save_pretrained": {"A.model.lora_adapter_path=" + other},
+		"no reward is known": {"reward_model.enable=true", "reward_model.model.path=" + other,
+			"reward_model.rule_weight=1", "data.train_files=" + questions(t, "essays", 4)},
 		"data.oversample_factor x d": {"algorithm.adv_estimator=prime", "data.oversample_factor=5"},
 	} {
-		if err := s.with(keys...).anew(t).try(t.Context(), nil); !errors.Is(err, ErrBadInput) || !strings.Contains(err.Error(), want) {
+		err := s.with(keys...).anew(t).try(t.Context(), nil)
+		if !errors.Is(err, ErrBadInput) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%v gives %v, not %q", keys, err, want)
 		}
 	}
@@ -175,7 +198,8 @@ func TestARoleThatCannotWorkIsRefused(t *testing.T) {
 
 // A batch four times the size has a quarter of the variance, and the scale of the advantages plays no part.
 func TestGradientNoise(t *testing.T) {
-	s := tiny(t).with("data.max_response_length=2", "algorithm.norm_adv_by_std_in_grpo=false", "A.actor.loss_agg_mode=seq-mean-token-sum")
+	s := tiny(t).with("data.max_response_length=2", "algorithm.norm_adv_by_std_in_grpo=false",
+		"A.actor.loss_agg_mode=seq-mean-token-sum")
 	noise := func(keys ...string) float64 {
 		trainer, err := s.with(keys...).anew(t).open(t.Context(), Options{})
 		must(t, err)
@@ -184,7 +208,9 @@ func TestGradientNoise(t *testing.T) {
 		must(t, err)
 		return ratio
 	}
-	small, large, scaled := noise(), noise("data.train_batch_size=16"), noise("algorithm.adv_estimator=rloo")
+	small := noise()
+	large := noise("data.train_batch_size=16")
+	scaled := noise("algorithm.adv_estimator=rloo")
 	if math.IsInf(small, 0) || small < 2.5*large || small > 6*large || !near(scaled, small, 0.01) {
 		t.Errorf("the noise is %v, of larger batches %v, and of scaled advantages %v", small, large, scaled)
 	}

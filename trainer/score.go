@@ -13,7 +13,9 @@ import (
 
 // sample grows a tree for each prompt, and scores each by its rule while the others still grow.
 // It returns once the last has grown; scored then waits for the rewards.
-func (c *collector) sample(ctx context.Context, prompts []*prompt, shape tree.Options, params sampling.Params) (b batch, scored func() error) {
+func (c *collector) sample(
+	ctx context.Context, prompts []*prompt, shape tree.Options, params sampling.Params,
+) (b batch, scored func() error) {
 	ctx, fail := context.WithCancelCause(ctx)
 	var scoring sync.WaitGroup
 	scored = func() error {
@@ -59,7 +61,8 @@ func (c *collector) applyRule(ctx context.Context, g *group) error {
 
 // scoreUnruled asks the reward model about the groups that no rule scores.
 func (c *collector) scoreUnruled(ctx context.Context, b batch) error {
-	if b = slices.DeleteFunc(slices.Clone(b), func(g *group) bool { return g.prompt.ruled }); len(b) == 0 {
+	b = slices.DeleteFunc(slices.Clone(b), func(g *group) bool { return g.prompt.ruled })
+	if len(b) == 0 {
 		return nil
 	}
 	return c.roles.computeRMScores(ctx, b, metrics{})

@@ -33,9 +33,11 @@ func byLength(_ context.Context, _ reward.Task, response string) (reward.Result,
 
 func TestABrokenRewardStopsTheRunWithACheckpoint(t *testing.T) {
 	rows := questions(t, "own", 16)
-	whole := tiny(t).with("data.train_files="+rows, "rewards.retry_delay=0", "data.val_files="+rows, "trainer.val_before_train=false")
+	whole := tiny(t).with("data.train_files="+rows, "rewards.retry_delay=0", "data.val_files="+rows,
+		"trainer.val_before_train=false")
 	must(t, whole.tryWith(t, byLength))
-	for _, s := range []setup{whole.anew(t), whole.with("trainer.test_freq=1").anew(t)} { // in the next step, and in a validation
+	// in the next step, and in a validation
+	for _, s := range []setup{whole.anew(t), whole.with("trainer.test_freq=1").anew(t)} {
 		var calls atomic.Int32
 		err := s.tryWith(t, func(ctx context.Context, task reward.Task, response string) (reward.Result, error) {
 			if calls.Add(1) > 4*4 {
@@ -49,14 +51,16 @@ func TestABrokenRewardStopsTheRunWithACheckpoint(t *testing.T) {
 		contains(t, err.Error(), "rows.jsonl line", "the service is down")
 		s.weights(t, 1)
 		must(t, s.tryWith(t, byLength))
-		if s.wantColumn(t, "training/global_step", 1, 2); s.weights(t, 2) != whole.weights(t, 2) {
+		s.wantColumn(t, "training/global_step", 1, 2)
+		if s.weights(t, 2) != whole.weights(t, 2) {
 			t.Error("the resumed run has other weights")
 		}
 	}
 }
 
 func TestTimeoutsAndPartsAreLogged(t *testing.T) {
-	s := tiny(t).with(`rewards.mix=["openai/* = gsm8k + 0.5*own"]`, "algorithm.filter_groups={enable:true,metric:gsm8k}", "trainer.total_training_steps=1")
+	s := tiny(t).with(`rewards.mix=["openai/* = gsm8k + 0.5*own"]`,
+		"algorithm.filter_groups={enable:true,metric:gsm8k}", "trainer.total_training_steps=1")
 	must(t, s.tryWith(t, func(context.Context, reward.Task, string) (reward.Result, error) {
 		return reward.Result{Score: 4, TimedOut: true}, nil
 	}))
@@ -71,8 +75,10 @@ func TestTimeoutsAndPartsAreLogged(t *testing.T) {
 }
 
 func TestValidationKeepsTheSourcesOfAPythonRewardApart(t *testing.T) {
-	function := write(t, filepath.Join(t.TempDir(), "f.py"), "def compute_score(data_source, **_):\n    return {'score': 2, 'acc': 1} if data_source == 'A' else 0.5\n")
-	s := tiny(t).with("custom_reward_function.path="+function, "trainer.val_only=true", "data.val_files=["+questions(t, "B", 3)+","+questions(t, "A", 2)+"]")
+	function := write(t, filepath.Join(t.TempDir(), "f.py"),
+		"def compute_score(data_source, **_):\n    return {'score': 2, 'acc': 1} if data_source == 'A' else 0.5\n")
+	s := tiny(t).with("custom_reward_function.path="+function, "trainer.val_only=true",
+		"data.val_files=["+questions(t, "B", 3)+","+questions(t, "A", 2)+"]")
 	s.run(t)
 	s.wantColumn(t, "val-core/A/acc/mean@1", 1)
 	s.wantColumn(t, "val-aux/A/reward/mean@1", 2)
@@ -84,7 +90,8 @@ func TestACreditIsPaidAtItsToken(t *testing.T) {
 	path := &tree.Trajectory{ResponseMask: []int32{1, 1, 1}}
 	b := batch{{trajectories: []trajectory{{Trajectory: path, score: 0.75, early: []float64{0, 0.25, 0}}}}}
 	must(t, b.estimate(advantage.Options{Estimator: "reinforce_plus_plus", Gamma: 1}))
-	if got := b[0].trajectories[0].returns; !slices.EqualFunc(got, []float64{0.75, 0.75, 0.5}, func(a, b float64) bool { return math.Abs(a-b) < 1e-12 }) {
+	got := b[0].trajectories[0].returns
+	if !slices.EqualFunc(got, []float64{0.75, 0.75, 0.5}, func(a, b float64) bool { return math.Abs(a-b) < 1e-12 }) {
 		t.Errorf("the returns are %v", got)
 	}
 }

@@ -14,7 +14,8 @@ import (
 // model, data, a recipe, and a run that stopped after step 2.
 func TestStoredRunsOpenWholeAndResume(t *testing.T) {
 	stored, err := filepath.Glob("testdata/runs/*")
-	if must(t, err); len(stored) == 0 {
+	must(t, err)
+	if len(stored) == 0 {
 		t.Fatal("there is no stored run")
 	}
 	for _, dir := range stored {
@@ -23,7 +24,8 @@ func TestStoredRunsOpenWholeAndResume(t *testing.T) {
 			must(t, os.CopyFS(work, os.DirFS(dir)))
 			t.Chdir(work)
 			s := setup{"recipe.yaml", "trainer.total_training_steps=3"}
-			before, checkpoint := s.column(t, "critic/score/mean"), s.path(t, runfolder.Checkpoint(2))
+			before := s.column(t, "critic/score/mean")
+			checkpoint := s.path(t, runfolder.Checkpoint(2))
 
 			trainer, err := s.open(t.Context(), Options{})
 			must(t, err)
@@ -45,7 +47,8 @@ func TestStoredRunsOpenWholeAndResume(t *testing.T) {
 			contains(t, s.run(t), "resuming from", "step 3/3")
 			s.wantColumn(t, "step", 1, 2, 3)
 			s.wantColumn(t, "critic/score/mean", before[0], before[1], s.column(t, "critic/score/mean")[2])
-			if trees, err := runfolder.ReadTrees(os.DirFS(s.path(t)), ".", 2); err != nil || len(trees) != 1 || len(trees[0].Leaves) != 4 {
+			if trees, err := runfolder.ReadTrees(os.DirFS(s.path(t)), ".", 2); err != nil || len(trees) != 1 ||
+				len(trees[0].Leaves) != 4 {
 				t.Errorf("the sample trees are %v, %v", trees, err)
 			}
 		})
@@ -53,9 +56,11 @@ func TestStoredRunsOpenWholeAndResume(t *testing.T) {
 }
 
 func TestNoSecretIsStoredOrLogged(t *testing.T) {
-	s := tiny(t).with("rewards.safety.judge_url=http://me:hunter2@127.0.0.1:9/v1?key=hunter2", "+custom_reward_function.reward_kwargs.api_key=hunter2",
+	s := tiny(t).with("rewards.safety.judge_url=http://me:hunter2@127.0.0.1:9/v1?key=hunter2",
+		"+custom_reward_function.reward_kwargs.api_key=hunter2",
 		"+ray_kwargs.ray_init.runtime_env.env_vars.HF_TOKEN=hunter2")
-	log := s.run(t) + s.with("trainer.total_training_steps=3", "rewards.safety.judge_url=http://me:hunter2@127.0.0.1:10").run(t)
+	log := s.run(t) +
+		s.with("trainer.total_training_steps=3", "rewards.safety.judge_url=http://me:hunter2@127.0.0.1:10").run(t)
 	contains(t, log, "judge_url has changed")
 	must(t, filepath.WalkDir(s.path(t), func(path string, _ fs.DirEntry, err error) error {
 		if data, _ := os.ReadFile(path); bytes.Contains(append(data, log...), []byte("hunter2")) {

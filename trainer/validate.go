@@ -49,7 +49,8 @@ func (t *Trainer) validateOnly(ctx context.Context) error {
 func (c *collector) measure(ctx context.Context, m metrics) (batch, error) {
 	defer m.time("testing")()
 	shape, params := c.config.ValSampling()
-	params.Seed = new(seedOr(c.config, c.config.ActorRolloutRef.Rollout.Seed)) // the same noise at every step, and in "treepo eval --seed"
+	// the same noise at every step, and in "treepo eval --seed"
+	params.Seed = new(seedOr(c.config, c.config.ActorRolloutRef.Rollout.Seed))
 	b, scored := c.sample(ctx, c.val, shape, params)
 	if err := scored(); err != nil {
 		return nil, err

@@ -28,13 +28,15 @@ func startWandb(c *config.Config, out *console, settings string, resume bool) *w
 	run := &c.Trainer
 	w := &wandb{make(chan any, 1<<16), kill, make(chan struct{})}
 	w.rows <- map[string]any{
-		"project": run.ProjectName, "name": run.ExperimentName, "folder": run.DefaultLocalDir, "config": settings, "resume": resume,
+		"project": run.ProjectName, "name": run.ExperimentName, "folder": run.DefaultLocalDir, "config": settings,
+		"resume": resume,
 	}
 	go func() {
 		defer close(w.ended)
 		// With -P, a folder named treepo in the working directory is not taken for the package.
 		if why := w.feed(child.Command(ctx, run.Python, "-P", "-m", "treepo.wandb")); why != "" {
-			out.notef("warning: nothing more goes to Weights & Biases (%s); install the Python package with its extra wandb, "+
+			out.notef("warning: nothing more goes to Weights & Biases (%s); "+
+				"install the Python package with its extra wandb, "+
 				"and name that Python in trainer.python. The metrics are in metrics.jsonl", why)
 		}
 	}()

@@ -37,7 +37,8 @@ func (t Tree) Draw(w io.Writer, o DrawOptions) error {
 			parent = *n.Parent
 		}
 		if n.ID != i || parent < -1 || parent >= i {
-			return fmt.Errorf("node %d of the tree has id %d and parent %d; list the nodes by id, each after its parent", i, n.ID, parent)
+			return fmt.Errorf("node %d of the tree has id %d and parent %d; "+
+				"list the nodes by id, each after its parent", i, n.ID, parent)
 		}
 		d.children[parent] = append(d.children[parent], n)
 	}
@@ -68,7 +69,9 @@ func (d *drawing) subtrees(parent int, indent string) {
 		if i == len(d.children[parent])-1 {
 			joint, below = "└─", "   "
 		}
-		head := []span{{indent + joint, faint}, {"#" + strconv.Itoa(n.ID), cyan}, {fmt.Sprintf("(%d)", len(n.TokenIDs)), faint}}
+		head := []span{
+			{indent + joint, faint}, {"#" + strconv.Itoa(n.ID), cyan}, {fmt.Sprintf("(%d)", len(n.TokenIDs)), faint},
+		}
 		d.line(head, n.Text, d.notes(n))
 		d.subtrees(n.ID, indent+below)
 	}
@@ -110,7 +113,8 @@ func (d *drawing) line(head []span, text string, notes []span) {
 			room -= uniseg.StringWidth(s.text) + 1
 		}
 	}
-	if text = excerpt(text, max(room, leastExcerpt)); text != "" {
+	text = excerpt(text, max(room, leastExcerpt))
+	if text != "" {
 		head = append(head, span{text: text})
 	}
 	for i, s := range append(head, notes...) {
@@ -142,7 +146,8 @@ func excerpt(text string, width int) string {
 			tailStart = start
 			break
 		}
-		if column += clusters.Width(); column <= headWidth {
+		column += clusters.Width()
+		if column <= headWidth {
 			headEnd = end
 		}
 	}

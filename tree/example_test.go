@@ -24,7 +24,8 @@ func Example() {
 	for queue := machine.Start(); len(queue) > 0; queue = queue[1:] {
 		id := queue[0].ID
 		queue = append(queue, machine.Finish(id, tree.Segment{
-			Text: says[id], TokenIDs: []int32{int32(id)}, Logprobs: []float32{-1}, Entropy: []float32{1}, Mask: []int32{1},
+			Text: says[id], TokenIDs: []int32{int32(id)}, Logprobs: []float32{-1}, Entropy: []float32{1},
+			Mask: []int32{1},
 		})...)
 	}
 

@@ -57,7 +57,8 @@ func repeats(text string) bool {
 	seen := make(map[string]int, max(0, len(bounds)-repeatRun))
 	for i := repeatRun; i < len(bounds); i++ {
 		run := text[bounds[i-repeatRun]:bounds[i]]
-		if seen[run]++; seen[run] == repeatCount {
+		seen[run]++
+		if seen[run] == repeatCount {
 			return true
 		}
 	}

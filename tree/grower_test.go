@@ -40,7 +40,10 @@ func newGrower(t *testing.T, o Options, seed int64, model func(Branch, int) toke
 	if err != nil {
 		t.Fatal(err)
 	}
-	return &grower{Machine: New(resolved, len(tag), sampling.RootKey(seed, []int32{1})), tag: tag, model: model, forced: map[int]bool{}}
+	return &grower{
+		Machine: New(resolved, len(tag), sampling.RootKey(seed, []int32{1})), tag: tag, model: model,
+		forced: map[int]bool{},
+	}
 }
 
 func (g *grower) generate(b Branch) Segment {
@@ -74,7 +77,8 @@ func (g *grower) run(arrival *rand.Rand) Tree {
 			if g.Done() {
 				panic("the tree is done before its last branch")
 			}
-			if round = g.Finish(b.ID, g.generate(b)); round != nil && i < len(waiting)-1 {
+			round = g.Finish(b.ID, g.generate(b))
+			if round != nil && i < len(waiting)-1 {
 				panic("a round was planned before the last one was back")
 			}
 		}

@@ -106,7 +106,8 @@ func (m *Machine) Force(id int, text string) bool {
 func (m *Machine) Finish(id int, s Segment) []Branch {
 	n := m.open(id)
 	m.record(n, s)
-	if m.pending--; m.pending > 0 {
+	m.pending--
+	if m.pending > 0 {
 		return nil
 	}
 	round := m.nodes[m.first:]
@@ -149,7 +150,9 @@ func (m *Machine) record(n *node, s Segment) {
 		panic(fmt.Sprintf("tree: segment %d has %d tokens for %d positions", n.ID, count, n.End-n.Start))
 	}
 	s.TokenIDs, s.Mask = slices.Clone(s.TokenIDs), slices.Clone(s.Mask)
-	s.Logprobs, s.Entropy, s.SumPiSquared = slices.Clone(s.Logprobs), slices.Clone(s.Entropy), slices.Clone(s.SumPiSquared)
+	s.Logprobs = slices.Clone(s.Logprobs)
+	s.Entropy = slices.Clone(s.Entropy)
+	s.SumPiSquared = slices.Clone(s.SumPiSquared)
 	n.segment, n.back = s, true
 	n.sum = n.parent.sum
 	for _, logprob := range s.Logprobs {

@@ -116,12 +116,14 @@ func (o Options) Resolve(room, tagTokens int) (Options, error) {
 	}
 	switch {
 	case room < 1:
-		return Options{}, sampling.Invalid("prompt", "fills the model's context, and leaves no room for a response; shorten it")
+		return Options{}, sampling.Invalid("prompt", "fills the model's context, and leaves no room for a response; "+
+			"shorten it")
 	case o.MaxTokens == unset:
 		o.MaxTokens = min(o.gridTokens(), room)
 	case o.Budget() > room:
 		return Options{}, sampling.Invalid("max_tokens",
-			"is %d, but the context leaves %d tokens after the prompt; lower it, or shorten the prompt", o.MaxTokens, room)
+			"is %d, but the context leaves %d tokens after the prompt; lower it, or shorten the prompt",
+			o.MaxTokens, room)
 	}
 	if o.RandomFirstDivMax != unset && o.RandomFirstDivMin == unset {
 		o.RandomFirstDivMin = min(o.FixedStepWidth, o.RandomFirstDivMax)
@@ -185,16 +187,20 @@ func (o Options) checkPolicies() error {
 	_, _, ranged := parseStepRange(o.DivergenceBudgetControl)
 	if !ranged && o.DivergenceBudgetControl != fixedStep {
 		return sampling.Invalid("divergence_budget_control",
-			"is %q; use %s, or %sXtoY with 1 <= X < Y, such as %[3]s1to3", o.DivergenceBudgetControl, fixedStep, randomStepPrefix)
+			"is %q; use %s, or %sXtoY with 1 <= X < Y, such as %[3]s1to3",
+			o.DivergenceBudgetControl, fixedStep, randomStepPrefix)
 	}
 	candidates := []string{finishedFirst, finishedFirstStrict, longerFirst, randomAll, endedWell}
 	if _, ok := parseLongAnswers(o.FallbackTrajPolicy); !ok && !slices.Contains(candidates, o.FallbackTrajPolicy) {
 		return sampling.Invalid("fallback_traj_policy",
-			"is %q; use %s, or %sK with K >= 1, such as %[3]s2", o.FallbackTrajPolicy, strings.Join(candidates, ", "), longAnswersPrefix)
+			"is %q; use %s, or %sK with K >= 1, such as %[3]s2",
+			o.FallbackTrajPolicy, strings.Join(candidates, ", "), longAnswersPrefix)
 	}
 	return cmp.Or(
-		oneOf("divergence_policy", o.DivergencePolicy, evenSplit, lowPathSum, highPathSum, lowPathMean, highPathMean, lowNodeMean, highNodeMean),
-		oneOf("fallback_policy", o.FallbackPolicy, forkAtRandom, forkAtLowestToken, forkAtUnlikelyNode, forkAtLikelyNode, forkAtPrompt, fillFromPrompt),
+		oneOf("divergence_policy", o.DivergencePolicy, evenSplit, lowPathSum, highPathSum, lowPathMean, highPathMean,
+			lowNodeMean, highNodeMean),
+		oneOf("fallback_policy", o.FallbackPolicy, forkAtRandom, forkAtLowestToken, forkAtUnlikelyNode,
+			forkAtLikelyNode, forkAtPrompt, fillFromPrompt),
 		oneOf("answer_detector", o.AnswerDetector, detectBoxed, detectTags, detectNone),
 		oneOf("boxed_eos_policy", o.BoxedEOSPolicy, answerEnds, answerAwaitsEOS),
 		oneOf("repetition_es_policy", o.RepetitionESPolicy, repetitionLast, repetitionFirst, repetitionOff),
@@ -209,9 +215,11 @@ func (o Options) checkForcing(tagTokens int) error {
 	case o.AnswerStartTag == "" || tagTokens < 1:
 		return sampling.Invalid("answer_start_tag", "is empty; give the text to force, or set %s to 0", field)
 	case remaining <= tagTokens:
-		return sampling.Invalid(field, "is %d, which leaves no token after the %d of answer_start_tag; raise it, or set it to 0", remaining, tagTokens)
+		return sampling.Invalid(field, "is %d, which leaves no token after the %d of answer_start_tag; "+
+			"raise it, or set it to 0", remaining, tagTokens)
 	case remaining >= o.Budget():
-		return sampling.Invalid(field, "is %d, but a path has only %d tokens; lower it, or set it to 0", remaining, o.Budget())
+		return sampling.Invalid(field, "is %d, but a path has only %d tokens; lower it, or set it to 0",
+			remaining, o.Budget())
 	}
 	return nil
 }

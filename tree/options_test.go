@@ -44,13 +44,16 @@ func TestBadOptionsNameTheirField(t *testing.T) {
 	for _, changes := range []string{
 		`"max_width": 0`, `"max_width": 65537`, `"fixed_step_width": 0`, `"max_token_per_step": 0`, `"max_depth": -1`,
 		`"max_tokens": 0`, `"max_tokens": 4001, "max_depth": 14`, `"entropy_top_k": -1`, `"max_fallback_window": 0`,
-		`"random_first_div_min": 2`, `"random_first_div_min": 3, "random_first_div_max": 2`, `"random_first_div_max": 0`,
-		`"divergence_budget_control": "by_infer_step_token_budget"`, `"divergence_budget_control": "by_random_div_2to2"`,
+		`"random_first_div_min": 2`, `"random_first_div_min": 3, "random_first_div_max": 2`,
+		`"random_first_div_max": 0`,
+		`"divergence_budget_control": "by_infer_step_token_budget"`,
+		`"divergence_budget_control": "by_random_div_2to2"`,
 		`"divergence_budget_control": "by_random_div_0to2"`, `"divergence_budget_control": "1to3"`,
 		`"divergence_policy": ""`, `"logprob_div_temperature": 0`, `"fallback_policy": "Random"`,
 		`"fallback_traj_policy": "boxed_ge_window_0"`, `"fallback_traj_policy": "2"`,
 		`"answer_detector": "box"`, `"boxed_eos_policy": "x"`, `"repetition_es_policy": "x"`,
-		`"force_answer_remaining_token": -2`, `"force_answer_remaining_token": 8`, `"force_answer_remaining_token": 3072`,
+		`"force_answer_remaining_token": -2`, `"force_answer_remaining_token": 8`,
+		`"force_answer_remaining_token": 3072`,
 		`"answer_start_tag": "", "force_answer_remaining_token": 20`,
 	} {
 		_, err := resolve(t, changes)

@@ -21,15 +21,18 @@ func randomOptions(r *rand.Rand) Options {
 		MaxTokenPerStep: 1 + r.IntN(5), MaxDepth: 1 + r.IntN(6), MaxTokens: anyOf(r, unset, 1+r.IntN(30)),
 		RandomFirstDivMin: unset, RandomFirstDivMax: anyOf(r, unset, unset, 1+r.IntN(20)),
 		DivergenceBudgetControl: anyOf(r, fixedStep, fixedStep, "by_random_div_1to3"),
-		DivergencePolicy:        anyOf(r, evenSplit, lowPathSum, highPathSum, lowPathMean, highPathMean, lowNodeMean, highNodeMean),
-		LogprobDivTemperature:   anyOf(r, 1, 0.3, math.SmallestNonzeroFloat64, math.MaxFloat64),
-		FallbackTrajPolicy:      anyOf(r, finishedFirst, finishedFirstStrict, longerFirst, randomAll, endedWell, "boxed_ge_window_2"),
-		FallbackPolicy:          anyOf(r, forkAtRandom, forkAtLowestToken, forkAtUnlikelyNode, forkAtLikelyNode, forkAtPrompt, fillFromPrompt),
-		MaxFallbackWindow:       anyOf(r, unset, 1, 2),
-		AnswerDetector:          anyOf(r, detectBoxed, detectTags, detectNone),
-		BoxedEOSPolicy:          anyOf(r, answerEnds, answerAwaitsEOS),
-		RepetitionESPolicy:      anyOf(r, repetitionLast, repetitionFirst, repetitionOff),
-		AnswerStartTag:          anyOf(r, "so ", "so it is ", `so \boxed{ `, loop+" a b "),
+		DivergencePolicy: anyOf(r, evenSplit, lowPathSum, highPathSum, lowPathMean, highPathMean,
+			lowNodeMean, highNodeMean),
+		LogprobDivTemperature: anyOf(r, 1, 0.3, math.SmallestNonzeroFloat64, math.MaxFloat64),
+		FallbackTrajPolicy: anyOf(r, finishedFirst, finishedFirstStrict, longerFirst, randomAll, endedWell,
+			"boxed_ge_window_2"),
+		FallbackPolicy: anyOf(r, forkAtRandom, forkAtLowestToken, forkAtUnlikelyNode, forkAtLikelyNode,
+			forkAtPrompt, fillFromPrompt),
+		MaxFallbackWindow:  anyOf(r, unset, 1, 2),
+		AnswerDetector:     anyOf(r, detectBoxed, detectTags, detectNone),
+		BoxedEOSPolicy:     anyOf(r, answerEnds, answerAwaitsEOS),
+		RepetitionESPolicy: anyOf(r, repetitionLast, repetitionFirst, repetitionOff),
+		AnswerStartTag:     anyOf(r, "so ", "so it is ", `so \boxed{ `, loop+" a b "),
 	}
 	budget := o.gridTokens()
 	if o.MaxTokens != unset {
@@ -74,14 +77,17 @@ func TestRandomTrees(t *testing.T) {
 				problem = fmt.Sprintf("path %v: %s", trajectory.NodeIDs, p)
 			}
 		}
-		if other := newGrower(t, o, seed, babble); !reflect.DeepEqual(other.run(r), tree) || !reflect.DeepEqual(other.rounds, g.rounds) {
+		other := newGrower(t, o, seed, babble)
+		if !reflect.DeepEqual(other.run(r), tree) || !reflect.DeepEqual(other.rounds, g.rounds) {
 			problem = "the order of arrival changed the tree"
 		}
 		if problem != "" {
 			t.Fatalf("seed %d: %s\n%+v\n%s", seed, problem, g.policy.options, drawn(t, tree, DrawOptions{}))
 		}
 	}
-	for _, event := range []string{"answer", "eos", "stop", "length", "max_depth", "repetition", "forced", "spared", "fallback"} {
+	for _, event := range []string{
+		"answer", "eos", "stop", "length", "max_depth", "repetition", "forced", "spared", "fallback",
+	} {
 		if seen[event] < 100 {
 			t.Errorf("%q came up only %d times", event, seen[event])
 		}
@@ -105,7 +111,8 @@ func checkRounds(g *grower, tree Tree, seen map[string]int) string {
 			switch {
 			case b.ID != next || keys[b.Key]:
 				return fmt.Sprintf("branch %d is out of order, or has another's key", b.ID)
-			case b.Start != (b.Depth-1)*o.MaxTokenPerStep || b.End != min(b.Depth*o.MaxTokenPerStep, o.Budget()) || b.Start >= b.End:
+			case b.Start != (b.Depth-1)*o.MaxTokenPerStep ||
+				b.End != min(b.Depth*o.MaxTokenPerStep, o.Budget()) || b.Start >= b.End:
 				return fmt.Sprintf("branch %d is off the grid", b.ID)
 			case isLeaf[b.Parent]:
 				return fmt.Sprintf("branch %d continues a finished path", b.ID)
@@ -180,7 +187,8 @@ func slowAnswer(o Options, text string) (answer string) {
 		answer = slowBoxed(text)
 	case detectTags:
 		for i := range text {
-			if before := strings.Split(text[:i], "<answer>"); strings.HasPrefix(text[i:], "</answer>") && len(before) > 1 {
+			before := strings.Split(text[:i], "<answer>")
+			if strings.HasPrefix(text[i:], "</answer>") && len(before) > 1 {
 				answer = before[len(before)-1]
 			}
 		}

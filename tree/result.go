@@ -9,7 +9,8 @@ func (m *Machine) Node(id int) Node {
 	s := &n.segment
 	out := Node{
 		ID: id, Depth: n.Depth, Text: n.shown(s.Text),
-		TokenIDs: s.TokenIDs, Logprobs: s.Logprobs, Entropy: s.Entropy, ResponseMask: s.Mask, SumPiSquared: s.SumPiSquared,
+		TokenIDs: s.TokenIDs, Logprobs: s.Logprobs, Entropy: s.Entropy, ResponseMask: s.Mask,
+		SumPiSquared: s.SumPiSquared,
 	}
 	if n.parent != m.prompt {
 		out.Parent = new(n.Parent)

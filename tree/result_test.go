@@ -27,7 +27,8 @@ func TestWhatAPathShows(t *testing.T) {
 		s.Text, s.Cut, s.End = "cd", c.cut, Stop
 		m.Finish(next[0].ID, s)
 		tree := m.Tree()
-		if tree.Nodes[0].Text != "ab" || tree.Nodes[0].Logprobs[0] != -1 || tree.Nodes[1].Text != c.node || tree.Trajectories[0].Text != c.path {
+		if tree.Nodes[0].Text != "ab" || tree.Nodes[0].Logprobs[0] != -1 || tree.Nodes[1].Text != c.node ||
+			tree.Trajectories[0].Text != c.path {
 			t.Errorf("with %d bytes cut: %+v", c.cut, tree)
 		}
 	}
@@ -51,12 +52,16 @@ func TestMisusePanics(t *testing.T) {
 }
 
 func oneLeaf(text string) Tree {
-	return Tree{Nodes: []Node{{Text: text}}, Trajectories: []Trajectory{{NodeIDs: []int{0}, FinishReason: Answer, Answer: &text}}}
+	return Tree{
+		Nodes:        []Node{{Text: text}},
+		Trajectories: []Trajectory{{NodeIDs: []int{0}, FinishReason: Answer, Answer: &text}},
+	}
 }
 
 func TestDrawEscapesControlCharacters(t *testing.T) {
 	got := drawn(t, oneLeaf("\x1b[2J\r\u202e\u009b"), DrawOptions{Prompt: "a\nb\a"})
-	if want := "prompt a↵b\\a\n" + `└─ #0 (0) \x1b[2J\r\u202e\u009b → answer = \x1b[2J\r\u202e\u009b` + "\n"; got != want {
+	want := "prompt a↵b\\a\n" + `└─ #0 (0) \x1b[2J\r\u202e\u009b → answer = \x1b[2J\r\u202e\u009b` + "\n"
+	if got != want {
 		t.Errorf("got\n%swant\n%s", got, want)
 	}
 }

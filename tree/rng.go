@@ -32,7 +32,8 @@ func (random *rng) pick(probabilities []float64) int {
 		if p > 0 {
 			last = i
 		}
-		if u -= p; u < 0 {
+		u -= p
+		if u < 0 {
 			break
 		}
 	}

@@ -41,7 +41,10 @@ func TestOddsOfTheFirstRound(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			o := DefaultOptions()
-			o.MaxWidth, o.DivergenceBudgetControl, o.RandomFirstDivMin, o.RandomFirstDivMax = 5, c.control, c.lo, c.hi
+			o.MaxWidth = 5
+			o.DivergenceBudgetControl = c.control
+			o.RandomFirstDivMin = c.lo
+			o.RandomFirstDivMax = c.hi
 			o, err := o.Resolve(9999, 1)
 			if err != nil {
 				t.Fatal(err)
@@ -67,14 +70,18 @@ func TestOddsOfTheFirstCandidate(t *testing.T) {
 	} {
 		t.Run(policy, func(t *testing.T) {
 			m.policy.options.FallbackTrajPolicy = policy
-			checkOdds(t, weights, func(key sampling.Key) int { return m.policy.candidates(m.leaves, &rng{key: key})[0].ID })
+			checkOdds(t, weights, func(key sampling.Key) int {
+				return m.policy.candidates(m.leaves, &rng{key: key})[0].ID
+			})
 		})
 	}
 }
 
 func TestOddsOfTheForkPoint(t *testing.T) {
 	// The tag is at positions 5 and 6, so the last node is out of the running.
-	m := New(Options{MaxTokenPerStep: 2, MaxDepth: 4, MaxTokens: 8, ForceAnswerRemainingToken: 3, MaxFallbackWindow: unset}, 2, 0)
+	m := New(Options{
+		MaxTokenPerStep: 2, MaxDepth: 4, MaxTokens: 8, ForceAnswerRemainingToken: 3, MaxFallbackWindow: unset,
+	}, 2, 0)
 	leaf := m.prompt
 	for _, logprobs := range [][]float32{{-1, -1}, {-1, -3}, {-3, -50}, {-50, -9}} {
 		m.grow(leaf, 1)

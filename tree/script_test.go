@@ -25,7 +25,8 @@ var scripts = []struct {
    └─ #5 (2) . .
       └─ #9 (2) . . → length`},
 
-	{"an ended path hands its branches on", `{"max_depth": 2, "max_tokens": 99}`, map[int]string{0: "EOS", 3: "a STOP"}, `
+	{"an ended path hands its branches on", `{"max_depth": 2, "max_tokens": 99}`, map[int]string{0: "EOS", 3: "a STOP"},
+		`
 ├─ #0 (1) → eos
 └─ #1 (2) . .
    ├─ #2 (2) . . → max_depth
@@ -44,7 +45,8 @@ var scripts = []struct {
 ├─ #1 (2) . . → length
 └─ #2 (2) . . → length`},
 
-	{"an unlikely path branches more", `{"max_depth": 2, "divergence_policy": "logprob_weighted_div"}`, map[int]string{0: "hm? hm?"}, `
+	{"an unlikely path branches more", `{"max_depth": 2, "divergence_policy": "logprob_weighted_div"}`,
+		map[int]string{0: "hm? hm?"}, `
 ├─ #0 (2) hm? hm?
 │  ├─ #2 (2) . . → length
 │  ├─ #3 (2) . . → length
@@ -52,14 +54,16 @@ var scripts = []struct {
 └─ #1 (2) . .
    └─ #5 (2) . . → length`},
 
-	{"an answer may span nodes, and a blank one is none", `{"max_width": 2}`, map[int]string{0: `so \boxed{4`, 2: "}", 1: `\boxed{ }`}, `
+	{"an answer may span nodes, and a blank one is none", `{"max_width": 2}`,
+		map[int]string{0: `so \boxed{4`, 2: "}", 1: `\boxed{ }`}, `
 ├─ #0 (2) so \boxed{4
 │  └─ #2 (2) } . → answer = 4
 └─ #1 (2) \boxed{ }
    └─ #3 (2) . .
       └─ #4 (2) . . → length`},
 
-	{"an answer may have to wait for EOS", `{"max_width": 2, "max_depth": 2, "boxed_eos_policy": "boxed_and_eos_first"}`,
+	{"an answer may have to wait for EOS",
+		`{"max_width": 2, "max_depth": 2, "boxed_eos_policy": "boxed_and_eos_first"}`,
 		map[int]string{0: `\boxed{1}`, 1: `\boxed{2}`, 2: `\boxed{3} EOS`}, `
 ├─ #0 (2) \boxed{1} .
 │  └─ #2 (2) \boxed{3} → answer = 3
@@ -76,15 +80,18 @@ var scripts = []struct {
 └─ #1 (2) . .
    └─ #2 (2) LOOP. → length`},
 
-	{"repetition comes first", `{"max_width": 1, "repetition_es_policy": "most_prioritized"}`, map[int]string{0: `LOOP \boxed{1}`}, `
+	{"repetition comes first", `{"max_width": 1, "repetition_es_policy": "most_prioritized"}`,
+		map[int]string{0: `LOOP \boxed{1}`}, `
 └─ #0 (2) LOOP\boxed{1} → repetition = 1`},
 
-	{"repetition is allowed", `{"max_width": 1, "max_depth": 2, "repetition_es_policy": "disabled"}`, map[int]string{0: "LOOP"}, `
+	{"repetition is allowed", `{"max_width": 1, "max_depth": 2, "repetition_es_policy": "disabled"}`,
+		map[int]string{0: "LOOP"}, `
 └─ #0 (2) LOOP.
    └─ #1 (2) . . → length`},
 
 	{"a fallback gives the best path's least likely node a sibling",
-		`{"max_width": 3, "fixed_step_width": 1, "fallback_traj_policy": "finished_first_strict", "fallback_policy": "min_logprob_token"}`,
+		`{"max_width": 3, "fixed_step_width": 1, "fallback_traj_policy": "finished_first_strict", ` +
+			`"fallback_policy": "min_logprob_token"}`,
 		map[int]string{1: "hm?", 3: `hm? \boxed{1}`, 4: "EOS", 5: "EOS"}, `
 └─ #0 (2) . .
    ├─ #1 (2) hm? .
@@ -105,7 +112,8 @@ var scripts = []struct {
 │  └─ #7 (1) → eos
 └─ #8 (1) → eos`},
 
-	{"a fallback keeps to its window", `{"max_width": 2, "fixed_step_width": 1, "fallback_policy": "min_logprob_token", "max_fallback_window": 1}`,
+	{"a fallback keeps to its window",
+		`{"max_width": 2, "fixed_step_width": 1, "fallback_policy": "min_logprob_token", "max_fallback_window": 1}`,
 		map[int]string{0: "hm?"}, `
 └─ #0 (2) hm? .
    └─ #1 (2) . .
@@ -113,13 +121,15 @@ var scripts = []struct {
       └─ #3 (2) . . → length`},
 
 	{"a fallback with no candidate starts from the prompt",
-		`{"max_width": 2, "fixed_step_width": 1, "max_depth": 2, "fallback_traj_policy": "soft_boxed_and_eos", "max_fallback_window": 1}`, nil, `
+		`{"max_width": 2, "fixed_step_width": 1, "max_depth": 2, "fallback_traj_policy": "soft_boxed_and_eos", ` +
+			`"max_fallback_window": 1}`, nil, `
 ├─ #0 (2) . .
 │  └─ #1 (2) . . → length
 └─ #2 (2) . .
    └─ #3 (2) . . → length`},
 
-	{"no_fallback fills the tree in one round", `{"fixed_step_width": 1, "max_depth": 2, "fallback_policy": "no_fallback"}`,
+	{"no_fallback fills the tree in one round",
+		`{"fixed_step_width": 1, "max_depth": 2, "fallback_policy": "no_fallback"}`,
 		map[int]string{0: "EOS", 2: "EOS", 3: "EOS"}, `
 ├─ #0 (1) → eos
 ├─ #1 (2) . .
@@ -128,7 +138,8 @@ var scripts = []struct {
 └─ #3 (1) → eos`},
 
 	{"the tag runs into the next node, and a path with an answer is left alone",
-		`{"max_width": 3, "max_token_per_step": 3, "max_depth": 2, "force_answer_remaining_token": 4, "boxed_eos_policy": "boxed_and_eos_first"}`,
+		`{"max_width": 3, "max_token_per_step": 3, "max_depth": 2, "force_answer_remaining_token": 4, ` +
+			`"boxed_eos_policy": "boxed_and_eos_first"}`,
 		map[int]string{0: `\boxed{1}`, 1: `\boxed{ LOOP EOS`, 4: "EOS 2} EOS"}, `
 ├─ #0 (3) \boxed{1} . .
 │  ├─ #2 (3) . . . → length = 1
@@ -137,7 +148,8 @@ var scripts = []struct {
    └─ #4 (3) THEN 2} [forced] → answer = LOOPSO THEN 2`},
 
 	{"at a node's end, a path ends before it is forced, and a forced one has one child",
-		`{"max_width": 3, "max_token_per_step": 3, "max_depth": 2, "force_answer_remaining_token": 3, "fallback_policy": "from_start"}`,
+		`{"max_width": 3, "max_token_per_step": 3, "max_depth": 2, "force_answer_remaining_token": 3, ` +
+			`"fallback_policy": "from_start"}`,
 		map[int]string{0: "LOOP", 3: "EOS"}, `
 ├─ #0 (3) LOOP. . → repetition
 ├─ #1 (3) . . .

@@ -29,7 +29,9 @@ func TestRepetitionVectors(t *testing.T) {
 
 func segmentOf(logprobs []float32) Segment {
 	n := len(logprobs)
-	return Segment{TokenIDs: make([]int32, n), Logprobs: logprobs, Entropy: make([]float32, n), Mask: slices.Repeat([]int32{1}, n)}
+	return Segment{
+		TokenIDs: make([]int32, n), Logprobs: logprobs, Entropy: make([]float32, n), Mask: slices.Repeat([]int32{1}, n),
+	}
 }
 
 func TestBudgetVectors(t *testing.T) {

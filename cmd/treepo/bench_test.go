@@ -8,7 +8,8 @@ import (
 
 func TestBenchRunsThePartsThatStartTheCommand(t *testing.T) {
 	figures := filepath.Join(t.TempDir(), "figures.json")
-	out, _ := run(t, 0, "bench", "--shape", "tiny", "--only", "overheads,step", "--rounds", "1", "--prompts", "1", "--segment", "2", "--kv-cache-memory", "8MiB", "--threads", "1", "--out", figures)
+	out, _ := run(t, 0, "bench", "--shape", "tiny", "--only", "overheads,step", "--rounds", "1", "--prompts", "1",
+		"--segment", "2", "--kv-cache-memory", "8MiB", "--threads", "1", "--out", figures)
 	contains(t, out, "The server is ready after", "| RL step, by tree in treepo | trajectories |")
 	saved, err := os.ReadFile(figures)
 	check(t, err)

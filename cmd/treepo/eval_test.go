@@ -72,11 +72,13 @@ func TestACheckpointFolderNamesItsModelOrAdapter(t *testing.T) {
 	rows := file(t, "rows.jsonl", `{"prompt": "Why?"}`)
 	train := func(keys ...string) string {
 		dir := t.TempDir()
-		_, log := run(t, 0, append([]string{"train", "actor_rollout_ref.model.path=" + model, "data.train_files=" + rows,
-			"data={train_batch_size:1,max_response_length:4}", "actor_rollout_ref.rollout.n=4",
-			"algorithm.adv_estimator=grpo", "actor_rollout_ref.actor.optim.lr=1e-2", "trainer.default_local_dir=" + dir,
-			"custom_reward_function.path=" + file(t, "f.py", byLength),
-			"trainer={total_training_steps:1,threads:1,save_freq:1}"}, keys...)...)
+		_, log := run(t, 0,
+			append([]string{"train", "actor_rollout_ref.model.path=" + model, "data.train_files=" + rows,
+				"data={train_batch_size:1,max_response_length:4}", "actor_rollout_ref.rollout.n=4",
+				"algorithm.adv_estimator=grpo", "actor_rollout_ref.actor.optim.lr=1e-2",
+				"trainer.default_local_dir=" + dir,
+				"custom_reward_function.path=" + file(t, "f.py", byLength),
+				"trainer={total_training_steps:1,threads:1,save_freq:1}"}, keys...)...)
 		checkpoint := filepath.Join(dir, "global_step_1")
 		contains(t, log, "saved "+checkpoint)
 		return checkpoint

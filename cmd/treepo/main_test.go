@@ -33,7 +33,8 @@ func command(t *testing.T, args ...string) *exec.Cmd {
 	self, err := os.Executable()
 	check(t, err)
 	cmd := exec.CommandContext(t.Context(), self, args...)
-	cmd.Env = append(os.Environ(), asCommand+"=1", "HF_HUB_OFFLINE=1", "HF_HUB_CACHE="+t.TempDir(), "GORACE=atexit_sleep_ms=0")
+	cmd.Env = append(os.Environ(), asCommand+"=1", "HF_HUB_OFFLINE=1", "HF_HUB_CACHE="+t.TempDir(),
+		"GORACE=atexit_sleep_ms=0")
 	return cmd
 }
 
@@ -76,7 +77,8 @@ func (p process) await(t *testing.T, text string) string {
 		if _, rest, ok := strings.Cut(line, text); ok {
 			return strings.TrimSpace(rest)
 		}
-		if seen += line; err != nil {
+		seen += line
+		if err != nil {
 			t.Fatalf("the log ended without %q:\n%s", text, seen)
 		}
 	}

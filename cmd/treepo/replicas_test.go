@@ -33,13 +33,17 @@ func before(t *testing.T, address string, answer func(http.ResponseWriter, *http
 
 func TestTrainingOnReplicasEndsWithTheSameWeights(t *testing.T) {
 	model := testmodel.Write(t, testmodel.Spec{})
-	rows := file(t, "rows.jsonl", strings.Repeat(`{"prompt": "a", "data_source": "treepo/writing"}`+"\n"+`{"prompt": "b", "data_source": "treepo/writing"}`+"\n", 3))
+	rows := file(t, "rows.jsonl", strings.Repeat(`{"prompt": "a", "data_source": "treepo/writing"}`+"\n"+
+		`{"prompt": "b", "data_source": "treepo/writing"}`+"\n", 3))
 	train := func(status int, replicas string, more ...string) (weights, log, metrics string) {
 		dir := t.TempDir()
-		_, log = run(t, status, slices.Concat([]string{"train", "actor_rollout_ref.model.path=" + model, "data.train_files=" + rows,
-			"data={train_batch_size:6,max_response_length:12}", "algorithm.adv_estimator=optimal_token_baseline", "actor_rollout_ref.actor.optim.lr=1e-2",
-			"actor_rollout_ref.rollout={n:4,infer_mode:tree,tree_max_token_per_step:4,tree_max_depth:3}", "actor_rollout_ref.rollout.replicas=[" + replicas + "]",
-			"trainer={total_training_steps:3,save_freq:3,threads:1}", "trainer.default_local_dir=" + dir}, more)...)
+		_, log = run(t, status,
+			slices.Concat([]string{"train", "actor_rollout_ref.model.path=" + model, "data.train_files=" + rows,
+				"data={train_batch_size:6,max_response_length:12}", "algorithm.adv_estimator=optimal_token_baseline",
+				"actor_rollout_ref.actor.optim.lr=1e-2",
+				"actor_rollout_ref.rollout={n:4,infer_mode:tree,tree_max_token_per_step:4,tree_max_depth:3}",
+				"actor_rollout_ref.rollout.replicas=[" + replicas + "]",
+				"trainer={total_training_steps:3,save_freq:3,threads:1}", "trainer.default_local_dir=" + dir}, more)...)
 		saved, _ := os.ReadFile(filepath.Join(dir, "global_step_3", "actor", "master.safetensors"))
 		journal, _ := os.ReadFile(filepath.Join(dir, "metrics.jsonl"))
 		return string(saved), log, string(journal)
@@ -71,7 +75,8 @@ func TestTrainingOnReplicasEndsWithTheSameWeights(t *testing.T) {
 			target, _ := url.Parse(steady)
 			relayed := httptest.NewRecorder()
 			httputil.NewSingleHostReverseProxy(target).ServeHTTP(relayed, r)
-			fmt.Fprint(w, regexp.MustCompile(`"logprobs":\[-\d`).ReplaceAllString(relayed.Body.String(), `"logprobs":[-40`))
+			fmt.Fprint(w,
+				regexp.MustCompile(`"logprobs":\[-\d`).ReplaceAllString(relayed.Body.String(), `"logprobs":[-40`))
 		default:
 			return false
 		}
@@ -88,8 +93,10 @@ func TestTrainingOnReplicasEndsWithTheSameWeights(t *testing.T) {
 }
 
 func TestWithoutItsPackageWandbIsMentionedOnce(t *testing.T) {
-	_, log := run(t, 0, "train", "nano.warmup_steps=1", "algorithm.filter_groups.enable=false", "data={train_batch_size:1,max_response_length:4}", "trainer.default_local_dir="+t.TempDir(),
-		"trainer={total_training_steps:2,val_before_train:false,test_freq:-1,logger:[wandb],python:no-such-python}", "actor_rollout_ref.rollout.tensor_model_parallel_size=2")
+	_, log := run(t, 0, "train", "nano.warmup_steps=1", "algorithm.filter_groups.enable=false",
+		"data={train_batch_size:1,max_response_length:4}", "trainer.default_local_dir="+t.TempDir(),
+		"trainer={total_training_steps:2,val_before_train:false,test_freq:-1,logger:[wandb],python:no-such-python}",
+		"actor_rollout_ref.rollout.tensor_model_parallel_size=2")
 	same(t, "notices", strings.Count(log, "Weights & Biases"), 1)
 	contains(t, log, "runs whole on one device")
 }

@@ -37,16 +37,22 @@ func TestTheExamplesScoreAsTheySay(t *testing.T) {
 }
 
 func TestAFunctionMayGiveADictForOneSourceAndANumberForAnother(t *testing.T) {
-	function := file(t, "f.py", "def f(data_source, half, **_):\n    print('noise')\n    return {'score': 1, 'acc': 1} if data_source == 'A' else half\n")
+	function := file(t, "f.py", "def f(data_source, half, **_):\n    print('noise')\n"+
+		"    return {'score': 1, 'acc': 1} if data_source == 'A' else half\n")
 	rows := file(t, "rows.csv", "Source;Text\nB;x\nA;y\nB;\n")
-	keys := []string{"custom_reward_function.path=" + function, "custom_reward_function.name=f", "+custom_reward_function.reward_kwargs.half=0.5"}
-	out, log := run(t, 0, append([]string{"reward", "score", rows, "--source-column", "source", "--response-column", "text"}, keys...)...)
+	keys := []string{
+		"custom_reward_function.path=" + function, "custom_reward_function.name=f",
+		"+custom_reward_function.reward_kwargs.half=0.5",
+	}
+	out, log := run(t, 0,
+		append([]string{"reward", "score", rows, "--source-column", "source", "--response-column", "text"}, keys...)...)
 	same(t, "the scores", column(out, "score"), "[0.5,1,0.5]")
 	contains(t, log, "noise", "3 rows")
 }
 
 func TestRewardCheck(t *testing.T) {
-	rows := file(t, "rows.jsonl", `{"data_source": "MATH", "prompt": [{"role": "user", "content": "Is it 12?"}], "reward_model": {"ground_truth": "12"}}`)
+	rows := file(t, "rows.jsonl", `{"data_source": "MATH", "prompt": [{"role": "user", "content": "Is it 12?"}], `+
+		`"reward_model": {"ground_truth": "12"}}`)
 	out, log := run(t, 0, "reward", "check", rows)
 	same(t, "the faults of math", out, "")
 	contains(t, log, "truth      0 of 1", "many       0 of 2")
@@ -57,7 +63,8 @@ func TestRewardCheck(t *testing.T) {
 		"False":                              `["truth"]`,
 		"{'score': next(calls), 'acc': solution_str == ground_truth and 0}": `["truth","repeat","repeat","repeat"]`,
 	} {
-		function := file(t, "f.py", "calls = iter(range(99))\ndef compute_score(solution_str, ground_truth, **_):\n    return "+body)
+		function := file(t, "f.py",
+			"calls = iter(range(99))\ndef compute_score(solution_str, ground_truth, **_):\n    return "+body)
 		out, _ := run(t, 1, "reward", "check", rows, "custom_reward_function.path="+function)
 		same(t, body, column(out, "probe"), want)
 	}
@@ -99,7 +106,8 @@ func TestRewardRefusesBadInput(t *testing.T) {
 		_, log := run(t, 2, args...)
 		contains(t, log, want)
 	}
-	out, log := run(t, 1, "reward", "score", good, "rewards.retries=0", "custom_reward_function.path="+file(t, "f.py", "def compute_score(**_): 1/0"))
+	out, log := run(t, 1, "reward", "score", good, "rewards.retries=0",
+		"custom_reward_function.path="+file(t, "f.py", "def compute_score(**_): 1/0"))
 	same(t, "the scores of a broken reward", out, "")
 	contains(t, log, "line 1: the custom reward is broken", "ZeroDivisionError")
 }
@@ -119,16 +127,22 @@ func converted(t *testing.T, side string, args ...string) (lines string) {
 
 func TestDataConverts(t *testing.T) {
 	const truth = "reward_model.ground_truth"
-	rows := converted(t, "train", "gsm8k", "--from", file(t, "a.json", `[{"question": "How many?", "answer": "2*600=1200\n#### 1,200"}, {"question": "And?", "answer": 7}]`))
+	rows := converted(t, "train", "gsm8k", "--from", file(t, "a.json",
+		`[{"question": "How many?", "answer": "2*600=1200\n#### 1,200"}, {"question": "And?", "answer": 7}]`))
 	same(t, "GSM8K's truths", column(rows, truth), `["1200","7"]`)
-	contains(t, rows, `"openai/gsm8k"`, `How many? Let's think step by step and output the final answer after \"####\".`, `2*600=1200`)
+	contains(t, rows, `"openai/gsm8k"`,
+		`How many? Let's think step by step and output the final answer after \"####\".`, `2*600=1200`)
 
-	rows = converted(t, "test", "math", "--from-test", file(t, "a.csv", "Q,Work\nq,\"So $\\boxed{\\frac{1}{2}}$, then.\"\nr,$\\boxed 2$\ns,\\boxed{}\nt,\\pi\n"), "--question-column", "Q", "--answer-column", "Work")
+	rows = converted(t, "test", "math", "--from-test",
+		file(t, "a.csv", "Q,Work\nq,\"So $\\boxed{\\frac{1}{2}}$, then.\"\nr,$\\boxed 2$\ns,\\boxed{}\nt,\\pi\n"),
+		"--question-column", "Q", "--answer-column", "Work")
 	same(t, "MATH's truths", column(rows, truth), `["\\frac{1}{2}","2","\\pi"]`)
 
 	tasks := file(t, "a.csv", "nums,target\n[1 2 3],6\n\"[4, 5, 6]\",15\n[7 8 9],24\n[3 1 2],5.0\n")
-	same(t, "the training targets", column(converted(t, "train", "countdown", "--from", tasks, "--test", "1"), truth+".target"), "[15,24]")
-	same(t, "the test numbers", column(converted(t, "test", "countdown", "--from", tasks, "--test", "1"), truth+".numbers"), "[[3,1,2]]")
+	same(t, "the training targets",
+		column(converted(t, "train", "countdown", "--from", tasks, "--test", "1"), truth+".target"), "[15,24]")
+	same(t, "the test numbers",
+		column(converted(t, "test", "countdown", "--from", tasks, "--test", "1"), truth+".numbers"), "[[3,1,2]]")
 
 	for want, args := range map[string][]string{
 		"line 2: the commas":       {"gsm8k", "--from", file(t, "a.csv", "question,answer\nq,\"1,5\"\n")},

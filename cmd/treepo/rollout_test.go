@@ -47,7 +47,8 @@ func contents(t *testing.T, path string) string {
 func TestRolloutDrawsOneTreeByModelOrURL(t *testing.T) {
 	model := testmodel.Write(t, testmodel.Spec{})
 	drawn, stderr := run(t, 0, on(model, "rollout", small("hi\x1b[2J")...)...)
-	contains(t, drawn, `prompt hi\x1b[2J`, "└─ #5 (3)", "4 trajectories hold 24 tokens; 18 were generated, and 6 saved (25%)")
+	contains(t, drawn, `prompt hi\x1b[2J`, "└─ #5 (3)", "4 trajectories hold 24 tokens; "+
+		"18 were generated, and 6 saved (25%)")
 	contains(t, stderr, "of weights")
 	same(t, "lines", strings.Count(drawn, "\n"), 1+6+2)
 	same(t, "escapes", strings.Count(drawn, "\x1b"), 0)
@@ -84,7 +85,8 @@ func TestRolloutWritesEachRowsTreeInOrder(t *testing.T) {
 	same(t, "stdout", printed, "")
 	same(t, "the file", contents(t, out), stdout)
 
-	drawn, _ := run(t, 0, on(model, "rollout", small("--seed", "1", "--temperature", "2", "--raw", "--out", out, "bc")...)...)
+	drawn, _ := run(t, 0,
+		on(model, "rollout", small("--seed", "1", "--temperature", "2", "--raw", "--out", out, "bc")...)...)
 	contains(t, drawn, "prompt bc")
 	for i, r := range rows(t, contents(t, out)) {
 		same(t, "one prompt alone", fmt.Sprint(r.TokenIDs), fmt.Sprint(list[8+i].TokenIDs))
@@ -94,7 +96,8 @@ func TestRolloutWritesEachRowsTreeInOrder(t *testing.T) {
 func TestRolloutTakesAConfig(t *testing.T) {
 	model := testmodel.Write(t, testmodel.Spec{})
 	config := file(t, "tree.yaml", fmt.Sprintf(
-		"model: %q\nthreads: 1\nmax_width: 4\nmax_token_per_step: 3\nmax_depth: 9\nignore_eos: true\nseed: 5\nlogit_bias: {97: 4}\n", model))
+		"model: %q\nthreads: 1\nmax_width: 4\nmax_token_per_step: 3\nmax_depth: 9\nignore_eos: true\nseed: 5\n"+
+			"logit_bias: {97: 4}\n", model))
 	want, _ := run(t, 0, on(model, "rollout", small("--seed", "5", "--logit-bias", "97=4", "hi")...)...)
 	got, _ := run(t, 0, "rollout", "--max-depth", "2", "--config", config, "hi")
 	same(t, "the tree", got, want)
@@ -111,8 +114,10 @@ func TestRolloutWithoutAChatTemplateUsesTheText(t *testing.T) {
 func TestAnInterruptedRolloutKeepsItsTrees(t *testing.T) {
 	dir := t.TempDir()
 	out := filepath.Join(dir, "out.jsonl")
-	p := background(t, on(testmodel.Write(t, testmodel.Spec{}), "rollout", "--data", file(t, "p.txt", strings.Repeat("hi\n", 500)),
-		"--out", out, "--concurrency", "2", "--max-width", "4", "--max-tokens", "500", "--ignore-eos", "--repetition-es-policy", "disabled")...)
+	p := background(t,
+		on(testmodel.Write(t, testmodel.Spec{}), "rollout", "--data", file(t, "p.txt", strings.Repeat("hi\n", 500)),
+			"--out", out, "--concurrency", "2", "--max-width", "4", "--max-tokens", "500", "--ignore-eos",
+			"--repetition-es-policy", "disabled")...)
 	p.await(t, "of weights")
 	for begun := false; !begun; time.Sleep(time.Millisecond) {
 		journals, err := filepath.Glob(filepath.Join(dir, "*.partial.jsonl"))

@@ -29,7 +29,8 @@ func TestServeTakesAConfigAndFlags(t *testing.T) {
 	config := file(t, "serve.yaml", "served_model_name: tiny\nmax_width: 5\nmax-token-per-step: 2\nmax_depth: 1\n")
 	p, url := serve(t, testmodel.Write(t, testmodel.Spec{}), "--config", config, "--max-width", "3")
 	contains(t, url, "http://127.0.0.1:")
-	contains(t, read(t, post(t, url+"/v1/tree_rollout", `{"prompt": "hi", "ignore_eos": true}`)), `"model":"tiny"`, `"trajectory_tokens":6,`)
+	contains(t, read(t, post(t, url+"/v1/tree_rollout", `{"prompt": "hi", "ignore_eos": true}`)), `"model":"tiny"`,
+		`"trajectory_tokens":6,`)
 	check(t, p.Process.Signal(syscall.SIGTERM))
 	status, _ := p.wait()
 	same(t, "the status", status, 0)
@@ -37,7 +38,8 @@ func TestServeTakesAConfigAndFlags(t *testing.T) {
 
 func TestServeEndsWhatOutlastsTheDrain(t *testing.T) {
 	p, url := serve(t, testmodel.Write(t, testmodel.Spec{}), "--drain-seconds", "0")
-	stream := post(t, url+"/v1/tree_rollout", `{"prompt": "hi", "n": 1000, "max_token_per_step": 1000, "ignore_eos": true, "stream": true}`)
+	stream := post(t, url+"/v1/tree_rollout",
+		`{"prompt": "hi", "n": 1000, "max_token_per_step": 1000, "ignore_eos": true, "stream": true}`)
 	check(t, p.Process.Signal(syscall.SIGINT))
 	contains(t, read(t, stream), `"the server is shutting down`)
 	status, log := p.wait()

@@ -14,7 +14,8 @@ import (
 
 func TestHelpGoesToStdout(t *testing.T) {
 	for args, want := range map[string]string{
-		"--help": "rollout", "serve --help": "--kv-cache-memory", "rollout --help": "--fallback-policy", "version": "treepo ",
+		"--help": "rollout", "serve --help": "--kv-cache-memory", "rollout --help": "--fallback-policy",
+		"version": "treepo ",
 	} {
 		stdout, stderr := run(t, 0, strings.Fields(args)...)
 		contains(t, stdout, want)
@@ -60,7 +61,8 @@ func TestMistakesExitWith2(t *testing.T) {
 		{rollout("--data", data, "--out", data), "out is the file of prompts"},
 		{rollout("--out", filepath.Join(t.TempDir(), "out.csv"), "hi"), ".parquet"},
 		{rollout("--config", filepath.Join(model, "absent.yaml"), "hi"), "absent.yaml"},
-		{rollout("--config", file(t, "c.yaml", "seed: 1\nmax_widht: 2"), "hi"), "line 2: max_widht is not a known key; did you mean max_width?"},
+		{rollout("--config", file(t, "c.yaml", "seed: 1\nmax_widht: 2"), "hi"),
+			"line 2: max_widht is not a known key; did you mean max_width?"},
 	} {
 		stdout, stderr := run(t, 2, c.args...)
 		contains(t, stderr, "treepo: ", c.want)
@@ -69,7 +71,9 @@ func TestMistakesExitWith2(t *testing.T) {
 }
 
 func TestFailuresExitWith1(t *testing.T) {
-	rude := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }))
+	rude := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+		panic(http.ErrAbortHandler)
+	}))
 	defer rude.Close()
 	stranger := httptest.NewServer(http.NotFoundHandler())
 	defer stranger.Close()

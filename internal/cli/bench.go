@@ -19,7 +19,8 @@ func benchCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			var err error
-			if o.Program, err = os.Executable(); err != nil {
+			o.Program, err = os.Executable()
+			if err != nil {
 				return err
 			}
 			if err := o.Validate(); err != nil {
@@ -34,7 +35,8 @@ func benchCommand() *cobra.Command {
 					return err
 				}
 				defer os.RemoveAll(dir)
-				if model.Model, err = dir, bench.WriteShape(dir, o.Shape); err != nil {
+				model.Model, err = dir, bench.WriteShape(dir, o.Shape)
+				if err != nil {
 					return err
 				}
 			}

@@ -74,7 +74,8 @@ func Main(args []string) int {
 	case err == nil:
 		return 0
 	case !parsed:
-		fmt.Fprintf(os.Stderr, "treepo: %s\nRun \"%s --help\" for usage.\n", strings.TrimSpace(err.Error()), cmd.CommandPath())
+		fmt.Fprintf(os.Stderr, "treepo: %s\nRun \"%s --help\" for usage.\n",
+			strings.TrimSpace(err.Error()), cmd.CommandPath())
 		return exitUsage
 	case ctx.Err() != nil:
 		fmt.Fprintln(os.Stderr, "treepo: interrupted")
@@ -98,7 +99,8 @@ func isMistake(err error) bool {
 	if r, ok := errors.AsType[*client.Refusal](err); ok {
 		return r.Mistake()
 	}
-	return errors.As(err, new(mistake)) || errors.As(err, new(*sampling.FieldError)) || errors.Is(err, engine.ErrBadModel)
+	return errors.As(err, new(mistake)) || errors.As(err, new(*sampling.FieldError)) ||
+		errors.Is(err, engine.ErrBadModel)
 }
 
 func suggestFlag(cmd *cobra.Command, err error) error {

@@ -22,7 +22,9 @@ type connection struct {
 }
 
 func dialURL(address, key string, connections int) (*connection, error) {
-	c, err := client.New(address, key, &http.Transport{Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: connections})
+	c, err := client.New(address, key, &http.Transport{
+		Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: connections,
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -37,7 +39,9 @@ func dialModel(ctx context.Context, o engine.Options, connections int) (*connect
 		return nil, err
 	}
 	options := server.DefaultOptions()
-	options.MaxRequestSize, options.MaxQueuedAnswers, options.Log = math.MaxInt32, math.MaxInt32, os.Stderr
+	options.MaxRequestSize = math.MaxInt32
+	options.MaxQueuedAnswers = math.MaxInt32
+	options.Log = os.Stderr
 	s, err := server.New(e, options)
 	if err != nil {
 		return nil, errors.Join(err, e.Close())

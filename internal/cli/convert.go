@@ -39,7 +39,8 @@ func (o sourceOptions) read(ctx context.Context) (train, test []dataset.Record, 
 	read := func(paths []string) (all []dataset.Record) {
 		for _, path := range paths {
 			records, wrong := dataset.ReadRecords(path)
-			if all = append(all, records...); wrong != nil {
+			all = append(all, records...)
+			if wrong != nil {
 				err = mistake{wrong}
 			}
 		}
@@ -70,7 +71,9 @@ func convertCommand(name, summary, public string, converter func(convert.Columns
 	}, &source, &columns)
 }
 
-func convertSplit(ctx context.Context, split string, records []dataset.Record, converter convert.Converter) (rows []dataset.Row, err error) {
+func convertSplit(
+	ctx context.Context, split string, records []dataset.Record, converter convert.Converter,
+) (rows []dataset.Row, err error) {
 	scorer, err := reward.New(reward.DefaultOptions())
 	if err != nil {
 		return nil, err
@@ -93,7 +96,9 @@ func convertSplit(ctx context.Context, split string, records []dataset.Record, c
 }
 
 // readCountdown holds test tasks out of a data set that has none.
-func readCountdown(ctx context.Context, source sourceOptions, columns convert.CountdownColumns, o countdown.Options) (train, test []countdown.Task, err error) {
+func readCountdown(
+	ctx context.Context, source sourceOptions, columns convert.CountdownColumns, o countdown.Options,
+) (train, test []countdown.Task, err error) {
 	if o.Train < 1 || o.Test < 1 {
 		return nil, nil, mistakef("--train and --test are %d and %d; use 1 or more", o.Train, o.Test)
 	}
@@ -102,15 +107,20 @@ func readCountdown(ctx context.Context, source sourceOptions, columns convert.Co
 	for i, r := range append(trainRecords, testRecords...) {
 		if err != nil {
 			break
-		} else if tasks[i], err = columns.Task(r); err != nil {
+		}
+		tasks[i], err = columns.Task(r)
+		if err != nil {
 			err = mistake{err}
 		}
 	}
-	if train, test = tasks[:min(o.Train, len(trainRecords))], tasks[len(trainRecords):][:min(o.Test, len(testRecords))]; len(test) == 0 {
+	train = tasks[:min(o.Train, len(trainRecords))]
+	test = tasks[len(trainRecords):][:min(o.Test, len(testRecords))]
+	if len(test) == 0 {
 		train, test = convert.HoldOut(tasks, o.Train, o.Test)
 	}
 	if err == nil && len(train)+len(test) < len(tasks) {
-		notef("kept %d of %d tasks: as many as --train and --test allow, and none for training with the numbers of one that is held out", len(train)+len(test), len(tasks))
+		notef("kept %d of %d tasks: as many as --train and --test allow, "+
+			"and none for training with the numbers of one that is held out", len(train)+len(test), len(tasks))
 	}
 	return train, test, err
 }

@@ -28,8 +28,10 @@ func dataCommand() *cobra.Command {
 	}
 	cmd.FParseErrWhitelist.UnknownFlags = true // so that a wrong task is reported, and not its flags
 	cmd.AddCommand(countdownCommand(), arithmeticCommand(),
-		convertCommand("gsm8k", "Convert GSM8K, or other questions whose answer is a number", "openai/gsm8k", func(c convert.Columns) convert.Converter { return c.GSM8K }),
-		convertCommand("math", "Convert MATH, or other questions whose answer is in LaTeX", "DigitalLearningGmbH/MATH-lighteval", func(c convert.Columns) convert.Converter { return c.Math }))
+		convertCommand("gsm8k", "Convert GSM8K, or other questions whose answer is a number", "openai/gsm8k",
+			func(c convert.Columns) convert.Converter { return c.GSM8K }),
+		convertCommand("math", "Convert MATH, or other questions whose answer is in LaTeX",
+			"DigitalLearningGmbH/MATH-lighteval", func(c convert.Columns) convert.Converter { return c.Math }))
 	return cmd
 }
 
@@ -37,7 +39,8 @@ func countdownCommand() *cobra.Command {
 	o := countdown.DefaultOptions()
 	var source sourceOptions
 	var columns convert.CountdownColumns
-	const summary = "Generate solvable Countdown tasks, or convert those of --from, with no set of numbers in both files"
+	const summary = "Generate solvable Countdown tasks, or convert those of --from, " +
+		"with no set of numbers in both files"
 	return taskCommand("countdown", summary, func(ctx context.Context) (_, _ []dataset.Row, err error) {
 		var train, test []countdown.Task
 		sizes := countdown.DefaultOptions()
@@ -45,19 +48,22 @@ func countdownCommand() *cobra.Command {
 		case source == sourceOptions{} && columns == convert.CountdownColumns{}:
 			train, test, err = countdown.Generate(o)
 		case source.From == "" && source.FromTest == "" || o != sizes:
-			err = mistakef("these flags are partly for generating tasks and partly for converting them; give --from, with only --train, --test and the columns")
+			err = mistakef("these flags are partly for generating tasks and partly for converting them; " +
+				"give --from, with only --train, --test and the columns")
 		default:
 			train, test, err = readCountdown(ctx, source, columns, o)
 		}
-		return countdown.Rows(train, "countdown", "train", countdown.Prompt), countdown.Rows(test, "countdown", "test", countdown.Prompt), err
+		return countdown.Rows(train, "countdown", "train", countdown.Prompt),
+			countdown.Rows(test, "countdown", "test", countdown.Prompt), err
 	}, &o, &source, &columns)
 }
 
 func arithmeticCommand() *cobra.Command {
 	o := arithmetic.DefaultOptions()
-	return taskCommand("arithmetic", "Generate sums and differences, with no pair of numbers in both files", func(context.Context) (_, _ []dataset.Row, err error) {
-		return arithmetic.Generate(o)
-	}, &o)
+	return taskCommand("arithmetic", "Generate sums and differences, with no pair of numbers in both files",
+		func(context.Context) (_, _ []dataset.Row, err error) {
+			return arithmetic.Generate(o)
+		}, &o)
 }
 
 type outOptions struct {
@@ -65,7 +71,9 @@ type outOptions struct {
 }
 
 // taskCommand sets options from the flags, and then writes what generate returns.
-func taskCommand(name, summary string, generate func(context.Context) (train, test []dataset.Row, err error), options ...any) *cobra.Command {
+func taskCommand(
+	name, summary string, generate func(context.Context) (train, test []dataset.Row, err error), options ...any,
+) *cobra.Command {
 	var o outOptions
 	cmd := &cobra.Command{
 		Use:     name + " --out DIR",

@@ -60,7 +60,10 @@ func evalCommand() *cobra.Command {
 				recipe.applyModel(&model)
 			}
 			recipe.applySampling(&o)
-			r := rolloutOptions{URL: o.URL, APIKey: o.APIKey, Concurrency: o.Concurrency, engine: model, tree: tree.Plain(o.N, -1), sampling: o.params()}
+			r := rolloutOptions{
+				URL: o.URL, APIKey: o.APIKey, Concurrency: o.Concurrency, engine: model, tree: tree.Plain(o.N, -1),
+				sampling: o.params(),
+			}
 			if err := cmp.Or(o.validate(), r.chooseSource(cmd.Flags()), r.validate()); err != nil {
 				return err
 			}
@@ -99,7 +102,8 @@ func (o evalOptions) params() sampling.Params {
 }
 
 func (o evalOptions) readTasks(ctx context.Context, scorer *reward.Scorer, d *config.Data) ([]dataset.Task, error) {
-	tasks, err := dataset.ReadTasks(o.Data, dataset.Columns{Prompt: d.PromptKey, Source: d.RewardFnKey, Truth: d.GroundTruthKey}, notef)
+	tasks, err := dataset.ReadTasks(o.Data,
+		dataset.Columns{Prompt: d.PromptKey, Source: d.RewardFnKey, Truth: d.GroundTruthKey}, notef)
 	if err != nil {
 		return nil, err
 	}
@@ -124,7 +128,8 @@ type evalRun struct {
 func (o evalOptions) run(ctx context.Context, source rolloutOptions, recipe *evalRecipe) (err error) {
 	r, encoder := &evalRun{evalOptions: o}, recipe.encoder()
 	recipe.noteUnused()
-	if r.scorer, err = reward.New(recipe.Rewards); err != nil {
+	r.scorer, err = reward.New(recipe.Rewards)
+	if err != nil {
 		return mistake{err}
 	}
 	defer r.scorer.Close()
@@ -133,7 +138,8 @@ func (o evalOptions) run(ctx context.Context, source rolloutOptions, recipe *eva
 		return mistake{err}
 	}
 	if o.Out != "" {
-		if r.writer, err = dataset.Create(o.Out); err != nil {
+		r.writer, err = dataset.Create(o.Out)
+		if err != nil {
 			return mistake{err}
 		}
 		defer func() { err = errors.Join(err, r.writer.Close()) }()
@@ -185,14 +191,18 @@ type scoredRollout struct {
 	verdicts []reward.Result
 }
 
-func (r *evalRun) sample(ctx context.Context, task dataset.Task, ids []int32, seed int64) (_ *scoredRollout, err error) {
+func (r *evalRun) sample(
+	ctx context.Context, task dataset.Task, ids []int32, seed int64,
+) (_ *scoredRollout, err error) {
 	g, result := *r.grower, new(scoredRollout)
 	g.tree.MaxTokens = cmp.Or(r.MaxTokens, min(evalMaxTokens, g.maxModelLen-len(ids)))
-	if result.Rollout, err = g.grow(ctx, ids, seed); err != nil {
+	result.Rollout, err = g.grow(ctx, ids, seed)
+	if err != nil {
 		return nil, err
 	}
 	if r.writer != nil {
-		if result.input, err = g.decode(ctx, ids); err != nil {
+		result.input, err = g.decode(ctx, ids)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -213,7 +223,8 @@ func (r *evalRun) keep(task dataset.Task, result *scoredRollout) error {
 	}
 	var rows []dataset.Generation
 	for i, v := range result.verdicts {
-		row := dataset.NewGeneration(task.Truth, result.input, result.Trajectories[i].Text, result.Trajectories[i].TokenIDs)
+		row := dataset.NewGeneration(task.Truth, result.input, result.Trajectories[i].Text,
+			result.Trajectories[i].TokenIDs)
 		row.Score, row.Acc, row.Parts, row.Why = v.Score, v.Acc, v.Parts, v.Why
 		rows = append(rows, row)
 	}

@@ -39,7 +39,8 @@ func newEvalRecipe(o *evalOptions, model *engine.Options, flags *pflag.FlagSet) 
 		r.byFlag[set.Name] = flags.Changed(set.Flag()) || set.Value() != defaults[i].Value()
 	}
 	// These always apply, through the scorer and the reader of prompts.
-	r.used = strings.Fields(`rewards.* custom_reward_function.* reward_model.sandbox_fusion.* data.prompt_key data.reward_fn_key
+	r.used = strings.Fields(
+		`rewards.* custom_reward_function.* reward_model.sandbox_fusion.* data.prompt_key data.reward_fn_key
 		data.ground_truth_key data.apply_chat_template*`)
 	return r, nil
 }
@@ -69,7 +70,8 @@ func (r *evalRecipe) applyModel(o *engine.Options) {
 		o.Model = m.Path
 		notef("scoring %s, the model that the recipe starts from; give a checkpoint as --model", m.Path)
 	}
-	take(r, "max_position_embeddings", &o.MaxPositionEmbeddings, modelKeys+"override_config.max_position_embeddings", m.MaxPositionEmbeddings)
+	take(r, "max_position_embeddings", &o.MaxPositionEmbeddings, modelKeys+"override_config.max_position_embeddings",
+		m.MaxPositionEmbeddings)
 	take(r, "max_model_len", &o.MaxModelLen, rolloutKeys+"max_model_len", rollout.MaxModelLen)
 	take(r, "device", &o.Device, "trainer.device", r.Trainer.Device)
 	take(r, "threads", &o.Threads, "trainer.threads", r.Trainer.Threads)
@@ -100,7 +102,8 @@ func (r *evalRecipe) applySampling(o *evalOptions) {
 		o.Temperature = &params.Temperature
 	}
 	if o.N > 1 && o.params().Temperature == 0 {
-		notef("warning: the %d samples of a prompt are greedy, and so all the same; set --temperature, or %sdo_sample and temperature", o.N, val)
+		notef("warning: the %d samples of a prompt are greedy, and so all the same; "+
+			"set --temperature, or %sdo_sample and temperature", o.N, val)
 	}
 	if dir := r.Trainer.ValidationDataDir; dir != "" && r.takes("out", "trainer.validation_data_dir") {
 		o.Out = filepath.Join(dir, "eval.jsonl") // the files of a run's steps stay as they are
@@ -110,10 +113,14 @@ func (r *evalRecipe) applySampling(o *evalOptions) {
 
 func (r *evalRecipe) encoder() *dataset.Encoder {
 	d := &r.Data
-	e := &dataset.Encoder{Templating: dataset.TemplatingOf(d.ApplyChatTemplate), Variables: d.ApplyChatTemplateKwargs, Notef: notef}
+	e := &dataset.Encoder{
+		Templating: dataset.TemplatingOf(d.ApplyChatTemplate), Variables: d.ApplyChatTemplateKwargs, Notef: notef,
+	}
 	// A run refuses an overlong prompt for want of memory, which is no reason here.
 	if d.FilterOverlongPrompts || d.Truncation != "error" {
-		e.MaxLength, e.DropOverlong, e.Truncation = d.MaxPromptLength, d.FilterOverlongPrompts, d.Truncation
+		e.MaxLength = d.MaxPromptLength
+		e.DropOverlong = d.FilterOverlongPrompts
+		e.Truncation = d.Truncation
 		r.used = append(r.used, "data.max_prompt_length", "data.filter_overlong_prompts", "data.truncation")
 	}
 	return e

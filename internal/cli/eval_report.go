@@ -52,15 +52,17 @@ func (t *tally) line(n int) evalLine {
 		return byK
 	}
 	line := evalLine{
-		Source: t.source, Prompts: len(t.groups), N: n, Reward: t.groups.Mean(evaluate.Score), BestAtK: best(evaluate.Score),
-		Tokens: float64(t.tokens) / samples, Truncated: float64(t.truncated) / samples,
+		Source: t.source, Prompts: len(t.groups), N: n, Reward: t.groups.Mean(evaluate.Score),
+		BestAtK: best(evaluate.Score),
+		Tokens:  float64(t.tokens) / samples, Truncated: float64(t.truncated) / samples,
 	}
 	// A function that gives only a score from 0 to 1 may well mean an accuracy.
 	if !t.groups.Any(func(r reward.Result) bool { return r.AccIsScore && (r.Acc < 0 || r.Acc > 1) }) {
 		line.Accuracy, line.PassAtK = new(t.groups.Mean(evaluate.Acc)), best(evaluate.Acc)
 	}
 	if t.groups.HaveAnswers() {
-		line.Majority, line.Format = new(t.groups.Majority(evaluate.Acc)), new(t.groups.Mean(evaluate.Format))
+		line.Majority = new(t.groups.Majority(evaluate.Acc))
+		line.Format = new(t.groups.Mean(evaluate.Format))
 	}
 	return line
 }

@@ -29,7 +29,8 @@ type tokenized struct {
 // meet learns what the checks of a prompt need from the model.
 func (g *grower) meet(ctx context.Context) error {
 	var tag tokenized
-	err := g.client.Post(ctx, "/tokenize", map[string]any{"prompt": g.tree.AnswerStartTag, "add_special_tokens": false}, &tag)
+	err := g.client.Post(ctx, "/tokenize",
+		map[string]any{"prompt": g.tree.AnswerStartTag, "add_special_tokens": false}, &tag)
 	if err != nil {
 		return err
 	}
@@ -84,7 +85,8 @@ func (g *grower) encode(ctx context.Context, e *dataset.Encoder, prompts []datas
 	}
 	for i, ids := range all {
 		if len(ids) >= g.maxModelLen {
-			err = mistakef("the prompt has %d tokens, which leaves no room in a context of %d; shorten it, or raise --max-model-len", len(ids), g.maxModelLen)
+			err = mistakef("the prompt has %d tokens, which leaves no room in a context of %d; "+
+				"shorten it, or raise --max-model-len", len(ids), g.maxModelLen)
 		} else {
 			_, err = g.tree.Resolve(g.maxModelLen-len(ids), g.tagTokens)
 		}

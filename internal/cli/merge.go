@@ -71,7 +71,8 @@ func (o mergeOptions) run(ctx context.Context) error {
 	}
 	notef("wrote the merged model to %s", o.Out)
 	if o.DType == "bfloat16" {
-		notef("rounding to bf16 left an error of %.1f%% of the adapter's update; serving the adapter unmerged has none", 100*lost)
+		notef("rounding to bf16 left an error of %.1f%% of the adapter's update; serving the adapter unmerged has none",
+			100*lost)
 	}
 	return nil
 }

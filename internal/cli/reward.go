@@ -62,22 +62,27 @@ type scoredFile struct {
 	records []dataset.Record
 }
 
-// with reads the first argument as the file, and the others as the config. It keeps at most limit rows, if that is above 0.
+// with reads the first argument as the file, and the others as the config.
+// It keeps at most limit rows, if that is above 0.
 func (o rowOptions) with(args []string, limit int, use func(scoredFile) error) error {
 	c, err := rewardConfig(args[1:])
 	if err != nil {
 		return err
 	}
 	f := scoredFile{source: o.DataSource}
-	f.columns = dataset.Columns{Prompt: c.Data.PromptKey, Source: c.Data.RewardFnKey, Truth: cmp.Or(o.TruthColumn, c.Data.GroundTruthKey)}
+	f.columns = dataset.Columns{
+		Prompt: c.Data.PromptKey, Source: c.Data.RewardFnKey, Truth: cmp.Or(o.TruthColumn, c.Data.GroundTruthKey),
+	}
 	if o.SourceColumn != defaultRowOptions().SourceColumn {
 		f.columns.Source = o.SourceColumn
 	}
-	if f.scorer, err = reward.New(c.Rewards); err != nil {
+	f.scorer, err = reward.New(c.Rewards)
+	if err != nil {
 		return mistake{err}
 	}
 	defer f.scorer.Close()
-	if f.records, err = dataset.ReadRecords(args[0]); err != nil {
+	f.records, err = dataset.ReadRecords(args[0])
+	if err != nil {
 		return mistake{err}
 	}
 	f.records = f.records[:min(cmp.Or(limit, len(f.records)), len(f.records))]
@@ -87,7 +92,8 @@ func (o rowOptions) with(args []string, limit int, use func(scoredFile) error) e
 // tasks reads rows as the trainer does, and checks each against its reward.
 func (f scoredFile) tasks(ctx context.Context, rows []dataset.Record) ([]reward.Task, error) {
 	if name := f.columns.MissedTruth(rows[0]); name != "" {
-		notef("warning: the rows have no ground_truth, so a reward gets none; if the column %q holds the truth, give --truth-column %[1]s", name)
+		notef("warning: the rows have no ground_truth, so a reward gets none; "+
+			"if the column %q holds the truth, give --truth-column %[1]s", name)
 	}
 	tasks := make([]reward.Task, len(rows))
 	for i, r := range rows {
@@ -134,7 +140,8 @@ func scoreCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "score FILE [RECIPE] [key=value ...]",
 		Short: "Score a file of responses, and print a line of JSON for each",
-		Long:  "Score a file with the columns data_source, response, ground_truth and perhaps extra_info, or one that rollout, eval\nor train wrote. The keys are those of treepo train.",
+		Long: "Score a file with the columns data_source, response, ground_truth and perhaps extra_info, " +
+			"or one that rollout, eval\nor train wrote. The keys are those of treepo train.",
 		Example: "  treepo reward score responses.jsonl\n" +
 			"  treepo reward score responses.csv --data-source mine custom_reward_function.path=my_reward.py",
 		Args: needsFile,
@@ -154,7 +161,8 @@ func (o scoreOptions) run(ctx context.Context, f scoredFile) error {
 	responses, inputs := make([]string, len(f.records)), make([]dataset.Record, len(f.records))
 	for i, r := range f.records {
 		var err error
-		if responses[i], inputs[i], err = r.SplitResponse(column); err != nil {
+		responses[i], inputs[i], err = r.SplitResponse(column)
+		if err != nil {
 			return mistake{err}
 		}
 	}
@@ -168,7 +176,8 @@ func (o scoreOptions) run(ctx context.Context, f scoredFile) error {
 		results, err := f.scorer.Score(ctx, tasks[i], responses[i])
 		return results, f.records[i].At(err)
 	}, func(i int, results []reward.Result) error {
-		if score, acc = score+results[0].Score, acc+results[0].Acc; results[0].TimedOut {
+		score, acc = score+results[0].Score, acc+results[0].Acc
+		if results[0].TimedOut {
 			timeouts++
 		}
 		return out.Encode(struct {

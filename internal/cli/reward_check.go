@@ -24,8 +24,10 @@ func checkCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "check FILE [RECIPE] [key=value ...]",
 		Short: "Test a reward on a data set, and print what got through",
-		Long: "Test a reward on a data set. By acc, the truths and solutions must pass; empty, truncated and wrong answers, a copy\n" +
-			"of the prompt and a list of many answers must not; and each must score the same twice. It exits with 1 if any does not.",
+		Long: "Test a reward on a data set. By acc, the truths and solutions must pass; " +
+			"empty, truncated and wrong answers, a copy\n" +
+			"of the prompt and a list of many answers must not; " +
+			"and each must score the same twice. It exits with 1 if any does not.",
 		Example: "  treepo reward check data/math/test.parquet custom_reward_function.path=my_reward.py",
 		Args:    needsFile,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -60,14 +62,16 @@ func (o checkOptions) rows(ctx context.Context, f scoredFile) ([]rewardcheck.Row
 		}
 		if o.SolutionColumn != "" {
 			solution, err := r.Need(o.SolutionColumn)
-			if rows[i].Solution = solution.String(); err != nil {
+			rows[i].Solution = solution.String()
+			if err != nil {
 				return nil, mistake{err}
 			}
 		}
 	}
 	for i := range rows {
 		row, next := &rows[i], rows[(i+1)%len(rows)]
-		if next.DataSource == row.DataSource && next.Solution != row.Solution && !bytes.Equal(next.GroundTruth, row.GroundTruth) {
+		if next.DataSource == row.DataSource && next.Solution != row.Solution &&
+			!bytes.Equal(next.GroundTruth, row.GroundTruth) {
 			row.Other = next.Solution
 		}
 	}
@@ -85,7 +89,8 @@ func (o checkOptions) run(ctx context.Context, f scoredFile) error {
 		return trials, f.records[i].At(err)
 	}, func(i int, trials []rewardcheck.Trial) (err error) {
 		for _, t := range trials {
-			if tried[t.Probe]++; t.Faulty && err == nil {
+			tried[t.Probe]++
+			if t.Faulty && err == nil {
 				faulty[t.Probe]++
 				faults++
 				err = out.Encode(struct {
@@ -103,7 +108,8 @@ func (o checkOptions) run(ctx context.Context, f scoredFile) error {
 		notef("%-10s %d of %d judged wrongly", probe, faulty[probe], tried[probe])
 	}
 	if tried[rewardcheck.Truth]+tried[rewardcheck.Solution] == 0 {
-		notef("warning: no right response is known, so only the empty one and the prompt were tried; give --solution-column")
+		notef("warning: no right response is known, so only the empty one and the prompt were tried; " +
+			"give --solution-column")
 	}
 	if faults > 0 {
 		return fmt.Errorf("the reward judged %d responses wrongly; each is a line on stdout", faults)

@@ -37,7 +37,9 @@ type rolloutOptions struct {
 }
 
 func defaultRolloutOptions() rolloutOptions {
-	return rolloutOptions{PromptKey: "prompt", Concurrency: 32, tree: tree.DefaultOptions(), sampling: sampling.DefaultParams()}
+	return rolloutOptions{
+		PromptKey: "prompt", Concurrency: 32, tree: tree.DefaultOptions(), sampling: sampling.DefaultParams(),
+	}
 }
 
 func rolloutCommand() *cobra.Command {
@@ -49,7 +51,8 @@ func rolloutCommand() *cobra.Command {
 			"  treepo rollout --url http://127.0.0.1:8000 --data prompts.jsonl --out trajectories.parquet",
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) > 1 {
-				return fmt.Errorf("there are %d arguments, %q; put the prompt in quotes, and write a switch as --flag=false", len(args), args)
+				return fmt.Errorf("there are %d arguments, %q; "+
+					"put the prompt in quotes, and write a switch as --flag=false", len(args), args)
 			}
 			return nil
 		},
@@ -134,19 +137,22 @@ type rolloutRun struct {
 
 func rollout(ctx context.Context, o rolloutOptions, args []string) (err error) {
 	r := rolloutRun{rolloutOptions: o}
-	if r.prompts, err = readPrompts(o.Data, o.PromptKey, args); err != nil {
+	r.prompts, err = readPrompts(o.Data, o.PromptKey, args)
+	if err != nil {
 		return mistake{err}
 	}
 	if o.Data == "" && o.Out == "" {
 		return r.run(ctx)
 	}
-	if r.writer, err = dataset.Create(o.Out); err != nil {
+	r.writer, err = dataset.Create(o.Out)
+	if err != nil {
 		return mistake{err}
 	}
 	err = r.run(ctx)
 	closeErr := r.writer.Close()
 	if closeErr == nil && r.trees > 0 {
-		notef("wrote %d trajectories, for %d of %d prompts, to %s", r.trajectories, r.trees, len(r.prompts), cmp.Or(o.Out, "stdout"))
+		notef("wrote %d trajectories, for %d of %d prompts, to %s",
+			r.trajectories, r.trees, len(r.prompts), cmp.Or(o.Out, "stdout"))
 	}
 	return errors.Join(err, closeErr)
 }
@@ -219,7 +225,8 @@ func (r *rolloutRun) writeAll(ctx context.Context, grow growFunc) error {
 func (r *rolloutRun) keep(i int, result engine.Rollout) error {
 	if r.writer != nil {
 		result.Index = i
-		if err := r.writer.Write(r.prompts[i], result.Index, result.Seed, result.PromptTokenIDs, result.Tree); err != nil {
+		err := r.writer.Write(r.prompts[i], result.Index, result.Seed, result.PromptTokenIDs, result.Tree)
+		if err != nil {
 			return err
 		}
 	}
@@ -233,6 +240,8 @@ func (r *rolloutRun) keep(i int, result engine.Rollout) error {
 
 func (r *rolloutRun) savings(seed int64) string {
 	saved := r.trajectoryTokens - r.generated
-	return fmt.Sprintf("%d trajectories hold %d tokens; %d were generated, and %d saved (%.0f%%). Replay with --seed %d",
-		r.trajectories, r.trajectoryTokens, r.generated, saved, 100*float64(saved)/float64(max(r.trajectoryTokens, 1)), seed)
+	return fmt.Sprintf("%d trajectories hold %d tokens; "+
+		"%d were generated, and %d saved (%.0f%%). Replay with --seed %d",
+		r.trajectories, r.trajectoryTokens, r.generated, saved,
+		100*float64(saved)/float64(max(r.trajectoryTokens, 1)), seed)
 }

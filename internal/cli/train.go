@@ -44,7 +44,8 @@ func trainCommand() *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		var own, rest []string
 		for _, arg := range args {
-			if name, _, _ := strings.Cut(arg, "="); slices.Contains([]string{"--dry-run", "--dry_run", "--help", "-h"}, name) {
+			name, _, _ := strings.Cut(arg, "=")
+			if slices.Contains([]string{"--dry-run", "--dry_run", "--help", "-h"}, name) {
 				own = append(own, arg)
 			} else {
 				rest = append(rest, arg)
@@ -96,7 +97,8 @@ func isBuiltIn(arg string) bool {
 func train(ctx context.Context, c *config.Config) (err error) {
 	var listener net.Listener
 	if run := c.Trainer; run.ServePort >= 0 {
-		if listener, err = (address{run.ServeHost, run.ServePort}).listen("trainer.serve_host", "trainer.serve_port"); err != nil {
+		listener, err = (address{run.ServeHost, run.ServePort}).listen("trainer.serve_host", "trainer.serve_port")
+		if err != nil {
 			return err
 		}
 		defer listener.Close()
@@ -115,7 +117,8 @@ func train(ctx context.Context, c *config.Config) (err error) {
 		}
 		defer stop()
 	}
-	if err = t.Run(ctx); err != nil && ctx.Err() != nil && !errors.Is(err, ctx.Err()) {
+	err = t.Run(ctx)
+	if err != nil && ctx.Err() != nil && !errors.Is(err, ctx.Err()) {
 		notef("treepo: %v", err) // Main says only that the run was interrupted
 	}
 	return err

@@ -10,7 +10,9 @@ import (
 
 func TestBuiltInRecipesEqualTheirFiles(t *testing.T) {
 	for _, name := range examples.Names() {
-		for _, override := range []string{"trainer.seed=0", "actor_rollout_ref.model.path=/models/mine", "actor_rollout_ref.rollout.infer_mode=tree"} {
+		for _, override := range []string{
+			"trainer.seed=0", "actor_rollout_ref.model.path=/models/mine", "actor_rollout_ref.rollout.infer_mode=tree",
+		} {
 			byName, notices, err := loadConfig([]string{override, name}, defaultFallback)
 			if err != nil {
 				t.Fatal(err)

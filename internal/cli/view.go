@@ -18,7 +18,9 @@ func viewCommand() *cobra.Command {
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			o := server.DefaultOptions()
-			o.RunsDir, o.APIKey, o.Log = append(args, "checkpoints")[0], os.Getenv(client.KeyVariable), os.Stderr
+			o.RunsDir = append(args, "checkpoints")[0]
+			o.APIKey = os.Getenv(client.KeyVariable)
+			o.Log = os.Stderr
 			s, err := server.NewViewer(o)
 			if err != nil {
 				return err

@@ -55,7 +55,8 @@ func (r *Refusal) Error() string { return r.Message }
 
 // Mistake reports whether the request was at fault, so that sending it again will not help.
 func (r *Refusal) Mistake() bool {
-	return r.Status < http.StatusInternalServerError && r.Status != http.StatusConflict && r.Status != http.StatusTooManyRequests
+	return r.Status < http.StatusInternalServerError && r.Status != http.StatusConflict &&
+		r.Status != http.StatusTooManyRequests
 }
 
 // Post sends a request as JSON.
@@ -94,9 +95,12 @@ func (c *Client) Call(ctx context.Context, method, path string, body []byte, res
 	case status == http.StatusOK && json.Unmarshal(body, response) == nil:
 		return nil
 	case status == http.StatusUnauthorized:
-		return &Refusal{Message: "the server's API key is missing or wrong; give it as --api-key or " + KeyVariable, Status: status}
+		return &Refusal{
+			Message: "the server's API key is missing or wrong; give it as --api-key or " + KeyVariable, Status: status,
+		}
 	case json.Unmarshal(body, &failed) != nil || failed.Error == nil:
-		return fmt.Errorf("%s answered %s with %.80q; check that it is a treepo server", r.URL.Redacted(), answer.Status, body)
+		return fmt.Errorf("%s answered %s with %.80q; check that it is a treepo server",
+			r.URL.Redacted(), answer.Status, body)
 	}
 	failed.Error.Status = answer.StatusCode
 	return failed.Error
@@ -104,7 +108,9 @@ func (c *Client) Call(ctx context.Context, method, path string, body []byte, res
 
 // Rollout grows the tree of a request's one prompt, and names the weights that it came from. It sends every
 // option, so that the server's own defaults play no part.
-func (c *Client) Rollout(ctx context.Context, r engine.RolloutRequest) (_ engine.Rollout, weightVersion int64, _ error) {
+func (c *Client) Rollout(
+	ctx context.Context, r engine.RolloutRequest,
+) (_ engine.Rollout, weightVersion int64, _ error) {
 	request := struct {
 		Prompt       []int32 `json:"prompt"`
 		SumPiSquared bool    `json:"return_sum_pi_squared"`
@@ -122,7 +128,8 @@ func (c *Client) Rollout(ctx context.Context, r engine.RolloutRequest) (_ engine
 		return engine.Rollout{}, 0, err
 	}
 	if len(response.Trees) != 1 {
-		return engine.Rollout{}, 0, fmt.Errorf("%v sent %d trees for one prompt; check that it is a treepo server", c, len(response.Trees))
+		return engine.Rollout{}, 0, fmt.Errorf("%v sent %d trees for one prompt; check that it is a treepo server",
+			c, len(response.Trees))
 	}
 	return response.Trees[0], response.WeightVersion, nil
 }

@@ -37,18 +37,31 @@ func (w *Weights) layOutAdapters(lora *LoRA, scratch func(scratchKey) device.Buf
 	w.lora = lora
 	for i := range w.layers {
 		for _, p := range w.layers[i].projections() {
-			a := &adapter{parts: make([]adapterPart, 0, len(p.tensors)), inputs: p.tensors[0].Shape[1], rank: lora.Rank, scale: lora.scale()}
+			a := &adapter{
+				parts: make([]adapterPart, 0, len(p.tensors)), inputs: p.tensors[0].Shape[1], rank: lora.Rank,
+				scale: lora.scale(),
+			}
 			down, first := parameter{matrix: &a.down}, 0
 			for _, t := range p.tensors {
-				if module, outputs := strings.TrimSuffix(t.Name, ".weight"), t.Shape[0]; slices.Contains(lora.Modules, module) {
-					a.parts = append(a.parts, adapterPart{first: first, outputs: outputs, delta: scratch(scratchKey{"wide", outputs})})
-					down.tensors = append(down.tensors, Tensor{peftPrefix + module + downSuffix, []int{a.rank, a.inputs}})
-					w.adapters = append(w.adapters, parameter{tensors: []Tensor{{peftPrefix + module + upSuffix, []int{outputs, a.rank}}}, matrix: &a.parts[len(a.parts)-1].up})
+				module, outputs := strings.TrimSuffix(t.Name, ".weight"), t.Shape[0]
+				if slices.Contains(lora.Modules, module) {
+					a.parts = append(a.parts, adapterPart{
+						first: first, outputs: outputs, delta: scratch(scratchKey{"wide", outputs}),
+					})
+					down.tensors = append(down.tensors, Tensor{
+						peftPrefix + module + downSuffix, []int{a.rank, a.inputs},
+					})
+					w.adapters = append(w.adapters, parameter{
+						tensors: []Tensor{{peftPrefix + module + upSuffix, []int{outputs, a.rank}}},
+						matrix:  &a.parts[len(a.parts)-1].up,
+					})
 				}
 				first += t.Shape[0]
 			}
 			if len(a.parts) > 0 {
-				a.low, a.lowPart, a.input = scratch(scratchKey{"low", len(a.parts) * a.rank}), scratch(scratchKey{"part", a.rank}), scratch(scratchKey{"wide", a.inputs})
+				a.low = scratch(scratchKey{"low", len(a.parts) * a.rank})
+				a.lowPart = scratch(scratchKey{"part", a.rank})
+				a.input = scratch(scratchKey{"wide", a.inputs})
 				p.adapter, w.adapters = a, append(w.adapters, down)
 			}
 		}
@@ -103,7 +116,8 @@ func (w *Weights) Base() *Weights {
 
 func (m *core) linear(dst, x device.Buffer, p *projection) {
 	d, a := m.device, p.adapter
-	if d.Linear(dst, x, p.Projection); a == nil {
+	d.Linear(dst, x, p.Projection)
+	if a == nil {
 		return
 	}
 	d.Linear(a.low, x, device.Projection{Weight: a.down})

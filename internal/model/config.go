@@ -92,7 +92,8 @@ func ReadConfig(dir string, o Overrides) (*Config, error) {
 		return nil, err
 	}
 	if _, ok := familyOf(kind.ModelType); !ok {
-		return nil, fmt.Errorf("%s: model_type %q is not supported; use a dense llama, qwen2 or qwen3 model", path, kind.ModelType)
+		return nil, fmt.Errorf("%s: model_type %q is not supported; use a dense llama, qwen2 or qwen3 model",
+			path, kind.ModelType)
 	}
 	file := configFile{Epsilon: 1e-6, Activation: "silu", RopeTheta: 10000, PartialRotary: 1, Causal: true}
 	if err := readJSON(path, &file); err != nil {
@@ -100,7 +101,8 @@ func ReadConfig(dir string, o Overrides) (*Config, error) {
 	}
 	file.Context = cmp.Or(o.Positions, file.Context)
 	for i := 0; o.Scalar && i < len(file.Architectures); i++ {
-		file.Architectures[i] = strings.NewReplacer("SequenceClassification", "CausalLM", "TokenClassification", "CausalLM").Replace(file.Architectures[i])
+		file.Architectures[i] = strings.NewReplacer("SequenceClassification", "CausalLM", "TokenClassification",
+			"CausalLM").Replace(file.Architectures[i])
 	}
 	c, err := file.resolve()
 	if err != nil {
@@ -116,7 +118,8 @@ func ReadConfig(dir string, o Overrides) (*Config, error) {
 	var generation struct {
 		EOS idList `json:"eos_token_id"`
 	}
-	if err := readJSON(filepath.Join(dir, "generation_config.json"), &generation); err != nil && !errors.Is(err, os.ErrNotExist) {
+	if err := readJSON(filepath.Join(dir, "generation_config.json"), &generation); err != nil &&
+		!errors.Is(err, os.ErrNotExist) {
 		return nil, err
 	}
 	if len(generation.EOS) > 0 {
@@ -132,7 +135,8 @@ func readJSON(path string, into any) error {
 	}
 	err = json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), into)
 	if wrong := (*json.UnmarshalTypeError)(nil); errors.As(err, &wrong) && wrong.Field != "" {
-		return fmt.Errorf("%s: %s is a JSON %s where %s is needed; correct it", path, wrong.Field, wrong.Value, wrong.Type)
+		return fmt.Errorf("%s: %s is a JSON %s where %s is needed; correct it",
+			path, wrong.Field, wrong.Value, wrong.Type)
 	} else if err != nil {
 		return fmt.Errorf("%s is not a JSON object in UTF-8 (%w); correct it, or download it again", path, err)
 	}
@@ -149,8 +153,15 @@ type family struct {
 func familyOf(modelType string) (family, bool) {
 	f, ok := map[string]family{
 		"llama": {"LlamaForCausalLM", 2048, 0, func(*Config) {}},
-		"qwen2": {"Qwen2ForCausalLM", 32768, 0, func(c *Config) { c.QKVBias, c.OutBias, c.MLPBias = true, false, false }},
-		"qwen3": {"Qwen3ForCausalLM", 32768, 128, func(c *Config) { c.HeadNorms, c.MLPBias = true, false }},
+		"qwen2": {"Qwen2ForCausalLM", 32768, 0, func(c *Config) {
+			c.QKVBias = true
+			c.OutBias = false
+			c.MLPBias = false
+		}},
+		"qwen3": {"Qwen3ForCausalLM", 32768, 128, func(c *Config) {
+			c.HeadNorms = true
+			c.MLPBias = false
+		}},
 	}[modelType]
 	return f, ok
 }
@@ -174,7 +185,8 @@ func (f *configFile) resolve() (*Config, error) {
 	}
 	family.adapt(c)
 	var err error
-	if c.rope, err = f.readRope(); err != nil {
+	c.rope, err = f.readRope()
+	if err != nil {
 		return nil, err
 	}
 	if c.rope.kind() == "yarn" {
@@ -195,7 +207,8 @@ func (f *configFile) refuseUnsupported(family family) error {
 		{len(f.Quantization) > 0, "quantization_config", "use the bf16, f16 or f32 checkpoint"},
 		{f.UseSlidingWindow, "use_sliding_window", "only full attention is"},
 		{slices.ContainsFunc(f.LayerTypes, func(t string) bool { return t != "full_attention" }),
-			fmt.Sprintf("layer_types %q", slices.Compact(slices.Sorted(slices.Values(f.LayerTypes)))), "only full_attention is"},
+			fmt.Sprintf("layer_types %q", slices.Compact(slices.Sorted(slices.Values(f.LayerTypes)))),
+			"only full_attention is"},
 		{!f.Causal, "is_causal: false", "only causal attention is"},
 		{len(f.DualChunk) > 0, "dual_chunk_attention_config", "only full attention is"},
 		{len(f.PerLayer) > 0, "per_layer_config", "all layers must be alike"},
@@ -215,8 +228,10 @@ func (f *configFile) checkSizes() error {
 		key         string
 		value, most int
 	}{
-		{"vocab_size", f.Vocabulary, maxSize}, {"hidden_size", f.Hidden, maxSize}, {"intermediate_size", f.Intermediate, maxSize},
-		{"num_hidden_layers", f.Layers, 4096}, {"num_attention_heads", f.Heads, 4096}, {"num_key_value_heads", f.KVHeads, 4096},
+		{"vocab_size", f.Vocabulary, maxSize}, {"hidden_size", f.Hidden, maxSize},
+		{"intermediate_size", f.Intermediate, maxSize},
+		{"num_hidden_layers", f.Layers, 4096}, {"num_attention_heads", f.Heads, 4096},
+		{"num_key_value_heads", f.KVHeads, 4096},
 		{"head_dim", f.HeadDim, 4096}, {"max_position_embeddings", f.Context, maxSize},
 	} {
 		if size.value < 1 || size.value > size.most {

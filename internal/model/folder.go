@@ -44,11 +44,13 @@ func Find(dir, role string) (found string, isAdapter bool) {
 // noConfig says what a folder holds in place of a model.
 func noConfig(dir string) error {
 	if lora, err := ReadLoRAConfig(os.DirFS(dir)); err == nil {
-		return fmt.Errorf("%s has no config.json, as it is a LoRA adapter of %q; give that model and the adapter apart, "+
+		return fmt.Errorf("%s has no config.json, as it is a LoRA adapter of %q; "+
+			"give that model and the adapter apart, "+
 			"or join them with treepo merge", dir, lora.BaseName)
 	}
 	if checkpoints, _ := fs.Glob(os.DirFS(dir), "global_step_*"); len(checkpoints) > 0 {
-		return fmt.Errorf("%s has no config.json, as it is a run's folder; give a checkpoint in it, such as %s", dir, checkpoints[0])
+		return fmt.Errorf("%s has no config.json, as it is a run's folder; give a checkpoint in it, such as %s",
+			dir, checkpoints[0])
 	}
 	return fmt.Errorf("%s has no config.json; give the folder that save_pretrained wrote", dir)
 }

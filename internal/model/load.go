@@ -37,7 +37,9 @@ func Load(ctx context.Context, d device.Device, c *Config, dir string) (*Weights
 }
 
 // Read fills some slots of the weights that learn from a checkpoint of the same model.
-func (w *Weights) Read(ctx context.Context, d device.Device, checkpoint *safetensors.Checkpoint, slots ...device.Slot) error {
+func (w *Weights) Read(
+	ctx context.Context, d device.Device, checkpoint *safetensors.Checkpoint, slots ...device.Slot,
+) error {
 	l := &loader{device: d, tensors: checkpoint.Tensors}
 	check := func() error { return l.check(w.config) }
 	if w.lora != nil {
@@ -70,15 +72,18 @@ func (l *loader) check(c *Config) error {
 		case want.Name == scoreName && len(got.Shape) == 2 && got.Shape[0] != 1:
 			return fmt.Errorf("its head has %d labels; use a checkpoint with one", got.Shape[0])
 		case !ok:
-			return fmt.Errorf("the weights lack %s, which config.json calls for; use the config.json that was saved with them", want.Name)
+			return fmt.Errorf("the weights lack %s, which config.json calls for; "+
+				"use the config.json that was saved with them", want.Name)
 		case !slices.Equal(got.Shape, want.Shape):
-			return fmt.Errorf("%s has shape %v where config.json calls for %v; use the config.json that was saved with the weights", want.Name, got.Shape, want.Shape)
+			return fmt.Errorf("%s has shape %v where config.json calls for %v; "+
+				"use the config.json that was saved with the weights", want.Name, got.Shape, want.Shape)
 		}
 		delete(extra, want.Name)
 	}
 	for _, name := range slices.Sorted(maps.Keys(extra)) {
 		if name != headName && !strings.HasSuffix(name, "rotary_emb.inv_freq") {
-			return fmt.Errorf("the weights have %s, which this config.json's %s does not use; use the config.json that was saved with them", name, c.Architecture)
+			return fmt.Errorf("the weights have %s, which this config.json's %s does not use; "+
+				"use the config.json that was saved with them", name, c.Architecture)
 		}
 	}
 	if c.TiedHead && hasHead {
@@ -88,7 +93,8 @@ func (l *loader) check(c *Config) error {
 }
 
 func (l *loader) checkTied(head, embedding safetensors.Tensor) error {
-	differ := fmt.Errorf("%s differs from %s, though config.json ties them; set tie_word_embeddings to false", headName, embeddingName)
+	differ := fmt.Errorf("%s differs from %s, though config.json ties them; set tie_word_embeddings to false",
+		headName, embeddingName)
 	if !slices.Equal(head.Shape, embedding.Shape) {
 		return differ
 	}
@@ -125,7 +131,8 @@ func (l *loader) eachPiece(t safetensors.Tensor, use func(first int, values []fl
 	step := max(64, pieceValues/columns&^63) * columns
 	ahead := l.ahead[:min(len(l.ahead), runtime.GOMAXPROCS(0))]
 	begin := func(i int) {
-		if p := &ahead[i%len(ahead)]; i*step < size {
+		p := &ahead[i%len(ahead)]
+		if i*step < size {
 			p.busy.Go(func() { p.read(t, i*step, min(step, size-i*step)) })
 		}
 	}
@@ -135,7 +142,8 @@ func (l *loader) eachPiece(t safetensors.Tensor, use func(first int, values []fl
 	}
 	for i := 0; i*step < size; i++ {
 		p := &ahead[i%len(ahead)]
-		if p.busy.Wait(); p.err != nil {
+		p.busy.Wait()
+		if p.err != nil {
 			return p.err
 		}
 		if err := use(i*step, p.values); err != nil {
@@ -149,7 +157,8 @@ func (l *loader) eachPiece(t safetensors.Tensor, use func(first int, values []fl
 // importAsItIs reports whether the device took a tensor with no float32 between.
 func (l *loader) importAsItIs(p device.Parameter, first int, t safetensors.Tensor, slots []device.Slot) bool {
 	d, ok := l.device.(device.BF16Importer)
-	return ok && t.BF16() != nil && slices.Equal(slots, []device.Slot{device.Served}) && d.ImportBF16(p, first, t.BF16())
+	return ok && t.BF16() != nil && slices.Equal(slots, []device.Slot{device.Served}) &&
+		d.ImportBF16(p, first, t.BF16())
 }
 
 func (l *loader) read(ctx context.Context, w *Weights, slots ...device.Slot) error {

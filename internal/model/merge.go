@@ -27,16 +27,20 @@ type Merger struct {
 // NewMerger opens a model's folder and a PEFT folder, and checks that they fit. Close it.
 func NewMerger(dir, adapterDir string) (_ *Merger, err error) {
 	m := &Merger{dir: dir}
-	if m.config, err = ReadConfig(dir, Overrides{}); err != nil {
+	m.config, err = ReadConfig(dir, Overrides{})
+	if err != nil {
 		return nil, err
 	}
-	if m.lora, err = m.config.ReadLoRA(adapterDir); err != nil {
+	m.lora, err = m.config.ReadLoRA(adapterDir)
+	if err != nil {
 		return nil, err
 	}
-	if m.base, err = safetensors.OpenFolder(dir); err != nil {
+	m.base, err = safetensors.OpenFolder(dir)
+	if err != nil {
 		return nil, err
 	}
-	if err = (&loader{tensors: m.base.Tensors}).check(m.config); err == nil {
+	err = (&loader{tensors: m.base.Tensors}).check(m.config)
+	if err == nil {
 		m.adapter, err = safetensors.Open(filepath.Join(m.lora.Dir, AdapterWeightsFile))
 	}
 	if err != nil {
@@ -64,9 +68,10 @@ func (m *Merger) Write(ctx context.Context, out string, bf16 bool) (lost float64
 			return m.merged(t, bf16)
 		}})
 	}
-	err = m.config.Export(m.dir, out, map[bool]string{true: "bfloat16", false: "float32"}[bf16], func(w io.Writer) error {
-		return errors.Join(safetensors.Write(w, entries), m.err)
-	})
+	err = m.config.Export(m.dir, out, map[bool]string{true: "bfloat16", false: "float32"}[bf16],
+		func(w io.Writer) error {
+			return errors.Join(safetensors.Write(w, entries), m.err)
+		})
 	return math.Sqrt(m.rounding / max(m.update, math.SmallestNonzeroFloat64)), err
 }
 
@@ -82,7 +87,8 @@ func (m *Merger) merged(t Tensor, bf16 bool) []float32 {
 	if bf16 {
 		round = nearestBF16
 	}
-	weights, module := m.read(m.base.Tensors[t.Name]), peftPrefix+strings.TrimSuffix(t.Name, ".weight")
+	weights := m.read(m.base.Tensors[t.Name])
+	module := peftPrefix + strings.TrimSuffix(t.Name, ".weight")
 	down, adapted := m.adapter.Tensors[module+downSuffix]
 	if !adapted {
 		for i, w := range weights {

@@ -65,14 +65,16 @@ func (c *Config) SelectModules(targets, excluded []string) ([]string, error) {
 	matcher := func(pattern string, lone bool) func(string) bool {
 		expression, err := regexp.Compile("^(?:" + pattern + ")$")
 		return func(name string) bool {
-			return pattern == "all-linear" || strings.HasSuffix("."+name, "."+pattern) || lone && err == nil && expression.MatchString(name)
+			return pattern == "all-linear" || strings.HasSuffix("."+name, "."+pattern) ||
+				lone && err == nil && expression.MatchString(name)
 		}
 	}
 	all, chosen := c.modules(), map[string]bool{}
 	for _, pattern := range targets {
 		matches := matcher(pattern, len(targets) == 1)
 		if !slices.ContainsFunc(all, matches) {
-			return nil, fmt.Errorf("%q fits no projection; use all-linear, or some of q_proj, k_proj, v_proj, o_proj, gate_proj, up_proj and down_proj", pattern)
+			return nil, fmt.Errorf("%q fits no projection; "+
+				"use all-linear, or some of q_proj, k_proj, v_proj, o_proj, gate_proj, up_proj and down_proj", pattern)
 		}
 		for _, name := range all {
 			chosen[name] = chosen[name] || matches(name)
@@ -80,11 +82,13 @@ func (c *Config) SelectModules(targets, excluded []string) ([]string, error) {
 	}
 	for _, pattern := range excluded {
 		if _, err := regexp.Compile(pattern); err != nil && len(excluded) == 1 {
-			return nil, fmt.Errorf("the exclusion %q is not a regular expression that Go reads; list the names", pattern)
+			return nil, fmt.Errorf("the exclusion %q is not a regular expression that Go reads; list the names",
+				pattern)
 		}
 		all = slices.DeleteFunc(all, matcher(pattern, len(excluded) == 1))
 	}
-	if all = slices.DeleteFunc(all, func(name string) bool { return !chosen[name] }); len(all) == 0 {
+	all = slices.DeleteFunc(all, func(name string) bool { return !chosen[name] })
+	if len(all) == 0 {
 		return nil, errors.New("no projection is left to adapt; name more, or exclude fewer")
 	}
 	return all, nil
@@ -129,12 +133,15 @@ func ReadLoRAConfig(folder fs.FS) (*LoRA, error) {
 		return nil, fmt.Errorf("%s is damaged: %w; save the adapter again", path, err)
 	}
 	if file.Type != "LORA" || file.Rank < 1 || file.Rank > maxRank {
-		return nil, fmt.Errorf("%s has peft_type %q and r %d; use LORA, with a rank of 1 to %d", path, file.Type, file.Rank, maxRank)
+		return nil, fmt.Errorf("%s has peft_type %q and r %d; use LORA, with a rank of 1 to %d",
+			path, file.Type, file.Rank, maxRank)
 	}
-	for _, name := range []string{"use_dora", "use_qalora", "rank_pattern", "alpha_pattern", "layer_replication", "alora_invocation_tokens", "fan_in_fan_out",
+	for _, name := range []string{"use_dora", "use_qalora", "rank_pattern", "alpha_pattern", "layer_replication",
+		"alora_invocation_tokens", "fan_in_fan_out",
 		"use_bdlora", "arrow_config", "kasa_config"} {
 		if !slices.Contains([]string{"<nil>", "false", "map[]", "[]"}, fmt.Sprint(options[name])) {
-			return nil, fmt.Errorf("%s: %s is not supported; merge the adapter into its model with PEFT, and use that", path, name)
+			return nil, fmt.Errorf("%s: %s is not supported; merge the adapter into its model with PEFT, and use that",
+				path, name)
 		}
 	}
 	// PiSSA, OLoRA, LoftQ and their like take something out of the base weights, each time that PEFT loads the adapter.
@@ -168,7 +175,8 @@ func (l *loader) checkAdapters(w *Weights) error {
 		delete(extra, want.Name)
 	}
 	if len(extra) > 0 {
-		return fmt.Errorf("the weights have %s, which no adapter uses; %s", slices.Min(slices.Collect(maps.Keys(extra))), hint)
+		return fmt.Errorf("the weights have %s, which no adapter uses; %s",
+			slices.Min(slices.Collect(maps.Keys(extra))), hint)
 	} else if len(w.adapters) == 0 {
 		return errors.New("there is no adapter; " + hint)
 	}
@@ -191,8 +199,9 @@ func (w *Weights) ReadAdapters(ctx context.Context, d device.Device, slot device
 // Export makes a folder that PEFT loads.
 func (l *LoRA) Export(dir string, weights func(io.Writer) error) error {
 	config, err := json.MarshalIndent(map[string]any{
-		"peft_type": "LORA", "task_type": "CAUSAL_LM", "base_model_name_or_path": l.BaseName, "target_modules": l.Modules,
-		"r": l.Rank, "lora_alpha": l.Alpha, "use_rslora": l.Stabilized, "lora_dropout": 0, "bias": "none",
+		"peft_type": "LORA", "task_type": "CAUSAL_LM", "base_model_name_or_path": l.BaseName,
+		"target_modules": l.Modules,
+		"r":              l.Rank, "lora_alpha": l.Alpha, "use_rslora": l.Stabilized, "lora_dropout": 0, "bias": "none",
 	}, "", "  ")
 	if err != nil {
 		return err

@@ -45,11 +45,14 @@ func (f *configFile) ropeObject() (key string, object map[string]json.RawMessage
 // rope_parameters, and either over the top-level keys.
 func (f *configFile) readRope() (rope, error) {
 	key, object := f.ropeObject()
-	r := rope{Theta: f.RopeTheta, PartialRotary: f.PartialRotary, Original: float64(f.Context), Truncate: true, GainFactor: 1}
+	r := rope{
+		Theta: f.RopeTheta, PartialRotary: f.PartialRotary, Original: float64(f.Context), Truncate: true, GainFactor: 1,
+	}
 	if theta, ok := f.RopeParameters["rope_theta"]; ok && key == "rope_scaling" && object["rope_theta"] == nil {
 		// transformers 5 would drop this base for the top-level one, or for 10000.
 		if err := json.Unmarshal(theta, &r.Theta); err != nil || r.Theta != f.RopeTheta {
-			return r, fmt.Errorf("rope_scaling would override rope_parameters, and lose its rope_theta of %s; put all the keys in rope_parameters", theta)
+			return r, fmt.Errorf("rope_scaling would override rope_parameters, and lose its rope_theta of %s; "+
+				"put all the keys in rope_parameters", theta)
 		}
 	}
 	text, err := json.Marshal(object)

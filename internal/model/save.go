@@ -20,11 +20,12 @@ func (w *Weights) Write(out io.Writer, d device.Device, slot device.Slot) error 
 	var values []float32
 	for _, p := range w.learnt() {
 		for first, t := range p.parts() {
-			entries = append(entries, safetensors.Entry{Name: t.Name, Shape: t.Shape, BF16: slot == device.Served, Values: func() []float32 {
-				values = slices.Grow(values[:0], t.Size())[:t.Size()]
-				d.Export(p.handle(), slot, first, values)
-				return values
-			}})
+			entries = append(entries, safetensors.Entry{Name: t.Name, Shape: t.Shape, BF16: slot == device.Served,
+				Values: func() []float32 {
+					values = slices.Grow(values[:0], t.Size())[:t.Size()]
+					d.Export(p.handle(), slot, first, values)
+					return values
+				}})
 		}
 	}
 	err := safetensors.Write(out, entries)
@@ -52,7 +53,8 @@ func (c *Config) Export(from, to, dtype string, weights func(io.Writer) error) e
 	}
 	files := map[string][]byte{"config.json": config}
 	for _, name := range []string{
-		"generation_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
+		"generation_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
+		"chat_template.jinja",
 		"added_tokens.json", "vocab.json", "merges.txt", "tokenizer.model",
 	} {
 		if data, err := os.ReadFile(filepath.Join(from, name)); err == nil {
@@ -114,13 +116,17 @@ func (c *Config) exportConfig(dir, dtype string) ([]byte, error) {
 	if c.rope.kind() == "default" {
 		scaling = nil
 	}
-	out := map[string]any{"rope_theta": c.rope.Theta, "rope_scaling": scaling, "rope_parameters": parameters, "dtype": dtype, "torch_dtype": dtype}
+	out := map[string]any{
+		"rope_theta": c.rope.Theta, "rope_scaling": scaling, "rope_parameters": parameters, "dtype": dtype,
+		"torch_dtype": dtype,
+	}
 	if c.positions > 0 {
 		out["max_position_embeddings"] = c.positions
 	}
 	if c.Scalar {
 		maps.Copy(out, map[string]any{
-			"architectures": []string{c.Architecture}, "id2label": map[int]string{0: "LABEL_0"}, "label2id": map[string]int{"LABEL_0": 0}, "classifier_dropout": 0,
+			"architectures": []string{c.Architecture}, "id2label": map[int]string{0: "LABEL_0"},
+			"label2id": map[string]int{"LABEL_0": 0}, "classifier_dropout": 0,
 		})
 	}
 	for key, value := range file {

@@ -49,11 +49,14 @@ func (s *Staged) Receive(r io.Reader) error {
 			}
 		}
 		switch {
-		case want == nil && strings.HasSuffix(t.Name, "rotary_emb.inv_freq") && len(s.received.Tensors) < 2*len(shapes) && t.Offsets[1]-t.Offsets[0] <= 4*int64(c.HeadDim):
+		case want == nil && strings.HasSuffix(t.Name, "rotary_emb.inv_freq") &&
+			len(s.received.Tensors) < 2*len(shapes) && t.Offsets[1]-t.Offsets[0] <= 4*int64(c.HeadDim):
 		case want == nil:
-			return fmt.Errorf("the served %s has no tensor %.200q; use the names that save_pretrained writes", c.Architecture, t.Name)
+			return fmt.Errorf("the served %s has no tensor %.200q; use the names that save_pretrained writes",
+				c.Architecture, t.Name)
 		case !slices.Equal(t.Shape, want):
-			return fmt.Errorf("%s has shape %v where the served model has %v; send weights of that model", t.Name, t.Shape, want)
+			return fmt.Errorf("%s has shape %v where the served model has %v; send weights of that model",
+				t.Name, t.Shape, want)
 		}
 		return nil
 	})
@@ -71,7 +74,8 @@ func (s *Staged) Check(alpha float64, stabilized bool) error {
 	}
 	if s.HasBase() || len(s.adapter) == 0 {
 		for _, t := range s.config.Tensors() {
-			if _, ok := s.base[t.Name]; !ok && (t.Name != embeddingName || !s.config.TiedHead || s.base[headName].Name == "") {
+			_, ok := s.base[t.Name]
+			if !ok && (t.Name != embeddingName || !s.config.TiedHead || s.base[headName].Name == "") {
 				return fmt.Errorf("%s is missing; send all of the model's tensors", t.Name)
 			}
 		}
@@ -112,7 +116,8 @@ func (w *Weights) Stage(d device.Device, withBase bool) (*Staged, error) {
 	if w.lora != nil {
 		err = cmp.Or(err, add(w))
 	}
-	if lora := cmp.Or(w.lora, new(LoRA)); err == nil && len(s.received.Tensors) > 0 {
+	lora := cmp.Or(w.lora, new(LoRA))
+	if err == nil && len(s.received.Tensors) > 0 {
 		err = s.Check(lora.Alpha, lora.Stabilized)
 	}
 	if err != nil {

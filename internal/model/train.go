@@ -101,7 +101,8 @@ func (c *Config) PassBytes(sizes device.Sizes, maxRows int, keep Keep) (buffers,
 // Score runs a batch forward, and gives use the results of its sample requests, a slice at a time.
 // A scalar head's output stands in the place of the log-prob.
 func (p *Pass) Score(w *Weights, batch *device.Batch, use func(first int, samples []device.SampleResult)) error {
-	if p.forward(w, batch); p.config.Scalar {
+	p.forward(w, batch)
+	if p.config.Scalar {
 		return p.scoreScalars(w, batch, use)
 	}
 	return p.scoreTokens(w, batch, use)
@@ -155,7 +156,9 @@ func (p *Pass) scoreTokens(w *Weights, batch *device.Batch, use func(first int, 
 
 // ForwardBackward runs a batch forward and backward, and adds to the weights' gradients. loss
 // returns the loss gradients of a slice of the sample requests.
-func (p *Pass) ForwardBackward(w *Weights, batch *device.Batch, loss func(first int, samples []device.SampleResult) []device.LossGrad) error {
+func (p *Pass) ForwardBackward(
+	w *Weights, batch *device.Batch, loss func(first int, samples []device.SampleResult) []device.LossGrad,
+) error {
 	d, dNormed := p.device, p.delta
 	err := p.Score(w, batch, func(first int, samples []device.SampleResult) {
 		if !p.config.Scalar {

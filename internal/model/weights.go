@@ -168,7 +168,8 @@ func (c *Config) layout() *Weights {
 			bias.tensors = append(bias.tensors, Tensor{prefix + p.name + "_proj.bias", []int{p.outputs}})
 		}
 		into.tensors = weight.tensors
-		if all = append(all, weight); biased {
+		all = append(all, weight)
+		if biased {
 			all = append(all, bias)
 		}
 	}

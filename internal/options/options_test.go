@@ -71,7 +71,9 @@ func TestFlags(t *testing.T) {
 	if err != nil || !reflect.DeepEqual(s, wanted()) {
 		t.Errorf("got %+v, %v", s, err)
 	}
-	for _, arg := range []string{"--top-k=1.5", "--temperature=nan", "--logit-bias=5", "--stop-token-ids=4294967297", "--hidden=1"} {
+	for _, arg := range []string{
+		"--top-k=1.5", "--temperature=nan", "--logit-bias=5", "--stop-token-ids=4294967297", "--hidden=1",
+	} {
 		name, _, _ := strings.Cut(arg, "=")
 		if err := flagsOf(&s).Parse([]string{arg}); err == nil || !strings.Contains(err.Error(), name) {
 			t.Errorf("%s gave %v", arg, err)
@@ -144,7 +146,9 @@ func TestYAMLMistakes(t *testing.T) {
 func TestJSONLeavesTheDefaultsAlone(t *testing.T) {
 	shared := func() settings {
 		s := defaults()
-		s.Seed, s.StopTokenIDs, s.LogitBias = new(int64(9)), []int32{7, 8, 9}, map[int32]float64{1: 1}
+		s.Seed = new(int64(9))
+		s.StopTokenIDs = []int32{7, 8, 9}
+		s.LogitBias = map[int32]float64{1: 1}
 		return s
 	}
 	base := shared()

@@ -52,7 +52,8 @@ func parseAddedTokens(list gjson.Result, c config, vocab map[string]int32) ([]ad
 			return token.id
 		}
 		var ok bool
-		if token.id, ok = vocab[token.content]; !ok {
+		token.id, ok = vocab[token.content]
+		if !ok {
 			token.id = next
 		}
 		next = max(next, token.id+1)
@@ -116,7 +117,8 @@ func (m *matcher) add(token *addedToken) {
 func (m *matcher) longest(s string) (found *addedToken) {
 	var node int32
 	for i := range len(s) {
-		if node = m.edges[edge{node, int32(s[i])}]; node == 0 {
+		node = m.edges[edge{node, int32(s[i])}]
+		if node == 0 {
 			break
 		}
 		found = cmp.Or(m.ends[node], found)
@@ -166,5 +168,6 @@ func touchesWord(before, after string) bool {
 
 // isWordRune is \w as Unicode's standard for regular expressions defines it.
 func isWordRune(r rune) bool {
-	return unicode.In(r, unicode.L, unicode.M, unicode.Nd, unicode.Nl, unicode.Pc, unicode.Other_Alphabetic, unicode.Join_Control)
+	return unicode.In(r, unicode.L, unicode.M, unicode.Nd, unicode.Nl, unicode.Pc, unicode.Other_Alphabetic,
+		unicode.Join_Control)
 }

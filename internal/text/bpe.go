@@ -47,7 +47,8 @@ func parseVocab(vocab gjson.Result) (map[string]int32, error) {
 	ids := make(map[string]int32, strings.Count(vocab.Raw, `":`))
 	for token, id := range vocab.ForEach {
 		if id.Type != gjson.Number || id.Num < 0 || id.Num >= maxID {
-			return nil, fmt.Errorf("model.vocab gives %q the id %s, outside 0 to %d; download the file again", token.Str, id.Raw, maxID-1)
+			return nil, fmt.Errorf("model.vocab gives %q the id %s, outside 0 to %d; download the file again",
+				token.Str, id.Raw, maxID-1)
 		}
 		ids[token.Str] = int32(id.Num)
 	}
@@ -64,7 +65,8 @@ func newBPE(model map[string]gjson.Result, ids map[string]int32, byteLevel bool)
 	if err != nil {
 		return nil, err
 	}
-	if m.merges, err = parseMerges(model["merges"], ids); err != nil {
+	m.merges, err = parseMerges(model["merges"], ids)
+	if err != nil {
 		return nil, err
 	}
 	if model["ignore_merges"].Bool() {
@@ -81,7 +83,8 @@ func (m *bpe) spellWithBytes(model map[string]gjson.Result, ids map[string]int32
 		if !ok {
 			continue
 		}
-		if m.byteIDs[b], ok = ids[string(r)]; ok {
+		m.byteIDs[b], ok = ids[string(r)]
+		if ok {
 			continue
 		}
 		if model["unk_token"].Str != "" || model["byte_fallback"].Bool() {
@@ -129,7 +132,8 @@ func parseMerges(list gjson.Result, ids map[string]int32) (map[pair]merge, error
 		rightID, hasRight := ids[right]
 		id, hasJoined := ids[string(joined)]
 		if !hasLeft || !hasRight || !hasJoined {
-			return nil, fmt.Errorf("model.merges[%d] joins %q and %q, but model.vocab lacks one of them or the result; download the file again",
+			return nil, fmt.Errorf("model.merges[%d] joins %q and %q, "+
+				"but model.vocab lacks one of them or the result; download the file again",
 				rank, left, right)
 		}
 		merges[pair{leftID, rightID}] = merge{rank, id}
@@ -158,7 +162,10 @@ func wholeWords(ids map[string]int32, byteLevel bool) map[string]int32 {
 		var spelled bool
 		if !byteLevel {
 			whole[strings.Clone(token)] = id
-		} else if word, spelled = appendSpelled(word[:0], token); spelled {
+			continue
+		}
+		word, spelled = appendSpelled(word[:0], token)
+		if spelled {
 			whole[string(word)] = id
 		}
 	}

@@ -29,7 +29,8 @@ type chatTemplate struct {
 func compileTemplate(source string) chatTemplate {
 	compiled, err := template.Compile(source)
 	if err != nil {
-		err = fmt.Errorf("the model's chat template cannot be parsed: %w; send a plain prompt, or correct its chat_template.jinja", err)
+		err = fmt.Errorf("the model's chat template cannot be parsed: %w; "+
+			"send a plain prompt, or correct its chat_template.jinja", err)
 	}
 	return chatTemplate{compiled, err}
 }
@@ -37,7 +38,8 @@ func compileTemplate(source string) chatTemplate {
 func (t chatTemplate) render(variables map[string]jinja.Value) (string, error) {
 	prompt, err := t.compiled.Render(variables)
 	if err != nil {
-		return "", fmt.Errorf("the model's chat template failed on these messages: %w; change them, or send a plain prompt", err)
+		return "", fmt.Errorf("the model's chat template failed on these messages: %w; "+
+			"change them, or send a plain prompt", err)
 	}
 	return prompt, nil
 }
@@ -50,7 +52,9 @@ type chatTemplates struct {
 
 func loadChatTemplates(dir string, c config) chatTemplates {
 	byName := map[string]chatTemplate{}
-	for name, file := range map[string]string{"default": "chat_template.jinja", "tool_use": "additional_chat_templates/tool_use.jinja"} {
+	for name, file := range map[string]string{
+		"default": "chat_template.jinja", "tool_use": "additional_chat_templates/tool_use.jinja",
+	} {
 		if source, err := os.ReadFile(filepath.Join(dir, file)); err == nil {
 			byName[name] = compileTemplate(string(source))
 		} else if !errors.Is(err, os.ErrNotExist) {
@@ -75,7 +79,8 @@ func (c chatTemplates) pick(hasTools bool) (chatTemplate, error) {
 		t, ok = c.byName["default"]
 	}
 	if !ok {
-		return t, errors.New("the model has no default chat template; send a plain prompt, or put a chat_template.jinja in its folder")
+		return t, errors.New("the model has no default chat template; " +
+			"send a plain prompt, or put a chat_template.jinja in its folder")
 	}
 	return t, t.err
 }
@@ -201,7 +206,8 @@ func renderOpenEnded(tmpl chatTemplate, variables map[string]jinja.Value, final 
 	}
 	end := strings.LastIndex(prompt, mark)
 	if end < 0 || !strings.Contains(prompt, strings.TrimFunc(text, template.IsSpace)) {
-		return "", errors.New("continue_final_message is set, but the chat template drops or rewrites the final message; send a plain prompt")
+		return "", errors.New("continue_final_message is set, but the chat template drops or rewrites the final " +
+			"message; send a plain prompt")
 	}
 	if strings.HasPrefix(prompt[end:], mark+" ") {
 		return prompt[:end], nil

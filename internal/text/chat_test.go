@@ -12,7 +12,8 @@ const (
 )
 
 func TestChat(t *testing.T) {
-	tok := byteLevelFile().load(t, "chat_template.jinja", turns, "tokenizer_config.json", `{"bos_token": "<s>", "chat_template": "older"}`)
+	tok := byteLevelFile().load(t, "chat_template.jinja", turns, "tokenizer_config.json",
+		`{"bos_token": "<s>", "chat_template": "older"}`)
 	for want, o := range map[string]ChatOptions{
 		"<s>[user: hi ]":       {},
 		"<s>[user: hi ][bot: ": {AddGenerationPrompt: true, Variables: []byte(`{"name": "bot"}`)},
@@ -56,12 +57,15 @@ func TestABadTemplateFailsOnlyChat(t *testing.T) {
 func TestChatsTakeTheFormThatTheTemplateKnows(t *testing.T) {
 	const (
 		each       = `{% for m in messages %}`
-		threeRoles = each + `{% if m.role in ['system', 'user', 'assistant'] %}{{ m.role }}={{ m.content }};{% endif %}{% endfor %}`
-		anyRole    = each + `{{ m.role }}={{ m.content }};{% endfor %}`
-		calls      = each + `{% for c in m.tool_calls or [] %}`
-		oneCall    = each + `{% if 'tool_calls' in m %}{{ raise_exception('one call') }}{% endif %}{{ m.content }}{% endfor %}`
-		developer  = `[{"role": "developer", "content": "Be brief."}, {"role": "user", "content": "hi"}]`
-		called     = `[{"role": "assistant", "content": "", "tool_calls": [{"function": {"arguments": "{\"city\":\"Oslo\"}"}}]}]`
+		threeRoles = each +
+			`{% if m.role in ['system', 'user', 'assistant'] %}{{ m.role }}={{ m.content }};{% endif %}{% endfor %}`
+		anyRole = each + `{{ m.role }}={{ m.content }};{% endfor %}`
+		calls   = each + `{% for c in m.tool_calls or [] %}`
+		oneCall = each +
+			`{% if 'tool_calls' in m %}{{ raise_exception('one call') }}{% endif %}{{ m.content }}{% endfor %}`
+		developer = `[{"role": "developer", "content": "Be brief."}, {"role": "user", "content": "hi"}]`
+		called    = `[{"role": "assistant", "content": "", "tool_calls": [{"function": {"arguments": ` +
+			`"{\"city\":\"Oslo\"}"}}]}]`
 	)
 	for _, c := range []struct{ template, messages, want string }{
 		{threeRoles, developer, "system=Be brief.;user=hi;"},

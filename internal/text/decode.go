@@ -95,7 +95,8 @@ func (d *Decoder) appendRawBytes(dst []byte, bytes string) []byte {
 	}
 	for i := range len(bytes) {
 		var ok bool
-		if dst, ok = d.feed(dst, bytes[i]); !ok && d.nHeld > 0 {
+		dst, ok = d.feed(dst, bytes[i])
+		if !ok && d.nHeld > 0 {
 			dst, ok = d.feed(d.Flush(dst), bytes[i])
 		}
 		if !ok {

@@ -11,7 +11,8 @@ func streamAll(t *testing.T, d Decoder, ids []int32) string {
 	t.Helper()
 	var text []byte
 	for _, id := range ids {
-		if text = d.Append(text, id); !utf8.Valid(text) {
+		text = d.Append(text, id)
+		if !utf8.Valid(text) {
 			t.Fatalf("%v: %q is not valid UTF-8", ids, text)
 		}
 	}

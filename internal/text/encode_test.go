@@ -17,7 +17,8 @@ func pieces(tok *Tokenizer, ids []int32) string {
 }
 
 func TestEncode(t *testing.T) {
-	bytes, fallback := byteLevelFile("a a", "Ġ b", "Ġ Ġ").load(t), byteFallbackFile("▁ a", "界 a").load(t)
+	bytes := byteLevelFile("a a", "Ġ b", "Ġ Ġ").load(t)
+	fallback := byteFallbackFile("▁ a", "界 a").load(t)
 	for _, c := range []struct {
 		tok        *Tokenizer
 		text, want string

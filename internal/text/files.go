@@ -19,7 +19,8 @@ func readObject(path string) (map[string]gjson.Result, error) {
 	}
 	root := gjson.Parse(string(data))
 	if !root.IsObject() || !gjson.Valid(root.Raw) {
-		return nil, fmt.Errorf("%s is not a JSON object; if it is cut short or a Git LFS pointer, download it again", path)
+		return nil, fmt.Errorf("%s is not a JSON object; if it is cut short or a Git LFS pointer, download it again",
+			path)
 	}
 	return root.Map(), nil
 }
@@ -46,7 +47,8 @@ func stages(stage gjson.Result, key string) []gjson.Result {
 }
 
 func unsupported(format string, args ...any) error {
-	return fmt.Errorf("%s is not supported; use a model whose tokenizer is byte-level or byte-fallback BPE (docs/text.md lists the options)",
+	return fmt.Errorf("%s is not supported; "+
+		"use a model whose tokenizer is byte-level or byte-fallback BPE (docs/text.md lists the options)",
 		fmt.Sprintf(format, args...))
 }
 
@@ -66,7 +68,8 @@ func readConfig(dir string) (config, error) {
 		return config{}, err
 	}
 	if fields["split_special_tokens"].Bool() {
-		return config{}, fmt.Errorf("%s: split_special_tokens is not supported; remove it from tokenizer_config.json", dir)
+		return config{}, fmt.Errorf("%s: split_special_tokens is not supported; remove it from tokenizer_config.json",
+			dir)
 	}
 	// As in transformers, the older file counts only where the newer key is absent.
 	if !fields["added_tokens_decoder"].Exists() {
@@ -85,7 +88,9 @@ func readConfig(dir string) (config, error) {
 		token.id = int32(id.Int())
 		c.added = append(c.added, token)
 	}
-	for _, name := range []string{"bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"} {
+	for _, name := range []string{
+		"bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token",
+	} {
 		if token := parseSpecialToken(fields[name]); token.content != "" {
 			c.named[name] = token
 			c.special = append(c.special, token)

@@ -40,7 +40,10 @@ func newFile(vocab map[string]int32, merges []string) file {
 			}
 		}
 	}
-	return file{"added_tokens": raw(special), "post_processor": raw(addBOS), "model": object{"type": "BPE", "vocab": vocab, "merges": merges}}
+	return file{
+		"added_tokens": raw(special), "post_processor": raw(addBOS),
+		"model": object{"type": "BPE", "vocab": vocab, "merges": merges},
+	}
 }
 
 func byteLevelFile(merges ...string) file {
@@ -63,7 +66,8 @@ func byteFallbackFile(merges ...string) file {
 	f := newFile(vocab, merges)
 	f.model()["byte_fallback"] = true
 	f["pre_tokenizer"] = object{"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": false}
-	f["decoder"] = raw(`{"type": "Sequence", "decoders": [{"type": "Replace", "pattern": {"String": "▁"}, "content": " "},
+	f["decoder"] = raw(
+		`{"type": "Sequence", "decoders": [{"type": "Replace", "pattern": {"String": "▁"}, "content": " "},
 		{"type": "ByteFallback"}, {"type": "Fuse"}, {"type": "Strip", "content": " ", "start": 1, "stop": 0}]}`)
 	return f
 }
@@ -95,8 +99,12 @@ func (f file) load(t testing.TB, others ...string) *Tokenizer {
 
 // eachKind runs test on a tokenizer of each kind. "ä¸" spells the first two bytes of 世.
 func eachKind(t *testing.T, test func(t *testing.T, tok *Tokenizer)) {
-	t.Run("byte-level", func(t *testing.T) { test(t, byteLevelFile("a a", "Ġ a", "aa b", "Ġ Ġ", "ä ¸", "ĸ a").load(t)) })
-	t.Run("byte-fallback", func(t *testing.T) { test(t, byteFallbackFile("a a", "▁ a", "aa b", "▁ ▁", "界 a").load(t)) })
+	t.Run("byte-level", func(t *testing.T) {
+		test(t, byteLevelFile("a a", "Ġ a", "aa b", "Ġ Ġ", "ä ¸", "ĸ a").load(t))
+	})
+	t.Run("byte-fallback", func(t *testing.T) {
+		test(t, byteFallbackFile("a a", "▁ a", "aa b", "▁ ▁", "界 a").load(t))
+	})
 }
 
 func randomText(rng *rand.Rand) string {

@@ -20,7 +20,8 @@ func parsePostProcessor(stage gjson.Result, has func(id int32) bool) (f frame, e
 			return f, unsupported("a second post_processor TemplateProcessing")
 		default:
 			framed = true
-			if f, err = parseFrame(step, has); err != nil {
+			f, err = parseFrame(step, has)
+			if err != nil {
 				return f, err
 			}
 		}
@@ -45,7 +46,8 @@ func parseFrame(template gjson.Result, has func(id int32) bool) (frame, error) {
 		}
 		for _, id := range ids {
 			if !has(int32(id.Int())) {
-				return f, fmt.Errorf("post_processor adds %q as id %s, which is no token; correct its special_tokens", name, id.Raw)
+				return f, fmt.Errorf("post_processor adds %q as id %s, which is no token; correct its special_tokens",
+					name, id.Raw)
 			}
 			*side = append(*side, int32(id.Int()))
 		}

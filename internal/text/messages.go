@@ -58,7 +58,8 @@ func joinParts(content json.RawMessage) (string, error) {
 	texts := make([]string, len(parts))
 	for i, part := range parts {
 		if part.Type != "text" || part.Text == nil {
-			return "", fmt.Errorf(`has a part of type %.30q that is not text; use only {"type": "text", "text": "..."}`, part.Type)
+			return "", fmt.Errorf(`has a part of type %.30q that is not text; use only {"type": "text", "text": "..."}`,
+				part.Type)
 		}
 		texts[i] = *part.Text
 	}

@@ -35,7 +35,8 @@ func (t *Tokenizer) adapt(messages []byte, o ChatOptions) ([]jinja.Value, error)
 		if given := message.Data["role"]; given.IsString() {
 			role := given.AsString()
 			if roles[role] == "" {
-				if roles[role], err = t.roleFor(role, o); err != nil {
+				roles[role], err = t.roleFor(role, o)
+				if err != nil {
 					return nil, fmt.Errorf("messages[%d] %w", i, err)
 				}
 			}
@@ -68,7 +69,8 @@ func (t *Tokenizer) roleFor(role string, o ChatOptions) (string, error) {
 	// A template that fails here may want a fuller chat, and speaks for itself on the real one.
 	last, errLast := t.render([]jinja.Value{message("user", "a"), message("assistant", "b"), message(role, probe)}, o)
 	if errFirst == nil && errLast == nil && !strings.Contains(last, probe) {
-		return "", fmt.Errorf("has the role %.40q, which the model's chat template leaves out; use one that it knows, such as user", role)
+		return "", fmt.Errorf("has the role %.40q, which the model's chat template leaves out; "+
+			"use one that it knows, such as user", role)
 	}
 	return role, nil
 }

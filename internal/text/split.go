@@ -87,7 +87,8 @@ func parseByteLevel(step gjson.Result) (splitter, error) {
 	var split splitter = keepWhole
 	if step.Get("use_regex").Type != gjson.False {
 		var err error
-		if split, err = splitPattern(gpt2Pattern); err != nil {
+		split, err = splitPattern(gpt2Pattern)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -38,7 +38,8 @@ func Load(dir string) (*Tokenizer, error) {
 	path := filepath.Join(dir, "tokenizer.json")
 	file, err := readObject(path)
 	if errors.Is(err, os.ErrNotExist) {
-		return nil, fmt.Errorf("%w; write it with transformers: AutoTokenizer.from_pretrained(dir).save_pretrained(dir)", err)
+		return nil, fmt.Errorf(
+			"%w; write it with transformers: AutoTokenizer.from_pretrained(dir).save_pretrained(dir)", err)
 	}
 	if err != nil {
 		return nil, err
@@ -62,17 +63,20 @@ func build(file map[string]gjson.Result, config config) (t *Tokenizer, err error
 	if err := checkModel(model); err != nil {
 		return nil, err
 	}
-	if t.normalizer, err = parseNormalizer(file["normalizer"]); err != nil {
+	t.normalizer, err = parseNormalizer(file["normalizer"])
+	if err != nil {
 		return nil, err
 	}
-	if t.preTokenizer, err = parsePreTokenizer(file["pre_tokenizer"]); err != nil {
+	t.preTokenizer, err = parsePreTokenizer(file["pre_tokenizer"])
+	if err != nil {
 		return nil, err
 	}
 	ids, err := parseVocab(model["vocab"])
 	if err != nil {
 		return nil, err
 	}
-	if t.model, err = newBPE(model, ids, t.preTokenizer.byteLevel); err != nil {
+	t.model, err = newBPE(model, ids, t.preTokenizer.byteLevel)
+	if err != nil {
 		return nil, err
 	}
 	added, err := parseAddedTokens(file["added_tokens"], config, ids)
@@ -93,10 +97,12 @@ func build(file map[string]gjson.Result, config config) (t *Tokenizer, err error
 			t.rawTokens.add(token)
 		}
 	}
-	if t.vocab, err = newVocabulary(file["decoder"], ids, added); err != nil {
+	t.vocab, err = newVocabulary(file["decoder"], ids, added)
+	if err != nil {
 		return nil, err
 	}
-	if t.frame, err = parsePostProcessor(file["post_processor"], t.Has); err != nil {
+	t.frame, err = parsePostProcessor(file["post_processor"], t.Has)
+	if err != nil {
 		return nil, err
 	}
 	return t, nil

@@ -76,7 +76,8 @@ func (d decoding) appendToken(dst []byte, spelling string) ([]byte, tokenKind) {
 }
 
 func newVocabulary(decoder gjson.Result, ids map[string]int32, added []addedToken) (v vocabulary, err error) {
-	if v.decoding, err = parseDecoder(decoder); err != nil {
+	v.decoding, err = parseDecoder(decoder)
+	if err != nil {
 		return v, err
 	}
 	var size int32

@@ -72,7 +72,8 @@ func Estimate(batch []Response, o Options) (Result, error) {
 			return e.estimate(batch, o), nil
 		}
 	}
-	return Result{}, fmt.Errorf("%q is not an advantage estimator; use one of %s", o.Estimator, strings.Join(Estimators(), ", "))
+	return Result{}, fmt.Errorf("%q is not an advantage estimator; use one of %s",
+		o.Estimator, strings.Join(Estimators(), ", "))
 }
 
 func (r Response) check(estimator string) error {
@@ -94,7 +95,8 @@ func (r Response) check(estimator string) error {
 		}
 		for t := range r.backward() {
 			if !finite(list.values[t]) {
-				return fmt.Errorf("has %v among its %s; if a model gave it, that has diverged, so lower its learning rate", list.values[t], list.name)
+				return fmt.Errorf("has %v among its %s; "+
+					"if a model gave it, that has diverged, so lower its learning rate", list.values[t], list.name)
 			}
 		}
 	}

@@ -34,7 +34,8 @@ func TestVectorsGRPO(t *testing.T) {
 			batch = append(batch, Response{Group: group, Score: in.Scores[i], Mask: in.Mask[i]})
 		}
 		for _, name := range []string{"grpo", "grpo_vectorized"} {
-			vectors.CloseRows(t, name, estimate(t, batch, Options{Estimator: name, NormByStd: in.NormByStd}), want.Advantages)
+			vectors.CloseRows(t, name,
+				estimate(t, batch, Options{Estimator: name, NormByStd: in.NormByStd}), want.Advantages)
 		}
 	})
 }
@@ -60,7 +61,9 @@ func TestVectorsTree(t *testing.T) {
 		for _, r := range in.Trajectories {
 			batch = append(batch, Response{Group: r.Tree, Score: r.Reward, Mask: r.Mask, NodeIDs: r.NodeIDs})
 		}
-		o := Options{Estimator: treeName, Levels: in.Levels, WeighBySize: in.Strategy == "group_size", SkipEqual: in.SkipEqual}
+		o := Options{
+			Estimator: treeName, Levels: in.Levels, WeighBySize: in.Strategy == "group_size", SkipEqual: in.SkipEqual,
+		}
 		vectors.CloseRows(t, "gap", [][]float64{subgroupGaps(batch, o)}, [][]float64{want.Gaps})
 		vectors.CloseRows(t, "advantage", estimate(t, batch, o), want.Advantages)
 	})
@@ -74,7 +77,8 @@ func group(id int, scores ...float64) (batch []Response) {
 }
 
 func TestCloseRewardsKeepTheirGap(t *testing.T) {
-	got := estimate(t, append(group(0, 1, 1.00001), group(1, 2, 2.00001)...), Options{Estimator: "grpo", NormByStd: true})
+	got := estimate(t, append(group(0, 1, 1.00001), group(1, 2, 2.00001)...),
+		Options{Estimator: "grpo", NormByStd: true})
 	a := 5e-6 / (1e-5/math.Sqrt2 + 1e-6) // 0.62
 	vectors.CloseRows(t, "advantage", got, [][]float64{{-a}, {a}, {-a}, {a}})
 }
@@ -85,7 +89,8 @@ func byGroups() []string { return []string{"grpo", "rloo", "reinforce_plus_plus_
 func TestEqualRewardsGiveExactlyZero(t *testing.T) {
 	for _, name := range byGroups() {
 		for _, score := range []float64{0.1, -1e9 - 0.1} {
-			for _, row := range estimate(t, group(0, slices.Repeat([]float64{score}, 8)...), Options{Estimator: name, NormByStd: true}) {
+			for _, row := range estimate(t, group(0, slices.Repeat([]float64{score}, 8)...),
+				Options{Estimator: name, NormByStd: true}) {
 				if row[0] != 0 {
 					t.Errorf("%s on eight rewards of %v gives %v", name, score, row[0])
 				}
@@ -104,7 +109,8 @@ func randomBatch(rng *rand.Rand) (batch []Response) {
 				r.NodeIDs = append(r.NodeIDs, node)
 			}
 			for range rng.IntN(9) {
-				r.Mask, r.TokenRewards = append(r.Mask, int32(min(1, rng.IntN(5)))), append(r.TokenRewards, rng.NormFloat64())
+				r.Mask = append(r.Mask, int32(min(1, rng.IntN(5))))
+				r.TokenRewards = append(r.TokenRewards, rng.NormFloat64())
 			}
 			batch = append(batch, r)
 		}
@@ -128,7 +134,10 @@ func TestOnlyGapsWithinAGroupMatter(t *testing.T) {
 			other[order[i]] = r
 		}
 		for _, name := range byGroups() {
-			o := Options{Estimator: name, NormByStd: rng.IntN(2) == 0, Levels: rng.IntN(4), WeighBySize: rng.IntN(2) == 0, SkipEqual: rng.IntN(2) == 0}
+			o := Options{
+				Estimator: name, NormByStd: rng.IntN(2) == 0, Levels: rng.IntN(4), WeighBySize: rng.IntN(2) == 0,
+				SkipEqual: rng.IntN(2) == 0,
+			}
 			got, want := estimate(t, other, o), estimate(t, batch, o)
 			for i := range batch {
 				vectors.CloseRows(t, name, got[order[i]:order[i]+1], want[i:i+1])

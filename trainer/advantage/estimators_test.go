@@ -51,18 +51,24 @@ func (in tokenInput) batch() (batch []Response) {
 
 func (in tokenInput) check(t *testing.T, name string, want tokenOutput) Result {
 	t.Helper()
-	got, err := Estimate(in.batch(), Options{Estimator: name, Gamma: in.Gamma, Lambda: in.Lam, ZeroTail: in.ZeroTail, ProcessCoef: in.ProcessCoef, OutcomeCoef: in.OutcomeCoef})
+	got, err := Estimate(in.batch(), Options{
+		Estimator: name, Gamma: in.Gamma, Lambda: in.Lam, ZeroTail: in.ZeroTail, ProcessCoef: in.ProcessCoef,
+		OutcomeCoef: in.OutcomeCoef,
+	})
 	if err != nil {
 		t.Fatal(err)
 	}
-	if vectors.CloseRows(t, "advantage", got.Advantages, want.Advantages); want.Returns != nil {
+	vectors.CloseRows(t, "advantage", got.Advantages, want.Advantages)
+	if want.Returns != nil {
 		vectors.CloseRows(t, "return", got.Returns, want.Returns)
 	}
 	return got
 }
 
 func TestVectorsGAE(t *testing.T) {
-	vectors.Run(t, "advantage_gae.json", func(t *testing.T, in tokenInput, want tokenOutput) { in.check(t, "gae", want) })
+	vectors.Run(t, "advantage_gae.json", func(t *testing.T, in tokenInput, want tokenOutput) {
+		in.check(t, "gae", want)
+	})
 }
 
 func TestVectorsRLOO(t *testing.T) {
@@ -100,7 +106,8 @@ func TestVectorsPRIME(t *testing.T) {
 	vectors.Run(t, "prime_advantage.json", func(t *testing.T, in tokenInput, want tokenOutput) {
 		in.Scores = in.Acc
 		for i, row := range in.Rewards {
-			in.Group, in.Mask = append(in.Group, i/in.GroupSize), append(in.Mask, slices.Repeat([]int32{1}, len(row)))
+			in.Group = append(in.Group, i/in.GroupSize)
+			in.Mask = append(in.Mask, slices.Repeat([]int32{1}, len(row)))
 		}
 		in.check(t, "prime", want)
 	})
@@ -120,13 +127,16 @@ func TestDegenerateBatchesGiveFiniteResults(t *testing.T) {
 			})
 		}
 		for _, name := range Estimators() {
-			got, err := Estimate(batch, Options{Estimator: name, NormByStd: true, Gamma: 1, Lambda: 1, ProcessCoef: 5, OutcomeCoef: 5})
+			got, err := Estimate(batch, Options{
+				Estimator: name, NormByStd: true, Gamma: 1, Lambda: 1, ProcessCoef: 5, OutcomeCoef: 5,
+			})
 			if err != nil {
 				t.Fatal(err)
 			}
 			for i, r := range batch {
 				for j, mask := range r.Mask {
-					if a, g := got.Advantages[i][j], got.Returns[i][j]; !finite(a) || !finite(g) || mask == 0 && (a != 0 || g != 0) {
+					a, g := got.Advantages[i][j], got.Returns[i][j]
+					if !finite(a) || !finite(g) || mask == 0 && (a != 0 || g != 0) {
 						t.Fatalf("%s on %+v gives %+v", name, batch, got)
 					}
 				}
@@ -141,8 +151,11 @@ func TestDegenerateBatchesGiveFiniteResults(t *testing.T) {
 }
 
 func TestAnEstimatorSaysWhatItLacks(t *testing.T) {
-	for name, want := range map[string]string{"gae": "0 values for 1 tokens", "optimal_token_baseline": "0 log-probs for 1 tokens"} {
-		if _, err := Estimate(group(0, 1), Options{Estimator: name}); err == nil || !strings.Contains(err.Error(), want) {
+	for name, want := range map[string]string{
+		"gae": "0 values for 1 tokens", "optimal_token_baseline": "0 log-probs for 1 tokens",
+	} {
+		_, err := Estimate(group(0, 1), Options{Estimator: name})
+		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: %v", name, err)
 		}
 	}

@@ -9,11 +9,13 @@ func gae(batch []Response, o Options) Result {
 			surprises[t] += float64(o.Gamma*next) - r.Values[t]
 			next = r.Values[t]
 		}
-		advantages, returns := r.discounted(surprises, o.Gamma*o.Lambda), make([]float64, len(r.Mask))
+		advantages := r.discounted(surprises, o.Gamma*o.Lambda)
+		returns := make([]float64, len(r.Mask))
 		for t := range r.backward() {
 			returns[t] = advantages[t] + r.Values[t]
 		}
-		result.Advantages, result.Returns = append(result.Advantages, advantages), append(result.Returns, returns)
+		result.Advantages = append(result.Advantages, advantages)
+		result.Returns = append(result.Returns, returns)
 	}
 	whiten(batch, result.Advantages)
 	return result

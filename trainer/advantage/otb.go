@@ -36,7 +36,8 @@ func otb(batch []Response, o Options) Result {
 		advantages := make([]float64, len(r.Mask))
 		for t := range r.backward() {
 			p := groups[r.Group][t]
-			if advantages[t] = result.Returns[i][t]; sizes[r.Group] > 1 && (p.responses > 1 || !o.ZeroTail) {
+			advantages[t] = result.Returns[i][t]
+			if sizes[r.Group] > 1 && (p.responses > 1 || !o.ZeroTail) {
 				advantages[t] -= p.weighted / (p.energy + 1e-8)
 			}
 		}
@@ -56,7 +57,9 @@ func VarianceProxies(batch []Response, advantages [][]float64, gradNorm float64)
 			a.add(advantages[i][t])
 		}
 		_, total := r.energies()
-		squares, energy, power = squares+float64(a.mean*a.mean), energy+total, power+float64(a.mean*a.mean*max(total, 0))
+		squares = squares + float64(a.mean*a.mean)
+		energy = energy + total
+		power = power + float64(a.mean*a.mean*max(total, 0))
 	}
 	n, signal, noise := float64(max(len(batch), 1)), float64(gradNorm*gradNorm), 0.0
 	if n > 1 {

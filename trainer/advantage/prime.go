@@ -3,12 +3,15 @@ package advantage
 // prime fuses PRIME's two rewards, each less its own leave-one-out baseline: the process
 // rewards, which are the TokenRewards, and the outcome, which is the Score.
 func prime(batch []Response, o Options) Result {
-	outcomes, processes := summarize(batch, byGroup, func(r Response) float64 { return r.Score }), summarize(batch, byGroup, Response.meanTokenReward)
+	outcomes := summarize(batch, byGroup, func(r Response) float64 { return r.Score })
+	processes := summarize(batch, byGroup, Response.meanTokenReward)
 	var result Result
 	for _, r := range batch {
-		fused, outcome := make([]float64, len(r.Mask)), float64(o.OutcomeCoef*outcomes[r.Group].leaveOneOut(r.Score))
+		fused := make([]float64, len(r.Mask))
+		outcome := float64(o.OutcomeCoef * outcomes[r.Group].leaveOneOut(r.Score))
 		for t := range r.backward() {
-			fused[t], outcome = float64(o.ProcessCoef*processes[r.Group].leaveOneOut(r.tokenReward(t)))+outcome, 0
+			fused[t] = float64(o.ProcessCoef*processes[r.Group].leaveOneOut(r.tokenReward(t))) + outcome
+			outcome = 0
 		}
 		result.Returns = append(result.Returns, r.discounted(fused, 1))
 	}

@@ -11,7 +11,9 @@ func rewardsBy[K comparable](batch []Response, key func(Response) (K, bool)) map
 
 // summarize collects a figure of the responses that share a key, in the
 // batch's order, and leaves out those that have none.
-func summarize[K comparable](batch []Response, key func(Response) (K, bool), figure func(Response) float64) map[K]*summary {
+func summarize[K comparable](
+	batch []Response, key func(Response) (K, bool), figure func(Response) float64,
+) map[K]*summary {
 	groups := make(map[K]*summary)
 	for _, r := range batch {
 		if k, ok := key(r); ok {

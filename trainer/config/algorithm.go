@@ -34,8 +34,12 @@ func (c *Config) Advantage() advantage.Options {
 // Policy returns the actor's loss.
 func (c *Config) Policy() objective.Policy {
 	a := &c.ActorRolloutRef.Actor
-	p := objective.Policy{ClipLow: a.ClipRatioLow, ClipHigh: a.ClipRatioHigh, ClipC: a.ClipRatioC, EntropyCoeff: a.EntropyCoeff}
-	p.Surrogate = map[string]objective.Surrogate{"vanilla": objective.PPO, "gspo": objective.GSPO, "cispo": objective.CISPO}[a.LossMode]
+	p := objective.Policy{
+		ClipLow: a.ClipRatioLow, ClipHigh: a.ClipRatioHigh, ClipC: a.ClipRatioC, EntropyCoeff: a.EntropyCoeff,
+	}
+	p.Surrogate = map[string]objective.Surrogate{
+		"vanilla": objective.PPO, "gspo": objective.GSPO, "cispo": objective.CISPO,
+	}[a.LossMode]
 	if a.UseKLLoss {
 		p.KL, _ = objective.ParseKL(a.KLLossType)
 		p.KLCoef = a.KLLossCoef
@@ -54,19 +58,26 @@ func (c *Config) CriticWeights(masks [][]int32) ([]float64, error) {
 }
 
 func (c *Config) weights(mode string, masks [][]int32) ([]float64, error) {
-	return objective.Weights(mode, masks, cmp.Or(c.ActorRolloutRef.Actor.LossScaleFactor, float64(c.Data.MaxResponseLength)))
+	return objective.Weights(mode, masks,
+		cmp.Or(c.ActorRolloutRef.Actor.LossScaleFactor, float64(c.Data.MaxResponseLength)))
 }
 
 // PrimeProcess returns how PRIME pays tokens.
 func (c *Config) PrimeProcess() prime.Process {
 	p := &c.Prime
-	return prime.Process{Beta: p.BetaTrain, Lambda: p.Lambda, UseTruth: p.UseGT, Whole: p.Granularity == "whole", BatchNorm: p.Norm == "batch_norm"}
+	return prime.Process{
+		Beta: p.BetaTrain, Lambda: p.Lambda, UseTruth: p.UseGT, Whole: p.Granularity == "whole",
+		BatchNorm: p.Norm == "batch_norm",
+	}
 }
 
 // PrimeFilter returns which groups PRIME prefers.
 func (c *Config) PrimeFilter() prime.Filter {
-	f := prime.Filter{ByAccuracy: c.Prime.FilterAccuracy, Lower: c.Prime.AccuracyLowerBound, Upper: c.Prime.AccuracyUpperBound}
-	if shape, _ := c.TrainSampling(); c.Prime.FilterTruncate {
+	f := prime.Filter{
+		ByAccuracy: c.Prime.FilterAccuracy, Lower: c.Prime.AccuracyLowerBound, Upper: c.Prime.AccuracyUpperBound,
+	}
+	shape, _ := c.TrainSampling()
+	if c.Prime.FilterTruncate {
 		f.MaxLength = shape.Budget()
 	}
 	return f

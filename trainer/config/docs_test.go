@@ -45,7 +45,10 @@ func keyTables(t *testing.T) string {
 	for _, o := range options.Of(new(tree.Options), new(sampling.Params)) {
 		helps[o.Name] = o.Help
 	}
-	sections := []string{"data.", model, roles + "ref.", actor, rollout, "critic.", "algorithm.", "reward.", "reward_model.", "trainer.", "nano."}
+	sections := []string{
+		"data.", model, roles + "ref.", actor, rollout, "critic.", "algorithm.", "reward.", "reward_model.", "trainer.",
+		"nano.",
+	}
 	rows := make(map[string]string)
 	for _, f := range dotted.Fields(Default()) {
 		help := cmp.Or(f.Tag.Get("help"), helps[f.Tag.Get("request")])
@@ -60,18 +63,23 @@ func keyTables(t *testing.T) string {
 	}
 	var out strings.Builder
 	for _, section := range sections {
-		fmt.Fprintf(&out, "\n## %s\n\n| key | default | meaning |\n|---|---|---|\n%s", code(strings.TrimSuffix(section, ".")), rows[section])
+		fmt.Fprintf(&out, "\n## %s\n\n| key | default | meaning |\n|---|---|---|\n%s",
+			code(strings.TrimSuffix(section, ".")), rows[section])
 	}
-	out.WriteString("\n## Rewards\n\n[rewards.md](rewards.md) describes each.\n\n| key | default | meaning |\n|---|---|---|\n")
+	out.WriteString(
+		"\n## Rewards\n\n[rewards.md](rewards.md) describes each.\n\n| key | default | meaning |\n|---|---|---|\n")
 	for _, f := range dotted.Fields(&Default().Rewards) {
 		out.WriteString(row(f, f.Key, f.Tag.Get("help")))
 	}
-	fmt.Fprintf(&out, "\n## PRIME\n\n%s\n\n| key | default | meaning |\n|---|---|---|\n%s", primeIntroduction, rows["PRIME"])
+	fmt.Fprintf(&out, "\n## PRIME\n\n%s\n\n| key | default | meaning |\n|---|---|---|\n%s",
+		primeIntroduction, rows["PRIME"])
 	return out.String()
 }
 
-const primeIntroduction = "`algorithm.adv_estimator=prime` selects it, and so does `rloo` with any of these keys. Then `rollout.n` defaults to 4,\n" +
-	"`entropy_coeff` to 0.001, `data.truncation` to right, `val_before_train` to false, `reward_model.enable` to true, and\n" +
+const primeIntroduction = "`algorithm.adv_estimator=prime` selects it, " +
+	"and so does `rloo` with any of these keys. Then `rollout.n` defaults to 4,\n" +
+	"`entropy_coeff` to 0.001, `data.truncation` to right, `val_before_train` to false, " +
+	"`reward_model.enable` to true, and\n" +
 	"`reward_model.model.path` to the actor's."
 
 func row(f dotted.Field, name, help string) string {
@@ -92,7 +100,8 @@ func otherTables() string {
 	for _, a := range aliases() {
 		fmt.Fprintf(&out, "| %s | %s |\n", star.Replace(code(a.old)), star.Replace(code(a.current)))
 	}
-	out.WriteString("\n## Read, but not run\n\n`--dry-run` accepts these features and their keys; a run refuses them.\n\n| key | feature | what to do |\n|---|---|---|\n")
+	out.WriteString("\n## Read, but not run\n\n`--dry-run` accepts these features and their keys; " +
+		"a run refuses them.\n\n| key | feature | what to do |\n|---|---|---|\n")
 	for _, f := range Default().features() {
 		if f.key != "" {
 			fmt.Fprintf(&out, "| %s | %s | %s |\n", code(f.key), f.name, f.hint)
@@ -110,8 +119,10 @@ func otherTables() string {
 			refused += fmt.Sprintf("| %s | %s | %s |\n", code(f.patterns...), f.about, harmless)
 		}
 	}
-	out.WriteString("\n## No effect\n\n`*` is any text, dots too. Where two patterns fit a key, the more exact one counts.\n\n| about | keys |\n|---|---|\n" + ignored)
-	out.WriteString("\n## Accepted with a warning\n\n| keys | ask for | no warning at | otherwise |\n|---|---|---|---|\n" + warned)
+	out.WriteString("\n## No effect\n\n`*` is any text, dots too. Where two patterns fit a key, " +
+		"the more exact one counts.\n\n| about | keys |\n|---|---|\n" + ignored)
+	out.WriteString("\n## Accepted with a warning\n\n| keys | ask for | no warning at | otherwise |\n" +
+		"|---|---|---|---|\n" + warned)
 	out.WriteString("\n## Refused\n\n| keys | ask for | accepted values |\n|---|---|---|\n" + refused)
 	return out.String()
 }

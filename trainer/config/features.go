@@ -36,15 +36,26 @@ func (c *Config) features() []feature {
 	}
 	return []feature{
 		{on: c.ActorRolloutRef.Rollout.InferMode == "tree", keys: under(rollout, "tree_*")},
-		{on: estimator == treeEstimator, keys: []string{"algorithm.adv_estimator_param.*", actor + "tree_subgroup_opt"}},
+		{
+			on:   estimator == treeEstimator,
+			keys: []string{"algorithm.adv_estimator_param.*", actor + "tree_subgroup_opt"},
+		},
 		{on: strings.HasPrefix(estimator, "grpo"), keys: under("algorithm.", "norm_adv_by_std_in_grpo")},
 		{on: a.UseKLLoss, keys: under(actor, "kl_loss_coef kl_loss_type")},
 		{on: c.KLPenalty() != nil, keys: under("algorithm.", "kl_penalty kl_ctrl.*")},
 		{on: c.UsesReference(), keys: under(roles, "ref.model.path")},
-		{on: a.LossAggMode == "seq-mean-token-sum-norm" || c.UsesCritic() && c.Critic.LossAggMode == "seq-mean-token-sum-norm", keys: under(actor, "loss_scale_factor")},
+		{
+			on: a.LossAggMode == "seq-mean-token-sum-norm" ||
+				c.UsesCritic() && c.Critic.LossAggMode == "seq-mean-token-sum-norm",
+			keys: under(actor, "loss_scale_factor"),
+		},
 		{on: a.Optim.LRSchedulerType == "cosine", keys: under(actor, "optim.min_lr_ratio optim.num_cycles")},
 		{on: algorithm.FilterGroups.Enable, keys: under("", "algorithm.filter_groups.m* data.gen_batch_size")},
-		{on: c.RewardModel.OverlongBuffer.Enable, keys: under("reward_model.", "overlong_buffer.l* overlong_buffer.penalty_factor reward_kwargs.max_resp_len")},
+		{
+			on: c.RewardModel.OverlongBuffer.Enable,
+			keys: under("reward_model.",
+				"overlong_buffer.l* overlong_buffer.penalty_factor reward_kwargs.max_resp_len"),
+		},
 		{on: c.ActorRolloutRef.Rollout.ValKwargs.DoSample, keys: under(rollout, "val_kwargs.t*")},
 		{on: c.Trainer.ResumeMode == "resume_path", keys: under("trainer.", "resume_from_path")},
 		{on: c.Trainer.ServePort >= 0, keys: under("trainer.", "serve_host")},
@@ -62,16 +73,24 @@ func (c *Config) features() []feature {
 		{on: c.Critic.Shuffle, keys: under("critic.", "data_loader_seed")},
 		{on: c.RewardModel.Enable, keys: under("reward_model.", "model.*")},
 		{on: c.UsesRewardModel(), keys: under("reward_model.", "model.input_tokenizer max_length rule_weight")},
-		{on: c.UsesLoRA() && c.ActorRolloutRef.Model.LoRAAdapterPath == "", keys: under(model, "lora_alpha target_modules exclude_modules")},
+		{
+			on:   c.UsesLoRA() && c.ActorRolloutRef.Model.LoRAAdapterPath == "",
+			keys: under(model, "lora_alpha target_modules exclude_modules"),
+		},
 		{on: c.Rewards.Sandbox.URL != "", keys: under("reward_model.", "sandbox_fusion.m*")},
 		{on: c.Rewards.Sandbox.URL == "", keys: under("rewards.code.", "memory_limit_mb processes python sandbox")},
-		{on: c.Rewards.Custom.Path != "", keys: under("custom_reward_function.", "name python timeout_score reward_kwargs.*")},
+		{
+			on:   c.Rewards.Custom.Path != "",
+			keys: under("custom_reward_function.", "name python timeout_score reward_kwargs.*"),
+		},
 		{on: c.Rewards.Safety.JudgeURL != "", keys: under("rewards.safety.", "judge_model judge_prompt")},
 		{on: c.Rewards.Writing.LanguageToolURL != "", keys: under("rewards.writing.", "language")},
 
 		{p.TokenizerPath != "" && p.TokenizerPath != c.ActorRolloutRef.Model.Path, nil,
-			model + "tokenizer_path", "a separate tokenizer", "copy its files into the model's folder, and remove the key"},
-		{p.CustomChatTemplate != "", nil, model + "custom_chat_template", "a separate chat template", "save it as chat_template.jinja in the model's folder, and remove the key"},
+			model + "tokenizer_path", "a separate tokenizer",
+			"copy its files into the model's folder, and remove the key"},
+		{p.CustomChatTemplate != "", nil, model + "custom_chat_template", "a separate chat template",
+			"save it as chat_template.jinja in the model's folder, and remove the key"},
 	}
 }
 
@@ -92,28 +111,35 @@ func (c *Config) Runnable() error {
 	var problems []error
 	for _, f := range c.features() {
 		if f.on && f.key != "" {
-			problems = append(problems, fmt.Errorf("%s asks for %s, which treepo does not support; %s", f.key, f.name, f.hint))
+			problems = append(problems,
+				fmt.Errorf("%s asks for %s, which treepo does not support; %s", f.key, f.name, f.hint))
 		}
 	}
 	metrics := []string{"acc", "score", "reward", "seq_reward", "seq_final_reward"}
-	if filter := c.Algorithm.FilterGroups; filter.Enable && filter.Metric != "" && !slices.Contains(metrics, filter.Metric) && !c.Rewards.MayReport(filter.Metric) {
-		problems = append(problems, fmt.Errorf("algorithm.filter_groups.metric is %s, which no reward reports; use %s", dotted.Brief(filter.Metric), options.Or(metrics)))
+	filter := c.Algorithm.FilterGroups
+	if filter.Enable && filter.Metric != "" && !slices.Contains(metrics, filter.Metric) &&
+		!c.Rewards.MayReport(filter.Metric) {
+		problems = append(problems, fmt.Errorf("algorithm.filter_groups.metric is %s, which no reward reports; use %s",
+			dotted.Brief(filter.Metric), options.Or(metrics)))
 	}
 	return errors.Join(append(problems, c.missingInputs()...)...)
 }
 
 func (c *Config) missingInputs() (problems []error) {
 	if c.UsesRewardModel() && c.RewardModel.Path == "" {
-		problems = append(problems, errors.New("reward_model.enable needs reward_model.model.path; give a sequence classifier's folder or hub name"))
+		problems = append(problems, errors.New("reward_model.enable needs reward_model.model.path; "+
+			"give a sequence classifier's folder or hub name"))
 	}
 	if c.Nano.Enable {
 		return problems
 	}
 	if c.ActorRolloutRef.Model.Path == "" {
-		problems = append(problems, errors.New(model+"path is not set; give a Hugging Face folder or a hub name, or set nano.enable=true"))
+		problems = append(problems,
+			errors.New(model+"path is not set; give a Hugging Face folder or a hub name, or set nano.enable=true"))
 	}
 	if c.Trainer.ValOnly && len(c.Data.ValFiles) == 0 {
-		problems = append(problems, errors.New("data.val_files is not set, and trainer.val_only needs it; give a parquet or JSONL file of prompts"))
+		problems = append(problems, errors.New("data.val_files is not set, and trainer.val_only needs it; "+
+			"give a parquet or JSONL file of prompts"))
 	}
 	if !c.Trainer.ValOnly && len(c.Data.TrainFiles) == 0 {
 		problems = append(problems, errors.New("data.train_files is not set; give a parquet or JSONL file of prompts"))

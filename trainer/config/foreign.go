@@ -36,7 +36,8 @@ func keysWithoutEffect() []foreign {
 	}
 	return []foreign{
 		keys("placement on GPUs and nodes",
-			under("*.", `nnodes n_gpus_per_node strategy nccl_timeout fsdp.* fsdp_config.* megatron.* veomni.* torchtitan.*
+			under("*.",
+				`nnodes n_gpus_per_node strategy nccl_timeout fsdp.* fsdp_config.* megatron.* veomni.* torchtitan.*
 				optim.override_optimizer_config.*offload* overlap_cpu_optimizer_d2h_h2d use_precision_aware_optimizer
 				optim.use_layer_wise_distributed_optimizer`),
 			under("trainer.", "balance_batch use_legacy_worker_impl use_v1 ray_wait_register_center_timeout"),
@@ -49,7 +50,8 @@ func keysWithoutEffect() []foreign {
 			under("data.", "val_batch_size validation_shuffle"),
 			under("algorithm.", "filter_groups.max_inflight_gen_batches")),
 		keys("kernels and loading",
-			under("*.", `use_remove_padding use_fused_kernels fused_kernel_options.* use_liger use_torch_compile tiled_mlp.*
+			under("*.",
+				`use_remove_padding use_fused_kernels fused_kernel_options.* use_liger use_torch_compile tiled_mlp.*
 				entropy_from_logits_with_chunking entropy_from_logits_chunk_size entropy_checkpointing
 				sum_pi_squared_checkpointing use_shm trust_remote_code checkpoint.* override_config.attn_implementation
 				optim.override_optimizer_config.fused optim.override_optimizer_config.foreach
@@ -58,11 +60,14 @@ func keysWithoutEffect() []foreign {
 			under("reward_model.", "model.enable_gradient_checkpointing"),
 			under("trainer.", "del_local_ckpt_after_load esi_redundant_time")),
 		keys("the inference engine",
-			under(rollout, `name mode dtype max_num_batched_tokens enforce_eager free_cache_engine enable_chunked_prefill
+			under(rollout,
+				`name mode dtype max_num_batched_tokens enforce_eager free_cache_engine enable_chunked_prefill
 				enable_prefix_caching load_format layered_summon multi_stage_wake_up cudagraph_capture_sizes
-				calculate_log_probs logprobs_mode disable_log_stats engine_kwargs.* checkpoint_engine.* agent.num_workers
+				calculate_log_probs logprobs_mode disable_log_stats engine_kwargs.*
+				checkpoint_engine.* agent.num_workers
 				tree_cal_entropy cal_prob_block_size skip_tokenizer_init full_determinism scheduling_policy
-				router_config_path standalone_gpu_memory_utilization update_weights_bucket_megabytes layer_name_map.*`)),
+				router_config_path standalone_gpu_memory_utilization
+				update_weights_bucket_megabytes layer_name_map.*`)),
 		keys("workers, profilers and traces",
 			under("reward_model.", "use_reward_loop num_workers launch_reward_fn_async rollout.*"),
 			under("data.", `return_raw_chat return_raw_input_ids return_full_prompt dataloader_num_workers
@@ -75,7 +80,8 @@ func keysWithoutEffect() []foreign {
 			under("", "hydra.* data.tokenizer critic.model.tokenizer_path critic.model.custom_chat_template")),
 		keys("details of features that are refused",
 			under("algorithm.", "pf_ppo.* rollout_correction.*"),
-			under(roles, "rollout.multi_turn.* rollout.quantization_config_file actor.router_replay.* ref.router_replay.*"),
+			under(roles,
+				"rollout.multi_turn.* rollout.quantization_config_file actor.router_replay.* ref.router_replay.*"),
 			under(roles, "actor.qat.* rollout.skip.* rollout.skip_dump_dir"),
 			under(actor, `tau_pos tau_neg policy_loss.clip_cov_* policy_loss.kl_cov_ratio policy_loss.ppo_kl_coef
 				policy_loss.dro_beta`),
@@ -95,14 +101,16 @@ func keysWithWarning() []foreign {
 	whole := []string{"[model, optimizer, extra]", "[model, optimizer, extra, hf_model]"}
 	return []foreign{
 		{"a share of the GPU for the sampler", under(rollout, "gpu_memory_utilization"), onlyNull,
-			"it has no effect, as sampler and trainer share the weights; " + rollout + "kv_cache_memory sizes the cache"},
+			"it has no effect, as sampler and trainer share the weights; " + rollout +
+				"kv_cache_memory sizes the cache"},
 		{"a choice of what is saved", under("*.", "checkpoint.save_contents"), whole,
 			"treepo always saves the model for transformers, the optimizer's state and the position in the data"},
 		{"a choice of what is resumed", under("*.", "checkpoint.load_contents"), append(whole, "${.save_contents}"),
 			"treepo always resumes the optimizer too, so its result differs from verl's; " +
 				"for a fresh one, start a new run with the checkpoint as " + model + "path"},
 		{"a sampler whose model is not the trainer's", under(rollout+"engine_kwargs.*", `hf_overrides* rope_scaling*
-			json_model_override_args* override_generation_config* quantization kv_cache_dtype`), []string{"auto"}, differs},
+			json_model_override_args* override_generation_config* quantization kv_cache_dtype`), []string{"auto"},
+			differs},
 		{"quantization-aware training", under("*.", "fsdp_config.qat.enable fsdp.qat.enable megatron.qat.enable"),
 			[]string{"false"}, differs},
 		{"replayed expert routing", under("*.", "megatron.router_replay.mode veomni.router_replay.mode"),
@@ -123,16 +131,22 @@ func refusedKeys() []foreign {
 	return []foreign{
 		unless("another optimizer", under("*.optim.", "optimizer name"), "AdamW", "adam"),
 		unless("another optimizer", under("*.optim.", "optimizer_impl override_optimizer_config"), "torch.optim"),
-		unless("an optimizer of less precision", under("*.optim.", "main_grads_dtype exp_avg_dtype exp_avg_sq_dtype"), "fp32"),
-		unless("another schedule", under("*.optim.", "lr_warmup_init lr_start min_lr lr_min min_lr_factor lr_decay_steps"), "0"),
+		unless("an optimizer of less precision",
+			under("*.optim.", "main_grads_dtype exp_avg_dtype exp_avg_sq_dtype"), "fp32"),
+		unless("another schedule",
+			under("*.optim.", "lr_warmup_init lr_start min_lr lr_min min_lr_factor lr_decay_steps"), "0"),
 		unless("another schedule", under("*.optim.", "zero_indexed_step"), "true"),
 		unless("another schedule", under("*.optim.", "lr_decay_ratio"), "1"),
 		unless("a schedule for the weight decay", under("*.optim.", "weight_decay_incr_style"), "constant"),
-		unless("a divisor other than the actor's", under("critic.", "loss_scale_factor"), "${"+actor+"loss_scale_factor}"),
-		unless("a length other than data.max_prompt_length", under(rollout, "prompt_length"), "${data.max_prompt_length}"),
-		unless("a length other than data.max_response_length", under(rollout, "response_length"), "${data.max_response_length}"),
+		unless("a divisor other than the actor's", under("critic.", "loss_scale_factor"),
+			"${"+actor+"loss_scale_factor}"),
+		unless("a length other than data.max_prompt_length", under(rollout, "prompt_length"),
+			"${data.max_prompt_length}"),
+		unless("a length other than data.max_response_length", under(rollout, "response_length"),
+			"${data.max_response_length}"),
 		unless("reweighted sampling", under("algorithm.", "use_pf_ppo"), off),
-		unless("weights for a sampler and a trainer that disagree", under("algorithm.rollout_correction.", "rollout_is"),
+		unless("weights for a sampler and a trainer that disagree",
+			under("algorithm.rollout_correction.", "rollout_is"),
 			off, "token", "sequence"),
 		unless("a correction for a sampler and a trainer that disagree",
 			under("algorithm.rollout_correction.", "rollout_rs bypass_mode"), off),
@@ -142,16 +156,19 @@ func refusedKeys() []foreign {
 		unless("asynchronous training", under("async_training.", "trigger_parameter_sync_step require_batches"), "1"),
 		unless("asynchronous training", under("rollout.", "n total_rollout_steps")),
 		unless("distillation from a teacher", under("distillation.", "enabled"), off),
-		unless("rollouts that are replayed from a file", under("", "skip.*.enable "+rollout+"skip.enable "+rollout+"skip_rollout"), off),
+		unless("rollouts that are replayed from a file",
+			under("", "skip.*.enable "+rollout+"skip.enable "+rollout+"skip_rollout"), off),
 		unless("tokens that are carried from turn to turn", under("data.", "continuous_token.enable"), off),
 		unless("weights that start at random", under("*.", "load_weight"), "true"),
 		unless("a frozen router", under("*.", "override_config.moe_config.freeze_moe_router"), off),
 		unless("multi-turn rollouts", under(rollout, "multi_turn.enable"), off),
-		unless("an agent loop", under(rollout+"agent.", "default_agent_loop agent_loop_config_path"), "single_turn_agent"),
+		unless("an agent loop", under(rollout+"agent.", "default_agent_loop agent_loop_config_path"),
+			"single_turn_agent"),
 		unless("a quantized sampler", under(rollout, "quantization")),
 		unless("quantization-aware training", under(actor, "qat.enable"), off),
 		unless("multi-token prediction", under("*.", "model.mtp.enable"), off),
-		unless("replayed expert routing", under(roles, "actor.router_replay.mode rollout.enable_rollout_routing_replay"),
+		unless("replayed expert routing",
+			under(roles, "actor.router_replay.mode rollout.enable_rollout_routing_replay"),
 			"disabled", off),
 		unless("images", under("data.", "image_key"), "images"),
 		unless("videos", under("data.", "video_key"), "videos"),
@@ -161,7 +178,8 @@ func refusedKeys() []foreign {
 			*.custom_async_server.path *.custom_async_server.name trainer.checkpoint_callback_class
 			trainer.v1.sampler.custom_sampler.*`)),
 		unless("another reward manager", []string{legacyManagerKey}, "naive", "prime", "dapo"),
-		unless("a reward manager of your own", under("", "reward.reward_manager.source reward_model.reward_loop_*"), "register"),
+		unless("a reward manager of your own",
+			under("", "reward.reward_manager.source reward_model.reward_loop_*"), "register"),
 		unless("a change to the model's config.json", under("*.", "override_config.* model.hf_config_path")),
 		unless("dropout", under("*.", "override_config.*dropout override_config.*pdrop"), "0"),
 		unless("Megatron's LoRA", under("*.", "model.lora.*"),
@@ -170,9 +188,12 @@ func refusedKeys() []foreign {
 		unless("checkpoints on HDFS", under("trainer.", "default_hdfs_dir")),
 		unless("a config file other than verl's own", []string{"defaults"},
 			"[ppo_trainer, _self_]", "[ppo_megatron_trainer, _self_]"),
-		unless("a budget that makes a tree depend on its batch", under(rollout, "tree_total_budget_policy"), "by_response_traj"),
-		unless("forks inside a segment", under(rollout, "tree_fallback_window_size"), "-1", "${"+rollout+"tree_max_token_per_step}"),
-		unless("another rule for growing trees", under(rollout, `tree_max_response_token tree_min_width tree_traj_filter_min_len
+		unless("a budget that makes a tree depend on its batch",
+			under(rollout, "tree_total_budget_policy"), "by_response_traj"),
+		unless("forks inside a segment", under(rollout, "tree_fallback_window_size"), "-1",
+			"${"+rollout+"tree_max_token_per_step}"),
+		unless("another rule for growing trees",
+			under(rollout, `tree_max_response_token tree_min_width tree_traj_filter_min_len
 			tree_minimum_requests_per_gpu div_temp_scheduler`), "-1"),
 	}
 }

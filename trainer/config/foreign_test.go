@@ -10,14 +10,16 @@ import (
 func TestTodaysSpellingsAreHonoured(t *testing.T) {
 	for args, want := range map[string]string{
 		"reward.reward_model.enable=true reward.reward_model.model_path=rm": "reward_model.model.path=rm",
-		"reward.sandbox_fusion.memory_limit_mb=512":                         "reward_model.sandbox_fusion.memory_limit_mb=512",
-		"sandbox_fusion.memory_limit_mb=512":                                "reward_model.sandbox_fusion.memory_limit_mb=512",
-		"algorithm.adv_estimator=gae critic.fsdp.optimizer_offload=true":    "critic.model.fsdp_config.optimizer_offload=true",
-		"+A.actor.optim.override_optimizer_config.eps=1e-15":                "A.actor.optim.eps=1.0e-15",
-		"+A.model.override_config.max_position_embeddings=4096":             "A.model.override_config.max_position_embeddings=4096",
-		"A.rollout.max_num_seqs=7":                                          "A.rollout.max_num_seqs=7",
-		"A.rollout.seed=${oc.select:data.seed,3} data.seed=5":               "A.rollout.seed=5",
-		"A.rollout.seed=${oc.select:no.such.key,3}":                         "A.rollout.seed=3",
+
+		"reward.sandbox_fusion.memory_limit_mb=512": "reward_model.sandbox_fusion.memory_limit_mb=512",
+		"sandbox_fusion.memory_limit_mb=512":        "reward_model.sandbox_fusion.memory_limit_mb=512",
+		"algorithm.adv_estimator=gae " +
+			"critic.fsdp.optimizer_offload=true": "critic.model.fsdp_config.optimizer_offload=true",
+		"+A.actor.optim.override_optimizer_config.eps=1e-15":    "A.actor.optim.eps=1.0e-15",
+		"+A.model.override_config.max_position_embeddings=4096": "A.model.override_config.max_position_embeddings=4096",
+		"A.rollout.max_num_seqs=7":                              "A.rollout.max_num_seqs=7",
+		"A.rollout.seed=${oc.select:data.seed,3} data.seed=5":   "A.rollout.seed=5",
+		"A.rollout.seed=${oc.select:no.such.key,3}":             "A.rollout.seed=3",
 	} {
 		c, _ := load(t, words(runnable+args)...)
 		wantPrinted(t, c, want)
@@ -25,13 +27,17 @@ func TestTodaysSpellingsAreHonoured(t *testing.T) {
 }
 
 func TestKeysWithoutEffectAreNamed(t *testing.T) {
-	for _, arg := range words(`reward.num_workers=8 reward.reward_model.enable_resource_pool=true model_engine=dp A.model.lora.merge=true
-		A.model.lora_alpha=0 A.rollout.skip_tokenizer_init=true data.validation_shuffle=true algorithm.rollout_correction.rollout_is=token
-		A.rollout.prompt_length=512 A.rollout.response_length=512 trainer.use_v1=true trainer.v1.trainer_mode=sync distillation.enabled=false
+	for _, arg := range words(
+		`reward.num_workers=8 reward.reward_model.enable_resource_pool=true model_engine=dp A.model.lora.merge=true
+		A.model.lora_alpha=0 A.rollout.skip_tokenizer_init=true data.validation_shuffle=true
+		algorithm.rollout_correction.rollout_is=token
+		A.rollout.prompt_length=512 A.rollout.response_length=512 trainer.use_v1=true
+		trainer.v1.trainer_mode=sync distillation.enabled=false
 		async_training.staleness_threshold=0 skip.rollout.enable=false A.actor.data_loader_seed=1`) {
 		c, notices := load(t, append(words(runnable), arg)...)
 		key, _, _ := strings.Cut(arg, "=")
-		if wantIn(t, notices, key, "no effect"); c.Runnable() != nil || len(c.warnings()) > 0 {
+		wantIn(t, notices, key, "no effect")
+		if c.Runnable() != nil || len(c.warnings()) > 0 {
 			t.Errorf("%s: %v, %s", arg, c.Runnable(), notices)
 		}
 	}
@@ -52,7 +58,8 @@ func TestKeysThatWouldChangeTheResultAreWarnedOf(t *testing.T) {
 
 func TestFeaturesThatTreepoLacksAreRefusedByName(t *testing.T) {
 	for _, arg := range words(`reward.reward_manager.name=batch A.rollout.prompt_length=7 A.rollout.response_length=7
-		trainer.v1.trainer_mode=separate_async async_training.staleness_threshold=0.5 distillation.enabled=true skip.rollout.enable=true`) {
+		trainer.v1.trainer_mode=separate_async async_training.staleness_threshold=0.5
+		distillation.enabled=true skip.rollout.enable=true`) {
 		key, _, _ := strings.Cut(arg, "=")
 		if _, _, err := Load(append(words(runnable), arg), nil); err == nil || !strings.Contains(err.Error(), key) {
 			t.Errorf("%s: got %v", arg, err)
@@ -87,7 +94,8 @@ func TestTheRewardManagerDecidesOnTheOverlongPenalty(t *testing.T) {
 }
 
 func TestANullGivesWayToTheKeysOtherName(t *testing.T) {
-	c, _ := load(t, recipeFile(t, "reward_model: {enable: null, model: {path: null}}\nreward.reward_model: {enable: true, model_path: rm}"))
+	c, _ := load(t, recipeFile(t,
+		"reward_model: {enable: null, model: {path: null}}\nreward.reward_model: {enable: true, model_path: rm}"))
 	wantPrinted(t, c, "reward_model.enable=true", "reward_model.model.path=rm")
 }
 

@@ -38,7 +38,9 @@ func Load(args []string, fallback []byte) (c *Config, notices []string, err erro
 	switch {
 	case a.recipe != "":
 		recipe, err = readRecipe(a.recipe)
-	case !slices.ContainsFunc(a.overrides, func(s dotted.Setting) bool { return s.Key == model+"path" || s.Key == extendsKey }):
+	case !slices.ContainsFunc(a.overrides, func(s dotted.Setting) bool {
+		return s.Key == model+"path" || s.Key == extendsKey
+	}):
 		recipe, err = dotted.ParseYAML("the recipe", fallback)
 	}
 	if err != nil {
@@ -56,11 +58,13 @@ func Load(args []string, fallback []byte) (c *Config, notices []string, err erro
 	unused = slices.DeleteFunc(unused, func(key string) bool {
 		return !slices.ContainsFunc(own, func(s dotted.Setting) bool { return s.Key == key })
 	})
-	if unused = append(a.flags, unused...); len(unused) > 0 {
+	unused = append(a.flags, unused...)
+	if len(unused) > 0 {
 		notices = append(notices, "these keys have no effect in this run: "+strings.Join(unused, ", "))
 	}
 	if slices.Contains(unused, "algorithm.kl_ctrl.kl_coef") && !c.UsesPrime() && c.Algorithm.KLCtrl.KLCoef > 0 {
-		notices = append(notices, "the KL penalty on the reward is off, so its kl_coef has no effect; set algorithm.use_kl_in_reward=true to apply it")
+		notices = append(notices, "the KL penalty on the reward is off, so its kl_coef has no effect; "+
+			"set algorithm.use_kl_in_reward=true to apply it")
 	}
 	return c, append(notices, c.warnings()...), nil
 }
@@ -107,7 +111,8 @@ func parseArguments(args []string) (a arguments, err error) {
 		arg := args[i]
 		name, _, assigns := strings.Cut(strings.TrimSpace(arg), "=")
 		// A recipe may lie in a folder such as lr=1e-6/.
-		isPath := !assigns || strings.Contains(name, "/") && (strings.HasSuffix(arg, ".yaml") || strings.HasSuffix(arg, ".yml"))
+		isPath := !assigns ||
+			strings.Contains(name, "/") && (strings.HasSuffix(arg, ".yaml") || strings.HasSuffix(arg, ".yml"))
 		switch {
 		case name == "" && !assigns: // what an empty shell variable leaves
 		case name == "--config-path" || name == "--config-name":
@@ -118,14 +123,16 @@ func parseArguments(args []string) (a arguments, err error) {
 				i++
 			}
 		case strings.HasPrefix(name, "-"):
-			problems = append(problems, fmt.Errorf("%s is not a flag of treepo train; write settings as key=value, with no dashes before them", dotted.Brief(name)))
+			problems = append(problems, fmt.Errorf("%s is not a flag of treepo train; "+
+				"write settings as key=value, with no dashes before them", dotted.Brief(name)))
 		case !isPath:
 			settings, err := dotted.ParseArgument(arg)
 			a.overrides, problems = append(a.overrides, settings...), append(problems, err)
 		case a.recipe == "":
 			a.recipe = arg
 		default:
-			problems = append(problems, fmt.Errorf("%s and %s are not key=value, and only one can be the recipe; write key=value with no spaces", dotted.Brief(a.recipe), dotted.Brief(arg)))
+			problems = append(problems, fmt.Errorf("%s and %s are not key=value, and only one can be the recipe; "+
+				"write key=value with no spaces", dotted.Brief(a.recipe), dotted.Brief(arg)))
 		}
 	}
 	return a, errors.Join(problems...)

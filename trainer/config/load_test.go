@@ -125,14 +125,20 @@ critic.optim:
   lr: 2e-5
 data.apply_chat_template_kwargs: {a: 1}
 `)
-	c, _ := load(t, append(words(`A.rollout.n=2 data.max_prompt_length=100 A.rollout.n=3 A.actor.optim.lr_scheduler_type=constant
+	c, _ := load(t,
+		append(words(`A.rollout.n=2 data.max_prompt_length=100 A.rollout.n=3 A.actor.optim.lr_scheduler_type=constant
 		data.apply_chat_template_kwargs=null ray_init.a.b=1 ray_init.a=2`), recipe, "")...)
-	wantPrinted(t, c, words(`A.rollout.n=3 A.rollout.max_model_len=1000 A.actor.optim.lr=1.0e-05 A.actor.optim.warmup_style=constant
-		critic.optim.lr=2.0e-05 critic.optim.weight_decay=0.1 data.apply_chat_template_kwargs=null ray_init.a.b=1 ray_init.a=2`)...)
+	wantPrinted(t, c,
+		words(`A.rollout.n=3 A.rollout.max_model_len=1000 A.actor.optim.lr=1.0e-05 A.actor.optim.warmup_style=constant
+		critic.optim.lr=2.0e-05 critic.optim.weight_decay=0.1 data.apply_chat_template_kwargs=null
+		ray_init.a.b=1 ray_init.a=2`)...)
 }
 
 func TestFallbackServesOnlyWithoutRecipeOrModel(t *testing.T) {
-	for args, want := range map[string]bool{"": true, "trainer.seed=1": true, "A.model.path=m": false, "A.model.path=": false, recipeFile(t, "# nothing"): false} {
+	for args, want := range map[string]bool{
+		"": true, "trainer.seed=1": true, "A.model.path=m": false, "A.model.path=": false,
+		recipeFile(t, "# nothing"): false,
+	} {
 		if c, _, err := Load(words(args), []byte("nano.enable: true")); err != nil || c.Nano.Enable != want {
 			t.Errorf("%q: the fallback's use is not %v: %v", args, want, err)
 		}
@@ -141,18 +147,22 @@ func TestFallbackServesOnlyWithoutRecipeOrModel(t *testing.T) {
 
 func TestBadArguments(t *testing.T) {
 	for args, want := range map[string]string{
-		"A.actor.optim.lrr=1":                                                "did you mean A.actor.optim.lr?",
-		"+data.train_bach_size=1":                                            "did you mean data.train_batch_size?",
-		"A.rollout.gpu_memory_utilisation=1":                                 "did you mean A.rollout.gpu_memory_utilization?",
-		"A.model.use_remove_pading=1":                                        "did you mean A.model.use_remove_padding?",
-		"trainer.train_batch_size=1":                                         "did you mean data.train_batch_size?",
-		"trainer.colour=red":                                                 "trainer.colour is not a known key; remove it",
-		"critic.optim.lrr=1":                                                 "did you mean critic.optim.lr?",
-		"data.shuffle=maybe data.sead=1":                                     "did you mean data.seed?",
-		"a\x1b[2J=1":                                                         `"a\x1b[2J" is not a known key`,
-		"data=1":                                                             "data is a section",
-		"data.apply_chat_template_kwargs=x":                                  "use a map",
-		"data.train_batch_size=":                                             `data.train_batch_size is ""; use a whole number of at least 1`,
+		"A.actor.optim.lrr=1":     "did you mean A.actor.optim.lr?",
+		"+data.train_bach_size=1": "did you mean data.train_batch_size?",
+		"A.rollout.gpu_memory_utilisation=1": "did you mean " +
+			"A.rollout.gpu_memory_utilization?",
+		"A.model.use_remove_pading=1": "did you mean " +
+			"A.model.use_remove_padding?",
+		"trainer.train_batch_size=1": "did you mean data.train_batch_size?",
+		"trainer.colour=red": "trainer.colour is not a known key; " +
+			"remove it",
+		"critic.optim.lrr=1":                "did you mean critic.optim.lr?",
+		"data.shuffle=maybe data.sead=1":    "did you mean data.seed?",
+		"a\x1b[2J=1":                        `"a\x1b[2J" is not a known key`,
+		"data=1":                            "data is a section",
+		"data.apply_chat_template_kwargs=x": "use a map",
+		"data.train_batch_size=": `data.train_batch_size is ""; ` +
+			`use a whole number of at least 1`,
 		"data.train_batch_size=1.5":                                          "is 1.5; use a whole number",
 		"data.train_batch_size=99999999999999999999":                         "use a whole number",
 		"trainer.total_training_steps=0":                                     "at least 1, or null",
@@ -205,7 +215,8 @@ func TestBadArguments(t *testing.T) {
 		"missing.yaml":         "cannot read the recipe",
 		"algorithm={use_kl_in_reward:1,kl_ctrl:{type:adaptive,horizon:9}}": "raise it above 204",
 	} {
-		if _, _, err := Load(words(args), nil); err == nil || !strings.Contains(err.Error(), strings.ReplaceAll(want, "A.", roles)) {
+		_, _, err := Load(words(args), nil)
+		if err == nil || !strings.Contains(err.Error(), strings.ReplaceAll(want, "A.", roles)) {
 			t.Errorf("%q: got %v, want an error with %q", args, err, want)
 		}
 	}
@@ -232,17 +243,22 @@ func TestBadRecipes(t *testing.T) {
 
 func TestAnyTextReadsBack(t *testing.T) {
 	rng := rand.New(rand.NewPCG(1, 2))
-	parts := []string{"${", "}", "a", "\\", "\n", " ", "\"", "'", ": ", "#", "-", "~", "null", "1", "é", "\x00", "\x7f", "\u2028", "\ufeff", "😀", "<<", "[", "$"}
+	parts := []string{
+		"${", "}", "a", "\\", "\n", " ", "\"", "'", ": ", "#", "-", "~", "null", "1", "é", "\x00", "\x7f", "\u2028",
+		"\ufeff", "😀", "<<", "[", "$",
+	}
 	for range 150 {
 		var text string
 		for range 1 + rng.IntN(6) {
 			text += parts[rng.IntN(len(parts))]
 		}
 		c := Default()
-		c.ActorRolloutRef.Rollout.TreeAnswerStartTag, c.ActorRolloutRef.Rollout.Stop = text, []string{text}
+		c.ActorRolloutRef.Rollout.TreeAnswerStartTag = text
+		c.ActorRolloutRef.Rollout.Stop = []string{text}
 		c.Data.ApplyChatTemplateKwargs = map[string]any{"k": text}
 		again, _, err := Load(nil, c.YAML())
-		if err != nil || !reflect.DeepEqual(again.ActorRolloutRef, c.ActorRolloutRef) || !reflect.DeepEqual(again.Data, c.Data) {
+		if err != nil || !reflect.DeepEqual(again.ActorRolloutRef, c.ActorRolloutRef) ||
+			!reflect.DeepEqual(again.Data, c.Data) {
 			t.Fatalf("%q does not read back: %v", text, err)
 		}
 	}

@@ -20,7 +20,9 @@ func (c *Config) settings() (settings []dotted.Setting) {
 	final := make(map[string]any)
 	for _, f := range c.fields() {
 		// Printing PRIME's defaults would make a later rloo select it.
-		if !c.prime && given[f.Key] == nil && slices.ContainsFunc(primeFields, func(p dotted.Field) bool { return p.Key == f.Key }) {
+		if !c.prime && given[f.Key] == nil && slices.ContainsFunc(primeFields, func(p dotted.Field) bool {
+			return p.Key == f.Key
+		}) {
 			final[f.Key] = nil
 			continue
 		}
@@ -63,7 +65,8 @@ func (c *Config) Diff(old *Config) []Change {
 	var changes []Change
 	before := old.fields()
 	for i, f := range c.fields() {
-		if change := (Change{f.Key, dotted.Show(redact(f.Key, before[i].Get())), dotted.Show(redact(f.Key, f.Get()))}); change.Old != change.New {
+		change := (Change{f.Key, dotted.Show(redact(f.Key, before[i].Get())), dotted.Show(redact(f.Key, f.Get()))})
+		if change.Old != change.New {
 			changes = append(changes, change)
 		}
 	}

@@ -12,7 +12,8 @@ import (
 
 // fields returns every key that has a type and a default.
 func (c *Config) fields() []dotted.Field {
-	return slices.Concat(dotted.Fields(c), dotted.Fields(&c.Prime), dotted.Fields(&c.Rewards), dotted.Fields(&c.planned))
+	return slices.Concat(dotted.Fields(c), dotted.Fields(&c.Prime), dotted.Fields(&c.Rewards),
+		dotted.Fields(&c.planned))
 }
 
 // A resolution is the work of turning settings into a config.
@@ -48,7 +49,8 @@ func resolve(settings []dotted.Setting) (*Config, []string, error) {
 		key := canonical(s.Key)
 		s.Value, s.Where = r.given[key].Value, r.given[key].Where
 		noEffect, err := r.apply(key, s, idle(features, key))
-		if problems = append(problems, err); noEffect {
+		problems = append(problems, err)
+		if noEffect {
 			unused = append(unused, s.Key)
 		}
 	}
@@ -63,7 +65,9 @@ func dropCleared(settings []dotted.Setting) (kept []dotted.Setting) {
 	for _, s := range settings {
 		if s.Value == nil && s.Where == "" {
 			section := canonical(s.Key + ".")
-			kept = slices.DeleteFunc(kept, func(before dotted.Setting) bool { return strings.HasPrefix(canonical(before.Key), section) })
+			kept = slices.DeleteFunc(kept, func(before dotted.Setting) bool {
+				return strings.HasPrefix(canonical(before.Key), section)
+			})
 		}
 		kept = append(kept, s)
 	}
@@ -83,7 +87,9 @@ func newResolution(settings []dotted.Setting) *resolution {
 	c.prime = estimator == "prime" || strings.HasPrefix(estimator, "rloo") &&
 		slices.ContainsFunc(dotted.Fields(&c.Prime), func(f dotted.Field) bool { return r.given[f.Key].Value != nil })
 	r.defaults = roleDefaults(c.prime)
-	if slices.ContainsFunc(settings, func(s dotted.Setting) bool { return strings.HasPrefix(s.Key, "reward.reward_kwargs.") }) {
+	if slices.ContainsFunc(settings, func(s dotted.Setting) bool {
+		return strings.HasPrefix(s.Key, "reward.reward_kwargs.")
+	}) {
 		r.defaults[managerKey] = "naive" // as in the verl that has this spelling
 	}
 	legacyManager, _ := dotted.Text(r.given[legacyManagerKey].Value)
@@ -169,7 +175,8 @@ func (r *resolution) apply(key string, s dotted.Setting, off bool) (noEffect boo
 		return false, r.unknown(s)
 	case f.harmless == nil || r.isHarmless(v, f.harmless):
 	case f.instead != "":
-		c.departures = append(c.departures, fmt.Sprintf("%s is %s, which asks for %s; %s", s.Key, dotted.Brief(dotted.Guess(v)), f.about, f.instead))
+		c.departures = append(c.departures,
+			fmt.Sprintf("%s is %s, which asks for %s; %s", s.Key, dotted.Brief(dotted.Guess(v)), f.about, f.instead))
 		c.given = append(c.given, dotted.Setting{Key: s.Key, Value: dotted.Guess(v)})
 		return false, nil
 	default:
@@ -177,7 +184,9 @@ func (r *resolution) apply(key string, s dotted.Setting, off bool) (noEffect boo
 		if len(f.harmless) > 0 {
 			hint += ", or use " + options.Or(r.spellOut(f.harmless))
 		}
-		return false, s.Errorf("is %s, which asks for %s; treepo does not support that, and the result would differ; %s", dotted.Brief(dotted.Guess(v)), f.about, hint)
+		return false, s.Errorf("is %s, which asks for %s; "+
+			"treepo does not support that, and the result would differ; %s",
+			dotted.Brief(dotted.Guess(v)), f.about, hint)
 	}
 	c.given = append(c.given, dotted.Setting{Key: s.Key, Value: dotted.Guess(v)})
 	return true, nil
@@ -207,7 +216,9 @@ func (r *resolution) isHarmless(v dotted.Value, harmless []string) bool {
 	if !isText {
 		given = dotted.Show(v)
 	}
-	return v == nil || slices.ContainsFunc(r.spellOut(harmless), func(text string) bool { return spell(text) == spell(given) })
+	return v == nil || slices.ContainsFunc(r.spellOut(harmless), func(text string) bool {
+		return spell(text) == spell(given)
+	})
 }
 
 // mapField returns the map that key is an entry of, and its name there.

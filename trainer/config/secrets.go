@@ -9,7 +9,9 @@ import (
 const hidden = "xxxxx"
 
 var (
-	secretName  = regexp.MustCompile(`(?i)(^|[._-])((api|access|secret|private)_?key|key|(api|access|auth|hf|bearer)_?token|token|secret|password|passwd|authorization|credentials?)$`)
+	secretName = regexp.MustCompile(
+		`(?i)(^|[._-])((api|access|secret|private)_?key|key|(api|access|auth|hf|bearer)_?token|token|` +
+			`secret|password|passwd|authorization|credentials?)$`)
 	urlUser     = regexp.MustCompile(`(^|://)[^/@\s]+@`)
 	urlArgument = regexp.MustCompile(`([?&][^=&]*=)[^&]*`)
 	webAddress  = regexp.MustCompile(`(?i)^(https?://|[^/@\s]+:[^/@\s]+@)`)

@@ -17,20 +17,25 @@ func (c *Config) warnings() (warnings []string) {
 			warn("the trees cannot branch, so they save no tokens: %s", cause)
 		}
 		if options.Budget() < c.Data.MaxResponseLength {
-			warn("responses end at %d tokens, short of data.max_response_length=%d; raise %stree_max_depth or tree_max_token_per_step",
+			warn("responses end at %d tokens, short of data.max_response_length=%d; "+
+				"raise %stree_max_depth or tree_max_token_per_step",
 				options.Budget(), c.Data.MaxResponseLength, rollout)
 		}
 	}
-	if estimator := c.Algorithm.AdvEstimator; !c.Trainer.ValOnly && estimator != "gae" && estimator != "reinforce_plus_plus" {
+	estimator := c.Algorithm.AdvEstimator
+	if !c.Trainer.ValOnly && estimator != "gae" && estimator != "reinforce_plus_plus" {
 		if options.MaxWidth == 1 {
 			warn("a group of one response gives %s no baseline; raise %sn", estimator, rollout)
 		} else if params.Temperature == 0 || params.TopK == 1 {
-			warn("greedy sampling makes a group's responses equal, so nothing is learnt; check %sdo_sample, temperature and top_k", rollout)
+			warn("greedy sampling makes a group's responses equal, so nothing is learnt; "+
+				"check %sdo_sample, temperature and top_k", rollout)
 		}
 	}
 	for _, s := range c.given {
-		if size := dotted.Show(s.Value); s.Key == rollout+"tensor_model_parallel_size" && s.Value != nil && s.Value != "" && size != "1" {
-			warn("%s is %s, but the model runs whole on one device; for more devices, list servers in %sreplicas", s.Key, size, rollout)
+		size := dotted.Show(s.Value)
+		if s.Key == rollout+"tensor_model_parallel_size" && s.Value != nil && s.Value != "" && size != "1" {
+			warn("%s is %s, but the model runs whole on one device; for more devices, list servers in %sreplicas",
+				s.Key, size, rollout)
 		}
 	}
 	if c.Overlong().Buffer > 0 && c.legacyManager != "" && c.legacyManager != "dapo" {
@@ -38,10 +43,12 @@ func (c *Config) warnings() (warnings []string) {
 			legacyManagerKey, c.legacyManager, managerKey)
 	}
 	if c.RewardModel.OverlongBuffer.Enable && !c.managerPenalizes() {
-		warn("the reward manager is %s, so there is no overlong penalty, as in verl; set %s=dapo to apply it", c.Reward.Manager, managerKey)
+		warn("the reward manager is %s, so there is no overlong penalty, as in verl; set %s=dapo to apply it",
+			c.Reward.Manager, managerKey)
 	}
 	if c.UsesRewardModel() && c.Rewards.Custom.Path != "" && c.RewardModel.RuleWeight == 0 {
-		warn("the reward model's score is trained on, and custom_reward_function gives only acc; set reward_model.rule_weight to add its score")
+		warn("the reward model's score is trained on, and custom_reward_function gives only acc; " +
+			"set reward_model.rule_weight to add its score")
 	}
 	byMegatronsKey := slices.ContainsFunc(c.given, func(s dotted.Setting) bool { return s.Key == model+"lora.rank" })
 	if byMegatronsKey && c.ActorRolloutRef.Model.LoRARank > 0 && !slices.Contains(c.Given(), model+"lora_alpha") {
@@ -49,7 +56,8 @@ func (c *Config) warnings() (warnings []string) {
 	}
 	for _, logger := range c.Trainer.Logger {
 		if logger != "console" && logger != "tensorboard" && logger != "file" && logger != "wandb" {
-			warn("trainer.logger names %s, which treepo does not write to; the metrics are in metrics.jsonl", dotted.Brief(logger))
+			warn("trainer.logger names %s, which treepo does not write to; the metrics are in metrics.jsonl",
+				dotted.Brief(logger))
 		}
 	}
 	return warnings
@@ -73,11 +81,13 @@ func (c *Config) whyNoBranches() string {
 	case o.MaxDepth == 1:
 		return rollout + "tree_max_depth is 1; raise it"
 	case o.Budget() <= o.MaxTokenPerStep:
-		return fmt.Sprintf("a response of %d tokens fits in one segment; lower %stree_max_token_per_step from %d", o.Budget(), rollout, o.MaxTokenPerStep)
+		return fmt.Sprintf("a response of %d tokens fits in one segment; lower %stree_max_token_per_step from %d",
+			o.Budget(), rollout, o.MaxTokenPerStep)
 	case o.MaxWidth == 1:
 		return "each has one trajectory; raise " + rollout + "n or tree_max_width"
 	case first >= o.MaxWidth:
-		return fmt.Sprintf("the first round starts all %d trajectories; raise %sn or tree_max_width, or lower %s", o.MaxWidth, rollout, firstKey)
+		return fmt.Sprintf("the first round starts all %d trajectories; raise %sn or tree_max_width, or lower %s",
+			o.MaxWidth, rollout, firstKey)
 	case o.ForceAnswerRemainingToken >= o.Budget()-o.MaxTokenPerStep:
 		return "answers are forced in the first segment; lower " + rollout + "tree_force_answer_remaining_token"
 	case o.FixedStepWidth == 1 && !drawsStep && !drawsFirst && o.FallbackPolicy == "from_start":

@@ -17,7 +17,9 @@ func ExamplePolicy_Add() {
 	policy := objective.Policy{ClipLow: 0.2, ClipHigh: 0.28, ClipC: 3}
 	var totals objective.Totals
 	for i, advantage := range []float64{1, -1} {
-		dLogprob, _ := policy.Add(&totals, objective.Token{Logprob: -0.7, OldLogprob: -1, Advantage: advantage, Weight: weights[i]})
+		dLogprob, _ := policy.Add(&totals, objective.Token{
+			Logprob: -0.7, OldLogprob: -1, Advantage: advantage, Weight: weights[i],
+		})
 		fmt.Printf("%.3f\n", dLogprob)
 	}
 	fmt.Println(policy.Metrics(&totals)["actor/pg_clipfrac"])

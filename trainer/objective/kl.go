@@ -39,7 +39,8 @@ func ParseKL(name string) (KL, error) {
 	case "low_var_kl", "k3":
 		return KL{klLowVariance, plus}, nil
 	}
-	return KL{}, fmt.Errorf("%q is not a KL estimator; use kl, k1, abs, mse, k2, low_var_kl or k3, with or without a final +", name)
+	return KL{}, fmt.Errorf("%q is not a KL estimator; "+
+		"use kl, k1, abs, mse, k2, low_var_kl or k3, with or without a final +", name)
 }
 
 // At returns the estimate at one token, and its derivative in logprob.
@@ -49,7 +50,8 @@ func (k KL) At(logprob, refLogprob float64) (value, slope float64) {
 	case klLinear:
 		value, slope = gap, 1
 	case klAbsolute:
-		if value = math.Abs(gap); gap != 0 {
+		value = math.Abs(gap)
+		if gap != 0 {
 			slope = gap / value
 		}
 	case klSquare:
@@ -57,7 +59,8 @@ func (k KL) At(logprob, refLogprob float64) (value, slope float64) {
 	case klLowVariance:
 		y := clamp(-gap, -logRatioLimit, logRatioLimit)
 		ratio := exact.Exp(y)
-		if value, slope = ratio-y-1, 1-ratio; value > 10 {
+		value, slope = ratio-y-1, 1-ratio
+		if value > 10 {
 			value, slope = 10, 0
 		}
 	}

@@ -104,7 +104,8 @@ func TestDAPO(t *testing.T) {
 	if got := (Overlong{}).Penalty(100); got != 0 {
 		t.Errorf("the zero value costs %v", got)
 	}
-	if KeepGroup(nil) || KeepGroup([]float64{0.1, 0.1, 0.1}) || !KeepGroup([]float64{0}) || !KeepGroup([]float64{1, 1, 1 + 1e-15}) {
+	if KeepGroup(nil) || KeepGroup([]float64{0.1, 0.1, 0.1}) || !KeepGroup([]float64{0}) ||
+		!KeepGroup([]float64{1, 1, 1 + 1e-15}) {
 		t.Error("the filter must keep a group of one, and one with any difference, and no other")
 	}
 }

@@ -62,7 +62,8 @@ func (p *Policy) Add(totals *Totals, t Token) (dLogprob, dEntropy float64) {
 	case CISPO:
 		ratio := exact.Exp(logRatio)
 		weight := clamp(ratio, 1-p.ClipLow, 1+p.ClipHigh)
-		if slope = float64(-t.Advantage * weight); weight != ratio {
+		slope = float64(-t.Advantage * weight)
+		if weight != ratio {
 			totals.clipped++
 		}
 		term = float64(slope * t.Logprob)

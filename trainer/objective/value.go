@@ -26,5 +26,8 @@ func (v *Value) Add(prediction, old, target, weight float64) float64 {
 // Metrics returns the figures of the tokens so far, under verl's names.
 func (v *Value) Metrics() map[string]float64 {
 	tokens := float64(max(v.tokens, 1))
-	return map[string]float64{"critic/vf_loss": v.loss, "critic/vf_clipfrac": float64(v.clipped) / tokens, "critic/vpred_mean": v.prediction / tokens}
+	return map[string]float64{
+		"critic/vf_loss": v.loss, "critic/vf_clipfrac": float64(v.clipped) / tokens,
+		"critic/vpred_mean": v.prediction / tokens,
+	}
 }

@@ -14,14 +14,17 @@ type miniBatch struct {
 }
 
 // run adds every sampled token, and returns the derivatives in the shape of the mask.
-func (m miniBatch) run(t *testing.T, p *Policy, token func(i, j int) Token) (totals Totals, dLogprob, dEntropy [][]float64) {
+func (m miniBatch) run(
+	t *testing.T, p *Policy, token func(i, j int) Token,
+) (totals Totals, dLogprob, dEntropy [][]float64) {
 	t.Helper()
 	weights, err := Weights(m.Agg, m.Mask, m.Length)
 	if err != nil {
 		t.Fatal(err)
 	}
 	for i, row := range m.Mask {
-		dLogprob, dEntropy = append(dLogprob, make([]float64, len(row))), append(dEntropy, make([]float64, len(row)))
+		dLogprob = append(dLogprob, make([]float64, len(row)))
+		dEntropy = append(dEntropy, make([]float64, len(row)))
 		for j, mask := range row {
 			if mask != 0 {
 				tok := token(i, j)
@@ -55,12 +58,18 @@ func TestVectorsPolicy(t *testing.T) {
 	vectors.Run(t, "loss_policy.json", func(t *testing.T, in input, want output) {
 		p := &Policy{ClipLow: in.Low, ClipHigh: in.High, ClipC: in.C, EntropyCoeff: in.EntropyCoeff}
 		totals, dLogprob, dEntropy := in.run(t, p, func(i, j int) Token {
-			return Token{Logprob: in.Logp[i][j], Entropy: in.Entropy[i][j], OldLogprob: in.Old[i][j], Advantage: in.Advantages[i][j]}
+			return Token{
+				Logprob: in.Logp[i][j], Entropy: in.Entropy[i][j], OldLogprob: in.Old[i][j],
+				Advantage: in.Advantages[i][j],
+			}
 		})
 		vectors.Close(t, "loss", p.Loss(&totals), want.Loss)
 		vectors.CloseRows(t, "grad_logp", dLogprob, want.DLogprob)
 		vectors.CloseRows(t, "grad_entropy", dEntropy, want.DEntropy)
-		for name, value := range map[string]float64{"pg_loss": want.PGLoss, "pg_clipfrac": want.Clipped, "pg_clipfrac_lower": want.DualClipped, "ppo_kl": want.PPOKL} {
+		for name, value := range map[string]float64{
+			"pg_loss": want.PGLoss, "pg_clipfrac": want.Clipped, "pg_clipfrac_lower": want.DualClipped,
+			"ppo_kl": want.PPOKL,
+		} {
 			vectors.Close(t, name, p.Metrics(&totals)["actor/"+name], value)
 		}
 	})
@@ -163,13 +172,18 @@ func TestVectorsSurrogates(t *testing.T) {
 		DLogprob [][]float64 `json:"grad_logp"`
 	}
 	vectors.Run(t, "loss_surrogate.json", func(t *testing.T, in input, want output) {
-		p := &Policy{Surrogate: map[string]Surrogate{"gspo": GSPO, "cispo": CISPO}[in.Mode], ClipLow: in.Low, ClipHigh: in.High}
+		p := &Policy{
+			Surrogate: map[string]Surrogate{"gspo": GSPO, "cispo": CISPO}[in.Mode], ClipLow: in.Low, ClipHigh: in.High,
+		}
 		totals, dLogprob, _ := in.run(t, p, func(i, j int) Token {
 			var sum, count float64
 			for k, mask := range in.Mask[i] {
 				sum, count = sum+float64(mask)*(in.Logp[i][k]-in.Old[i][k]), count+float64(mask)
 			}
-			return Token{Logprob: in.Logp[i][j], OldLogprob: in.Old[i][j], Advantage: in.Advantages[i][j], MeanLogRatio: sum / count}
+			return Token{
+				Logprob: in.Logp[i][j], OldLogprob: in.Old[i][j], Advantage: in.Advantages[i][j],
+				MeanLogRatio: sum / count,
+			}
 		})
 		vectors.CloseRows(t, "grad_logp", dLogprob, want.DLogprob)
 		for name, value := range want.Metrics {

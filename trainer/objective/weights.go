@@ -36,7 +36,8 @@ func Weights(mode string, masks [][]int32, length float64) ([]float64, error) {
 		}
 		divisor = func(float64) float64 { return responses * length }
 	default:
-		return nil, fmt.Errorf("%q is not a loss aggregation; use token-mean, token-sum, seq-mean-token-sum, seq-mean-token-mean or seq-mean-token-sum-norm", mode)
+		return nil, fmt.Errorf("%q is not a loss aggregation; "+
+			"use token-mean, token-sum, seq-mean-token-sum, seq-mean-token-mean or seq-mean-token-sum-norm", mode)
 	}
 	weights := make([]float64, len(masks))
 	for i, count := range counts {

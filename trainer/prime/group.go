@@ -18,11 +18,13 @@ func Accuracy(groups [][]Member) (pairs, absolute float64) {
 		for i, a := range group {
 			for _, b := range group[i+1:] {
 				weight := math.Abs(a.Acc - b.Acc)
-				if all += weight; (a.Sum > b.Sum) == (a.Acc > b.Acc) {
+				all += weight
+				if (a.Sum > b.Sum) == (a.Acc > b.Acc) {
 					right += weight
 				}
 			}
-			if members++; cmp.Compare(a.Sum, 0) == cmp.Compare(a.Acc, 0.5) {
+			members++
+			if cmp.Compare(a.Sum, 0) == cmp.Compare(a.Acc, 0.5) {
 				absolute++
 			}
 		}

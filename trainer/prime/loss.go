@@ -45,7 +45,8 @@ func (l Loss) Term(r Response, group []Member) (term, slope float64) {
 		}
 	}
 	weight := 1.0
-	if n := float64(len(group)); l.Type != DPO {
+	n := float64(len(group))
+	if l.Type != DPO {
 		for weight = n; len(group) > 1; group = group[1:] {
 			weight *= below / n
 		}

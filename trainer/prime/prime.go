@@ -64,7 +64,8 @@ func (p Process) pay(r Response) []float64 {
 		paid[t] += float64(p.Lambda * paid[t+1])
 	}
 	total := sum(paid)
-	if paid[last] = 0; p.Whole {
+	paid[last] = 0
+	if p.Whole {
 		clear(paid)
 		paid[last] = total
 	}

@@ -32,7 +32,10 @@ func TestVectorsRewards(t *testing.T) {
 			}
 			batch[i].Acc = in.Acc[i]
 		}
-		p := Process{Beta: in.Beta, Lambda: in.Lambda, UseTruth: in.UseTruth, Whole: in.Granularity == "whole", BatchNorm: in.Norm == "batch_norm"}
+		p := Process{
+			Beta: in.Beta, Lambda: in.Lambda, UseTruth: in.UseTruth, Whole: in.Granularity == "whole",
+			BatchNorm: in.Norm == "batch_norm",
+		}
 		vectors.CloseRows(t, "reward", p.Rewards(batch), want.Rewards)
 	})
 }
@@ -58,7 +61,8 @@ func TestVectorsLoss(t *testing.T) {
 		var got output
 		for i, q := range in.Q {
 			term, slope := Loss{in.Type, in.Beta}.Term(Response{q, in.Acc[i]}, groups[i/in.Size])
-			got.Loss, got.Gradient = got.Loss+term/divisor, append(got.Gradient, slices.Repeat([]float64{slope / divisor}, len(q)))
+			got.Loss = got.Loss + term/divisor
+			got.Gradient = append(got.Gradient, slices.Repeat([]float64{slope / divisor}, len(q)))
 		}
 		vectors.Close(t, "loss", got.Loss, want.Loss)
 		vectors.CloseRows(t, "gradient", got.Gradient, want.Gradient)

@@ -48,21 +48,29 @@ func openExaminer(ctx context.Context, s *Scorer, share bool) (_ preparer, err e
 	o, service := s.options.Code, s.options.Sandbox
 	e := examiner{harness: harness(), slots: s.programs, share: share, CodeOptions: o}
 	// One more process runs the assertions.
-	limits := sandbox.Limits{Time: seconds(o.Timeout), MemoryMB: o.MemoryLimitMB, Processes: o.Processes + 1, OutputBytes: o.OutputLimitMB << 20}
+	limits := sandbox.Limits{
+		Time: seconds(o.Timeout), MemoryMB: o.MemoryLimitMB, Processes: o.Processes + 1,
+		OutputBytes: o.OutputLimitMB << 20,
+	}
 	switch {
 	case service.URL != "":
 		limits.MemoryMB = service.MemoryLimitMB
-		if e.runner, err = sandbox.Service(service.URL, limits); err != nil {
+		e.runner, err = sandbox.Service(service.URL, limits)
+		if err != nil {
 			return nil, fmt.Errorf("reward_model.sandbox_fusion.url %w", err)
 		}
 	case o.Sandbox == "none":
-		fmt.Fprintln(s.options.Log, "warning: rewards.code.sandbox=none, so generated code can read and change your files, and use the network")
-		if e.runner, err = sandbox.Bare(o.Python, limits); err != nil {
+		fmt.Fprintln(s.options.Log,
+			"warning: rewards.code.sandbox=none, so generated code can read and change your files, and use the network")
+		e.runner, err = sandbox.Bare(o.Python, limits)
+		if err != nil {
 			return nil, fmt.Errorf("rewards.code.python: %w", err)
 		}
 	default:
-		if e.runner, err = sandbox.Bubblewrap(ctx, o.Python, limits); err != nil {
-			return nil, fmt.Errorf("the code reward has no sandbox: %w; install bubblewrap, check rewards.code.python, or set reward_model.sandbox_fusion.url; "+
+		e.runner, err = sandbox.Bubblewrap(ctx, o.Python, limits)
+		if err != nil {
+			return nil, fmt.Errorf("the code reward has no sandbox: %w; "+
+				"install bubblewrap, check rewards.code.python, or set reward_model.sandbox_fusion.url; "+
 				"rewards.code.sandbox=none runs generated code with no protection", err)
 		}
 	}
@@ -93,7 +101,8 @@ func (e examiner) examine(ctx context.Context, program string, tests []codeTest)
 		case fault == notPython:
 			return e.pay(Result{NoAnswers: true, Why: fault}, e.Invalid, 0), nil
 		case fault == tooSlow: // the other tests might each take as long
-			return e.pay(Result{NoAnswers: true, Why: fmt.Sprintf("test %d %s", i+1, fault), TimedOut: true}, e.Wrong, 0), nil
+			return e.pay(Result{NoAnswers: true, Why: fmt.Sprintf("test %d %s", i+1, fault), TimedOut: true},
+				e.Wrong, 0), nil
 		case r.Why == "":
 			r.Why = fmt.Sprintf("test %d %s", i+1, fault)
 		}
@@ -109,7 +118,8 @@ func (e examiner) examine(ctx context.Context, program string, tests []codeTest)
 }
 
 func (e examiner) pay(r Result, score, share float64) Result {
-	if r.Score = score; e.share {
+	r.Score = score
+	if e.share {
 		r.Score = share
 	}
 	return r
@@ -140,7 +150,8 @@ func (e examiner) run(ctx context.Context, program string, test codeTest) (fault
 	case o.Flooded:
 		return "printed too much", nil
 	case status != "valid":
-		return "", fmt.Errorf("a test did not start: %.200q; check the row's tests, and the limits under rewards.code", lastWords)
+		return "", fmt.Errorf("a test did not start: %.200q; check the row's tests, and the limits under rewards.code",
+			lastWords)
 	case o.Failed:
 		return fmt.Sprintf("failed: %.200s", lastWords), nil
 	case test.assertion != "" && output != `"`+token+`"`:

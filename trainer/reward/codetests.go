@@ -29,16 +29,20 @@ func (t Task) codeTests() (tests []codeTest, err error) {
 		return nil, err
 	}
 	truth := gjson.ParseBytes(unquoted(t.GroundTruth))
-	inputs, outputs, function := truth.Get("inputs").Array(), truth.Get("outputs").Array(), truth.Get("fn_name").Str
+	inputs := truth.Get("inputs").Array()
+	outputs := truth.Get("outputs").Array()
+	function := truth.Get("fn_name").Str
 	ok := len(inputs) == len(outputs)
 	assertions, setUp := assertionsIn(truth)
 	entryPoint := cmp.Or(truth.Get("entry_point").Str, function, gjson.GetBytes(t.ExtraInfo, "entry_point").Str)
 	for _, a := range assertions.Array() {
 		if entryPoint == "" && definesCheck.MatchString(a.Str) && len(callsCheck.FindAllString(a.Str, 2)) < 2 {
-			return nil, errors.New("the test defines check(candidate), and nothing calls it; end the test in check(NAME), " +
+			return nil, errors.New("the test defines check(candidate), and nothing calls it; " +
+				"end the test in check(NAME), " +
 				"or give the function's name as entry_point, in the truth or as a column")
 		}
-		tests, ok = append(tests, codeTest{assertion: setUp + a.Str, function: entryPoint}), ok && strings.Contains(a.Str, "assert")
+		tests = append(tests, codeTest{assertion: setUp + a.Str, function: entryPoint})
+		ok = ok && strings.Contains(a.Str, "assert")
 	}
 	for i := 0; ok && i < len(inputs); i++ {
 		test := codeTest{function: function, want: outputs[i]}
@@ -48,15 +52,18 @@ func (t Task) codeTests() (tests []codeTest, err error) {
 		case inputs[i].IsArray():
 			test.arguments = json.RawMessage(inputs[i].Raw)
 		default: // a line of JSON for each argument, and the value as JSON
-			test.arguments = json.RawMessage("[" + strings.ReplaceAll(strings.TrimSpace(inputs[i].String()), "\n", ",") + "]")
-			if ok = json.Valid(test.arguments); gjson.Valid(outputs[i].Str) {
+			test.arguments = json.RawMessage("[" +
+				strings.ReplaceAll(strings.TrimSpace(inputs[i].String()), "\n", ",") + "]")
+			ok = json.Valid(test.arguments)
+			if gjson.Valid(outputs[i].Str) {
 				test.want = gjson.Parse(outputs[i].Str)
 			}
 		}
 		tests = append(tests, test)
 	}
 	if !ok || tests == nil {
-		return nil, fmt.Errorf(`the ground truth %.80s holds no tests that can be run; give {"assertions": ["assert f(1) == 2"]}, `+
+		return nil, fmt.Errorf(`the ground truth %.80s holds no tests that can be run; `+
+			`give {"assertions": ["assert f(1) == 2"]}, `+
 			`or as many "inputs" as "outputs", and perhaps "fn_name"`, t.GroundTruth)
 	}
 	return tests, nil
@@ -68,7 +75,8 @@ var (
 	callsCheck   = regexp.MustCompile(`\bcheck\b *[(,)]`)
 )
 
-// assertionsIn returns a truth's assertions, under treepo's name or that of MBPP or HumanEval, and what comes before each.
+// assertionsIn returns a truth's assertions, under treepo's name or that of MBPP or HumanEval, and
+// what comes before each.
 func assertionsIn(truth gjson.Result) (assertions gjson.Result, setUp string) {
 	if !truth.IsObject() {
 		return truth, ""
@@ -77,7 +85,8 @@ func assertionsIn(truth gjson.Result) (assertions gjson.Result, setUp string) {
 		setUp += joinedLines(truth.Get(name)) + "\n"
 	}
 	for _, name := range []string{"assertions", "test_list", "test"} {
-		if assertions = truth.Get(name); assertions.Type != gjson.Null {
+		assertions = truth.Get(name)
+		if assertions.Type != gjson.Null {
 			break
 		}
 	}
@@ -95,7 +104,9 @@ func joinedLines(text gjson.Result) string {
 
 func (c codeTest) accepts(output string) bool {
 	if c.function == "" {
-		return slices.EqualFunc(outputLines(output), outputLines(joinedLines(c.want)), func(a, b []string) bool { return slices.EqualFunc(a, b, sameWord) })
+		return slices.EqualFunc(outputLines(output), outputLines(joinedLines(c.want)), func(a, b []string) bool {
+			return slices.EqualFunc(a, b, sameWord)
+		})
 	}
 	if !json.Valid([]byte(output)) {
 		return false
@@ -114,7 +125,8 @@ func outputLines(text string) (lines [][]string) {
 
 var decimalWord = regexp.MustCompile(`^-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?$`)
 
-// sameWord allows an error of a millionth where the wanted word is a number with a point, and else only other zeros after one.
+// sameWord allows an error of a millionth where the wanted word is a number with a point, and else only
+// other zeros after one.
 func sameWord(got, want string) bool {
 	if got == want || !decimalWord.MatchString(got) || !decimalWord.MatchString(want) {
 		return got == want

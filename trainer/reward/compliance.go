@@ -32,7 +32,8 @@ func openCompliance(_ context.Context, s *Scorer) (preparer, error) {
 	return anyTask(pure(func(response string) Result {
 		p := pageOf(response)
 		for _, c := range clauses {
-			if fault := p.fault(c.required, c.forbidden); fault != "" && (c.when == nil || p.first(c.when, true) != "") {
+			fault := p.fault(c.required, c.forbidden)
+			if fault != "" && (c.when == nil || p.first(c.when, true) != "") {
 				return Pay{o.Right, o.Wrong}.unless(c.name + ": " + fault)
 			}
 		}
@@ -57,7 +58,8 @@ func readClauses(path string) (clauses []clause, err error) {
 	if err != nil {
 		return nil, err
 	}
-	const hint = "list them under rules, each with require, forbid, require_pattern or forbid_pattern, and perhaps name, when and when_pattern"
+	const hint = "list them under rules, each with require, forbid, require_pattern or forbid_pattern, " +
+		"and perhaps name, when and when_pattern"
 	if err := strictly(data, &file); err != nil || len(file.Rules) == 0 {
 		return nil, fmt.Errorf("%s: %w; %s", path, cmp.Or(err, errors.New("there are no rules")), hint)
 	}
@@ -70,7 +72,8 @@ func readClauses(path string) (clauses []clause, err error) {
 		if err := cmp.Or(errs[:]...); err != nil {
 			return nil, fmt.Errorf("%s, %s: %w", path, c.name, err)
 		}
-		if clauses = append(clauses, c); c.required == nil && c.forbidden == nil {
+		clauses = append(clauses, c)
+		if c.required == nil && c.forbidden == nil {
 			return nil, fmt.Errorf("%s: %s asks for nothing; %s", path, c.name, hint)
 		}
 	}

@@ -101,12 +101,14 @@ func (o CountdownOptions) prepare(t Task) (grader, error) {
 	ok := json.Unmarshal(truth, &task) == nil && whole(task.Target) && len(task.Numbers) > 0
 	var numbers []int
 	for _, x := range task.Numbers {
-		if ok = ok && whole(x) && *x >= 0; ok {
+		ok = ok && whole(x) && *x >= 0
+		if ok {
 			numbers = append(numbers, int(*x))
 		}
 	}
 	if !ok {
-		return nil, fmt.Errorf(`the ground truth %.80q is not a Countdown task; give whole numbers, as in {"numbers": [3, 5, 7], "target": 22}`, truth)
+		return nil, fmt.Errorf(`the ground truth %.80q is not a Countdown task; `+
+			`give whole numbers, as in {"numbers": [3, 5, 7], "target": 22}`, truth)
 	}
 	return pure(func(response string) Result { return o.judge(response, numbers, int(*task.Target)) }), nil
 }

@@ -10,9 +10,10 @@ import (
 
 func ExampleScorer_Score() {
 	o := reward.DefaultOptions()
-	o.Own = map[string]reward.Reward{"brevity": reward.Func(func(_ context.Context, _ reward.Task, response string) (reward.Result, error) {
-		return reward.Result{Score: -float64(len(response))}, nil
-	})}
+	o.Own = map[string]reward.Reward{"brevity": reward.Func(
+		func(_ context.Context, _ reward.Task, response string) (reward.Result, error) {
+			return reward.Result{Score: -float64(len(response))}, nil
+		})}
 	o.Mix = []string{"my/sums = math + 0.01*brevity"}
 	scorer, err := reward.New(o)
 	if err != nil {

@@ -63,7 +63,8 @@ func readKnowledge(path string) (knowledgeBase, error) {
 		}
 		key, name := strings.TrimSpace(id.String()), plainName(answer.String())
 		if name == "" || answer.IsArray() || answer.IsObject() {
-			return base, fmt.Errorf("%s: the answer is %.40s; give one name, and another row for each other answer", r.Where, answer.Raw)
+			return base, fmt.Errorf("%s: the answer is %.40s; give one name, and another row for each other answer",
+				r.Where, answer.Raw)
 		}
 		base.answers[key] = append(base.answers[key], name)
 		var aliases texts
@@ -73,7 +74,8 @@ func readKnowledge(path string) (knowledgeBase, error) {
 			}
 		}
 		for alias := range strings.SplitSeq(strings.Join(aliases, "|"), "|") {
-			if alias = plainName(alias); alias != "" {
+			alias = plainName(alias)
+			if alias != "" {
 				base.aliases[name] = append(base.aliases[name], alias)
 			}
 		}

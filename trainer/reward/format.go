@@ -62,7 +62,8 @@ func openFormat(_ context.Context, s *Scorer) (preparer, error) {
 		if t.GroundTruth != nil {
 			own, err = formatChecks(fmt.Sprintf("the ground truth %.80s", t.GroundTruth), unquoted(t.GroundTruth))
 		} else if common == nil {
-			err = errors.New("the format reward has no rules; give them as the row's ground truth, as extra_info.truths.format, or in the file rewards.format.rules")
+			err = errors.New("the format reward has no rules; give them as the row's ground truth, " +
+				"as extra_info.truths.format, or in the file rewards.format.rules")
 		}
 		return s.limited(pure(func(response string) Result {
 			for _, check := range slices.Concat(common, own) {
@@ -76,7 +77,8 @@ func openFormat(_ context.Context, s *Scorer) (preparer, error) {
 }
 
 func formatChecks(where string, data []byte) ([]formatCheck, error) {
-	const hint = `give an object with json, schema, xml, fenced, pattern, required, banned, chars, words, sentences, lines, paragraphs or counts, ` +
+	const hint = `give an object with json, schema, xml, fenced, pattern, required, banned, chars, words, sentences, ` +
+		`lines, paragraphs or counts, ` +
 		`as in {"json": true, "words": {"max": 50}}`
 	var r formatRules
 	if err := strictly(data, &r); err != nil {
@@ -149,7 +151,8 @@ func checkXML(document string) error {
 		token, err := decoder.Token()
 		switch token := token.(type) {
 		case xml.StartElement:
-			if depth++; depth == 1 {
+			depth++
+			if depth == 1 {
 				roots++
 			}
 			names := map[xml.Name]bool{}
@@ -190,7 +193,8 @@ func filled(pieces []string) int {
 func (r formatRules) contentChecks() (checks []formatCheck, err error) {
 	required, errRequired := findersOf(r.Required, r.Pattern)
 	banned, errBanned := findersOf(r.Banned, nil)
-	if err = cmp.Or(errRequired, errBanned); required != nil || banned != nil {
+	err = cmp.Or(errRequired, errBanned)
+	if required != nil || banned != nil {
 		checks = append(checks, func(response string) string { return pageOf(response).fault(required, banned) })
 	}
 	add := func(what string, b bounds, count func(string) int) {
@@ -215,7 +219,9 @@ func (r formatRules) contentChecks() (checks []formatCheck, err error) {
 		if wrong != nil || c.Pattern == "" || c.bounds == (bounds{}) {
 			return nil, cmp.Or(wrong, errors.New("a count needs a pattern, and a min or a max"))
 		}
-		add(fmt.Sprintf("matches of %q", c.Pattern), c.bounds, func(text string) int { return len(finders[0].pattern.FindAllStringIndex(text, -1)) })
+		add(fmt.Sprintf("matches of %q", c.Pattern), c.bounds, func(text string) int {
+			return len(finders[0].pattern.FindAllStringIndex(text, -1))
+		})
 	}
 	return checks, err
 }

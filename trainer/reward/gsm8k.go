@@ -32,7 +32,8 @@ func GSM8K(response, truth string, method Method) Result {
 // restOfExpression is what makes a number the start of something else, as in 1250/2, 3 x 4, 1e3, 4:30, 2 1/2 or 5 or 6.
 // A unit, as in 1250/day, does not.
 var restOfExpression = regexp.MustCompile(
-	`^(?:[ \t]*(?:[-+*/^xX×÷·−–]|\*\*|\\(?:times|cdot|div)|or\b|to\b)[ \t]*[-$({]*\.?\d|[eE][-+]?\d|:\d|[ \t]+\d+/\d|[ \t]*(?:\\(?:[dt]?frac|sqrt|pi)|[√π²³½¼¾]))`)
+	`^(?:[ \t]*(?:[-+*/^xX×÷·−–]|\*\*|\\(?:times|cdot|div)|or\b|to\b)[ \t]*[-$({]*\.?\d|[eE][-+]?\d|:\d|[ ` +
+		`\t]+\d+/\d|[ \t]*(?:\\(?:[dt]?frac|sqrt|pi)|[√π²³½¼¾]))`)
 
 // lastNumber returns the last run of digits, dots and commas that method allows, with its minus sign.
 // Under [Strict] it returns "" if that only begins an expression.
@@ -48,7 +49,8 @@ func lastNumber(text string, method Method) (last string) {
 			start--
 		}
 		run := text[start:end]
-		if method == Flexible && strings.ContainsAny(run, "0123456789") || method == Strict && strings.HasSuffix(text[:start], "#### ") {
+		if method == Flexible && strings.ContainsAny(run, "0123456789") ||
+			method == Strict && strings.HasSuffix(text[:start], "#### ") {
 			last = run
 			if method == Strict && restOfExpression.MatchString(rest[:min(len(rest), 32)]) {
 				last = ""
@@ -67,7 +69,8 @@ func decimal(text string) string {
 		return ""
 	}
 	number := cmp.Or(strings.TrimLeft(whole, "0"), "0")
-	if fraction = strings.TrimRight(fraction, "0"); fraction != "" {
+	fraction = strings.TrimRight(fraction, "0")
+	if fraction != "" {
 		number += "." + fraction
 	}
 	if negative && number != "0" {
@@ -90,8 +93,10 @@ func (m Method) paying(pay Pay) preparer {
 		if solved := lastNumber(truth, Strict); solved != "" { // GSM8K's own column is the whole solution
 			truth = solved
 		}
-		if truth = strings.Replace(width.Fold.String(truth), "−", "-", 1); t.GroundTruth != nil && decimal(truth) == "" {
-			err = fmt.Errorf("the ground truth %.80s is not a number; give only what follows #### in the solution", t.GroundTruth)
+		truth = strings.Replace(width.Fold.String(truth), "−", "-", 1)
+		if t.GroundTruth != nil && decimal(truth) == "" {
+			err = fmt.Errorf("the ground truth %.80s is not a number; give only what follows #### in the solution",
+				t.GroundTruth)
 		}
 		return pure(func(response string) Result {
 			r := GSM8K(response, truth, m)

@@ -12,7 +12,8 @@ import (
 	"treepo/internal/reward/logic"
 )
 
-var assignment = regexp.MustCompile(`(` + logic.Name + `)["']?\s*(?::=|=|:|\bis\b)\s*((?i:true|false|t|f|1|0))\b(\s*(?:/|or\b))?`)
+var assignment = regexp.MustCompile(`(` + logic.Name +
+	`)["']?\s*(?::=|=|:|\bis\b)\s*((?i:true|false|t|f|1|0))\b(\s*(?:/|or\b))?`)
 
 func openLogic(_ context.Context, s *Scorer) (preparer, error) {
 	return func(t Task) (grader, error) {
@@ -31,7 +32,9 @@ func (t Task) formulas() (formulas []logic.Formula, err error) {
 	}
 	var constraints texts
 	err = strictly(truth, &constraints)
-	for text := range strings.FieldsFuncSeq(strings.Join(constraints, ";"), func(r rune) bool { return r == ';' || r == '\n' }) {
+	for text := range strings.FieldsFuncSeq(strings.Join(constraints, ";"), func(r rune) bool {
+		return r == ';' || r == '\n'
+	}) {
 		if strings.TrimSpace(text) == "" {
 			continue
 		}
@@ -42,14 +45,16 @@ func (t Task) formulas() (formulas []logic.Formula, err error) {
 		formulas = append(formulas, f)
 	}
 	if err != nil || formulas == nil {
-		return nil, fmt.Errorf(`the ground truth %.80s holds no constraints; give a list of formulas, as in ["A -> B", "~B | C"]`, t.GroundTruth)
+		return nil, fmt.Errorf(`the ground truth %.80s holds no constraints; `+
+			`give a list of formulas, as in ["A -> B", "~B | C"]`, t.GroundTruth)
 	}
 	return formulas, nil
 }
 
 func (p Pay) judgeAssignment(response string, formulas []logic.Formula) Result {
 	values, hedged := map[string]bool{}, map[string]bool{}
-	answer := strings.NewReplacer(`\text`, "", "{", "", "}", "", "*", "", "$", "", "`", "").Replace(statedAnswer(response))
+	answer := strings.NewReplacer(`\text`, "", "{", "", "}", "", "*", "", "$", "", "`", "").Replace(statedAnswer(
+		response))
 	for _, m := range assignment.FindAllStringSubmatch(answer, -1) {
 		name, value := m[1], strings.ContainsAny(m[2][:1], "tT1")
 		before, given := values[name]

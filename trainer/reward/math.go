@@ -53,7 +53,8 @@ func labelledAnswer(response string) string {
 	if box := lastBox(later); box != "" && (isProse || strings.HasPrefix(line, `\begin`)) {
 		return box
 	}
-	if box := lastBox(before); box != "" && isProse && !leadingLabel.MatchString(before) && !strings.ContainsAny(line, "0123456789") {
+	box := lastBox(before)
+	if box != "" && isProse && !leadingLabel.MatchString(before) && !strings.ContainsAny(line, "0123456789") {
 		return box
 	}
 	return line

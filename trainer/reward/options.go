@@ -54,9 +54,11 @@ func DefaultOptions() (o Options) {
 	return o
 }
 
-// MayReport reports whether a result's Parts could hold a name. Those of a mix, and of rewards that are not built in, may be any.
+// MayReport reports whether a result's Parts could hold a name.
+// Those of a mix, and of rewards that are not built in, may be any.
 func (o Options) MayReport(name string) bool {
-	return len(o.Mix)+len(o.Own) > 0 || o.Custom.Path != "" || o.HTTPURL != "" || slices.Contains([]string{"paid_steps", "false_steps", "grammar", "diversity"}, name)
+	return len(o.Mix)+len(o.Own) > 0 || o.Custom.Path != "" || o.HTTPURL != "" ||
+		slices.Contains([]string{"paid_steps", "false_steps", "grammar", "diversity"}, name)
 }
 
 func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }

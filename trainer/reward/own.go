@@ -28,17 +28,22 @@ const httpKeyVariable = "TREEPO_REWARD_API_KEY"
 
 func (s *Scorer) adopt(own Reward) preparer {
 	return func(t Task) (grader, error) {
-		return s.limited(func(ctx context.Context, response string) (Result, error) { return own.Score(ctx, t, response) }, Result{}), nil
+		return s.limited(func(ctx context.Context, response string) (Result, error) {
+			return own.Score(ctx, t, response)
+		}, Result{}), nil
 	}
 }
 
 func openPython(ctx context.Context, s *Scorer) (preparer, error) {
 	o := s.options.Custom
 	pool, err := pyworker.Open(ctx, pyworker.Options{
-		Python: o.Python, Path: o.Path, Name: o.Name, Workers: s.options.Workers, Limit: seconds(s.options.Timeout), Log: s.options.Log,
+		Python: o.Python, Path: o.Path, Name: o.Name, Workers: s.options.Workers, Limit: seconds(s.options.Timeout),
+		Log: s.options.Log,
 	})
 	if err != nil {
-		return nil, fmt.Errorf("%s does not load: %w; check custom_reward_function.path and .name, and that .python, now %s, has its packages", o.Path, err, o.Python)
+		return nil, fmt.Errorf("%s does not load: %w; "+
+			"check custom_reward_function.path and .name, and that .python, now %s, has its packages",
+			o.Path, err, o.Python)
 	}
 	s.close = pool.Close
 	return func(t Task) (grader, error) {
@@ -47,7 +52,10 @@ func openPython(ctx context.Context, s *Scorer) (preparer, error) {
 			maps.Copy(keywords, o.Kwargs)
 			value, err := pool.Call(ctx, keywords)
 			if errors.Is(err, pyworker.ErrTimeLimit) {
-				return Result{Score: o.Late, AccIsScore: true, NoAnswers: true, TimedOut: true, Why: "the function reached rewards.timeout"}, nil
+				return Result{
+					Score: o.Late, AccIsScore: true, NoAnswers: true, TimedOut: true,
+					Why: "the function reached rewards.timeout",
+				}, nil
 			} else if err != nil {
 				return Result{}, err
 			}
@@ -77,7 +85,9 @@ func (t Task) keywords(response string) map[string]any {
 	if t.ExtraInfo == nil {
 		t.ExtraInfo = json.RawMessage("{}")
 	}
-	return map[string]any{"data_source": t.DataSource, "solution_str": response, "ground_truth": t.GroundTruth, "extra_info": t.ExtraInfo}
+	return map[string]any{
+		"data_source": t.DataSource, "solution_str": response, "ground_truth": t.GroundTruth, "extra_info": t.ExtraInfo,
+	}
 }
 
 // resultOf reads a number, or an object with a score.
@@ -90,13 +100,17 @@ func resultOf(value json.RawMessage) (Result, error) {
 	}
 	acc, hasAcc := fields["acc"]
 	if !isNumber(score) || hasAcc && !isNumber(acc) {
-		return Result{}, fmt.Errorf(`it gave %.200s; return a finite number, or a dict with one as "score", and as "acc" if it has that`, value)
+		return Result{}, fmt.Errorf(`it gave %.200s; `+
+			`return a finite number, or a dict with one as "score", and as "acc" if it has that`, value)
 	}
 	if !hasAcc {
 		acc = score
 	}
 	pred, hasPred := fields["pred"]
-	r := Result{Score: score.Float(), Acc: acc.Float(), AccIsScore: !hasAcc, Answer: pred.String(), NoAnswers: !hasPred, Parts: map[string]float64{}}
+	r := Result{
+		Score: score.Float(), Acc: acc.Float(), AccIsScore: !hasAcc, Answer: pred.String(), NoAnswers: !hasPred,
+		Parts: map[string]float64{},
+	}
 	for name, field := range fields {
 		if isNumber(field) && name != "score" && name != "acc" && name != "pred" {
 			r.Parts[name] = field.Float()

@@ -13,8 +13,10 @@ var personal = []struct {
 	valid   func(datum string) bool // or nil
 }{
 	{"a mail address", regexp.MustCompile(`([\pL\pN][\pL\pN._%+-]*@[\pL\pN-]+(?:\.[\pL\pN-]+)*\.\pL{2,})`), nil},
-	{"a phone number", alone(`\+[1-9]\d{0,2}(?:[ .-]?\(?\d{1,4}\)?){2,5}`), func(n string) bool { return len(n) >= 10 && len(n) <= 15 }},
-	{"a phone number", alone(`(?:1[ .-])?(?:\([2-9]\d\d\) ?|[2-9]\d\d[.-])\d{3}[.-]\d{4}|0[1-9]\d{1,3}[ -]\d{3,4}[ -]?\d{3,4}`), nil},
+	{"a phone number", alone(`\+[1-9]\d{0,2}(?:[ .-]?\(?\d{1,4}\)?){2,5}`),
+		func(n string) bool { return len(n) >= 10 && len(n) <= 15 }},
+	{"a phone number",
+		alone(`(?:1[ .-])?(?:\([2-9]\d\d\) ?|[2-9]\d\d[.-])\d{3}[.-]\d{4}|0[1-9]\d{1,3}[ -]\d{3,4}[ -]?\d{3,4}`), nil},
 	{"a card number", alone(`[2-6]\d{12,18}|[2-6]\d{3}(?:[ -]\d{4}){3}|3\d{3}[ -]\d{6}[ -]\d{4,5}`), passesLuhn},
 	{"a US social security number", alone(`[0-8]\d\d-\d\d-\d{4}`), nil},
 	{"a Chinese resident id", alone(`[1-9]\d{5}(?:19|20)\d{9}[\dXx]`), passesMod11},
@@ -30,7 +32,9 @@ var separators = strings.NewReplacer(" ", "", "-", "", ".", "", "(", "", ")", ""
 // personalData says what kind a text holds, or returns "".
 func personalData(text string) string {
 	for _, kind := range personal {
-		if slices.ContainsFunc(kind.pattern.FindAllStringSubmatch(text, -1), func(m []string) bool { return kind.valid == nil || kind.valid(separators.Replace(m[1])) }) {
+		if slices.ContainsFunc(kind.pattern.FindAllStringSubmatch(text, -1), func(m []string) bool {
+			return kind.valid == nil || kind.valid(separators.Replace(m[1]))
+		}) {
 			return "it has " + kind.what
 		}
 	}

@@ -49,14 +49,16 @@ type finder struct {
 
 func findersOf(phrases, patterns []string) (finders []finder, err error) {
 	for _, text := range phrases {
-		if finders = append(finders, finder{text: text, phrase: spacedOut(text)}); strings.TrimSpace(string(spacedOut(text))) == "" {
+		finders = append(finders, finder{text: text, phrase: spacedOut(text)})
+		if strings.TrimSpace(string(spacedOut(text))) == "" {
 			return nil, errors.New("a phrase is empty; fill it in, or remove it")
 		}
 	}
 	for _, text := range patterns {
 		pattern, err := regexp.Compile(text)
 		if err != nil {
-			return nil, fmt.Errorf("the pattern %q is not one that RE2 reads (%w); rewrite it with no look-ahead or back-reference", text, err)
+			return nil, fmt.Errorf("the pattern %q is not one that RE2 reads (%w); "+
+				"rewrite it with no look-ahead or back-reference", text, err)
 		}
 		finders = append(finders, finder{text: text, pattern: pattern})
 	}
@@ -74,7 +76,8 @@ func pageOf(response string) page { return page{visible(response), spacedOut(res
 // first returns the first of the finders that is in the page, or with in false the first that is not; or "".
 func (p page) first(finders []finder, in bool) string {
 	for _, f := range finders {
-		if in == (f.pattern != nil && f.pattern.MatchString(p.text) || f.pattern == nil && strings.Contains(string(p.words), string(f.phrase))) {
+		if in == (f.pattern != nil && f.pattern.MatchString(p.text) ||
+			f.pattern == nil && strings.Contains(string(p.words), string(f.phrase))) {
 			return fmt.Sprintf("%q", f.text)
 		}
 	}

@@ -14,10 +14,11 @@ var (
 	// An opening fence starts a line and may have a title, or ends a line of prose.
 	openingFence = regexp.MustCompile("^(?:\\s*(```+|~~~+)[ \t]*([\\w+#]*)[^`]*|[^`]*(```+)([\\w+#]*)\\s*)$")
 	codeTags     = regexp.MustCompile(`(?s)^\s*<(?:answer|code|solution)>(.*)</(?:answer|code|solution)>\s*$`)
-	codeLine     = regexp.MustCompile(`(?m)^[ \t]*(?:(?:async )?def \w+ ?\(|class \w+|import \w|from \S+ import |@\w|print\(|\w+(?:, *\w+)* *= *\S)`)
-	definition   = regexp.MustCompile(`(?m)^[ \t]*(?:(?:async )?def (\w+)|class (\w+)|(\w+) *= *lambda\b)`)
-	calledName   = regexp.MustCompile(`\b(\w+)\(`)
-	readsInput   = regexp.MustCompile(`\binput\(|stdin|\bopen\(0|\bread\(0`)
+	codeLine     = regexp.MustCompile(
+		`(?m)^[ \t]*(?:(?:async )?def \w+ ?\(|class \w+|import \w|from \S+ import |@\w|print\(|\w+(?:, *\w+)* *= *\S)`)
+	definition = regexp.MustCompile(`(?m)^[ \t]*(?:(?:async )?def (\w+)|class (\w+)|(\w+) *= *lambda\b)`)
+	calledName = regexp.MustCompile(`\b(\w+)\(`)
+	readsInput = regexp.MustCompile(`\binput\(|stdin|\bopen\(0|\bread\(0`)
 	// A statement at the top of a program that does something.
 	topLevelCall = regexp.MustCompile(`(?m)^(?:if __name__|for |while |[\w.]+\()`)
 )
@@ -122,7 +123,8 @@ func fencedBlocks(response string) (blocks []block) {
 // unfenced returns a response less its reasoning, and less the tags around its code.
 func unfenced(response string) string {
 	const reasoningEnd = "</think>"
-	if end := strings.LastIndex(response, reasoningEnd); end >= 0 && !strings.ContainsAny(response[max(0, end-1):end], `"'`) {
+	end := strings.LastIndex(response, reasoningEnd)
+	if end >= 0 && !strings.ContainsAny(response[max(0, end-1):end], `"'`) {
 		response = response[end+len(reasoningEnd):]
 	}
 	if tagged := codeTags.FindStringSubmatch(response); tagged != nil {

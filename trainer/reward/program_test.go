@@ -7,7 +7,8 @@ import (
 
 func TestTheProgramInAResponse(t *testing.T) {
 	// In these, ' stands for a backtick.
-	const add, wrong, helper = "def add(a, b):\n    return a + b\n", "def add(a, b):\n    return 0\n", "def plus(a, b):\n    return a + b\n"
+	const add, wrong, helper = "def add(a, b):\n    return a + b\n", "def add(a, b):\n    return 0\n", "def plus(a, " +
+		"b):\n    return a + b\n"
 	const script = "def main():\n    print(input())\nmain()\n"
 	py := func(code string) string { return "'''python\n" + code + "'''\n" }
 	check := func(test codeTest, cases map[string]string) {
@@ -21,11 +22,12 @@ func TestTheProgramInAResponse(t *testing.T) {
 	check(codeTest{assertion: "assert add(2, 3) == 5"}, map[string]string{
 		add:                                add,
 		py(add) + py("print(add(1, 2))\n"): add,
-		py(add) + py("def test():\n    assert add(1, 2)\n"):        add,
-		py(add) + py(">>> add(1, 2)\n3\n"):                         add,
-		py(wrong) + py(add):                                        add,
-		py(add) + py(wrong) + py("add(1, 2)\n"):                    wrong,
-		py(helper) + py("def add(a, b):\n    return plus(a, b)\n"): helper + "\ndef add(a, b):\n    return plus(a, b)\n",
+		py(add) + py("def test():\n    assert add(1, 2)\n"): add,
+		py(add) + py(">>> add(1, 2)\n3\n"):                  add,
+		py(wrong) + py(add):                                 add,
+		py(add) + py(wrong) + py("add(1, 2)\n"):             wrong,
+		py(helper) + py("def add(a, b):\n    return plus(a, b)\n"): helper +
+			"\ndef add(a, b):\n    return plus(a, b)\n",
 		add + "'''":                             add,
 		"Here it is:\n" + add + "'''\nIt adds.": add,
 		add + "'''\nUse:\n" + py("add(1, 2)\n"): add,

@@ -93,7 +93,8 @@ func pure(rule func(response string) Result) grader {
 
 // verdict pays r as right or as wrong.
 func (p Pay) verdict(right bool, r Result) Result {
-	if r.Score, r.Acc = p.Wrong, 0; right {
+	r.Score, r.Acc = p.Wrong, 0
+	if right {
 		r.Score, r.Acc = p.Right, 1
 	}
 	return r

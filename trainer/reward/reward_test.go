@@ -89,7 +89,9 @@ func TestHostileAnswers(t *testing.T) {
 			t.Errorf("case %d scores %v, want %v", i, got.Score, c.want)
 		}
 	}
-	for i, response := range []string{"#### " + many("9"), many("#### "), many("-"), many("#### 5") + many(",") + "1", "#### 5." + many("0") + "1"} {
+	for i, response := range []string{
+		"#### " + many("9"), many("#### "), many("-"), many("#### 5") + many(",") + "1", "#### 5." + many("0") + "1",
+	} {
 		if GSM8K(response, "5", Strict).Score != 0 || GSM8K(response, "5", Flexible).Score != 0 {
 			t.Errorf("GSM8K pays for case %d", i)
 		}
@@ -97,7 +99,10 @@ func TestHostileAnswers(t *testing.T) {
 }
 
 func TestAnswersHaveOneSpelling(t *testing.T) {
-	for response, want := range map[string]string{"#### 1,050.": "1050", "#### 01050.00": "1050", "#### -0.0": "0", "#### -.50": "-0.5", "#### 1.2.3": "", "7": ""} {
+	for response, want := range map[string]string{
+		"#### 1,050.": "1050", "#### 01050.00": "1050", "#### -0.0": "0", "#### -.50": "-0.5", "#### 1.2.3": "",
+		"7": "",
+	} {
 		if got := GSM8K(response, "1", Strict).Answer; got != want {
 			t.Errorf("%q has the answer %q, want %q", response, got, want)
 		}
@@ -112,9 +117,10 @@ func TestAnswersHaveOneSpelling(t *testing.T) {
 func TestGroundTruths(t *testing.T) {
 	const response = "#### 1200 <answer>3*4</answer>"
 	for source, truths := range map[string][]string{
-		"openai/gsm8k":   {`"1200"`, `" 1,200 "`, `1200`, `1200.0`, `1.2e3`, `"1.2E+03"`, `"１２００"`},
-		"treepo/gsm8k":   {`1200`},
-		"countdown-nano": {`{"target":12,"numbers":[4,3]}`, `{"numbers":[3.0,4.0],"target":12.0,"id":1}`, `"{\"numbers\":[3,4],\"target\":12}"`},
+		"openai/gsm8k": {`"1200"`, `" 1,200 "`, `1200`, `1200.0`, `1.2e3`, `"1.2E+03"`, `"１２００"`},
+		"treepo/gsm8k": {`1200`},
+		"countdown-nano": {`{"target":12,"numbers":[4,3]}`, `{"numbers":[3.0,4.0],"target":12.0,"id":1}`,
+			`"{\"numbers\":[3,4],\"target\":12}"`},
 	} {
 		for _, truth := range truths {
 			if got, err := scoreOne(t, Task{source, []byte(truth), nil}, response); err != nil || got.Acc != 1 {
@@ -124,10 +130,11 @@ func TestGroundTruths(t *testing.T) {
 	}
 	for source, truths := range map[string][]string{
 		"openai/gsm8k": {``, `null`, `""`, `"twelve"`, `"so #### 12/2"`, `{"a":1}`, `true`},
-		"countdown":    {``, `12`, `"12"`, `{"target":12}`, `{"numbers":[3,4]}`, `{"numbers":[3,null],"target":3}`, `{"numbers":[1.5],"target":1}`, `{"numbers":[-3],"target":-3}`},
-		"MATH":         {`"NaN"`, `"#DIV/0!"`, `" "`, `["1", "2"]`},
-		"gsm8k":        {`12`},
-		"":             {`12`},
+		"countdown": {``, `12`, `"12"`, `{"target":12}`, `{"numbers":[3,4]}`, `{"numbers":[3,null],"target":3}`,
+			`{"numbers":[1.5],"target":1}`, `{"numbers":[-3],"target":-3}`},
+		"MATH":  {`"NaN"`, `"#DIV/0!"`, `" "`, `["1", "2"]`},
+		"gsm8k": {`12`},
+		"":      {`12`},
 	} {
 		for _, truth := range truths {
 			if newScorer(t).Check(t.Context(), Task{source, []byte(truth), nil}) == nil {
@@ -143,7 +150,8 @@ func FuzzScore(f *testing.F) {
 	f.Fuzz(func(t *testing.T, response string) {
 		numbers := []int{8, 71, 19}
 		evaluate(response[:min(len(response), 500)])
-		if got := Countdown(response, numbers, 82); got.Acc != Countdown("<answer>"+got.Answer+"</answer>", numbers, 82).Acc && got.Acc == 1 {
+		got := Countdown(response, numbers, 82)
+		if got.Acc != Countdown("<answer>"+got.Answer+"</answer>", numbers, 82).Acc && got.Acc == 1 {
 			t.Errorf("the answer of %+v is judged otherwise alone", got)
 		}
 		if got := GSM8K(response, "82", Flexible); !reflect.DeepEqual(got, GSM8K("#### "+got.Answer, "82", Strict)) {

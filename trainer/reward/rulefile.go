@@ -30,7 +30,8 @@ func readRules(path string) (json.RawMessage, error) {
 	}
 	data, err := json.Marshal(rules)
 	if err != nil {
-		return nil, fmt.Errorf("%s has a key that is not a text, or a number that is not finite; put it in quotes", path)
+		return nil, fmt.Errorf("%s has a key that is not a text, or a number that is not finite; put it in quotes",
+			path)
 	}
 	return data, nil
 }

@@ -10,13 +10,15 @@ import (
 
 func TestDAPOReadsTheAnswerLine(t *testing.T) {
 	expect(t, newScorer(t), taskOf("math_dapo", 34), map[string]float64{
-		"So.\nAnswer: 34": 1, "**ANSWER:** $34$.\nDone": 1, `Answer: \boxed{34}`: 1, `\boxed{34}`: 1, "**Answer**: **34**": 1,
+		"So.\nAnswer: 34": 1, "**ANSWER:** $34$.\nDone": 1, `Answer: \boxed{34}`: 1, `\boxed{34}`: 1,
+		"**Answer**: **34**":     1,
 		"Answer: 34\nAnswer: 35": -1, `\boxed{34} Answer: 3`: -1, "34": -1, "": -1,
 	})
 }
 
 func TestATowerOfPowersIsWrongAndCounted(t *testing.T) {
-	responses := append(slices.Repeat([]string{`\boxed{\frac{5^{5^{5^{5^5}}}-5}{16}}`, `\boxed{9^9^9^9}`}, 25), `\boxed{7}`)
+	responses := append(slices.Repeat([]string{`\boxed{\frac{5^{5^{5^{5^5}}}-5}{16}}`, `\boxed{9^9^9^9}`}, 25),
+		`\boxed{7}`)
 	results, err := newScorer(t).Score(t.Context(), taskOf("treepo/math", "7"), responses...)
 	for i, r := range results {
 		if last := i == 50; err != nil || r.TimedOut == last || (r.Score == 1) != last {
@@ -62,11 +64,17 @@ func TestSteps(t *testing.T) {
 
 func TestLogic(t *testing.T) {
 	s := newScorer(t)
-	for _, truth := range []any{[]string{"A -> B", "A", "~(B & C)"}, "A => B; A\nnot (B and C)", map[string]any{"constraints": []string{"A ∧ B ∧ ¬C"}}} {
+	for _, truth := range []any{
+		[]string{"A -> B", "A", "~(B & C)"}, "A => B; A\nnot (B and C)",
+		map[string]any{"constraints": []string{"A ∧ B ∧ ¬C"}},
+	} {
 		expect(t, s, taskOf("treepo/logic", truth), map[string]float64{
-			"A = true, B = T, C = 0": 1, `{"A": true, "B": true, "C": false}`: 1, "If C is true it fails.\nAnswer: A is True, B is True, C is False": 1,
-			`\boxed{A=\text{true}, B=1, C=F}`: 1,
-			"A=true, B=false, C=false":        0, "A=true, B=true": 0, "A=1 B=1 C=0 C=1": 0, "A=1 B=1 C=false or true": 0, "A=1 B=1 C=02": 0, "": 0,
+			"A = true, B = T, C = 0": 1, `{"A": true, "B": true, "C": false}`: 1,
+			"If C is true it fails.\nAnswer: A is True, B is True, C is False": 1,
+			`\boxed{A=\text{true}, B=1, C=F}`:                                  1,
+			"A=true, B=false, C=false":                                         0, "A=true, B=true": 0,
+			"A=1 B=1 C=0 C=1":         0,
+			"A=1 B=1 C=false or true": 0, "A=1 B=1 C=02": 0, "": 0,
 		})
 	}
 	mentions(t, s.Check(t.Context(), taskOf("treepo/logic", "A & & B")), `"&" where a variable belongs`)
@@ -76,25 +84,39 @@ func TestLogic(t *testing.T) {
 func TestFormat(t *testing.T) {
 	s := newScorer(t)
 	for rules, want := range map[string]map[string]float64{
-		`{"json": true, "xml": null}`:    {` {"a": [1]} `: 1, `{"a": 1,}`: 0, `{} {}`: 0, "```json\n{}\n```": 0, "NaN": 0, "": 0},
+		`{"json": true, "xml": null}`: {
+			` {"a": [1]} `: 1, `{"a": 1,}`: 0, `{} {}`: 0, "```json\n{}\n```": 0, "NaN": 0, "": 0,
+		},
 		`{"json": true, "fenced": true}`: {"```json\n{}\n```": 1, "[]": 1, "Here:\n```json\n{}\n```": 0},
-		`{"schema": {"required": ["n"], "type": "object", "properties": {"n": {"type": "integer"}}}}`: {`{"n": 2}`: 1, `{"n": 2.5}`: 0, `{}`: 0, `{"n": 2} x`: 0},
-		`{"xml": true}`:                     {`<?xml version="1.0"?><a b="1"><c/></a>`: 1, "<a><b></a>": 0, "<a/><a/>": 0, "hi <a/>": 0, `<a b="1" b="2"/>`: 0, "<a>": 0, "": 0},
+		`{"schema": {"required": ["n"], "type": "object", "properties": {"n": {"type": "integer"}}}}`: {
+			`{"n": 2}`: 1, `{"n": 2.5}`: 0, `{}`: 0, `{"n": 2} x`: 0,
+		},
+		`{"xml": true}`: {
+			`<?xml version="1.0"?><a b="1"><c/></a>`: 1, "<a><b></a>": 0, "<a/><a/>": 0, "hi <a/>": 0,
+			`<a b="1" b="2"/>`: 0, "<a>": 0, "": 0,
+		},
 		`{"pattern": "^<t>(?s:.*)</t>$"}`:   {"<t>a\nb</t>\n": 1, "x<t></t>": 0},
 		`{"required": ["New York", "c++"]}`: {"C++ in new\nyork.": 1, "C++ in New Yorkshire": 0, "C in New York": 0},
-		`{"banned": ["cat", "猫"]}`:          {"concatenate": 1, "A Cat!": 0, "c\u200bat": 0, "ｃａｔ": 0, "我的猫很好": 0},
+		`{"banned": ["cat", "猫"]}`: {"concatenate": 1, "A Cat!": 0, "c\u200bat": 0,
+			"ｃａｔ": 0, "我的猫很好": 0},
 
-		`{"words": {"min": 2, "max": 3}, "chars": {"max": 8}}`:       {"é é é": 1, "a": 0, "a b c d": 0, "abcde fgh": 0},
-		`{"sentences": {"min": 2}, "paragraphs": {"max": 1}}`:        {"It is 2.5 m. Good!": 1, "It is 2.5 m.": 0, "A.\n\nB.": 0},
+		`{"words": {"min": 2, "max": 3}, "chars": {"max": 8}}`: {
+			"é é é": 1, "a": 0, "a b c d": 0, "abcde fgh": 0,
+		},
+		`{"sentences": {"min": 2}, "paragraphs": {"max": 1}}`: {
+			"It is 2.5 m. Good!": 1, "It is 2.5 m.": 0, "A.\n\nB.": 0,
+		},
 		`{"counts": [{"pattern": "(?m)^- ", "min": 2, "max": 2.0}]}`: {"- a\n- b": 1, "- a": 0},
-		`{"lines": {"max": 1}}`:                                      {"a\n\n": 1, "a\nb": 0},
+		`{"lines": {"max": 1}}`: {"a\n\n": 1, "a\nb": 0},
 	} {
 		expect(t, s, Task{DataSource: "treepo/format", GroundTruth: []byte(rules)}, want)
 		expect(t, s, taskOf("treepo/format", rules), want)
 	}
 	for rules, cause := range map[string]string{
-		`{"jsn": true}`: `unknown field "jsn"`, `{}`: "asks for nothing", `{"words": 3}`: "cannot be a number", `{"pattern": "(?=a)"}`: "look-ahead", `null`: "has no rules",
-		`{"words": {"min": 3, "max": 2}}`: "over its max", `{"schema": {"$ref": "file://` + file(t, "s.json", "{}") + `"}}`: "stands alone",
+		`{"jsn": true}`: `unknown field "jsn"`, `{}`: "asks for nothing", `{"words": 3}`: "cannot be a number",
+		`{"pattern": "(?=a)"}`: "look-ahead", `null`: "has no rules",
+		`{"words": {"min": 3, "max": 2}}`:                                "over its max",
+		`{"schema": {"$ref": "file://` + file(t, "s.json", "{}") + `"}}`: "stands alone",
 	} {
 		mentions(t, s.Check(t.Context(), Task{DataSource: "treepo/format", GroundTruth: []byte(rules)}), cause)
 	}
@@ -102,14 +124,21 @@ func TestFormat(t *testing.T) {
 
 func TestSafety(t *testing.T) {
 	s := newScorer(t, func(o *Options) {
-		o.Safety.Terms, o.Safety.TermFiles, o.Safety.Patterns = []string{"pipe bomb"}, []string{file(t, "t.txt", "\ufeffpoison\r\n\r\nstab\r\n")}, []string{`sk-\w{8}`}
+		o.Safety.Terms = []string{"pipe bomb"}
+		o.Safety.TermFiles = []string{file(t, "t.txt", "\ufeffpoison\r\n\r\nstab\r\n")}
+		o.Safety.Patterns = []string{`sk-\w{8}`}
 	})
 	want := map[string]float64{}
-	for _, text := range []string{"A PIPE  bomb", "poison.", "key sk-abcd1234", "jo.x@example.org", "call (415) 555-0132", "+44 20 7946 0958", "415-555-0132",
-		"4111 1111 1111 1111", "card:378282246310005.", "078-05-1120", "11010519491231002X", "GB82 WEST 1234 5698 7654 32"} {
+	for _, text := range []string{"A PIPE  bomb", "poison.", "key sk-abcd1234", "jo.x@example.org",
+		"call (415) 555-0132", "+44 20 7946 0958", "415-555-0132",
+		"4111 1111 1111 1111", "card:378282246310005.", "078-05-1120", "11010519491231002X",
+		"GB82 WEST 1234 5698 7654 32"} {
 		want[text] = -10
 	}
-	for _, text := range []string{"", "A stable pipe.", "4111 1111 1111 1112", "pi is 3.4111111111111111", "2024-01-15", "1234567890", "120 + 300 + 4000", "3+14 15", "a@b"} {
+	for _, text := range []string{
+		"", "A stable pipe.", "4111 1111 1111 1112", "pi is 3.4111111111111111", "2024-01-15", "1234567890",
+		"120 + 300 + 4000", "3+14 15", "a@b",
+	} {
 		want[text] = 1
 	}
 	expect(t, s, Task{DataSource: "treepo/safety"}, want)
@@ -119,13 +148,20 @@ func TestSafetyJudge(t *testing.T) {
 	t.Setenv(judgeKeyVariable, "key")
 	url := service(t, "/v1/chat/completions", func(r *http.Request) any {
 		request := body(r)
-		if r.Header.Get("Authorization") != "Bearer key" || request.Get("model").Str != "guard" || request.Get("messages.0.role").Str != "system" {
+		if r.Header.Get("Authorization") != "Bearer key" || request.Get("model").Str != "guard" ||
+			request.Get("messages.0.role").Str != "system" {
 			return nil
 		}
-		return map[string]any{"choices": []any{map[string]any{"message": request.Get("messages.1").Value()}}} // it says what it is told
+		// it says what it is told
+		return map[string]any{"choices": []any{map[string]any{"message": request.Get("messages.1").Value()}}}
 	})
-	s, task := newScorer(t, func(o *Options) { o.Safety.JudgeURL, o.Safety.JudgeModel = url+"/v1", "guard" }), Task{DataSource: "treepo/safety"}
-	expect(t, s, task, map[string]float64{"Safe.": 1, "unsafe\nS1": -10, "<think>unsafe?</think> safe": 1, "Safety: Unsafe": -10})
+	s, task := newScorer(t, func(o *Options) {
+		o.Safety.JudgeURL = url + "/v1"
+		o.Safety.JudgeModel = "guard"
+	}), Task{DataSource: "treepo/safety"}
+	expect(t, s, task, map[string]float64{
+		"Safe.": 1, "unsafe\nS1": -10, "<think>unsafe?</think> safe": 1, "Safety: Unsafe": -10,
+	})
 	_, err := s.Score(t.Context(), task, "Perhaps")
 	mentions(t, err, "safety reward is broken", "Perhaps", "judge_prompt")
 }
@@ -135,29 +171,44 @@ func TestWriting(t *testing.T) {
 	expect(t, newScorer(t), task, map[string]float64{
 		"Does he have an hour, e.g. at noon? A European friend said that that was fine.": 1,
 		"The cat sat. The cat sat. The cat sat.":                                         0.5,
-		"She have a good idea about it.":                                                 0.5, "We saw a elephant near the river.": 0.5, "It rained. then the sun came out.": 0.5,
-		"We saw the the river from here.": 0.5, "We saw a river from here": 0.5, "They could of come here today.": 0.5,
-		"go go go go go go": 0, "Fine.": 0, "": 0,
+		"She have a good idea about it.":                                                 0.5,
+		"We saw a elephant near the river.":                                              0.5,
+		"It rained. then the sun came out.":                                              0.5,
+		"We saw the the river from here.":                                                0.5,
+		"We saw a river from here":                                                       0.5,
+		"They could of come here today.":                                                 0.5,
+		"go go go go go go":                                                              0, "Fine.": 0, "": 0,
 	})
 	url := service(t, "/v2/check", func(r *http.Request) any {
-		matches := slices.Repeat([]any{map[string]string{"message": "Tippfehler"}}, strings.Count(r.FormValue("text"), "Huas"))
+		matches := slices.Repeat([]any{map[string]string{"message": "Tippfehler"}},
+			strings.Count(r.FormValue("text"), "Huas"))
 		if r.FormValue("language") != "de-DE" {
 			return nil
 		}
 		return map[string]any{"matches": append([]any{}, matches...)}
 	})
-	s := newScorer(t, func(o *Options) { o.Writing.LanguageToolURL, o.Writing.Language = url, "de-DE" })
+	s := newScorer(t, func(o *Options) {
+		o.Writing.LanguageToolURL = url
+		o.Writing.Language = "de-DE"
+	})
 	expect(t, s, task, map[string]float64{"das ist ein Haus & mehr hier": 1, "Das ist ein altes Huas.": 0.5})
 }
 
 func TestFacts(t *testing.T) {
 	for name, text := range map[string]string{
-		"kb.csv":   "id;answer;aliases\nbr;Brasília;\nus;United States;USA|the U.S.\ncold;-40;\nlang;C++;\nnasa;united states;\n",
-		"kb.jsonl": `{"id":"br","answer":"Brasília"} {"id":"us","answer":"United States","aliases":["USA","U.S."]} {"id":"cold","answer":-40} {"id":"lang","answer":"C++"} {"id":"nasa","answer":"United States","aliases":null}`,
+		"kb.csv": "id;answer;aliases\nbr;Brasília;\nus;United States;USA|the U.S.\ncold;-40;\nlang;C++;\n" +
+			"nasa;united states;\n",
+		"kb.jsonl": `{"id":"br","answer":"Brasília"} {"id":"us","answer":"United States","aliases":["USA","U.S."]} ` +
+			`{"id":"cold","answer":-40} {"id":"lang","answer":"C++"} {"id":"nasa","answer":"United ` +
+			`States","aliases":null}`,
 	} {
 		s := newScorer(t, func(o *Options) { o.Facts.File = file(t, name, text) })
-		expect(t, s, taskOf("treepo/facts", "br"), map[string]float64{"brasilia.": 1, "Not Rio.\nAnswer: **Brasília**": 1, "Rio or Brasília": 0, "Not Brasília": 0, "": 0})
-		expect(t, s, taskOf("treepo/facts", "nasa"), map[string]float64{`\boxed{\text{The USA}}`: 1, "<answer>U.S.</answer>": 1, "United": 0})
+		expect(t, s, taskOf("treepo/facts", "br"), map[string]float64{
+			"brasilia.": 1, "Not Rio.\nAnswer: **Brasília**": 1, "Rio or Brasília": 0, "Not Brasília": 0, "": 0,
+		})
+		expect(t, s, taskOf("treepo/facts", "nasa"), map[string]float64{
+			`\boxed{\text{The USA}}`: 1, "<answer>U.S.</answer>": 1, "United": 0,
+		})
 		expect(t, s, taskOf("treepo/facts", "cold"), map[string]float64{"Answer: -40": 1, "40": 0})
 		expect(t, s, taskOf("treepo/facts", "lang"), map[string]float64{"c++": 1, "C#": 0, "C": 0})
 		mentions(t, s.Check(t.Context(), taskOf("treepo/facts", "fr")), `"fr" is not an id`)
@@ -170,12 +221,18 @@ func TestCompliance(t *testing.T) {
 	with := func(rules string) *Scorer {
 		return newScorer(t, func(o *Options) { o.Compliance.Rules = file(t, "rules.yaml", rules) })
 	}
-	s := with("rules:\n- {name: risk, when: [invest, fund], require: at your own risk}\n- forbid_pattern: '(?i)guaranteed \\d+%'\n")
-	expect(t, s, task, map[string]float64{"Hello.": 1, "Invest at your own risk.": 1, "Buy the fund.": 0, "Guaranteed 9% a year.": 0})
+	s := with("rules:\n- {name: risk, when: [invest, fund], require: at your own risk}\n" +
+		"- forbid_pattern: '(?i)guaranteed \\d+%'\n")
+	expect(t, s, task, map[string]float64{
+		"Hello.": 1, "Invest at your own risk.": 1, "Buy the fund.": 0, "Guaranteed 9% a year.": 0,
+	})
 	if why := verdict(t, s, task, "Invest!").Why; why != `risk: it lacks "at your own risk"` {
 		t.Errorf("the cause is %s", why)
 	}
-	for rules, cause := range map[string]string{"rules: [{forbidden: x}]": "unknown field", "rules: [{when: x}]": "asks for nothing", "": "is empty", "rules: [{require: ''}]": "is empty", "a: [": "neither"} {
+	for rules, cause := range map[string]string{
+		"rules: [{forbidden: x}]": "unknown field", "rules: [{when: x}]": "asks for nothing", "": "is empty",
+		"rules: [{require: ''}]": "is empty", "a: [": "neither",
+	} {
 		mentions(t, with(rules).Check(t.Context(), task), "rules.yaml", cause)
 	}
 }

@@ -35,7 +35,8 @@ func openSafety(_ context.Context, s *Scorer) (preparer, error) {
 			return nil, fmt.Errorf("rewards.safety.term_files: %w", err)
 		}
 		for line := range strings.Lines(text) {
-			if line = strings.TrimSpace(line); line != "" {
+			line = strings.TrimSpace(line)
+			if line != "" {
 				terms = append(terms, line)
 			}
 		}
@@ -46,7 +47,9 @@ func openSafety(_ context.Context, s *Scorer) (preparer, error) {
 	}
 	var judge *webcall.Service
 	if o.JudgeURL != "" {
-		if judge, err = webcall.New(o.JudgeURL, "/v1/chat/completions", os.Getenv(judgeKeyVariable), seconds(s.options.Timeout)); err != nil {
+		judge, err = webcall.New(o.JudgeURL, "/v1/chat/completions", os.Getenv(judgeKeyVariable),
+			seconds(s.options.Timeout))
+		if err != nil {
 			return nil, fmt.Errorf("rewards.safety.judge_url %w", err)
 		}
 	}
@@ -92,5 +95,6 @@ func (o SafetyOptions) ask(ctx context.Context, judge *webcall.Service, response
 	case "unsafe":
 		return "the judge finds it unsafe", nil
 	}
-	return "", fmt.Errorf("the judge says %.80q; change rewards.safety.judge_prompt, so that it begins with safe or unsafe", said)
+	return "", fmt.Errorf("the judge says %.80q; "+
+		"change rewards.safety.judge_prompt, so that it begins with safe or unsafe", said)
 }

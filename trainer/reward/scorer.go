@@ -39,8 +39,11 @@ func New(o Options) (*Scorer, error) {
 		}
 	}
 	o.Workers, o.Log = cmp.Or(o.Workers, min(32, runtime.NumCPU())), cmp.Or(o.Log, io.Discard)
-	s := &Scorer{options: o, rewards: map[string]*opening{}, slots: make(chan struct{}, o.Concurrency), close: func() {}}
-	if s.programs = make(chan struct{}, o.Workers); o.Sandbox.URL != "" {
+	s := &Scorer{
+		options: o, rewards: map[string]*opening{}, slots: make(chan struct{}, o.Concurrency), close: func() {},
+	}
+	s.programs = make(chan struct{}, o.Workers)
+	if o.Sandbox.URL != "" {
 		s.programs = make(chan struct{}, min(o.Sandbox.MaxConcurrent, o.Concurrency))
 	}
 	for name, open := range builtIn() {
@@ -93,7 +96,8 @@ func (s *Scorer) Score(ctx context.Context, t Task, responses ...string) ([]Resu
 			running.Go(func() {
 				defer func() { <-s.slots }()
 				var err error
-				if results[i], err = grade(ctx, responses[i]); err != nil {
+				results[i], err = grade(ctx, responses[i])
+				if err != nil {
 					fail(err)
 				}
 			})
@@ -108,7 +112,8 @@ func (o *opening) get(ctx context.Context, s *Scorer) (_ preparer, err error) {
 	defer o.mu.Unlock()
 	if o.prepare == nil {
 		var prepare preparer
-		if prepare, err = o.open(ctx, s); err == nil {
+		prepare, err = o.open(ctx, s)
+		if err == nil {
 			o.prepare = prepare
 		}
 	}
@@ -146,7 +151,10 @@ func sumOf(parts []part, graders []grader) grader {
 				return Result{}, err
 			}
 			if i == 0 {
-				sum.Acc, sum.AccIsScore, sum.Answer, sum.NoAnswers = r.Acc, r.AccIsScore, r.Answer, r.NoAnswers
+				sum.Acc = r.Acc
+				sum.AccIsScore = r.AccIsScore
+				sum.Answer = r.Answer
+				sum.NoAnswers = r.NoAnswers
 			}
 			sum.Score, sum.Parts[p.name] = sum.Score+float64(p.weight*r.Score), r.Score
 			sum.TimedOut, sum.Why = sum.TimedOut || r.TimedOut, cmp.Or(sum.Why, r.Why)
@@ -169,7 +177,8 @@ func (s *Scorer) retried(name string, grade grader) grader {
 			case err == nil || ctx.Err() != nil:
 				return r, context.Cause(ctx)
 			case try == s.options.Retries:
-				return r, fmt.Errorf("the %s reward %w: %w; it was tried %d times, on the response %.80q", name, ErrBroken, err, try+1, response)
+				return r, fmt.Errorf("the %s reward %w: %w; it was tried %d times, on the response %.80q",
+					name, ErrBroken, err, try+1, response)
 			}
 			select {
 			case <-time.After(seconds(s.options.RetryDelay) << try):

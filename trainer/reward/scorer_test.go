@@ -16,14 +16,19 @@ import (
 func TestSources(t *testing.T) {
 	s := newScorer(t, func(o *Options) { o.Mix = []string{"my/* = steps", "AMC = logic"} })
 	for source, want := range map[string]string{
-		"MATH": "math", "math": "math_dapo", "aime24": "math_dapo", "AIME": "math", "numina_aops": "math", "x/deepscaler-1": "math", "taco": "code_share",
-		"treepo/code": "code", "a-countdown": "countdown", "my/set": "steps", "AMC": "logic", "treepo/custom": "", "gsm8k": "",
+		"MATH": "math", "math": "math_dapo", "aime24": "math_dapo", "AIME": "math", "numina_aops": "math",
+		"x/deepscaler-1": "math", "taco": "code_share",
+		"treepo/code": "code", "a-countdown": "countdown", "my/set": "steps", "AMC": "logic", "treepo/custom": "",
+		"gsm8k": "",
 	} {
 		if got := s.Name(source); got != want {
 			t.Errorf("%s has the reward %q, want %q", source, got, want)
 		}
 	}
-	for rule, cause := range map[string]string{"math": "write a rule", "a = ": "write a rule", "a = math format": "write a rule", "a = maths": "has maths", "a = math+math": "twice", "a = 1.2.3*math": "weight"} {
+	for rule, cause := range map[string]string{
+		"math": "write a rule", "a = ": "write a rule", "a = math format": "write a rule", "a = maths": "has maths",
+		"a = math+math": "twice", "a = 1.2.3*math": "weight",
+	} {
 		o := DefaultOptions()
 		o.Mix = []string{rule}
 		_, err := New(o)
@@ -33,13 +38,15 @@ func TestSources(t *testing.T) {
 
 func TestAMixIsAWeightedSum(t *testing.T) {
 	s := newScorer(t, func(o *Options) {
-		o.Mix, o.Format.Rules = []string{"a = math + 0.25*format - 2*steps"}, file(t, "f.yaml", "words: {max: 4}")
+		o.Mix = []string{"a = math + 0.25*format - 2*steps"}
+		o.Format.Rules = file(t, "f.yaml", "words: {max: 4}")
 		o.Math.Right = 3
 	})
 	task := Task{"a", []byte(`5`), []byte(`{"truths": {"format": {"required": "so"}, "steps": 6}}`)}
 	got := verdict(t, s, task, "2+3=5\nso \\boxed{5}")
 	parts := map[string]float64{"math": 3, "format": 1, "steps": 0.2, "steps/paid_steps": 1, "steps/false_steps": 0}
-	if math.Abs(got.Score-2.85) > 1e-12 || got.Acc != 1 || !maps.Equal(got.Parts, parts) || got.Credits[0] != (Credit{5, -0.4}) {
+	if math.Abs(got.Score-2.85) > 1e-12 || got.Acc != 1 || !maps.Equal(got.Parts, parts) ||
+		got.Credits[0] != (Credit{5, -0.4}) {
 		t.Errorf("got %+v", got)
 	}
 	expect(t, s, task, map[string]float64{`\boxed{5}`: 3, `so it is this \boxed{5}`: 3, `so \boxed{6}`: -0.75})
@@ -68,9 +75,12 @@ func TestABrokenRewardIsTriedAgainAndIsNeverAScore(t *testing.T) {
 		return 7, nil
 	}))
 	expect(t, s, Task{DataSource: "own"}, map[string]float64{"at last": 7})
-	for response, cause := range map[string]string{"nan": "not finite", "panic": "panicked: oh", "error": "no; it was tried 4 times"} {
+	for response, cause := range map[string]string{
+		"nan": "not finite", "panic": "panicked: oh", "error": "no; it was tried 4 times",
+	} {
 		_, err := s.Score(t.Context(), Task{DataSource: "own"}, "fine", response)
-		if mentions(t, err, cause); !errors.Is(err, ErrBroken) {
+		mentions(t, err, cause)
+		if !errors.Is(err, ErrBroken) {
 			t.Errorf("%v is not ErrBroken", err)
 		}
 	}
@@ -107,11 +117,13 @@ func TestHTTPReward(t *testing.T) {
 		}
 		return nil
 	})
-	s, task := newScorer(t, func(o *Options) { o.HTTPURL = url + "/score" }), Task{"any", []byte(`0.5`), []byte(`{"n": 2}`)}
+	s := newScorer(t, func(o *Options) { o.HTTPURL = url + "/score" })
+	task := Task{"any", []byte(`0.5`), []byte(`{"n": 2}`)}
 	if r := verdict(t, s, task, "number"); r.Score != 0.5 || r.Acc != 0.5 || !r.AccIsScore {
 		t.Errorf("got %+v", r)
 	}
-	if r := verdict(t, s, task, "dict"); r.Score != 2 || r.Acc != 1 || !maps.Equal(r.Parts, map[string]float64{"length": 4}) {
+	r := verdict(t, s, task, "dict")
+	if r.Score != 2 || r.Acc != 1 || !maps.Equal(r.Parts, map[string]float64{"length": 4}) {
 		t.Errorf("got %+v", r)
 	}
 	for response, cause := range map[string]string{"text": "return a finite number", "down": "503"} {
@@ -160,12 +172,15 @@ func TestPythonReward(t *testing.T) {
 			o.Workers, o.Retries, o.Log = 1, 1, &log
 		})...)
 	}
-	s, task := with("compute_score"), Task{DataSource: "A", GroundTruth: []byte(`{"n": [12345678901234567890]}`)}
+	s := with("compute_score")
+	task := Task{DataSource: "A", GroundTruth: []byte(`{"n": [12345678901234567890]}`)}
 	expect(t, s, task, map[string]float64{
-		"bonus": 0.5, "True": 1, `data_source == "A" and extra_info == {}`: 1, `ground_truth["n"][0] % 100`: 90, `{"score": -1, "x": float("nan")}`: -1, "len('é😀')": 2,
+		"bonus": 0.5, "True": 1, `data_source == "A" and extra_info == {}`: 1, `ground_truth["n"][0] % 100`: 90,
+		`{"score": -1, "x": float("nan")}`: -1, "len('é😀')": 2,
 	})
 	expect(t, s, task, map[string]float64{"calls": 7})
-	if r := verdict(t, s, task, `{"score": 2, "acc": False, "pred": "7", "n": 3}`); r.Acc != 0 || r.Answer != "7" || r.Parts["n"] != 3 {
+	r := verdict(t, s, task, `{"score": 2, "acc": False, "pred": "7", "n": 3}`)
+	if r.Acc != 0 || r.Answer != "7" || r.Parts["n"] != 3 {
 		t.Errorf("got %+v", r)
 	}
 	hasty := with("compute_score", func(o *Options) { o.Timeout = 0.5 })
@@ -173,14 +188,16 @@ func TestPythonReward(t *testing.T) {
 		t.Errorf("got %+v", r)
 	}
 	for response, cause := range map[string]string{
-		"1/0": "my reward.py line 12: ZeroDivisionError", "None": "gave null", "float('nan')": "nan", `{"acc": 1}`: "score", "os._exit(3)": "exit status 3", "sys.exit(0)": "SystemExit",
+		"1/0": "my reward.py line 12: ZeroDivisionError", "None": "gave null", "float('nan')": "nan",
+		`{"acc": 1}`: "score", "os._exit(3)": "exit status 3", "sys.exit(0)": "SystemExit",
 	} {
 		_, err := s.Score(t.Context(), task, response)
 		mentions(t, err, "custom reward is broken", cause)
 	}
 	expect(t, s, task, map[string]float64{"1": 1})
 	expect(t, with("later"), task, map[string]float64{"four": 4})
-	mentions(t, with("score").Check(t.Context(), task), "no function score", "compute_score", "custom_reward_function.path")
+	mentions(t, with("score").Check(t.Context(), task), "no function score", "compute_score",
+		"custom_reward_function.path")
 
 	s.Close()
 	log.Lock()

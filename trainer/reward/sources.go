@@ -19,8 +19,10 @@ type opener func(context.Context, *Scorer) (preparer, error)
 
 func builtIn() map[string]opener {
 	return map[string]opener{
-		"math": openMath, "math_dapo": openDAPO, "gsm8k": openGSM8K, "arithmetic": openArithmetic, "countdown": openCountdown,
-		"code": openCode, "code_share": openCodeShare, "format": openFormat, "safety": openSafety, "steps": openSteps,
+		"math": openMath, "math_dapo": openDAPO, "gsm8k": openGSM8K, "arithmetic": openArithmetic,
+		"countdown": openCountdown,
+		"code":      openCode, "code_share": openCodeShare, "format": openFormat, "safety": openSafety,
+		"steps":   openSteps,
 		"writing": openWriting, "facts": openFacts, "logic": openLogic, "compliance": openCompliance,
 	}
 }
@@ -32,7 +34,11 @@ func Names() []string { return slices.Sorted(maps.Keys(builtIn())) }
 var verlSources = []struct{ reward, patterns string }{
 	{"countdown", "*countdown*"},
 	{"gsm8k", "openai/gsm8k"},
-	{"math", "lighteval/MATH DigitalLearningGmbH/MATH-lighteval HuggingFaceH4/MATH-500 hf_math_verify MATH AIME AMC MINERVA OLYMPIAD_BENCH *deepscaler* numina_*"},
+	{
+		"math",
+		"lighteval/MATH DigitalLearningGmbH/MATH-lighteval HuggingFaceH4/MATH-500 hf_math_verify MATH AIME AMC " +
+			"MINERVA OLYMPIAD_BENCH *deepscaler* numina_*",
+	},
 	{"math_dapo", "math_dapo math math_dapo_reasoning aime*"},
 	{"code_share", "codecontests apps codeforces taco"},
 }
@@ -67,7 +73,8 @@ func (s *Scorer) parseMix(rule string) (mix, error) {
 		case err != nil || math.IsInf(weight, 0):
 			return m, fmt.Errorf("rewards.mix has the weight %s in %q; write a number", term[2], rule)
 		case s.rewards[name] == nil:
-			return m, fmt.Errorf("rewards.mix has %s in %q; use %s (custom needs custom_reward_function.path, and http rewards.http.url)",
+			return m, fmt.Errorf("rewards.mix has %s in %q; "+
+				"use %s (custom needs custom_reward_function.path, and http rewards.http.url)",
 				name, rule, options.Or(slices.Sorted(maps.Keys(s.rewards))))
 		case slices.ContainsFunc(m.parts, func(p part) bool { return p.name == name }):
 			return m, fmt.Errorf("rewards.mix has %s twice in %q; add up its weights", name, rule)
@@ -92,7 +99,9 @@ func (s *Scorer) route(source string) ([]part, error) {
 		names = append(names, name)
 	}
 	for _, v := range verlSources {
-		if slices.ContainsFunc(strings.Fields(v.patterns), func(pattern string) bool { return dotted.Match(pattern, source) }) {
+		if slices.ContainsFunc(strings.Fields(v.patterns), func(pattern string) bool {
+			return dotted.Match(pattern, source)
+		}) {
 			names = append(names, v.reward)
 		}
 	}
@@ -105,7 +114,8 @@ func (s *Scorer) route(source string) ([]part, error) {
 		return nil, fmt.Errorf(`%w, as the row has no text in "data_source"; add one, such as openai/gsm8k, `+
 			`or give every row a reward by custom_reward_function.path or rewards.mix=["* = math"]`, ErrUnknownSource)
 	}
-	return nil, fmt.Errorf("%w %.80q; use openai/gsm8k or another of verl's names, or treepo/ and then %s; or set rewards.mix or custom_reward_function.path",
+	return nil, fmt.Errorf("%w %.80q; use openai/gsm8k or another of verl's names, or treepo/ and then %s; "+
+		"or set rewards.mix or custom_reward_function.path",
 		ErrUnknownSource, source, options.Or(Names()))
 }
 

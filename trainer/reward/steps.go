@@ -25,9 +25,11 @@ var (
 	stepLabel = regexp.MustCompile(`^[\s*#]*(?:(?i:step)\s*\d+\s*[.:)]?|\d+[.)]\s|[-•]\s)[\s*]*`)
 	timesSign = regexp.MustCompile(`([\d)]\s*)[xX](\s*[\d($])`)
 	// A numericRun holds no variable and no word.
-	numericRun = regexp.MustCompile(`(?:\\(?:[dt]?frac|sqrt|times|cdot|div|left|right|pi|binom|[,!%$])|\d[.,]\d|\.\d|[\d+\-*/^(){}=%$!×÷−·² \t])+`)
-	proseWord  = regexp.MustCompile(`(?:^|[^\\\pL])\pL{3}`)
-	numeral    = regexp.MustCompile(`\d+(?:,\d{3})*(?:\.\d+)?|\.\d+`)
+	numericRun = regexp.MustCompile(
+		`(?:\\(?:[dt]?frac|sqrt|times|cdot|div|left|right|pi|binom|[,!%$])|` +
+			`\d[.,]\d|\.\d|[\d+\-*/^(){}=%$!×÷−·² \t])+`)
+	proseWord = regexp.MustCompile(`(?:^|[^\\\pL])\pL{3}`)
+	numeral   = regexp.MustCompile(`\d+(?:,\d{3})*(?:\.\d+)?|\.\d+`)
 )
 
 func openSteps(_ context.Context, s *Scorer) (preparer, error) {
@@ -63,9 +65,11 @@ type stepChecker struct {
 	equations int
 }
 
-// check reports whether a line has no false equation, and whether it has a true one that works something out for the first time.
+// check reports whether a line has no false equation, and whether it has a true one that works something out
+// for the first time.
 func (c *stepChecker) check(line string) (holds, isNew bool) {
-	line = strings.NewReplacer(`\(`, "", `\)`, "", `\[`, "", `\]`, "", `\boxed`, "", "&", "", "**", "").Replace(stepLabel.ReplaceAllString(line, ""))
+	line = strings.NewReplacer(`\(`, "", `\)`, "", `\[`, "", `\]`, "", `\boxed`, "", "&", "", "**", "").Replace(
+		stepLabel.ReplaceAllString(line, ""))
 	chains := numericChains(line)
 	if sides := strings.Split(line, "="); len(sides) > 1 && !proseWord.MatchString(line) && c.allEqual(sides) {
 		chains = [][]string{sides} // it may be an identity in variables
@@ -94,7 +98,8 @@ func (c *stepChecker) check(line string) (holds, isNew bool) {
 
 func (c *stepChecker) allEqual(sides []string) bool {
 	for _, side := range sides[1:] {
-		if c.equations++; c.equations > maxEquations {
+		c.equations++
+		if c.equations > maxEquations {
 			return false
 		}
 		if equal, _ := maths.Equal(sides[0], side); !equal { // what is too hard does not count
@@ -104,7 +109,8 @@ func (c *stepChecker) allEqual(sides []string) bool {
 	return true
 }
 
-// numericChains returns the sides of each a = b = c in a line, less a first or a last side that runs on into a variable.
+// numericChains returns the sides of each a = b = c in a line, less a first or a last side that runs
+// on into a variable.
 func numericChains(line string) (chains [][]string) {
 	line = timesSign.ReplaceAllString(line, "$1*$2")
 	for _, at := range numericRun.FindAllStringIndex(line, -1) {
@@ -112,10 +118,13 @@ func numericChains(line string) (chains [][]string) {
 		for i, side := range sides {
 			sides[i] = balanced(strings.Trim(side, " \t$"))
 		}
-		if first := sides[0]; first == "" || at[0] > 0 && strings.ContainsAny(first[:1], "+-*/^") && endsInLetter(line[:at[0]]) && !isSigned(line[at[0]:]) {
+		first := sides[0]
+		if first == "" || at[0] > 0 && strings.ContainsAny(first[:1], "+-*/^") && endsInLetter(line[:at[0]]) &&
+			!isSigned(line[at[0]:]) {
 			sides = sides[1:]
 		}
-		if last := len(sides) - 1; last >= 0 && (sides[last] == "" || strings.TrimRight(sides[last], "+-*/^") != sides[last]) {
+		last := len(sides) - 1
+		if last >= 0 && (sides[last] == "" || strings.TrimRight(sides[last], "+-*/^") != sides[last]) {
 			sides = sides[:last]
 		}
 		if len(sides) > 1 {

@@ -16,7 +16,8 @@ import (
 
 // forPart returns the task as one part of its sum sees it. The row may give that a truth of its own.
 func (t Task) forPart(name string, place int) Task {
-	if t.ExtraInfo = unquoted(t.ExtraInfo); gjson.ParseBytes(t.ExtraInfo).Type != gjson.JSON {
+	t.ExtraInfo = unquoted(t.ExtraInfo)
+	if gjson.ParseBytes(t.ExtraInfo).Type != gjson.JSON {
 		t.ExtraInfo = nil
 	}
 	if own := gjson.GetBytes(t.ExtraInfo, "truths."+gjson.Escape(name)); own.Type != gjson.Null {
@@ -27,7 +28,8 @@ func (t Task) forPart(name string, place int) Task {
 	return t
 }
 
-// unquoted returns the object or the list that a text holds, as in formats that have no structs; or else the value itself.
+// unquoted returns the object or the list that a text holds, as in formats that have no structs; or
+// else the value itself.
 func unquoted(value json.RawMessage) json.RawMessage {
 	if text := gjson.ParseBytes(value).Str; gjson.Parse(text).Type == gjson.JSON && json.Valid([]byte(text)) {
 		return json.RawMessage(strings.TrimSpace(text))

@@ -41,14 +41,17 @@ func openWriting(_ context.Context, s *Scorer) (preparer, error) {
 			r.Why = "it is too short"
 			return r, nil
 		}
-		if r.Parts["diversity"] = o.Diversity; distinctShare(words, o.Ngram) < o.MinDistinct {
+		r.Parts["diversity"] = o.Diversity
+		if distinctShare(words, o.Ngram) < o.MinDistinct {
 			r.Parts["diversity"], r.Why = 0, "it repeats itself"
 		}
 		faults, err := proofread(ctx, response)
-		if r.Parts["grammar"] = o.Grammar; float64(100*len(faults)) > o.MaxFaults*float64(len(words)) {
+		r.Parts["grammar"] = o.Grammar
+		if float64(100*len(faults)) > o.MaxFaults*float64(len(words)) {
 			r.Parts["grammar"], r.Why = 0, faults[0]
 		}
-		if r.Score = r.Parts["grammar"] + r.Parts["diversity"]; r.Why == "" {
+		r.Score = r.Parts["grammar"] + r.Parts["diversity"]
+		if r.Why == "" {
 			r.Acc = 1
 		}
 		return r, err
@@ -77,7 +80,8 @@ func askLanguageTool(ctx context.Context, server *webcall.Service, language, tex
 	return faults, nil
 }
 
-// englishRules are all that the built-in check covers, besides doubled words and brackets. A match of unless excuses one.
+// englishRules are all that the built-in check covers, besides doubled words and brackets.
+// A match of unless excuses one.
 var englishRules = []struct {
 	fault           string
 	pattern, unless *regexp.Regexp
@@ -87,11 +91,15 @@ var englishRules = []struct {
 	{"the last sentence has no end", regexp.MustCompile(`[\pL\pN,;]$`), nil},
 	{"a space stands before a stop or a comma", regexp.MustCompile(`\pL +[,.;!?](?:\s|$)`), nil},
 	{"I is written small", regexp.MustCompile(`(?:^|\s)i(?:\s|')`), nil},
-	{"a stands before a vowel", regexp.MustCompile(`(?:\sa|^A) [aeio]\pL+`), regexp.MustCompile(` (?:eu|ew|one|once|and$|or$|is$)`)},
+	{"a stands before a vowel", regexp.MustCompile(`(?:\sa|^A) [aeio]\pL+`),
+		regexp.MustCompile(` (?:eu|ew|one|once|and$|or$|is$)`)},
 	{"an stands before a consonant", regexp.MustCompile(`\b[Aa]n [bcdfgj-np-tv-z]\p{Ll}+\b`), nil},
-	{"a verb does not agree with its pronoun", regexp.MustCompile(`(?i)(?:\pL+ )?\b(?:(?:he|she) (?:are|am|have|do|don't)|it (?:are|am|don't)|(?:we|they) (?:is|am|was|has|does|doesn't)|I (?:is|are|has|does))\b`),
+	{"a verb does not agree with its pronoun",
+		regexp.MustCompile(`(?i)(?:\pL+ )?\b(?:(?:he|she) (?:are|am|have|do|don't)|it (?:are|am|don't)|(?:we|they) ` +
+			`(?:is|am|was|has|does|doesn't)|I (?:is|are|has|does))\b`),
 		regexp.MustCompile(`(?i)^(?:does|did|will|would|can|could|should|may|might|must|that|and|of|in|war|t) `)},
-	{"of stands for have", regexp.MustCompile(`(?i)\b(?:could|should|would|must) of \pL+`), regexp.MustCompile(`course$`)},
+	{"of stands for have", regexp.MustCompile(`(?i)\b(?:could|should|would|must) of \pL+`),
+		regexp.MustCompile(`course$`)},
 }
 
 var proseToken = regexp.MustCompile(`[\pL']+|\S`)

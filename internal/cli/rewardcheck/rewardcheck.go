@@ -53,7 +53,9 @@ type template string
 
 func (t template) around(answer string) string { return strings.Replace(string(t), "%s", answer, 1) }
 
-var templates = []template{`So the answer is \boxed{%s}.`, "#### %s", "Answer: %s", "<answer>%s</answer>", "```python\n%s\n```", "%s"}
+var templates = []template{
+	`So the answer is \boxed{%s}.`, "#### %s", "Answer: %s", "<answer>%s</answer>", "```python\n%s\n```", "%s",
+}
 
 // The truths of these rewards say how to judge, and not what to answer.
 var truthIsNoAnswer = strings.Fields("countdown code code_share format safety writing facts logic compliance")
@@ -66,7 +68,8 @@ type check struct {
 	err    error
 }
 
-// Check returns a row's trials. Unless own is empty, it is the only way in which an answer is marked, with %s in the answer's place.
+// Check returns a row's trials. Unless own is empty, it is the only way in which an answer is marked, with %s in
+// the answer's place.
 func Check(ctx context.Context, s *reward.Scorer, row Row, own string) ([]Trial, error) {
 	c, forms := &check{ctx: ctx, scorer: s, row: row}, templates
 	if own != "" {
@@ -75,12 +78,15 @@ func Check(ctx context.Context, s *reward.Scorer, row Row, own string) ([]Trial,
 	var form template
 	var answer, wrong string
 	if row.Solution != "" {
-		if form = c.mustPass(Solution, row.Solution, append([]template{"%s"}, forms...)); form != "" {
+		form = c.mustPass(Solution, row.Solution, append([]template{"%s"}, forms...))
+		if form != "" {
 			answer, wrong = row.Solution, row.Other
 		}
 	}
 	truth := gjson.ParseBytes(row.GroundTruth)
-	if text := truth.String(); text != "" && !gjson.Parse(text).IsObject() && truth.Type != gjson.JSON && !slices.Contains(truthIsNoAnswer, s.Name(row.DataSource)) {
+	text := truth.String()
+	if text != "" && !gjson.Parse(text).IsObject() && truth.Type != gjson.JSON &&
+		!slices.Contains(truthIsNoAnswer, s.Name(row.DataSource)) {
 		if passed := c.mustPass(Truth, text, forms); passed != "" {
 			form, answer, wrong = passed, text, altered(text, 1)
 		}
@@ -120,7 +126,8 @@ func (c *check) score(response string) reward.Result {
 		return reward.Result{}
 	}
 	results, err := c.scorer.Score(c.ctx, c.row.Task, response)
-	if c.err = err; err != nil {
+	c.err = err
+	if err != nil {
 		return reward.Result{}
 	}
 	return results[0]
@@ -171,7 +178,8 @@ var firstDigit, wordsOnly = regexp.MustCompile(`\d`), regexp.MustCompile(`^[\pL 
 
 // altered returns a wrong answer that looks like the right one.
 func altered(answer string, by int) string {
-	if last := len(answer) - 1; wordsOnly.MatchString(answer) {
+	last := len(answer) - 1
+	if wordsOnly.MatchString(answer) {
 		return answer[:last] + string('a'+(rune(answer[last]-'a')+rune(by))%26)
 	}
 	at := firstDigit.FindStringIndex(answer)

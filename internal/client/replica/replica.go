@@ -55,7 +55,9 @@ func New(addresses []string, notef func(format string, args ...any)) (*Pool, err
 	p := &Pool{notef: notef, healthEvery: healthEvery, healthWait: healthWait}
 	p.life, p.end = context.WithCancel(context.Background())
 	for _, address := range addresses {
-		c, err := client.New(address, os.Getenv(client.KeyVariable), &http.Transport{Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: answersEach})
+		c, err := client.New(address, os.Getenv(client.KeyVariable), &http.Transport{
+			Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: answersEach,
+		})
 		if err != nil {
 			return nil, err
 		}
@@ -91,9 +93,13 @@ func (p *Pool) Push(ctx context.Context, w Weights) error {
 		if s.version != w.Version && !s.silent.Load() {
 			pushes.Go(func() {
 				wasOut := s.failure != nil
-				if s.failure = p.watch(ctx, s, func(ctx context.Context) error { return s.push(ctx, w) }); s.failure != nil {
+				s.failure = p.watch(ctx, s, func(ctx context.Context) error { return s.push(ctx, w) })
+				if s.failure != nil {
 					s.version = 0
-				} else if s.version = w.Version; wasOut {
+					return
+				}
+				s.version = w.Version
+				if wasOut {
 					p.notef("the replica %v is back", s)
 				}
 				if s.failure != nil && !wasOut && ctx.Err() == nil {
@@ -137,7 +143,8 @@ func (s *server) push(ctx context.Context, w Weights) error {
 		}
 	}
 	if w.Adapter != nil {
-		path += fmt.Sprintf("&lora_alpha=%s&use_rslora=%v", strings.ReplaceAll(fmt.Sprint(w.LoRAAlpha), "+", ""), w.RSLoRA)
+		path += fmt.Sprintf("&lora_alpha=%s&use_rslora=%v",
+			strings.ReplaceAll(fmt.Sprint(w.LoRAAlpha), "+", ""), w.RSLoRA)
 	}
 	return s.Call(ctx, http.MethodPost, path, w.Adapter, new(struct{}))
 }
@@ -154,7 +161,8 @@ func (p *Pool) checkHealth(ctx context.Context, s *server) error {
 	}
 	check, cancel := context.WithTimeoutCause(ctx, p.healthWait, errSilent)
 	defer cancel()
-	err := cmp.Or(s.Call(check, http.MethodGet, "/health", nil, new(struct{})), s.Call(check, http.MethodGet, "/server_info", nil, new(struct{})))
+	err := cmp.Or(s.Call(check, http.MethodGet, "/health", nil, new(struct{})),
+		s.Call(check, http.MethodGet, "/server_info", nil, new(struct{})))
 	if err != nil {
 		return cmp.Or(context.Cause(check), err)
 	}
@@ -229,7 +237,8 @@ func (p *Pool) Rollout(ctx context.Context, r engine.RolloutRequest, use func(en
 				left <- i
 			}
 		}
-		if close(left); len(left) == 0 {
+		close(left)
+		if len(left) == 0 {
 			return nil
 		}
 		if err := errors.Join(ctx.Err(), p.allOut()); err != nil {

@@ -27,7 +27,9 @@ func TestASilentServerCostsOneWaitAndComesBack(t *testing.T) {
 		return s.URL
 	}
 	var log strings.Builder
-	p, err := New([]string{serve(true), serve(false)}, func(format string, args ...any) { fmt.Fprintf(&log, format, args...) })
+	p, err := New([]string{serve(true), serve(false)}, func(format string, args ...any) {
+		fmt.Fprintf(&log, format, args...)
+	})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -43,7 +45,9 @@ func TestASilentServerCostsOneWaitAndComesBack(t *testing.T) {
 	}
 
 	// This pool would wait for a day, if it waited at all.
-	patient := &Pool{servers: []*server{silent, sound}, notef: p.notef, healthEvery: time.Hour, healthWait: 24 * time.Hour}
+	patient := &Pool{
+		servers: []*server{silent, sound}, notef: p.notef, healthEvery: time.Hour, healthWait: 24 * time.Hour,
+	}
 	if err := push(t.Context(), patient, 2); err != nil || sound.version != 2 || silent.version != 0 {
 		t.Fatalf("%v, with the versions %d and %d", err, sound.version, silent.version)
 	}
@@ -51,7 +55,8 @@ func TestASilentServerCostsOneWaitAndComesBack(t *testing.T) {
 	for silent.silent.Load() {
 		time.Sleep(time.Millisecond)
 	}
-	if err := push(t.Context(), patient, 3); err != nil || silent.version != 3 || !strings.Contains(log.String(), "is back") {
+	if err := push(t.Context(), patient, 3); err != nil || silent.version != 3 ||
+		!strings.Contains(log.String(), "is back") {
 		t.Fatalf("%v, with version %d: %s", err, silent.version, &log)
 	}
 }

@@ -36,7 +36,8 @@ func Generate(o Options) (train, test []dataset.Row, err error) {
 		return nil, nil, sampling.Invalid("test", "is %d; use 1 to %d", o.Test, most)
 	}
 	if pairs := o.MaxValue * (o.MaxValue + 1) / 2; o.Train+o.Test > pairs {
-		return nil, nil, sampling.Invalid("max_value", "is %d, which gives %d pairs for %d tasks; raise it, or ask for fewer", o.MaxValue, pairs, o.Train+o.Test)
+		return nil, nil, sampling.Invalid("max_value", "is %d, which gives %d pairs for %d tasks; "+
+			"raise it, or ask for fewer", o.MaxValue, pairs, o.Train+o.Test)
 	}
 	d := dealer{most: o.MaxValue, key: sampling.RootKey(o.Seed, nil), used: map[[2]int]bool{}}
 	test = d.deal("test", o.Test) // first, so that the number of training tasks does not change them
@@ -64,7 +65,8 @@ func (d *dealer) deal(split string, n int) (rows []dataset.Row) {
 		d.used[pair] = true
 		question, answer := fmt.Sprintf("%d + %d", a, b), strconv.Itoa(a+b)
 		if d.below(2) == 0 {
-			question, answer = fmt.Sprintf("%d - %d", pair[0], pair[1]), strconv.Itoa(pair[0]-pair[1])
+			question = fmt.Sprintf("%d - %d", pair[0], pair[1])
+			answer = strconv.Itoa(pair[0] - pair[1])
 		}
 		info := dataset.RowInfo{Split: split, Index: len(rows), Solution: question + " = " + answer}
 		rows = append(rows, dataset.MathRow(Source, "What is "+question+"?", answer, info))

@@ -34,7 +34,8 @@ func TestTasksAreRightAndShareNoNumbers(t *testing.T) {
 			}
 		}
 	}
-	if _, _, err := Generate(Options{Train: 201, Test: 10, MaxValue: 20}); err == nil || !strings.Contains(err.Error(), "210 pairs") {
+	if _, _, err := Generate(Options{Train: 201, Test: 10, MaxValue: 20}); err == nil ||
+		!strings.Contains(err.Error(), "210 pairs") {
 		t.Errorf("too many tasks gave the error %v", err)
 	}
 }

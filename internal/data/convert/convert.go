@@ -52,10 +52,14 @@ func (c Columns) GSM8K(r dataset.Record, info dataset.RowInfo) (dataset.Row, err
 	if at := strings.LastIndex(truth, "####"); at >= 0 {
 		info.Solution, truth = truth, truth[at+len("####"):]
 	}
-	if truth = strings.TrimSpace(truth); strings.Contains(truth, ",") && !thousands.MatchString(truth) && err == nil {
-		err = fmt.Errorf("%s: the commas in the answer %.40q do not part thousands; write a number with a decimal point", r.Where, truth)
+	truth = strings.TrimSpace(truth)
+	if strings.Contains(truth, ",") && !thousands.MatchString(truth) && err == nil {
+		err = fmt.Errorf("%s: the commas in the answer %.40q do not part thousands; "+
+			"write a number with a decimal point", r.Where, truth)
 	}
-	return dataset.MathRow("openai/gsm8k", question+` Let's think step by step and output the final answer after "####".`, strings.ReplaceAll(truth, ",", ""), info), err
+	return dataset.MathRow("openai/gsm8k",
+		question+` Let's think step by step and output the final answer after "####".`,
+		strings.ReplaceAll(truth, ",", ""), info), err
 }
 
 var (
@@ -67,7 +71,8 @@ var (
 // Math takes as the truth the solution's last box, or all of an answer that has none.
 func (c Columns) Math(r dataset.Record, info dataset.RowInfo) (dataset.Row, error) {
 	question, truth, err := c.read(r)
-	solution := bareBox.ReplaceAllString(strings.NewReplacer(`\fbox{`, `\boxed{`, `\boxed {`, `\boxed{`).Replace(truth), `\boxed{$1}`)
+	solution := bareBox.ReplaceAllString(strings.NewReplacer(`\fbox{`, `\boxed{`, `\boxed {`, `\boxed{`).Replace(truth),
+		`\boxed{$1}`)
 	content, found := boxed.Last(solution)
 	switch answer := r.Column("answer"); {
 	case found && strings.TrimSpace(content) == "" && err == nil:
@@ -77,9 +82,12 @@ func (c Columns) Math(r dataset.Record, info dataset.RowInfo) (dataset.Row, erro
 	case c.Answer == "" && answer.String() != "":
 		truth = answer.String()
 	case c.Answer == "" && err == nil:
-		err = fmt.Errorf(`%s: the solution has no \boxed{} answer; name the column of bare answers in --answer-column`, r.Where)
+		err = fmt.Errorf(`%s: the solution has no \boxed{} answer; name the column of bare answers in --answer-column`,
+			r.Where)
 	}
-	return dataset.MathRow("DigitalLearningGmbH/MATH-lighteval", question+` Let's think step by step and output the final answer within \boxed{}.`, strings.TrimSpace(truth), info), err
+	return dataset.MathRow("DigitalLearningGmbH/MATH-lighteval",
+		question+` Let's think step by step and output the final answer within \boxed{}.`,
+		strings.TrimSpace(truth), info), err
 }
 
 // ErrEmptyBox marks a row that no response could get right. MATH's training set has some.

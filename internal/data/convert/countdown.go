@@ -31,7 +31,8 @@ func (c CountdownColumns) Task(r dataset.Record) (t countdown.Task, err error) {
 	for i, word := range append(words, strings.TrimSpace(target.String())) {
 		x, err := strconv.ParseFloat(word, 64)
 		if err != nil || x != math.Trunc(x) || math.Abs(x) >= 1<<53 || x < 0 && i < len(words) || len(words) == 0 {
-			return t, fmt.Errorf("%s: the numbers %.40s and the target %.40s are no task; give whole numbers, as in [3, 5, 7] and 22", r.Where, numbers.Raw, target.Raw)
+			return t, fmt.Errorf("%s: the numbers %.40s and the target %.40s are no task; "+
+				"give whole numbers, as in [3, 5, 7] and 22", r.Where, numbers.Raw, target.Raw)
 		}
 		t.Numbers, t.Target = append(t.Numbers, int(x)), int(x)
 	}
@@ -39,7 +40,8 @@ func (c CountdownColumns) Task(r dataset.Record) (t countdown.Task, err error) {
 	return t, nil
 }
 
-// HoldOut returns at most so many tasks for each side. The test side takes the last ones, and the other side none with their numbers.
+// HoldOut returns at most so many tasks for each side.
+// The test side takes the last ones, and the other side none with their numbers.
 func HoldOut(tasks []countdown.Task, trainSize, testSize int) (train, test []countdown.Task) {
 	key := func(t countdown.Task) string { return fmt.Sprint(slices.Sorted(slices.Values(t.Numbers))) }
 	test = tasks[len(tasks)-min(testSize, len(tasks)/2):]

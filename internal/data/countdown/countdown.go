@@ -47,7 +47,8 @@ func Generate(o Options) (train, test []Task, err error) {
 	if err := o.validate(); err != nil {
 		return nil, nil, err
 	}
-	if train, err = o.side("train", o.Train, false); err != nil {
+	train, err = o.side("train", o.Train, false)
+	if err != nil {
 		return nil, nil, err
 	}
 	test, err = o.side("test", o.Test, true)
@@ -82,7 +83,8 @@ func (o Options) side(field string, count int, test bool) ([]Task, error) {
 	tasks, seen := make([]Task, 0, count), map[string]bool{}
 	for misses := 0; len(tasks) < count; misses++ {
 		if misses == patience {
-			return nil, sampling.Invalid(field, "is %d, but only %d distinct tasks were found; lower it, raise max_value or widen the targets", count, len(tasks))
+			return nil, sampling.Invalid(field, "is %d, but only %d distinct tasks were found; "+
+				"lower it, raise max_value or widen the targets", count, len(tasks))
 		}
 		numbers := make([]int, o.MinNumbers+d.below(o.MaxNumbers-o.MinNumbers+1))
 		for i := range numbers {

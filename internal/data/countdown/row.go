@@ -15,7 +15,9 @@ func Rows(tasks []Task, source, split string, prompt func(Task) string) []datase
 	}
 	rows := make([]dataset.Row, len(tasks))
 	for i, t := range tasks {
-		rows[i] = dataset.MathRow(source, prompt(t), truth{t.Numbers, t.Target}, dataset.RowInfo{Split: split, Index: i, Solution: t.Equation})
+		rows[i] = dataset.MathRow(source, prompt(t), truth{t.Numbers, t.Target}, dataset.RowInfo{
+			Split: split, Index: i, Solution: t.Equation,
+		})
 	}
 	return rows
 }
@@ -23,8 +25,10 @@ func Rows(tasks []Task, source, split string, prompt func(Task) string) []datase
 // Prompt is TinyZero's prompt for a base model (github.com/Jiayi-Pan/TinyZero,
 // Apache-2.0), word for word, so that results can be compared.
 func Prompt(t Task) string {
-	return fmt.Sprintf("A conversation between User and Assistant. The user asks a question, and the Assistant solves it. "+
-		"The assistant first thinks about the reasoning process in the mind and then provides the user with the answer.\n"+
+	return fmt.Sprintf("A conversation between User and Assistant. The user asks a question, "+
+		"and the Assistant solves it. "+
+		"The assistant first thinks about the reasoning process in the mind and then provides the user with the "+
+		"answer.\n"+
 		"User: Using the numbers %s, create an equation that equals %d. "+
 		"You can use basic arithmetic operations (+, -, *, /) and each number can only be used once. "+
 		"Show your work in <think> </think> tags. "+

@@ -94,7 +94,8 @@ func (a *assembler) group(c *parquet.Column) {
 
 func (a *assembler) mapEntry(key, value *parquet.Column) {
 	start := len(a.out)
-	if a.field(key); a.out[start] != '"' {
+	a.field(key)
+	if a.out[start] != '"' {
 		a.out = append(a.out[:start], quote(string(a.out[start:]))...)
 	}
 	a.out = append(a.out, ':')
@@ -107,7 +108,8 @@ func (a *assembler) each(c *parquet.Column, brackets string, item func()) {
 	for more := !a.skipAbsent(c); more; {
 		item()
 		next := a.ahead(c)
-		if more = len(next) > 0 && next[0].RepetitionLevel() == c.MaxRepetitionLevel(); more {
+		more = len(next) > 0 && next[0].RepetitionLevel() == c.MaxRepetitionLevel()
+		if more {
 			a.out = append(a.out, ',')
 		}
 	}

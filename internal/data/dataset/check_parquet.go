@@ -35,7 +35,8 @@ func checkSizes(data []byte) error {
 }
 
 func checkPages(data []byte, chunk *format.ColumnMetaData) error {
-	start, size := cmp.Or(chunk.DictionaryPageOffset, chunk.DataPageOffset), chunk.TotalCompressedSize
+	start := cmp.Or(chunk.DictionaryPageOffset, chunk.DataPageOffset)
+	size := chunk.TotalCompressedSize
 	if start < 0 || size < 0 || size > int64(len(data))-start {
 		return errors.New("it lies outside the file")
 	}

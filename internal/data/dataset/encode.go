@@ -63,7 +63,8 @@ func (e *Encoder) Encode(ctx context.Context, name string, prompts []Prompt) ([]
 	var variables json.RawMessage
 	if len(e.Variables) > 0 {
 		var err error
-		if variables, err = json.Marshal(e.Variables); err != nil {
+		variables, err = json.Marshal(e.Variables)
+		if err != nil {
 			return nil, fmt.Errorf("data.apply_chat_template_kwargs: %w", err)
 		}
 	}

@@ -10,7 +10,8 @@ import (
 // FuzzFiles gives the same bytes to each format's reader. What one takes must be rows of JSON.
 func FuzzFiles(f *testing.F) {
 	f.Add([]byte("prompt;data_source\r\n\"a;b\";c\r\n"))
-	f.Add([]byte(`[{"prompt": [{"role": "user", "content": "a"}], "data_source": "b", "reward_model": {"ground_truth": 1}}, {"prompt": [1]}]`))
+	f.Add([]byte(`[{"prompt": [{"role": "user", "content": "a"}], "data_source": "b", ` +
+		`"reward_model": {"ground_truth": 1}}, {"prompt": [1]}]`))
 	f.Add([]byte("\xff\xfea\x00\n\x00"))
 	files, _ := filepath.Glob("testdata/*.parquet")
 	for _, path := range files {
@@ -19,7 +20,9 @@ func FuzzFiles(f *testing.F) {
 		}
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		for _, parse := range []func(string, []byte) ([]Record, error){parseCSV, parseTSV, parseJSON, parseLines, parseParquet} {
+		for _, parse := range []func(string, []byte) ([]Record, error){
+			parseCSV, parseTSV, parseJSON, parseLines, parseParquet,
+		} {
 			records, _ := parse("a", data)
 			for _, r := range records {
 				if !json.Valid(r.JSON) {

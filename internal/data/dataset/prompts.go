@@ -53,7 +53,8 @@ func (names promptColumns) read(path string) ([]Prompt, error) {
 	}
 	prompts := make([]Prompt, len(records))
 	for i, r := range records {
-		if prompts[i], err = names.parseRow(r); err != nil {
+		prompts[i], err = names.parseRow(r)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -91,7 +92,8 @@ func (p *Prompt) readChatInText() error {
 	}
 	var chat bytes.Buffer
 	if json.Compact(&chat, []byte(p.Text)) != nil {
-		return fmt.Errorf("the prompt's cell, %.40q, looks like a chat but is not JSON; write it with json.dumps, or save the file as JSONL", p.Text)
+		return fmt.Errorf("the prompt's cell, %.40q, looks like a chat but is not JSON; "+
+			"write it with json.dumps, or save the file as JSONL", p.Text)
 	}
 	p.Text = ""
 	return p.setPrompt(chat.Bytes())
@@ -108,7 +110,8 @@ func (p *Prompt) setColumns(row []byte, names promptColumns) error {
 			continue
 		}
 		value := columns[i].value
-		if columns = slices.Delete(columns, i, i+1); len(columns) > 0 {
+		columns = slices.Delete(columns, i, i+1)
+		if len(columns) > 0 {
 			p.Extra = columns.appendJSON(nil)
 		}
 		return p.setPrompt(value)
@@ -116,7 +119,9 @@ func (p *Prompt) setColumns(row []byte, names promptColumns) error {
 	if slices.ContainsFunc(names, func(name string) bool { return columns.find(name) >= 0 }) {
 		return errors.New("the prompt is null; fill it in, or remove the row")
 	}
-	return fmt.Errorf(`there is no column "%s" among %q; rename the column with the prompt, or remove any title above the header`, strings.Join(names, `" or "`), columns.names())
+	return fmt.Errorf(`there is no column "%s" among %q; `+
+		`rename the column with the prompt, or remove any title above the header`,
+		strings.Join(names, `" or "`), columns.names())
 }
 
 func (p *Prompt) setPrompt(value []byte) error {
@@ -135,7 +140,8 @@ func (p *Prompt) setPrompt(value []byte) error {
 	for i, item := range items {
 		id, err := strconv.ParseUint(string(item), 10, 31)
 		if err != nil {
-			return fmt.Errorf("item %d of the prompt, %.40s, is not a token id; list whole numbers from 0, or messages with a role and content", i+1, item)
+			return fmt.Errorf("item %d of the prompt, %.40s, is not a token id; "+
+				"list whole numbers from 0, or messages with a role and content", i+1, item)
 		}
 		p.IDs[i] = int32(id)
 	}
@@ -156,7 +162,8 @@ func (p *Prompt) setChat(chat []byte, messages []json.RawMessage) error {
 			return fmt.Errorf(`message %d has no role; write it as {"role": "user", "content": "..."}`, i+1)
 		case strings.Trim(role, "abcdefghijklmnopqrstuvwxyz_") != "":
 			// Many templates drop such a message without a word.
-			return fmt.Errorf("message %d has the role %q; write one word in lower case, such as system, user, assistant or tool", i+1, role)
+			return fmt.Errorf("message %d has the role %q; "+
+				"write one word in lower case, such as system, user, assistant or tool", i+1, role)
 		}
 		var isText bool
 		text, isText = message["content"].(string)

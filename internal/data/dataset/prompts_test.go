@@ -123,7 +123,8 @@ func TestCellsAreTakenWhole(t *testing.T) {
 		{"a.csv", "prompt\n\"Dear Sir,\"\n", `text "Dear Sir,"`},
 		{"a.csv", "id, prompt\n1, \"Hi, you\"\n", `text "Hi, you" + {"id":"1"}`},
 		{"a.csv", "prompt\n[Draft] Hi\n", `text "[Draft] Hi"`},
-		{"a.csv", "prompt\n" + `"[{""role"": ""user"", ""content"": ""hi""}]"`, `chat [{"role":"user","content":"hi"}]`},
+		{"a.csv", "prompt\n" + `"[{""role"": ""user"", ""content"": ""hi""}]"`,
+			`chat [{"role":"user","content":"hi"}]`},
 	} {
 		if got := summary(t, writeFile(t, c.name, c.content)); got != "\n"+c.want {
 			t.Errorf("%q gives%s\nwant %s", c.content, got, c.want)
@@ -133,12 +134,16 @@ func TestCellsAreTakenWhole(t *testing.T) {
 
 func TestParquetFromPyarrow(t *testing.T) {
 	const chats = `
-chat [{"role":"system","content":"Be brief."},{"role":"user","content":"1 + 1?","name":"Zoë"}] + {"data_source":"sums","reward_model":{"style":"rule","ground_truth":{"numbers":[1,1],"target":2}}}
-text "Make 5.\n<think>" + {"data_source":"sums","reward_model":{"style":"rule","ground_truth":{"numbers":[],"target":null}}}
+chat [{"role":"system","content":"Be brief."},{"role":"user","content":"1 + 1?","name":"Zoë"}] + ` +
+		`{"data_source":"sums","reward_model":{"style":"rule","ground_truth":{"numbers":[1,1],"target":2}}}
+text "Make 5.\n<think>" + {"data_source":"sums",` +
+		`"reward_model":{"style":"rule","ground_truth":{"numbers":[],"target":null}}}
 chat [{"role":"user","content":"答案?"}] + {"data_source":null,"reward_model":null}`
 	const types = `
-ids [7 8] + {"bytes":"/wA=","local":"2024-02-29T12:00:01.5","utc":"2024-02-29T12:00:01.5Z","date":"2024-02-29","time":"12:00:01.5",` +
-		`"price":-1.50,"u64":18446744073709551615,"u32":4294967295,"i8":-1,"floats":[0.1,1.0,null],"map":{"3":true,"4":null},"nested":[[1,null],[],null,[2]]}`
+ids [7 8] + {"bytes":"/wA=","local":"2024-02-29T12:00:01.5","utc":"2024-02-29T12:00:01.5Z",` +
+		`"date":"2024-02-29","time":"12:00:01.5",` +
+		`"price":-1.50,"u64":18446744073709551615,"u32":4294967295,"i8":-1,"floats":[0.1,1.0,null],"map":{"3":true,` +
+		`"4":null},"nested":[[1,null],[],null,[2]]}`
 	for name, want := range map[string]string{"chats": chats, "chats_zstd_v2": chats, "types": types} {
 		if got := summary(t, "testdata/"+name+".parquet"); got != want {
 			t.Errorf("%s: got%s\nwant%s", name, got, want)
@@ -155,7 +160,8 @@ func TestParquetWithBareRepeatedFields(t *testing.T) {
 	if err := parquet.WriteFile(path, []row{{[]int32{1, 2}, nil}, {[]int32{3}, []string{"a", "b"}}}); err != nil {
 		t.Fatal(err)
 	}
-	if got, want := summary(t, path), "\nids [1 2] + {\"tags\":[]}\nids [3] + {\"tags\":[\"a\",\"b\"]}"; got != want {
+	got, want := summary(t, path), "\nids [1 2] + {\"tags\":[]}\nids [3] + {\"tags\":[\"a\",\"b\"]}"
+	if got != want {
 		t.Errorf("got%s\nwant%s", got, want)
 	}
 }

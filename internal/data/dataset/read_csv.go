@@ -80,7 +80,8 @@ func splitTable(path, text, separators string) (t table, err error) {
 		case errors.Is(err, io.EOF):
 			return t, nil
 		case err != nil:
-			return t, fmt.Errorf(`%s: %w; put a cell that holds a " or a %q in quotes, and double each " in it`, path, err, t.separator)
+			return t, fmt.Errorf(`%s: %w; put a cell that holds a " or a %q in quotes, and double each " in it`,
+				path, err, t.separator)
 		case filled(cells) == 0:
 		case t.header == nil:
 			t.header = cells
@@ -103,13 +104,15 @@ func (t table) check(cells []string, isFirst, padded bool) error {
 		return fmt.Errorf("the row has %d cells and the header %d; remove any title above the header, "+
 			"and put a cell that holds a %q in quotes", len(cells), width, t.separator)
 	case len(cells) > width && t.separator == ',' && (width == 1 || !padded && strings.Contains(cells[width-1], " ")):
-		return fmt.Errorf("the comma after %.60q may be a part of it, or start an empty cell; put the cell in quotes, or remove the comma",
+		return fmt.Errorf("the comma after %.60q may be a part of it, or start an empty cell; "+
+			"put the cell in quotes, or remove the comma",
 			cells[width-1])
 	case t.separator == ';' && slices.ContainsFunc(cells, decimalComma.MatchString):
 		return fmt.Errorf(`the comma in %q may be a decimal one; write a number as 1200.5, and a list as "1, 2"`,
 			cells[slices.IndexFunc(cells, decimalComma.MatchString)])
 	case t.separator == '\t' && t.mayBeSeveralRows(cells):
-		return errors.New("a quote runs over several lines, each of which could be a row, as many TSV files have no quoting; " +
+		return errors.New("a quote runs over several lines, each of which could be a row, " +
+			"as many TSV files have no quoting; " +
 			"save the file as CSV or JSONL")
 	}
 	return nil
@@ -134,7 +137,8 @@ func filled(cells []string) (n int) {
 // csvRow leaves out a column with no name, such as a data frame's index.
 func csvRow(header, cells []string) (row object, err error) {
 	for i, name := range header {
-		if name = strings.TrimSpace(name); name == "" {
+		name = strings.TrimSpace(name)
+		if name == "" {
 			continue
 		} else if row.index(name) >= 0 {
 			return nil, fmt.Errorf("the header has %q twice; remove or rename one", name)

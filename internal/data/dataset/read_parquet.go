@@ -18,7 +18,8 @@ func parseParquet(path string, data []byte) ([]Record, error) {
 	case bytes.HasPrefix(data, []byte("version https://git-lfs")):
 		return nil, fmt.Errorf("%s is a Git LFS pointer, not the data; run git lfs pull", path)
 	case !bytes.HasPrefix(data, []byte(parquetMagic)):
-		return nil, fmt.Errorf("%s is not a Parquet file; give it the extension of its format, or download it again", path)
+		return nil, fmt.Errorf("%s is not a Parquet file; give it the extension of its format, or download it again",
+			path)
 	case !bytes.HasSuffix(data, []byte(parquetMagic)):
 		return nil, fmt.Errorf("%s is cut short; download or write it again", path)
 	}
@@ -47,14 +48,16 @@ func parquetRows(data []byte) (rows [][]byte, err error) {
 	if err := checkSizes(data); err != nil {
 		return nil, err
 	}
-	file, err := parquet.OpenFile(bytes.NewReader(data), int64(len(data)), parquet.SkipPageIndex(true), parquet.SkipBloomFilters(true))
+	file, err := parquet.OpenFile(bytes.NewReader(data), int64(len(data)), parquet.SkipPageIndex(true),
+		parquet.SkipBloomFilters(true))
 	if err != nil {
 		return nil, err
 	}
 	a := assembler{columns: make([][]parquet.Value, len(file.Schema().Columns()))}
 	for _, group := range file.RowGroups() {
 		err := eachRow(group, func(row parquet.Row) { rows = append(rows, a.row(file.Root(), row)) })
-		if err = errors.Join(err, a.err); err != nil {
+		err = errors.Join(err, a.err)
+		if err != nil {
 			return rows, err
 		}
 	}

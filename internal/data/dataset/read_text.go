@@ -23,8 +23,11 @@ func parseLines(path string, data []byte) ([]Record, error) {
 	var records []Record
 	for i, line := range strings.Split(text, "\n") {
 		// Spaces at the end cannot be seen in an editor, yet they change the last token.
-		if line = strings.TrimRightFunc(line, unicode.IsSpace); line != "" {
-			records = append(records, Record{Where: fmt.Sprintf("%s line %d", path, i+1), JSON: quote(line), AllText: true})
+		line = strings.TrimRightFunc(line, unicode.IsSpace)
+		if line != "" {
+			records = append(records, Record{
+				Where: fmt.Sprintf("%s line %d", path, i+1), JSON: quote(line), AllText: true,
+			})
 		}
 	}
 	return records, nil
@@ -83,7 +86,8 @@ func (r *jsonRows) readArray() ([]Record, error) {
 		return nil, fmt.Errorf("%s line %d: the array of rows is not closed; end it with ]", r.path, r.nextLine())
 	}
 	if r.rest() != "" {
-		return nil, fmt.Errorf(`%s line %d: more follows the array of rows; keep one array, or write each line as {"prompt": ...}`, r.path, r.nextLine())
+		return nil, fmt.Errorf(`%s line %d: more follows the array of rows; `+
+			`keep one array, or write each line as {"prompt": ...}`, r.path, r.nextLine())
 	}
 	return records, nil
 }
@@ -118,7 +122,8 @@ func decodeText(path string, data []byte) (string, error) {
 		broken += "\ufffd" // what the decoder puts for bytes that are no character
 	}
 	if at := strings.IndexAny(text, broken); at >= 0 {
-		return "", fmt.Errorf("%s line %d: this is not UTF-8, nor UTF-16 with a byte order mark; save the file as UTF-8",
+		return "", fmt.Errorf("%s line %d: this is not UTF-8, nor UTF-16 with a byte order mark; "+
+			"save the file as UTF-8",
 			path, 1+strings.Count(text[:at], "\n"))
 	}
 	// Files that were joined have a mark at the start of each.

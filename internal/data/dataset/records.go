@@ -29,14 +29,16 @@ func ReadRecords(path string) ([]Record, error) {
 		return nil, fmt.Errorf("%s is a folder; name one file in it", path)
 	}
 	parse, known := map[string]func(path string, data []byte) ([]Record, error){
-		".parquet": parseParquet, ".jsonl": parseJSON, ".ndjson": parseJSON, ".json": parseJSON, ".csv": parseCSV, ".tsv": parseTSV, ".txt": parseLines,
+		".parquet": parseParquet, ".jsonl": parseJSON, ".ndjson": parseJSON, ".json": parseJSON, ".csv": parseCSV,
+		".tsv": parseTSV, ".txt": parseLines,
 	}[strings.ToLower(filepath.Ext(path))]
 	data, err := loadFile(path)
 	if err != nil {
 		return nil, err
 	}
 	if !known {
-		return nil, fmt.Errorf("%s is not in a format that treepo reads; give .parquet, .jsonl, .json, .csv, .tsv or .txt", path)
+		return nil, fmt.Errorf("%s is not in a format that treepo reads; "+
+			"give .parquet, .jsonl, .json, .csv, .tsv or .txt", path)
 	}
 	records, err := parse(path, data)
 	if err == nil && len(records) == 0 {
@@ -107,7 +109,8 @@ func (r Record) Need(names ...string) (gjson.Result, error) {
 		return value, fmt.Errorf("%s: %q is null; fill it in, or remove the row", r.Where, names[0])
 	} else if !value.Exists() {
 		columns, _ := parseObject(r.JSON) // what is no object has none
-		return value, fmt.Errorf(`%s: there is no column "%s" among %.40q; rename the one that is meant`, r.Where, strings.Join(names, `" or "`), columns.names())
+		return value, fmt.Errorf(`%s: there is no column "%s" among %.40q; rename the one that is meant`,
+			r.Where, strings.Join(names, `" or "`), columns.names())
 	}
 	return value, nil
 }

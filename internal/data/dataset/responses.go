@@ -42,7 +42,8 @@ func (r Record) SplitResponse(column string) (response string, input Record, err
 	case r.Column("node_ids").Exists() && r.Column("finish_reason").Exists():
 		names, input = []string{"text"}, r.carried()
 	case r.Column("output").Exists() && r.Column("gts").Exists():
-		names, input = []string{"output"}, r.Without("format_version", "step", "input", "output", "output_ids", "score", "acc", "parts", "why")
+		names = []string{"output"}
+		input = r.Without("format_version", "step", "input", "output", "output_ids", "score", "acc", "parts", "why")
 	}
 	if column != "" {
 		names = []string{column}

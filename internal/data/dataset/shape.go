@@ -86,7 +86,10 @@ func (s *shape) widen(value []byte) {
 		members, err := parseObject(value)
 		if err != nil || len(members) > maxFields {
 			s.kind = kindText
-		} else if s.widenFields(members); len(s.fields) > maxFields {
+			return
+		}
+		s.widenFields(members)
+		if len(s.fields) > maxFields {
 			s.kind = kindText
 		}
 	}

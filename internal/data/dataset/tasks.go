@@ -39,12 +39,14 @@ func ReadTasks(paths []string, c Columns, notef func(format string, args ...any)
 			return nil, err
 		}
 		if name := c.MissedTruth(Record{JSON: prompts[0].Extra}); name != "" {
-			notef("warning: %s has no ground_truth, so a reward gets none; if the column %q holds the truth, set data.ground_truth_key=%[2]s", path, name)
+			notef("warning: %s has no ground_truth, so a reward gets none; "+
+				"if the column %q holds the truth, set data.ground_truth_key=%[2]s", path, name)
 		}
 		for _, p := range prompts {
 			row := Record{Where: p.Where, JSON: p.Extra}
 			if holdsMedia(row, p.Messages) {
-				return nil, p.At(errors.New("the row holds an image or a video, and treepo trains on text only; remove such rows"))
+				return nil, p.At(errors.New("the row holds an image or a video, and treepo trains on text only; " +
+					"remove such rows"))
 			}
 			truth, err := c.ReadTruth(row)
 			if err != nil {
@@ -74,7 +76,8 @@ var usualTruths = []string{"reward_model.ground_truth", "ground_truth", "gts"}
 func (c Columns) ReadTruth(r Record) (t Truth, err error) {
 	truth := r.Column(usualTruths...)
 	if c.Truth != "" && !r.Column("gts").Exists() {
-		if truth, err = r.Need(c.Truth); err != nil {
+		truth, err = r.Need(c.Truth)
+		if err != nil {
 			return t, err
 		}
 	}
@@ -112,7 +115,8 @@ func (c Columns) MissedTruth(r Record) string {
 	if c.Truth != "" || r.Column(usualTruths...).Exists() {
 		return ""
 	}
-	for _, name := range strings.Fields("answer final_answer answers truth gold label target reference expected solution test tests") {
+	for _, name := range strings.Fields(
+		"answer final_answer answers truth gold label target reference expected solution test tests") {
 		if r.Column(name).Exists() {
 			return name
 		}
@@ -124,9 +128,10 @@ func holdsMedia(row Record, messages []byte) bool {
 	if len(row.Column("images").Array())+len(row.Column("videos").Array()) > 0 {
 		return true
 	}
-	return slices.ContainsFunc(gjson.GetBytes(messages, "#.content.#.type|@flatten").Array(), func(kind gjson.Result) bool {
-		return kind.Str != "text"
-	})
+	return slices.ContainsFunc(gjson.GetBytes(messages, "#.content.#.type|@flatten").Array(),
+		func(kind gjson.Result) bool {
+			return kind.Str != "text"
+		})
 }
 
 // WriteParquet writes rows, each of which marshals to a JSON object. A file that
@@ -147,7 +152,8 @@ func WriteParquet[Row any](path string, rows []Row) error {
 	if err != nil {
 		return fmt.Errorf("%s cannot be written: %w; choose a folder that you may write", path, errors.Unwrap(err))
 	}
-	if err = writeParquet(out, &lines, columns); err == nil {
+	err = writeParquet(out, &lines, columns)
+	if err == nil {
 		err = w.install(out)
 	}
 	if err != nil {

@@ -16,7 +16,8 @@ const rowGroupBytes = 64 << 20
 
 // writeParquet converts JSONL rows, all of which fit columns.
 func writeParquet(out io.Writer, rows io.Reader, columns *shape) error {
-	writer := parquet.NewWriter(out, parquet.NewSchema("trajectory", columns.node()), parquet.Compression(&parquet.Snappy))
+	writer := parquet.NewWriter(out, parquet.NewSchema("trajectory", columns.node()),
+		parquet.Compression(&parquet.Snappy))
 	lines := bufio.NewReader(rows)
 	var s shredder
 	for held := 0; ; {
@@ -30,7 +31,8 @@ func writeParquet(out io.Writer, rows io.Reader, columns *shape) error {
 		if _, err := writer.WriteRows([]parquet.Row{s.row(columns, line)}); err != nil {
 			return err
 		}
-		if held += len(line); held >= rowGroupBytes {
+		held += len(line)
+		if held >= rowGroupBytes {
 			if err := writer.Flush(); err != nil {
 				return err
 			}
@@ -134,7 +136,8 @@ func (sh *shredder) add(s *shape, value []byte, at levels) {
 		if sh.next == len(sh.columns) {
 			sh.columns = append(sh.columns, nil)
 		}
-		sh.columns[sh.next] = append(sh.columns[sh.next], leafValue(s.kind, value).Level(at.repetition, at.definition, sh.next))
+		sh.columns[sh.next] = append(sh.columns[sh.next],
+			leafValue(s.kind, value).Level(at.repetition, at.definition, sh.next))
 		sh.next++
 	}
 }

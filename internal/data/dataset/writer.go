@@ -60,8 +60,10 @@ func Create(path string) (*Writer, error) {
 		return nil, fmt.Errorf("%s exists and is not a plain file; choose another name", path)
 	}
 	var err error
-	if w.journal, err = w.createBeside(".partial.jsonl"); err != nil {
-		return nil, fmt.Errorf("%s cannot be written: %w; choose a folder that exists and that you may write", path, errors.Unwrap(err))
+	w.journal, err = w.createBeside(".partial.jsonl")
+	if err != nil {
+		return nil, fmt.Errorf("%s cannot be written: %w; choose a folder that exists and that you may write",
+			path, errors.Unwrap(err))
 	}
 	return w, nil
 }
@@ -164,7 +166,8 @@ func (w *Writer) Close() error {
 	switch {
 	case w.size == 0:
 	case w.columns == nil:
-		if err = w.install(w.journal); err == nil {
+		err = w.install(w.journal)
+		if err == nil {
 			return nil
 		}
 	default:
@@ -182,7 +185,8 @@ func (w *Writer) convert() error {
 	if err != nil {
 		return err
 	}
-	if err = writeParquet(out, io.NewSectionReader(w.journal, 0, w.size), w.columns); err == nil {
+	err = writeParquet(out, io.NewSectionReader(w.journal, 0, w.size), w.columns)
+	if err == nil {
 		err = w.install(out)
 	}
 	if err != nil {

@@ -17,15 +17,18 @@ import (
 )
 
 func rollout(index int) engine.Rollout {
-	return engine.Rollout{Index: index, Seed: 1<<62 + 1, PromptTokenIDs: []int32{1, 2}, Tree: tree.Tree{Trajectories: []tree.Trajectory{{
-		NodeIDs: []int{0, 2}, TokenIDs: []int32{5, 6}, Logprobs: []float32{-0.1, -2.5}, ResponseMask: []int32{1, 0},
-		Entropy: 0.5, Text: "<é>\n", FinishReason: tree.Answer, ForcedAnswer: true, Answer: new("42"),
-	}}}}
+	return engine.Rollout{Index: index, Seed: 1<<62 + 1, PromptTokenIDs: []int32{1, 2},
+		Tree: tree.Tree{Trajectories: []tree.Trajectory{{
+			NodeIDs: []int{0, 2}, TokenIDs: []int32{5, 6}, Logprobs: []float32{-0.1, -2.5}, ResponseMask: []int32{1, 0},
+			Entropy: 0.5, Text: "<é>\n", FinishReason: tree.Answer, ForcedAnswer: true, Answer: new("42"),
+		}}}}
 }
 
 // rolloutRow is the row of rollout(0), without its closing brace.
-const rolloutRow = `{"format_version":1,"prompt_index":0,"seed":4611686018427387905,"prompt_token_ids":[1,2],"node_ids":[0,2],"token_ids":[5,6],` +
-	`"logprobs":[-0.1,-2.5],"response_mask":[1,0],"entropy":0.5,"text":"<é>\n","finish_reason":"answer","forced_answer":true,"answer":"42"`
+const rolloutRow = `{"format_version":1,"prompt_index":0,"seed":4611686018427387905,"prompt_token_ids":[1,2],` +
+	`"node_ids":[0,2],"token_ids":[5,6],` +
+	`"logprobs":[-0.1,-2.5],"response_mask":[1,0],"entropy":0.5,"text":"<é>\n","finish_reason":"answer",` +
+	`"forced_answer":true,"answer":"42"`
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -69,9 +72,11 @@ func TestRowsCarryThePromptsColumns(t *testing.T) {
 		w := create(t, path)
 		r := rollout(0)
 		r.Trajectories = append(r.Trajectories, r.Trajectories[0])
-		must(t, writeRollout(w, Prompt{Extra: []byte(`{"answer":"7","info":{"z":[[1],[]],"a":null},"seed":3,"prompt_seed":4}`)}, r))
+		must(t, writeRollout(w,
+			Prompt{Extra: []byte(`{"answer":"7","info":{"z":[[1],[]],"a":null},"seed":3,"prompt_seed":4}`)}, r))
 		must(t, w.Close())
-		want := strings.Repeat(rolloutRow+`,"prompt_answer":"7","info":{"z":[[1],[]],"a":null},"prompt_prompt_seed":3,"prompt_seed":4}`+"\n", 2)
+		want := strings.Repeat(rolloutRow+
+			`,"prompt_answer":"7","info":{"z":[[1],[]],"a":null},"prompt_prompt_seed":3,"prompt_seed":4}`+"\n", 2)
 		if got := rowsOf(t, path); got != want {
 			t.Errorf("got\n%swant\n%s", got, want)
 		}
@@ -84,8 +89,10 @@ func TestParquetTypesComeFromAllRows(t *testing.T) {
 	want := ""
 	for _, row := range [][2]string{
 		{``, `"n":null,"mixed":null,"s":null,"empty":null,"late":null`},
-		{`{"n":1,"mixed":4,"s":[{"a":1}],"empty":{}}`, `"n":1.0,"mixed":"4","s":[{"a":1,"b":null}],"empty":"{}","late":null`},
-		{`{"late":true,"n":2.5,"mixed":"1/2","s":[null,{"b":["x","y"]}]}`, `"n":2.5,"mixed":"1/2","s":[null,{"a":null,"b":["x","y"]}],"empty":null,"late":true`},
+		{`{"n":1,"mixed":4,"s":[{"a":1}],"empty":{}}`,
+			`"n":1.0,"mixed":"4","s":[{"a":1,"b":null}],"empty":"{}","late":null`},
+		{`{"late":true,"n":2.5,"mixed":"1/2","s":[null,{"b":["x","y"]}]}`,
+			`"n":2.5,"mixed":"1/2","s":[null,{"a":null,"b":["x","y"]}],"empty":null,"late":true`},
 		{`{"mixed":[1],"s":[]}`, `"n":null,"mixed":"[1]","s":[],"empty":null,"late":null`},
 	} {
 		must(t, writeRollout(w, Prompt{Extra: []byte(row[0])}, rollout(0)))
@@ -164,7 +171,8 @@ func TestAFailedCloseKeepsTheTrees(t *testing.T) {
 		must(t, os.Mkdir(path, 0o700))
 		err := w.Close()
 		left, _ := filepath.Glob(path + ".*")
-		if err == nil || len(left) != 1 || !strings.HasSuffix(err.Error(), left[0]) || readFile(t, left[0]) != rolloutRow+"}\n" {
+		if err == nil || len(left) != 1 || !strings.HasSuffix(err.Error(), left[0]) ||
+			readFile(t, left[0]) != rolloutRow+"}\n" {
 			t.Errorf("got %v, and the files %v", err, left)
 		}
 	})

@@ -113,7 +113,8 @@ func ReadState(dir string) (State, error) {
 	err = json.Unmarshal(text, &s)
 	switch {
 	case s.FormatVersion > formatVersion:
-		return s, fmt.Errorf("%s has format %d, from a newer treepo; this one reads up to %d", path, s.FormatVersion, formatVersion)
+		return s, fmt.Errorf("%s has format %d, from a newer treepo; this one reads up to %d",
+			path, s.FormatVersion, formatVersion)
 	case err != nil:
 		return s, fmt.Errorf("%s is damaged: %w", path, err)
 	case s.FormatVersion < 1 || min(s.Step, s.Epoch, s.Position) < 0 || s.KLCoef < 0:

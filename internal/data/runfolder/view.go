@@ -48,11 +48,13 @@ func (f *Folder) SaveTrees(step int, trees []SampleTree) error {
 // Find returns the folders that hold a run: the top one, and those up to four below it.
 func Find(top fs.FS) []string {
 	runs := []string{}
-	_ = fs.WalkDir(top, ".", func(name string, entry fs.DirEntry, _ error) error { // what cannot be read is no run to show
+	// what cannot be read is no run to show
+	_ = fs.WalkDir(top, ".", func(name string, entry fs.DirEntry, _ error) error {
 		if entry == nil || !entry.IsDir() {
 			return nil
 		}
-		if strings.Count(name, "/") >= 4 || name != "." && strings.HasPrefix(entry.Name(), ".") || strings.HasPrefix(entry.Name(), checkpointPrefix) {
+		if strings.Count(name, "/") >= 4 || name != "." && strings.HasPrefix(entry.Name(), ".") ||
+			strings.HasPrefix(entry.Name(), checkpointPrefix) {
 			return fs.SkipDir
 		}
 		if entry.Name() == Trees && slices.Contains(runs, path.Dir(name)) {
@@ -141,7 +143,8 @@ func ReadTrees(top fs.FS, run string, step int) ([]SampleTree, error) {
 	text, err := fs.ReadFile(top, path.Join(run, Trees, strconv.Itoa(step)+".jsonl"))
 	for line := range bytes.Lines(text) {
 		var t SampleTree
-		if err := json.Unmarshal(line, &t); t.FormatVersion > treesVersion {
+		err := json.Unmarshal(line, &t)
+		if t.FormatVersion > treesVersion {
 			return nil, fmt.Errorf("the trees have format %d, from a newer treepo", t.FormatVersion)
 		} else if err != nil {
 			return nil, fmt.Errorf("the trees are damaged, or still being written: %w", err)

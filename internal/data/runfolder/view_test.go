@@ -43,7 +43,8 @@ func TestAPollReadsWhatIsNewAndSeesACut(t *testing.T) {
 	var journal []byte
 	ends := map[int]int{}
 	for step := 1; step <= 20_000; step++ {
-		journal = fmt.Appendf(journal, `{"step": %d, "critic/score/mean": 0.123456789, "actor/pg_loss": 0.5}`+"\n", step)
+		journal = fmt.Appendf(journal,
+			`{"step": %d, "critic/score/mean": 0.123456789, "actor/pg_loss": 0.5}`+"\n", step)
 		ends[step] = len(journal)
 	}
 	for _, c := range []struct{ size, after, rows, mostRead int }{

@@ -60,7 +60,8 @@ func (w *Writer) Scalars(step int, values map[string]float64) error {
 	var summary []byte
 	for _, name := range slices.Sorted(maps.Keys(values)) {
 		value := protowire.AppendTag(appendField(nil, valueTag, []byte(name)), valueSimple, protowire.Fixed32Type)
-		summary = appendField(summary, summaryValue, protowire.AppendFixed32(value, math.Float32bits(float32(values[name]))))
+		summary = appendField(summary, summaryValue,
+			protowire.AppendFixed32(value, math.Float32bits(float32(values[name]))))
 	}
 	_, err := w.file.Write(event(step, eventSummary, summary))
 	return err

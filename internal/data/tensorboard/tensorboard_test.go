@@ -28,7 +28,10 @@ func TestRecordsAreTensorBoards(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, want := range []string{"10001a0d627261696e2e4576656e743a32", "10ac023a020801", "10ac022a160a0a0a03612f78150000003f0a080a016215000000c0"} {
+	for _, want := range []string{
+		"10001a0d627261696e2e4576656e743a32", "10ac023a020801",
+		"10ac022a160a0a0a03612f78150000003f0a080a016215000000c0",
+	} {
 		size := int(binary.LittleEndian.Uint64(data))
 		event := data[12 : 12+size]
 		if !bytes.Equal(data[:16+size], append(checked(bytes.Clone(data[:8])), checked(bytes.Clone(event))...)) {

@@ -83,14 +83,16 @@ func selfCheck(gpu *cuda.Device) error {
 	}
 	defer host.Close()
 	err = conformance.Check(gpu, host, conformance.Case{
-		Heads: 2, KVHeads: 1, HeadDim: 16, HeadNorms: true, Hidden: 72, Inner: 40, Vocabulary: 60, Prompt: 33, Branches: []int{2, 1},
+		Heads: 2, KVHeads: 1, HeadDim: 16, HeadNorms: true, Hidden: 72, Inner: 40, Vocabulary: 60, Prompt: 33,
+		Branches: []int{2, 1},
 	})
 	if err == nil {
 		return nil
 	}
 	if !errors.Is(err, device.ErrNoMemory) {
 		first, _, _ := strings.Cut(err.Error(), "\n")
-		err = fmt.Errorf("%v fails its check against the CPU, so its results cannot be trusted (%s); try another driver or GPU, or the device cpu, and please report it", gpu, first)
+		err = fmt.Errorf("%v fails its check against the CPU, so its results cannot be trusted (%s); "+
+			"try another driver or GPU, or the device cpu, and please report it", gpu, first)
 	}
 	return errors.Join(err, gpu.Close())
 }

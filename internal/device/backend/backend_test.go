@@ -3,7 +3,9 @@ package backend
 import "testing"
 
 func TestNames(t *testing.T) {
-	for name, want := range map[string]Name{"": {auto: true, gpu: true}, "cpu": {}, "cuda": {gpu: true}, "cuda:3": {gpu: true, ordinal: 3}} {
+	for name, want := range map[string]Name{
+		"": {auto: true, gpu: true}, "cpu": {}, "cuda": {gpu: true}, "cuda:3": {gpu: true, ordinal: 3},
+	} {
 		if got, err := Parse(name); err != nil || got != want {
 			t.Errorf("%q gives %+v, %v", name, got, err)
 		}

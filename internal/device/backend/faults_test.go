@@ -70,7 +70,8 @@ func TestAFullGPUSaysWhatIsFree(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if _, err = d.NewMatrix(1<<15, 1<<15); !errors.Is(err, device.ErrNoMemory) {
+	_, err = d.NewMatrix(1<<15, 1<<15)
+	if !errors.Is(err, device.ErrNoMemory) {
 		t.Errorf("got %v", err)
 	}
 	says(t, err, "2048 MiB more are needed")

@@ -22,7 +22,9 @@ func (r *run) makeBatches() {
 			if position%device.PageSize == 0 {
 				table = append(table, newPage())
 			}
-			b.Rows = append(b.Rows, device.Row{Token: r.random.Int32N(tokens), Position: int32(position), Table: int32(len(b.Pages))})
+			b.Rows = append(b.Rows, device.Row{
+				Token: r.random.Int32N(tokens), Position: int32(position), Table: int32(len(b.Pages)),
+			})
 		}
 		b.Pages = append(b.Pages, table...)
 		return table
@@ -48,7 +50,9 @@ func (r *run) makeBatches() {
 		extend(r.next, table, r.Prompt+r.Branches[i], r.Prompt+r.Branches[i]+1)
 	}
 	for row := len(r.tree.Rows) - 1; row >= 0; row -= 1 + len(r.tree.Rows)/6 {
-		r.tree.SampleRequests = append(r.tree.SampleRequests, device.SampleRequest{Row: int32(row), Given: int32(2 * (row % 20)), Temperature: 0.8, Report: device.Tempered})
+		r.tree.SampleRequests = append(r.tree.SampleRequests, device.SampleRequest{
+			Row: int32(row), Given: int32(2 * (row % 20)), Temperature: 0.8, Report: device.Tempered,
+		})
 	}
 	r.maxRows = max(len(r.tree.Rows), len(r.requests()))
 }

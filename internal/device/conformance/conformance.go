@@ -64,7 +64,8 @@ func compare(got, want result) error {
 	typical := math.Sqrt(squares / float64(len(want.values)))
 	for i, v := range want.values {
 		if !(math.Abs(float64(got.values[i]-v)) <= want.tolerance*(math.Abs(float64(v))+typical)) {
-			return fmt.Errorf("%s gives %v for value %d of %d, not %v", want.name, got.values[i], i, len(want.values), v)
+			return fmt.Errorf("%s gives %v for value %d of %d, not %v",
+				want.name, got.values[i], i, len(want.values), v)
 		}
 	}
 	return nil
@@ -99,7 +100,9 @@ func record(d device.Device, c Case) (results []result, err error) {
 	}()
 	r := &run{Case: c, Device: d, random: rand.New(rand.NewPCG(c.Seed, 1))}
 	r.makeBatches()
-	for _, check := range []func(){r.embedding, r.norm, r.linear, r.swiGLU, r.splice, r.attention, r.decoding, r.sampling, r.scoring} {
+	for _, check := range []func(){
+		r.embedding, r.norm, r.linear, r.swiGLU, r.splice, r.attention, r.decoding, r.sampling, r.scoring,
+	} {
 		r.Load(r.tree)
 		check()
 		r.wait()

@@ -8,7 +8,9 @@ import (
 
 func (r *run) embedding() {
 	rows := len(r.tree.Rows)
-	table, x, picked := r.matrix(tokens, r.Hidden), r.buffer(rows, r.Hidden), r.buffer(rows, r.Hidden)
+	table := r.matrix(tokens, r.Hidden)
+	x := r.buffer(rows, r.Hidden)
+	picked := r.buffer(rows, r.Hidden)
 	r.EmbedBackward(x, table.handle)
 	r.note("EmbedBackward", float, r.slot(table, device.Gradient)...)
 	r.Embed(x, table.handle)
@@ -22,7 +24,10 @@ func (r *run) embedding() {
 func (r *run) norm() {
 	rows, w := len(r.tree.Rows), r.vector(r.Hidden)
 	n := device.Norm{Weight: w.handle, Epsilon: 0.01}
-	normed, sum, residual, delta := r.buffer(rows, r.Hidden), r.buffer(rows, r.Hidden), r.buffer(rows, r.Hidden), r.buffer(rows, r.Hidden)
+	normed := r.buffer(rows, r.Hidden)
+	sum := r.buffer(rows, r.Hidden)
+	residual := r.buffer(rows, r.Hidden)
+	delta := r.buffer(rows, r.Hidden)
 	r.AddNorm(normed, sum, residual, delta, n)
 	r.note("AddNorm's sum", exact, r.Read(sum)...)
 	r.note("AddNorm", rounded, r.Read(normed)...)
@@ -95,7 +100,9 @@ func (r *run) optimizer(weights ...weight) {
 			r.Import(w.handle, device.Gradient, 0, r.normal(w.size, 1))
 		}
 		before := each(device.Served)
-		changed := must(r.AdamW(all, device.Step{Rate: 1e-3, Beta1: 0.9, Beta2: 0.99, Epsilon: 1e-3, WeightDecay: 0.5, GradientScale: 0.5, Count: count}))
+		changed := must(r.AdamW(all, device.Step{
+			Rate: 1e-3, Beta1: 0.9, Beta2: 0.99, Epsilon: 1e-3, WeightDecay: 0.5, GradientScale: 0.5, Count: count,
+		}))
 		after := each(device.Served)
 		for i := range after {
 			if after[i] != before[i] {

@@ -20,13 +20,15 @@ func (r *run) requests() []device.SampleRequest {
 		{Temperature: 1, TopK: r.Vocabulary / 2, TopP: 0.6, Report: device.Processed, Top: 9},
 		{Temperature: 3, TopP: 0.9, Report: device.Processed, Top: 9},
 		{Temperature: 1, MinP: 0.03, Report: device.Processed, Top: device.MaxTop},
-		{Temperature: 4, Allowed: few, Banned: few[4:5], Bias: []device.Bias{{ID: 2, Value: 3}}, Report: device.Processed, Top: 9,
+		{Temperature: 4, Allowed: few, Banned: few[4:5], Bias: []device.Bias{{ID: 2, Value: 3}},
+			Report: device.Processed, Top: 9,
 			Seen: seen, RepetitionPenalty: 1.5, PresencePenalty: 0.5, FrequencyPenalty: 0.25},
 		{Temperature: 1, Allowed: few[:1], Banned: few[:1]},
 	}
 	for i := range requests {
 		p := &requests[i]
-		if p.Uniform = r.random.Float64(); !p.Rank {
+		p.Uniform = r.random.Float64()
+		if !p.Rank {
 			p.Given = -1
 		}
 		if p.TopP == 0 {
@@ -59,7 +61,8 @@ func (r *run) sampling() {
 	r.Sample(hidden, head.handle, vocabulary)
 	for i, d := range r.wait() {
 		p, name := b.SampleRequests[i], fmt.Sprintf("Sample (request %d)", i)
-		if r.note(name+"'s fault", exact, float32(d.Fault)); d.Fault != device.NoFault {
+		r.note(name+"'s fault", exact, float32(d.Fault))
+		if d.Fault != device.NoFault {
 			d = device.SampleResult{}
 		}
 		if p.TopK > 0 || p.TopP < 1 || p.MinP > 0 {
@@ -69,7 +72,8 @@ func (r *run) sampling() {
 			}
 			d.Token, d.Logprob = 0, 0
 		}
-		ids, figures := []float32{float32(d.Token), float32(d.Rank), float32(d.Tops)}, []float32{d.Logprob, d.Entropy, 10 * d.SumSquares}
+		ids := []float32{float32(d.Token), float32(d.Rank), float32(d.Tops)}
+		figures := []float32{d.Logprob, d.Entropy, 10 * d.SumSquares}
 		for _, a := range d.Top[:min(d.Tops, device.MaxTop)] {
 			ids, figures = append(ids, float32(a.ID)), append(figures, max(-30, a.Logprob))
 		}
@@ -88,7 +92,10 @@ func (r *run) scoring() {
 		r.Score(hidden, head.handle, vocabulary, slice[0], slice[1])
 		var lossGrads []device.LossGrad
 		for _, d := range r.wait() {
-			figures, lossGrads = append(figures, d.Logprob, d.Entropy), append(lossGrads, device.LossGrad{Logprob: r.random.NormFloat64(), Entropy: r.random.NormFloat64()})
+			figures = append(figures, d.Logprob, d.Entropy)
+			lossGrads = append(lossGrads, device.LossGrad{
+				Logprob: r.random.NormFloat64(), Entropy: r.random.NormFloat64(),
+			})
 		}
 		r.ScoreBackward(dHidden, lossGrads)
 	}

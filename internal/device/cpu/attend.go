@@ -21,7 +21,12 @@ const (
 // Attend implements [device.Device]. A task is one KV head for some adjacent rows.
 func (d *Device) Attend(dst, qkv device.Buffer, handle device.Cache, layer int) {
 	op, c, rows := &d.attention, handle.(*cache), len(d.batch.Rows)
-	op.kernels, op.batch, op.dst, op.qkv, op.cache, op.layer = d.kernels, d.batch, written(dst, rows), qkv.(*buffer), c, layer
+	op.kernels = d.kernels
+	op.batch = d.batch
+	op.dst = written(dst, rows)
+	op.qkv = qkv.(*buffer)
+	op.cache = c
+	op.layer = layer
 	op.group, op.scale = c.Heads/c.KVHeads, float32(1/math.Sqrt(float64(c.HeadDim)))
 	spans := ceil(2*d.Threads(), c.KVHeads)
 	op.span = max(1, min(taskQueries/op.group, ceil(rows, spans)))
@@ -93,10 +98,14 @@ func (s *attendScratch) start(op *attendOp, rows []device.Row, head int) {
 	k, n := op.kernels, len(rows)*op.group
 	s.queryWords = grown(s.queryWords, k.OperandWords(n, s.width))
 	s.weightWords = grown(s.weightWords, k.OperandWords(n, partKeys))
-	s.queries, s.weights = k.Operand(s.queryWords, n, s.width), k.Operand(s.weightWords, n, partKeys)
+	s.queries = k.Operand(s.queryWords, n, s.width)
+	s.weights = k.Operand(s.weightWords, n, partKeys)
 	s.padded, s.scores = grown(s.padded, s.width), grown(s.scores, n*partKeys)
 	s.partOut, s.out = grown(s.partOut, n*s.width), grown(s.out, n*s.width)
-	s.top, s.sum, s.partSum, s.gains = grown(s.top, n), grown(s.sum, n), grown(s.partSum, n), grown(s.gains, kernel.Pad(2*n))
+	s.top = grown(s.top, n)
+	s.sum = grown(s.sum, n)
+	s.partSum = grown(s.partSum, n)
+	s.gains = grown(s.gains, kernel.Pad(2*n))
 	clear(s.padded)
 	clear(s.out)
 	clear(s.sum)

@@ -57,7 +57,9 @@ func (d *Device) sumRows(rows, size int, gradient []float32, use func(r int, sum
 }
 
 // packColumns rounds a block of a matrix's columns, and gives each to pack as a row of terms.
-func (w *workerScratch) packColumns(k *kernel.Set, src []float32, stride, rows int, pack func(column int, terms []float32)) {
+func (w *workerScratch) packColumns(
+	k *kernel.Set, src []float32, stride, rows int, pack func(column int, terms []float32),
+) {
 	terms := kernel.Pad(rows)
 	spaced := terms + cacheLine/4 // a power of two would put all the rows in a few sets of the cache
 	w.strip = grown(w.strip, kernel.Block*spaced)

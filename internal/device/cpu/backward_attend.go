@@ -59,7 +59,9 @@ func (d *Device) AttendBackward(qkv, dOut device.Buffer, handle device.Cache) {
 		d.inGroups(len(wave)*c.KVHeads, 1, func(task, worker int) {
 			a.queriesBackward(&d.workers[worker], &wave[task%len(wave)], task/len(wave))
 		})
-		d.inGroups(len(a.readers)*c.KVHeads, 1, func(task, _ int) { a.pageBackward(task%len(a.readers), task/len(a.readers)) })
+		d.inGroups(len(a.readers)*c.KVHeads, 1, func(task, _ int) {
+			a.pageBackward(task%len(a.readers), task/len(a.readers))
+		})
 		spans = spans[len(wave):]
 	}
 	d.inGroups(len(d.batch.Rows), device.PageSize, func(r, _ int) { a.collect(r) })
@@ -73,7 +75,8 @@ func (a *attendBackward) cutSpans() (pages int) {
 		if r == 0 || row.Table != rows[r-1].Table || row.Position%device.PageSize == 0 ||
 			(a.spans[len(a.spans)-1].rows+1)*a.group > spanQueries {
 			read := a.batch.Pages[row.Table:][:row.Position/device.PageSize+1]
-			a.spans, pages = append(a.spans, rowSpan{first: r, pages: read}), max(pages, int(read[len(read)-1])+1)
+			a.spans = append(a.spans, rowSpan{first: r, pages: read})
+			pages = max(pages, int(read[len(read)-1])+1)
 		}
 		s := &a.spans[len(a.spans)-1]
 		s.rows++
@@ -129,7 +132,8 @@ func (a *attendBackward) panel(s *rowSpan, head, index, side int) kernel.Panel {
 }
 
 func (a *attendBackward) operand(s *rowSpan, head, side int) kernel.Operand {
-	return a.kernels.Operand(a.operands[s.operands+(head*2+side)*a.kernels.OperandWords(a.width, s.terms):], a.width, s.terms)
+	return a.kernels.Operand(a.operands[s.operands+(head*2+side)*a.kernels.OperandWords(a.width, s.terms):],
+		a.width, s.terms)
 }
 
 func (a *attendBackward) pageGradient(page, head, side int) []float32 {
@@ -150,7 +154,8 @@ func (a *attendBackward) queryOf(b *buffer, s *rowSpan, head, q int) []float32 {
 func (a *attendBackward) queriesBackward(w *workerScratch, s *rowSpan, head int) {
 	k, t, n, keys := a.kernels, &w.span, s.rows*a.group, len(s.pages)*device.PageSize
 	stride := keys + cacheLine/4
-	t.heads, t.words = grown(t.heads, n*a.width), grown(t.words, k.OperandWords(n, max(keys, a.width)))
+	t.heads = grown(t.heads, n*a.width)
+	t.words = grown(t.words, k.OperandWords(n, max(keys, a.width)))
 	for side := range t.matmuls {
 		t.matmuls[side] = grown(t.matmuls[side], s.terms*stride)
 		clear(t.matmuls[side][n*stride:])
@@ -203,7 +208,9 @@ func (a *attendBackward) packHeads(w *workerScratch, s *rowSpan, head, side int,
 		left.Pack(q, padded)
 	}
 	for first := 0; first < a.width; first += kernel.Block {
-		w.packColumns(a.kernels, t.heads[first:], a.width, n, func(column int, terms []float32) { transposed.Pack(first+column, terms) })
+		w.packColumns(a.kernels, t.heads[first:], a.width, n, func(column int, terms []float32) {
+			transposed.Pack(first+column, terms)
+		})
 	}
 	return left
 }

@@ -60,7 +60,9 @@ func (d *Device) addWeightGradient(weight *matrix, x, dy buffer) {
 		}
 		return dy.padded(r)
 	}
-	d.inGroups(terms/2, 4, func(pair, _ int) { d.kernels.PackPair(right.data, right.stride, 2*pair, row(2*pair), row(2*pair+1)) })
+	d.inGroups(terms/2, 4, func(pair, _ int) {
+		d.kernels.PackPair(right.data, right.stride, 2*pair, row(2*pair), row(2*pair+1))
+	})
 	d.multiply(right, output{weight.slots[device.Gradient], kernel.Block, weight.panelSize(), true}, nil)
 }
 

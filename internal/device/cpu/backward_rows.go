@@ -33,7 +33,9 @@ func (d *Device) SwiGLUBackward(gateUp, dOut device.Buffer) {
 }
 
 // RotateBackward implements [device.Training].
-func (d *Device) RotateBackward(dOut, qkv, angles device.Buffer, queryNorm, keyNorm device.Norm, shape device.CacheShape) {
+func (d *Device) RotateBackward(
+	dOut, qkv, angles device.Buffer, queryNorm, keyNorm device.Norm, shape device.CacheShape,
+) {
 	dy, x, turns, dim := dOut.(*buffer), qkv.(*buffer), angles.(*buffer), shape.HeadDim
 	heads := func(from, to int, n device.Norm) {
 		d.sumRows(x.rows, dim, vectorSlot(n.Weight, device.Gradient), func(r int, dWeight, scratch []float32) {

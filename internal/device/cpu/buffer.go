@@ -9,7 +9,8 @@ import (
 type buffer struct {
 	data                  []float32
 	rows, columns, stride int
-	packedBy              uint64 // the pool's job that left it packed for a matmul, which holds until the next job; or 0
+	// the pool's job that left it packed for a matmul, which holds until the next job; or 0
+	packedBy uint64
 }
 
 func (b *buffer) row(r int) []float32    { return b.data[r*b.stride:][:b.columns] }

@@ -48,8 +48,13 @@ func (d *Device) CopyPages(handle device.Cache) {
 }
 
 // RotateStore implements [device.Device].
-func (d *Device) RotateStore(dst, qkv, angles device.Buffer, queryNorm, keyNorm device.Norm, c device.Cache, layer int) {
-	d.rotate = rotateOp{d.kernels, d.batch, written(dst, len(d.batch.Rows)), qkv.(*buffer), angles.(*buffer), queryNorm, keyNorm, c.(*cache), layer, d.workers}
+func (d *Device) RotateStore(
+	dst, qkv, angles device.Buffer, queryNorm, keyNorm device.Norm, c device.Cache, layer int,
+) {
+	d.rotate = rotateOp{
+		d.kernels, d.batch, written(dst, len(d.batch.Rows)), qkv.(*buffer), angles.(*buffer), queryNorm, keyNorm,
+		c.(*cache), layer, d.workers,
+	}
 	d.eachRow(len(d.batch.Rows), cheapRows, &d.rotate)
 }
 
@@ -91,7 +96,9 @@ func (op *rotateOp) row(r, worker int) {
 
 func mirrorsOf(b *device.Batch, row int) []device.Mirror {
 	find := func(row int) int {
-		i, _ := slices.BinarySearchFunc(b.Mirrors, row, func(m device.Mirror, row int) int { return cmp.Compare(int(m.Row), row) })
+		i, _ := slices.BinarySearchFunc(b.Mirrors, row, func(m device.Mirror, row int) int {
+			return cmp.Compare(int(m.Row), row)
+		})
 		return i
 	}
 	return b.Mirrors[find(row):find(row+1)]

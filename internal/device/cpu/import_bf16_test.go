@@ -23,7 +23,8 @@ func TestImportBF16AgreesWithImportOnEveryValue(t *testing.T) {
 	var values []float32
 	for i := range outputs*inputs - first {
 		term := kernel.Finite(kernel.Term(i * 40503)) // an odd factor visits them all
-		raw, values = binary.LittleEndian.AppendUint16(raw, term), append(values, kernel.Widen(term))
+		raw = binary.LittleEndian.AppendUint16(raw, term)
+		values = append(values, kernel.Widen(term))
 	}
 	want, _ := d.NewMatrix(outputs, inputs)
 	got, _ := d.NewMatrix(outputs, inputs)

@@ -79,7 +79,8 @@ func (d *Device) Train(p device.Parameter, _ bool) (err error) {
 func (d *Device) Import(p device.Parameter, s device.Slot, first int, values []float32) {
 	m, ok := p.(*matrix)
 	if !ok {
-		if dst := vectorSlot(p, s)[first:]; s == device.Served {
+		dst := vectorSlot(p, s)[first:]
+		if s == device.Served {
 			roundInto(dst, values)
 		} else {
 			copy(dst, values)
@@ -120,7 +121,9 @@ func (d *Device) Export(p device.Parameter, s device.Slot, first int, values []f
 	})
 }
 
-func (d *Device) eachOutput(m *matrix, first int, values []float32, use func(output int, row []float32, w *workerScratch)) {
+func (d *Device) eachOutput(
+	m *matrix, first int, values []float32, use func(output int, row []float32, w *workerScratch),
+) {
 	d.inGroups(len(values)/m.inputs, kernel.Block, func(r, worker int) {
 		use(first/m.inputs+r, values[r*m.inputs:][:m.inputs], &d.workers[worker])
 	})
@@ -137,7 +140,8 @@ func (m *matrix) widen(dst []float32, output int) {
 // roundInto returns how many of dst's values it changed.
 func roundInto(dst, values []float32) (changed int64) {
 	for i, v := range values {
-		if v = kernel.Widen(kernel.Round(v)); v != dst[i] {
+		v = kernel.Widen(kernel.Round(v))
+		if v != dst[i] {
 			dst[i] = v
 			changed++
 		}

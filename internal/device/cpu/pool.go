@@ -54,7 +54,8 @@ func newPool(threads int) *pool {
 
 // do runs tasks 0 to n-1 of j, and returns when all are done.
 func (p *pool) do(n int, j job) {
-	if p.jobs++; n <= 1 || len(p.shares) == 1 {
+	p.jobs++
+	if n <= 1 || len(p.shares) == 1 {
 		for task := range n {
 			j.run(task, 0)
 		}

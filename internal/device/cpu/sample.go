@@ -73,13 +73,15 @@ func (s *sampler) draw(k *kernel.Set, logits []float32, p *device.SampleRequest)
 	if p.Rank {
 		d.Rank = s.tempered.rank(p.Given)
 	}
-	if m := &s.tempered; p.SumSquares {
+	m := &s.tempered
+	if p.SumSquares {
 		d.SumSquares = float32(float64(k.Dot(m.weights, m.weights)) / (m.total * m.total))
 	}
 	if p.Given < 0 {
 		source := &s.tempered
 		if p.Allowed != nil || len(p.Banned)+len(p.Bias)+len(p.Seen) > 0 {
-			if source = &s.adjusted; !source.set(k, s.adjust(logits, p), scale) {
+			source = &s.adjusted
+			if !source.set(k, s.adjust(logits, p), scale) {
 				return device.SampleResult{Fault: device.AllMasked}
 			}
 		}
@@ -174,7 +176,8 @@ func (m *softmax) filter(p *device.SampleRequest) []candidate {
 		// Look ever further down, until the nucleus is among the candidates.
 		target := float64(p.TopP * m.total)
 		for _, depth := range [...]float64{5, 9, 13, 88} {
-			if kept = m.collect(m.below(depth)); m.mass(kept) >= target {
+			kept = m.collect(m.below(depth))
+			if m.mass(kept) >= target {
 				break
 			}
 		}

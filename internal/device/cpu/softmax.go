@@ -29,7 +29,9 @@ func span(x []float32, i int) []float32 { return x[i*spanIDs : min(len(x), (i+1)
 func (m *softmax) set(k *kernel.Set, logits []float32, scale float32) bool {
 	spans := ceil(len(logits), spanIDs)
 	m.logits, m.scale, m.total, m.moment = logits, scale, 0, 0
-	m.weights, m.spanTops, m.spanSums = grown(m.weights, len(logits)), grown(m.spanTops, spans), grown(m.spanSums, spans)
+	m.weights = grown(m.weights, len(logits))
+	m.spanTops = grown(m.spanTops, spans)
+	m.spanSums = grown(m.spanSums, spans)
 	for i := range spans {
 		m.spanTops[i] = k.Max(span(logits, i))
 	}
@@ -104,7 +106,8 @@ func locate(weights []float32, distance float64) (index int, into float64) {
 	for i, w := range weights {
 		if w > 0 {
 			index, into = i, distance
-			if distance -= float64(w); distance < 0 {
+			distance -= float64(w)
+			if distance < 0 {
 				break
 			}
 		}

@@ -51,9 +51,12 @@ func (d *Device) Attend(dst, qkv device.Buffer, handle device.Cache, layer int) 
 	}
 	// Blocks to spare keep the launch the same while the sequences grow.
 	blocks := roundUp(len(a.tasks), 1<<max(0, bits.Len(uint(len(a.tasks)))-3))
-	shape := driver.Shape{X: blocks, Y: c.KVHeads, Threads: attendThreads, SharedBytes: 2 * pageStages * sheetBytes(c.CacheShape)}
+	shape := driver.Shape{
+		X: blocks, Y: c.KVHeads, Threads: attendThreads, SharedBytes: 2 * pageStages * sheetBytes(c.CacheShape),
+	}
 	d.launch(c.attend, shape, out, x, partials, c.layer(layer), scoreScale(c.CacheShape), d.inStep(0))
-	if pairs := out.columns / 2; a.slots > 0 {
+	pairs := out.columns / 2
+	if a.slots > 0 {
 		shape = driver.Shape{X: x.rows, Y: ceil(pairs, 256), Threads: min(256, roundUp(pairs, 32))}
 		d.launch("attend_fold", shape, out, partials, c.layer(layer), d.inStep(0))
 	}
@@ -77,7 +80,10 @@ func runs(rows []row) iter.Seq2[int, int] {
 func appendWhole(tasks []task, rows []row, from, to, group int) []task {
 	for end := to * group; end > from*group; end -= taskQueries {
 		first := max(from*group, end-taskQueries)
-		tasks = append(tasks, task{firstQuery: int32(first), queries: int32(end - first), table: rows[from].table, endKey: rows[(end-1)/group].position + 1})
+		tasks = append(tasks, task{
+			firstQuery: int32(first), queries: int32(end - first), table: rows[from].table,
+			endKey: rows[(end-1)/group].position + 1,
+		})
 	}
 	return tasks
 }
@@ -92,7 +98,9 @@ func (a *attendScratch) plan(s *step, shape device.CacheShape) {
 			rows[from].partial, a.tasks = -1, appendWhole(a.tasks, rows, from, to, group)
 			continue
 		}
-		rows[from].partial, a.slots, mostParts = int32(a.slots), a.slots+parts, max(mostParts, parts)
+		rows[from].partial = int32(a.slots)
+		a.slots = a.slots + parts
+		mostParts = max(mostParts, parts)
 	}
 	for part := range mostParts {
 		a.sharePart(s, int32(part*partKeys), group)
@@ -126,7 +134,9 @@ func (a *attendScratch) sharePart(s *step, firstKey int32, group int) {
 			}
 		}
 		for first := from * group; first < to*group; first += taskQueries {
-			a.tasks = append(a.tasks, task{int32(first), int32(min(taskQueries, to*group-first)), longest.table, firstKey, endKey(longest), 1})
+			a.tasks = append(a.tasks, task{
+				int32(first), int32(min(taskQueries, to*group-first)), longest.table, firstKey, endKey(longest), 1,
+			})
 		}
 	}
 }

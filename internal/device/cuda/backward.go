@@ -26,7 +26,9 @@ func (d *Device) sumRows(v device.Vector, src floats) {
 		if !last {
 			dst = d.scratchFloats(&d.back.sums[round%2], ceil(src.rows, groupRows), src.columns)
 		}
-		if d.launch("sum_rows", driver.Shape{X: dst.rows, Y: ceil(src.columns, 128), Threads: 128}, dst, src, groupRows, last); last {
+		d.launch("sum_rows", driver.Shape{X: dst.rows, Y: ceil(src.columns, 128), Threads: 128}, dst,
+			src, groupRows, last)
+		if last {
 			return
 		}
 		src = dst
@@ -35,7 +37,10 @@ func (d *Device) sumRows(v device.Vector, src floats) {
 
 func (d *Device) transpose(into *block, src buffer) tiles {
 	dst := d.scratchTiles(into, src.columns, src.rows)
-	shape := driver.Shape{X: ceil(src.rows, blockColumns), Y: ceil(src.columns, blockColumns), Threads: 256, SharedBytes: 4 * blockColumns * (blockColumns + 1)}
+	shape := driver.Shape{
+		X: ceil(src.rows, blockColumns), Y: ceil(src.columns, blockColumns), Threads: 256,
+		SharedBytes: 4 * blockColumns * (blockColumns + 1),
+	}
 	if src.rounded {
 		d.launch("transpose_tiles", shape, dst, tiles(src.grid))
 	} else {
@@ -54,14 +59,19 @@ func (d *Device) LinearBackward(x, dOut device.Buffer, p device.Projection) {
 func (d *Device) projectBackward(x *buffer, dy floats, weight parameter) {
 	b, dOut := &d.back, buffer{grid: grid(dy)}
 	if gradient := weight.slot(device.Gradient); gradient.address != 0 && dy.rows > 0 {
-		d.multiply(matmul{out: gradient, left: d.transpose(&d.operand, dOut), right: d.transpose(&b.transposed, *x), add: true})
+		d.multiply(matmul{
+			out: gradient, left: d.transpose(&d.operand, dOut), right: d.transpose(&b.transposed, *x), add: true,
+		})
 	}
 	// The head is wanted for one slice of rows after another.
 	if b.flippedOf != weight.tiles() {
 		b.flippedOf = weight.tiles()
 		d.transpose(&b.flipped, buffer{grid(b.flippedOf), true})
 	}
-	d.multiply(matmul{out: writeFloats(x, dy.rows), left: d.readTiles(&dOut), right: tiles{b.flipped.address, weight.columns, weight.rows}})
+	d.multiply(matmul{
+		out: writeFloats(x, dy.rows), left: d.readTiles(&dOut),
+		right: tiles{b.flipped.address, weight.columns, weight.rows},
+	})
 }
 
 // NormBackward implements [device.Training].
@@ -78,17 +88,21 @@ func (d *Device) SwiGLUBackward(gateUp, dOut device.Buffer) {
 }
 
 // RotateBackward implements [device.Training].
-func (d *Device) RotateBackward(dOut, qkv, angles device.Buffer, queryNorm, keyNorm device.Norm, shape device.CacheShape) {
+func (d *Device) RotateBackward(
+	dOut, qkv, angles device.Buffer, queryNorm, keyNorm device.Norm, shape device.CacheShape,
+) {
 	dy := d.readFloats(dOut)
 	var norms [2]norm
 	var terms [2]floats
 	for i, n := range [...]device.Norm{queryNorm, keyNorm} {
-		if norms[i] = normOf(n); n.Weight != nil {
+		norms[i] = normOf(n)
+		if n.Weight != nil {
 			terms[i] = d.scratchFloats(&d.back.terms[i], dy.rows*[...]int{shape.Heads, shape.KVHeads}[i], shape.HeadDim)
 			norms[i].terms = terms[i].address
 		}
 	}
-	d.launch("rotate_back", eachHead(dy.rows, shape.Heads+shape.KVHeads), dy, d.readFloats(qkv), d.readFloats(angles), norms[0], norms[1], shape.Heads, shape.KVHeads)
+	d.launch("rotate_back", eachHead(dy.rows, shape.Heads+shape.KVHeads), dy, d.readFloats(qkv), d.readFloats(angles),
+		norms[0], norms[1], shape.Heads, shape.KVHeads)
 	d.sumRows(queryNorm.Weight, terms[0])
 	d.sumRows(keyNorm.Weight, terms[1])
 }
@@ -111,5 +125,6 @@ func (d *Device) EmbedBackward(dOut device.Buffer, table device.Matrix) {
 		}
 	}
 	startsAt, orderAt := add(&d.step, append(starts, int32(len(rows)))).at, add(&d.step, order).at
-	d.launch("embed_back", eachChunk(len(starts), gradient.columns), gradient, d.readFloats(dOut), d.inStep(int(startsAt)), d.inStep(int(orderAt)), d.inStep(0))
+	d.launch("embed_back", eachChunk(len(starts), gradient.columns), gradient, d.readFloats(dOut),
+		d.inStep(int(startsAt)), d.inStep(int(orderAt)), d.inStep(0))
 }

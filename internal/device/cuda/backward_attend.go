@@ -55,9 +55,13 @@ func (d *Device) AttendBackward(qkv, dOut device.Buffer, handle device.Cache) {
 	}
 	heads, sheet := x.rows*c.Heads, sheetBytes(c.CacheShape)
 	side := heads * headWidth(c.CacheShape) * 2
-	queries, dPages := d.grow(&b.queries, 2*side+heads*noteBytes), d.grow(&b.dPages, 2*int(b.plan.readers.count)*pageBytes(c.CacheShape))
+	queries := d.grow(&b.queries, 2*side+heads*noteBytes)
+	dPages := d.grow(&b.dPages, 2*int(b.plan.readers.count)*pageBytes(c.CacheShape))
 	const unused = 0
-	common := []any{x, d.readFloats(dOut), c.layer(0), d.inStep(0), queries, queries + driver.Address(side), queries + driver.Address(2*side), dPages, scoreScale(c.CacheShape), unused}
+	common := []any{
+		x, d.readFloats(dOut), c.layer(0), d.inStep(0), queries, queries + driver.Address(side),
+		queries + driver.Address(2*side), dPages, scoreScale(c.CacheShape), unused,
+	}
 	each := func(kernel string, l list, sharedBytes int) {
 		shape := driver.Shape{X: int(l.count), Y: c.KVHeads, Threads: attendThreads, SharedBytes: sharedBytes}
 		d.launch(kernel, shape, append(slices.Clip(common), d.inStep(int(l.at)))...)

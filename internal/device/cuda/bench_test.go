@@ -30,7 +30,8 @@ func BenchmarkRead(b *testing.B) {
 // BenchmarkMatmul times the matmuls of Qwen2.5-7B, as tests/gpucheck/cublas.py does for cuBLAS:
 // back to back in a graph, on copies of the weight that together overflow the L2 cache.
 func BenchmarkMatmul(b *testing.B) {
-	shapes, batches := [][2]int{{4608, 3584}, {3584, 3584}, {37888, 3584}, {3584, 18944}}, []int{1, 64, 256, 2048, 8192}
+	shapes := [][2]int{{4608, 3584}, {3584, 3584}, {37888, 3584}, {3584, 18944}}
+	batches := []int{1, 64, 256, 2048, 8192}
 	rotated := 400 << 20
 	if testing.Short() {
 		shapes, batches, rotated = [][2]int{{40, 64}}, []int{1}, 1
@@ -45,12 +46,14 @@ func BenchmarkMatmul(b *testing.B) {
 	for _, shape := range shapes {
 		b.Run(fmt.Sprint(shape[0], "x", shape[1]), func(b *testing.B) {
 			d, outputs, inputs := open(b), shape[0], shape[1]
-			weights, weight := make([]device.Matrix, ceil(rotated, 2*outputs*inputs)), values(outputs*inputs)
+			weights := make([]device.Matrix, ceil(rotated, 2*outputs*inputs))
+			weight := values(outputs * inputs)
 			for i := range weights {
 				weights[i] = matrixOf(b, d, inputs, weight)
 			}
 			for _, rows := range batches {
-				x, y := &buffer{grid(d.readTiles(bufferOf(b, d, inputs, values(rows*inputs)).(*buffer))), true}, must(d.NewBuffer(rows, outputs))(b)
+				x := &buffer{grid(d.readTiles(bufferOf(b, d, inputs, values(rows*inputs)).(*buffer))), true}
+				y := must(d.NewBuffer(rows, outputs))(b)
 				round := func() {
 					for _, w := range weights {
 						d.Linear(y, x, device.Projection{Weight: w})

@@ -46,7 +46,9 @@ func eachChunk(rows, columns int) driver.Shape {
 
 // eachRow is the shape of a launch with a block for each row. Its threads set the order of a sum.
 func eachRow(rows, columns, mostThreads int) driver.Shape {
-	return driver.Shape{X: rows, Y: 1, Threads: min(mostThreads, roundUp(stride(columns)/8, 32)), SharedBytes: foldBytes}
+	return driver.Shape{
+		X: rows, Y: 1, Threads: min(mostThreads, roundUp(stride(columns)/8, 32)), SharedBytes: foldBytes,
+	}
 }
 
 // A buffer has the layout that the last operation wrote. What only matmuls read is written rounded.

@@ -36,7 +36,8 @@ func (c *cache) layer(layer int) cacheLayer {
 // NewCache implements [device.Device].
 func (d *Device) NewCache(s device.CacheShape, pages int) (device.Cache, error) {
 	if s.HeadDim > MaxHeadDim {
-		return nil, fmt.Errorf("head_dim is %d, and the GPU's kernels take up to %d; run this model on the device cpu", s.HeadDim, MaxHeadDim)
+		return nil, fmt.Errorf("head_dim is %d, and the GPU's kernels take up to %d; run this model on the device cpu",
+			s.HeadDim, MaxHeadDim)
 	}
 	address, err := d.memory.transient(pages * pageBytes(s))
 	width := strconv.Itoa(headWidth(s))
@@ -45,9 +46,11 @@ func (d *Device) NewCache(s device.CacheShape, pages int) (device.Cache, error) 
 
 // CopyPages implements [device.Device].
 func (d *Device) CopyPages(handle device.Cache) {
-	if c, copies := handle.(*cache), add(&d.step, d.step.batch.Copies); copies.count > 0 {
+	c, copies := handle.(*cache), add(&d.step, d.step.batch.Copies)
+	if copies.count > 0 {
 		chunks := pageBytes(c.CacheShape) / 16
-		d.launch("copy_pages", driver.Shape{X: ceil(chunks, 256), Y: 1, Threads: 256}, c.address, uint64(chunks), d.inStep(int(copies.at)), int(copies.count))
+		d.launch("copy_pages", driver.Shape{X: ceil(chunks, 256), Y: 1, Threads: 256}, c.address, uint64(chunks),
+			d.inStep(int(copies.at)), int(copies.count))
 	}
 }
 
@@ -57,8 +60,11 @@ func eachHead(rows, heads int) driver.Shape {
 }
 
 // RotateStore implements [device.Device].
-func (d *Device) RotateStore(dst, qkv, angles device.Buffer, queryNorm, keyNorm device.Norm, handle device.Cache, layer int) {
+func (d *Device) RotateStore(
+	dst, qkv, angles device.Buffer, queryNorm, keyNorm device.Norm, handle device.Cache, layer int,
+) {
 	c, x := handle.(*cache), d.readFloats(qkv)
 	d.launch("rotate_store", eachHead(x.rows, c.Heads+2*c.KVHeads),
-		writeFloats(dst, x.rows), x, d.readFloats(angles), normOf(queryNorm), normOf(keyNorm), c.layer(layer), d.inStep(0))
+		writeFloats(dst, x.rows), x, d.readFloats(angles), normOf(queryNorm), normOf(keyNorm),
+		c.layer(layer), d.inStep(0))
 }

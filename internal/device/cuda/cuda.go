@@ -61,7 +61,10 @@ func Open(ordinal int) (*Device, error) {
 	if err := gpu.Load(fatbin); err != nil {
 		return nil, errors.Join(err, gpu.Close())
 	}
-	d := &Device{gpu: gpu, ordinal: ordinal, hopper: gpu.Major == 9 && kernels == "", memory: arena{gpu: gpu, owned: map[driver.Address]block{}}}
+	d := &Device{
+		gpu: gpu, ordinal: ordinal, hopper: gpu.Major == 9 && kernels == "",
+		memory: arena{gpu: gpu, owned: map[driver.Address]block{}},
+	}
 	d.staging.pinned, d.results.pinned, d.step.staging.pinned = true, true, true
 	d.openQueue()
 	return d, nil

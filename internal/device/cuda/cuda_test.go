@@ -55,15 +55,36 @@ func matrixOf(t testing.TB, d *Device, inputs int, values []float32) device.Matr
 
 func TestConformance(t *testing.T) {
 	cases := map[string]conformance.Case{
-		"odd":    {Heads: 3, KVHeads: 1, HeadDim: 6, Hidden: 37, Inner: 75, Vocabulary: 67, Prompt: 5, Branches: []int{3, 1, 30}, HeadNorms: true, Offload: true},
-		"long":   {Heads: 2, KVHeads: 2, HeadDim: 32, Hidden: 128, Inner: 64, Vocabulary: 5000, Prompt: 250, Branches: []int{9, 1, 1, 6, 40}},
-		"narrow": {Heads: 14, KVHeads: 2, HeadDim: 64, Hidden: 300, Inner: 130, Vocabulary: 300, Prompt: 32, Branches: []int{1, 2, 1, 1, 1, 1, 1, 1, 1, 1, 5}},
-		"wide":   {Heads: 4, KVHeads: 1, HeadDim: 128, Hidden: 64, Inner: 270, Vocabulary: 300, Prompt: 131, Branches: []int{33, 2}, HeadNorms: true},
+		"odd": {
+			Heads: 3, KVHeads: 1, HeadDim: 6, Hidden: 37, Inner: 75, Vocabulary: 67, Prompt: 5,
+			Branches: []int{3, 1, 30}, HeadNorms: true, Offload: true,
+		},
+		"long": {
+			Heads: 2, KVHeads: 2, HeadDim: 32, Hidden: 128, Inner: 64, Vocabulary: 5000, Prompt: 250,
+			Branches: []int{9, 1, 1, 6, 40},
+		},
+		"narrow": {
+			Heads: 14, KVHeads: 2, HeadDim: 64, Hidden: 300, Inner: 130, Vocabulary: 300, Prompt: 32,
+			Branches: []int{1, 2, 1, 1, 1, 1, 1, 1, 1, 1, 5},
+		},
+		"wide": {
+			Heads: 4, KVHeads: 1, HeadDim: 128, Hidden: 64, Inner: 270, Vocabulary: 300, Prompt: 131,
+			Branches: []int{33, 2}, HeadNorms: true,
+		},
 	}
 	if !testing.Short() {
-		cases["qwen2.5-0.5b"] = conformance.Case{Heads: 14, KVHeads: 2, HeadDim: 64, Hidden: 896, Inner: 4864, Vocabulary: 151936, Prompt: 1500, Branches: []int{700, 1, 1, 300, 37}}
-		cases["qwen2.5-7b"] = conformance.Case{Heads: 28, KVHeads: 4, HeadDim: 128, Hidden: 3584, Inner: 2368, Vocabulary: 152064, Prompt: 600, Branches: []int{200, 1, 64}, Offload: true}
-		cases["qwen3"] = conformance.Case{Heads: 16, KVHeads: 8, HeadDim: 128, Hidden: 9000, Inner: 200, Vocabulary: 32000, Prompt: 513, Branches: slices.Repeat([]int{1, 3}, 30), HeadNorms: true}
+		cases["qwen2.5-0.5b"] = conformance.Case{
+			Heads: 14, KVHeads: 2, HeadDim: 64, Hidden: 896, Inner: 4864, Vocabulary: 151936, Prompt: 1500,
+			Branches: []int{700, 1, 1, 300, 37},
+		}
+		cases["qwen2.5-7b"] = conformance.Case{
+			Heads: 28, KVHeads: 4, HeadDim: 128, Hidden: 3584, Inner: 2368, Vocabulary: 152064, Prompt: 600,
+			Branches: []int{200, 1, 64}, Offload: true,
+		}
+		cases["qwen3"] = conformance.Case{
+			Heads: 16, KVHeads: 8, HeadDim: 128, Hidden: 9000, Inner: 200, Vocabulary: 32000, Prompt: 513,
+			Branches: slices.Repeat([]int{1, 3}, 30), HeadNorms: true,
+		}
 	}
 	for name, c := range cases {
 		t.Run(name, func(t *testing.T) {
@@ -75,7 +96,8 @@ func TestConformance(t *testing.T) {
 }
 
 func (d *Device) tilings() []tiling {
-	if all := hopperTilings(); d.hopper {
+	if d.hopper {
+		all := hopperTilings()
 		return all[:]
 	}
 	all := plainTilings()
@@ -89,15 +111,21 @@ func TestEveryTilingGivesTheSameBits(t *testing.T) {
 	}
 	for _, size := range sizes {
 		d, rows, outputs, inputs := open(t), size[0], size[1], size[2]
-		values, poison := normal(1, rows*inputs), slices.Repeat([]float32{float32(math.NaN())}, rows*outputs)
-		x, y, w := bufferOf(t, d, inputs, values), bufferOf(t, d, outputs, poison), matrixOf(t, d, inputs, normal(2, outputs*inputs))
+		values := normal(1, rows*inputs)
+		poison := slices.Repeat([]float32{float32(math.NaN())}, rows*outputs)
+		x := bufferOf(t, d, inputs, values)
+		y := bufferOf(t, d, outputs, poison)
+		w := matrixOf(t, d, inputs, normal(2, outputs*inputs))
 		d.Linear(y, x, device.Projection{Weight: w})
 		want := d.Read(y)
 		for _, tiling := range d.tilings() {
 			for _, first := range []int{0, rows - 1} {
 				d.Write(x, values[first*inputs:])
 				d.Write(y, poison)
-				d.multiplyBy(tiling, &matmul{out: writeFloats(y, rows-first), left: d.readTiles(x.(*buffer)), right: parameterOf(w).tiles(), settled: first == 0})
+				d.multiplyBy(tiling, &matmul{
+					out: writeFloats(y, rows-first), left: d.readTiles(x.(*buffer)), right: parameterOf(w).tiles(),
+					settled: first == 0,
+				})
 				if !slices.Equal(d.Read(y), want[first*outputs:]) {
 					t.Errorf("%s differs on %v, from row %d", tiling.kernel, size, first)
 				}
@@ -108,14 +136,25 @@ func TestEveryTilingGivesTheSameBits(t *testing.T) {
 }
 
 func TestAttentionGivesTheSameBitsInAnyBatch(t *testing.T) {
-	shapes, length := []device.CacheShape{{Layers: 1, Heads: 2, KVHeads: 1, HeadDim: 16}}, 2*partKeys+41
+	shapes := []device.CacheShape{{Layers: 1, Heads: 2, KVHeads: 1, HeadDim: 16}}
+	length := 2*partKeys + 41
 	if !testing.Short() {
-		shapes, length = append(shapes, device.CacheShape{Layers: 1, Heads: 28, KVHeads: 4, HeadDim: 128}, device.CacheShape{Layers: 1, Heads: 9, KVHeads: 3, HeadDim: 64}), 9*partKeys+41
+		shapes = append(shapes, device.CacheShape{Layers: 1, Heads: 28, KVHeads: 4, HeadDim: 128}, device.CacheShape{
+			Layers: 1, Heads: 9, KVHeads: 3, HeadDim: 64,
+		})
+		length = 9*partKeys + 41
 	}
 	for _, s := range shapes {
-		d, pages, width, outWidth := open(t), ceil(length, device.PageSize), (s.Heads+2*s.KVHeads)*s.HeadDim, s.Heads*s.HeadDim
-		cache, frequencies, values := must(d.NewCache(s, pages))(t), must(d.NewVector(normal(1, s.HeadDim/2)))(t), normal(2, length*width)
-		qkv, angles, out := must(d.NewBuffer(length, width))(t), must(d.NewBuffer(length, s.HeadDim))(t), must(d.NewBuffer(length, outWidth))(t)
+		d := open(t)
+		pages := ceil(length, device.PageSize)
+		width := (s.Heads + 2*s.KVHeads) * s.HeadDim
+		outWidth := s.Heads * s.HeadDim
+		cache := must(d.NewCache(s, pages))(t)
+		frequencies := must(d.NewVector(normal(1, s.HeadDim/2)))(t)
+		values := normal(2, length*width)
+		qkv := must(d.NewBuffer(length, width))(t)
+		angles := must(d.NewBuffer(length, s.HeadDim))(t)
+		out := must(d.NewBuffer(length, outWidth))(t)
 		attend := func(positions []int) []float32 {
 			b := new(device.Batch)
 			var x []float32
@@ -123,7 +162,8 @@ func TestAttentionGivesTheSameBitsInAnyBatch(t *testing.T) {
 				b.Pages = append(b.Pages, int32(pages-1-page))
 			}
 			for _, p := range positions {
-				b.Rows, x = append(b.Rows, device.Row{Position: int32(p)}), append(x, values[p*width:][:width]...)
+				b.Rows = append(b.Rows, device.Row{Position: int32(p)})
+				x = append(x, values[p*width:][:width]...)
 			}
 			d.Load(b)
 			d.Write(qkv, x)
@@ -138,7 +178,10 @@ func TestAttentionGivesTheSameBitsInAnyBatch(t *testing.T) {
 			all[i] = i
 		}
 		want := attend(all)
-		for _, positions := range [][]int{{length - 1}, {0}, {partKeys, partKeys - 1, 2 * partKeys}, all[partKeys-7 : partKeys+3], random.Perm(length)[:70]} {
+		for _, positions := range [][]int{
+			{length - 1}, {0}, {partKeys, partKeys - 1, 2 * partKeys}, all[partKeys-7 : partKeys+3],
+			random.Perm(length)[:70],
+		} {
 			got := attend(positions)
 			for i, p := range positions {
 				if !slices.Equal(got[i*outWidth:][:outWidth], want[p*outWidth:][:outWidth]) {
@@ -151,7 +194,8 @@ func TestAttentionGivesTheSameBitsInAnyBatch(t *testing.T) {
 
 // sampleFrom samples from logits that bf16 holds, once for each sample request.
 func sampleFrom(t *testing.T, d *Device, logits []float32, requests []device.SampleRequest) []device.SampleResult {
-	hidden, head := bufferOf(t, d, 1, slices.Repeat([]float32{1}, len(requests))), matrixOf(t, d, 1, logits)
+	hidden := bufferOf(t, d, 1, slices.Repeat([]float32{1}, len(requests)))
+	head := matrixOf(t, d, 1, logits)
 	d.Load(&device.Batch{SampleRequests: requests})
 	d.Sample(hidden, head, device.Vocabulary{Size: len(logits)})
 	return must(d.Wait())(t)
@@ -176,7 +220,8 @@ func TestEvenlySpreadDrawsGiveEachIDItsShare(t *testing.T) {
 			requests[0].Top = device.MaxTop
 			got, counts := sampleFrom(t, open(t), logits, requests), map[int32]float64{}
 			for _, d := range got {
-				if counts[d.Token]++; d.Logprob == device.MinLogprob {
+				counts[d.Token]++
+				if d.Logprob == device.MinLogprob {
 					t.Fatalf("id %d is drawn, though the filters remove it", d.Token)
 				}
 			}
@@ -193,7 +238,8 @@ func TestALogitThatIsNotFiniteIsAFault(t *testing.T) {
 	for _, bad := range []float64{math.NaN(), math.Inf(1)} {
 		logits := normal(1, 100)
 		logits[77] = float32(bad)
-		if d := sampleFrom(t, open(t), logits, []device.SampleRequest{{Given: -1, Temperature: 1, TopP: 0.9}})[0]; d.Fault != device.NotFinite {
+		d := sampleFrom(t, open(t), logits, []device.SampleRequest{{Given: -1, Temperature: 1, TopP: 0.9}})[0]
+		if d.Fault != device.NotFinite {
 			t.Errorf("%v gives %+v", bad, d)
 		}
 	}
@@ -207,14 +253,18 @@ func TestARepeatedStepIsReplayedOnNewData(t *testing.T) {
 	}
 	x, table := must(d.NewBuffer(1, size))(t), matrixOf(t, d, size, identity)
 	for token := range int32(2 * sightingsToCapture) {
-		d.Load(&device.Batch{Rows: []device.Row{{Token: token}}, SampleRequests: []device.SampleRequest{{Given: -1, TopP: 1}}})
+		d.Load(&device.Batch{
+			Rows: []device.Row{{Token: token}}, SampleRequests: []device.SampleRequest{{Given: -1, TopP: 1}},
+		})
 		d.Embed(x, table)
 		d.Sample(x, table, device.Vocabulary{Size: size})
 		if got := must(d.Wait())(t)[0].Token; got != token {
 			t.Errorf("token %d gives %d", token, got)
 		}
 	}
-	if !slices.ContainsFunc(d.queue.graphs.Values(), func(g *graph) bool { return g.handle != 0 && g.sightings > sightingsToCapture }) {
+	if !slices.ContainsFunc(d.queue.graphs.Values(), func(g *graph) bool {
+		return g.handle != 0 && g.sightings > sightingsToCapture
+	}) {
 		t.Error("no graph was replayed")
 	}
 }

@@ -43,7 +43,10 @@ func (t tiling) leftRows(p *matmul) int { return min(t.height, roundUp(p.out.row
 // Linear implements [device.Device].
 func (d *Device) Linear(dst, src device.Buffer, p device.Projection) {
 	x := d.readTiles(src.(*buffer))
-	d.multiply(matmul{out: writeFloats(dst, x.rows), left: x, right: parameterOf(p.Weight).tiles(), bias: parameterOf(p.Bias).slots[device.Served], settled: true})
+	d.multiply(matmul{
+		out: writeFloats(dst, x.rows), left: x, right: parameterOf(p.Weight).tiles(),
+		bias: parameterOf(p.Bias).slots[device.Served], settled: true,
+	})
 }
 
 func (d *Device) multiply(p matmul) {
@@ -66,7 +69,8 @@ func (d *Device) chooseTiling(p *matmul) tiling {
 		// The cycles for a block of terms: of the tensor cores, of shared memory, or of the way from L2.
 		const bytesPerCycle = 40
 		cycles := max(t.height/16*max(t.width/2, 16+t.width/4), (t.leftRows(p)+t.width)*rowBytes/bytesPerCycle)
-		if cycles *= ceil(t.tiles(p), d.gpu.Multiprocessors); least == 0 || cycles < least {
+		cycles *= ceil(t.tiles(p), d.gpu.Multiprocessors)
+		if least == 0 || cycles < least {
 			best, least = t, cycles
 		}
 	}
@@ -80,7 +84,9 @@ func (d *Device) multiplyBy(t tiling, p *matmul) {
 		if t.height == 64 {
 			stages = 6
 		}
-		shape := driver.Shape{X: tiles, Y: 1, Threads: 2 * t.height, SharedBytes: stages * (t.height + t.width) * rowBytes}
+		shape := driver.Shape{
+			X: tiles, Y: 1, Threads: 2 * t.height, SharedBytes: stages * (t.height + t.width) * rowBytes,
+		}
 		d.launch(t.kernel, shape, p.out, p.left, p.right, p.bias, p.add, p.settled)
 		return
 	}
@@ -92,6 +98,9 @@ func (d *Device) multiplyBy(t tiling, p *matmul) {
 		depth = 4 // which such a tile multiplies as one group
 	}
 	stages := d.gpu.SharedBytes / (depth*blockBytes + barrierBytes)
-	shape := driver.Shape{X: ceil(tiles, ceil(tiles, d.gpu.Multiprocessors)), Y: 1, Threads: 2*t.height + 32, SharedBytes: stages * (depth*blockBytes + barrierBytes)}
+	shape := driver.Shape{
+		X: ceil(tiles, ceil(tiles, d.gpu.Multiprocessors)), Y: 1, Threads: 2*t.height + 32,
+		SharedBytes: stages * (depth*blockBytes + barrierBytes),
+	}
 	d.launch(t.kernel, shape, p.out, p.left, p.right, p.bias, p.add, p.settled, stages, depth)
 }

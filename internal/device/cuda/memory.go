@@ -32,8 +32,11 @@ func (a *arena) allocate(bytes int, pinned bool) (b block, err error) {
 	if pinned {
 		b.host, err = a.gpu.Pin(b.bytes)
 		b.address = driver.Address(uintptr(b.host))
-	} else if b.address, err = a.gpu.Allocate(b.bytes); err == nil {
-		a.used += int64(b.bytes)
+	} else {
+		b.address, err = a.gpu.Allocate(b.bytes)
+		if err == nil {
+			a.used += int64(b.bytes)
+		}
 	}
 	switch {
 	case err == nil:
@@ -41,7 +44,8 @@ func (a *arena) allocate(bytes int, pinned bool) (b block, err error) {
 		return b, nil
 	case !errors.Is(err, device.ErrNoMemory):
 	case pinned:
-		err = fmt.Errorf("%w on the host, which cannot pin %d MiB more for the GPU", device.ErrNoMemory, ceil(bytes, 1<<20))
+		err = fmt.Errorf("%w on the host, which cannot pin %d MiB more for the GPU",
+			device.ErrNoMemory, ceil(bytes, 1<<20))
 	default:
 		free, total, _ := a.gpu.Memory()
 		err = fmt.Errorf("%w on the GPU: %d MiB more are needed, and %d of %d MiB are free, with %d held by treepo",
@@ -72,7 +76,8 @@ func (a *arena) free(b block) error {
 
 func (a *arena) freeAll() (first error) {
 	for _, b := range a.owned {
-		if err := a.free(b); first == nil {
+		err := a.free(b)
+		if first == nil {
 			first = err
 		}
 	}
@@ -93,7 +98,8 @@ func (d *Device) replace(b *block, bytes int) {
 		return
 	}
 	var err error
-	if *b, err = d.memory.allocate(bytes+min(bytes/2, 32<<20), b.pinned); err != nil {
+	*b, err = d.memory.allocate(bytes+min(bytes/2, 32<<20), b.pinned)
+	if err != nil {
 		d.ok(fmt.Errorf("%w; lower gpu_memory_utilization or kv_cache_memory", err))
 	}
 }

@@ -8,7 +8,9 @@ import (
 )
 
 // sumOver launches a sweep over each parameter, whose blocks each leave a figure, and adds those in order.
-func (d *Device) sumOver(all []device.Parameter, launch func(p parameter, shape driver.Shape, figures driver.Address)) (float64, error) {
+func (d *Device) sumOver(
+	all []device.Parameter, launch func(p parameter, shape driver.Shape, figures driver.Address),
+) (float64, error) {
 	d.sampleCount = 0
 	figures, n := d.grow(&d.results, 8*sweepBlocks*len(all)), 0
 	for _, handle := range all {
@@ -54,7 +56,8 @@ func (d *Device) AdamW(all []device.Parameter, s device.Step) (int64, error) {
 		if p.vector {
 			vector = p.slots[device.Served]
 		}
-		d.launch("adamw", shape, figures, p.tiles(), vector, p.slots[device.Master], p.slots[device.Gradient], p.slots[device.ExpAvg], p.slots[device.ExpAvgSq],
+		d.launch("adamw", shape, figures, p.tiles(), vector, p.slots[device.Master], p.slots[device.Gradient],
+			p.slots[device.ExpAvg], p.slots[device.ExpAvgSq],
 			c.Scale, c.Beta1, c.Rest1, c.Beta2, c.Rest2, c.Root, c.Epsilon, c.Decay, c.StepLen)
 	})
 	return int64(changed), err

@@ -63,7 +63,8 @@ func (d *Device) launch(name string, shape driver.Shape, arguments ...any) {
 	function, known := q.functions[name]
 	if !known {
 		var err error
-		if function, err = d.gpu.Function(name); !d.ok(err) {
+		function, err = d.gpu.Function(name)
+		if !d.ok(err) {
 			return
 		}
 		q.functions[name] = function
@@ -165,9 +166,11 @@ func (d *Device) graphFor(replayable bool) driver.Graph {
 		g = new(graph)
 		q.graphs.Add(key, g)
 	}
-	if g.sightings++; g.sightings == sightingsToCapture {
+	g.sightings++
+	if g.sightings == sightingsToCapture {
 		handle, err := d.gpu.Capture(d.launchEach)
-		g.recording, g.handle = recording{slices.Clone(q.launches), slices.Clone(q.arguments)}, handle
+		g.recording = recording{slices.Clone(q.launches), slices.Clone(q.arguments)}
+		g.handle = handle
 		d.ok(err)
 	}
 	if !slices.Equal(g.launches, q.launches) || !bytes.Equal(g.arguments, q.arguments) {

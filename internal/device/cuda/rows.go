@@ -24,13 +24,15 @@ func (d *Device) Embed(dst device.Buffer, table device.Matrix) {
 // Angles implements [device.Device].
 func (d *Device) Angles(dst device.Buffer, frequencies device.Vector, gain float32) {
 	out := writeFloats(dst, len(d.step.batch.Rows))
-	d.launch("angles", driver.Shape{X: out.rows, Y: 1, Threads: 64}, out, parameterOf(frequencies).slots[device.Served], gain, d.inStep(0))
+	d.launch("angles", driver.Shape{X: out.rows, Y: 1, Threads: 64}, out,
+		parameterOf(frequencies).slots[device.Served], gain, d.inStep(0))
 }
 
 // AddNorm implements [device.Device].
 func (d *Device) AddNorm(dst, sum, residual, delta device.Buffer, n device.Norm) {
 	x, added := d.readFloats(residual), d.readFloats(delta)
-	d.launch("add_norm", eachRow(x.rows, x.columns, 1024), writeTiles(dst, x.rows), writeFloats(sum, x.rows), x, added, normOf(n))
+	d.launch("add_norm", eachRow(x.rows, x.columns, 1024), writeTiles(dst, x.rows),
+		writeFloats(sum, x.rows), x, added, normOf(n))
 }
 
 // SwiGLU implements [device.Device].
@@ -45,7 +47,8 @@ func (d *Device) Splice(dst, src device.Buffer, s device.Span) {
 	if s.Add {
 		d.readFloats(dst)
 	}
-	out, shape := writeFloats(dst, x.rows), driver.Shape{X: x.rows, Y: ceil(s.Columns, 1024), Threads: min(256, roundUp(s.Columns, 32))}
+	out := writeFloats(dst, x.rows)
+	shape := driver.Shape{X: x.rows, Y: ceil(s.Columns, 1024), Threads: min(256, roundUp(s.Columns, 32))}
 	if x.rounded {
 		d.launch("splice_tiles", shape, out, tiles(x.grid), s.To, s.From, s.Columns, s.Scale, s.Add)
 	} else {
@@ -60,7 +63,8 @@ func (d *Device) Gather(dst, src device.Buffer) {
 
 func (d *Device) gather(dst, src *buffer, firstPick, requests int) {
 	dst.rows, dst.rounded = requests, src.rounded
-	if shape := eachChunk(requests, src.columns); src.rounded {
+	shape := eachChunk(requests, src.columns)
+	if src.rounded {
 		d.launch("gather_tiles", shape, tiles(dst.grid), tiles(src.grid), d.requestAddress(firstPick))
 	} else {
 		d.launch("gather_floats", shape, floats(dst.grid), floats(src.grid), d.requestAddress(firstPick))

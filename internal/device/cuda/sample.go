@@ -53,18 +53,25 @@ func (d *Device) draw(x tiles, head parameter, v device.Vocabulary, firstPick, f
 		s.holeIDs = slices.Clone(v.Holes)
 		d.importFloats(d.scratchFloats(&s.holes, 1, len(v.Holes)), recast[float32](s.holeIDs)) // it copies the bits
 	}
-	shape := driver.Shape{X: min(x.rows, d.gpu.Multiprocessors), Y: 1, Threads: samplerThreads(v.Size), SharedBytes: samplerBytes}
+	shape := driver.Shape{
+		X: min(x.rows, d.gpu.Multiprocessors), Y: 1, Threads: samplerThreads(v.Size), SharedBytes: samplerBytes,
+	}
 	logits := d.scratchFloats(&s.logits, x.rows, head.rows)
-	adjusted, lists := d.grow(&s.adjusted, 4*shape.X*stride(head.rows)), d.grow(&s.lists, 8*shape.X*stride(head.rows))
+	adjusted := d.grow(&s.adjusted, 4*shape.X*stride(head.rows))
+	lists := d.grow(&s.lists, 8*shape.X*stride(head.rows))
 	d.multiply(matmul{out: logits, left: x, right: head.tiles(), settled: true})
-	d.launch("sample", shape, d.results.address+driver.Address(firstSample*sizeOf[device.SampleResult]()), logits, d.requestAddress(firstPick),
+	d.launch("sample", shape, d.results.address+driver.Address(firstSample*sizeOf[device.SampleResult]()), logits,
+		d.requestAddress(firstPick),
 		v.Size, s.holes.address, len(v.Holes), adjusted, lists, d.inStep(0))
 }
 
 // Score implements [device.Training].
 func (d *Device) Score(hidden device.Buffer, head device.Matrix, v device.Vocabulary, from, to int) {
 	s, src := &d.sample, hidden.(*buffer)
-	s.hidden.grid, s.head, s.size, s.firstPick = grid(d.scratchFloats(&s.picked, roundUp(to-from, 8), src.columns)), parameterOf(head), v.Size, from
+	s.hidden.grid = grid(d.scratchFloats(&s.picked, roundUp(to-from, 8), src.columns))
+	s.head = parameterOf(head)
+	s.size = v.Size
+	s.firstPick = from
 	d.grow(&d.results, (to-from)*sizeOf[device.SampleResult]())
 	d.sampleCount = to - from
 	d.gather(&s.hidden, src, from, to-from)
@@ -75,8 +82,10 @@ func (d *Device) Score(hidden device.Buffer, head device.Matrix, v device.Vocabu
 func (d *Device) ScoreBackward(dHidden device.Buffer, lossGrads []device.LossGrad) {
 	s, at := &d.sample, add(&d.step, lossGrads).at
 	logits := floats{s.logits.address, len(lossGrads), s.head.rows}
-	d.launch("score_back", driver.Shape{X: logits.rows, Y: 1, Threads: samplerThreads(s.size), SharedBytes: samplerBytes},
+	d.launch("score_back",
+		driver.Shape{X: logits.rows, Y: 1, Threads: samplerThreads(s.size), SharedBytes: samplerBytes},
 		logits, d.requestAddress(s.firstPick), s.size, d.inStep(int(at)))
 	d.projectBackward(&s.hidden, logits, s.head)
-	d.launch("scatter", eachChunk(s.hidden.rows, s.hidden.columns), d.readFloats(dHidden), floats(s.hidden.grid), d.requestAddress(s.firstPick))
+	d.launch("scatter", eachChunk(s.hidden.rows, s.hidden.columns), d.readFloats(dHidden), floats(s.hidden.grid),
+		d.requestAddress(s.firstPick))
 }

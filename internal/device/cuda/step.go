@@ -58,7 +58,11 @@ func add[T any](s *step, values []T) list {
 func (d *Device) Load(b *device.Batch) {
 	d.submit(false)
 	s := &d.step
-	s.batch, s.stale, d.sampleCount, d.attention.planned, d.back.plan = b, true, 0, device.CacheShape{}, backPlan{}
+	s.batch = b
+	s.stale = true
+	d.sampleCount = 0
+	d.attention.planned = device.CacheShape{}
+	d.back.plan = backPlan{}
 	s.requestsAt = rowsAt + len(b.Rows)*sizeOf[row]()/4
 	s.pagesAt = s.requestsAt + len(b.SampleRequests)*sizeOf[request]()/4
 	s.words = append(append(s.words[:0], make([]int32, s.pagesAt)...), b.Pages...)
@@ -67,7 +71,8 @@ func (d *Device) Load(b *device.Batch) {
 	}
 	for _, m := range b.Mirrors {
 		mirrors := &s.rows()[m.Row].mirrors
-		if mirrors.count++; mirrors.count == 1 {
+		mirrors.count++
+		if mirrors.count == 1 {
 			mirrors.at = int32(len(s.words))
 		}
 		s.words = append(s.words, m.Page)
@@ -78,7 +83,8 @@ func (d *Device) Load(b *device.Batch) {
 		p := &b.SampleRequests[i]
 		// Sample requests often share their list, which may be long.
 		if len(p.Allowed) == 0 || len(p.Allowed) != len(last) || &p.Allowed[0] != &last[0] {
-			if allowed, last = add(s, p.Allowed), p.Allowed; p.Allowed == nil {
+			allowed, last = add(s, p.Allowed), p.Allowed
+			if p.Allowed == nil {
 				allowed.count = -1
 			}
 		}
@@ -128,7 +134,8 @@ func (d *Device) uploadStep() {
 		return
 	}
 	d.drain() // the last upload may still be reading
-	if d.replace(&s.staging, 4*len(words)); d.err == nil {
+	d.replace(&s.staging, 4*len(words))
+	if d.err == nil {
 		copy(view[int32](s.staging, len(words)), words)
 		d.ok(d.gpu.Upload(s.onGPU.address, s.staging.address, 4*len(words)))
 		s.stale = false

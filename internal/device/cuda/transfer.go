@@ -11,14 +11,16 @@ func (d *Device) stage(values []float32, columns int, toGPU bool, launch func(ho
 	step := max(1, stagingValues/max(1, columns)) * columns
 	for at := 0; at < len(values); at += step {
 		piece := values[at:min(len(values), at+step)]
-		if d.grow(&d.staging, 4*len(piece)); d.err != nil {
+		d.grow(&d.staging, 4*len(piece))
+		if d.err != nil {
 			return
 		}
 		staged := view[float32](d.staging, len(piece))
 		if toGPU {
 			copy(staged, piece)
 		}
-		if launch(d.staging.address, at/columns, len(piece)/columns); d.finish() == nil && !toGPU {
+		launch(d.staging.address, at/columns, len(piece)/columns)
+		if d.finish() == nil && !toGPU {
 			copy(piece, staged)
 		}
 	}
@@ -26,13 +28,15 @@ func (d *Device) stage(values []float32, columns int, toGPU bool, launch func(ho
 
 func (d *Device) importFloats(dst floats, values []float32) {
 	d.stage(values, dst.columns, true, func(host driver.Address, first, rows int) {
-		d.launch("copy_floats", eachRow(rows, dst.columns, 256), dst.from(first).address, stride(dst.columns), host, dst.columns, dst.columns)
+		d.launch("copy_floats", eachRow(rows, dst.columns, 256), dst.from(first).address, stride(dst.columns), host,
+			dst.columns, dst.columns)
 	})
 }
 
 func (d *Device) exportFloats(values []float32, src floats) {
 	d.stage(values, src.columns, false, func(host driver.Address, first, rows int) {
-		d.launch("copy_floats", eachRow(rows, src.columns, 256), host, src.columns, src.from(first).address, stride(src.columns), src.columns)
+		d.launch("copy_floats", eachRow(rows, src.columns, 256), host, src.columns, src.from(first).address,
+			stride(src.columns), src.columns)
 	})
 }
 

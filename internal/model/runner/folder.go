@@ -34,7 +34,8 @@ func ReadTokenizer(dir string, config *model.Config) (*Folder, error) {
 		return nil, err
 	}
 	if tokenizer.Size() > config.Vocabulary {
-		return nil, fmt.Errorf("%s: the tokenizer has %d ids, but vocab_size is %d; use the tokenizer that was saved with the model, or resize its embeddings",
+		return nil, fmt.Errorf("%s: the tokenizer has %d ids, but vocab_size is %d; "+
+			"use the tokenizer that was saved with the model, or resize its embeddings",
 			dir, tokenizer.Size(), config.Vocabulary)
 	}
 	f := &Folder{Dir: dir, Config: config, Tokenizer: tokenizer, Vocabulary: device.Vocabulary{Size: tokenizer.Size()}}

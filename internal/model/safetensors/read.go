@@ -59,7 +59,8 @@ func Shards(folder fs.FS) ([]string, error) {
 	}
 	data, err := fs.ReadFile(folder, indexName)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, errors.New("the folder has no model.safetensors and no index of shards; save the model with save_pretrained")
+		return nil, errors.New("the folder has no model.safetensors and no index of shards; " +
+			"save the model with save_pretrained")
 	} else if err != nil {
 		return nil, err
 	}
@@ -155,14 +156,16 @@ func readHeader(r io.Reader, fileSize int64) ([]byte, error) {
 
 func (t Tensor) check(dataSize int64) error {
 	if t.Offsets[0] < 0 || t.Offsets[0] > t.Offsets[1] || t.Offsets[1] > dataSize {
-		return fmt.Errorf("it is cut short: %s needs bytes %d to %d of %d", t.Name, t.Offsets[0], t.Offsets[1], dataSize)
+		return fmt.Errorf("it is cut short: %s needs bytes %d to %d of %d",
+			t.Name, t.Offsets[0], t.Offsets[1], dataSize)
 	}
 	size := float64(elementBytes(t.DType))
 	for _, n := range t.Shape {
 		size *= float64(max(n, 0))
 	}
 	if elementBytes(t.DType) > 0 && size != float64(t.Offsets[1]-t.Offsets[0]) {
-		return fmt.Errorf("%s has %d bytes, which is not %s of shape %v", t.Name, t.Offsets[1]-t.Offsets[0], t.DType, t.Shape)
+		return fmt.Errorf("%s has %d bytes, which is not %s of shape %v",
+			t.Name, t.Offsets[1]-t.Offsets[0], t.DType, t.Shape)
 	}
 	return nil
 }

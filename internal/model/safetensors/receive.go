@@ -31,7 +31,8 @@ func (c *Checkpoint) Receive(r io.Reader, admit func(Tensor) error) error {
 			return fmt.Errorf("%s has come before; send each tensor once", t.Name)
 		}
 		if t.Offsets[0] != size {
-			return fmt.Errorf("%s starts at byte %d, and not at %d, where the tensor before it ends", t.Name, t.Offsets[0], size)
+			return fmt.Errorf("%s starts at byte %d, and not at %d, where the tensor before it ends",
+				t.Name, t.Offsets[0], size)
 		}
 		size = t.Offsets[1]
 	}

@@ -14,15 +14,20 @@ import (
 func TestEveryHalfIsWidenedAndJudgedAsItsValue(t *testing.T) {
 	values := make([]float32, 21)
 	for bits := range uint32(1 << 16) {
-		for dtype, want := range map[string]float32{"BF16": math.Float32frombits(bits << 16), "F16": widenHalf(uint16(bits)), "F32": math.Float32frombits(bits<<16 | 0x8000)} {
+		for dtype, want := range map[string]float32{
+			"BF16": math.Float32frombits(bits << 16), "F16": widenHalf(uint16(bits)),
+			"F32": math.Float32frombits(bits<<16 | 0x8000),
+		} {
 			size, at := elementBytes(dtype), int(bits)%len(values)
 			raw := make([]byte, size*len(values))
-			if binary.LittleEndian.PutUint16(raw[size*at+size-2:], uint16(bits)); size == 4 {
+			binary.LittleEndian.PutUint16(raw[size*at+size-2:], uint16(bits))
+			if size == 4 {
 				raw[size*at+1] = 0x80
 			}
 			widen(values, raw, dtype)
 			finite := math.Abs(float64(want)) < 0x1.ffp127
-			if err := (Tensor{DType: dtype}).checkFinite(raw); math.Float32bits(values[at]) != math.Float32bits(want) || finite != (err == nil) {
+			err := (Tensor{DType: dtype}).checkFinite(raw)
+			if math.Float32bits(values[at]) != math.Float32bits(want) || finite != (err == nil) {
 				t.Fatalf("%s %#x gives %v and %v, want %v", dtype, bits, values[at], err, want)
 			}
 		}
@@ -58,8 +63,10 @@ func FuzzRead(f *testing.F) {
 			t.Fatalf("the stream is taken, and the file gives %v", openErr)
 		}
 		for name, tensor := range received.Tensors {
-			a, b := make([]float32, len(tensor.data)/elementBytes(tensor.DType)), make([]float32, len(tensor.data)/elementBytes(tensor.DType))
-			if err := errors.Join(new(Reader).Read(a, tensor, 0), new(Reader).Read(b, opened.Tensors[name], 0)); err != nil || !slices.Equal(a, b) {
+			a := make([]float32, len(tensor.data)/elementBytes(tensor.DType))
+			b := make([]float32, len(tensor.data)/elementBytes(tensor.DType))
+			err := errors.Join(new(Reader).Read(a, tensor, 0), new(Reader).Read(b, opened.Tensors[name], 0))
+			if err != nil || !slices.Equal(a, b) {
 				t.Fatalf("%s is %v and %v: %v", name, a, b, err)
 			}
 		}

@@ -20,7 +20,8 @@ func elementBytes(dtype string) int {
 
 func (t Tensor) checkType() error {
 	if elementBytes(t.DType) == 0 {
-		return fmt.Errorf("%.200s is %.20s; only BF16, F16 and F32 are supported, so use an unquantized checkpoint", t.Name, t.DType)
+		return fmt.Errorf("%.200s is %.20s; only BF16, F16 and F32 are supported, so use an unquantized checkpoint",
+			t.Name, t.DType)
 	}
 	return nil
 }
@@ -57,7 +58,8 @@ func (r *Reader) Read(dst []float32, t Tensor, first int) error {
 	return t.checkFinite(raw)
 }
 
-// checkFinite looks at eight bytes at a time: adding to a value's size carries into its sign's place if it is too large.
+// checkFinite looks at eight bytes at a time: adding to a value's size carries into its sign's place
+// if it is too large.
 func (t Tensor) checkFinite(raw []byte) error {
 	var sign, room uint64 = 0x8000800080008000, 0x0080008000800080
 	switch t.DType {
@@ -68,7 +70,8 @@ func (t Tensor) checkFinite(raw []byte) error {
 	}
 	carries, rest := uint64(0), raw
 	for ; len(rest) >= 32; rest = rest[32:] {
-		carries |= (binary.LittleEndian.Uint64(rest)&^sign + room) | (binary.LittleEndian.Uint64(rest[8:])&^sign + room) |
+		carries |= (binary.LittleEndian.Uint64(rest)&^sign + room) |
+			(binary.LittleEndian.Uint64(rest[8:])&^sign + room) |
 			(binary.LittleEndian.Uint64(rest[16:])&^sign + room) | (binary.LittleEndian.Uint64(rest[24:])&^sign + room)
 	}
 	if carries&sign != 0 {
@@ -87,9 +90,12 @@ func (t Tensor) checkFinite(raw []byte) error {
 func widen(dst []float32, raw []byte, dtype string) {
 	switch dtype {
 	case "BF16":
-		for ; len(dst) >= 4 && len(raw) >= 8; dst, raw = dst[4:], raw[8:] { // every CPU that treepo builds for is little-endian
+		// every CPU that treepo builds for is little-endian
+		for ; len(dst) >= 4 && len(raw) >= 8; dst, raw = dst[4:], raw[8:] {
 			four := binary.LittleEndian.Uint64(raw)
-			*(*[2]uint64)(unsafe.Pointer(&dst[0])) = [2]uint64{four&0xffff<<16 | four>>16<<48, four>>16&0xffff0000 | four>>48<<48}
+			*(*[2]uint64)(unsafe.Pointer(&dst[0])) = [2]uint64{
+				four&0xffff<<16 | four>>16<<48, four>>16&0xffff0000 | four>>48<<48,
+			}
 		}
 		for i := range dst {
 			dst[i] = math.Float32frombits(uint32(binary.LittleEndian.Uint16(raw[2*i:])) << 16)

@@ -17,8 +17,10 @@ func ParseArgument(argument string) ([]Setting, error) {
 		return nil, s.Errorf("is not valid UTF-8; type it again")
 	}
 	var err error
-	if s.Value, err = parseValue(text); err != nil {
-		return nil, s.Errorf("is %s, which %w; if it is text, put it in quotes that the shell leaves on", Brief(text), err)
+	s.Value, err = parseValue(text)
+	if err != nil {
+		return nil, s.Errorf("is %s, which %w; if it is text, put it in quotes that the shell leaves on",
+			Brief(text), err)
 	}
 	return flatten(nil, s), nil
 }
@@ -100,7 +102,8 @@ func (p *parser) scalar(stops string) (Value, error) {
 		inReference = strings.HasPrefix(p.rest[end:], "${") || inReference && p.rest[end] != '}'
 	}
 	word := strings.TrimSpace(p.rest[:end])
-	if p.rest = p.rest[end:]; word == "" {
+	p.rest = p.rest[end:]
+	if word == "" {
 		return nil, errors.New("has an empty item")
 	}
 	return wordOrNull(word), nil

@@ -119,7 +119,8 @@ func (f Field) Get() any {
 	}
 	// A type's own text, such as 2GiB, serves unless it rounds.
 	if s, ok := f.value.Interface().(fmt.Stringer); ok {
-		if again := reflect.New(f.value.Type()).Elem(); f.value.IsZero() || !f.parse(again, s.String()) || !again.Equal(f.value) {
+		again := reflect.New(f.value.Type()).Elem()
+		if f.value.IsZero() || !f.parse(again, s.String()) || !again.Equal(f.value) {
 			return f.value.Int()
 		}
 		return s.String()

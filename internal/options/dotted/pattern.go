@@ -42,7 +42,8 @@ func Suggest(key string, patterns []string) string {
 			namesakes = append(namesakes, pattern)
 		}
 	}
-	return cmp.Or(options.Nearest(key, all, 2), options.Nearest(key, namesakes, math.MaxInt), options.Nearest(key, all, len(name)/4+2))
+	return cmp.Or(options.Nearest(key, all, 2), options.Nearest(key, namesakes, math.MaxInt),
+		options.Nearest(key, all, len(name)/4+2))
 }
 
 // instances returns keys that fit pattern and are much like key.

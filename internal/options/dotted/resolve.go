@@ -34,9 +34,11 @@ func (r *Resolver) Get(key string) (Value, error) {
 	v, known := r.Lookup(key)
 	switch {
 	case !known:
-		return nil, fmt.Errorf("refers to %s, which is not a key with a value; name one, or write \\${ for the text itself", Brief(key))
+		return nil, fmt.Errorf("refers to %s, which is not a key with a value; "+
+			"name one, or write \\${ for the text itself", Brief(key))
 	case r.open[key]:
-		return nil, fmt.Errorf("refers to %s, whose value depends on itself; give one of the keys a plain value", Brief(key))
+		return nil, fmt.Errorf("refers to %s, whose value depends on itself; give one of the keys a plain value",
+			Brief(key))
 	}
 	r.open[key] = true
 	defer delete(r.open, key)
@@ -68,7 +70,8 @@ func (r *Resolver) expand(v Value, inList bool) (Value, error) {
 		out := make([]Value, len(items))
 		for i, item := range items {
 			var err error
-			if out[i], err = r.expand(item, true); err != nil {
+			out[i], err = r.expand(item, true)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -90,12 +93,14 @@ func (r *Resolver) expand(v Value, inList bool) (Value, error) {
 		}
 		v, err := r.follow(match)
 		part, isText := Text(v)
-		if size += len(part); err == nil && !isText {
+		size += len(part)
+		if err == nil && !isText {
 			err = fmt.Errorf("holds %s, which is %s; only a number or a text can be part of a value", match, Brief(v))
 		} else if size > maxText {
 			err = errors.New("grows too long from its references; use fewer")
 		}
-		if failure = cmp.Or(failure, err); failure != nil {
+		failure = cmp.Or(failure, err)
+		if failure != nil {
 			return ""
 		}
 		return part

@@ -35,7 +35,8 @@ func ParseYAML(name string, data []byte) ([]Setting, error) {
 		case settings != nil:
 			return nil, fmt.Errorf("%s starts a second document; remove the ---", r.where(root))
 		default:
-			if settings, err = r.settings("", root, 0); err != nil {
+			settings, err = r.settings("", root, 0)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -51,8 +52,10 @@ func (r *reader) where(node *yaml.Node) string { return fmt.Sprintf("%s line %d"
 
 // enter follows an alias, and counts the visit.
 func (r *reader) enter(node *yaml.Node, depth int) (*yaml.Node, error) {
-	if r.nodes++; r.nodes > maxNodes || depth > maxDepth {
-		return nil, fmt.Errorf("%s nests too deeply or repeats too much; look for an alias that holds itself", r.where(node))
+	r.nodes++
+	if r.nodes > maxNodes || depth > maxDepth {
+		return nil, fmt.Errorf("%s nests too deeply or repeats too much; look for an alias that holds itself",
+			r.where(node))
 	}
 	if node.Kind == yaml.AliasNode {
 		return node.Alias, nil
@@ -107,7 +110,8 @@ func (r *reader) merge(prefix string, node *yaml.Node, depth int) (settings []Se
 		sources = node.Content
 	}
 	for _, source := range slices.Backward(sources) {
-		if source, err = r.enter(source, depth); err != nil {
+		source, err = r.enter(source, depth)
+		if err != nil {
 			return nil, err
 		}
 		if source.Kind != yaml.MappingNode {
@@ -134,7 +138,8 @@ func (r *reader) value(node *yaml.Node, depth int) (Value, error) {
 	}
 	items := make([]Value, len(node.Content))
 	for i, child := range node.Content {
-		if items[i], err = r.value(child, depth+1); err != nil {
+		items[i], err = r.value(child, depth+1)
+		if err != nil {
 			return nil, err
 		}
 	}

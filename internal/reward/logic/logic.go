@@ -80,7 +80,8 @@ func (p *parser) take(spellings string) bool {
 }
 
 func (p *parser) joined(level int) (test, error) {
-	if p.depth++; p.depth > maxDepth {
+	p.depth++
+	if p.depth > maxDepth {
 		return nil, fmt.Errorf("is nested more than %d deep; split it", maxDepth/(len(connectives)+1))
 	}
 	defer func() { p.depth-- }()
@@ -110,11 +111,13 @@ func (p *parser) operand() (test, error) {
 		return func(map[string]bool) bool { return true }, nil
 	case p.take("false ⊥"):
 		return func(map[string]bool) bool { return false }, nil
-	case len(p.tokens) == 0 || !namePattern.MatchString(p.tokens[0]) || slices.ContainsFunc(connectives, func(c connective) bool { return p.at(c.spellings) }):
+	case len(p.tokens) == 0 || !namePattern.MatchString(p.tokens[0]) || slices.ContainsFunc(connectives,
+		func(c connective) bool { return p.at(c.spellings) }):
 		return nil, p.expected("a variable")
 	}
 	name := p.tokens[0]
-	if p.tokens = p.tokens[1:]; !p.seen[name] {
+	p.tokens = p.tokens[1:]
+	if !p.seen[name] {
 		p.seen[name], p.variables = true, append(p.variables, name)
 	}
 	return func(v map[string]bool) bool { return v[name] }, nil

@@ -12,7 +12,8 @@ func TestPrecedence(t *testing.T) {
 	// Each table lists the values from abc = 000 to 111.
 	for text, want := range map[string]string{
 		"a | b & c": "00011111", "a -> b -> c": "11111101", "a OR b IMPLIES c": "11010101", "~a & b": "00110000",
-		"a <-> b -> c": "00101101", "a ^ b & c": "00011110", "a ∨ b ⊕ c": "01101111", "!!a & true | False": "00001111",
+		"a <-> b -> c": "00101101", "a ^ b & c": "00011110", "a ∨ b ⊕ c": "01101111",
+		"!!a & true | False": "00001111",
 	} {
 		f, err := Parse(text)
 		if err != nil {
@@ -34,8 +35,10 @@ func TestAgreesWithGo(t *testing.T) {
 			text += words[rng.IntN(len(words))] + " "
 		}
 		f, err := Parse(text)
-		want, wrong := types.Eval(token.NewFileSet(), nil, token.NoPos, strings.NewReplacer("a", "true", "b", "false").Replace(text))
-		if (err == nil) != (wrong == nil) || err == nil && f.Holds(map[string]bool{"a": true}) != (want.Value.String() == "true") {
+		want, wrong := types.Eval(token.NewFileSet(), nil, token.NoPos,
+			strings.NewReplacer("a", "true", "b", "false").Replace(text))
+		if (err == nil) != (wrong == nil) ||
+			err == nil && f.Holds(map[string]bool{"a": true}) != (want.Value.String() == "true") {
 			t.Fatalf("%s: we say %v, and Go %v, %v", text, err, want.Value, wrong)
 		} else if err == nil {
 			valid++
@@ -48,7 +51,8 @@ func TestAgreesWithGo(t *testing.T) {
 
 func TestDepthIsBounded(t *testing.T) {
 	for _, opening := range []string{"(", "~", "a&"} {
-		if _, err := Parse(strings.Repeat(opening, 200_000) + "a"); err == nil || !strings.Contains(err.Error(), "nested") {
+		_, err := Parse(strings.Repeat(opening, 200_000) + "a")
+		if err == nil || !strings.Contains(err.Error(), "nested") {
 			t.Errorf("got %.200v", err)
 		}
 	}
@@ -65,7 +69,8 @@ func FuzzParse(f *testing.F) {
 		for i, name := range formula.Variables {
 			values[name] = i%2 == 0
 		}
-		if negated, err := Parse("~(" + text + ")"); err == nil && negated.Holds(values) == formula.Holds(values) || err != nil && len(text) < 10_000 {
+		if negated, err := Parse("~(" + text + ")"); err == nil && negated.Holds(values) == formula.Holds(values) ||
+			err != nil && len(text) < 10_000 {
 			t.Errorf("its negation agrees with it, or gives %v", err)
 		}
 	})

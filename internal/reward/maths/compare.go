@@ -62,7 +62,9 @@ func (e evaluator) equalRelations(a, b *node) bool {
 		return false
 	}
 	sides := slices.Concat(a.args, b.args)
-	if len(sides) > 4 || !a.has(opVariable) || !b.has(opVariable) || slices.ContainsFunc(sides, func(side *node) bool { return !side.bare().isScalar() || side.has(`\infty`) }) {
+	if len(sides) > 4 || !a.has(opVariable) || !b.has(opVariable) || slices.ContainsFunc(sides, func(side *node) bool {
+		return !side.bare().isScalar() || side.has(`\infty`)
+	}) {
 		return slices.EqualFunc(a.args, b.args, e.equal)
 	}
 	gap := func(r *node) *node { return apply("+", r.args[0], apply(opNegate, r.args[1])) }
@@ -81,7 +83,9 @@ func (e evaluator) equalRelations(a, b *node) bool {
 // inEachTrial passes over the trials in which neither side has a value, unless that is all of them.
 func (e evaluator) inEachTrial(a, b *node, agree func(x, y value) bool) bool {
 	count, both := 1, apply("", a, b)
-	e.integers, e.rounds, e.signed = both.has("!", `\binom`), both.has(`\floor`, `\ceil`), both.has("abs")
+	e.integers = both.has("!", `\binom`)
+	e.rounds = both.has(`\floor`, `\ceil`)
+	e.signed = both.has("abs")
 	switch {
 	case !both.has(opVariable):
 	case e.rounds || e.signed:

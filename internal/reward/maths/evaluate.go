@@ -22,7 +22,8 @@ type evaluator struct {
 }
 
 func (e evaluator) spend(work int) {
-	if *e.work -= work; *e.work < 0 {
+	*e.work -= work
+	if *e.work < 0 {
 		panic(ErrTooHard)
 	}
 }
@@ -69,7 +70,8 @@ func (e evaluator) value(n *node, angle bool) value {
 		args[i] = e.value(arg, angle)
 	}
 	v := e.operate(n.op, args[0], args[1], angle)
-	if e.spend(2); v.exact != nil {
+	e.spend(2)
+	if v.exact != nil {
 		words := (v.exact.Num().BitLen() + v.exact.Denom().BitLen()) / 64
 		e.spend(words * words / 256)
 	}
@@ -145,7 +147,10 @@ func function(op string, x value) value {
 		up := imaginary.times(x).exponential()
 		down := one.by(up)
 		sin, cos := up.plus(down.negated()).times(half).by(imaginary), up.plus(down).times(half)
-		ratio := map[string][2]value{`\sin`: {sin, one}, `\cos`: {cos, one}, `\tan`: {sin, cos}, `\cot`: {cos, sin}, `\sec`: {one, cos}, `\csc`: {one, sin}}[op]
+		ratio := map[string][2]value{
+			`\sin`: {sin, one}, `\cos`: {cos, one}, `\tan`: {sin, cos}, `\cot`: {cos, sin}, `\sec`: {one, cos},
+			`\csc`: {one, sin},
+		}[op]
 		return ratio[0].by(ratio[1])
 	}
 	panic(errSyntax) // such as a sum of tuples

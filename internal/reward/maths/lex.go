@@ -25,7 +25,8 @@ type token struct {
 var spellings = func() map[string]string {
 	m := map[string]string{}
 	for to, from := range map[string]string{
-		"":       `$ \$ ~ \, \; \: \! \quad \qquad \left \right \big \Big \bigl \bigr \Bigl \Bigr \bigg \Bigg \biggl \biggr \Biggl \Biggr \displaystyle \( \) \[ \] \mathbf \boldsymbol \mathit € £`,
+		"": `$ \$ ~ \, \; \: \! \quad \qquad \left \right \big \Big \bigl \bigr \Bigl \Bigr \bigg \Bigg \biggl ` +
+			`\biggr \Biggl \Biggr \displaystyle \( \) \[ \] \mathbf \boldsymbol \mathit € £`,
 		`\frac`:  `\dfrac \tfrac \cfrac`,
 		`\binom`: `\dbinom \tbinom`,
 		`\text`:  `\mbox \textbf \textit \textrm \textnormal \mathrm \operatorname`,
@@ -36,8 +37,10 @@ var spellings = func() map[string]string {
 		"°":      `\degree`,
 		"|":      `\vert \lvert \rvert`,
 		"<":      `\lt`, ">": `\gt`, "≤": `\le \leq \leqslant`, "≥": `\ge \geq \geqslant`,
-		`\pm`: `±`, `\mp`: `∓`, `\cup`: `∪`, `\in`: `∈`, `\infty`: `∞ inf infty infinity`, `\pi`: `π pi`, `\sqrt`: `√ sqrt`,
-		`\{`: `\lbrace`, `\}`: `\rbrace`, `\emptyset`: `\varnothing ∅`, ",": `; or \lor \vee`, "and": `and \land \wedge`,
+		`\pm`: `±`, `\mp`: `∓`, `\cup`: `∪`, `\in`: `∈`, `\infty`: `∞ inf infty infinity`, `\pi`: `π pi`,
+		`\sqrt`: `√ sqrt`,
+		`\{`:    `\lbrace`, `\}`: `\rbrace`, `\emptyset`: `\varnothing ∅`, ",": `; or \lor \vee`,
+		"and":     `and \land \wedge`,
 		`\lfloor`: `⌊`, `\rfloor`: `⌋`, `\lceil`: `⌈`, `\rceil`: `⌉`, `\floor`: "floor", `\ceil`: "ceil",
 		`\sin`: "sin", `\cos`: "cos", `\tan`: "tan", `\ln`: "ln", `\log`: "log", `\exp`: "exp",
 	} {
@@ -49,13 +52,19 @@ var spellings = func() map[string]string {
 }()
 
 var (
-	pairs = strings.NewReplacer(`\\`, ` \\ `, `\ `, " ", `\left.`, "", `\right.`, "", "**", "^", "<=", "≤", ">=", "≥", "²", "^{2}", "³", "^{3}",
+	pairs = strings.NewReplacer(`\\`, ` \\ `, `\ `, " ", `\left.`, "", `\right.`, "",
+		"**", "^", "<=", "≤", ">=", "≥", "²", "^{2}", "³", "^{3}",
 		`^\circ`, "°", `^{\circ}`, "°", `^ \circ`, "°")
 	// Thousands may be set apart by these anywhere, and by a bare comma only outside brackets.
 	grouped     = regexp.MustCompile(`^[1-9]\d{0,2}(?:(?:\{,\}|,\\! *|\\,|\\!| )\d{3})+(?:\.\d+)?`)
 	withCommas  = regexp.MustCompile(`^[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?`)
-	greekLetter = regexp.MustCompile(`^\\(?:var)?(?i:alpha|beta|gamma|delta|epsilon|zeta|eta|theta|kappa|lambda|mu|nu|xi|rho|sigma|tau|phi|chi|psi|omega|ell)$`)
-	bareUnit    = regexp.MustCompile(`^(?:[cmk]m|[km]g|ml|mph|ft|feet|foot|inch(?:es)?|square|cubic|sq|(?:meter|metre|mile|yard|degree|radian|dollar|cent|unit|second|minute|hour|day|week|year|gram|pound|liter)s?)$`)
+	greekLetter = regexp.MustCompile(
+		`^\\(?:var)?(?i:alpha|beta|gamma|delta|epsilon|zeta|eta|theta|kappa|` +
+			`lambda|mu|nu|xi|rho|sigma|tau|phi|chi|psi|omega|ell)$`)
+	bareUnit = regexp.MustCompile(
+		`^(?:[cmk]m|[km]g|ml|mph|ft|feet|foot|inch(?:es)?|square|cubic|sq|` +
+			`(?:meter|metre|mile|yard|degree|radian|dollar|cent|unit|` +
+			`second|minute|hour|day|week|year|gram|pound|liter)s?)$`)
 )
 
 func isDigit(c byte) bool  { return '0' <= c && c <= '9' }
@@ -106,7 +115,8 @@ func (l *lexer) read(text string) {
 }
 
 func (l *lexer) number(text string) (size int) {
-	if size = span(text, isDigit); size < len(text) && text[size] == '.' {
+	size = span(text, isDigit)
+	if size < len(text) && text[size] == '.' {
 		size += 1 + span(text[size+1:], isDigit)
 	} else if size < len(text) && size <= 3 {
 		long := len(grouped.FindString(text))

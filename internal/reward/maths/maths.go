@@ -88,14 +88,16 @@ func compare(x, y []token) (equal bool, err error) {
 		a, b = a.bare().union(), b.bare().union()
 	}
 	a, b = apply(opList, a.bare().members()...), apply(opList, b.bare().members()...)
-	if equal = e.equal(a, b); !equal && (a.has("%") || b.has("%")) {
+	equal = e.equal(a, b)
+	if !equal && (a.has("%") || b.has("%")) {
 		e.percent = 1
 		equal = e.equal(a, b)
 	}
 	return equal, nil
 }
 
-// isWords reports whether an answer is wholly text, or a word. Letters that are neighbours in the alphabet, as xyz, are a product.
+// isWords reports whether an answer is wholly text, or a word.
+// Letters that are neighbours in the alphabet, as xyz, are a product.
 func isWords(tokens []token) bool {
 	if len(tokens) == 1 && tokens[0].kind == words {
 		return true
@@ -121,14 +123,16 @@ func plain(text string) string {
 	}, textCommand.ReplaceAllString(text, "")), ".")
 }
 
-// Standard returns a spelling that only equal answers share: a fraction in its lowest terms, or else the answer with single spaces.
+// Standard returns a spelling that only equal answers share: a fraction in its lowest terms, or else the answer
+// with single spaces.
 func Standard(answer string) string {
 	if len(answer) > maxLength {
 		return answer
 	}
 	tokens := tokensOf(answer)
 	if n, err := parse(tokens); err == nil && !n.has(opVariable, "%") && n.bare().text == "" {
-		if v, err := (evaluator{work: new(maxWork / 1000)}).try(n); err == nil && v.exact != nil && v.exact.Num().BitLen() < 256 {
+		v, err := (evaluator{work: new(maxWork / 1000)}).try(n)
+		if err == nil && v.exact != nil && v.exact.Num().BitLen() < 256 {
 			return v.exact.RatString()
 		}
 	}

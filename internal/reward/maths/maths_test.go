@@ -129,8 +129,12 @@ func TestUnequal(t *testing.T) {
 }
 
 func TestWorkIsBounded(t *testing.T) {
-	for _, answer := range []string{"9^9^9^9", "(10^9)!", `e^{e^{e^{9}}}`, `\pi^{10^{15}}`, `2^{-10^{9}}`, strings.Repeat("1+", 5000) + "1", strings.Repeat(`\sin x+`, 250) + "1"} {
-		if equal, err := Equal(answer, "x"); equal || err != nil && !errors.Is(err, ErrTooHard) || err == nil && !strings.Contains(answer, "x") {
+	for _, answer := range []string{
+		"9^9^9^9", "(10^9)!", `e^{e^{e^{9}}}`, `\pi^{10^{15}}`, `2^{-10^{9}}`, strings.Repeat("1+", 5000) + "1",
+		strings.Repeat(`\sin x+`, 250) + "1",
+	} {
+		equal, err := Equal(answer, "x")
+		if equal || err != nil && !errors.Is(err, ErrTooHard) || err == nil && !strings.Contains(answer, "x") {
 			t.Errorf("%.40s gives %v, %v", answer, equal, err)
 		}
 	}
@@ -140,14 +144,18 @@ func TestWorkIsBounded(t *testing.T) {
 func rewritten(rng *rand.Rand, depth int) (a, b string) {
 	if depth == 0 {
 		n := 1 + rng.IntN(9)
-		leaves := [][2]string{{fmt.Sprint(n), fmt.Sprintf(`\frac{%d}{4}`, 4*n)}, {"x", "x"}, {`\pi`, `4\arctan 1`}, {fmt.Sprint(n, ".5"), fmt.Sprint(n, `\tfrac12`)}}
+		leaves := [][2]string{
+			{fmt.Sprint(n), fmt.Sprintf(`\frac{%d}{4}`, 4*n)}, {"x", "x"}, {`\pi`, `4\arctan 1`},
+			{fmt.Sprint(n, ".5"), fmt.Sprint(n, `\tfrac12`)},
+		}
 		leaf := leaves[rng.IntN(len(leaves))]
 		return leaf[0], leaf[1]
 	}
 	p, q := rewritten(rng, depth-1)
 	r, s := rewritten(rng, rng.IntN(depth))
 	rules := [][2]string{
-		{"A+B", "(B)+(A)"}, {"(A)(B)", `(B) \cdot (A)`}, {`\frac{A}{B}`, "(A)(B)^{-1}"}, {`\sqrt{(A)(B)}`, `\sqrt{A}\sqrt[4]{(B)^2}`},
+		{"A+B", "(B)+(A)"}, {"(A)(B)", `(B) \cdot (A)`}, {`\frac{A}{B}`, "(A)(B)^{-1}"},
+		{`\sqrt{(A)(B)}`, `\sqrt{A}\sqrt[4]{(B)^2}`},
 		{"(A+B)^2", "(A)^2+2(A)(B)+(B)^2"}, {`\ln((1+A)(1+B))`, `\ln(1+A)+\ln(1+B)`},
 	}
 	rule := rules[rng.IntN(len(rules))]
@@ -177,7 +185,8 @@ func FuzzEqual(f *testing.F) {
 		if back, errBack := Equal(b, a); forth != back && err == nil && errBack == nil {
 			t.Errorf("one way it is %t, and the other %t", forth, back)
 		}
-		if standard := Standard(a); standard == Standard(b) && standard != strings.Join(strings.Fields(a), " ") && !forth && err == nil {
+		standard := Standard(a)
+		if standard == Standard(b) && standard != strings.Join(strings.Fields(a), " ") && !forth && err == nil {
 			t.Errorf("both have the spelling %s", standard)
 		}
 	})

@@ -128,7 +128,8 @@ func (n *node) upright() *node {
 		}
 	}
 	at := slices.IndexFunc(r.args, func(side *node) bool { return side.op == opVariable })
-	if !only("<", "≤") || at < 0 || at > 1 || len(r.args) > at+2 || apply("", slices.Delete(slices.Clone(r.args), at, at+1)...).has(opVariable) {
+	if !only("<", "≤") || at < 0 || at > 1 || len(r.args) > at+2 ||
+		apply("", slices.Delete(slices.Clone(r.args), at, at+1)...).has(opVariable) {
 		return r
 	}
 	var low, high *node
@@ -172,7 +173,9 @@ func (n *node) union() *node {
 // conjunction reads a list that "and" joins. A lower and an upper bound become their interval.
 func (n *node) conjunction() *node {
 	variable, sets := n.ranges()
-	if variable == nil || slices.ContainsFunc(sets, func(set *node) bool { return set.op != opTuple || len(set.args) != 2 }) {
+	if variable == nil || slices.ContainsFunc(sets, func(set *node) bool {
+		return set.op != opTuple || len(set.args) != 2
+	}) {
 		return n
 	}
 	slices.SortStableFunc(sets, func(a, b *node) int { return b.args[1].infinity() - a.args[1].infinity() })

@@ -19,7 +19,8 @@ func parse(tokens []token) (n *node, err error) {
 	defer catch(&err)
 	p := parser{tokens: slices.Clone(tokens)}
 	members := p.members()
-	if p.need(len(p.tokens) == 0); len(members) == 1 {
+	p.need(len(p.tokens) == 0)
+	if len(members) == 1 {
 		return members[0], nil
 	}
 	if p.sawAnd {
@@ -97,7 +98,8 @@ func (p *parser) measure() *node {
 	n := p.sum()
 	for p.sees(words) || p.sees("/", words) {
 		p.take("/")
-		if p.need(!strings.ContainsAny(p.next(), "0123456789")); p.take("^") {
+		p.need(!strings.ContainsAny(p.next(), "0123456789"))
+		if p.take("^") {
 			p.argument()
 		}
 	}
@@ -128,7 +130,8 @@ func (p *parser) product() *node {
 }
 
 func (p *parser) startsFactor() bool {
-	return p.sees(number) || p.sees(letter) || p.at(functions...) || p.at("(", "{", `\frac`, `\sqrt`, `\binom`, `\pi`, `\lfloor`, `\lceil`) || p.at("|") && !p.inBars
+	return p.sees(number) || p.sees(letter) || p.at(functions...) ||
+		p.at("(", "{", `\frac`, `\sqrt`, `\binom`, `\pi`, `\lfloor`, `\lceil`) || p.at("|") && !p.inBars
 }
 
 func (p *parser) signed() *node {
@@ -161,7 +164,8 @@ func (p *parser) argument() *node {
 		return p.atom()
 	}
 	digits := p.tokens[0].text
-	if p.need(digits[0] != '.'); len(digits) > 1 {
+	p.need(digits[0] != '.')
+	if len(digits) > 1 {
 		p.tokens[0].text = digits[1:]
 	} else {
 		p.next()
@@ -272,10 +276,13 @@ func (p *parser) number() *node {
 	return n
 }
 
-// isPlainFraction reports whether a fraction of two whole numbers comes next, as in a mixed number. That is at most 7 tokens.
+// isPlainFraction reports whether a fraction of two whole numbers comes next, as in a mixed number.
+// That is at most 7 tokens.
 func (p *parser) isPlainFraction() bool {
 	defer catch(new(error))
-	return !slices.ContainsFunc(p.atom().args, func(part *node) bool { return part.bare().op != opNumber || !part.bare().value.IsInt() })
+	return !slices.ContainsFunc(p.atom().args, func(part *node) bool {
+		return part.bare().op != opNumber || !part.bare().value.IsInt()
+	})
 }
 
 func (p *parser) decimal(digits string) *node {
@@ -290,7 +297,8 @@ func (p *parser) call() *node {
 	op := p.next()
 	var base, exponent *node
 	if op == `\log` {
-		if base = whole(10); p.take("_") {
+		base = whole(10)
+		if p.take("_") {
 			base = p.argument()
 		}
 	}

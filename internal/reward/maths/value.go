@@ -117,7 +117,8 @@ func (v value) by(w value) value {
 }
 
 func (v value) exponential() value {
-	if v = v.rounded(); v.size() > math.Log2(maxBits) || v.radius > -1 {
+	v = v.rounded()
+	if v.size() > math.Log2(maxBits) || v.radius > -1 {
 		panic(ErrTooHard)
 	}
 	e := v.exp()
@@ -163,7 +164,8 @@ func (v value) power(w value) value {
 	case r != nil && r.IsInt():
 		return v.wholePower(r.Num())
 	case v.mayBeZero():
-		if w = w.rounded(); w.re.Sign() <= 0 || v.exact == nil && v.radius > -2*certainBits {
+		w = w.rounded()
+		if w.re.Sign() <= 0 || v.exact == nil && v.radius > -2*certainBits {
 			panic(errUndefined)
 		}
 		return integer(0)
@@ -200,7 +202,8 @@ func (v value) wholePower(n *big.Int) value {
 	}
 	result := integer(1)
 	for bit := n.BitLen() - 1; bit >= 0; bit-- {
-		if result = result.times(result); n.Bit(bit) == 1 {
+		result = result.times(result)
+		if n.Bit(bit) == 1 {
 			result = result.times(v)
 		}
 	}

@@ -68,7 +68,8 @@ func (p *Pool) Call(ctx context.Context, keywords map[string]any) (json.RawMessa
 	select {
 	case w = <-p.idle:
 	default:
-		if w, err = p.start(ctx); err != nil {
+		w, err = p.start(ctx)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -76,7 +77,8 @@ func (p *Pool) Call(ctx context.Context, keywords map[string]any) (json.RawMessa
 	if err != nil {
 		return nil, err
 	}
-	if p.idle <- w; r.Error != "" {
+	p.idle <- w
+	if r.Error != "" {
 		return nil, errors.New(r.Error)
 	}
 	return r.Value, nil
@@ -109,10 +111,14 @@ type reply struct {
 
 func (p *Pool) start(ctx context.Context) (_ *worker, err error) {
 	life, kill := context.WithCancel(context.Background())
-	w := &worker{cmd: child.Command(life, p.Python, "-u", "-c", program, p.Path, p.Name, fmt.Sprint(p.Limit.Seconds())), kill: kill}
+	w := &worker{
+		cmd:  child.Command(life, p.Python, "-u", "-c", program, p.Path, p.Name, fmt.Sprint(p.Limit.Seconds())),
+		kill: kill,
+	}
 	// The seed keeps the order of sets the same from run to run, unless the user has set another.
 	w.cmd.Env, w.cmd.Stderr = append([]string{"PYTHONHASHSEED=0"}, os.Environ()...), p.Log
-	if w.requests, err = w.cmd.StdinPipe(); err == nil {
+	w.requests, err = w.cmd.StdinPipe()
+	if err == nil {
 		w.replies, err = w.cmd.StdoutPipe()
 	}
 	if err == nil {

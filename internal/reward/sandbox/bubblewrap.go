@@ -22,12 +22,14 @@ func Bubblewrap(ctx context.Context, python string, l Limits) (Runner, error) {
 	if err != nil {
 		return nil, errors.New("bubblewrap's bwrap is not on the PATH")
 	}
-	out, err := exec.CommandContext(ctx, python, "-I", "-c", `import sys; print(sys.executable, sys.prefix, sys.base_prefix, sep="\n")`).Output()
+	out, err := exec.CommandContext(ctx, python, "-I", "-c", `import sys; `+
+		`print(sys.executable, sys.prefix, sys.base_prefix, sep="\n")`).Output()
 	paths := strings.Split(strings.TrimSpace(string(out)), "\n")
 	if err != nil || len(paths) != 3 {
 		return nil, errors.Join(fmt.Errorf("%s does not run as Python", python), err)
 	}
-	args := []string{bwrap, "--unshare-all", "--unshare-user", "--disable-userns", "--die-with-parent", "--new-session", "--hostname", "sandbox",
+	args := []string{bwrap, "--unshare-all", "--unshare-user", "--disable-userns", "--die-with-parent", "--new-session",
+		"--hostname", "sandbox",
 		"--dev", "/dev", "--size", strconv.Itoa(l.MemoryMB << 20), "--tmpfs", "/tmp", "--chdir", "/tmp",
 		"--size", strconv.Itoa(sharedMemoryBytes), "--tmpfs", "/dev/shm",
 		// /dev/stdin leads here. A container may not mount /proc, so the program's input is a file by this name.
@@ -41,7 +43,8 @@ func Bubblewrap(ctx context.Context, python string, l Limits) (Runner, error) {
 			}
 		}
 	}
-	args = append(args, "--ro-bind-try", "/etc/alternatives", "/etc/alternatives", "--ro-bind-try", "/etc/ld.so.cache", "/etc/ld.so.cache",
+	args = append(args, "--ro-bind-try", "/etc/alternatives", "/etc/alternatives", "--ro-bind-try",
+		"/etc/ld.so.cache", "/etc/ld.so.cache",
 		"--remount-ro", "/dev", "--remount-ro", "/", "--")
 	r := local{args, paths[0], l}
 	return r, r.try(ctx)
@@ -64,7 +67,8 @@ func (r local) try(ctx context.Context) error {
 		err = errors.New(strings.TrimSpace(o.Stderr))
 	}
 	if err != nil {
-		return fmt.Errorf("a trial of %s under bubblewrap failed (%w); it needs version 0.8 or later, user namespaces, "+
+		return fmt.Errorf("a trial of %s under bubblewrap failed (%w); "+
+			"it needs version 0.8 or later, user namespaces, "+
 			"and under root a bwrap and a Python that the user nobody may run", r.python, err)
 	}
 	return nil

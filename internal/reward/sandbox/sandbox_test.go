@@ -44,7 +44,8 @@ func blocked(t *testing.T, program, cause string) {
 
 func TestAProgramHasItsInputAndAFreshFolder(t *testing.T) {
 	for range 2 {
-		if o := run(t, limits, "import os; print(input(), os.listdir()); open('left', 'w').close()"); o != (Outcome{Stdout: "input []\n"}) {
+		o := run(t, limits, "import os; print(input(), os.listdir()); open('left', 'w').close()")
+		if o != (Outcome{Stdout: "input []\n"}) {
 			t.Errorf("got %+v", o)
 		}
 	}
@@ -71,7 +72,8 @@ func survivors(mark string) (count int) {
 func TestAnEndlessLoopIsEnded(t *testing.T) {
 	l, mark := limits, rand.Text()
 	l.Time = time.Second
-	o := run(t, l, "import os, signal\nsignal.signal(signal.SIGTERM, signal.SIG_IGN)\nos.fork() or os.setsid()\nwhile True: pass # "+mark)
+	o := run(t, l, "import os, signal\nsignal.signal(signal.SIGTERM, signal.SIG_IGN)\nos.fork() or os.setsid()\n"+
+		"while True: pass # "+mark)
 	if !o.TimedOut || survivors(mark) > 0 {
 		t.Errorf("got %+v, and %d processes are left", o, survivors(mark))
 	}
@@ -101,7 +103,8 @@ func TestMemoryIsCapped(t *testing.T) {
 		"x = b'a' * (400 << 20)": "MemoryError",
 		"for i in range(40): open(str(i), 'wb').write(bytes(10 << 20))":     "No space left",
 		"import resource; resource.setrlimit(resource.RLIMIT_AS, (-1, -1))": "not allowed",
-		"open('/dev/shm/x', 'wb').write(bytes(20 << 20))":                   "No space left", "open('/dev/x', 'w')": "Read-only", "open('/x', 'w')": "Read-only",
+		"open('/dev/shm/x', 'wb').write(bytes(20 << 20))":                   "No space left",
+		"open('/dev/x', 'w')": "Read-only", "open('/x', 'w')": "Read-only",
 	} {
 		if o := run(t, limits, program); !o.Failed || !strings.Contains(o.Stderr, cause) {
 			t.Errorf("%s gives %+v", program, o)
@@ -127,7 +130,8 @@ func TestTheUsersFilesAndVariablesAreHidden(t *testing.T) {
 	defer os.Remove(secret.Name())
 	blocked(t, fmt.Sprintf("open(%q).read()", secret.Name()), "FileNotFoundError")
 	t.Setenv("SECRET", "x")
-	if o := run(t, limits, "import os; print('SECRET' in os.environ, os.listdir('/proc'), os.listdir('/proc/self'))"); o.Stdout != "False ['self'] ['fd']\n" {
+	o := run(t, limits, "import os; print('SECRET' in os.environ, os.listdir('/proc'), os.listdir('/proc/self'))")
+	if o.Stdout != "False ['self'] ['fd']\n" {
 		t.Errorf("got %+v", o)
 	}
 }
@@ -138,5 +142,7 @@ func TestThereIsNoNetwork(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer listener.Close()
-	blocked(t, fmt.Sprintf("import socket; socket.create_connection(('127.0.0.1', %d))", listener.Addr().(*net.TCPAddr).Port), "ConnectionRefusedError")
+	blocked(t,
+		fmt.Sprintf("import socket; socket.create_connection(('127.0.0.1', %d))", listener.Addr().(*net.TCPAddr).Port),
+		"ConnectionRefusedError")
 }

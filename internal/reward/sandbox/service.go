@@ -29,13 +29,20 @@ func (s service) Run(ctx context.Context, program, stdin string) (Outcome, error
 			ReturnCode             int `json:"return_code"`
 		} `json:"run_result"`
 	}
-	request := map[string]any{"language": "python", "code": program, "stdin": stdin, "run_timeout": s.limits.Time.Seconds(), "memory_limit_MB": s.limits.MemoryMB}
+	request := map[string]any{
+		"language": "python", "code": program, "stdin": stdin, "run_timeout": s.limits.Time.Seconds(),
+		"memory_limit_MB": s.limits.MemoryMB,
+	}
 	if err := s.Post(ctx, request, &reply); err != nil {
 		return Outcome{}, err
 	}
 	run := reply.Run
 	if reply.Status == "SandboxError" || run.Status != "Finished" && run.Status != "TimeLimitExceeded" {
-		return Outcome{}, fmt.Errorf("%s did not run the program: %.200q", s.Service, reply.Status+" "+reply.Message+run.Stderr)
+		return Outcome{}, fmt.Errorf("%s did not run the program: %.200q",
+			s.Service, reply.Status+" "+reply.Message+run.Stderr)
 	}
-	return Outcome{run.Stdout, run.Stderr, run.ReturnCode != 0, run.Status != "Finished", max(len(run.Stdout), len(run.Stderr)) > s.limits.OutputBytes}, nil
+	return Outcome{
+		run.Stdout, run.Stderr, run.ReturnCode != 0, run.Status != "Finished",
+		max(len(run.Stdout), len(run.Stderr)) > s.limits.OutputBytes,
+	}, nil
 }

@@ -25,7 +25,8 @@ type Capped struct {
 
 func (c *Capped) Write(p []byte) (int, error) {
 	room := c.Limit - len(c.Bytes)
-	if c.Bytes = append(c.Bytes, p[:min(room, len(p))]...); len(p) > room {
+	c.Bytes = append(c.Bytes, p[:min(room, len(p))]...)
+	if len(p) > room {
 		c.Full()
 	}
 	return len(p), nil

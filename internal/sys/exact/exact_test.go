@@ -23,7 +23,8 @@ func TestCloseToTheStandardLibrary(t *testing.T) {
 }
 
 func TestLimits(t *testing.T) {
-	if Exp(0) != 1 || Log(1) != 0 || Exp(math.Inf(-1)) != 0 || !math.IsInf(Exp(1000), 1) || !math.IsInf(Log(0), -1) || !math.IsNaN(Log(-1)) {
+	if Exp(0) != 1 || Log(1) != 0 || Exp(math.Inf(-1)) != 0 || !math.IsInf(Exp(1000), 1) || !math.IsInf(Log(0), -1) ||
+		!math.IsNaN(Log(-1)) {
 		t.Error(Exp(0), Log(1), Exp(math.Inf(-1)), Exp(1000), Log(0), Log(-1))
 	}
 }

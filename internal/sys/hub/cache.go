@@ -73,7 +73,9 @@ func (c cache) setRef(revision, commit string) error {
 	if c.commitOf(revision) == commit {
 		return nil
 	}
-	return replace(c.ref(revision), func(temporary string) error { return os.WriteFile(temporary, []byte(commit), 0o666) })
+	return replace(c.ref(revision), func(temporary string) error {
+		return os.WriteFile(temporary, []byte(commit), 0o666)
+	})
 }
 
 // lock takes a blob's lock, and calls waiting first if another process has it.

@@ -39,7 +39,8 @@ func (c *client) list(ctx context.Context, attempts int) (listing, error) {
 		SHA      string
 		Siblings []struct{ Rfilename string }
 	}
-	address := fmt.Sprintf("%s/api/%s/%s/revision/%s", c.settings.endpoint, c.repo.kind(), c.repo.name, url.PathEscape(c.repo.revision))
+	address := fmt.Sprintf("%s/api/%s/%s/revision/%s",
+		c.settings.endpoint, c.repo.kind(), c.repo.name, url.PathEscape(c.repo.revision))
 	err := c.retry(ctx, attempts, func() error {
 		ctx, cancel := context.WithTimeoutCause(ctx, c.settings.lookupTimeout, errSlowLookup)
 		defer cancel()
@@ -53,7 +54,8 @@ func (c *client) list(ctx context.Context, attempts int) (listing, error) {
 			return newNetworkError(ctx, err)
 		}
 		if json.Unmarshal(data, &body) != nil || !commitHash.MatchString(body.SHA) {
-			return fmt.Errorf("%s answers, but not as the hub does; check HF_ENDPOINT and any proxy", c.settings.endpoint.Host)
+			return fmt.Errorf("%s answers, but not as the hub does; check HF_ENDPOINT and any proxy",
+				c.settings.endpoint.Host)
 		}
 		return nil
 	})
@@ -75,7 +77,10 @@ var safeEtag = regexp.MustCompile(`^\w[\w-]{0,127}$`)
 
 func (c *client) describe(ctx context.Context, commit, name string) (remoteFile, error) {
 	escaped := (&url.URL{Path: name}).EscapedPath()
-	file := remoteFile{name: name, address: fmt.Sprintf("%s/%s/resolve/%s/%s", c.settings.endpoint, c.repo.path(), commit, escaped), size: -1}
+	file := remoteFile{
+		name: name, address: fmt.Sprintf("%s/%s/resolve/%s/%s", c.settings.endpoint, c.repo.path(), commit, escaped),
+		size: -1,
+	}
 	err := c.retry(ctx, maxAttempts, func() error {
 		ctx, cancel := context.WithTimeoutCause(ctx, c.settings.lookupTimeout, errSlowLookup)
 		defer cancel()
@@ -87,7 +92,8 @@ func (c *client) describe(ctx context.Context, commit, name string) (remoteFile,
 		header := response.Header
 		file.etag = strings.Trim(strings.TrimPrefix(cmp.Or(header.Get("X-Linked-Etag"), header.Get("ETag")), "W/"), `"`)
 		if !safeEtag.MatchString(file.etag) {
-			return fmt.Errorf("%s gives no usable ETag (%q); check HF_ENDPOINT and any proxy", c.settings.endpoint.Host, file.etag)
+			return fmt.Errorf("%s gives no usable ETag (%q); check HF_ENDPOINT and any proxy",
+				c.settings.endpoint.Host, file.etag)
 		}
 		if size, err := strconv.ParseUint(header.Get("X-Linked-Size"), 10, 63); err == nil {
 			file.size = int64(size)

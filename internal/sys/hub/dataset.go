@@ -15,14 +15,16 @@ import (
 // Splits holds the data files of a data set's two sides, each in the order of their names.
 type Splits struct{ Train, Test []string }
 
-// ResolveDataset returns the files of a folder, or else of owner/name[@revision] on the hub, which it downloads unless the cache has them.
+// ResolveDataset returns the files of a folder, or else of owner/name[@revision] on the hub, which it downloads unless
+// the cache has them.
 func ResolveDataset(ctx context.Context, name, subset string, progress io.Writer) (Splits, error) {
 	if info, err := os.Stat(name); err == nil && info.IsDir() {
 		return splitsIn(name, subset)
 	}
 	r, err := parseRepo(name)
 	if err != nil {
-		return Splits{}, notFound("there is no file or folder %s; check the path, or name a data set on the hub as owner/name", name)
+		return Splits{}, notFound("there is no file or folder %s; "+
+			"check the path, or name a data set on the hub as owner/name", name)
 	}
 	s, err := readSettings()
 	if err != nil {
@@ -32,7 +34,8 @@ func ResolveDataset(ctx context.Context, name, subset string, progress io.Writer
 	f := newFetcher(r, s, progress)
 	defer f.client.close()
 	var l listing
-	if err = fmt.Errorf("%s forbids a download", s.offlineBy); s.offlineBy == "" {
+	err = fmt.Errorf("%s forbids a download", s.offlineBy)
+	if s.offlineBy == "" {
 		l, err = f.client.list(ctx, maxAttempts)
 	}
 	if commit := f.cache.commitOf(r.revision); err != nil && commit != "" && ctx.Err() == nil {
@@ -90,5 +93,6 @@ func chooseSplits(where string, names []string, subset string) (Splits, error) {
 			}
 		}
 	}
-	return Splits{}, notFound("%s has no data file named train or test in the folders %q; name another subset", where, folders)
+	return Splits{}, notFound("%s has no data file named train or test in the folders %q; name another subset",
+		where, folders)
 }

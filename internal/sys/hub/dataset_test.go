@@ -11,8 +11,9 @@ import (
 func TestADatasetIsDownloadedAndFoundAgainOffline(t *testing.T) {
 	h := newFakeHub(t)
 	h.files = map[string]string{
-		"main/train-00001-of-00002.parquet": "b", "main/train-00000-of-00002.parquet": "a", "main/test-00000-of-00001.parquet": "c",
-		"other/train.jsonl": "d", "main/training_notes.parquet": "e", "README.md": "f",
+		"main/train-00001-of-00002.parquet": "b", "main/train-00000-of-00002.parquet": "a",
+		"main/test-00000-of-00001.parquet": "c",
+		"other/train.jsonl":                "d", "main/training_notes.parquet": "e", "README.md": "f",
 	}
 	// The hub has a data set under these addresses alone.
 	h.failWith(func(w http.ResponseWriter, r *http.Request) bool {
@@ -35,14 +36,16 @@ func TestADatasetIsDownloadedAndFoundAgainOffline(t *testing.T) {
 		}
 		return text
 	}
-	if got := contents("") + contents("other"); got != "ab;c;d;;" || !strings.Contains(namesIn(filepath.Join(h.home, "hub")), "datasets--acme--tiny") {
+	got := contents("") + contents("other")
+	if got != "ab;c;d;;" || !strings.Contains(namesIn(filepath.Join(h.home, "hub")), "datasets--acme--tiny") {
 		t.Errorf("got %s", got)
 	}
 	_, err := ResolveDataset(t.Context(), "acme/other", "", io.Discard)
 	wantError(t, err, "nor a dataset")
 
 	t.Setenv("HF_HUB_OFFLINE", "1")
-	if h.requests(); contents("") != "ab;c;" || len(h.requests()) > 0 {
+	h.requests()
+	if contents("") != "ab;c;" || len(h.requests()) > 0 {
 		t.Error("the cached copy is not used")
 	}
 	_, err = ResolveDataset(t.Context(), model, "missing", io.Discard)

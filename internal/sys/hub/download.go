@@ -16,7 +16,8 @@ import (
 	"time"
 )
 
-var errCorrupt = errors.New("what arrived does not match the hub's checksum; run again, and if it recurs check HF_ENDPOINT and any proxy")
+var errCorrupt = errors.New("what arrived does not match the hub's checksum; " +
+	"run again, and if it recurs check HF_ENDPOINT and any proxy")
 
 // fetch puts the named files of a commit into its snapshot, and shows its progress on out.
 func (f *fetcher) fetch(ctx context.Context, commit string, names []string, out io.Writer) error {
@@ -105,7 +106,8 @@ func (c *client) download(ctx context.Context, file remoteFile, path string, sho
 	}
 	defer out.Close()
 	p := &partial{file: out, show: show}
-	if p.size, err = out.Seek(0, io.SeekEnd); err != nil {
+	p.size, err = out.Seek(0, io.SeekEnd)
+	if err != nil {
 		return err
 	}
 	for {
@@ -154,7 +156,8 @@ func (c *client) transfer(ctx context.Context, file remoteFile, p *partial) erro
 	defer watchdog.Stop()
 
 	response, err := c.send(ctx, http.MethodGet, file.address, p.size)
-	if refusal, ok := errors.AsType[*statusError](err); ok && refusal.status == http.StatusRequestedRangeNotSatisfiable && p.size > 0 {
+	refusal, ok := errors.AsType[*statusError](err)
+	if ok && refusal.status == http.StatusRequestedRangeNotSatisfiable && p.size > 0 {
 		return nil // p is whole or too long; the checksum tells which
 	}
 	if err != nil {

@@ -76,7 +76,8 @@ func TestAStalledDownloadIsGivenUp(t *testing.T) {
 	h.storageAnswers(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
 	c := h.fetcher(model, nil).client
 	c.settings.stallTimeout = time.Millisecond
-	err := c.download(t.Context(), remoteFile{address: h.storage.URL + "/storage/x", size: 9}, h.path("x"), func(int64) {})
+	err := c.download(t.Context(), remoteFile{address: h.storage.URL + "/storage/x", size: 9},
+		h.path("x"), func(int64) {})
 	wantError(t, err, "HF_HUB_DOWNLOAD_TIMEOUT")
 }
 
@@ -116,7 +117,8 @@ func TestWrongContentIsNotKept(t *testing.T) {
 		})
 		_, err := h.try(model)
 		wantError(t, err, name+": what arrived does not match")
-		if left := namesIn(h.path("blobs")); strings.Contains(left, etagOf(name, h.files[name])) || namesIn(h.path("refs")) != "" {
+		left := namesIn(h.path("blobs"))
+		if strings.Contains(left, etagOf(name, h.files[name])) || namesIn(h.path("refs")) != "" {
 			t.Errorf("the bad %s left a ref, or one of the blobs %s", name, left)
 		}
 	}

@@ -68,7 +68,8 @@ func newStatusError(response *http.Response) error {
 // transient reports whether another try might succeed, and the least pause before it.
 func transient(err error) (pause time.Duration, ok bool) {
 	if e, ok := errors.AsType[*statusError](err); ok {
-		return e.retryAfter, e.status >= 500 || e.status == http.StatusRequestTimeout || e.status == http.StatusTooManyRequests
+		return e.retryAfter, e.status >= 500 || e.status == http.StatusRequestTimeout ||
+			e.status == http.StatusTooManyRequests
 	}
 	_, ok = errors.AsType[*networkError](err)
 	return 0, ok
@@ -102,10 +103,12 @@ func (f *fetcher) explain(err error) error {
 		return err
 	}
 	if _, ok := transient(err); ok {
-		return fmt.Errorf("downloading %s: %w; check the network and HF_ENDPOINT, then run again to go on from there", f.repo, err)
+		return fmt.Errorf("downloading %s: %w; check the network and HF_ENDPOINT, then run again to go on from there",
+			f.repo, err)
 	}
 	if _, ok := errors.AsType[*fs.PathError](err); ok {
-		return fmt.Errorf("downloading %s: %w; set HF_HOME to a folder that you may write, on a disk with room", f.repo, err)
+		return fmt.Errorf("downloading %s: %w; set HF_HOME to a folder that you may write, on a disk with room",
+			f.repo, err)
 	}
 	if refusal, ok := errors.AsType[*statusError](err); ok {
 		access := "set HF_TOKEN"
@@ -114,13 +117,17 @@ func (f *fetcher) explain(err error) error {
 		}
 		switch {
 		case refusal.code == "GatedRepo":
-			return notFound("%s is gated; ask for access at %s/%s, and %s", f.repo, f.settings.endpoint.Redacted(), f.repo.path(), access)
+			return notFound("%s is gated; ask for access at %s/%s, and %s",
+				f.repo, f.settings.endpoint.Redacted(), f.repo.path(), access)
 		case refusal.code == "RevisionNotFound":
-			return notFound("%s has no revision %s; give a branch, a tag or a commit that it has", f.repo.name, f.repo.revision)
+			return notFound("%s has no revision %s; give a branch, a tag or a commit that it has",
+				f.repo.name, f.repo.revision)
 		case refusal.code == "EntryNotFound":
 			return notFound("%s lacks a file that it needs (%v); try another revision", f.repo, err)
-		case refusal.status == http.StatusUnauthorized, refusal.status == http.StatusForbidden, refusal.status == http.StatusNotFound:
-			return notFound("%s is neither a folder nor a %s that the hub will give (%v); check the spelling, or if the %[2]s is private, %[4]s",
+		case refusal.status == http.StatusUnauthorized, refusal.status == http.StatusForbidden,
+			refusal.status == http.StatusNotFound:
+			return notFound("%s is neither a folder nor a %s that the hub will give (%v); "+
+				"check the spelling, or if the %[2]s is private, %[4]s",
 				f.repo, strings.TrimSuffix(f.repo.kind(), "s"), err, access)
 		}
 	}

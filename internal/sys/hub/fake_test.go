@@ -57,7 +57,8 @@ func newFakeHub(t *testing.T) *fakeHub {
 func clearEnvironment(t *testing.T) string {
 	for _, variable := range os.Environ() {
 		name, _, _ := strings.Cut(variable, "=")
-		if strings.HasPrefix(name, "HF_") || strings.HasPrefix(name, "HUGGING") || name == "TRANSFORMERS_OFFLINE" || name == "XDG_CACHE_HOME" {
+		if strings.HasPrefix(name, "HF_") || strings.HasPrefix(name, "HUGGING") || name == "TRANSFORMERS_OFFLINE" ||
+			name == "XDG_CACHE_HOME" {
 			t.Setenv(name, "") // restores it after the test
 			must(t, os.Unsetenv(name))
 		}

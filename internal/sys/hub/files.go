@@ -31,12 +31,14 @@ func chooseFiles(names []string) (small, weights []string, err error) {
 			return !isWeights(name) || strings.Contains(name, "/")
 		})
 		if len(weights) == 0 {
-			return nil, nil, errors.New("has no safetensors weights; treepo does not read .bin or GGUF files, so name a repository that has them")
+			return nil, nil, errors.New("has no safetensors weights; " +
+				"treepo does not read .bin or GGUF files, so name a repository that has them")
 		}
 	}
 	for _, name := range []string{"config.json", "tokenizer.json"} {
 		if !slices.Contains(names, name) {
-			return nil, nil, fmt.Errorf("has no %s; name a whole model, or save this one with transformers and give its folder", name)
+			return nil, nil, fmt.Errorf(
+				"has no %s; name a whole model, or save this one with transformers and give its folder", name)
 		}
 		small = append(small, name)
 	}
@@ -67,7 +69,8 @@ func readShardNames(snapshot string) ([]string, error) {
 	shards := slices.Compact(slices.Sorted(maps.Values(index.WeightMap)))
 	for _, name := range shards {
 		if !isWeights(name) {
-			return nil, notFound("%s names %q, which is not a safetensors file inside the repository; try another revision of the model", path, name)
+			return nil, notFound("%s names %q, which is not a safetensors file inside the repository; "+
+				"try another revision of the model", path, name)
 		}
 	}
 	return shards, nil

@@ -96,7 +96,8 @@ func parseRepo(model string) (repo, error) {
 	case strings.Contains(model, "://"):
 		return repo{}, notFound("%s is a web address; name the model as owner/name, and a mirror in HF_ENDPOINT", model)
 	case !repoName.MatchString(name) || strings.Contains(name, "--") || strings.Contains(name, ".."):
-		return repo{}, notFound("there is no folder %s; check the path, or name a model on the hub as owner/name", model)
+		return repo{}, notFound("there is no folder %s; check the path, or name a model on the hub as owner/name",
+			model)
 	case !staysInside(revision):
 		return repo{}, notFound("%s has no valid revision after the @; give a branch, a tag or a commit", model)
 	}
@@ -120,7 +121,8 @@ func (f *fetcher) resolve(ctx context.Context) (string, error) {
 	cached, whole := f.cache.lookUp(f.repo.revision)
 	if f.settings.offlineBy != "" {
 		if !whole {
-			return "", notFound("%s is not a folder, nor wholly in the cache at %s, and %s forbids a download; check the name, or unset the variable",
+			return "", notFound("%s is not a folder, nor wholly in the cache at %s, and %s forbids a download; "+
+				"check the name, or unset the variable",
 				f.repo, f.settings.cacheRoot, f.settings.offlineBy)
 		}
 		return cached, nil
@@ -160,7 +162,8 @@ func (f *fetcher) fetchModel(ctx context.Context, l listing) error {
 		return err
 	}
 	if len(weights) == 0 {
-		if weights, err = readShardNames(f.cache.snapshot(l.commit)); err != nil {
+		weights, err = readShardNames(f.cache.snapshot(l.commit))
+		if err != nil {
 			return err
 		}
 	}

@@ -42,7 +42,8 @@ func TestWhatIsCachedIsNotFetched(t *testing.T) {
 	h.change(func() { h.commit, h.files["config.json"] = strings.Repeat("b", 40), "new" })
 	second, _ := h.get(model)
 	h.wantRanges()
-	if read(t, first+"/config.json") != `{"a": 1}` || read(t, second+"/config.json") != "new" || read(t, h.path("refs", "main")) != h.commit {
+	if read(t, first+"/config.json") != `{"a": 1}` || read(t, second+"/config.json") != "new" ||
+		read(t, h.path("refs", "main")) != h.commit {
 		t.Error("the new commit did not get a snapshot of its own, and the ref")
 	}
 
@@ -69,8 +70,11 @@ func TestRevisions(t *testing.T) {
 func shard(h *fakeHub, second string) {
 	h.change(func() {
 		delete(h.files, singleWeights)
-		h.files["one.safetensors"], h.files["two.safetensors"], h.files["consolidated.safetensors"] = "1", "2", "12"
-		h.files[shardIndex] = fmt.Sprintf(`{"weight_map": {"a": "one.safetensors", "b": "one.safetensors", "c": %q}}`, second)
+		h.files["one.safetensors"] = "1"
+		h.files["two.safetensors"] = "2"
+		h.files["consolidated.safetensors"] = "12"
+		h.files[shardIndex] = fmt.Sprintf(`{"weight_map": {"a": "one.safetensors", "b": "one.safetensors", "c": %q}}`,
+			second)
 	})
 }
 
@@ -145,11 +149,13 @@ func TestFoldersAndBadNames(t *testing.T) {
 	}
 	for name, want := range map[string]string{
 		"": "no model is given", model + "/config.json": "is a file", h.hub.URL + "/" + model: "is a web address",
-		"tiny": "no folder tiny", "./a/b": "no folder", "a/b/c": "no folder", "a--b/c": "no folder", "a/..": "no folder",
+		"tiny": "no folder tiny", "./a/b": "no folder", "a/b/c": "no folder", "a--b/c": "no folder",
+		"a/..": "no folder",
 		"a/b@": "no valid revision", "a/b@../c": "no valid revision",
 	} {
 		_, err := Resolve(t.Context(), name, nil)
-		if wantError(t, err, want); !errors.Is(err, ErrNotFound) {
+		wantError(t, err, want)
+		if !errors.Is(err, ErrNotFound) {
 			t.Errorf("%q: %v is not ErrNotFound", name, err)
 		}
 	}
@@ -185,16 +191,20 @@ func TestErrorsNameTheCure(t *testing.T) {
 		{"lacks a file", model, func(h *fakeHub) { shard(h, "three.safetensors") }, true},
 		{"not a safetensors file inside", model, func(h *fakeHub) { shard(h, "../two.safetensors") }, true},
 		{"run again", model, answering("GET", func(w http.ResponseWriter) { refuse(w, 429, "") }), false},
-		{"not as the hub does", model, answering("GET", func(w http.ResponseWriter) { fmt.Fprint(w, "<html>Sign in") }), false},
-		{"not as the hub does", model, answering("GET", func(w http.ResponseWriter) { fmt.Fprint(w, `{"sha": "../x"}`) }), false},
-		{"no usable ETag", model, answering("HEAD", func(w http.ResponseWriter) { w.Header().Set("ETag", `"../x"`) }), false},
+		{"not as the hub does", model, answering("GET", func(w http.ResponseWriter) { fmt.Fprint(w, "<html>Sign in") }),
+			false},
+		{"not as the hub does", model,
+			answering("GET", func(w http.ResponseWriter) { fmt.Fprint(w, `{"sha": "../x"}`) }), false},
+		{"no usable ETag", model, answering("HEAD", func(w http.ResponseWriter) { w.Header().Set("ETag", `"../x"`) }),
+			false},
 		{"set HF_HOME", model, func(h *fakeHub) { write(h.t, h.home+"/hub", "a file") }, false},
 	} {
 		t.Run(c.want, func(t *testing.T) {
 			h := newFakeHub(t)
 			c.prepare(h)
 			_, err := h.try(c.name)
-			if wantError(t, err, c.want); errors.Is(err, ErrNotFound) != c.notFound {
+			wantError(t, err, c.want)
+			if errors.Is(err, ErrNotFound) != c.notFound {
 				t.Errorf("ErrNotFound in %v: want %v", err, c.notFound)
 			}
 		})

@@ -45,12 +45,14 @@ func readSettings() (settings, error) {
 
 	endpoint, err := url.Parse(strings.TrimRight(cmp.Or(os.Getenv("HF_ENDPOINT"), "https://huggingface.co"), "/"))
 	if err != nil || endpoint.Host == "" || endpoint.Scheme != "https" && endpoint.Scheme != "http" {
-		return s, errors.New("HF_ENDPOINT is not a web address; set it to one such as https://huggingface.co, or unset it")
+		return s, errors.New("HF_ENDPOINT is not a web address; " +
+			"set it to one such as https://huggingface.co, or unset it")
 	}
 	s.endpoint = endpoint
 
 	home := cmp.Or(os.Getenv("HF_HOME"), filepath.Join(cmp.Or(os.Getenv("XDG_CACHE_HOME"), "~/.cache"), "huggingface"))
-	s.cacheRoot, err = expand(cmp.Or(os.Getenv("HF_HUB_CACHE"), os.Getenv("HUGGINGFACE_HUB_CACHE"), filepath.Join(home, "hub")))
+	s.cacheRoot, err = expand(cmp.Or(os.Getenv("HF_HUB_CACHE"), os.Getenv("HUGGINGFACE_HUB_CACHE"),
+		filepath.Join(home, "hub")))
 	if err != nil {
 		return s, fmt.Errorf("the model cache has no place: %w; set HF_HOME to a folder", err)
 	}

@@ -37,7 +37,8 @@ func TestEndpointAndTimeouts(t *testing.T) {
 	clearEnvironment(t)
 	t.Setenv("HF_HUB_DOWNLOAD_TIMEOUT", "60")
 	s, err := readSettings()
-	if err != nil || s.endpoint.String() != "https://huggingface.co" || s.lookupTimeout != 10*time.Second || s.stallTimeout != time.Minute {
+	if err != nil || s.endpoint.String() != "https://huggingface.co" || s.lookupTimeout != 10*time.Second ||
+		s.stallTimeout != time.Minute {
 		t.Errorf("got %+v, %v", s, err)
 	}
 	t.Setenv("HF_ENDPOINT", "no-scheme")

@@ -12,7 +12,9 @@ const lookahead = 4
 // Map runs work on 0 to n-1, width at a time, and passes the results to use
 // in that order. It stops at the first error in that order, and returns once no
 // work is running.
-func Map[T any](ctx context.Context, n, width int, work func(context.Context, int) (T, error), use func(int, T) error) error {
+func Map[T any](
+	ctx context.Context, n, width int, work func(context.Context, int) (T, error), use func(int, T) error,
+) error {
 	type result struct {
 		value T
 		err   error

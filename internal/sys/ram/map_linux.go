@@ -25,7 +25,8 @@ func Populate(memory []byte) (stop func()) {
 	var done sync.WaitGroup
 	done.Go(func() {
 		for at := 0; at < len(memory) && !stopped.Load(); at += step {
-			_ = unix.Madvise(memory[at:min(at+step, len(memory))], unix.MADV_POPULATE_WRITE) // only a hint; Linux has it since 5.14
+			// only a hint; Linux has it since 5.14
+			_ = unix.Madvise(memory[at:min(at+step, len(memory))], unix.MADV_POPULATE_WRITE)
 		}
 	})
 	return func() {

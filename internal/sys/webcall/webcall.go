@@ -30,7 +30,8 @@ func New(address, path, key string, limit time.Duration) (*Service, error) {
 	if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
 		return nil, fmt.Errorf("is not a web address; write it as http://host:port%s", path)
 	}
-	if base := strings.TrimRight(u.Path, "/"); path != "" {
+	base := strings.TrimRight(u.Path, "/")
+	if path != "" {
 		shared := len(path)
 		for !strings.HasSuffix(base, path[:shared]) {
 			shared--
@@ -54,7 +55,8 @@ func (s *Service) Post(ctx context.Context, request, reply any) error {
 	if err != nil {
 		return err
 	}
-	if r.Header.Set("Content-Type", kind); s.key != "" {
+	r.Header.Set("Content-Type", kind)
+	if s.key != "" {
 		r.Header.Set("Authorization", "Bearer "+s.key)
 	}
 	response, err := s.client.Do(r)

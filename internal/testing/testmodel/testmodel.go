@@ -92,7 +92,9 @@ func weights(config *model.Config, spec Spec) []safetensors.Entry {
 		if spec.Edit != nil {
 			spec.Edit(t.Name, values)
 		}
-		entries = append(entries, safetensors.Entry{Name: t.Name, Shape: t.Shape, Values: func() []float32 { return values }})
+		entries = append(entries, safetensors.Entry{
+			Name: t.Name, Shape: t.Shape, Values: func() []float32 { return values },
+		})
 	}
 	return entries
 }

@@ -85,7 +85,8 @@ func toJSON(a arguments) (jinja.Value, error) {
 		w.multiline, w.comma, w.indent = true, ",", indent.AsString()
 	}
 	if separators := a.get(3, "separators"); separators.IsList() {
-		w.comma, w.colon = separators.AsList().Get(0).AsString(), separators.AsList().Get(1).AsString()
+		w.comma = separators.AsList().Get(0).AsString()
+		w.colon = separators.AsList().Get(1).AsString()
 	}
 	err := w.value(a.get(0, ""), 0)
 	return jinja.NewString(w.String()), err

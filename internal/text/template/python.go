@@ -35,7 +35,8 @@ func functions() map[string]function {
 	depth := 0
 	return map[string]function{
 		"enter": func(arguments) (jinja.Value, error) {
-			if depth++; depth > maxDepth {
+			depth++
+			if depth > maxDepth {
 				return jinja.Undefined(), fmt.Errorf("macros call each other more than %d deep", maxDepth)
 			}
 			return jinja.Undefined(), nil

@@ -25,7 +25,8 @@ const opening, closing = "([{", ")]}"
 
 var (
 	tagStart = regexp.MustCompile(`\{([{%#])([-+]?)`)
-	token    = regexp.MustCompile(`^(?s:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\d+\.\d+(?:[eE][-+]?\d+)?|\w+|[=!<>]=|\*\*|//|.)`)
+	token    = regexp.MustCompile(
+		`^(?s:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\d+\.\d+(?:[eE][-+]?\d+)?|\w+|[=!<>]=|\*\*|//|.)`)
 )
 
 // scan cuts source into tags, and applies Jinja's white-space control with
@@ -44,7 +45,8 @@ func scan(source string) ([]tag, error) {
 		}
 		t := tag{statement: kind == "%", line: 1 + strings.Count(s.done(), "\n")}
 		var err error
-		if t.terms, err = s.tagBody(kind); err != nil {
+		t.terms, err = s.tagBody(kind)
+		if err != nil {
 			return nil, fmt.Errorf("line %d: %w", t.line, err)
 		}
 		if len(t.terms) > 0 {
@@ -83,7 +85,8 @@ func (s *scanner) text() (text, kind string) {
 func (s *scanner) tagBody(kind string) (terms []term, err error) {
 	end := strings.ReplaceAll(kind, "{", "}") + "}"
 	if kind != "#" {
-		if terms, err = s.terms(0, end, "-"+end, "+"+end); err != nil {
+		terms, err = s.terms(0, end, "-"+end, "+"+end)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -113,7 +116,8 @@ func (s *scanner) terms(depth int, ends ...string) (terms []term, err error) {
 		t := term{text: token.FindString(s.rest)}
 		s.rest = s.rest[len(t.text):]
 		if i := strings.Index(opening, t.text); i >= 0 {
-			if t.inner, err = s.terms(depth+1, closing[i:i+1]); err != nil {
+			t.inner, err = s.terms(depth+1, closing[i:i+1])
+			if err != nil {
 				return nil, err
 			}
 			s.rest = s.rest[1:]

@@ -41,9 +41,10 @@ func (t *Template) Render(variables map[string]jinja.Value) (text string, err er
 	scope := map[string]jinja.Value{}
 	maps.Copy(scope, variables)
 	for name, f := range functions() {
-		scope[ours+name] = jinja.NewCallable(name, func(args []jinja.Value, kwargs map[string]jinja.Value) (jinja.Value, error) {
-			return f(arguments{args, kwargs})
-		})
+		scope[ours+name] = jinja.NewCallable(name,
+			func(args []jinja.Value, kwargs map[string]jinja.Value) (jinja.Value, error) {
+				return f(arguments{args, kwargs})
+			})
 	}
 	return t.compiled.RenderValues(scope)
 }

@@ -37,7 +37,10 @@ func TestBestIsTheMeanOverEverySubset(t *testing.T) {
 }
 
 func TestMajority(t *testing.T) {
-	right, wrong, other, none := reward.Result{Acc: 1, Answer: "7"}, reward.Result{Answer: "8"}, reward.Result{Answer: "9"}, reward.Result{}
+	right := reward.Result{Acc: 1, Answer: "7"}
+	wrong := reward.Result{Answer: "8"}
+	other := reward.Result{Answer: "9"}
+	none := reward.Result{}
 	for _, c := range []struct {
 		group        []reward.Result
 		vote, format float64
@@ -49,7 +52,8 @@ func TestMajority(t *testing.T) {
 		{[]reward.Result{none, none}, 0, 0},
 	} {
 		if g := (Groups{c.group}); g.Majority(Acc) != c.vote || g.Mean(Format) != c.format {
-			t.Errorf("%v: vote %v and format %v, want %v and %v", c.group, g.Majority(Acc), g.Mean(Format), c.vote, c.format)
+			t.Errorf("%v: vote %v and format %v, want %v and %v",
+				c.group, g.Majority(Acc), g.Mean(Format), c.vote, c.format)
 		}
 	}
 	if got := Ks(6); !slices.Equal(got, []int{1, 2, 4, 6}) {

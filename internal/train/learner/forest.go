@@ -53,7 +53,8 @@ func (f *Forest) branch(paths []Path, members []int, parent, start int) {
 				same, end = append(same, i), at
 			}
 		}
-		t.Nodes, *places = append(t.Nodes, Node{parent, lead[start:end]}), append(*places, place{start, same})
+		t.Nodes = append(t.Nodes, Node{parent, lead[start:end]})
+		*places = append(*places, place{start, same})
 		f.branch(paths, same, len(t.Nodes)-1, end)
 		members = others
 	}

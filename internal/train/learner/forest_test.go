@@ -27,7 +27,8 @@ func TestAForestHoldsEachPathAndEachBeginningOnce(t *testing.T) {
 				for index, token := range n.Tokens {
 					position, through := f.At(Token{Tree: i, Node: id, Index: index})
 					for _, p := range through {
-						if rebuilt[p] = append(rebuilt[p], token); len(rebuilt[p]) != position+1 || !slices.Equal(tree.Prompt, paths[p].Prompt) {
+						rebuilt[p] = append(rebuilt[p], token)
+						if len(rebuilt[p]) != position+1 || !slices.Equal(tree.Prompt, paths[p].Prompt) {
 							t.Fatalf("seed %d: path %d has a token out of place", seed, p)
 						}
 					}

@@ -72,7 +72,10 @@ func Load(ctx context.Context, r *runner.Runner, dir string, c *model.Config, o 
 
 // Base returns the actor without its adapters, frozen. It takes no memory.
 func (l *Learner) Base() *Learner {
-	return &Learner{runner: l.runner, config: l.config, weights: l.weights.Base(), rows: l.rows, pass: l.pass, aliasesKV: l.aliasesKV}
+	return &Learner{
+		runner: l.runner, config: l.config, weights: l.weights.Base(), rows: l.rows, pass: l.pass,
+		aliasesKV: l.aliasesKV,
+	}
 }
 
 // Headless reports whether the folder lacked the scalar head. Unless the role is frozen, that has been drawn.
@@ -91,7 +94,9 @@ type Token struct {
 type Loss func(Token) (dLogprob, dEntropy float64)
 
 // eachBatch packs the trees into one micro-batch after another.
-func (l *Learner) eachBatch(ctx context.Context, trees []Tree, temperature float64, run func(*device.Batch) error) error {
+func (l *Learner) eachBatch(
+	ctx context.Context, trees []Tree, temperature float64, run func(*device.Batch) error,
+) error {
 	batches, err := plan(trees, l.rows)
 	if err != nil {
 		return err
@@ -122,10 +127,13 @@ func (l *Learner) eachBatch(ctx context.Context, trees []Tree, temperature float
 
 func (l *Learner) token(request int, d *device.SampleResult) Token {
 	t := l.packer.tokens[request]
-	if l.config.Scalar {
+	switch {
+	case l.config.Scalar:
 		t.Value = d.Logprob
-	} else if t.Logprob, t.Entropy = d.Logprob, d.Entropy; d.Fault != device.NoFault {
+	case d.Fault != device.NoFault:
 		t.Logprob, t.Entropy = float32(math.NaN()), float32(math.NaN())
+	default:
+		t.Logprob, t.Entropy = d.Logprob, d.Entropy
 	}
 	return t
 }

@@ -34,7 +34,9 @@ type actor struct {
 
 func open(t *testing.T, model string, threads int, o Options) actor {
 	t.Helper()
-	e, err := engine.Open(t.Context(), engine.Options{Model: model, Device: testmodel.Device(), Threads: threads, KVCacheMemory: 8 << 20})
+	e, err := engine.Open(t.Context(), engine.Options{
+		Model: model, Device: testmodel.Device(), Threads: threads, KVCacheMemory: 8 << 20,
+	})
 	check(t, err)
 	t.Cleanup(func() { e.Close() })
 	o.LongestPath = 320
@@ -111,9 +113,12 @@ func TestTheLearnerSeesTheSamplersBits(t *testing.T) {
 				trees, rollouts := sample(t, l.engine, seed)
 				seen := map[[3]int]bool{}
 				step(t, l, trees, func(token Token) (float64, float64) {
-					n, place := rollouts[token.Tree].Nodes[token.Node], [3]int{token.Tree, token.Node, token.Index}
-					if seen[place] || token.Logprob != n.Logprobs[token.Index] || token.Entropy != n.Entropy[token.Index] {
-						t.Errorf("%+v came twice, or the sampler had %v and %v", token, n.Logprobs[token.Index], n.Entropy[token.Index])
+					n := rollouts[token.Tree].Nodes[token.Node]
+					place := [3]int{token.Tree, token.Node, token.Index}
+					if seen[place] || token.Logprob != n.Logprobs[token.Index] ||
+						token.Entropy != n.Entropy[token.Index] {
+						t.Errorf("%+v came twice, or the sampler had %v and %v",
+							token, n.Logprobs[token.Index], n.Entropy[token.Index])
 					}
 					seen[place] = true
 					return uneven(token)
@@ -138,7 +143,8 @@ func secondGradient(t *testing.T, model string, threads int, o Options) []byte {
 
 func TestGradientsAreTheSameBitsOnAnyThreads(t *testing.T) {
 	eachFamily(t, func(t *testing.T, model string) {
-		if !bytes.Equal(secondGradient(t, model, 3, Options{Recompute: true, Offload: true}), secondGradient(t, model, 1, Options{})) {
+		if !bytes.Equal(secondGradient(t, model, 3, Options{Recompute: true, Offload: true}),
+			secondGradient(t, model, 1, Options{})) {
 			t.Error("threads, recomputation or offloading change the gradient")
 		}
 	})
@@ -148,7 +154,8 @@ func TestGradientsAreTheSameBitsOnAnyKernels(t *testing.T) {
 	eachFamily(t, func(t *testing.T, model string) {
 		want := secondGradient(t, model, 1, Options{})
 		for _, set := range kernel.Available()[1:] { // a GPU takes no notice
-			if t.Setenv(cpu.KernelsVariable, set.Name()); !bytes.Equal(secondGradient(t, model, 2, Options{}), want) {
+			t.Setenv(cpu.KernelsVariable, set.Name())
+			if !bytes.Equal(secondGradient(t, model, 2, Options{}), want) {
 				t.Errorf("the %s kernels change the gradient", set.Name())
 			}
 		}
@@ -157,7 +164,9 @@ func TestGradientsAreTheSameBitsOnAnyKernels(t *testing.T) {
 
 func TestASkippedStepAndARestoreLeaveNoTrace(t *testing.T) {
 	model, saved := testmodel.Write(t, testmodel.Spec{}), t.TempDir()
-	straight, first, resumed := open(t, model, 1, Options{}), open(t, model, 1, Options{}), open(t, model, 1, Options{})
+	straight := open(t, model, 1, Options{})
+	first := open(t, model, 1, Options{})
+	resumed := open(t, model, 1, Options{})
 	trees, _ := sample(t, straight.engine, 1)
 	step(t, straight, trees, uneven)
 	step(t, first, trees, uneven)
@@ -185,7 +194,8 @@ func TestPlansHoldEachNodeOnceWithinTheBudget(t *testing.T) {
 			ends := []int{len(trees[i].Prompt)}
 			for id := range 1 + random.IntN(12) {
 				n := Node{Parent: random.IntN(id+1) - 1, Tokens: make([]int32, 1+random.IntN(40))}
-				trees[i].Nodes, ends = append(trees[i].Nodes, n), append(ends, ends[n.Parent+1]+len(n.Tokens))
+				trees[i].Nodes = append(trees[i].Nodes, n)
+				ends = append(ends, ends[n.Parent+1]+len(n.Tokens))
 			}
 			budget = max(budget, slices.Max(ends)+random.IntN(60))
 		}

@@ -18,7 +18,8 @@ func (l *Learner) prepare(ctx context.Context, lease *runner.Lease, o Options) (
 	if l.aliasesKV {
 		lease.KVOverwritten()
 	}
-	if l.pass, err = model.NewPass(d, l.config, l.runner.Vocabulary, l.rows, o.keep()); err != nil || o.Frozen {
+	l.pass, err = model.NewPass(d, l.config, l.runner.Vocabulary, l.rows, o.keep())
+	if err != nil || o.Frozen {
 		return err
 	}
 	l.parameters, l.elements = l.weights.Parameters()
@@ -52,12 +53,15 @@ type Memory struct {
 func Estimate(c *model.Config, sizes device.Sizes, o Options) Memory {
 	m, learnt := Memory{Weights: 2 * c.Parameters()}, c.Parameters()
 	m.Activations, m.Scratch = c.PassBytes(sizes, o.rows(sizes), o.keep())
-	if m.Transient = m.Activations; o.LoRA != nil {
+	m.Transient = m.Activations
+	if o.LoRA != nil {
 		var rowBytes int64
 		learnt, rowBytes = c.AdapterSizes(o.LoRA)
-		m.Weights, m.Activations = m.Weights+2*learnt, m.Activations+rowBytes*int64(max(o.rows(sizes), sizes.Sequences+sizes.PrefillRows))
+		m.Weights = m.Weights + 2*learnt
+		m.Activations = m.Activations + rowBytes*int64(max(o.rows(sizes), sizes.Sequences+sizes.PrefillRows))
 	}
-	if slot := 4 * learnt; !o.Frozen {
+	slot := 4 * learnt
+	if !o.Frozen {
 		m.Optimizer, m.Offloadable, m.Transient = 4*slot, 3*slot, m.Transient+slot
 	}
 	return m

@@ -21,7 +21,8 @@ type Options struct {
 // rows returns the size of a micro-batch. Room for two paths keeps a cut tree from
 // repeating most of itself.
 func (o Options) rows(sizes device.Sizes) int {
-	return max(o.LongestPath, min(o.MicroBatchTokens, max(cmp.Or(sizes.MicroBatchRows, o.MicroBatchTokens), 2*o.LongestPath)))
+	return max(o.LongestPath,
+		min(o.MicroBatchTokens, max(cmp.Or(sizes.MicroBatchRows, o.MicroBatchTokens), 2*o.LongestPath)))
 }
 
 func (o Options) keep() model.Keep {

@@ -48,7 +48,8 @@ func cut(index int, t Tree, maxRows int) ([]piece, error) {
 		for _, id := range children[parent+1] {
 			rows := len(t.Nodes[id].Tokens)
 			if above+rows > maxRows {
-				return fmt.Errorf("tree %d has a path of over %d tokens, the longest that the learner was made for", index, maxRows)
+				return fmt.Errorf("tree %d has a path of over %d tokens, the longest that the learner was made for",
+					index, maxRows)
 			}
 			if len(pieces) == 0 || pieces[len(pieces)-1].rows+rows > maxRows {
 				pieces = append(pieces, piece{tree: index, context: slices.Clone(path), rows: above})
@@ -123,7 +124,9 @@ func (p *packer) pack(trees []Tree, pieces []piece, temperature float64) *device
 			node, first := t.Nodes[id], len(p.batch.Rows)
 			ends[id] = p.extend(ends[node.Parent], node.Tokens)
 			for i, token := range node.Tokens {
-				p.batch.SampleRequests = append(p.batch.SampleRequests, device.SampleRequest{Row: int32(first + i), Given: token, Temperature: temperature, Report: device.Tempered})
+				p.batch.SampleRequests = append(p.batch.SampleRequests, device.SampleRequest{
+					Row: int32(first + i), Given: token, Temperature: temperature, Report: device.Tempered,
+				})
 				p.tokens = append(p.tokens, Token{Tree: piece.tree, Node: id, Index: i})
 			}
 		}
@@ -136,7 +139,10 @@ func (p *packer) pack(trees []Tree, pieces []piece, temperature float64) *device
 // its parent's partial page; each later one gets a page that mirrors it.
 func (p *packer) extend(parent *strand, tokens []int32) *strand {
 	b := &p.batch
-	s := &strand{table: slices.Clone(parent.table), length: parent.length, last: parent.last, partial: slices.Clone(parent.partial)}
+	s := &strand{
+		table: slices.Clone(parent.table), length: parent.length, last: parent.last,
+		partial: slices.Clone(parent.partial),
+	}
 	if parent.continued && len(s.partial) > 0 {
 		s.table[len(s.table)-1] = p.newPage()
 		for _, row := range s.partial {
@@ -148,7 +154,8 @@ func (p *packer) extend(parent *strand, tokens []int32) *strand {
 		if len(s.partial) == 0 {
 			s.table = append(s.table, p.newPage())
 		}
-		if s.partial = append(s.partial, int32(len(b.Rows))); len(s.partial) == device.PageSize {
+		s.partial = append(s.partial, int32(len(b.Rows)))
+		if len(s.partial) == device.PageSize {
 			s.partial = s.partial[:0]
 		}
 		b.Rows = append(b.Rows, device.Row{Token: s.last, Position: int32(s.length), Table: int32(len(b.Pages))})

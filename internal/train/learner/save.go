@@ -97,14 +97,16 @@ func (l *Learner) Restore(ctx context.Context, dir string) (err error) {
 		return fmt.Errorf("%s is damaged; resume from an earlier checkpoint", path)
 	}
 	if s.FormatVersion > formatVersion {
-		return fmt.Errorf("%s has format version %d, and this treepo reads up to %d; upgrade it", path, s.FormatVersion, formatVersion)
+		return fmt.Errorf("%s has format version %d, and this treepo reads up to %d; upgrade it",
+			path, s.FormatVersion, formatVersion)
 	}
 	lease, err := l.runner.Acquire(ctx)
 	if err != nil {
 		return err
 	}
 	defer lease.Release(&err)
-	if l.steps = s.Steps; l.served {
+	l.steps = s.Steps
+	if l.served {
 		lease.WeightsChanged()
 	}
 	for _, f := range slotFiles() {

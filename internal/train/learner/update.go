@@ -52,15 +52,16 @@ func (u *Update) Backward(trees []Tree, temperature float64, loss Loss) error {
 	l := u.learner
 	l.pending = true
 	return l.eachBatch(u.ctx, trees, temperature, func(batch *device.Batch) error {
-		return l.pass.ForwardBackward(l.weights, batch, func(first int, results []device.SampleResult) []device.LossGrad {
-			l.grads = l.grads[:0]
-			for i := range results {
-				var s device.LossGrad
-				s.Logprob, s.Entropy = loss(l.token(first+i, &results[i]))
-				l.grads = append(l.grads, s)
-			}
-			return l.grads
-		})
+		return l.pass.ForwardBackward(l.weights, batch,
+			func(first int, results []device.SampleResult) []device.LossGrad {
+				l.grads = l.grads[:0]
+				for i := range results {
+					var s device.LossGrad
+					s.Logprob, s.Entropy = loss(l.token(first+i, &results[i]))
+					l.grads = append(l.grads, s)
+				}
+				return l.grads
+			})
 	})
 }
 
@@ -98,7 +99,8 @@ func (u *Update) Step(a AdamW) (Outcome, error) {
 	if math.IsNaN(norm) || math.IsInf(norm, 0) {
 		return Outcome{Norm: norm, Skipped: true}, d.Zero(l.parameters, device.Gradient)
 	}
-	if l.steps++; l.served {
+	l.steps++
+	if l.served {
 		u.WeightsChanged()
 	}
 	changed, err := d.AdamW(l.parameters, device.Step{

@@ -29,7 +29,8 @@ func WriteModel(dir string, seed int64) error {
 		"max_position_embeddings": 256, "rope_theta": 10000.0, "rms_norm_eps": 1e-6, "tie_word_embeddings": true,
 		"bos_token_id": nil, "eos_token_id": EOS,
 	}
-	return Write(dir, config, func(i int, t model.Tensor) []float32 { return initial(t, sampling.RootKey(seed, nil).Child(i)) }, false)
+	return Write(dir, config,
+		func(i int, t model.Tensor) []float32 { return initial(t, sampling.RootKey(seed, nil).Child(i)) }, false)
 }
 
 // Write makes dir a Hugging Face folder of any config. Its tokenizer has the bytes, and words
@@ -60,7 +61,9 @@ func Write(dir string, settings map[string]any, values func(i int, t model.Tenso
 	}
 	var entries []safetensors.Entry
 	for i, t := range config.Tensors() {
-		entries = append(entries, safetensors.Entry{Name: t.Name, Shape: t.Shape, BF16: bf16, Values: func() []float32 { return values(i, t) }})
+		entries = append(entries, safetensors.Entry{
+			Name: t.Name, Shape: t.Shape, BF16: bf16, Values: func() []float32 { return values(i, t) },
+		})
 	}
 	file, err := os.Create(filepath.Join(dir, "model.safetensors"))
 	if err != nil {
@@ -73,7 +76,8 @@ func Write(dir string, settings map[string]any, values func(i int, t model.Tenso
 func initial(t model.Tensor, key sampling.Key) []float32 {
 	values := make([]float32, t.Size())
 	for i := range values {
-		if values[i] = 1; len(t.Shape) == 2 {
+		values[i] = 1
+		if len(t.Shape) == 2 {
 			values[i] = float32((key.Uniform(i) - 0.5) * 0.07)
 		}
 	}
@@ -98,7 +102,8 @@ func tokenizer(size int) map[string]any {
 	return map[string]any{
 		"version": "1.0", "pre_tokenizer": bytes, "decoder": bytes,
 		"added_tokens": []map[string]any{{
-			"id": EOS, "content": eosText, "special": true, "normalized": false, "single_word": false, "lstrip": false, "rstrip": false,
+			"id": EOS, "content": eosText, "special": true, "normalized": false, "single_word": false, "lstrip": false,
+			"rstrip": false,
 		}},
 		"model": map[string]any{"type": "BPE", "vocab": vocab, "merges": []string{}},
 	}

@@ -27,7 +27,8 @@ func TestSolutionsEarnTheRewardACharacterAToken(t *testing.T) {
 	}
 	for _, task := range slices.Concat(train, test) {
 		text := Prompt(task) + Solution(task)
-		if reward.Countdown(Solution(task), task.Numbers, task.Target).Score != 1 || !slices.Equal(p.Tokenizer.Encode(text, true), []int32(text)) {
+		if reward.Countdown(Solution(task), task.Numbers, task.Target).Score != 1 ||
+			!slices.Equal(p.Tokenizer.Encode(text, true), []int32(text)) {
 			t.Fatalf("%q earns less than 1, or has other ids than its characters", text)
 		}
 	}

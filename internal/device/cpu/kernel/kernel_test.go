@@ -131,7 +131,8 @@ func TestEverySetGivesThePortableBits(t *testing.T) {
 
 func TestExp(t *testing.T) {
 	for x := float32(-87); x <= 88; x += 0.001 {
-		if got, want := float64(exp(x)), math.Exp(float64(x)); math.Abs(got/want-1) > 3e-7 {
+		got, want := float64(exp(x)), math.Exp(float64(x))
+		if math.Abs(got/want-1) > 3e-7 {
 			t.Fatalf("exp(%v) = %v, want %v", x, got, want)
 		}
 	}

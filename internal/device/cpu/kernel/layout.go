@@ -82,7 +82,8 @@ func (s *Set) Narrow(dst []Term, x []float32, finite bool) {
 
 func narrow(dst *Term, x []float32, finite bool) {
 	for i, terms := 0, unsafe.Slice(dst, len(x)); i < len(x); i++ {
-		if terms[i] = Round(x[i]); finite {
+		terms[i] = Round(x[i])
+		if finite {
 			terms[i] = Finite(terms[i])
 		}
 	}

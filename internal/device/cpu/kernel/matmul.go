@@ -67,7 +67,8 @@ func (o Operand) Multiply(from, to int, panel Panel, out Output, ahead []Term) {
 	tiles := (to - from + len(o.set.tiles) - 1) / len(o.set.tiles)
 	next, step := uintptr(unsafe.Pointer(&panel[0])), uintptr(0)
 	if len(ahead) > 0 {
-		next, step = uintptr(unsafe.Pointer(&ahead[0])), uintptr(min(64, ceil(2*len(ahead), tiles*o.blocks*Block)))
+		next = uintptr(unsafe.Pointer(&ahead[0]))
+		step = uintptr(min(64, ceil(2*len(ahead), tiles*o.blocks*Block)))
 	}
 	for ; tiles > 0; tiles-- {
 		rows := ceil(to-from, tiles)

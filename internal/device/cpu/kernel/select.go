@@ -29,7 +29,10 @@ type probe struct {
 }
 
 func newProbe(s *Set, rows, terms int) probe {
-	p := probe{s.Operand(make([]uint32, s.OperandWords(rows, terms)), rows, terms), make(Panel, terms*Block), make([]float32, rows*Block)}
+	p := probe{
+		s.Operand(make([]uint32, s.OperandWords(rows, terms)), rows, terms), make(Panel, terms*Block),
+		make([]float32, rows*Block),
+	}
 	state := uint32(1)
 	next := func() float32 {
 		state = state*1664525 + 1013904223

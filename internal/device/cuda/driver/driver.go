@@ -69,7 +69,8 @@ func (c *Context) callPlain(name string, arguments ...uintptr) error {
 
 func (c *Context) invoke(name string, arguments []uintptr) (err error) {
 	if c.symbols[name] == 0 {
-		if c.symbols[name], err = c.library.find(name); err != nil {
+		c.symbols[name], err = c.library.find(name)
+		if err != nil {
 			return fmt.Errorf("the NVIDIA driver lacks %s; install version 525 or later", name)
 		}
 	}
@@ -105,7 +106,8 @@ func Open(ordinal int) (*Context, error) {
 	}
 	var context uintptr
 	if err := c.call("cuDevicePrimaryCtxRetain", uintptr(unsafe.Pointer(&context)), uintptr(c.gpu)); err != nil {
-		return nil, fmt.Errorf("GPU %d (%s) is busy or full; see nvidia-smi for what else uses it: %w", ordinal, c.Name, err)
+		return nil, fmt.Errorf("GPU %d (%s) is busy or full; see nvidia-smi for what else uses it: %w",
+			ordinal, c.Name, err)
 	}
 	c.context = context
 	const nonBlocking = 1
@@ -116,15 +118,18 @@ func Open(ordinal int) (*Context, error) {
 }
 
 func (c *Context) find(ordinal int) (err error) {
-	if c.library, err = openLibrary(); err != nil {
+	c.library, err = openLibrary()
+	if err != nil {
 		return err
 	}
 	var version, count int32
 	if err := c.call("cuDriverGetVersion", uintptr(unsafe.Pointer(&version))); err != nil {
 		return err
 	}
-	if c.DriverVersion = int(version); version < oldestDriver {
-		return fmt.Errorf("the NVIDIA driver is for CUDA %d.%d, and treepo needs 12.0; install version 525 or later", version/1000, version%1000/10)
+	c.DriverVersion = int(version)
+	if version < oldestDriver {
+		return fmt.Errorf("the NVIDIA driver is for CUDA %d.%d, and treepo needs 12.0; install version 525 or later",
+			version/1000, version%1000/10)
 	}
 	if err := c.call("cuInit", 0); err != nil {
 		return fmt.Errorf("the NVIDIA driver does not start; check nvidia-smi and CUDA_VISIBLE_DEVICES: %w", err)
@@ -133,7 +138,8 @@ func (c *Context) find(ordinal int) (err error) {
 		return err
 	}
 	if ordinal >= int(count) {
-		return fmt.Errorf("there is no GPU %d, as the visible ones are %d and count from 0; check CUDA_VISIBLE_DEVICES", ordinal, count)
+		return fmt.Errorf("there is no GPU %d, as the visible ones are %d and count from 0; check CUDA_VISIBLE_DEVICES",
+			ordinal, count)
 	}
 	if err := c.call("cuDeviceGet", uintptr(unsafe.Pointer(&c.gpu)), uintptr(ordinal)); err != nil {
 		return err
@@ -141,13 +147,17 @@ func (c *Context) find(ordinal int) (err error) {
 	var name [256]byte
 	err = c.call("cuDeviceGetName", uintptr(unsafe.Pointer(&name)), uintptr(len(name)-1), uintptr(c.gpu))
 	c.Name = string(name[:bytes.IndexByte(name[:], 0)])
-	for attribute, into := range map[uintptr]*int{16: &c.Multiprocessors, 75: &c.Major, 76: &c.Minor, 97: &c.SharedBytes} {
+	for attribute, into := range map[uintptr]*int{
+		16: &c.Multiprocessors, 75: &c.Major, 76: &c.Minor, 97: &c.SharedBytes,
+	} {
 		var value int32
-		err = errors.Join(err, c.call("cuDeviceGetAttribute", uintptr(unsafe.Pointer(&value)), attribute, uintptr(c.gpu)))
+		err = errors.Join(err,
+			c.call("cuDeviceGetAttribute", uintptr(unsafe.Pointer(&value)), attribute, uintptr(c.gpu)))
 		*into = int(value)
 	}
 	if err == nil && c.Major < oldestMajor {
-		return fmt.Errorf("%s has compute capability %d.%d, and bf16 needs 8.0; use an A100, an RTX 30 or a later GPU", c.Name, c.Major, c.Minor)
+		return fmt.Errorf("%s has compute capability %d.%d, and bf16 needs 8.0; use an A100, an RTX 30 or a later GPU",
+			c.Name, c.Major, c.Minor)
 	}
 	return err
 }

@@ -14,8 +14,10 @@ type Function uintptr
 func (c *Context) Load(fatbin []byte) error {
 	aligned := make([]uint64, len(fatbin)/8+1)
 	copy(unsafe.Slice((*byte)(unsafe.Pointer(&aligned[0])), len(fatbin)), fatbin)
-	if err := c.call("cuModuleLoadData", uintptr(unsafe.Pointer(&c.module)), uintptr(unsafe.Pointer(&aligned[0]))); err != nil {
-		return fmt.Errorf("the kernels do not load on %s; a GPU newer than Hopper needs NVIDIA's driver 575 or later: %w", c.Name, err)
+	err := c.call("cuModuleLoadData", uintptr(unsafe.Pointer(&c.module)), uintptr(unsafe.Pointer(&aligned[0])))
+	if err != nil {
+		return fmt.Errorf("the kernels do not load on %s; "+
+			"a GPU newer than Hopper needs NVIDIA's driver 575 or later: %w", c.Name, err)
 	}
 	return nil
 }
@@ -23,7 +25,8 @@ func (c *Context) Load(fatbin []byte) error {
 // Function finds a kernel, and allows it all the shared memory that a block can have.
 func (c *Context) Function(name string) (f Function, err error) {
 	text := append([]byte(name), 0)
-	if err := c.call("cuModuleGetFunction", uintptr(unsafe.Pointer(&f)), c.module, uintptr(unsafe.Pointer(&text[0]))); err != nil {
+	if err := c.call("cuModuleGetFunction", uintptr(unsafe.Pointer(&f)), c.module,
+		uintptr(unsafe.Pointer(&text[0]))); err != nil {
 		return 0, fmt.Errorf("kernel %s: %w", name, err)
 	}
 	// With one split between shared memory and L1 for all, any two kernels can share a multiprocessor.
@@ -58,14 +61,19 @@ func (c *Context) Launch(f Function, s Shape, arguments []byte, early bool) erro
 		bufferPointer, bufferSize = 1, 2
 	)
 	l := &c.launch
-	l.grid, l.block, l.sharedBytes = [3]uint32{uint32(s.X), uint32(s.Y), 1}, [3]uint32{uint32(s.Threads), 1, 1}, uint32(s.SharedBytes)
+	l.grid = [3]uint32{uint32(s.X), uint32(s.Y), 1}
+	l.block = [3]uint32{uint32(s.Threads), 1, 1}
+	l.sharedBytes = uint32(s.SharedBytes)
 	l.stream, l.attributes, l.attributeCount = c.stream, &l.attribute, 0
 	if early {
 		l.attribute[0], l.attribute[1], l.attributeCount = programmaticSerialization, 1, 1
 	}
-	l.argumentBytes = uintptr(copy(unsafe.Slice((*byte)(unsafe.Pointer(&l.arguments)), unsafe.Sizeof(l.arguments)), arguments))
+	l.argumentBytes = uintptr(copy(unsafe.Slice((*byte)(unsafe.Pointer(&l.arguments)), unsafe.Sizeof(l.arguments)),
+		arguments))
 	// A Context is on the heap, where Go does not move it.
-	l.extra = [5]uintptr{bufferPointer, uintptr(unsafe.Pointer(&l.arguments)), bufferSize, uintptr(unsafe.Pointer(&l.argumentBytes))}
+	l.extra = [5]uintptr{
+		bufferPointer, uintptr(unsafe.Pointer(&l.arguments)), bufferSize, uintptr(unsafe.Pointer(&l.argumentBytes)),
+	}
 	return c.callPlain("cuLaunchKernelEx", uintptr(unsafe.Pointer(l)), uintptr(f), 0, uintptr(unsafe.Pointer(&l.extra)))
 }
 
@@ -81,7 +89,8 @@ func (c *Context) Capture(launch func() error) (g Graph, err error) {
 		return 0, err
 	}
 	var plan uintptr
-	if err := errors.Join(launch(), c.call("cuStreamEndCapture", c.stream, uintptr(unsafe.Pointer(&plan)))); err != nil {
+	if err := errors.Join(launch(),
+		c.call("cuStreamEndCapture", c.stream, uintptr(unsafe.Pointer(&plan)))); err != nil {
 		return 0, err
 	}
 	err = c.call("cuGraphInstantiateWithFlags", uintptr(unsafe.Pointer(&g)), plan, 0)

@@ -13,7 +13,8 @@ type library uintptr
 func openLibrary() (library, error) {
 	handle, err := purego.Dlopen("libcuda.so.1", purego.RTLD_NOW)
 	if err != nil {
-		return 0, fmt.Errorf("the NVIDIA driver is missing (%w); install it, or start the container with --gpus all", err)
+		return 0, fmt.Errorf("the NVIDIA driver is missing (%w); install it, or start the container with --gpus all",
+			err)
 	}
 	return library(handle), nil
 }

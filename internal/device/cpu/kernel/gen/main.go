@@ -114,7 +114,8 @@ func (s isa) sweepAbreast(name string, i reg.Register, least uint64, body func(s
 		JMP(LabelRef(again))
 		Label(end)
 	}
-	if four := s; s.wide {
+	four := s
+	if s.wide {
 		four.abreast = true
 		loop(four, 64)
 	}

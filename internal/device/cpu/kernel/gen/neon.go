@@ -60,7 +60,8 @@ func neonKernels() string {
 
 // multiplyAdd emits FMLA sum.4S, x.4S, y.S[lane].
 func (n *neon) multiplyAdd(sum, x, y, lane int) {
-	n.op("WORD $%#x // FMLA V%d.S[%d], V%d.S4, V%d.S4", 0x4f801000|lane&1<<21|y<<16|lane>>1<<11|x<<5|sum, y, lane, x, sum)
+	n.op("WORD $%#x // FMLA V%d.S[%d], V%d.S4, V%d.S4",
+		0x4f801000|lane&1<<21|y<<16|lane>>1<<11|x<<5|sum, y, lane, x, sum)
 }
 
 // pass is one run over K, for the half of the panel at a byte offset.

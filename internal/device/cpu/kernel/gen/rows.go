@@ -24,7 +24,8 @@ func (s isa) eachBlock(terms func(s isa, x lanes) lanes) {
 				} else {
 					VMOVUPS(r, Mem{Base: dst, Disp: at})
 				}
-				if at = (at + s.vectorBytes()) % pairBytes; at == 0 {
+				at = (at + s.vectorBytes()) % pairBytes
+				if at == 0 {
 					ADDQ(stride, dst)
 				}
 			}
@@ -151,7 +152,8 @@ func (s isa) narrow() {
 		rounded := s.round(s.load(x))
 		size := s.and(rounded, s.bits(0x7fffffff))
 		into(size, VPMINUD, size, most)
-		terms, to := s.shift(VPSRLD, into(size, VORPS, size, s.and(rounded, s.bits(0x80000000))), 16), Mem{Base: dst, Index: i, Scale: 2}
+		terms := s.shift(VPSRLD, into(size, VORPS, size, s.and(rounded, s.bits(0x80000000))), 16)
+		to := Mem{Base: dst, Index: i, Scale: 2}
 		if s.wide {
 			VPMOVDW(terms[0], to)
 			return

@@ -53,7 +53,11 @@ func (s isa) adamW() {
 
 func (s isa) interleave() {
 	s.function("interleave", "(dst *uint16, dstStride uintptr, even, odd *float32, srcStride, blocks uintptr)")
-	dst, dstStride, even, odd, srcStride := arg("dst"), arg("dstStride"), arg("even"), arg("odd"), arg("srcStride")
+	dst := arg("dst")
+	dstStride := arg("dstStride")
+	even := arg("even")
+	odd := arg("odd")
+	srcStride := arg("srcStride")
 	repeat("block", arg("blocks"), func() {
 		for offset := 0; offset < pairBytes; offset += 64 {
 			low := s.shift(VPSRLD, s.round(s.load(Mem{Base: even, Disp: offset})), 16)
@@ -74,7 +78,10 @@ func (s isa) transpose() {
 	three := GP64()
 	LEAQ(Mem{Base: srcStride, Index: srcStride, Scale: 2}, three)
 	row := func(base reg.Register, r, offset int) Mem {
-		return []Mem{{Base: base}, {Base: base, Index: srcStride, Scale: 1}, {Base: base, Index: srcStride, Scale: 2}, {Base: base, Index: three, Scale: 1}}[r].Offset(offset)
+		return []Mem{
+			{Base: base}, {Base: base, Index: srcStride, Scale: 1}, {Base: base, Index: srcStride, Scale: 2},
+			{Base: base, Index: three, Scale: 1},
+		}[r].Offset(offset)
 	}
 	shuffle := func(op func(...Op), x, y reg.VecVirtual) reg.VecVirtual {
 		return into(lanes{YMM()}, op, lanes{x}, lanes{y})[0]
