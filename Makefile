@@ -16,7 +16,7 @@ unexport PYTHONDONTWRITEBYTECODE
 export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/golangci-lint
 export PATH := $(PATH):$(CURDIR)/.cache/sandbox/bin
 
-.PHONY: build demo test test-go test-bf16 test-python test-cuda test-outside test-arm64 soak sandbox fuzz dist kernels standin gpu-bundle gpu-check lint bench learning
+.PHONY: build demo test test-api test-go test-bf16 test-python test-cuda test-outside test-arm64 soak sandbox fuzz dist kernels standin gpu-bundle gpu-check lint bench learning
 
 build:
 	go build -o bin/treepo ./cmd/treepo
@@ -27,7 +27,10 @@ dist:
 demo: build
 	examples/demo.sh bin/treepo
 
-test: test-go test-bf16 test-python
+test: test-api test-go test-bf16 test-python
+
+test-api:
+	tests/released/api.sh
 
 # -race slows plain Go severalfold. So the packages that start no goroutine and have long tests go without, as does the comparison
 # of the learner's kernel sets. The learner takes one family here; test-bf16 runs it on all.

@@ -30,13 +30,13 @@ func (m Mode) Validate() error {
 
 // Lend lets the running requests finish, holds new ones back, and calls use.
 // It is how treepo's own trainer reaches the device: its argument's type is internal.
-func (e *Engine) Lend(ctx context.Context, use func(*runner.Policy) error) (err error) {
+func (e *Engine) Lend(ctx context.Context, use func(*runner.Runner) error) (err error) {
 	lease, err := e.runner.Acquire(ctx)
 	if err != nil {
 		return err
 	}
 	defer lease.Release(&err)
-	return use(&runner.Policy{Runner: e.runner})
+	return use(e.runner)
 }
 
 // control makes a change from outside under a lease. A trainer's engine takes none.

@@ -8,6 +8,8 @@ package engine
 
 import (
 	"errors"
+	"fmt"
+	"runtime/debug"
 	"slices"
 	"sync"
 
@@ -32,8 +34,16 @@ var (
 	ErrTrained = errors.New("a trainer in this process owns the weights")
 )
 
-// A Bug is a panic inside the engine, with the fields Value and Stack.
-type Bug = runner.Bug
+// A Bug is a panic inside the engine.
+type Bug struct {
+	Value any
+	Stack []byte
+}
+
+func (b *Bug) Error() string { return fmt.Sprintf("treepo has a bug (%v); please report it", b.Value) }
+
+// newBug is for the function that has just recovered.
+func newBug(value any) error { return &Bug{value, debug.Stack()} }
 
 // An Engine runs one model. Its methods are safe for concurrent use.
 type Engine struct {

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"fmt"
-	"runtime/debug"
 	"slices"
 	"sync"
 	"time"
@@ -42,7 +41,7 @@ func (e *Engine) run() {
 func contain(f func() error) (err error) {
 	defer func() {
 		if value := recover(); value != nil {
-			err = &Bug{Value: value, Stack: debug.Stack()}
+			err = newBug(value)
 		}
 	}()
 	return f()

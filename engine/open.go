@@ -119,7 +119,7 @@ func (e *Engine) load(ctx context.Context, o Options, d device.Device) error {
 		return sampling.Invalid("max_model_len", "is %d, but the model's context is %d; lower it",
 			o.MaxModelLen, c.Context)
 	}
-	e.runner = runner.New(folder, d, o.MaxNumSeqs+o.PrefillChunk)
+	e.runner = runner.New(folder, d, o.MaxNumSeqs+o.PrefillChunk, newBug)
 	e.info = Info{
 		Architecture: c.Architecture, Parameters: c.Parameters(), EOS: folder.EOS,
 		WeightMemory: Bytes(2 * c.Parameters()),

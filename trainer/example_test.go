@@ -2,8 +2,7 @@ package trainer_test
 
 import (
 	"context"
-	"errors"
-	"log"
+	"fmt"
 	"os"
 
 	"treepo/trainer"
@@ -11,19 +10,28 @@ import (
 )
 
 func Example() {
-	c, notices, err := config.Load([]string{"examples/countdown-nano.yaml", "trainer.total_training_steps=3"}, nil)
+	folder, _ := os.MkdirTemp("", "run")
+	defer os.RemoveAll(folder)
+
+	// The arguments are those of "treepo train". These cut the nano recipe down to a second or so.
+	c, _, err := config.Load([]string{
+		"extends=countdown-nano", "nano.warmup_steps=1", "nano.warmup_batch_size=1",
+		"data.train_batch_size=2", "data.val_max_samples=1", "data.max_response_length=8",
+		"algorithm.filter_groups.enable=false", "trainer.total_training_steps=2",
+		"trainer.default_local_dir=" + folder,
+	}, nil)
 	if err != nil {
-		log.Fatal(err)
-	}
-	for _, notice := range notices {
-		log.Print(notice)
+		panic(err)
 	}
 	ctx := context.Background()
-	t, err := trainer.Open(ctx, c, trainer.Options{Log: os.Stderr})
+	t, err := trainer.Open(ctx, c, trainer.Options{})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
-	if err := errors.Join(t.Run(ctx), t.Close()); err != nil {
-		log.Fatal(err)
+	defer t.Close()
+	if err := t.Run(ctx); err != nil {
+		panic(err)
 	}
+	fmt.Println("updates:", t.Engine().Stats().WeightVersion)
+	// Output: updates: 2
 }

@@ -94,15 +94,14 @@ func (p *Pool) Push(ctx context.Context, w Weights) error {
 			pushes.Go(func() {
 				wasOut := s.failure != nil
 				s.failure = p.watch(ctx, s, func(ctx context.Context) error { return s.push(ctx, w) })
+				s.version = w.Version
 				if s.failure != nil {
 					s.version = 0
-					return
 				}
-				s.version = w.Version
-				if wasOut {
+				switch {
+				case s.failure == nil && wasOut:
 					p.notef("the replica %v is back", s)
-				}
-				if s.failure != nil && !wasOut && ctx.Err() == nil {
+				case s.failure != nil && !wasOut && ctx.Err() == nil:
 					p.notef("warning: the replica %v is out until it takes weights again: %v", s, s.failure)
 				}
 			})

@@ -2,8 +2,6 @@ package runner
 
 import (
 	"context"
-	"fmt"
-	"runtime/debug"
 
 	"treepo/internal/device"
 	"treepo/internal/model"
@@ -58,10 +56,10 @@ func (r *Runner) AcquireAnyState(ctx context.Context, running Running) (*Lease, 
 }
 
 // Release returns once the engine has taken up what the holder changed. Defer it.
-// A panic of the holder stops the runner, and becomes *err as a [*Bug].
+// A panic of the holder stops the runner, and becomes *err.
 func (l *Lease) Release(err *error) {
 	if value := recover(); value != nil {
-		*err = &Bug{value, debug.Stack()}
+		*err = l.runner.panicked(value)
 		l.runner.Stop(*err)
 	}
 	close(l.released)
@@ -114,22 +112,11 @@ func (l *Lease) Grant(settle func(staleKV bool)) {
 	r.staleKV = false
 }
 
-// A Policy is what the engine's Lend gives. That method is exported, so this name is fixed.
-type Policy struct{ *Runner }
-
 // Of returns an engine's runner, given its Lend.
-func Of(ctx context.Context, lend func(context.Context, func(*Policy) error) error) (r *Runner, err error) {
-	err = lend(ctx, func(p *Policy) error {
-		r = p.Runner
+func Of(ctx context.Context, lend func(context.Context, func(*Runner) error) error) (r *Runner, err error) {
+	err = lend(ctx, func(lent *Runner) error {
+		r = lent
 		return nil
 	})
 	return r, err
 }
-
-// A Bug is a panic.
-type Bug struct {
-	Value any
-	Stack []byte
-}
-
-func (b *Bug) Error() string { return fmt.Sprintf("treepo has a bug (%v); please report it", b.Value) }

@@ -24,9 +24,10 @@ type Runner struct {
 	stepRows int // the most in a step
 	pages    int
 
-	life   context.Context // its cause is why the runner stopped
-	stop   context.CancelCauseFunc
-	leases chan *Lease
+	life     context.Context // its cause is why the runner stopped
+	stop     context.CancelCauseFunc
+	leases   chan *Lease
+	panicked func(value any) error
 
 	device  device.Device // nil while it sleeps
 	model   *model.Model
@@ -41,10 +42,10 @@ type Runner struct {
 	sleep    sleep
 }
 
-// New takes over a device, for steps of up to stepRows rows.
+// New takes over a device, for steps of up to stepRows rows. panicked makes the error for a lease holder's panic.
 // Before the first, call LoadWeights, AllocateBuffers and AllocateCache.
-func New(f *Folder, d device.Device, stepRows int) *Runner {
-	r := &Runner{Folder: f, id: d.ID(), stepRows: stepRows, device: d, leases: make(chan *Lease)}
+func New(f *Folder, d device.Device, stepRows int, panicked func(value any) error) *Runner {
+	r := &Runner{Folder: f, id: d.ID(), stepRows: stepRows, device: d, leases: make(chan *Lease), panicked: panicked}
 	r.life, r.stop = context.WithCancelCause(context.Background())
 	if host, ok := d.(interface{ Threads() int }); ok {
 		r.threads = host.Threads()

@@ -53,7 +53,7 @@ func TestEstimateCountsWhatIsAllocated(t *testing.T) {
 		host, err := cpu.Open(1)
 		check(t, err)
 		d := &countingDevice{Device: host, elements: map[device.Parameter]int64{}}
-		r := runner.New(folder, d, 1)
+		r := runner.New(folder, d, 1, func(value any) error { panic(value) })
 		check(t, r.LoadWeights(t.Context()))
 		go func() { (<-r.Leases()).Grant(func(bool) {}) }()
 
