@@ -8,13 +8,13 @@ import (
 	"treepo/tree"
 )
 
-// A decode is the work of a branch'd sequence: it generates one segment.
+// A decode is the work of a branch's sequence: it generates one segment.
 type decode struct {
 	*group
 	branch    tree.Branch
 	path      path
 	segment   tree.Segment
-	textStart int     // where the segment'd text starts in the path's
+	textStart int     // where the segment's text starts in the path's
 	banned    []int32 // the last sample's
 
 	// Of a streamed answer: the bytes of text that have gone out, and the code points so far.

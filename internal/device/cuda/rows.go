@@ -61,12 +61,12 @@ func (d *Device) Gather(dst, src device.Buffer) {
 	d.gather(dst.(*buffer), src.(*buffer), 0, len(d.step.batch.SampleRequests))
 }
 
-func (d *Device) gather(dst, src *buffer, firstPick, requests int) {
+func (d *Device) gather(dst, src *buffer, firstRequest, requests int) {
 	dst.rows, dst.rounded = requests, src.rounded
 	shape := eachChunk(requests, src.columns)
 	if src.rounded {
-		d.launch("gather_tiles", shape, tiles(dst.grid), tiles(src.grid), d.requestAddress(firstPick))
+		d.launch("gather_tiles", shape, tiles(dst.grid), tiles(src.grid), d.requestAddress(firstRequest))
 	} else {
-		d.launch("gather_floats", shape, floats(dst.grid), floats(src.grid), d.requestAddress(firstPick))
+		d.launch("gather_floats", shape, floats(dst.grid), floats(src.grid), d.requestAddress(firstRequest))
 	}
 }

@@ -20,10 +20,10 @@ type sampleScratch struct {
 	holeIDs                 []int32 // that it holds
 
 	// Of the last Score.
-	picked          block
-	hidden          buffer
-	head            parameter
-	size, firstPick int
+	picked             block
+	hidden             buffer
+	head               parameter
+	size, firstRequest int
 }
 
 // samplerThreads sets the order of a softmax's sums, so it depends on the vocabulary alone.
@@ -47,7 +47,7 @@ func (d *Device) Sample(hidden device.Buffer, head device.Matrix, v device.Vocab
 }
 
 // draw makes the logits of some sample requests' rows, and their results.
-func (d *Device) draw(x tiles, head parameter, v device.Vocabulary, firstPick, firstSample int) {
+func (d *Device) draw(x tiles, head parameter, v device.Vocabulary, firstRequest, firstSample int) {
 	s := &d.sample
 	if !slices.Equal(s.holeIDs, v.Holes) {
 		s.holeIDs = slices.Clone(v.Holes)
@@ -61,7 +61,7 @@ func (d *Device) draw(x tiles, head parameter, v device.Vocabulary, firstPick, f
 	lists := d.grow(&s.lists, 8*shape.X*stride(head.rows))
 	d.multiply(matmul{out: logits, left: x, right: head.tiles(), settled: true})
 	d.launch("sample", shape, d.results.address+driver.Address(firstSample*sizeOf[device.SampleResult]()), logits,
-		d.requestAddress(firstPick),
+		d.requestAddress(firstRequest),
 		v.Size, s.holes.address, len(v.Holes), adjusted, lists, d.inStep(0))
 }
 
@@ -71,7 +71,7 @@ func (d *Device) Score(hidden device.Buffer, head device.Matrix, v device.Vocabu
 	s.hidden.grid = grid(d.scratchFloats(&s.picked, roundUp(to-from, 8), src.columns))
 	s.head = parameterOf(head)
 	s.size = v.Size
-	s.firstPick = from
+	s.firstRequest = from
 	d.grow(&d.results, (to-from)*sizeOf[device.SampleResult]())
 	d.sampleCount = to - from
 	d.gather(&s.hidden, src, from, to-from)
@@ -84,8 +84,8 @@ func (d *Device) ScoreBackward(dHidden device.Buffer, lossGrads []device.LossGra
 	logits := floats{s.logits.address, len(lossGrads), s.head.rows}
 	d.launch("score_back",
 		driver.Shape{X: logits.rows, Y: 1, Threads: samplerThreads(s.size), SharedBytes: samplerBytes},
-		logits, d.requestAddress(s.firstPick), s.size, d.inStep(int(at)))
+		logits, d.requestAddress(s.firstRequest), s.size, d.inStep(int(at)))
 	d.projectBackward(&s.hidden, logits, s.head)
 	d.launch("scatter", eachChunk(s.hidden.rows, s.hidden.columns), d.readFloats(dHidden), floats(s.hidden.grid),
-		d.requestAddress(s.firstPick))
+		d.requestAddress(s.firstRequest))
 }
