@@ -2,10 +2,12 @@ package engine
 
 import (
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"testing"
 
+	"treepo/internal/device"
 	"treepo/internal/device/cpu/kernel"
 	"treepo/internal/testing/testmodel"
 	"treepo/sampling"
@@ -127,4 +129,39 @@ func TestScoringGivesTheSampledBits(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestEqualPrefixesAreComputedOnce(t *testing.T) {
+	model, rows := testmodel.Write(t, testmodel.Spec{}), 0
+	e := setup{loaded: func(b *device.Batch) { rows += len(b.Rows) }}.open(t, model)
+	r := endless(64)
+	r.MaxTokens, r.Sampling.Temperature = 20, 0
+	if got := must(e.Generate(t.Context(), r))(t)[0].Answers; len(got) != 64 || rows != 2+20 {
+		t.Errorf("%d greedy answers took %d rows", len(got), rows)
+	}
+}
+
+// Each answer must be what its own random numbers give, one token at a time, with no other answer beside it.
+func TestSharingChangesNoToken(t *testing.T) {
+	model := testmodel.Write(t, testmodel.Spec{})
+	r := endless(12)
+	r.MaxTokens, r.TopLogprobs, r.Sampling.AllowedTokenIDs = 6, 3, []int32{1, 2, 3}
+	r.Sampling.FrequencyPenalty, r.Sampling.LogprobsMode = 0.3, sampling.Processed
+	want := must(setup{}.open(t, model).Generate(t.Context(), r))(t)[0].Answers
+	narrow := setup{Options: Options{MaxNumSeqs: 5}, pages: 3}.open(t, model)
+	same(t, "with room for 5", must(narrow.Generate(t.Context(), r))(t)[0].Answers, want)
+	for i, answer := range want {
+		key := sampling.RootKey(*r.Sampling.Seed, r.Prompts[0]).Child(i)
+		for position, token := range answer.Tokens {
+			below, own := 0.0, math.Exp(float64(token.Logprob))
+			for _, other := range token.Top {
+				if other.ID < token.ID {
+					below += math.Exp(float64(other.Logprob))
+				}
+			}
+			if u := key.Uniform(position); u < below-1e-6 || u > below+own+1e-6 {
+				t.Errorf("answer %d drew %+v at %d, by the number %v", i, token, position, u)
+			}
+		}
+	}
 }

@@ -8,32 +8,53 @@ import (
 	"treepo/tree"
 )
 
-// A decode is the work of a branch's sequence: it generates one segment.
+// A decode generates a segment for branches that start at one place, as long as they draw the same tokens.
+// So equal prefixes are computed once. Where the branches differ, it forks.
 type decode struct {
 	*group
-	branch    tree.Branch
+	branches  []tree.Branch
 	path      path
 	segment   tree.Segment
-	textStart int     // where the segment's text starts in the path's
-	banned    []int32 // the last sample's
+	textStart int  // where the segment's text starts in the path's
+	ended     bool // the segment is whole
+
+	banned []int32               // the last sample's
+	drawn  []device.SampleResult // of the first branches, while the others wait for a step with room
 
 	// Of a streamed answer: the bytes of text that have gone out, and the code points so far.
 	sent, offset int
 }
 
 func (d *decode) begin() *kvcache.Table {
-	from := d.forks[d.branch.Parent]
+	from := d.forks[d.branches[0].Parent]
 	d.path = from.path.fork()
 	d.textStart = len(d.path.text)
-	// With room for the segment, a step allocates nothing.
-	room := min(d.branch.End-d.branch.Start, 1024)
-	d.path.tokens, d.path.text = slices.Grow(d.path.tokens, room), slices.Grow(d.path.text, 4*room)
-	d.segment = tree.Segment{
-		TokenIDs: make([]int32, 0, room), Mask: make([]int32, 0, room), Logprobs: make([]float32, 0, room),
-		Entropy: make([]float32, 0, room),
-	}
+	d.makeRoom()
 	return from.table.Fork()
 }
+
+// makeRoom lets the lists take the rest of the segment, so that a step allocates nothing.
+func (d *decode) makeRoom() {
+	room, s := min(d.branches[0].End-len(d.path.response()), 1024), &d.segment
+	d.path.tokens, d.path.text = slices.Grow(d.path.tokens, room), slices.Grow(d.path.text, 4*room)
+	s.TokenIDs, s.Mask = slices.Grow(s.TokenIDs, room), slices.Grow(s.Mask, room)
+	s.Logprobs, s.Entropy = slices.Grow(s.Logprobs, room), slices.Grow(s.Entropy, room)
+}
+
+// fork returns a copy with no branches, which goes on independently.
+func (d *decode) fork() *decode {
+	c := *d
+	c.banned, c.drawn = nil, nil
+	p, s := &c.path, &c.segment
+	p.tokens, p.text, p.seen = slices.Clip(p.tokens), slices.Clip(p.text), slices.Clone(p.seen)
+	s.TokenIDs, s.Mask = slices.Clip(s.TokenIDs), slices.Clip(s.Mask)
+	s.Logprobs, s.Entropy, s.SumPiSquared = slices.Clip(s.Logprobs), slices.Clip(s.Entropy), slices.Clip(s.SumPiSquared)
+	c.makeRoom()
+	c.branches = nil
+	return &c
+}
+
+func (d *decode) width() int { return len(d.branches) }
 
 func (d *decode) tokens() []int32 { return d.path.tokens }
 
@@ -41,19 +62,68 @@ func (d *decode) firstSample() int { return len(d.path.tokens) - 1 }
 
 func (d *decode) ownText() string { return string(d.path.text[d.textStart:]) }
 
-func (d *decode) sample(int) device.SampleRequest {
+func (d *decode) appendSamples(requests []device.SampleRequest, _, most int) []device.SampleRequest {
 	rules, response := d.request.rules, d.path.response()
-	if len(response) == d.machine.ForceAt() && d.machine.Force(d.branch.ID, d.ownText()) {
-		d.path.tagLeft = rules.tag
+	if len(response) == d.machine.ForceAt() {
+		text := d.ownText()
+		for _, b := range d.branches {
+			if d.machine.Force(b.ID, text) {
+				d.path.tagLeft = rules.tag
+			}
+		}
 	}
-	p := rules.sample
+	r := rules.sample
 	if len(d.path.tagLeft) > 0 {
-		p.Given = d.path.tagLeft[0]
-		return p
+		r.Given = d.path.tagLeft[0]
+	} else {
+		d.banned = rules.banned(d.banned[:0], response)
+		r.Banned, r.Seen = d.banned, d.path.seen
 	}
-	d.banned = rules.banned(d.banned[:0], response)
-	p.Uniform, p.Banned, p.Seen = d.branch.Key.Uniform(len(response)), d.banned, d.path.seen
-	return p
+	for i := len(d.drawn); i < min(len(d.drawn)+most, len(d.branches)); i++ {
+		r.Uniform = tree.Uniform(d.branches, i, len(response))
+		requests = append(requests, r)
+		r.SameRow = true
+	}
+	return requests
+}
+
+// take gets the results of the next branches. Once all have drawn, it keeps those that have the first one's token,
+// gives the others to a fork for each token, and calls extend for itself and for each fork.
+func (d *decode) take(o *output, results []device.SampleResult, extend func(*decode, *device.SampleResult)) {
+	if len(results) < len(d.branches) {
+		d.drawn = append(d.drawn, results...)
+		o.again = len(d.drawn) < len(d.branches)
+		if o.again {
+			return
+		}
+		results, d.drawn = d.drawn, d.drawn[:0]
+	}
+	o.generated = len(results)
+	var forks map[int32]*decode
+	var firsts []int // of each fork's results
+	kept := 0
+	for i, b := range d.branches {
+		token := results[i].Token
+		if token == results[0].Token {
+			d.branches[kept] = b
+			kept++
+			continue
+		}
+		if forks == nil {
+			forks = map[int32]*decode{}
+		}
+		if forks[token] == nil {
+			forks[token] = d.fork()
+			o.forks, firsts = append(o.forks, forks[token]), append(firsts, i)
+		}
+		forks[token].branches = append(forks[token].branches, b)
+	}
+	d.branches = d.branches[:kept]
+	extend(d, &results[0])
+	for i, fork := range o.forks {
+		extend(fork, &results[firsts[i]])
+	}
+	o.finished = d.ended
 }
 
 // append adds a sampled or forced token to the segment and the path, and reports whether it was forced.
@@ -75,6 +145,10 @@ func (d *decode) append(r *device.SampleResult) (forced bool) {
 }
 
 // full reports whether the segment has all the tokens that its branch allows.
-func (d *decode) full() bool { return len(d.path.response()) == d.branch.End }
+func (d *decode) full() bool { return len(d.path.response()) == d.branches[0].End }
 
-func (d *decode) end(table *kvcache.Table) { d.segmentEnded(d.branch, d.segment, d.path, table) }
+func (d *decode) end(table *kvcache.Table) {
+	for _, b := range d.branches {
+		d.segmentEnded(b, d.segment, &d.path, table)
+	}
+}

@@ -31,6 +31,7 @@ type setup struct {
 	pages    int // 0 is plenty
 	kernels  string
 	deferred bool
+	loaded   func(*device.Batch)               // sees each step's batch
 	fault    func([]device.SampleResult) error // is called at the end of each step
 }
 
@@ -48,12 +49,25 @@ func (s setup) open(t *testing.T, model string) *Engine {
 	if s.deferred {
 		d = &deferredDevice{Device: d}
 	}
+	if s.loaded != nil {
+		d = watchedDevice{d, s.loaded}
+	}
 	if s.fault != nil {
 		d = faultyDevice{d, s.fault}
 	}
 	e := must(open(t.Context(), s.Options, d))(t)
 	t.Cleanup(func() { e.Close() })
 	return e
+}
+
+type watchedDevice struct {
+	device.Device
+	loaded func(*device.Batch)
+}
+
+func (d watchedDevice) Load(b *device.Batch) {
+	d.loaded(b)
+	d.Device.Load(b)
 }
 
 func seeded(seed int64) sampling.Params {

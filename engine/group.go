@@ -62,7 +62,11 @@ func (g *group) open(round []tree.Branch) {
 	parents := make(map[int]bool, len(round))
 	for _, b := range round {
 		parents[b.Parent] = true
-		g.sequences = append(g.sequences, &sequence{work: &decode{group: g, branch: b}})
+	}
+	for rest := slices.Clone(round); len(rest) > 0; {
+		n := together(rest)
+		g.sequences = append(g.sequences, &sequence{work: &decode{group: g, branches: rest[:n:n]}})
+		rest = rest[n:]
 	}
 	for _, b := range g.round {
 		if f := g.forks[b.ID]; f != nil && !parents[b.ID] {
@@ -73,10 +77,25 @@ func (g *group) open(round []tree.Branch) {
 	g.round = round
 }
 
+// mostTogether bounds the independent branches of one decode, since each of its forks takes memory at once.
+const mostTogether = 256
+
+// together returns how many of the first branches start as one sequence.
+func together(branches []tree.Branch) (n int) {
+	first := branches[0]
+	for _, b := range branches {
+		if b.Parent != first.Parent || b.Start != first.Start || b.Split != first.Split || n == mostTogether && !b.Split {
+			break
+		}
+		n++
+	}
+	return n
+}
+
 // segmentEnded takes a finished segment, and the path and table at its end.
-func (g *group) segmentEnded(b tree.Branch, segment tree.Segment, p path, table *kvcache.Table) {
+func (g *group) segmentEnded(b tree.Branch, segment tree.Segment, p *path, table *kvcache.Table) {
 	if segment.End == "" && b.End < g.budget {
-		g.forks[b.ID] = &fork{p, table.Fork()}
+		g.forks[b.ID] = &fork{p.fork(), table.Fork()}
 	}
 	next := g.machine.Finish(b.ID, segment)
 	if trees := g.request.trees; trees != nil {
@@ -113,9 +132,14 @@ func (g *group) unpin() {
 	}
 }
 
-// sweep drops the finished sequences, and reports whether the group is over. If so,
-// it holds no page any more.
+// sweep puts new forks after their parents, drops the finished sequences, and reports whether the group is over.
+// If so, it holds no page any more.
 func (g *group) sweep() bool {
+	for i := len(g.sequences) - 1; i >= 0; i-- {
+		if s := g.sequences[i]; s.forks != nil {
+			g.sequences, s.forks = slices.Insert(g.sequences, i+1, s.forks...), nil
+		}
+	}
 	if !g.done && !g.request.ended() {
 		g.sequences = slices.DeleteFunc(g.sequences, func(s *sequence) bool { return s.done })
 		return false
@@ -148,8 +172,10 @@ func (g *group) abort() {
 		end(sample, nil)
 	}
 	for _, seq := range g.sequences {
-		if s, ok := seq.work.(*decode); ok {
-			end(s.branch.ID, s.path.text[s.sent:])
+		if d, ok := seq.work.(*decode); ok {
+			for _, b := range d.branches {
+				end(b.ID, d.path.text[d.sent:])
+			}
 		}
 	}
 	g.finish()

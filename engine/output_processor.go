@@ -53,8 +53,7 @@ func (o *output) process(results []device.SampleResult) error {
 		processScores(w, results, o.finished)
 	case *decode:
 		if len(results) > 0 { // it has none while it recomputes its path
-			o.generated = 1
-			o.finished = processToken(w, &results[0])
+			w.take(o, results, processToken)
 		}
 	}
 	return nil
@@ -91,41 +90,44 @@ func processScores(p *prefill, results []device.SampleResult, last bool) {
 	}
 }
 
-// processToken adds a token to a segment, and reports whether it is the last.
-func processToken(d *decode, r *device.SampleResult) (last bool) {
+// processToken adds a token to a segment.
+func processToken(d *decode, r *device.SampleResult) {
 	before := len(d.path.text)
 	forced := d.append(r)
 	end := d.path.detokenize(r.Token, forced)
-	last = end.reason != "" || d.full()
+	d.ended = end.reason != "" || d.full()
 	if d.request.answers != nil {
-		streamToken(d, r, end, last)
+		streamToken(d, r, end)
 		d.offset += utf8.RuneCount(d.path.text[before:])
 	}
-	if last {
+	if d.ended {
 		s := &d.segment
 		s.Text, s.Tail, s.Cut, s.End = d.ownText(), d.path.tail(end), end.cut, end.reason
 	}
-	return last
 }
 
 // streamToken sends a token of a plain answer, with the text that is now certain.
-func streamToken(d *decode, r *device.SampleResult, end ending, last bool) {
+func streamToken(d *decode, r *device.SampleResult, end ending) {
 	token := newToken(r)
 	token.Offset = d.offset
-	piece := Answer{Tokens: []Token{token}, FinishReason: end.reason, StopString: end.stop}
+	piece := Answer{FinishReason: end.reason, StopString: end.stop}
 	upTo, tail := d.path.settled(), ""
-	if last {
+	if d.ended {
 		upTo, tail = len(d.path.text)-end.cut, d.path.tail(end)
 	}
 	switch {
-	case last && end.reason == "":
+	case d.ended && end.reason == "":
 		piece.FinishReason = tree.Length
 	case end.reason == tree.Stop && end.stop == "":
 		piece.StopToken = r.Token
 	}
 	piece.Text = string(d.path.text[d.sent:upTo]) + tail
 	d.sent = upTo
-	d.request.answers.add(GenerateEvent{Index: d.index, Sample: d.branch.ID, Piece: piece})
+	for _, b := range d.branches {
+		piece.Tokens = []Token{token}
+		token.Top = slices.Clone(token.Top) // each answer owns its lists
+		d.request.answers.add(GenerateEvent{Index: d.index, Sample: b.ID, Piece: piece})
+	}
 }
 
 func newToken(r *device.SampleResult) Token {

@@ -37,11 +37,13 @@ func (p *prefill) firstSample() int {
 	return len(p.tokens())
 }
 
-func (p *prefill) sample(position int) device.SampleRequest {
+func (p *prefill) appendSamples(requests []device.SampleRequest, position, _ int) []device.SampleRequest {
 	s := p.request.rules.sample
 	s.Given, s.Top, s.Rank = p.prompt[position+1], p.request.promptTop, true
-	return s
+	return append(requests, s)
 }
+
+func (p *prefill) width() int { return 1 }
 
 func (p *prefill) end(table *kvcache.Table) {
 	if p.request.scorePrompt {

@@ -8,49 +8,6 @@ import (
 	"treepo/kvcache"
 )
 
-// work is what a sequence is for: a prompt's [prefill], or a segment's [decode].
-type work interface {
-	// begin returns the page table to start from.
-	begin() *kvcache.Table
-	// tokens returns those that need keys and values, as far as they are known.
-	tokens() []int32
-	// firstSample returns the position from which on each row is sampled.
-	firstSample() int
-	sample(position int) device.SampleRequest
-	// end hands the finished work, and the table at its end, to its group.
-	end(table *kvcache.Table)
-}
-
-// A sequence is work and its pages. It holds none until it is first scheduled.
-type sequence struct {
-	work
-	table *kvcache.Table
-	ran   bool // it has computed something since it last lost its pages
-	done  bool
-}
-
-func (s *sequence) release() {
-	if s.table != nil {
-		s.table.Release()
-	}
-	s.ran = false
-}
-
-// A scheduledSeq is a sequence's part in a step.
-type scheduledSeq struct {
-	*sequence
-	request       *request
-	rows, samples int
-}
-
-// An output is what a step gave a sequence.
-type output struct {
-	scheduledSeq
-	generated int  // tokens
-	finished  bool // its prefill or its segment is whole
-	err       error
-}
-
 // The scheduler decides what each step computes. It runs nothing, and knows no clock, caller or text.
 // Groups come in order of virtual finish time, for rows and for pages, so the first sequence always moves.
 type scheduler struct {
@@ -126,10 +83,11 @@ func (s *scheduler) fill() {
 	slots, chunk := s.maxSequences, s.prefillChunk
 	for index, g := range s.groups {
 		for _, seq := range g.sequences {
-			slots--
-			if slots < 0 {
+			if slots == 0 {
 				return
 			}
+			own := min(seq.width(), slots)
+			slots -= own
 			if _, isPrefill := seq.work.(*prefill); isPrefill && chunk == 0 {
 				continue
 			}
@@ -151,7 +109,7 @@ func (s *scheduler) fill() {
 			if left > 0 && !s.makeRoom(index, seq, left, spare) {
 				return
 			}
-			s.schedule(g.request, seq, rows)
+			s.schedule(scheduledSeq{sequence: seq, request: g.request, rows: rows, slots: own})
 		}
 	}
 }
@@ -179,47 +137,50 @@ func (s *scheduler) makeRoom(index int, seq *sequence, tokens, spare int) bool {
 }
 
 // schedule adds a sequence's next rows to the batch.
-func (s *scheduler) schedule(req *request, seq *sequence, rows int) {
-	b, t := &s.batch, scheduledSeq{request: req, sequence: seq, rows: rows}
-	if rows > 0 {
-		s.copies, _ = seq.table.Reserve(rows, s.copies)
+func (s *scheduler) schedule(seq scheduledSeq) {
+	b := &s.batch
+	if seq.rows > 0 {
+		s.copies, _ = seq.table.Reserve(seq.rows, s.copies)
 	}
 	tokens, table, firstSample := seq.tokens(), int32(len(b.Pages)), seq.firstSample()
 	b.Pages = append(b.Pages, seq.table.Pages()...)
-	for position := seq.table.Len(); position < seq.table.Len()+rows; position++ {
+	for position := seq.table.Len(); position < seq.table.Len()+seq.rows; position++ {
 		if position >= firstSample {
-			sample := seq.sample(position)
-			sample.Row = int32(len(b.Rows))
-			b.SampleRequests = append(b.SampleRequests, sample)
-			t.samples++
+			before := len(b.SampleRequests)
+			b.SampleRequests = seq.appendSamples(b.SampleRequests, position, seq.slots)
+			for i := before; i < len(b.SampleRequests); i++ {
+				b.SampleRequests[i].Row = int32(len(b.Rows))
+				seq.samples++
+			}
 		}
 		b.Rows = append(b.Rows, device.Row{Token: tokens[position], Position: int32(position), Table: table})
 	}
 	seq.ran = true
-	s.scheduled = append(s.scheduled, t)
+	s.scheduled = append(s.scheduled, seq)
 }
 
 // Advance takes up a step's outputs.
 func (s *scheduler) Advance(outputs []output) {
 	for _, o := range outputs {
+		if o.again {
+			o.rows--
+		}
 		o.table.Commit(o.tokens()[:o.table.Len()+o.rows])
 		s.stats.GeneratedTokens += int64(o.generated)
 		if o.err != nil {
 			o.request.fail(o.err)
 		}
-		if !o.finished || o.request.ended() {
-			continue
+		for _, d := range o.forks {
+			o.sequence.forks = append(o.sequence.forks, &sequence{work: d, table: o.table.Fork(), ran: true})
 		}
-		// The request's own tree options are at work here, so a bug ends only that request.
-		err := contain(func() error {
-			o.end(o.table)
-			return nil
-		})
-		if err != nil {
-			o.request.fail(err)
+		if o.finished {
+			o.finish(o.request)
 		}
-		o.done = true
-		o.release()
+		for i, d := range o.forks {
+			if d.ended {
+				o.sequence.forks[i].finish(o.request)
+			}
+		}
 	}
 	if len(s.batch.Rows) > 0 {
 		s.stats.Steps++
@@ -247,9 +208,14 @@ func (s *scheduler) DropEnded() {
 func (s *scheduler) Stats() Stats {
 	stats, sequences := s.stats, 0
 	for _, g := range s.groups {
-		sequences += len(g.sequences)
+		for _, seq := range g.sequences {
+			sequences += seq.width()
+		}
 	}
-	stats.Running = min(len(s.scheduled), sequences)
+	for _, seq := range s.scheduled {
+		stats.Running += seq.slots
+	}
+	stats.Running = min(stats.Running, sequences)
 	stats.Waiting = sequences - stats.Running
 	stats.PagesInUse, stats.PagesTotal = s.cache.InUse(), s.pages
 	return stats

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -49,16 +50,18 @@ func (s *simulation) add(r RolloutRequest) *request {
 // process stands for the output processor: a token has no text, and only a stop id ends a path.
 func (s *simulation) process(results []device.SampleResult) (outputs []output) {
 	for _, seq := range s.Scheduled() {
-		o := output{scheduledSeq: seq, generated: seq.samples}
+		o := output{scheduledSeq: seq}
 		switch w := seq.work.(type) {
 		case *prefill:
 			o.finished = seq.table.Len()+seq.rows == len(w.tokens())
 		case *decode:
-			for _, r := range results[:seq.samples] {
-				if !w.append(&r) && slices.Contains(seq.request.rules.stopIDs, r.Token) {
-					w.segment.End = tree.Stop
-				}
-				o.finished = w.segment.End != "" || w.full()
+			if seq.samples > 0 {
+				w.take(&o, results[:seq.samples], func(d *decode, r *device.SampleResult) {
+					if !d.append(r) && slices.Contains(seq.request.rules.stopIDs, r.Token) {
+						d.segment.End = tree.Stop
+					}
+					d.ended = d.segment.End != "" || d.full()
+				})
 			}
 		}
 		outputs, results = append(outputs, o), results[seq.samples:]
@@ -105,9 +108,9 @@ func (s *simulation) step() {
 	for _, p := range b.SampleRequests {
 		noise := at(b.Rows[p.Row], b.Rows[p.Row].Position).prefix.Uniform(int(p.Uniform * 1e9))
 		if p.Given < 0 {
-			p.Given = int32(noise * testmodel.Tokens)
+			p.Given = int32(math.Pow(noise, 8) * testmodel.Tokens) // so that branches often agree
 		}
-		results = append(results, device.SampleResult{Token: p.Given, Logprob: float32(-noise)})
+		results = append(results, device.SampleResult{Token: p.Given, Logprob: -float32(p.Given)})
 	}
 	s.Advance(s.process(results))
 	s.deliver()

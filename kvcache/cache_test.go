@@ -123,3 +123,19 @@ func TestTheOldestIdlePagesGoFirst(t *testing.T) {
 		t.Errorf("the index had %v tokens, want %v", got, want)
 	}
 }
+
+func TestAForkInsideAFullPageLeavesThatAsItIs(t *testing.T) {
+	cache, tokens := New(4, 4), []int32{1, 2, 3, 4, 5, 6}
+	parent := cache.NewTable()
+	parent.Reserve(len(tokens), nil)
+	parent.Commit(tokens)
+	full, child := parent.Pages()[0], parent.ForkAt(2)
+	parent.Release() // only the index and the child have the page now
+	copies, _ := child.Reserve(1, nil)
+	if child.Len() != 2 || len(copies) != 1 || copies[0].From != full || cache.InUse() != 1 {
+		t.Errorf("the child has %d positions and the copies %v, with %d pages in use", child.Len(), copies, cache.InUse())
+	}
+	if found := cache.NewTable().Reuse(tokens); found != 4 {
+		t.Errorf("the index has %d positions", found)
+	}
+}

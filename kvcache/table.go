@@ -26,11 +26,16 @@ func (t *Table) Pages() []Page { return t.pages }
 // Fork returns a table that shares t's pages. A partial last page is copied on the
 // first write, so a fork that never runs costs nothing. Do not fork between
 // Reserve and Commit.
-func (t *Table) Fork() *Table {
-	for _, p := range t.pages {
+func (t *Table) Fork() *Table { return t.ForkAt(t.length) }
+
+// ForkAt is [Table.Fork] of the first n positions, or of all if there are fewer.
+func (t *Table) ForkAt(n int) *Table {
+	n = min(n, t.length)
+	pages := slices.Clone(t.pages[:(n+t.cache.pageSize-1)/t.cache.pageSize])
+	for _, p := range pages {
 		t.cache.hold(p)
 	}
-	return &Table{t.cache, slices.Clone(t.pages), t.length}
+	return &Table{t.cache, pages, n}
 }
 
 // Release empties the table. Its full pages stay in the index until their memory is
@@ -68,9 +73,13 @@ func (t *Table) replace(index int, p Page) {
 	t.pages[index] = p
 }
 
-// mustCopy reports whether the next position falls in a page that others hold too.
+// mustCopy reports whether the next position falls in a page that others hold too, or may find in the index.
 func (t *Table) mustCopy() bool {
-	return t.length%t.cache.pageSize != 0 && t.cache.pages[t.pages[t.length/t.cache.pageSize]].references > 1
+	if t.length%t.cache.pageSize == 0 {
+		return false
+	}
+	page := &t.cache.pages[t.pages[t.length/t.cache.pageSize]]
+	return page.references > 1 || page.key != ""
 }
 
 // Needs returns how many available pages it takes to reserve n more positions.

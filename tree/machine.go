@@ -2,6 +2,7 @@ package tree
 
 import (
 	"fmt"
+	"math"
 	"slices"
 
 	"treepo/sampling"
@@ -14,6 +15,20 @@ type Branch struct {
 	Depth      int          // from 1
 	Start, End int          // it covers the response's positions [Start, End), unless EOS or a stop comes first
 	Key        sampling.Key // its own random stream
+	Split      bool         // it draws together with the branches that start beside it; see [Uniform]
+}
+
+// Uniform returns the random number, in [0, 1), with which branch i of rows draws its token at a position.
+// The rows are the branches, in order, that started together and have drawn the same tokens since.
+//
+// Under Split they share one number, spread evenly around the circle. Each row's is still uniform,
+// so it samples the model exactly, and a token of probability p gets within one of p * len(rows) rows.
+func Uniform(rows []Branch, i, position int) float64 {
+	if !rows[i].Split {
+		return rows[i].Key.Uniform(position)
+	}
+	_, u := math.Modf(rows[0].Key.Uniform(position) + float64(i)/float64(len(rows)))
+	return u
 }
 
 // A Segment is what a branch generated. Its four lists have one entry for each token.

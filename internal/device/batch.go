@@ -42,6 +42,8 @@ const (
 // A SampleRequest asks for the token that follows a row.
 type SampleRequest struct {
 	Row int32
+	// SameRow says that the request before differs in Uniform alone, so one row of logits may serve both.
+	SameRow bool
 	// Given is a token to score in place of sampling one, or -1. It is scored by
 	// Tempered where Report is Processed.
 	Given   int32

@@ -157,9 +157,9 @@ type Device interface {
 	SwiGLU(dst, gateUp Buffer)
 	// Splice writes a span of each row of src into dst, whose other columns stay. src may be kept as bf16.
 	Splice(dst, src Buffer, s Span)
-	// Gather writes the row of each of the batch's sample requests.
+	// Gather writes the row of each of the batch's sample requests. It may leave out those that have SameRow.
 	Gather(dst, src Buffer)
-	// Sample projects row i by the head and makes sample request i from those logits.
+	// Sample projects the rows that Gather wrote by the head, and answers their requests from those logits.
 	Sample(hidden Buffer, head Matrix, v Vocabulary)
 	// Wait ends the step. It returns a result for each sample request, valid until the next Load.
 	Wait() ([]SampleResult, error)

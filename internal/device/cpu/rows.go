@@ -137,12 +137,22 @@ func (op *swiGLUOp) row(r, _ int) {
 
 // Gather implements [device.Device].
 func (d *Device) Gather(dst, src device.Buffer) {
-	gather(written(dst, len(d.batch.SampleRequests)), src.(*buffer), d.batch.SampleRequests)
+	gather(dst, src.(*buffer), d.batch.SampleRequests)
 }
 
-func gather(dst, src *buffer, requests []device.SampleRequest) {
+func gather(dst device.Buffer, src *buffer, requests []device.SampleRequest) {
+	rows := 0
 	for i := range requests {
-		copy(dst.padded(i), src.padded(int(requests[i].Row)))
+		if !requests[i].SameRow {
+			rows++
+		}
+	}
+	out, row := written(dst, rows), 0
+	for i := range requests {
+		if !requests[i].SameRow {
+			copy(out.padded(row), src.padded(int(requests[i].Row)))
+			row++
+		}
 	}
 }
 

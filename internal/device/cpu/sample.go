@@ -12,7 +12,7 @@ const logitBytes = 32 << 20
 // Sample implements [device.Device].
 func (d *Device) Sample(hidden device.Buffer, head device.Matrix, v device.Vocabulary) {
 	op, src, weight := &d.sample, hidden.(*buffer), head.(*matrix)
-	op.requests, op.samples = d.batch.SampleRequests, grown(op.samples, src.rows)
+	op.begin(d.batch.SampleRequests)
 	most := max(minBandTiles*d.kernels.TileRows(), logitBytes/4/kernel.Pad(weight.outputs))
 	for op.first = 0; op.first < src.rows; op.first += op.hidden.rows {
 		left := src.rows - op.first
@@ -36,16 +36,30 @@ type sampleOp struct {
 	head       *matrix
 	vocabulary device.Vocabulary
 
-	first          int // the sample request of the first row of hidden and logits
+	starts         []int // each row's first request, and then their number
+	first          int   // the row with which hidden and logits begin
 	hidden, logits buffer
 	samplers       []sampler
 	samples        []device.SampleResult
 }
 
+func (op *sampleOp) begin(requests []device.SampleRequest) {
+	op.requests, op.samples = requests, grown(op.samples, len(requests))
+	op.starts = op.starts[:0]
+	for i := range requests {
+		if !requests[i].SameRow {
+			op.starts = append(op.starts, i)
+		}
+	}
+	op.starts = append(op.starts, len(requests))
+}
+
 func (op *sampleOp) run(row, worker int) {
 	logits := op.logits.padded(row)
 	op.mask(logits, minusInfinity())
-	op.samples[op.first+row] = op.samplers[worker].draw(op.kernels, logits, &op.requests[op.first+row])
+	for i := op.starts[op.first+row]; i < op.starts[op.first+row+1]; i++ {
+		op.samples[i] = op.samplers[worker].draw(op.kernels, logits, &op.requests[i])
+	}
 }
 
 // mask sets the logits of the ids that are not in the vocabulary.
@@ -60,43 +74,56 @@ func (op *sampleOp) mask(logits []float32, value float32) {
 type sampler struct {
 	raw, tempered, adjusted softmax
 	logits                  []float32 // of adjusted
+
+	// Of the present row.
+	source, report *softmax
+	common         device.SampleResult // all but the token and its log-probs
 }
 
 func (s *sampler) draw(k *kernel.Set, logits []float32, p *device.SampleRequest) device.SampleResult {
-	scale := p.InverseTemperature()
-	if !s.tempered.set(k, logits, scale) {
-		return device.SampleResult{Fault: device.NotFinite}
+	if !p.SameRow {
+		s.common = s.prepare(k, logits, p)
 	}
-	d := device.SampleResult{Token: p.Given, Entropy: s.tempered.entropy(p.EntropyTopK)}
-
-	report := &s.tempered
-	if p.Rank {
-		d.Rank = s.tempered.rank(p.Given)
-	}
-	m := &s.tempered
-	if p.SumSquares {
-		d.SumSquares = float32(float64(k.Dot(m.weights, m.weights)) / (m.total * m.total))
+	d := s.common
+	if d.Fault != device.NoFault {
+		return d
 	}
 	if p.Given < 0 {
-		source := &s.tempered
-		if p.Allowed != nil || len(p.Banned)+len(p.Bias)+len(p.Seen) > 0 {
-			source = &s.adjusted
-			if !source.set(k, s.adjust(logits, p), scale) {
-				return device.SampleResult{Fault: device.AllMasked}
-			}
-		}
 		var kept cutoff
-		d.Token, kept = source.choose(p)
+		d.Token, kept = s.source.choose(p)
 		if p.Report == device.Processed {
-			source.describe(&d, p.Top, kept)
+			s.source.describe(&d, p.Top, kept)
 			return d
 		}
 	}
-	if p.Report == device.Raw && scale != 1 {
-		report = &s.raw
-		report.set(k, logits, 1)
+	s.report.describe(&d, p.Top, s.report.whole())
+	return d
+}
+
+// prepare computes a row's distributions: the one to sample from, and the one to report.
+func (s *sampler) prepare(k *kernel.Set, logits []float32, p *device.SampleRequest) device.SampleResult {
+	m, scale := &s.tempered, p.InverseTemperature()
+	if !m.set(k, logits, scale) {
+		return device.SampleResult{Fault: device.NotFinite}
 	}
-	report.describe(&d, p.Top, report.whole())
+	d := device.SampleResult{Token: p.Given, Entropy: m.entropy(p.EntropyTopK)}
+	if p.Rank {
+		d.Rank = m.rank(p.Given)
+	}
+	if p.SumSquares {
+		d.SumSquares = float32(float64(k.Dot(m.weights, m.weights)) / (m.total * m.total))
+	}
+	s.source, s.report = m, m
+	if p.Given < 0 && (p.Allowed != nil || len(p.Banned)+len(p.Bias)+len(p.Seen) > 0) {
+		s.source = &s.adjusted
+		if !s.source.set(k, s.adjust(logits, p), scale) {
+			return device.SampleResult{Fault: device.AllMasked}
+		}
+	}
+	if p.Report == device.Raw && scale != 1 {
+		s.report = &s.raw
+		s.report.set(k, logits, 1)
+	}
 	return d
 }
 

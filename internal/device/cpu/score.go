@@ -5,9 +5,8 @@ import "treepo/internal/device"
 // Score implements [device.Training]. It is the sampler's own code, on a slice of the sample requests.
 func (d *Device) Score(hidden device.Buffer, head device.Matrix, v device.Vocabulary, from, to int) {
 	op, src, picked := &d.sample, hidden.(*buffer), &d.back.picked
-	op.requests = d.batch.SampleRequests[from:to]
+	op.begin(d.batch.SampleRequests[from:to])
 	op.first = 0
-	op.samples = grown(op.samples, to-from)
 	picked.resize(to-from, src.columns)
 	gather(picked, src, op.requests)
 	op.hidden = *picked
