@@ -167,9 +167,9 @@ func (r *outcome) read(path string) error {
 		if err := json.Unmarshal(line, &row); err != nil {
 			return fmt.Errorf("%s: %w", path, err)
 		}
-		r.Tokens = r.Tokens + row["perf/generated_tokens"]
-		r.Seconds = r.Seconds + row["timing_s/step"]
-		r.Own = r.Own + row["timing_s/adv"] + row["timing_s/variance_proxy"]
+		r.Tokens += row["perf/generated_tokens"]
+		r.Seconds += row["timing_s/step"]
+		r.Own += row["timing_s/adv"] + row["timing_s/variance_proxy"]
 		for name, value := range row {
 			if !strings.HasPrefix(name, "val-core/") || !strings.Contains(name, "/acc/mean@") {
 				continue

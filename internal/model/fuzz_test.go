@@ -11,7 +11,8 @@ func FuzzConfig(f *testing.F) {
 	f.Add([]byte(
 		`{"model_type": "qwen3", "vocab_size": 9, "hidden_size": 8, "intermediate_size": 8,
 		"num_hidden_layers": 2, "num_attention_heads": 2, "head_dim": 4,
-		"num_key_value_heads": 1, "eos_token_id": [1], "rope_scaling": {"type": "yarn", "factor": 4, "original_max_position_embeddings": 64}}`))
+		"num_key_value_heads": 1, "eos_token_id": [1],
+		"rope_scaling": {"type": "yarn", "factor": 4, "original_max_position_embeddings": 64}}`))
 	dir := f.TempDir()
 	f.Fuzz(func(t *testing.T, file []byte) {
 		if err := os.WriteFile(filepath.Join(dir, "config.json"), file, 0o666); err != nil {

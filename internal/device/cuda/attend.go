@@ -99,7 +99,7 @@ func (a *attendScratch) plan(s *step, shape device.CacheShape) {
 			continue
 		}
 		rows[from].partial = int32(a.slots)
-		a.slots = a.slots + parts
+		a.slots += parts
 		mostParts = max(mostParts, parts)
 	}
 	for part := range mostParts {
