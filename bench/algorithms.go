@@ -27,6 +27,8 @@ type AlgorithmOptions struct {
 	NoiseBatches int      `json:"noise_batches" help:"batches whose gradients give the variance; 0 leaves it out"`
 	Set          []string `json:"set" help:"key=value, for every run; repeat it for more"`
 	Out          string   `json:"out" help:"the folder of the runs, and of a result for each; one that has its result is not run again"`
+	Scheme       []string `json:"scheme" help:"NAME key=value ...: train nothing, and compare this scheme's gradient with the recipe's own; repeat it for more"`
+	Recipe       string   `json:"recipe" help:"the recipe or YAML file that the schemes change"`
 
 	// Progress gets a line for each run. Nil is silent.
 	Progress io.Writer `json:"-"`
@@ -36,7 +38,7 @@ type AlgorithmOptions struct {
 func DefaultAlgorithmOptions() AlgorithmOptions {
 	return AlgorithmOptions{
 		Algorithms: []string{"grpo", "treepo", "ppo", "rloo", "otb", "prime"}, Seeds: 3, NoiseBatches: 32,
-		Out: "checkpoints/algorithms",
+		Out: "checkpoints/algorithms", Recipe: "countdown-nano",
 	}
 }
 
@@ -59,7 +61,11 @@ type outcome struct {
 }
 
 // Algorithms trains the nano model by each algorithm, and writes a report in Markdown.
+// Given schemes, it compares their gradients instead.
 func Algorithms(ctx context.Context, o AlgorithmOptions, report io.Writer) error {
+	if len(o.Scheme) > 0 {
+		return o.compareGradients(ctx, report)
+	}
 	o.Algorithms = splitCommas(o.Algorithms)
 	switch {
 	case len(o.Algorithms) == 0:

@@ -20,33 +20,40 @@ func (e *Engine) admit() bool {
 		switch {
 		case len(e.leases) > 0 && (!busy || e.leases[0].Running() != runner.Drain):
 			e.grant()
-		case busy:
+		case busy && e.scheduler.HasWork():
 			select {
 			case req := <-arrived:
 				e.accept(req)
 			case lease := <-e.runner.Leases():
 				e.enqueue(lease)
+			case r := <-e.scored:
+				e.takeRewards(r)
 			default:
 				return true
 			}
 		default:
-			e.idle()
+			e.idle(arrived)
 		}
 	}
 	return false
 }
 
 // idle waits for something to arrive. Of the requests that are held meanwhile, it drops those whose callers have left.
-func (e *Engine) idle() {
+func (e *Engine) idle(arrived <-chan *request) {
 	var tidy <-chan time.Time
-	if len(e.requests) > 0 {
+	if held := len(e.requests); held > 0 {
 		e.dropCancelled()
 		e.deliver()
+		if len(e.requests) < held {
+			return // a lease may have waited for them
+		}
 		tidy = time.After(100 * time.Millisecond)
 	}
 	select {
-	case req := <-e.arrived:
+	case req := <-arrived:
 		e.accept(req)
+	case r := <-e.scored:
+		e.takeRewards(r)
 	case lease := <-e.runner.Leases():
 		e.enqueue(lease)
 	case <-tidy:

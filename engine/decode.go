@@ -26,11 +26,16 @@ type decode struct {
 }
 
 func (d *decode) begin() *kvcache.Table {
-	from := d.forks[d.branches[0].Parent]
-	d.path = from.path.fork()
+	b := d.branches[0]
+	from := d.forks[b.Parent]
+	if b.Start == len(from.path.response()) {
+		d.path = from.path.fork()
+	} else {
+		d.path = from.path.prefix(b.Start)
+	}
 	d.textStart = len(d.path.text)
 	d.makeRoom()
-	return from.table.Fork()
+	return from.table.ForkAt(len(d.path.tokens) - 1)
 }
 
 // makeRoom lets the lists take the rest of the segment, so that a step allocates nothing.
@@ -39,6 +44,9 @@ func (d *decode) makeRoom() {
 	d.path.tokens, d.path.text = slices.Grow(d.path.tokens, room), slices.Grow(d.path.text, 4*room)
 	s.TokenIDs, s.Mask = slices.Grow(s.TokenIDs, room), slices.Grow(s.Mask, room)
 	s.Logprobs, s.Entropy = slices.Grow(s.Logprobs, room), slices.Grow(s.Entropy, room)
+	if d.grower != nil {
+		s.TextEnds = slices.Grow(s.TextEnds, room)
+	}
 }
 
 // fork returns a copy with no branches, which goes on independently.
@@ -47,8 +55,12 @@ func (d *decode) fork() *decode {
 	c.banned, c.drawn = nil, nil
 	p, s := &c.path, &c.segment
 	p.tokens, p.text, p.seen = slices.Clip(p.tokens), slices.Clip(p.text), slices.Clone(p.seen)
-	s.TokenIDs, s.Mask = slices.Clip(s.TokenIDs), slices.Clip(s.Mask)
-	s.Logprobs, s.Entropy, s.SumPiSquared = slices.Clip(s.Logprobs), slices.Clip(s.Entropy), slices.Clip(s.SumPiSquared)
+	s.TokenIDs = slices.Clip(s.TokenIDs)
+	s.Mask = slices.Clip(s.Mask)
+	s.TextEnds = slices.Clip(s.TextEnds)
+	s.Logprobs = slices.Clip(s.Logprobs)
+	s.Entropy = slices.Clip(s.Entropy)
+	s.SumPiSquared = slices.Clip(s.SumPiSquared)
 	c.makeRoom()
 	c.branches = nil
 	return &c
@@ -64,7 +76,7 @@ func (d *decode) ownText() string { return string(d.path.text[d.textStart:]) }
 
 func (d *decode) appendSamples(requests []device.SampleRequest, _, most int) []device.SampleRequest {
 	rules, response := d.request.rules, d.path.response()
-	if len(response) == d.machine.ForceAt() {
+	if d.machine != nil && len(response) == d.machine.ForceAt() {
 		text := d.ownText()
 		for _, b := range d.branches {
 			if d.machine.Force(b.ID, text) {
@@ -98,7 +110,6 @@ func (d *decode) take(o *output, results []device.SampleResult, extend func(*dec
 		}
 		results, d.drawn = d.drawn, d.drawn[:0]
 	}
-	o.generated = len(results)
 	var forks map[int32]*decode
 	var firsts []int // of each fork's results
 	kept := 0
@@ -123,7 +134,10 @@ func (d *decode) take(o *output, results []device.SampleResult, extend func(*dec
 	for i, fork := range o.forks {
 		extend(fork, &results[firsts[i]])
 	}
-	o.finished = d.ended
+	o.finished, o.generated = d.ended, len(results)
+	if d.grower != nil { // its nodes hold a shared token once
+		o.generated = 1 + len(o.forks)
+	}
 }
 
 // append adds a sampled or forced token to the segment and the path, and reports whether it was forced.
@@ -149,6 +163,10 @@ func (d *decode) full() bool { return len(d.path.response()) == d.branches[0].En
 
 func (d *decode) end(table *kvcache.Table) {
 	for _, b := range d.branches {
-		d.segmentEnded(b, d.segment, &d.path, table)
+		if d.grower != nil {
+			d.pathEnded(b, d.segment, &d.path, table)
+		} else {
+			d.segmentEnded(b, d.segment, &d.path, table)
+		}
 	}
 }

@@ -51,6 +51,7 @@ type Engine struct {
 	info   Info
 
 	arrived chan *request
+	scored  chan scoredRound
 	stopped chan struct{} // closed once the loop has returned
 	close   func() error
 

@@ -101,6 +101,15 @@ func randomRollout(random *rand.Rand, promptTokens int) RolloutRequest {
 	return r
 }
 
+// anyGrowth gives some requests another rule than TreePO's.
+func anyGrowth(random *rand.Rand, r RolloutRequest) RolloutRequest {
+	r.Tree.Growth = []string{tree.TreePO, tree.TreePO, tree.Split, tree.Entropy}[random.IntN(4)]
+	if r.Tree.Growth != tree.TreePO {
+		r.Tree.ForceAnswerRemainingToken = 0
+	}
+	return r
+}
+
 func same(t *testing.T, what string, got, want any) {
 	t.Helper()
 	if !reflect.DeepEqual(got, want) {

@@ -14,15 +14,16 @@ type group struct {
 	index         int // of the prompt
 	seed          int64
 	prompt        []int32
-	machine       *tree.Machine // nil if nothing is to be generated
-	budget        int           // the most tokens in a response
+	machine       *tree.Machine // TreePO's or plain sampling's; or nil
+	grower        *tree.Grower  // in its place, a policy's
+	budget        int           // the most tokens in a response; 0 if nothing is to be generated
 	cost          int           // the tokens that it is expected to take
 	virtualFinish float64       // in the scheduler's virtual time
 
 	cache     *kvcache.Cache
 	stats     *Stats
 	sequences []*sequence
-	forks     map[int]*fork // by node; the prompt's is -1
+	forks     map[int]*fork // by branch; the prompt's is -1
 	round     []tree.Branch
 	done      bool
 }
@@ -45,9 +46,13 @@ func (g *group) start(cache *kvcache.Cache, stats *Stats) {
 
 // prefilled starts the first round, from the table of all but the prompt's last token.
 func (g *group) prefilled(table *kvcache.Table) {
-	if g.machine != nil {
+	if g.budget > 0 {
 		g.forks = map[int]*fork{promptNode: {newPath(g.request.rules, g.prompt), table.Fork()}}
-		g.open(g.machine.Start())
+		if g.grower != nil {
+			g.nextRound(nil)
+		} else {
+			g.open(g.machine.Start())
+		}
 		return
 	}
 	for sample := range g.request.samples {
@@ -56,17 +61,21 @@ func (g *group) prefilled(table *kvcache.Table) {
 	g.finish()
 }
 
-// open starts a round. The last round's nodes that got no child are leaves, and no
-// fallback forks from the end of a leaf.
+// open starts a round.
 func (g *group) open(round []tree.Branch) {
-	parents := make(map[int]bool, len(round))
-	for _, b := range round {
-		parents[b.Parent] = true
-	}
 	for rest := slices.Clone(round); len(rest) > 0; {
 		n := together(rest)
 		g.sequences = append(g.sequences, &sequence{work: &decode{group: g, branches: rest[:n:n]}})
 		rest = rest[n:]
+	}
+	g.round = round
+}
+
+// dropLeaves frees the forks of the round's nodes that get no child in the next. No fallback starts at a leaf's end.
+func (g *group) dropLeaves(next []tree.Branch) {
+	parents := make(map[int]bool, len(next))
+	for _, b := range next {
+		parents[b.Parent] = true
 	}
 	for _, b := range g.round {
 		if f := g.forks[b.ID]; f != nil && !parents[b.ID] {
@@ -74,7 +83,6 @@ func (g *group) open(round []tree.Branch) {
 			delete(g.forks, b.ID)
 		}
 	}
-	g.round = round
 }
 
 // mostTogether bounds the independent branches of one decode, since each of its forks takes memory at once.
@@ -84,7 +92,8 @@ const mostTogether = 256
 func together(branches []tree.Branch) (n int) {
 	first := branches[0]
 	for _, b := range branches {
-		if b.Parent != first.Parent || b.Start != first.Start || b.Split != first.Split || n == mostTogether && !b.Split {
+		if b.Parent != first.Parent || b.Start != first.Start || b.Split != first.Split ||
+			n == mostTogether && !b.Split {
 			break
 		}
 		n++
@@ -102,15 +111,53 @@ func (g *group) segmentEnded(b tree.Branch, segment tree.Segment, p *path, table
 		trees.add(RolloutEvent{Index: g.index, Node: new(g.machine.Node(b.ID))})
 	}
 	if next != nil {
+		g.dropLeaves(next)
 		g.open(next)
 	} else if g.machine.Done() {
 		g.finish()
 	}
 }
 
+// pathEnded is segmentEnded under a policy, which may later fork at any token of the path.
+func (g *group) pathEnded(b tree.Branch, segment tree.Segment, p *path, table *kvcache.Table) {
+	if !g.grower.Full() {
+		g.forks[b.ID] = &fork{*p, table.Fork()}
+	}
+	switch last := g.grower.Finish(b, segment); {
+	case last && g.request.reward != nil && !g.grower.Full():
+		g.request.unscored = append(g.request.unscored, g) // it holds no place in a step meanwhile
+	case last:
+		g.nextRound(nil)
+	}
+}
+
+// nextRound asks the policy how the tree goes on, given the rewards of the last round.
+func (g *group) nextRound(rewards []float64) {
+	switch round, err := g.grower.Next(rewards); {
+	case err != nil:
+		g.request.fail(err)
+	case round == nil:
+		g.finish()
+	default:
+		g.open(round)
+	}
+}
+
+// tree returns the finished tree. A policy's nodes are known only now, so it sends their events too.
+func (g *group) tree() tree.Tree {
+	if g.machine != nil {
+		return g.machine.Tree()
+	}
+	t := g.grower.Tree()
+	for _, n := range t.Nodes {
+		g.request.trees.add(RolloutEvent{Index: g.index, Node: &n})
+	}
+	return t
+}
+
 func (g *group) finish() {
 	if trees := g.request.trees; trees != nil {
-		r := &Rollout{Index: g.index, Seed: g.seed, PromptTokenIDs: g.prompt, Tree: g.machine.Tree()}
+		r := &Rollout{Index: g.index, Seed: g.seed, PromptTokenIDs: g.prompt, Tree: g.tree()}
 		generated, trajectory := r.Tokens()
 		g.stats.TrajectoryTokens += int64(trajectory)
 		g.stats.SavedTokens += int64(trajectory - generated)
@@ -122,10 +169,11 @@ func (g *group) finish() {
 
 // unpin lets go of the pages that only forks hold, the latest nodes' first.
 func (g *group) unpin() {
-	if len(g.round) == 0 {
-		return
+	last := promptNode
+	if len(g.round) > 0 {
+		last = g.round[len(g.round)-1].ID
 	}
-	for id := g.round[len(g.round)-1].ID; id >= promptNode; id-- {
+	for id := last; id >= promptNode; id-- {
 		if f := g.forks[id]; f != nil {
 			f.table.Release()
 		}

@@ -11,6 +11,7 @@ import (
 
 func (e *Engine) start() {
 	e.arrived, e.stopped = make(chan *request), make(chan struct{})
+	e.scored = make(chan scoredRound)
 	e.close = sync.OnceValue(func() error {
 		e.runner.Stop(ErrClosed)
 		<-e.stopped
@@ -84,6 +85,7 @@ func (e *Engine) deliver() {
 	e.mu.Unlock()
 	for _, req := range e.requests {
 		req.flush()
+		e.startRewards(req)
 	}
 	e.requests = slices.DeleteFunc(e.requests, (*request).ended)
 }

@@ -96,6 +96,9 @@ func processToken(d *decode, r *device.SampleResult) {
 	forced := d.append(r)
 	end := d.path.detokenize(r.Token, forced)
 	d.ended = end.reason != "" || d.full()
+	if d.grower != nil {
+		d.segment.TextEnds = append(d.segment.TextEnds, int32(len(d.path.text)-d.textStart))
+	}
 	if d.request.answers != nil {
 		streamToken(d, r, end)
 		d.offset += utf8.RuneCount(d.path.text[before:])

@@ -50,6 +50,18 @@ func (p *path) fork() path {
 	return child
 }
 
+// prefix returns the path as it was after n tokens of its response, none of which was forced.
+func (p *path) prefix(n int) path {
+	earlier := newPath(p.rules, p.tokens[:p.promptLen])
+	for _, id := range p.response()[:n] {
+		earlier.append(id)
+		if p.rules.tokenizer != nil { // the scheduler's simulation has none
+			earlier.detokenize(id, false)
+		}
+	}
+	return earlier
+}
+
 func (p *path) response() []int32 { return p.tokens[p.promptLen:] }
 
 // append adds the next token, and reports whether it is the forced tag's.

@@ -24,7 +24,7 @@ func (p *prefill) begin() *kvcache.Table {
 }
 
 func (p *prefill) tokens() []int32 {
-	if p.machine == nil && !p.request.scorePrompt {
+	if p.budget == 0 && !p.request.scorePrompt {
 		return nil
 	}
 	return p.prompt[:len(p.prompt)-1]

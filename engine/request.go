@@ -19,6 +19,9 @@ type request struct {
 	answers *events[GenerateEvent]
 	trees   *events[RolloutEvent]
 
+	reward   func(ctx context.Context, prompt int, texts []string) ([]float64, error) // or nil
+	unscored []*group                                                                 // whose round is ready for it
+
 	ctx   context.Context
 	flush func() // posts the events and the report to the caller's stream
 
@@ -50,17 +53,22 @@ func newRequest(r *rules, prompts [][]int32, seed *int64) *request {
 // usualAnswerTokens is what fair queuing counts for an answer that has no limit of its own.
 const usualAnswerTokens = 1024
 
-// addTrees gives each of a request's prompts the machine of its tree.
-func (req *request) addTrees(o tree.Options, maxModelLen int) error {
+// addTrees gives each of a request's prompts the machine of its tree, or with a policy the grower.
+func (req *request) addTrees(o tree.Options, policy tree.Policy, maxModelLen int) error {
 	for _, g := range req.groups {
-		resolved, err := o.Resolve(maxModelLen-len(g.prompt), len(req.rules.tag))
+		resolved, err := o.ResolveFor(policy, maxModelLen-len(g.prompt), len(req.rules.tag))
 		if err == nil {
 			err = req.rules.checkMinTokens(resolved.Budget())
 		}
 		if err != nil {
 			return inBatch(err, g.index, len(req.groups))
 		}
-		g.machine = tree.New(resolved, len(req.rules.tag), sampling.RootKey(g.seed, g.prompt))
+		key := sampling.RootKey(g.seed, g.prompt)
+		if policy == nil {
+			g.machine = tree.New(resolved, len(req.rules.tag), key)
+		} else {
+			g.grower = tree.NewGrower(resolved, policy, key)
+		}
 		g.budget = resolved.Budget()
 		expected := g.budget
 		if o.MaxTokens < 0 { // few answers fill the context

@@ -74,6 +74,11 @@ func (s *scheduler) Next() *device.Batch {
 	return &s.batch
 }
 
+// HasWork reports whether any group has a sequence. One that waits for its rewards has none.
+func (s *scheduler) HasWork() bool {
+	return slices.ContainsFunc(s.groups, func(g *group) bool { return len(g.sequences) > 0 })
+}
+
 // Scheduled returns the sequences of that batch, in the order of their rows.
 func (s *scheduler) Scheduled() []scheduledSeq { return s.scheduled }
 

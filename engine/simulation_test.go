@@ -41,7 +41,7 @@ func (s *simulation) add(r RolloutRequest) *request {
 	req := newRequest(&rules{stopIDs: r.Sampling.StopTokenIDs, tag: []int32{1, 2}}, r.Prompts, r.Sampling.Seed)
 	req.rules.sample.Given = -1
 	req.trees = new(events[RolloutEvent])
-	must(0, req.addTrees(r.Tree, 1024))(s.t)
+	must(0, req.addTrees(r.Tree, r.Tree.Policy(), 1024))(s.t)
 	s.running = append(s.running, req)
 	s.Add(req)
 	return req
@@ -60,6 +60,7 @@ func (s *simulation) process(results []device.SampleResult) (outputs []output) {
 					if !d.append(r) && slices.Contains(seq.request.rules.stopIDs, r.Token) {
 						d.segment.End = tree.Stop
 					}
+					d.segment.TextEnds = append(d.segment.TextEnds, 0)
 					d.ended = d.segment.End != "" || d.full()
 				})
 			}
@@ -118,7 +119,7 @@ func (s *simulation) step() {
 
 func (s *simulation) deliver() {
 	s.running = slices.DeleteFunc(s.running, (*request).ended)
-	if len(s.running) == 0 && (s.cache.InUse() != 0 || s.scheduler.requests != 0 || len(s.groups) != 0) {
+	if len(s.running) == 0 && (s.cache.InUse() != 0 || s.requests != 0 || len(s.groups) != 0) {
 		s.t.Fatalf("with no request, %d pages and %d trees are held", s.cache.InUse(), len(s.groups))
 	}
 }
@@ -153,7 +154,7 @@ func TestSimulatedArrivalsCancelsUpdatesAndPressure(t *testing.T) {
 		for range 400 {
 			switch n := random.IntN(400); {
 			case n < 12:
-				r := randomRollout(random, 1+random.IntN(70))
+				r := anyGrowth(random, randomRollout(random, 1+random.IntN(70)))
 				for len(requests) > 0 && random.IntN(2) == 0 { // more trees, on prompts that the cache may have
 					r.Prompts = append(r.Prompts, requests[random.IntN(len(requests))].Prompts[0])
 				}

@@ -103,7 +103,7 @@ func (e *Engine) generateRequest(r GenerateRequest) (*request, error) {
 	if r.MaxTokens == 0 {
 		return req, req.rules.checkMinTokens(0)
 	}
-	return req, req.addTrees(tree.Plain(r.N, r.MaxTokens), e.info.MaxModelLen)
+	return req, req.addTrees(tree.Plain(r.N, r.MaxTokens), nil, e.info.MaxModelLen)
 }
 
 func (e *Engine) rolloutRequest(r RolloutRequest) (*request, error) {
@@ -114,8 +114,15 @@ func (e *Engine) rolloutRequest(r RolloutRequest) (*request, error) {
 	req.rules.tag = e.Encode(r.Tree.AnswerStartTag, false)
 	req.rules.sample.EntropyTopK = r.Tree.EntropyTopK
 	req.rules.sample.SumSquares = r.SumPiSquared
-	req.trees = new(events[RolloutEvent])
-	return req, req.addTrees(r.Tree, e.info.MaxModelLen)
+	req.trees, req.reward = new(events[RolloutEvent]), r.Reward
+	policy := r.Policy
+	if policy == nil {
+		policy = r.Tree.Policy()
+	}
+	if r.Policy == nil && r.Tree.Growth == tree.Adaptive && r.Reward == nil {
+		return nil, sampling.Invalid("growth", "is adaptive, which follows the rewards; give a reward, or use split")
+	}
+	return req, req.addTrees(r.Tree, policy, e.info.MaxModelLen)
 }
 
 func (e *Engine) newRequest(prompts [][]int32, p sampling.Params, mode sampling.LogprobsMode) (*request, error) {

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"time"
 
 	"treepo/sampling"
@@ -74,6 +75,13 @@ type RolloutRequest struct {
 	Sampling sampling.Params
 	// SumPiSquared asks for the sum of each token's squared probabilities, under the temperature alone.
 	SumPiSquared bool
+	// Policy is a growth rule of the caller's own, in place of Tree.Growth; or nil.
+	// The engine's loop calls it, so it must be quick.
+	Policy tree.Policy
+	// Reward scores a round of a prompt's paths for their policy, while the other trees grow; or is nil.
+	// It gets each prompt's paths in order, but not those of a round that fills the tree.
+	// Calls for different prompts run at once. An error ends the request.
+	Reward func(ctx context.Context, prompt int, texts []string) ([]float64, error)
 }
 
 // A Rollout is the tree of one prompt. Its JSON form is the one that the server sends.

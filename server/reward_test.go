@@ -10,6 +10,7 @@ import (
 type scored struct {
 	grown
 	Rewards    []struct{ Score, Acc float64 }
+	NodeValues []float64 `json:"node_values"`
 	Advantages [][]float64
 }
 
@@ -74,4 +75,23 @@ func TestRewardsThatAreRefused(t *testing.T) {
 	}
 	equal(t, "the score of a program",
 		parse[struct{ Trees []scored }](t, s.post(treePath, request)).Trees[0].Rewards[0].Score, 1)
+}
+
+func TestAdaptiveGrowsOnlyTheTreesWhoseRewardsDiffer(t *testing.T) {
+	s := start(t, setup{})
+	request := with(twoLetters, object{
+		"growth": "adaptive", "adv_estimator": "node", "ground_truths": []object{{"pattern": "^a"}, {"pattern": "c"}},
+	})
+	trees := parse[struct{ Trees []scored }](t, s.post(treePath, request)).Trees
+	for i, width := range []int{8, 4} {
+		equal(t, "trajectories", len(trees[i].Trajectories), width)
+		equal(t, "rewards", len(trees[i].Rewards), width)
+		equal(t, "values", len(trees[i].NodeValues), len(trees[i].Nodes))
+	}
+	for j, path := range trees[0].Trajectories {
+		right := strings.HasPrefix(path.Text, "a")
+		equal(t, "a score of 1", trees[0].Rewards[j].Score == 1, right)
+		equal(t, "the first node's value", trees[0].NodeValues[path.NodeIDs[0]], trees[0].Rewards[j].Score)
+		equal(t, "the first token's credit", trees[0].Advantages[j][0] > 0, right)
+	}
 }

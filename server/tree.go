@@ -8,6 +8,7 @@ import (
 
 	"treepo/engine"
 	"treepo/sampling"
+	"treepo/tree"
 )
 
 func (s *Server) treeRollout(c *fasthttp.RequestCtx) error {
@@ -40,6 +41,9 @@ func (s *Server) treeRollout(c *fasthttp.RequestCtx) error {
 	}
 	request := engine.RolloutRequest{
 		Prompts: batch.ids(), Tree: r.Options, Sampling: r.Params, SumPiSquared: r.ReturnSumPiSquared,
+	}
+	if scoring != nil && r.Growth == tree.Adaptive {
+		request.Reward = scoring.scoreRound
 	}
 	reply := &treeReply{
 		tally:    newTally(batch),

@@ -3,6 +3,7 @@ package trainer
 import (
 	"context"
 	"math"
+	"slices"
 
 	"treepo/internal/train/learner"
 	"treepo/trainer/objective"
@@ -28,6 +29,7 @@ func (r *roles) updateActor(ctx context.Context, b batch, step int, m metrics) (
 		if i == 0 { // later ones run on other weights than the rollout did
 			m["training/rollout_probs_diff_max"], m["training/rollout_probs_diff_mean"] = l.gap.max, l.gap.mean()
 		}
+		m["perf/trained_tokens"] += float64(l.trained)
 		if err := o.step(u, l.policy.Metrics(&l.totals)); err != nil {
 			return err
 		}
@@ -47,7 +49,33 @@ func (r *roles) backward(u *learner.Update, mini batch, moved bool) (*loss, erro
 	if err != nil {
 		return l, err
 	}
+	// Skipping changes how the gradient rounds, so TreePO and plain sampling, whose results are fixed, never do.
+	shape, _ := r.config.TrainSampling()
+	if shape.Policy() != nil && l.policy.KLCoef == 0 && l.policy.EntropyCoeff == 0 {
+		l.skipIdle(trees)
+	}
+	l.trained = learner.Tokens(trees)
 	return l, u.Backward(trees, temperature(r.config), l.at)
+}
+
+// skipIdle leaves out the subtrees that have no gradient, as no token there has an advantage.
+// They still count in the loss's figures, by what the sampler made of them.
+func (l *loss) skipIdle(trees []learner.Tree) {
+	for i, g := range l.mini {
+		for id, n := range g.nodes {
+			learns := func(r *trajectory) bool {
+				return slices.ContainsFunc(r.advantages[n.start:], func(a float64) bool { return a != 0 })
+			}
+			if slices.ContainsFunc(n.trajectories, learns) {
+				continue
+			}
+			trees[i].Nodes[id].Skip = true
+			sampled := &g.tree.Nodes[id]
+			for at, logprob := range sampled.Logprobs {
+				l.at(learner.Token{Tree: i, Node: id, Index: at, Logprob: logprob, Entropy: sampled.Entropy[at]})
+			}
+		}
+	}
 }
 
 func (b batch) measureRatios(u *learner.Update, trees []learner.Tree, temperature float64) error {
@@ -70,10 +98,11 @@ func (b batch) measureRatios(u *learner.Update, trees []learner.Tree, temperatur
 
 // A loss is the actor's objective on one mini-batch.
 type loss struct {
-	mini   batch
-	policy objective.Policy
-	totals objective.Totals
-	gap    runningStats // between the sampler's and the trainer's probability of each token
+	mini    batch
+	policy  objective.Policy
+	totals  objective.Totals
+	trained int          // tokens, each node and prompt once
+	gap     runningStats // between the sampler's and the trainer's probability of each token
 }
 
 // at returns the loss's derivatives at a token of a node: the sum of the terms

@@ -166,6 +166,7 @@ func (b batch) inputs(estimator string) (inputs []advantage.Response) {
 			in := advantage.Response{
 				Group: i, Score: r.score, TokenRewards: r.tokenRewards, Mask: r.ResponseMask, NodeIDs: r.NodeIDs,
 			}
+			in.NodeLengths = g.tree.Lengths(r.NodeIDs)
 			if estimator == "prime" {
 				in.Score = r.acc
 			} else {

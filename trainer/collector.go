@@ -116,6 +116,7 @@ func (c *collector) generateRound(ctx context.Context, next *runfolder.State, ro
 	for _, g := range b {
 		generated, _ := g.tree.Tokens()
 		m["perf/generated_tokens"] += float64(generated)
+		m["perf/prefill_tokens"] += float64(len(g.prompt.ids))
 	}
 	m["reward/timeouts"] += b.timeouts()
 	responses, overlong := b.trajectories(), c.config.Overlong()

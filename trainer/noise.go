@@ -8,26 +8,48 @@ import (
 	"treepo/internal/data/runfolder"
 )
 
-// GradientNoise samples so many batches at the actor's present weights, and returns the variance
-// of their gradients over the squared length of their mean. That ranks estimators, whatever the
-// scale of their advantages; it is +Inf if the batches are too few to tell the mean from 0.
-// It holds two copies of the gradient. PRIME's reward model goes on learning, so call it after Run.
+// A Gradient is the actor's on one batch, and what it cost. Each node and each prompt counts once.
+type Gradient struct {
+	Values           []float32 // in an order that is the same each time
+	Sampled, Trained int       // tokens
+}
+
+// SampleGradients samples so many batches at the actor's present weights, and gives the gradient of each to use.
+// PRIME's reward model goes on learning, so call it after Run.
+func (t *Trainer) SampleGradients(ctx context.Context, batches int, use func(Gradient)) error {
+	if t.config.Trainer.ValOnly {
+		return errors.New("a run that only validates has no gradient; set trainer.val_only=false")
+	}
+	next := t.state
+	for range batches {
+		next.Step++
+		gradient, err := sampleGradient(ctx, t.collector, t.roles, &next)
+		if err != nil {
+			return err
+		}
+		use(gradient)
+	}
+	return nil
+}
+
+// GradientNoise returns the variance of [Trainer.SampleGradients] over the squared length of their mean.
+// That ranks estimators, whatever the scale of their advantages; it is +Inf if the batches are too few
+// to tell the mean from 0. It holds two copies of the gradient.
 func (t *Trainer) GradientNoise(ctx context.Context, batches int) (float64, error) {
 	if batches < 2 || t.config.Trainer.ValOnly {
 		return 0, errors.New("the gradient's noise needs two batches or more, and a run that trains")
 	}
 	var sum []float64
-	squares, next := 0.0, t.state
-	for range batches {
-		next.Step++
-		gradient, err := sampleGradient(ctx, t.collector, t.roles, &next)
-		if err != nil {
-			return 0, err
+	squares := 0.0
+	err := t.SampleGradients(ctx, batches, func(gradient Gradient) {
+		sum = append(sum, make([]float64, len(gradient.Values)-len(sum))...)
+		for i, g := range gradient.Values {
+			sum[i] += float64(g)
+			squares += float64(float64(g) * float64(g))
 		}
-		sum = append(sum, make([]float64, len(gradient)-len(sum))...)
-		for i, g := range gradient {
-			sum[i], squares = sum[i]+float64(g), squares+float64(float64(g)*float64(g))
-		}
+	})
+	if err != nil {
+		return 0, err
 	}
 	n, mean := float64(batches), 0.0
 	for _, s := range sum {
@@ -40,24 +62,28 @@ func (t *Trainer) GradientNoise(ctx context.Context, batches int) (float64, erro
 	return math.Inf(1), nil
 }
 
-func sampleGradient(ctx context.Context, c *collector, r *roles, next *runfolder.State) (_ []float32, err error) {
-	b, err := c.collect(ctx, next, metrics{})
+func sampleGradient(ctx context.Context, c *collector, r *roles, next *runfolder.State) (g Gradient, err error) {
+	m := metrics{}
+	b, err := c.collect(ctx, next, m)
 	if err != nil {
-		return nil, err
+		return g, err
 	}
 	if err := r.computeAdvantages(ctx, b, next, metrics{}); err != nil {
-		return nil, err
+		return g, err
 	}
 	if err := r.computeProcessRewards(ctx, b, next.Step, metrics{}); err != nil {
-		return nil, err
+		return g, err
 	}
 	u, err := r.actor.BeginUpdate(ctx)
 	if err != nil {
-		return nil, err
+		return g, err
 	}
 	defer u.Release(&err)
-	if _, err := r.backward(u, b, false); err != nil {
-		return nil, err
+	l, err := r.backward(u, b, false)
+	if err != nil {
+		return g, err
 	}
-	return u.Gradient()
+	g.Sampled, g.Trained = int(m["perf/generated_tokens"]+m["perf/prefill_tokens"]), l.trained
+	g.Values, err = u.Gradient()
+	return g, err
 }

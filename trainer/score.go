@@ -8,6 +8,7 @@ import (
 
 	"treepo/engine"
 	"treepo/sampling"
+	"treepo/trainer/reward"
 	"treepo/tree"
 )
 
@@ -27,12 +28,20 @@ func (c *collector) sample(
 	for _, p := range prompts {
 		request.Prompts = append(request.Prompts, p.ids)
 	}
+	known := make([][]reward.Result, len(prompts)) // of the first trajectories, which the growth rule has asked about
+	if shape.Growth == tree.Adaptive {
+		request.Reward = func(ctx context.Context, i int, texts []string) ([]float64, error) {
+			results, err := c.score(ctx, prompts[i], texts)
+			known[i] = append(known[i], results...)
+			return reward.Scores(results), err
+		}
+	}
 	b = make(batch, len(prompts))
 	err := c.source.rollout(ctx, request, func(r engine.Rollout) {
 		g := newGroup(prompts[r.Index], r)
 		b[r.Index] = g
 		scoring.Go(func() {
-			if err := c.applyRule(ctx, g); err != nil {
+			if err := c.applyRule(ctx, g, known[r.Index]); err != nil {
 				fail(err)
 			}
 		})
@@ -43,15 +52,24 @@ func (c *collector) sample(
 	return b, scored
 }
 
-func (c *collector) applyRule(ctx context.Context, g *group) error {
+func (c *collector) score(ctx context.Context, p *prompt, texts []string) ([]reward.Result, error) {
+	results, err := c.scorer.Score(ctx, p.task, texts...)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", p.where, err)
+	}
+	return results, nil
+}
+
+// applyRule scores the trajectories after those whose results are known.
+func (c *collector) applyRule(ctx context.Context, g *group, known []reward.Result) error {
 	if !g.prompt.ruled {
 		return nil
 	}
-	results, err := c.scorer.Score(ctx, g.prompt.task, g.tree.Texts()...)
+	results, err := c.score(ctx, g.prompt, g.tree.Texts()[len(known):])
 	if err != nil {
-		return fmt.Errorf("%s: %w", g.prompt.where, err)
+		return err
 	}
-	for i, v := range results {
+	for i, v := range slices.Concat(known, results) {
 		r := &g.trajectories[i]
 		r.result, r.score = v, v.Score
 		r.early = v.PerToken(r.ResponseMask, func(n int) int { return len(c.tokenizer.Decode(r.TokenIDs[:n], true)) })

@@ -28,9 +28,14 @@ const (
 // Draw writes a line for each node: its id, its number of tokens and the two ends
 // of its text, and for a leaf the finish reason and the answer. Control
 // characters are escaped, so a model cannot drive the terminal.
-func (t Tree) Draw(w io.Writer, o DrawOptions) error {
+func (t Tree) Draw(w io.Writer, o DrawOptions) error { return t.DrawValues(w, o, nil) }
+
+// DrawValues is [Tree.Draw] with a value beside each node, such as [Tree.Values] gives.
+func (t Tree) DrawValues(w io.Writer, o DrawOptions, values []float64) error {
 	o.Width = cmp.Or(o.Width, 100)
-	d := drawing{DrawOptions: o, children: map[int][]*Node{}, ends: map[int]*Trajectory{}}
+	d := drawing{
+		DrawOptions: o, values: values, copies: map[int]int{}, children: map[int][]*Node{}, ends: map[int]*Trajectory{},
+	}
 	for i := range t.Nodes {
 		n, parent := &t.Nodes[i], -1
 		if n.Parent != nil {
@@ -45,6 +50,7 @@ func (t Tree) Draw(w io.Writer, o DrawOptions) error {
 	for i := range t.Trajectories {
 		if ids := t.Trajectories[i].NodeIDs; len(ids) > 0 {
 			d.ends[ids[len(ids)-1]] = &t.Trajectories[i]
+			d.copies[ids[len(ids)-1]]++
 		}
 	}
 	d.line([]span{{"prompt", bold}}, o.Prompt, nil)
@@ -57,6 +63,8 @@ type drawing struct {
 	DrawOptions
 	children map[int][]*Node     // by the parent's id
 	ends     map[int]*Trajectory // by the leaf's id
+	copies   map[int]int         // the trajectories that end there
+	values   []float64
 	out      strings.Builder
 }
 
@@ -71,6 +79,9 @@ func (d *drawing) subtrees(parent int, indent string) {
 		}
 		head := []span{
 			{indent + joint, faint}, {"#" + strconv.Itoa(n.ID), cyan}, {fmt.Sprintf("(%d)", len(n.TokenIDs)), faint},
+		}
+		if n.ID < len(d.values) {
+			head = append(head, span{fmt.Sprintf("[%.2f]", d.values[n.ID]), yellow})
 		}
 		d.line(head, n.Text, d.notes(n))
 		d.subtrees(n.ID, indent+below)
@@ -99,6 +110,9 @@ func (d *drawing) notes(n *Node) []span {
 		style = red
 	}
 	notes = append(notes, span{"→ " + escape(string(end.FinishReason)), style})
+	if copies := d.copies[n.ID]; copies > 1 {
+		notes = append(notes, span{fmt.Sprint("×", copies), bold})
+	}
 	if end.Answer != nil {
 		notes = append(notes, span{"= " + excerpt(*end.Answer, min(mostAnswer, max(d.Width/4, leastExcerpt))), bold})
 	}

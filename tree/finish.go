@@ -31,14 +31,22 @@ func (p *treePO) finishReason(n *node) FinishReason {
 // findAnswer returns the answer of the path to n followed by more text, or "".
 func (p *treePO) findAnswer(n *node, more string) string {
 	// Only the last character of a box or a tag can change the answer, so most nodes need not read their path.
-	switch detector := p.options.AnswerDetector; {
-	case detector == detectBoxed && strings.Contains(more, "}"):
-		content, _ := boxed.Last(n.textWith(more))
-		return strings.TrimSpace(content)
-	case detector == detectTags && strings.Contains(more, ">"):
-		return strings.TrimSpace(boxed.LastTagged(n.textWith(more)))
+	detector := p.options.AnswerDetector
+	if detector == detectBoxed && strings.Contains(more, "}") || detector == detectTags && strings.Contains(more, ">") {
+		return p.options.answerIn(n.textWith(more))
 	}
 	return n.answer
+}
+
+// answerIn returns what the detector finds in a text, or "".
+func (o *Options) answerIn(text string) (answer string) {
+	switch o.AnswerDetector {
+	case detectBoxed:
+		answer, _ = boxed.Last(text)
+	case detectTags:
+		answer = boxed.LastTagged(text)
+	}
+	return strings.TrimSpace(answer)
 }
 
 // A text repeats if some run of repeatRun code points starts at repeatCount

@@ -40,6 +40,8 @@ type Segment struct {
 	// Text has the characters that these tokens complete, a stop string included.
 	// The answer detector and the repetition rule read it.
 	Text string
+	// TextEnds has, for each token, the bytes of Text that are complete after it. Only a [Grower] needs it.
+	TextEnds []int32
 	// Tail stands for an unfinished character after Text. It is shown if the path
 	// ends here and nothing is cut.
 	Tail string

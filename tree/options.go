@@ -3,9 +3,6 @@ package tree
 import (
 	"cmp"
 	"math"
-	"slices"
-	"strconv"
-	"strings"
 
 	"treepo/sampling"
 )
@@ -37,6 +34,9 @@ type Options struct {
 	ForceAnswerRemainingToken int    `json:"force_answer_remaining_token" help:"force an answer when this many tokens are left; 0 is off, -1 takes a quarter of the budget, up to 256"`
 	AnswerStartTag            string `json:"answer_start_tag" help:"the text that is forced"`
 
+	Growth       string `json:"growth" help:"the rule by which a tree grows: treepo, independent, split, entropy or adaptive"`
+	InitialWidth int    `json:"initial_width" help:"paths that entropy and adaptive grow first; 0 takes half of max_width, and at least 2"`
+
 	EntropyTopK int `json:"entropy_top_k" help:"take each token's entropy over the k likeliest ids; 0 takes all"`
 }
 
@@ -63,6 +63,7 @@ const (
 // DefaultOptions returns the options of a request that sets none.
 func DefaultOptions() Options {
 	return Options{
+		Growth:                    TreePO,
 		MaxWidth:                  8,
 		FixedStepWidth:            2,
 		MaxTokenPerStep:           512,
@@ -111,7 +112,12 @@ func (o Options) gridTokens() int {
 // [*sampling.FieldError]. room is the number of tokens that the context leaves
 // after the prompt, and tagTokens the number in AnswerStartTag.
 func (o Options) Resolve(room, tagTokens int) (Options, error) {
-	if err := cmp.Or(o.checkNumbers(), o.checkFirstRound(), o.checkPolicies()); err != nil {
+	return o.ResolveFor(o.Policy(), room, tagTokens)
+}
+
+// ResolveFor is [Options.Resolve] for a tree that grows by a policy, in place of the one that Growth names.
+func (o Options) ResolveFor(policy Policy, room, tagTokens int) (Options, error) {
+	if err := cmp.Or(o.checkNumbers(), o.checkFirstRound(), o.checkPolicies(), o.checkGrowth(policy)); err != nil {
 		return Options{}, err
 	}
 	switch {
@@ -124,6 +130,10 @@ func (o Options) Resolve(room, tagTokens int) (Options, error) {
 		return Options{}, sampling.Invalid("max_tokens",
 			"is %d, but the context leaves %d tokens after the prompt; lower it, or shorten the prompt",
 			o.MaxTokens, room)
+	}
+	if policy != nil {
+		o.ForceAnswerRemainingToken = 0
+		return o, o.checkSize()
 	}
 	if o.RandomFirstDivMax != unset && o.RandomFirstDivMin == unset {
 		o.RandomFirstDivMin = min(o.FixedStepWidth, o.RandomFirstDivMax)
@@ -138,120 +148,4 @@ func (o Options) Resolve(room, tagTokens int) (Options, error) {
 		return Options{}, err
 	}
 	return o, nil
-}
-
-func (o Options) checkNumbers() error {
-	if o.MaxWidth < 1 || o.MaxWidth > widthLimit {
-		return sampling.Invalid("max_width", "is %d; use 1 to %d", o.MaxWidth, widthLimit)
-	}
-	for _, n := range []struct {
-		field        string
-		value, least int
-		optional     bool
-	}{
-		{"fixed_step_width", o.FixedStepWidth, 1, false},
-		{"max_token_per_step", o.MaxTokenPerStep, 1, false},
-		{"max_depth", o.MaxDepth, 1, false},
-		{"max_tokens", o.MaxTokens, 1, true},
-		{"random_first_div_min", o.RandomFirstDivMin, 1, true},
-		{"random_first_div_max", o.RandomFirstDivMax, 1, true},
-		{"max_fallback_window", o.MaxFallbackWindow, 1, true},
-		{"force_answer_remaining_token", o.ForceAnswerRemainingToken, 0, true},
-		{"entropy_top_k", o.EntropyTopK, 0, false},
-	} {
-		switch {
-		case n.value >= n.least:
-		case !n.optional:
-			return sampling.Invalid(n.field, "is %d; use %d or more", n.value, n.least)
-		case n.value != unset:
-			return sampling.Invalid(n.field, "is %d; use %d or more, or leave it out", n.value, n.least)
-		}
-	}
-	if t := o.LogprobDivTemperature; !(t > 0) || math.IsInf(t, 1) {
-		return sampling.Invalid("logprob_div_temperature", "is %v; use a finite number above 0", t)
-	}
-	return nil
-}
-
-func (o Options) checkFirstRound() error {
-	switch lo, hi := o.RandomFirstDivMin, o.RandomFirstDivMax; {
-	case lo != unset && hi == unset:
-		return sampling.Invalid("random_first_div_min", "has no effect alone; set random_first_div_max too")
-	case lo > hi:
-		return sampling.Invalid("random_first_div_min", "is %d, above random_first_div_max=%d; lower it", lo, hi)
-	}
-	return nil
-}
-
-func (o Options) checkPolicies() error {
-	_, _, ranged := parseStepRange(o.DivergenceBudgetControl)
-	if !ranged && o.DivergenceBudgetControl != fixedStep {
-		return sampling.Invalid("divergence_budget_control",
-			"is %q; use %s, or %sXtoY with 1 <= X < Y, such as %[3]s1to3",
-			o.DivergenceBudgetControl, fixedStep, randomStepPrefix)
-	}
-	candidates := []string{finishedFirst, finishedFirstStrict, longerFirst, randomAll, endedWell}
-	if _, ok := parseLongAnswers(o.FallbackTrajPolicy); !ok && !slices.Contains(candidates, o.FallbackTrajPolicy) {
-		return sampling.Invalid("fallback_traj_policy",
-			"is %q; use %s, or %sK with K >= 1, such as %[3]s2",
-			o.FallbackTrajPolicy, strings.Join(candidates, ", "), longAnswersPrefix)
-	}
-	return cmp.Or(
-		oneOf("divergence_policy", o.DivergencePolicy, evenSplit, lowPathSum, highPathSum, lowPathMean, highPathMean,
-			lowNodeMean, highNodeMean),
-		oneOf("fallback_policy", o.FallbackPolicy, forkAtRandom, forkAtLowestToken, forkAtUnlikelyNode,
-			forkAtLikelyNode, forkAtPrompt, fillFromPrompt),
-		oneOf("answer_detector", o.AnswerDetector, detectBoxed, detectTags, detectNone),
-		oneOf("boxed_eos_policy", o.BoxedEOSPolicy, answerEnds, answerAwaitsEOS),
-		oneOf("repetition_es_policy", o.RepetitionESPolicy, repetitionLast, repetitionFirst, repetitionOff),
-	)
-}
-
-// checkForcing makes sure that a forced path has a sampled token on either side of its tag.
-func (o Options) checkForcing(tagTokens int) error {
-	const field = "force_answer_remaining_token"
-	switch remaining := o.ForceAnswerRemainingToken; {
-	case remaining == 0:
-	case o.AnswerStartTag == "" || tagTokens < 1:
-		return sampling.Invalid("answer_start_tag", "is empty; give the text to force, or set %s to 0", field)
-	case remaining <= tagTokens:
-		return sampling.Invalid(field, "is %d, which leaves no token after the %d of answer_start_tag; "+
-			"raise it, or set it to 0", remaining, tagTokens)
-	case remaining >= o.Budget():
-		return sampling.Invalid(field, "is %d, but a path has only %d tokens; lower it, or set it to 0",
-			remaining, o.Budget())
-	}
-	return nil
-}
-
-func oneOf(field, value string, allowed ...string) error {
-	if slices.Contains(allowed, value) {
-		return nil
-	}
-	last := len(allowed) - 1
-	return sampling.Invalid(field, "is %q; use %s or %s", value, strings.Join(allowed[:last], ", "), allowed[last])
-}
-
-// parseStepRange reads X and Y from by_random_div_XtoY.
-func parseStepRange(control string) (lo, hi int, ok bool) {
-	bounds, ok := strings.CutPrefix(control, randomStepPrefix)
-	x, y, _ := strings.Cut(bounds, "to")
-	lo, hi = parseCount(x), parseCount(y)
-	return lo, hi, ok && 1 <= lo && lo < hi
-}
-
-// parseLongAnswers reads K from boxed_ge_window_K.
-func parseLongAnswers(policy string) (segments int, ok bool) {
-	k, ok := strings.CutPrefix(policy, longAnswersPrefix)
-	segments = parseCount(k)
-	return segments, ok && segments >= 1
-}
-
-// parseCount returns 0 for anything but digits that fit an int.
-func parseCount(digits string) int {
-	n, err := strconv.ParseUint(digits, 10, strconv.IntSize-1)
-	if err != nil {
-		return 0
-	}
-	return int(n)
 }

@@ -74,14 +74,18 @@ func (n *node) textWith(more string) string {
 
 // shown returns what the user sees of a text that ends with n's.
 func (n *node) shown(text string) string {
-	switch s := &n.segment; {
-	case n.reason == "":
+	if n.reason == "" {
 		return text
-	case s.Cut > 0:
-		return text[:max(0, len(text)-s.Cut)]
-	default:
-		return text + s.Tail
 	}
+	return n.segment.shown(text)
+}
+
+// shown returns what the user sees of a text that ends with s's, where that ends its path.
+func (s *Segment) shown(text string) string {
+	if s.Cut > 0 {
+		return text[:max(0, len(text)-s.Cut)]
+	}
+	return text + s.Tail
 }
 
 // sampledMean returns the mean of the values whose mask is 1, or 0 if there are none.

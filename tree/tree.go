@@ -1,10 +1,9 @@
-// Package tree is TreePO's tree sampling as a state machine, and the token tree
-// that it leaves behind.
+// Package tree decides how a token tree grows, and is the tree that results.
 //
-// A [Machine] names the branches to grow; the caller generates a [Segment] for
-// each and hands it back, until the machine is done. The package knows no model,
-// no tokenizer and no clock: the same options, key and segments give the same
-// tree, whatever the order in which the segments arrive.
+// A [Machine] is TreePO's tree sampling, in segments of one length. A [Grower] follows a [Policy], which may
+// fork at any token. Each names the branches to grow; the caller generates a [Segment] for each and hands it
+// back, until the tree is done. The package knows no model, no tokenizer and no clock: the same options, key
+// and segments give the same tree, whatever the order in which the segments arrive.
 package tree
 
 // A FinishReason says why a path ended.
@@ -24,7 +23,7 @@ const (
 // A Tree is the answers to one prompt, with shared beginnings stored once.
 type Tree struct {
 	Nodes        []Node       `json:"nodes"`        // indexed by id
-	Trajectories []Trajectory `json:"trajectories"` // depth-first, children by id
+	Trajectories []Trajectory `json:"trajectories"` // TreePO's are depth-first; equal ones share their leaf
 }
 
 // A Node is a finished segment. Its four lists have one entry for each token.
@@ -75,4 +74,25 @@ func (t Tree) Texts() []string {
 		texts[i] = t.Trajectories[i].Text
 	}
 	return texts
+}
+
+// Values returns each node's value: the mean of the rewards, one for each trajectory, of those that pass through it.
+func (t Tree) Values(rewards []float64) []float64 {
+	values, counts := make([]float64, len(t.Nodes)), make([]float64, len(t.Nodes))
+	for i := range t.Trajectories {
+		for _, id := range t.Trajectories[i].NodeIDs {
+			counts[id]++
+			values[id] += (rewards[i] - values[id]) / counts[id]
+		}
+	}
+	return values
+}
+
+// Lengths returns the number of tokens in each of some nodes.
+func (t Tree) Lengths(nodeIDs []int) []int {
+	lengths := make([]int, len(nodeIDs))
+	for i, id := range nodeIDs {
+		lengths[i] = len(t.Nodes[id].TokenIDs)
+	}
+	return lengths
 }

@@ -16,7 +16,7 @@ func TestDocsTables(t *testing.T) {
 	doctable.Check(t, "../../docs/cli.md", map[string]string{
 		"model":      doctable.Flags(options.Of(&serve.engine)),
 		"serve":      doctable.Flags(options.Of(&serve, &serve.server)),
-		"rollout":    doctable.Flags(options.Of(&rollout)),
+		"rollout":    doctable.Flags(options.Of(&rollout, &rollout.score)),
 		"eval":       doctable.Flags(options.Of(new(defaultEvalOptions()))),
 		"merge":      doctable.Flags(options.Of(new(defaultMergeOptions()))),
 		"countdown":  doctable.Flags(options.Of(new(countdown.DefaultOptions()))),

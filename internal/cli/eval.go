@@ -228,5 +228,5 @@ func (r *evalRun) keep(task dataset.Task, result *scoredRollout) error {
 		row.Score, row.Acc, row.Parts, row.Why = v.Score, v.Acc, v.Parts, v.Why
 		rows = append(rows, row)
 	}
-	return r.writer.WriteGenerations(rows)
+	return dataset.WriteRows(r.writer, rows)
 }

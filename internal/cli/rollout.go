@@ -19,6 +19,7 @@ import (
 	"treepo/internal/options"
 	"treepo/internal/sys/ordered"
 	"treepo/sampling"
+	"treepo/trainer/reward"
 	"treepo/tree"
 )
 
@@ -31,6 +32,7 @@ type rolloutOptions struct {
 	Raw         bool   `json:"raw" help:"use a text as it is, not as a user's message in the chat template"`
 	Concurrency int    `json:"concurrency" help:"trees that grow at once"`
 
+	score    treeScoreOptions
 	engine   engine.Options
 	tree     tree.Options
 	sampling sampling.Params
@@ -63,7 +65,7 @@ func rolloutCommand() *cobra.Command {
 			return rollout(cmd.Context(), o, args)
 		},
 	}
-	configure(cmd, &o.engine, &o, &o.tree, &o.sampling)
+	configure(cmd, &o.engine, &o, &o.score, &o.tree, &o.sampling)
 	return cmd
 }
 
@@ -94,8 +96,12 @@ func (o *rolloutOptions) validate() error {
 	if sameFile(o.Data, o.Out) {
 		return sampling.Invalid("out", "is the file of prompts; choose another name")
 	}
+	if o.tree.Growth == tree.Adaptive {
+		return sampling.Invalid("growth", "is adaptive, which only train and /v1/tree_rollout have; "+
+			"use split or entropy")
+	}
 	_, err := o.tree.Resolve(math.MaxInt, 1)
-	return cmp.Or(err, o.sampling.Validate(func(id int32) bool { return id >= 0 }))
+	return cmp.Or(err, o.score.validate(o.Data, o.Out), o.sampling.Validate(func(id int32) bool { return id >= 0 }))
 }
 
 func sameFile(a, b string) bool {
@@ -129,6 +135,8 @@ func (o rolloutOptions) dial(ctx context.Context) (*connection, error) {
 type rolloutRun struct {
 	rolloutOptions
 	prompts []dataset.Prompt
+	encoder *dataset.Encoder
+	scorer  *treeScorer     // or nil
 	writer  *dataset.Writer // nil if the tree is only drawn
 
 	trees, trajectories         int // finished so far
@@ -140,6 +148,13 @@ func rollout(ctx context.Context, o rolloutOptions, args []string) (err error) {
 	r.prompts, err = readPrompts(o.Data, o.PromptKey, args)
 	if err != nil {
 		return mistake{err}
+	}
+	if o.score.Reward != "" {
+		r.scorer, err = o.score.open(ctx, r.prompts)
+		defer func() { err = errors.Join(err, r.scorer.close()) }()
+		if err != nil {
+			return mistake{err}
+		}
 	}
 	if o.Data == "" && o.Out == "" {
 		return r.run(ctx)
@@ -164,16 +179,27 @@ func (r *rolloutRun) run(ctx context.Context) error {
 	}
 	defer c.close()
 	g := &grower{client: c, tree: r.tree, sampling: r.sampling}
-	encoder := &dataset.Encoder{Templating: dataset.IfPossible, Notef: notef}
+	r.encoder = &dataset.Encoder{Templating: dataset.IfPossible, Notef: notef}
 	if r.Raw {
-		encoder.Templating = dataset.Never
+		r.encoder.Templating = dataset.Never
 	}
-	ids, err := g.encode(ctx, encoder, r.prompts)
+	ids, err := g.encode(ctx, r.encoder, r.prompts)
 	if err != nil {
 		return err
 	}
 	seeds := sampling.Seeds(r.sampling.Seed, ids)
-	grow := func(ctx context.Context, i int) (engine.Rollout, error) { return g.grow(ctx, ids[i], seeds[i]) }
+	grow := func(ctx context.Context, i int) (t scoredTree, err error) {
+		t.Rollout, err = g.grow(ctx, ids[i], seeds[i])
+		if err != nil || r.scorer == nil {
+			return t, err
+		}
+		t.prompt, err = g.decode(ctx, ids[i])
+		if err != nil {
+			return t, err
+		}
+		t.results, err = r.scorer.scorer.Score(ctx, r.scorer.tasks[i], t.Texts()...)
+		return t, r.prompts[i].At(err)
+	}
 	if r.Data == "" {
 		return r.drawOne(ctx, grow)
 	}
@@ -184,7 +210,14 @@ func (r *rolloutRun) run(ctx context.Context) error {
 	return nil
 }
 
-type growFunc = func(ctx context.Context, prompt int) (engine.Rollout, error)
+// A scoredTree has its trajectories' results and its prompt's text, if there is a reward.
+type scoredTree struct {
+	engine.Rollout
+	results []reward.Result
+	prompt  string
+}
+
+type growFunc = func(ctx context.Context, prompt int) (scoredTree, error)
 
 func (r *rolloutRun) drawOne(ctx context.Context, grow growFunc) error {
 	notef("growing %d trajectories of at most %d tokens", r.tree.MaxWidth, r.budget())
@@ -196,7 +229,11 @@ func (r *rolloutRun) drawOne(ctx context.Context, grow growFunc) error {
 		return err
 	}
 	style := tree.DrawOptions{Prompt: r.prompts[0].Text, Width: columns(os.Stdout), Color: colored(os.Stdout)}
-	if err := result.Draw(os.Stdout, style); err != nil {
+	var values []float64
+	if r.scorer != nil {
+		values = result.Values(reward.Scores(result.results))
+	}
+	if err := result.DrawValues(os.Stdout, style, values); err != nil {
 		return err
 	}
 	_, err = fmt.Printf("\n%s\n", r.savings(result.Seed))
@@ -212,7 +249,7 @@ func (r *rolloutRun) budget() int {
 func (r *rolloutRun) writeAll(ctx context.Context, grow growFunc) error {
 	bar := newProgress(len(r.prompts))
 	defer notef("") // ends the bar's line
-	return ordered.Map(ctx, len(r.prompts), r.Concurrency, func(ctx context.Context, i int) (engine.Rollout, error) {
+	return ordered.Map(ctx, len(r.prompts), r.Concurrency, func(ctx context.Context, i int) (scoredTree, error) {
 		result, err := grow(ctx, i)
 		if err == nil {
 			_ = bar.Add(1) // a closed stderr is no reason to stop
@@ -222,10 +259,16 @@ func (r *rolloutRun) writeAll(ctx context.Context, grow growFunc) error {
 }
 
 // keep counts the tree of prompt i, and writes it.
-func (r *rolloutRun) keep(i int, result engine.Rollout) error {
+func (r *rolloutRun) keep(i int, result scoredTree) error {
+	var rewards []float64
+	if r.scorer != nil {
+		rewards = reward.Scores(result.results)
+		if err := r.scorer.export(result, r.encoder.AsSent(r.prompts[i])); err != nil {
+			return err
+		}
+	}
 	if r.writer != nil {
-		result.Index = i
-		err := r.writer.Write(r.prompts[i], result.Index, result.Seed, result.PromptTokenIDs, result.Tree)
+		err := r.writer.Write(r.prompts[i], i, result.Seed, result.PromptTokenIDs, result.Tree, rewards)
 		if err != nil {
 			return err
 		}

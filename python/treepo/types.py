@@ -43,6 +43,7 @@ class Tree(TypedDict):
     nodes: list[Node]
     trajectories: list[Trajectory]
     rewards: NotRequired[list[dict[str, Any]]]
+    node_values: NotRequired[list[float]]
     advantages: NotRequired[list[list[float]]]
 
 

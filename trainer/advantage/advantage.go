@@ -22,6 +22,8 @@ type Options struct {
 	Lambda   float64 // GAE's
 	ZeroTail bool    // OTB has no baseline where only one response of a group goes on
 
+	NodePrior float64 // in node, a parent's value counts as so many rows of its child
+
 	ProcessCoef, OutcomeCoef float64 // PRIME's weights of the TokenRewards and of the Score
 }
 
@@ -48,6 +50,7 @@ func table() []estimator {
 		{"reinforce_plus_plus_baseline", reinforceBaseline},
 		{"optimal_token_baseline", otb},
 		{"prime", prime},
+		{"node", node},
 	}
 }
 
@@ -98,6 +101,11 @@ func (r Response) check(estimator string) error {
 				return fmt.Errorf("has %v among its %s; "+
 					"if a model gave it, that has diverged, so lower its learning rate", list.values[t], list.name)
 			}
+		}
+	}
+	if estimator == "node" {
+		if err := r.checkNodes(); err != nil {
+			return err
 		}
 	}
 	if !finite(r.reward()) {

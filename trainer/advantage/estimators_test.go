@@ -122,7 +122,8 @@ func TestDegenerateBatchesGiveFiniteResults(t *testing.T) {
 			mask := masks[rng.IntN(len(masks))]
 			certain := make([]float64, len(mask))
 			batch = append(batch, Response{
-				Group: rng.IntN(2), Score: float64(rng.IntN(2)) / 10, Mask: mask, NodeIDs: []int{rng.IntN(2)},
+				Group: rng.IntN(2), Score: float64(rng.IntN(2)) / 10, Mask: mask,
+				NodeIDs: []int{rng.IntN(2)}, NodeLengths: []int{len(mask)},
 				Values: certain, Logprobs: certain, SumPiSquared: slices.Repeat([]float64{1}, len(mask)),
 			})
 		}

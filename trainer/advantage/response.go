@@ -11,6 +11,8 @@ type Response struct {
 	Mask         []int32   // one a token: 0 where it was forced
 	NodeIDs      []int     // the path through the group's tree, from depth 1; nil for a plain sample
 
+	NodeLengths []int // the tokens in each of those nodes, for node
+
 	// These have one value a token, where the estimator needs them.
 	Values                 []float64 // the critic's, for gae
 	Logprobs, SumPiSquared []float64 // the sampler's, for optimal_token_baseline

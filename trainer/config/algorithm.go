@@ -25,6 +25,7 @@ func (c *Config) Advantage() advantage.Options {
 		SkipEqual:   c.Algorithm.AdvEstimatorParam.SubtreeStdDS,
 		Gamma:       c.Algorithm.Gamma,
 		Lambda:      c.Algorithm.Lam,
+		NodePrior:   c.Algorithm.NodePrior,
 		ZeroTail:    c.Algorithm.ZeroTail,
 		ProcessCoef: c.Prime.RewardDPOCoef,
 		OutcomeCoef: c.Prime.RewardGTCoef,

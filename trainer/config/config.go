@@ -138,6 +138,8 @@ type Rollout struct {
 	Replicas      []string  `key:"replicas" help:"addresses of treepo servers of the same model, which then grow the trees"`
 	ValKwargs     ValKwargs `key:"val_kwargs"`
 
+	TreeGrowth                    string  `key:"tree_growth" default:"treepo" request:"growth" help:"the rule by which a tree grows: treepo, independent, split, entropy or adaptive; any but the first sets infer_mode=tree"`
+	TreeInitialWidth              int     `key:"tree_initial_width" default:"0" request:"initial_width"`
 	TreeMaxWidth                  int     `key:"tree_max_width" unset:"-1" request:"max_width" help:"trajectories in each tree; unset takes n"`
 	TreeFixedStepDiv              int     `key:"tree_fixed_step_div" default:"2" request:"fixed_step_width"`
 	TreeMaxTokenPerStep           int     `key:"tree_max_token_per_step" default:"512" request:"max_token_per_step"`
@@ -169,10 +171,11 @@ type ValKwargs struct {
 
 // Algorithm says how rewards become advantages.
 type Algorithm struct {
-	AdvEstimator       string            `key:"adv_estimator" default:"gae" help:"gae (PPO), grpo, tree_reinforce_plus_plus_baseline (TreePO), rloo, reinforce_plus_plus, reinforce_plus_plus_baseline, optimal_token_baseline or prime"`
+	AdvEstimator       string            `key:"adv_estimator" default:"gae" help:"gae (PPO), grpo, tree_reinforce_plus_plus_baseline (TreePO), rloo, reinforce_plus_plus, reinforce_plus_plus_baseline, optimal_token_baseline, prime or node"`
 	Gamma              float64           `key:"gamma" default:"1.0" in:"[0,1]" help:"the discount of gae and reinforce_plus_plus"`
 	Lam                float64           `key:"lam" default:"1.0" in:"[0,1]" help:"GAE's lambda"`
 	ZeroTail           bool              `key:"zero_tail" default:"false" help:"OTB has no baseline where only one response of a group goes on"`
+	NodePrior          float64           `key:"node_prior" default:"1.0" in:"[0,)" help:"in the estimator node, a parent's value counts as so many rows of its child"`
 	NormAdvByStdInGRPO bool              `key:"norm_adv_by_std_in_grpo" default:"true" help:"divide GRPO's advantage by the group's deviation"`
 	AdvEstimatorParam  AdvEstimatorParam `key:"adv_estimator_param"`
 	UseKLInReward      bool              `key:"use_kl_in_reward" default:"false" help:"take KL from the reference policy off the reward"`

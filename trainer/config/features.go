@@ -63,6 +63,7 @@ func (c *Config) features() []feature {
 
 		{on: estimator == "gae", keys: under("algorithm.", "lam")},
 		{on: estimator == "gae" || estimator == "reinforce_plus_plus", keys: under("algorithm.", "gamma")},
+		{on: estimator == "node", keys: under("algorithm.", "node_prior")},
 		{on: estimator == otbEstimator, keys: under("algorithm.", "zero_tail")},
 		{on: a.LossMode == "vanilla", keys: under(actor, "clip_ratio_c")},
 		{on: c.UsesCritic(), keys: under("", "critic.* trainer.max_critic_ckpt_to_keep")},

@@ -8,6 +8,7 @@ import (
 
 	"treepo/internal/options"
 	"treepo/internal/options/dotted"
+	"treepo/tree"
 )
 
 // fields returns every key that has a type and a default.
@@ -36,6 +37,9 @@ func resolve(settings []dotted.Setting) (*Config, []string, error) {
 	c := r.config
 	if err := r.setFields(); err != nil {
 		return nil, nil, errors.Join(err, r.unknownKeys(settings))
+	}
+	if own := &c.ActorRolloutRef.Rollout; own.TreeGrowth != tree.TreePO && r.given[rollout+"infer_mode"].Value == nil {
+		own.InferMode = "tree"
 	}
 	features := c.features()
 	var unused []string

@@ -9,10 +9,14 @@ import (
 func (c *Config) TrainSampling() (tree.Options, sampling.Params) {
 	r := &c.ActorRolloutRef.Rollout
 	params := r.params(r.DoSample, r.Temperature, r.TopP, r.TopK)
-	if r.InferMode != "tree" {
-		return tree.Plain(r.N, c.Data.MaxResponseLength), params
+	if r.InferMode == "tree" {
+		return c.treeOptions(), params
 	}
-	return c.treeOptions(), params
+	plain := tree.Plain(r.N, c.Data.MaxResponseLength)
+	if c.Algorithm.AdvEstimator == "node" { // the same samples, as the tree of what they share
+		plain.Growth = tree.Independent
+	}
+	return plain, params
 }
 
 func (c *Config) treeOptions() tree.Options {
@@ -22,6 +26,8 @@ func (c *Config) treeOptions() tree.Options {
 		width = r.N
 	}
 	return tree.Options{
+		Growth:                    r.TreeGrowth,
+		InitialWidth:              r.TreeInitialWidth,
 		MaxWidth:                  width,
 		FixedStepWidth:            r.TreeFixedStepDiv,
 		MaxTokenPerStep:           r.TreeMaxTokenPerStep,

@@ -115,7 +115,7 @@ func TestScriptInTreePOsManner(t *testing.T) {
 		LogprobDivTemperature: 2,
 		FallbackTrajPolicy:    "soft_boxed_and_eos", FallbackPolicy: "block", MaxFallbackWindow: 5,
 		AnswerDetector: "answer_tags", BoxedEOSPolicy: "boxed_and_eos_first", RepetitionESPolicy: "most_prioritized",
-		ForceAnswerRemainingToken: 64, AnswerStartTag: "<answer>", EntropyTopK: 20,
+		ForceAnswerRemainingToken: 64, AnswerStartTag: "<answer>", EntropyTopK: 20, Growth: "treepo",
 	}
 	if got, _ := c.TrainSampling(); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
@@ -126,7 +126,7 @@ func TestScriptInTreePOsManner(t *testing.T) {
 	}
 	if got := c.Advantage(); got != (advantage.Options{
 		Estimator: treeEstimator, NormByStd: true, Levels: 12, WeighBySize: true, SkipEqual: true, Gamma: 1, Lambda: 1,
-		ProcessCoef: 5, OutcomeCoef: 5,
+		ProcessCoef: 5, OutcomeCoef: 5, NodePrior: 1,
 	}) {
 		t.Errorf("advantage: %+v", got)
 	}

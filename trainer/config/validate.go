@@ -13,6 +13,7 @@ import (
 	"treepo/sampling"
 	"treepo/trainer/advantage"
 	"treepo/trainer/objective"
+	"treepo/tree"
 )
 
 // validate checks each value, and then those that must agree.
@@ -73,6 +74,7 @@ func (c *Config) checkSampling() error {
 	val.Stop = nil
 	options := c.treeOptions()
 	if r.InferMode != "tree" {
+		options.Growth, options.InitialWidth = tree.TreePO, 0
 		options.ForceAnswerRemainingToken = min(options.ForceAnswerRemainingToken, 0) // the budget need not fit
 	}
 	// The context and the tag's length are known once the model is open.
@@ -80,6 +82,11 @@ func (c *Config) checkSampling() error {
 	problems := []error{
 		inKeys(train.Validate(nil), rollout, r), inKeys(val.Validate(nil), rollout+"val_kwargs.", &r.ValKwargs),
 		inKeys(treeErr, rollout, r),
+	}
+	if r.InferMode == "tree" && r.TreeGrowth == tree.Adaptive && (len(r.Replicas) > 0 || c.UsesRewardModel()) {
+		problems = append(problems,
+			fmt.Errorf("%stree_growth is adaptive, which scores a tree by rule while it grows in this process; "+
+				"use split with replicas or a reward model", rollout))
 	}
 	if options, _ := c.TrainSampling(); treeErr == nil && r.MaxModelLen > 0 && r.MaxModelLen <= options.Budget() {
 		problems = append(problems, fmt.Errorf("%smax_model_len is %d, "+

@@ -13,7 +13,7 @@ func (c *Config) warnings() (warnings []string) {
 	warnings = slices.Clone(c.departures)
 	options, params := c.TrainSampling()
 	if c.ActorRolloutRef.Rollout.InferMode == "tree" {
-		if cause := c.whyNoBranches(); cause != "" {
+		if cause := c.whyNoBranches(); cause != "" && options.Policy() == nil {
 			warn("the trees cannot branch, so they save no tokens: %s", cause)
 		}
 		if options.Budget() < c.Data.MaxResponseLength {

@@ -104,3 +104,12 @@ func (p Pay) verdict(right bool, r Result) Result {
 func (p Pay) unless(fault string) Result {
 	return p.verdict(fault == "", Result{Why: fault, NoAnswers: true})
 }
+
+// Scores returns each result's Score.
+func Scores(results []Result) []float64 {
+	scores := make([]float64, len(results))
+	for i, r := range results {
+		scores[i] = r.Score
+	}
+	return scores
+}

@@ -133,3 +133,15 @@ func (s *Scorer) Name(source string) string {
 	}
 	return parts[0].name
 }
+
+// Source returns the data source that stands for a built-in reward's name, or a data source itself if it has a reward.
+// For anything else it returns "".
+func (s *Scorer) Source(name string) string {
+	if s.Name(name) == "" || slices.Contains(Names(), name) {
+		name = "treepo/" + name
+	}
+	if s.Name(name) == "" {
+		return ""
+	}
+	return name
+}

@@ -5,6 +5,7 @@ package arithmetic
 import (
 	"fmt"
 	"strconv"
+	"strings"
 
 	"treepo/internal/data/dataset"
 	"treepo/sampling"
@@ -15,10 +16,11 @@ const Source = "treepo/arithmetic"
 
 // Options say how many tasks to make, and how hard. The tags name and describe the flags.
 type Options struct {
-	Train    int   `json:"train" help:"training tasks"`
-	Test     int   `json:"test" help:"test tasks"`
-	MaxValue int   `json:"max_value" help:"the numbers are from 1 to this"`
-	Seed     int64 `json:"seed" help:"the same seed gives the same tasks"`
+	Train       int    `json:"train" help:"training tasks"`
+	Test        int    `json:"test" help:"test tasks"`
+	MaxValue    int    `json:"max_value" help:"the numbers are from 1 to this"`
+	Seed        int64  `json:"seed" help:"the same seed gives the same tasks"`
+	Instruction string `json:"instruction" help:"follows each question, such as: Think step by step."`
 }
 
 // DefaultOptions returns tasks on numbers of up to two digits.
@@ -39,15 +41,16 @@ func Generate(o Options) (train, test []dataset.Row, err error) {
 		return nil, nil, sampling.Invalid("max_value", "is %d, which gives %d pairs for %d tasks; "+
 			"raise it, or ask for fewer", o.MaxValue, pairs, o.Train+o.Test)
 	}
-	d := dealer{most: o.MaxValue, key: sampling.RootKey(o.Seed, nil), used: map[[2]int]bool{}}
+	d := dealer{Options: o, key: sampling.RootKey(o.Seed, nil), used: map[[2]int]bool{}}
 	test = d.deal("test", o.Test) // first, so that the number of training tasks does not change them
 	return d.deal("train", o.Train), test, nil
 }
 
 type dealer struct {
-	most, draws int
-	key         sampling.Key
-	used        map[[2]int]bool
+	Options
+	draws int
+	key   sampling.Key
+	used  map[[2]int]bool
 }
 
 func (d *dealer) below(n int) int {
@@ -57,7 +60,7 @@ func (d *dealer) below(n int) int {
 
 func (d *dealer) deal(split string, n int) (rows []dataset.Row) {
 	for len(rows) < n {
-		a, b := 1+d.below(d.most), 1+d.below(d.most)
+		a, b := 1+d.below(d.MaxValue), 1+d.below(d.MaxValue)
 		pair := [2]int{max(a, b), min(a, b)}
 		if d.used[pair] {
 			continue
@@ -69,7 +72,8 @@ func (d *dealer) deal(split string, n int) (rows []dataset.Row) {
 			answer = strconv.Itoa(pair[0] - pair[1])
 		}
 		info := dataset.RowInfo{Split: split, Index: len(rows), Solution: question + " = " + answer}
-		rows = append(rows, dataset.MathRow(Source, "What is "+question+"?", answer, info))
+		prompt := strings.TrimSpace("What is " + question + "? " + d.Instruction)
+		rows = append(rows, dataset.MathRow(Source, prompt, answer, info))
 	}
 	return rows
 }

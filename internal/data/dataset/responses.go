@@ -63,7 +63,7 @@ func (r Record) SplitResponse(column string) (response string, input Record, err
 
 // carried undoes [carriedColumns]: it returns the columns that a trajectory has from its prompt, under their own names.
 func (r Record) carried() Record {
-	ours := trajectoryShape()
+	ours := trajectoryShape(r.Column("node_values").Exists())
 	columns, _ := parseObject(r.JSON) // it has columns, so it is an object
 	columns = slices.DeleteFunc(columns, func(m member) bool { return ours.field(m.name) != nil })
 	for i, m := range columns {

@@ -32,10 +32,10 @@ const (
 const maxFields = 256
 
 // trajectoryShape returns the columns of a [trajectoryRow].
-func trajectoryShape() *shape {
+func trajectoryShape(scored bool) *shape {
 	one := func(name string, k kind) *shape { return &shape{name: name, kind: k} }
 	list := func(name string, k kind) *shape { return &shape{name: name, kind: kindList, item: &shape{kind: k}} }
-	return &shape{kind: kindStruct, fields: []*shape{
+	s := &shape{kind: kindStruct, fields: []*shape{
 		one("format_version", kindInt32),
 		one("prompt_index", kindInt64),
 		one("seed", kindInt64),
@@ -50,6 +50,10 @@ func trajectoryShape() *shape {
 		one("forced_answer", kindBool),
 		one("answer", kindText),
 	}}
+	if scored {
+		s.fields = append(s.fields, one("reward", kindFloat64), list("node_values", kindFloat64))
+	}
+	return s
 }
 
 func (s *shape) field(name string) *shape {

@@ -23,6 +23,8 @@ type trajectoryRow struct {
 	Seed           int64   `json:"seed"`
 	PromptTokenIDs []int32 `json:"prompt_token_ids"`
 	tree.Trajectory
+	Reward     *float64  `json:"reward,omitempty"`
+	NodeValues []float64 `json:"node_values,omitempty"`
 }
 
 // A Writer writes rows of trajectories, or of generations. It is not safe for concurrent use.
@@ -79,8 +81,10 @@ func (w *Writer) createBeside(suffix string) (*os.File, error) {
 
 // Write adds the trajectories of p's tree: all of them, or none.
 // index is the prompt's place in its file, and ids are its tokens.
-func (w *Writer) Write(p Prompt, index int, seed int64, ids []int32, t tree.Tree) error {
-	extra, err := carriedColumns(p.Extra)
+// rewards has one for each trajectory, or is nil for the whole file.
+func (w *Writer) Write(p Prompt, index int, seed int64, ids []int32, t tree.Tree, rewards []float64) error {
+	ours := trajectoryShape(rewards != nil)
+	extra, err := carriedColumns(p.Extra, ours)
 	if err != nil {
 		return fmt.Errorf("%s: %w", p.Where, err)
 	}
@@ -90,8 +94,19 @@ func (w *Writer) Write(p Prompt, index int, seed int64, ids []int32, t tree.Tree
 		end[0] = ',' // the two objects become one
 	}
 	var lines []byte
-	for _, trajectory := range t.Trajectories {
-		row, err := marshal(trajectoryRow{formatVersion, index, seed, ids, trajectory})
+	var values []float64
+	if rewards != nil {
+		values = t.Values(rewards)
+	}
+	for i, trajectory := range t.Trajectories {
+		r := trajectoryRow{formatVersion, index, seed, ids, trajectory, nil, nil}
+		if rewards != nil {
+			r.Reward = &rewards[i]
+			for _, id := range trajectory.NodeIDs {
+				r.NodeValues = append(r.NodeValues, values[id])
+			}
+		}
+		row, err := marshal(r)
 		if err != nil {
 			return fmt.Errorf("%s: %w", p.Where, err)
 		}
@@ -102,15 +117,15 @@ func (w *Writer) Write(p Prompt, index int, seed int64, ids []int32, t tree.Tree
 	}
 	if w.columns != nil {
 		if w.columns.fields == nil {
-			w.columns = trajectoryShape()
+			w.columns = ours
 		}
 		w.columns.widenFields(extra)
 	}
 	return nil
 }
 
-// WriteGenerations adds all of the rows, or none.
-func (w *Writer) WriteGenerations(rows []Generation) error {
+// WriteRows adds all of the rows, or none.
+func WriteRows[Row any](w *Writer, rows []Row) error {
 	var lines []byte
 	for _, row := range rows {
 		line, err := marshal(row)
@@ -138,12 +153,11 @@ func (w *Writer) append(lines []byte) error {
 
 // carriedColumns returns a prompt's other columns. One whose name treepo uses,
 // such as a data set's own answer, gets prompt_ before it.
-func carriedColumns(extra []byte) (object, error) {
+func carriedColumns(extra []byte, ours *shape) (object, error) {
 	if len(extra) == 0 {
 		return nil, nil
 	}
 	columns, err := parseObject(extra)
-	ours := trajectoryShape()
 	for i := range columns {
 		name := columns[i].name
 		for ours.field(name) != nil || name != columns[i].name && columns.index(name) >= 0 {

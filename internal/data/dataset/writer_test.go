@@ -208,5 +208,5 @@ func TestCreateRefusesEarly(t *testing.T) {
 }
 
 func writeRollout(w *Writer, p Prompt, r engine.Rollout) error {
-	return w.Write(p, r.Index, r.Seed, r.PromptTokenIDs, r.Tree)
+	return w.Write(p, r.Index, r.Seed, r.PromptTokenIDs, r.Tree, nil)
 }

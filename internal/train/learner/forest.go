@@ -53,7 +53,7 @@ func (f *Forest) branch(paths []Path, members []int, parent, start int) {
 				same, end = append(same, i), at
 			}
 		}
-		t.Nodes = append(t.Nodes, Node{parent, lead[start:end]})
+		t.Nodes = append(t.Nodes, Node{Parent: parent, Tokens: lead[start:end]})
 		*places = append(*places, place{start, same})
 		f.branch(paths, same, len(t.Nodes)-1, end)
 		members = others

@@ -18,6 +18,22 @@ type Tree struct {
 type Node struct {
 	Parent int // an earlier node, or -1 for the prompt
 	Tokens []int32
+	Skip   bool // leave it out, with all below it
+}
+
+// Tokens counts what a pass over the trees computes: each node that is not skipped, and their prompts.
+// The nodes below a skipped one must be marked too.
+func Tokens(trees []Tree) (count int) {
+	for _, t := range trees {
+		prompt := len(t.Prompt)
+		for _, n := range t.Nodes {
+			if !n.Skip {
+				count += prompt + len(n.Tokens)
+				prompt = 0
+			}
+		}
+	}
+	return count
 }
 
 // A piece is a part of a tree that fits a micro-batch. As in the engine, a node has
@@ -40,7 +56,9 @@ func cut(index int, t Tree, maxRows int) ([]piece, error) {
 		if n.Parent < -1 || n.Parent >= id || len(n.Tokens) == 0 {
 			return nil, fmt.Errorf("node %d of tree %d is empty, or its parent is not before it", id, index)
 		}
-		children[n.Parent+1] = append(children[n.Parent+1], id)
+		if !n.Skip {
+			children[n.Parent+1] = append(children[n.Parent+1], id)
+		}
 	}
 	var pieces []piece
 	var visit func(path []int, parent, above int) error

@@ -1,0 +1,202 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"treepo/internal/device"
+	"treepo/internal/testing/chisquare"
+	"treepo/internal/testing/testmodel"
+	"treepo/sampling"
+	"treepo/tree"
+)
+
+func growth(rule string, width, tokens int, seed int64) RolloutRequest {
+	r := RolloutRequest{Prompts: [][]int32{{9}}, Tree: tree.Plain(width, tokens), Sampling: seeded(seed)}
+	r.Tree.Growth = rule
+	return r
+}
+
+func TestSplitSamplesTheModelAtEveryIndex(t *testing.T) {
+	const choices, tokens, width, trees = 3, 3, 5, 2000
+	e := setup{}.open(t, testmodel.Write(t, testmodel.Spec{}))
+	r := growth(tree.Split, width, tokens, 5)
+	r.Sampling.AllowedTokenIDs, r.Sampling.LogprobsMode = []int32{0, 1, 2}, sampling.Processed
+	r.Prompts = slices.Repeat(r.Prompts, trees)
+
+	// The model's own probability of each of the 27 responses, in the order of their numbers in base 3.
+	var want []float64
+	var enumerate func(prefix []int32, p float64)
+	enumerate = func(prefix []int32, p float64) {
+		if len(prefix) > tokens {
+			want = append(want, p)
+			return
+		}
+		next := GenerateRequest{
+			Prompts: [][]int32{prefix}, N: 1, MaxTokens: 1, TopLogprobs: choices, Sampling: r.Sampling,
+		}
+		top := must(e.Generate(t.Context(), next))(t)[0].Answers[0].Tokens[0].Top
+		slices.SortFunc(top, func(a, b Alternative) int { return int(a.ID - b.ID) })
+		for _, a := range top {
+			enumerate(append(slices.Clip(prefix), a.ID), p*math.Exp(float64(a.Logprob)))
+		}
+	}
+	enumerate([]int32{9}, 1)
+
+	var counts [width][choices * choices * choices]int
+	for _, rollout := range must(e.Rollout(t.Context(), r))(t) {
+		rows := make([]float64, len(rollout.Nodes))
+		for i, path := range rollout.Trajectories {
+			counts[i][9*path.TokenIDs[0]+3*path.TokenIDs[1]+path.TokenIDs[2]]++
+			for _, id := range path.NodeIDs {
+				rows[id]++
+			}
+		}
+		for _, n := range rollout.Nodes {
+			offered := float64(width)
+			if n.Parent != nil {
+				offered = rows[*n.Parent]
+			}
+			if share := offered * math.Exp(float64(n.Logprobs[0])); math.Abs(rows[n.ID]-share) > 1+1e-5 {
+				t.Fatalf("a token that is due %v rows has %v", share, rows[n.ID])
+			}
+		}
+	}
+	for i := range counts {
+		if !chisquare.Fits(counts[i][:], want) {
+			t.Errorf("trajectory %d: the counts %v do not fit %.4f", i, counts[i], want)
+		}
+	}
+}
+
+func TestIndependentHasThePlainSamples(t *testing.T) {
+	e := setup{}.open(t, testmodel.Write(t, testmodel.Spec{}))
+	for seed := range int64(10) {
+		r := growth(tree.Independent, 12, 8, seed)
+		// The bytes of é, which forks cut in two, and a stop that spans nodes.
+		r.Sampling.AllowedTokenIDs, r.Sampling.Stop = []int32{'a', 'b', 0xc3, 0xa9}, []string{"ab"}
+		got := must(e.Rollout(t.Context(), r))(t)[0]
+		r.Tree.Growth = tree.TreePO
+		want := must(e.Rollout(t.Context(), r))(t)[0]
+		for i, path := range got.Trajectories {
+			path.NodeIDs = want.Trajectories[i].NodeIDs
+			same(t, "a trajectory", path, want.Trajectories[i])
+		}
+		if generated, all := got.Tokens(); generated == all {
+			t.Errorf("seed %d: nothing is shared", seed)
+		}
+	}
+}
+
+// A fork inside a path must go on as that path's prompt and first tokens would.
+func TestEveryRuleGivesWholeTreesWithTheModelsBits(t *testing.T) {
+	model := testmodel.Write(t, testmodel.Spec{})
+	roomy := setup{}.open(t, model)
+	tight := setup{Options: Options{MaxNumSeqs: 3, PrefillChunk: 7}, pages: 5}.open(t, model)
+	for seed := range int64(9) {
+		r := growth([]string{tree.Split, tree.Entropy, tree.Adaptive}[seed%3], 9, 50, seed)
+		r.Prompts = [][]int32{randomIDs(rand.New(rand.NewPCG(uint64(seed), 0)), 20+int(seed))}
+		r.Sampling.Temperature, r.Sampling.FrequencyPenalty, r.SumPiSquared = 1, 0.2, true
+		r.Reward = func(_ context.Context, _ int, texts []string) (rewards []float64, _ error) {
+			for _, text := range texts {
+				rewards = append(rewards, float64(len(text)))
+			}
+			return rewards, nil
+		}
+		got := must(roomy.Rollout(t.Context(), r))(t)[0]
+		same(t, "the tree under pressure", must(tight.Rollout(t.Context(), r))(t)[0], got)
+		same(t, "its width", len(got.Trajectories), 9)
+		for _, path := range got.Trajectories {
+			var text string
+			var ids []int32
+			for _, id := range path.NodeIDs {
+				text, ids = text+got.Nodes[id].Text, append(ids, got.Nodes[id].TokenIDs...)
+			}
+			same(t, "the nodes joined", []any{text, ids}, []any{path.Text, path.TokenIDs})
+			same(t, "the text", path.Text, roomy.Decode(ids, true))
+			score := GenerateRequest{
+				Prompts: [][]int32{slices.Concat(r.Prompts[0], ids)}, N: 1, ScorePrompt: true, Sampling: r.Sampling,
+			}
+			for i, token := range must(roomy.Generate(t.Context(), score))(t)[0].Prompt[len(r.Prompts[0]):] {
+				same(t, "a log-prob", path.Logprobs[i], token.Logprob)
+			}
+		}
+	}
+	awaitIdle(t, tight)
+}
+
+func TestAForkInsideAPathComputesNothingAgain(t *testing.T) {
+	rows := 0
+	e := setup{loaded: func(b *device.Batch) { rows += len(b.Rows) }}.open(t, testmodel.Write(t, testmodel.Spec{}))
+	before := e.Stats().GeneratedTokens
+	must(e.Rollout(t.Context(), growth(tree.Entropy, 8, 70, 1)))(t)
+	if generated := int(e.Stats().GeneratedTokens - before); rows > generated {
+		t.Errorf("%d rows for %d tokens", rows, generated)
+	}
+}
+
+func TestATreeThatWaitsForItsRewardHoldsUpNoOther(t *testing.T) {
+	e := setup{Options: Options{MaxNumSeqs: 1}}.open(t, testmodel.Write(t, testmodel.Spec{}))
+	r, secondDone := growth(tree.Adaptive, 6, 4, 1), make(chan struct{})
+	r.Prompts = [][]int32{{1}, {2}}
+	r.Reward = func(_ context.Context, prompt int, _ []string) ([]float64, error) {
+		if prompt == 1 {
+			return []float64{1, 1, 1}, nil
+		}
+		<-secondDone
+		return []float64{0, 1, 1}, nil
+	}
+	var widths []int
+	must(0, must(e.StreamRollout(t.Context(), r))(t).drain(func(event RolloutEvent) {
+		if event.Rollout == nil {
+			return
+		}
+		widths = append(widths, len(event.Rollout.Trajectories))
+		if event.Index == 1 {
+			close(secondDone)
+		}
+	}))(t)
+	same(t, "the widths, in the order in which the trees ended", widths, []int{3, 6})
+}
+
+type policyFunc func(tree.State) []tree.Fork
+
+func (f policyFunc) Grow(s tree.State) []tree.Fork { return f(s) }
+
+func TestAFaultyPolicyOrRewardEndsOnlyItsRequest(t *testing.T) {
+	e := setup{}.open(t, testmodel.Write(t, testmodel.Spec{}))
+	then := func(f tree.Fork) tree.Policy {
+		return policyFunc(func(s tree.State) []tree.Fork {
+			if len(s.Paths) == 0 {
+				return []tree.Fork{{Path: tree.Prompt, Rows: 1}}
+			}
+			return []tree.Fork{f}
+		})
+	}
+	type reward = func(context.Context, int, []string) ([]float64, error)
+	for want, change := range map[string]any{
+		"starts no path":     policyFunc(func(tree.State) []tree.Fork { return nil }),
+		"has a bug":          policyFunc(func(tree.State) []tree.Fork { panic("mine") }),
+		"room for 1 to 3":    then(tree.Fork{Rows: 4}),
+		"only 1 paths":       then(tree.Fork{Path: 1, Rows: 1}),
+		"has no token there": then(tree.Fork{At: 4, Rows: 1}),
+		"0 scores for 2":     func(context.Context, int, []string) ([]float64, error) { return nil, nil },
+		"no judge": func(context.Context, int, []string) ([]float64, error) {
+			return nil, errors.New("no judge")
+		},
+		"give a reward": nil,
+	} {
+		r := growth(tree.Adaptive, 4, 4, 1)
+		r.Policy, _ = change.(tree.Policy)
+		r.Reward, _ = change.(reward)
+		if _, err := e.Rollout(t.Context(), r); err == nil || !strings.Contains(err.Error(), want) || e.Err() != nil {
+			t.Errorf("got %v, and not %q; the engine says %v", err, want, e.Err())
+		}
+	}
+	awaitIdle(t, e)
+}

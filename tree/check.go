@@ -1,0 +1,184 @@
+package tree
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"treepo/sampling"
+)
+
+func (o Options) checkNumbers() error {
+	if o.MaxWidth < 1 || o.MaxWidth > widthLimit {
+		return sampling.Invalid("max_width", "is %d; use 1 to %d", o.MaxWidth, widthLimit)
+	}
+	for _, n := range []struct {
+		field        string
+		value, least int
+		optional     bool
+	}{
+		{"fixed_step_width", o.FixedStepWidth, 1, false},
+		{"max_token_per_step", o.MaxTokenPerStep, 1, false},
+		{"max_depth", o.MaxDepth, 1, false},
+		{"max_tokens", o.MaxTokens, 1, true},
+		{"random_first_div_min", o.RandomFirstDivMin, 1, true},
+		{"random_first_div_max", o.RandomFirstDivMax, 1, true},
+		{"max_fallback_window", o.MaxFallbackWindow, 1, true},
+		{"force_answer_remaining_token", o.ForceAnswerRemainingToken, 0, true},
+		{"initial_width", o.InitialWidth, 0, false},
+		{"entropy_top_k", o.EntropyTopK, 0, false},
+	} {
+		switch {
+		case n.value >= n.least:
+		case !n.optional:
+			return sampling.Invalid(n.field, "is %d; use %d or more", n.value, n.least)
+		case n.value != unset:
+			return sampling.Invalid(n.field, "is %d; use %d or more, or leave it out", n.value, n.least)
+		}
+	}
+	if t := o.LogprobDivTemperature; !(t > 0) || math.IsInf(t, 1) {
+		return sampling.Invalid("logprob_div_temperature", "is %v; use a finite number above 0", t)
+	}
+	return nil
+}
+
+func (o Options) checkFirstRound() error {
+	switch lo, hi := o.RandomFirstDivMin, o.RandomFirstDivMax; {
+	case lo != unset && hi == unset:
+		return sampling.Invalid("random_first_div_min", "has no effect alone; set random_first_div_max too")
+	case lo > hi:
+		return sampling.Invalid("random_first_div_min", "is %d, above random_first_div_max=%d; lower it", lo, hi)
+	}
+	return nil
+}
+
+func (o Options) checkPolicies() error {
+	_, _, ranged := parseStepRange(o.DivergenceBudgetControl)
+	if !ranged && o.DivergenceBudgetControl != fixedStep {
+		return sampling.Invalid("divergence_budget_control",
+			"is %q; use %s, or %sXtoY with 1 <= X < Y, such as %[3]s1to3",
+			o.DivergenceBudgetControl, fixedStep, randomStepPrefix)
+	}
+	candidates := []string{finishedFirst, finishedFirstStrict, longerFirst, randomAll, endedWell}
+	if _, ok := parseLongAnswers(o.FallbackTrajPolicy); !ok && !slices.Contains(candidates, o.FallbackTrajPolicy) {
+		return sampling.Invalid("fallback_traj_policy",
+			"is %q; use %s, or %sK with K >= 1, such as %[3]s2",
+			o.FallbackTrajPolicy, strings.Join(candidates, ", "), longAnswersPrefix)
+	}
+	return cmp.Or(
+		oneOf("divergence_policy", o.DivergencePolicy, evenSplit, lowPathSum, highPathSum, lowPathMean, highPathMean,
+			lowNodeMean, highNodeMean),
+		oneOf("fallback_policy", o.FallbackPolicy, forkAtRandom, forkAtLowestToken, forkAtUnlikelyNode,
+			forkAtLikelyNode, forkAtPrompt, fillFromPrompt),
+		oneOf("answer_detector", o.AnswerDetector, detectBoxed, detectTags, detectNone),
+		oneOf("boxed_eos_policy", o.BoxedEOSPolicy, answerEnds, answerAwaitsEOS),
+		oneOf("repetition_es_policy", o.RepetitionESPolicy, repetitionLast, repetitionFirst, repetitionOff),
+	)
+}
+
+// checkForcing makes sure that a forced path has a sampled token on either side of its tag.
+func (o Options) checkForcing(tagTokens int) error {
+	const field = "force_answer_remaining_token"
+	switch remaining := o.ForceAnswerRemainingToken; {
+	case remaining == 0:
+	case o.AnswerStartTag == "" || tagTokens < 1:
+		return sampling.Invalid("answer_start_tag", "is empty; give the text to force, or set %s to 0", field)
+	case remaining <= tagTokens:
+		return sampling.Invalid(field, "is %d, which leaves no token after the %d of answer_start_tag; "+
+			"raise it, or set it to 0", remaining, tagTokens)
+	case remaining >= o.Budget():
+		return sampling.Invalid(field, "is %d, but a path has only %d tokens; lower it, or set it to 0",
+			remaining, o.Budget())
+	}
+	return nil
+}
+
+func oneOf(field, value string, allowed ...string) error {
+	if slices.Contains(allowed, value) {
+		return nil
+	}
+	last := len(allowed) - 1
+	return sampling.Invalid(field, "is %q; use %s or %s", value, strings.Join(allowed[:last], ", "), allowed[last])
+}
+
+// parseStepRange reads X and Y from by_random_div_XtoY.
+func parseStepRange(control string) (lo, hi int, ok bool) {
+	bounds, ok := strings.CutPrefix(control, randomStepPrefix)
+	x, y, _ := strings.Cut(bounds, "to")
+	lo, hi = parseCount(x), parseCount(y)
+	return lo, hi, ok && 1 <= lo && lo < hi
+}
+
+// parseLongAnswers reads K from boxed_ge_window_K.
+func parseLongAnswers(policy string) (segments int, ok bool) {
+	k, ok := strings.CutPrefix(policy, longAnswersPrefix)
+	segments = parseCount(k)
+	return segments, ok && segments >= 1
+}
+
+// parseCount returns 0 for anything but digits that fit an int.
+func parseCount(digits string) int {
+	n, err := strconv.ParseUint(digits, 10, strconv.IntSize-1)
+	if err != nil {
+		return 0
+	}
+	return int(n)
+}
+
+// checkGrowth refuses the options that the tree's rule would ignore.
+func (o Options) checkGrowth(policy Policy) error {
+	if err := oneOf("growth", cmp.Or(o.Growth, TreePO), TreePO, Independent, Split, Entropy, Adaptive); err != nil {
+		return err
+	}
+	_, oneRound := policy.(fromPrompt)
+	_, adaptive := policy.(adaptivePolicy)
+	switch {
+	case o.InitialWidth > 0 && (policy == nil || oneRound):
+		return sampling.Invalid("initial_width", "has no effect under this rule; "+
+			"remove it, or set growth to entropy or adaptive")
+	case o.InitialWidth > o.MaxWidth:
+		return sampling.Invalid("initial_width", "is %d, above max_width=%d; lower it", o.InitialWidth, o.MaxWidth)
+	case o.InitialWidth == 1 && adaptive:
+		return sampling.Invalid("initial_width", "is 1, and one reward cannot differ from itself; use 2 or more")
+	case policy == nil:
+		return nil
+	}
+	d := DefaultOptions()
+	for _, option := range []struct {
+		field string
+		set   bool
+	}{
+		{"fixed_step_width", o.FixedStepWidth != d.FixedStepWidth && (oneRound || adaptive)},
+		{"random_first_div_max", o.RandomFirstDivMax != unset},
+		{"divergence_budget_control", o.DivergenceBudgetControl != d.DivergenceBudgetControl},
+		{"divergence_policy", o.DivergencePolicy != d.DivergencePolicy},
+		{"logprob_div_temperature", o.LogprobDivTemperature != d.LogprobDivTemperature},
+		{"fallback_traj_policy", o.FallbackTrajPolicy != d.FallbackTrajPolicy},
+		{"fallback_policy", o.FallbackPolicy != d.FallbackPolicy},
+		{"max_fallback_window", o.MaxFallbackWindow != unset},
+		{"repetition_es_policy", o.RepetitionESPolicy == repetitionFirst},
+		{"force_answer_remaining_token", o.ForceAnswerRemainingToken > 0},
+	} {
+		if option.set {
+			return sampling.Invalid(option.field, "has no effect under this rule; remove it, or set growth to treepo")
+		}
+	}
+	return nil
+}
+
+// A policy's forks cost next to nothing, but each of its paths is held in full.
+const (
+	policyWidthLimit = 1 << 12
+	policyTokenLimit = 1 << 24
+)
+
+func (o Options) checkSize() error {
+	if most := min(policyWidthLimit, policyTokenLimit/o.Budget()); o.MaxWidth > most {
+		return sampling.Invalid("max_width", "is %d, but this rule grows at most %d paths of %d tokens; "+
+			"lower it or max_tokens",
+			o.MaxWidth, most, o.Budget())
+	}
+	return nil
+}

@@ -1,0 +1,122 @@
+package tree
+
+import (
+	"cmp"
+	"slices"
+
+	"treepo/sampling"
+)
+
+// A Policy is a growth rule: it says where a tree's paths start. Each path then runs to its end.
+// Its decisions must depend on the state alone, so that one seed gives one tree.
+type Policy interface {
+	// Grow is called at the start, and again each time all paths have ended, until the tree has
+	// MaxWidth of them. It returns the next forks, or none to end the tree with fewer.
+	Grow(s State) []Fork
+}
+
+// A State is a tree so far. Do not change its lists.
+type State struct {
+	Options Options      // resolved
+	Paths   []Path       // in the order of their forks
+	Rewards []float64    // one for each path; nil unless the request has a reward
+	Key     sampling.Key // this call's own random stream
+}
+
+// Left returns how many more paths the tree may get.
+func (s State) Left() int { return s.Options.MaxWidth - len(s.Paths) }
+
+// A Path is a finished response. Its segment holds all of it, from the prompt on.
+type Path struct {
+	Segment
+	Start int // the tokens before this position are another path's, and it drew the rest itself
+}
+
+// Prompt is the Path of a [Fork] that starts from nothing.
+const Prompt = -1
+
+// A Fork starts new paths, at the price of at most one page of the KV cache for each.
+type Fork struct {
+	Path  int  // an index into the state's paths, or [Prompt]
+	At    int  // they keep so many of that path's tokens, and draw the next anew
+	Rows  int  // how many there are
+	Split bool // they draw by evenly spaced numbers, and not independently; see [Uniform]
+}
+
+// The values of Growth.
+const (
+	TreePO      = "treepo"
+	Independent = "independent"
+	Split       = "split"
+	Entropy     = "entropy"
+	Adaptive    = "adaptive"
+)
+
+// Policy returns the rule that Growth names, or nil for TreePO, whose segments a [Machine] grows.
+func (o Options) Policy() Policy {
+	return map[string]Policy{
+		Independent: fromPrompt{},
+		Split:       fromPrompt{split: true},
+		Entropy:     entropyPolicy{},
+		Adaptive:    adaptivePolicy{},
+	}[o.Growth]
+}
+
+// fromPrompt starts all paths at once. The tree is what they have in common.
+type fromPrompt struct{ split bool }
+
+func (p fromPrompt) Grow(s State) []Fork {
+	return []Fork{{Path: Prompt, Rows: s.Left(), Split: p.split}}
+}
+
+// firstRound is the start of the rules that look at some paths before they spend the rest.
+func firstRound(o Options) []Fork {
+	rows := cmp.Or(o.InitialWidth, max(2, o.MaxWidth/2))
+	return []Fork{{Path: Prompt, Rows: min(rows, o.MaxWidth), Split: true}}
+}
+
+// entropyPolicy is TreeRL's rule (arXiv 2506.11902): a few paths, and then forks at their most uncertain tokens.
+type entropyPolicy struct{}
+
+func (entropyPolicy) Grow(s State) []Fork {
+	if len(s.Paths) == 0 {
+		return firstRound(s.Options)
+	}
+	// The paths take turns, each with its next most uncertain token.
+	ranked := make([][]int, len(s.Paths))
+	for i, p := range s.Paths {
+		ranked[i] = p.byEntropy()
+	}
+	var forks []Fork
+	for turn, left := 0, s.Left(); left > 0; turn++ {
+		i := turn % len(s.Paths)
+		at := ranked[i][turn/len(s.Paths)%len(ranked[i])]
+		rows := min(left, max(1, s.Options.FixedStepWidth-1))
+		forks = append(forks, Fork{Path: i, At: at, Rows: rows, Split: true})
+		left -= rows
+	}
+	return forks
+}
+
+// byEntropy returns the positions after the first, the most uncertain first. A path of one token has only that.
+func (p Path) byEntropy() []int {
+	var positions []int
+	for at := min(1, len(p.TokenIDs)-1); at < len(p.TokenIDs); at++ {
+		positions = append(positions, at)
+	}
+	slices.SortStableFunc(positions, func(a, b int) int { return cmp.Compare(p.Entropy[b], p.Entropy[a]) })
+	return positions
+}
+
+// adaptivePolicy gives the rest of the paths only to a prompt whose first ones differ in reward.
+type adaptivePolicy struct{}
+
+func (adaptivePolicy) Grow(s State) []Fork {
+	if len(s.Paths) == 0 {
+		return firstRound(s.Options)
+	}
+	if slices.Min(s.Rewards) == slices.Max(s.Rewards) {
+		return nil
+	}
+	return []Fork{{Path: Prompt, Rows: s.Left(), Split: true}}
+}
