@@ -9,8 +9,8 @@ linters:
       line-length: 120
       tab-width: 4
     # A group imports itself and the groups to its right, never one beside it:
-    #   cmd > cli > bench > server, trainer > client > engine, train > trainer/*
-    #       > model, data, reward > tree, kvcache, device, options > sampling, text > sys
+    #   cmd > cli > bench > trainer > server > client > engine, train > trainer/*
+    #       > model, data, reward > tree, kvcache, device, options > text > sampling > sys
     depguard:
       rules:
         cmd:
@@ -45,7 +45,7 @@ linters:
           files: ["${config-path}/trainer/*.go", "!$test"]
           list-mode: lax
           deny: *others
-          allow: [treepo/trainer$, treepo/internal/client, treepo/engine, treepo/internal/train/, treepo/trainer/,
+          allow: [treepo/trainer$, treepo/server, treepo/internal/client, treepo/engine, treepo/internal/train/, treepo/trainer/,
             treepo/internal/model, treepo/internal/data, treepo/internal/reward, treepo/tree, treepo/kvcache,
             treepo/internal/device, treepo/internal/options, treepo/sampling, treepo/internal/text,
             treepo/internal/sys]
@@ -123,7 +123,7 @@ linters:
           files: ["${config-path}/internal/text/**", "!$test"]
           list-mode: lax
           deny: *others
-          allow: [treepo/internal/text, treepo/internal/sys]
+          allow: [treepo/internal/text, treepo/sampling, treepo/internal/sys]
         sys:
           files: ["${config-path}/internal/sys/**", "!$test"]
           list-mode: lax

@@ -35,7 +35,7 @@ test-api:
 # -race slows plain Go severalfold. So the packages that start no goroutine and have long tests go without, as does the comparison
 # of the learner's kernel sets. The learner takes one family here; test-bf16 runs it on all.
 # OpenAI's client takes minutes to compile, so a tag keeps it to one build. lint does the vetting.
-SERIAL := treepo/internal/reward/logic treepo/trainer/config
+SERIAL := treepo/internal/reward/logic treepo/internal/text/grammar treepo/trainer/config
 test-go: sandbox
 	CGO_ENABLED=1 go test -vet off -race -timeout 15m $$(go list ./... | grep -vF $(SERIAL:%=-e %) -e /learner)
 	CGO_ENABLED=1 go test -vet off -race -short -skip AnyKernels ./internal/train/learner

@@ -91,6 +91,13 @@ func (d *decode) appendSamples(requests []device.SampleRequest, _, most int) []d
 		d.banned = rules.banned(d.banned[:0], response)
 		r.Banned, r.Seen = d.banned, d.path.seen
 	}
+	if d.path.parsed != nil {
+		var err error
+		r.Mask, err = rules.grammar.Mask(d.path.parsed)
+		if err != nil {
+			d.request.fail(err)
+		}
+	}
 	for i := len(d.drawn); i < min(len(d.drawn)+most, len(d.branches)); i++ {
 		r.Uniform = tree.Uniform(d.branches, i, len(response))
 		requests = append(requests, r)

@@ -66,7 +66,7 @@ func fault(results []device.SampleResult) error {
 			return ErrDiverged
 		case device.AllMasked:
 			return sampling.Invalid("allowed_token_ids",
-				"leaves no token once min_tokens and bad_words have banned theirs; allow more ids")
+				"leaves no token once min_tokens, bad_words and any grammar have banned theirs; allow more ids")
 		}
 	}
 	return nil

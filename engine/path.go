@@ -6,6 +6,7 @@ import (
 
 	"treepo/internal/device"
 	"treepo/internal/text"
+	"treepo/internal/text/grammar"
 	"treepo/internal/text/stops"
 	"treepo/tree"
 )
@@ -16,8 +17,9 @@ type path struct {
 	rules     *rules
 	tokens    []int32
 	promptLen int
-	seen      []device.Seen // by id; only under penalties
-	tagLeft   []int32       // what is still to be forced
+	seen      []device.Seen  // by id; only under penalties
+	tagLeft   []int32        // what is still to be forced
+	parsed    *grammar.State // only under a grammar
 
 	text    []byte // of the response
 	decoder text.Decoder
@@ -33,6 +35,9 @@ type ending struct {
 
 func newPath(r *rules, prompt []int32) path {
 	p := path{rules: r, tokens: slices.Clip(prompt), promptLen: len(prompt), decoder: r.decoder}
+	if r.grammar != nil {
+		p.parsed = r.grammar.Start()
+	}
 	if r.penalized {
 		for _, id := range slices.Compact(slices.Sorted(slices.Values(prompt))) {
 			p.seen = append(p.seen, device.Seen{ID: id})
@@ -69,6 +74,9 @@ func (p *path) append(id int32) (forced bool) {
 	p.tokens = append(p.tokens, id)
 	if p.rules.penalized {
 		p.count(id)
+	}
+	if p.parsed != nil {
+		p.parsed = p.rules.grammar.Advance(p.parsed, id)
 	}
 	if len(p.tagLeft) == 0 {
 		return false

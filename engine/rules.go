@@ -8,6 +8,7 @@ import (
 	"treepo/internal/device"
 	"treepo/internal/model/runner"
 	"treepo/internal/text"
+	"treepo/internal/text/grammar"
 	"treepo/internal/text/stops"
 	"treepo/sampling"
 )
@@ -18,6 +19,7 @@ type rules struct {
 	decoder   text.Decoder         // at the start of a response
 	sample    device.SampleRequest // what all of the request's samples have in common
 	penalized bool
+	grammar   *grammar.Grammar // or nil
 
 	eos, stopIDs             []int32
 	stops                    *stops.Matcher
@@ -31,8 +33,13 @@ func newRules(p *runner.Folder, params sampling.Params, fallback sampling.Logpro
 	if err := params.Validate(p.Tokenizer.Has); err != nil {
 		return nil, err
 	}
+	constraint, err := p.Grammars.Compile(params.StructuredOutputs)
+	if err != nil {
+		return nil, err
+	}
 	mode, _ := params.LogprobsMode.Resolve(fallback)
 	r := &rules{
+		grammar:   constraint,
 		tokenizer: p.Tokenizer,
 		decoder:   p.Tokenizer.NewDecoder(params.SkipSpecialTokens, true),
 		sample: device.SampleRequest{

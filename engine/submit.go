@@ -115,6 +115,13 @@ func (e *Engine) rolloutRequest(r RolloutRequest) (*request, error) {
 	req.rules.sample.EntropyTopK = r.Tree.EntropyTopK
 	req.rules.sample.SumSquares = r.SumPiSquared
 	req.trees, req.reward = new(events[RolloutEvent]), r.Reward
+	if req.rules.grammar != nil {
+		if r.Tree.ForceAnswerRemainingToken > 0 {
+			return nil, sampling.Invalid("force_answer_remaining_token", "would force a text that the grammar "+
+				"does not know; set it to 0")
+		}
+		r.Tree.ForceAnswerRemainingToken = 0
+	}
 	policy := r.Policy
 	if policy == nil {
 		policy = r.Tree.Policy()

@@ -25,14 +25,20 @@ func (e *Engine) ChatPrompt(messages []byte, o ChatOptions) (string, error) {
 	return e.runner.Tokenizer.ChatPrompt(messages, text.ChatOptions(o))
 }
 
-// Spell returns the text that each of a response's ids completes: nothing, for all but the last of a character's.
-func (e *Engine) Spell(ids []int32) []string {
-	decoder, pieces := e.runner.Tokenizer.NewDecoder(false, true), make([]string, len(ids))
-	for i, id := range ids {
-		pieces[i] = string(decoder.Append(nil, id))
-	}
-	return pieces
+// ChatContinuation returns the ids that go between a sampled turn, whose last id is given, and the next one.
+// messages are those between the two, such as the results of tools.
+func (e *Engine) ChatContinuation(last int32, messages []byte, o ChatOptions) ([]int32, error) {
+	return e.runner.Tokenizer.Continuation(last, e.runner.EOS, messages, text.ChatOptions(o))
 }
+
+// ChatAbilities returns the name of the parser for the model's tool calls, and whether it writes its reasoning.
+func (e *Engine) ChatAbilities() (toolCallParser string, thinks bool) {
+	a := e.runner.Tokenizer.Abilities()
+	return string(a.Format), a.Thinks
+}
+
+// Spell returns the text that each of a response's ids completes: nothing, for all but the last of a character's.
+func (e *Engine) Spell(ids []int32) []string { return e.runner.Tokenizer.Spell(ids, false) }
 
 // TokenizerInfo returns the keys of tokenizer_config.json, with the chat template that is in use.
 func (e *Engine) TokenizerInfo() (map[string]any, error) { return text.Info(e.runner.Dir) }

@@ -143,6 +143,8 @@ type ChatOptions struct {
 	ContinueFinalMessage bool
 	// Variables is a JSON object of further values for the template, or nil.
 	Variables []byte
+	// Tools is a JSON list of OpenAI's functions, or nil. If the template ignores them, the system message gets them.
+	Tools []byte
 }
 
 // Add takes in an event of g's prompt.

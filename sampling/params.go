@@ -34,6 +34,8 @@ type Params struct {
 	IncludeStop       bool              `json:"include_stop_str_in_output" help:"keep the stop in the text"`
 	SkipSpecialTokens bool              `json:"skip_special_tokens" help:"leave special tokens out of the text"`
 	LogprobsMode      LogprobsMode      `json:"logprobs_mode" help:"which distribution log-probs report: raw, tempered or processed"`
+
+	StructuredOutputs *StructuredOutputs `json:"structured_outputs,omitempty" help:"constrain the response by one of json (a schema), json_object, regex and choice"`
 }
 
 // DefaultParams samples from the model's own distribution.
@@ -139,6 +141,9 @@ func (p *Params) Validate(known func(id int32) bool) error {
 	}
 	if _, err := p.LogprobsMode.Resolve(Raw); err != nil {
 		return err
+	}
+	if p.IgnoreEOS && !p.StructuredOutputs.IsZero() {
+		return Invalid("ignore_eos", "cannot be used with a constrained response, which ends with EOS; remove it")
 	}
 	return p.validateIDs(known)
 }

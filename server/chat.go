@@ -1,6 +1,8 @@
 package server
 
 import (
+	"cmp"
+
 	"github.com/valyala/fasthttp"
 
 	"treepo/engine"
@@ -17,79 +19,151 @@ func (s *Server) chat(c *fasthttp.RequestCtx) error {
 	if err := s.decode(c, &r, foreignField); err != nil {
 		return err
 	}
-	names := map[string]string{"prompt": "messages"}
+	names := r.formatField.name(map[string]string{"prompt": "messages"})
 	if r.MaxCompletionTokens != nil {
 		r.MaxTokens, names["max_tokens"] = r.MaxCompletionTokens, "max_completion_tokens"
 	}
-	return renamed(s.answerChat(c, &r), names)
+	return renamed(s.answerChat(c, &r, names), names)
 }
 
-func (s *Server) answerChat(c *fasthttp.RequestCtx, r *chatRequest) error {
-	batch, err := s.encodeChat(r.chatFields, r.textFields)
+// A turn is a chat that is ready for the engine.
+type turn struct {
+	batch   prompts
+	request engine.GenerateRequest
+	reader  *messageReader
+	record  func(a engine.Answer, weightVersion int64) // gets the whole answer, in an episode; or is nil
+}
+
+// newTurn adds to names the field that an error in the grammar is about.
+func (s *Server) newTurn(
+	c *fasthttp.RequestCtx, r *chatRequest, names map[string]string, alwaysReasons bool,
+) (t turn, err error) {
+	choice, err := r.toolChoice()
 	if err != nil {
-		return err
+		return t, err
 	}
-	request, err := r.engineRequest(batch, restOfContext)
+	if err := r.constrain(&r.Params); err != nil {
+		return t, err
+	}
+	if choice.required {
+		names["structured_outputs"] = "tools"
+	} else if choice.tools != nil {
+		names["structured_outputs"] = cmp.Or(names["structured_outputs"], "structured_outputs") + " or tools"
+	}
+	if choice.tools == nil && s.options.ExcludeToolsWhenToolChoiceNone {
+		r.Tools = nil
+	}
+	recording, err := s.newRecording(c, r)
 	if err != nil {
-		return err
+		return t, err
 	}
-	request.TopLogprobs = r.TopLogprobs
+	if recording != nil {
+		t.batch = prompts{{ids: recording.call.Prompt}}
+	} else {
+		t.batch, err = s.encodeChat(r.chatFields, r.textFields)
+		if err != nil {
+			return t, err
+		}
+	}
+	t.reader = s.newReader(r, choice, t.batch[0].ids, alwaysReasons)
+	t.request, err = r.engineRequest(t.batch, restOfContext)
+	if recording != nil {
+		t.record = recording.finish(t.request.Sampling.StructuredOutputs, t.reader)
+	}
+	return t, err
+}
+
+func (s *Server) answerChat(c *fasthttp.RequestCtx, r *chatRequest, names map[string]string) error {
 	if err := checkTopCount("top_logprobs", r.TopLogprobs); err != nil {
 		return err
 	}
 	if r.TopLogprobs > 0 && !r.Logprobs {
 		return sampling.Invalid("top_logprobs", "needs logprobs to be true; set that, or remove it")
 	}
-	format := chatFormat{speller{s.engine, &r.generateFields}, r.Logprobs}
+	t, err := s.newTurn(c, r, names, false)
+	if err != nil {
+		return err
+	}
+	t.request.TopLogprobs = r.TopLogprobs
+	format := chatFormat{speller{s.engine, &r.generateFields}, r, t.reader, map[int]*reading{}}
 	object, choices := "chat.completion", format.message
 	if r.Stream {
 		object, choices = "chat.completion.chunk", format.deltas
 	}
-	return s.generate(c, request, &generateReply{
+	return s.generate(c, t.request, &generateReply{
 		envelope: newEnvelope("chatcmpl", object, s.options.ServedModelName),
 		fields:   &r.generateFields,
-		batch:    batch,
+		batch:    t.batch,
 		choices:  choices,
 		top:      format.promptReport,
+		record:   t.record,
 	})
 }
 
 type chatFormat struct {
 	speller
-	logprobs bool
+	request  *chatRequest
+	reader   *messageReader
+	readings map[int]*reading // of a stream's choices
 }
 
-func (f chatFormat) choice(p piece) chatChoice {
+// choice returns all but the message, and the parts of that which the piece completes.
+func (f chatFormat) choice(r *reading, p piece) (chatChoice, *chatMessage) {
+	m, calls := r.read(p)
 	choice := chatChoice{choiceFields: f.fields.choiceFields(p)}
-	if f.logprobs {
+	choice.FinishReason = r.finishReason(choice.FinishReason)
+	if f.request.Logprobs {
 		choice.Logprobs = f.chatLogprobs(p.Tokens)
 	}
-	return choice
+	if !valueOr(f.request.IncludeReasoning, true) {
+		m.Reasoning = ""
+	}
+	return choice, &chatMessage{Content: &m.Content, Reasoning: m.Reasoning, ToolCalls: calls}
 }
 
 func (f chatFormat) message(p piece) []any {
-	choice := f.choice(p)
-	choice.Message = &chatMessage{Role: assistant, Content: &p.Text}
+	choice, message := f.choice(f.reader.begin(p.index), p)
+	choice.Message, message.Role = message, assistant
+	if *message.Content == "" && message.ToolCalls != nil {
+		choice.Message = callingMessage{chatMessage: *message}
+	}
 	return []any{choice}
 }
 
-// deltas sends the role, the content and the end apart, as OpenAI does: the Go
+// deltas sends the role, the content, each call and the end apart, as OpenAI does: the Go
 // client reports a finished message on the first chunk that has no content.
 func (f chatFormat) deltas(p piece) (choices []any) {
-	bare := func(a engine.Answer, delta chatMessage) chatChoice {
-		return chatChoice{choiceFields: f.fields.choiceFields(piece{Answer: a, index: p.index}), Delta: &delta}
+	send := func(fields choiceFields, logprobs *chatLogprobs, delta chatMessage) {
+		choices = append(choices, chatChoice{choiceFields: fields, Logprobs: logprobs, Delta: &delta})
 	}
+	bare := f.fields.choiceFields(piece{index: p.index})
 	if p.first {
-		choices = append(choices, bare(engine.Answer{}, chatMessage{Role: assistant, Content: new("")}))
+		f.readings[p.index] = f.reader.begin(p.index)
+		send(bare, nil, chatMessage{Role: assistant, Content: new("")})
 	}
-	if len(p.Tokens) > 0 || p.Text != "" {
-		content := f.choice(piece{Answer: engine.Answer{Tokens: p.Tokens}, index: p.index})
-		content.Delta = &chatMessage{Content: &p.Text}
-		choices = append(choices, content)
+	r := f.readings[p.index]
+	whole, m := f.choice(r, p)
+	calls := m.ToolCalls
+	m.ToolCalls = nil
+	if *m.Content == "" && r.calls > len(calls) {
+		m.Content = nil
 	}
-	if end := p.Answer; end.FinishReason != "" {
-		end.Tokens = nil
-		choices = append(choices, bare(end, chatMessage{}))
+	if len(p.Tokens) > 0 || p.Text != "" || valueOr(m.Content, "")+m.Reasoning != "" {
+		own := bare
+		own.TokenIDs = whole.TokenIDs
+		send(own, whole.Logprobs, *m)
+	}
+	for i, call := range calls {
+		call.Index = new(r.calls - len(calls) + i)
+		arguments := toolCall{Index: call.Index, Function: functionCall{Arguments: call.Function.Arguments}}
+		call.Function.Arguments = ""
+		send(bare, nil, chatMessage{ToolCalls: []toolCall{call}})
+		send(bare, nil, chatMessage{ToolCalls: []toolCall{arguments}})
+	}
+	if p.FinishReason != "" {
+		whole.TokenIDs = bare.TokenIDs
+		send(whole.choiceFields, nil, chatMessage{})
+		delete(f.readings, p.index)
 	}
 	return choices
 }

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"strings"
 	"unicode/utf8"
 
@@ -16,7 +17,7 @@ func (s *Server) completions(c *fasthttp.RequestCtx) error {
 	if err := s.decode(c, &r, foreignField); err != nil {
 		return err
 	}
-	if err := s.encode(r.Prompt, r.textFields); err != nil {
+	if err := cmp.Or(r.constrain(&r.Params), s.encode(r.Prompt, r.textFields)); err != nil {
 		return err
 	}
 	request, err := r.engineRequest(r.Prompt, defaultCompletionTokens)
@@ -40,12 +41,13 @@ func (s *Server) completions(c *fasthttp.RequestCtx) error {
 		}
 	}
 	format := &completionFormat{speller{s.engine, &r.generateFields}, &r, make(map[int]int)}
-	return s.generate(c, request, &generateReply{
+	err = s.generate(c, request, &generateReply{
 		envelope: newEnvelope("cmpl", "text_completion", s.options.ServedModelName),
 		fields:   &r.generateFields,
 		batch:    r.Prompt,
 		choices:  format.choices,
 	})
+	return renamed(err, r.formatField.name(map[string]string{}))
 }
 
 type completionFormat struct {

@@ -31,6 +31,8 @@ func TestDocsTables(t *testing.T) {
 		"chat":        table(new(chatRequest), &defaults),
 		"tree": table(trees, &trees.Params, &trees.Options, &trees.modelField, &trees.textFields,
 			&trees.streamFields, chat),
+		"responses":  table(new(responsesRequest), &defaults.Params),
+		"tokens":     table(new(tokensRequest), &defaults),
 		"tokenize":   table(new(tokenizeRequest), &defaults, chat),
 		"weights":    table(new(defaultWeightsQuery())),
 		"detokenize": table(new(detokenizeRequest), &defaults),

@@ -34,7 +34,7 @@ func foreignField(name string, value json.RawMessage) (known bool, err error) {
 		return onlyAt(name, value, `"none"`, `"auto"`)
 	case "tools", "functions", "documents", "logits_processors":
 		return onlyAt(name, value, `[]`)
-	case "vllm_xargs", "mm_processor_kwargs", "kv_transfer_params", "structured_outputs", "custom_params":
+	case "vllm_xargs", "mm_processor_kwargs", "kv_transfer_params", "custom_params":
 		return onlyAt(name, value, `{}`)
 	case "audio", "web_search_options", "moderation", "reasoning_effort", "chat_template", "prompt_embeds",
 		"lora_path", "session_params",

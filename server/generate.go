@@ -69,6 +69,8 @@ type generateReply struct {
 	choices func(piece) []any
 	// top, if set, reports on the prompt at the top of the response or of its first chunk.
 	top func(piece) promptReport
+	// record, if set, gets each whole answer before the client does.
+	record func(a engine.Answer, weightVersion int64)
 
 	generations []engine.Generation // a stream keeps only the prompts' scores
 	lengths     map[int]int         // tokens so far, of each choice that has begun
@@ -85,7 +87,7 @@ func (s *Server) generate(c *fasthttp.RequestCtx, request engine.GenerateRequest
 }
 
 func (r *generateReply) take(_ context.Context, e engine.GenerateEvent) (chunks []any, _ error) {
-	if e.Prompt != nil || !r.fields.Stream {
+	if e.Prompt != nil || !r.fields.Stream || r.record != nil {
 		r.generations[e.Index].Add(e)
 	}
 	if e.Prompt != nil {
@@ -98,6 +100,9 @@ func (r *generateReply) take(_ context.Context, e engine.GenerateEvent) (chunks 
 	r.generated += len(p.Tokens)
 	if p.FinishReason != "" {
 		r.ended(p.FinishReason, r.lengths[p.index])
+	}
+	if p.FinishReason != "" && r.record != nil {
+		r.record(r.generations[e.Index].Answers[e.Sample], r.WeightVersion)
 	}
 	if !r.fields.Stream {
 		return nil, nil

@@ -32,7 +32,7 @@ func (s *Server) modelCard() modelCard {
 
 // checkModel takes no name for the served one.
 func (s *Server) checkModel(name string) error {
-	if name == "" || name == s.options.ServedModelName {
+	if name == "" || name == s.options.ServedModelName || s.options.AnyModelName {
 		return nil
 	}
 	return &failure{

@@ -21,8 +21,11 @@ func (s *Server) schema(c *fasthttp.RequestCtx) error {
 		operation := r.operation()
 		if path == modelPath {
 			path += "{model}"
+		}
+		if _, rest, ok := strings.Cut(path, "{"); ok {
+			name, _, _ := strings.Cut(rest, "}")
 			operation["parameters"] = []spec{{
-				"name": "model", "in": "path", "required": true, "schema": spec{"type": "string"},
+				"name": name, "in": "path", "required": true, "schema": spec{"type": "string"},
 			}}
 		}
 		paths[path] = spec{strings.ToLower(r.method): operation}

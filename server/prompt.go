@@ -42,29 +42,37 @@ func (s *Server) encode(batch prompts, f textFields) error {
 	return nil
 }
 
-// encodeChat returns a batch of one prompt, made by the model's chat template.
-func (s *Server) encodeChat(chat chatFields, f textFields) (prompts, error) {
+// readChat returns the messages in the form that templates expect, and how to render them.
+func (s *Server) readChat(chat chatFields) (plain []byte, o engine.ChatOptions, err error) {
 	if chat.Messages == nil {
-		return nil, sampling.Invalid("messages", `is missing; `+
+		return nil, o, sampling.Invalid("messages", `is missing; `+
 			`give a list such as [{"role": "user", "content": "Hello"}]`)
 	}
-	o := engine.ChatOptions{
-		AddGenerationPrompt:  valueOr(chat.AddGenerationPrompt, !chat.ContinueFinalMessage),
-		ContinueFinalMessage: chat.ContinueFinalMessage,
-	}
+	o.AddGenerationPrompt = valueOr(chat.AddGenerationPrompt, !chat.ContinueFinalMessage)
+	o.ContinueFinalMessage = chat.ContinueFinalMessage
 	if o.AddGenerationPrompt && o.ContinueFinalMessage {
-		return nil, sampling.Invalid("continue_final_message", "and add_generation_prompt are both true; "+
+		return nil, o, sampling.Invalid("continue_final_message", "and add_generation_prompt are both true; "+
 			"set one of them")
 	}
-	if err := cmp.Or(s.checkText("messages", len(chat.Messages)),
+	if err := cmp.Or(s.checkText("messages", len(chat.Messages)), s.checkText("tools", len(chat.Tools)),
 		s.checkText("chat_template_kwargs", len(chat.ChatTemplateKwargs))); err != nil {
-		return nil, err
+		return nil, o, err
 	}
-	plain, err := text.PlainMessages(chat.Messages)
+	plain, err = text.PlainMessages(chat.Messages)
 	if err != nil {
-		return nil, sampling.Invalid("messages", "cannot be read: %v", err)
+		return nil, o, sampling.Invalid("messages", "cannot be read: %v", err)
 	}
 	o.Variables = chat.variables()
+	_, o.Tools, err = chat.tools()
+	return plain, o, err
+}
+
+// encodeChat returns a batch of one prompt, made by the model's chat template.
+func (s *Server) encodeChat(chat chatFields, f textFields) (prompts, error) {
+	plain, o, err := s.readChat(chat)
+	if err != nil {
+		return nil, err
+	}
 	rendered, err := s.engine.ChatPrompt(plain, o)
 	if _, ok := errors.AsType[*sampling.FieldError](err); ok {
 		return nil, err
@@ -93,6 +101,8 @@ func (s *Server) encodeEither(batch prompts, chat chatFields, f textFields) (pro
 	case len(chat.ChatTemplateKwargs) > len("{}"):
 		return nil, sampling.Invalid("chat_template_kwargs", "needs messages; "+
 			"send those in place of prompt, or remove it")
+	case chat.Tools != nil && gjson.GetBytes(chat.Tools, "@ugly").Raw != "[]":
+		return nil, sampling.Invalid("tools", "needs messages; send those in place of prompt, or remove it")
 	case chat.ReasoningEffort != "":
 		return nil, sampling.Invalid("reasoning_effort", "needs messages; send those in place of prompt, or remove it")
 	}

@@ -69,11 +69,11 @@ func TestBadValuesNameTheirField(t *testing.T) {
 			best_of 9
 			use_beam_search true
 			length_penalty 2
-			response_format {"type":"json_object"}
+			response_format {"type":"yaml"}
 			tools [{"type":"function"}]
 			tool_choice "required"
 			guided_regex "a+"
-			structured_outputs {"regex":"a"}
+			structured_outputs {"regex":"("}
 			no_stop_trim true
 			chat_template "x"`)
 	}

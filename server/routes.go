@@ -44,7 +44,15 @@ func (s *Server) viewerRoutes() map[string]route {
 func (s *Server) engineRoutes() map[string]route {
 	generate, weights := s.defaultGenerateFields(), defaultWeightsQuery()
 	trees := &treeRequest{Params: s.defaultParams(), Options: s.options.Tree}
-	return map[string]route{
+	routes := map[string]route{
+		"/v1/responses": {post, keyed, s.responses, "An answer to a chat, as OpenAI's Responses API gives it", nil,
+			&responsesRequest{Params: s.defaultParams()}, responseObject{}},
+		"/inference/v1/generate": {post, keyed, s.generateTokens, "Token ids that follow token ids", nil,
+			&tokensRequest{}, generateResponse{}},
+		episodesPath: {post, keyed, s.openEpisode, "Open an episode, whose base URL records an agent's calls", nil,
+			&episodeRequest{}, episodeResponse{}},
+		episodePath + "/reward": {post, keyed, s.closeEpisode, "Close an episode, and get its tree", nil,
+			&closeRequest{}, closedEpisode{}},
 		"/v1/completions": {post, keyed, s.completions, "Answers to texts or token ids, and scores of prompts",
 			nil, &completionRequest{generateFields: generate}, generateResponse{}},
 		"/v1/chat/completions": {post, keyed, s.chat, "Answers to a chat", nil, &chatRequest{generateFields: generate},
@@ -74,10 +82,16 @@ func (s *Server) engineRoutes() map[string]route {
 		"/is_sleeping":        {get, keyed, s.state, "The state", nil, nil, state{}},
 		"/is_paused":          {get, keyed, s.state, "The state", nil, nil, state{}},
 	}
+	for _, path := range []string{"/v1/chat/completions", "/v1/responses", "/v1/models"} {
+		inEpisode := routes[path]
+		inEpisode.summary = "As " + path + ", in an episode"
+		routes[episodePath+path] = inEpisode
+	}
+	return routes
 }
 
 func (s *Server) handle(c *fasthttp.RequestCtx) {
-	path := "/" + strings.Trim(string(c.Path()), "/")
+	_, path := cutEpisode("/" + strings.Trim(string(c.Path()), "/"))
 	if strings.HasPrefix(path, modelPath) {
 		path = modelPath
 	}

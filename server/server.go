@@ -14,12 +14,15 @@ import (
 	"math"
 	"net"
 	"os"
+	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/valyala/fasthttp"
 
 	"treepo/engine"
+	"treepo/internal/text/toolcall"
+	"treepo/internal/train/episode"
 	"treepo/sampling"
 	"treepo/trainer/reward"
 	"treepo/tree"
@@ -37,10 +40,21 @@ type Options struct {
 	RunsDir          string                `json:"runs_dir" help:"let the page show the training runs under this folder"`
 	AllowCodeReward  bool                  `json:"allow_code_reward" help:"let a request have generated code run, in the sandbox"`
 
+	ToolCallParser                 string `json:"tool_call_parser" help:"how the model writes calls: hermes, qwen3_xml, qwen3_coder, llama3_json or smollm2; if unset, as its chat template does"`
+	EnableAutoToolChoice           bool   `json:"enable_auto_tool_choice" help:"accepted for vLLM's sake: it is always on"`
+	ExcludeToolsWhenToolChoiceNone bool   `json:"exclude_tools_when_tool_choice_none" help:"leave the tools out of a prompt whose request allows no call"`
+	ReasoningParser                string `json:"reasoning_parser" help:"qwen3 or deepseek_r1: take what is between think tags out of every chat's content; if unset, only where the request has tools or a format"`
+	MaxEpisodes                    int    `json:"max_episodes" help:"most episodes that are open at once; 0 takes 1024"`
+	MaxEpisodeSeconds              int    `json:"max_episode_seconds" help:"an episode that is not closed by this age is dropped; 0 takes 3600"`
+
 	// Tree holds the defaults of /v1/tree_rollout.
 	Tree tree.Options `json:"-"`
 	// Rewards tunes those that a request may ask for.
 	Rewards reward.Options `json:"-"`
+	// AnyModelName answers a request whatever model it names.
+	AnyModelName bool `json:"-"`
+	// Episodes is set by the trainer, which opens and closes its own.
+	Episodes *episode.Store `json:"-"`
 	// Log gets the faults that are not a client's. Nil is silent.
 	Log io.Writer `json:"-"`
 
@@ -68,6 +82,18 @@ func (o Options) validScorer() (*reward.Scorer, error) {
 	}
 	if o.MaxQueuedAnswers < 1 {
 		return nil, sampling.Invalid("max_queued_answers", "is %d; use 1 or more", o.MaxQueuedAnswers)
+	}
+	if _, err := toolcall.ParseFormat(o.ToolCallParser); err != nil {
+		return nil, sampling.Invalid("tool_call_parser", "%v", err)
+	}
+	if !slices.Contains([]string{"", "qwen3", "deepseek_r1"}, o.ReasoningParser) {
+		return nil, sampling.Invalid("reasoning_parser", "is %.40q; use qwen3 or deepseek_r1", o.ReasoningParser)
+	}
+	if o.MaxEpisodes < 0 {
+		return nil, sampling.Invalid("max_episodes", "is %d; use 0 or more", o.MaxEpisodes)
+	}
+	if o.MaxEpisodeSeconds < 0 || o.MaxEpisodeSeconds > 1e9 {
+		return nil, sampling.Invalid("max_episode_seconds", "is %d; use 0 to 1000000000", o.MaxEpisodeSeconds)
 	}
 	for _, dir := range [][2]string{{"weights_dir", o.WeightsDir}, {"runs_dir", o.RunsDir}} {
 		if info, err := os.Stat(dir[1]); dir[1] != "" && (err != nil || !info.IsDir()) {
@@ -118,6 +144,10 @@ func New(e *engine.Engine, o Options) (*Server, error) {
 	}
 	if o.ServedModelName == "" {
 		o.ServedModelName = e.Info().Architecture
+	}
+	if o.Episodes == nil {
+		age := time.Duration(cmp.Or(o.MaxEpisodeSeconds, 3600)) * time.Second
+		o.Episodes = episode.NewStore(cmp.Or(o.MaxEpisodes, 1024), age)
 	}
 	s := newServer(o, scorer)
 	s.engine, s.metrics = e, newMetrics(e, o.ServedModelName)

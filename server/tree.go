@@ -16,7 +16,10 @@ func (s *Server) treeRollout(c *fasthttp.RequestCtx) error {
 	if err := s.decode(c, &r, foreignTreeField); err != nil {
 		return err
 	}
-	names := make(map[string]string)
+	if err := r.constrain(&r.Params); err != nil {
+		return err
+	}
+	names := r.formatField.name(map[string]string{})
 	if r.Messages != nil {
 		names["prompt"] = "messages"
 	}

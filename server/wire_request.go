@@ -27,11 +27,12 @@ type textFields struct {
 }
 
 type chatFields struct {
-	Messages             messages   `json:"messages" help:"the chat: objects with a role, and content that is a string or a list of text parts"`
-	AddGenerationPrompt  *bool      `json:"add_generation_prompt" help:"open the assistant's turn; if unset, true unless continue_final_message is"`
-	ContinueFinalMessage bool       `json:"continue_final_message" help:"go on inside the last message"`
-	ChatTemplateKwargs   jsonObject `json:"chat_template_kwargs" help:"more variables for the chat template, such as Qwen3's enable_thinking"`
-	ReasoningEffort      string     `json:"reasoning_effort" help:"a variable of the chat template, unless chat_template_kwargs has it"`
+	Messages             messages        `json:"messages" help:"the chat: objects with a role, and content that is a string or a list of text parts"`
+	AddGenerationPrompt  *bool           `json:"add_generation_prompt" help:"open the assistant's turn; if unset, true unless continue_final_message is"`
+	ContinueFinalMessage bool            `json:"continue_final_message" help:"go on inside the last message"`
+	ChatTemplateKwargs   jsonObject      `json:"chat_template_kwargs" help:"more variables for the chat template, such as Qwen3's enable_thinking"`
+	ReasoningEffort      string          `json:"reasoning_effort" help:"a variable of the chat template, unless chat_template_kwargs has it"`
+	Tools                json.RawMessage `json:"tools" help:"the functions that the model may call"`
 }
 
 type streamFields struct {
@@ -56,6 +57,7 @@ type generateFields struct {
 	modelField
 	textFields
 	streamFields
+	formatField
 	sampling.Params
 	N                      int  `json:"n" help:"answers to each prompt"`
 	BestOf                 *int `json:"best_of" help:"accepted only as 1 or n"`
@@ -78,6 +80,10 @@ type chatRequest struct {
 	MaxCompletionTokens *int `json:"max_completion_tokens" help:"wins over max_tokens"`
 	Logprobs            bool `json:"logprobs" help:"report each token's log-prob"`
 	TopLogprobs         int  `json:"top_logprobs" help:"and this many alternatives: 0 to 20"`
+
+	ToolChoice        json.RawMessage `json:"tool_choice" help:"auto, none, required, or an object that names a function; the last two constrain the answer"`
+	ParallelToolCalls *bool           `json:"parallel_tool_calls" help:"false keeps only the first call"`
+	IncludeReasoning  *bool           `json:"include_reasoning" help:"false leaves out the reasoning, where it is parsed"`
 }
 
 type treeRequest struct {
@@ -88,6 +94,7 @@ type treeRequest struct {
 	textFields
 	chatFields
 	streamFields
+	formatField
 	sampling.Params
 	tree.Options
 	Prompt             prompts `json:"prompt" help:"a text, a list of token ids, or a list of either: one tree each"`

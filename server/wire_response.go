@@ -3,8 +3,10 @@ package server
 import (
 	"bytes"
 	"crypto/rand"
+	"fmt"
 	"time"
 
+	"treepo/sampling"
 	"treepo/tree"
 )
 
@@ -33,7 +35,8 @@ type envelope struct {
 	Created int64  `json:"created"`
 	Model   string `json:"model"`
 	// WeightVersion is known only once the engine has begun the request.
-	WeightVersion int64 `json:"weight_version"`
+	WeightVersion int64  `json:"weight_version"`
+	RequestID     string `json:"request_id,omitempty"`
 }
 
 func (e *envelope) setWeightVersion(v int64) { e.WeightVersion = v }
@@ -117,15 +120,38 @@ func (top topLogprobs) MarshalJSON() ([]byte, error) {
 
 type chatChoice struct {
 	choiceFields
-	Message  *chatMessage  `json:"message,omitempty"`
+	Message  any           `json:"message,omitempty"`
 	Delta    *chatMessage  `json:"delta,omitempty"`
 	Logprobs *chatLogprobs `json:"logprobs"`
 }
 
 type chatMessage struct {
-	Role    string  `json:"role,omitempty"`
-	Content *string `json:"content,omitempty"`
+	Role       string     `json:"role,omitempty"`
+	Content    *string    `json:"content,omitempty"`
+	Reasoning  string     `json:"reasoning,omitempty"`
+	ToolCalls  []toolCall `json:"tool_calls,omitempty"`
+	ToolCallID string     `json:"tool_call_id,omitempty"`
 }
+
+// A callingMessage has calls and no content, which is then null.
+type callingMessage struct {
+	chatMessage
+	Content *string `json:"content"`
+}
+
+type toolCall struct {
+	Index    *int         `json:"index,omitempty"` // in a stream
+	ID       string       `json:"id,omitempty"`
+	Type     string       `json:"type,omitempty"`
+	Function functionCall `json:"function"`
+}
+
+type functionCall struct {
+	Name      string `json:"name,omitempty"`
+	Arguments string `json:"arguments"`
+}
+
+func callID(key sampling.Key) string { return fmt.Sprintf("call_%016x", key) }
 
 type chatLogprobs struct {
 	Content []chatTokenLogprob `json:"content"`

@@ -191,3 +191,24 @@ def test_a_reward_model_scores_as_in_transformers(treepo, tmp_path, kind):
         ids = tokenizer.apply_chat_template(chat, return_tensors="pt", return_dict=True)["input_ids"]
         gaps.append(classifier.float()(ids).logits.item() - row["score"])
     assert torch.tensor(gaps).norm() < 0.02 * torch.tensor([row["score"] for row in rows]).norm()
+
+
+@pytest.mark.parametrize("by_policy_gradient", [False, True])
+def test_distillation(step, models, by_policy_gradient):
+    keys = "loss_mode:k1,use_policy_gradient:true,use_task_rewards:false" if by_policy_gradient else "loss_mode:k3"
+    s = step(
+        f"distillation.enabled=true distillation.teacher_models.teacher_model.model_path={models[1]} "
+        f"distillation.distillation_loss={{{keys},distillation_loss_coef:30}} algorithm.norm_adv_by_std_in_grpo=false"
+    )
+    actor = load(models[0])
+    logprobs = torch.cat(s.logprobs(actor))
+    gap = logprobs - torch.cat(s.logprobs(load(models[1]))).detach()
+    ratio = (logprobs - logprobs.detach()).exp()
+    if by_policy_gradient:
+        loss = total = (ratio * gap.detach()).mean()
+    else:
+        loss = ((-gap).exp() + gap - 1).mean()
+        advantages = (s.score.view(-1, N) - s.score.view(-1, N).mean(1, keepdim=True)).flatten()
+        total = 30 * loss - (ratio * advantages.repeat_interleave(torch.tensor(s.lengths))).mean()
+    assert s.metrics["distillation/loss"] == pytest.approx(loss.item(), rel=10 * s.tolerance)
+    s.check("actor", actor, total)

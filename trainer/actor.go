@@ -30,7 +30,11 @@ func (r *roles) updateActor(ctx context.Context, b batch, step int, m metrics) (
 			m["training/rollout_probs_diff_max"], m["training/rollout_probs_diff_mean"] = l.gap.max, l.gap.mean()
 		}
 		m["perf/trained_tokens"] += float64(l.trained)
-		if err := o.step(u, l.policy.Metrics(&l.totals)); err != nil {
+		figures := l.policy.Metrics(&l.totals)
+		if l.distillation != nil {
+			figures["distillation/loss"] = l.distilled
+		}
+		if err := o.step(u, figures); err != nil {
 			return err
 		}
 	}
@@ -40,7 +44,7 @@ func (r *roles) updateActor(ctx context.Context, b batch, step int, m metrics) (
 
 // backward adds the actor's gradient on a mini-batch. moved says that the weights may have changed since the rollout.
 func (r *roles) backward(u *learner.Update, mini batch, moved bool) (*loss, error) {
-	l, trees := &loss{mini: mini, policy: r.config.Policy()}, mini.trees()
+	l, trees := &loss{mini: mini, policy: r.config.Policy(), distillation: r.config.Distillation.Loss()}, mini.trees()
 	err := mini.weigh(r.config.LossWeights)
 	// GSPO must know a whole response's ratio at its first token. Until the weights move, that is exactly 1.
 	if err == nil && moved && l.policy.Surrogate == objective.GSPO {
@@ -51,7 +55,7 @@ func (r *roles) backward(u *learner.Update, mini batch, moved bool) (*loss, erro
 	}
 	// Skipping changes how the gradient rounds, so TreePO and plain sampling, whose results are fixed, never do.
 	shape, _ := r.config.TrainSampling()
-	if shape.Policy() != nil && l.policy.KLCoef == 0 && l.policy.EntropyCoeff == 0 {
+	if shape.Policy() != nil && l.policy.KLCoef == 0 && l.policy.EntropyCoeff == 0 && l.distillation == nil {
 		l.skipIdle(trees)
 	}
 	l.trained = learner.Tokens(trees)
@@ -103,6 +107,9 @@ type loss struct {
 	totals  objective.Totals
 	trained int          // tokens, each node and prompt once
 	gap     runningStats // between the sampler's and the trainer's probability of each token
+
+	distillation *objective.Distillation // or nil
+	distilled    float64                 // its sum
 }
 
 // at returns the loss's derivatives at a token of a node: the sum of the terms
@@ -125,6 +132,13 @@ func (l *loss) at(token learner.Token) (dLogprob, dEntropy float64) {
 		term.Weight = r.weight
 		term.MeanLogRatio = r.meanLogRatio
 		dl, de := l.policy.Add(&l.totals, term)
+		if d := l.distillation; d != nil {
+			value, slope := d.At(term, float64(n.teacher[token.Index]))
+			if d.Alone {
+				dl, de = 0, 0
+			}
+			l.distilled, dl = l.distilled+value, dl+slope
+		}
 		dLogprob, dEntropy = dLogprob+dl, dEntropy+de
 		l.gap.add(gap)
 	}

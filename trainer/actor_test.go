@@ -4,7 +4,6 @@ import (
 	"math"
 	"testing"
 
-	"treepo/engine"
 	"treepo/internal/train/learner"
 	"treepo/trainer/objective"
 	"treepo/tree"
@@ -12,14 +11,14 @@ import (
 
 // Two responses share a node, whose second token was forced, and each ends in a node of its own.
 func TestASharedTokenGetsEachResponsesOwnTerm(t *testing.T) {
-	g := newGroup(nil, engine.Rollout{Tree: tree.Tree{
+	g := newGroup(nil, tree.Tree{
 		Nodes: []tree.Node{
 			{TokenIDs: []int32{1, 2}, Logprobs: []float32{-1, -1}, ResponseMask: []int32{1, 0}},
 			{Parent: new(0), TokenIDs: []int32{3}, Logprobs: []float32{-1}, ResponseMask: []int32{1}},
 			{Parent: new(0), TokenIDs: []int32{4}, Logprobs: []float32{-1}, ResponseMask: []int32{1}},
 		},
 		Trajectories: []tree.Trajectory{{NodeIDs: []int{0, 1}}, {NodeIDs: []int{0, 2}}},
-	}})
+	})
 	g.trajectories[0].advantages, g.trajectories[0].weight = []float64{2, 7, 3}, 0.5
 	g.trajectories[1].advantages, g.trajectories[1].weight = []float64{-2, 7, -5}, 0.25
 	l := loss{mini: batch{g}, policy: objective.Policy{ClipLow: 0.2, ClipHigh: 0.2, ClipC: 3, EntropyCoeff: 0.5}}

@@ -3,9 +3,9 @@ package trainer
 import (
 	"context"
 
-	"treepo/engine"
 	"treepo/internal/train/learner"
 	"treepo/trainer/advantage"
+	"treepo/trainer/agent"
 	"treepo/trainer/objective"
 	"treepo/trainer/reward"
 	"treepo/tree"
@@ -21,6 +21,7 @@ type group struct {
 	tree         tree.Tree
 	nodes        []node // indexed as tree.Nodes
 	trajectories []trajectory
+	tools        agent.Counts
 }
 
 type node struct {
@@ -28,6 +29,8 @@ type node struct {
 	trajectories []*trajectory // those that pass through it
 	ref          []float32     // the reference policy's log-probs; nil until it is asked
 	values       []float32     // the critic's, likewise
+	teacher      []float32     // the teacher's log-probs, likewise
+	masks        [][]uint32    // of the grammar under which each token was drawn; or nil
 }
 
 type trajectory struct {
@@ -38,14 +41,17 @@ type trajectory struct {
 	early        []float64 // the shares of score that go to earlier tokens; or nil
 	tokenRewards []float64 // to each token, by the KL penalty or by PRIME; or nil
 
+	outcome *agent.Outcome // of its episode; nil for a single turn
+	extra   bool           // that episode has an earlier trajectory too
+
 	advantages, returns []float64
 	weight              float64 // of each of its tokens in the current mini-batch's loss
 	meanLogRatio        float64 // of its sampled tokens, from the rollout to that mini-batch; for GSPO
 }
 
-func newGroup(p *prompt, r engine.Rollout) *group {
+func newGroup(p *prompt, r tree.Tree) *group {
 	g := &group{
-		prompt: p, tree: r.Tree, nodes: make([]node, len(r.Nodes)),
+		prompt: p, tree: r, nodes: make([]node, len(r.Nodes)),
 		trajectories: make([]trajectory, len(r.Trajectories)),
 	}
 	for i := range g.trajectories {
@@ -58,6 +64,17 @@ func newGroup(p *prompt, r engine.Rollout) *group {
 		}
 	}
 	return g
+}
+
+// masksOf joins those of the nodes on a response's path. It returns nil if none has any.
+func (g *group) masksOf(r *trajectory) (masks [][]uint32) {
+	for _, id := range r.NodeIDs {
+		if n := &g.nodes[id]; n.masks != nil {
+			masks = append(masks, make([][]uint32, len(r.TokenIDs)-len(masks))...)
+			copy(masks[n.start:], n.masks)
+		}
+	}
+	return masks
 }
 
 // reward is what the response is paid in all.
@@ -85,7 +102,7 @@ func (b batch) trees() []learner.Tree {
 	for i, g := range b {
 		trees[i] = learner.Tree{Prompt: g.prompt.ids, Nodes: make([]learner.Node, len(g.nodes))}
 		for id, n := range g.tree.Nodes {
-			trees[i].Nodes[id] = learner.Node{Parent: -1, Tokens: n.TokenIDs}
+			trees[i].Nodes[id] = learner.Node{Parent: -1, Tokens: n.TokenIDs, Masks: g.nodes[id].masks}
 			if n.Parent != nil {
 				trees[i].Nodes[id].Parent = *n.Parent
 			}

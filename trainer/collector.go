@@ -9,7 +9,7 @@ import (
 
 	"treepo/internal/client/replica"
 	"treepo/internal/data/runfolder"
-	"treepo/internal/text"
+	"treepo/internal/model/runner"
 	"treepo/trainer/config"
 	"treepo/trainer/objective"
 	"treepo/trainer/reward"
@@ -25,13 +25,15 @@ const (
 
 // A collector turns prompts into batches of rewarded trees. It changes no weight.
 type collector struct {
-	config    *config.Config
-	console   *console
-	roles     *roles // those that score
-	tokenizer *text.Tokenizer
-	scorer    *reward.Scorer
-	replicas  *replica.Pool // or nil
-	source    rolloutSource
+	config   *config.Config
+	console  *console
+	roles    *roles         // those that score
+	folder   *runner.Folder // the actor's
+	scorer   *reward.Scorer
+	replicas *replica.Pool // or nil
+	source   rolloutSource
+	tools    toolbox
+	function *agentFunction // or nil
 
 	loader dataLoader
 	val    []*prompt
@@ -44,6 +46,10 @@ func (c *collector) close() {
 	if c.replicas != nil {
 		c.replicas.Close()
 	}
+	if c.function != nil {
+		c.function.close()
+	}
+	c.tools.close()
 }
 
 // collect samples and scores rounds of prompts until it has a batch. Without the
@@ -119,6 +125,10 @@ func (c *collector) generateRound(ctx context.Context, next *runfolder.State, ro
 		m["perf/prefill_tokens"] += float64(len(g.prompt.ids))
 	}
 	m["reward/timeouts"] += b.timeouts()
+	if lost := b.describeEpisodes("", m); lost != nil {
+		c.console.notef("step %d: %.0f episodes have ended on a failure, such as: %s",
+			next.Step, m["tools/lost_episodes"], printable(lost.Error()))
+	}
 	responses, overlong := b.trajectories(), c.config.Overlong()
 	for _, r := range responses {
 		r.score, r.acc = r.score-overlong.Penalty(len(r.TokenIDs)), r.result.Acc

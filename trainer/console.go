@@ -99,6 +99,9 @@ func (c *console) step(step int, m metrics) {
 }
 
 func stepLine(m metrics) string {
+	if loss, supervised := m["train/loss"]; supervised {
+		return fmt.Sprintf("loss %.4f  %.2fs", loss, m["timing_s/step"])
+	}
 	kl := m["actor/ppo_kl"] // with no reference policy, the drift within the step
 	for _, name := range []string{"actor/reward_kl_penalty", "actor/kl_loss"} {
 		if value, ok := m[name]; ok {
@@ -117,6 +120,9 @@ func stepLine(m metrics) string {
 }
 
 func (c *console) validation(step int, m metrics) {
+	if loss, supervised := m["val/loss"]; supervised {
+		c.notef("validation at step %d: loss %.4f", step, loss)
+	}
 	for _, name := range slices.Sorted(maps.Keys(m)) {
 		if rest, ok := strings.CutPrefix(name, "val-core/"); ok {
 			c.notef("validation at step %d: %s %.4f", step, printable(rest), m[name])

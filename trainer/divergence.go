@@ -21,8 +21,9 @@ const (
 // checkDivergence scores one of the step's responses on the weights that the update has left. If they are ruined
 // it marks next, which keeps the last sound checkpoint from being pruned. If they cannot sample, it fails.
 func (t *Trainer) checkDivergence(ctx context.Context, b batch, next *runfolder.State, m metrics) error {
-	r := b[0].trajectories[0]
-	path := learner.Tree{Prompt: b[0].prompt.ids, Nodes: []learner.Node{{Parent: -1, Tokens: r.TokenIDs}}}
+	r := &b[0].trajectories[0]
+	response := learner.Node{Parent: -1, Tokens: r.TokenIDs, Masks: b[0].masksOf(r)}
+	path := learner.Tree{Prompt: b[0].prompt.ids, Nodes: []learner.Node{response}}
 	var shift runningStats
 	err := t.roles.actor.Score(ctx, []learner.Tree{path}, temperature(t.config), func(token learner.Token) {
 		if r.ResponseMask[token.Index] != 0 || math.IsNaN(float64(token.Logprob)) {

@@ -29,8 +29,12 @@ func (t *Trainer) Run(ctx context.Context) error {
 	}
 	t.console.start(t.state.Step, t.steps)
 	defer t.console.stop()
+	step := t.step
+	if t.config.SFT.Enable {
+		step = t.supervisedStep
+	}
 	for !t.finished() {
-		if err := t.step(ctx); err != nil {
+		if err := step(ctx); err != nil {
 			return err
 		}
 	}

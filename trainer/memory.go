@@ -93,6 +93,9 @@ func newPlan(c *config.Config, specs []*roleSpec, sizes device.Sizes, limit int6
 			max(int64(sizes.Sequences), product(data.GenBatchSize, shape.MaxWidth))))
 	}
 	p := plan{context: cmp.Or(rollout.MaxModelLen, m.Context), onGPU: sizes.OwnMemory, specs: specs}
+	if c.SFT.Enable {
+		p.context = min(p.context, c.SFT.MaxLength)
+	}
 	prompt, response := min(data.MaxPromptLength, p.context), min(shape.Budget(), p.context)
 	longest := min(prompt+min(data.MaxResponseLength, p.context), p.context)
 	host := int64(baseBytes)

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"treepo/engine"
-	"treepo/internal/data/countdown"
 	"treepo/internal/data/dataset"
 	"treepo/internal/data/runfolder"
 	"treepo/internal/model/runner"
@@ -30,46 +30,56 @@ type nanoRun struct {
 	console    *console
 	folder     *runfolder.Folder
 	continuing bool // from a checkpoint in that folder
+	task       nano.Task
 }
 
 // prepare puts the tasks and the warmed-up model in the run's folder, unless
 // they are there, and names them in the config wherever it names no others.
-func (r *nanoRun) prepare(ctx context.Context) error {
-	train, test, err := nano.Tasks()
+func (r *nanoRun) prepare(ctx context.Context) (err error) {
+	if r.config.Nano.Task == "calculator" {
+		r.task = nano.Calculator()
+	} else {
+		r.task, err = nano.Countdown()
+	}
 	if err != nil {
 		return err
 	}
 	for _, split := range []struct {
 		name  string
-		tasks []countdown.Task
+		rows  []dataset.Row
 		files *[]string
-	}{{"train", train, &r.config.Data.TrainFiles}, {"test", test, &r.config.Data.ValFiles}} {
+	}{{"train", r.task.Train, &r.config.Data.TrainFiles}, {"test", r.task.Test, &r.config.Data.ValFiles}} {
 		if len(*split.files) > 0 {
 			continue
 		}
 		name := "nano_" + split.name + ".parquet"
+		if task := r.config.Nano.Task; task != "countdown" {
+			name = task + "_" + split.name + ".parquet"
+		}
 		*split.files = []string{r.folder.Path(name)}
 		if r.folder.Has(name) {
 			continue
 		}
-		rows := countdown.Rows(split.tasks, nano.Source, split.name, nano.Prompt)
-		err := r.folder.Publish(name, func(path string) error { return dataset.WriteParquet(path, rows) })
+		err := r.folder.Publish(name, func(path string) error { return dataset.WriteParquet(path, split.rows) })
 		if err != nil {
 			return err
 		}
 	}
 	if path := &r.config.ActorRolloutRef.Model.Path; *path == "" {
 		*path = r.folder.Path(warmStartName)
-		return r.ensureWarmStart(ctx, train)
+		return r.ensureWarmStart(ctx)
 	}
 	return nil
 }
 
-func (r *nanoRun) ensureWarmStart(ctx context.Context, tasks []countdown.Task) error {
+func (r *nanoRun) ensureWarmStart(ctx context.Context) error {
 	n := r.config.Nano
 	recipe := fmt.Sprintf(`{"format_version": 1, "seed": %d, "warmup_steps": %d, "warmup_batch_size": %d, `+
 		`"warmup_lr": %v}`+"\n",
 		r.config.Trainer.Seed, n.WarmupSteps, n.WarmupBatchSize, n.WarmupLR)
+	if n.Task != "countdown" {
+		recipe = strings.Replace(recipe, "}", fmt.Sprintf(`, "task": %q}`, n.Task), 1)
+	}
 	// A resumed run keeps its warm start whatever the config now says: it may be the reference policy.
 	made, err := os.ReadFile(r.folder.Path(warmStartName, recipeName))
 	if err == nil && (string(made) == recipe || r.continuing) {
@@ -83,10 +93,10 @@ func (r *nanoRun) ensureWarmStart(ctx context.Context, tasks []countdown.Task) e
 	return r.folder.Publish(warmStartName, func(dir string) error {
 		untrained := dir + "-untrained"
 		defer os.RemoveAll(untrained)
-		if err := nano.WriteModel(untrained, r.config.Trainer.Seed); err != nil {
+		if err := r.task.WriteModel(untrained, r.config.Trainer.Seed); err != nil {
 			return err
 		}
-		if err := r.warmUp(ctx, untrained, dir, tasks); err != nil {
+		if err := r.warmUp(ctx, untrained, dir); err != nil {
 			return err
 		}
 		return os.WriteFile(filepath.Join(dir, recipeName), []byte(recipe), 0o666)
@@ -94,7 +104,7 @@ func (r *nanoRun) ensureWarmStart(ctx context.Context, tasks []countdown.Task) e
 }
 
 // warmUp teaches the model at from the tasks' worked solutions, and writes it to another folder.
-func (r *nanoRun) warmUp(ctx context.Context, from, to string, tasks []countdown.Task) (err error) {
+func (r *nanoRun) warmUp(ctx context.Context, from, to string) (err error) {
 	run, n := &r.config.Trainer, r.config.Nano
 	e, err := engine.Open(ctx, engine.Options{
 		Model: from, Device: run.Device, Threads: run.Threads, KVCacheMemory: 1 << 20,
@@ -121,11 +131,12 @@ func (r *nanoRun) warmUp(ctx context.Context, from, to string, tasks []countdown
 		key := stream(run.Seed, streamWarmStart, done)
 		trees := make([]learner.Tree, n.WarmupBatchSize)
 		for i := range trees {
-			task := tasks[int(key.Uniform(i)*float64(len(tasks)))]
-			solution := append(e.Encode(nano.Solution(task), false), nano.EOS)
-			trees[i] = learner.Tree{
-				Prompt: e.Encode(nano.Prompt(task), true), Nodes: []learner.Node{{Parent: -1, Tokens: solution}},
+			d := r.task.Demonstrate(key, i)
+			var parts [][]int32
+			for _, part := range d.Parts {
+				parts = append(parts, e.Encode(part, false))
 			}
+			trees[i] = demonstration(e.Encode(d.Prompt, true), parts)
 		}
 		loss, err := imitate(ctx, l, trees, learner.AdamW{
 			Rate: schedule.At(done), Beta1: 0.9, Beta2: 0.99, WeightDecay: 0.01, Clip: 1,
@@ -141,24 +152,16 @@ func (r *nanoRun) warmUp(ctx context.Context, from, to string, tasks []countdown
 	return l.Export(ctx, to)
 }
 
-// imitate takes one step on the mean cross-entropy of trees that have one node each, and returns that loss.
+// imitate takes one step on the mean cross-entropy of demonstrations, and returns that loss.
 func imitate(
 	ctx context.Context, l *learner.Learner, trees []learner.Tree, optimizer learner.AdamW,
 ) (loss float64, err error) {
-	tokens := 0.0
-	for _, t := range trees {
-		tokens += float64(len(t.Nodes[0].Tokens))
-	}
 	u, err := l.BeginUpdate(ctx)
 	if err != nil {
 		return 0, err
 	}
 	defer u.Release(&err)
-	err = u.Backward(trees, 1, func(token learner.Token) (dLogprob, dEntropy float64) {
-		loss -= float64(token.Logprob) / tokens
-		return -1 / tokens, 0
-	})
-	if err != nil {
+	if err := u.Backward(trees, 1, crossEntropy(trees, &loss)); err != nil {
 		return 0, err
 	}
 	_, err = u.Step(optimizer)

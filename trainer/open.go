@@ -35,22 +35,23 @@ func Open(ctx context.Context, c *config.Config, o Options) (*Trainer, error) {
 	if err != nil {
 		return nil, badInputf("trainer.default_local_dir=%s: %w; choose another folder", c.Trainer.DefaultLocalDir, err)
 	}
-	if err := t.open(ctx, o.findMemory()); err != nil {
+	if err := t.open(ctx, o); err != nil {
 		return nil, errors.Join(err, t.Close())
 	}
 	return t, nil
 }
 
 // open builds the parts. What can be refused without the weights is refused before they are loaded.
-func (t *Trainer) open(ctx context.Context, memory ram.Limit) error {
+func (t *Trainer) open(ctx context.Context, o Options) error {
 	c := t.config
-	h, err := findHardware(c.Trainer.Device, memory)
+	h, err := findHardware(c.Trainer.Device, o.findMemory())
 	if err != nil {
 		return err
 	}
 	t.roles = &roles{config: c, console: t.console}
 	t.collector = &collector{config: c, console: t.console, roles: t.roles}
-	if err := t.collector.connect(); err != nil {
+	t.collector.tools = toolbox{config: c, console: t.console, own: o.Environments}
+	if err := t.collector.connect(ctx); err != nil {
 		return err
 	}
 	t.checkpointer = &checkpointer{config: c, console: t.console, folder: t.folder, roles: t.roles}
@@ -63,6 +64,10 @@ func (t *Trainer) open(ctx context.Context, memory ram.Limit) error {
 		if err := n.prepare(ctx); err != nil {
 			return err
 		}
+		if m := c.ActorRolloutRef.Rollout.MultiTurn; m.ToolConfigPath+m.FunctionToolPath == "" &&
+			o.Environments == nil {
+			t.collector.tools.own = n.task.Tools
+		}
 	}
 
 	if err := t.roles.resolve(ctx, t.checkpointer.from); err != nil {
@@ -72,7 +77,7 @@ func (t *Trainer) open(ctx context.Context, memory ram.Limit) error {
 	if err != nil {
 		return err
 	}
-	t.collector.tokenizer, err = t.roles.readTokenizers()
+	t.collector.folder, err = t.roles.readTokenizers()
 	if err != nil {
 		return err
 	}
@@ -89,7 +94,9 @@ func (t *Trainer) open(ctx context.Context, memory ram.Limit) error {
 		t.console.notef("trainer.device=auto takes %s: %s", info.Device, info.DeviceReason)
 	}
 	t.reporter = &reporter{config: c, console: t.console, folder: t.folder, engine: t.engine}
-	t.collector.attach(t.engine)
+	if err := t.collector.attach(t.engine); err != nil {
+		return err
+	}
 	if err := t.collector.checkSampling(t.engine); err != nil {
 		return err
 	}
@@ -103,8 +110,8 @@ func (t *Trainer) open(ctx context.Context, memory ram.Limit) error {
 	return t.checkpointer.restore(ctx, &t.state, hashOf(t.collector.loader.prompts))
 }
 
-// connect opens the rewards, and the replicas if the run has any.
-func (c *collector) connect() (err error) {
+// connect opens the rewards, and the replicas or the agent's function if the run has any.
+func (c *collector) connect(ctx context.Context) (err error) {
 	rewards := c.config.Rewards
 	rewards.Log = cmp.Or[io.Writer](rewards.Log, c.console)
 	c.scorer, err = reward.New(rewards)
@@ -117,15 +124,22 @@ func (c *collector) connect() (err error) {
 			return badInputf("in actor_rollout_ref.rollout.replicas, the %w", err)
 		}
 	}
+	if c.config.UsesAgentFunction() {
+		return c.openFunction(ctx)
+	}
 	return nil
 }
 
 // attach chooses the source of rollouts, once the run's own engine is open.
-func (c *collector) attach(e *engine.Engine) {
+func (c *collector) attach(e *engine.Engine) error {
 	c.source = engineSource{e}
 	if c.replicas != nil {
 		c.source = replicaSource{pool: c.replicas, roles: c.roles, device: e.Info().Device}
 	}
+	if c.function != nil {
+		return c.function.serve(e, min(c.roles.specs[0].options.LongestPath, e.Info().MaxModelLen), c.console)
+	}
+	return nil
 }
 
 // readData returns the number of steps in the run.
@@ -140,6 +154,10 @@ func (c *collector) readData(ctx context.Context, e promptReader) (steps int, er
 	c.loader.prompts, err = e.read(ctx, "data.train_files", data.TrainFiles, data.TrainMaxSamples, shape.Budget())
 	if err != nil {
 		return 0, err
+	}
+	if c.tools.named() && c.tools.set == nil {
+		c.console.notef("warning: no row uses the tools; give rows the agent_name tool_agent, " +
+			"or set actor_rollout_ref.rollout.agent.default_agent_loop=tool_agent")
 	}
 	key := "data.train_batch_size"
 	if c.config.Algorithm.FilterGroups.Enable {
@@ -161,7 +179,7 @@ func (c *collector) readData(ctx context.Context, e promptReader) (steps int, er
 
 // checkSampling finds what only the model's tokenizer can tell, such as a forced tag that is too long.
 func (c *collector) checkSampling(e *engine.Engine) error {
-	if len(c.loader.prompts) == 0 {
+	if len(c.loader.prompts) == 0 || c.config.SFT.Enable {
 		return nil
 	}
 	shape, params := c.config.TrainSampling()
@@ -173,7 +191,7 @@ func (c *collector) checkSampling(e *engine.Engine) error {
 	}
 	tagTokens := len(e.Encode(shape.AnswerStartTag, false))
 	resolved, _ := shape.Resolve(math.MaxInt, tagTokens) // the engine has accepted it
-	if left := resolved.ForceAnswerRemainingToken; left > 0 {
+	if left := resolved.ForceAnswerRemainingToken; left > 0 && params.StructuredOutputs == nil {
 		c.console.notef("a response that has no answer %d tokens before its limit goes on with %q; "+
 			"actor_rollout_ref.rollout.tree_force_answer_remaining_token=0 turns that off", left, shape.AnswerStartTag)
 	}

@@ -9,8 +9,10 @@ import (
 	"fmt"
 
 	"treepo/internal/data/dataset"
+	"treepo/internal/model/runner"
 	"treepo/internal/text"
 	"treepo/sampling"
+	"treepo/trainer/agent"
 	"treepo/trainer/config"
 	"treepo/trainer/reward"
 )
@@ -21,7 +23,9 @@ type prompt struct {
 	ids    []int32
 	task   reward.Task
 	ruled  bool           // a rule scores it. If not, a reward model does
-	source dataset.Prompt // kept only for a reward model that reads text
+	source dataset.Prompt // kept only for an agent's function, or a reward model that reads text
+	tools  []agent.Tool   // nil for a single turn
+	turns  [][]int32      // under supervised training, the rest of the chat; see [demonstration]
 }
 
 // A promptReader turns the files of a run into prompts.
@@ -31,16 +35,19 @@ type promptReader struct {
 	context     int // most tokens in a prompt and its response
 	scorer      *reward.Scorer
 	rewardModel *rewardModel // or nil
+	config      *config.Config
+	folder      *runner.Folder
+	tools       *toolbox
 }
 
 func (c *collector) promptReader(context int) promptReader {
 	d := &c.config.Data
 	return promptReader{d, &dataset.Encoder{
-		Tokenize: tokenizeWith(c.tokenizer), Templating: dataset.TemplatingOf(d.ApplyChatTemplate),
+		Tokenize: tokenizeWith(c.folder.Tokenizer), Templating: dataset.TemplatingOf(d.ApplyChatTemplate),
 		Variables: d.ApplyChatTemplateKwargs,
 		MaxLength: d.MaxPromptLength, DropOverlong: d.FilterOverlongPrompts, Truncation: d.Truncation,
 		Notef: c.console.notef,
-	}, context, c.scorer, c.roles.rewardModel}
+	}, context, c.scorer, c.roles.rewardModel, c.config, c.folder, &c.tools}
 }
 
 // tokenizeWith gives the ids that a server's /tokenize would.
@@ -57,7 +64,7 @@ func tokenizeWith(tokenizer *text.Tokenizer) dataset.Tokenize {
 			return nil, err
 		}
 		rendered, err := tokenizer.ChatPrompt(messages, text.ChatOptions{
-			AddGenerationPrompt: true, Variables: variables,
+			AddGenerationPrompt: true, Variables: variables, Tools: p.Tools,
 		})
 		if err != nil {
 			return nil, dataset.ChatError{Err: err}
@@ -66,20 +73,29 @@ func tokenizeWith(tokenizer *text.Tokenizer) dataset.Tokenize {
 	}
 }
 
-// tasks reads the files under a key, and keeps at most limit rows if that is above 0.
+// subset keeps at most limit rows, if that is above 0.
+func subset[T any](data *config.Data, rows []T, limit int) []T {
+	if limit <= 0 || limit >= len(rows) {
+		return rows
+	}
+	if data.Shuffle {
+		shuffleSlice(stream(data.Seed, streamSubset), rows)
+	}
+	return rows[:limit]
+}
+
+// tasks reads the files under a key.
 func (r promptReader) tasks(ctx context.Context, key string, files []string, limit int) ([]dataset.Task, error) {
 	columns := dataset.Columns{Prompt: r.data.PromptKey, Source: r.data.RewardFnKey, Truth: r.data.GroundTruthKey}
 	tasks, err := dataset.ReadTasks(files, columns, r.encoder.Notef)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", key, err)
 	}
-	if limit > 0 && limit < len(tasks) {
-		if r.data.Shuffle {
-			shuffleSlice(stream(r.data.Seed, streamSubset), tasks)
-		}
-		tasks = tasks[:limit]
-	}
+	tasks = subset(r.data, tasks, limit)
 	needsRule := r.rewardModel == nil || r.rewardModel.ruleWeight != 0
+	if d := r.config.Distillation; d.Enabled && !d.UseTaskRewards || r.config.UsesAgentFunction() {
+		needsRule = false
+	}
 	for _, task := range tasks {
 		err := r.scorer.Check(ctx, reward.Task(task.Truth))
 		if err != nil && (needsRule || !errors.Is(err, reward.ErrUnknownSource)) {
@@ -98,9 +114,22 @@ func (r promptReader) read(
 			err = badInput{err}
 		}
 	}()
+	if r.config.SFT.Enable {
+		return r.readChats(ctx, key, files, limit)
+	}
 	tasks, err := r.tasks(ctx, key, files, limit)
 	if err != nil {
 		return nil, err
+	}
+	tools := make([][]agent.Tool, len(tasks))
+	for i := range tasks {
+		tools[i], err = r.tools.of(ctx, tasks[i])
+		if err != nil {
+			return nil, err
+		}
+		if tools[i] != nil {
+			tasks[i].Tools = agent.Schemas(tools[i])
+		}
 	}
 	encoded, err := r.encoder.Encode(ctx, key, dataset.PromptsOf(tasks))
 	if err != nil {
@@ -117,7 +146,10 @@ func (r promptReader) read(
 		}
 		p := &prompt{
 			where: task.Where, ids: encoded[i], task: reward.Task(task.Truth),
-			ruled: r.scorer.Name(task.DataSource) != "",
+			ruled: r.scorer.Name(task.DataSource) != "", tools: tools[i],
+		}
+		if r.config.UsesAgentFunction() {
+			p.source = task.Prompt
 		}
 		prompts = append(prompts, p)
 		if r.rewardModel == nil || r.rewardModel.tokenizer == nil {
@@ -136,6 +168,9 @@ func hashOf(prompts []*prompt) string {
 	h := sha256.New()
 	for _, p := range prompts {
 		fmt.Fprintf(h, "%d %x %q %s\n", len(p.ids), sampling.RootKey(0, p.ids), p.task.DataSource, p.task.GroundTruth)
+		for _, turn := range p.turns {
+			fmt.Fprintf(h, "%x\n", sampling.RootKey(0, turn))
+		}
 	}
 	return hex.EncodeToString(h.Sum(nil)[:16])
 }

@@ -71,7 +71,7 @@ func (r *reporter) describe(b batch, state runfolder.State, m metrics) error {
 	b.describe(r.config, state, m)
 	step := state.Step
 	shape, _ := r.config.TrainSampling()
-	if step == 1 && shape.Budget() > shape.MaxTokenPerStep && m["tree/depth/mean"] == 1 {
+	if step == 1 && shape.Policy() == nil && shape.Budget() > shape.MaxTokenPerStep && m["tree/depth/mean"] == 1 {
 		r.console.notef("warning: no response got past its first segment, so the trees did not branch; " +
 			"lower actor_rollout_ref.rollout.tree_max_token_per_step")
 	}

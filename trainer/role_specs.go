@@ -108,6 +108,9 @@ func (r *roles) list(checkpoint string) []*roleSpec {
 	if ref := c.ActorRolloutRef.Ref.ModelPath; c.UsesReference() && (ref != "" || !c.UsesLoRA()) {
 		add("reference policy", "actor_rollout_ref.ref.model.path", ref, &r.reference, frozen)
 	}
+	if d := &c.Distillation; d.Enabled {
+		add("teacher", "distillation.teacher_models.teacher_model.model_path", d.TeacherPath, &r.teacher, frozen)
+	}
 	critic := &c.Critic
 	if c.UsesCritic() {
 		spec := add(criticName, "critic.model.path", critic.Path, &r.critic, learner.Options{
@@ -170,8 +173,8 @@ func (r *roles) adapt(actor *roleSpec, checkpoint string) (err error) {
 	return nil
 }
 
-// readTokenizers returns the actor's, and refuses a role that would misread its ids.
-func (r *roles) readTokenizers() (*text.Tokenizer, error) {
+// readTokenizers returns the actor's folder, and refuses a role that would misread its ids.
+func (r *roles) readTokenizers() (*runner.Folder, error) {
 	actor, err := runner.ReadTokenizer(r.specs[0].dir, r.specs[0].config)
 	if err != nil {
 		return nil, badInput{err}
@@ -188,7 +191,7 @@ func (r *roles) readTokenizers() (*text.Tokenizer, error) {
 				spec.key, spec.name, spec.dir, err)
 		}
 	}
-	return actor.Tokenizer, nil
+	return actor, nil
 }
 
 func (spec *roleSpec) checkIDs(actor *runner.Folder) error {
@@ -220,7 +223,7 @@ func (r *roles) load(ctx context.Context, e *engine.Engine) (err error) {
 	for i, spec := range r.specs {
 		if i > 0 {
 			*spec.into, err = learner.Load(ctx, r.runner, spec.dir, spec.config, spec.options)
-		} else if !spec.idle() {
+		} else if !spec.idle() || r.config.SFT.Enable {
 			*spec.into, err = learner.New(ctx, r.runner, spec.options)
 		}
 		switch {

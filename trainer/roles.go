@@ -28,9 +28,9 @@ type roles struct {
 
 	step, steps int // that the weights have taken, and in the whole run
 
-	actor, reference, critic    *learner.Learner
-	implicit, implicitReference *learner.Learner // PRIME's
-	rewardModel                 *rewardModel
+	actor, reference, critic, teacher *learner.Learner
+	implicit, implicitReference       *learner.Learner // PRIME's
+	rewardModel                       *rewardModel
 }
 
 // learning yields the roles that a checkpoint holds, under their folders' names.
@@ -48,7 +48,7 @@ func (r *roles) learning() iter.Seq2[string, *learner.Learner] {
 	}
 }
 
-// computeAdvantages asks the reference policy and the critic, if there are any, and then the estimator.
+// computeAdvantages asks the reference policy, the critic and the teacher, if there are any, and then the estimator.
 // It moves the KL coefficient in next, and changes no weight.
 func (r *roles) computeAdvantages(ctx context.Context, b batch, next *runfolder.State, m metrics) error {
 	if err := r.computeRefLogProbs(ctx, b, m); err != nil {
@@ -62,7 +62,20 @@ func (r *roles) computeAdvantages(ctx context.Context, b batch, next *runfolder.
 	if err := r.computeValues(ctx, b, m); err != nil {
 		return err
 	}
+	if err := r.computeTeacherLogProbs(ctx, b, m); err != nil {
+		return err
+	}
 	return r.estimate(b, m)
+}
+
+// computeTeacherLogProbs is at temperature 1, whatever that of the samples.
+func (r *roles) computeTeacherLogProbs(ctx context.Context, b batch, m metrics) error {
+	if r.teacher == nil {
+		return nil
+	}
+	defer m.time("teacher")()
+	return b.annotate(ctx, r.teacher, 1, func(n *node) *[]float32 { return &n.teacher },
+		func(token learner.Token) float32 { return token.Logprob })
 }
 
 func (r *roles) estimate(b batch, m metrics) error {

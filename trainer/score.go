@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 
+	"golang.org/x/sync/errgroup"
+
 	"treepo/engine"
 	"treepo/sampling"
 	"treepo/trainer/reward"
@@ -25,31 +27,86 @@ func (c *collector) sample(
 		return context.Cause(ctx)
 	}
 	request := engine.RolloutRequest{Tree: shape, Sampling: params, SumPiSquared: c.config.UsesSumPiSquared()}
+	b = make(batch, len(prompts))
+	var episodes errgroup.Group
+	var single []int // the prompts that take one turn
+	var all [][]int32
 	for _, p := range prompts {
-		request.Prompts = append(request.Prompts, p.ids)
+		all = append(all, p.ids)
 	}
-	known := make([][]reward.Result, len(prompts)) // of the first trajectories, which the growth rule has asked about
+	for i, seed := range sampling.Seeds(params.Seed, all) {
+		grow := c.growEpisodes
+		if c.function != nil {
+			grow = c.playGroup
+		} else if prompts[i].tools == nil {
+			single = append(single, i)
+			continue
+		}
+		episodes.Go(func() (err error) {
+			b[i], err = grow(ctx, prompts[i], request, seed)
+			if err != nil {
+				fail(err)
+			}
+			return err
+		})
+	}
+	turns := request
+	for _, i := range single {
+		turns.Prompts = append(turns.Prompts, all[i])
+	}
+	known := make([][]reward.Result, len(single)) // of the first trajectories, which the growth rule has asked about
 	if shape.Growth == tree.Adaptive {
-		request.Reward = func(ctx context.Context, i int, texts []string) ([]float64, error) {
-			results, err := c.score(ctx, prompts[i], texts)
+		turns.Reward = func(ctx context.Context, i int, texts []string) ([]float64, error) {
+			results, err := c.score(ctx, prompts[single[i]], texts)
 			known[i] = append(known[i], results...)
 			return reward.Scores(results), err
 		}
 	}
-	b = make(batch, len(prompts))
-	err := c.source.rollout(ctx, request, func(r engine.Rollout) {
-		g := newGroup(prompts[r.Index], r)
-		b[r.Index] = g
+	use := func(r engine.Rollout) {
+		g := newGroup(prompts[single[r.Index]], r.Tree)
+		b[single[r.Index]] = g
 		scoring.Go(func() {
-			if err := c.applyRule(ctx, g, known[r.Index]); err != nil {
+			err := c.applyRule(ctx, g, known[r.Index])
+			for i := 0; err == nil && i < len(g.trajectories); i++ {
+				err = c.replayMasks(g, i, 0, g.trajectories[i].TokenIDs, params.StructuredOutputs)
+			}
+			if err != nil {
 				fail(err)
 			}
 		})
-	})
-	if err != nil {
-		fail(err)
+	}
+	if single != nil {
+		if err := c.source.rollout(ctx, turns, use); err != nil {
+			fail(err)
+		}
+	}
+	if episodes.Wait() == nil && c.function != nil {
+		if err := b.allLost(); err != nil {
+			fail(err)
+		}
 	}
 	return b, scored
+}
+
+// replayMasks gives nodes the masks under which a trajectory drew some ids, which start at a position.
+func (c *collector) replayMasks(g *group, index, at int, ids []int32, o *sampling.StructuredOutputs) error {
+	grammar, err := c.folder.Grammars.Compile(o)
+	if grammar == nil {
+		return err
+	}
+	masks, err := grammar.Replay(ids)
+	if err != nil {
+		return err
+	}
+	for _, id := range g.trajectories[index].NodeIDs {
+		n, length := &g.nodes[id], len(g.tree.Nodes[id].TokenIDs)
+		from, to := max(at, n.start), min(at+len(ids), n.start+length)
+		if from < to {
+			n.masks = append(n.masks, make([][]uint32, length-len(n.masks))...)
+			copy(n.masks[from-n.start:], masks[from-at:to-at])
+		}
+	}
+	return nil
 }
 
 func (c *collector) score(ctx context.Context, p *prompt, texts []string) ([]reward.Result, error) {
@@ -70,11 +127,16 @@ func (c *collector) applyRule(ctx context.Context, g *group, known []reward.Resu
 		return err
 	}
 	for i, v := range slices.Concat(known, results) {
-		r := &g.trajectories[i]
-		r.result, r.score = v, v.Score
-		r.early = v.PerToken(r.ResponseMask, func(n int) int { return len(c.tokenizer.Decode(r.TokenIDs[:n], true)) })
+		c.pay(&g.trajectories[i], v)
 	}
 	return nil
+}
+
+func (c *collector) pay(r *trajectory, v reward.Result) {
+	r.result, r.score = v, v.Score
+	r.early = v.PerToken(r.ResponseMask, func(n int) int {
+		return len(c.folder.Tokenizer.Decode(r.TokenIDs[:n], true))
+	})
 }
 
 // scoreUnruled asks the reward model about the groups that no rule scores.

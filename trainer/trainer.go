@@ -1,7 +1,7 @@
 // Package trainer runs RL on a language model in one process: it samples trees of
 // responses from an engine, scores them, and updates the weights that the engine
 // serves. One config gives one result, bit for bit, however often the run is
-// stopped and resumed. The package knows no command line, and serves no HTTP.
+// stopped and resumed. The package knows no command line.
 package trainer
 
 import (
@@ -12,6 +12,7 @@ import (
 	"treepo/engine"
 	"treepo/internal/data/runfolder"
 	"treepo/internal/sys/ram"
+	"treepo/trainer/agent"
 	"treepo/trainer/config"
 )
 
@@ -28,6 +29,8 @@ func badInputf(format string, args ...any) error { return badInput{fmt.Errorf(fo
 type Options struct {
 	// Log gets progress and notices, and a progress bar if it is a terminal. Nil is silent.
 	Log io.Writer
+	// Environments offer tools to the rows whose agent is tool_agent, beside those that the config names.
+	Environments []agent.Environment
 
 	findMemory func() ram.Limit // tests set it
 }
@@ -54,11 +57,11 @@ func (t *Trainer) Engine() *engine.Engine { return t.engine }
 
 // Close frees the model and unlocks the run's folder. It saves nothing.
 func (t *Trainer) Close() (err error) {
-	if t.engine != nil {
-		err = t.engine.Close()
-	}
 	if t.collector != nil {
 		t.collector.close()
+	}
+	if t.engine != nil {
+		err = t.engine.Close()
 	}
 	if t.reporter != nil {
 		err = errors.Join(err, t.reporter.close())

@@ -48,6 +48,9 @@ func (t *Trainer) validateOnly(ctx context.Context) error {
 // measure samples and scores the validation prompts.
 func (c *collector) measure(ctx context.Context, m metrics) (batch, error) {
 	defer m.time("testing")()
+	if c.config.SFT.Enable {
+		return nil, c.measureLoss(ctx, m)
+	}
 	shape, params := c.config.ValSampling()
 	// the same noise at every step, and in "treepo eval --seed"
 	params.Seed = new(seedOr(c.config, c.config.ActorRolloutRef.Rollout.Seed))
@@ -61,11 +64,14 @@ func (c *collector) measure(ctx context.Context, m metrics) (batch, error) {
 	if count := b.timeouts(); count > 0 {
 		m["val-aux/timeouts"] = count
 	}
+	_ = b.describeEpisodes("val-aux/", m) // a step tells of a failure
 	bySource := map[string]evaluate.Groups{}
 	for _, g := range b {
-		results := make([]reward.Result, len(g.trajectories))
-		for i := range g.trajectories {
-			results[i] = g.trajectories[i].result
+		var results []reward.Result
+		for _, r := range g.trajectories {
+			if !r.extra {
+				results = append(results, r.result)
+			}
 		}
 		source := cmp.Or(g.prompt.task.DataSource, evaluate.NoSource)
 		bySource[source] = append(bySource[source], results)

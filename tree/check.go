@@ -129,15 +129,17 @@ func parseCount(digits string) int {
 
 // checkGrowth refuses the options that the tree's rule would ignore.
 func (o Options) checkGrowth(policy Policy) error {
-	if err := oneOf("growth", cmp.Or(o.Growth, TreePO), TreePO, Independent, Split, Entropy, Adaptive); err != nil {
+	err := oneOf("growth", cmp.Or(o.Growth, TreePO), TreePO, Independent, Split, Entropy, Adaptive, TreeGRPO, ARPO)
+	if err != nil {
 		return err
 	}
 	_, oneRound := policy.(fromPrompt)
 	_, adaptive := policy.(adaptivePolicy)
+	_, evenly := policy.(treeGRPOPolicy)
 	switch {
 	case o.InitialWidth > 0 && (policy == nil || oneRound):
 		return sampling.Invalid("initial_width", "has no effect under this rule; "+
-			"remove it, or set growth to entropy or adaptive")
+			"remove it, or set growth to entropy, adaptive, tree_grpo or arpo")
 	case o.InitialWidth > o.MaxWidth:
 		return sampling.Invalid("initial_width", "is %d, above max_width=%d; lower it", o.InitialWidth, o.MaxWidth)
 	case o.InitialWidth == 1 && adaptive:
@@ -150,7 +152,7 @@ func (o Options) checkGrowth(policy Policy) error {
 		field string
 		set   bool
 	}{
-		{"fixed_step_width", o.FixedStepWidth != d.FixedStepWidth && (oneRound || adaptive)},
+		{"fixed_step_width", o.FixedStepWidth != d.FixedStepWidth && (oneRound || adaptive || evenly)},
 		{"random_first_div_max", o.RandomFirstDivMax != unset},
 		{"divergence_budget_control", o.DivergenceBudgetControl != d.DivergenceBudgetControl},
 		{"divergence_policy", o.DivergencePolicy != d.DivergencePolicy},

@@ -1,7 +1,6 @@
 package tree
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -53,6 +52,7 @@ func (g *Grower) Next(rewards []float64) ([]Branch, error) {
 	if len(s.Paths)+len(g.round) == 0 {
 		return nil, errors.New("the growth policy starts no path; fork from the prompt in its first round")
 	}
+	s.Newest = len(s.Paths)
 	s.Paths = append(s.Paths, make([]Path, len(g.round))...)
 	g.pending = len(g.round)
 	return g.round, nil
@@ -66,6 +66,8 @@ func (f Fork) check(paths []Path, left int) error {
 		return fmt.Errorf("the growth policy asks for %+v, but only %d paths have ended", f, len(paths))
 	case f.Path == Prompt && f.At != 0, f.Path != Prompt && (f.At < 0 || f.At >= len(paths[f.Path].TokenIDs)):
 		return fmt.Errorf("the growth policy asks for %+v, but that has no token there", f)
+	case f.Path != Prompt && paths[f.Path].Mask[f.At] == 0:
+		return fmt.Errorf("the growth policy asks for %+v, but that token is a tool's, and cannot be drawn", f)
 	}
 	return nil
 }
@@ -108,92 +110,17 @@ func (g *Grower) Texts() []string {
 	return texts
 }
 
-// Tree returns the tree of a grower that is done. A node ends where its paths differ, so it has any length.
-// Trajectory i is path i.
+// Tree returns the tree of a grower that is done. Trajectory i is path i.
 func (g *Grower) Tree() Tree {
-	paths := g.state.Paths
-	t := Tree{Trajectories: make([]Trajectory, len(paths))}
-	all := make([]int, len(paths))
-	for i := range all {
-		all[i] = i
+	paths := make([]Segment, len(g.state.Paths))
+	for i, p := range g.state.Paths {
+		paths[i] = p.Segment
 	}
-	g.addChildren(&t, nil, all, 0)
-	return t
-}
-
-// addChildren adds the nodes below some, for the paths that pass through those and so agree before start.
-func (g *Grower) addChildren(t *Tree, above, members []int, start int) {
-	paths := g.state.Paths
-	for _, same := range byToken(paths, members, start) {
-		lead := &paths[same[0]]
-		end := len(lead.TokenIDs)
-		for _, i := range same[1:] {
-			at := start
-			for at < end && paths[i].TokenIDs[at] == lead.TokenIDs[at] { // equal paths end alike, so none is shorter
-				at++
-			}
-			end = at
+	t := Join(paths)
+	for i, p := range paths {
+		if answer := g.state.Options.answerIn(p.Text); answer != "" {
+			t.Trajectories[i].Answer = &answer
 		}
-		n := lead.node(start, end)
-		n.ID, n.Depth = len(t.Nodes), len(above)+1
-		if len(above) > 0 {
-			n.Parent = new(above[len(above)-1])
-		}
-		t.Nodes = append(t.Nodes, n)
-		ids := append(slices.Clip(above), n.ID)
-		if end < len(lead.TokenIDs) {
-			g.addChildren(t, ids, same, end)
-			continue
-		}
-		for _, i := range same {
-			t.Trajectories[i] = g.trajectory(t.Nodes, ids, &paths[i])
-		}
-	}
-}
-
-// byToken divides paths by their token at a position, in the order in which the tokens first appear.
-func byToken(paths []Path, members []int, position int) (parts [][]int) {
-	places := map[int32]int{}
-	for _, i := range members {
-		token := paths[i].TokenIDs[position]
-		if _, seen := places[token]; !seen {
-			places[token] = len(parts)
-			parts = append(parts, nil)
-		}
-		parts[places[token]] = append(parts[places[token]], i)
-	}
-	return parts
-}
-
-// node returns the tokens at the positions [start, end).
-func (p *Path) node(start, end int) Node {
-	n := Node{
-		TokenIDs: p.TokenIDs[start:end:end], Logprobs: p.Logprobs[start:end:end],
-		Entropy: p.Entropy[start:end:end], ResponseMask: p.Mask[start:end:end],
-	}
-	if p.SumPiSquared != nil {
-		n.SumPiSquared = p.SumPiSquared[start:end:end]
-	}
-	n.Text = p.Text[:p.TextEnds[end-1]]
-	if start > 0 {
-		n.Text = n.Text[p.TextEnds[start-1]:]
-	}
-	if end == len(p.TokenIDs) {
-		n.Text = p.shown(n.Text)
-	}
-	return n
-}
-
-func (g *Grower) trajectory(nodes []Node, ids []int, p *Path) Trajectory {
-	t := Trajectory{
-		NodeIDs: slices.Clone(ids), TokenIDs: slices.Clone(p.TokenIDs), ResponseMask: slices.Clone(p.Mask),
-		Entropy: float32(sampledMean(p.Entropy, p.Mask)), Text: p.shown(p.Text), FinishReason: cmp.Or(p.End, Length),
-	}
-	for _, id := range ids { // they are the path's own too, unless the weights changed while it grew
-		t.Logprobs = append(t.Logprobs, nodes[id].Logprobs...)
-	}
-	if answer := g.state.Options.answerIn(p.Text); answer != "" {
-		t.Answer = &answer
 	}
 	return t
 }

@@ -34,8 +34,8 @@ type Options struct {
 	ForceAnswerRemainingToken int    `json:"force_answer_remaining_token" help:"force an answer when this many tokens are left; 0 is off, -1 takes a quarter of the budget, up to 256"`
 	AnswerStartTag            string `json:"answer_start_tag" help:"the text that is forced"`
 
-	Growth       string `json:"growth" help:"the rule by which a tree grows: treepo, independent, split, entropy or adaptive"`
-	InitialWidth int    `json:"initial_width" help:"paths that entropy and adaptive grow first; 0 takes half of max_width, and at least 2"`
+	Growth       string `json:"growth" help:"the rule by which a tree grows: treepo, independent, split, entropy, adaptive, tree_grpo or arpo"`
+	InitialWidth int    `json:"initial_width" help:"paths that entropy, adaptive, tree_grpo and arpo grow first; 0 takes half of max_width, and at least 2"`
 
 	EntropyTopK int `json:"entropy_top_k" help:"take each token's entropy over the k likeliest ids; 0 takes all"`
 }

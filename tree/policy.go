@@ -19,6 +19,7 @@ type Policy interface {
 type State struct {
 	Options Options      // resolved
 	Paths   []Path       // in the order of their forks
+	Newest  int          // the first path of the last round
 	Rewards []float64    // one for each path; nil unless the request has a reward
 	Key     sampling.Key // this call's own random stream
 }
@@ -50,6 +51,8 @@ const (
 	Split       = "split"
 	Entropy     = "entropy"
 	Adaptive    = "adaptive"
+	TreeGRPO    = "tree_grpo"
+	ARPO        = "arpo"
 )
 
 // Policy returns the rule that Growth names, or nil for TreePO, whose segments a [Machine] grows.
@@ -59,6 +62,8 @@ func (o Options) Policy() Policy {
 		Split:       fromPrompt{split: true},
 		Entropy:     entropyPolicy{},
 		Adaptive:    adaptivePolicy{},
+		TreeGRPO:    treeGRPOPolicy{},
+		ARPO:        arpoPolicy{},
 	}[o.Growth]
 }
 
@@ -98,11 +103,16 @@ func (entropyPolicy) Grow(s State) []Fork {
 	return forks
 }
 
-// byEntropy returns the positions after the first, the most uncertain first. A path of one token has only that.
+// byEntropy returns the sampled positions after the first, the most uncertain first; or else that first.
 func (p Path) byEntropy() []int {
 	var positions []int
-	for at := min(1, len(p.TokenIDs)-1); at < len(p.TokenIDs); at++ {
-		positions = append(positions, at)
+	for at := 1; at < len(p.TokenIDs); at++ {
+		if p.Mask[at] != 0 {
+			positions = append(positions, at)
+		}
+	}
+	if positions == nil {
+		return []int{0}
 	}
 	slices.SortStableFunc(positions, func(a, b int) int { return cmp.Compare(p.Entropy[b], p.Entropy[a]) })
 	return positions

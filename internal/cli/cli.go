@@ -38,7 +38,7 @@ func newRoot() *cobra.Command {
 	root.AddCommand(
 		serveCommand(),
 		rolloutCommand(),
-		trainCommand(),
+		trainCommand(), sftCommand(),
 		viewCommand(),
 		evalCommand(),
 		mergeCommand(),

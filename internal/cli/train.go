@@ -39,6 +39,26 @@ func trainCommand() *cobra.Command {
 		ValidArgsFunction:  cobra.FixedCompletions(examples.Names(), cobra.ShellCompDirectiveDefault),
 		DisableFlagParsing: true, // a verl script's arguments include Hydra's flags
 	}
+	return withConfig(cmd, func(args []string) (*config.Config, []string, error) {
+		return loadConfig(args, defaultFallback)
+	})
+}
+
+func sftCommand() *cobra.Command {
+	return withConfig(&cobra.Command{
+		Use:   "sft [RECIPE] [key=value ...]",
+		Short: "Train a model on given chats, with or without tools",
+		Long: "Train a model on the assistant's turns of given chats. The same command resumes a run that was " +
+			"stopped.\n\n" +
+			"RECIPE is a YAML file. The keys are those of verl's SFT trainer, and beat it.",
+		Example: "  treepo sft model.path=HuggingFaceTB/SmolLM2-135M-Instruct " +
+			"data.train_files=chats.jsonl optim.lr=1e-4",
+		DisableFlagParsing: true,
+	}, config.LoadSFT)
+}
+
+// withConfig makes cmd run the config that its arguments give.
+func withConfig(cmd *cobra.Command, load func(args []string) (*config.Config, []string, error)) *cobra.Command {
 	flags := cmd.Flags()
 	dryRun := flags.Bool("dry-run", false, "print the resolved config, defaults included, and open no model or data")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -57,7 +77,7 @@ func trainCommand() *cobra.Command {
 		if flags.Changed("help") {
 			return cmd.Help()
 		}
-		c, notices, err := loadConfig(rest, defaultFallback)
+		c, notices, err := load(rest)
 		if err != nil {
 			return mistake{err}
 		}

@@ -52,6 +52,10 @@ type SampleRequest struct {
 	Temperature, TopP, MinP float64
 	TopK                    int // 0 keeps all
 
+	// Mask has a bit for each id, from the lowest of the first word, or is nil. An id whose bit is 0 or
+	// missing counts as one that the vocabulary lacks: at every stage, and for a given token too.
+	Mask []uint32
+
 	Allowed []int32 // nil allows all
 	Banned  []int32
 	Bias    []Bias

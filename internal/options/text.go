@@ -82,6 +82,11 @@ func parse(text string, t reflect.Type) (reflect.Value, error) {
 		v.SetFloat(x)
 	case reflect.Slice, reflect.Map:
 		return parseItems(text, t)
+	case reflect.Struct:
+		if !json.Valid([]byte(text)) {
+			return v, errType
+		}
+		return decode([]byte(strings.TrimSpace(text)), t)
 	default:
 		return v, errType
 	}

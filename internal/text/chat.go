@@ -17,11 +17,13 @@ import (
 type ChatOptions struct {
 	AddGenerationPrompt  bool
 	ContinueFinalMessage bool   // end the prompt inside the last message
-	Variables            []byte // a JSON object, or nil: chat_template_kwargs and tools
+	Variables            []byte // a JSON object, or nil: chat_template_kwargs
+	Tools                []byte // a JSON list of functions, or nil; only [Tokenizer.ChatPrompt] reads it
 }
 
 // chatTemplate is a compiled template, or the reason why there is none.
 type chatTemplate struct {
+	source   string
 	compiled *template.Template
 	err      error
 }
@@ -32,7 +34,7 @@ func compileTemplate(source string) chatTemplate {
 		err = fmt.Errorf("the model's chat template cannot be parsed: %w; "+
 			"send a plain prompt, or correct its chat_template.jinja", err)
 	}
-	return chatTemplate{compiled, err}
+	return chatTemplate{source, compiled, err}
 }
 
 func (t chatTemplate) render(variables map[string]jinja.Value) (string, error) {

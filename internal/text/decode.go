@@ -19,6 +19,15 @@ func (t *Tokenizer) Decode(ids []int32, skipSpecial bool) string {
 	return string(d.Flush(text))
 }
 
+// Spell returns the text that each of a response's ids completes.
+func (t *Tokenizer) Spell(ids []int32, skipSpecial bool) []string {
+	decoder, pieces := t.NewDecoder(skipSpecial, true), make([]string, len(ids))
+	for i, id := range ids {
+		pieces[i] = string(decoder.Append(nil, id))
+	}
+	return pieces
+}
+
 // Decoder turns ids into text one at a time. It is a plain value: a copy goes
 // on independently of the original.
 //

@@ -14,7 +14,13 @@ const probe = "TEMPLATE_PROBE"
 
 // ChatPrompt is [Tokenizer.Chat] for messages that were not written for this model. It gives the
 // template the forms that it understands, and refuses a message that the template would drop.
-func (t *Tokenizer) ChatPrompt(messages []byte, o ChatOptions) (string, error) {
+func (t *Tokenizer) ChatPrompt(messages []byte, o ChatOptions) (_ string, err error) {
+	if o.Tools != nil {
+		messages, o, err = t.withTools(messages, o)
+		if err != nil {
+			return "", err
+		}
+	}
 	chat, err := t.adapt(messages, o)
 	if err != nil {
 		return "", err

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	"github.com/tidwall/gjson"
 )
@@ -27,6 +28,8 @@ type Tokenizer struct {
 	vocab vocabulary
 	eos   int32 // noToken if the folder names none
 	chat  chatTemplates
+
+	abilities func() Abilities
 }
 
 const noToken int32 = -1
@@ -53,6 +56,7 @@ func Load(dir string) (*Tokenizer, error) {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	t.chat = loadChatTemplates(dir, config)
+	t.abilities = sync.OnceValue(t.probeAbilities)
 	return t, nil
 }
 
@@ -142,3 +146,11 @@ func (t *Tokenizer) TokenBytes(id int32) []byte { return []byte(t.vocab.bytes(t.
 
 // EOS returns the id of tokenizer_config.json's eos_token, if it names one.
 func (t *Tokenizer) EOS() (int32, bool) { return t.eos, t.eos != noToken }
+
+// TextBytes is [Tokenizer.TokenBytes] with no copy, and nothing for a special token.
+func (t *Tokenizer) TextBytes(id int32) string {
+	if token := t.vocab.token(id); !token.special {
+		return t.vocab.bytes(token)
+	}
+	return ""
+}

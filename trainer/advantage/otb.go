@@ -57,9 +57,9 @@ func VarianceProxies(batch []Response, advantages [][]float64, gradNorm float64)
 			a.add(advantages[i][t])
 		}
 		_, total := r.energies()
-		squares += float64(a.mean*a.mean)
+		squares += float64(a.mean * a.mean)
 		energy += total
-		power += float64(a.mean*a.mean*max(total, 0))
+		power += float64(a.mean * a.mean * max(total, 0))
 	}
 	n, signal, noise := float64(max(len(batch), 1)), float64(gradNorm*gradNorm), 0.0
 	if n > 1 {

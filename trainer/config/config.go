@@ -23,6 +23,8 @@ type Config struct {
 	Reward          Reward          `key:"reward"`
 	Trainer         Trainer         `key:"trainer"`
 	Nano            Nano            `key:"nano"`
+	Distillation    Distillation    `key:"distillation"`
+	SFT             SFT             `key:"sft"`
 	Prime           Prime           // its keys lie in several sections
 	Rewards         reward.Options  // and so do these
 
@@ -138,7 +140,11 @@ type Rollout struct {
 	Replicas      []string  `key:"replicas" help:"addresses of treepo servers of the same model, which then grow the trees"`
 	ValKwargs     ValKwargs `key:"val_kwargs"`
 
-	TreeGrowth                    string  `key:"tree_growth" default:"treepo" request:"growth" help:"the rule by which a tree grows: treepo, independent, split, entropy or adaptive; any but the first sets infer_mode=tree"`
+	MultiTurn         MultiTurn         `key:"multi_turn"`
+	Agent             Agent             `key:"agent"`
+	StructuredOutputs StructuredOutputs `key:"structured_outputs"`
+
+	TreeGrowth                    string  `key:"tree_growth" default:"treepo" request:"growth" help:"the rule by which a tree grows: treepo, independent, split, entropy, adaptive, tree_grpo or arpo; any but the first sets infer_mode=tree; under tool_agent the default is split"`
 	TreeInitialWidth              int     `key:"tree_initial_width" default:"0" request:"initial_width"`
 	TreeMaxWidth                  int     `key:"tree_max_width" unset:"-1" request:"max_width" help:"trajectories in each tree; unset takes n"`
 	TreeFixedStepDiv              int     `key:"tree_fixed_step_div" default:"2" request:"fixed_step_width"`
@@ -262,7 +268,8 @@ type Trainer struct {
 
 // Nano is the run that needs no download.
 type Nano struct {
-	Enable          bool    `key:"enable" default:"false" help:"create a tiny model, warm it up and generate Countdown tasks, in place of a model path and data files"`
+	Enable          bool    `key:"enable" default:"false" help:"create a tiny model, warm it up and generate its tasks, in place of a model path and data files"`
+	Task            string  `key:"task" default:"countdown" oneof:"countdown calculator" help:"what it learns; the second brings its own tool, unless the run names some"`
 	WarmupSteps     int     `key:"warmup_steps" default:"750" in:"[0,)" help:"supervised steps before RL"`
 	WarmupBatchSize int     `key:"warmup_batch_size" default:"32" in:"[1,)" help:"solutions in a supervised step"`
 	WarmupLR        float64 `key:"warmup_lr" default:"3e-3" in:"(0,)" help:"learning rate of the supervised steps"`

@@ -64,7 +64,7 @@ func keysWithoutEffect() []foreign {
 				`name mode dtype max_num_batched_tokens enforce_eager free_cache_engine enable_chunked_prefill
 				enable_prefix_caching load_format layered_summon multi_stage_wake_up cudagraph_capture_sizes
 				calculate_log_probs logprobs_mode disable_log_stats engine_kwargs.*
-				checkpoint_engine.* agent.num_workers
+				checkpoint_engine.*
 				tree_cal_entropy cal_prob_block_size skip_tokenizer_init full_determinism scheduling_policy
 				router_config_path standalone_gpu_memory_utilization
 				update_weights_bucket_megabytes layer_name_map.*`)),
@@ -78,7 +78,7 @@ func keysWithoutEffect() []foreign {
 			under("*.", "_target_ rollout_n optim.total_training_steps"),
 			under(roles, "ref.optim.* rollout.mtp rollout.qat"),
 			under("", "hydra.* data.tokenizer critic.model.tokenizer_path critic.model.custom_chat_template")),
-		keys("details of features that are refused",
+		keys("details of features that are refused, or of how verl runs them",
 			under("algorithm.", "pf_ppo.* rollout_correction.*"),
 			under(roles,
 				"rollout.multi_turn.* rollout.quantization_config_file actor.router_replay.* ref.router_replay.*"),
@@ -155,14 +155,12 @@ func refusedKeys() []foreign {
 		unless("asynchronous training", under("async_training.", "staleness_threshold partial_rollout"), off, "0"),
 		unless("asynchronous training", under("async_training.", "trigger_parameter_sync_step require_batches"), "1"),
 		unless("asynchronous training", under("rollout.", "n total_rollout_steps")),
-		unless("distillation from a teacher", under("distillation.", "enabled"), off),
 		unless("rollouts that are replayed from a file",
 			under("", "skip.*.enable "+rollout+"skip.enable "+rollout+"skip_rollout"), off),
 		unless("tokens that are carried from turn to turn", under("data.", "continuous_token.enable"), off),
 		unless("weights that start at random", under("*.", "load_weight"), "true"),
 		unless("a frozen router", under("*.", "override_config.moe_config.freeze_moe_router"), off),
-		unless("multi-turn rollouts", under(rollout, "multi_turn.enable"), off),
-		unless("an agent loop", under(rollout+"agent.", "default_agent_loop agent_loop_config_path"),
+		unless("an agent loop in verl's own classes", under(rollout+"agent.", "agent_loop_config_path"),
 			"single_turn_agent"),
 		unless("a quantized sampler", under(rollout, "quantization")),
 		unless("quantization-aware training", under(actor, "qat.enable"), off),
@@ -174,7 +172,7 @@ func refusedKeys() []foreign {
 		unless("videos", under("data.", "video_key"), "videos"),
 		unless("audio", under("data.", "audio_key"), "audios"),
 		unless("a vision tower", under(actor, "freeze_vision_tower"), off),
-		unless("a Python hook", under("", `data.custom_cls.* data.sampler.* data.datagen.* *.external_lib
+		unless("a Python hook", under("", `data.sampler.* data.datagen.* *.external_lib
 			*.custom_async_server.path *.custom_async_server.name trainer.checkpoint_callback_class
 			trainer.v1.sampler.custom_sampler.*`)),
 		unless("another reward manager", []string{legacyManagerKey}, "naive", "prime", "dapo"),

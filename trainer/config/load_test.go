@@ -196,7 +196,7 @@ func TestBadArguments(t *testing.T) {
 		"A.actor.policy_loss.loss_mode=clip_cov":                             "use vanilla, gspo or cispo",
 		"reward_model.overlong_buffer.enable=true":                           "len is 0; use 1 to 512",
 		"trainer.resume_mode=resume_path":                                    "resume_from_path is not set",
-		"A.rollout.multi_turn.enable=True":                                   "multi-turn",
+		"A.rollout.agent.agent_loop_config_path=a.yaml":                      "agent loop",
 		"A.actor.optim.optimizer=SGD":                                        "another optimizer",
 		"A.model.override_config.rope_theta=0":                               "config.json",
 		"A.model.override_config.attn_pdrop=0.1":                             "dropout",

@@ -7,4 +7,6 @@ package config
 type planned struct {
 	TokenizerPath      string `key:"actor_rollout_ref.model.tokenizer_path" path:"true"`
 	CustomChatTemplate string `key:"actor_rollout_ref.model.custom_chat_template"`
+	DatasetPath        string `key:"data.custom_cls.path" path:"true"`
+	DatasetName        string `key:"data.custom_cls.name"`
 }

@@ -41,6 +41,10 @@ func resolve(settings []dotted.Setting) (*Config, []string, error) {
 	if own := &c.ActorRolloutRef.Rollout; own.TreeGrowth != tree.TreePO && r.given[rollout+"infer_mode"].Value == nil {
 		own.InferMode = "tree"
 	}
+	if own := &c.ActorRolloutRef.Rollout; own.InferMode == "tree" && r.given[rollout+"tree_growth"].Value == nil &&
+		own.Agent.DefaultAgentLoop == "tool_agent" {
+		own.TreeGrowth = tree.Split
+	}
 	features := c.features()
 	var unused []string
 	var problems []error

@@ -67,5 +67,6 @@ func (r *Rollout) params(sample bool, temperature, topP float64, topK int) sampl
 	// A stop such as </answer> is part of what the reward reads.
 	p.Stop, p.IncludeStop = r.Stop, true
 	p.IgnoreEOS, p.LogprobsMode = r.IgnoreEOS, sampling.Tempered
+	p.StructuredOutputs = r.StructuredOutputs.params()
 	return p
 }

@@ -61,7 +61,7 @@ func TestVectorsLoss(t *testing.T) {
 		var got output
 		for i, q := range in.Q {
 			term, slope := Loss{in.Type, in.Beta}.Term(Response{q, in.Acc[i]}, groups[i/in.Size])
-			got.Loss += term/divisor
+			got.Loss += term / divisor
 			got.Gradient = append(got.Gradient, slices.Repeat([]float64{slope / divisor}, len(q)))
 		}
 		vectors.Close(t, "loss", got.Loss, want.Loss)

@@ -59,7 +59,7 @@ func openPython(ctx context.Context, s *Scorer) (preparer, error) {
 			} else if err != nil {
 				return Result{}, err
 			}
-			return resultOf(value)
+			return ParseResult(value)
 		}, nil
 	}, nil
 }
@@ -75,7 +75,7 @@ func openHTTP(_ context.Context, s *Scorer) (preparer, error) {
 			if err := service.Post(ctx, t.keywords(response), &value); err != nil {
 				return Result{}, err
 			}
-			return resultOf(value)
+			return ParseResult(value)
 		}, nil
 	}, nil
 }
@@ -90,8 +90,8 @@ func (t Task) keywords(response string) map[string]any {
 	}
 }
 
-// resultOf reads a number, or an object with a score.
-func resultOf(value json.RawMessage) (Result, error) {
+// ParseResult reads what one of verl's reward functions returns: a number, or an object with a score.
+func ParseResult(value json.RawMessage) (Result, error) {
 	isNumber := func(v gjson.Result) bool { return v.Type == gjson.Number || v.IsBool() }
 	score, fields := gjson.ParseBytes(value), map[string]gjson.Result{}
 	if score.IsObject() {

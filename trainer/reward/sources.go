@@ -24,6 +24,7 @@ func builtIn() map[string]opener {
 		"code":      openCode, "code_share": openCodeShare, "format": openFormat, "safety": openSafety,
 		"steps":   openSteps,
 		"writing": openWriting, "facts": openFacts, "logic": openLogic, "compliance": openCompliance,
+		"tool_rewards": openToolRewards,
 	}
 }
 

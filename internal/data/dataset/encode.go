@@ -107,7 +107,7 @@ func userMessage(text string) Prompt {
 // AsSent returns a prompt in the form that [Encoder.Encode] has given the tokenizer.
 func (e *Encoder) AsSent(p Prompt) Prompt {
 	if e.Templating == Always && p.isPlainText() {
-		return userMessage(p.Text)
+		return Prompt{Messages: userMessage(p.Text).Messages, Tools: p.Tools}
 	}
 	return p
 }

@@ -21,6 +21,7 @@ type Prompt struct {
 	Finished bool // no chat template may wrap the text
 	IDs      []int32
 	Messages []byte // a chat, as a JSON array
+	Tools    []byte // the JSON list that the chat is rendered with; or nil
 	Extra    []byte // the row's other columns as a JSON object; nil if it has none
 }
 

@@ -53,6 +53,9 @@ func (r *run) makeBatches() {
 		r.tree.SampleRequests = append(r.tree.SampleRequests, device.SampleRequest{
 			Row: int32(row), Given: int32(2 * (row % 20)), Temperature: 0.8, Report: device.Tempered,
 		})
+		if n := len(r.tree.SampleRequests); n%2 == 0 { // it allows each even id below 64
+			r.tree.SampleRequests[n-1].Mask = []uint32{0x5555_55ff, 0xf555_5555}
+		}
 	}
 	r.maxRows = max(len(r.tree.Rows), len(r.requests()))
 }

@@ -23,6 +23,7 @@ func (r *run) requests() []device.SampleRequest {
 		{Temperature: 4, Allowed: few, Banned: few[4:5], Bias: []device.Bias{{ID: 2, Value: 3}},
 			Report: device.Processed, Top: 9,
 			Seen: seen, RepetitionPenalty: 1.5, PresencePenalty: 0.5, FrequencyPenalty: 0.25},
+		{Temperature: 0.8, Mask: []uint32{0xf0f0_0f35, 0, 0xffff_ffff}, Report: device.Raw, Top: 9, SumSquares: true},
 		{Temperature: 1, Allowed: few[:1], Banned: few[:1]},
 	}
 	for i := range requests {

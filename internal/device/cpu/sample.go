@@ -1,6 +1,8 @@
 package cpu
 
 import (
+	"math/bits"
+
 	"treepo/internal/device"
 	"treepo/internal/device/cpu/kernel"
 	"treepo/internal/sys/exact"
@@ -56,17 +58,31 @@ func (op *sampleOp) begin(requests []device.SampleRequest) {
 
 func (op *sampleOp) run(row, worker int) {
 	logits := op.logits.padded(row)
-	op.mask(logits, minusInfinity())
+	op.mask(logits, op.requests[op.starts[op.first+row]].Mask, minusInfinity())
 	for i := op.starts[op.first+row]; i < op.starts[op.first+row+1]; i++ {
 		op.samples[i] = op.samplers[worker].draw(op.kernels, logits, &op.requests[i])
 	}
 }
 
-// mask sets the logits of the ids that are not in the vocabulary.
-func (op *sampleOp) mask(logits []float32, value float32) {
+// mask sets the logits of the ids that are not in the vocabulary, or not in a request's mask.
+func (op *sampleOp) mask(logits []float32, mask []uint32, value float32) {
 	fill(logits[op.vocabulary.Size:], value)
 	for _, id := range op.vocabulary.Holes {
 		logits[id] = value
+	}
+	if mask == nil {
+		return
+	}
+	fill(logits[min(32*len(mask), len(logits)):], value)
+	for i, word := range mask[:min(len(mask), ceil(len(logits), 32))] {
+		own := logits[32*i : min(32*i+32, len(logits))]
+		if word == 0 {
+			fill(own, value)
+			continue
+		}
+		for barred := ^word & (1<<len(own) - 1); barred != 0; barred &= barred - 1 {
+			own[bits.TrailingZeros32(barred)] = value
+		}
 	}
 }
 

@@ -31,7 +31,7 @@ func (d *Device) ScoreBackward(dHidden device.Buffer, lossGrads []device.LossGra
 func (op *sampleOp) logitsBackward(row int, m *softmax, lossGrad device.LossGrad) {
 	logits, request := op.logits.padded(row), &op.requests[row]
 	m.set(op.kernels, logits, request.InverseTemperature())
-	op.mask(logits, 0) // their weights are 0, and 0 times infinity is not
+	op.mask(logits, request.Mask, 0) // their weights are 0, and 0 times infinity is not
 	s := float64(m.scale)
 	offset := float64(float64(m.top)*s) + m.moment/m.total // s z(j) less this is ln p(j) + H
 	a := -s * s * lossGrad.Entropy / m.total

@@ -16,6 +16,7 @@ type step struct {
 	pagesAt        int
 	stale          bool // the GPU lacks some of the words
 	staging, onGPU block
+	masks          map[*uint32]list // those among the words, by their first
 }
 
 // These have the layout of the kernels' structs.
@@ -31,7 +32,7 @@ type (
 		uniform, topP                              float64
 		scale, depth                               float32
 		row, given, topK, greedy                   int32
-		allowed, banned, bias, seen                list
+		mask, allowed, banned, bias, seen          list
 		repetition, presence, frequency            float32
 		report, top, rank, entropyTopK, sumSquares int32
 	}
@@ -77,6 +78,7 @@ func (d *Device) Load(b *device.Batch) {
 		}
 		s.words = append(s.words, m.Page)
 	}
+	clear(s.masks)
 	var last []int32
 	allowed := list{count: -1}
 	for i := range b.SampleRequests {
@@ -89,8 +91,23 @@ func (d *Device) Load(b *device.Batch) {
 			}
 		}
 		encoded := s.encode(p, allowed)
+		encoded.mask = s.addMask(p.Mask)
 		recast[request](s.words[s.requestsAt:s.pagesAt])[i] = encoded
 	}
+}
+
+// addMask adds a mask once, however many sample requests share it.
+func (s *step) addMask(mask []uint32) list {
+	if len(mask) == 0 {
+		return list{}
+	}
+	if s.masks == nil {
+		s.masks = map[*uint32]list{}
+	}
+	if s.masks[&mask[0]].count == 0 {
+		s.masks[&mask[0]] = add(s, mask)
+	}
+	return s.masks[&mask[0]]
 }
 
 func (s *step) encode(p *device.SampleRequest, allowed list) request {

@@ -7,6 +7,7 @@ import (
 	"treepo/internal/device"
 	"treepo/internal/model"
 	"treepo/internal/text"
+	"treepo/internal/text/grammar"
 )
 
 // A Folder is all of a model's folder but its weights. It never changes.
@@ -16,6 +17,7 @@ type Folder struct {
 	Tokenizer  *text.Tokenizer
 	Vocabulary device.Vocabulary // the ids that both the tokenizer and the head have
 	EOS        []int32
+	Grammars   *grammar.Compiler
 }
 
 // Read reads all of a folder but its weights.
@@ -48,5 +50,6 @@ func ReadTokenizer(dir string, config *model.Config) (*Folder, error) {
 	if id, ok := tokenizer.EOS(); ok && !slices.Contains(f.EOS, id) {
 		f.EOS = append(f.EOS, id)
 	}
+	f.Grammars = grammar.NewCompiler(tokenizer, f.EOS)
 	return f, nil
 }

@@ -12,6 +12,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"time"
 
 	"treepo/internal/sys/child"
@@ -26,6 +27,8 @@ var ErrTimeLimit = errors.New("the function reached its time limit")
 // Options say what to call.
 type Options struct {
 	Python, Path, Name string
+	Source             string   // the file's text, in place of a path
+	Env                []string // more variables, as NAME=value
 	Workers            int
 	Limit              time.Duration // of a call; loading the file does not count
 	Log                io.Writer     // gets what the function prints, from several goroutines; nil drops it
@@ -112,11 +115,12 @@ type reply struct {
 func (p *Pool) start(ctx context.Context) (_ *worker, err error) {
 	life, kill := context.WithCancel(context.Background())
 	w := &worker{
-		cmd:  child.Command(life, p.Python, "-u", "-c", program, p.Path, p.Name, fmt.Sprint(p.Limit.Seconds())),
+		cmd: child.Command(life, p.Python, "-u", "-c", program, p.Path, p.Name,
+			fmt.Sprint(p.Limit.Seconds()), p.Source),
 		kill: kill,
 	}
 	// The seed keeps the order of sets the same from run to run, unless the user has set another.
-	w.cmd.Env, w.cmd.Stderr = append([]string{"PYTHONHASHSEED=0"}, os.Environ()...), p.Log
+	w.cmd.Env, w.cmd.Stderr = slices.Concat([]string{"PYTHONHASHSEED=0"}, os.Environ(), p.Env), p.Log
 	w.requests, err = w.cmd.StdinPipe()
 	if err == nil {
 		w.replies, err = w.cmd.StdoutPipe()

@@ -1,6 +1,7 @@
 """Calls one function of a file for each line of JSON on stdin, and answers with a line on stdout.
 
-Arguments: PATH NAME SECONDS. What the function reads or prints never meets those two streams.
+Arguments: PATH NAME SECONDS SOURCE; a SOURCE that is not empty stands for the file.
+What the function reads or prints never meets those two streams.
 """
 
 import asyncio
@@ -18,13 +19,16 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 
-def load(path: str, name: str) -> Callable[..., Any]:
-    sys.argv, sys.path[:1] = [path], [os.path.dirname(os.path.abspath(path)), os.getcwd()]
+def load(path: str, name: str, source: str) -> Callable[..., Any]:
+    sys.argv, sys.path[:1] = [path], [os.path.abspath(os.path.dirname(path)), os.getcwd()]
     loader = importlib.machinery.SourceFileLoader("custom_module", path)
     spec = importlib.util.spec_from_loader(loader.name, loader)
     assert spec is not None
     sys.modules[loader.name] = module = importlib.util.module_from_spec(spec)
-    loader.exec_module(module)
+    if source:
+        exec(source, vars(module))
+    else:
+        loader.exec_module(module)
     function: Callable[..., Any] | None = getattr(module, name, None)
     if function is None or not callable(function):
         found = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == loader.name]
@@ -50,14 +54,14 @@ def describe(error: BaseException) -> dict[str, str]:
 
 
 def main() -> None:
-    path, name, seconds = sys.argv[1:]
+    path, name, seconds, source = sys.argv[1:]
     requests, replies = open(os.dup(0), "rb"), open(os.dup(1), "w", buffering=1)  # noqa: SIM115
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     loop = asyncio.new_event_loop()
     asyncio.set_event_loop(loop)
     try:
-        function = load(path, name)
+        function = load(path, name, source)
     except BaseException as error:
         print(json.dumps(describe(error)), file=replies)
         return

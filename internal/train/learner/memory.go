@@ -57,8 +57,8 @@ func Estimate(c *model.Config, sizes device.Sizes, o Options) Memory {
 	if o.LoRA != nil {
 		var rowBytes int64
 		learnt, rowBytes = c.AdapterSizes(o.LoRA)
-		m.Weights += 2*learnt
-		m.Activations += rowBytes*int64(max(o.rows(sizes), sizes.Sequences+sizes.PrefillRows))
+		m.Weights += 2 * learnt
+		m.Activations += rowBytes * int64(max(o.rows(sizes), sizes.Sequences+sizes.PrefillRows))
 	}
 	slot := 4 * learnt
 	if !o.Frozen {

@@ -18,7 +18,8 @@ type Tree struct {
 type Node struct {
 	Parent int // an earlier node, or -1 for the prompt
 	Tokens []int32
-	Skip   bool // leave it out, with all below it
+	Masks  [][]uint32 // under which each token was drawn, as in a sample request; or nil
+	Skip   bool       // leave it out, with all below it
 }
 
 // Tokens counts what a pass over the trees computes: each node that is not skipped, and their prompts.
@@ -145,6 +146,9 @@ func (p *packer) pack(trees []Tree, pieces []piece, temperature float64) *device
 				p.batch.SampleRequests = append(p.batch.SampleRequests, device.SampleRequest{
 					Row: int32(first + i), Given: token, Temperature: temperature, Report: device.Tempered,
 				})
+				if node.Masks != nil {
+					p.batch.SampleRequests[len(p.tokens)].Mask = node.Masks[i]
+				}
 				p.tokens = append(p.tokens, Token{Tree: piece.tree, Node: id, Index: i})
 			}
 		}

@@ -1,9 +1,10 @@
 // Package nano makes a model and a task that are small enough to learn in minutes
-// on a CPU, with no download: an untrained Llama, and short Countdown tasks with
+// on a CPU, with no download: an untrained Llama, and short tasks with
 // worked solutions. It trains nothing.
 package nano
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"os"
@@ -15,36 +16,44 @@ import (
 	"treepo/sampling"
 )
 
-// A token's id is its byte. EOS takes the place of a byte that UTF-8 never uses.
+// A token's id is its byte. EOS, and a task's own words, take the places of bytes that UTF-8 never uses.
 const (
 	EOS     = 0xff
 	eosText = "<|end|>"
 )
 
 // WriteModel makes dir a Hugging Face folder with half a million random weights.
-func WriteModel(dir string, seed int64) error {
+func (task Task) WriteModel(dir string, seed int64) error {
 	config := map[string]any{
 		"architectures": []string{"LlamaForCausalLM"}, "model_type": "llama", "vocab_size": 256, "hidden_size": 128,
 		"intermediate_size": 256, "num_hidden_layers": 3, "num_attention_heads": 4, "num_key_value_heads": 4,
 		"max_position_embeddings": 256, "rope_theta": 10000.0, "rms_norm_eps": 1e-6, "tie_word_embeddings": true,
 		"bos_token_id": nil, "eos_token_id": EOS,
 	}
-	return Write(dir, config,
+	return task.write(dir, config,
 		func(i int, t model.Tensor) []float32 { return initial(t, sampling.RootKey(seed, nil).Child(i)) }, false)
 }
 
 // Write makes dir a Hugging Face folder of any config. Its tokenizer has the bytes, and words
 // that no text is encoded to for the rest of vocab_size. With bf16 the values are cut to that.
 func Write(dir string, settings map[string]any, values func(i int, t model.Tensor) []float32, bf16 bool) error {
+	return Task{}.write(dir, settings, values, bf16)
+}
+
+const plainTemplate = "{% for message in messages %}{{ message.content }}{% endfor %}"
+
+func (task Task) write(
+	dir string, settings map[string]any, values func(i int, t model.Tensor) []float32, bf16 bool,
+) error {
 	if err := os.MkdirAll(dir, 0o777); err != nil {
 		return err
 	}
 	for name, content := range map[string]map[string]any{
 		"config.json":    settings,
-		"tokenizer.json": tokenizer(settings["vocab_size"].(int)),
+		"tokenizer.json": tokenizer(settings["vocab_size"].(int), task.words),
 		"tokenizer_config.json": {
 			"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": eosText, "pad_token": eosText,
-			"chat_template": "{% for message in messages %}{{ message.content }}{% endfor %}",
+			"chat_template": cmp.Or(task.template, plainTemplate),
 		},
 	} {
 		text, err := json.MarshalIndent(content, "", "  ")
@@ -84,10 +93,18 @@ func initial(t model.Tensor, key sampling.Key) []float32 {
 	return values
 }
 
-func tokenizer(size int) map[string]any {
-	vocab := map[string]int{eosText: EOS}
+func tokenizer(size int, words []string) map[string]any {
+	vocab := map[string]int{}
+	var added []map[string]any
+	for i, word := range append([]string{eosText}, words...) {
+		vocab[word] = EOS - i
+		added = append(added, map[string]any{
+			"id": EOS - i, "content": word, "special": i == 0, "normalized": false, "single_word": false,
+			"lstrip": false, "rstrip": false,
+		})
+	}
 	standIn := 'Ā' // byte-level BPE spells the bytes that cannot be seen with the letters from here on
-	for b := range rune(EOS) {
+	for b := range rune(EOS - len(words)) {
 		spelling := b
 		if b <= ' ' || b >= 0x7f && b <= 0xa0 || b == 0xad {
 			spelling = standIn
@@ -101,10 +118,7 @@ func tokenizer(size int) map[string]any {
 	bytes := map[string]any{"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": false}
 	return map[string]any{
 		"version": "1.0", "pre_tokenizer": bytes, "decoder": bytes,
-		"added_tokens": []map[string]any{{
-			"id": EOS, "content": eosText, "special": true, "normalized": false, "single_word": false, "lstrip": false,
-			"rstrip": false,
-		}},
-		"model": map[string]any{"type": "BPE", "vocab": vocab, "merges": []string{}},
+		"added_tokens": added,
+		"model":        map[string]any{"type": "BPE", "vocab": vocab, "merges": []string{}},
 	}
 }

@@ -11,7 +11,7 @@ import (
 
 func TestSolutionsEarnTheRewardACharacterAToken(t *testing.T) {
 	dir := t.TempDir()
-	if err := WriteModel(dir, 0); err != nil {
+	if err := (Task{}).WriteModel(dir, 0); err != nil {
 		t.Fatal(err)
 	}
 	p, err := runner.Read(dir, model.Overrides{})

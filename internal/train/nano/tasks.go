@@ -5,12 +5,44 @@ import (
 	"strings"
 
 	"treepo/internal/data/countdown"
+	"treepo/internal/data/dataset"
+	"treepo/sampling"
+	"treepo/trainer/agent"
 )
 
-// Source is the data_source of the tasks.
+// A Task is what a nano run learns. Its rows are the same for every run, so that seeds can be compared.
+type Task struct {
+	Train, Test []dataset.Row
+	Tools       []agent.Environment
+	// Demonstrate returns number i of a random batch for the warm start.
+	Demonstrate func(key sampling.Key, i int) Demonstration
+
+	template string   // for chats; empty joins the contents
+	words    []string // that are one token each
+}
+
+// A Demonstration is a solved task. Its parts are the model's turns, and between them the results of tools.
+type Demonstration struct {
+	Prompt string
+	Parts  []string
+}
+
+// Countdown returns tasks of three numbers.
+func Countdown() (Task, error) {
+	train, test, err := Tasks()
+	return Task{
+		Train: countdown.Rows(train, Source, "train", Prompt), Test: countdown.Rows(test, Source, "test", Prompt),
+		Demonstrate: func(key sampling.Key, i int) Demonstration {
+			t := train[int(key.Uniform(i)*float64(len(train)))]
+			return Demonstration{Prompt(t), []string{Solution(t) + eosText}}
+		},
+	}, err
+}
+
+// Source is the data_source of the Countdown tasks.
 const Source = "countdown-nano"
 
-// Tasks returns the same tasks for every run, so that seeds can be compared.
+// Tasks returns the Countdown tasks.
 func Tasks() (train, test []countdown.Task, err error) {
 	return countdown.Generate(countdown.Options{
 		Train: 8192, Test: 512, MinNumbers: 3, MaxNumbers: 3, MaxValue: 12, MinTarget: 1, MaxTarget: 50,

@@ -136,6 +136,9 @@ KERNEL(sample, 1024, SampleResult* samples, Floats logits, const SampleRequest* 
   const size_t own = (size_t)blockIdx.x * logits.stride();
   for (int r = blockIdx.x; r < logits.rows; r += gridDim.x) {
     for (int i = threadIdx.x; i < holeCount; i += blockDim.x) logits.row(r)[holes[i]] = minus_infinity();
+    const List mask = requests[r].mask;
+    for (int id = threadIdx.x; mask.count > 0 && id < size; id += blockDim.x)
+      if (id / 32 >= mask.count || !(step.words[mask.at + id / 32] >> id % 32 & 1)) logits.row(r)[id] = minus_infinity();
     __syncthreads();
     const Fault fault = draw(samples + r, logits.row(r), size, requests[r], adjusted + own, lists + own, step);
     if (threadIdx.x == 0) samples[r].fault = fault;

@@ -34,6 +34,7 @@ struct SampleRequest {
   float scale;  // 1 / temperature
   float depth;  // -ln(min_p)
   int row, given, topK, greedy;
+  List mask;                         // of no words for all ids
   List allowed, banned, bias, seen;  // allowed.count is -1 for all
   float repetition, presence, frequency;
   int report, top, rank, entropyTopK, sumSquares;

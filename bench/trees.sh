@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# Trains by one of the schemes that docs/learning.md and docs/agents.md compare, on one thread. bench/trees.py then reads the runs.
+# Usage: trees.sh TREEPO WORK_DIR SCHEME SEED. A run that has ended in WORK_DIR is not repeated.
+set -euo pipefail
+treepo=$1 work=$2 scheme=$3 seed=$4
+growth=actor_rollout_ref.rollout.tree_growth rate=actor_rollout_ref.actor.optim.lr steps=trainer.total_training_steps
+grpo=algorithm.adv_estimator=grpo start=$work/seed-$seed folder=$work/$scheme-$seed
+
+case $scheme in
+grpo) keys=(countdown-nano "$steps=150") ;;
+grpo-tuned) keys=(countdown-nano "$steps=250" trainer.test_freq=50 "$rate=7e-5" actor_rollout_ref.rollout.n=4) ;;
+treepo) keys=(countdown-nano "$steps=75" "$rate=7e-5" actor_rollout_ref.rollout.infer_mode=tree) ;;
+split-node) keys=(countdown-nano-trees) ;;
+independent-grpo | split-grpo) keys=(countdown-nano-trees "$growth=${scheme%-*}" "$grpo") ;;
+independent-node | entropy-node | adaptive-node) keys=(countdown-nano-trees "$growth=${scheme%-*}") ;;
+calculator-chains) keys=(calculator-nano) ;;
+calculator-split) keys=(calculator-nano "$growth=split") ;;
+calculator-tree_grpo | calculator-arpo) keys=(calculator-nano "$growth=${scheme#*-}" algorithm.adv_estimator=node) ;;
+*) echo "there is no scheme $scheme; see $0" >&2 && exit 2 ;;
+esac
+recipe=countdown-nano every=25
+[[ $scheme != calculator-* ]] || recipe=calculator-nano every=2 start=$work/calculator-seed-$seed
+
+[ ! -f "$folder.done" ] || exit 0
+mkdir -p "$work"
+export GOMAXPROCS=1
+common=("trainer.seed=$seed" trainer.threads=1)
+[ -d "$start/warm_start" ] || "$treepo" train "$recipe" "${common[@]}" "trainer.default_local_dir=$start" trainer.val_only=true
+rm -rf "$folder"
+"$treepo" train "trainer.test_freq=$every" "${keys[@]}" "${common[@]}" "trainer.default_local_dir=$folder" trainer.save_freq=-1 \
+  "actor_rollout_ref.model.path=$start/warm_start" actor_rollout_ref.actor.optim.lr_scheduler_type=constant 2>"$folder.log"
+touch "$folder.done"

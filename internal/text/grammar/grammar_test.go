@@ -1,0 +1,252 @@
+package grammar
+
+import (
+	"fmt"
+	"math/big"
+	"math/rand/v2"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"treepo/sampling"
+)
+
+type outputs = sampling.StructuredOutputs
+
+// words is a vocabulary of the 256 bytes, an EOS, and then some longer tokens.
+type words []string
+
+const eos = 256
+
+func (w words) Size() int { return eos + 1 + len(w) }
+
+func (w words) TextBytes(id int32) string {
+	switch {
+	case id < eos:
+		return string([]byte{byte(id)})
+	case id == eos:
+		return ""
+	}
+	return w[id-eos-1]
+}
+
+var someWords = words{
+	`{"`, `":`, `",`, `"}`, `"]`, `true`, `null`, `12`, `00`, `é`, "\xe4\xb8", `\n`, `\u00`, `]}`, `ab`, `ab`,
+}
+
+func compile(t testing.TB, o outputs) *Grammar {
+	t.Helper()
+	g, err := NewCompiler(someWords, []int32{eos}).Compile(&o)
+	if err != nil {
+		t.Fatalf("%s%s: %v", o.JSON, o.Regex, err)
+	}
+	return g
+}
+
+func accepts(g *Grammar, text string) bool {
+	s := g.Start()
+	for _, b := range []byte(text) {
+		s = g.Advance(s, int32(b))
+	}
+	return s.accepts
+}
+
+func allowed(mask []uint32) (ids []int32) {
+	for id := range int32(32 * len(mask)) {
+		if mask[id/32]>>(id%32)&1 != 0 {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
+// write draws tokens under the masks. It favours those that close something, and reports whether it got to the end.
+func write(t testing.TB, g *Grammar, rng *rand.Rand) (text string, ended bool) {
+	t.Helper()
+	s := g.Start()
+	for range 400 {
+		mask, err := g.Mask(s)
+		if err != nil {
+			t.Fatalf("after %q: %v", text, err)
+		}
+		ids := allowed(mask)
+		closing := slices.DeleteFunc(slices.Clone(ids), func(id int32) bool {
+			return id != eos && !strings.ContainsAny(someWords.TextBytes(id), `"]},\`)
+		})
+		if len(closing) > 0 && rng.IntN(3) == 0 {
+			ids = closing
+		}
+		id := ids[rng.IntN(len(ids))]
+		if id == eos {
+			return text, true
+		}
+		text, s = text+someWords.TextBytes(id), g.Advance(s, id)
+	}
+	return text, false
+}
+
+func TestAMaskHasExactlyTheTokensThatCanFollow(t *testing.T) {
+	g, rng := compile(t, outputs{JSONObject: true}), rand.New(rand.NewPCG(1, 1))
+	for s, step := g.Start(), 0; step < 300; step++ {
+		var want []int32
+		for id := range int32(someWords.Size()) {
+			if id == eos && s.accepts || id != eos && g.Advance(s, id) != g.dead {
+				want = append(want, id)
+			}
+		}
+		mask, _ := g.Mask(s)
+		if got := allowed(mask); !slices.Equal(got, want) {
+			t.Fatalf("step %d: got %v, want %v", step, got, want)
+		}
+		if step%50 == 49 { // a state outlives the caches
+			g.bytes = cacheBytes
+			g.trim()
+		}
+		s = g.Advance(s, want[rng.IntN(len(want))])
+	}
+}
+
+func TestARegexMatchesAsGosDoes(t *testing.T) {
+	rng := rand.New(rand.NewPCG(2, 2))
+	var random func(depth int) string
+	random = func(depth int) string {
+		if depth == 0 {
+			atoms := []string{"a", "b", "é", "😀", "[^a]", ".", `\pL`, "(?i:É)", "^", "$", `[b-中]`, ""}
+			return atoms[rng.IntN(len(atoms))]
+		}
+		forms := []string{"%s%s", "(%s|%s)", "(%s)*%s", "(%s){1,2}%s", "%s(%s)?"}
+		return fmt.Sprintf(forms[rng.IntN(len(forms))], random(depth-1), random(rng.IntN(depth)))
+	}
+	letters, matches := []rune("abéÉ😀中\n"), 0
+	for range 150 {
+		source := random(3)
+		theirs := regexp.MustCompile(`^(?:` + source + `)$`)
+		g, err := NewCompiler(someWords, []int32{eos}).Compile(&outputs{Regex: "(" + source + ")"})
+		for range 100 {
+			text := make([]rune, rng.IntN(4))
+			for i := range text {
+				text[i] = letters[rng.IntN(len(letters))]
+			}
+			want := theirs.MatchString(string(text))
+			if got := err == nil && accepts(g, string(text)); got != want {
+				t.Fatalf("%s on %q: got %v, %v", source, string(text), got, err)
+			}
+			if want {
+				matches++
+			}
+		}
+		if err != nil {
+			continue
+		}
+		if text, ended := write(t, g, rng); ended && !theirs.MatchString(text) {
+			t.Fatalf("%s lets %q through", source, text)
+		}
+	}
+	if matches < 500 {
+		t.Errorf("only %d texts matched", matches)
+	}
+}
+
+func TestBoundsAreExact(t *testing.T) {
+	rng := rand.New(rand.NewPCG(3, 3))
+	decimal := func() string {
+		whole := []string{"0", "1", "9", "10", "19", "20", "99", "100", "1234"}[rng.IntN(9)]
+		return []string{"", "-"}[rng.IntN(2)] + whole +
+			[]string{"", "", ".5", ".05", ".50", ".501", ".99", ".0"}[rng.IntN(8)]
+	}
+	value := func(text string) *big.Rat {
+		r, _ := new(big.Rat).SetString(text)
+		return r
+	}
+	for range 300 {
+		lo, hi, low, high := decimal(), decimal(), rng.IntN(3), rng.IntN(3)
+		kind := []string{"integer", "number"}[rng.IntN(2)]
+		schema := fmt.Sprintf(`{"type": %q, %q: %s, %q: %s}`, kind,
+			[]string{"minimum", "exclusiveMinimum", "title"}[low], lo,
+			[]string{"maximum", "exclusiveMaximum", "default"}[high], hi)
+		g, err := NewCompiler(someWords, []int32{eos}).Compile(&outputs{JSON: []byte(schema)})
+		for range 100 {
+			text := decimal()
+			if text[0] == '-' && value(text).Sign() == 0 {
+				continue
+			}
+			want := (low == 2 || value(text).Cmp(value(lo)) >= low) &&
+				(high == 2 || value(hi).Cmp(value(text)) >= high) &&
+				(kind == "number" || !strings.Contains(text, "."))
+			if got := err == nil && accepts(g, text); got != want {
+				t.Fatalf("%s on %s: got %v, %v", schema, text, got, err)
+			}
+		}
+	}
+}
+
+func TestComposedKinds(t *testing.T) {
+	g := compile(t, outputs{Sequence: []outputs{
+		{Until: "</t>"}, {Choice: []string{"ab", "c"}, Repeat: true},
+		{AnyOf: []outputs{{Regex: "!"}, {JSONObject: true}}},
+	}})
+	for text, want := range map[string]bool{
+		"</t>!": true, "x<</</t>cabc{}": true, "</t></t>!": false, "</t>a!": false, "!": false,
+	} {
+		if accepts(g, text) != want {
+			t.Errorf("%q: want %v", text, want)
+		}
+	}
+}
+
+func TestRefusalsNameTheirCause(t *testing.T) {
+	deep := strings.Repeat(`{"items": `, 200) + "{}" + strings.Repeat("}", 200)
+	for schema, want := range map[string]string{
+		`{"type": "integer", "multipleOf": 2}`:            "multipleOf at #,",
+		`{"properties": {"a": {"not": {}}}}`:              "not at #/properties/a,",
+		`{"items": {}, "uniqueItems": true}`:              "uniqueItems",
+		`{"type": "string", "format": "hostname"}`:        "format",
+		`{"oneOf": [{"type": "number"}, {"minimum": 1}]}`: "oneOf",
+		`{"allOf": [{}, {}]}`:                             "allOf",
+		`{"enum": ["a"], "minLength": 2}`: "minLength at #, " +
+			"which cannot stand beside enum",
+		`{"$ref": "https://example.com/a"}`:                                         "points to nothing",
+		`{"anyOf": [{"$ref": "#"}, {"type": "null"}]}`:                              "leads back to itself",
+		`{"type": "object", "required": ["a"], "properties": {"a": {"$ref": "#"}}}`: "allows no text",
+		`{"type": "string", "pattern": "^a{3}$", "maxLength": 2}`:                   "allows no text",
+		`{"pattern": "(?=a)"}`:                                                      "cannot look around",
+		`{"pattern": "\\ba"}`:                                                       `with \b`,
+		`{"type": "text"}`:                                                          "type at #",
+		`{"maxLength": 500000}`:                                                     "states",
+		`{"minimum": 1e999999999}`:                                                  "minimum",
+		`{"minItems": -1}`:                                                          "minItems",
+		`{"items": [{}]}`:                                                           "where a schema should be",
+		`"{"`:                                                                       "not JSON",
+		deep:                                                                        "nests more than 128",
+		`{"title": "` + strings.Repeat("a", maxSchemaBytes) + `"}`: "over the limit",
+	} {
+		_, err := NewCompiler(someWords, []int32{eos}).Compile(&outputs{JSON: []byte(schema)})
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%.80s: got %v, want %q", schema, err, want)
+		}
+	}
+}
+
+// Both branches start alike, so a list of stacks would have 2^200 entries.
+func TestAnAmbiguousRecursionStaysSmall(t *testing.T) {
+	branch := `{"type": "object", "required": ["l", %q], "properties": {"l": {"$ref": "#"}}}`
+	g := compile(t, outputs{JSON: fmt.Appendf(nil, `{"anyOf": [`+branch+`, `+branch+`, {"type": "null"}]}`, "a", "b")})
+	if !accepts(g, strings.Repeat(`{"l":`, 200)+"null"+strings.Repeat(`,"a":1},"b":2}`, 100)) || g.bytes > 8<<20 {
+		t.Errorf("it is barred, or took %d bytes", g.bytes)
+	}
+}
+
+func FuzzRegex(f *testing.F) {
+	f.Add(`^(a|é)+\d{2}$`)
+	f.Fuzz(func(t *testing.T, source string) {
+		g, err := NewCompiler(someWords, []int32{eos}).Compile(&outputs{Regex: source})
+		theirs, wrong := regexp.Compile(`^(?:` + source + `)$`)
+		if g == nil || err != nil || wrong != nil || len(g.program) > 2000 {
+			return
+		}
+		if text, ended := write(t, g, rand.New(rand.NewPCG(1, 1))); ended && !theirs.MatchString(text) {
+			t.Fatalf("%q gets through", text)
+		}
+	})
+}

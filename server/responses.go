@@ -1,0 +1,234 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"iter"
+
+	"github.com/valyala/fasthttp"
+
+	"treepo/engine"
+	"treepo/tree"
+)
+
+func (s *Server) responses(c *fasthttp.RequestCtx) error {
+	r := responsesRequest{Params: s.defaultParams()}
+	if err := s.decode(c, &r, foreignResponsesField); err != nil {
+		return err
+	}
+	chat, err := r.chat()
+	if err != nil {
+		return err
+	}
+	names := chat.formatField.name(map[string]string{})
+	if len(names) > 0 {
+		names["structured_outputs"] = "text.format"
+	}
+	names["response_format"], names["max_tokens"] = "text.format", "max_output_tokens"
+	names["prompt"], names["messages"] = "input", "input"
+	t, err := s.newTurn(c, chat, names, true)
+	if err != nil {
+		return renamed(err, names)
+	}
+	envelope := newEnvelope("resp", "response", s.options.ServedModelName)
+	reply := &responsesReply{
+		tally: newTally(t.batch), turn: t, reading: t.reader.begin(0), stream: r.Stream,
+		responseObject: responseObject{
+			envelope: envelope, CreatedAt: envelope.Created, Status: inProgress, Output: []*outputItem{},
+			ParallelToolCalls: t.reader.several, ToolChoice: "auto", Tools: []any{},
+		},
+	}
+	if r.ToolChoice != nil {
+		reply.ToolChoice = r.ToolChoice
+	}
+	if r.Tools != nil {
+		reply.Tools = r.Tools
+	}
+	return renamed(relay(s, c, chat.streamFields, 1, reply,
+		func(ctx context.Context) (*engine.Stream[engine.GenerateEvent], error) {
+			return s.engine.StreamGenerate(ctx, t.request)
+		}), names)
+}
+
+const inProgress, completed = "in_progress", "completed"
+
+type responseObject struct {
+	envelope
+	CreatedAt         int64         `json:"created_at"`
+	Status            string        `json:"status"`
+	IncompleteDetails spec          `json:"incomplete_details"`
+	Output            []*outputItem `json:"output"`
+	ParallelToolCalls bool          `json:"parallel_tool_calls"`
+	ToolChoice        any           `json:"tool_choice"`
+	Tools             any           `json:"tools"`
+	Usage             spec          `json:"usage"`
+}
+
+// An outputItem is a message, reasoning, or a function call.
+type outputItem struct {
+	Type      string       `json:"type"`
+	ID        string       `json:"id"`
+	Status    string       `json:"status"`
+	Role      string       `json:"role,omitempty"`
+	Content   []outputPart `json:"content,omitzero"`
+	Summary   []outputPart `json:"summary,omitzero"`
+	CallID    string       `json:"call_id,omitempty"`
+	Name      string       `json:"name,omitempty"`
+	Arguments *string      `json:"arguments,omitempty"`
+}
+
+type outputPart struct {
+	Type        string `json:"type"`
+	Text        string `json:"text"`
+	Annotations []any  `json:"annotations,omitzero"`
+}
+
+// A responsesReply is the [reply] of /v1/responses. It always makes the events, and sends them in a stream.
+type responsesReply struct {
+	tally
+	responseObject
+	turn
+	reading *reading
+	stream  bool
+
+	whole  engine.Generation
+	items  []*outputItem
+	open   string // the kind of the last item's part, while text is added to it
+	text   []byte // of that part
+	events []any  // not yet sent
+	sent   int
+}
+
+func (r *responsesReply) event(kind string, fields spec) {
+	fields["type"], fields["sequence_number"] = "response."+kind, r.sent
+	r.events, r.sent = append(r.events, fields), r.sent+1
+}
+
+// itemEvent is about the last item.
+func (r *responsesReply) itemEvent(kind string, fields spec) {
+	last := len(r.items) - 1
+	fields["output_index"], fields["item_id"] = last, r.items[last].ID
+	if r.open != "" {
+		fields["content_index"] = 0
+	}
+	r.event(kind, fields)
+}
+
+func (r *responsesReply) take(_ context.Context, e engine.GenerateEvent) ([]any, error) {
+	if r.sent == 0 {
+		r.event("created", spec{"response": r.responseObject})
+	}
+	r.whole.Add(e)
+	r.generated += len(e.Piece.Tokens)
+	m, calls := r.reading.read(piece{Answer: e.Piece})
+	r.addText("reasoning_text", m.Reasoning)
+	r.addText("output_text", m.Content)
+	for _, call := range calls {
+		r.addItem(outputItem{Type: "function_call", CallID: call.ID, Name: call.Function.Name, Arguments: new("")})
+		r.items[len(r.items)-1].Arguments = &call.Function.Arguments
+		r.itemEvent("function_call_arguments.delta", spec{"delta": call.Function.Arguments})
+		r.itemEvent("function_call_arguments.done", spec{
+			"arguments": call.Function.Arguments, "name": call.Function.Name,
+		})
+	}
+	if e.Piece.FinishReason != "" {
+		r.end(e.Piece.FinishReason)
+	}
+	events := r.events
+	r.events = nil
+	if !r.stream {
+		return nil, nil
+	}
+	return events, nil
+}
+
+func (r *responsesReply) addItem(item outputItem) {
+	r.closeItem()
+	item.ID, item.Status = fmt.Sprintf("item_%016x", r.reader.key.Round(len(r.items))), inProgress
+	r.items = append(r.items, new(item))
+	r.itemEvent("output_item.added", spec{"item": item})
+}
+
+func (r *responsesReply) part() outputPart {
+	part := outputPart{Type: r.open, Text: string(r.text)}
+	if r.open == "output_text" {
+		part.Annotations = []any{}
+	}
+	return part
+}
+
+func (r *responsesReply) addText(kind, text string) {
+	if text == "" {
+		return
+	}
+	if r.open != kind {
+		r.openPart(kind)
+	}
+	r.text = append(r.text, text...)
+	r.itemEvent(kind+".delta", spec{"delta": text, "logprobs": []any{}})
+}
+
+func (r *responsesReply) openPart(kind string) {
+	if kind == "output_text" {
+		r.addItem(outputItem{Type: "message", Role: assistant, Content: []outputPart{}})
+	} else {
+		r.addItem(outputItem{Type: "reasoning", Summary: []outputPart{}, Content: []outputPart{}})
+	}
+	r.open = kind
+	r.itemEvent("content_part.added", spec{"part": r.part()})
+}
+
+func (r *responsesReply) closeItem() {
+	if len(r.items) == 0 {
+		return
+	}
+	item := r.items[len(r.items)-1]
+	if r.open != "" {
+		item.Content = []outputPart{r.part()}
+		r.itemEvent(r.open+".done", spec{"text": item.Content[0].Text, "logprobs": []any{}})
+		r.itemEvent("content_part.done", spec{"part": item.Content[0]})
+	}
+	item.Status, r.open, r.text = completed, "", nil
+	r.itemEvent("output_item.done", spec{"item": item})
+}
+
+func (r *responsesReply) end(reason tree.FinishReason) {
+	if r.items == nil {
+		r.openPart("output_text")
+	}
+	r.closeItem()
+	r.ended(reason, r.generated)
+	r.Status = completed
+	if reason == tree.Length || reason == tree.Abort {
+		r.Status, r.IncompleteDetails = "incomplete", spec{"reason": nil}
+	}
+	if reason == tree.Length {
+		r.IncompleteDetails["reason"] = "max_output_tokens"
+	}
+	r.Usage = spec{
+		"input_tokens": r.prompt, "output_tokens": r.generated, "total_tokens": r.prompt + r.generated,
+		"input_tokens_details": spec{"cached_tokens": 0}, "output_tokens_details": spec{"reasoning_tokens": 0},
+	}
+	if r.record != nil {
+		r.record(r.whole.Answers[0], r.WeightVersion)
+	}
+}
+
+func (r *responsesReply) finish() any {
+	if !r.stream {
+		return r.responseObject
+	}
+	r.Output = r.items
+	r.event(r.Status, spec{"response": r.responseObject})
+	return r.events[0]
+}
+
+func (r *responsesReply) list() (string, iter.Seq[any]) {
+	return "output", func(yield func(any) bool) {
+		for _, item := range r.items {
+			if !yield(item) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,99 @@
+package server
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"slices"
+
+	"github.com/valyala/fasthttp"
+
+	"treepo/engine"
+	"treepo/internal/options"
+	"treepo/sampling"
+)
+
+// A tokensRequest is that of vLLM's /inference/v1/generate: ids in, and ids out.
+type tokensRequest struct {
+	modelField
+	streamFields
+	RequestID      string     `json:"request_id" help:"comes back in the response"`
+	TokenIDs       []int32    `json:"token_ids" help:"the prompt"`
+	SamplingParams jsonObject `json:"sampling_params" help:"the sampling fields of /v1/completions, with n, max_tokens, logprobs and prompt_logprobs"`
+}
+
+type tokensChoice struct {
+	choiceFields
+	Logprobs *tokensLogprobs `json:"logprobs"`
+}
+
+type tokensLogprobs struct {
+	Content []tokenEntry `json:"content"`
+}
+
+type tokenEntry struct {
+	TokenID     int32        `json:"token_id"`
+	Logprob     float32      `json:"logprob"`
+	Rank        *int         `json:"rank"` // null if it is not among the alternatives
+	TopLogprobs []tokenEntry `json:"top_logprobs,omitzero"`
+}
+
+func foreignSamplingField(name string, value json.RawMessage) (known bool, err error) {
+	if name == "detokenize" || name == "output_kind" { // the response has no text, and stream says its kind
+		return true, nil
+	}
+	return foreignField(name, value)
+}
+
+func (s *Server) generateTokens(c *fasthttp.RequestCtx) error {
+	var r tokensRequest
+	if err := s.decode(c, &r, foreignField); err != nil {
+		return err
+	}
+	params := struct {
+		generateFields
+		Logprobs *int `json:"logprobs"`
+	}{generateFields: s.defaultGenerateFields()}
+	if r.SamplingParams != nil {
+		err := options.Of(&params).DecodeJSON(r.SamplingParams, foreignSamplingField)
+		if wrong, ok := errors.AsType[*sampling.FieldError](err); ok {
+			return sampling.Invalid("sampling_params."+wrong.Field, "%s", wrong.Problem)
+		}
+	}
+	f, batch := &params.generateFields, prompts{{ids: r.TokenIDs}}
+	f.streamFields, f.ReturnTokenIDs = r.streamFields, true
+	err := cmp.Or(s.encode(batch, f.textFields), f.constrain(&f.Params))
+	request, wrong := f.engineRequest(batch, defaultCompletionTokens)
+	if err := cmp.Or(err, wrong); err != nil {
+		return err
+	}
+	request.TopLogprobs = valueOr(params.Logprobs, 0)
+	reply := &generateReply{
+		envelope: newEnvelope("generate", "generate", s.options.ServedModelName), fields: f, batch: batch,
+		top: speller{s.engine, f}.promptReport,
+		choices: func(p piece) []any {
+			choice := tokensChoice{choiceFields: f.choiceFields(p)}
+			if params.Logprobs != nil {
+				choice.Logprobs = &tokensLogprobs{tokenEntries(p.Tokens)}
+			}
+			return []any{choice}
+		},
+	}
+	reply.RequestID = cmp.Or(r.RequestID, reply.ID)
+	return renamed(s.generate(c, request, reply), map[string]string{"prompt": "token_ids"})
+}
+
+func tokenEntries(tokens []engine.Token) []tokenEntry {
+	entries := make([]tokenEntry, len(tokens))
+	for i, t := range tokens {
+		e := tokenEntry{TokenID: t.ID, Logprob: t.Logprob, TopLogprobs: []tokenEntry{}}
+		for place, a := range t.Top {
+			e.TopLogprobs = append(e.TopLogprobs, tokenEntry{TokenID: a.ID, Logprob: a.Logprob, Rank: new(place + 1)})
+		}
+		if place := slices.IndexFunc(t.Top, func(a engine.Alternative) bool { return a.ID == t.ID }); place >= 0 {
+			e.Rank = new(place + 1)
+		}
+		entries[i] = e
+	}
+	return entries
+}

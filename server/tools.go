@@ -1,0 +1,178 @@
+package server
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+
+	"github.com/tidwall/gjson"
+
+	"treepo/internal/text/toolcall"
+	"treepo/sampling"
+)
+
+// formatField is OpenAI's way to ask for structured output.
+type formatField struct {
+	ResponseFormat jsonObject `json:"response_format" help:"an object whose type is text, json_object, or json_schema with the schema at json_schema.schema"`
+}
+
+// constrain puts the format among the parameters.
+func (f formatField) constrain(p *sampling.Params) error {
+	format := gjson.ParseBytes(f.ResponseFormat)
+	var o sampling.StructuredOutputs
+	switch schema := format.Get("json_schema.schema"); format.Get("type").Str {
+	case "text":
+	case "json_object":
+		o.JSONObject = true
+	case "json_schema":
+		if !schema.Exists() {
+			return sampling.Invalid("response_format", "has no json_schema.schema; give one, or the type json_object")
+		}
+		o.JSON = json.RawMessage(schema.Raw)
+	default:
+		if format.Exists() {
+			return sampling.Invalid("response_format", "has no known type; use text, json_object or json_schema")
+		}
+	}
+	switch {
+	case o.IsZero():
+	case p.StructuredOutputs.IsZero():
+		p.StructuredOutputs = &o
+	default:
+		return sampling.Invalid("response_format", "and structured_outputs are both given; send one of them")
+	}
+	return nil
+}
+
+// name says which field an error in the grammar is about.
+func (f formatField) name(names map[string]string) map[string]string {
+	if kind := gjson.GetBytes(f.ResponseFormat, "type").Str; kind != "" && kind != "text" {
+		names["structured_outputs"] = "response_format"
+	}
+	return names
+}
+
+// tools returns the request's tools, and their list as it came; nil for an empty one.
+func (f chatFields) tools() ([]toolcall.Tool, []byte, error) {
+	if f.Tools == nil {
+		return nil, nil, nil
+	}
+	tools, err := toolcall.ParseTools(f.Tools)
+	switch {
+	case err != nil:
+		return nil, nil, sampling.Invalid("tools", "%v", err)
+	case tools == nil:
+		return nil, nil, nil
+	}
+	return tools, f.Tools, nil
+}
+
+// A toolChoice is what a request lets the model call.
+type toolChoice struct {
+	tools           []toolcall.Tool // none if it may call none
+	required, named bool
+	several         bool
+}
+
+func (r *chatRequest) toolChoice() (toolChoice, error) {
+	tools, _, err := r.tools()
+	c, given := toolChoice{tools: tools, several: valueOr(r.ParallelToolCalls, true)}, gjson.ParseBytes(r.ToolChoice)
+	name := given.Get("function.name")
+	switch {
+	case err != nil, !given.Exists(), given.Str == "auto":
+	case given.Str == "none":
+		c.tools = nil
+	case given.Str != "required" && !name.Exists():
+		err = sampling.Invalid("tool_choice", `is %.60s; use "auto", "none", "required", `+
+			`or {"type": "function", "function": {"name": ...}}`, given.Raw)
+	case tools == nil:
+		err = sampling.Invalid("tool_choice", "asks for a call, but there are no tools; give some, or remove it")
+	case name.Exists():
+		c.tools = slices.DeleteFunc(tools, func(t toolcall.Tool) bool { return t.Name != name.Str })
+		c.required, c.named, c.several = true, true, false
+		if len(c.tools) == 0 {
+			err = sampling.Invalid("tool_choice", "names %.60q, which is not among the tools; name one of those",
+				name.Str)
+		}
+	default:
+		c.required = true
+	}
+	return c, err
+}
+
+// A messageReader turns the text of a chat's answers into messages.
+type messageReader struct {
+	parser toolcall.Parser // at the start of an answer
+	toolChoice
+	key sampling.Key // of the ids of calls
+}
+
+// newReader also constrains the request, as its choice of tools asks. alwaysReasons is for a new route, on
+// which no client can expect reasoning inside the content.
+func (s *Server) newReader(
+	r *chatRequest, choice toolChoice, prompt []int32, alwaysReasons bool,
+) *messageReader {
+	format, thinks := s.engine.ChatAbilities()
+	m := &messageReader{toolChoice: choice, key: sampling.RootKey(sampling.Seeds(r.Seed, [][]int32{prompt})[0], prompt)}
+	if choice.tools != nil {
+		named, _ := toolcall.ParseFormat(cmp.Or(s.options.ToolCallParser, format)) // both are valid
+		m.parser = toolcall.Parser{Format: named, Tools: choice.tools}
+	}
+	constrained := !r.StructuredOutputs.IsZero()
+	if s.options.ReasoningParser != "" || thinks && (alwaysReasons || constrained || choice.tools != nil) {
+		m.parser.Reasoning = toolcall.ReasoningAfter(s.engine.Decode(prompt[max(0, len(prompt)-16):], false))
+	}
+	var allowed sampling.StructuredOutputs
+	if choice.required || constrained && choice.tools != nil {
+		allowed.AnyOf = append(allowed.AnyOf, m.parser.Format.Constrain(choice.tools, choice.several))
+	}
+	if constrained && !choice.required {
+		answer := *r.StructuredOutputs
+		m.parser.Preamble = choice.tools != nil &&
+			(answer.JSONObject || gjson.GetBytes(answer.JSON, "type").Str == "object")
+		if m.parser.Preamble {
+			answer = toolcall.AfterPreamble(answer)
+		}
+		allowed.AnyOf = append(allowed.AnyOf, answer)
+	}
+	if allowed.AnyOf != nil {
+		r.StructuredOutputs = new(m.parser.Reasoning.AfterReasoning(allowed))
+	}
+	return m
+}
+
+// A reading is one answer, as far as it has come.
+type reading struct {
+	*messageReader
+	index  int
+	parser toolcall.Parser
+	calls  int
+}
+
+func (m *messageReader) begin(index int) *reading {
+	return &reading{messageReader: m, index: index, parser: m.parser}
+}
+
+// read returns the next parts of the message, with its new calls in wire form.
+func (r *reading) read(p piece) (m toolcall.Message, calls []toolCall) {
+	m = r.parser.Feed(p.Text, p.FinishReason != "")
+	if !r.several {
+		m.Calls = m.Calls[:min(len(m.Calls), 1-r.calls)]
+	}
+	for _, c := range m.Calls {
+		calls = append(calls, toolCall{
+			ID: callID(r.key.Child(r.index).Child(r.calls)), Type: "function",
+			Function: functionCall{c.Name, c.Arguments},
+		})
+		r.calls++
+	}
+	return m, calls
+}
+
+// finishReason is tool_calls after a natural end, unless the request named the function.
+func (r *reading) finishReason(plain *string) *string {
+	if r.calls > 0 && !r.named && valueOr(plain, "") == "stop" {
+		return new("tool_calls")
+	}
+	return plain
+}

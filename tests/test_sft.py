@@ -1,0 +1,75 @@
+"""`treepo sft` against PyTorch, on the ids that transformers gives a chat with tools."""
+
+import json
+import subprocess
+
+import pandas
+import pytest
+import tiny_models
+import torch
+from safetensors.torch import load_file
+from test_gradients import assert_close
+from transformers import AutoTokenizer
+
+TEMPLATE = (
+    "{{ tools|tojson if tools }}{% for m in messages %}{{ m.role }}:"
+    "{% if m.role == 'assistant' %}{% generation %}{{ m.content }}{% for c in m.tool_calls or [] %}"
+    "<tool_call>{{ c.function|tojson }}</tool_call>{% endfor %}!;{% endgeneration %}"
+    "{% else %}{{ m.content }}!;{% endif %}{% endfor %}{{ 'assistant:' if add_generation_prompt }}"
+)
+TOOLS = [{"type": "function", "function": {"name": "add", "parameters": {"type": "object"}}}]
+CALL = {"type": "function", "function": {"name": "add", "arguments": {"a": 1, "b": 2}}}
+ROWS = [
+    {"messages": [{"role": "user", "content": "Héllo"}, {"role": "assistant", "content": "Hi"}]},
+    {
+        "tools": TOOLS,
+        "messages": [
+            {"role": "user", "content": "1+2?"},
+            {"role": "assistant", "content": "", "tool_calls": [CALL]},
+            {"role": "tool", "content": "3"},
+            {"role": "assistant", "content": "It is 3."},
+            {"role": "user", "content": "Thanks"},
+        ],
+    },
+]
+
+
+@pytest.fixture
+def sft(treepo, tmp_path):
+    model = tiny_models.write_with_chat(tmp_path / "model", 0)
+    (model / "chat_template.jinja").write_text(TEMPLATE)
+    (tmp_path / "chats.jsonl").write_text("".join(json.dumps(row) + "\n" for row in ROWS))
+
+    def run(folder, settings):
+        common = "model.path=model data.train_files=chats.jsonl data.val_files=chats.jsonl engine.strategy=fsdp"
+        arguments = f"{common} trainer.default_local_dir={folder} {settings}".split()
+        subprocess.run([treepo, "sft", *arguments], cwd=tmp_path, check=True)
+        return pandas.read_json(tmp_path / folder / "metrics.jsonl", lines=True, precise_float=True)
+
+    return run
+
+
+def test_the_loss_and_its_gradient(sft, tmp_path):
+    row = sft("run", "data.train_batch_size=2 trainer.total_epochs=1 optim.lr=0 optim.clip_grad=1e9").iloc[0]
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path / "model")
+    model, terms = tiny_models.round_operands(tiny_models.load(tmp_path / "model")), []
+    for chat in ROWS:
+        encoded = tokenizer.apply_chat_template(
+            chat["messages"], tools=chat.get("tools"), return_assistant_tokens_mask=True, return_dict=True
+        )
+        ids, mask = encoded["input_ids"], torch.tensor(encoded["assistant_masks"][1:], dtype=torch.bool)
+        terms.append(tiny_models.chosen(tiny_models.log_softmax(model, ids, tiny_models.TOKENS), ids[1:])[mask])
+    loss = -torch.cat(terms).mean()
+    loss.backward()
+    assert row["train/loss"] == row["val/loss"] == pytest.approx(loss.item(), rel=1e-3)
+    moments = load_file(tmp_path / "run/global_step_1/actor/exp_avg.safetensors")
+    want = {name: p.grad for name, p in model.named_parameters()}
+    assert_close({name: 10 * moment for name, moment in moments.items()}, want, 3e-2)
+
+
+def test_a_resumed_run_with_lora_ends_on_the_same_weights(sft, tmp_path):
+    settings = "data.train_batch_size=1 model.lora_rank=4 optim.lr=1e-2 trainer.test_freq=1 trainer.total_epochs="
+    whole = sft("whole", settings + "3")
+    sft("resumed", settings + "1")
+    assert list(sft("resumed", settings + "3")["val/loss"]) == list(whole["val/loss"])
+    assert whole["val/loss"].iloc[-1] < whole["val/loss"].iloc[0]

@@ -1,0 +1,76 @@
+// Package agent grows trees of episodes: a model and its tools take turns, and paths fork between those.
+// It knows no model and no tokenizer. The caller gives it a way to sample, and the environments.
+package agent
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+)
+
+// An Environment offers tools. It is used from many goroutines at once.
+type Environment interface {
+	// Tools returns OpenAI's {"type": "function", "function": {...}} for each.
+	Tools() []json.RawMessage
+	// Start begins an episode. Given one task and the same calls, a session must give the same results, or fork.
+	Start(ctx context.Context, t Task) (Session, error)
+}
+
+// A Task is what an environment knows of an episode. The episodes of one group have the same.
+type Task struct {
+	Seed      int64
+	ExtraInfo json.RawMessage // the row's; an object, or nil
+}
+
+// A Session is an environment in one episode. It gets one call at a time.
+type Session interface {
+	// Call runs a tool on a JSON object. An error ends the episode, and no other.
+	// What the model should hear of, such as a wrong argument, is a result.
+	Call(ctx context.Context, tool string, arguments json.RawMessage) (Result, error)
+	// Fork returns a copy that goes on independently, and holds nothing that needs closing until it is called.
+	// If it returns nil, a fork starts a new session and repeats the calls, and their side effects.
+	Fork() Session
+	Close()
+}
+
+// A Result is what a call gave.
+type Result struct {
+	Text   string
+	Reward float64 // the reward function gets it in extra_info["tool_rewards"]
+	Failed bool    // the text says what went wrong
+	Done   bool    // the episode is over
+}
+
+// ErrTimeLimit is in the chain of the error of a call that took too long.
+var ErrTimeLimit = errors.New("the tool reached its time limit")
+
+// A Function is an environment of one tool that has no state. The model is told of its errors.
+type Function struct {
+	Schema json.RawMessage // as in [Environment.Tools]
+	Run    func(ctx context.Context, arguments json.RawMessage) (string, error)
+}
+
+// Tools implements [Environment].
+func (f Function) Tools() []json.RawMessage { return []json.RawMessage{f.Schema} }
+
+// Start implements [Environment].
+func (f Function) Start(context.Context, Task) (Session, error) { return functionSession(f), nil }
+
+type functionSession Function
+
+func (s functionSession) Call(ctx context.Context, tool string, arguments json.RawMessage) (Result, error) {
+	text, err := s.Run(ctx, arguments)
+	if err != nil {
+		return Failure(tool, err.Error()), ctx.Err()
+	}
+	return Result{Text: text}, nil
+}
+
+func (s functionSession) Fork() Session { return s }
+
+func (functionSession) Close() {}
+
+// Failure returns the result of a tool that has raised an error, in the words that models trained by verl know.
+func Failure(tool, cause string) Result {
+	return Result{Text: "Error executing tool '" + tool + "': " + cause, Failed: true}
+}

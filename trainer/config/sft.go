@@ -1,0 +1,113 @@
+package config
+
+import (
+	"errors"
+	"math"
+	"slices"
+	"strings"
+
+	"treepo/internal/options/dotted"
+)
+
+// SFT is supervised training on chats. [LoadSFT] reads it under verl's keys for that.
+type SFT struct {
+	Enable                 bool   `key:"enable" default:"false" help:"learn the assistant's turns of the chats in the data files, and sample nothing; treepo sft sets it"`
+	MessagesKey            string `key:"messages_key" default:"messages" help:"the column of chats"`
+	ToolsKey               string `key:"tools_key" default:"tools" help:"the column of each chat's tools, if it has any"`
+	EnableThinkingKey      string `key:"enable_thinking_key" default:"enable_thinking" help:"the column of that variable of the chat template"`
+	MaxLength              int    `key:"max_length" default:"1024" in:"[2,)" help:"most tokens in a chat"`
+	IgnoreInputIDsMismatch bool   `key:"ignore_input_ids_mismatch" default:"false" help:"accept a chat whose turns, as the model would see them, differ from the whole chat's rendering"`
+}
+
+// sftDefaults are those of verl's SFT trainer that differ from its RL trainer's, under the latter's keys.
+const sftDefaults = `
+sft.enable: true
+algorithm.adv_estimator: reinforce_plus_plus
+data.train_batch_size: 256
+data.max_prompt_length: ${sft.max_length}
+data.max_response_length: ${sft.max_length}
+actor_rollout_ref.actor.ppo_mini_batch_size: ${data.train_batch_size}
+actor_rollout_ref.actor.ppo_max_token_len_per_gpu: 8192
+actor_rollout_ref.actor.optim.lr: 1e-3
+trainer: {total_epochs: 4, seed: 1, experiment_name: sft, val_before_train: false}
+`
+
+// sftKey returns the RL trainer's name for a key of verl's SFT trainer, or "" if it changes no result.
+func sftKey(key string) string {
+	for _, pattern := range strings.Fields(
+		`engine engine.* profiler.* checkpoint.* optim _target_ defaults data.pad_mode
+		data.num_workers data.balance_dp_token data.use_shm trainer.profile_interval`) {
+		if dotted.Match(pattern, key) {
+			return ""
+		}
+	}
+	renamed := map[string]string{
+		"data.max_token_len_per_gpu": actor + "ppo_max_token_len_per_gpu",
+		"trainer.max_ckpt_to_keep":   "trainer.max_actor_ckpt_to_keep",
+	}
+	for _, f := range dotted.Fields(new(SFT)) {
+		renamed["data."+f.Key] = "sft." + f.Key
+	}
+	switch section, _, _ := strings.Cut(key, "."); {
+	case renamed[key] != "":
+		return renamed[key]
+	case section == "model":
+		return roles + key
+	case section == "optim":
+		return actor + key
+	}
+	return key
+}
+
+// LoadSFT is [Load] for the arguments of "treepo sft". As in verl, the last step always saves and validates.
+func LoadSFT(args []string) (c *Config, notices []string, err error) {
+	a, err := parseArguments(args)
+	var recipe []dotted.Setting
+	if err == nil && a.recipe != "" {
+		recipe, err = readRecipe(a.recipe)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	settings, _ := dotted.ParseYAML("the defaults", []byte(sftDefaults)) // a test loads them
+	unused := a.flags
+	for _, s := range append(recipe, a.overrides...) {
+		key := sftKey(s.Key)
+		if text, _ := dotted.Text(s.Value); key == "" || s.Key == "data.enable_thinking_default" && text == "none" {
+			unused = append(unused, s.Key)
+			continue
+		}
+		s.Key = strings.Replace(key, "data.enable_thinking_default",
+			"data.apply_chat_template_kwargs.enable_thinking", 1)
+		settings = append(settings, s)
+	}
+	c, idle, err := resolve(settings)
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, every := range []*int{&c.Trainer.SaveFreq, &c.Trainer.TestFreq} {
+		if *every <= 0 {
+			*every = math.MaxInt32
+		}
+	}
+	if unused := slices.Concat(unused, idle); len(unused) > 0 {
+		notices = append(notices, "these keys have no effect in this run: "+strings.Join(unused, ", "))
+	}
+	return c, append(notices, c.warnings()...), nil
+}
+
+func (c *Config) checkSFT() error {
+	r := &c.ActorRolloutRef.Rollout
+	switch {
+	case !c.SFT.Enable:
+	case c.UsesCritic() || c.UsesReference() || c.UsesPrime() || c.UsesRewardModel() || c.Distillation.Enabled ||
+		c.UsesAgentFunction() || c.Nano.Enable || len(r.Replicas) > 0 || c.Algorithm.FilterGroups.Enable:
+		return errors.New("sft.enable does not work with a critic, a KL term, a reward model, distillation, " +
+			"an agent, " +
+			"nano, replicas or the group filter; remove those, or use treepo sft")
+	case c.Data.Truncation == "middle":
+		return errors.New("data.truncation is middle, which supervised training does not have; " +
+			"use error, left or right")
+	}
+	return nil
+}

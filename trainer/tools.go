@@ -1,0 +1,228 @@
+package trainer
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/tidwall/gjson"
+
+	"treepo/engine"
+	"treepo/internal/data/dataset"
+	"treepo/internal/model/runner"
+	"treepo/internal/text"
+	"treepo/internal/train/tools"
+	"treepo/sampling"
+	"treepo/trainer/agent"
+	"treepo/trainer/config"
+	"treepo/tree"
+)
+
+const toolAgent = "tool_agent"
+
+// A toolbox is a run's tools. It opens them when a row first asks for them.
+type toolbox struct {
+	config  *config.Config
+	console *console
+	own     []agent.Environment // the caller's, or the nano task's
+
+	set *tools.Set
+	all []agent.Tool
+}
+
+func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }
+
+func (t *toolbox) close() {
+	if t.set != nil {
+		t.set.Close()
+	}
+}
+
+func (t *toolbox) open(ctx context.Context) (err error) {
+	if err := t.config.CheckTools(); err != nil {
+		return err
+	}
+	r := &t.config.ActorRolloutRef.Rollout
+	limit := seconds(r.MultiTurn.ToolTimeout)
+	t.set, err = tools.Open(ctx, tools.Options{
+		ConfigPath: r.MultiTurn.ToolConfigPath, FunctionPath: r.MultiTurn.FunctionToolPath, Python: r.Agent.Python,
+		Workers: r.Agent.NumWorkers, Limit: limit, MaxResultLength: r.MultiTurn.MaxToolResponseLength, Log: t.console,
+	})
+	if err != nil {
+		return err
+	}
+	for _, e := range t.own {
+		t.set.Environments = append(t.set.Environments, agent.Limited(e, limit))
+	}
+	t.all, err = agent.ToolsOf(t.set.Environments)
+	return err
+}
+
+func (t *toolbox) named() bool { return t.config.HasTools() || len(t.own) > 0 }
+
+// of returns the tools of a row: none, unless its agent is the tool agent.
+func (t *toolbox) of(ctx context.Context, task dataset.Task) ([]agent.Tool, error) {
+	byDefault := t.config.ActorRolloutRef.Rollout.Agent.DefaultAgentLoop
+	switch name := cmp.Or(gjson.GetBytes(task.ExtraInfo, "agent_name").Str, byDefault); {
+	case !t.named() && byDefault == toolAgent:
+		return nil, errors.New("agent.default_agent_loop is tool_agent, but there are no tools; " +
+			"set actor_rollout_ref.rollout.multi_turn.tool_config_path or function_tool_path")
+	case !t.named(), name == "single_turn_agent":
+		return nil, nil
+	case name != toolAgent:
+		return nil, task.At(fmt.Errorf("agent_name is %.60q; use tool_agent or single_turn_agent", name))
+	case task.Messages == nil && task.IDs == nil && !valueOf(t.config.Data.ApplyChatTemplate):
+		return nil, task.At(errors.New("the prompt is a text, so no chat template would show it the tools; " +
+			"give a list of messages, or set data.apply_chat_template=true"))
+	}
+	if t.set == nil {
+		if err := t.open(ctx); err != nil {
+			return nil, err
+		}
+	}
+	var selected []agent.Tool
+	for _, name := range gjson.GetBytes(task.ExtraInfo, "tool_selection").Array() {
+		i := slices.IndexFunc(t.all, func(tool agent.Tool) bool { return tool.Name == name.Str })
+		if i < 0 {
+			return nil, task.At(fmt.Errorf("extra_info.tool_selection has %.60s, which is no tool; remove it",
+				name.Raw))
+		}
+		selected = append(selected, t.all[i])
+	}
+	if selected == nil {
+		return t.all, nil
+	}
+	return selected, nil
+}
+
+func valueOf(b *bool) bool { return b != nil && *b }
+
+// A turnSampler is the actor, as the agent loop sees it.
+type turnSampler struct {
+	source  rolloutSource
+	folder  *runner.Folder
+	request engine.RolloutRequest // with no prompt and no tree
+	chat    text.ChatOptions
+}
+
+func (s turnSampler) Sample(
+	ctx context.Context, prompt []int32, shape tree.Options, seed int64,
+) (t tree.Tree, _ error) {
+	r := s.request
+	r.Prompts, r.Tree, r.Sampling.Seed = [][]int32{prompt}, shape, &seed
+	err := s.source.rollout(ctx, r, func(grown engine.Rollout) { t = grown.Tree })
+	return t, err
+}
+
+func (s turnSampler) Continuation(last int32, messages []byte) ([]int32, error) {
+	ids, err := s.folder.Tokenizer.Continuation(last, s.folder.EOS, messages, s.chat)
+	if err != nil {
+		return nil, badInputf("the results of tools cannot be added to a chat: %w", err)
+	}
+	return ids, nil
+}
+
+func (s turnSampler) Spell(ids []int32) []string { return s.folder.Tokenizer.Spell(ids, true) }
+
+// growEpisodes returns the tree of a prompt that has tools. request is that of the prompts that have none.
+func (c *collector) growEpisodes(
+	ctx context.Context, p *prompt, request engine.RolloutRequest, seed int64,
+) (*group, error) {
+	limits, shape, policy := &c.config.ActorRolloutRef.Rollout.MultiTurn, request.Tree, request.Tree.Policy()
+	model := turnSampler{c.source, c.folder, request, text.ChatOptions{Tools: agent.Schemas(p.tools)}}
+	if variables := c.config.Data.ApplyChatTemplateKwargs; variables != nil {
+		model.chat.Variables, _ = json.Marshal(variables) // the prompts were made with them
+	}
+	loop := agent.Loop{
+		Model: model, Tools: p.tools, Format: cmp.Or(limits.Format, string(c.folder.Tokenizer.Abilities().Format)),
+		MaxAssistantTurns: limits.MaxAssistantTurns, MaxUserTurns: limits.MaxUserTurns,
+		MaxParallelCalls: limits.MaxParallelCalls, MaxResultLength: limits.MaxToolResponseLength,
+		TruncateSide: limits.ToolResponseTruncateSide,
+		Share:        policy != nil && c.config.ActorRolloutRef.Rollout.InferMode == "tree",
+	}
+	if policy == nil {
+		policy = tree.Options{Growth: tree.Independent}.Policy()
+	}
+	shape, err := shape.ResolveFor(policy, math.MaxInt, 0)
+	if err != nil {
+		return nil, badInputf("among the keys under actor_rollout_ref.rollout, %w", err)
+	}
+	// Prompts under one seed must not share their environments' noise.
+	task := agent.Task{Seed: int64(sampling.RootKey(seed, p.ids) >> 11), ExtraInfo: p.task.ExtraInfo}
+	episodes, err := loop.Grow(ctx, p.ids, task, shape, policy)
+	if errors.Is(err, agent.ErrReplay) {
+		return nil, badInputf("%s: %w; make it follow its seed, or set actor_rollout_ref.rollout.infer_mode=vanilla",
+			p.where, err)
+	} else if err != nil {
+		return nil, err
+	}
+	g := newGroup(p, episodes.Tree)
+	g.tools = episodes.Counts
+	for i := range g.trajectories {
+		r := &g.trajectories[i]
+		r.outcome = &episodes.Outcomes[i]
+		if err := c.scoreEpisode(ctx, p, r); err != nil {
+			return nil, err
+		}
+	}
+	return g, nil
+}
+
+// scoreEpisode gives the reward what verl's gets: the whole response, and more in extra_info.
+func (c *collector) scoreEpisode(ctx context.Context, p *prompt, r *trajectory) error {
+	if !p.ruled {
+		return nil
+	}
+	own, info := *p, map[string]any{}
+	for name, value := range gjson.ParseBytes(p.task.ExtraInfo).Map() {
+		info[name] = json.RawMessage(value.Raw)
+	}
+	info["num_turns"], info["tool_rewards"] = r.outcome.NumTurns, append([]float64{}, r.outcome.ToolRewards...)
+	var err error
+	own.task.ExtraInfo, err = json.Marshal(info)
+	if err != nil {
+		return badInputf("%s: a tool's reward is not finite: %w", p.where, err)
+	}
+	results, err := c.score(ctx, &own, []string{r.Text})
+	if err == nil {
+		c.pay(r, results[0])
+	}
+	return err
+}
+
+// describeEpisodes adds the figures of a round's episodes, under a prefix. It returns the first failure that ended one.
+func (b batch) describeEpisodes(prefix string, m metrics) (lost error) {
+	var total agent.Counts
+	stats, ended := summary{}, 0
+	for _, g := range b {
+		total.Add(g.tools)
+		for _, r := range g.trajectories {
+			if o := r.outcome; o != nil {
+				stats.of("num_turns").add(float64(o.NumTurns))
+				stats.of("timing_s/agent_loop/generate_sequences").add(o.SamplingSeconds)
+				stats.of("timing_s/agent_loop/tool_calls").add(o.ToolSeconds)
+				lost, ended = cmp.Or(lost, o.Lost), ended+int(oneIf(o.Lost != nil))
+			}
+		}
+	}
+	if len(stats) == 0 {
+		return nil
+	}
+	for name, s := range stats {
+		if prefix == "" || name == "num_turns" {
+			m[prefix+name+"/mean"], m[prefix+name+"/min"], m[prefix+name+"/max"] = s.mean(), s.min, s.max
+		}
+	}
+	for name, count := range map[string]int{
+		"calls": total.Calls, "replayed_calls": total.Replayed, "failures": total.Failed, "timeouts": total.TimedOut,
+		"truncated": total.Truncated, "dropped_calls": total.Dropped, "lost_episodes": ended,
+	} {
+		m[prefix+"tools/"+name] += float64(count)
+	}
+	return lost
+}
