@@ -133,7 +133,8 @@ func TestAForkInsideAFullPageLeavesThatAsItIs(t *testing.T) {
 	parent.Release() // only the index and the child have the page now
 	copies, _ := child.Reserve(1, nil)
 	if child.Len() != 2 || len(copies) != 1 || copies[0].From != full || cache.InUse() != 1 {
-		t.Errorf("the child has %d positions and the copies %v, with %d pages in use", child.Len(), copies, cache.InUse())
+		t.Errorf("the child has %d positions and the copies %v, with %d pages in use",
+			child.Len(), copies, cache.InUse())
 	}
 	if found := cache.NewTable().Reuse(tokens); found != 4 {
 		t.Errorf("the index has %d positions", found)

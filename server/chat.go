@@ -19,7 +19,7 @@ func (s *Server) chat(c *fasthttp.RequestCtx) error {
 	if err := s.decode(c, &r, foreignField); err != nil {
 		return err
 	}
-	names := r.formatField.name(map[string]string{"prompt": "messages"})
+	names := r.blame(map[string]string{"prompt": "messages"})
 	if r.MaxCompletionTokens != nil {
 		r.MaxTokens, names["max_tokens"] = r.MaxCompletionTokens, "max_completion_tokens"
 	}

@@ -47,7 +47,7 @@ func (s *Server) completions(c *fasthttp.RequestCtx) error {
 		batch:    r.Prompt,
 		choices:  format.choices,
 	})
-	return renamed(err, r.formatField.name(map[string]string{}))
+	return renamed(err, r.blame(map[string]string{}))
 }
 
 type completionFormat struct {

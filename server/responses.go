@@ -20,7 +20,7 @@ func (s *Server) responses(c *fasthttp.RequestCtx) error {
 	if err != nil {
 		return err
 	}
-	names := chat.formatField.name(map[string]string{})
+	names := chat.blame(map[string]string{})
 	if len(names) > 0 {
 		names["structured_outputs"] = "text.format"
 	}

@@ -44,8 +44,8 @@ func (f formatField) constrain(p *sampling.Params) error {
 	return nil
 }
 
-// name says which field an error in the grammar is about.
-func (f formatField) name(names map[string]string) map[string]string {
+// blame says which field an error in the grammar is about.
+func (f formatField) blame(names map[string]string) map[string]string {
 	if kind := gjson.GetBytes(f.ResponseFormat, "type").Str; kind != "" && kind != "text" {
 		names["structured_outputs"] = "response_format"
 	}

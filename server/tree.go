@@ -19,7 +19,7 @@ func (s *Server) treeRollout(c *fasthttp.RequestCtx) error {
 	if err := r.constrain(&r.Params); err != nil {
 		return err
 	}
-	names := r.formatField.name(map[string]string{})
+	names := r.blame(map[string]string{})
 	if r.Messages != nil {
 		names["prompt"] = "messages"
 	}
