@@ -1,4 +1,4 @@
-# Sums of three or four numbers, which the nano model gets right only by calling a calculator for each step.
+# Sums of four numbers, which the nano model gets right only by calling a calculator for each step.
 # It needs no download.
 #
 #   treepo train calculator-nano
@@ -6,7 +6,7 @@
 nano:
   enable: true
   task: calculator
-  warmup_steps: 1000
+  warmup_steps: 600
   warmup_lr: 2e-3
 
 data:

@@ -43,12 +43,12 @@ func calculator() agent.Function {
 	}
 }
 
-// A sum is three or four terms of three digits. Its running total has three digits too.
+// A sum is four terms of three digits. Its running total has three digits too.
 type sum []int
 
 func drawSum(key sampling.Key) sum {
 	var s sum
-	for total, draw := 0, 1; len(s) < 3+int(2*key.Uniform(0)); draw++ {
+	for total, draw := 0, 1; len(s) < 4; draw++ {
 		term := 100 + int(900*key.Uniform(draw)) - total
 		if term >= 100 || term <= -100 {
 			s, total = append(s, term), total+term
@@ -76,7 +76,7 @@ func (s sum) demonstration(key sampling.Key) Demonstration {
 			*turn += openCall + step + closeCall + eosText
 			d.Parts = append(d.Parts, fmt.Sprintf("=%d;", total), "")
 		} else {
-			*turn += fmt.Sprintf("%s=%d;", step, total)
+			*turn += fmt.Sprintf("(%s) =%d;", step, total) // as long as a call, which makes the copying easy
 		}
 	}
 	d.Parts[len(d.Parts)-1] += fmt.Sprintf("#### %d%s", total, eosText)
