@@ -16,17 +16,28 @@ independent-node | entropy-node | adaptive-node) keys=(countdown-nano-trees "$gr
 calculator-chains) keys=(calculator-nano) ;;
 calculator-split) keys=(calculator-nano "$growth=split") ;;
 calculator-tree_grpo | calculator-arpo) keys=(calculator-nano "$growth=${scheme#*-}" algorithm.adv_estimator=node) ;;
+steps-grpo) keys=(arithmetic-smollm2-steps) ;;
+steps-adaptive) keys=(arithmetic-smollm2-steps "$growth=adaptive" algorithm.adv_estimator=node algorithm.node_prior=0) ;;
 *) echo "there is no scheme $scheme; see $0" >&2 && exit 2 ;;
 esac
-recipe=countdown-nano every=25
-[[ $scheme != calculator-* ]] || recipe=calculator-nano every=2 start=$work/calculator-seed-$seed
 
 [ ! -f "$folder.done" ] || exit 0
 mkdir -p "$work"
 export GOMAXPROCS=1
 common=("trainer.seed=$seed" trainer.threads=1)
-[ -d "$start/warm_start" ] || "$treepo" train "$recipe" "${common[@]}" "trainer.default_local_dir=$start" trainer.val_only=true
+
+# warm_start RECIPE makes the one that a seed's runs share.
+warm_start() {
+  [ -d "$start/warm_start" ] || "$treepo" train "$1" "${common[@]}" "trainer.default_local_dir=$start" trainer.val_only=true
+  keys+=("actor_rollout_ref.model.path=$start/warm_start")
+}
+
+case $scheme in
+steps-*) ;; # it reads data/steps, as its recipe says
+calculator-*) start=$work/calculator-seed-$seed && warm_start calculator-nano ;;
+*) keys=(trainer.test_freq=25 "${keys[@]}") && warm_start countdown-nano ;;
+esac
 rm -rf "$folder"
-"$treepo" train "trainer.test_freq=$every" "${keys[@]}" "${common[@]}" "trainer.default_local_dir=$folder" trainer.save_freq=-1 \
-  "actor_rollout_ref.model.path=$start/warm_start" actor_rollout_ref.actor.optim.lr_scheduler_type=constant 2>"$folder.log"
+"$treepo" train "${keys[@]}" "${common[@]}" "trainer.default_local_dir=$folder" trainer.save_freq=-1 \
+  actor_rollout_ref.actor.optim.lr_scheduler_type=constant 2>"$folder.log"
 touch "$folder.done"

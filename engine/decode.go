@@ -21,6 +21,9 @@ type decode struct {
 	banned []int32               // the last sample's
 	drawn  []device.SampleResult // of the first branches, while the others wait for a step with room
 
+	drafts      []int32                // of the last step that had any
+	afterDrafts []device.SampleRequest // one for each
+
 	// Of a streamed answer: the bytes of text that have gone out, and the code points so far.
 	sent, offset int
 }
@@ -52,7 +55,7 @@ func (d *decode) makeRoom() {
 // fork returns a copy with no branches, which goes on independently.
 func (d *decode) fork() *decode {
 	c := *d
-	c.banned, c.drawn = nil, nil
+	c.banned, c.drawn, c.drafts, c.afterDrafts = nil, nil, nil, nil
 	p, s := &c.path, &c.segment
 	p.tokens, p.text, p.seen = slices.Clip(p.tokens), slices.Clip(p.text), slices.Clone(p.seen)
 	s.TokenIDs = slices.Clip(s.TokenIDs)

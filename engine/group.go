@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"treepo/kvcache"
+	"treepo/sampling"
 	"treepo/tree"
 )
 
@@ -14,6 +15,7 @@ type group struct {
 	index         int // of the prompt
 	seed          int64
 	prompt        []int32
+	promptKey     sampling.Key  // the same under any seed
 	machine       *tree.Machine // TreePO's or plain sampling's; or nil
 	grower        *tree.Grower  // in its place, a policy's
 	budget        int           // the most tokens in a response; 0 if nothing is to be generated

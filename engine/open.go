@@ -64,6 +64,7 @@ func (o Options) validate() error {
 		{"max_model_len", int64(o.MaxModelLen), 1 << 24},
 		{"max_position_embeddings", int64(o.MaxPositionEmbeddings), 1 << 24},
 		{"max_num_seqs", int64(o.MaxNumSeqs), 1 << 16}, {"prefill_chunk", int64(o.PrefillChunk), 1 << 16},
+		{"speculative_tokens", int64(o.SpeculativeTokens), 64},
 	} {
 		if n.value < 0 || n.value > n.most {
 			return sampling.Invalid(n.field, "is %d; use 1 to %d, or 0 for the default", n.value, n.most)
@@ -168,6 +169,12 @@ func (e *Engine) makeCache(o Options, d device.Device) (err error) {
 		return badModel{err}
 	}
 	e.scheduler = newScheduler(pages, o.MaxNumSeqs, o.PrefillChunk)
+	if o.SpeculativeTokens > 0 {
+		e.scheduler.drafting = drafting{newNgrams(), o.SpeculativeTokens, freeRowsOnCPU}
+		if onGPU {
+			e.scheduler.freeRows = freeRowsOnGPU
+		}
+	}
 	e.info.OnGPU, e.info.CacheMemory = onGPU, Bytes(int64(pages)*pageBytes)
 	return nil
 }

@@ -19,6 +19,7 @@ type Options struct {
 	MaxPositionEmbeddings int     `json:"max_position_embeddings" help:"the model's context, in place of that in its config.json; 0 keeps that"`
 	MaxNumSeqs            int     `json:"max_num_seqs" help:"most sequences in a step; 0 takes 256, or 512 on a GPU"`
 	PrefillChunk          int     `json:"prefill_chunk" help:"most prompt tokens in a step; 0 takes 512, or 2048 on a GPU"`
+	SpeculativeTokens     int     `json:"speculative_tokens" help:"most draft tokens for a sequence in a step that has rows to spare; they change no result; 0 is off"`
 
 	// Progress gets download progress and notices. Nil is silent.
 	Progress io.Writer `json:"-"`

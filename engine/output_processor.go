@@ -44,6 +44,9 @@ func (p *outputProcessor) Process(
 }
 
 func (o *output) process(results []device.SampleResult) error {
+	if o.drafts > 0 {
+		return o.work.(*decode).verify(o, results, processToken)
+	}
 	if err := fault(results); err != nil {
 		return err
 	}

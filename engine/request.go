@@ -45,6 +45,7 @@ func newRequest(r *rules, prompts [][]int32, seed *int64) *request {
 	req := &request{rules: r, submitted: time.Now(), unfinished: len(prompts)}
 	for i, own := range sampling.Seeds(seed, prompts) {
 		g := &group{request: req, index: i, seed: own, cost: len(prompts[i]), prompt: slices.Clone(prompts[i])}
+		g.promptKey = sampling.RootKey(0, g.prompt)
 		req.groups = append(req.groups, g)
 	}
 	return req

@@ -12,6 +12,7 @@ import (
 // Groups come in order of virtual finish time, for rows and for pages, so the first sequence always moves.
 type scheduler struct {
 	pages, maxSequences, prefillChunk int
+	drafting
 
 	cache       *kvcache.Cache
 	groups      []*group // by virtual finish time
@@ -85,7 +86,7 @@ func (s *scheduler) Scheduled() []scheduledSeq { return s.scheduled }
 // fill goes through the sequences in order, until the step or the cache is full. The
 // rows of a tree come together, so that attention reads their shared pages once.
 func (s *scheduler) fill() {
-	slots, chunk := s.maxSequences, s.prefillChunk
+	slots, chunk, draftsEach := s.maxSequences, s.prefillChunk, s.draftsEach()
 	for index, g := range s.groups {
 		for _, seq := range g.sequences {
 			if slots == 0 {
@@ -114,7 +115,12 @@ func (s *scheduler) fill() {
 			if left > 0 && !s.makeRoom(index, seq, left, spare) {
 				return
 			}
-			s.schedule(scheduledSeq{sequence: seq, request: g.request, rows: rows, slots: own})
+			drafts := 0
+			if left == 1 {
+				drafts = s.draft(seq, min(draftsEach, chunk))
+				chunk -= drafts
+			}
+			s.schedule(scheduledSeq{sequence: seq, request: g.request, rows: rows, drafts: drafts, slots: own})
 		}
 	}
 }
@@ -145,7 +151,7 @@ func (s *scheduler) makeRoom(index int, seq *sequence, tokens, spare int) bool {
 func (s *scheduler) schedule(seq scheduledSeq) {
 	b := &s.batch
 	if seq.rows > 0 {
-		s.copies, _ = seq.table.Reserve(seq.rows, s.copies)
+		s.copies, _ = seq.table.Reserve(seq.rows+seq.drafts, s.copies)
 	}
 	tokens, table, firstSample := seq.tokens(), int32(len(b.Pages)), seq.firstSample()
 	b.Pages = append(b.Pages, seq.table.Pages()...)
@@ -159,6 +165,9 @@ func (s *scheduler) schedule(seq scheduledSeq) {
 			}
 		}
 		b.Rows = append(b.Rows, device.Row{Token: tokens[position], Position: int32(position), Table: table})
+	}
+	if seq.drafts > 0 {
+		s.scheduleDrafts(&seq, table)
 	}
 	seq.ran = true
 	s.scheduled = append(s.scheduled, seq)
@@ -174,6 +183,8 @@ func (s *scheduler) Advance(outputs []output) {
 		s.stats.GeneratedTokens += int64(o.generated)
 		if o.err != nil {
 			o.request.fail(o.err)
+		} else if s.drafter != nil {
+			s.observe(&o)
 		}
 		for _, d := range o.forks {
 			o.sequence.forks = append(o.sequence.forks, &sequence{work: d, table: o.table.Fork(), ran: true})

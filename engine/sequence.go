@@ -59,6 +59,7 @@ type scheduledSeq struct {
 	*sequence
 	request       *request
 	rows, samples int
+	drafts        int // further rows
 	slots         int // of the limit on sequences
 }
 

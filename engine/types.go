@@ -121,6 +121,9 @@ type Stats struct {
 	CacheQueries     int64 // prompt tokens sought in the prefix cache
 	CacheHits        int64 // and found there
 	Preemptions      int64
+	Drafts           int64 // times that a sequence had draft tokens in a step
+	DraftTokens      int64
+	AcceptedTokens   int64 // of those
 }
 
 // Info describes the open model and where it runs.

@@ -160,7 +160,7 @@ func (s *Server) newRecording(c *fasthttp.RequestCtx, r *chatRequest) (*recordin
 	if *r.MaxTokens < 1 {
 		return nil, sampling.Invalid("max_tokens", "is %d, which leaves nothing to record; raise it", *r.MaxTokens)
 	}
-	seed, err := e.Begin(&rec.call, *r.MaxTokens)
+	seed, err := e.Begin(&rec.call)
 	if err != nil {
 		return nil, sampling.Invalid("prompt", "%v", err)
 	}

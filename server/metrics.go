@@ -103,6 +103,12 @@ func registerStats(with promauto.Factory, e *engine.Engine) {
 	counter("vllm:num_preemptions_total", "Sequences that gave up their pages to others.", func(s engine.Stats) int64 {
 		return s.Preemptions
 	})
+	counter("vllm:spec_decode_num_drafts_total", "Times that a sequence had draft tokens in a step.",
+		func(s engine.Stats) int64 { return s.Drafts })
+	counter("vllm:spec_decode_num_draft_tokens_total", "Draft tokens.",
+		func(s engine.Stats) int64 { return s.DraftTokens })
+	counter("vllm:spec_decode_num_accepted_tokens_total", "Draft tokens that were then drawn.",
+		func(s engine.Stats) int64 { return s.AcceptedTokens })
 	counter("treepo:tree_trajectory_tokens_total", "Tokens of finished trees, each trajectory in full.",
 		func(s engine.Stats) int64 { return s.TrajectoryTokens })
 	counter("treepo:tree_saved_tokens_total", "Trajectory tokens that sharing made free.", func(s engine.Stats) int64 {

@@ -103,7 +103,8 @@ func TestAConstrainedRunHasNoGap(t *testing.T) {
 	base := tiny(t).with(`A.rollout.structured_outputs.regex="[a-z]{0,4}#### [12]"`, "A.actor.entropy_coeff=0.1",
 		"A.actor.use_kl_loss=true", "A.rollout.temperature=0.8")
 	for _, keys := range []setup{
-		{}, {"A.rollout.tree_growth=entropy"}, {"A.rollout.infer_mode=tree", "A.rollout.tree_max_token_per_step=3"},
+		{}, {"A.rollout.tree_growth=entropy", "algorithm.adv_estimator=gae"},
+		{"A.rollout.infer_mode=tree", "A.rollout.tree_max_token_per_step=3"},
 	} {
 		s := base.with(keys...).anew(t)
 		s.run(t)

@@ -52,6 +52,9 @@ func (t *Trainer) begin() error {
 	if err := t.reporter.start(t.state, t.checkpointer.continuing); err != nil {
 		return err
 	}
+	if !t.config.Trainer.ValOnly {
+		t.checkpointer.checkDisk(t.state.Step, t.steps)
+	}
 	switch run := &t.config.Trainer; {
 	case run.ValOnly:
 	case t.finished():

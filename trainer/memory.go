@@ -122,7 +122,7 @@ func newPlan(c *config.Config, specs []*roleSpec, sizes device.Sizes, limit int6
 	p.engine = engine.Options{
 		Device: c.Trainer.Device, Threads: c.Trainer.Threads, MaxModelLen: cmp.Or(rollout.MaxModelLen, longest),
 	}
-	p.engine.MaxNumSeqs = sizes.Sequences
+	p.engine.MaxNumSeqs, p.engine.SpeculativeTokens = sizes.Sequences, rollout.SpeculativeTokens
 	p.engine.MaxPositionEmbeddings = c.ActorRolloutRef.Model.MaxPositionEmbeddings
 	pages := (p.engine.MaxModelLen + device.PageSize - 1) / device.PageSize
 	onePath := product(pages, int(sizes.PageBytes(m.CacheShape)))

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -31,6 +32,12 @@ func newEvalRecipe(o *evalOptions, model *engine.Options, flags *pflag.FlagSet) 
 	c, _, err := loadConfig(o.Set, "")
 	if err != nil {
 		return nil, mistake{err}
+	}
+	rollout := &c.ActorRolloutRef.Rollout
+	_, params := c.ValSampling()
+	if c.UsesAgentFunction() || rollout.Agent.DefaultAgentLoop == "tool_agent" || params.StructuredOutputs != nil {
+		return nil, mistake{errors.New("--set asks for an agent or for structured outputs, which eval does not run; " +
+			"use treepo train with trainer.val_only=true")}
 	}
 	c.Rewards.Log = os.Stderr
 	r := &evalRecipe{Config: c, given: c.Given(), byFlag: map[string]bool{}}

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -9,8 +8,6 @@ import (
 
 	"treepo/internal/options/dotted"
 	"treepo/internal/text/toolcall"
-	"treepo/sampling"
-	"treepo/trainer/objective"
 	"treepo/tree"
 )
 
@@ -36,56 +33,6 @@ type Agent struct {
 	FunctionPath     string  `key:"function.path" path:"true" help:"a Python file whose function runs an agent against a base URL, for each episode"`
 	FunctionName     string  `key:"function.name" default:"run" help:"that function"`
 	FunctionTimeout  float64 `key:"function.timeout" default:"600" in:"(0,1000000]" help:"seconds after which its episode counts as lost"`
-}
-
-// StructuredOutputs constrain every response, in training and in validation.
-type StructuredOutputs struct {
-	JSON   string   `key:"json" help:"a JSON Schema, as a text"`
-	Regex  string   `key:"regex" help:"a regular expression that the whole response matches"`
-	Choice []string `key:"choice" help:"the texts that a response may be"`
-}
-
-func (s StructuredOutputs) params() *sampling.StructuredOutputs {
-	o := &sampling.StructuredOutputs{Regex: s.Regex}
-	if s.JSON != "" {
-		o.JSON, _ = json.Marshal(s.JSON)
-	}
-	if len(s.Choice) > 0 {
-		o.Choice = s.Choice
-	}
-	if o.IsZero() {
-		return nil
-	}
-	return o
-}
-
-// Distillation is on-policy: a frozen teacher scores the actor's own samples.
-type Distillation struct {
-	Enabled           bool    `key:"enabled" default:"false" help:"add KL from a teacher to the loss"`
-	TeacherPath       string  `key:"teacher_models.teacher_model.model_path" path:"true" help:"a model with the actor's tokenizer"`
-	LossMode          string  `key:"distillation_loss.loss_mode" default:"k3" help:"the estimator, named as in kl_loss_type"`
-	UsePolicyGradient bool    `key:"distillation_loss.use_policy_gradient" default:"false" help:"take minus the estimate as each token's advantage, in place of differentiating it"`
-	UseTaskRewards    bool    `key:"distillation_loss.use_task_rewards" default:"true" help:"keep the policy's own loss too"`
-	Coef              float64 `key:"distillation_loss.distillation_loss_coef" default:"1.0" help:"weight of the distillation loss beside that"`
-	LossMaxClamp      float64 `key:"distillation_loss.loss_max_clamp" unset:"0" help:"bounds each token's estimate, on both sides"`
-	ClipRatioLow      float64 `key:"distillation_loss.clip_ratio_low" default:"0.2" help:"the policy gradient's ratio is clipped at 1 minus this"`
-	ClipRatioHigh     float64 `key:"distillation_loss.clip_ratio_high" default:"0.2" help:"and at 1 plus this"`
-}
-
-// Loss returns the term that a valid config adds, or nil.
-func (d Distillation) Loss() *objective.Distillation {
-	if !d.Enabled {
-		return nil
-	}
-	loss := &objective.Distillation{MaxClamp: d.LossMaxClamp, Coef: d.Coef, Alone: !d.UseTaskRewards}
-	loss.KL, _ = objective.ParseKL(d.LossMode)
-	if d.UsePolicyGradient {
-		loss.Surrogate = &objective.Policy{ClipLow: d.ClipRatioLow, ClipHigh: d.ClipRatioHigh, ClipC: 3}
-	}
-	if loss.Alone {
-		loss.Coef = 1
-	}
-	return loss
 }
 
 // HasTools reports whether a run names any. A row's agent_name may still leave them unused.
@@ -154,37 +101,6 @@ func (c *Config) checkAgents() error {
 		return errors.Join(problems...)
 	case r.Agent.DefaultAgentLoop == "tool_agent":
 		return c.CheckTools()
-	}
-	return nil
-}
-
-func (c *Config) checkDistillation() error {
-	const loss = "distillation.distillation_loss."
-	d := &c.Distillation
-	_, err := objective.ParseKL(d.LossMode)
-	switch {
-	case !d.Enabled:
-	case d.LossMode == "forward_kl_topk":
-		return errors.New(loss + "loss_mode is forward_kl_topk, which treepo does not support; use k3, or k1 with " +
-			"use_policy_gradient=true")
-	case err != nil:
-		return fmt.Errorf("%sloss_mode: %w", loss, err)
-	case (d.LossMode == "k1" || d.LossMode == "kl") && !d.UsePolicyGradient:
-		return errors.New(loss + "loss_mode is k1, whose derivative says nothing of the teacher; " +
-			"set use_policy_gradient=true, or use k3")
-	case min(d.LossMaxClamp, d.ClipRatioLow, d.ClipRatioHigh, d.Coef) < 0:
-		return errors.New("a number under " + loss[:len(loss)-1] + " is negative; use 0 or more")
-	case d.TeacherPath == "":
-		return errors.New("distillation.enabled needs distillation.teacher_models.teacher_model.model_path; " +
-			"give the one teacher there")
-	}
-	for _, s := range c.given {
-		otherTeacher := dotted.Match("distillation.teacher_models.*.model_path", s.Key) &&
-			!strings.Contains(s.Key, ".teacher_model.")
-		otherLoss := s.Key == loss+"policy_loss_mode" && s.Value != "vanilla"
-		if d.Enabled && s.Value != nil && (otherTeacher || otherLoss) {
-			return fmt.Errorf("%s is not supported: treepo has one teacher, and PPO's surrogate; remove it", s.Key)
-		}
 	}
 	return nil
 }

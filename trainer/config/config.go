@@ -140,6 +140,8 @@ type Rollout struct {
 	Replicas      []string  `key:"replicas" help:"addresses of treepo servers of the same model, which then grow the trees"`
 	ValKwargs     ValKwargs `key:"val_kwargs"`
 
+	SpeculativeTokens int `key:"speculative_tokens" default:"0" in:"[0,64]" help:"most draft tokens for a sequence in a step that has rows to spare; they change no result"`
+
 	MultiTurn         MultiTurn         `key:"multi_turn"`
 	Agent             Agent             `key:"agent"`
 	StructuredOutputs StructuredOutputs `key:"structured_outputs"`

@@ -1,6 +1,8 @@
 package config
 
 import (
+	"encoding/json"
+
 	"treepo/sampling"
 	"treepo/tree"
 )
@@ -69,4 +71,25 @@ func (r *Rollout) params(sample bool, temperature, topP float64, topK int) sampl
 	p.IgnoreEOS, p.LogprobsMode = r.IgnoreEOS, sampling.Tempered
 	p.StructuredOutputs = r.StructuredOutputs.params()
 	return p
+}
+
+// StructuredOutputs constrain every response, in training and in validation.
+type StructuredOutputs struct {
+	JSON   string   `key:"json" help:"a JSON Schema, as a text"`
+	Regex  string   `key:"regex" help:"a regular expression that the whole response matches"`
+	Choice []string `key:"choice" help:"the texts that a response may be"`
+}
+
+func (s StructuredOutputs) params() *sampling.StructuredOutputs {
+	o := &sampling.StructuredOutputs{Regex: s.Regex}
+	if s.JSON != "" {
+		o.JSON, _ = json.Marshal(s.JSON)
+	}
+	if len(s.Choice) > 0 {
+		o.Choice = s.Choice
+	}
+	if o.IsZero() {
+		return nil
+	}
+	return o
 }

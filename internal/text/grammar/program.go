@@ -39,6 +39,7 @@ type expr func(next int32) int32
 type builder struct {
 	program program
 	rules   map[string]int32
+	parsed  int // instructions of regular expressions, which count against the limit too
 	err     error
 }
 
@@ -55,7 +56,7 @@ func (b *builder) fail(format string, args ...any) expr {
 }
 
 func (b *builder) emit(i instruction) int32 {
-	if len(b.program) == maxInstructions {
+	if len(b.program)+b.parsed >= maxInstructions {
 		b.fail("needs over %d states; lower or remove its largest bounds, such as maxLength", maxInstructions)
 	}
 	if b.err != nil {

@@ -52,6 +52,7 @@ func (b *builder) pattern(p pattern) expr {
 		return b.fail("has the regular expression %.80q: %.200v; use RE2's syntax, which cannot look around",
 			p.source, err)
 	}
+	b.parsed += len(regex.Inst)
 	return func(next int32) int32 {
 		written, todo := map[place]int32{}, []place(nil)
 		visit := func(at place) int32 {

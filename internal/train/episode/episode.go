@@ -35,11 +35,12 @@ type Episode struct {
 	calls     []*Call
 	byHistory map[History]*Call // the history that ends with the call's reply
 	asked     map[sampling.Key]int
-	tokens    int
+	begun     int // calls
+	tokens    int // in their prompts
 }
 
-// maxTokens bounds those of an episode's calls, each with its whole prompt.
-const maxTokens = 1 << 22
+// An episode has at most so many calls, whose prompts have at most so many tokens in all.
+const maxCalls, maxTokens = 1 << 10, 1 << 22
 
 // A Call is a prompt, and what the model wrote after it.
 type Call struct {
@@ -99,13 +100,14 @@ func (e *Episode) Find(context string, messages []byte) (h History, parent *Call
 }
 
 // Begin takes room for a call whose prompt is set, and returns its seed. A repeated prompt gets another.
-func (e *Episode) Begin(c *Call, maxResponse int) (seed int64, err error) {
+func (e *Episode) Begin(c *Call) (seed int64, err error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.tokens+len(c.Prompt) > maxTokens {
-		return 0, fmt.Errorf("would take the episode's calls past %d tokens; close it, and open another", maxTokens)
+	if e.begun == maxCalls || e.tokens+len(c.Prompt) > maxTokens {
+		return 0, fmt.Errorf("would take the episode past %d calls, or its prompts past %d tokens; "+
+			"close it, and open another", maxCalls, maxTokens)
 	}
-	e.tokens += len(c.Prompt) + min(maxResponse, 1024)
+	e.begun, e.tokens = e.begun+1, e.tokens+len(c.Prompt)
 	prompt := sampling.RootKey(e.Seed, c.Prompt)
 	c.key = prompt.Child(e.asked[prompt])
 	e.asked[prompt]++

@@ -78,6 +78,9 @@ func (l *Learner) Base() *Learner {
 	}
 }
 
+// Trained returns the number of weights that the role trains.
+func (l *Learner) Trained() int64 { return l.elements }
+
 // Headless reports whether the folder lacked the scalar head. Unless the role is frozen, that has been drawn.
 func (l *Learner) Headless() bool { return l.weights.Headless() }
 
@@ -118,7 +121,11 @@ func (l *Learner) eachBatch(
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		if err := run(l.packer.pack(trees, pieces, temperature)); err != nil {
+		batch := l.packer.pack(trees, pieces, temperature)
+		for i := 0; l.config.Scalar && i < len(batch.SampleRequests); i++ {
+			batch.SampleRequests[i].Mask = nil // it is over the actor's vocabulary
+		}
+		if err := run(batch); err != nil {
 			return err
 		}
 	}

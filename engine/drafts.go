@@ -1,0 +1,146 @@
+package engine
+
+import (
+	"math"
+	"slices"
+
+	"treepo/internal/device"
+	"treepo/tree"
+)
+
+// Speculative decoding. A step runs a path's last token and its drafts as so many rows, and each row draws with the
+// random number of its own position. The draws are kept up to the first that differs from its draft. So each kept one
+// had the true prefix, and the tokens are those of plain decoding.
+
+// drafting is the scheduler's part in that.
+type drafting struct {
+	drafter   drafter // or nil
+	maxDrafts int     // for a sequence in a step
+	freeRows  int     // a step takes about as long with so many rows as with one
+}
+
+const freeRowsOnCPU, freeRowsOnGPU = 8, 64
+
+// promptProbability stands for that of a token in a prompt, which was not drawn.
+const promptProbability = 0.6
+
+// draftsEach returns how many rows the next step can spare for each sequence.
+func (s *scheduler) draftsEach() int {
+	if s.drafter == nil {
+		return 0
+	}
+	sequences := 0
+	for _, g := range s.groups {
+		sequences += len(g.sequences)
+		if sequences >= s.freeRows || len(g.sequences) > 0 && g.forks == nil { // a prefill fills the step
+			return 0
+		}
+	}
+	return min(s.maxDrafts, (s.freeRows-sequences)/max(sequences, 1))
+}
+
+// draft adds rows after a sequence's one, as far as there are pages that no other needs. It returns their number.
+func (s *scheduler) draft(seq *sequence, most int) int {
+	d, ok := seq.work.(*decode)
+	if !ok || len(d.branches) > 1 || most == 0 || seq.table.Needs(1+most)+len(s.scheduled) > s.cache.Available() {
+		return 0
+	}
+	length := len(d.path.response())
+	most = min(most, d.branches[0].End-length-1)
+	if d.machine != nil && d.machine.ForceAt() >= length {
+		most = min(most, d.machine.ForceAt()-length-1) // whether an answer is forced there depends on the text
+	}
+	if most <= 0 || len(d.path.tagLeft) > 0 {
+		return 0
+	}
+	d.drafts = s.drafter.propose(d.drafts[:0], d.promptKey, d.path.tokens, most)
+	d.prepareDrafts()
+	return len(d.drafts)
+}
+
+// prepareDrafts makes the sample request after each draft token, and drops the drafts from one that cannot be drawn.
+func (d *decode) prepareDrafts() {
+	rules, p := d.request.rules, d.path
+	d.afterDrafts = d.afterDrafts[:0]
+	var mask []uint32
+	var err error
+	if p.parsed != nil {
+		mask, err = rules.grammar.Mask(p.parsed)
+	}
+	for _, id := range d.drafts {
+		if err != nil || mask != nil && mask[id/32]>>(id%32)&1 == 0 ||
+			slices.Contains(rules.eos, id) || slices.Contains(rules.stopIDs, id) {
+			break
+		}
+		p.seen = slices.Clone(p.seen)
+		p.append(id) // into the room after the path's own tokens
+		if p.parsed != nil {
+			mask, err = rules.grammar.Mask(p.parsed)
+		}
+		if err == nil {
+			r := rules.sample
+			r.Mask, r.Banned, r.Seen = mask, rules.banned(nil, p.response()), p.seen
+			r.Uniform = tree.Uniform(d.branches, 0, len(p.response()))
+			d.afterDrafts = append(d.afterDrafts, r)
+		}
+	}
+	d.drafts = d.drafts[:len(d.afterDrafts)]
+}
+
+// scheduleDrafts adds the rows of a sequence's drafts, after its own.
+func (s *scheduler) scheduleDrafts(seq *scheduledSeq, table int32) {
+	b, d := &s.batch, seq.work.(*decode)
+	for i, id := range d.drafts {
+		d.afterDrafts[i].Row = int32(len(b.Rows))
+		b.Rows = append(b.Rows, device.Row{Token: id, Position: int32(len(d.path.tokens) + i), Table: table})
+	}
+	b.SampleRequests = append(b.SampleRequests, d.afterDrafts...)
+	seq.samples += seq.drafts
+	s.stats.Drafts++
+	s.stats.DraftTokens += int64(seq.drafts)
+}
+
+// verify takes the draws that had the true prefix. The rows of the others are not committed.
+func (d *decode) verify(o *output, results []device.SampleResult, extend func(*decode, *device.SampleResult)) error {
+	for i := range results {
+		if err := fault(results[i : i+1]); err != nil {
+			return err
+		}
+		extend(d, &results[i])
+		o.rows, o.generated, o.finished = i+1, i+1, d.ended
+		if d.ended || i == len(d.drafts) || results[i].Token != d.drafts[i] {
+			break
+		}
+	}
+	return nil
+}
+
+// observe tells the drafter of what a step gave a sequence.
+func (s *scheduler) observe(o *output) {
+	switch w := o.work.(type) {
+	case *prefill:
+		for end := 2; o.finished && w.budget > 0 && end <= len(w.prompt); end++ {
+			s.drafter.observe(w.promptKey, w.prompt[:end], promptProbability)
+		}
+	case *decode:
+		if o.drafts > 0 {
+			s.stats.AcceptedTokens += int64(o.generated - 1)
+			s.observeLast(w, o.generated)
+		} else if o.generated > 0 {
+			s.observeLast(w, 1)
+		}
+		for _, fork := range o.forks {
+			s.observeLast(fork, 1)
+		}
+	}
+}
+
+func (s *scheduler) observeLast(d *decode, count int) {
+	for back := count - 1; back >= 0; back-- {
+		probability := 1.0
+		if d.request.rules.sample.Temperature > 0 {
+			probability = math.Exp(float64(d.segment.Logprobs[len(d.segment.Logprobs)-1-back]))
+		}
+		s.drafter.observe(d.promptKey, d.path.tokens[:len(d.path.tokens)-back], float32(probability))
+	}
+}
