@@ -101,7 +101,8 @@ func (b *builder) anyOf(choices ...expr) expr {
 	return func(next int32) int32 {
 		first := failPC
 		for _, choice := range choices {
-			if pc := choice(next); first == failPC {
+			pc := choice(next)
+			if first == failPC {
 				first = pc
 			} else {
 				first = b.split(first, pc)

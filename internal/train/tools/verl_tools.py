@@ -148,5 +148,5 @@ async def handle(tool: str = "", arguments: Any = None, info: Any = None, state:
     return json.dumps({"text": text, "reward": reward, "failed": failed, "state": state}, allow_nan=False)
 
 
-settings = json.loads(os.environ.pop("TREEPO_TOOLS"))
+settings = json.loads(os.environb.pop(b"TREEPO_TOOLS"))  # UTF-8, whatever the locale
 tools = load()
