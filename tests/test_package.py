@@ -59,7 +59,8 @@ def test_errors_name_their_cause(server, tmp_path):
 def test_a_server_ends_with_the_process_that_started_it(tiny):
     script = "import os, sys, treepo; s = treepo.Server(sys.argv[1]); print('up', flush=True); os._exit(0)"
     # The server shares that stdout, so this returns only when it has ended too.
-    assert subprocess.run([sys.executable, "-c", script, tiny[0]], stdout=subprocess.PIPE, timeout=600).stdout == b"up\n"
+    result = subprocess.run([sys.executable, "-c", script, tiny[0]], stdout=subprocess.PIPE, timeout=600)
+    assert result.stdout == b"up\n"
 
 
 def test_transformers_reads_a_batch_as_it_is(server, tiny):

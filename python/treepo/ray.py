@@ -3,7 +3,7 @@
 import logging
 import random
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -65,7 +65,7 @@ class Pool:
         if not num_gpus:
             flags = {"device": "cpu", "threads": max(1, int(num_cpus))} | flags
         remote: Any = ray.remote(num_cpus=num_cpus, num_gpus=num_gpus, scheduling_strategy="SPREAD")(_Replica)
-        self._create = lambda: remote.remote(str(model), flags)
+        self._create: Callable[[], Any] = lambda: remote.remote(str(model), flags)
         self._max_restarts = max_restarts
         self._slots = [_Slot(self._create()) for _ in range(replicas)]
         self._stored: dict[str, list[Any]] = {}  # the parts of the last model, and of the last adapter

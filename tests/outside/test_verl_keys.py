@@ -50,6 +50,8 @@ def test_every_default_is_accepted(treepo, tmp_path, version):
         assert [text for text in refusals if text] == []
 
 
-@pytest.mark.parametrize("launch", [one for one in LAUNCHES if one.get("needs") in (None, "agents")], ids=lambda one: one["name"])
+@pytest.mark.parametrize(
+    "launch", [one for one in LAUNCHES if one.get("needs") in (None, "agents")], ids=lambda one: one["name"]
+)
 def test_a_launch_is_accepted(treepo, launch):
     assert refusal(treepo, *launch["args"]) == ""

@@ -73,7 +73,7 @@ def function_tool(name: Any = None, *, schema: dict[str, Any] | None = None) -> 
 
 def stand_in_for_verl() -> None:
     schemas = ["Tool", "", "Parameters", "Property"]
-    for name, members in {
+    modules: dict[str, dict[str, Any]] = {
         "verl": {},
         "verl.utils": {},
         "verl.utils.rollout_trace": {"rollout_trace_op": lambda function: function},
@@ -81,7 +81,8 @@ def stand_in_for_verl() -> None:
         "verl.tools.base_tool": {"BaseTool": BaseTool, "OpenAIFunctionToolSchema": Fields},
         "verl.tools.schemas": {"ToolResponse": ToolResponse} | {f"OpenAIFunction{s}Schema": Fields for s in schemas},
         "verl.tools.function_tool": {"function_tool": function_tool, "FUNCTION_TOOL_REGISTRY": registry},
-    }.items():
+    }
+    for name, members in modules.items():
         sys.modules[name] = types.ModuleType(name)
         vars(sys.modules[name]).update(members, __path__=[])
 
