@@ -17,6 +17,7 @@ type decode struct {
 	segment   tree.Segment
 	textStart int  // where the segment's text starts in the path's
 	ended     bool // the segment is whole
+	gained    int  // its tokens that this request has drawn
 
 	banned []int32               // the last sample's
 	drawn  []device.SampleResult // of the first branches, while the others wait for a step with room
@@ -29,6 +30,13 @@ type decode struct {
 }
 
 func (d *decode) begin() *kvcache.Table {
+	if d.path.tokens == nil { // a resumed one has its path
+		d.startPath()
+	}
+	return d.forks[d.branches[0].Parent].table.ForkAt(len(d.prompt) + d.branches[0].Start - 1)
+}
+
+func (d *decode) startPath() {
 	b := d.branches[0]
 	from := d.forks[b.Parent]
 	if b.Start == len(from.path.response()) {
@@ -38,7 +46,6 @@ func (d *decode) begin() *kvcache.Table {
 	}
 	d.textStart = len(d.path.text)
 	d.makeRoom()
-	return from.table.ForkAt(len(d.path.tokens) - 1)
 }
 
 // makeRoom lets the lists take the rest of the segment, so that a step allocates nothing.
@@ -77,16 +84,22 @@ func (d *decode) firstSample() int { return len(d.path.tokens) - 1 }
 
 func (d *decode) ownText() string { return string(d.path.text[d.textStart:]) }
 
-func (d *decode) appendSamples(requests []device.SampleRequest, _, most int) []device.SampleRequest {
-	rules, response := d.request.rules, d.path.response()
-	if d.machine != nil && len(response) == d.machine.ForceAt() {
-		text := d.ownText()
-		for _, b := range d.branches {
-			if d.machine.Force(b.ID, text) {
-				d.path.tagLeft = rules.tag
-			}
+// decideForce starts the answer's tag, if the next token is its place and the path has no answer.
+func (d *decode) decideForce() {
+	if d.machine == nil || len(d.path.response()) != d.machine.ForceAt() {
+		return
+	}
+	text := d.ownText()
+	for _, b := range d.branches {
+		if d.machine.Force(b.ID, text) {
+			d.path.tagLeft = d.request.rules.tag
 		}
 	}
+}
+
+func (d *decode) appendSamples(requests []device.SampleRequest, _, most int) []device.SampleRequest {
+	rules, response := d.request.rules, d.path.response()
+	d.decideForce()
 	r := rules.sample
 	if len(d.path.tagLeft) > 0 {
 		r.Given = d.path.tagLeft[0]
@@ -144,7 +157,7 @@ func (d *decode) take(o *output, results []device.SampleResult, extend func(*dec
 	for i, fork := range o.forks {
 		extend(fork, &results[firsts[i]])
 	}
-	o.finished, o.generated = d.ended, len(results)
+	o.finished, o.generated = d.stopped(), len(results)
 	if d.grower != nil { // its nodes hold a shared token once
 		o.generated = 1 + len(o.forks)
 	}
@@ -157,6 +170,7 @@ func (d *decode) append(r *device.SampleResult) (forced bool) {
 	if forced {
 		mask = 0
 	}
+	d.gained++
 	s := &d.segment
 	s.TokenIDs = append(s.TokenIDs, r.Token)
 	s.Mask = append(s.Mask, mask)
@@ -171,12 +185,22 @@ func (d *decode) append(r *device.SampleResult) (forced bool) {
 // full reports whether the segment has all the tokens that its branch allows.
 func (d *decode) full() bool { return len(d.path.response()) == d.branches[0].End }
 
+// stopped reports whether the segment is whole, or must pause.
+func (d *decode) stopped() bool { return d.ended || d.gained >= d.allowance() }
+
 func (d *decode) end(table *kvcache.Table) {
+	d.record()
+	pauses := d.paused && d.running == 0
 	for _, b := range d.branches {
-		if d.grower != nil {
+		switch {
+		case !d.ended:
+		case d.grower != nil:
 			d.pathEnded(b, d.segment, &d.path, table)
-		} else {
+		default:
 			d.segmentEnded(b, d.segment, &d.path, table)
 		}
+	}
+	if pauses {
+		d.pause()
 	}
 }

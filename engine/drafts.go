@@ -46,7 +46,7 @@ func (s *scheduler) draft(seq *sequence, most int) int {
 		return 0
 	}
 	length := len(d.path.response())
-	most = min(most, d.branches[0].End-length-1)
+	most = min(most, d.branches[0].End-length-1, d.allowance()-d.gained-1)
 	if d.machine != nil && d.machine.ForceAt() >= length {
 		most = min(most, d.machine.ForceAt()-length-1) // whether an answer is forced there depends on the text
 	}
@@ -107,7 +107,7 @@ func (d *decode) verify(o *output, results []device.SampleResult, extend func(*d
 			return err
 		}
 		extend(d, &results[i])
-		o.rows, o.generated, o.finished = i+1, i+1, d.ended
+		o.rows, o.generated, o.finished = i+1, i+1, d.stopped()
 		if d.ended || i == len(d.drafts) || results[i].Token != d.drafts[i] {
 			break
 		}

@@ -28,6 +28,7 @@ type group struct {
 	forks     map[int]*fork // by branch; the prompt's is -1
 	round     []tree.Branch
 	done      bool
+	progress
 }
 
 // A fork is the end of a node, from which its children start, now or in a fallback.
@@ -65,12 +66,28 @@ func (g *group) prefilled(table *kvcache.Table) {
 
 // open starts a round.
 func (g *group) open(round []tree.Branch) {
+	g.round, g.running, g.roundStart = round, len(round), g.clock
+	var stopped []*decode // with no need of the device
 	for rest := slices.Clone(round); len(rest) > 0; {
 		n := together(rest)
-		g.sequences = append(g.sequences, &sequence{work: &decode{group: g, branches: rest[:n:n]}})
+		decodes, err := (&decode{group: g, branches: rest[:n:n]}).replay()
+		if err != nil {
+			g.request.fail(err)
+			return
+		}
+		for _, d := range decodes {
+			d.gained = 0
+			if d.stopped() {
+				stopped = append(stopped, d)
+			} else {
+				g.sequences = append(g.sequences, &sequence{work: d})
+			}
+		}
 		rest = rest[n:]
 	}
-	g.round = round
+	for _, d := range stopped {
+		d.end(g.forks[d.branches[0].Parent].table)
+	}
 }
 
 // dropLeaves frees the forks of the round's nodes that get no child in the next. No fallback starts at a leaf's end.
@@ -126,6 +143,8 @@ func (g *group) pathEnded(b tree.Branch, segment tree.Segment, p *path, table *k
 		g.forks[b.ID] = &fork{*p, table.Fork()}
 	}
 	switch last := g.grower.Finish(b, segment); {
+	case last && g.request.reward != nil && len(g.partial.Rewards) >= g.rewarded+len(g.round):
+		g.nextRound(g.partial.Rewards[g.rewarded:][:len(g.round)])
 	case last && g.request.reward != nil && !g.grower.Full():
 		g.request.unscored = append(g.request.unscored, g) // it holds no place in a step meanwhile
 	case last:
@@ -135,6 +154,10 @@ func (g *group) pathEnded(b tree.Branch, segment tree.Segment, p *path, table *k
 
 // nextRound asks the policy how the tree goes on, given the rewards of the last round.
 func (g *group) nextRound(rewards []float64) {
+	if len(g.partial.Rewards) < g.rewarded+len(rewards) {
+		g.partial.Rewards = append(g.partial.Rewards[:g.rewarded], rewards...)
+	}
+	g.rewarded += len(rewards)
 	switch round, err := g.grower.Next(rewards); {
 	case err != nil:
 		g.request.fail(err)

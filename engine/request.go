@@ -25,6 +25,7 @@ type request struct {
 	ctx   context.Context
 	flush func() // posts the events and the report to the caller's stream
 
+	pauseAfter  int // tokens; or 0
 	samples     int // answers to each prompt
 	scorePrompt bool
 	promptTop   int

@@ -193,7 +193,7 @@ func (s *scheduler) Advance(outputs []output) {
 			o.finish(o.request)
 		}
 		for i, d := range o.forks {
-			if d.ended {
+			if d.stopped() {
 				o.sequence.forks[i].finish(o.request)
 			}
 		}

@@ -115,6 +115,15 @@ func (e *Engine) rolloutRequest(r RolloutRequest) (*request, error) {
 	req.rules.sample.EntropyTopK = r.Tree.EntropyTopK
 	req.rules.sample.SumSquares = r.SumPiSquared
 	req.trees, req.reward = new(events[RolloutEvent]), r.Reward
+	req.pauseAfter = r.PauseAfter
+	if r.PauseAfter < 0 {
+		return nil, sampling.Invalid("pause_after", "is %d; use 1 or more, or 0 for whole trees", r.PauseAfter)
+	}
+	if r.Resume != nil {
+		if err := req.resume(r.Resume, e.HasToken); err != nil {
+			return nil, err
+		}
+	}
 	if req.rules.grammar != nil {
 		if r.Tree.ForceAnswerRemainingToken > 0 {
 			return nil, sampling.Invalid("force_answer_remaining_token", "would force a text that the grammar "+

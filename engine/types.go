@@ -82,6 +82,12 @@ type RolloutRequest struct {
 	// It gets each prompt's paths in order, but not those of a round that fills the tree.
 	// Calls for different prompts run at once. An error ends the request.
 	Reward func(ctx context.Context, prompt int, texts []string) ([]float64, error)
+	// PauseAfter ends each tree once it has taken so many tokens, with its branches drawing side by side; 0 never does.
+	// One that is not whole by then has only its [Rollout.Partial].
+	PauseAfter int
+	// Resume has, for each prompt, the tree to go on with, under the options that it had; or is nil.
+	// Their seeds stand in for that of Sampling. On the same weights, pauses change no tree.
+	Resume []tree.Partial
 }
 
 // A Rollout is the tree of one prompt. Its JSON form is the one that the server sends.
@@ -90,6 +96,7 @@ type Rollout struct {
 	Seed           int64   `json:"seed"` // replays this tree alone
 	PromptTokenIDs []int32 `json:"prompt_token_ids"`
 	tree.Tree
+	Partial *tree.Partial `json:"partial,omitempty"` // of a tree that has paused; do not change its lists
 }
 
 // A RolloutEvent has either a node that has just ended or a whole tree.

@@ -44,6 +44,10 @@ func (s *Server) treeRollout(c *fasthttp.RequestCtx) error {
 	}
 	request := engine.RolloutRequest{
 		Prompts: batch.ids(), Tree: r.Options, Sampling: r.Params, SumPiSquared: r.ReturnSumPiSquared,
+		PauseAfter: r.PauseAfter, Resume: r.Resume,
+	}
+	if scoring != nil && (r.PauseAfter > 0 || r.Resume != nil) {
+		return sampling.Invalid("reward", "scores whole trees, and this request pauses or resumes its own; remove one")
 	}
 	if scoring != nil && r.Growth == tree.Adaptive {
 		request.Reward = scoring.scoreRound

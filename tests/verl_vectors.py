@@ -1,4 +1,4 @@
-"""Writes trainer/objective/testdata/loss_surrogate.json from verl's own GSPO and CISPO.
+"""Writes two files of trainer/objective/testdata from verl's own GSPO, CISPO and rollout correction.
 
     pip install --no-deps --target /tmp/verl verl==0.9.1 && python tests/verl_vectors.py /tmp/verl
 
@@ -8,19 +8,20 @@ Importing verl needs Ray and much else, so this runs just the functions that it 
 import ast
 import itertools
 import json
+import math
 import sys
 from pathlib import Path
 from types import SimpleNamespace
 
 import torch
 
-OUT = Path(__file__).parent.parent / "trainer/objective/testdata/loss_surrogate.json"
+OUT = Path(__file__).parent.parent / "trainer/objective/testdata"
 
 
 def functions(path, scope):
     definitions = [node for node in ast.parse(path.read_text()).body if isinstance(node, ast.FunctionDef)]
     for node in definitions:
-        if node.name.startswith(("masked_", "agg_loss", "compute_policy_loss_")):
+        if node.name.startswith(("masked_", "agg_loss", "compute_policy_loss_", "compute_rollout_", "_parse_")):
             node.decorator_list = []
             exec("from __future__ import annotations\n" + ast.unparse(node), scope)
     return SimpleNamespace(**scope)
@@ -45,6 +46,39 @@ def case(verl, mode, agg, drift):
     }
 
 
+def correction_case(verl, level, bounds, normalize, rules, thresholds):
+    ratios = (torch.randn(16, 5, dtype=torch.float64) * 128).round() / 256
+    mask = (torch.rand(16, 5) < 0.8).double()
+    mask[0] = 0
+    weights, _ = verl.compute_rollout_correction_weights(ratios, mask, level, bounds, normalize)
+    kept, _ = verl.compute_rollout_rejection_mask(ratios, mask, rules, thresholds)
+    assert 0 < kept.sum() < mask.sum()
+    given = {"level": level, "bounds": bounds, "normalize": normalize, "rules": rules, "thresholds": thresholds}
+    return {
+        "name": f"{level}_{bounds}_{normalize}_{rules}",
+        "input": given | {"ratios": ratios.tolist(), "mask": mask.int().tolist()},
+        "want": {"weights": weights.tolist(), "kept": kept.int().tolist()},
+    }
+
+
+def correction_cases(root, helpers):
+    rules = {"token_k1": "0.7_1.2", "token_k2": "0.1", "token_k3": "0.1", "seq_sum_k1": "2", "seq_sum_k2": "0.4"}
+    rules |= {"seq_sum_k3": "0.4", "seq_mean_k1": "0.9_1.3", "seq_mean_k2": "0.1", "seq_mean_k3": "0.1"}
+    rules |= {"seq_max_k2": "0.3", "seq_max_k3": "0.3", "token_k1, seq_max_k2": "1.5,0.4"}
+    scope = {"torch": torch, "math": math, "verl_F": helpers, "SAFETY_BOUND": 20.0}
+    scope |= {"SUPPORTED_ROLLOUT_RS_OPTIONS": rules, "TOKEN_LEVEL_ROLLOUT_RS_OPTIONS": []}
+    scope |= {"compute_is_metrics": lambda **_: {}, "compute_rs_metrics": lambda **_: {}}
+    verl = functions(root / "trainer/ppo/rollout_corr_helper.py", scope)
+    kinds = itertools.cycle(itertools.product(["token", "sequence"], ["1.5", "0.6_1.5"], [False, True]))
+    return [correction_case(verl, *kind, *rule) for kind, rule in zip(kinds, rules.items(), strict=False)]
+
+
+def write(name, cases):
+    lines = ",\n".join(map(json.dumps, cases))
+    about = "The output of verl 0.9.1, by tests/verl_vectors.py."
+    (OUT / name).write_text(f'{{"about": "{about}", "cases": [\n{lines}\n]}}\n')
+
+
 def main():
     torch.manual_seed(0)
     root = Path(sys.argv[1]) / "verl"
@@ -52,8 +86,8 @@ def main():
     scope = {"torch": torch, "verl_F": helpers, "ActorConfig": SimpleNamespace}
     verl = functions(root / "trainer/ppo/core_algos.py", scope)
     kinds = itertools.product(["gspo", "cispo"], ["token-mean", "seq-mean-token-mean"], [0, 0.3, 25])
-    cases = ",\n".join(json.dumps(case(verl, *kind)) for kind in kinds)
-    OUT.write_text(f'{{"about": "The output of verl 0.9.1, by tests/verl_vectors.py.", "cases": [\n{cases}\n]}}\n')
+    write("loss_surrogate.json", [case(verl, *kind) for kind in kinds])
+    write("rollout_correction.json", correction_cases(root, helpers))
 
 
 if __name__ == "__main__":

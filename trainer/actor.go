@@ -2,6 +2,7 @@ package trainer
 
 import (
 	"context"
+	"maps"
 	"math"
 	"slices"
 
@@ -31,6 +32,7 @@ func (r *roles) updateActor(ctx context.Context, b batch, step int, m metrics) (
 		}
 		m["perf/trained_tokens"] += float64(l.trained)
 		figures := l.policy.Metrics(&l.totals)
+		maps.Copy(figures, l.corrected)
 		if l.distillation != nil {
 			figures["distillation/loss"] = l.distilled
 		}
@@ -45,12 +47,19 @@ func (r *roles) updateActor(ctx context.Context, b batch, step int, m metrics) (
 // backward adds the actor's gradient on a mini-batch. moved says that the weights may have changed since the rollout.
 func (r *roles) backward(u *learner.Update, mini batch, moved bool) (*loss, error) {
 	l, trees := &loss{mini: mini, policy: r.config.Policy(), distillation: r.config.Distillation.Loss()}, mini.trees()
-	err := mini.weigh(r.config.LossWeights)
 	// GSPO must know a whole response's ratio at its first token. Until the weights move, that is exactly 1.
-	if err == nil && moved && l.policy.Surrogate == objective.GSPO {
-		err = mini.measureRatios(u, trees, temperature(r.config))
+	// Under bypass_mode it is not, and a correction needs it too.
+	bypass, correction := r.config.Algorithm.RolloutCorrection.BypassMode, r.config.Correction()
+	corrects := bypass && !correction.IsZero()
+	if corrects || (moved || bypass) && l.policy.Surrogate == objective.GSPO {
+		if err := mini.measureRatios(u, trees, temperature(r.config)); err != nil {
+			return l, err
+		}
 	}
-	if err != nil {
+	if corrects {
+		l.corrected = mini.correct(correction)
+	}
+	if err := mini.weigh(r.config.LossWeights); err != nil {
 		return l, err
 	}
 	// Skipping changes how the gradient rounds, so TreePO and plain sampling, whose results are fixed, never do.
@@ -87,10 +96,13 @@ func (b batch) measureRatios(u *learner.Update, trees []learner.Tree, temperatur
 	for _, r := range b.trajectories() {
 		ratios[r] = new(runningStats)
 	}
+	b.clearRatios()
 	err := u.Score(trees, temperature, func(token learner.Token) {
 		if n := b.sampled(token); n != nil {
+			at := n.start + token.Index
 			for _, r := range n.trajectories {
-				ratios[r].add(float64(token.Logprob) - float64(r.Logprobs[n.start+token.Index]))
+				r.logRatios[at] = float64(token.Logprob) - float64(r.Logprobs[at])
+				ratios[r].add(r.logRatios[at])
 			}
 		}
 	})
@@ -108,6 +120,7 @@ type loss struct {
 	trained int          // tokens, each node and prompt once
 	gap     runningStats // between the sampler's and the trainer's probability of each token
 
+	corrected    metrics                 // under bypass_mode
 	distillation *objective.Distillation // or nil
 	distilled    float64                 // its sum
 }
@@ -127,8 +140,15 @@ func (l *loss) at(token learner.Token) (dLogprob, dEntropy float64) {
 		term.RefLogprob = float64(n.ref[token.Index])
 	}
 	gap := math.Abs(math.Exp(term.Logprob) - math.Exp(term.OldLogprob))
+	at := n.start + token.Index
 	for _, r := range n.trajectories {
-		term.Advantage = r.advantages[n.start+token.Index]
+		if r.kept != nil && r.kept[at] == 0 {
+			continue
+		}
+		term.Advantage = r.advantages[at]
+		if r.importance != nil { // each surrogate is proportional to the size of the advantage
+			term.Advantage *= r.importance[at]
+		}
 		term.Weight = r.weight
 		term.MeanLogRatio = r.meanLogRatio
 		dl, de := l.policy.Add(&l.totals, term)

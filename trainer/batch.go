@@ -22,6 +22,8 @@ type group struct {
 	nodes        []node // indexed as tree.Nodes
 	trajectories []trajectory
 	tools        agent.Counts
+
+	youngest, oldest int // updates since its last tokens were drawn, and since its first
 }
 
 type node struct {
@@ -43,6 +45,11 @@ type trajectory struct {
 
 	outcome *agent.Outcome // of its episode; nil for a single turn
 	extra   bool           // that episode has an earlier trajectory too
+
+	// Of the rollout correction; each may be nil.
+	logRatios  []float64 // the corrected policy's log-probs less the sampler's
+	importance []float64 // each token's weight
+	kept       []int32   // its mask without the rejected tokens
 
 	advantages, returns []float64
 	weight              float64 // of each of its tokens in the current mini-batch's loss
@@ -153,7 +160,7 @@ func (b batch) weigh(by func(masks [][]int32) ([]float64, error)) error {
 	responses := b.trajectories()
 	masks := make([][]int32, len(responses))
 	for i, r := range responses {
-		masks[i] = r.ResponseMask
+		masks[i] = r.lossMask()
 	}
 	weights, err := by(masks)
 	for i, weight := range weights {

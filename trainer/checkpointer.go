@@ -12,6 +12,7 @@ import (
 	"treepo/internal/data/runfolder"
 	"treepo/internal/model"
 	"treepo/trainer/config"
+	"treepo/tree"
 )
 
 // A checkpointer finds, restores and saves the checkpoints in a run's folder.
@@ -76,14 +77,17 @@ const resumeHint = "name another checkpoint with trainer.resume_mode=resume_path
 	"or start anew with trainer.resume_mode=disable"
 
 // restore gives the roles their saved weights and optimizers, and the state the hash of today's prompts.
-func (c *checkpointer) restore(ctx context.Context, state *runfolder.State, dataHash string) error {
+func (c *checkpointer) restore(ctx context.Context, state *runfolder.State, prompts []*prompt) error {
 	before := state.DataHash
-	state.DataHash = dataHash
+	state.DataHash = hashOf(prompts)
 	if c.from == "" {
 		return nil
 	}
 	if before != state.DataHash {
 		c.console.notef("  the training prompts have changed; going on at position %d of the new ones", state.Position)
+	}
+	if err := c.restoreOpenGroups(state, len(prompts), before == state.DataHash); err != nil {
+		return badInputf("%w; %s", err, resumeHint)
 	}
 	for name, role := range c.roles.learning() {
 		dir := filepath.Join(c.from, name)
@@ -99,6 +103,26 @@ func (c *checkpointer) restore(ctx context.Context, state *runfolder.State, data
 		}
 	}
 	return nil
+}
+
+// restoreOpenGroups keeps as much of an asynchronous run's open trees as today's config can go on with.
+func (c *checkpointer) restoreOpenGroups(state *runfolder.State, prompts int, sameData bool) (err error) {
+	open := &state.Open
+	*open, err = runfolder.ReadOpenGroups(c.from)
+	switch {
+	case err != nil || len(open.Groups) == 0:
+	case c.config.Async() == nil || !sameData:
+		c.console.notef("  its %d open groups are dropped, as the mode or the prompts have changed", len(open.Groups))
+		open.Groups = nil
+	case slices.ContainsFunc(open.Groups, func(o runfolder.OpenGroup) bool { return o.Prompt >= prompts }):
+		return fmt.Errorf("%s is damaged: an open group has no prompt", c.from)
+	case open.Sampling != samplingHash(c.config):
+		c.console.notef("  its %d open groups start anew, as the sampling has changed", len(open.Groups))
+		for i, o := range open.Groups {
+			open.Groups[i] = runfolder.OpenGroup{Prompt: o.Prompt, Partial: tree.Partial{Seed: o.Partial.Seed}}
+		}
+	}
+	return err
 }
 
 // rewind makes the run's folder end at the step that the run starts from. Later

@@ -33,7 +33,8 @@ type collector struct {
 	replicas *replica.Pool // or nil
 	source   rolloutSource
 	tools    toolbox
-	function *agentFunction // or nil
+	function *agentFunction   // or nil
+	partial  *partialRollouts // or nil
 
 	loader dataLoader
 	val    []*prompt
@@ -100,21 +101,16 @@ func (c *collector) collect(ctx context.Context, next *runfolder.State, m metric
 
 // generateRound samples a tree for each of the next prompts, and rewards it.
 func (c *collector) generateRound(ctx context.Context, next *runfolder.State, round int, m metrics) (batch, error) {
-	shape, params := c.config.TrainSampling()
-	key := stream(seedOr(c.config, c.config.ActorRolloutRef.Rollout.Seed), streamRollout, next.Step, round)
-	params.Seed = new(int64(key >> 11))
 	stopClock := m.time("gen")
-	b, scored := c.sample(ctx, c.loader.next(next), shape, params)
+	b, scored := c.nextTrees(ctx, next, round, m)
 	stopClock()
 
 	defer m.time("reward")()
 	if err := scored(); err != nil {
 		return nil, err
 	}
-	if !c.source.sameBits() {
-		if err := c.roles.computeOldLogProbs(ctx, b, m); err != nil {
-			return nil, err
-		}
+	if err := c.roles.computeOldLogProbs(ctx, b, c.source.sameBits(), m); err != nil {
+		return nil, err
 	}
 	if err := c.roles.computeRMScores(ctx, b, m); err != nil {
 		return nil, err
@@ -141,6 +137,18 @@ func (c *collector) generateRound(ctx context.Context, next *runfolder.State, ro
 		})
 	}
 	return b, nil
+}
+
+// nextTrees is [collector.sample] for the next prompts, or for those whose trees end first.
+func (c *collector) nextTrees(ctx context.Context, next *runfolder.State, round int, m metrics) (batch, func() error) {
+	if c.partial != nil {
+		b, err := c.partial.take(ctx, next, m)
+		return b, func() error { return err }
+	}
+	shape, params := c.config.TrainSampling()
+	key := stream(seedOr(c.config, c.config.ActorRolloutRef.Rollout.Seed), streamRollout, next.Step, round)
+	params.Seed = new(int64(key >> 11))
+	return c.sample(ctx, c.loader.next(next), shape, params)
 }
 
 // filter drops the groups that would teach nothing.

@@ -1,8 +1,6 @@
 package trainer
 
 import (
-	"slices"
-
 	"treepo/internal/data/runfolder"
 	"treepo/sampling"
 )
@@ -19,6 +17,7 @@ const (
 	streamWarmStart
 	streamCriticMiniBatch
 	streamNewWeights
+	streamOpenGroup
 )
 
 func stream(seed int64, path ...int) sampling.Key {
@@ -46,7 +45,7 @@ type dataLoader struct {
 	shuffled  bool
 	seed      int64
 
-	order []*prompt // of the epoch below
+	order []int // of the epoch below
 	epoch int
 }
 
@@ -61,13 +60,30 @@ func (d *dataLoader) epochOfNextBatch(s runfolder.State) int {
 	return s.Epoch
 }
 
+// batchesDrawn leaves out those whose groups are still open.
+func (d *dataLoader) batchesDrawn(s runfolder.State) int {
+	left := max(0, len(d.prompts)-s.Position) / d.batchSize
+	return d.batchesIn(s.Epoch+1) - left - len(s.Open.Groups)/d.batchSize
+}
+
 // next returns the next prompts, and moves s past them.
-func (d *dataLoader) next(s *runfolder.State) []*prompt {
+func (d *dataLoader) next(s *runfolder.State) (prompts []*prompt) {
+	for _, i := range d.nextPlaces(s) {
+		prompts = append(prompts, d.prompts[i])
+	}
+	return prompts
+}
+
+// nextPlaces is next, with each prompt as its index.
+func (d *dataLoader) nextPlaces(s *runfolder.State) []int {
 	if epoch := d.epochOfNextBatch(*s); epoch != s.Epoch {
 		s.Epoch, s.Position = epoch, 0
 	}
 	if d.order == nil || d.epoch != s.Epoch {
-		d.order, d.epoch = slices.Clone(d.prompts), s.Epoch
+		d.order, d.epoch = make([]int, len(d.prompts)), s.Epoch
+		for i := range d.order {
+			d.order[i] = i
+		}
 		if d.shuffled {
 			shuffleSlice(stream(d.seed, streamEpoch, s.Epoch), d.order)
 		}

@@ -83,15 +83,22 @@ func (t *Trainer) step(ctx context.Context) error {
 		return t.checkpointer.stop(ctx, t.state, err)
 	}
 
+	grown, err := t.collector.partial.growAhead(ctx, &next, m)
+	if err != nil {
+		return t.checkpointer.stop(ctx, t.state, err)
+	}
+
 	// Update. From here on the weights change, so an interruption waits for the step's end.
 	defer context.AfterFunc(ctx, func() {
 		t.console.notef("stopping after step %d; a second signal ends the run now, unsaved", next.Step)
 	})()
 	ctx = context.WithoutCancel(ctx)
-	if err := t.roles.update(ctx, b, next.Step, m); err != nil {
-		return err
+	err = t.roles.update(ctx, b, next.Step, m)
+	if err == nil {
+		err = t.checkDivergence(ctx, b, &next, m)
 	}
-	if err := t.checkDivergence(ctx, b, &next, m); err != nil {
+	ahead := grown(err)
+	if err != nil {
 		return err
 	}
 	t.state = next
@@ -100,6 +107,9 @@ func (t *Trainer) step(ctx context.Context) error {
 	// Save.
 	if err := t.reporter.describe(b, t.state, m); err != nil {
 		return err
+	}
+	if ahead != nil {
+		return t.checkpointer.stop(ctx, t.state, errors.Join(ahead, t.save(ctx, m)))
 	}
 	return t.validateAndSave(ctx, m)
 }
@@ -137,8 +147,9 @@ func (t *Trainer) save(ctx context.Context, m metrics) error {
 func (t *Trainer) due(every int) bool { return every > 0 && (t.state.Step%every == 0 || t.finished()) }
 
 // finished also counts epochs, since the group filter may use up the data in fewer steps.
+// Open groups are drawn ahead of their steps, and do not count.
 func (t *Trainer) finished() bool {
 	outOfData := t.config.Trainer.TotalTrainingSteps == 0 &&
-		t.collector.loader.epochOfNextBatch(t.state) >= t.config.Trainer.TotalEpochs
+		t.collector.loader.batchesDrawn(t.state) >= t.collector.loader.batchesIn(t.config.Trainer.TotalEpochs)
 	return t.state.Step >= t.steps || outOfData
 }

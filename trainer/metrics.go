@@ -99,6 +99,9 @@ func (b batch) describe(c *config.Config, state runfolder.State, m metrics) {
 			}
 		}
 	}
+	if c.Async() != nil {
+		b.describeStaleness(stats)
+	}
 	for name, s := range stats {
 		m[name+"/mean"], m[name+"/max"], m[name+"/min"] = s.mean(), s.max, s.min
 	}

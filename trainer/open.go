@@ -107,7 +107,7 @@ func (t *Trainer) open(ctx context.Context, o Options) error {
 	if c.Trainer.ValOnly {
 		return nil
 	}
-	return t.checkpointer.restore(ctx, &t.state, hashOf(t.collector.loader.prompts))
+	return t.checkpointer.restore(ctx, &t.state, t.collector.loader.prompts)
 }
 
 // connect opens the rewards, and the replicas or the agent's function if the run has any.
@@ -135,6 +135,12 @@ func (c *collector) attach(e *engine.Engine) error {
 	c.source = engineSource{e}
 	if c.replicas != nil {
 		c.source = replicaSource{pool: c.replicas, roles: c.roles, device: e.Info().Device}
+	}
+	if a := c.config.Async(); a != nil {
+		c.partial = &partialRollouts{collector: c, Async: *a}
+		if slices.ContainsFunc(c.loader.prompts, func(p *prompt) bool { return p.tools != nil }) {
+			return badInputf("some rows use tools, which only trainer.v1.trainer_mode=sync runs; set that")
+		}
 	}
 	if c.function != nil {
 		return c.function.serve(e, min(c.roles.specs[0].options.LongestPath, e.Info().MaxModelLen), c.console)
@@ -172,6 +178,9 @@ func (c *collector) readData(ctx context.Context, e promptReader) (steps int, er
 			len(c.loader.prompts), key, c.loader.batchSize)
 	}
 	steps = cmp.Or(run.TotalTrainingSteps, c.loader.batchesIn(run.TotalEpochs))
+	if most := c.config.TotalPrompts; most > 0 {
+		steps = min(steps, max(1, most/data.TrainBatchSize))
+	}
 	c.console.notef("%d training and %d validation prompts; %d steps of %d prompts x %d responses, into %s",
 		len(c.loader.prompts), len(c.val), steps, data.TrainBatchSize, shape.MaxWidth, run.DefaultLocalDir)
 	return steps, nil

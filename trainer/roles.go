@@ -51,6 +51,9 @@ func (r *roles) learning() iter.Seq2[string, *learner.Learner] {
 // computeAdvantages asks the reference policy, the critic and the teacher, if there are any, and then the estimator.
 // It moves the KL coefficient in next, and changes no weight.
 func (r *roles) computeAdvantages(ctx context.Context, b batch, next *runfolder.State, m metrics) error {
+	if c := r.config; !c.Algorithm.RolloutCorrection.BypassMode && (c.Async() != nil || !c.Correction().IsZero()) {
+		m.add(b.correct(c.Correction()))
+	}
 	if err := r.computeRefLogProbs(ctx, b, m); err != nil {
 		return err
 	}
@@ -117,22 +120,4 @@ func (r *roles) computeRefLogProbs(ctx context.Context, b batch, m metrics) erro
 	}
 	return b.annotate(ctx, r.reference, temperature(r.config), func(n *node) *[]float32 { return &n.ref },
 		func(token learner.Token) float32 { return token.Logprob })
-}
-
-// computeOldLogProbs replaces log-probs that another kind of device gave by the actor's own, so that the
-// first ratio of an update is still exactly 1.
-func (r *roles) computeOldLogProbs(ctx context.Context, b batch, m metrics) error {
-	defer m.time("old_log_prob")()
-	var gap runningStats
-	err := r.actor.Score(ctx, b.trees(), temperature(r.config), func(token learner.Token) {
-		g := b[token.Tree]
-		old, n := &g.tree.Nodes[token.Node].Logprobs[token.Index], &g.nodes[token.Node]
-		gap.add(float64(max(*old-token.Logprob, token.Logprob-*old)))
-		for _, trajectory := range n.trajectories {
-			trajectory.Logprobs[n.start+token.Index] = token.Logprob
-		}
-		*old = token.Logprob
-	})
-	m["training/replica_logprob_diff_max"], m["training/replica_logprob_diff_mean"] = gap.max, gap.mean()
-	return err
 }

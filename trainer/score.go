@@ -66,11 +66,7 @@ func (c *collector) sample(
 		g := newGroup(prompts[single[r.Index]], r.Tree)
 		b[single[r.Index]] = g
 		scoring.Go(func() {
-			err := c.applyRule(ctx, g, known[r.Index])
-			for i := 0; err == nil && i < len(g.trajectories); i++ {
-				err = c.replayMasks(g, i, 0, g.trajectories[i].TokenIDs, params.StructuredOutputs)
-			}
-			if err != nil {
+			if err := c.finish(ctx, g, known[r.Index], params); err != nil {
 				fail(err)
 			}
 		})
@@ -86,6 +82,15 @@ func (c *collector) sample(
 		}
 	}
 	return b, scored
+}
+
+// finish gives a group of single turns its scores and its masks.
+func (c *collector) finish(ctx context.Context, g *group, known []reward.Result, params sampling.Params) error {
+	err := c.applyRule(ctx, g, known)
+	for i := 0; err == nil && i < len(g.trajectories); i++ {
+		err = c.replayMasks(g, i, 0, g.trajectories[i].TokenIDs, params.StructuredOutputs)
+	}
+	return err
 }
 
 // replayMasks gives nodes the masks under which a trajectory drew some ids, which start at a position.

@@ -66,6 +66,15 @@ func TestTrainingOnReplicasEndsWithTheSameWeights(t *testing.T) {
 		same(t, "the log-probs were computed again", strings.Contains(metrics, "old_log_prob"), false)
 	}
 
+	for _, mode := range []string{"colocate_async", "separate_async"} {
+		trees.Store(0)
+		async := "trainer.v1={trainer_mode:" + mode + ",sampler:{round_tokens:5}}"
+		want, _, _ := train(0, "", async)
+		got, _, metrics := train(0, steady+","+flaky, async)
+		same(t, "the weights agree under "+mode, got == want && want != "", true)
+		contains(t, metrics, `"training/off_policy/trajectory_staleness_worst/max":1`)
+	}
+
 	// This one claims to be a GPU, and its log-probs are all wrong.
 	foreign := before(t, steady, func(w http.ResponseWriter, r *http.Request) bool {
 		switch r.URL.Path {

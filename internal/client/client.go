@@ -116,7 +116,9 @@ func (c *Client) Rollout(
 		SumPiSquared bool    `json:"return_sum_pi_squared"`
 		tree.Options
 		sampling.Params
-	}{r.Prompts[0], r.SumPiSquared, r.Tree, r.Sampling}
+		PauseAfter int            `json:"pause_after,omitempty"`
+		Resume     []tree.Partial `json:"resume,omitempty"`
+	}{r.Prompts[0], r.SumPiSquared, r.Tree, r.Sampling, r.PauseAfter, r.Resume}
 	if request.LogprobsMode == "" {
 		request.LogprobsMode = sampling.Tempered
 	}

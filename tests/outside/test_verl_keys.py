@@ -1,7 +1,6 @@
 """verl's own default config, and launch scripts, under `treepo train --dry-run`.
 
 VERL_LAUNCHES may name a JSON list of more launches: objects with a name and args.
-One that `needs` a feature which treepo lacks is left out.
 """
 
 import json
@@ -50,8 +49,6 @@ def test_every_default_is_accepted(treepo, tmp_path, version):
         assert [text for text in refusals if text] == []
 
 
-@pytest.mark.parametrize(
-    "launch", [one for one in LAUNCHES if one.get("needs") in (None, "agents")], ids=lambda one: one["name"]
-)
+@pytest.mark.parametrize("launch", LAUNCHES, ids=lambda one: one["name"])
 def test_a_launch_is_accepted(treepo, launch):
     assert refusal(treepo, *launch["args"]) == ""

@@ -41,6 +41,9 @@ func (c *Config) Policy() objective.Policy {
 	p.Surrogate = map[string]objective.Surrogate{
 		"vanilla": objective.PPO, "gspo": objective.GSPO, "cispo": objective.CISPO,
 	}[a.LossMode]
+	if r := &c.Algorithm.RolloutCorrection; r.BypassMode && r.LossType == "reinforce" {
+		p.Surrogate = objective.REINFORCE
+	}
 	if a.UseKLLoss {
 		p.KL, _ = objective.ParseKL(a.KLLossType)
 		p.KLCoef = a.KLLossCoef

@@ -25,6 +25,8 @@ type Config struct {
 	Nano            Nano            `key:"nano"`
 	Distillation    Distillation    `key:"distillation"`
 	SFT             SFT             `key:"sft"`
+	AsyncTraining   AsyncTraining   `key:"async_training"`
+	TotalPrompts    int             `key:"rollout.total_rollout_steps" unset:"0" in:"[1,)" help:"end the run once its steps have trained on so many prompts, if total_epochs has not"`
 	Prime           Prime           // its keys lie in several sections
 	Rewards         reward.Options  // and so do these
 
@@ -190,6 +192,7 @@ type Algorithm struct {
 	KLPenalty          string            `key:"kl_penalty" default:"kl" help:"estimator of the KL penalty, named as in kl_loss_type"`
 	KLCtrl             KLCtrl            `key:"kl_ctrl"`
 	FilterGroups       FilterGroups      `key:"filter_groups"`
+	RolloutCorrection  RolloutCorrection `key:"rollout_correction"`
 }
 
 // AdvEstimatorParam tunes the tree advantage.
@@ -266,6 +269,7 @@ type Trainer struct {
 	Threads             int      `key:"threads" default:"0" in:"[0,)" help:"compute threads; 0 takes every CPU that the process may use"`
 	ServePort           int      `key:"serve_port" unset:"-1" in:"[0,65535]" help:"serve the live policy on this port; 0 takes a free one, unset is off"`
 	ServeHost           string   `key:"serve_host" default:"127.0.0.1" help:"the address to serve on"`
+	V1                  V1       `key:"v1"`
 }
 
 // Nano is the run that needs no download.

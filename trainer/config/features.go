@@ -8,6 +8,7 @@ import (
 
 	"treepo/internal/options"
 	"treepo/internal/options/dotted"
+	"treepo/trainer/objective"
 )
 
 const (
@@ -67,6 +68,13 @@ func (c *Config) features() []feature {
 		{on: c.Distillation.Enabled, keys: under("distillation.", "*")},
 		{on: c.Distillation.UsePolicyGradient, keys: under("distillation.", "*clip_ratio_*")},
 		{on: c.SFT.Enable, keys: under("sft.", "*")},
+		{on: c.Async() != nil, keys: under("trainer.v1.", "sampler.*")},
+		{on: c.Trainer.V1.TrainerMode == "colocate_async", keys: under("trainer.v1.", "colocate_async.*")},
+		{on: c.Trainer.V1.TrainerMode == "separate_async", keys: under("trainer.v1.", "separate_async.*")},
+		{on: algorithm.RolloutCorrection.BypassMode, keys: under(correction, "loss_type")},
+		{on: algorithm.RolloutCorrection.weighs(), keys: under(correction, "rollout_is*")},
+		{on: isOn(algorithm.RolloutCorrection.RS), keys: under(correction, "rollout_rs_threshold")},
+		{on: c.Policy().Surrogate != objective.REINFORCE, keys: under(actor, "policy_loss.loss_mode clip_ratio*")},
 
 		{on: estimator == "gae", keys: under("algorithm.", "lam")},
 		{on: estimator == "gae" || estimator == "reinforce_plus_plus", keys: under("algorithm.", "gamma")},

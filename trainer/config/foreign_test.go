@@ -30,10 +30,10 @@ func TestKeysWithoutEffectAreNamed(t *testing.T) {
 	for _, arg := range words(
 		`reward.num_workers=8 reward.reward_model.enable_resource_pool=true model_engine=dp A.model.lora.merge=true
 		A.model.lora_alpha=0 A.rollout.skip_tokenizer_init=true data.validation_shuffle=true
-		algorithm.rollout_correction.rollout_is=token
+		algorithm.rollout_correction.rollout_is=False trainer.v1.sampler.max_off_policy_threshold=2
 		A.rollout.prompt_length=512 A.rollout.response_length=512 trainer.use_v1=true
-		trainer.v1.trainer_mode=sync distillation.enabled=false
-		async_training.staleness_threshold=0 skip.rollout.enable=false A.actor.data_loader_seed=1`) {
+		trainer.v1.separate_async.parameter_sync_step=2 distillation.enabled=false
+		rollout.n=4 skip.rollout.enable=false A.actor.data_loader_seed=1`) {
 		c, notices := load(t, append(words(runnable), arg)...)
 		key, _, _ := strings.Cut(arg, "=")
 		wantIn(t, notices, key, "no effect")
@@ -58,7 +58,7 @@ func TestKeysThatWouldChangeTheResultAreWarnedOf(t *testing.T) {
 
 func TestFeaturesThatTreepoLacksAreRefusedByName(t *testing.T) {
 	for _, arg := range words(`reward.reward_manager.name=batch A.rollout.prompt_length=7 A.rollout.response_length=7
-		trainer.v1.trainer_mode=separate_async async_training.staleness_threshold=0.5
+		trainer.v1.sampler.custom_sampler.path=a.py algorithm.rollout_correction.rollout_rs=token_k4
 		distillation.enabled=true skip.rollout.enable=true`) {
 		key, _, _ := strings.Cut(arg, "=")
 		if _, _, err := Load(append(words(runnable), arg), nil); err == nil || !strings.Contains(err.Error(), key) {

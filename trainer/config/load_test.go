@@ -203,7 +203,7 @@ func TestBadArguments(t *testing.T) {
 		"A.model.lora.type=dora":                                             "LoRA",
 		"critic.model.lora_rank=8":                                           "LoRA on the critic",
 		"reward_model.reward_manager=batch":                                  "or use naive, prime or dapo",
-		"algorithm.rollout_correction.bypass_mode=true":                      "a correction",
+		"algorithm.rollout_correction.rollout_is=tokens":                     "use token, sequence or null",
 		"A.rollout.tree_fallback_window_size=100":                            "or use -1 or 512",
 		"A.rollout.tree_total_budget_policy=by_infer_step_token_budget":      "depend on its batch",
 		"critic.enable=false":                                                "gae needs a critic",

@@ -103,6 +103,7 @@ func newResolution(settings []dotted.Setting) *resolution {
 	legacyManager, _ := dotted.Text(r.given[legacyManagerKey].Value)
 	c.legacyManager = strings.ToLower(legacyManager)
 	r.values.Lookup = r.lookup
+	r.selectAsyncTraining()
 	return r
 }
 
@@ -110,8 +111,12 @@ func newResolution(settings []dotted.Setting) *resolution {
 func (r *resolution) lookup(key string) (dotted.Value, bool) {
 	key = canonical(key)
 	s, given := r.given[key]
-	if given && s.Value == nil && key == inputTokenizerKey { // here alone verl gives null a meaning of its own
+	// For these two alone, verl gives null a meaning of its own.
+	if given && s.Value == nil && key == inputTokenizerKey {
 		return dotted.Word(""), true
+	}
+	if given && s.Value == nil && key == thresholdKey {
+		return dotted.Word("1000000000"), true
 	}
 	if f, isField := r.fields[key]; isField && s.Value == nil {
 		return r.fallback(f), true

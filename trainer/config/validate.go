@@ -28,7 +28,7 @@ func (c *Config) validate() error {
 		return errors.Join(problems...)
 	}
 	return errors.Join(c.checkEstimator(), c.checkRoles(), c.checkSampling(), c.checkKL(),
-		c.checkOverlong(), c.checkResume(), c.checkAgents(), c.checkDistillation(), c.checkSFT())
+		c.checkOverlong(), c.checkResume(), c.checkAgents(), c.checkDistillation(), c.checkSFT(), c.checkAsync())
 }
 
 func (c *Config) checkEstimator() error {

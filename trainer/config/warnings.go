@@ -31,6 +31,10 @@ func (c *Config) warnings() (warnings []string) {
 				"check %sdo_sample, temperature and top_k", rollout)
 		}
 	}
+	if a := c.Async(); a != nil && a.Overlap && len(c.ActorRolloutRef.Rollout.Replicas) == 0 {
+		warn("separate_async overlaps the rollout with the update only on %sreplicas; "+
+			"without them the result is the same, and no sooner", rollout)
+	}
 	for _, s := range c.given {
 		size := dotted.Show(s.Value)
 		if s.Key == rollout+"tensor_model_parallel_size" && s.Value != nil && s.Value != "" && size != "1" {

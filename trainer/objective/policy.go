@@ -17,6 +17,8 @@ const (
 	PPO   Surrogate = iota // clips each token's ratio
 	GSPO                   // clips the geometric mean of a response's ratios
 	CISPO                  // weighs each log-prob by its clipped ratio, so that no token loses its gradient
+
+	REINFORCE // has no ratio and no clip
 )
 
 // Policy is the actor's loss: the surrogate, less an entropy bonus, plus KL.
@@ -67,6 +69,8 @@ func (p *Policy) Add(totals *Totals, t Token) (dLogprob, dEntropy float64) {
 			totals.clipped++
 		}
 		term = float64(slope * t.Logprob)
+	case REINFORCE:
+		term, slope = float64(-t.Advantage*t.Logprob), -t.Advantage
 	}
 	kl, klSlope := p.KL.At(t.Logprob, t.RefLogprob)
 

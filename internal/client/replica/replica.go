@@ -220,6 +220,9 @@ func (p *Pool) Rollout(ctx context.Context, r engine.RolloutRequest, use func(en
 	grow := func(ctx context.Context, s *server, i int) error {
 		one := r
 		one.Prompts, one.Sampling.Seed = r.Prompts[i:i+1], &seeds[i]
+		if r.Resume != nil {
+			one.Resume = r.Resume[i : i+1]
+		}
 		t, version, err := s.Rollout(ctx, one)
 		if err == nil && version != s.version {
 			return fmt.Errorf("it serves weights %d, and was given %d; let no other run use it", version, s.version)

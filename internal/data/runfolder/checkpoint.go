@@ -31,6 +31,8 @@ type State struct {
 	Config        string  `json:"config"`    // resolved, as YAML
 	// DivergedAt is the first step whose update ruined the policy, or 0.
 	DivergedAt int `json:"diverged_at,omitempty"`
+	// Open has a file of its own, which [ReadOpenGroups] reads.
+	Open OpenGroups `json:"-"`
 }
 
 // Checkpoint returns the name of a step's checkpoint.
@@ -63,6 +65,9 @@ func (f *Folder) Save(s State, keep int, write func(dir string) error) error {
 			return err
 		}
 		if err := os.WriteFile(filepath.Join(dir, stateName), append(text, '\n'), 0o666); err != nil {
+			return err
+		}
+		if err := s.Open.write(dir); err != nil {
 			return err
 		}
 		return write(dir)

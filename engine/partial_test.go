@@ -1,0 +1,94 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"reflect"
+	"slices"
+	"testing"
+
+	"treepo/internal/testing/testmodel"
+	"treepo/sampling"
+	"treepo/tree"
+)
+
+// inRounds grows a request's first tree with a pause every so many tokens. It also returns the tree at each pause.
+func inRounds(t *testing.T, e *Engine, r RolloutRequest, tokens int) (whole Rollout, pauses []tree.Partial) {
+	t.Helper()
+	r.Prompts, r.PauseAfter = r.Prompts[:1], tokens
+	for {
+		whole = must(e.Rollout(t.Context(), r))(t)[0]
+		if whole.Partial == nil {
+			return whole, pauses
+		}
+		pauses = append(pauses, *whole.Partial)
+		r.Resume, r.Sampling.Seed = pauses[len(pauses)-1:], nil
+	}
+}
+
+func TestPausesChangeNoTreeAndDependOnNoSchedule(t *testing.T) {
+	o := Options{Model: testmodel.Write(t, testmodel.Spec{}), Device: testmodel.Device(), MaxModelLen: 96}
+	o.KVCacheMemory = 8 << 20
+	roomy := must(Open(t.Context(), o))(t)
+	defer roomy.Close()
+	o.KVCacheMemory, o.MaxNumSeqs, o.SpeculativeTokens = o.KVCacheMemory/Bytes(roomy.Stats().PagesTotal)*5, 2, 3
+	tight := must(Open(t.Context(), o))(t)
+	defer tight.Close()
+
+	requests, scored := draftRequests(), 0
+	adaptive := requests[0]
+	adaptive.Tree, adaptive.SumPiSquared = tree.Plain(6, 40), true
+	adaptive.Tree.Growth = tree.Adaptive
+	adaptive.Reward = func(context.Context, int, []string) ([]float64, error) {
+		scored++
+		return []float64{0, 1, 0}, nil
+	}
+	for i, r := range append(requests, adaptive) {
+		want, _ := inRounds(t, roomy, r, 0)
+		before := roomy.Stats().GeneratedTokens
+		got, pauses := inRounds(t, roomy, r, 1+3*i)
+		other, otherPauses := inRounds(t, tight, r, 1+3*i)
+		if !reflect.DeepEqual(got, want) || !reflect.DeepEqual(other, want) {
+			t.Errorf("request %d: the pauses changed the tree", i)
+		}
+		if len(pauses) == 0 || !reflect.DeepEqual(pauses, otherPauses) {
+			t.Errorf("request %d: it paused %d times, and elsewhere on a tight engine", i, len(pauses))
+		}
+		if _, most := want.Tokens(); roomy.Stats().GeneratedTokens-before > int64(most) {
+			t.Errorf("request %d: tokens were drawn twice", i)
+		}
+	}
+	if scored != 3 || roomy.Stats().PagesInUse+tight.Stats().PagesInUse != 0 {
+		t.Errorf("three trees were scored %d times, or pages are still held", scored)
+	}
+}
+
+func FuzzResume(f *testing.F) {
+	e, err := Open(f.Context(), Options{Model: testmodel.Write(f, testmodel.Spec{}), KVCacheMemory: 8 << 20})
+	if err != nil {
+		f.Fatal(err)
+	}
+	defer e.Close()
+	for i := range draftRequests() {
+		f.Add(uint8(i), []byte("abca\x00abcaabc\x00\x00d"))
+		f.Add(uint8(i), slices.Repeat([]byte("ab"), 50))
+		f.Add(uint8(i), []byte("ab\x00ab\x00ab\x00ac"))
+	}
+	f.Fuzz(func(t *testing.T, which uint8, tokens []byte) {
+		r := draftRequests()[int(which)%len(draftRequests())]
+		draws := make([]tree.Draws, 1)
+		for _, b := range tokens {
+			if d := &draws[len(draws)-1]; b == 0 {
+				draws = append(draws, tree.Draws{})
+			} else {
+				d.TokenIDs = append(d.TokenIDs, int32(b))
+				d.Logprobs, d.Entropy = append(d.Logprobs, -1), append(d.Entropy, 1)
+			}
+		}
+		r.Prompts, r.Resume = r.Prompts[:1], []tree.Partial{{Draws: draws}}
+		_, err := e.Rollout(t.Context(), r)
+		if _, named := errors.AsType[*sampling.FieldError](err); err != nil && !named {
+			t.Error(err)
+		}
+	})
+}

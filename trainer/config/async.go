@@ -1,0 +1,165 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"treepo/internal/options/dotted"
+	"treepo/trainer/objective"
+)
+
+const (
+	modeKey       = "trainer.v1.trainer_mode"
+	thresholdKey  = "trainer.v1.sampler.max_off_policy_threshold"
+	correction    = "algorithm.rollout_correction."
+	asyncTraining = "async_training."
+	batchSizeKey  = "data.train_batch_size"
+)
+
+// V1 says whether a step waits for all of its trees.
+type V1 struct {
+	TrainerMode           string  `key:"trainer_mode" default:"sync" oneof:"sync colocate_async separate_async" help:"colocate_async trains on the trees that end first, and carries the others over; separate_async also grows the next batch during the update"`
+	ColocateWarmupBatches float64 `key:"colocate_async.num_warmup_batches" default:"1" in:"[0,64]" help:"batches of trees that are open besides the step's own"`
+	SeparateWarmupBatches float64 `key:"separate_async.num_warmup_batches" default:"1" in:"[0,64]" help:"the same under separate_async"`
+	MaxOffPolicyThreshold int     `key:"sampler.max_off_policy_threshold" default:"8" in:"[1,)" help:"most steps from a tree's start to its update, both counted; null allows any number"`
+	MaxOffPolicyStrategy  string  `key:"sampler.max_off_policy_strategy" default:"drop" oneof:"drop wait" help:"drop a tree that is too old, or hold the step until it ends"`
+	RoundTokens           int     `key:"sampler.round_tokens" unset:"0" in:"[1,)" help:"tokens that a path gains before the finished trees are counted; unset takes a sixteenth of a response, and at least 32"`
+}
+
+// AsyncTraining has the keys of verl's fully asynchronous trainer. Any of them selects it, with verl's defaults.
+type AsyncTraining struct {
+	StalenessThreshold       *float64 `key:"staleness_threshold" in:"[0,64]" help:"above 0, separate_async with so many warm-up batches; 0.1 once selected"`
+	TriggerParameterSyncStep int      `key:"trigger_parameter_sync_step" unset:"0" in:"[1,65536]" help:"a step's batch is this times require_batches mini-batches; 4 once selected"`
+	RequireBatches           int      `key:"require_batches" unset:"0" in:"[1,65536]" help:"see above; 1 once selected"`
+	PartialRollout           *bool    `key:"partial_rollout" help:"false ends each tree on the weights that it began with; true once selected"`
+}
+
+// RolloutCorrection says what becomes of tokens that other weights drew.
+type RolloutCorrection struct {
+	BypassMode       bool   `key:"bypass_mode" default:"false" help:"take the sampler's log-probs as the old ones, in place of the actor's before the update"`
+	LossType         string `key:"loss_type" default:"ppo_clip" oneof:"ppo_clip reinforce" help:"under bypass_mode: the actor's surrogate, or REINFORCE with the weights of rollout_is"`
+	IS               string `key:"rollout_is" help:"token or sequence: weigh each token by its importance ratio, or by its response's"`
+	ISThreshold      string `key:"rollout_is_threshold" default:"2.0" help:"the largest weight; or lower_upper, outside which a weight is 0"`
+	ISBatchNormalize bool   `key:"rollout_is_batch_normalize" default:"false" help:"give the weights a mean of 1"`
+	RS               string `key:"rollout_rs" help:"rules that drop tokens from the loss, such as token_k1 or seq_mean_k3, parted by commas"`
+	RSThreshold      string `key:"rollout_rs_threshold" help:"their bounds: one, or one for each rule"`
+}
+
+// Async is asynchronous training in the trainer's terms.
+type Async struct {
+	Overlap      bool    // the next batch grows during the update
+	ExtraBatches float64 // of open trees
+	MaxAge       int     // in steps
+	Wait         bool    // for a tree of that age
+	RoundTokens  int     // 0 never pauses
+}
+
+// Async returns nil for a run whose steps wait for all their trees.
+func (c *Config) Async() *Async {
+	v := &c.Trainer.V1
+	if v.TrainerMode == "sync" {
+		return nil
+	}
+	a := &Async{
+		Overlap: v.TrainerMode == "separate_async", ExtraBatches: v.ColocateWarmupBatches,
+		MaxAge: v.MaxOffPolicyThreshold, Wait: v.MaxOffPolicyStrategy == "wait", RoundTokens: v.RoundTokens,
+	}
+	if a.Overlap {
+		a.ExtraBatches = v.SeparateWarmupBatches
+	}
+	if shape, _ := c.TrainSampling(); a.RoundTokens == 0 {
+		a.RoundTokens = max(32, shape.Budget()/16)
+	}
+	if partial := c.AsyncTraining.PartialRollout; partial != nil && !*partial {
+		a.RoundTokens = 0
+	}
+	return a
+}
+
+// Correction returns the weights and rejections of a valid config.
+func (c *Config) Correction() objective.Correction {
+	parsed, _ := c.Algorithm.RolloutCorrection.parse()
+	return parsed
+}
+
+func (r *RolloutCorrection) parse() (c objective.Correction, err error) {
+	if isOn(r.IS) && r.IS != "token" && r.IS != "sequence" {
+		return c, fmt.Errorf("%srollout_is is %s; use token, sequence or null", correction, dotted.Brief(r.IS))
+	}
+	if r.weighs() {
+		c.IS, c.Normalize = r.IS, r.ISBatchNormalize
+		c.Lower, c.Upper, err = objective.ParseBounds(r.ISThreshold)
+		if err != nil {
+			return c, fmt.Errorf("%srollout_is_threshold: %w", correction, err)
+		}
+	}
+	if isOn(r.RS) {
+		c.Rejections, err = objective.ParseRejections(r.RS, r.RSThreshold)
+		if err != nil {
+			return c, fmt.Errorf("%srollout_rs and rollout_rs_threshold: %w", correction, err)
+		}
+	}
+	return c, nil
+}
+
+// weighs is false where PPO's own ratio is already that to the sampler.
+func (r *RolloutCorrection) weighs() bool {
+	return isOn(r.IS) && (!r.BypassMode || r.LossType == "reinforce")
+}
+
+func isOn(choice string) bool { return choice != "" && !strings.EqualFold(choice, "false") }
+
+func (c *Config) checkAsync() error {
+	_, err := c.Algorithm.RolloutCorrection.parse()
+	a, full := c.Async(), &c.AsyncTraining
+	batch := full.TriggerParameterSyncStep * full.RequireBatches * c.ActorRolloutRef.Actor.PPOMiniBatchSize
+	switch {
+	case err != nil:
+		return err
+	case batch > 0 && batch != c.Data.TrainBatchSize:
+		return fmt.Errorf("%s is %d, but under async_training it is "+
+			"trigger_parameter_sync_step x require_batches x ppo_mini_batch_size, %d; set it to 0",
+			batchSizeKey, c.Data.TrainBatchSize, batch)
+	case a == nil:
+	case c.HasTools() || c.UsesAgentFunction() || c.SFT.Enable ||
+		c.ActorRolloutRef.Rollout.Agent.DefaultAgentLoop == "tool_agent":
+		return fmt.Errorf("%s is %s, which does not work with tools, an agent or sft; use sync",
+			modeKey, c.Trainer.V1.TrainerMode)
+	case a.Overlap && a.MaxAge == 1:
+		return errors.New(thresholdKey + " is 1, and under separate_async each tree takes two steps; raise it")
+	}
+	return nil
+}
+
+// selectAsyncTraining gives the defaults of verl's fully asynchronous trainer, if a key asks for that.
+func (r *resolution) selectAsyncTraining() {
+	given := func(f dotted.Field) bool { return r.given[asyncTraining+f.Key].Value != nil }
+	if !slices.ContainsFunc(dotted.Fields(&r.config.AsyncTraining), given) {
+		return
+	}
+	r.defaults[asyncTraining+"staleness_threshold"] = "0.1"
+	r.defaults[asyncTraining+"trigger_parameter_sync_step"] = "4"
+	r.defaults[asyncTraining+"require_batches"] = "1"
+	r.defaults[asyncTraining+"partial_rollout"] = "true"
+	r.defaults["trainer.v1.separate_async.num_warmup_batches"] = "${" + asyncTraining + "staleness_threshold}"
+	r.defaults[correction+"bypass_mode"] = "true"
+	number := func(key string) float64 { // a key that has none reports that itself
+		v, _ := r.values.Get(key)
+		text, _ := dotted.Text(v)
+		n, _ := strconv.ParseFloat(text, 64)
+		return n
+	}
+	if number(asyncTraining+"staleness_threshold") > 0 {
+		r.defaults[modeKey] = "separate_async"
+	}
+	batch := number(asyncTraining+"trigger_parameter_sync_step") * number(asyncTraining+"require_batches") *
+		number(actor+"ppo_mini_batch_size")
+	r.defaults[batchSizeKey] = strconv.Itoa(int(min(max(batch, 1), 1<<50)))
+	if s := r.given[batchSizeKey]; dotted.Show(s.Value) == "0" {
+		s.Value = nil
+		r.given[batchSizeKey] = s
+	}
+}

@@ -1,0 +1,224 @@
+package trainer
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"treepo/engine"
+	"treepo/internal/data/runfolder"
+	"treepo/trainer/config"
+	"treepo/trainer/reward"
+	"treepo/tree"
+)
+
+// partialRollouts keep more trees open than a step takes, and give it those that end first.
+// The trees grow in rounds of so many tokens, and are counted only between rounds. So no clock, schedule or
+// replica has a say in a batch. All that a run depends on is in its state's [runfolder.OpenGroups].
+type partialRollouts struct {
+	*collector
+	config.Async
+	results sync.Map // of whole trees, by seed. A resumed run scores them again
+}
+
+const offPolicy = "training/off_policy/"
+
+// samplingHash tells whether paused trees can go on under a config.
+func samplingHash(c *config.Config) string {
+	shape, params := c.TrainSampling()
+	text, _ := json.Marshal([]any{shape, params, c.UsesSumPiSquared()}) // the config has only finite numbers
+	return fmt.Sprintf("%.16x", sha256.Sum256(text))
+}
+
+// take returns the oldest whole trees, as many as the loader deals at once, with their scores.
+func (p *partialRollouts) take(ctx context.Context, next *runfolder.State, m metrics) (b batch, _ error) {
+	if err := p.grow(ctx, p.source.rollout, p.refill(next, next.Step, m), next.Step, next.Step, m); err != nil {
+		return nil, err
+	}
+	var scoring errgroup.Group
+	_, params := p.config.TrainSampling()
+	next.Open.Groups = slices.DeleteFunc(next.Open.Groups, func(o runfolder.OpenGroup) bool {
+		if o.Tree == nil || len(b) == p.loader.batchSize {
+			return false
+		}
+		g := newGroup(p.loader.prompts[o.Prompt], withOwnLogprobs(*o.Tree))
+		g.youngest, g.oldest = next.Step-o.Ended, next.Step-o.Opened
+		results, _ := p.results.LoadAndDelete(o.Partial.Seed)
+		known, _ := results.([]reward.Result)
+		scoring.Go(func() error { return p.finish(ctx, g, known, params) })
+		b = append(b, g)
+		return true
+	})
+	return b, scoring.Wait()
+}
+
+// withOwnLogprobs returns a tree whose log-probs can change while an earlier state keeps t.
+func withOwnLogprobs(t tree.Tree) tree.Tree {
+	t.Nodes, t.Trajectories = slices.Clone(t.Nodes), slices.Clone(t.Trajectories)
+	for i := range t.Nodes {
+		t.Nodes[i].Logprobs = slices.Clone(t.Nodes[i].Logprobs)
+	}
+	for i := range t.Trajectories {
+		t.Trajectories[i].Logprobs = slices.Clone(t.Trajectories[i].Logprobs)
+	}
+	return t
+}
+
+// age counts the steps from a group's first tokens to one that trains on it, both included.
+func age(o runfolder.OpenGroup, step int) int {
+	if o.Opened == 0 {
+		return 0
+	}
+	return step - o.Opened + 1
+}
+
+// refill drops the groups that are too old for a step, and draws new ones. It returns those that may grow,
+// as a part of a list that is next's own.
+func (p *partialRollouts) refill(next *runfolder.State, step int, m metrics) []runfolder.OpenGroup {
+	open := &next.Open
+	open.Sampling = samplingHash(p.config)
+	m[offPolicy+"evicted_samples"] += 0
+	open.Groups = slices.DeleteFunc(slices.Clone(open.Groups), func(o runfolder.OpenGroup) bool {
+		if p.Wait || age(o, step) <= p.MaxAge {
+			return false
+		}
+		m[offPolicy+"evicted_samples"]++
+		p.results.Delete(o.Partial.Seed)
+		return true
+	})
+	size := p.loader.batchSize + int(p.ExtraBatches*float64(p.loader.batchSize))
+	for len(open.Groups) < size {
+		for _, prompt := range p.loader.nextPlaces(next) {
+			key := stream(seedOr(p.config, p.config.ActorRolloutRef.Rollout.Seed), streamOpenGroup, open.Drawn)
+			o := runfolder.OpenGroup{Prompt: prompt, Partial: tree.Partial{Seed: int64(key >> 11)}}
+			open.Groups, open.Drawn = append(open.Groups, o), open.Drawn+1
+		}
+	}
+	return open.Groups[:size]
+}
+
+// ready reports whether a step can take its groups.
+func (p *partialRollouts) ready(open []runfolder.OpenGroup, step int) bool {
+	whole := 0
+	for _, o := range open {
+		if o.Tree != nil {
+			whole++
+		} else if p.Wait && age(o, step) >= p.MaxAge {
+			return false
+		}
+	}
+	return whole >= p.loader.batchSize
+}
+
+// grow runs rounds on the weights of the step now, until the step due can take its groups.
+// It scores each tree as it ends.
+func (p *partialRollouts) grow(
+	ctx context.Context, rollout rolloutFunc, open []runfolder.OpenGroup, now, due int, m metrics,
+) (err error) {
+	scoring, ctx := errgroup.WithContext(ctx)
+	m[offPolicy+"rounds"] += 0
+	for err == nil && !p.ready(open, due) {
+		m[offPolicy+"rounds"]++
+		request, growing := p.nextRound(open)
+		err = rollout(ctx, request, func(r engine.Rollout) {
+			o := growing[r.Index]
+			if o.Opened == 0 {
+				o.Opened = now
+			}
+			if r.Partial != nil {
+				o.Partial = *r.Partial
+				return
+			}
+			o.Ended, o.Tree, o.Partial = now, &r.Tree, tree.Partial{Seed: r.Seed}
+			if prompt := p.loader.prompts[o.Prompt]; prompt.ruled {
+				scoring.Go(func() error {
+					results, err := p.score(ctx, prompt, r.Texts())
+					if err == nil {
+						p.results.Store(r.Seed, results)
+					}
+					return err
+				})
+			}
+		})
+	}
+	if failure := scoring.Wait(); failure != nil {
+		return failure
+	}
+	return err
+}
+
+func (p *partialRollouts) nextRound(
+	open []runfolder.OpenGroup,
+) (r engine.RolloutRequest, growing []*runfolder.OpenGroup) {
+	r.Tree, r.Sampling = p.config.TrainSampling()
+	r.SumPiSquared, r.PauseAfter = p.config.UsesSumPiSquared(), p.RoundTokens
+	var prompts []*prompt
+	for i := range open {
+		if o := &open[i]; o.Tree == nil {
+			prompt := p.loader.prompts[o.Prompt]
+			growing, prompts = append(growing, o), append(prompts, prompt)
+			r.Prompts, r.Resume = append(r.Prompts, prompt.ids), append(r.Resume, o.Partial)
+		}
+	}
+	if r.Tree.Growth == tree.Adaptive {
+		r.Reward = func(ctx context.Context, i int, texts []string) ([]float64, error) {
+			results, err := p.score(ctx, prompts[i], texts)
+			return reward.Scores(results), err
+		}
+	}
+	return r, growing
+}
+
+// growAhead grows the next step's trees on the present weights: on replicas during the update, and else now.
+// Call wait after the update, with its error; until then the open groups of next are not the caller's.
+func (p *partialRollouts) growAhead(
+	ctx context.Context, next *runfolder.State, m metrics,
+) (wait func(update error) error, err error) {
+	if p == nil || !p.Overlap {
+		return func(error) error { return nil }, nil
+	}
+	now := next.Step
+	open := p.refill(next, now+1, m)
+	replicas, remote := p.source.(replicaSource)
+	if !remote {
+		defer m.time("gen")()
+		return func(error) error { return nil }, p.grow(ctx, p.source.rollout, open, now, now+1, m)
+	}
+	if err := replicas.push(ctx); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	done, own := make(chan error), metrics{}
+	go func() { done <- p.grow(ctx, replicas.pool.Rollout, open, now, now+1, own) }()
+	return func(update error) error {
+		defer cancel()
+		defer m.time("gen")()
+		if update != nil {
+			cancel()
+		}
+		err := <-done
+		m.add(own)
+		if err != nil {
+			err = errors.Join(err, errors.New("a resumed run grows the missing trees on newer weights, "+
+				"so it differs from one that had not stopped"))
+		}
+		return err
+	}, nil
+}
+
+// describeStaleness adds verl's figures, with each trajectory counted as old as its tree.
+func (b batch) describeStaleness(stats summary) {
+	for _, g := range b {
+		for range g.trajectories {
+			stats.of(offPolicy + "trajectory_spans").add(float64(g.oldest - g.youngest + 1))
+			stats.of(offPolicy + "trajectory_staleness").add(float64(g.youngest))
+			stats.of(offPolicy + "trajectory_staleness_worst").add(float64(g.oldest))
+		}
+	}
+}
