@@ -16,7 +16,7 @@ const hopelessSeconds = 30
 type workload struct {
 	name, unit string
 	amount     float64 // of the unit, in a turn
-	// What a turn must at least compute and read: the products with the weights, and the weights.
+	// What a turn must at least compute and read: the matmuls and attention, and the weights.
 	flops, bytes float64
 
 	ours func(context.Context) (measurement, error)

@@ -53,47 +53,50 @@ func (b *bench) grow(
 	return t, generated, trajectory, err
 }
 
-// rollout is a workload in which each prompt's tree generates so many tokens.
-func (b *bench) rollout(name string, o tree.Options, tokens int) workload {
+// rollout is a workload in which each prompt's tree has so many paths in each of its segments.
+func (b *bench) rollout(name string, o tree.Options, prompts int, widths []int, segment int) workload {
+	tokens, flops := 0, b.reading(0, promptTokens-1)
+	for d, paths := range widths {
+		tokens += prompts * paths * segment
+		flops += float64(paths) * b.generating(promptTokens-1+d*segment, segment)
+	}
 	return workload{
-		name: name, unit: "trajectories", amount: float64(b.Prompts * o.MaxWidth),
-		flops: b.flops(b.Prompts*(promptTokens-1), b.Prompts*tokens),
+		name: fmt.Sprintf("%s, %d x %d x %d", name, prompts, o.MaxWidth, len(widths)*segment),
+		unit: "trajectories", amount: float64(prompts * o.MaxWidth), flops: float64(prompts) * flops,
 		ours: func(ctx context.Context) (measurement, error) {
-			t, generated, _, err := b.grow(ctx, b.prompts(b.Prompts, promptTokens), o, endless())
-			if err == nil && generated != b.Prompts*tokens {
-				err = fmt.Errorf("it generated %d tokens, and the peers are asked for %d", generated, b.Prompts*tokens)
+			t, generated, _, err := b.grow(ctx, b.prompts(prompts, promptTokens), o, endless())
+			if err == nil && generated != tokens {
+				err = fmt.Errorf("it generated %d tokens, and the peers are asked for %d", generated, tokens)
 			}
 			return t, err
+		},
+		peerRequest: func(short bool) peerRequest {
+			r := peerRequest{
+				Kind: growKind, Prompts: b.prompts(prompts, promptTokens), Widths: widths, Segment: segment,
+			}
+			if short { // most of the work is at the full width
+				r.Widths, r.Segment, r.Warm = []int{o.MaxWidth}, 2, true
+			}
+			return r
 		},
 	}
 }
 
+func (b *bench) plain(name string, prompts, answers, tokens int) workload {
+	return b.rollout(name, tree.Plain(answers, tokens), prompts, []int{answers}, tokens)
+}
+
+func (b *bench) longAnswers(ctx context.Context) error {
+	_, err := b.race(ctx, b.plain("long answers", max(1, b.Prompts/2), width, 32*b.Segment))
+	return err
+}
+
 func (b *bench) rollouts(ctx context.Context) error {
 	widths, nodes := treeWidths()
-	answer, length := 4*b.Segment, depth*b.Segment
-	plain := b.rollout(fmt.Sprintf("plain sampling, %d x %d x %d", b.Prompts, plainAnswers, answer),
-		tree.Plain(plainAnswers, answer), plainAnswers*answer)
-	plain.peerRequest = func(short bool) peerRequest {
-		return peerRequest{
-			Kind: growKind, Prompts: b.prompts(b.Prompts, promptTokens), Widths: []int{plainAnswers},
-			Segment: cut(answer, short, 64), Warm: short,
-		}
-	}
-	trees := b.rollout(fmt.Sprintf("tree rollout, %d x %d x %d", b.Prompts, width, length),
-		treeOptions(b.Segment, true), nodes*b.Segment)
-	trees.peerRequest = func(short bool) peerRequest {
-		if short { // most of the work is at the full width
-			return peerRequest{
-				Kind: growKind, Prompts: b.prompts(b.Prompts, promptTokens), Widths: []int{width}, Segment: 2,
-				Warm: true,
-			}
-		}
-		return peerRequest{
-			Kind: growKind, Prompts: b.prompts(b.Prompts, promptTokens), Widths: widths, Segment: b.Segment,
-		}
-	}
-	results, err := b.race(ctx, plain, trees,
-		b.rollout("the same trajectories, unshared in treepo", tree.Plain(width, length), width*length))
+	unshared := b.plain("the same trajectories, unshared in treepo", b.Prompts, width, depth*b.Segment)
+	unshared.peerRequest = nil
+	results, err := b.race(ctx, b.plain("plain sampling", b.Prompts, plainAnswers, 4*b.Segment),
+		b.rollout("tree rollout", treeOptions(b.Segment, true), b.Prompts, widths, b.Segment), unshared)
 	if err != nil {
 		return err
 	}

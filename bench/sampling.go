@@ -28,10 +28,18 @@ func (b *bench) weights() (layers, head float64) {
 	return layers, head
 }
 
-// flops is the arithmetic with the weights that reading and generating so many tokens takes.
-func (b *bench) flops(read, generated int) float64 {
-	layers, head := b.weights()
-	return 2*layers*float64(read+generated) + 2*head*float64(generated)
+// reading is the arithmetic of the layers' matmuls and attention, for so many tokens after a context.
+func (b *bench) reading(context, tokens int) float64 {
+	c := b.runner.Config
+	layers, _ := b.weights()
+	keys := float64(context) + float64(tokens+1)/2 // that a token sees, on average
+	return float64(tokens) * (2*layers + 4*float64(c.Layers*c.Heads*c.HeadDim)*keys)
+}
+
+// generating is reading, and the head.
+func (b *bench) generating(context, tokens int) float64 {
+	_, head := b.weights()
+	return b.reading(context, tokens) + 2*head*float64(tokens)
 }
 
 func endless() sampling.Params {
@@ -43,7 +51,7 @@ func endless() sampling.Params {
 func (b *bench) prefill(e *engine.Engine, tokens int) workload {
 	return workload{
 		name: fmt.Sprintf("prefill of %d tokens", tokens), unit: "tokens", amount: float64(tokens),
-		flops: b.flops(tokens-1, 1),
+		flops: b.reading(0, tokens-1) + b.generating(tokens-1, 1),
 		ours: func(ctx context.Context) (measurement, error) {
 			timing, err := b.time(ctx, e, tokens, 1, 1)
 			return measurement{Seconds: timing.FirstToken.Seconds()}, err
@@ -72,7 +80,7 @@ func (b *bench) decoding(e *engine.Engine, sequences int) workload {
 	layers, head := b.weights()
 	return workload{
 		name: fmt.Sprintf("decoding, batch of %d", sequences), unit: "tokens", amount: float64(sequences * steps),
-		flops: b.flops(0, sequences*steps), bytes: 2 * (layers + head) * float64(steps),
+		flops: float64(sequences) * b.generating(promptTokens, steps), bytes: 2 * (layers + head) * float64(steps),
 		ours: func(ctx context.Context) (measurement, error) {
 			timing, err := b.time(ctx, e, promptTokens, sequences, 1+steps)
 			return measurement{Seconds: (timing.LastToken - timing.FirstToken).Seconds()}, err
