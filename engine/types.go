@@ -140,7 +140,7 @@ type Info struct {
 	MaxModelLen  int
 	EOS          []int32
 	Device       string // such as "cpu (avx512 kernels, threads: 2)"
-	DeviceReason string // why auto took that one
+	DeviceReason string // why auto took that one, or why it runs without its newest kernels
 	OnGPU        bool
 	Threads      int // 0 on a GPU
 	WeightMemory Bytes

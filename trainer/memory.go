@@ -147,8 +147,10 @@ func (p *plan) add(role *roleSpec, sizes device.Sizes) (offloaded int64) {
 	if role.idle() {
 		m = learner.Memory{Weights: m.Weights}
 	}
+	offloaded = m.Host
 	if p.onGPU && role.options.Offload {
-		offloaded, m.Optimizer = m.Offloadable, m.Optimizer-m.Offloadable
+		offloaded += m.Offloadable
+		m.Optimizer -= m.Offloadable
 	}
 	p.transient, role.transient = max(p.transient, m.Transient), m.Transient
 	if role == p.specs[0] {
@@ -223,6 +225,12 @@ func (p plan) hint(c *config.Config, limit int64) string {
 	}
 	if !c.ActorRolloutRef.Model.EnableGradientCheckpointing {
 		hints = append(hints, "set actor_rollout_ref.model.enable_gradient_checkpointing=true")
+	}
+	if p.onGPU && !c.ActorRolloutRef.Model.EnableActivationOffload {
+		hints = append(hints, "set actor_rollout_ref.model.enable_activation_offload=true")
+	}
+	if p.onGPU && c.UsesReference() && !c.UsesLoRA() && !c.ActorRolloutRef.Ref.ParamOffload {
+		hints = append(hints, "set actor_rollout_ref.ref.fsdp_config.param_offload=true")
 	}
 	if c.UsesReference() && !c.UsesLoRA() {
 		hints = append(hints, "turn off actor_rollout_ref.actor.use_kl_loss and algorithm.use_kl_in_reward")

@@ -49,6 +49,30 @@ func TestARunThatCannotFitIsRefused(t *testing.T) {
 	contains(t, refusal(s.with(fmt.Sprint("data.train_batch_size=", math.MaxInt)), 2<<30), "data.train_batch_size")
 }
 
+// The settings are those of verl's run_qwen3_8b_fsdp.sh, and two offloads.
+func TestOffloadsFitQwen3Of8BOnOneH100(t *testing.T) {
+	dir := t.TempDir()
+	write(t, filepath.Join(dir, "config.json"), `{"model_type": "qwen3", "hidden_size": 4096, "vocab_size": 151936,
+		"intermediate_size": 12288, "num_hidden_layers": 36, "num_attention_heads": 32, "num_key_value_heads": 8}`)
+	c, _, err := config.Load(nil, []byte(`
+data: {train_files: x, train_batch_size: 1024, max_prompt_length: 1024, max_response_length: 2048}
+algorithm: {adv_estimator: grpo}
+actor_rollout_ref:
+  model: {path: `+dir+`, enable_activation_offload: true}
+  actor: {ppo_max_token_len_per_gpu: 24576, use_kl_loss: true, fsdp_config: {optimizer_offload: true}}
+  rollout: {n: 5}
+  ref: {fsdp_config: {param_offload: true}}`))
+	must(t, err)
+	r := &roles{config: c, console: &console{}}
+	must(t, r.resolve(t.Context(), ""))
+	const room = 70 << 30
+	p := newPlan(c, r.specs, cuda.Sizes(), room)
+	t.Log(p)
+	if p.total() > room || p.beside < 14*r.specs[0].config.Parameters() {
+		t.Errorf("it takes %d GiB: %v", p.total()>>30, p)
+	}
+}
+
 func TestLargeRecipesStateTheirMemory(t *testing.T) {
 	for name, size := range map[string]string{
 		"countdown-qwen2.5-3b": "3B", "countdown-qwen2.5-3b-ppo": "3B", "treepo-qwen2.5-7b": "7B",

@@ -91,7 +91,7 @@ func (t *Trainer) open(ctx context.Context, o Options) error {
 		return err
 	}
 	if info := t.engine.Info(); info.DeviceReason != "" {
-		t.console.notef("trainer.device=auto takes %s: %s", info.Device, info.DeviceReason)
+		t.console.notef("trainer.device=%s takes %s: %s", t.config.Trainer.Device, info.Device, info.DeviceReason)
 	}
 	t.reporter = &reporter{config: c, console: t.console, folder: t.folder, engine: t.engine}
 	if err := t.collector.attach(t.engine); err != nil {

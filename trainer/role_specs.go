@@ -78,6 +78,7 @@ func (r *roles) list(checkpoint string) []*roleSpec {
 	trained.Frozen = valOnly
 	trained.Recompute = c.ActorRolloutRef.Model.EnableGradientCheckpointing
 	trained.Offload = actor.OptimizerOffload
+	trained.OffloadInputs = c.ActorRolloutRef.Model.EnableActivationOffload
 	trained.Seed = seed
 
 	var specs []*roleSpec
@@ -106,7 +107,8 @@ func (r *roles) list(checkpoint string) []*roleSpec {
 		return specs
 	}
 	if ref := c.ActorRolloutRef.Ref.ModelPath; c.UsesReference() && (ref != "" || !c.UsesLoRA()) {
-		add("reference policy", "actor_rollout_ref.ref.model.path", ref, &r.reference, frozen)
+		spec := add("reference policy", "actor_rollout_ref.ref.model.path", ref, &r.reference, frozen)
+		spec.options.OffloadWeights = c.ActorRolloutRef.Ref.ParamOffload
 	}
 	if d := &c.Distillation; d.Enabled {
 		add("teacher", "distillation.teacher_models.teacher_model.model_path", d.TeacherPath, &r.teacher, frozen)
@@ -115,7 +117,7 @@ func (r *roles) list(checkpoint string) []*roleSpec {
 	if c.UsesCritic() {
 		spec := add(criticName, "critic.model.path", critic.Path, &r.critic, learner.Options{
 			MicroBatchTokens: critic.PPOMaxTokenLenPerGPU, Recompute: critic.EnableGradientCheckpointing,
-			Offload: critic.OptimizerOffload, Seed: seed,
+			Offload: critic.OptimizerOffload, OffloadInputs: critic.EnableActivationOffload, Seed: seed,
 		})
 		spec.overrides.Scalar = true
 		spec.overrides.Positions = critic.MaxPositionEmbeddings

@@ -28,7 +28,7 @@ func openEngine(ctx context.Context, o engine.Options) (*engine.Engine, error) {
 		runtime.GOMAXPROCS(want)
 	}
 	if info.DeviceReason != "" {
-		notef("--device auto takes %s: %s", info.Device, info.DeviceReason)
+		notef("--device %s takes %s: %s", cmp.Or(o.Device, "auto"), info.Device, info.DeviceReason)
 	}
 	notef("%s on %s: %v of weights, %v of KV cache, a context of %d tokens",
 		info.Architecture, info.Device, info.WeightMemory, info.CacheMemory, info.MaxModelLen)

@@ -8,12 +8,13 @@ type Batch struct {
 	Copies         []PageCopy
 	SampleRequests []SampleRequest
 	Mirrors        []Mirror // by row
+	Backward       bool     // a backward pass follows
 }
 
 // Reset empties the batch and keeps its memory.
 func (b *Batch) Reset() {
 	clear(b.SampleRequests)
-	*b = Batch{b.Rows[:0], b.Pages[:0], b.Copies[:0], b.SampleRequests[:0], b.Mirrors[:0]}
+	*b = Batch{b.Rows[:0], b.Pages[:0], b.Copies[:0], b.SampleRequests[:0], b.Mirrors[:0], false}
 }
 
 // A Row is one token to compute.

@@ -63,6 +63,9 @@ type Training interface {
 	// as far as they fit. It reports whether the device does that. If so, using them overwrites
 	// c's pages, and storing in c overwrites them.
 	AliasKV(c Cache) bool
+	// Offload puts the buffers and matrices that are made while it is on into the host's memory.
+	// Such a matrix cannot be trained.
+	Offload(on bool)
 	// Train gives a parameter its float32 slots, all zero. With offload, all but the gradient
 	// are in the host's memory.
 	Train(p Parameter, offload bool) error
@@ -79,6 +82,8 @@ type Training interface {
 	// NormBackward adds to dSum the gradient of the sum that was normed. It overwrites d.
 	NormBackward(dSum, sum, d Buffer, n Norm)
 	SwiGLUBackward(gateUp, d Buffer)
+	// KeepAttended keeps what Attend wrote until the next AttendBackward, which may then have less to compute.
+	KeepAttended(attended Buffer)
 	// AttendBackward needs a cache of one layer that holds only what the batch stored, in its
 	// first pages. The gradients of keys and values go to the rows that stored them.
 	AttendBackward(qkv, d Buffer, c Cache)

@@ -19,6 +19,7 @@ func (m *core) attentionOut(l *layer, a *activations) { m.linear(m.delta, a.atte
 // What is cheap is recomputed, and each buffer then becomes its own gradient.
 func (p *Pass) attentionBackward(l *layer, a *activations) {
 	d := p.device
+	d.KeepAttended(a.attended)
 	p.linearBackward(a.attended, p.dResidual, &l.out)
 	d.RotateStore(p.rotated, a.qkv, p.angles, l.queryNorm, l.keyNorm, p.cache, 0)
 	d.AttendBackward(p.rotated, a.attended, p.cache)

@@ -1,6 +1,8 @@
 package model
 
 import (
+	"slices"
+
 	"treepo/internal/device"
 )
 
@@ -9,8 +11,9 @@ type Keep int
 
 // The choices.
 const (
-	KeepNothing Keep = iota // it only scores
-	KeepInputs              // each layer's input, from which the rest is computed again
+	KeepNothing      Keep = iota // it only scores
+	KeepInputs                   // each layer's input, from which the rest is computed again
+	KeepInputsOnHost             // the same, in the host's memory
 	KeepAll
 )
 
@@ -20,7 +23,9 @@ type Pass struct {
 	core
 	keep   Keep
 	layers []activations
+	onHost []device.Buffer // each layer's input, under KeepInputsOnHost
 	cache  device.Cache
+	pages  int
 
 	output    device.Buffer // the residual stream after the last layer
 	dResidual device.Buffer
@@ -52,7 +57,7 @@ func (p *Pass) passBuffers() []bufferSpec {
 	return specs
 }
 
-// NewPass makes room for batches of up to maxRows rows, in the first maxRows pages.
+// NewPass makes room for batches of up to maxRows rows, which number their pages from 0.
 func NewPass(d device.Device, c *Config, v device.Vocabulary, maxRows int, keep Keep) (*Pass, error) {
 	p := c.layOutPass(keep)
 	p.device, p.vocabulary = d, v
@@ -66,11 +71,35 @@ func NewPass(d device.Device, c *Config, v device.Vocabulary, maxRows int, keep 
 			p.layers[i].input = input
 		}
 	}
-	shape := c.CacheShape
-	shape.Layers = 1
-	var err error
-	p.cache, err = d.NewCache(shape, maxRows)
-	return p, err
+	if err := p.makeCache(passPages(d.Sizes(), maxRows)); err != nil || keep != KeepInputsOnHost {
+		return p, err
+	}
+	d.Offload(true)
+	defer d.Offload(false)
+	for range c.Layers {
+		input, err := d.NewBuffer(maxRows, c.Hidden)
+		if err != nil {
+			return nil, err
+		}
+		p.onHost = append(p.onHost, input)
+	}
+	return p, nil
+}
+
+// passPages returns the size of a new pass's cache. The host's memory costs nothing until it is touched,
+// so there each row may have a page. Elsewhere the cache grows if a tree forks nearly that often.
+func passPages(sizes device.Sizes, maxRows int) int {
+	if sizes.OwnMemory {
+		return maxRows/8 + 1
+	}
+	return maxRows
+}
+
+func (p *Pass) makeCache(pages int) (err error) {
+	shape := p.config.CacheShape
+	shape.Layers, p.pages = 1, pages
+	p.cache, err = p.device.NewCache(shape, pages)
+	return err
 }
 
 // PassBytes estimates the memory of a [Pass] over full batches: its buffers, and the
@@ -84,9 +113,12 @@ func (c *Config) PassBytes(sizes device.Sizes, maxRows int, keep Keep) (buffers,
 	const pageCopies = 4 // the cache, its transpose and its gradient, half empty
 	scratch = 4 * rows * (inner + pageCopies*keysAndValues)
 	if sizes.OwnMemory {
-		// There the pass's cache counts whole, a page for each row, and a matmul's sides are rounded whole.
-		buffers += 2 * rows * device.PageSize * keysAndValues
+		// There the pass's cache counts whole, and a matmul's sides are rounded whole.
+		buffers += 2 * int64(passPages(sizes, maxRows)) * device.PageSize * keysAndValues
 		scratch += 2 * rows * (inner + 2*int64(c.queryWidth()))
+	}
+	if sizes.OwnMemory && keep != KeepNothing { // a gradient's transpose, and attention's output
+		scratch += max(4*rows*inner, 2*int64(sizes.HeadRows*c.Vocabulary)) + 4*rows*int64(c.queryWidth())
 	}
 	if c.Scalar {
 		return buffers, scratch
@@ -101,6 +133,11 @@ func (c *Config) PassBytes(sizes device.Sizes, maxRows int, keep Keep) (buffers,
 // Score runs a batch forward, and gives use the results of its sample requests, a slice at a time.
 // A scalar head's output stands in the place of the log-prob.
 func (p *Pass) Score(w *Weights, batch *device.Batch, use func(first int, samples []device.SampleResult)) error {
+	if pages := int(slices.Max(batch.Pages)) + 1; pages > p.pages {
+		if err := p.makeCache(max(pages, 2*p.pages)); err != nil {
+			return err
+		}
+	}
 	p.forward(w, batch)
 	if p.config.Scalar {
 		return p.scoreScalars(w, batch, use)
@@ -115,6 +152,9 @@ func (p *Pass) forward(w *Weights, batch *device.Batch) {
 	for i := range w.layers {
 		l, a := &w.layers[i], &p.layers[i]
 		p.attention(l, a, residual, delta, p.cache, 0)
+		if p.onHost != nil && batch.Backward {
+			d.Splice(p.onHost[i], a.input, device.Span{Columns: p.config.Hidden, Scale: 1})
+		}
 		p.attentionOut(l, a)
 		p.mlpUp(l, a)
 		p.mlpDown(l, a)
@@ -141,9 +181,9 @@ func (p *Pass) scoreTokens(w *Weights, batch *device.Batch, use func(first int, 
 	d := p.device
 	d.Clear(p.delta)
 	requests, headRows := len(batch.SampleRequests), d.Sizes().HeadRows
-	slices := (requests + headRows - 1) / headRows
-	for i := range slices {
-		from, to := requests*i/slices, requests*(i+1)/slices
+	parts := (requests + headRows - 1) / headRows
+	for i := range parts {
+		from, to := requests*i/parts, requests*(i+1)/parts
 		d.Score(p.normed, w.head, p.vocabulary, from, to)
 		samples, err := d.Wait()
 		if err != nil {
@@ -160,6 +200,7 @@ func (p *Pass) ForwardBackward(
 	w *Weights, batch *device.Batch, loss func(first int, samples []device.SampleResult) []device.LossGrad,
 ) error {
 	d, dNormed := p.device, p.delta
+	batch.Backward = true
 	err := p.Score(w, batch, func(first int, samples []device.SampleResult) {
 		if !p.config.Scalar {
 			d.ScoreBackward(dNormed, loss(first, samples))
@@ -181,6 +222,9 @@ func (p *Pass) ForwardBackward(
 	for i := len(w.layers) - 1; i >= 0; i-- {
 		l, a := &w.layers[i], &p.layers[i]
 		if p.keep != KeepAll && i < len(w.layers)-1 {
+			if p.onHost != nil {
+				d.Splice(a.input, p.onHost[i], device.Span{Columns: p.config.Hidden, Scale: 1})
+			}
 			p.attention(l, a, a.input, nil, p.cache, 0)
 			p.attentionOut(l, a)
 			p.mlpUp(l, a)

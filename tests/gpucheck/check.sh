@@ -13,8 +13,10 @@ read -ra run <<<"${RUN:-}"
 python=${PYTHON:-python3} absent=77
 
 short=() only=() small=qwen2.5-0.5b large=qwen2.5-7b large_parts=sampling,update sizes=(--scale 4) nano=()
+weights='FreshServersBits|BadWeights|Kept|SleepAndWake|Adapters' conservative=Conformance
 if [ -n "${SMALL:-}" ]; then
   short=(-test.short) only=(-test.run 'SampledBits|SamplersBits|AgreeExactly|WarmStep')
+  weights='PushedBF16|SleepAndWake' conservative=Conformance/odd
   LIMIT=${LIMIT:-600} small=tiny large=tiny large_parts=update sizes=(--rounds 1 --kv-cache-memory 8MiB)
   nano=(nano.warmup_steps=1 nano.warmup_batch_size=1 trainer.total_training_steps=1 trainer.val_before_train=false trainer.test_freq=-1
     data.train_batch_size=1 actor_rollout_ref.actor.ppo_mini_batch_size=1 actor_rollout_ref.rollout.n=2 data.max_response_length=8
@@ -31,9 +33,11 @@ step_machine() {
 }
 step_conformance() { ours cuda.test "${short[@]}"; }
 step_conformance_sm80() { TREEPO_CUDA=sm80 ours cuda.test -test.short; }
+step_conformance_conservative() { TREEPO_CUDA=conservative ours cuda.test -test.short -test.run "$conservative"; }
 step_sampler_bits() { ours engine.test "${short[@]}" "${only[@]}"; }
 step_trainer_bits() { ours learner.test "${short[@]}" "${only[@]}"; }
-step_training_loop() { ours trainer.test "${short[@]}" "${only[@]}"; }
+step_training_loop() { LIMIT=${LIMIT:-400} ours trainer.test "${short[@]}" "${only[@]}"; }
+step_sleep_and_weights() { ours server.test -test.run "$weights"; }
 
 step_nano() {
   ours treepo train countdown-nano trainer.device=cuda actor_rollout_ref.rollout.infer_mode=tree trainer.default_local_dir=nano "${nano[@]}" >nano.log 2>&1
@@ -61,7 +65,8 @@ step_small_model() {
 
 step_large_model() { LIMIT=${LIMIT:-600} ours treepo bench --device cuda --only $large_parts --shape $large "${sizes[@]}" --optimizer-offload --recompute; }
 
-[ $# -gt 0 ] || set -- machine conformance conformance_sm80 sampler_bits trainer_bits training_loop nano sanitizer matmuls small_model large_model
+[ $# -gt 0 ] || set -- machine conformance conformance_sm80 conformance_conservative sampler_bits trainer_bits training_loop \
+  sleep_and_weights nano sanitizer matmuls small_model large_model
 failed=0 summary=$'| step | result | seconds |\n|---|---|---|'
 echo "# treepo's GPU check" >"$report"
 for step; do

@@ -191,6 +191,7 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* exec, CUgraph graph, unsigned long long) {
   const Call call;
+  if (setting("STANDIN_NO_GRAPHS", 0)) return CUDA_ERROR_OUT_OF_MEMORY;
   return *exec = new CUgraphExec_st{*graph}, CUDA_SUCCESS;
 }
 

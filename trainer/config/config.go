@@ -71,6 +71,7 @@ type ActorRolloutRef struct {
 type Model struct {
 	Path                        string `key:"path" path:"true" help:"a Hugging Face folder, or a hub name as owner/name[@revision]"`
 	EnableGradientCheckpointing bool   `key:"enable_gradient_checkpointing" default:"true" help:"recompute activations in the backward pass, to save memory"`
+	EnableActivationOffload     bool   `key:"enable_activation_offload" default:"false" help:"on a GPU, keep what that starts from in the host's memory"`
 	MaxPositionEmbeddings       int    `key:"override_config.max_position_embeddings" unset:"0" in:"[2,16777216]" help:"the model's context, in place of that in its config.json"`
 
 	LoRARank        int      `key:"lora_rank" default:"0" in:"[0,4096]" help:"train only LoRA adapters of this rank; 0 trains all the weights"`
@@ -82,7 +83,8 @@ type Model struct {
 
 // Ref is the frozen policy that KL is measured from.
 type Ref struct {
-	ModelPath string `key:"model.path" path:"true" help:"the reference policy; unset takes the actor's starting weights"`
+	ModelPath    string `key:"model.path" path:"true" help:"the reference policy; unset takes the actor's starting weights"`
+	ParamOffload bool   `key:"fsdp_config.param_offload" default:"false" help:"on a GPU, keep its weights in the host's memory"`
 }
 
 // Actor says how the policy is updated.

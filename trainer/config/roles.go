@@ -5,6 +5,7 @@ type Critic struct {
 	Enable                      *bool   `key:"enable" help:"train a critic; unset does so under gae alone"`
 	Path                        string  `key:"model.path" default:"${actor_rollout_ref.model.path}" path:"true" help:"a language model with the actor's tokenizer, or a saved critic"`
 	EnableGradientCheckpointing bool    `key:"model.enable_gradient_checkpointing" default:"true" help:"recompute activations in the backward pass"`
+	EnableActivationOffload     bool    `key:"model.enable_activation_offload" default:"false" help:"on a GPU, keep what that starts from in the host's memory"`
 	MaxPositionEmbeddings       int     `key:"model.override_config.max_position_embeddings" unset:"0" in:"[2,16777216]" help:"the model's context, in place of that in its config.json"`
 	OptimizerOffload            bool    `key:"model.fsdp_config.optimizer_offload" default:"false" help:"on a GPU, keep the optimizer's state in the host's memory"`
 	CliprangeValue              float64 `key:"cliprange_value" default:"0.5" in:"[0,)" help:"how far a value may move in a step before it loses its gradient"`

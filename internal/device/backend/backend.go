@@ -2,6 +2,7 @@
 package backend
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strconv"
@@ -42,15 +43,15 @@ func Parse(name string) (Name, error) {
 // fallback reports whether a failure to open the GPU leads to the CPU.
 func (n Name) fallback(err error) bool { return n.auto && errors.Is(err, driver.ErrNoGPU) }
 
-// Open returns the device and, for auto, why it is that one. Only a CPU has threads.
+// Open returns the device and, for auto or after a fallback, why it is that one. Only a CPU has threads.
 func (n Name) Open(threads int) (d device.Device, why string, err error) {
 	if n.gpu {
-		gpu, err := cuda.Open(n.ordinal)
+		gpu, notice, err := openGPU(n.ordinal)
 		switch {
 		case err == nil && n.auto:
-			return gpu, "it is the first visible GPU", selfCheck(gpu)
+			return gpu, cmp.Or(notice, "it is the first visible GPU"), nil
 		case err == nil:
-			return gpu, "", selfCheck(gpu)
+			return gpu, notice, nil
 		case !n.fallback(err):
 			return nil, "", err
 		}
@@ -72,7 +73,23 @@ func (n Name) Preview() (device.Sizes, int64, error) {
 		return device.Sizes{}, 0, err
 	}
 	free, total, err := gpu.Memory()
-	return cuda.Sizes(), min(free, int64(DefaultShare*float64(total))), errors.Join(err, gpu.Close())
+	room := min(free, int64(DefaultShare*float64(total))) - cuda.GraphBytes(total)
+	return cuda.Sizes(), room, errors.Join(err, gpu.Close())
+}
+
+// openGPU returns a GPU that has passed its check, if need be without its newest kernels.
+func openGPU(ordinal int) (gpu *cuda.Device, notice string, err error) {
+	gpu, err = cuda.Open(ordinal)
+	if err != nil || selfCheck(gpu) == nil {
+		return gpu, "", err
+	}
+	gpu, err = cuda.Open(ordinal) // anew, as a kernel's fault spoils its context
+	if err != nil {
+		return nil, "", err
+	}
+	gpu.BeConservative()
+	return gpu, "its newest kernels fail their check, so it runs as under " + cuda.KernelsVariable +
+		"=conservative; please report it", selfCheck(gpu)
 }
 
 // selfCheck closes a GPU that does not agree with the CPU.
@@ -82,10 +99,15 @@ func selfCheck(gpu *cuda.Device) error {
 		return errors.Join(err, gpu.Close())
 	}
 	defer host.Close()
-	err = conformance.Check(gpu, host, conformance.Case{
+	c := conformance.Case{
 		Heads: 2, KVHeads: 1, HeadDim: 16, HeadNorms: true, Hidden: 72, Inner: 40, Vocabulary: 60, Prompt: 33,
 		Branches: []int{2, 1},
-	})
+	}
+	err = conformance.Check(gpu, host, c)
+	for dim := 64; dim <= cuda.MaxHeadDim && err == nil; dim *= 2 { // each width has kernels of its own
+		c.HeadDim, c.Heads, c.Prompt, c.OnlyAttention = dim, 1, 5, true
+		err = conformance.Check(gpu, host, c)
+	}
 	if err == nil {
 		return nil
 	}

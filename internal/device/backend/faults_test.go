@@ -65,6 +65,39 @@ func TestAGPUThatComputesWronglyIsNeverUsed(t *testing.T) {
 	}
 }
 
+func TestAGPUWhoseNewestKernelsAreWrongRunsWithoutThem(t *testing.T) {
+	for _, kernel := range []string{"import_bf16", "transpose_and_round", "attend_logsums_64", "queries_back_kept_128"} {
+		t.Setenv("STANDIN_DROP", kernel)
+		if _, why, err := open(t, "cuda"); err != nil || !strings.Contains(why, "conservative") {
+			t.Errorf("without %s: %q, %v", kernel, why, err)
+		}
+	}
+}
+
+func TestAStepRunsThoughNoGraphCanBeMade(t *testing.T) {
+	t.Setenv("STANDIN_NO_GRAPHS", "1")
+	d, _, err := open(t, "cuda")
+	if err != nil {
+		t.Fatal(err)
+	}
+	x, err1 := d.NewBuffer(1, 2)
+	table, err2 := d.NewMatrix(2, 2)
+	if err := errors.Join(err1, err2); err != nil {
+		t.Fatal(err)
+	}
+	d.Import(table, device.Served, 0, []float32{1, 0, 0, 1})
+	for step := range int32(12) {
+		d.Load(&device.Batch{
+			Rows: []device.Row{{Token: step % 2}}, SampleRequests: []device.SampleRequest{{Given: -1, TopP: 1}},
+		})
+		d.Embed(x, table)
+		d.Sample(x, table, device.Vocabulary{Size: 2})
+		if got, err := d.Wait(); err != nil || got[0].Token != step%2 {
+			t.Fatalf("step %d: %v, %v", step, got, err)
+		}
+	}
+}
+
 func TestAFullGPUSaysWhatIsFree(t *testing.T) {
 	d, _, err := open(t, "cuda")
 	if err != nil {

@@ -83,22 +83,31 @@ func (r *run) newLayer(layers int) (l layer) {
 	return l
 }
 
-func (r *run) attend(l layer, rows int) (qkv, rotated, angles device.Buffer) {
+func (r *run) attend(l layer, rows int) (qkv, rotated, angles, attended device.Buffer) {
 	width := (r.Heads + 2*r.KVHeads) * r.HeadDim
 	qkv, rotated, angles = r.buffer(rows, width), r.buffer(rows, width), r.buffer(rows, r.HeadDim)
 	r.Angles(angles, l.frequencies, 0.9)
 	r.note("Angles", float/100, r.Read(angles)...)
 	r.RotateStore(rotated, qkv, angles, l.norms[0], l.norms[1], l.cache, l.shape.Layers-1)
 	r.note("RotateStore", float, r.Read(rotated)...)
-	attended := r.buffer(rows, r.Heads*r.HeadDim)
+	attended = r.buffer(rows, r.Heads*r.HeadDim)
 	r.Attend(attended, rotated, l.cache, l.shape.Layers-1)
 	r.note("Attend", mixed, r.Read(attended)...)
-	return qkv, rotated, angles
+	return qkv, rotated, angles, attended
 }
 
 func (r *run) attention() {
 	l, rows := r.newLayer(1), len(r.tree.Rows)
-	qkv, rotated, angles := r.attend(l, rows)
+	qkv, rotated, angles, attended := r.attend(l, rows)
+	sampled, training := r.Read(attended), *r.tree
+	training.Backward = true
+	r.Load(&training)
+	r.Attend(attended, rotated, l.cache, 0)
+	for i, v := range r.Read(attended) {
+		sampled[i] -= v
+	}
+	r.note("Attend's difference before a backward pass", exact, sampled...)
+	r.KeepAttended(attended)
 	r.AttendBackward(rotated, r.buffer(rows, r.Heads*r.HeadDim), l.cache)
 	r.note("AttendBackward", mixed, r.Read(rotated)...)
 	d := r.buffer(rows, (r.Heads+2*r.KVHeads)*r.HeadDim)

@@ -20,6 +20,7 @@ type Case struct {
 	Prompt                    int   // tokens
 	Branches                  []int // the tokens of each that forks from the prompt
 	HeadNorms, Offload        bool
+	OnlyAttention             bool
 }
 
 // How far a value may be from the reference's, as a share of that plus the root mean square of all.
@@ -100,9 +101,13 @@ func record(d device.Device, c Case) (results []result, err error) {
 	}()
 	r := &run{Case: c, Device: d, random: rand.New(rand.NewPCG(c.Seed, 1))}
 	r.makeBatches()
-	for _, check := range []func(){
-		r.embedding, r.norm, r.linear, r.swiGLU, r.splice, r.attention, r.decoding, r.sampling, r.scoring,
-	} {
+	checks := []func(){
+		r.attention, r.embedding, r.norm, r.linear, r.offloaded, r.swiGLU, r.splice, r.decoding, r.sampling, r.scoring,
+	}
+	if c.OnlyAttention {
+		checks = checks[:1]
+	}
+	for _, check := range checks {
 		r.Load(r.tree)
 		check()
 		r.wait()
@@ -145,7 +150,7 @@ type weight struct {
 }
 
 func (r *run) train(handle device.Parameter, values []float32) weight {
-	if err := r.Train(handle, r.Offload); err != nil {
+	if err := r.Train(handle, r.Case.Offload); err != nil {
 		panic(stop{err})
 	}
 	r.Import(handle, device.Served, 0, values)

@@ -1,6 +1,8 @@
 package conformance
 
 import (
+	"encoding/binary"
+	"math"
 	"slices"
 
 	"treepo/internal/device"
@@ -81,6 +83,26 @@ func (r *run) linear() {
 		r.note("Linear", float, r.Read(y)...)
 	}
 	r.optimizer(w, bias)
+}
+
+// offloaded takes a weight as a checkpoint has it, and uses it and a buffer from the host's memory.
+func (r *run) offloaded() {
+	rows, values := len(r.tree.Rows), r.normal(r.Inner*r.Hidden, 1)
+	var raw []byte
+	for i, v := range values {
+		raw = binary.LittleEndian.AppendUint16(raw, uint16(math.Float32bits(v)>>16))
+		values[i] = math.Float32frombits(math.Float32bits(v) &^ 0xffff)
+	}
+	r.Device.Offload(true)
+	w, x := must(r.NewMatrix(r.Inner, r.Hidden)), r.buffer(rows, r.Hidden)
+	r.Device.Offload(false)
+	if d, ok := r.Device.(device.BF16Importer); !ok || !d.ImportBF16(w, 0, raw) {
+		r.Import(w, device.Served, 0, values)
+	}
+	r.note("ImportBF16", exact, r.slot(weight{w, len(values)}, device.Served)...)
+	y := r.buffer(rows, r.Inner)
+	r.Linear(y, x, device.Projection{Weight: w})
+	r.note("Linear, offloaded", float, r.Read(y)...)
 }
 
 func (r *run) optimizer(weights ...weight) {

@@ -48,6 +48,9 @@ type pageReader struct {
 	index int // of the page among the span's
 }
 
+// KeepAttended implements [device.Training]. The CPU computes what it needs again.
+func (d *Device) KeepAttended(device.Buffer) {}
+
 // AttendBackward implements [device.Training].
 func (d *Device) AttendBackward(qkv, dOut device.Buffer, handle device.Cache) {
 	a, c := &d.back.attention, handle.(*cache)

@@ -64,6 +64,9 @@ func slotsOf(p device.Parameter) (*slots, int) {
 // AliasKV implements [device.Training]. The system gives a cache only the memory that it touches.
 func (d *Device) AliasKV(device.Cache) bool { return false }
 
+// Offload implements [device.Training].
+func (d *Device) Offload(bool) {}
+
 // Train implements [device.Training].
 func (d *Device) Train(p device.Parameter, _ bool) (err error) {
 	all, size := slotsOf(p)

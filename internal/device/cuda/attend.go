@@ -22,6 +22,9 @@ const (
 // there is no room takes its keys in one task, with the same result.
 const partialBytes = 256 << 20
 
+// shortRun is the most rows of a sequence whose keys are split, as a token and its draft are.
+const shortRun = 17
+
 type task struct{ firstQuery, queries, table, firstKey, endKey, split int32 }
 
 type attendScratch struct {
@@ -39,11 +42,12 @@ func scoreScale(s device.CacheShape) float32 { return float32(1 / math.Sqrt(floa
 // Attend implements [device.Device].
 func (d *Device) Attend(dst, qkv device.Buffer, handle device.Cache, layer int) {
 	a, c, x := &d.attention, handle.(*cache), d.readFloats(qkv)
+	logSums := d.step.batch.Backward && !d.conservative
 	if a.planned != c.CacheShape {
 		if a.planned != (device.CacheShape{}) {
 			d.submit(false) // its launches need the last plan
 		}
-		a.plan(&d.step, c.CacheShape)
+		a.plan(&d.step, c.CacheShape, !logSums)
 	}
 	out, partials := writeTiles(dst, x.rows), d.grow(&a.partials, a.slots*slotBytes(c.CacheShape))
 	if out.columns != stride(out.columns) {
@@ -54,7 +58,12 @@ func (d *Device) Attend(dst, qkv device.Buffer, handle device.Cache, layer int) 
 	shape := driver.Shape{
 		X: blocks, Y: c.KVHeads, Threads: attendThreads, SharedBytes: 2 * pageStages * sheetBytes(c.CacheShape),
 	}
-	d.launch(c.attend, shape, out, x, partials, c.layer(layer), scoreScale(c.CacheShape), d.inStep(0))
+	kernel := c.attend
+	if logSums {
+		kernel, partials = c.attendLogSums, out.end()
+		dst.(*buffer).logSums = true
+	}
+	d.launch(kernel, shape, out, x, partials, c.layer(layer), scoreScale(c.CacheShape), d.inStep(0))
 	pairs := out.columns / 2
 	if a.slots > 0 {
 		shape = driver.Shape{X: x.rows, Y: ceil(pairs, 256), Threads: min(256, roundUp(pairs, 32))}
@@ -88,19 +97,24 @@ func appendWhole(tasks []task, rows []row, from, to, group int) []task {
 	return tasks
 }
 
-// plan splits the keys of each row that stands alone, as one that decodes does.
-func (a *attendScratch) plan(s *step, shape device.CacheShape) {
+// plan makes the step's tasks. If asked to, it splits the keys of each short run.
+func (a *attendScratch) plan(s *step, shape device.CacheShape, split bool) {
 	rows, group, mostParts := s.rows(), shape.Heads/shape.KVHeads, 0
 	a.planned, a.tasks, a.slots = shape, a.tasks[:0], 0
 	for from, to := range runs(rows) {
-		parts := int(rows[from].position)/partKeys + 1
-		if to-from > 1 || (a.slots+parts)*slotBytes(shape) > partialBytes {
-			rows[from].partial, a.tasks = -1, appendWhole(a.tasks, rows, from, to, group)
-			continue
+		parts := int(rows[to-1].position)/partKeys + 1
+		whole := !split || to-from > shortRun || (a.slots+(to-from)*parts)*slotBytes(shape) > partialBytes
+		for r := from; r < to; r++ {
+			rows[r].partial = -1
+			if !whole {
+				rows[r].partial = int32(a.slots)
+				a.slots += parts
+				mostParts = max(mostParts, parts)
+			}
 		}
-		rows[from].partial = int32(a.slots)
-		a.slots += parts
-		mostParts = max(mostParts, parts)
+		if whole {
+			a.tasks = appendWhole(a.tasks, rows, from, to, group)
+		}
 	}
 	for part := range mostParts {
 		a.sharePart(s, int32(part*partKeys), group)

@@ -11,6 +11,9 @@ import (
 // backScratch is the memory that the backward operations keep between calls.
 type backScratch struct {
 	transposed, flipped block
+	dOutTransposed      block
+	attended            block
+	kept                tiles // what KeepAttended put there
 	flippedOf           tiles // the weight that flipped holds, until that may have changed
 	terms, sums         [2]block
 	queries, dPages     block
@@ -35,12 +38,28 @@ func (d *Device) sumRows(v device.Vector, src floats) {
 	}
 }
 
-func (d *Device) transpose(into *block, src buffer) tiles {
-	dst := d.scratchTiles(into, src.columns, src.rows)
-	shape := driver.Shape{
+// eachSquare is the shape of a transpose.
+func eachSquare(src grid) driver.Shape {
+	return driver.Shape{
 		X: ceil(src.rows, blockColumns), Y: ceil(src.columns, blockColumns), Threads: 256,
 		SharedBytes: 4 * blockColumns * (blockColumns + 1),
 	}
+}
+
+// transposeGradient is transpose. It also rounds src, which it so reads once, and leaves src as that copy.
+func (d *Device) transposeGradient(src *buffer) tiles {
+	if d.conservative {
+		return d.transpose(&d.operand, *src)
+	}
+	dst := d.scratchTiles(&d.back.dOutTransposed, src.columns, src.rows)
+	rounded := d.scratchTiles(&d.operand, src.rows, src.columns)
+	d.launch("transpose_and_round", eachSquare(src.grid), dst, floats(src.grid), rounded)
+	*src = buffer{grid: grid(rounded), rounded: true}
+	return dst
+}
+
+func (d *Device) transpose(into *block, src buffer) tiles {
+	dst, shape := d.scratchTiles(into, src.columns, src.rows), eachSquare(src.grid)
 	if src.rounded {
 		d.launch("transpose_tiles", shape, dst, tiles(src.grid))
 	} else {
@@ -60,13 +79,13 @@ func (d *Device) projectBackward(x *buffer, dy floats, weight parameter) {
 	b, dOut := &d.back, buffer{grid: grid(dy)}
 	if gradient := weight.slot(device.Gradient); gradient.address != 0 && dy.rows > 0 {
 		d.multiply(matmul{
-			out: gradient, left: d.transpose(&d.operand, dOut), right: d.transpose(&b.transposed, *x), add: true,
+			out: gradient, left: d.transposeGradient(&dOut), right: d.transpose(&b.transposed, *x), add: true,
 		})
 	}
 	// The head is wanted for one slice of rows after another.
 	if b.flippedOf != weight.tiles() {
 		b.flippedOf = weight.tiles()
-		d.transpose(&b.flipped, buffer{grid(b.flippedOf), true})
+		d.transpose(&b.flipped, buffer{grid: grid(b.flippedOf), rounded: true})
 	}
 	d.multiply(matmul{
 		out: writeFloats(x, dy.rows), left: d.readTiles(&dOut),

@@ -47,6 +47,18 @@ func planBackward(s *step, shape device.CacheShape) backPlan {
 	return backPlan{shape, add(s, tasks), add(s, pages)}
 }
 
+// KeepAttended implements [device.Training].
+func (d *Device) KeepAttended(attended device.Buffer) {
+	src := attended.(*buffer)
+	if !src.logSums {
+		return
+	}
+	whole := d.scratchFloats(&d.back.attended, roundUp(src.rows, 8), stride(src.columns))
+	d.launch("copy_floats", eachRow(whole.rows, whole.columns, 256), whole.address, whole.columns, src.address,
+		whole.columns, whole.columns)
+	d.back.kept = tiles{whole.address, src.rows, src.columns}
+}
+
 // AttendBackward implements [device.Training].
 func (d *Device) AttendBackward(qkv, dOut device.Buffer, handle device.Cache) {
 	b, c, x := &d.back, handle.(*cache), d.readFloats(qkv)
@@ -62,11 +74,16 @@ func (d *Device) AttendBackward(qkv, dOut device.Buffer, handle device.Cache) {
 		x, d.readFloats(dOut), c.layer(0), d.inStep(0), queries, queries + driver.Address(side),
 		queries + driver.Address(2*side), dPages, scoreScale(c.CacheShape), unused,
 	}
-	each := func(kernel string, l list, sharedBytes int) {
+	each := func(kernel string, l list, sharedBytes int, more ...any) {
 		shape := driver.Shape{X: int(l.count), Y: c.KVHeads, Threads: attendThreads, SharedBytes: sharedBytes}
-		d.launch(kernel, shape, append(slices.Clip(common), d.inStep(int(l.at)))...)
+		d.launch(kernel, shape, slices.Concat(common, []any{d.inStep(int(l.at))}, more)...)
 	}
-	each(c.queriesBackward, b.plan.tasks, 2*pageStages*sheet)
+	if b.kept.address != 0 {
+		each(c.queriesBackwardKept, b.plan.tasks, 2*pageStages*sheet, b.kept, b.kept.end())
+	} else {
+		each(c.queriesBackward, b.plan.tasks, 2*pageStages*sheet)
+	}
+	b.kept = tiles{}
 	each(c.pageBackward, b.plan.readers, 2*sheet+2*(4*sheet+taskQueries*noteBytes))
 	d.launch("collect_back", eachRow(x.rows, 8*c.KVHeads*c.HeadDim, 256), common...)
 }

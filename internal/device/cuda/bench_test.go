@@ -52,7 +52,7 @@ func BenchmarkMatmul(b *testing.B) {
 				weights[i] = matrixOf(b, d, inputs, weight)
 			}
 			for _, rows := range batches {
-				x := &buffer{grid(d.readTiles(bufferOf(b, d, inputs, values(rows*inputs)).(*buffer))), true}
+				x := &buffer{grid: grid(d.readTiles(bufferOf(b, d, inputs, values(rows*inputs)).(*buffer))), rounded: true}
 				y := must(d.NewBuffer(rows, outputs))(b)
 				round := func() {
 					for _, w := range weights {

@@ -25,6 +25,8 @@ func stride(columns int) int { return roundUp(columns, blockColumns) }
 func (f floats) bytes() int { return 4 * f.rows * stride(f.columns) }
 func (t tiles) bytes() int  { return 2 * roundUp(t.rows, 8) * stride(t.columns) }
 
+func (t tiles) end() driver.Address { return t.address + driver.Address(t.bytes()) }
+
 // from returns the rows from one on.
 func (f floats) from(row int) floats {
 	return floats{f.address + driver.Address(4*row*stride(f.columns)), f.rows - row, f.columns}
@@ -55,23 +57,29 @@ func eachRow(rows, columns, mostThreads int) driver.Shape {
 type buffer struct {
 	grid
 	rounded bool
+	logSums bool // of attention follow its tiles
 }
 
 // NewBuffer implements [device.Device].
 func (d *Device) NewBuffer(maxRows, columns int) (device.Buffer, error) {
-	address, err := d.memory.transient(max(floats{0, maxRows, columns}.bytes(), tiles{0, maxRows, columns}.bytes()))
+	bytes := floats{0, roundUp(maxRows, 8), columns}.bytes() // twice what its tiles take
+	if d.offload {
+		b, err := d.memory.allocate(bytes, true)
+		return &buffer{grid: grid{b.address, 0, columns}}, err
+	}
+	address, err := d.memory.transient(bytes)
 	return &buffer{grid: grid{address, 0, columns}}, err
 }
 
 func writeFloats(handle device.Buffer, rows int) floats {
 	b := handle.(*buffer)
-	b.rows, b.rounded = rows, false
+	*b = buffer{grid: grid{b.address, rows, b.columns}}
 	return floats(b.grid)
 }
 
 func writeTiles(handle device.Buffer, rows int) tiles {
 	b := handle.(*buffer)
-	b.rows, b.rounded = rows, true
+	*b = buffer{grid: grid{b.address, rows, b.columns}, rounded: true}
 	return tiles(b.grid)
 }
 

@@ -17,7 +17,9 @@ type cache struct {
 	address driver.Address
 	pages   int
 
-	attend, queriesBackward, pageBackward string // the kernels for its width
+	// The kernels for its width.
+	attend, attendLogSums                              string
+	queriesBackward, queriesBackwardKept, pageBackward string
 }
 
 // A cacheLayer is the kernels' Cache.
@@ -41,7 +43,10 @@ func (d *Device) NewCache(s device.CacheShape, pages int) (device.Cache, error) 
 	}
 	address, err := d.memory.transient(pages * pageBytes(s))
 	width := strconv.Itoa(headWidth(s))
-	return &cache{s, address, pages, "attend_" + width, "queries_back_" + width, "page_back_" + width}, err
+	return &cache{
+		s, address, pages, "attend_" + width, "attend_logsums_" + width,
+		"queries_back_" + width, "queries_back_kept_" + width, "page_back_" + width,
+	}, err
 }
 
 // CopyPages implements [device.Device].

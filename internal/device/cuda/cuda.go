@@ -19,6 +19,7 @@ import (
 var fatbin []byte
 
 // KernelsVariable names the environment variable that, set to sm80, makes Hopper run as other GPUs do.
+// Set to conservative, it leaves out the kernels that no real GPU has yet been seen to run.
 const KernelsVariable = "TREEPO_CUDA"
 
 // Sizes are those that suit a GPU.
@@ -29,10 +30,11 @@ func Sizes() device.Sizes {
 // Device is a [device.Device]. An operation adds launches to a queue, which goes to the GPU
 // as a whole. The first failure sticks, and all that follows does nothing.
 type Device struct {
-	gpu     *driver.Context
-	ordinal int
-	hopper  bool
-	err     error
+	gpu                  *driver.Context
+	ordinal              int
+	hopper, conservative bool
+	offload              bool
+	err                  error
 
 	memory arena
 	queue  queue
@@ -43,6 +45,8 @@ type Device struct {
 	sampleCount      int
 
 	operand   block // the left side of a matmul, rounded
+	fetched   block // an offloaded matrix, for its matmul
+	fetchedOf tiles
 	attention attendScratch
 	sample    sampleScratch
 	back      backScratch
@@ -51,8 +55,8 @@ type Device struct {
 // Open takes the GPU with this number. The error may be [driver.ErrNoGPU].
 func Open(ordinal int) (*Device, error) {
 	kernels := os.Getenv(KernelsVariable)
-	if kernels != "" && kernels != "sm80" {
-		return nil, fmt.Errorf("%s is %q; unset it, or use sm80", KernelsVariable, kernels)
+	if kernels != "" && kernels != "sm80" && kernels != "conservative" {
+		return nil, fmt.Errorf("%s is %q; unset it, or use sm80 or conservative", KernelsVariable, kernels)
 	}
 	gpu, err := driver.Open(ordinal)
 	if err != nil {
@@ -62,13 +66,16 @@ func Open(ordinal int) (*Device, error) {
 		return nil, errors.Join(err, gpu.Close())
 	}
 	d := &Device{
-		gpu: gpu, ordinal: ordinal, hopper: gpu.Major == 9 && kernels == "",
+		gpu: gpu, ordinal: ordinal, hopper: gpu.Major == 9 && kernels != "sm80", conservative: kernels == "conservative",
 		memory: arena{gpu: gpu, owned: map[driver.Address]block{}},
 	}
 	d.staging.pinned, d.results.pinned, d.step.staging.pinned = true, true, true
 	d.openQueue()
 	return d, nil
 }
+
+// BeConservative leaves out the kernels that no real GPU has yet been seen to run. It changes no log-prob.
+func (d *Device) BeConservative() { d.conservative = true }
 
 // ID implements [device.Device].
 func (d *Device) ID() device.ID {

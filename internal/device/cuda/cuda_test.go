@@ -267,4 +267,38 @@ func TestARepeatedStepIsReplayedOnNewData(t *testing.T) {
 	}) {
 		t.Error("no graph was replayed")
 	}
+
+	one := d.queue.graphBytes
+	d.queue.graphBudget = 2 * one
+	for step := range 4 * sightingsToCapture {
+		d.Load(&device.Batch{Rows: make([]device.Row, 1), SampleRequests: []device.SampleRequest{{Given: -1, TopP: 1}}})
+		d.Embed(x, table)
+		d.Sample(x, table, device.Vocabulary{Size: size - 1 - step/sightingsToCapture})
+		must(d.Wait())(t)
+	}
+	held := slices.DeleteFunc(d.queue.graphs.Values(), func(g *graph) bool { return g.handle == 0 })
+	if len(held) != 2 || d.queue.graphBytes != 2*one {
+		t.Errorf("a budget of two graphs holds %d, in %d bytes", len(held), d.queue.graphBytes)
+	}
+}
+
+func TestBF16IsImportedInPieces(t *testing.T) {
+	const columns = 1 << 12
+	d, raw := open(t), make([]uint16, 5*stagingValues)
+	for i := range raw {
+		raw[i] = uint16(0x3000 + i%3001)
+	}
+	m := must(d.NewMatrix(1+len(raw)/columns, columns))(t)
+	if !d.ImportBF16(m, columns, recast[byte](raw)) {
+		t.Fatal("it was not taken")
+	}
+	got := make([]float32, columns)
+	for first := 0; first < len(raw); first += 71 * columns {
+		d.Export(m, device.Served, columns+first, got)
+		if !slices.EqualFunc(got, raw[first:][:columns], func(x float32, b uint16) bool {
+			return math.Float32bits(x) == uint32(b)<<16
+		}) {
+			t.Fatalf("row %d differs", first/columns)
+		}
+	}
 }

@@ -43,10 +43,20 @@ func (t tiling) leftRows(p *matmul) int { return min(t.height, roundUp(p.out.row
 // Linear implements [device.Device].
 func (d *Device) Linear(dst, src device.Buffer, p device.Projection) {
 	x := d.readTiles(src.(*buffer))
-	d.multiply(matmul{
-		out: writeFloats(dst, x.rows), left: x, right: parameterOf(p.Weight).tiles(),
-		bias: parameterOf(p.Bias).slots[device.Served], settled: true,
-	})
+	d.project(writeFloats(dst, x.rows), x, parameterOf(p.Weight), parameterOf(p.Bias).slots[device.Served])
+}
+
+// project multiplies by a weight. One that is offloaded crosses the bus once, and not for each tile.
+func (d *Device) project(out floats, x tiles, weight parameter, bias driver.Address) {
+	right := weight.tiles()
+	if weight.offloaded {
+		right = d.scratchTiles(&d.fetched, weight.rows, weight.columns)
+		if d.fetchedOf != weight.tiles() { // the head is wanted for one slice of rows after another
+			d.fetchedOf = weight.tiles()
+			d.launch("slice_tiles", eachChunk(right.rows, right.columns), right, d.fetchedOf, 0)
+		}
+	}
+	d.multiply(matmul{out: out, left: x, right: right, bias: bias, settled: !weight.offloaded})
 }
 
 func (d *Device) multiply(p matmul) {

@@ -111,8 +111,11 @@ const samplingScratch = 1 << 30
 func (d *Device) Room(share float64) int64 {
 	free, total, err := d.gpu.Memory()
 	d.ok(err)
-	return max(0, min(int64(share*float64(total))-d.memory.used, free)-min(samplingScratch, total/16))
+	return max(0, min(int64(share*float64(total))-d.memory.used, free)-min(samplingScratch, total/16)-GraphBytes(total))
 }
+
+// Offload implements [device.Training].
+func (d *Device) Offload(on bool) { d.offload = on }
 
 // AliasKV implements [device.Training].
 func (d *Device) AliasKV(c device.Cache) bool {

@@ -11,6 +11,7 @@ import (
 type parameter struct {
 	rows, columns int
 	vector        bool
+	offloaded     bool // it is served from the host's memory
 	slots         [device.ExpAvgSq + 1]driver.Address
 }
 
@@ -37,8 +38,8 @@ func (d *Device) NewVector(values []float32) (device.Vector, error) {
 
 // NewMatrix implements [device.Device].
 func (d *Device) NewMatrix(outputs, inputs int) (device.Matrix, error) {
-	p := &parameter{rows: outputs, columns: inputs}
-	return p, d.addSlot(p, device.Served, p.tiles().bytes(), false)
+	p := &parameter{rows: outputs, columns: inputs, offloaded: d.offload}
+	return p, d.addSlot(p, device.Served, p.tiles().bytes(), d.offload)
 }
 
 // addSlot gives a parameter a slot of zeros.
@@ -77,7 +78,7 @@ func (p parameter) part(s device.Slot, first, values int) floats {
 // Import implements [device.Device].
 func (d *Device) Import(handle device.Parameter, s device.Slot, first int, values []float32) {
 	p := parameterOf(handle)
-	d.back.flippedOf = tiles{}
+	d.back.flippedOf, d.fetchedOf = tiles{}, tiles{}
 	switch {
 	case s != device.Served:
 	case p.vector:

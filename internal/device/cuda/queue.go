@@ -20,6 +20,10 @@ type queue struct {
 	functions map[string]driver.Function
 	graphs    *simplelru.LRU[uint64, *graph]
 	seed      maphash.Seed
+
+	launchBytes int64 // of the GPU's memory, that the driver takes for a launch in a graph
+	graphBytes  int64
+	graphBudget int64
 }
 
 type recording struct {
@@ -45,10 +49,23 @@ const (
 	sightingsToCapture = 3
 )
 
+// GraphBytes returns how much of a GPU's memory its graphs may take.
+func GraphBytes(total int64) int64 { return total / 128 }
+
 func (d *Device) openQueue() {
-	d.queue = queue{functions: map[string]driver.Function{}, seed: maphash.MakeSeed()}
-	d.queue.graphs, _ = simplelru.NewLRU(graphCount, func(_ uint64, g *graph) {
+	_, total, err := d.gpu.Memory()
+	d.ok(err)
+	q := &d.queue
+	*q = queue{
+		functions: map[string]driver.Function{}, seed: maphash.MakeSeed(),
+		launchBytes: 10 << 10, graphBudget: GraphBytes(total),
+	}
+	if d.gpu.DriverVersion < 12040 { // the figure is from PyTorch's page on CUDAGraph Trees
+		q.launchBytes = 64 << 10
+	}
+	q.graphs, _ = simplelru.NewLRU(graphCount, func(_ uint64, g *graph) {
 		if g.handle != 0 {
+			q.graphBytes -= q.launchBytes * int64(len(g.launches))
 			d.ok(d.gpu.Destroy(g.handle))
 		}
 	})
@@ -168,15 +185,34 @@ func (d *Device) graphFor(replayable bool) driver.Graph {
 	}
 	g.sightings++
 	if g.sightings == sightingsToCapture {
-		handle, err := d.gpu.Capture(d.launchEach)
-		g.recording = recording{slices.Clone(q.launches), slices.Clone(q.arguments)}
-		g.handle = handle
-		d.ok(err)
+		d.capture(g)
 	}
 	if !slices.Equal(g.launches, q.launches) || !bytes.Equal(g.arguments, q.arguments) {
 		return 0
 	}
 	return g.handle
+}
+
+// capture records the queue in the newest graph, if the budget allows. A graph only saves time: where the
+// driver cannot make one, all are dropped and the budget is halved.
+func (d *Device) capture(g *graph) {
+	q := &d.queue
+	cost := q.launchBytes * int64(len(q.launches))
+	if cost > q.graphBudget {
+		return
+	}
+	for q.graphBytes+cost > q.graphBudget {
+		q.graphs.RemoveOldest()
+	}
+	handle, err := d.gpu.Capture(d.launchEach)
+	if err != nil {
+		q.graphs.Purge()
+		q.graphBudget /= 2
+		return
+	}
+	g.recording = recording{slices.Clone(q.launches), slices.Clone(q.arguments)}
+	g.handle = handle
+	q.graphBytes += cost
 }
 
 // drain waits for what has been submitted.

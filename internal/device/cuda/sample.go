@@ -59,7 +59,7 @@ func (d *Device) draw(x tiles, head parameter, v device.Vocabulary, firstRequest
 	logits := d.scratchFloats(&s.logits, x.rows, head.rows)
 	adjusted := d.grow(&s.adjusted, 4*shape.X*stride(head.rows))
 	lists := d.grow(&s.lists, 8*shape.X*stride(head.rows))
-	d.multiply(matmul{out: logits, left: x, right: head.tiles(), settled: true})
+	d.project(logits, x, head, 0)
 	d.launch("sample", shape, d.results.address+driver.Address(firstSample*sizeOf[device.SampleResult]()), logits,
 		d.requestAddress(firstRequest),
 		v.Size, s.holes.address, len(v.Holes), adjusted, lists, d.inStep(0))

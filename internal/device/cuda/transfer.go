@@ -1,6 +1,9 @@
 package cuda
 
-import "treepo/internal/device/cuda/driver"
+import (
+	"treepo/internal/device"
+	"treepo/internal/device/cuda/driver"
+)
 
 // stagingValues is how many values cross the bus at a time, unless a row has more.
 const stagingValues = 1 << 20
@@ -24,6 +27,28 @@ func (d *Device) stage(values []float32, columns int, toGPU bool, launch func(ho
 			copy(piece, staged)
 		}
 	}
+}
+
+// ImportBF16 implements [device.BF16Importer]. The host fills one half of the staging while the GPU reads the other.
+func (d *Device) ImportBF16(handle device.Parameter, first int, raw []byte) bool {
+	p := parameterOf(handle)
+	if d.conservative || p.vector || p.columns%8 != 0 {
+		return false
+	}
+	d.back.flippedOf, d.fetchedOf = tiles{}, tiles{}
+	row := 2 * p.columns
+	step := min(len(raw), max(1, 4*stagingValues/row)*row)
+	d.grow(&d.staging, 2*step)
+	for at := 0; at < len(raw) && d.err == nil; at += step {
+		piece, half := raw[at:min(len(raw), at+step)], at/step%2*step
+		copy(view[byte](d.staging, 2*step)[half:], piece)
+		d.drain()
+		d.launch("import_bf16", eachChunk(len(piece)/row, p.columns), p.tiles(),
+			d.staging.address+driver.Address(half), first/p.columns+at/row)
+		d.submit(false)
+	}
+	d.drain()
+	return true
 }
 
 func (d *Device) importFloats(dst floats, values []float32) {

@@ -23,7 +23,7 @@ type Learner struct {
 	served  bool // they are the engine's
 	lora    *model.LoRA
 
-	rows       int
+	limit      limit
 	pass       *model.Pass
 	parameters []device.Parameter
 	elements   int64 // in them
@@ -62,7 +62,9 @@ func Load(ctx context.Context, r *runner.Runner, dir string, c *model.Config, o 
 		return nil, err
 	}
 	defer lease.Release(&err)
+	lease.Device().Offload(o.OffloadWeights)
 	weights, err := model.Load(ctx, lease.Device(), c, dir)
+	lease.Device().Offload(false)
 	if err != nil {
 		return nil, err
 	}
@@ -73,7 +75,7 @@ func Load(ctx context.Context, r *runner.Runner, dir string, c *model.Config, o 
 // Base returns the actor without its adapters, frozen. It takes no memory.
 func (l *Learner) Base() *Learner {
 	return &Learner{
-		runner: l.runner, config: l.config, weights: l.weights.Base(), rows: l.rows, pass: l.pass,
+		runner: l.runner, config: l.config, weights: l.weights.Base(), limit: l.limit, pass: l.pass,
 		aliasesKV: l.aliasesKV,
 	}
 }
@@ -100,7 +102,7 @@ type Loss func(Token) (dLogprob, dEntropy float64)
 func (l *Learner) eachBatch(
 	ctx context.Context, trees []Tree, temperature float64, run func(*device.Batch) error,
 ) error {
-	batches, err := plan(trees, l.rows)
+	batches, err := plan(trees, l.limit)
 	if err != nil {
 		return err
 	}

@@ -143,7 +143,7 @@ func secondGradient(t *testing.T, model string, threads int, o Options) []byte {
 
 func TestGradientsAreTheSameBitsOnAnyThreads(t *testing.T) {
 	eachFamily(t, func(t *testing.T, model string) {
-		if !bytes.Equal(secondGradient(t, model, 3, Options{Recompute: true, Offload: true}),
+		if !bytes.Equal(secondGradient(t, model, 3, Options{Recompute: true, Offload: true, OffloadInputs: true}),
 			secondGradient(t, model, 1, Options{})) {
 			t.Error("threads, recomputation or offloading change the gradient")
 		}
@@ -160,6 +160,24 @@ func TestGradientsAreTheSameBitsOnAnyKernels(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestAnOffloadedRoleGivesTheSamplersBitsOnATreeOfManyPages(t *testing.T) {
+	dir := testmodel.Write(t, testmodel.Spec{})
+	l := open(t, dir, 1, Options{})
+	frozen, err := Load(t.Context(), l.runner, dir, l.config,
+		Options{LongestPath: 64, Frozen: true, OffloadWeights: true})
+	check(t, err)
+	bush := Tree{Prompt: []int32{1, 2, 3}}
+	for token := range int32(40) {
+		bush.Nodes = append(bush.Nodes, Node{Parent: -1, Tokens: []int32{token}})
+	}
+	var want, got []Token
+	check(t, l.Score(t.Context(), []Tree{bush}, 1, func(token Token) { want = append(want, token) }))
+	check(t, frozen.Score(t.Context(), []Tree{bush}, 1, func(token Token) { got = append(got, token) }))
+	if len(got) != len(bush.Nodes) || !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
 }
 
 func TestASkippedStepAndARestoreLeaveNoTrace(t *testing.T) {
@@ -199,8 +217,15 @@ func TestPlansHoldEachNodeOnceWithinTheBudget(t *testing.T) {
 			}
 			budget = max(budget, slices.Max(ends)+random.IntN(60))
 		}
-		batches, err := plan(trees, budget)
+		wholePaths := seed%2 == 0
+		batches, err := plan(trees, limit{budget, wholePaths})
 		check(t, err)
+		for _, p := range slices.Concat(batches...) {
+			last := p.nodes[len(p.nodes)-1]
+			if wholePaths && slices.ContainsFunc(trees[p.tree].Nodes, func(n Node) bool { return n.Parent == last }) {
+				t.Fatalf("seed %d: a piece ends inside a path", seed)
+			}
+		}
 		var p packer
 		picks := map[[2]int]int{}
 		for _, pieces := range batches {

@@ -13,12 +13,13 @@ import (
 func (l *Learner) prepare(ctx context.Context, lease *runner.Lease, o Options) (err error) {
 	d := lease.Device()
 	lease.MarkTrained()
-	l.rows, l.aliasesKV = o.rows(d.Sizes()), d.AliasKV(lease.Cache())
+	l.limit = limit{rows: o.rows(d.Sizes()), wholePaths: d.Sizes().MicroBatchRows == 0}
+	l.aliasesKV = d.AliasKV(lease.Cache())
 	defer d.AliasKV(nil)
 	if l.aliasesKV {
 		lease.KVOverwritten()
 	}
-	l.pass, err = model.NewPass(d, l.config, l.runner.Vocabulary, l.rows, o.keep())
+	l.pass, err = model.NewPass(d, l.config, l.runner.Vocabulary, l.limit.rows, o.keep(d.Sizes()))
 	if err != nil || o.Frozen {
 		return err
 	}
@@ -45,6 +46,7 @@ type Memory struct {
 	Weights, Optimizer, Activations int64
 	Scratch                         int64 // the device's, which roles share
 
+	Host        int64 // beside a device with memory of its own
 	Offloadable int64 // of Optimizer
 	Transient   int64 // of the first three, what a pass alone needs: a GPU keeps it in the cache's memory
 }
@@ -52,8 +54,14 @@ type Memory struct {
 // Estimate returns the memory of a role, its served weights included.
 func Estimate(c *model.Config, sizes device.Sizes, o Options) Memory {
 	m, learnt := Memory{Weights: 2 * c.Parameters()}, c.Parameters()
-	m.Activations, m.Scratch = c.PassBytes(sizes, o.rows(sizes), o.keep())
+	m.Activations, m.Scratch = c.PassBytes(sizes, o.rows(sizes), o.keep(sizes))
 	m.Transient = m.Activations
+	if o.keep(sizes) == model.KeepInputsOnHost {
+		m.Host = 4 * int64(c.Layers) * int64(c.Hidden) * int64(o.rows(sizes))
+	}
+	if o.OffloadWeights && sizes.OwnMemory { // one matrix at a time is on the device
+		m.Host, m.Weights = m.Weights, 2*int64(c.Hidden)*int64(max(c.Vocabulary, 2*c.Intermediate))
+	}
 	if o.LoRA != nil {
 		var rowBytes int64
 		learnt, rowBytes = c.AdapterSizes(o.LoRA)

@@ -14,6 +14,8 @@ type Options struct {
 	Frozen           bool        // it only scores
 	Recompute        bool        // keep only each layer's input for the backward pass
 	Offload          bool        // keep the masters and the moments in the host's memory
+	OffloadInputs    bool        // and, with Recompute, each layer's input
+	OffloadWeights   bool        // and the weights of a frozen role other than the actor
 	LoRA             *model.LoRA // the actor learns only these adapters; or nil
 	Seed             int64       // of new adapters, or a new head
 }
@@ -25,10 +27,12 @@ func (o Options) rows(sizes device.Sizes) int {
 		min(o.MicroBatchTokens, max(cmp.Or(sizes.MicroBatchRows, o.MicroBatchTokens), 2*o.LongestPath)))
 }
 
-func (o Options) keep() model.Keep {
+func (o Options) keep(sizes device.Sizes) model.Keep {
 	switch {
 	case o.Frozen:
 		return model.KeepNothing
+	case o.Recompute && o.OffloadInputs && sizes.OwnMemory:
+		return model.KeepInputsOnHost
 	case o.Recompute:
 		return model.KeepInputs
 	}

@@ -46,9 +46,17 @@ type piece struct {
 	rows    int
 }
 
-// cut returns a tree as pieces of at most so many rows. Most trees are one piece; the
+// A limit says what a micro-batch may hold.
+type limit struct {
+	rows int
+	// wholePaths cuts only where a path begins, so that a tree never costs more than its paths would apart.
+	// A CPU cuts at any node: it has room for two paths, and its sums keep their order.
+	wholePaths bool
+}
+
+// cut returns a tree as pieces within the limit. Most trees are one piece; the
 // others pay for the cut by computing the nodes above it again.
-func cut(index int, t Tree, maxRows int) ([]piece, error) {
+func cut(index int, t Tree, l limit) ([]piece, error) {
 	if len(t.Prompt) == 0 {
 		return nil, fmt.Errorf("tree %d has no prompt", index)
 	}
@@ -61,16 +69,22 @@ func cut(index int, t Tree, maxRows int) ([]piece, error) {
 			children[n.Parent+1] = append(children[n.Parent+1], id)
 		}
 	}
+	below := make([]int, len(t.Nodes)) // the rows that must follow a node in its piece
+	for id := len(t.Nodes) - 1; id >= 0 && l.wholePaths; id-- {
+		if next := children[id+1]; len(next) > 0 {
+			below[id] = len(t.Nodes[next[0]].Tokens) + below[next[0]]
+		}
+	}
 	var pieces []piece
 	var visit func(path []int, parent, above int) error
 	visit = func(path []int, parent, above int) error {
 		for _, id := range children[parent+1] {
 			rows := len(t.Nodes[id].Tokens)
-			if above+rows > maxRows {
+			if above+rows > l.rows {
 				return fmt.Errorf("tree %d has a path of over %d tokens, the longest that the learner was made for",
-					index, maxRows)
+					index, l.rows)
 			}
-			if len(pieces) == 0 || pieces[len(pieces)-1].rows+rows > maxRows {
+			if len(pieces) == 0 || pieces[len(pieces)-1].rows+rows+below[id] > l.rows {
 				pieces = append(pieces, piece{tree: index, context: slices.Clone(path), rows: above})
 			}
 			last := &pieces[len(pieces)-1]
@@ -86,12 +100,12 @@ func cut(index int, t Tree, maxRows int) ([]piece, error) {
 }
 
 // plan returns micro-batches of about equal length. They depend on the trees and
-// maxRows alone.
-func plan(trees []Tree, maxRows int) ([][]piece, error) {
+// the limit alone.
+func plan(trees []Tree, l limit) ([][]piece, error) {
 	var pieces []piece
 	total := 0
 	for i, t := range trees {
-		more, err := cut(i, t, maxRows)
+		more, err := cut(i, t, l)
 		if err != nil {
 			return nil, err
 		}
@@ -102,11 +116,11 @@ func plan(trees []Tree, maxRows int) ([][]piece, error) {
 	}
 	// Longest first, each into the emptiest batch.
 	slices.SortStableFunc(pieces, func(a, b piece) int { return cmp.Compare(b.rows, a.rows) })
-	count := (total + maxRows - 1) / maxRows
+	count := (total + l.rows - 1) / l.rows
 	batches, rows := make([][]piece, count), make([]int, count)
 	for _, p := range pieces {
 		i := slices.Index(rows, slices.Min(rows))
-		if rows[i]+p.rows > maxRows {
+		if rows[i]+p.rows > l.rows {
 			i, batches, rows = len(rows), append(batches, nil), append(rows, 0)
 		}
 		batches[i], rows[i] = append(batches[i], p), rows[i]+p.rows

@@ -17,7 +17,7 @@ func (c *Context) Load(fatbin []byte) error {
 	err := c.call("cuModuleLoadData", uintptr(unsafe.Pointer(&c.module)), uintptr(unsafe.Pointer(&aligned[0])))
 	if err != nil {
 		return fmt.Errorf("the kernels do not load on %s; "+
-			"a GPU newer than Hopper needs NVIDIA's driver 575 or later: %w", c.Name, err)
+			"Blackwell needs NVIDIA's driver 570, and a newer GPU 575 or later: %w", c.Name, err)
 	}
 	return nil
 }

@@ -27,8 +27,9 @@ INLINE float* result_of(float* partials, const Cache& cache, int slot, int head)
   return partials + ((size_t)slot * cache.heads + head) * (cache.width + 4);
 }
 
-// blockIdx.x is the task, and may be past the last.
-template <int Width> INLINE void attend(Tiles dst, Floats qkv, float* partials, const Cache& cache, float scale, Step step) {
+// blockIdx.x is the task, and may be past the last. With LogSums no task is split, and partials
+// gets the base-2 logarithm of each query's sum of weights: [row][head].
+template <int Width, bool LogSums> INLINE void attend(Tiles dst, Floats qkv, float* partials, const Cache& cache, float scale, Step step) {
   let_next_start();
   if ((int)blockIdx.x >= step.tasks().count) return;
   const Task task = step.at<Task>(step.tasks().at)[blockIdx.x];
@@ -73,11 +74,18 @@ template <int Width> INLINE void attend(Tiles dst, Floats qkv, float* partials, 
     for (int j = 0; j < Width / 8; j++)
       if (!task.split && q.seen[half] && column_of(j, 0) < cache.dim)
         fold[half].store(dst.at(q.row[half], q.head[half] * cache.dim + column_of(j, 0)), total[j][2 * half], total[j][2 * half + 1]);
+
+#pragma unroll
+  for (int half = 0; half < 2; half++)
+    if (LogSums && q.seen[half] && lane_index() % 4 == 0) partials[q.row[half] * cache.heads + q.head[half]] = fold[half].top + log2f(fold[half].sum);
 }
 
-#define ATTEND(width)                                                                                          \
-  KERNEL(attend_##width, AttendThreads, Tiles dst, Floats qkv, float* partials, Cache cache, float scale, Step step) { \
-    attend<width>(dst, qkv, partials, cache, scale, step);                                                     \
+#define ATTEND(width)                                                                                                        \
+  KERNEL(attend_##width, AttendThreads, Tiles dst, Floats qkv, float* partials, Cache cache, float scale, Step step) {        \
+    attend<width, false>(dst, qkv, partials, cache, scale, step);                                                            \
+  }                                                                                                                          \
+  KERNEL(attend_logsums_##width, AttendThreads, Tiles dst, Floats qkv, float* logSums, Cache cache, float scale, Step step) { \
+    attend<width, true>(dst, qkv, logSums, cache, scale, step);                                                              \
   }
 ATTEND(32)
 ATTEND(64)

@@ -25,8 +25,15 @@ struct AttendBackward {
   }
 };
 
-// blockIdx.x is a task that is not split. It goes over its keys twice: for the notes, and for the gradient.
-template <int Width> INLINE void queries_back(const AttendBackward& a, const Task* tasks) {
+// What the forward pass left: the heads' outputs, and attend_logsums' figures.
+struct Attended {
+  Tiles out;
+  const float* logSums;
+};
+
+// blockIdx.x is a task that is not split. It goes over its keys for the gradient. Without Kept it first
+// goes over them for the notes, which takes two more matmuls.
+template <int Width, bool Kept> INLINE void queries_back(const AttendBackward& a, const Task* tasks, const Attended& kept) {
   let_next_start();
   const Task task = tasks[blockIdx.x];
   const Queries q(task, a.cache, a.step);
@@ -40,18 +47,34 @@ template <int Width> INLINE void queries_back(const AttendBackward& a, const Tas
 
   Running running[2];
   auto load = [&] { q.load(heads, a.qkv, a.cache.dim), q.load(dOut, a.dOut, a.cache.dim); };
-  each_page<Width>(task, a.cache, a.step, load, [&](const Sheet<Width>& keys, const Sheet<Width>& values, int key) {
-    matmuls(keys, values, key);
-    means[0] *= running[0].weigh(weights, 0);
-    means[1] *= running[1].weigh(weights, 1);
+  if constexpr (Kept) {
+    await_previous();
+    load();
+  } else {
+    each_page<Width>(task, a.cache, a.step, load, [&](const Sheet<Width>& keys, const Sheet<Width>& values, int key) {
+      matmuls(keys, values, key);
+      means[0] *= running[0].weigh(weights, 0);
+      means[1] *= running[1].weigh(weights, 1);
 #pragma unroll
-    for (int j = 0; j < 16; j++) means[j % 4 / 2] = fmaf(weights[j / 4][j % 4], dWeights[j / 4][j % 4], means[j % 4 / 2]);
-  });
+      for (int j = 0; j < 16; j++) means[j % 4 / 2] = fmaf(weights[j / 4][j % 4], dWeights[j / 4][j % 4], means[j % 4 / 2]);
+    });
+  }
 #pragma unroll
   for (int half = 0; half < 2; half++) {
-    const float sum = fold_lanes<4>(running[half].sum, Sum());
-    means[half] = fold_lanes<4>(means[half], Sum()) / sum;
-    logSums[half] = running[half].top + log2f(sum);
+    if constexpr (Kept) {  // the mean is the dot product of the output with its gradient
+#pragma unroll
+      for (int j = 0; j < Width / 8; j++) {
+        if (!q.seen[half] || column_of(j, 0) >= a.cache.dim) continue;
+        const unsigned out = *(const unsigned*)kept.out.at(q.row[half], q.head[half] * a.cache.dim + column_of(j, 0)), d = dOut[j / 2][j % 2 * 2 + half];
+        means[half] += widen(out) * widen(d) + widen(out >> 16) * widen(d >> 16);
+      }
+      means[half] = fold_lanes<4>(means[half], Sum());
+      logSums[half] = q.seen[half] ? kept.logSums[q.row[half] * a.cache.heads + q.head[half]] : 0;
+    } else {
+      const float sum = fold_lanes<4>(running[half].sum, Sum());
+      means[half] = fold_lanes<4>(means[half], Sum()) / sum;
+      logSums[half] = running[half].top + log2f(sum);
+    }
     if (!q.seen[half]) continue;
     const size_t place = a.place(q.index[half]);
     if (lane_index() % 4 == 0) a.notes[place] = {logSums[half], means[half], q.seen[half], 0};
@@ -164,8 +187,9 @@ template <int Width> INLINE void page_back(const AttendBackward& a, const Reader
   }
 }
 
-#define ATTEND_BACK(width)                                                                                         \
-  KERNEL(queries_back_##width, AttendThreads, AttendBackward a, const Task* tasks) { queries_back<width>(a, tasks); } \
+#define ATTEND_BACK(width)                                                                                                                               \
+  KERNEL(queries_back_##width, AttendThreads, AttendBackward a, const Task* tasks) { queries_back<width, false>(a, tasks, {}); }                          \
+  KERNEL(queries_back_kept_##width, AttendThreads, AttendBackward a, const Task* tasks, Attended kept) { queries_back<width, true>(a, tasks, kept); } \
   KERNEL(page_back_##width, AttendThreads, AttendBackward a, const Readers* all) { page_back<width>(a, all); }
 ATTEND_BACK(32)
 ATTEND_BACK(64)

@@ -7,6 +7,12 @@ KERNEL(import_tiles, 256, Tiles dst, const float* host, int first) {
   EACH_CHUNK(c, dst) store_chunk(dst, first + blockIdx.x, c, load_chunk(host + (size_t)blockIdx.x * dst.columns, c, dst.columns));
 }
 
+// The same from bf16, in rows of whole chunks.
+KERNEL(import_bf16, 256, Tiles dst, const uint4* host, int first) {
+  take_turn();
+  EACH_CHUNK(c, dst) *(uint4*)dst.at(first + blockIdx.x, c) = c < dst.columns ? host[((size_t)blockIdx.x * dst.columns + c) / 8] : uint4{0, 0, 0, 0};
+}
+
 KERNEL(export_tiles, 256, float* host, Tiles src, int first) {
   take_turn();
   for (int c = threadIdx.x; c < src.columns; c += blockDim.x) host[(size_t)blockIdx.x * src.columns + c] = widen(*src.at(first + blockIdx.x, c));
@@ -62,12 +68,14 @@ KERNEL(splice_floats, 256, Floats dst, Floats src, Span span) { splice(dst, span
 KERNEL(splice_tiles, 256, Floats dst, Tiles src, Span span) { splice(dst, span, [&](int c) { return widen(*src.at(blockIdx.x, c)); }); }
 
 // A block takes a square of src, blockIdx.x down and blockIdx.y across. Shared memory: 64 x 65 floats.
-template <class Matrix> INLINE void transpose(Tiles dst, Matrix src) {
+// If there is a copy, it gets src as it lies.
+template <class Matrix> INLINE void transpose(Tiles dst, Matrix src, const Tiles* copy = nullptr) {
   take_turn();
   auto square = (float(*)[Block + 1])shared_memory();
   const int top = blockIdx.x * Block, left = blockIdx.y * Block, across = threadIdx.x % 8 * 8;
   for (int r = threadIdx.x / 8; r < Block; r += blockDim.x / 8) {
     const Chunk c = top + r < src.rows ? load_chunk(src, top + r, left + across) : Chunk{};
+    if (copy && top + r < src.rows) store_chunk(*copy, top + r, left + across, c);
 #pragma unroll
     for (int i = 0; i < 8; i++) square[across + i][r] = c.x[i];
   }
@@ -82,3 +90,4 @@ template <class Matrix> INLINE void transpose(Tiles dst, Matrix src) {
 
 KERNEL(transpose_floats, 256, Tiles dst, Floats src) { transpose(dst, src); }
 KERNEL(transpose_tiles, 256, Tiles dst, Tiles src) { transpose(dst, src); }
+KERNEL(transpose_and_round, 256, Tiles dst, Floats src, Tiles copy) { transpose(dst, src, &copy); }
