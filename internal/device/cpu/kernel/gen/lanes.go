@@ -9,14 +9,16 @@ import (
 	"github.com/mmcloughlin/avo/reg"
 )
 
-// lanes is a value of 16 lanes: one 512-bit register, or two of 256 bits. Abreast, it is four such values.
+// lanes is a value of 16 lanes: one 512-bit register, or two of 256 bits. Abreast, it is four registers.
 type lanes []reg.VecVirtual
 
 func (s isa) fresh() lanes {
-	if s.abreast {
+	switch {
+	case s.abreast && s.wide:
 		return lanes{ZMM(), ZMM(), ZMM(), ZMM()}
-	}
-	if s.wide {
+	case s.abreast:
+		return lanes{YMM(), YMM(), YMM(), YMM()}
+	case s.wide:
 		return lanes{ZMM()}
 	}
 	return lanes{YMM(), YMM()}

@@ -20,7 +20,7 @@ type isa struct {
 	bf16     bool // operands stay bf16, and VDPBF16PS multiplies them
 	emulate  bool // spell VDPBF16PS out, for testing on a CPU without it
 	tileRows int
-	abreast  bool           // a value of lanes is four 512-bit registers
+	abreast  bool           // a value of lanes is four registers
 	pool     map[uint32]Mem // constants, by their bits
 }
 
@@ -98,9 +98,9 @@ func sweep(label, name string, i reg.Register, body func()) {
 	JLT(LabelRef(label))
 }
 
-// sweepAbreast is sweep for a body with a long chain of steps. Where there are registers enough, it
-// takes four values through each step together: a CPU does not look far enough ahead to do that itself.
-func (s isa) sweepAbreast(name string, i reg.Register, least uint64, body func(s isa)) {
+// sweepAbreast is sweep for a body with a long chain of steps. If there are registers enough, it takes
+// four through each step together: a CPU does not look far enough ahead to do that itself.
+func (s isa) sweepAbreast(name string, i reg.Register, least uint64, enough bool, body func(s isa)) {
 	n := Load(Param(name).Len(), GP64())
 	XORQ(i, i)
 	loop := func(s isa, step uint64) {
@@ -114,12 +114,14 @@ func (s isa) sweepAbreast(name string, i reg.Register, least uint64, body func(s
 		JMP(LabelRef(again))
 		Label(end)
 	}
-	four := s
-	if s.wide {
-		four.abreast = true
-		loop(four, 64)
+	four, step := s, uint64(s.vectorBytes()) // the elements of four registers
+	four.abreast = true
+	if enough {
+		loop(four, step)
 	}
-	loop(s, least)
+	if !enough || least < step {
+		loop(s, least)
+	}
 }
 
 func done() {

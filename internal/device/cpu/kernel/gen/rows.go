@@ -14,7 +14,7 @@ import (
 func (s isa) eachBlock(terms func(s isa, x lanes) lanes) {
 	dst, stride, i := arg("dst"), arg("stride"), GP64()
 	x := slice("x", i)
-	s.sweepAbreast("x", i, 2*blockPairs, func(s isa) {
+	s.sweepAbreast("x", i, 2*blockPairs, true, func(s isa) {
 		at := 0 // bytes of the block
 		for read := 0; read < pairBytes; read += len(s.fresh()) * s.vectorBytes() {
 			for _, r := range terms(s, s.load(x.Offset(read))) {
@@ -45,6 +45,9 @@ func (s isa) weigh() {
 	result(largest, 0)
 	top, scale, sum := s.splat(largest), s.param("scale"), s.zero()
 	s.eachBlock(func(s isa, x lanes) lanes {
+		if !s.wide { // AVX2 has no registers to keep them in
+			top, scale = s.splat(slot(ReturnIndex(0))), s.param("scale")
+		}
 		w := s.round(s.exp(s.atLeast(-88, s.mul(s.sub(x, top), scale))))
 		accumulate(sum, w)
 		return w
@@ -72,7 +75,7 @@ func (s isa) expSum() {
 	i := GP64()
 	dst, x := slice("dst", i), slice("x", i)
 	top, scale, sum, moment := s.param("top"), s.param("scale"), s.zero(), s.zero()
-	s.sweepAbreast("x", i, 16, func(s isa) {
+	s.sweepAbreast("x", i, 16, s.wide, func(s isa) {
 		z := s.atLeast(-88, s.mul(s.sub(s.load(x), top), scale))
 		s.store(z, dst) // read back below: AVX2 has no register to keep it in
 		e := s.exp(z)
@@ -126,7 +129,7 @@ func (s isa) swiGLU() {
 	s.function("swiGLU", "(dst, gate, up []float32)")
 	i := GP64()
 	dst, gate, up := slice("dst", i), slice("gate", i), slice("up", i)
-	s.sweepAbreast("gate", i, 16, func(s isa) {
+	s.sweepAbreast("gate", i, 16, true, func(s isa) {
 		divisor := s.sigmoidDivisor(s.load(gate))
 		s.store(s.mul(into(divisor, VDIVPS, s.load(gate), divisor), s.load(up)), dst)
 	})

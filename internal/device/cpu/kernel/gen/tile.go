@@ -40,7 +40,7 @@ func (s isa) tile(rows int) {
 	TEXT(fmt.Sprintf("tile%sx%d", s.name, rows), NOSPLIT,
 		"func(a *uint32, b *uint16, c *float32, ahead, aheadStep, aStride, cStride, blocks uintptr, add bool)")
 	vectors := pairBytes / s.vectorBytes()
-	if !s.wide && rows > 2 {
+	if !s.wide && rows > 3 {
 		vectors = 2
 	}
 	ahead, step := arg("ahead"), arg("aheadStep")
@@ -79,7 +79,9 @@ func (t tilePass) emit(ahead, step reg.Register) {
 	t.eachSum(func(sum reg.VecPhysical, c Mem) { VMOVUPS(c, sum) })
 	Label(t.label("start"))
 
-	VBROADCASTSS(t.constant(0xffff0000), t.highHalves())
+	if !t.crowded() {
+		VBROADCASTSS(t.constant(0xffff0000), t.highHalves())
+	}
 	a, b, aStride := arg("a"), arg("b"), arg("aStride")
 	SUBQ(U32(2*blockPairs*t.operandBytes()), aStride)
 	repeat(t.label("block"), arg("blocks"), func() {
@@ -91,9 +93,12 @@ func (t tilePass) emit(ahead, step reg.Register) {
 				PREFETCHT1(Mem{Base: ahead})
 				ADDQ(step, ahead)
 			}
-			if t.bf16 {
+			switch {
+			case t.bf16:
 				t.dotPair(Mem{Base: a}, Mem{Base: b, Disp: t.offset})
-			} else {
+			case t.crowded():
+				t.fuseByVector(Mem{Base: a}, Mem{Base: b, Disp: t.offset})
+			default:
 				t.fusePair(Mem{Base: a}, Mem{Base: b, Disp: t.offset})
 			}
 			ADDQ(U32(2*t.operandBytes()), a)
@@ -132,6 +137,32 @@ func (t tilePass) fusePair(a, b Mem) {
 			VBROADCASTSS(a.Offset((row*2*blockPairs+odd)*4), t.term())
 			for v := range t.vectors {
 				VFMADD231PS(t.weight(v), t.term(), t.sum(row, v))
+			}
+		}
+	}
+}
+
+// crowded reports that the sums leave no register for each vector of weights.
+func (t tilePass) crowded() bool { return !t.wide && (t.rows+1)*t.vectors+2 > 16 }
+
+// fuseByVector is fusePair with each row's term in a register, and one vector of weights at a time.
+func (t tilePass) fuseByVector(a, b Mem) {
+	weight := t.weight(t.rows)
+	for _, odd := range []int{1, 0} {
+		for row := range t.rows {
+			VBROADCASTSS(a.Offset((row*2*blockPairs+odd)*4), t.weight(row))
+		}
+		for v := range t.vectors {
+			pair := b.Offset(v * t.vectorBytes())
+			if odd == 1 {
+				VBROADCASTSS(t.constant(0xffff0000), weight)
+				VANDPS(pair, weight, weight)
+			} else {
+				VMOVUPS(pair, weight)
+				VPSLLD(Imm(16), weight, weight)
+			}
+			for row := range t.rows {
+				VFMADD231PS(weight, t.weight(row), t.sum(row, v))
 			}
 		}
 	}

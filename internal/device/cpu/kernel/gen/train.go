@@ -20,7 +20,7 @@ func (s isa) swiGLUBackward() {
 	s.function("swiGLUBackward", "(gate, up, d []float32)")
 	i := GP64()
 	gate, up, d := slice("gate", i), slice("up", i), slice("d", i)
-	s.sweepAbreast("gate", i, 16, func(s isa) {
+	s.sweepAbreast("gate", i, 16, true, func(s isa) {
 		divisor := s.sigmoidDivisor(s.load(gate))
 		sigmoid := into(divisor, VDIVPS, s.number(1), divisor)
 		silu := s.mul(s.load(gate), sigmoid)
