@@ -6,8 +6,8 @@
 nano:
   enable: true
   task: calculator
-  warmup_steps: 600
-  warmup_lr: 2e-3
+  warmup_steps: 1200 # with half as many, some seeds never learn to copy a number
+  warmup_lr: 1e-3
 
 data:
   train_batch_size: 16
