@@ -78,9 +78,10 @@ func FuzzResume(f *testing.F) {
 		r := draftRequests()[int(which)%len(draftRequests())]
 		draws := make([]tree.Draws, 1)
 		for _, b := range tokens {
-			if d := &draws[len(draws)-1]; b == 0 {
+			if b == 0 {
 				draws = append(draws, tree.Draws{})
 			} else {
+				d := &draws[len(draws)-1]
 				d.TokenIDs = append(d.TokenIDs, int32(b))
 				d.Logprobs, d.Entropy = append(d.Logprobs, -1), append(d.Entropy, 1)
 			}

@@ -87,7 +87,8 @@ func TestTreesThatAreTooOldAreDroppedOrWaitedFor(t *testing.T) {
 			"trainer.v1.sampler.max_off_policy_strategy="+strategy, "trainer.total_training_steps=null",
 			"trainer.total_epochs=3")
 		s.run(t)
-		evicted, ages := s.column(t, offPolicy+"evicted_samples"), s.column(t, offPolicy+"trajectory_staleness_worst/max")
+		evicted := s.column(t, offPolicy+"evicted_samples")
+		ages := s.column(t, offPolicy+"trajectory_staleness_worst/max")
 		if (slices.Max(evicted) > 0) != drops || slices.Max(ages) != 1 || !drops && len(ages) != 12 {
 			t.Errorf("%s: it dropped %v, and trained at the ages %v", strategy, evicted, ages)
 		}

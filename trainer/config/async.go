@@ -70,7 +70,8 @@ func (c *Config) Async() *Async {
 	if a.Overlap {
 		a.ExtraBatches = v.SeparateWarmupBatches
 	}
-	if shape, _ := c.TrainSampling(); a.RoundTokens == 0 {
+	if a.RoundTokens == 0 {
+		shape, _ := c.TrainSampling()
 		a.RoundTokens = max(32, shape.Budget()/16)
 	}
 	if partial := c.AsyncTraining.PartialRollout; partial != nil && !*partial {

@@ -66,7 +66,8 @@ func Open(ordinal int) (*Device, error) {
 		return nil, errors.Join(err, gpu.Close())
 	}
 	d := &Device{
-		gpu: gpu, ordinal: ordinal, hopper: gpu.Major == 9 && kernels != "sm80", conservative: kernels == "conservative",
+		gpu: gpu, ordinal: ordinal,
+		hopper: gpu.Major == 9 && kernels != "sm80", conservative: kernels == "conservative",
 		memory: arena{gpu: gpu, owned: map[driver.Address]block{}},
 	}
 	d.staging.pinned, d.results.pinned, d.step.staging.pinned = true, true, true
