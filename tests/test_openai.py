@@ -133,7 +133,7 @@ def test_errors(client, model):
     with pytest.raises(openai.NotFoundError) as caught:
         client.completions.create(model="other", prompt="hi")
     assert caught.value.code == "model_not_found"
-    for field, value in {"top_p": 2, "max_tokens": 9000, "response_format": {"type": "json_object"}}.items():
+    for field, value in {"top_p": 2, "max_tokens": 9000, "response_format": {"type": "xml"}}.items():
         for stream in False, True:
             with pytest.raises(openai.BadRequestError) as caught:
                 client.chat.completions.create(model=model, messages=QUESTION, stream=stream, **{field: value})
