@@ -33,14 +33,17 @@ test-api:
 	tests/released/api.sh
 
 # -race slows plain Go severalfold. So the packages that start no goroutine and have long tests go without, as does the comparison
-# of the learner's kernel sets. The learner takes one family here; test-bf16 runs it on all.
+# of the learner's kernel sets. The learner takes one family here; test-bf16 runs it on all. Of the trainer's tests, one of each kind
+# of concurrent work runs under -race too.
 # OpenAI's client takes minutes to compile, so a tag keeps it to one build. lint does the vetting.
-SERIAL := treepo/internal/reward/logic treepo/internal/text/grammar treepo/trainer/config
+SERIAL := treepo/bench treepo/internal/reward/logic treepo/internal/text/grammar treepo/trainer treepo/trainer/config
+RACING := AgreeExactly|EveryRole|OnlyRowsOfTheTool|AgentsFunction|TooOld|Interrupted|BrokenReward|CheckpointsAtOnce|Validation
 test-go: sandbox
-	CGO_ENABLED=1 go test -vet off -race -timeout 15m $$(go list ./... | grep -vF $(SERIAL:%=-e %) -e /learner)
+	CGO_ENABLED=1 go test -vet off -race -timeout 15m $$(go list ./... | grep -vxF $(SERIAL:%=-e %) | grep -v /learner)
+	CGO_ENABLED=1 go test -vet off -race -run '$(RACING)' ./trainer
 	CGO_ENABLED=1 go test -vet off -race -short -skip AnyKernels ./internal/train/learner
 	go test -short -run AnyKernels ./internal/train/learner
-	go test $(SERIAL)
+	go test -vet off $(SERIAL)
 	go test -vet off -tags openai -run OpenAIClient ./server
 
 # The code reward's tests need bubblewrap. Under root it runs as the user nobody, who may not reach this folder.

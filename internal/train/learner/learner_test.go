@@ -106,10 +106,14 @@ func eachFamily(t *testing.T, test func(t *testing.T, model string)) {
 }
 
 func TestTheLearnerSeesTheSamplersBits(t *testing.T) {
+	steps := int64(3)
+	if testing.Short() {
+		steps = 2
+	}
 	eachFamily(t, func(t *testing.T, model string) {
 		for _, o := range []Options{{MicroBatchTokens: 2048}, {Recompute: true}} { // the second cuts the trees
 			l := open(t, model, 2, o)
-			for seed := range int64(3) { // each on the weights that the last step left
+			for seed := range steps { // each on the weights that the last step left
 				trees, rollouts := sample(t, l.engine, seed)
 				seen := map[[3]int]bool{}
 				step(t, l, trees, func(token Token) (float64, float64) {
