@@ -8,6 +8,8 @@ grpo=algorithm.adv_estimator=grpo start=$work/seed-$seed folder=$work/$scheme-$s
 
 case $scheme in
 grpo) keys=(countdown-nano "$steps=150") ;;
+async) keys=(countdown-nano "$steps=150" trainer.v1.trainer_mode=colocate_async trainer.v1.sampler.round_tokens=8
+  algorithm.rollout_correction.rollout_is=token) ;;
 grpo-tuned) keys=(countdown-nano "$steps=250" trainer.test_freq=50 "$rate=7e-5" actor_rollout_ref.rollout.n=4) ;;
 treepo) keys=(countdown-nano "$steps=75" "$rate=7e-5" actor_rollout_ref.rollout.infer_mode=tree) ;;
 split-node) keys=(countdown-nano-trees) ;;
