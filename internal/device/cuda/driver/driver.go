@@ -5,12 +5,14 @@ package driver
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"runtime"
 	"unsafe"
 
 	"treepo/internal/device"
+	"treepo/internal/sys/dylib"
 )
 
 // ErrNoGPU is in the chain of an error that says why this machine has no GPU that treepo can use.
@@ -29,8 +31,9 @@ type Context struct {
 	DriverVersion   int // 12040 is CUDA 12.4
 	Multiprocessors int
 	SharedBytes     int // the most for a block
+	Visible         int // GPUs, this one among them
 
-	library                 library
+	library                 dylib.Library
 	symbols                 map[string]uintptr
 	gpu                     int32
 	context, stream, module uintptr
@@ -69,12 +72,12 @@ func (c *Context) callPlain(name string, arguments ...uintptr) error {
 
 func (c *Context) invoke(name string, arguments []uintptr) (err error) {
 	if c.symbols[name] == 0 {
-		c.symbols[name], err = c.library.find(name)
+		c.symbols[name], err = c.library.Find(name)
 		if err != nil {
 			return fmt.Errorf("the NVIDIA driver lacks %s; install version 525 or later", name)
 		}
 	}
-	if code := c.library.call(c.symbols[name], arguments); code != 0 {
+	if code := dylib.Call(c.symbols[name], arguments); code != 0 {
 		return &result{name, c.describe(code), code}
 	}
 	return nil
@@ -82,20 +85,10 @@ func (c *Context) invoke(name string, arguments []uintptr) (err error) {
 
 func (c *Context) describe(code uintptr) string {
 	var text *byte
-	if describe, err := c.library.find("cuGetErrorString"); err == nil {
-		var pinner runtime.Pinner
-		pinner.Pin(&text)
-		defer pinner.Unpin()
-		c.library.call(describe, []uintptr{code, uintptr(unsafe.Pointer(&text))})
+	if describe, err := c.library.Find("cuGetErrorString"); err == nil {
+		dylib.Invoke(describe, code, uintptr(unsafe.Pointer(&text)))
 	}
-	if text == nil {
-		return "unknown error"
-	}
-	n := 0
-	for *(*byte)(unsafe.Add(unsafe.Pointer(text), n)) != 0 {
-		n++
-	}
-	return string(unsafe.Slice(text, n))
+	return cmp.Or(dylib.Text(text), "unknown error")
 }
 
 // Open takes the GPU with this number among the visible ones.
@@ -118,9 +111,11 @@ func Open(ordinal int) (*Context, error) {
 }
 
 func (c *Context) find(ordinal int) (err error) {
-	c.library, err = openLibrary()
-	if err != nil {
-		return err
+	c.library, err = dylib.Open("libcuda.so.1")
+	if errors.Is(err, errors.ErrUnsupported) {
+		return errors.New("this build has no CUDA back end; use a Linux build without the tag nocuda")
+	} else if err != nil {
+		return fmt.Errorf("the NVIDIA driver is missing (%w); install it, or start the container with --gpus all", err)
 	}
 	var version, count int32
 	if err := c.call("cuDriverGetVersion", uintptr(unsafe.Pointer(&version))); err != nil {
@@ -137,6 +132,7 @@ func (c *Context) find(ordinal int) (err error) {
 	if err := c.call("cuDeviceGetCount", uintptr(unsafe.Pointer(&count))); err != nil {
 		return err
 	}
+	c.Visible = int(count)
 	if ordinal >= int(count) {
 		return fmt.Errorf("there is no GPU %d, as the visible ones are %d and count from 0; check CUDA_VISIBLE_DEVICES",
 			ordinal, count)
@@ -160,6 +156,35 @@ func (c *Context) find(ordinal int) (err error) {
 			c.Name, c.Major, c.Minor)
 	}
 	return err
+}
+
+// Count returns the number of GPUs that are visible, or 0 if the first is not usable.
+func Count() int {
+	c := &Context{symbols: map[string]uintptr{}}
+	if c.find(0) != nil {
+		return 0
+	}
+	return c.Visible
+}
+
+// Within runs a function that calls another library, with the GPU's context current on its thread.
+func (c *Context) Within(run func(stream uintptr) error) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	if err := c.invoke("cuCtxSetCurrent", append(c.arguments[:0], c.context)); err != nil {
+		return err
+	}
+	return run(c.stream)
+}
+
+// Idle reports whether the stream has done its work.
+func (c *Context) Idle() (bool, error) {
+	const notReady = 600
+	err := c.callPlain("cuStreamQuery", c.stream)
+	if r, ok := errors.AsType[*result](err); ok && r.code == notReady {
+		return false, nil
+	}
+	return err == nil, err
 }
 
 // Synchronize waits for the stream's work.

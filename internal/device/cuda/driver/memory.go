@@ -34,3 +34,8 @@ func (c *Context) Unpin(a Address) error { return c.call("cuMemFreeHost", uintpt
 func (c *Context) Upload(to, from Address, bytes int) error {
 	return c.callPlain("cuMemcpyHtoDAsync_v2", uintptr(to), uintptr(from), uintptr(bytes), c.stream)
 }
+
+// Download enqueues a copy into pinned memory.
+func (c *Context) Download(to, from Address, bytes int) error {
+	return c.callPlain("cuMemcpyDtoHAsync_v2", uintptr(to), uintptr(from), uintptr(bytes), c.stream)
+}
