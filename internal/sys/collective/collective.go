@@ -1,0 +1,150 @@
+// Package collective moves bytes between the ranks of a run. It never adds them: whoever receives them does,
+// in an order that the number of ranks cannot change. The package knows no model and no device.
+package collective
+
+import (
+	"context"
+	"encoding/binary"
+	"unsafe"
+)
+
+// Memory is a run of bytes: the host's, or else a GPU's.
+type Memory struct {
+	Host    []byte
+	Address uintptr // on the GPU
+	Bytes   int
+}
+
+// OnHost returns the memory of some values, which must hold no pointer.
+func OnHost[T any](values []T) Memory {
+	var one T
+	bytes := len(values) * int(unsafe.Sizeof(one))
+	return Memory{Host: unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), bytes), Bytes: bytes}
+}
+
+// Values undoes [OnHost].
+func Values[T any](m Memory) []T {
+	var one T
+	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(m.Host))), m.Bytes/int(unsafe.Sizeof(one)))
+}
+
+// Slice returns so many bytes, from one on.
+func (m Memory) Slice(from, bytes int) Memory {
+	if m.Address != 0 {
+		return Memory{Address: m.Address + uintptr(from), Bytes: bytes}
+	}
+	return Memory{Host: m.Host[from : from+bytes], Bytes: bytes}
+}
+
+// A Message is memory to send to another rank, or to fill from it. It is not empty.
+type Message struct {
+	Peer int
+	Memory
+}
+
+// A Transport is a rank's connection to the others. One goroutine at a time uses it.
+type Transport interface {
+	// Exchange is an uneven all-to-all. It returns once all its messages have gone and come.
+	// Those between two ranks are matched in order, and have one size at both ends.
+	// Once ctx has ended one exchange, the transport is only good for closing.
+	Exchange(ctx context.Context, sends, receives []Message) error
+	Close() error
+}
+
+// A Group is some ranks, as one of them sees it. Each must make the same calls, in the same order.
+type Group struct {
+	Rank, Size int
+
+	first    int // among all ranks
+	patient  bool
+	exchange func(sends, receives []Message, patient bool) error
+}
+
+// Alone is the group of a rank that has no other.
+func Alone() Group { return Group{Size: 1} }
+
+// NewGroup returns all ranks. exchange is [Transport.Exchange], under a deadline unless it is told to be patient.
+func NewGroup(rank, size int, exchange func(sends, receives []Message, patient bool) error) Group {
+	return Group{Rank: rank, Size: size, exchange: exchange}
+}
+
+// Split returns this rank's group, where the ranks are cut into groups of neighbours. The size must divide g's.
+func (g Group) Split(size int) Group {
+	g.first, g.Rank, g.Size = g.first+g.Rank/size*size, g.Rank%size, size
+	return g
+}
+
+// Patient returns the same group without a deadline, for a wait that no setting bounds. A lost rank still ends that.
+func (g Group) Patient() Group {
+	g.patient = true
+	return g
+}
+
+// Exchange is [Transport.Exchange] within the group. It passes over empty messages, and may change both lists.
+func (g Group) Exchange(sends, receives []Message) error {
+	prepare := func(all []Message) []Message {
+		kept := all[:0]
+		for _, m := range all {
+			if m.Bytes > 0 {
+				kept = append(kept, Message{g.first + m.Peer, m.Memory})
+			}
+		}
+		return kept
+	}
+	sends, receives = prepare(sends), prepare(receives)
+	if len(sends)+len(receives) == 0 {
+		return nil
+	}
+	return g.exchange(sends, receives, g.patient)
+}
+
+// AllGather sends this rank's part to all others, and fills theirs.
+func (g Group) AllGather(parts []Memory) error {
+	var sends, receives []Message
+	for rank, part := range parts {
+		if rank != g.Rank {
+			sends, receives = append(sends, Message{rank, parts[g.Rank]}), append(receives, Message{rank, part})
+		}
+	}
+	return g.Exchange(sends, receives)
+}
+
+// AllGatherBytes is [Group.AllGather] where only a part's rank knows its size.
+func (g Group) AllGatherBytes(own []byte) ([][]byte, error) {
+	sizes, parts := make([]byte, 8*g.Size), make([]Memory, g.Size)
+	binary.LittleEndian.PutUint64(sizes[8*g.Rank:], uint64(len(own)))
+	for rank := range parts {
+		parts[rank] = OnHost(sizes[8*rank:][:8])
+	}
+	if err := g.AllGather(parts); err != nil {
+		return nil, err
+	}
+	all := make([][]byte, g.Size)
+	for rank := range all {
+		all[rank] = own
+		if rank != g.Rank {
+			all[rank] = make([]byte, binary.LittleEndian.Uint64(sizes[8*rank:]))
+		}
+		parts[rank] = OnHost(all[rank])
+	}
+	return all, g.AllGather(parts)
+}
+
+// Broadcast fills the others' memory from rank 0's.
+func (g Group) Broadcast(m Memory) error {
+	parts := make([]Memory, g.Size)
+	parts[0] = m
+	return g.AllGather(parts)
+}
+
+// BroadcastBytes is [Group.Broadcast] where only rank 0 knows the size.
+func (g Group) BroadcastBytes(data []byte) ([]byte, error) {
+	size := []int64{int64(len(data))}
+	if err := g.Broadcast(OnHost(size)); err != nil {
+		return nil, err
+	}
+	if g.Rank != 0 {
+		data = make([]byte, size[0])
+	}
+	return data, g.Broadcast(OnHost(data))
+}
