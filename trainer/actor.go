@@ -68,7 +68,11 @@ func (r *roles) backward(u *learner.Update, mini batch, moved bool) (*loss, erro
 		l.skipIdle(trees)
 	}
 	l.trained = learner.Tokens(trees)
-	return l, u.Backward(trees, temperature(r.config), l.at)
+	own := *l // its sums are of this rank's tokens alone
+	if err := u.Backward(trees, temperature(r.config), own.at); err != nil {
+		return l, err
+	}
+	return l, u.EachToken(func(token learner.Token) { l.at(token) })
 }
 
 // skipIdle leaves out the subtrees that have no gradient, as no token there has an advantage.

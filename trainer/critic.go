@@ -37,7 +37,11 @@ func (r *roles) updateCritic(ctx context.Context, b batch, step int, m metrics) 
 			return err
 		}
 		loss := objective.Value{Clip: critic.CliprangeValue}
-		if err := u.Backward(mini.trees(), 1, mini.valueLoss(&loss)); err != nil {
+		if err := u.Backward(mini.trees(), 1, mini.valueLoss(new(loss))); err != nil {
+			return err
+		}
+		sum := mini.valueLoss(&loss)
+		if err := u.EachToken(func(token learner.Token) { sum(token) }); err != nil {
 			return err
 		}
 		if err := o.step(u, loss.Metrics()); err != nil {

@@ -148,6 +148,7 @@ func (p *plan) add(role *roleSpec, sizes device.Sizes) (offloaded int64) {
 		m = learner.Memory{Weights: m.Weights}
 	}
 	offloaded = m.Host
+	m.Activations += m.Exchange
 	if p.onGPU && role.options.Offload {
 		offloaded += m.Offloadable
 		m.Optimizer -= m.Offloadable

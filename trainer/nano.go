@@ -161,7 +161,8 @@ func imitate(
 		return 0, err
 	}
 	defer u.Release(&err)
-	if err := u.Backward(trees, 1, crossEntropy(trees, &loss)); err != nil {
+	loss, err = backwardCrossEntropy(u, trees)
+	if err != nil {
 		return 0, err
 	}
 	_, err = u.Step(optimizer)

@@ -34,6 +34,16 @@ func crossEntropy(trees []learner.Tree, sum *float64) learner.Loss {
 	}
 }
 
+// backwardCrossEntropy adds that loss's gradient, and returns the loss.
+func backwardCrossEntropy(u *learner.Update, trees []learner.Tree) (loss float64, err error) {
+	if err := u.Backward(trees, 1, crossEntropy(trees, new(float64))); err != nil {
+		return 0, err
+	}
+	sum := crossEntropy(trees, &loss)
+	err = u.EachToken(func(token learner.Token) { sum(token) })
+	return loss, err
+}
+
 func demonstrations(chats []*prompt) []learner.Tree {
 	trees := make([]learner.Tree, len(chats))
 	for i, p := range chats {
@@ -68,8 +78,8 @@ func (r *roles) imitate(ctx context.Context, trees []learner.Tree, step int, m m
 		return err
 	}
 	defer u.Release(&err)
-	loss := 0.0
-	if err := u.Backward(trees, 1, crossEntropy(trees, &loss)); err != nil {
+	loss, err := backwardCrossEntropy(u, trees)
+	if err != nil {
 		return err
 	}
 	if math.IsNaN(loss) {

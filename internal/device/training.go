@@ -59,6 +59,8 @@ func (s Step) Constants() StepConstants {
 // Each element of a gradient has one owner and one order of terms, so the number of
 // threads changes no bit.
 type Training interface {
+	Sharding
+
 	// AliasKV lets the buffers, caches and gradients made before AliasKV(nil) live in c's memory,
 	// as far as they fit. It reports whether the device does that. If so, using them overwrites
 	// c's pages, and storing in c overwrites them.
@@ -93,8 +95,6 @@ type Training interface {
 
 	// The rest are done on return.
 
-	// GradientNorm returns the L2 norm over all of the parameters' gradients.
-	GradientNorm(all []Parameter) (float64, error)
 	// AdamW updates the masters and the served weights, and zeroes the gradients. It
 	// returns how many served weights changed.
 	AdamW(all []Parameter, s Step) (changed int64, err error)

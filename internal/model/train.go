@@ -20,6 +20,9 @@ const (
 // A Pass runs whole sequences forward and backward, by the sampler's own operations.
 // A batch brings all the keys and values that it reads, so one layer of cache serves.
 type Pass struct {
+	// StageDone must be set for ForwardBackward, which calls it at the end of each of [Weights.Stages].
+	StageDone func(stage int)
+
 	core
 	keep   Keep
 	layers []activations
@@ -219,6 +222,7 @@ func (p *Pass) ForwardBackward(
 	}
 	d.Clear(p.dResidual)
 	d.NormBackward(p.dResidual, p.output, dNormed, w.norm)
+	p.StageDone(0)
 	for i := len(w.layers) - 1; i >= 0; i-- {
 		l, a := &w.layers[i], &p.layers[i]
 		if p.keep != KeepAll && i < len(w.layers)-1 {
@@ -231,8 +235,10 @@ func (p *Pass) ForwardBackward(
 		}
 		p.mlpBackward(l, a)
 		p.attentionBackward(l, a)
+		p.StageDone(len(w.layers) - i)
 	}
 	d.EmbedBackward(p.dResidual, w.embedding)
+	p.StageDone(len(w.layers) + 1)
 	_, err = d.Wait()
 	return err
 }

@@ -116,7 +116,7 @@ func (r *run) optimizer(weights ...weight) {
 		}
 		return values
 	}
-	r.note("GradientNorm", float, float32(must(r.GradientNorm(all))))
+	r.sharding(weights)
 	for count := 1; count <= 2; count++ {
 		for _, w := range weights {
 			r.Import(w.handle, device.Gradient, 0, r.normal(w.size, 1))

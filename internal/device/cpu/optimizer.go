@@ -1,8 +1,6 @@
 package cpu
 
 import (
-	"math"
-
 	"treepo/internal/device"
 	"treepo/internal/device/cpu/kernel"
 )
@@ -51,13 +49,6 @@ func (d *Device) sumParts(all []device.Parameter, figure func(part piece, worker
 }
 
 func (p piece) of(s device.Slot) []float32 { return p.slots[s][p.from:p.to] }
-
-// GradientNorm implements [device.Training].
-func (d *Device) GradientNorm(all []device.Parameter) (float64, error) {
-	return math.Sqrt(d.sumParts(all, func(p piece, _ int) float64 {
-		return float64(d.kernels.Dot(p.of(device.Gradient), p.of(device.Gradient)))
-	})), nil
-}
 
 // Zero implements [device.Training].
 func (d *Device) Zero(all []device.Parameter, s device.Slot) error {

@@ -9,7 +9,10 @@ import (
 type slots [device.ExpAvgSq + 1][]float32
 
 // A vector keeps its served values as float32 too.
-type vector struct{ slots }
+type vector struct {
+	slots
+	size int
+}
 
 // served returns the values behind a vector's handle, or nil for none.
 func served(handle device.Vector) []float32 { return vectorSlot(handle, device.Served) }
@@ -25,7 +28,7 @@ func vectorSlot(handle device.Vector, s device.Slot) []float32 {
 func (d *Device) NewVector(values []float32) (device.Vector, error) {
 	v, err := allocate[float32](&d.memory, len(values))
 	copy(v, values)
-	return &vector{slots{device.Served: v}}, err
+	return &vector{slots{device.Served: v}, len(values)}, err
 }
 
 // A matrix is panels of kernel.Block outputs, end to end, padded with zeros. Its
@@ -56,9 +59,9 @@ func (d *Device) NewMatrix(outputs, inputs int) (device.Matrix, error) {
 // slotsOf returns a parameter's slots, and the size of each.
 func slotsOf(p device.Parameter) (*slots, int) {
 	if m, ok := p.(*matrix); ok {
-		return &m.slots, len(m.data)
+		return &m.slots, m.panels() * m.panelSize()
 	}
-	return &p.(*vector).slots, len(served(p))
+	return &p.(*vector).slots, p.(*vector).size
 }
 
 // AliasKV implements [device.Training]. The system gives a cache only the memory that it touches.

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"treepo/internal/device"
+	"treepo/internal/sys/collective"
 )
 
 // BenchmarkRead measures the limit of decoding: a sum over memory that is far larger than the L2 cache.
@@ -23,7 +24,7 @@ func BenchmarkRead(b *testing.B) {
 	}
 	b.SetBytes(4 * int64(rows) * columns)
 	for b.Loop() {
-		must(d.GradientNorm([]device.Parameter{m}))(b)
+		must(d.SumSquares([]collective.Memory{d.Slot(m, device.Gradient)}))(b)
 	}
 }
 

@@ -1,41 +1,33 @@
 package cuda
 
 import (
-	"math"
-
 	"treepo/internal/device"
 	"treepo/internal/device/cuda/driver"
 )
 
-// sumOver launches a sweep over each parameter, whose blocks each leave a figure, and adds those in order.
+// sumOver launches a sweep over each of some runs of float32, and adds the figures that its blocks leave, in order.
 func (d *Device) sumOver(
-	all []device.Parameter, launch func(p parameter, shape driver.Shape, figures driver.Address),
-) (float64, error) {
+	bytes []int, launch func(i int, shape driver.Shape, figures driver.Address),
+) ([]float64, error) {
+	starts := make([]int, len(bytes)+1)
+	for i, size := range bytes {
+		starts[i+1] = starts[i] + sweep(size/16).X
+	}
 	d.sampleCount = 0
-	figures, n := d.grow(&d.results, 8*sweepBlocks*len(all)), 0
-	for _, handle := range all {
-		p := parameterOf(handle)
-		shape := sweep(p.slot(device.Gradient).bytes() / 16)
-		launch(p, shape, figures+driver.Address(8*n))
-		n += shape.X
+	figures := d.grow(&d.results, 8*starts[len(bytes)])
+	for i, size := range bytes {
+		launch(i, sweep(size/16), figures+driver.Address(8*starts[i]))
 	}
 	if err := d.finish(); err != nil {
-		return 0, err
+		return nil, err
 	}
-	total := 0.0
-	for _, figure := range view[float64](d.results, n) {
-		total += figure
+	sums := make([]float64, len(bytes))
+	for i := range sums {
+		for _, figure := range view[float64](d.results, starts[i+1])[starts[i]:] {
+			sums[i] += figure
+		}
 	}
-	return total, nil
-}
-
-// GradientNorm implements [device.Training].
-func (d *Device) GradientNorm(all []device.Parameter) (float64, error) {
-	squares, err := d.sumOver(all, func(p parameter, shape driver.Shape, figures driver.Address) {
-		gradient := p.slot(device.Gradient)
-		d.launch("sum_squares", shape, figures, gradient.address, uint64(gradient.bytes()/16))
-	})
-	return math.Sqrt(squares), err
+	return sums, nil
 }
 
 // Zero implements [device.Training].
@@ -51,7 +43,12 @@ func (d *Device) Zero(all []device.Parameter, s device.Slot) error {
 func (d *Device) AdamW(all []device.Parameter, s device.Step) (int64, error) {
 	d.back.flippedOf = tiles{}
 	c := s.Constants()
-	changed, err := d.sumOver(all, func(p parameter, shape driver.Shape, figures driver.Address) {
+	bytes := make([]int, len(all))
+	for i, handle := range all {
+		bytes[i] = parameterOf(handle).slot(device.Gradient).bytes()
+	}
+	counts, err := d.sumOver(bytes, func(i int, shape driver.Shape, figures driver.Address) {
+		p := parameterOf(all[i])
 		var vector driver.Address
 		if p.vector {
 			vector = p.slots[device.Served]
@@ -60,5 +57,9 @@ func (d *Device) AdamW(all []device.Parameter, s device.Step) (int64, error) {
 			p.slots[device.ExpAvg], p.slots[device.ExpAvgSq],
 			c.Scale, c.Beta1, c.Rest1, c.Beta2, c.Rest2, c.Root, c.Epsilon, c.Decay, c.StepLen)
 	})
+	changed := 0.0
+	for _, count := range counts {
+		changed += count
+	}
 	return int64(changed), err
 }

@@ -5,16 +5,16 @@ package learner
 
 import (
 	"context"
-	"math"
 
 	"treepo/internal/device"
+	"treepo/internal/device/parallel"
 	"treepo/internal/model"
 	"treepo/internal/model/runner"
-	"treepo/sampling"
+	"treepo/internal/sys/collective"
 )
 
 // A Learner is one role: a model, and unless it is frozen its optimizer. It lives as long as its
-// runner, and is not safe for concurrent use.
+// runner, and is not safe for concurrent use. With several ranks, each makes the same calls with the same trees.
 type Learner struct {
 	runner  *runner.Runner
 	dir     string
@@ -23,12 +23,13 @@ type Learner struct {
 	served  bool // they are the engine's
 	lora    *model.LoRA
 
-	limit      limit
-	pass       *model.Pass
-	parameters []device.Parameter
-	elements   int64 // in them
-	steps      int   // that AdamW has taken
-	aliasesKV  bool  // the pass and the gradients live in the engine's cache, as those of other roles do
+	limit     limit
+	pass      *model.Pass
+	group     collective.Group
+	optimizer *parallel.ZeRO // nil if the role is frozen
+	elements  int64          // that it trains
+	steps     int            // that AdamW has taken
+	aliasesKV bool           // the pass and the gradients live in the engine's cache, as those of other roles do
 
 	pending bool // the gradient is not zero
 
@@ -76,7 +77,7 @@ func Load(ctx context.Context, r *runner.Runner, dir string, c *model.Config, o 
 func (l *Learner) Base() *Learner {
 	return &Learner{
 		runner: l.runner, config: l.config, weights: l.weights.Base(), limit: l.limit, pass: l.pass,
-		aliasesKV: l.aliasesKV,
+		aliasesKV: l.aliasesKV, group: l.group,
 	}
 }
 
@@ -95,57 +96,8 @@ type Token struct {
 }
 
 // A Loss returns its derivatives in a token's log-prob, or its value, and in its entropy. It is
-// called once for each token of each node, in an order that depends on the trees and the options alone.
+// called once for each token that this rank computes, so sums belong in [Update.EachToken].
 type Loss func(Token) (dLogprob, dEntropy float64)
-
-// eachBatch packs the trees into one micro-batch after another.
-func (l *Learner) eachBatch(
-	ctx context.Context, trees []Tree, temperature float64, run func(*device.Batch) error,
-) error {
-	batches, err := plan(trees, l.limit)
-	if err != nil {
-		return err
-	}
-	known := l.runner.Tokenizer.Has
-	if l.config.Scalar { // it may have a tokenizer of its own
-		known = func(id int32) bool { return id >= 0 && int(id) < l.config.Vocabulary }
-	}
-	for _, t := range trees {
-		err := sampling.CheckIDs("prompt", t.Prompt, known)
-		for i := 0; err == nil && i < len(t.Nodes); i++ {
-			err = sampling.CheckIDs("response", t.Nodes[i].Tokens, known)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	for _, pieces := range batches {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		batch := l.packer.pack(trees, pieces, temperature)
-		for i := 0; l.config.Scalar && i < len(batch.SampleRequests); i++ {
-			batch.SampleRequests[i].Mask = nil // it is over the actor's vocabulary
-		}
-		if err := run(batch); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (l *Learner) token(request int, d *device.SampleResult) Token {
-	t := l.packer.tokens[request]
-	switch {
-	case l.config.Scalar:
-		t.Value = d.Logprob
-	case d.Fault != device.NoFault:
-		t.Logprob, t.Entropy = float32(math.NaN()), float32(math.NaN())
-	default:
-		t.Logprob, t.Entropy = d.Logprob, d.Entropy
-	}
-	return t
-}
 
 // Score runs the trees forward, and gives each the tokens of their nodes.
 func (l *Learner) Score(ctx context.Context, trees []Tree, temperature float64, each func(Token)) (err error) {
@@ -161,11 +113,22 @@ func (l *Learner) Score(ctx context.Context, trees []Tree, temperature float64, 
 }
 
 func (l *Learner) score(ctx context.Context, trees []Tree, temperature float64, each func(Token)) error {
-	return l.eachBatch(ctx, trees, temperature, func(batch *device.Batch) error {
+	s, err := l.newSweep(trees, temperature)
+	if err != nil {
+		return err
+	}
+	err = s.eachRound(ctx, func(batch *device.Batch, _ int) error {
+		if batch == nil {
+			return nil
+		}
 		return l.pass.Score(l.weights, batch, func(first int, results []device.SampleResult) {
 			for i := range results {
-				each(l.token(first+i, &results[i]))
+				s.record(first+i, &results[i])
 			}
 		})
 	})
+	if err != nil {
+		return err
+	}
+	return s.eachToken(each)
 }

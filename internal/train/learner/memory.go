@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"treepo/internal/device"
+	"treepo/internal/device/parallel"
 	"treepo/internal/model"
 	"treepo/internal/model/runner"
 	"treepo/internal/model/safetensors"
@@ -13,6 +14,8 @@ import (
 func (l *Learner) prepare(ctx context.Context, lease *runner.Lease, o Options) (err error) {
 	d := lease.Device()
 	lease.MarkTrained()
+	l.group = o.Ranks
+	l.group.Size = max(1, l.group.Size)
 	l.limit = limit{rows: o.rows(d.Sizes()), wholePaths: d.Sizes().MicroBatchRows == 0}
 	l.aliasesKV = d.AliasKV(lease.Cache())
 	defer d.AliasKV(nil)
@@ -23,35 +26,36 @@ func (l *Learner) prepare(ctx context.Context, lease *runner.Lease, o Options) (
 	if err != nil || o.Frozen {
 		return err
 	}
-	l.parameters, l.elements = l.weights.Parameters()
-	for _, parameter := range l.parameters {
-		if err := d.Train(parameter, o.Offload); err != nil {
-			return err
-		}
+	_, l.elements = l.weights.Parameters()
+	stages, tied := l.weights.Stages()
+	l.optimizer, err = parallel.NewZeRO(d, l.group, stages, tied, o.Offload)
+	if err != nil {
+		return err
 	}
-	l.weights.Initialize(d, o.Seed)
+	l.weights.Initialize(l.optimizer, o.Seed)
 	if l.lora != nil {
-		return l.weights.ReadAdapters(ctx, d, device.Master)
+		return l.weights.ReadAdapters(ctx, l.optimizer, device.Master)
 	}
 	checkpoint, err := safetensors.OpenFolder(l.dir)
 	if err != nil {
 		return err
 	}
 	defer checkpoint.Close()
-	return l.weights.Read(ctx, d, checkpoint, device.Master)
+	return l.weights.Read(ctx, l.optimizer, checkpoint, device.Master)
 }
 
 // Memory is what a role takes, in bytes, beside the engine's cache.
 type Memory struct {
 	Weights, Optimizer, Activations int64
+	Exchange                        int64 // a stage's gradient, and what other ranks send of theirs
 	Scratch                         int64 // the device's, which roles share
 
 	Host        int64 // beside a device with memory of its own
 	Offloadable int64 // of Optimizer
-	Transient   int64 // of the first three, what a pass alone needs: a GPU keeps it in the cache's memory
+	Transient   int64 // of the first four, what a pass alone needs: a GPU keeps it in the cache's memory
 }
 
-// Estimate returns the memory of a role, its served weights included.
+// Estimate returns the memory of a role on one rank, its served weights included.
 func Estimate(c *model.Config, sizes device.Sizes, o Options) Memory {
 	m, learnt := Memory{Weights: 2 * c.Parameters()}, c.Parameters()
 	m.Activations, m.Scratch = c.PassBytes(sizes, o.rows(sizes), o.keep(sizes))
@@ -62,15 +66,19 @@ func Estimate(c *model.Config, sizes device.Sizes, o Options) Memory {
 	if o.OffloadWeights && sizes.OwnMemory { // one matrix at a time is on the device
 		m.Host, m.Weights = m.Weights, 2*int64(c.Hidden)*int64(max(c.Vocabulary, 2*c.Intermediate))
 	}
+	largest, atOnce := c.StageSizes()
 	if o.LoRA != nil {
 		var rowBytes int64
 		learnt, rowBytes = c.AdapterSizes(o.LoRA)
 		m.Weights += 2 * learnt
+		largest, atOnce = learnt/int64(c.Layers), learnt/int64(c.Layers)
 		m.Activations += rowBytes * int64(max(o.rows(sizes), sizes.Sequences+sizes.PrefillRows))
 	}
-	slot := 4 * learnt
 	if !o.Frozen {
-		m.Optimizer, m.Offloadable, m.Transient = 4*slot, 3*slot, m.Transient+slot
+		ranks := int64(max(1, o.Ranks.Size))
+		slot := 4 * learnt / ranks
+		m.Exchange = 4 * (atOnce + largest*(ranks-1)/ranks)
+		m.Optimizer, m.Offloadable, m.Transient = 4*slot, 3*slot, m.Transient+slot+m.Exchange
 	}
 	return m
 }

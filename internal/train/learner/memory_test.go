@@ -14,7 +14,6 @@ import (
 // A countingDevice adds up the float32 memory that it is asked for.
 type countingDevice struct {
 	device.Device
-	elements           map[device.Parameter]int64
 	buffers, optimizer int64
 }
 
@@ -23,20 +22,9 @@ func (d *countingDevice) NewBuffer(rows, columns int) (device.Buffer, error) {
 	return d.Device.NewBuffer(rows, columns)
 }
 
-func (d *countingDevice) NewMatrix(outputs, inputs int) (device.Matrix, error) {
-	m, err := d.Device.NewMatrix(outputs, inputs)
-	d.elements[m] = int64(outputs * inputs)
-	return m, err
-}
-
-func (d *countingDevice) NewVector(values []float32) (device.Vector, error) {
-	v, err := d.Device.NewVector(values)
-	d.elements[v] = int64(len(values))
-	return v, err
-}
-
 func (d *countingDevice) Train(p device.Parameter, offload bool) error {
-	d.optimizer += 4 * 4 * d.elements[p] // the master, the gradient and two moments
+	rows, columns := d.Shape(p)
+	d.optimizer += 4 * 4 * int64(rows*columns) // the master, the gradient and two moments
 	return d.Device.Train(p, offload)
 }
 
@@ -52,7 +40,7 @@ func TestEstimateCountsWhatIsAllocated(t *testing.T) {
 	} {
 		host, err := cpu.Open(1)
 		check(t, err)
-		d := &countingDevice{Device: host, elements: map[device.Parameter]int64{}}
+		d := &countingDevice{Device: host}
 		r := runner.New(folder, d, 1, func(value any) error { panic(value) })
 		check(t, r.LoadWeights(t.Context()))
 		go func() { (<-r.Leases()).Grant(func(bool) {}) }()

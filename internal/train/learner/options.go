@@ -5,6 +5,7 @@ import (
 
 	"treepo/internal/device"
 	"treepo/internal/model"
+	"treepo/internal/sys/collective"
 )
 
 // Options describe a role.
@@ -18,6 +19,8 @@ type Options struct {
 	OffloadWeights   bool        // and the weights of a frozen role other than the actor
 	LoRA             *model.LoRA // the actor learns only these adapters; or nil
 	Seed             int64       // of new adapters, or a new head
+
+	Ranks collective.Group `json:"-"` // that share the work and the optimizer; the zero value is one
 }
 
 // rows returns the size of a micro-batch. Room for two paths keeps a cut tree from

@@ -38,14 +38,20 @@ func slotFiles() []slotFile {
 }
 
 // Save writes all that Restore needs, and the model as transformers or PEFT load it, into dir.
-// The files are on the disk when it returns.
+// Rank 0 writes the files, which are on the disk when it returns; the others send it their rows.
 func (l *Learner) Save(ctx context.Context, dir string) (err error) {
 	lease, err := l.runner.Acquire(ctx)
 	if err != nil {
 		return err
 	}
 	defer lease.Release(&err)
-	d := lease.Device()
+	d := l.optimizer
+	if l.group.Rank > 0 {
+		for i := 0; err == nil && i < len(slotFiles()); i++ {
+			err = l.weights.Write(io.Discard, d, slotFiles()[i].slots[0])
+		}
+		return err
+	}
 	export, folder := l.export, model.ModelFolder
 	if l.lora != nil {
 		export, folder = l.exportAdapters, model.AdapterFolder
@@ -110,7 +116,7 @@ func (l *Learner) Restore(ctx context.Context, dir string) (err error) {
 		lease.WeightsChanged()
 	}
 	for _, f := range slotFiles() {
-		if err := l.readSlots(ctx, lease.Device(), filepath.Join(dir, f.name), f.slots); err != nil {
+		if err := l.readSlots(ctx, l.optimizer, filepath.Join(dir, f.name), f.slots); err != nil {
 			return err
 		}
 	}

@@ -16,6 +16,7 @@ type Update struct {
 	*runner.Lease
 	ctx     context.Context
 	learner *Learner
+	last    *sweep // of Backward
 }
 
 // BeginUpdate lets the engine's requests finish, and holds new ones back until the update is released.
@@ -32,13 +33,13 @@ func (l *Learner) BeginUpdate(ctx context.Context) (*Update, error) {
 		l.pending = true
 	}
 	if l.pending {
-		if err := lease.Device().Zero(l.parameters, device.Gradient); err != nil {
+		if err := l.optimizer.Reset(device.Gradient); err != nil {
 			lease.Release(&err)
 			return nil, err
 		}
 		l.pending = false
 	}
-	return &Update{lease, ctx, l}, nil
+	return &Update{Lease: lease, ctx: ctx, learner: l}, nil
 }
 
 // Score is [Learner.Score], on the weights as the steps so far have left them.
@@ -50,29 +51,45 @@ func (u *Update) Score(trees []Tree, temperature float64, each func(Token)) erro
 // loss of a token that several trajectories share is the sum of theirs.
 func (u *Update) Backward(trees []Tree, temperature float64, loss Loss) error {
 	l := u.learner
-	l.pending = true
-	return l.eachBatch(u.ctx, trees, temperature, func(batch *device.Batch) error {
-		return l.pass.ForwardBackward(l.weights, batch,
-			func(first int, results []device.SampleResult) []device.LossGrad {
-				l.grads = l.grads[:0]
-				for i := range results {
-					var s device.LossGrad
-					s.Logprob, s.Entropy = loss(l.token(first+i, &results[i]))
-					l.grads = append(l.grads, s)
-				}
-				return l.grads
-			})
+	s, err := l.newSweep(trees, temperature)
+	if err != nil {
+		return err
+	}
+	l.pending, u.last = true, s
+	lossGrads := func(first int, results []device.SampleResult) []device.LossGrad {
+		l.grads = l.grads[:0]
+		for i := range results {
+			var grad device.LossGrad
+			grad.Logprob, grad.Entropy = loss(s.record(first+i, &results[i]))
+			l.grads = append(l.grads, grad)
+		}
+		return l.grads
+	}
+	return s.eachRound(u.ctx, func(batch *device.Batch, ranks int) (err error) {
+		l.pass.StageDone = func(stage int) { l.optimizer.Reduce(stage, ranks) }
+		if batch != nil {
+			err = l.pass.ForwardBackward(l.weights, batch, lossGrads)
+		}
+		for stage := 0; batch == nil && stage < l.optimizer.Stages(); stage++ {
+			l.pass.StageDone(stage)
+		}
+		_, failure := l.optimizer.Wait()
+		return cmp.Or(err, failure)
 	})
 }
 
+// EachToken gives the tokens of the last Backward, whichever rank computed them.
+// Their order depends on the trees and the options alone.
+func (u *Update) EachToken(each func(Token)) error { return u.last.eachToken(each) }
+
 // WriteGradient writes the gradient so far as safetensors, under the weights' names.
 func (u *Update) WriteGradient(w io.Writer) error {
-	return u.learner.weights.Write(w, u.Device(), device.Gradient)
+	return u.learner.weights.Write(w, u.learner.optimizer, device.Gradient)
 }
 
 // Gradient returns the gradient so far, in an order that is the same each time.
 func (u *Update) Gradient() ([]float32, error) {
-	return u.learner.weights.Values(u.Device(), device.Gradient)
+	return u.learner.weights.Values(u.learner.optimizer, device.Gradient)
 }
 
 // AdamW are the settings of a step. The gradient is first scaled down to a norm of Clip.
@@ -90,20 +107,20 @@ type Outcome struct {
 
 // Step takes a step along the gradient, and zeroes it.
 func (u *Update) Step(a AdamW) (Outcome, error) {
-	l, d := u.learner, u.Device()
-	norm, err := d.GradientNorm(l.parameters)
+	l := u.learner
+	norm, err := l.optimizer.GradientNorm()
 	if err != nil {
 		return Outcome{}, err
 	}
 	l.pending = false
 	if math.IsNaN(norm) || math.IsInf(norm, 0) {
-		return Outcome{Norm: norm, Skipped: true}, d.Zero(l.parameters, device.Gradient)
+		return Outcome{Norm: norm, Skipped: true}, l.optimizer.Reset(device.Gradient)
 	}
 	l.steps++
 	if l.served {
 		u.WeightsChanged()
 	}
-	changed, err := d.AdamW(l.parameters, device.Step{
+	changed, err := l.optimizer.Step(device.Step{
 		Rate: a.Rate, Beta1: a.Beta1, Beta2: a.Beta2, Epsilon: cmp.Or(a.Epsilon, 1e-8), WeightDecay: a.WeightDecay,
 		GradientScale: min(1, a.Clip/(norm+1e-6)), Count: l.steps,
 	})
@@ -118,6 +135,5 @@ func (l *Learner) ResetOptimizer(ctx context.Context) (err error) {
 	}
 	defer lease.Release(&err)
 	l.steps = 0
-	d := lease.Device()
-	return errors.Join(d.Zero(l.parameters, device.ExpAvg), d.Zero(l.parameters, device.ExpAvgSq))
+	return errors.Join(l.optimizer.Reset(device.ExpAvg), l.optimizer.Reset(device.ExpAvgSq))
 }

@@ -1,0 +1,80 @@
+package cuda
+
+import (
+	"treepo/internal/device"
+	"treepo/internal/device/cuda/driver"
+	"treepo/internal/sys/collective"
+)
+
+// NewMemory implements [device.Sharding].
+func (d *Device) NewMemory(bytes int) (collective.Memory, error) {
+	bytes = roundUp(bytes, 16)
+	address, err := d.memory.transient(bytes)
+	if err != nil {
+		return collective.Memory{}, err
+	}
+	d.zero(address, bytes)
+	return collective.Memory{Address: uintptr(address), Bytes: bytes}, d.finish()
+}
+
+// Shape implements [device.Sharding].
+func (d *Device) Shape(handle device.Parameter) (rows, columns int) {
+	p := parameterOf(handle)
+	return p.rows, p.columns
+}
+
+// NewShard implements [device.Sharding].
+func (d *Device) NewShard(handle device.Parameter, rows int) device.Parameter {
+	p := parameterOf(handle)
+	return &parameter{rows: rows, columns: p.columns, vector: p.vector}
+}
+
+// Slot implements [device.Sharding].
+func (d *Device) Slot(handle device.Parameter, s device.Slot) collective.Memory {
+	p := parameterOf(handle)
+	m := collective.Memory{Address: uintptr(p.slots[s]), Bytes: p.slot(s).bytes()}
+	if s == device.Served && !p.vector {
+		m.Bytes = p.tiles().bytes()
+	}
+	return m
+}
+
+// Place implements [device.Sharding].
+func (d *Device) Place(handle device.Parameter, s device.Slot, m collective.Memory) {
+	handle.(*parameter).slots[s] = driver.Address(m.Address)
+}
+
+// CopyRows implements [device.Sharding]. In each block of columns the rows are one run, which is copied as floats.
+func (d *Device) CopyRows(dst device.Matrix, to int, src device.Matrix, from, rows int) {
+	d.back.flippedOf, d.fetchedOf = tiles{}, tiles{}
+	a, b := parameterOf(dst).tiles(), parameterOf(src).tiles()
+	words := func(rows int) int { return roundUp(rows, 8) * rowBytes / 4 }
+	d.launch("copy_floats", driver.Shape{X: ceil(a.columns, blockColumns), Y: 1, Threads: 256},
+		a.address+driver.Address(to*rowBytes), words(a.rows), b.address+driver.Address(from*rowBytes), words(b.rows),
+		words(rows))
+}
+
+// Add implements [device.Sharding]. It takes the memory as rows of a width that suits the kernel, and one for the rest.
+func (d *Device) Add(dst, src collective.Memory) {
+	const width = 4096
+	count := dst.Bytes / 4
+	add := func(first, rows, columns int) {
+		at := driver.Address(4 * first)
+		d.launch("splice_floats", driver.Shape{X: rows, Y: ceil(columns, 1024), Threads: min(256, columns)},
+			floats{driver.Address(dst.Address) + at, rows, columns},
+			floats{driver.Address(src.Address) + at, rows, columns}, 0, 0, columns, float32(1), true)
+	}
+	add(0, count/width, width)
+	add(count/width*width, min(1, count%width), count%width)
+}
+
+// SumSquares implements [device.Sharding].
+func (d *Device) SumSquares(all []collective.Memory) ([]float64, error) {
+	bytes := make([]int, len(all))
+	for i, m := range all {
+		bytes[i] = m.Bytes
+	}
+	return d.sumOver(bytes, func(i int, shape driver.Shape, figures driver.Address) {
+		d.launch("sum_squares", shape, figures, driver.Address(all[i].Address), uint64(all[i].Bytes/16))
+	})
+}
