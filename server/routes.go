@@ -38,6 +38,10 @@ func (s *Server) viewerRoutes() map[string]route {
 			&runQuery{}, nil, runfolder.History{}},
 		"/v1/runs/trees": {get, private, s.runTrees, "A step's sample trees", &stepQuery{}, nil,
 			[]runfolder.SampleTree{}},
+		"/v1/runs/groups": {get, private, s.runGroups, "The groups of a step, or of a prompt", &groupsQuery{}, nil,
+			[]runfolder.FoundGroup{}},
+		"/v1/runs/config": {get, private, s.runConfig, "A run's config, by dotted key", &runField{}, nil,
+			map[string]string{}},
 	}
 }
 

@@ -60,7 +60,7 @@ func (s *Server) treeRollout(c *fasthttp.RequestCtx) error {
 		repeats:  repeats{whole: !r.Stream, growing: map[int]*growingTree{}},
 	}
 	if r.ReturnTokenStrs {
-		reply.spell = s.engine.Spell
+		reply.spelling = &spelling{s.engine, map[int]func(tree.Node) []string{}}
 	}
 	if !r.Stream {
 		reply.trees = make([]scoredTree, len(batch))
@@ -75,30 +75,27 @@ func (s *Server) treeRollout(c *fasthttp.RequestCtx) error {
 type treeReply struct {
 	tally
 	envelope
-	fields  streamFields
-	trees   []scoredTree           // nil in a stream
-	grown   int                    // trees so far
-	scoring *scoring               // or nil
-	spell   func([]int32) []string // or nil
-	repeats repeats
+	fields   streamFields
+	trees    []scoredTree // nil in a stream
+	grown    int          // trees so far
+	scoring  *scoring     // or nil
+	spelling *spelling    // or nil
+	repeats  repeats
 }
 
 func (r *treeReply) take(ctx context.Context, e engine.RolloutEvent) ([]any, error) {
 	if err := r.repeats.count(e); err != nil {
 		return nil, err
 	}
+	if r.spelling != nil && (r.fields.Stream || e.Node == nil) {
+		r.spelling.add(e)
+	}
 	event := treeResponse{envelope: r.envelope, Index: &e.Index, Node: e.Node}
 	if e.Node != nil {
 		event.Object += ".node"
 		r.generated += len(e.Node.TokenIDs)
-		if r.spell != nil && r.fields.Stream {
-			e.Node.TokenStrs = r.spell(e.Node.TokenIDs)
-		}
 	} else {
 		event.Object, event.Tree = event.Object+".tree", &scoredTree{Rollout: *e.Rollout}
-		for i := 0; r.spell != nil && i < len(e.Rollout.Nodes); i++ {
-			e.Rollout.Nodes[i].TokenStrs = r.spell(e.Rollout.Nodes[i].TokenIDs)
-		}
 		for _, t := range e.Rollout.Trajectories {
 			r.trajectory += len(t.TokenIDs)
 			r.ended(t.FinishReason, len(t.TokenIDs))
@@ -114,6 +111,27 @@ func (r *treeReply) take(ctx context.Context, e engine.RolloutEvent) ([]any, err
 		event.Usage = r.usage()
 	}
 	return []any{event}, nil
+}
+
+// A spelling gives the nodes of a request's events their token_strs.
+type spelling struct {
+	engine  *engine.Engine
+	growing map[int]func(tree.Node) []string // by prompt
+}
+
+func (s *spelling) add(e engine.RolloutEvent) {
+	if s.growing[e.Index] == nil {
+		s.growing[e.Index] = s.engine.NodeSpeller()
+	}
+	spell := s.growing[e.Index]
+	if e.Node != nil {
+		e.Node.TokenStrs = spell(*e.Node)
+		return
+	}
+	for i, n := range e.Rollout.Nodes {
+		e.Rollout.Nodes[i].TokenStrs = spell(n)
+	}
+	delete(s.growing, e.Index)
 }
 
 // keep scores a tree while the engine grows the others.

@@ -1,9 +1,11 @@
 package server
 
 import (
+	"encoding/json"
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"testing"
 )
 
@@ -176,5 +178,53 @@ func TestTreeDefaultsComeFromTheServer(t *testing.T) {
 		equal(t, fmt.Sprint("the shape under ", c.fields),
 			[]int{len(tree.Trajectories), len(tree.Trajectories[0].TokenIDs)}, []int{c.width, 4})
 		equal(t, "the prompt", tree.PromptTokenIDs, chatIDs("hi"))
+	}
+}
+
+func TestACharacterIsSpelledInTheNodeThatCompletesIt(t *testing.T) {
+	s := start(t, setup{})
+	type spelled struct {
+		ID     int
+		Parent *int
+		Strs   []string `json:"token_strs"`
+	}
+	type event struct {
+		Index int
+		Node  *spelled
+		Tree  *struct{ Nodes []spelled }
+		Trees []struct{ Nodes []spelled }
+	}
+	// 世 and 丁 share their first two bytes, so a rule that joins equal tokens forks inside a character.
+	for _, growth := range []string{"treepo", "split"} {
+		request := object{
+			"prompt": []string{"a", "b"}, "growth": growth, "max_width": 8, "max_token_per_step": 1, "max_depth": 6,
+			"seed": 1, "force_answer_remaining_token": 0, "return_token_strs": true,
+			"structured_outputs": object{"choice": []string{"世界", "丁界"}},
+		}
+		lists := make([][]spelled, 2)
+		for _, tree := range parse[event](t, s.post(treePath, request)).Trees {
+			lists = append(lists, tree.Nodes)
+		}
+		for line := range strings.Lines(s.post(treePath, with(request, object{"stream": true})).body) {
+			var e event
+			_ = json.Unmarshal([]byte(strings.TrimPrefix(line, "data: ")), &e) // some lines hold no event
+			if e.Node != nil {
+				lists[e.Index] = append(lists[e.Index], *e.Node)
+			} else if e.Tree != nil {
+				lists = append(lists, e.Tree.Nodes)
+			}
+		}
+		equal(t, "the lists of nodes", len(lists), 6)
+		for _, nodes := range lists {
+			paths, whole := map[int][]string{}, 0
+			for _, n := range nodes {
+				paths[n.ID] = slices.Concat(paths[valueOr(n.Parent, -1)], n.Strs)
+				if path := paths[n.ID]; len(path) == 6 {
+					whole++
+					equal(t, growth, strings.Replace(strings.Join(path, "|"), "丁", "世", 1), "||世|||界")
+				}
+			}
+			equal(t, "some path is whole", whole > 0, true)
+		}
 	}
 }

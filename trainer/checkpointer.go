@@ -136,7 +136,8 @@ func (c *checkpointer) rewind(state runfolder.State) error {
 		err := errors.Join(
 			c.folder.CutBack(runfolder.Metrics, step), c.folder.CutBack(runfolder.Generations, step),
 			runfolder.CutDumps(run.RolloutDataDir, step), runfolder.CutDumps(run.ValidationDataDir, step),
-			runfolder.CutDumps(c.folder.Path(runfolder.Trees), step), c.folder.Prune(run.MaxActorCkptToKeep))
+			runfolder.CutDumps(c.folder.Path(runfolder.Trees), step),
+			runfolder.CutDumps(c.folder.Path(runfolder.Groups), step), c.folder.Prune(run.MaxActorCkptToKeep))
 		if err != nil {
 			return err
 		}
@@ -159,7 +160,7 @@ func (c *checkpointer) setAside(last int) error {
 	}
 	if !c.continuing {
 		names = append(names, runfolder.Config, runfolder.Metrics, runfolder.Generations,
-			runfolder.Events, runfolder.Trees)
+			runfolder.Events, runfolder.Trees, runfolder.Groups)
 	}
 	dir, err := c.folder.SetAside(names)
 	if dir == "" {

@@ -136,6 +136,7 @@ func (c *collector) generateRound(ctx context.Context, next *runfolder.State, ro
 			responses[i].acc, responses[j].acc = responses[j].acc, responses[i].acc
 		})
 	}
+	b.describeSignal(round, m)
 	return b, nil
 }
 

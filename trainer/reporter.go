@@ -78,7 +78,7 @@ func (r *reporter) describe(b batch, state runfolder.State, m metrics) error {
 	if count := m["reward/timeouts"]; count > 0 {
 		r.console.notef("step %d: %.0f responses count as wrong because their reward reached its limit", step, count)
 	}
-	return errors.Join(r.dump(r.config.Trainer.RolloutDataDir, b, step), r.saveTrees(b, step))
+	return errors.Join(r.dump(r.config.Trainer.RolloutDataDir, b, step), r.saveSamples(b, step))
 }
 
 func (r *reporter) generations(b batch, step int) []dataset.Generation {
@@ -103,32 +103,6 @@ func (r *reporter) dump(dir string, b batch, step int) error {
 		return nil
 	}
 	return runfolder.Dump(dir, step, r.generations(b, step))
-}
-
-// saveTrees keeps the step's first few trees, for the web page.
-func (r *reporter) saveTrees(b batch, step int) error {
-	var samples []runfolder.SampleTree
-	for _, g := range b[:min(len(b), r.config.Trainer.LogTrees)] {
-		s := runfolder.SampleTree{
-			Prompt: r.engine.Decode(g.prompt.ids, false), GroundTruth: g.prompt.task.GroundTruth,
-			Nodes: slices.Clone(g.tree.Nodes),
-		}
-		for i := range s.Nodes {
-			n := &s.Nodes[i]
-			n.TokenStrs, n.Text, n.SumPiSquared = r.engine.Spell(n.TokenIDs), "", nil
-		}
-		for _, trajectory := range g.trajectories {
-			s.Leaves = append(s.Leaves, runfolder.Leaf{
-				Node: trajectory.NodeIDs[len(trajectory.NodeIDs)-1], FinishReason: trajectory.FinishReason,
-				Score: trajectory.score,
-			})
-		}
-		samples = append(samples, s)
-	}
-	if samples == nil {
-		return nil
-	}
-	return r.folder.SaveTrees(step, samples)
 }
 
 // showSamples prints and returns a response to each of a few prompts, the same ones each time.

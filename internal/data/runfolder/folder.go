@@ -23,6 +23,7 @@ const (
 	Generations = "generations.jsonl"
 	Events      = "tensorboard"
 	Trees       = "trees"
+	Groups      = "groups"
 
 	lockName   = ".lock"
 	tempPrefix = ".unfinished-" // whatever has it is half written or half removed

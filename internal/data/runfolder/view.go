@@ -2,17 +2,15 @@ package runfolder
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
-	"io"
 	"io/fs"
-	"math"
 	"path"
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/tidwall/gjson"
 
 	"treepo/tree"
 )
@@ -28,6 +26,10 @@ type SampleTree struct {
 	GroundTruth   json.RawMessage `json:"ground_truth,omitempty"`
 	Nodes         []tree.Node     `json:"nodes"`
 	Leaves        []Leaf          `json:"leaves"`
+	// Advantages has, for each token of each node, the mean advantage of the trajectories through it. It may be nil.
+	Advantages [][]float32 `json:"advantages,omitempty"`
+	// Episodes says that tokens with the mask 0 came between the model's turns. If not, they were forced.
+	Episodes bool `json:"episodes,omitempty"`
 }
 
 // A Leaf is the end of a trajectory.
@@ -57,7 +59,7 @@ func Find(top fs.FS) []string {
 			strings.HasPrefix(entry.Name(), checkpointPrefix) {
 			return fs.SkipDir
 		}
-		if entry.Name() == Trees && slices.Contains(runs, path.Dir(name)) {
+		if (entry.Name() == Trees || entry.Name() == Groups) && slices.Contains(runs, path.Dir(name)) {
 			return fs.SkipDir
 		}
 		if _, err := fs.Stat(top, path.Join(name, Metrics)); err == nil {
@@ -68,88 +70,77 @@ func Find(top fs.FS) []string {
 	return runs
 }
 
-// A History is a run's metrics.
-type History struct {
-	Rows      []map[string]*float64 `json:"rows"`
-	TreeSteps []int                 `json:"tree_steps"`
-}
-
-// ReadHistory returns the rows after a step. It passes over a line that is half written. It reads back from the
-// journal's end and remembers nothing, so a poll costs what is new, and sees a journal that was cut back.
-func ReadHistory(top fs.FS, run string, after int) (History, error) {
-	h := History{[]map[string]*float64{}, treeSteps(top, run)}
-	text, err := readTail(top, path.Join(run, Metrics), after)
-	for line := range bytes.Lines(text) {
-		var row map[string]*float64
-		if stepOf(line) > after && json.Unmarshal(line, &row) == nil {
-			h.Rows = append(h.Rows, row)
-		}
-	}
-	return h, err
-}
-
-// stepOf returns the least int for a line that has no step.
-func stepOf(line []byte) int {
-	if step := gjson.GetBytes(line, "step"); step.Type == gjson.Number {
-		return int(step.Int())
-	}
-	return math.MinInt
-}
-
-// readTail returns whole lines from the end of a journal, among them all those after a step.
-func readTail(top fs.FS, name string, after int) ([]byte, error) {
-	file, err := top.Open(name)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	info, err := file.Stat()
-	at, canSeek := file.(io.ReaderAt)
-	for size := int64(64 << 10); err == nil && canSeek && after >= 0 && size < info.Size(); size *= 4 {
-		tail := make([]byte, size)
-		n, _ := at.ReadAt(tail, info.Size()-size) // fewer, if a resume has just cut the file
-		_, lines, _ := bytes.Cut(tail[:n], []byte("\n"))
-		first, _, whole := bytes.Cut(lines, []byte("\n"))
-		if step := stepOf(first); whole && step >= 0 && step <= after {
-			return lines, nil
-		}
-	}
-	return io.ReadAll(file)
-}
-
-func treeSteps(top fs.FS, run string) []int {
-	steps := []int{}
-	dir, err := top.Open(path.Join(run, Trees))
-	if err != nil { // a run may have none
-		return steps
-	}
-	defer dir.Close()
-	var names []string
-	if lister, ok := dir.(interface{ Readdirnames(int) ([]string, error) }); ok {
-		names, _ = lister.Readdirnames(0) // unlike ReadDir, it looks at no file
-	}
-	for _, name := range names {
-		if step, ok := dumpStep(name); ok {
-			steps = append(steps, step)
-		}
-	}
-	slices.Sort(steps)
-	return steps
-}
-
 // ReadTrees returns a step's sample trees.
 func ReadTrees(top fs.FS, run string, step int) ([]SampleTree, error) {
 	trees := []SampleTree{}
-	text, err := fs.ReadFile(top, path.Join(run, Trees, strconv.Itoa(step)+".jsonl"))
+	text, err := readDump(top, run, Trees, step)
 	for line := range bytes.Lines(text) {
-		var t SampleTree
-		err := json.Unmarshal(line, &t)
-		if t.FormatVersion > treesVersion {
-			return nil, fmt.Errorf("the trees have format %d, from a newer treepo", t.FormatVersion)
-		} else if err != nil {
-			return nil, fmt.Errorf("the trees are damaged, or still being written: %w", err)
+		t, err := parseTree(line)
+		if err != nil {
+			return nil, err
 		}
 		trees = append(trees, t)
 	}
 	return trees, err
+}
+
+// ReadTree returns the tree of one of a step's groups, in a list; or none, if it was not kept.
+func ReadTree(top fs.FS, run string, step, group int) ([]SampleTree, error) {
+	text, err := readDump(top, run, Trees, step)
+	lines := slices.Collect(bytes.Lines(text))
+	if group < 0 || group >= len(lines) {
+		return []SampleTree{}, err
+	}
+	t, err := parseTree(lines[group])
+	return []SampleTree{t}, err
+}
+
+func readDump(top fs.FS, run, dir string, step int) ([]byte, error) {
+	return fs.ReadFile(top, path.Join(run, dir, strconv.Itoa(step)+".jsonl"))
+}
+
+func parseTree(line []byte) (t SampleTree, err error) {
+	err = json.Unmarshal(line, &t)
+	if t.FormatVersion > treesVersion {
+		return t, fmt.Errorf("the trees have format %d, from a newer treepo", t.FormatVersion)
+	}
+	if err := cmp.Or(err, t.check()); err != nil {
+		return t, fmt.Errorf("the trees are damaged, or still being written: %w", err)
+	}
+	return t, nil
+}
+
+// check makes sure that each path leads to the prompt, and that each token has all its figures.
+func (t *SampleTree) check() error {
+	if t.Advantages != nil && len(t.Advantages) != len(t.Nodes) {
+		return errors.New("some nodes have no advantages")
+	}
+	for id, n := range t.Nodes {
+		if n.ID != id || n.Parent != nil && (*n.Parent < 0 || *n.Parent >= id) {
+			return fmt.Errorf("node %d is out of order", id)
+		}
+		lengths := []int{len(n.TokenIDs), len(n.TokenStrs), len(n.Logprobs), len(n.Entropy), len(n.ResponseMask)}
+		if t.Advantages != nil {
+			lengths = append(lengths, len(t.Advantages[id]))
+		}
+		if slices.Min(lengths) != slices.Max(lengths) {
+			return fmt.Errorf("the lists of node %d differ in length", id)
+		}
+	}
+	for _, leaf := range t.Leaves {
+		if leaf.Node < 0 || leaf.Node >= len(t.Nodes) {
+			return fmt.Errorf("there is no node %d", leaf.Node)
+		}
+	}
+	return nil
+}
+
+// spelled returns the text of each token of the trajectory that ends at a leaf.
+func (t *SampleTree) spelled(leaf Leaf) []string {
+	var parts [][]string
+	for id := &leaf.Node; id != nil; id = t.Nodes[*id].Parent {
+		parts = append(parts, t.Nodes[*id].TokenStrs)
+	}
+	slices.Reverse(parts)
+	return slices.Concat(parts...)
 }

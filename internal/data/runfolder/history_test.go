@@ -2,8 +2,11 @@ package runfolder
 
 import (
 	"bytes"
+	"encoding/json"
 	"fmt"
 	"io/fs"
+	"regexp"
+	"slices"
 	"testing"
 	"testing/fstest"
 )
@@ -60,4 +63,34 @@ func TestAPollReadsWhatIsNewAndSeesACut(t *testing.T) {
 			t.Errorf("%+v: %d rows from %d bytes, %v", c, len(h.Rows), *top.read, err)
 		}
 	}
+}
+
+func TestColumnsHaveAnEntryForEachStep(t *testing.T) {
+	top := fstest.MapFS{Metrics: {Data: []byte(`{"step":0,"val/a":0.1234567890123}
+{"step":1,"a":null,"b":1}
+{"a":7,"step":2,"a":2}
+{"step":3,"a":1e999}
+{"step":4,"a":`)}}
+	h, err := ReadColumns(top, ".", -1, regexp.MustCompile("a$"))
+	got, _ := json.Marshal(h)
+	want := `{"rows":[],"tree_steps":[],"columns":{"a":[null,null,2,null],"step":[0,1,2,3],` +
+		`"val/a":[0.1234567890123,null,null,null]},"names":["a","b","val/a"]}`
+	if err != nil || string(got) != want {
+		t.Errorf("got %s, %v", got, err)
+	}
+}
+
+func FuzzReadColumns(f *testing.F) {
+	f.Add([]byte("{\"step\":1,\"a\":2}\n{\"step\":2,\"b\":null}\n{\"st"))
+	f.Fuzz(func(t *testing.T, journal []byte) {
+		h, err := ReadColumns(fstest.MapFS{Metrics: {Data: journal}}, ".", -1, regexp.MustCompile(""))
+		if _, unsendable := json.Marshal(h); err != nil || unsendable != nil {
+			t.Fatal(err, unsendable)
+		}
+		for name, column := range h.Columns {
+			if len(column) != len(h.Columns["step"]) || name == "step" && slices.Contains(column, nil) {
+				t.Errorf("%q is %v, for %d steps", name, column, len(h.Columns["step"]))
+			}
+		}
+	})
 }

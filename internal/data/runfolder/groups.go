@@ -1,0 +1,166 @@
+package runfolder
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strings"
+
+	"github.com/tidwall/gjson"
+)
+
+const (
+	groupsVersion = 1
+	excerptLength = 300 // in characters
+)
+
+// A Group is the few figures that a run keeps of each of a step's groups, whether or not it keeps the tree.
+type Group struct {
+	FormatVersion int       `json:"format_version"`
+	PromptKey     string    `json:"prompt_key"` // the same for the same prompt, in any step and any run
+	Prompt        string    `json:"prompt"`     // its end, since a chat's start is the same for all
+	Truth         string    `json:"truth"`      // the end of its JSON
+	Scores        []float64 `json:"scores"`     // one for each trajectory
+	Lengths       []int     `json:"lengths"`    // likewise, in tokens
+}
+
+// NewGroup returns the group of a prompt, with no trajectory yet.
+func NewGroup(prompt string, truth json.RawMessage) Group {
+	return Group{groupsVersion, promptKey(prompt), excerpt(prompt), excerpt(string(truth)), []float64{}, []int{}}
+}
+
+func promptKey(prompt string) string {
+	sum := sha256.Sum256([]byte(prompt))
+	return hex.EncodeToString(sum[:8])
+}
+
+func excerpt(text string) string {
+	if letters := []rune(text); len(letters) > excerptLength {
+		return "…" + string(letters[len(letters)-excerptLength:])
+	}
+	return text
+}
+
+// A FoundGroup is a group and its place in a run.
+type FoundGroup struct {
+	Group
+	Step    int  `json:"step"`
+	Index   int  `json:"index"` // in its step
+	HasTree bool `json:"has_tree"`
+	Matches bool `json:"matches"` // it holds the text that was searched for
+}
+
+// A GroupQuery picks groups.
+type GroupQuery struct {
+	Step      int    `json:"step" help:"give the groups of this step"`
+	PromptKey string `json:"prompt_key" help:"in its place, those of this prompt in all steps"`
+	Search    string `json:"search" help:"mark the groups whose prompt, truth or kept trajectories hold this, in any letter case"`
+}
+
+// ReadGroups returns the groups that a query picks, in the run's order. A step may have none.
+func ReadGroups(top fs.FS, run string, q GroupQuery) ([]FoundGroup, error) {
+	if _, err := fs.Stat(top, run); err != nil {
+		return nil, err
+	}
+	steps := []int{q.Step}
+	if q.PromptKey != "" {
+		steps = treeSteps(top, run)
+	}
+	found := []FoundGroup{}
+	for _, step := range steps {
+		more, err := groupsOfStep(top, run, step, q)
+		if err != nil {
+			return nil, fmt.Errorf("step %d: %w", step, err)
+		}
+		found = append(found, more...)
+	}
+	return found, nil
+}
+
+func groupsOfStep(top fs.FS, run string, step int, q GroupQuery) (found []FoundGroup, _ error) {
+	listed, err := readLines(top, run, Groups, step)
+	if err != nil {
+		return nil, err
+	}
+	hasKey := func(line []byte) bool { return bytes.Contains(line, []byte(q.PromptKey)) }
+	if listed != nil && !slices.ContainsFunc(listed, hasKey) {
+		return nil, nil
+	}
+	trees, err := readLines(top, run, Trees, step)
+	if err != nil {
+		return nil, err
+	}
+	for i := range max(len(listed), len(trees)) {
+		g := FoundGroup{Step: step, Index: i, HasTree: i < len(trees)}
+		isListed := i < len(listed) // a run of release 0.1.0 has only its trees
+		if isListed {
+			g.Group, err = parseGroup(listed[i])
+		} else {
+			g.PromptKey = promptKey(gjson.GetBytes(trees[i], "prompt").Str)
+		}
+		if err != nil {
+			return nil, err
+		}
+		if q.PromptKey != "" && g.PromptKey != q.PromptKey {
+			continue
+		}
+		var t SampleTree
+		if !isListed || g.HasTree && q.Search != "" {
+			t, err = parseTree(trees[i])
+		}
+		if err != nil {
+			return nil, err
+		}
+		if !isListed {
+			g.Group = t.group()
+		}
+		g.Matches = g.holds(&t, q.Search)
+		found = append(found, g)
+	}
+	return found, nil
+}
+
+// readLines returns nil for a dump that is not there.
+func readLines(top fs.FS, run, dir string, step int) ([][]byte, error) {
+	text, err := readDump(top, run, dir, step)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return slices.Collect(bytes.Lines(text)), err
+}
+
+func parseGroup(line []byte) (Group, error) {
+	g := NewGroup("", nil)
+	err := json.Unmarshal(line, &g)
+	switch {
+	case g.FormatVersion > groupsVersion:
+		return g, fmt.Errorf("the groups have format %d, from a newer treepo", g.FormatVersion)
+	case err != nil:
+		return g, fmt.Errorf("the groups are damaged, or still being written: %w", err)
+	case len(g.Scores) == 0 || len(g.Scores) != len(g.Lengths):
+		return g, errors.New("the groups are damaged: one lacks scores or lengths")
+	}
+	return g, nil
+}
+
+func (t *SampleTree) group() Group {
+	g := NewGroup(t.Prompt, t.GroundTruth)
+	for _, leaf := range t.Leaves {
+		g.Scores = append(g.Scores, leaf.Score)
+		g.Lengths = append(g.Lengths, len(t.spelled(leaf)))
+	}
+	return g
+}
+
+// holds reports whether a text is in g or its tree. It may lie across tokens and nodes.
+func (g *Group) holds(t *SampleTree, text string) bool {
+	text = strings.ToLower(text)
+	in := func(whole string) bool { return strings.Contains(strings.ToLower(whole), text) }
+	return slices.ContainsFunc([]string{g.Prompt, g.Truth, t.Prompt}, in) ||
+		slices.ContainsFunc(t.Leaves, func(leaf Leaf) bool { return in(strings.Join(t.spelled(leaf), "")) })
+}

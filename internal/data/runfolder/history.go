@@ -1,0 +1,130 @@
+package runfolder
+
+import (
+	"bytes"
+	"encoding/json"
+	"io"
+	"io/fs"
+	"maps"
+	"math"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/tidwall/gjson"
+)
+
+// A History is a run's metrics.
+type History struct {
+	Rows      []map[string]*float64 `json:"rows"`
+	TreeSteps []int                 `json:"tree_steps"`
+	// Columns takes the place of Rows in what [ReadColumns] returns. Each has an entry for each of the column "step".
+	Columns map[string][]*float64 `json:"columns,omitempty"`
+	Names   []string              `json:"names,omitempty"` // of all metrics in those rows, with a column or not
+}
+
+// ReadHistory returns the rows after a step. It passes over a line that is half written. It reads back from the
+// journal's end and remembers nothing, so a poll costs what is new, and sees a journal that was cut back.
+func ReadHistory(top fs.FS, run string, after int) (History, error) {
+	h := History{Rows: []map[string]*float64{}, TreeSteps: treeSteps(top, run)}
+	text, err := readTail(top, path.Join(run, Metrics), after)
+	for line := range bytes.Lines(text) {
+		var row map[string]*float64
+		if stepOf(line) > after && json.Unmarshal(line, &row) == nil {
+			h.Rows = append(h.Rows, row)
+		}
+	}
+	return h, err
+}
+
+// ReadColumns is [ReadHistory] for the metrics whose names match, by name. It is many times faster on a long run.
+func ReadColumns(top fs.FS, run string, after int, match *regexp.Regexp) (History, error) {
+	text, err := readTail(top, path.Join(run, Metrics), after)
+	columns := map[string][]*float64{"step": {}}
+	wanted := map[string]bool{"step": true}
+	rows := 0
+	for line := range bytes.Lines(text) {
+		if stepOf(line) <= after || !gjson.ValidBytes(line) {
+			continue
+		}
+		for key, value := range gjson.ParseBytes(line).ForEach {
+			keep, seen := wanted[key.Str]
+			if !seen {
+				keep = match.MatchString(key.Str)
+				wanted[strings.Clone(key.Str)] = keep
+			}
+			if keep && value.Type == gjson.Number && !math.IsInf(value.Num, 0) {
+				columns[key.Str] = append(padded(columns[key.Str], rows), new(value.Num))
+			}
+		}
+		rows++
+	}
+	for name, column := range columns {
+		columns[name] = padded(column, rows)
+	}
+	delete(wanted, "step")
+	return History{
+		Rows: []map[string]*float64{}, TreeSteps: treeSteps(top, run), Columns: columns,
+		Names: slices.Sorted(maps.Keys(wanted)),
+	}, err
+}
+
+// padded returns a column with exactly so many entries.
+func padded(column []*float64, rows int) []*float64 {
+	return append(column, make([]*float64, max(rows-len(column), 0))...)[:rows]
+}
+
+// stepOf returns the least int for a line that has no step.
+func stepOf(line []byte) int {
+	if step := gjson.GetBytes(line, "step"); step.Type == gjson.Number && math.Abs(step.Num) <= 1<<53 {
+		return int(step.Int())
+	}
+	return math.MinInt
+}
+
+// readTail returns whole lines from the end of a journal, among them all those after a step.
+func readTail(top fs.FS, name string, after int) ([]byte, error) {
+	file, err := top.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	at, canSeek := file.(io.ReaderAt)
+	for size := int64(64 << 10); err == nil && canSeek && after >= 0 && size < info.Size(); size *= 4 {
+		tail := make([]byte, size)
+		n, _ := at.ReadAt(tail, info.Size()-size) // fewer, if a resume has just cut the file
+		_, lines, _ := bytes.Cut(tail[:n], []byte("\n"))
+		first, _, whole := bytes.Cut(lines, []byte("\n"))
+		if step := stepOf(first); whole && step >= 0 && step <= after {
+			return lines, nil
+		}
+	}
+	var whole bytes.Buffer
+	if err == nil {
+		whole.Grow(int(info.Size()) + bytes.MinRead)
+	}
+	_, err = whole.ReadFrom(file)
+	return whole.Bytes(), err
+}
+
+func treeSteps(top fs.FS, run string) []int {
+	steps := []int{}
+	dir, err := top.Open(path.Join(run, Trees))
+	if err != nil { // a run may have none
+		return steps
+	}
+	defer dir.Close()
+	var names []string
+	if lister, ok := dir.(interface{ Readdirnames(int) ([]string, error) }); ok {
+		names, _ = lister.Readdirnames(0) // unlike ReadDir, it looks at no file
+	}
+	for _, name := range names {
+		if step, ok := dumpStep(name); ok {
+			steps = append(steps, step)
+		}
+	}
+	slices.Sort(steps)
+	return steps
+}
