@@ -121,6 +121,9 @@ func (e *Engine) load(ctx context.Context, o Options, d device.Device) error {
 			o.MaxModelLen, c.Context)
 	}
 	e.runner = runner.New(folder, d, o.MaxNumSeqs+o.PrefillChunk, newBug)
+	if o.TensorParallel != nil {
+		e.runner.Split(*o.TensorParallel)
+	}
 	e.info = Info{
 		Architecture: c.Architecture, Parameters: c.Parameters(), EOS: folder.EOS,
 		WeightMemory: Bytes(2 * c.Parameters()),
@@ -147,8 +150,8 @@ func (e *Engine) load(ctx context.Context, o Options, d device.Device) error {
 
 func (e *Engine) makeCache(o Options, d device.Device) (err error) {
 	c, share := e.runner.Config, cmp.Or(o.GPUMemoryUtilization, backend.DefaultShare)
-	pageBytes := d.Sizes().PageBytes(c.CacheShape)
-	room, onGPU := d.Room(share), d.Sizes().OwnMemory
+	pageBytes, onGPU := d.Sizes().PageBytes(e.runner.CacheShare()), d.Sizes().OwnMemory
+	room := d.Room(share)
 	if o.KVCacheMemory == 0 && onGPU {
 		if room < pagesFor(o.MaxModelLen)*pageBytes {
 			return sampling.Invalid("gpu_memory_utilization", "is %v, which leaves %v for the KV cache; "+
@@ -158,7 +161,11 @@ func (e *Engine) makeCache(o Options, d device.Device) (err error) {
 		o.KVCacheMemory = Bytes(min(room, 2*int64(o.MaxNumSeqs)*pagesFor(cmp.Or(o.MaxModelLen, c.Context))*pageBytes))
 	}
 	o.KVCacheMemory = cmp.Or(o.KVCacheMemory, 2<<30)
-	pages := int(min(int64(o.KVCacheMemory)/pageBytes, 1<<24))
+	least, err := e.runner.Agree(min(int64(o.KVCacheMemory)/pageBytes, 1<<24))
+	if err != nil {
+		return err
+	}
+	pages := int(least)
 	e.info.MaxModelLen, err = o.context(c.Context, pages, pageBytes)
 	if err != nil {
 		return err

@@ -3,6 +3,7 @@ package engine
 import (
 	"io"
 
+	"treepo/internal/device/parallel"
 	"treepo/internal/sys/ram"
 )
 
@@ -23,6 +24,8 @@ type Options struct {
 
 	// Progress gets download progress and notices. Nil is silent.
 	Progress io.Writer `json:"-"`
+	// TensorParallel is how treepo's own commands spread an engine over ranks: its type is internal. Leave it nil.
+	TensorParallel *parallel.Layout `json:"-"`
 }
 
 // Bytes is a size that text gives as a number with an optional unit, such as 2GiB or 500MB.

@@ -19,6 +19,7 @@ import (
 type checkpointer struct {
 	config  *config.Config
 	console *console
+	peers   *peers
 	folder  *runfolder.Folder
 	roles   *roles
 
@@ -176,24 +177,33 @@ func (c *checkpointer) setAside(last int) error {
 
 // save makes the checkpoint of a state. It calls written, unless that is nil, just before the checkpoint gets its name.
 func (c *checkpointer) save(ctx context.Context, state runfolder.State, written func() error) error {
-	err := c.folder.Save(state, c.config.Trainer.MaxActorCkptToKeep, func(dir string) error {
+	sent := false
+	saveRoles := func(dir string) (err error) {
 		for name, role := range c.roles.learning() {
 			if err := role.Save(ctx, filepath.Join(dir, name)); err != nil {
 				return err
 			}
 		}
+		sent = true
 		if written == nil {
 			return nil
 		}
 		return written()
-	})
-	if err != nil {
+	}
+	var err error
+	if c.peers.Rank > 0 {
+		err = saveRoles("")
+	} else {
+		err = c.folder.Save(state, c.config.Trainer.MaxActorCkptToKeep, saveRoles)
+	}
+	if !sent { // the ranks are no longer in step
 		return err
 	}
-	if c.roles.critic == nil {
-		return nil
+	if err == nil && c.peers.Rank == 0 && c.roles.critic != nil {
+		err = c.folder.PruneRole(criticName, c.config.Trainer.MaxCriticCkptToKeep)
 	}
-	return c.folder.PruneRole(criticName, c.config.Trainer.MaxCriticCkptToKeep)
+	_, err = gather(c.peers, c.peers.Patient(), 0, err)
+	return err
 }
 
 // stop saves the last whole step of a run that cannot go on, and returns the cause.
@@ -202,13 +212,17 @@ func (c *checkpointer) stop(ctx context.Context, state runfolder.State, cause er
 		cause = ctx.Err()
 	}
 	name := runfolder.Checkpoint(state.Step)
-	if state.Step == 0 {
+	if state.Step == 0 || c.peers.Lost() != nil {
 		return cause
 	}
 	if errors.Is(cause, engine.ErrDiverged) {
 		return fmt.Errorf("%w; %s", cause, c.divergenceHint())
 	}
-	if !c.folder.Has(name) {
+	saved, err := gather(c.peers, c.peers.Group, c.folder.Has(name), nil)
+	if err != nil {
+		return err
+	}
+	if !saved[0] {
 		if err := c.save(context.WithoutCancel(ctx), state, nil); err != nil {
 			c.console.notef("stopped: %v", cause)
 			return err

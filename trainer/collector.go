@@ -27,11 +27,13 @@ const (
 type collector struct {
 	config   *config.Config
 	console  *console
+	peers    *peers
 	roles    *roles         // those that score
 	folder   *runner.Folder // the actor's
 	scorer   *reward.Scorer
 	replicas *replica.Pool // or nil
 	source   rolloutSource
+	sameBits bool // as rank 0 has it of the source, after a round
 	tools    toolbox
 	function *agentFunction   // or nil
 	partial  *partialRollouts // or nil
@@ -109,7 +111,7 @@ func (c *collector) generateRound(ctx context.Context, next *runfolder.State, ro
 	if err := scored(); err != nil {
 		return nil, err
 	}
-	if err := c.roles.computeOldLogProbs(ctx, b, c.source.sameBits(), m); err != nil {
+	if err := c.roles.computeOldLogProbs(ctx, b, c.sameBits, m); err != nil {
 		return nil, err
 	}
 	if err := c.roles.computeRMScores(ctx, b, m); err != nil {

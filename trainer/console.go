@@ -20,8 +20,9 @@ import (
 // A console is what the user watches: lines, and on a terminal a bar below them.
 // A write that fails is no reason to stop a run.
 type console struct {
-	out   io.Writer
-	quiet bool // notices only
+	out     io.Writer // for what rewards and tools print
+	notices io.Writer // for the rest; only rank 0 has a reader
+	quiet   bool      // notices only
 
 	mu           sync.Mutex
 	bar          *progressbar.ProgressBar
@@ -36,7 +37,7 @@ func (c *console) notef(format string, args ...any) {
 		_ = c.bar.Clear()
 		defer c.bar.RenderBlank() //nolint:errcheck
 	}
-	fmt.Fprintf(c.out, format+"\n", args...)
+	fmt.Fprintf(c.notices, format+"\n", args...)
 }
 
 // Write passes on what a reward prints.
@@ -52,9 +53,9 @@ func (c *console) start(done, total int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.first, c.total, c.started = done, total, time.Now()
-	if file, ok := c.out.(*os.File); ok && term.IsTerminal(int(file.Fd())) && done < total {
+	if file, ok := c.notices.(*os.File); ok && term.IsTerminal(int(file.Fd())) && done < total {
 		c.bar = progressbar.NewOptions(total,
-			progressbar.OptionSetWriter(c.out),
+			progressbar.OptionSetWriter(c.notices),
 			progressbar.OptionShowCount(),
 			progressbar.OptionSetPredictTime(false), // it would count the steps of an earlier process
 			progressbar.OptionSetElapsedTime(false),

@@ -1,6 +1,7 @@
 package trainer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -10,8 +11,15 @@ import (
 
 // Run trains to the end of the run; call it once. If ctx ends first, Run finishes
 // an update that has begun, saves a checkpoint, and returns ctx's error, or else the one
-// that kept it from saving.
+// that kept it from saving. If a rank is lost, Run saves nothing more, and its error names the rank.
 func (t *Trainer) Run(ctx context.Context) error {
+	if err := t.run(t.peers.synchronize(ctx)); err != nil {
+		t.failure = cmp.Or(t.peers.Lost(), err)
+	}
+	return t.failure
+}
+
+func (t *Trainer) run(ctx context.Context) error {
 	if t.config.Trainer.ValOnly {
 		return t.validateOnly(ctx)
 	}
@@ -37,6 +45,9 @@ func (t *Trainer) Run(ctx context.Context) error {
 		if err := step(ctx); err != nil {
 			return err
 		}
+		if err := t.peers.agree(nil); err != nil { // on a signal
+			return err
+		}
 	}
 	if ctx.Err() != nil {
 		return t.checkpointer.stop(ctx, t.state, nil)
@@ -46,6 +57,9 @@ func (t *Trainer) Run(ctx context.Context) error {
 
 // begin readies the run's folder and its loggers.
 func (t *Trainer) begin() error {
+	if t.peers.Rank > 0 {
+		return nil
+	}
 	if err := t.checkpointer.rewind(t.state); err != nil {
 		return err
 	}
@@ -89,7 +103,7 @@ func (t *Trainer) step(ctx context.Context) error {
 	}
 
 	// Update. From here on the weights change, so an interruption waits for the step's end.
-	defer context.AfterFunc(ctx, func() {
+	defer context.AfterFunc(t.peers.signal, func() {
 		t.console.notef("stopping after step %d; a second signal ends the run now, unsaved", next.Step)
 	})()
 	ctx = context.WithoutCancel(ctx)

@@ -8,6 +8,7 @@ import (
 	"treepo/engine"
 	"treepo/internal/device"
 	"treepo/internal/device/backend"
+	"treepo/internal/device/parallel"
 	"treepo/internal/model"
 	"treepo/internal/sys/ram"
 	"treepo/internal/train/learner"
@@ -30,6 +31,8 @@ type hardware struct {
 	sizes device.Sizes
 	host  ram.Limit
 	gpu   int64
+
+	ranks, localRanks, samplers int // in the run, on this machine, and that share a forward pass
 }
 
 func findHardware(deviceName string, host ram.Limit) (hardware, error) {
@@ -41,7 +44,7 @@ func findHardware(deviceName string, host ram.Limit) (hardware, error) {
 	if err != nil {
 		return hardware{}, fmt.Errorf("trainer.device=%s: %w", deviceName, err)
 	}
-	return hardware{sizes, host, gpu}, nil
+	return hardware{sizes, host, gpu, 1, 1, 1}, nil
 }
 
 // A plan is how a run's engine is opened, and the memory that the run takes.
@@ -64,12 +67,15 @@ func planMemory(c *config.Config, specs []*roleSpec, h hardware, out *console) (
 		return plan{}, badInputf("actor_rollout_ref.rollout.max_model_len is %d, but the model's context is %d; "+
 			"lower it, or raise actor_rollout_ref.model.override_config.max_position_embeddings", n, m.Context)
 	}
+	if h.localRanks > 1 {
+		h.host = ram.Limit{Bytes: h.host.Bytes / int64(h.localRanks), Of: "share of each rank in the " + h.host.Of}
+	}
 	limit := h.host
 	if h.sizes.OwnMemory {
 		limit = ram.Limit{Bytes: max(1, h.gpu), Of: "GPU"}
 	}
-	p := newPlan(c, specs, h.sizes, limit.Bytes)
-	p.engine.Model, p.engine.Progress = specs[0].dir, out.out
+	p := newPlan(c, specs, h, limit.Bytes)
+	p.engine.Model, p.engine.Progress = specs[0].dir, out.notices
 	if limit.Bytes > 0 && p.total() > limit.Bytes {
 		return plan{}, badInputf("this run needs about %v of memory (%v), but the %s has %v; %s",
 			engine.Bytes(p.total()), p, limit.Of, engine.Bytes(limit.Bytes), p.hint(c, limit.Bytes))
@@ -79,13 +85,18 @@ func planMemory(c *config.Config, specs []*roleSpec, h hardware, out *console) (
 			"turn off %s, or lower data.train_batch_size",
 			engine.Bytes(p.beside), h.host.Of, engine.Bytes(h.host.Bytes), offloadKey)
 	}
-	out.notef("%s with %.3gM parameters: about %v of memory (%v)",
-		m.Architecture, float64(m.Parameters())/1e6, engine.Bytes(p.total()), p)
+	each := ""
+	if h.ranks > 1 {
+		each = " on each rank"
+	}
+	out.notef("%s with %.3gM parameters: about %v of memory%s (%v)",
+		m.Architecture, float64(m.Parameters())/1e6, engine.Bytes(p.total()), each, p)
 	return p, nil
 }
 
 // newPlan lets limit size the KV cache alone, which changes no result.
-func newPlan(c *config.Config, specs []*roleSpec, sizes device.Sizes, limit int64) plan {
+func newPlan(c *config.Config, specs []*roleSpec, h hardware, limit int64) plan {
+	sizes := h.sizes
 	data, rollout, m := &c.Data, &c.ActorRolloutRef.Rollout, specs[0].config
 	shape, _ := c.TrainSampling()
 	if n := rollout.MaxNumSeqs; n > 0 { // a step never has more, and the buffers follow this number
@@ -112,6 +123,9 @@ func newPlan(c *config.Config, specs []*roleSpec, sizes device.Sizes, limit int6
 		o.MicroBatchTokens = max(int(min(int64(o.MicroBatchTokens), miniBatch)), o.LongestPath)
 		host += p.add(role, sizes)
 	}
+	if h.samplers > 1 { // a copy of the rows that this rank samples with
+		p.actor.Weights += p.actor.Weights / int64(h.samplers)
+	}
 	if !p.onGPU {
 		p.rest += host
 	} else {
@@ -125,7 +139,7 @@ func newPlan(c *config.Config, specs []*roleSpec, sizes device.Sizes, limit int6
 	p.engine.MaxNumSeqs, p.engine.SpeculativeTokens = sizes.Sequences, rollout.SpeculativeTokens
 	p.engine.MaxPositionEmbeddings = c.ActorRolloutRef.Model.MaxPositionEmbeddings
 	pages := (p.engine.MaxModelLen + device.PageSize - 1) / device.PageSize
-	onePath := product(pages, int(sizes.PageBytes(m.CacheShape)))
+	onePath := product(pages, int(sizes.PageBytes(parallel.LargestShare(m.CacheShape, h.samplers))))
 	cache := min(cachedPaths*onePath, cacheBytes)
 	if p.onGPU {
 		cache = max(p.transient, min(cachedPaths*onePath, limit-p.total()+p.transient))
@@ -238,6 +252,9 @@ func (p plan) hint(c *config.Config, limit int64) string {
 	}
 	if c.UsesCritic() {
 		hints = append(hints, "take an algorithm.adv_estimator that needs no critic")
+	}
+	if p.onGPU {
+		hints = append(hints, "run on more ranks")
 	}
 	if !c.UsesLoRA() {
 		hints = append(hints, "set actor_rollout_ref.model.lora_rank")

@@ -66,7 +66,7 @@ actor_rollout_ref:
 	r := &roles{config: c, console: &console{}}
 	must(t, r.resolve(t.Context(), ""))
 	const room = 70 << 30
-	p := newPlan(c, r.specs, cuda.Sizes(), room)
+	p := newPlan(c, r.specs, hardware{sizes: cuda.Sizes(), samplers: 1}, room)
 	t.Log(p)
 	if p.total() > room || p.beside < 14*r.specs[0].config.Parameters() {
 		t.Errorf("it takes %d GiB: %v", p.total()>>30, p)
@@ -84,7 +84,7 @@ func TestLargeRecipesStateTheirMemory(t *testing.T) {
 		c.Critic.Path = c.ActorRolloutRef.Model.Path
 		r := &roles{config: c, console: &console{}}
 		must(t, r.resolve(t.Context(), ""))
-		p := newPlan(c, r.specs, cuda.Sizes(), 0)
+		p := newPlan(c, r.specs, hardware{sizes: cuda.Sizes(), samplers: 1}, 0)
 		contains(t, string(recipe), "NOT YET RUN",
 			fmt.Sprintf("Memory: about %.0f GiB", math.Ceil(float64(p.total())/(1<<30))),
 			fmt.Sprintf("and %.0f GiB on the host", math.Ceil(float64(p.beside)/(1<<30))))

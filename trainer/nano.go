@@ -30,6 +30,7 @@ type nanoRun struct {
 	console    *console
 	folder     *runfolder.Folder
 	continuing bool // from a checkpoint in that folder
+	device     string
 	task       nano.Task
 }
 
@@ -107,7 +108,7 @@ func (r *nanoRun) ensureWarmStart(ctx context.Context) error {
 func (r *nanoRun) warmUp(ctx context.Context, from, to string) (err error) {
 	run, n := &r.config.Trainer, r.config.Nano
 	e, err := engine.Open(ctx, engine.Options{
-		Model: from, Device: run.Device, Threads: run.Threads, KVCacheMemory: 1 << 20,
+		Model: from, Device: r.device, Threads: run.Threads, KVCacheMemory: 1 << 20,
 	})
 	if err != nil {
 		return err

@@ -20,7 +20,7 @@ func (t *Trainer) SampleGradients(ctx context.Context, batches int, use func(Gra
 	if t.config.Trainer.ValOnly {
 		return errors.New("a run that only validates has no gradient; set trainer.val_only=false")
 	}
-	next := t.state
+	ctx, next := t.peers.synchronize(ctx), t.state
 	for range batches {
 		next.Step++
 		gradient, err := sampleGradient(ctx, t.collector, t.roles, &next)

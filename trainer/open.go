@@ -10,8 +10,8 @@ import (
 
 	"treepo/engine"
 	"treepo/internal/client/replica"
-	"treepo/internal/data/runfolder"
 	"treepo/internal/sys/ram"
+	"treepo/internal/train/cluster"
 	"treepo/trainer/config"
 	"treepo/trainer/reward"
 )
@@ -25,18 +25,22 @@ func Open(ctx context.Context, c *config.Config, o Options) (*Trainer, error) {
 	if o.findMemory == nil {
 		o.findMemory = ram.Find
 	}
+	log := cmp.Or(o.Log, io.Discard)
 	own := *c // the nano run fills in its paths
 	t := &Trainer{
 		config:  &own,
-		console: &console{out: cmp.Or(o.Log, io.Discard), quiet: !slices.Contains(c.Trainer.Logger, "console")},
+		console: &console{out: log, notices: log, quiet: !slices.Contains(c.Trainer.Logger, "console")},
 	}
 	var err error
-	t.folder, err = runfolder.Open(c.Trainer.DefaultLocalDir)
+	t.peers, t.folder, err = meet(ctx, c, o, t.console)
 	if err != nil {
-		return nil, badInputf("trainer.default_local_dir=%s: %w; choose another folder", c.Trainer.DefaultLocalDir, err)
+		return nil, err
 	}
-	if err := t.open(ctx, o); err != nil {
-		return nil, errors.Join(err, t.Close())
+	local, release := t.peers.local(ctx)
+	defer release()
+	t.failure = t.open(local, o)
+	if t.failure != nil {
+		return nil, errors.Join(cmp.Or(t.peers.Lost(), t.failure), t.Close())
 	}
 	return t, nil
 }
@@ -44,24 +48,31 @@ func Open(ctx context.Context, c *config.Config, o Options) (*Trainer, error) {
 // open builds the parts. What can be refused without the weights is refused before they are loaded.
 func (t *Trainer) open(ctx context.Context, o Options) error {
 	c := t.config
-	h, err := findHardware(c.Trainer.Device, o.findMemory())
+	h, err := findHardware(t.peers.Device, o.findMemory())
 	if err != nil {
 		return err
 	}
-	t.roles = &roles{config: c, console: t.console}
-	t.collector = &collector{config: c, console: t.console, roles: t.roles}
+	h.ranks, h.localRanks, h.samplers = t.peers.Size, t.peers.LocalSize, t.peers.samplers.Size
+	if h.samplers > 1 && c.Trainer.ServePort >= 0 {
+		return badInputf("trainer.serve_port does not work with actor_rollout_ref.rollout.tensor_model_parallel_size=%d; "+
+			"unset one of them", h.samplers)
+	}
+	t.roles = &roles{config: c, console: t.console, ranks: t.peers.Group}
+	t.collector = &collector{config: c, console: t.console, peers: t.peers, roles: t.roles}
 	t.collector.tools = toolbox{config: c, console: t.console, own: o.Environments}
 	if err := t.collector.connect(ctx); err != nil {
 		return err
 	}
-	t.checkpointer = &checkpointer{config: c, console: t.console, folder: t.folder, roles: t.roles}
+	t.checkpointer = &checkpointer{config: c, console: t.console, peers: t.peers, folder: t.folder, roles: t.roles}
 	t.state, err = t.checkpointer.find()
 	if err != nil {
 		return err
 	}
 	if c.Nano.Enable {
-		n := nanoRun{config: c, console: t.console, folder: t.folder, continuing: t.checkpointer.continuing}
-		if err := n.prepare(ctx); err != nil {
+		n := nanoRun{
+			config: c, console: t.console, folder: t.folder, continuing: t.checkpointer.continuing, device: t.peers.Device,
+		}
+		if err := t.peers.firstAlone(func() error { return n.prepare(ctx) }); err != nil {
 			return err
 		}
 		if m := c.ActorRolloutRef.Rollout.MultiTurn; m.ToolConfigPath+m.FunctionToolPath == "" &&
@@ -70,7 +81,7 @@ func (t *Trainer) open(ctx context.Context, o Options) error {
 		}
 	}
 
-	if err := t.roles.resolve(ctx, t.checkpointer.from); err != nil {
+	if err := t.peers.firstAlone(func() error { return t.roles.resolve(ctx, t.checkpointer.from) }); err != nil {
 		return err
 	}
 	p, err := planMemory(c, t.roles.specs, h, t.console)
@@ -86,6 +97,8 @@ func (t *Trainer) open(ctx context.Context, o Options) error {
 		return err
 	}
 
+	p.engine.Device, p.engine.Threads = t.peers.Device, t.peers.Threads(c.Trainer.Threads)
+	p.engine.TensorParallel = cluster.TensorParallel(t.peers.samplers, true)
 	t.engine, err = engine.Open(ctx, p.engine)
 	if err != nil {
 		return err
@@ -93,7 +106,7 @@ func (t *Trainer) open(ctx context.Context, o Options) error {
 	if info := t.engine.Info(); info.DeviceReason != "" {
 		t.console.notef("trainer.device=%s takes %s: %s", t.config.Trainer.Device, info.Device, info.DeviceReason)
 	}
-	t.reporter = &reporter{config: c, console: t.console, folder: t.folder, engine: t.engine}
+	t.reporter = &reporter{config: c, console: t.console, folder: t.folder, engine: t.engine, silent: t.peers.Rank > 0}
 	if err := t.collector.attach(t.engine); err != nil {
 		return err
 	}
@@ -104,10 +117,12 @@ func (t *Trainer) open(ctx context.Context, o Options) error {
 	if err := t.roles.load(ctx, t.engine); err != nil {
 		return err
 	}
-	if c.Trainer.ValOnly {
-		return nil
+	if !c.Trainer.ValOnly {
+		err = t.checkpointer.restore(ctx, &t.state, t.collector.loader.prompts)
 	}
-	return t.checkpointer.restore(ctx, &t.state, t.collector.loader.prompts)
+	return t.peers.compare(err, map[string]any{
+		"checkpoints": t.state.Step, "training data": t.state.DataHash, "validation data": hashOf(t.collector.val),
+	})
 }
 
 // connect opens the rewards, and the replicas or the agent's function if the run has any.
@@ -137,7 +152,7 @@ func (c *collector) attach(e *engine.Engine) error {
 		c.source = replicaSource{pool: c.replicas, roles: c.roles, device: e.Info().Device}
 	}
 	if a := c.config.Async(); a != nil {
-		c.partial = &partialRollouts{collector: c, Async: *a}
+		c.partial = &partialRollouts{collector: c, Async: *a, owners: map[int64]int{}}
 		if slices.ContainsFunc(c.loader.prompts, func(p *prompt) bool { return p.tools != nil }) {
 			return badInputf("some rows use tools, which only trainer.v1.trainer_mode=sync runs; set that")
 		}

@@ -1,6 +1,7 @@
 package trainer
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -24,7 +25,9 @@ import (
 type partialRollouts struct {
 	*collector
 	config.Async
-	results sync.Map // of whole trees, by seed. A resumed run scores them again
+	results sync.Map      // of whole trees, by seed. A resumed run scores them again
+	owners  map[int64]int // each open group's rank among the growers, by seed
+	dealt   int
 }
 
 const offPolicy = "training/off_policy/"
@@ -38,24 +41,67 @@ func samplingHash(c *config.Config) string {
 
 // take returns the oldest whole trees, as many as the loader deals at once, with their scores.
 func (p *partialRollouts) take(ctx context.Context, next *runfolder.State, m metrics) (b batch, _ error) {
-	if err := p.grow(ctx, p.source.rollout, p.refill(next, next.Step, m), next.Step, next.Step, m); err != nil {
+	if err := p.growTogether(ctx, p.refill(next, next.Step, m), next.Step, next.Step, m); err != nil {
 		return nil, err
 	}
+	ctx, release := p.peers.local(ctx)
+	defer release()
 	var scoring errgroup.Group
+	var taken []runfolder.OpenGroup
+	var prompts []*prompt
 	_, params := p.config.TrainSampling()
 	next.Open.Groups = slices.DeleteFunc(next.Open.Groups, func(o runfolder.OpenGroup) bool {
 		if o.Tree == nil || len(b) == p.loader.batchSize {
 			return false
 		}
-		g := newGroup(p.loader.prompts[o.Prompt], withOwnLogprobs(*o.Tree))
-		g.youngest, g.oldest = next.Step-o.Ended, next.Step-o.Opened
-		results, _ := p.results.LoadAndDelete(o.Partial.Seed)
-		known, _ := results.([]reward.Result)
-		scoring.Go(func() error { return p.finish(ctx, g, known, params) })
-		b = append(b, g)
+		var g *group
+		if p.owns(o) {
+			g = newGroup(p.loader.prompts[o.Prompt], withOwnLogprobs(*o.Tree))
+			results, _ := p.results.Load(o.Partial.Seed)
+			known, _ := results.([]reward.Result)
+			scoring.Go(func() error { return p.finish(ctx, g, known, params) })
+		}
+		p.forget(o)
+		b, taken, prompts = append(b, g), append(taken, o), append(prompts, p.loader.prompts[o.Prompt])
 		return true
 	})
-	return b, scoring.Wait()
+	if err := p.shareGroups(b, prompts, scoring.Wait()); err != nil {
+		return nil, err
+	}
+	for i, o := range taken {
+		b[i].youngest, b[i].oldest = next.Step-o.Ended, next.Step-o.Opened
+	}
+	return b, nil
+}
+
+// owns reports whether this rank grows a group. The ranks take new groups in turn and keep them, and so their pages.
+func (p *partialRollouts) owns(o runfolder.OpenGroup) bool {
+	growers, own := p.growers()
+	if _, dealt := p.owners[o.Partial.Seed]; !dealt {
+		p.owners[o.Partial.Seed] = p.dealt % growers
+		p.dealt++
+	}
+	return p.owners[o.Partial.Seed] == own
+}
+
+func (p *partialRollouts) forget(o runfolder.OpenGroup) {
+	p.results.Delete(o.Partial.Seed)
+	delete(p.owners, o.Partial.Seed)
+}
+
+// shareOpen gives all ranks the groups that one has grown, by their places in open. It takes this rank's failure.
+func (p *partialRollouts) shareOpen(open []runfolder.OpenGroup, grown []int, failure error) error {
+	own := map[int]runfolder.OpenGroup{}
+	for _, i := range grown {
+		own[i] = open[i]
+	}
+	all, err := gather(p.peers, p.peers.Group, own, failure)
+	for _, groups := range all {
+		for i, o := range groups {
+			open[i] = o
+		}
+	}
+	return err
 }
 
 // withOwnLogprobs returns a tree whose log-probs can change while an earlier state keeps t.
@@ -89,7 +135,7 @@ func (p *partialRollouts) refill(next *runfolder.State, step int, m metrics) []r
 			return false
 		}
 		m[offPolicy+"evicted_samples"]++
-		p.results.Delete(o.Partial.Seed)
+		p.forget(o)
 		return true
 	})
 	size := p.loader.batchSize + int(p.ExtraBatches*float64(p.loader.batchSize))
@@ -116,18 +162,37 @@ func (p *partialRollouts) ready(open []runfolder.OpenGroup, step int) bool {
 	return whole >= p.loader.batchSize
 }
 
+// growTogether is grow on all ranks, which share their groups after each round.
+func (p *partialRollouts) growTogether(ctx context.Context, open []runfolder.OpenGroup, now, due int, m metrics) error {
+	ctx, release := p.peers.local(ctx)
+	defer release()
+	round := func(ctx context.Context, r engine.RolloutRequest, grown []int, use func(engine.Rollout)) (err error) {
+		failure := p.sampling(ctx, func() {
+			if grown != nil {
+				err = p.source.rollout(ctx, r, use)
+			}
+		})
+		return p.shareOpen(open, grown, cmp.Or(err, failure))
+	}
+	rounds, rewards := p.grow(ctx, round, open, now, due, m)
+	return cmp.Or(p.peers.agree(rewards), rounds)
+}
+
+// A roundFunc grows the trees of a request, which are those at some places among the open groups.
+type roundFunc func(ctx context.Context, r engine.RolloutRequest, places []int, use func(engine.Rollout)) error
+
 // grow runs rounds on the weights of the step now, until the step due can take its groups.
-// It scores each tree as it ends.
+// It scores each tree as it ends. A reward that fails ends the rounds too.
 func (p *partialRollouts) grow(
-	ctx context.Context, rollout rolloutFunc, open []runfolder.OpenGroup, now, due int, m metrics,
-) (err error) {
+	ctx context.Context, round roundFunc, open []runfolder.OpenGroup, now, due int, m metrics,
+) (err, rewards error) {
 	scoring, ctx := errgroup.WithContext(ctx)
 	m[offPolicy+"rounds"] += 0
 	for err == nil && !p.ready(open, due) {
 		m[offPolicy+"rounds"]++
 		request, growing := p.nextRound(open)
-		err = rollout(ctx, request, func(r engine.Rollout) {
-			o := growing[r.Index]
+		err = round(ctx, request, growing, func(r engine.Rollout) {
+			o := &open[growing[r.Index]]
 			if o.Opened == 0 {
 				o.Opened = now
 			}
@@ -147,22 +212,17 @@ func (p *partialRollouts) grow(
 			}
 		})
 	}
-	if failure := scoring.Wait(); failure != nil {
-		return failure
-	}
-	return err
+	return err, scoring.Wait()
 }
 
-func (p *partialRollouts) nextRound(
-	open []runfolder.OpenGroup,
-) (r engine.RolloutRequest, growing []*runfolder.OpenGroup) {
+func (p *partialRollouts) nextRound(open []runfolder.OpenGroup) (r engine.RolloutRequest, growing []int) {
 	r.Tree, r.Sampling = p.config.TrainSampling()
 	r.SumPiSquared, r.PauseAfter = p.config.UsesSumPiSquared(), p.RoundTokens
 	var prompts []*prompt
-	for i := range open {
-		if o := &open[i]; o.Tree == nil {
+	for i, o := range open {
+		if o.Tree == nil && p.owns(o) {
 			prompt := p.loader.prompts[o.Prompt]
-			growing, prompts = append(growing, o), append(prompts, prompt)
+			growing, prompts = append(growing, i), append(prompts, prompt)
 			r.Prompts, r.Resume = append(r.Prompts, prompt.ids), append(r.Resume, o.Partial)
 		}
 	}
@@ -188,14 +248,30 @@ func (p *partialRollouts) growAhead(
 	replicas, remote := p.source.(replicaSource)
 	if !remote {
 		defer m.time("gen")()
-		return func(error) error { return nil }, p.grow(ctx, p.source.rollout, open, now, now+1, m)
+		return func(error) error { return nil }, p.growTogether(ctx, open, now, now+1, m)
 	}
-	if err := replicas.push(ctx); err != nil {
+	var places []int // those that rank 0 grows
+	if p.peers.Rank == 0 {
+		for i := range open {
+			places = append(places, i)
+		}
+		err = replicas.push(ctx)
+	}
+	if err := p.peers.agree(err); err != nil {
 		return nil, err
+	}
+	round := func(ctx context.Context, r engine.RolloutRequest, _ []int, use func(engine.Rollout)) error {
+		return replicas.pool.Rollout(ctx, r, use)
 	}
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	done, own := make(chan error), metrics{}
-	go func() { done <- p.grow(ctx, replicas.pool.Rollout, open, now, now+1, own) }()
+	go func() {
+		var rounds, rewards error
+		if places != nil {
+			rounds, rewards = p.grow(ctx, round, open, now, now+1, own)
+		}
+		done <- cmp.Or(rewards, rounds)
+	}()
 	return func(update error) error {
 		defer cancel()
 		defer m.time("gen")()
@@ -204,6 +280,9 @@ func (p *partialRollouts) growAhead(
 		}
 		err := <-done
 		m.add(own)
+		if update == nil {
+			err = p.shareOpen(open, places, err)
+		}
 		if err != nil {
 			err = errors.Join(err, errors.New("a resumed run grows the missing trees on newer weights, "+
 				"so it differs from one that had not stopped"))

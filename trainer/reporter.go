@@ -20,6 +20,7 @@ type reporter struct {
 	engine  *engine.Engine      // for its tokenizer
 	events  *tensorboard.Writer // nil if they are off
 	wandb   *wandb              // likewise
+	silent  bool                // another rank writes
 }
 
 // start opens the loggers, for a run that starts at a state or continues after it.
@@ -53,6 +54,9 @@ func (r *reporter) close() error {
 
 // log writes a step's metrics.
 func (r *reporter) log(step int, m metrics) error {
+	if r.silent {
+		return nil
+	}
 	r.console.step(step, m)
 	if r.wandb != nil {
 		r.wandb.log(metricsRow{step, maps.Clone(m)})
@@ -68,6 +72,9 @@ func (r *reporter) log(step int, m metrics) error {
 
 // describe adds the figures of a finished step's batch, and keeps its responses and its first trees.
 func (r *reporter) describe(b batch, state runfolder.State, m metrics) error {
+	if r.silent {
+		return nil
+	}
 	b.describe(r.config, state, m)
 	step := state.Step
 	shape, _ := r.config.TrainSampling()
@@ -99,7 +106,7 @@ func (r *reporter) generations(b batch, step int) []dataset.Generation {
 }
 
 func (r *reporter) dump(dir string, b batch, step int) error {
-	if dir == "" {
+	if dir == "" || r.silent {
 		return nil
 	}
 	return runfolder.Dump(dir, step, r.generations(b, step))

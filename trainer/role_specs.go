@@ -52,7 +52,7 @@ func (r *roles) resolve(ctx context.Context, checkpoint string) error {
 	r.specs = r.list(checkpoint)
 	for _, spec := range r.specs {
 		var err error
-		spec.dir, err = hub.Resolve(ctx, spec.dir, r.console.out)
+		spec.dir, err = hub.Resolve(ctx, spec.dir, r.console.notices)
 		if errors.Is(err, hub.ErrNotFound) {
 			return badInputf("%s: %w", spec.key, err)
 		} else if err != nil {
@@ -86,6 +86,7 @@ func (r *roles) list(checkpoint string) []*roleSpec {
 		specs = append(specs, &roleSpec{
 			name: name, key: key, dir: cmp.Or(dir, path), into: into, options: o, groups: actor.PPOMiniBatchSize,
 		})
+		specs[len(specs)-1].options.Ranks = r.ranks
 		specs[len(specs)-1].overrides.Positions = c.ActorRolloutRef.Model.MaxPositionEmbeddings
 		return specs[len(specs)-1]
 	}

@@ -8,6 +8,7 @@ import (
 	"treepo/internal/data/runfolder"
 	"treepo/internal/model"
 	"treepo/internal/model/runner"
+	"treepo/internal/sys/collective"
 	"treepo/internal/train/learner"
 	"treepo/trainer/config"
 )
@@ -25,6 +26,7 @@ type roles struct {
 	console *console
 	specs   []*roleSpec // the actor's first
 	runner  *runner.Runner
+	ranks   collective.Group
 
 	step, steps int // that the weights have taken, and in the whole run
 

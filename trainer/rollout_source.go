@@ -19,8 +19,6 @@ type rolloutSource interface {
 	sameBits() bool
 }
 
-type rolloutFunc func(context.Context, engine.RolloutRequest, func(engine.Rollout)) error
-
 // An engineSource is the run's own engine.
 type engineSource struct{ engine *engine.Engine }
 

@@ -1,6 +1,7 @@
 package trainer
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -15,31 +16,52 @@ import (
 )
 
 // sample grows a tree for each prompt, and scores each by its rule while the others still grow.
-// It returns once the last has grown; scored then waits for the rewards.
+// It returns once this rank's last has grown; scored then waits for the rewards, and for the other ranks' trees.
 func (c *collector) sample(
 	ctx context.Context, prompts []*prompt, shape tree.Options, params sampling.Params,
 ) (b batch, scored func() error) {
+	ctx, release := c.peers.local(ctx)
+	b = make(batch, len(prompts))
+	wait := func() error { return nil }
+	err := c.sampling(ctx, func() { wait = c.sampleShare(ctx, b, prompts, shape, params) })
+	return b, func() error {
+		defer release()
+		err = c.shareGroups(b, prompts, cmp.Or(wait(), err))
+		if err == nil && c.function != nil {
+			return b.allLost()
+		}
+		return err
+	}
+}
+
+// sampleShare fills this rank's places in b.
+func (c *collector) sampleShare(
+	ctx context.Context, b batch, prompts []*prompt, shape tree.Options, params sampling.Params,
+) (scored func() error) {
 	ctx, fail := context.WithCancelCause(ctx)
 	var scoring sync.WaitGroup
-	scored = func() error {
-		defer fail(nil)
-		scoring.Wait()
-		return context.Cause(ctx)
-	}
 	request := engine.RolloutRequest{Tree: shape, Sampling: params, SumPiSquared: c.config.UsesSumPiSquared()}
-	b = make(batch, len(prompts))
 	var episodes errgroup.Group
 	var single []int // the prompts that take one turn
 	var all [][]int32
 	for _, p := range prompts {
 		all = append(all, p.ids)
 	}
+	growers, own := c.growers()
+	firsts := map[sampling.Key]int{} // a prompt's repeats stay together, since the engine counts them for their seeds
 	for i, seed := range sampling.Seeds(params.Seed, all) {
 		grow := c.growEpisodes
 		if c.function != nil {
 			grow = c.playGroup
 		} else if prompts[i].tools == nil {
-			single = append(single, i)
+			key := sampling.RootKey(0, all[i])
+			firsts[key] = cmp.Or(firsts[key], len(firsts)+1)
+			if (firsts[key]-1)%growers == own {
+				single = append(single, i)
+			}
+			continue
+		}
+		if i%growers != own {
 			continue
 		}
 		episodes.Go(func() (err error) {
@@ -76,12 +98,12 @@ func (c *collector) sample(
 			fail(err)
 		}
 	}
-	if episodes.Wait() == nil && c.function != nil {
-		if err := b.allLost(); err != nil {
-			fail(err)
-		}
+	_ = episodes.Wait() // each has passed its error to fail
+	return func() error {
+		defer fail(nil)
+		scoring.Wait()
+		return context.Cause(ctx)
 	}
-	return b, scored
 }
 
 // finish gives a group of single turns its scores and its masks.

@@ -1,7 +1,7 @@
-// Package trainer runs RL on a language model in one process: it samples trees of
+// Package trainer runs RL on a language model: it samples trees of
 // responses from an engine, scores them, and updates the weights that the engine
 // serves. One config gives one result, bit for bit, however often the run is
-// stopped and resumed. The package knows no command line.
+// stopped and resumed, and on however many ranks. The package knows no command line.
 package trainer
 
 import (
@@ -11,6 +11,7 @@ import (
 
 	"treepo/engine"
 	"treepo/internal/data/runfolder"
+	"treepo/internal/sys/collective"
 	"treepo/internal/sys/ram"
 	"treepo/trainer/agent"
 	"treepo/trainer/config"
@@ -32,7 +33,13 @@ type Options struct {
 	// Environments offer tools to the rows whose agent is tool_agent, beside those that the config names.
 	Environments []agent.Environment
 
-	findMemory func() ram.Limit // tests set it
+	// Distributed makes the process one rank of a run, if torchrun, srun, mpiexec or Ray has named it one.
+	// All ranks must open the same config, and run. Rank 0 alone writes the folder and the log.
+	Distributed bool
+
+	// Tests set these.
+	findMemory func() ram.Limit
+	group      *collective.Group
 }
 
 // A Trainer is one run.
@@ -41,6 +48,8 @@ type Trainer struct {
 	console *console
 	folder  *runfolder.Folder
 	engine  *engine.Engine
+	peers   *peers
+	failure error // of Open or Run, for the other ranks
 
 	collector    *collector
 	roles        *roles
@@ -55,13 +64,17 @@ type Trainer struct {
 // wait during an update, and do not change the run's result. The trainer closes it.
 func (t *Trainer) Engine() *engine.Engine { return t.engine }
 
-// Close frees the model and unlocks the run's folder. It saves nothing.
+// Lost returns the error that names a rank which has died, hung or failed, or nil. Any goroutine may call it.
+func (t *Trainer) Lost() error { return t.peers.Lost() }
+
+// Close frees the model and unlocks the run's folder. It saves nothing. It waits for the other ranks to close too.
 func (t *Trainer) Close() (err error) {
+	err = t.peers.Leave(t.failure)
 	if t.collector != nil {
 		t.collector.close()
 	}
 	if t.engine != nil {
-		err = t.engine.Close()
+		err = errors.Join(err, t.engine.Close())
 	}
 	if t.reporter != nil {
 		err = errors.Join(err, t.reporter.close())

@@ -16,12 +16,13 @@ func (t *Trainer) validate(ctx context.Context, m metrics) error {
 	if err != nil {
 		return err
 	}
-	if samples := t.reporter.showSamples(b, t.state.Step); len(samples) > 0 {
-		if err := runfolder.Append(t.folder, runfolder.Generations, samples...); err != nil {
-			return err
-		}
+	if samples := t.reporter.showSamples(b, t.state.Step); len(samples) > 0 && !t.reporter.silent {
+		err = runfolder.Append(t.folder, runfolder.Generations, samples...)
 	}
-	return t.reporter.dump(t.config.Trainer.ValidationDataDir, b, t.state.Step)
+	if err == nil {
+		err = t.reporter.dump(t.config.Trainer.ValidationDataDir, b, t.state.Step)
+	}
+	return t.peers.agree(err)
 }
 
 // validateOnly leaves the journals of a run that it finds in the folder as they are.

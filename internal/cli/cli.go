@@ -70,14 +70,15 @@ func Main(args []string) int {
 	parsed := false // until then, any error is about the command line
 	root.PersistentPreRun = func(*cobra.Command, []string) { parsed = true }
 	cmd, err := root.ExecuteContextC(ctx)
+	status, printed := errors.AsType[reported](err)
 	switch {
-	case err == nil:
-		return 0
+	case err == nil || printed:
+		return int(status)
 	case !parsed:
 		fmt.Fprintf(os.Stderr, "treepo: %s\nRun \"%s --help\" for usage.\n",
 			strings.TrimSpace(err.Error()), cmd.CommandPath())
 		return exitUsage
-	case ctx.Err() != nil:
+	case ctx.Err() != nil || errors.Is(err, context.Canceled):
 		fmt.Fprintln(os.Stderr, "treepo: interrupted")
 		return exitFailure
 	}

@@ -13,22 +13,24 @@ import (
 
 	"treepo/engine"
 	"treepo/internal/client"
+	"treepo/internal/sys/ranks"
 	"treepo/sampling"
 	"treepo/server"
 )
 
 type serveOptions struct {
 	address
-	DrainSeconds     float64          `json:"drain_seconds" help:"how long running requests may take to finish after SIGINT or SIGTERM"`
-	UntilStdinCloses bool             `json:"until_stdin_closes" help:"stop when stdin closes, and so end with the program that started the server"`
-	Set              sampling.Strings `json:"set" help:"a key=value of the rewards, or a recipe; repeat it for more"`
+	TensorParallelSize int              `json:"tensor_parallel_size" help:"processes that share the model, each with a GPU or some of the CPUs; it changes no result"`
+	DrainSeconds       float64          `json:"drain_seconds" help:"how long running requests may take to finish after SIGINT or SIGTERM"`
+	UntilStdinCloses   bool             `json:"until_stdin_closes" help:"stop when stdin closes, and so end with the program that started the server"`
+	Set                sampling.Strings `json:"set" help:"a key=value of the rewards, or a recipe; repeat it for more"`
 
 	engine engine.Options
 	server server.Options
 }
 
 func defaultServeOptions() serveOptions {
-	return serveOptions{address: defaultAddress(), DrainSeconds: 30, server: server.DefaultOptions()}
+	return serveOptions{address: defaultAddress(), TensorParallelSize: 1, DrainSeconds: 30, server: server.DefaultOptions()}
 }
 
 func serveCommand() *cobra.Command {
@@ -55,6 +57,9 @@ func (o serveOptions) validate() error {
 	if o.DrainSeconds < 0 || o.DrainSeconds > 86400 {
 		return sampling.Invalid("drain_seconds", "is %v; use 0 to 86400", o.DrainSeconds)
 	}
+	if o.TensorParallelSize < 1 || o.TensorParallelSize > 64 {
+		return sampling.Invalid("tensor_parallel_size", "is %d; use 1 to 64", o.TensorParallelSize)
+	}
 	return o.server.Validate()
 }
 
@@ -67,6 +72,17 @@ func serve(ctx context.Context, o serveOptions) error {
 	if err := o.validate(); err != nil {
 		return err
 	}
+	launch := ranks.Launch{Size: 1}
+	if o.TensorParallelSize > 1 {
+		launch, err = findLaunch()
+	}
+	if err != nil {
+		return err
+	}
+	if launch.Supervised() {
+		o.engine.Model = cmp.Or(o.engine.Model, defaultModel)
+		return serveAsRank(ctx, o, launch)
+	}
 	if o.UntilStdinCloses {
 		var stop context.CancelFunc
 		ctx, stop = context.WithCancel(ctx)
@@ -76,6 +92,13 @@ func serve(ctx context.Context, o serveOptions) error {
 			stop()
 		}()
 	}
+	if o.TensorParallelSize > 1 {
+		return superviseServer(ctx, o)
+	}
+	return serveHere(ctx, o)
+}
+
+func serveHere(ctx context.Context, o serveOptions) error {
 	listener, err := o.listen("--host", "--port")
 	if err != nil {
 		return err

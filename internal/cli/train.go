@@ -16,6 +16,7 @@ import (
 
 	"treepo/examples"
 	"treepo/internal/client"
+	"treepo/internal/sys/ranks"
 	"treepo/server"
 	"treepo/trainer"
 	"treepo/trainer/config"
@@ -61,11 +62,14 @@ func sftCommand() *cobra.Command {
 func withConfig(cmd *cobra.Command, load func(args []string) (*config.Config, []string, error)) *cobra.Command {
 	flags := cmd.Flags()
 	dryRun := flags.Bool("dry-run", false, "print the resolved config, defaults included, and open no model or data")
+	count := flags.Int("ranks", 0, "processes to share the run among, on this machine; 0 follows the launcher, "+
+		"or trainer.n_gpus_per_node as far as there are GPUs")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		var own, rest []string
-		for _, arg := range args {
+		for i, arg := range args {
 			name, _, _ := strings.Cut(arg, "=")
-			if slices.Contains([]string{"--dry-run", "--dry_run", "--help", "-h"}, name) {
+			if slices.Contains([]string{"--dry-run", "--dry_run", "--ranks", "--help", "-h"}, name) ||
+				i > 0 && args[i-1] == "--ranks" {
 				own = append(own, arg)
 			} else {
 				rest = append(rest, arg)
@@ -81,12 +85,13 @@ func withConfig(cmd *cobra.Command, load func(args []string) (*config.Config, []
 		if err != nil {
 			return mistake{err}
 		}
-		for _, notice := range notices {
-			notef("warning: %s", notice)
+		if *count < 0 || *count > ranks.Most {
+			return mistakef("--ranks is %d; use 1 to %d", *count, ranks.Most)
 		}
 		if !*dryRun {
-			return train(cmd.Context(), c)
+			return launchRun(cmd.Context(), c, notices, *count)
 		}
+		warn(notices)
 		if err := c.Runnable(); err != nil {
 			notef("warning: this config cannot run as it is: %v", err)
 		}
@@ -114,21 +119,52 @@ func isBuiltIn(arg string) bool {
 	return slices.Contains(examples.Names(), arg) && (err != nil || info.IsDir())
 }
 
-func train(ctx context.Context, c *config.Config) (err error) {
+func warn(notices []string) {
+	for _, notice := range notices {
+		notef("warning: %s", notice)
+	}
+}
+
+// launchRun trains as the rank that this process is, or starts the ranks. count is --ranks.
+func launchRun(ctx context.Context, c *config.Config, notices []string, count int) (err error) {
+	launch := ranks.Launch{Size: 1}
+	if count != 1 {
+		launch, err = findLaunch()
+	}
+	if err != nil {
+		return err
+	}
+	if launch.Rank == 0 && !launch.Supervised() {
+		warn(notices)
+	}
+	count, err = ranksToStart(c, count, launch)
+	switch {
+	case err != nil:
+		return err
+	case count == 1:
+		return train(ctx, c, launch)
+	case c.Runnable() != nil:
+		return mistake{c.Runnable()}
+	}
+	return supervise(ctx, count, c.Trainer.Device)
+}
+
+func train(ctx context.Context, c *config.Config, launch ranks.Launch) (err error) {
 	var listener net.Listener
-	if run := c.Trainer; run.ServePort >= 0 {
+	if run := c.Trainer; run.ServePort >= 0 && launch.Rank == 0 {
 		listener, err = (address{run.ServeHost, run.ServePort}).listen("trainer.serve_host", "trainer.serve_port")
 		if err != nil {
 			return err
 		}
 		defer listener.Close()
 	}
-	t, err := trainer.Open(ctx, c, trainer.Options{Log: os.Stderr})
+	t, err := trainer.Open(ctx, c, trainer.Options{Log: os.Stderr, Distributed: launch.Size > 1})
 	if errors.Is(err, trainer.ErrBadInput) {
 		return mistake{err}
 	} else if err != nil {
 		return err
 	}
+	defer exitWhenLost(t.Lost)()
 	defer func() { err = errors.Join(err, t.Close()) }()
 	if listener != nil {
 		stop, err := serveLive(t, c, listener)

@@ -20,6 +20,11 @@ type Sharding interface {
 	// Place has a slot lie in memory of its size.
 	Place(p Parameter, s Slot, m collective.Memory)
 
+	// Rows returns how many rows the last operation wrote.
+	Rows(b Buffer) int
+	// Floats returns the memory of so many rows of a buffer, which from then on has those, as float32.
+	Floats(b Buffer, rows int) collective.Memory
+
 	// CopyRows copies served rows. They begin at multiples of [ShardRows], and end at such, or with both matrices.
 	CopyRows(dst Matrix, to int, src Matrix, from, rows int)
 	// Add adds some whole rows of a float32 slot to as many.

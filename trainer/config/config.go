@@ -65,6 +65,8 @@ type ActorRolloutRef struct {
 	Actor   Actor   `key:"actor"`
 	Rollout Rollout `key:"rollout"`
 	Ref     Ref     `key:"ref"`
+
+	NCCLTimeout float64 `key:"nccl_timeout" default:"600" in:"[1,1e6]" help:"seconds that a rank waits for the others, to start or to exchange data"`
 }
 
 // Model is the policy's starting point.
@@ -129,20 +131,21 @@ type Optim struct {
 // [Config.ValSampling] give it in the engine's terms. A field with a request tag
 // is that option of a rollout request, and takes its help text and limits.
 type Rollout struct {
-	InferMode     string    `key:"infer_mode" default:"vanilla" oneof:"vanilla tree" help:"sample each response alone, or as a tree; validation never uses trees"`
-	N             int       `key:"n" default:"1" in:"[1,65536]" help:"responses to each prompt"`
-	DoSample      bool      `key:"do_sample" default:"true" help:"false always takes the likeliest token"`
-	Temperature   float64   `key:"temperature" default:"1.0" request:"temperature"`
-	TopP          float64   `key:"top_p" default:"1.0" request:"top_p"`
-	TopK          int       `key:"top_k" default:"-1" request:"top_k"`
-	IgnoreEOS     bool      `key:"ignore_eos" default:"false" request:"ignore_eos"`
-	Stop          []string  `key:"stop" request:"stop"`
-	Seed          *int64    `key:"seed" help:"seeds the sampling; unset takes trainer.seed"`
-	MaxNumSeqs    int       `key:"max_num_seqs" default:"0" in:"[0,)" help:"most sequences in a step of the sampler; 0 takes 256, or 512 on a GPU"`
-	MaxModelLen   int       `key:"max_model_len" unset:"0" in:"[2,)" help:"most tokens in a prompt and its response; unset takes the model's context"`
-	KVCacheMemory ram.Bytes `key:"kv_cache_memory" default:"0" help:"size of the KV cache, such as 512MiB; 0 is automatic"`
-	Replicas      []string  `key:"replicas" help:"addresses of treepo servers of the same model, which then grow the trees"`
-	ValKwargs     ValKwargs `key:"val_kwargs"`
+	InferMode               string    `key:"infer_mode" default:"vanilla" oneof:"vanilla tree" help:"sample each response alone, or as a tree; validation never uses trees"`
+	N                       int       `key:"n" default:"1" in:"[1,65536]" help:"responses to each prompt"`
+	DoSample                bool      `key:"do_sample" default:"true" help:"false always takes the likeliest token"`
+	Temperature             float64   `key:"temperature" default:"1.0" request:"temperature"`
+	TopP                    float64   `key:"top_p" default:"1.0" request:"top_p"`
+	TopK                    int       `key:"top_k" default:"-1" request:"top_k"`
+	IgnoreEOS               bool      `key:"ignore_eos" default:"false" request:"ignore_eos"`
+	Stop                    []string  `key:"stop" request:"stop"`
+	Seed                    *int64    `key:"seed" help:"seeds the sampling; unset takes trainer.seed"`
+	MaxNumSeqs              int       `key:"max_num_seqs" default:"0" in:"[0,)" help:"most sequences in a step of the sampler; 0 takes 256, or 512 on a GPU"`
+	MaxModelLen             int       `key:"max_model_len" unset:"0" in:"[2,)" help:"most tokens in a prompt and its response; unset takes the model's context"`
+	KVCacheMemory           ram.Bytes `key:"kv_cache_memory" default:"0" help:"size of the KV cache, such as 512MiB; 0 is automatic"`
+	TensorModelParallelSize int       `key:"tensor_model_parallel_size" unset:"0" in:"[1,)" help:"ranks that share each forward pass of a rollout; it changes no result, and unset is 1"`
+	Replicas                []string  `key:"replicas" help:"addresses of treepo servers of the same model, which then grow the trees"`
+	ValKwargs               ValKwargs `key:"val_kwargs"`
 
 	SpeculativeTokens int `key:"speculative_tokens" default:"0" in:"[0,64]" help:"most draft tokens for a sequence in a step that has rows to spare; they change no result"`
 
@@ -268,7 +271,9 @@ type Trainer struct {
 	RolloutDataDir      string   `key:"rollout_data_dir" path:"true" help:"write each step's responses here, as text and ids, with their scores"`
 	ValidationDataDir   string   `key:"validation_data_dir" path:"true" help:"write each validation's responses and scores here"`
 	Device              string   `key:"device" default:"auto" help:"auto, cpu, cuda or cuda:N; auto takes a GPU if there is one"`
-	Threads             int      `key:"threads" default:"0" in:"[0,)" help:"compute threads; 0 takes every CPU that the process may use"`
+	NGPUsPerNode        int      `key:"n_gpus_per_node" unset:"-1" in:"[0,)" help:"ranks to start on this machine, as far as it has GPUs; it changes no result"`
+	NNodes              int      `key:"nnodes" unset:"-1" in:"[0,)" help:"machines on which a launcher starts those ranks"`
+	Threads             int      `key:"threads" default:"0" in:"[0,)" help:"compute threads of each rank; 0 shares out the CPUs that the process may use"`
 	ServePort           int      `key:"serve_port" unset:"-1" in:"[0,65535]" help:"serve the live policy on this port; 0 takes a free one, unset is off"`
 	ServeHost           string   `key:"serve_host" default:"127.0.0.1" help:"the address to serve on"`
 	V1                  V1       `key:"v1"`
@@ -281,4 +286,10 @@ type Nano struct {
 	WarmupSteps     int     `key:"warmup_steps" default:"750" in:"[0,)" help:"supervised steps before RL"`
 	WarmupBatchSize int     `key:"warmup_batch_size" default:"32" in:"[1,)" help:"solutions in a supervised step"`
 	WarmupLR        float64 `key:"warmup_lr" default:"3e-3" in:"(0,)" help:"learning rate of the supervised steps"`
+}
+
+// Ranks returns the number of ranks that the config names, or 0.
+func (c *Config) Ranks() int {
+	const most = 1 << 20
+	return min(max(0, c.Trainer.NGPUsPerNode), most) * min(max(1, c.Trainer.NNodes), most)
 }

@@ -13,7 +13,7 @@ func ExampleLoad() {
 		"data.train_files=[a.parquet,b.parquet]",
 		"algorithm.adv_estimator=grpo",
 		"actor_rollout_ref.rollout.n=8",
-		"trainer.n_gpus_per_node=2",
+		"trainer.balance_batch=true",
 	}, nil)
 	if err != nil {
 		log.Fatal(err)
@@ -22,5 +22,5 @@ func ExampleLoad() {
 	fmt.Println(notices[0])
 	// Output:
 	// [a.parquet b.parquet] <nil>
-	// these keys have no effect in this run: trainer.n_gpus_per_node
+	// these keys have no effect in this run: trainer.balance_batch
 }

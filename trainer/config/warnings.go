@@ -35,13 +35,6 @@ func (c *Config) warnings() (warnings []string) {
 		warn("separate_async overlaps the rollout with the update only on %sreplicas; "+
 			"without them the result is the same, and no sooner", rollout)
 	}
-	for _, s := range c.given {
-		size := dotted.Show(s.Value)
-		if s.Key == rollout+"tensor_model_parallel_size" && s.Value != nil && s.Value != "" && size != "1" {
-			warn("%s is %s, but the model runs whole on one device; for more devices, list servers in %sreplicas",
-				s.Key, size, rollout)
-		}
-	}
 	if c.Overlong().Buffer > 0 && c.legacyManager != "" && c.legacyManager != "dapo" {
 		warn("%s is %s, under which verl applies no overlong penalty, but treepo does; for verl's result, set %s=%[2]s",
 			legacyManagerKey, c.legacyManager, managerKey)

@@ -43,7 +43,7 @@ func Open(dir string) (*Folder, error) {
 	if err := os.MkdirAll(dir, 0o777); err != nil {
 		return nil, err
 	}
-	f := &Folder{dir, flock.New(filepath.Join(dir, lockName))}
+	f := At(dir)
 	if locked, err := f.lock.TryLock(); err != nil {
 		return nil, err
 	} else if !locked {
@@ -60,6 +60,9 @@ func Open(dir string) (*Folder, error) {
 	}
 	return f, nil
 }
+
+// At returns the folder that another rank has opened, for reading.
+func At(dir string) *Folder { return &Folder{dir, flock.New(filepath.Join(dir, lockName))} }
 
 // Close releases the lock.
 func (f *Folder) Close() error { return f.lock.Unlock() }

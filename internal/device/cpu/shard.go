@@ -50,6 +50,15 @@ func (d *Device) Place(p device.Parameter, s device.Slot, memory collective.Memo
 	all[s] = collective.Values[float32](memory)
 }
 
+// Rows implements [device.Sharding].
+func (d *Device) Rows(b device.Buffer) int { return b.(*buffer).rows }
+
+// Floats implements [device.Sharding].
+func (d *Device) Floats(handle device.Buffer, rows int) collective.Memory {
+	b := written(handle, rows)
+	return collective.OnHost(b.data[:rows*b.stride])
+}
+
 // CopyRows implements [device.Sharding].
 func (d *Device) CopyRows(dst device.Matrix, to int, src device.Matrix, from, rows int) {
 	d.back.flipped = nil

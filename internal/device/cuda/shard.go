@@ -44,6 +44,15 @@ func (d *Device) Place(handle device.Parameter, s device.Slot, m collective.Memo
 	handle.(*parameter).slots[s] = driver.Address(m.Address)
 }
 
+// Rows implements [device.Sharding].
+func (d *Device) Rows(b device.Buffer) int { return b.(*buffer).rows }
+
+// Floats implements [device.Sharding].
+func (d *Device) Floats(handle device.Buffer, rows int) collective.Memory {
+	f := writeFloats(handle, rows)
+	return collective.Memory{Address: uintptr(f.address), Bytes: f.bytes()}
+}
+
 // CopyRows implements [device.Sharding]. In each block of columns the rows are one run, which is copied as floats.
 func (d *Device) CopyRows(dst device.Matrix, to int, src device.Matrix, from, rows int) {
 	d.back.flippedOf, d.fetchedOf = tiles{}, tiles{}

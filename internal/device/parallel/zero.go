@@ -43,19 +43,19 @@ func NewZeRO(
 	d device.Device, g collective.Group, stages [][]device.Parameter, tied device.Parameter, offload bool,
 ) (*ZeRO, error) {
 	z := &ZeRO{Device: d, group: g, stages: make([][]*sharded, len(stages)), byWhole: map[device.Parameter]*sharded{}}
-	cut := partition{loads: make([]int64, g.Size)}
+	dealer := partition{loads: make([]int64, g.Size)}
 	for i, stage := range stages {
 		for _, whole := range stage {
 			p := &sharded{whole: whole, shards: make([]device.Parameter, g.Size)}
 			p.rows, p.columns = d.Shape(whole)
 			z.stages[i], z.byWhole[whole] = append(z.stages[i], p), p
-			cut.chunkSize += p.rows * p.columns
+			dealer.chunkSize += p.rows * p.columns
 		}
 	}
-	cut.chunkSize /= mostChunks
+	dealer.chunkSize /= mostChunks
 	for _, stage := range z.stages {
 		for _, p := range stage {
-			if err := z.shard(p, &cut, offload); err != nil {
+			if err := z.shard(p, &dealer, offload); err != nil {
 				return nil, err
 			}
 		}
@@ -66,10 +66,10 @@ func NewZeRO(
 	return z, z.placeServed()
 }
 
-func (z *ZeRO) shard(p *sharded, cut *partition, offload bool) error {
-	p.spans = cut.deal(p.rows, p.columns)
-	z.chunkOwners = append(z.chunkOwners, make([]int, cut.chunks-len(z.chunkOwners))...)
-	step := cut.chunkRows(p.columns)
+func (z *ZeRO) shard(p *sharded, dealer *partition, offload bool) error {
+	p.spans = dealer.deal(p.rows, p.columns)
+	z.chunkOwners = append(z.chunkOwners, make([]int, dealer.chunks-len(z.chunkOwners))...)
+	step := dealer.chunkRows(p.columns)
 	for rank, s := range p.spans {
 		if s.rows() > 0 {
 			p.shards[rank] = z.NewShard(p.whole, s.rows())

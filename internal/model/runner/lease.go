@@ -78,6 +78,9 @@ func (l *Lease) Cache() device.Cache { return l.runner.cache }
 // WeightsChanged gives the served weights their next version: one for the lease, however often it is called.
 func (l *Lease) WeightsChanged() {
 	l.runner.version = l.version + 1
+	if l.runner.tensor != nil {
+		l.runner.tensor.WeightsChanged()
+	}
 	l.KVOverwritten()
 }
 

@@ -4,11 +4,13 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync/atomic"
 
 	"treepo/internal/device"
+	"treepo/internal/device/parallel"
 	"treepo/internal/model"
 )
 
@@ -30,11 +32,16 @@ type Runner struct {
 	panicked func(value any) error
 
 	device  device.Device // nil while it sleeps
+	sampler device.Device // that, or tensor
 	model   *model.Model
 	weights *model.Weights
 	version int64
 	cache   device.Cache
 	staleKV bool // the pages no longer hold what the weights give
+
+	layout  parallel.Layout  // of size 0 for a runner that is alone
+	tensor  *parallel.Tensor // or nil
+	failure error            // to announce the step
 
 	trained  atomic.Bool      // a trainer holds handles to the device's memory
 	replaced bool             // the model's weights are no longer those of its folder
@@ -45,7 +52,8 @@ type Runner struct {
 // New takes over a device, for steps of up to stepRows rows. panicked makes the error for a lease holder's panic.
 // Before the first, call LoadWeights, AllocateBuffers and AllocateCache.
 func New(f *Folder, d device.Device, stepRows int, panicked func(value any) error) *Runner {
-	r := &Runner{Folder: f, id: d.ID(), stepRows: stepRows, device: d, leases: make(chan *Lease), panicked: panicked}
+	r := &Runner{Folder: f, id: d.ID(), stepRows: stepRows, leases: make(chan *Lease), panicked: panicked}
+	r.use(d)
 	r.life, r.stop = context.WithCancelCause(context.Background())
 	if host, ok := d.(interface{ Threads() int }); ok {
 		r.threads = host.Threads()
@@ -71,22 +79,30 @@ func (r *Runner) LoadAdapter(ctx context.Context, dir string) error {
 
 // AllocateBuffers makes room for a step's activations.
 func (r *Runner) AllocateBuffers() (err error) {
-	r.model, err = model.New(r.device, r.Config, r.Vocabulary, r.stepRows)
+	r.model, err = model.New(r.sampler, r.Config, r.Vocabulary, r.stepRows)
 	return err
 }
 
 // AllocateCache makes the KV cache.
 func (r *Runner) AllocateCache(pages int) (err error) {
 	r.pages = pages
-	r.cache, err = r.device.NewCache(r.Config.CacheShape, pages)
+	r.cache, err = r.sampler.NewCache(r.Config.CacheShape, pages)
 	return err
 }
 
 // Submit starts a step. The batch must not change until Wait returns.
-func (r *Runner) Submit(b *device.Batch) { r.model.Forward(r.weights, r.cache, b) }
+func (r *Runner) Submit(b *device.Batch) {
+	if r.leads() {
+		r.failure = r.announceStep(b)
+	}
+	r.model.Forward(r.weights, r.cache, b)
+}
 
 // Wait ends the step. Its results are valid until the next.
-func (r *Runner) Wait() ([]device.SampleResult, error) { return r.device.Wait() }
+func (r *Runner) Wait() ([]device.SampleResult, error) {
+	results, err := r.sampler.Wait()
+	return results, cmp.Or(r.failure, err)
+}
 
 // Version names the served weights.
 func (r *Runner) Version() int64 { return r.version }
@@ -95,15 +111,18 @@ func (r *Runner) Version() int64 { return r.version }
 func (r *Runner) Asleep() bool { return r.device == nil }
 
 // Close frees the device, and the weights that wait for it.
-func (r *Runner) Close() error {
+func (r *Runner) Close() (err error) {
 	r.sleep.drop(0)
-	return r.closeDevice()
+	if !r.layout.Trained && r.pages > 0 { // until then, no other rank follows
+		err = r.announce(command{Verb: verbEnd})
+	}
+	return errors.Join(err, r.closeDevice())
 }
 
 func (r *Runner) closeDevice() error {
 	d := r.device
 	r.device, r.model, r.weights, r.cache, r.adapters = nil, nil, nil, nil, nil
-	r.staleKV = true
+	r.sampler, r.tensor, r.staleKV = nil, nil, true
 	if d == nil {
 		return nil
 	}

@@ -37,6 +37,9 @@ func (s *sleep) drop(keep int) {
 // that came from [Lease.SetWeights].
 func (l *Lease) Sleep(keepWeights bool) error {
 	r := l.runner
+	if err := r.announce(command{Verb: verbSleep, KeepWeights: keepWeights}); err != nil {
+		return err
+	}
 	if r.Asleep() {
 		r.sleep.weights, r.sleep.cache = true, true
 		return nil
@@ -54,6 +57,9 @@ func (l *Lease) Wake(weights, cache bool) error {
 	r := l.runner
 	if !r.Asleep() {
 		return nil
+	}
+	if err := r.announce(command{Verb: verbWake, WakeWeights: weights, WakeCache: cache}); err != nil {
+		return err
 	}
 	r.sleep.weights = r.sleep.weights && !weights
 	r.sleep.cache = r.sleep.cache && !cache
@@ -79,9 +85,9 @@ func (r *Runner) reload() error {
 	if err != nil {
 		return err
 	}
-	r.device = d
+	r.use(d)
 	if r.sleep.hasBase() {
-		r.weights, err = model.Allocate(d, r.Config)
+		r.weights, err = model.Allocate(r.device, r.Config)
 	} else {
 		err = r.LoadWeights(r.life)
 	}

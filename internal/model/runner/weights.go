@@ -14,6 +14,9 @@ import (
 func (l *Lease) SetWeights(staged *model.Staged, version int64) (_ int64, kept bool, err error) {
 	r := l.runner
 	version = cmp.Or(version, r.version+1)
+	if err := r.announceWeights(staged); err != nil {
+		return version, false, err
+	}
 	if r.Asleep() {
 		r.sleep.hold(staged)
 		r.version = version

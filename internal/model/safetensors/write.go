@@ -2,7 +2,6 @@ package safetensors
 
 import (
 	"encoding/binary"
-	"encoding/json"
 	"io"
 	"math"
 	"slices"
@@ -20,28 +19,17 @@ type Entry struct {
 
 // Write writes a file of tensors.
 func Write(w io.Writer, entries []Entry) error {
-	header := map[string]any{"__metadata__": map[string]string{"format": "pt"}}
-	offset := int64(0)
-	for _, e := range entries {
-		dtype := "F32"
+	tensors := make([]Tensor, len(entries))
+	for i, e := range entries {
+		tensors[i] = Tensor{Name: e.Name, DType: "F32", Shape: e.Shape}
 		if e.BF16 {
-			dtype = "BF16"
+			tensors[i].DType = "BF16"
 		}
-		size := int64(elementBytes(dtype))
-		for _, n := range e.Shape {
-			size *= int64(n)
-		}
-		header[e.Name] = Tensor{DType: dtype, Shape: e.Shape, Offsets: [2]int64{offset, offset + size}}
-		offset += size
 	}
-	text, err := json.Marshal(header)
+	raw, err := Header(tensors)
 	if err != nil {
 		return err
 	}
-	for len(text)%8 != 0 {
-		text = append(text, ' ')
-	}
-	raw := append(binary.LittleEndian.AppendUint64(nil, uint64(len(text))), text...)
 	if _, err := w.Write(raw); err != nil {
 		return err
 	}

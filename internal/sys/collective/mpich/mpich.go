@@ -2,15 +2,14 @@
 package mpich
 
 import (
-	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"runtime"
 	"slices"
-	"strconv"
 	"unsafe"
 
 	"treepo/internal/sys/collective"
@@ -49,6 +48,9 @@ func Load() (t *Transport, err error) {
 		if prefix := os.Getenv("CONDA_PREFIX"); prefix != "" {
 			names = slices.Insert(names, 0, filepath.Join(prefix, "lib", "libmpi.so.12"))
 		}
+	}
+	if err := setEnvironment(loadSettings()); err != nil {
+		return nil, fmt.Errorf("several ranks need MPICH: %w", err)
 	}
 	var library dylib.Library
 	for _, name := range names {
@@ -101,12 +103,16 @@ func (t *Transport) Connect(ctx context.Context, b Bootstrap) error {
 	if *started != 0 {
 		return errors.New("MPI starts once in a process; start a process for each run")
 	}
+	names, err := b.Share([]byte(rand.Text())) // MPICH names its shared memory by the key space
+	if err != nil {
+		return err
+	}
 	pair, err := socketPair()
 	if err != nil {
 		return err
 	}
-	go servePMI(os.NewFile(uintptr(pair[0]), "pmi"), b)
-	if err := setEnvironment(b, pair[1]); err != nil {
+	go servePMI(os.NewFile(uintptr(pair[0]), "pmi"), newKeySpace(b, string(names[0])))
+	if err := setEnvironment(initSettings(b, pair[1]), "PMI_PORT", "PMI_ID", "PMIX_RANK"); err != nil {
 		return err
 	}
 	done := make(chan error, 1)
@@ -116,8 +122,12 @@ func (t *Transport) Connect(ctx context.Context, b Bootstrap) error {
 		if err == nil {
 			err = t.check(dylib.Invoke(t.setHandler, commWorld, errorsReturn))
 		}
+		if err == nil {
+			_, err = b.Share([]byte{0})
+		}
 		done <- err
 	}()
+	defer unlinkSharedMemory()
 	select {
 	case err := <-done:
 		return err
@@ -125,38 +135,6 @@ func (t *Transport) Connect(ctx context.Context, b Bootstrap) error {
 		return context.Cause(ctx)
 	}
 }
-
-// setEnvironment changes C's environment alone, so that the programs that treepo starts keep theirs.
-func setEnvironment(b Bootstrap, pmi int) error {
-	var setenv, unsetenv uintptr
-	libc, err := dylib.Open("libc.so.6")
-	if err == nil {
-		err = libc.Bind(map[string]*uintptr{"setenv": &setenv, "unsetenv": &unsetenv})
-	}
-	if err != nil {
-		return err
-	}
-	settings := map[string]string{
-		"PMI_FD": strconv.Itoa(pmi), "PMI_RANK": strconv.Itoa(b.Rank), "PMI_SIZE": strconv.Itoa(len(b.Nodes)),
-		"MPIR_CVAR_PMI_VERSION": "1", "MPIR_CVAR_ENABLE_GPU": "0",
-		// UCX must leave signals and mmap to Go.
-		"UCX_ERROR_SIGNALS": "", "UCX_DEBUG_SIGNO": "0", "UCX_MEM_EVENTS": "no",
-	}
-	if slices.Max(b.Nodes) == 0 { // shared memory serves, so nothing listens to the network
-		for name, value := range map[string]string{"UCX_TLS": "self,posix", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"} {
-			settings[name] = cmp.Or(os.Getenv(name), value)
-		}
-	}
-	for name, value := range settings {
-		dylib.Invoke(setenv, uintptr(unsafe.Pointer(cString(name))), uintptr(unsafe.Pointer(cString(value))), 1)
-	}
-	for _, name := range []string{"PMI_PORT", "PMI_ID", "PMIX_RANK", "PMIX_NAMESPACE"} { // another launcher's
-		dylib.Invoke(unsetenv, uintptr(unsafe.Pointer(cString(name))))
-	}
-	return nil
-}
-
-func cString(text string) *byte { return &append([]byte(text), 0)[0] }
 
 func (t *Transport) check(code uintptr) error {
 	if code == 0 {
@@ -202,6 +180,5 @@ func (t *Transport) start(function uintptr, messages []collective.Message) error
 	return nil
 }
 
-// Close implements [collective.Transport]. It leaves MPI running: MPI_Finalize would wait for a rank that is lost,
-// and frees nothing that the end of the process does not.
+// Close implements [collective.Transport]. It leaves MPI running: MPI_Finalize would wait for a rank that is lost.
 func (t *Transport) Close() error { return nil }

@@ -14,10 +14,11 @@ import (
 // A keySpace is PMI's store. What a rank puts there, the others see after the next barrier.
 type keySpace struct {
 	Bootstrap
+	name          string
 	values, fresh map[string]string
 }
 
-func newKeySpace(b Bootstrap) *keySpace {
+func newKeySpace(b Bootstrap, name string) *keySpace {
 	// Each block is a first machine, a number of machines, and the ranks on each.
 	mapping := "(vector"
 	for from, to := 0, 0; from < len(b.Nodes); from = to {
@@ -30,14 +31,13 @@ func newKeySpace(b Bootstrap) *keySpace {
 	if len(mapping) < maxValue-1 { // without it, MPICH compares the machines' names
 		values["PMI_process_mapping"] = mapping + ")"
 	}
-	return &keySpace{b, values, map[string]string{}}
+	return &keySpace{b, name, values, map[string]string{}}
 }
 
 const maxValue = 1024
 
 // servePMI gives no answer once the ranks cannot share. MPICH would end the process at an error.
-func servePMI(socket io.ReadWriter, b Bootstrap) {
-	space := newKeySpace(b)
+func servePMI(socket io.ReadWriter, space *keySpace) {
 	for lines := bufio.NewScanner(socket); lines.Scan(); {
 		answer, err := space.answer(lines.Text())
 		if err == nil {
@@ -65,7 +65,7 @@ func (s *keySpace) answer(line string) (string, error) {
 	case "get_universe_size":
 		return fmt.Sprintf("cmd=universe_size size=%d rc=0", len(s.Nodes)), nil
 	case "get_my_kvsname":
-		return "cmd=my_kvsname kvsname=treepo rc=0", nil
+		return "cmd=my_kvsname kvsname=" + s.name + " rc=0", nil
 	case "put":
 		s.values[fields["key"]], s.fresh[fields["key"]] = fields["value"], fields["value"]
 		return "cmd=put_result rc=0 msg=success", nil

@@ -1,0 +1,83 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"treepo/internal/sys/ranks"
+	"treepo/internal/train/cluster"
+	"treepo/trainer/config"
+)
+
+// A reported error has been printed by the rank that met it. It is that rank's exit status.
+type reported int
+
+func (r reported) Error() string { return fmt.Sprint("exit status ", int(r)) }
+
+// supervise runs this command again as so many ranks.
+func supervise(ctx context.Context, size int, device string, environment ...string) error {
+	if _, err := cluster.Survey(device); err != nil {
+		return err
+	}
+	err := ranks.Supervise(ctx, size, os.Args[1:], environment)
+	if failure, ok := errors.AsType[*ranks.Failure](err); ok && failure.Exited() && failure.ExitCode() <= exitUsage {
+		return reported(failure.ExitCode())
+	}
+	return err
+}
+
+// findLaunch returns this process's place among the ranks.
+func findLaunch() (ranks.Launch, error) {
+	launch, err := ranks.Find(os.Getenv)
+	if err != nil {
+		return launch, mistake{err}
+	}
+	if launch.Supervised() {
+		go ranks.FollowSupervisor()
+	}
+	return launch, nil
+}
+
+// ranksToStart returns how many ranks treepo itself starts for a run, given --ranks or 0.
+func ranksToStart(c *config.Config, asked int, launch ranks.Launch) (int, error) {
+	switch {
+	case launch.Supervised():
+		return 1, nil
+	case asked > 1 && launch.Size > 1:
+		return 0, mistakef("--ranks is %d, but %s has started %d ranks already; leave it out, or run without that",
+			asked, launch.By, launch.Size)
+	case asked > 0 || launch.Size > 1 || c.Trainer.NGPUsPerNode <= 1:
+		return max(1, asked), nil
+	}
+	gpus, err := cluster.Survey(c.Trainer.Device)
+	if gpus > 1 && err != nil {
+		notef("warning: this run takes one of %d GPUs, as %v", gpus, err)
+		return 1, nil
+	}
+	return max(1, min(gpus, c.Trainer.NGPUsPerNode)), nil
+}
+
+// exitWhenLost ends a rank that is stuck, say in a kernel, after the run has lost one. Call stop once it is not.
+func exitWhenLost(lost func() error) (stop func()) {
+	done := make(chan struct{})
+	go func() {
+		var since time.Time
+		for ticks := time.Tick(time.Second); ; {
+			select {
+			case <-done:
+				return
+			case now := <-ticks:
+				if lost() == nil || since.IsZero() {
+					since = now
+				} else if now.Sub(since) >= ranks.Grace/2 {
+					notef("treepo: %v", lost())
+					os.Exit(exitFailure)
+				}
+			}
+		}
+	}()
+	return func() { close(done) }
+}
