@@ -8,12 +8,14 @@ CUDA := $(CURDIR)/.cache/cuda
 CUDA_INCLUDE := $(CUDA)/targets/x86_64-linux/include
 STANDIN := $(CURDIR)/.cache/standin
 ON_STANDIN := $(CURDIR)/tests/standin/with.sh $(STANDIN)
+MPICH := $(CURDIR)/.cache/mpich
 BUNDLE := .cache/gpu-check
 export CGO_ENABLED := 0
 # uv installs no bytecode, so with this set each Python would compile PyTorch anew.
 unexport PYTHONDONTWRITEBYTECODE
 # Its entries are keyed by content but hold absolute paths, so in a shared cache one checkout gets another's findings.
 export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/golangci-lint
+export TREEPO_MPICH ?= $(MPICH)/lib/libmpi.so.12
 export PATH := $(PATH):$(CURDIR)/.cache/sandbox/bin
 
 .PHONY: build demo test test-api test-go test-bf16 test-python test-cuda test-outside test-arm64 soak sandbox fuzz dist kernels standin gpu-bundle gpu-check lint bench learning
@@ -68,10 +70,10 @@ test-bf16:
 	echo '{"Replace": {"$(KERNEL)/kernels_amd64.s": ".cache/bf16/kernels.s", "$(KERNEL)/bf16_amd64.go": ".cache/bf16/detect.go"}}' >.cache/bf16/overlay.json
 	go test -overlay .cache/bf16/overlay.json ./$(KERNEL) ./engine ./internal/train/learner
 
-test-python: $(VENV)/ready
+test-python: $(VENV)/ready $(MPICH)/ready
 	$(PYTHON) -m pytest -q
 
-test-outside: $(VENV)/ready
+test-outside: $(VENV)/ready $(MPICH)/ready standin
 	$(PYTHON) -m pytest -q tests/outside
 
 test-arm64:
@@ -89,8 +91,10 @@ test-cuda: standin gpu-bundle
 kernels: $(CUDA)/ready
 	$(CUDA_KERNELS)/build.sh $(CUDA)/bin/nvcc $(CUDA_KERNELS)/kernels.fatbin
 
-standin: $(CUDA)/ready
-	$(MAKE) -s -j2 -C tests/standin OUT=$(STANDIN) KERNELS=$(CURDIR)/$(CUDA_KERNELS) CUDA_INCLUDE=$(CUDA_INCLUDE)
+# PyTorch's wheels bring NCCL, with its header.
+standin: $(CUDA)/ready $(VENV)/ready
+	$(MAKE) -s -j2 -C tests/standin OUT=$(STANDIN) KERNELS=$(CURDIR)/$(CUDA_KERNELS) CUDA_INCLUDE=$(CUDA_INCLUDE) \
+	  NCCL_INCLUDE=$$(echo $(CURDIR)/$(VENV)/lib/*/site-packages/nvidia/nccl/include) $(STANDIN)/libnccl.so.2
 
 gpu-bundle:
 	go build -ldflags '-s -w' -o $(BUNDLE)/ ./cmd/treepo
@@ -133,6 +137,10 @@ $(VENV)/ready: tests/requirements.txt
 
 $(GOLANGCI_LINT):
 	micromamba create -y -q -p $(CURDIR)/.cache/lint -c conda-forge --override-channels golangci-lint=2.12.2
+
+$(MPICH)/ready:
+	micromamba create -y -q -p $(MPICH) -c conda-forge --override-channels mpich=5.0.2
+	touch $@
 
 # The versions are exact, since test-cuda compares the compiler's output with the file that is embedded.
 $(CUDA)/ready:

@@ -8,6 +8,7 @@ import (
 	"github.com/valyala/fasthttp"
 
 	"treepo/engine"
+	"treepo/internal/train/transfer"
 )
 
 const (
@@ -24,9 +25,10 @@ type inbox struct {
 	uploading atomic.Bool
 	received  atomic.Int64
 
-	name    string
-	weights *engine.Weights // or nil
-	expiry  *time.Timer
+	name     string
+	weights  *engine.Weights // or nil
+	expiry   *time.Timer
+	receiver *transfer.Receiver // or nil
 }
 
 // enter waits for the turn, unless the upload that has it stalls. It calls meanwhile every so often.
@@ -65,6 +67,25 @@ func (u upload) Read(p []byte) (int, error) {
 	u.inbox.received.Add(int64(n))
 	u.inbox.uploading.Store(err == nil)
 	return n, err
+}
+
+// holds reports whether the inbox has the parts of an update, which then no longer expire.
+func (in *inbox) holds(name string) bool {
+	if in.expiry != nil {
+		in.expiry.Stop()
+	}
+	return in.weights != nil && in.name == name
+}
+
+func (in *inbox) open(name string, e *engine.Engine) {
+	in.drop()
+	in.name, in.weights = name, e.NewWeights()
+}
+
+// keep holds the parts for a while.
+func (in *inbox) keep() {
+	w := in.weights
+	in.expiry = time.AfterFunc(partsWait, func() { in.expire(w) })
 }
 
 func (in *inbox) drop() {

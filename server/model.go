@@ -57,9 +57,19 @@ type serverInfo struct {
 	Device          string `json:"device"`
 	MaxModelLen     int    `json:"max_model_len"`
 	state
+	VLLMConfig vllmConfig `json:"vllm_config"`
+}
+
+// vllmConfig is what TRL reads before it sends weights.
+type vllmConfig struct {
+	ModelConfig struct {
+		DType string `json:"dtype"`
+	} `json:"model_config"`
 }
 
 func (s *Server) info(c *fasthttp.RequestCtx) error {
 	name, info := s.options.ServedModelName, s.engine.Info()
-	return writeJSON(c, serverInfo{name, name, info.Device, info.MaxModelLen, s.stateNow()})
+	var config vllmConfig
+	config.ModelConfig.DType = "torch.bfloat16"
+	return writeJSON(c, serverInfo{name, name, info.Device, info.MaxModelLen, s.stateNow(), config})
 }

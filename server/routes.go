@@ -85,6 +85,17 @@ func (s *Server) engineRoutes() map[string]route {
 		"/reset_prefix_cache": {post, changing, s.resetPrefixCache, "Empty the prefix cache", nil, nil, state{}},
 		"/is_sleeping":        {get, keyed, s.state, "The state", nil, nil, state{}},
 		"/is_paused":          {get, keyed, s.state, "The state", nil, nil, state{}},
+
+		"/get_world_size": {get, keyed, s.worldSize, "The ranks that receive a broadcast", nil, nil, worldSize{}},
+		"/init_weight_transfer_engine": {post, changing, s.initTransfer, "Join a trainer's NCCL group", nil,
+			&initTransferRequest{}, state{}},
+		"/shutdown_weight_transfer_engine": {post, changing, s.shutDownTransfer, "Leave it", nil, nil, state{}},
+		"/start_weight_update": {post, changing, s.startUpdate, "Begin an update over NCCL", nil,
+			&startUpdateRequest{IsCheckpointFormat: true}, state{}},
+		"/update_weights": {post, changing, s.updateWeights, "Receive tensors over NCCL", nil,
+			&updateWeightsRequest{}, state{}},
+		"/finish_weight_update": {post, changing, s.finishUpdate, "Serve the tensors of that update", nil,
+			&finishUpdateRequest{}, state{}},
 	}
 	for _, path := range []string{"/v1/chat/completions", "/v1/responses", "/v1/models"} {
 		inEpisode := routes[path]

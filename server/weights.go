@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"time"
 
 	"github.com/valyala/fasthttp"
 
@@ -63,12 +62,8 @@ func (s *Server) setWeights(c *fasthttp.RequestCtx) (err error) {
 		return err
 	}
 	defer in.leave()
-	if in.expiry != nil {
-		in.expiry.Stop()
-	}
-	if in.weights == nil || in.name != q.Update {
-		in.drop()
-		in.name, in.weights = q.Update, s.engine.NewWeights()
+	if !in.holds(q.Update) {
+		in.open(q.Update, s.engine)
 	}
 	w := in.weights
 	if q.LoRAAlpha != 0 {
@@ -76,7 +71,7 @@ func (s *Server) setWeights(c *fasthttp.RequestCtx) (err error) {
 	}
 	err = s.receive(c, w)
 	if err == nil && !q.Commit {
-		in.expiry = time.AfterFunc(partsWait, func() { in.expire(w) })
+		in.keep()
 		return writeJSON(c, weightsResponse{s.engine.Stats().WeightVersion})
 	}
 	defer in.drop()

@@ -2,6 +2,7 @@
 // against NVIDIA's cuda.h, so the names, numbers and layouts that Go must use are the real ones.
 // Work waits in its stream until something must see it. Variables set what it claims to be.
 #include <cuda.h>
+#include <unistd.h>
 
 #include <cstdio>
 #include <cstdlib>
@@ -9,9 +10,10 @@
 #include <mutex>
 
 #include "machine.h"
+#include "stream.h"
 
 using namespace standin;
-using Work = std::vector<std::function<void()>>;
+using Work = std::vector<std::function<bool()>>;  // each says whether it is done
 
 struct CUgraph_st {
   Work work;
@@ -77,16 +79,24 @@ CUresult release(size_t address, bool pinned) {
 
 CUresult enqueue(CUstream stream, std::function<void()> work) {
   require(!stream->capture == !capturing, "a capture has moved to another thread");
-  (stream->capture ? stream->capture->work : stream->work).push_back(std::move(work));
+  (stream->capture ? stream->capture->work : stream->work).push_back([work] { return work(), true; });
   return CUDA_SUCCESS;
 }
 
 }  // namespace
 
+void standin::require_context() { const Call call; }
+
+void standin::enqueue_wait(CUstream stream, const void* memory, size_t bytes, std::function<bool()> attempt) {
+  const Call call;
+  require(holds((size_t)memory, bytes, false), "a message that is not in the device's memory");
+  stream->work.push_back(std::move(attempt));
+}
+
 CUresult cuInit(unsigned) { return setting("STANDIN_GPUS", 1) ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE; }
 CUresult cuDriverGetVersion(int* version) { return *version = setting("STANDIN_DRIVER", CUDA_VERSION), CUDA_SUCCESS; }
 CUresult cuGetErrorString(CUresult, const char** text) { return *text = "refused by the stand-in", CUDA_SUCCESS; }
-CUresult cuDeviceGetCount(int* count) { return *count = 1, CUDA_SUCCESS; }
+CUresult cuDeviceGetCount(int* count) { return *count = setting("STANDIN_GPUS", 1), CUDA_SUCCESS; }
 CUresult cuDeviceGet(CUdevice* device, int ordinal) { return *device = ordinal, CUDA_SUCCESS; }
 CUresult cuDeviceGetName(char* name, int length, CUdevice) { return snprintf(name, length, "test stand-in"), CUDA_SUCCESS; }
 
@@ -123,6 +133,12 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstr
   const Call call(true);
   require(holds(to, bytes, false) && holds((size_t)from, bytes, true), "a copy that is not from pinned memory to the device's");
   return enqueue(stream, [=] { memcpy((void*)to, from, bytes); });
+}
+
+CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  const Call call;
+  require(holds(from, bytes, false) && holds((size_t)to, bytes, true), "a copy that is not from the device's memory to pinned memory");
+  return enqueue(stream, [=] { memcpy(to, (const void*)from, bytes); });
 }
 
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
@@ -171,10 +187,17 @@ CUresult cuStreamCreate(CUstream* stream, unsigned) {
 
 CUresult cuStreamDestroy(CUstream stream) { return delete stream, CUDA_SUCCESS; }
 
-CUresult cuStreamSynchronize(CUstream stream) {
+CUresult cuStreamQuery(CUstream stream) {
   const Call call;
-  for (auto& work : stream->work) work();
-  return stream->work.clear(), CUDA_SUCCESS;
+  auto next = stream->work.begin();
+  while (next != stream->work.end() && (*next)()) ++next;
+  stream->work.erase(stream->work.begin(), next);
+  return stream->work.empty() ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+}
+
+CUresult cuStreamSynchronize(CUstream stream) {
+  while (cuStreamQuery(stream) != CUDA_SUCCESS) usleep(1000);
+  return CUDA_SUCCESS;
 }
 
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {

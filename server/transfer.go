@@ -1,0 +1,150 @@
+package server
+
+import (
+	"context"
+	"strconv"
+	"time"
+
+	"github.com/valyala/fasthttp"
+
+	"treepo/engine"
+	"treepo/internal/train/transfer"
+	"treepo/sampling"
+)
+
+// vLLM's routes for a trainer that broadcasts its weights over NCCL.
+
+type initTransferRequest struct {
+	modelField
+	InitInfo transfer.InitInfo `json:"init_info" help:"where the trainer is"`
+}
+
+type startUpdateRequest struct {
+	modelField
+	IsCheckpointFormat bool `json:"is_checkpoint_format" help:"must not be false"`
+}
+
+type updateWeightsRequest struct {
+	modelField
+	UpdateInfo transfer.UpdateInfo `json:"update_info" help:"the tensors that the trainer broadcasts meanwhile"`
+}
+
+type finishUpdateRequest struct {
+	modelField
+	WeightVersion string `json:"weight_version" help:"the number for these weights, as a string; absent takes the next"`
+}
+
+type worldSize struct {
+	WorldSize int `json:"world_size"`
+}
+
+const (
+	// broadcastUpdate is the inbox's name for an update between its start and its finish.
+	broadcastUpdate = "over NCCL"
+	transferTimeout = 10 * time.Minute
+)
+
+// worldSize is 1 under tensor parallelism too: rank 0 passes the weights on.
+func (s *Server) worldSize(c *fasthttp.RequestCtx) error { return writeJSON(c, worldSize{1}) }
+
+// inTransfer decodes a request, whose body may be empty, and takes its turn among the pushes.
+// It logs a refusal, since a trainer that waits in NCCL may never read it.
+func (s *Server) inTransfer(
+	c *fasthttp.RequestCtx, request interface{ modelName() string }, do func(context.Context) error,
+) (err error) {
+	defer func() {
+		if err != nil {
+			s.log.Printf("%s is refused: %q", c.Path(), err)
+		}
+	}()
+	if length := c.Request.Header.ContentLength(); length > 0 || length == -1 { // that is chunked
+		err = s.decode(c, request, nil)
+	}
+	if err == nil {
+		err = s.inbox.enter(c, func() error { return context.Cause(s.life) })
+	}
+	if err != nil {
+		return err
+	}
+	defer s.inbox.leave()
+	ctx, release := s.requestContext(c)
+	defer release()
+	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
+	defer cancel()
+	if err := do(ctx); err != nil {
+		return cause(ctx, err)
+	}
+	return s.state(c)
+}
+
+func (s *Server) initTransfer(c *fasthttp.RequestCtx) error {
+	var r initTransferRequest
+	return s.inTransfer(c, &r, func(ctx context.Context) (err error) {
+		err = s.inbox.receiver.Close()
+		if err == nil {
+			s.inbox.receiver, err = transfer.Join(ctx, s.engine.Lend, r.InitInfo)
+		}
+		return err
+	})
+}
+
+func (s *Server) shutDownTransfer(c *fasthttp.RequestCtx) error {
+	return s.inTransfer(c, new(modelField), func(context.Context) error { return s.inbox.receiver.Close() })
+}
+
+func outOfTurn(message string) error {
+	return &failure{status: fasthttp.StatusConflict, message: message}
+}
+
+func (s *Server) startUpdate(c *fasthttp.RequestCtx) error {
+	r := startUpdateRequest{IsCheckpointFormat: true}
+	return s.inTransfer(c, &r, func(context.Context) error {
+		if !r.IsCheckpointFormat {
+			return sampling.Invalid("is_checkpoint_format", "is false; send the tensors that save_pretrained writes")
+		}
+		s.inbox.open(broadcastUpdate, s.engine)
+		s.inbox.keep()
+		return nil
+	})
+}
+
+// updateWeights serves the weights at once unless an update has been started, as older trainers expect.
+func (s *Server) updateWeights(c *fasthttp.RequestCtx) error {
+	var r updateWeightsRequest
+	return s.inTransfer(c, &r, func(ctx context.Context) error {
+		in := &s.inbox
+		if !in.receiver.Joined() {
+			return outOfTurn("this server is in no trainer's group; call /init_weight_transfer_engine first")
+		}
+		started := in.holds(broadcastUpdate)
+		if !started {
+			in.open(broadcastUpdate, s.engine)
+		}
+		err := in.receiver.Receive(ctx, r.UpdateInfo, in.weights.Read)
+		if err == nil && started {
+			in.keep()
+			return nil
+		}
+		defer in.drop()
+		if err == nil {
+			_, err = s.engine.SetWeights(ctx, in.weights, 0, engine.Keep)
+		}
+		return err
+	})
+}
+
+func (s *Server) finishUpdate(c *fasthttp.RequestCtx) error {
+	var r finishUpdateRequest
+	return s.inTransfer(c, &r, func(ctx context.Context) error {
+		version, err := strconv.ParseUint(r.WeightVersion, 10, 53)
+		if r.WeightVersion != "" && err != nil {
+			return sampling.Invalid("weight_version", "is %.40q; use a whole number below 2^53", r.WeightVersion)
+		}
+		if !s.inbox.holds(broadcastUpdate) {
+			return outOfTurn("no update is under way, or a part of it was refused; call /start_weight_update")
+		}
+		defer s.inbox.drop()
+		_, err = s.engine.SetWeights(ctx, s.inbox.weights, int64(version), engine.Keep)
+		return err
+	})
+}
