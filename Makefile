@@ -86,7 +86,7 @@ test-cuda: standin gpu-bundle
 	cmp .cache/kernels.fatbin $(CUDA_KERNELS)/kernels.fatbin || { echo "kernels.fatbin is stale; run make kernels"; exit 1; }
 	go test -count 1 -tags standin -exec "$(ON_STANDIN)" ./internal/device/backend
 	tests/standin/mutate.sh $(STANDIN) $(CUDA_INCLUDE) $(BUNDLE)/cuda.test
-	SMALL=1 RUN="$(ON_STANDIN)" $(BUNDLE)/check.sh .cache/standin-report.md
+	SMALL=1 PYTHON=$(CURDIR)/$(PYTHON) RUN="$(ON_STANDIN)" $(BUNDLE)/check.sh .cache/standin-report.md
 
 kernels: $(CUDA)/ready
 	$(CUDA_KERNELS)/build.sh $(CUDA)/bin/nvcc $(CUDA_KERNELS)/kernels.fatbin

@@ -1,7 +1,7 @@
 # TinyZero's run: Countdown on the Qwen2.5-3B base model with PPO, one answer to each prompt.
 #
 # NOT YET RUN. It is sized for a GPU.
-# Memory: about 37 GiB on the GPU and 70 GiB on the host, as treepo estimates it.
+# Memory: about 38 GiB on the GPU and 70 GiB on the host, as treepo estimates it.
 #
 #   treepo data countdown --out data/countdown --train 300000
 #   treepo train countdown-qwen2.5-3b-ppo

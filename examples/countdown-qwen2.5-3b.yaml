@@ -1,7 +1,7 @@
 # Countdown on the Qwen2.5-3B base model with GRPO: TinyZero's task, with five answers in place of its critic.
 #
 # NOT YET RUN. It is sized for a GPU.
-# Memory: about 66 GiB on the GPU and 1 GiB on the host, as treepo estimates it.
+# Memory: about 67 GiB on the GPU and 1 GiB on the host, as treepo estimates it.
 #
 #   treepo data countdown --out data/countdown --train 300000
 #   treepo train countdown-qwen2.5-3b

@@ -2,7 +2,7 @@
 # with the sub-group advantage and DAPO's clips, filter and overlong penalty.
 #
 # NOT YET RUN. It is sized for a GPU.
-# Memory: about 54 GiB on the GPU and 93 GiB on the host, as treepo estimates it.
+# Memory: about 56 GiB on the GPU and 93 GiB on the host, as treepo estimates it.
 #
 # The tree is that of the paper (arXiv 2508.17445). The paper trains on maths with
 # boxed answers, for which treepo has no reward, so this recipe uses Countdown.

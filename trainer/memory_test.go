@@ -40,7 +40,7 @@ func TestARunThatCannotFitIsRefused(t *testing.T) {
 		return err.Error()
 	}
 	contains(t, refusal(s.with("A.model.path="+qwen(t, "0.5B")), 2<<30),
-		"needs about 8.", "the container has 2GiB", "the weights and the optimizer alone",
+		"needs about 9.", "the container has 2GiB", "the weights and the optimizer alone",
 		"actor_rollout_ref.model.path", "data.max_response_length")
 	contains(t, refusal(s.with("A.model.path="+qwen(t, "0.5B"), "A.model.enable_gradient_checkpointing=false",
 		"A.actor.use_kl_loss=true", "data.max_response_length=2000"), 12<<30),

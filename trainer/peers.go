@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"time"
 
 	"treepo/engine"
 	"treepo/internal/data/runfolder"
@@ -51,7 +52,7 @@ func meet(ctx context.Context, c *config.Config, o Options, out *console) (*peer
 	p := &peers{signal: ctx, cancel: func() {}}
 	p.Cluster, err = cluster.Join(ctx, launch, c.Trainer.Device, ranks.Options{
 		Dir: dir, Same: map[string]string{"config": string(c.Redacted())},
-		Timeout: seconds(c.ActorRolloutRef.NCCLTimeout), Notef: out.notef,
+		Timeout: timeout(c), Notef: out.notef,
 	})
 	if err != nil {
 		return nil, nil, errors.Join(err, folder.Close())
@@ -65,6 +66,13 @@ func meet(ctx context.Context, c *config.Config, o Options, out *console) (*peer
 	p.samplers = p.Split(tensorParallelSize(c, p.Size))
 	p.describe(c, out)
 	return p, folder, nil
+}
+
+func timeout(c *config.Config) time.Duration {
+	if given := c.ActorRolloutRef.NCCLTimeout; given > 0 {
+		return seconds(min(max(given, 1), 1e9))
+	}
+	return 10 * time.Minute
 }
 
 // tensorParallelSize is the largest that is allowed and divides the ranks. Replicas have their own.

@@ -107,7 +107,7 @@ func TestWithoutItsPackageWandbIsMentionedOnce(t *testing.T) {
 		"trainer={total_training_steps:2,val_before_train:false,test_freq:-1,logger:[wandb],python:no-such-python}",
 		"actor_rollout_ref.rollout.tensor_model_parallel_size=2")
 	same(t, "notices", strings.Count(log, "Weights & Biases"), 1)
-	contains(t, log, "runs whole on one device")
+	contains(t, log, "tensor_model_parallel_size is 2, and this run takes 1")
 }
 
 func TestTheShellCompletesRecipes(t *testing.T) {

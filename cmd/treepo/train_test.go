@@ -18,11 +18,11 @@ func TestTrainDryRunOpensNothing(t *testing.T) {
 	out, _ := run(t, 0, "train", "--dry-run", "trainer.default_local_dir="+dir)
 	contains(t, out, "nano:\n  enable: true\n")
 	out, log := run(t, 0, "train", "--config-name", "ppo_trainer",
-		"actor_rollout_ref.model.path=no/such-model", "+trainer.nnodes=2",
+		"actor_rollout_ref.model.path=no/such-model", "+trainer.balance_batch=true",
 		"data.train_files=missing.parquet", "actor_rollout_ref.model.tokenizer_path=other",
 		"trainer.default_local_dir="+dir, "--dry-run")
 	contains(t, out, "train_batch_size: 1024\n", "path: no/such-model\n")
-	contains(t, log, "trainer.nnodes", "cannot run as it is")
+	contains(t, log, "trainer.balance_batch", "cannot run as it is")
 	if _, err := os.Stat(dir); err == nil {
 		t.Error("a dry run made its folder")
 	}

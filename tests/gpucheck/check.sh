@@ -12,15 +12,15 @@ export TREEPO_TEST_DEVICE=cuda
 read -ra run <<<"${RUN:-}"
 python=${PYTHON:-python3} absent=77
 
-short=() only=() small=qwen2.5-0.5b large=qwen2.5-7b large_parts=sampling,update sizes=(--scale 4) nano=()
+short=() only=() small=qwen2.5-0.5b large=qwen2.5-7b large_parts=sampling,update sizes=(--scale 4)
+brief=(nano.warmup_steps=20 trainer.total_training_steps=3)
 weights='FreshServersBits|BadWeights|Kept|SleepAndWake|Adapters' conservative=Conformance
 if [ -n "${SMALL:-}" ]; then
   short=(-test.short) only=(-test.run 'SampledBits|SamplersBits|AgreeExactly|WarmStep')
   weights='PushedBF16|SleepAndWake' conservative=Conformance/odd
   LIMIT=${LIMIT:-600} small=tiny large=tiny large_parts=update sizes=(--rounds 1 --kv-cache-memory 8MiB)
-  nano=(nano.warmup_steps=1 nano.warmup_batch_size=1 trainer.total_training_steps=1 trainer.val_before_train=false trainer.test_freq=-1
-    data.train_batch_size=1 actor_rollout_ref.actor.ppo_mini_batch_size=1 actor_rollout_ref.rollout.n=2 data.max_response_length=8
-    actor_rollout_ref.rollout.tree_max_token_per_step=4 actor_rollout_ref.rollout.tree_max_depth=2 algorithm.filter_groups.enable=false)
+  brief=(nano.warmup_steps=0 trainer.total_training_steps=1 data.train_batch_size=2 actor_rollout_ref.rollout.n=2
+    data.max_response_length=4 actor_rollout_ref.rollout.tree_max_token_per_step=2 actor_rollout_ref.rollout.tree_max_depth=2)
 fi
 
 # ours runs a program of the bundle, for a limited time: a kernel that hangs must not end the check.
@@ -40,11 +40,43 @@ step_training_loop() { LIMIT=${LIMIT:-400} ours trainer.test "${short[@]}" "${on
 step_sleep_and_weights() { ours server.test -test.run "$weights"; }
 
 step_nano() {
-  ours treepo train countdown-nano trainer.device=cuda actor_rollout_ref.rollout.infer_mode=tree trainer.default_local_dir=nano "${nano[@]}" >nano.log 2>&1
+  [ -z "${SMALL:-}" ] || return $absent
+  ours treepo train countdown-nano trainer.device=cuda actor_rollout_ref.rollout.infer_mode=tree trainer.default_local_dir=nano >nano.log 2>&1
   local status=$?
   grep -E '^(device|val)|val-core' nano.log
   tail -n 5 nano.log
   return $status
+}
+
+# use_nccl finds the library that PyTorch's wheels bring, and lets two ranks share a GPU if there is only one.
+use_nccl() {
+  local wheel
+  wheel=$("$python" -c 'import nvidia.nccl as n; print(n.__path__[0])' 2>/dev/null)/lib/libnccl.so.2
+  [ -n "${SMALL:-}" ] || [ ! -e "$wheel" ] || export TREEPO_NCCL=${TREEPO_NCCL:-$wheel}
+  [ "$(nvidia-smi -L 2>/dev/null | wc -l)" -gt 1 ] || export NCCL_MULTI_RANK_GPU_ENABLE=1 NCCL_MAX_CTAS=2
+}
+
+# train_briefly takes a folder and more arguments. Its micro-batches are small, so that each rank has some.
+train_briefly() {
+  ours treepo train countdown-nano trainer.device=cuda trainer.default_local_dir="$1" "${brief[@]}" "${@:2}" \
+    trainer.val_before_train=false trainer.test_freq=-1 algorithm.filter_groups.enable=false \
+    actor_rollout_ref.rollout.infer_mode=tree actor_rollout_ref.actor.entropy_coeff=0.01 \
+    actor_rollout_ref.actor.ppo_max_token_len_per_gpu=1 data.max_prompt_length=24 data.filter_overlong_prompts=true
+}
+
+step_two_ranks() {
+  use_nccl
+  train_briefly one --ranks 1 &&
+    train_briefly two --ranks 2 actor_rollout_ref.rollout.tensor_model_parallel_size=2 &&
+    diff -r one/global_step_*/actor two/global_step_*/actor
+}
+
+step_weights_over_nccl() {
+  "$python" -c 'import importlib.util as u; assert u.find_spec("torch")' 2>/dev/null || return $absent
+  use_nccl
+  [ -d one ] || train_briefly one || return
+  timeout "${LIMIT:-150}" "${run[@]}" "$python" "$here/transfer.py" "$here/treepo" one/warm_start \
+    one/global_step_*/actor/huggingface/model.safetensors
 }
 
 step_sanitizer() {
@@ -66,7 +98,7 @@ step_small_model() {
 step_large_model() { LIMIT=${LIMIT:-600} ours treepo bench --device cuda --only $large_parts --shape $large "${sizes[@]}" --optimizer-offload --recompute; }
 
 [ $# -gt 0 ] || set -- machine conformance conformance_sm80 conformance_conservative sampler_bits trainer_bits training_loop \
-  sleep_and_weights nano sanitizer matmuls small_model large_model
+  sleep_and_weights nano two_ranks weights_over_nccl sanitizer matmuls small_model large_model
 failed=0 summary=$'| step | result | seconds |\n|---|---|---|'
 echo "# treepo's GPU check" >"$report"
 for step; do
@@ -74,7 +106,7 @@ for step; do
   "step_$step" >step.log 2>&1
   case $? in
     0) result=passed ;;
-    "$absent") result="not run: its tool is absent" ;;
+    "$absent") result="not run: its tool is absent, or it is too large" ;;
     *) result=FAILED failed=1 ;;
   esac
   summary+=$'\n'"| $step | $result | $((SECONDS - start)) |"

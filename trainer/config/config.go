@@ -66,7 +66,7 @@ type ActorRolloutRef struct {
 	Rollout Rollout `key:"rollout"`
 	Ref     Ref     `key:"ref"`
 
-	NCCLTimeout float64 `key:"nccl_timeout" default:"600" in:"[1,1e6]" help:"seconds that a rank waits for the others, to start or to exchange data"`
+	NCCLTimeout float64 `key:"nccl_timeout" unset:"-1" empty:"unset" in:"[0,)" help:"seconds that a rank waits for the others, to start or to exchange data; unset is 600"`
 }
 
 // Model is the policy's starting point.
@@ -143,7 +143,7 @@ type Rollout struct {
 	MaxNumSeqs              int       `key:"max_num_seqs" default:"0" in:"[0,)" help:"most sequences in a step of the sampler; 0 takes 256, or 512 on a GPU"`
 	MaxModelLen             int       `key:"max_model_len" unset:"0" in:"[2,)" help:"most tokens in a prompt and its response; unset takes the model's context"`
 	KVCacheMemory           ram.Bytes `key:"kv_cache_memory" default:"0" help:"size of the KV cache, such as 512MiB; 0 is automatic"`
-	TensorModelParallelSize int       `key:"tensor_model_parallel_size" unset:"0" in:"[1,)" help:"ranks that share each forward pass of a rollout; it changes no result, and unset is 1"`
+	TensorModelParallelSize int       `key:"tensor_model_parallel_size" unset:"-1" empty:"unset" in:"[0,)" help:"ranks that share each forward pass of a rollout; it changes no result, and unset is 1"`
 	Replicas                []string  `key:"replicas" help:"addresses of treepo servers of the same model, which then grow the trees"`
 	ValKwargs               ValKwargs `key:"val_kwargs"`
 
@@ -271,8 +271,8 @@ type Trainer struct {
 	RolloutDataDir      string   `key:"rollout_data_dir" path:"true" help:"write each step's responses here, as text and ids, with their scores"`
 	ValidationDataDir   string   `key:"validation_data_dir" path:"true" help:"write each validation's responses and scores here"`
 	Device              string   `key:"device" default:"auto" help:"auto, cpu, cuda or cuda:N; auto takes a GPU if there is one"`
-	NGPUsPerNode        int      `key:"n_gpus_per_node" unset:"-1" in:"[0,)" help:"ranks to start on this machine, as far as it has GPUs; it changes no result"`
-	NNodes              int      `key:"nnodes" unset:"-1" in:"[0,)" help:"machines on which a launcher starts those ranks"`
+	NGPUsPerNode        int      `key:"n_gpus_per_node" unset:"-1" empty:"unset" in:"[0,)" help:"ranks to start on this machine, as far as it has GPUs; it changes no result"`
+	NNodes              int      `key:"nnodes" unset:"-1" empty:"unset" in:"[0,)" help:"machines on which a launcher starts those ranks"`
 	Threads             int      `key:"threads" default:"0" in:"[0,)" help:"compute threads of each rank; 0 shares out the CPUs that the process may use"`
 	ServePort           int      `key:"serve_port" unset:"-1" in:"[0,65535]" help:"serve the live policy on this port; 0 takes a free one, unset is off"`
 	ServeHost           string   `key:"serve_host" default:"127.0.0.1" help:"the address to serve on"`
@@ -291,5 +291,8 @@ type Nano struct {
 // Ranks returns the number of ranks that the config names, or 0.
 func (c *Config) Ranks() int {
 	const most = 1 << 20
-	return min(max(0, c.Trainer.NGPUsPerNode), most) * min(max(1, c.Trainer.NNodes), most)
+	if c.Trainer.NGPUsPerNode <= 0 && c.Trainer.NNodes <= 0 {
+		return 0
+	}
+	return min(max(1, c.Trainer.NGPUsPerNode), most) * min(max(1, c.Trainer.NNodes), most)
 }

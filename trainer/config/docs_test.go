@@ -47,7 +47,7 @@ func keyTables(t *testing.T) string {
 	}
 	sections := []string{
 		"data.", model, roles + "ref.", actor, rollout, "critic.", "algorithm.", "reward.", "reward_model.", "trainer.",
-		"async_training.", "rollout.", "nano.", "distillation.", "sft.",
+		"async_training.", "rollout.", "nano.", "distillation.", "sft.", roles,
 	}
 	rows := make(map[string]string)
 	for _, f := range dotted.Fields(Default()) {

@@ -265,8 +265,8 @@ func TestAnyTextReadsBack(t *testing.T) {
 }
 
 func TestDiff(t *testing.T) {
-	before, _ := load(t, "trainer.nnodes=1")
-	after, _ := load(t, "trainer.nnodes=2", "trainer.seed=5")
+	before, _ := load(t, "trainer.balance_batch=true")
+	after, _ := load(t, "trainer.balance_batch=false", "trainer.seed=5")
 	if got := after.Diff(before); !slices.Equal(got, []Change{{"data.seed", "0", "5"}, {"trainer.seed", "0", "5"}}) {
 		t.Errorf("changed: %v", got)
 	}

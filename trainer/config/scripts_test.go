@@ -39,8 +39,8 @@ func TestScriptInVerlsManner(t *testing.T) {
 		t.Error(err)
 	}
 	wantIn(t, notices, "--config-path", "A.rollout.name", "A.model.lora_alpha", "critic.optim.lr", "critic.anything",
-		"names mlflow", "runs whole on one device")
-	if strings.Count(notices, "nnodes") != 1 || strings.Contains(notices, "kl_loss") {
+		"names mlflow")
+	if strings.Count(notices, "lora_alpha") != 1 || strings.Contains(notices, "kl_loss") {
 		t.Errorf("notices: %s", notices)
 	}
 	wantPrinted(t, c, "trainer.nnodes=2", "A.actor.checkpoint.save_contents=[model, extra]",

@@ -19,6 +19,7 @@ import (
 //	key      its name below its parent's; may be dotted
 //	default  its value when unset, as an argument spells it
 //	unset    with no default, the number that stands for null
+//	empty    "unset" if an empty text, as a shell variable may leave, stands for null too
 //	in       an interval such as (0,1] or [1,) that each number lies in
 //	oneof    the allowed texts, parted by spaces
 //	path     "true" if a leading ~/ means the home folder
@@ -81,7 +82,7 @@ func (f Field) Put(key string, v Value) {
 
 // Set stores a final value and checks it. An error finishes a sentence about the key.
 func (f Field) Set(v Value) error {
-	if v == nil {
+	if text, isText := Text(v); v == nil || isText && text == "" && f.Tag.Get("empty") == "unset" {
 		f.value.SetZero()
 		if unset := f.Tag.Get("unset"); unset != "" {
 			f.parse(f.value, Word(unset))

@@ -1,0 +1,169 @@
+package trainer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"treepo/internal/data/runfolder"
+	"treepo/internal/testing/channels"
+	"treepo/internal/testing/testmodel"
+)
+
+// tryOn runs so many ranks as goroutines, and returns their errors. A line of rank 0's log, unless it is "",
+// interrupts the last rank alone.
+func (s setup) tryOn(t *testing.T, ranks int, interruption string) (log string, errs []error) {
+	t.Helper()
+	if testmodel.Device() != "cpu" {
+		t.Skip("channels carry only the host's memory")
+	}
+	interrupted, interrupt := context.WithCancel(t.Context())
+	defer interrupt()
+	var running sync.WaitGroup
+	errs = make([]error, ranks)
+	for rank, group := range channels.Groups(t.Context(), ranks) {
+		ctx, o := t.Context(), Options{group: &group}
+		if rank == ranks-1 {
+			ctx = interrupted
+		}
+		if rank == 0 {
+			o.Log = watcher(func(line string) {
+				log += line
+				if interruption != "" && strings.HasPrefix(line, interruption) {
+					interrupt()
+				}
+			})
+		}
+		running.Go(func() {
+			trainer, err := s.open(ctx, o)
+			if err == nil {
+				err = errors.Join(trainer.Run(ctx), trainer.Close())
+			}
+			errs[rank] = err
+		})
+	}
+	running.Wait()
+	return log, errs
+}
+
+func (s setup) runOn(t *testing.T, ranks int) string {
+	t.Helper()
+	log, errs := s.tryOn(t, ranks, "")
+	if err := errors.Join(errs...); err != nil {
+		t.Fatalf("%v\n%s", err, log)
+	}
+	return log
+}
+
+// wide has matrices that each of three ranks gets rows of, and micro-batches of a tree or less.
+func wide(t *testing.T) setup {
+	t.Helper()
+	dir := guesser(t, testmodel.Spec{Config: map[string]any{
+		"hidden_size": 144, "intermediate_size": 104, "num_attention_heads": 6, "num_key_value_heads": 3,
+	}})
+	return tiny(t).with("A.model.path="+dir, "A.actor.ppo_max_token_len_per_gpu=40")
+}
+
+func TestRanksChangeNoBit(t *testing.T) {
+	trees := wide(t).trees().with("algorithm.filter_groups.enable=false")
+	python := func(text string) string { return write(t, filepath.Join(t.TempDir(), "f.py"), text) }
+	chats := write(t, filepath.Join(t.TempDir(), "chats.jsonl"), strings.Repeat(
+		`{"messages": [{"role": "user", "content": "q"}, {"role": "assistant", "content": "#### 1"}]}`+"\n", 8))
+	const split = "A.rollout.tensor_model_parallel_size="
+	runs := map[string]setup{
+		"filter":          wide(t).trees().with("data.val_files="+questions(t, "openai/gsm8k", 5), "trainer.test_freq=2"),
+		"one micro-batch": tiny(t).with("data.train_batch_size=2", "A.actor.ppo_mini_batch_size=2"),
+		"tied head":       tiny(t).with("A.model.path=" + guesser(t, testmodel.Spec{Config: map[string]any{"tie_word_embeddings": true}})),
+		"repeated prompts": tiny(t).with("data.train_files=" + write(t, filepath.Join(t.TempDir(), "rows.jsonl"),
+			strings.Repeat(`{"data_source": "openai/gsm8k", "prompt": "a", "ground_truth": "1"}`+"\n"+
+				`{"data_source": "openai/gsm8k", "prompt": "b", "ground_truth": "1"}`+"\n", 4))),
+		"tensor parallel":      trees.with(split+"3", "A.rollout.speculative_tokens=2"),
+		"tensor parallel LoRA": trees.with(split+"3", "A.model.lora_rank=4"),
+		"reward model":         tiny(t).with("reward_model.enable=true", "reward_model.model.path="+classifier(t)),
+		"grammar":              tiny(t).with(`A.rollout.structured_outputs.regex="[a-z]{0,4}#### [12]"`),
+		"tools": calling(t).with("A.rollout.multi_turn.function_tool_path="+python(echoFile),
+			"A.rollout.agent.num_workers=1", "A.rollout.infer_mode=tree", `rewards.mix=["* = tool_rewards"]`),
+		"agent": tiny(t).with("A.rollout.agent.function.path="+python(agentFile), "data.max_response_length=100",
+			"A.rollout.agent.num_workers=1", "A.rollout.n=2", "A.rollout.temperature=2"),
+		"partial": trees.async("colocate").with("trainer.total_training_steps=2", split+"3"),
+		"ahead": tiny(t).async("separate").with("trainer.total_training_steps=2", "A.rollout.tree_growth=adaptive",
+			"algorithm.adv_estimator=node"),
+		"supervised": calling(t).with("sft.enable=true", "sft.ignore_input_ids_mismatch=true", "data.train_files="+chats,
+			"A.rollout.agent.default_agent_loop=single_turn_agent", "A.actor.ppo_max_token_len_per_gpu=1"),
+	}
+	for _, name := range []string{"ppo", "otb", "gspo", "lora", "prime"} {
+		runs[name] = trees.with(strings.Fields(algorithms()[name].keys)...)
+	}
+	for name, s := range runs {
+		t.Run(name, func(t *testing.T) {
+			alone, shared := s.anew(t), s.anew(t)
+			alone.run(t)
+			contains(t, shared.runOn(t, 3), "3 ranks share the run", "on each rank")
+			wantSameRun(t, shared, alone, 2)
+		})
+	}
+}
+
+func TestASignalToOneRankSavesForAnyNumberOfRanks(t *testing.T) {
+	alone := wide(t).trees().with("trainer.total_training_steps=3", "A.rollout.tensor_model_parallel_size=2",
+		"trainer.n_gpus_per_node=8")
+	contains(t, alone.run(t), "n_gpus_per_node is 8, and the number of ranks is 1")
+	s := alone.anew(t)
+	log, errs := s.tryOn(t, 4, "step 1/")
+	for rank, err := range errs {
+		if !errors.Is(err, context.Canceled) {
+			t.Errorf("rank %d: %v", rank, err)
+		}
+	}
+	contains(t, log, "the same command resumes")
+	contains(t, s.runOn(t, 3), "resuming from", "tensor_model_parallel_size is 2, and this run takes 1")
+	wantSameRun(t, s, alone, 3)
+}
+
+func TestARewardThatFailsOnOneRankStopsAllAfterASave(t *testing.T) {
+	s := tiny(t).with("data.shuffle=false", "custom_reward_function.path="+write(t, filepath.Join(t.TempDir(), "r.py"), `
+def compute_score(data_source, solution_str, ground_truth, extra_info=None):
+    return 1 / int(ground_truth) + len(solution_str)
+`))
+	rows := ""
+	for i := range 8 {
+		rows += fmt.Sprintf(`{"data_source": "x", "prompt": "q%d", "ground_truth": "%d"}`+"\n", i, 5-i)
+	}
+	_, errs := s.with("data.train_files="+write(t, filepath.Join(t.TempDir(), "rows.jsonl"), rows)).tryOn(t, 2, "")
+	contains(t, fmt.Sprint(errs[0]), "rank 1: ", "ZeroDivisionError")
+	contains(t, fmt.Sprint(errs[1]), "ZeroDivisionError")
+	if _, err := os.Stat(s.path(t, runfolder.Checkpoint(1))); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestRanksResumeStoredRuns(t *testing.T) {
+	stored, err := filepath.Glob("testdata/runs/*")
+	must(t, err)
+	for _, dir := range stored {
+		dir, _ := filepath.Abs(dir)
+		t.Run(filepath.Base(dir), func(t *testing.T) {
+			s, weights := setup{"recipe.yaml", "trainer.total_training_steps=3"}, map[string]bool{}
+			for _, ranks := range []int{1, 3} {
+				work := t.TempDir()
+				must(t, os.CopyFS(work, os.DirFS(dir)))
+				t.Chdir(work)
+				contains(t, s.runOn(t, ranks), "resuming from")
+				weights[s.weights(t, 3)] = true
+			}
+			if len(weights) != 1 {
+				t.Error("the weights differ")
+			}
+		})
+	}
+}
+
+func TestALiveServerDoesNotGoWithTensorParallelism(t *testing.T) {
+	_, errs := tiny(t).with("trainer.serve_port=0", "A.rollout.tensor_model_parallel_size=2").tryOn(t, 2, "")
+	contains(t, fmt.Sprint(errs[0]), "trainer.serve_port does not work with")
+}
