@@ -9,12 +9,19 @@ type Batch struct {
 	SampleRequests []SampleRequest
 	Mirrors        []Mirror // by row
 	Backward       bool     // a backward pass follows
+
+	// Under linear attention.
+	Runs        []Run
+	StateCopies []PageCopy
 }
 
 // Reset empties the batch and keeps its memory.
 func (b *Batch) Reset() {
 	clear(b.SampleRequests)
-	*b = Batch{b.Rows[:0], b.Pages[:0], b.Copies[:0], b.SampleRequests[:0], b.Mirrors[:0], false}
+	*b = Batch{
+		Rows: b.Rows[:0], Pages: b.Pages[:0], Copies: b.Copies[:0], SampleRequests: b.SampleRequests[:0],
+		Mirrors: b.Mirrors[:0], Runs: b.Runs[:0], StateCopies: b.StateCopies[:0],
+	}
 }
 
 // A Row is one token to compute.
@@ -23,7 +30,7 @@ type Row struct {
 	Table           int32 // where its page table starts in Batch.Pages
 }
 
-// A PageCopy copies one page of every layer.
+// A PageCopy copies one page, or one state, of every layer.
 type PageCopy struct{ From, To int32 }
 
 // A Mirror is a further page in which a row stores its keys and values. It stands for

@@ -6,7 +6,7 @@
 // may record a step and replay it. One goroutine at a time uses a device.
 //
 // Every back end keeps one promise: a row's results depend on its token, its
-// position and the pages before it, and not on the other rows of the batch.
+// position and the pages or state before it, and not on the other rows of the batch.
 package device
 
 import (
@@ -23,26 +23,53 @@ const PageSize = 32
 // Handles to a device's memory, which lives until Close.
 type (
 	// A Buffer holds float32 activations. It has the rows that the last operation wrote.
-	// The results of a norm, of Attend and of SwiGLU are for matmuls alone, and may be kept as bf16.
+	// The results of AddNorm, Attend and GLU are for matmuls alone, and may be kept as bf16.
 	Buffer any
 	// A Vector holds a float32 weight of one dimension. Nil stands for none.
 	Vector any
 	// A Matrix holds a bf16 weight, [outputs][inputs], in the device's own layout.
 	Matrix any
-	// A Cache holds pages of bf16 keys and values, for every layer.
+	// A Cache holds pages of bf16 keys and values, and float32 recurrent states, for every layer that has them.
 	Cache any
 )
 
 // CacheShape describes attention. Query head h reads KV head h / (Heads / KVHeads).
 type CacheShape struct {
 	Layers, Heads, KVHeads, HeadDim int
+
+	Recurrent StateShape
+	States    int // that the cache holds beside its pages
 }
 
-// A Norm is an RMS norm.
-type Norm struct {
-	Weight  Vector
-	Epsilon float32
+// Attention is what may differ between the layers that share a cache.
+type Attention struct {
+	Scale  float32 // of the scores
+	Window int     // a query sees so many keys, up to its own; 0 for all
 }
+
+// FirstKey returns the first position that a query sees.
+func (a Attention) FirstKey(position int32) int32 {
+	if a.Window == 0 {
+		return 0
+	}
+	return max(0, position+1-int32(a.Window))
+}
+
+// A Norm is an RMS norm, which multiplies by Weight + Offset.
+type Norm struct {
+	Weight          Vector
+	Epsilon, Offset float32
+}
+
+// An Activation is what a gated linear unit applies to its gate.
+type Activation uint8
+
+// The activations.
+const (
+	SiLU Activation = iota
+	GELU            // in its tanh form
+	Sigmoid
+)
 
 // A Projection is x * Weight^T + Bias, with x rounded to bf16 and float32 sums.
 type Projection struct {
@@ -61,6 +88,9 @@ type Span struct {
 	To, From, Columns int
 	Scale             float32 // of the source
 	Add               bool    // to what the destination holds
+
+	// It is followed by so many more, each a step further on both sides.
+	Repeats, ToStep, FromStep int
 }
 
 // Sizes are the numbers of rows that suit a back end.
@@ -70,7 +100,9 @@ type Sizes struct {
 	MicroBatchRows int // past which a backward pass gains no speed; 0 for no limit
 	HeadRows       int // whose logits a backward pass holds at once
 
-	HeadAlign int  // a head of over 32 elements is padded to a multiple of this, or of 32 if it is 0
+	// A head of over 32 elements is padded to HeadAlign, to twice that, or to a multiple of four times that.
+	// If it is 0, a head is padded to a multiple of 32.
+	HeadAlign int
 	OwnMemory bool // it is not the host's
 }
 
@@ -79,6 +111,9 @@ func (s Sizes) HeadWidth(shape CacheShape) int {
 	align := 32
 	if shape.HeadDim > align {
 		align = max(align, s.HeadAlign)
+	}
+	if s.HeadAlign > 0 && shape.HeadDim > 2*s.HeadAlign {
+		align = 4 * s.HeadAlign
 	}
 	return (shape.HeadDim + align - 1) / align * align
 }
@@ -137,7 +172,7 @@ type Device interface {
 
 	// Load begins a step. The batch must not change until Wait returns.
 	Load(b *Batch)
-	// CopyPages makes the batch's copies, in order.
+	// CopyPages makes the batch's copies of pages and of states, in order.
 	CopyPages(c Cache)
 	// Embed writes each row's token's row of the table.
 	Embed(dst Buffer, table Matrix)
@@ -146,15 +181,18 @@ type Device interface {
 	// AddNorm writes residual + delta to sum, which may be residual, and its norm to dst.
 	// A nil delta is zero.
 	AddNorm(dst, sum, residual, delta Buffer, n Norm)
+	// HeadNorm norms each head of each row. A head is as wide as the weight, which may be the whole row.
+	HeadNorm(dst, src Buffer, n Norm)
 	Linear(dst, src Buffer, p Projection)
 	// RotateStore takes rows of queries, keys and values. It norms each query and key
-	// head (if the norms have weights), rotates them into dst, which may be qkv, pairing
-	// element i with i + HeadDim/2, and stores the keys and values at the rows' positions.
+	// head (if the norms have weights), rotates them into dst, which may be qkv, and stores the keys and values
+	// at the rows' positions. With r columns of angles, element i of a head pairs with i + r/2, and those
+	// from r on stay. Nil angles turn nothing.
 	RotateStore(dst, qkv, angles Buffer, queryNorm, keyNorm Norm, c Cache, layer int)
 	// Attend writes each row's causal attention over the cache, its own position included.
-	Attend(dst, qkv Buffer, c Cache, layer int)
-	// SwiGLU writes silu(gate) * up, from rows that hold gate and then up.
-	SwiGLU(dst, gateUp Buffer)
+	Attend(dst, qkv Buffer, c Cache, layer int, a Attention)
+	// GLU writes a(gate) * up, from rows that hold gate and then up.
+	GLU(dst, gateUp Buffer, a Activation)
 	// Splice writes a span of each row of src into dst, whose other columns stay. src may be kept as bf16.
 	Splice(dst, src Buffer, s Span)
 	// Gather writes the row of each of the batch's sample requests. It may leave out those that have SameRow.
@@ -164,6 +202,8 @@ type Device interface {
 	// Wait ends the step. It returns a result for each sample request, valid until the next Load.
 	Wait() ([]SampleResult, error)
 
+	Experts
+	Recurrence
 	Training
 
 	Close() error

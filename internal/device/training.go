@@ -83,12 +83,13 @@ type Training interface {
 	LinearBackward(x, d Buffer, p Projection)
 	// NormBackward adds to dSum the gradient of the sum that was normed. It overwrites d.
 	NormBackward(dSum, sum, d Buffer, n Norm)
-	SwiGLUBackward(gateUp, d Buffer)
+	HeadNormBackward(x, d Buffer, n Norm)
+	GLUBackward(gateUp, d Buffer, a Activation)
 	// KeepAttended keeps what Attend wrote until the next AttendBackward, which may then have less to compute.
 	KeepAttended(attended Buffer)
 	// AttendBackward needs a cache of one layer that holds only what the batch stored, in its
 	// first pages. The gradients of keys and values go to the rows that stored them.
-	AttendBackward(qkv, d Buffer, c Cache)
+	AttendBackward(qkv, d Buffer, c Cache, a Attention)
 	// RotateBackward replaces d, and leaves the input.
 	RotateBackward(d, qkv, angles Buffer, queryNorm, keyNorm Norm, shape CacheShape)
 	EmbedBackward(d Buffer, table Matrix)

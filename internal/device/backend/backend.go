@@ -103,8 +103,13 @@ func selfCheck(gpu *cuda.Device) error {
 		Heads: 2, KVHeads: 1, HeadDim: 16, HeadNorms: true, Hidden: 72, Inner: 40, Vocabulary: 60, Prompt: 33,
 		Branches: []int{2, 1},
 	}
+	widest := cuda.NarrowHeadDim
+	if !gpu.Conservative() {
+		widest, c.Window, c.Router = cuda.MaxHeadDim, 20, device.Router{Experts: 3, TopK: 2}
+		c.Recurrent = device.StateShape{KeyHeads: 1, ValueHeads: 1, KeyDim: 40, ValueDim: 8, Taps: 2}
+	}
 	err = conformance.Check(gpu, host, c)
-	for dim := 64; dim <= cuda.MaxHeadDim && err == nil; dim *= 2 { // each width has kernels of its own
+	for dim := 64; dim <= widest && err == nil; dim *= 2 { // each width has kernels of its own
 		c.HeadDim, c.Heads, c.Prompt, c.OnlyAttention = dim, 1, 5, true
 		err = conformance.Check(gpu, host, c)
 	}

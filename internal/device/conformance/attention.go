@@ -18,6 +18,7 @@ func (r *run) makeBatches() {
 		return int32(r.pages - 1)
 	}
 	extend := func(b *device.Batch, table []int32, from, to int) []int32 {
+		r.addRun(b, int32(from), int32(to))
 		for position := from; position < to; position++ {
 			if position%device.PageSize == 0 {
 				table = append(table, newPage())
@@ -57,12 +58,16 @@ func (r *run) makeBatches() {
 			r.tree.SampleRequests[n-1].Mask = []uint32{0x5555_55ff, 0xf555_5555}
 		}
 	}
+	if r.Recurrent.ValueHeads == 0 {
+		r.tree.Runs, r.next.Runs, r.next.StateCopies = nil, nil, nil
+	}
 	r.maxRows = max(len(r.tree.Rows), len(r.requests()))
 }
 
 // A layer is what attention needs beside its input.
 type layer struct {
 	shape       device.CacheShape
+	attention   device.Attention
 	cache       device.Cache
 	frequencies device.Vector
 	weights     []weight
@@ -71,27 +76,28 @@ type layer struct {
 
 func (r *run) newLayer(layers int) (l layer) {
 	l.shape = device.CacheShape{Layers: layers, Heads: r.Heads, KVHeads: r.KVHeads, HeadDim: r.HeadDim}
-	frequencies := make([]float32, r.HeadDim/2)
+	l.attention = device.Attention{Scale: float32(1 / math.Sqrt(float64(r.HeadDim))), Window: r.Window}
+	frequencies := make([]float32, (r.HeadDim-r.Unrotated)/2)
 	for i := range frequencies {
 		frequencies[i] = float32(math.Pow(1e4, -float64(i)/float64(len(frequencies))))
 	}
 	l.cache, l.frequencies = must(r.NewCache(l.shape, r.pages)), must(r.NewVector(frequencies))
 	for i := 0; r.HeadNorms && i < len(l.norms); i++ {
 		l.weights = append(l.weights, r.vector(r.HeadDim))
-		l.norms[i] = device.Norm{Weight: l.weights[i].handle, Epsilon: 0.01}
+		l.norms[i] = device.Norm{Weight: l.weights[i].handle, Epsilon: 0.01, Offset: r.NormOffset}
 	}
 	return l
 }
 
 func (r *run) attend(l layer, rows int) (qkv, rotated, angles, attended device.Buffer) {
 	width := (r.Heads + 2*r.KVHeads) * r.HeadDim
-	qkv, rotated, angles = r.buffer(rows, width), r.buffer(rows, width), r.buffer(rows, r.HeadDim)
+	qkv, rotated, angles = r.buffer(rows, width), r.buffer(rows, width), r.buffer(rows, r.HeadDim-r.Unrotated)
 	r.Angles(angles, l.frequencies, 0.9)
 	r.note("Angles", float/100, r.Read(angles)...)
 	r.RotateStore(rotated, qkv, angles, l.norms[0], l.norms[1], l.cache, l.shape.Layers-1)
 	r.note("RotateStore", float, r.Read(rotated)...)
 	attended = r.buffer(rows, r.Heads*r.HeadDim)
-	r.Attend(attended, rotated, l.cache, l.shape.Layers-1)
+	r.Attend(attended, rotated, l.cache, l.shape.Layers-1, l.attention)
 	r.note("Attend", mixed, r.Read(attended)...)
 	return qkv, rotated, angles, attended
 }
@@ -102,13 +108,13 @@ func (r *run) attention() {
 	sampled, training := r.Read(attended), *r.tree
 	training.Backward = true
 	r.Load(&training)
-	r.Attend(attended, rotated, l.cache, 0)
+	r.Attend(attended, rotated, l.cache, 0, l.attention)
 	for i, v := range r.Read(attended) {
 		sampled[i] -= v
 	}
 	r.note("Attend's difference before a backward pass", exact, sampled...)
 	r.KeepAttended(attended)
-	r.AttendBackward(rotated, r.buffer(rows, r.Heads*r.HeadDim), l.cache)
+	r.AttendBackward(rotated, r.buffer(rows, r.Heads*r.HeadDim), l.cache, l.attention)
 	r.note("AttendBackward", mixed, r.Read(rotated)...)
 	d := r.buffer(rows, (r.Heads+2*r.KVHeads)*r.HeadDim)
 	r.RotateBackward(d, qkv, angles, l.norms[0], l.norms[1], l.shape)

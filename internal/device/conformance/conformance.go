@@ -21,6 +21,12 @@ type Case struct {
 	Branches                  []int // the tokens of each that forks from the prompt
 	HeadNorms, Offload        bool
 	OnlyAttention             bool
+
+	Window     int
+	Unrotated  int // elements of a head
+	NormOffset float32
+	Router     device.Router     // unless it has no experts
+	Recurrent  device.StateShape // unless it has no heads
 }
 
 // How far a value may be from the reference's, as a share of that plus the root mean square of all.
@@ -102,7 +108,8 @@ func record(d device.Device, c Case) (results []result, err error) {
 	r := &run{Case: c, Device: d, random: rand.New(rand.NewPCG(c.Seed, 1))}
 	r.makeBatches()
 	checks := []func(){
-		r.attention, r.embedding, r.norm, r.linear, r.offloaded, r.swiGLU, r.splice, r.decoding, r.sampling, r.scoring,
+		r.attention, r.embedding, r.norm, r.linear, r.offloaded, r.glu, r.splice, r.decoding, r.sampling, r.scoring,
+		r.headNorm, r.experts, r.deltaRule,
 	}
 	if c.OnlyAttention {
 		checks = checks[:1]

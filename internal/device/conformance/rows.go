@@ -25,7 +25,7 @@ func (r *run) embedding() {
 
 func (r *run) norm() {
 	rows, w := len(r.tree.Rows), r.vector(r.Hidden)
-	n := device.Norm{Weight: w.handle, Epsilon: 0.01}
+	n := device.Norm{Weight: w.handle, Epsilon: 0.01, Offset: r.NormOffset}
 	normed := r.buffer(rows, r.Hidden)
 	sum := r.buffer(rows, r.Hidden)
 	residual := r.buffer(rows, r.Hidden)
@@ -42,19 +42,34 @@ func (r *run) norm() {
 	r.note("NormBackward's weight", float, r.slot(w, device.Gradient)...)
 }
 
-func (r *run) swiGLU() {
+func (r *run) headNorm() {
+	rows, w := len(r.tree.Rows), r.vector(r.Hidden)
+	n := device.Norm{Weight: w.handle, Epsilon: 0.01, Offset: r.NormOffset}
+	x, y := r.buffer(rows, 2*r.Hidden), r.buffer(rows, 2*r.Hidden)
+	r.HeadNorm(y, x, n)
+	r.note("HeadNorm", float, r.Read(y)...)
+	r.HeadNormBackward(x, r.buffer(rows, 2*r.Hidden), n)
+	r.note("HeadNormBackward", float, r.Read(x)...)
+	r.note("HeadNormBackward's weight", float, r.slot(w, device.Gradient)...)
+}
+
+func (r *run) glu() {
 	rows := len(r.tree.Rows)
 	gateUp, inner := r.buffer(rows, 2*r.Inner), r.buffer(rows, r.Inner)
-	r.SwiGLUBackward(gateUp, inner)
-	r.note("SwiGLUBackward", float, r.Read(gateUp)...)
-	r.SwiGLU(inner, gateUp)
-	r.note("SwiGLU", rounded, r.Read(inner)...)
+	for _, a := range []device.Activation{device.GELU, device.Sigmoid, device.SiLU} {
+		r.Write(gateUp, r.normal(rows*2*r.Inner, 1))
+		r.Write(inner, r.normal(rows*r.Inner, 1))
+		r.GLUBackward(gateUp, inner, a)
+		r.note("GLUBackward", float, r.Read(gateUp)...)
+		r.GLU(inner, gateUp, a)
+		r.note("GLU", rounded, r.Read(inner)...)
+	}
 
 	// A matmul takes that result as it is kept.
 	w, out := r.matrix(r.Hidden, r.Inner), r.buffer(rows, r.Hidden)
 	r.LinearBackward(inner, out, device.Projection{Weight: w.handle})
 	r.note("LinearBackward after SwiGLU", mixed, r.slot(w, device.Gradient)...)
-	r.SwiGLU(inner, gateUp)
+	r.GLU(inner, gateUp, device.SiLU)
 	r.Linear(out, inner, device.Projection{Weight: w.handle})
 	r.note("Linear after SwiGLU", mixed, r.Read(out)...)
 }
@@ -64,7 +79,9 @@ func (r *run) splice() {
 	wide, narrow := r.buffer(rows, 2*r.Inner), r.buffer(rows, r.Inner)
 	r.Splice(wide, narrow, device.Span{To: 3, From: 1, Columns: r.Inner - 2, Scale: 0.3, Add: true})
 	r.note("Splice", exact, r.Read(wide)...)
-	r.SwiGLU(narrow, wide)
+	r.Splice(wide, narrow, device.Span{To: 1, Columns: 5, Scale: 1, Repeats: 2, ToStep: 9, FromStep: 6})
+	r.note("Splice, repeated", exact, r.Read(wide)...)
+	r.GLU(narrow, wide, device.SiLU)
 	r.Splice(wide, narrow, device.Span{To: r.Inner + 1, From: 2, Columns: r.Inner - 2, Scale: 2})
 	r.note("Splice after SwiGLU", rounded, r.Read(wide)...)
 }

@@ -19,7 +19,7 @@ const (
 )
 
 // Attend implements [device.Device]. A task is one KV head for some adjacent rows.
-func (d *Device) Attend(dst, qkv device.Buffer, handle device.Cache, layer int) {
+func (d *Device) Attend(dst, qkv device.Buffer, handle device.Cache, layer int, a device.Attention) {
 	op, c, rows := &d.attention, handle.(*cache), len(d.batch.Rows)
 	op.kernels = d.kernels
 	op.batch = d.batch
@@ -27,7 +27,7 @@ func (d *Device) Attend(dst, qkv device.Buffer, handle device.Cache, layer int) 
 	op.qkv = qkv.(*buffer)
 	op.cache = c
 	op.layer = layer
-	op.group, op.scale = c.Heads/c.KVHeads, float32(1/math.Sqrt(float64(c.HeadDim)))
+	op.group, op.Attention = c.Heads/c.KVHeads, a
 	spans := ceil(2*d.Threads(), c.KVHeads)
 	op.span = max(1, min(taskQueries/op.group, ceil(rows, spans)))
 	op.spans = ceil(rows, op.span)
@@ -40,9 +40,9 @@ type attendOp struct {
 	dst, qkv *buffer
 	cache    *cache
 	layer    int
+	device.Attention
 
 	group       int // query heads for each KV head
-	scale       float32
 	span, spans int // rows in a task, and tasks for each KV head
 	scratch     []attendScratch
 }
@@ -80,7 +80,14 @@ func (op *attendOp) run(task, worker int) {
 		copy(s.padded, head(op.qkv, q))
 		s.queries.Pack(q, s.padded)
 	}
-	for part := 0; s.findRuns(part); part++ {
+	firstKey, lastKey := int32(math.MaxInt32), int32(0)
+	for _, row := range s.rows {
+		firstKey, lastKey = min(firstKey, op.FirstKey(row.Position)), max(lastKey, row.Position)
+	}
+	for part := int(firstKey / partKeys); part <= int(lastKey/partKeys); part++ {
+		if !s.findRuns(part) {
+			continue
+		}
 		s.score()
 		s.weigh(part)
 		s.mix()
@@ -114,9 +121,9 @@ func (s *attendScratch) start(op *attendOp, rows []device.Row, head int) {
 	}
 }
 
-// pageOf returns the page with this index in a row's table, or -1 past its position.
+// pageOf returns the page with this index in a row's table, or -1 if the row sees none of it.
 func (s *attendScratch) pageOf(row device.Row, index int) int32 {
-	if index*device.PageSize > int(row.Position) {
+	if index*device.PageSize > int(row.Position) || index < int(s.FirstKey(row.Position)/device.PageSize) {
 		return -1
 	}
 	return s.batch.Pages[int(row.Table)+index]
@@ -148,16 +155,22 @@ func (s *attendScratch) score() {
 	}
 }
 
+// visible returns the keys of a part that a row sees. It sees none unless from is below to.
+func (s *attendScratch) visible(row device.Row, part int) (from, to int) {
+	return max(0, int(s.FirstKey(row.Position))-part*partKeys), min(partKeys, int(row.Position)+1-part*partKeys)
+}
+
 // weigh turns scores into weights. For query q it leaves in gains[2q] and gains[2q+1]
 // how far the maxima of the earlier parts and of this one lie below the larger.
 func (s *attendScratch) weigh(part int) {
 	for r, row := range s.rows {
-		visible := min(partKeys, int(row.Position)+1-part*partKeys)
-		for q := r * s.group; visible > 0 && q < (r+1)*s.group; q++ {
-			scores := s.scores[q*partKeys:][:kernel.Pad(visible)]
-			fill(scores[visible:], minusInfinity())
+		from, to := s.visible(row, part)
+		for q := r * s.group; from < to && q < (r+1)*s.group; q++ {
+			scores := s.scores[q*partKeys:][:kernel.Pad(to)]
+			fill(scores[:from], minusInfinity())
+			fill(scores[to:], minusInfinity())
 			var top float32
-			top, s.partSum[q] = s.weights.Weigh(q, scores, s.scale)
+			top, s.partSum[q] = s.weights.Weigh(q, scores, s.Scale)
 			larger := max(top, s.top[q])
 			s.gains[2*q], s.gains[2*q+1], s.top[q] = s.top[q]-larger, top-larger, larger
 		}
@@ -166,6 +179,10 @@ func (s *attendScratch) weigh(part int) {
 
 func (s *attendScratch) mix() {
 	const panelSize = kernel.Block * device.PageSize
+	windowed := s.Window > 0 // then a query's first page may be in any slot
+	if windowed {
+		clear(s.partOut)
+	}
 	for _, r := range s.runs {
 		_, values := s.cache.head(r.page, s.layer, s.head)
 		ahead := values
@@ -175,16 +192,17 @@ func (s *attendScratch) mix() {
 		weights := s.weights.Blocks(r.slot, r.slot+1)
 		for column := 0; column < s.width; column += kernel.Block {
 			at := column * device.PageSize
-			out := kernel.Output{Data: s.partOut[column:], Stride: s.width, Add: r.slot > 0}
+			out := kernel.Output{Data: s.partOut[column:], Stride: s.width, Add: r.slot > 0 || windowed}
 			weights.Multiply(r.from, r.to, values[at:], out, ahead[at:][:panelSize])
 		}
 	}
 }
 
 func (s *attendScratch) fold(part int) {
-	s.kernels.ExpSum(s.gains, s.gains, 0, s.scale)
+	s.kernels.ExpSum(s.gains, s.gains, 0, s.Scale)
 	for r, row := range s.rows {
-		for q := r * s.group; int(row.Position) >= part*partKeys && q < (r+1)*s.group; q++ {
+		from, to := s.visible(row, part)
+		for q := r * s.group; from < to && q < (r+1)*s.group; q++ {
 			old, added := s.gains[2*q], s.gains[2*q+1]
 			s.sum[q] = float32(s.sum[q]*old) + float32(s.partSum[q]*added)
 			s.kernels.Blend(s.out[q*s.width:], s.partOut[q*s.width:][:s.width], old, added)

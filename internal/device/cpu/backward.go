@@ -13,6 +13,7 @@ type backScratch struct {
 	partials    []float32
 	picked      buffer // the rows that Score gathered
 	attention   attendBackward
+	delta       deltaBackward
 }
 
 // A workerScratch is one worker's.
@@ -20,6 +21,9 @@ type workerScratch struct {
 	row, strip []float32
 	terms      []kernel.Term
 	span       spanScratch
+	delta      deltaScratch
+
+	sums, right [kernel.Block]float32 // of a strip of a state
 }
 
 func (w *workerScratch) zeroTerms(n int) []kernel.Term {

@@ -1,8 +1,6 @@
 package cpu
 
 import (
-	"math"
-
 	"treepo/internal/device"
 	"treepo/internal/device/cpu/kernel"
 )
@@ -20,6 +18,7 @@ const (
 // it adds up what each span's P and dS mean for its values and keys.
 type attendBackward struct {
 	*Device
+	device.Attention
 	cache     *cache
 	qkv, dOut *buffer
 	group     int // query heads for each KV head
@@ -38,6 +37,7 @@ type attendBackward struct {
 type rowSpan struct {
 	first, rows int
 	pages       []int32 // that it reads
+	firstKey    int32   // of the first of those
 	terms       int     // its queries of one KV head, padded
 	// Where its scratch starts. Panels are [KV head][page][dS, P], operands [KV head][Q, dOut].
 	panels, operands int
@@ -52,9 +52,10 @@ type pageReader struct {
 func (d *Device) KeepAttended(device.Buffer) {}
 
 // AttendBackward implements [device.Training].
-func (d *Device) AttendBackward(qkv, dOut device.Buffer, handle device.Cache) {
+func (d *Device) AttendBackward(qkv, dOut device.Buffer, handle device.Cache, attention device.Attention) {
 	a, c := &d.back.attention, handle.(*cache)
 	a.Device, a.cache, a.qkv, a.dOut = d, c, qkv.(*buffer), dOut.(*buffer)
+	a.Attention = attention
 	a.group, a.width = c.Heads/c.KVHeads, kernel.Pad(c.HeadDim)
 	a.preparePages(a.cutSpans())
 	for spans := a.spans; len(spans) > 0; {
@@ -77,8 +78,9 @@ func (a *attendBackward) cutSpans() (pages int) {
 	for r, row := range rows {
 		if r == 0 || row.Table != rows[r-1].Table || row.Position%device.PageSize == 0 ||
 			(a.spans[len(a.spans)-1].rows+1)*a.group > spanQueries {
-			read := a.batch.Pages[row.Table:][:row.Position/device.PageSize+1]
-			a.spans = append(a.spans, rowSpan{first: r, pages: read})
+			skipped := a.FirstKey(row.Position) / device.PageSize
+			read := a.batch.Pages[row.Table:][skipped : row.Position/device.PageSize+1]
+			a.spans = append(a.spans, rowSpan{first: r, pages: read, firstKey: skipped * device.PageSize})
 			pages = max(pages, int(read[len(read)-1])+1)
 		}
 		s := &a.spans[len(a.spans)-1]
@@ -90,7 +92,7 @@ func (a *attendBackward) cutSpans() (pages int) {
 
 func (a *attendBackward) preparePages(pages int) {
 	size := pageSize(a.cache.CacheShape)
-	a.flipped = cache{a.cache.CacheShape, grown(a.flipped.data, pages*size), a.cache.half}
+	a.flipped = cache{CacheShape: a.cache.CacheShape, data: grown(a.flipped.data, pages*size), half: a.cache.half}
 	a.gradient = grown(a.gradient, pages*size)
 	for len(a.readers) < pages {
 		a.readers = append(a.readers, nil)
@@ -179,7 +181,9 @@ func (a *attendBackward) queriesBackward(w *workerScratch, s *rowSpan, head int)
 
 	left = k.Operand(t.words, n, keys)
 	for q := range n {
-		a.softmaxBackward(dS[q*stride:][:keys], p[q*stride:][:keys], int(a.batch.Rows[s.first+q/a.group].Position)+1)
+		position := a.batch.Rows[s.first+q/a.group].Position
+		from, to := a.FirstKey(position)-s.firstKey, position+1-s.firstKey
+		a.softmaxBackward(dS[q*stride:][:keys], p[q*stride:][:keys], from, to)
 		left.Pack(q, dS[q*stride:][:keys])
 	}
 	for side, x := range t.matmuls {
@@ -219,10 +223,13 @@ func (a *attendBackward) packHeads(w *workerScratch, s *rowSpan, head, side int,
 }
 
 // softmaxBackward turns a query's scores into weights, and the weights' gradient into the scores'.
-func (a *attendBackward) softmaxBackward(d, scores []float32, visible int) {
-	k, scale := a.kernels, float32(1/math.Sqrt(float64(a.cache.HeadDim)))
-	fill(scores[visible:], minusInfinity())
-	clear(d[visible:])
+// It sees the keys from..to.
+func (a *attendBackward) softmaxBackward(d, scores []float32, from, to int32) {
+	k, scale := a.kernels, a.Scale
+	fill(scores[:from], minusInfinity())
+	fill(scores[to:], minusInfinity())
+	clear(d[:from])
+	clear(d[to:])
 	sum, _ := k.ExpSum(scores, scores, k.Max(scores), scale)
 	k.Blend(scores, scores, 1/sum, 0)
 	k.Slope(d, scores, d, scale, -k.Dot(scores, d)*scale)

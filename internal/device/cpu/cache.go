@@ -17,6 +17,8 @@ type cache struct {
 	device.CacheShape
 	data []kernel.Term
 	half int // the size of one head's keys in a page, and of its values
+
+	states []float32 // [state][layer]
 }
 
 func halfSize(s device.CacheShape) int { return device.PageSize * Sizes().HeadWidth(s) }
@@ -33,10 +35,20 @@ func (c *cache) head(page int32, layer, head int) (keys, values []kernel.Term) {
 	return both[:c.half], both[c.half:]
 }
 
+// state returns a state from one of its layers on.
+func (c *cache) state(state int32, layer int) []float32 {
+	size := c.Recurrent.LayerFloats()
+	return c.states[int(state)*c.Recurrent.Layers*size:][layer*size : c.Recurrent.Layers*size]
+}
+
 // NewCache implements [device.Device].
 func (d *Device) NewCache(s device.CacheShape, pages int) (device.Cache, error) {
 	data, err := allocate[kernel.Term](&d.memory, pages*pageSize(s))
-	return &cache{s, data, halfSize(s)}, err
+	if err != nil {
+		return nil, err
+	}
+	states, err := allocate[float32](&d.memory, s.States*int(s.Recurrent.Bytes()/4))
+	return &cache{s, data, halfSize(s), states}, err
 }
 
 // CopyPages implements [device.Device].
@@ -45,15 +57,19 @@ func (d *Device) CopyPages(handle device.Cache) {
 	for _, p := range d.batch.Copies {
 		copy(c.page(p.To), c.page(p.From))
 	}
+	for _, p := range d.batch.StateCopies {
+		copy(c.state(p.To, 0), c.state(p.From, 0))
+	}
 }
 
 // RotateStore implements [device.Device].
 func (d *Device) RotateStore(
 	dst, qkv, angles device.Buffer, queryNorm, keyNorm device.Norm, c device.Cache, layer int,
 ) {
+	turns, _ := angles.(*buffer)
 	d.rotate = rotateOp{
-		d.kernels, d.batch, written(dst, len(d.batch.Rows)), qkv.(*buffer), angles.(*buffer), queryNorm, keyNorm,
-		c.(*cache), layer, d.workers,
+		d.kernels, d.batch, written(dst, len(d.batch.Rows)), qkv.(*buffer), turns,
+		d.normOf(queryNorm, 0), d.normOf(keyNorm, 1), c.(*cache), layer, d.workers,
 	}
 	d.eachRow(len(d.batch.Rows), cheapRows, &d.rotate)
 }
@@ -62,7 +78,7 @@ type rotateOp struct {
 	kernels            *kernel.Set
 	batch              *device.Batch
 	dst, qkv, angles   *buffer
-	queryNorm, keyNorm device.Norm
+	queryNorm, keyNorm norm
 	cache              *cache
 	layer              int
 	workers            []workerScratch
@@ -70,20 +86,23 @@ type rotateOp struct {
 
 func (op *rotateOp) row(r, worker int) {
 	c, row := op.cache, op.batch.Rows[r]
-	x, angles := op.dst.row(r), op.angles.row(r)
+	x := op.dst.row(r)
 	if op.dst != op.qkv {
 		copy(x, op.qkv.row(r))
 	}
 	head := func(h int) []float32 { return x[h*c.HeadDim:][:c.HeadDim] }
 	for h := range c.Heads + c.KVHeads {
-		norm, half := op.queryNorm, c.HeadDim/2
+		norm := op.queryNorm
 		if h >= c.Heads {
 			norm = op.keyNorm
 		}
-		if norm.Weight != nil {
-			normalize(op.kernels, head(h), head(h), norm)
+		if norm.factors != nil {
+			norm.apply(op.kernels, head(h), head(h))
 		}
-		op.kernels.Rotate(head(h)[:half], head(h)[half:], angles[:half], angles[half:])
+		if op.angles != nil {
+			angles, half := op.angles.row(r), op.angles.columns/2
+			op.kernels.Rotate(head(h)[:half], head(h)[half:], angles[:half], angles[half:])
+		}
 	}
 	slot, keysAndValues := int(row.Position%device.PageSize), x[c.Heads*c.HeadDim:]
 	terms := op.workers[worker].zeroTerms(kernel.Pad(c.HeadDim))

@@ -26,12 +26,19 @@ type Device struct {
 	embed     embedOp
 	angles    anglesOp
 	addNorm   addNormOp
-	swiGLU    swiGLUOp
+	headNorm  headNormOp
+	glu       gluOp
 	splice    spliceOp
 	rotate    rotateOp
 	matmul    matmulOp
 	attention attendOp
+	route     routeOp
+	dispatch  dispatchOp
+	grouped   groupedOp
+	combine   combineOp
+	delta     deltaOp
 	sample    sampleOp
+	factors   [2][]float32 // of norms
 
 	workers []workerScratch
 	back    backScratch

@@ -25,7 +25,7 @@ func (d *Device) project(dst, src *buffer, weight *matrix, bias []float32) {
 		if src.packedBy == 0 || src.packedBy != d.pool.jobs {
 			d.packRows(src, 0, src.stride)
 		}
-		d.multiply(panels{weight.data, weight.panels(), weight.panelSize()}, dst.output(false), bias)
+		d.multiply(weight.asPanels(), dst.output(false), bias)
 		dst.clearPadding()
 	}
 }
@@ -35,6 +35,8 @@ type panels struct {
 	data          []kernel.Term
 	count, stride int
 }
+
+func (m *matrix) asPanels() panels { return panels{m.data, m.panels(), m.panelSize()} }
 
 // An output is where a matmul goes: row r times panel p to data[r*rowStride+p*panelStride:].
 type output struct {
@@ -65,13 +67,18 @@ type matmulOp struct {
 // shapeMatmul makes room for a left side.
 func (d *Device) shapeMatmul(rows, terms int) *matmulOp {
 	op := &d.matmul
-	op.kernels, op.rows, op.terms = d.kernels, rows, terms
-	op.tileRows = ceil(rows, ceil(rows, d.kernels.TileRows()))
-	op.tiles = ceil(rows, op.tileRows)
-	op.tileWords = d.kernels.OperandWords(op.tileRows, terms)
-	op.bandTiles = ceil(op.tiles, ceil(op.tiles, max(minBandTiles, bandWords/op.tileWords)))
-	op.packed = grown(op.packed, op.tiles*op.tileWords)
+	op.packed = grown(op.packed, op.shape(d.kernels, rows, terms))
 	return op
+}
+
+// shape cuts a left side into tiles and bands, and returns the words that it takes.
+func (op *matmulOp) shape(k *kernel.Set, rows, terms int) int {
+	op.kernels, op.rows, op.terms = k, rows, terms
+	op.tileRows = ceil(rows, ceil(rows, k.TileRows()))
+	op.tiles = ceil(rows, op.tileRows)
+	op.tileWords = k.OperandWords(op.tileRows, terms)
+	op.bandTiles = ceil(op.tiles, ceil(op.tiles, max(minBandTiles, bandWords/op.tileWords)))
+	return op.tiles * op.tileWords
 }
 
 func (op *matmulOp) tile(t int) kernel.Operand {
@@ -94,8 +101,10 @@ func (op *matmulOp) row(r, _ int) { op.pack(r, op.src.padded(r)[op.firstTerm:][:
 func (d *Device) multiply(right panels, out output, bias []float32) {
 	op := &d.matmul
 	op.right, op.out, op.bias = right, out, bias
-	d.pool.do(ceil(op.tiles, op.bandTiles)*right.count, op)
+	d.pool.do(op.tasks(), op)
 }
+
+func (op *matmulOp) tasks() int { return ceil(op.tiles, op.bandTiles) * op.right.count }
 
 func (op *matmulOp) run(task, _ int) {
 	w, size := op.right, op.terms*kernel.Block

@@ -1,8 +1,6 @@
 package cpu
 
 import (
-	"math"
-
 	"treepo/internal/device"
 	"treepo/internal/device/cpu/kernel"
 	"treepo/internal/sys/exact"
@@ -85,56 +83,6 @@ func (op *anglesOp) row(r, _ int) {
 	}
 }
 
-// AddNorm implements [device.Device].
-func (d *Device) AddNorm(dst, sum, residual, delta device.Buffer, n device.Norm) {
-	src := residual.(*buffer)
-	added, _ := delta.(*buffer)
-	d.addNorm = addNormOp{d.kernels, written(dst, src.rows), written(sum, src.rows), src, added, n}
-	d.eachRowOfLeft(d.addNorm.dst, &d.addNorm)
-}
-
-type addNormOp struct {
-	kernels                   *kernel.Set
-	dst, sum, residual, delta *buffer
-	norm                      device.Norm
-}
-
-func (op *addNormOp) row(r, _ int) {
-	x := op.sum.row(r)
-	if op.sum != op.residual {
-		copy(x, op.residual.row(r))
-	}
-	if op.delta != nil {
-		op.kernels.Add(x, op.delta.row(r))
-	}
-	normalize(op.kernels, op.dst.row(r), x, op.norm)
-}
-
-func normalize(k *kernel.Set, dst, x []float32, n device.Norm) {
-	k.Scale(dst, x, served(n.Weight), inverseRMS(k, x, n.Epsilon))
-}
-
-func inverseRMS(k *kernel.Set, x []float32, epsilon float32) float32 {
-	return float32(1 / math.Sqrt(float64(float32(k.Dot(x, x)/float32(len(x)))+epsilon)))
-}
-
-// SwiGLU implements [device.Device].
-func (d *Device) SwiGLU(dst, gateUp device.Buffer) {
-	src := gateUp.(*buffer)
-	d.swiGLU = swiGLUOp{d.kernels, written(dst, src.rows), src}
-	d.eachRowOfLeft(d.swiGLU.dst, &d.swiGLU)
-}
-
-type swiGLUOp struct {
-	kernels  *kernel.Set
-	dst, src *buffer
-}
-
-func (op *swiGLUOp) row(r, _ int) {
-	x := op.src.row(r)
-	op.kernels.SwiGLU(op.dst.row(r), x[:len(x)/2], x[len(x)/2:])
-}
-
 // Gather implements [device.Device].
 func (d *Device) Gather(dst, src device.Buffer) {
 	gather(dst, src.(*buffer), d.batch.SampleRequests)
@@ -170,9 +118,11 @@ type spliceOp struct {
 }
 
 func (op *spliceOp) row(r, _ int) {
-	dst := op.dst.row(r)[op.To:][:op.Columns]
-	if !op.Add {
-		clear(dst)
+	for i := range 1 + op.Repeats {
+		dst := op.dst.row(r)[op.To+i*op.ToStep:][:op.Columns]
+		if !op.Add {
+			clear(dst)
+		}
+		op.kernels.Blend(dst, op.src.row(r)[op.From+i*op.FromStep:][:op.Columns], 1, op.Scale)
 	}
-	op.kernels.Blend(dst, op.src.row(r)[op.From:][:op.Columns], 1, op.Scale)
 }

@@ -2,7 +2,6 @@ package cuda
 
 import (
 	"iter"
-	"math"
 	"math/bits"
 	"slices"
 
@@ -15,7 +14,6 @@ const (
 	partKeys      = 8 * device.PageSize
 	taskQueries   = 64
 	attendThreads = 128
-	pageStages    = 4
 )
 
 // partialBytes bounds the results of parts that wait for their fold. A row for which
@@ -27,8 +25,19 @@ const shortRun = 17
 
 type task struct{ firstQuery, queries, table, firstKey, endKey, split int32 }
 
+// A planKey is what a step's tasks are for.
+type planKey struct {
+	shape device.CacheShape
+	device.Attention
+}
+
+type attendPlan struct {
+	planKey
+	tasks int
+}
+
 type attendScratch struct {
-	planned  device.CacheShape // what the step's tasks are for
+	plans    [2]attendPlan // without a window, and with one
 	tasks    []task
 	slots    int
 	partials block
@@ -37,37 +46,46 @@ type attendScratch struct {
 func sheetBytes(s device.CacheShape) int { return device.PageSize * (headWidth(s) + 8) * 2 }
 func slotBytes(s device.CacheShape) int  { return s.Heads * (headWidth(s) + 4) * 4 }
 
-func scoreScale(s device.CacheShape) float32 { return float32(1 / math.Sqrt(float64(s.HeadDim))) }
+// stagesBytes returns the shared memory of each_page.
+func stagesBytes(s device.CacheShape) int {
+	if s.HeadDim > NarrowHeadDim {
+		return 2 * 2 * sheetBytes(s)
+	}
+	return 2 * 4 * sheetBytes(s)
+}
 
 // Attend implements [device.Device].
-func (d *Device) Attend(dst, qkv device.Buffer, handle device.Cache, layer int) {
+func (d *Device) Attend(dst, qkv device.Buffer, handle device.Cache, layer int, attention device.Attention) {
 	a, c, x := &d.attention, handle.(*cache), d.readFloats(qkv)
 	logSums := d.step.batch.Backward && !d.conservative
-	if a.planned != c.CacheShape {
-		if a.planned != (device.CacheShape{}) {
+	key, plan := planKey{c.CacheShape, attention}, &a.plans[min(attention.Window, 1)]
+	if plan.planKey != key {
+		if plan.tasks > 0 {
 			d.submit(false) // its launches need the last plan
 		}
-		a.plan(&d.step, c.CacheShape, !logSums)
+		a.plan(&d.step, key, !logSums)
+		*plan = attendPlan{key, len(a.tasks)}
 	}
 	out, partials := writeTiles(dst, x.rows), d.grow(&a.partials, a.slots*slotBytes(c.CacheShape))
 	if out.columns != stride(out.columns) {
 		d.zero(out.address, out.bytes())
 	}
 	// Blocks to spare keep the launch the same while the sequences grow.
-	blocks := roundUp(len(a.tasks), 1<<max(0, bits.Len(uint(len(a.tasks)))-3))
+	blocks := roundUp(plan.tasks, 1<<max(0, bits.Len(uint(plan.tasks))-3))
 	shape := driver.Shape{
-		X: blocks, Y: c.KVHeads, Threads: attendThreads, SharedBytes: 2 * pageStages * sheetBytes(c.CacheShape),
+		X: blocks, Y: c.KVHeads, Threads: attendThreads, SharedBytes: stagesBytes(c.CacheShape),
 	}
 	kernel := c.attend
 	if logSums {
 		kernel, partials = c.attendLogSums, out.end()
 		dst.(*buffer).logSums = true
 	}
-	d.launch(kernel, shape, out, x, partials, c.layer(layer), scoreScale(c.CacheShape), d.inStep(0))
+	own := c.layer(layer, attention.Window)
+	d.launch(kernel, shape, out, x, partials, own, attention.Scale, d.inStep(0))
 	pairs := out.columns / 2
 	if a.slots > 0 {
 		shape = driver.Shape{X: x.rows, Y: ceil(pairs, 256), Threads: min(256, roundUp(pairs, 32))}
-		d.launch("attend_fold", shape, out, partials, c.layer(layer), d.inStep(0))
+		d.launch("attend_fold", shape, out, partials, own, d.inStep(0))
 	}
 }
 
@@ -85,22 +103,25 @@ func runs(rows []row) iter.Seq2[int, int] {
 	}
 }
 
-// appendWhole adds the tasks of a run over all its keys, the longest first.
-func appendWhole(tasks []task, rows []row, from, to, group int) []task {
+// appendWhole adds the tasks of a run over all the keys that it sees, the longest first.
+func appendWhole(tasks []task, rows []row, from, to, group int, a device.Attention) []task {
 	for end := to * group; end > from*group; end -= taskQueries {
 		first := max(from*group, end-taskQueries)
 		tasks = append(tasks, task{
 			firstQuery: int32(first), queries: int32(end - first), table: rows[from].table,
-			endKey: rows[(end-1)/group].position + 1,
+			firstKey: a.FirstKey(rows[first/group].position) / device.PageSize * device.PageSize,
+			endKey:   rows[(end-1)/group].position + 1,
 		})
 	}
 	return tasks
 }
 
-// plan makes the step's tasks. If asked to, it splits the keys of each short run.
-func (a *attendScratch) plan(s *step, shape device.CacheShape, split bool) {
+// plan makes the step's tasks. If asked to, it splits the keys of each short run. A row has a slot for
+// each part up to its own, whatever the window, so that the step's plans agree on the slots.
+func (a *attendScratch) plan(s *step, key planKey, split bool) {
+	shape := key.shape
 	rows, group, mostParts := s.rows(), shape.Heads/shape.KVHeads, 0
-	a.planned, a.tasks, a.slots = shape, a.tasks[:0], 0
+	a.tasks, a.slots = a.tasks[:0], 0
 	for from, to := range runs(rows) {
 		parts := int(rows[to-1].position)/partKeys + 1
 		whole := !split || to-from > shortRun || (a.slots+(to-from)*parts)*slotBytes(shape) > partialBytes
@@ -113,22 +134,22 @@ func (a *attendScratch) plan(s *step, shape device.CacheShape, split bool) {
 			}
 		}
 		if whole {
-			a.tasks = appendWhole(a.tasks, rows, from, to, group)
+			a.tasks = appendWhole(a.tasks, rows, from, to, group, key.Attention)
 		}
 	}
 	for part := range mostParts {
-		a.sharePart(s, int32(part*partKeys), group)
+		a.sharePart(s, int32(part*partKeys), group, key.Attention)
 	}
 	tasks := add(s, a.tasks)
-	s.words[0], s.words[1] = tasks.at, tasks.count
+	recast[list](s.words[:runsAt])[min(key.Window, 1)] = tasks
 }
 
 // sharePart adds the tasks of one part: one for each run of rows that have the same pages there.
-func (a *attendScratch) sharePart(s *step, firstKey int32, group int) {
+func (a *attendScratch) sharePart(s *step, firstKey int32, group int, attention device.Attention) {
 	rows := s.rows()
 	endKey := func(r row) int32 { return min(r.position+1, firstKey+partKeys) }
 	pages := func(r row) []int32 {
-		if r.partial < 0 || r.position < firstKey {
+		if r.partial < 0 || r.position < firstKey || attention.FirstKey(r.position) >= firstKey+partKeys {
 			return nil
 		}
 		return s.words[r.table+firstKey/device.PageSize : r.table+(endKey(r)-1)/device.PageSize+1]

@@ -17,7 +17,7 @@ type backScratch struct {
 	flippedOf           tiles // the weight that flipped holds, until that may have changed
 	terms, sums         [2]block
 	queries, dPages     block
-	plan                backPlan
+	plans               [2]backPlan // without a window, and with one
 }
 
 // sumRows adds all of src's rows to a vector's gradient, if it has one: in groups, and those likewise.
@@ -100,10 +100,19 @@ func (d *Device) NormBackward(dSum, sum, dOut device.Buffer, n device.Norm) {
 	d.sumRows(n.Weight, dy)
 }
 
-// SwiGLUBackward implements [device.Training].
-func (d *Device) SwiGLUBackward(gateUp, dOut device.Buffer) {
+// HeadNormBackward implements [device.Training].
+func (d *Device) HeadNormBackward(src, dOut device.Buffer, n device.Norm) {
+	x, norm, dim := d.readFloats(src), normOf(n), parameterOf(n.Weight).columns
+	terms := d.scratchFloats(&d.back.terms[0], x.rows*x.columns/dim, dim)
+	norm.terms = terms.address
+	d.launch("head_norm_back", eachHead(x.rows, x.columns/dim), x, d.readFloats(dOut), norm, dim)
+	d.sumRows(n.Weight, terms)
+}
+
+// GLUBackward implements [device.Training].
+func (d *Device) GLUBackward(gateUp, dOut device.Buffer, a device.Activation) {
 	dy := d.readFloats(dOut)
-	d.launch("swiglu_back", eachChunk(dy.rows, dy.columns), d.readFloats(gateUp), dy)
+	d.launch("glu_back", eachChunk(dy.rows, dy.columns), int(a), d.readFloats(gateUp), dy)
 }
 
 // RotateBackward implements [device.Training].
@@ -121,7 +130,7 @@ func (d *Device) RotateBackward(
 		}
 	}
 	d.launch("rotate_back", eachHead(dy.rows, shape.Heads+shape.KVHeads), dy, d.readFloats(qkv), d.readFloats(angles),
-		norms[0], norms[1], shape.Heads, shape.KVHeads)
+		norms[0], norms[1], shape.Heads, shape.KVHeads, shape.HeadDim)
 	d.sumRows(queryNorm.Weight, terms[0])
 	d.sumRows(keyNorm.Weight, terms[1])
 }

@@ -12,7 +12,7 @@ const noteBytes = 16
 
 // A backPlan is where the step has the tasks of attention's gradient, and each page's readers.
 type backPlan struct {
-	shape          device.CacheShape
+	planKey
 	tasks, readers list
 }
 
@@ -21,20 +21,25 @@ type readers struct {
 	runs     list
 }
 
-func planBackward(s *step, shape device.CacheShape) backPlan {
-	rows, group := s.rows(), shape.Heads/shape.KVHeads
+func planBackward(s *step, p planKey) backPlan {
+	rows, group := s.rows(), p.shape.Heads/p.shape.KVHeads
 	var tasks []task
 	var pages []readers
 	var queries [][]list // by page
 	for from, to := range runs(rows) {
-		tasks = appendWhole(tasks, rows, from, to, group)
-		for key := int32(0); key <= rows[to-1].position; key += device.PageSize {
+		tasks = appendWhole(tasks, rows, from, to, group, p.Attention)
+		firstKey := p.FirstKey(rows[from].position) / device.PageSize * device.PageSize
+		for key := firstKey; key <= rows[to-1].position; key += device.PageSize {
 			page := int(s.words[rows[from].table+key/device.PageSize])
 			for len(pages) <= page {
 				pages, queries = append(pages, readers{}), append(queries, nil)
 			}
 			first := from + int(max(0, key-rows[from].position))
-			run, before := list{int32(first * group), int32((to - first) * group)}, queries[page]
+			end := to
+			if p.Window > 0 {
+				end = min(to, from+int(key-rows[from].position)+device.PageSize-1+p.Window)
+			}
+			run, before := list{int32(first * group), int32((end - first) * group)}, queries[page]
 			if n := len(before) - 1; n >= 0 && before[n].at+before[n].count == run.at {
 				run, before = list{before[n].at, before[n].count + run.count}, before[:n]
 			}
@@ -44,7 +49,7 @@ func planBackward(s *step, shape device.CacheShape) backPlan {
 	for page := range pages {
 		pages[page].runs = add(s, queries[page])
 	}
-	return backPlan{shape, add(s, tasks), add(s, pages)}
+	return backPlan{p, add(s, tasks), add(s, pages)}
 }
 
 // KeepAttended implements [device.Training].
@@ -60,30 +65,35 @@ func (d *Device) KeepAttended(attended device.Buffer) {
 }
 
 // AttendBackward implements [device.Training].
-func (d *Device) AttendBackward(qkv, dOut device.Buffer, handle device.Cache) {
+func (d *Device) AttendBackward(qkv, dOut device.Buffer, handle device.Cache, attention device.Attention) {
 	b, c, x := &d.back, handle.(*cache), d.readFloats(qkv)
-	if b.plan.shape != c.CacheShape {
-		b.plan = planBackward(&d.step, c.CacheShape)
+	key, plan := planKey{c.CacheShape, attention}, &b.plans[min(attention.Window, 1)]
+	if plan.planKey != key {
+		*plan = planBackward(&d.step, key)
 	}
 	heads, sheet := x.rows*c.Heads, sheetBytes(c.CacheShape)
 	side := heads * headWidth(c.CacheShape) * 2
 	queries := d.grow(&b.queries, 2*side+heads*noteBytes)
-	dPages := d.grow(&b.dPages, 2*int(b.plan.readers.count)*pageBytes(c.CacheShape))
+	dPages := d.grow(&b.dPages, 2*int(plan.readers.count)*pageBytes(c.CacheShape))
 	const unused = 0
 	common := []any{
-		x, d.readFloats(dOut), c.layer(0), d.inStep(0), queries, queries + driver.Address(side),
-		queries + driver.Address(2*side), dPages, scoreScale(c.CacheShape), unused,
+		x, d.readFloats(dOut), c.layer(0, attention.Window), d.inStep(0), queries, queries + driver.Address(side),
+		queries + driver.Address(2*side), dPages, attention.Scale, unused,
 	}
 	each := func(kernel string, l list, sharedBytes int, more ...any) {
 		shape := driver.Shape{X: int(l.count), Y: c.KVHeads, Threads: attendThreads, SharedBytes: sharedBytes}
 		d.launch(kernel, shape, slices.Concat(common, []any{d.inStep(int(l.at))}, more)...)
 	}
 	if b.kept.address != 0 {
-		each(c.queriesBackwardKept, b.plan.tasks, 2*pageStages*sheet, b.kept, b.kept.end())
+		each(c.queriesBackwardKept, plan.tasks, stagesBytes(c.CacheShape), b.kept, b.kept.end())
 	} else {
-		each(c.queriesBackward, b.plan.tasks, 2*pageStages*sheet)
+		each(c.queriesBackward, plan.tasks, stagesBytes(c.CacheShape))
 	}
 	b.kept = tiles{}
-	each(c.pageBackward, b.plan.readers, 2*sheet+2*(4*sheet+taskQueries*noteBytes))
+	querySheets := 4 // in all stages
+	if c.HeadDim > NarrowHeadDim {
+		querySheets = 1
+	}
+	each(c.pageBackward, plan.readers, 2*sheet+querySheets*(2*sheet+device.PageSize*noteBytes))
 	d.launch("collect_back", eachRow(x.rows, 8*c.KVHeads*c.HeadDim, 256), common...)
 }

@@ -8,10 +8,15 @@ import (
 	"treepo/internal/device/cuda/driver"
 )
 
-// MaxHeadDim is the widest head that the kernels take.
-const MaxHeadDim = 128
+const (
+	// MaxHeadDim is the widest head that the kernels take.
+	MaxHeadDim = 256
+	// NarrowHeadDim is the widest that they take in one slice.
+	NarrowHeadDim = 128
+)
 
 // A cache starts out holding anything: attention reads no slot before it is stored.
+// Its states follow its pages.
 type cache struct {
 	device.CacheShape
 	address driver.Address
@@ -26,36 +31,60 @@ type cache struct {
 type cacheLayer struct {
 	device.CacheShape
 	address driver.Address
+	window  int
 }
 
 func headWidth(s device.CacheShape) int { return Sizes().HeadWidth(s) }
 func pageBytes(s device.CacheShape) int { return int(Sizes().PageBytes(s)) }
 
-func (c *cache) layer(layer int) cacheLayer {
-	return cacheLayer{c.CacheShape, c.address + driver.Address(layer*pageBytes(c.CacheShape)/c.Layers)}
+func (c *cache) bytes() int {
+	return c.pages*pageBytes(c.CacheShape) + c.States*int(c.Recurrent.Bytes())
+}
+
+func (c *cache) states() driver.Address {
+	return c.address + driver.Address(c.pages*pageBytes(c.CacheShape))
+}
+
+func (c *cache) layer(layer, window int) cacheLayer {
+	return cacheLayer{c.CacheShape, c.address + driver.Address(layer*pageBytes(c.CacheShape)/c.Layers), window}
 }
 
 // NewCache implements [device.Device].
 func (d *Device) NewCache(s device.CacheShape, pages int) (device.Cache, error) {
-	if s.HeadDim > MaxHeadDim {
+	switch stateDim := max(s.Recurrent.KeyDim, s.Recurrent.ValueDim); {
+	case s.HeadDim > MaxHeadDim:
 		return nil, fmt.Errorf("head_dim is %d, and the GPU's kernels take up to %d; run this model on the device cpu",
 			s.HeadDim, MaxHeadDim)
+	case stateDim > maxStateDim:
+		return nil, fmt.Errorf("linear_key_head_dim or linear_value_head_dim is %d, and the GPU's kernels take up to "+
+			"%d; run this model on the device cpu", stateDim, maxStateDim)
+	case d.conservative && s.HeadDim > NarrowHeadDim:
+		return nil, leftOut(fmt.Sprint("a head_dim of ", s.HeadDim))
+	case d.conservative && s.Recurrent.Layers > 0:
+		return nil, leftOut("linear attention")
 	}
-	address, err := d.memory.transient(pages * pageBytes(s))
 	width := strconv.Itoa(headWidth(s))
-	return &cache{
-		s, address, pages, "attend_" + width, "attend_logsums_" + width,
+	c := &cache{
+		s, 0, pages, "attend_" + width, "attend_logsums_" + width,
 		"queries_back_" + width, "queries_back_kept_" + width, "page_back_" + width,
-	}, err
+	}
+	var err error
+	c.address, err = d.memory.transient(c.bytes())
+	return c, err
 }
 
 // CopyPages implements [device.Device].
 func (d *Device) CopyPages(handle device.Cache) {
-	c, copies := handle.(*cache), add(&d.step, d.step.batch.Copies)
-	if copies.count > 0 {
-		chunks := pageBytes(c.CacheShape) / 16
-		d.launch("copy_pages", driver.Shape{X: ceil(chunks, 256), Y: 1, Threads: 256}, c.address, uint64(chunks),
-			d.inStep(int(copies.at)), int(copies.count))
+	c := handle.(*cache)
+	d.copyEach(c.address, pageBytes(c.CacheShape), d.step.batch.Copies)
+	d.copyEach(c.states(), int(c.Recurrent.Bytes()), d.step.batch.StateCopies)
+}
+
+func (d *Device) copyEach(first driver.Address, bytes int, copies []device.PageCopy) {
+	if len(copies) > 0 {
+		chunks, at := bytes/16, add(&d.step, copies).at
+		d.launch("copy_pages", driver.Shape{X: ceil(chunks, 256), Y: 1, Threads: 256}, first, uint64(chunks),
+			d.inStep(int(at)), len(copies))
 	}
 }
 
@@ -71,5 +100,5 @@ func (d *Device) RotateStore(
 	c, x := handle.(*cache), d.readFloats(qkv)
 	d.launch("rotate_store", eachHead(x.rows, c.Heads+2*c.KVHeads),
 		writeFloats(dst, x.rows), x, d.readFloats(angles), normOf(queryNorm), normOf(keyNorm),
-		c.layer(layer), d.inStep(0))
+		c.layer(layer, 0), d.inStep(0))
 }

@@ -48,6 +48,8 @@ type Device struct {
 	fetched   block // an offloaded matrix, for its matmul
 	fetchedOf tiles
 	attention attendScratch
+	delta     deltaScratch
+	tables    map[*parameter]driver.Address // of experts, by the first
 	sample    sampleScratch
 	back      backScratch
 }
@@ -68,7 +70,7 @@ func Open(ordinal int) (*Device, error) {
 	d := &Device{
 		gpu: gpu, ordinal: ordinal,
 		hopper: gpu.Major == 9 && kernels != "sm80", conservative: kernels == "conservative",
-		memory: arena{gpu: gpu, owned: map[driver.Address]block{}},
+		memory: arena{gpu: gpu, owned: map[driver.Address]block{}}, tables: map[*parameter]driver.Address{},
 	}
 	d.staging.pinned, d.results.pinned, d.step.staging.pinned = true, true, true
 	d.openQueue()
@@ -77,6 +79,15 @@ func Open(ordinal int) (*Device, error) {
 
 // BeConservative leaves out the kernels that no real GPU has yet been seen to run. It changes no log-prob.
 func (d *Device) BeConservative() { d.conservative = true }
+
+// Conservative reports whether those kernels are left out.
+func (d *Device) Conservative() bool { return d.conservative }
+
+// leftOut refuses what only those kernels can do.
+func leftOut(what string) error {
+	return fmt.Errorf("%s needs kernels that are left out, as they failed their check or %s is conservative; "+
+		"unset it, or run this model on the device cpu", what, KernelsVariable)
+}
 
 // ID implements [device.Device].
 func (d *Device) ID() device.ID {

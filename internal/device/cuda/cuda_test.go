@@ -57,7 +57,18 @@ func TestConformance(t *testing.T) {
 	cases := map[string]conformance.Case{
 		"odd": {
 			Heads: 3, KVHeads: 1, HeadDim: 6, Hidden: 37, Inner: 75, Vocabulary: 67, Prompt: 5,
-			Branches: []int{3, 1, 30}, HeadNorms: true, Offload: true,
+			Branches: []int{3, 1, 30}, HeadNorms: true, Offload: true, Window: 4, Unrotated: 2, NormOffset: 1,
+			Router:    device.Router{Experts: 37, TopK: 3},
+			Recurrent: device.StateShape{KeyHeads: 2, ValueHeads: 4, KeyDim: 6, ValueDim: 19, Taps: 4},
+		},
+		"widest": {
+			Heads: 2, KVHeads: 1, HeadDim: 256, Hidden: 136, Inner: 140, Vocabulary: 67, Prompt: 70,
+			Branches: []int{2, 9}, HeadNorms: true, Unrotated: 192, Router: device.Router{Experts: 3, TopK: 2, Normalize: true},
+			Recurrent: device.StateShape{KeyHeads: 1, ValueHeads: 1, KeyDim: 128, ValueDim: 128, Taps: 4},
+		},
+		"window": {
+			Heads: 1, KVHeads: 1, HeadDim: 16, Vocabulary: 67, Prompt: 270, Branches: []int{30, 1}, Window: 40,
+			OnlyAttention: true,
 		},
 		"long": {
 			Heads: 2, KVHeads: 2, HeadDim: 32, Hidden: 128, Inner: 64, Vocabulary: 5000, Prompt: 250,
@@ -81,6 +92,15 @@ func TestConformance(t *testing.T) {
 			Heads: 28, KVHeads: 4, HeadDim: 128, Hidden: 3584, Inner: 2368, Vocabulary: 152064, Prompt: 600,
 			Branches: []int{200, 1, 64}, Offload: true,
 		}
+		cases["gemma3"] = conformance.Case{
+			Heads: 8, KVHeads: 4, HeadDim: 256, Hidden: 2560, Inner: 1024, Vocabulary: 32000, Prompt: 1500,
+			Branches: []int{300, 1, 37}, HeadNorms: true, Window: 512, NormOffset: 1,
+		}
+		cases["experts and linear attention"] = conformance.Case{
+			Heads: 16, KVHeads: 4, HeadDim: 256, Hidden: 2048, Inner: 768, Vocabulary: 32000, Prompt: 200,
+			Branches: []int{64, 1, 37}, Unrotated: 192, Router: device.Router{Experts: 128, TopK: 8, Normalize: true},
+			Recurrent: device.StateShape{KeyHeads: 16, ValueHeads: 32, KeyDim: 128, ValueDim: 128, Taps: 4},
+		}
 		cases["qwen3"] = conformance.Case{
 			Heads: 16, KVHeads: 8, HeadDim: 128, Hidden: 9000, Inner: 200, Vocabulary: 32000, Prompt: 513,
 			Branches: slices.Repeat([]int{1, 3}, 30), HeadNorms: true,
@@ -90,7 +110,12 @@ func TestConformance(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			host := must(cpu.Open(0))(t)
 			defer host.Close()
-			must(0, conformance.Check(open(t), host, c))(t)
+			d := open(t)
+			if d.conservative {
+				c.HeadDim, c.Unrotated = min(c.HeadDim, NarrowHeadDim), min(c.Unrotated, 2)
+				c.Router, c.Recurrent = device.Router{}, device.StateShape{}
+			}
+			must(0, conformance.Check(d, host, c))(t)
 		})
 	}
 }
@@ -144,8 +169,8 @@ func TestAttentionGivesTheSameBitsInAnyBatch(t *testing.T) {
 		})
 		length = 9*partKeys + 41
 	}
-	for _, s := range shapes {
-		d := open(t)
+	for i, s := range slices.Concat(shapes, shapes) {
+		d, attention := open(t), device.Attention{Scale: 0.25, Window: i / len(shapes) * 45}
 		pages := ceil(length, device.PageSize)
 		width := (s.Heads + 2*s.KVHeads) * s.HeadDim
 		outWidth := s.Heads * s.HeadDim
@@ -169,7 +194,7 @@ func TestAttentionGivesTheSameBitsInAnyBatch(t *testing.T) {
 			d.Write(qkv, x)
 			d.Angles(angles, frequencies, 1)
 			d.RotateStore(qkv, qkv, angles, device.Norm{}, device.Norm{}, cache, 0)
-			d.Attend(out, qkv, cache, 0)
+			d.Attend(out, qkv, cache, 0, attention)
 			must(d.Wait())(t)
 			return d.Read(out)
 		}

@@ -121,7 +121,7 @@ func (d *Device) Offload(on bool) { d.offload = on }
 func (d *Device) AliasKV(c device.Cache) bool {
 	d.memory.aliased = block{}
 	if c, ok := c.(*cache); ok {
-		d.memory.aliased = block{address: c.address, bytes: c.pages * pageBytes(c.CacheShape)}
+		d.memory.aliased = block{address: c.address, bytes: c.bytes()}
 	}
 	return true
 }

@@ -133,11 +133,19 @@ func (r *recording) pack(argument any) {
 	case norm:
 		r.long(uint64(a.weight))
 		r.long(uint64(a.terms))
-		r.long(uint64(math.Float32bits(a.epsilon)))
+		r.word(math.Float32bits(a.epsilon))
+		r.word(math.Float32bits(a.offset))
 	case cacheLayer:
 		r.long(uint64(a.address))
 		r.long(uint64(pageBytes(a.CacheShape) / 2))
-		for _, n := range [...]int{a.Heads, a.KVHeads, a.HeadDim, headWidth(a.CacheShape)} {
+		for _, n := range [...]int{a.Heads, a.KVHeads, a.HeadDim, headWidth(a.CacheShape), a.window, 0} {
+			r.word(uint32(n))
+		}
+	case *routes:
+		for _, address := range [...]driver.Address{a.choices, a.starts, a.bands} {
+			r.long(uint64(address))
+		}
+		for _, n := range [...]int{a.rows, a.Experts, a.TopK, int(flag(a.Normalize))} {
 			r.word(uint32(n))
 		}
 	default:

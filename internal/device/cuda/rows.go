@@ -7,12 +7,12 @@ import (
 
 // A norm is the kernels' Norm.
 type norm struct {
-	weight, terms driver.Address
-	epsilon       float32
+	weight, terms   driver.Address
+	epsilon, offset float32
 }
 
 func normOf(n device.Norm) norm {
-	return norm{weight: parameterOf(n.Weight).slots[device.Served], epsilon: n.Epsilon}
+	return norm{weight: parameterOf(n.Weight).slots[device.Served], epsilon: n.Epsilon, offset: n.Offset}
 }
 
 // Embed implements [device.Device].
@@ -35,10 +35,16 @@ func (d *Device) AddNorm(dst, sum, residual, delta device.Buffer, n device.Norm)
 		writeFloats(sum, x.rows), x, added, normOf(n))
 }
 
-// SwiGLU implements [device.Device].
-func (d *Device) SwiGLU(dst, gateUp device.Buffer) {
+// HeadNorm implements [device.Device].
+func (d *Device) HeadNorm(dst, src device.Buffer, n device.Norm) {
+	x, dim := d.readFloats(src), parameterOf(n.Weight).columns
+	d.launch("head_norm", eachHead(x.rows, x.columns/dim), writeFloats(dst, x.rows), x, normOf(n), dim)
+}
+
+// GLU implements [device.Device].
+func (d *Device) GLU(dst, gateUp device.Buffer, a device.Activation) {
 	x := d.readFloats(gateUp)
-	d.launch("swiglu", eachChunk(x.rows, x.columns/2), writeTiles(dst, x.rows), x)
+	d.launch("glu", eachChunk(x.rows, x.columns/2), int(a), writeTiles(dst, x.rows), x)
 }
 
 // Splice implements [device.Device].
@@ -49,11 +55,12 @@ func (d *Device) Splice(dst, src device.Buffer, s device.Span) {
 	}
 	out := writeFloats(dst, x.rows)
 	shape := driver.Shape{X: x.rows, Y: ceil(s.Columns, 1024), Threads: min(256, roundUp(s.Columns, 32))}
-	if x.rounded {
-		d.launch("splice_tiles", shape, out, tiles(x.grid), s.To, s.From, s.Columns, s.Scale, s.Add)
-	} else {
-		d.launch("splice_floats", shape, out, floats(x.grid), s.To, s.From, s.Columns, s.Scale, s.Add)
+	kernel := "splice_floats"
+	if x.rounded { // both layouts are passed alike
+		kernel = "splice_tiles"
 	}
+	d.launch(kernel, shape, out, floats(x.grid), s.To, s.From, s.Columns, s.Scale, s.Add,
+		s.Repeats, s.ToStep, s.FromStep)
 }
 
 // Gather implements [device.Device].

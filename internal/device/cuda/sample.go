@@ -43,7 +43,7 @@ func (d *Device) Sample(hidden device.Buffer, head device.Matrix, v device.Vocab
 		d.draw(part, weight, v, first, first)
 	}
 	b := d.step.batch
-	d.submit(len(b.SampleRequests) >= len(b.Rows) && len(b.Copies) == 0)
+	d.submit(len(b.SampleRequests) >= len(b.Rows) && len(b.Copies)+len(b.StateCopies) == 0)
 }
 
 // draw makes the logits of some sample requests' rows, and their results.

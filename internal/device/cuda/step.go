@@ -7,8 +7,8 @@ import (
 	"treepo/internal/device/cuda/driver"
 )
 
-// A step is the loaded batch as the kernels read it: see kernels/step.cuh. It holds the list
-// of attention's tasks, the rows, the sample requests, and then whatever varies in length.
+// A step is the loaded batch as the kernels read it: see kernels/step.cuh. It holds the places of attention's tasks
+// and of the runs, the rows, the sample requests, and then whatever varies in length.
 type step struct {
 	batch          *device.Batch
 	words          []int32
@@ -17,6 +17,8 @@ type step struct {
 	stale          bool // the GPU lacks some of the words
 	staging, onGPU block
 	masks          map[*uint32]list // those among the words, by their first
+	trees          []int32
+	links          []device.Link
 }
 
 // These have the layout of the kernels' structs.
@@ -38,7 +40,7 @@ type (
 	}
 )
 
-const rowsAt = 2
+const runsAt, rowsAt = 4, 8
 
 func (s *step) rows() []row { return recast[row](s.words[rowsAt:s.requestsAt]) }
 
@@ -62,8 +64,8 @@ func (d *Device) Load(b *device.Batch) {
 	s.batch = b
 	s.stale = true
 	d.sampleCount = 0
-	d.attention.planned = device.CacheShape{}
-	d.back.plan = backPlan{}
+	d.attention.plans = [2]attendPlan{}
+	d.back.plans = [2]backPlan{}
 	s.requestsAt = rowsAt + len(b.Rows)*sizeOf[row]()/4
 	s.pagesAt = s.requestsAt + len(b.SampleRequests)*sizeOf[request]()/4
 	s.words = append(append(s.words[:0], make([]int32, s.pagesAt)...), b.Pages...)
@@ -77,6 +79,11 @@ func (d *Device) Load(b *device.Batch) {
 			mirrors.at = int32(len(s.words))
 		}
 		s.words = append(s.words, m.Page)
+	}
+	if len(b.Runs) > 0 {
+		s.trees, s.links = b.Trees(s.trees), b.Links(s.links)
+		places := []int32{add(s, b.Runs).at, add(s, s.trees).at, add(s, s.links).at}
+		copy(s.words[runsAt:], places)
 	}
 	clear(s.masks)
 	var last []int32

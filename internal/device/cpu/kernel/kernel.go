@@ -43,6 +43,10 @@ type Set struct {
 	expSum func(dst, x []float32, top, scale float32) (sum, moment float32)
 	narrow func(dst *Term, x []float32, finite bool)
 
+	sigmoid     func(dst, x []float32)
+	readStrip   func(out *[Block]float32, strip, probe []float32)
+	updateStrip func(out, right *[Block]float32, strip, left, probe []float32, decay float32)
+
 	slope          func(dst, p, x []float32, a, b float32)
 	swiGLUBackward func(gate, up, d []float32)
 	adamW          func(w, g, mean, variance []float32, constants *float32)
@@ -93,6 +97,9 @@ func (s *Set) Rotate(x, y, cos, sin []float32) {
 func (s *Set) SwiGLU(dst, gate, up []float32) {
 	pick(len(gate), s.swiGLU, swiGLU)(dst[:len(gate)], gate, up[:len(gate)])
 }
+
+// Sigmoid sets dst to 1 / (1 + exp(-x)).
+func (s *Set) Sigmoid(dst, x []float32) { pick(len(x), s.sigmoid, sigmoid)(dst[:len(x)], x) }
 
 // Max returns the largest of x, passing over NaNs.
 func (s *Set) Max(x []float32) float32 { return pick(len(x), s.max, largest)(x) }

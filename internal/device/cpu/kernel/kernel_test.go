@@ -81,6 +81,19 @@ func TestEverySetGivesThePortableBits(t *testing.T) {
 			s.SwiGLUBackward(a, b, c)
 			return nil
 		},
+		"Sigmoid": func(s *Set, _ *rand.Rand, a, b, _, _ []float32) any {
+			b[0], b[len(b)-1] = 200, -200
+			s.Sigmoid(a, b)
+			return nil
+		},
+		"ReadStrip and UpdateStrip": func(s *Set, r *rand.Rand, a, b, _, _ []float32) any {
+			strip, right := values(r, Block*len(a)), [Block]float32(values(r, Block))
+			strip[0], right[0] = 0x1p-90, 0
+			var before, after [Block]float32
+			s.ReadStrip(&before, strip, a)
+			s.UpdateStrip(&after, &right, strip, a, b, 0.9)
+			return bitsOf(strip, before[:], after[:])
+		},
 		"Slope": func(s *Set, _ *rand.Rand, a, b, c, d []float32) any { s.Slope(a, b, c, d[0], 0.3); return nil },
 		"ExpSum": func(s *Set, _ *rand.Rand, a, b, _, _ []float32) any {
 			sum, moment := s.ExpSum(a, b, s.Max(b), 1.3)

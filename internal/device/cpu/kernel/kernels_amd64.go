@@ -46,6 +46,12 @@ func interleaveAVX2(dst *uint16, dstStride uintptr, even *float32, odd *float32,
 
 func narrowAVX2(dst *uint16, x []float32, finite bool)
 
+func sigmoidAVX2(dst []float32, x []float32)
+
+func readStripAVX2(out *[32]float32, strip []float32, probe []float32)
+
+func updateStripAVX2(out *[32]float32, right *[32]float32, strip []float32, left []float32, probe []float32, decay float32)
+
 func transposeAVX2(dst *float32, dstStride uintptr, src *float32, srcStride uintptr, groups uintptr)
 
 func skimAVX2(x []float32)
@@ -107,6 +113,12 @@ func adamWAVX512(w []float32, g []float32, mean []float32, variance []float32, c
 func interleaveAVX512(dst *uint16, dstStride uintptr, even *float32, odd *float32, srcStride uintptr, blocks uintptr)
 
 func narrowAVX512(dst *uint16, x []float32, finite bool)
+
+func sigmoidAVX512(dst []float32, x []float32)
+
+func readStripAVX512(out *[32]float32, strip []float32, probe []float32)
+
+func updateStripAVX512(out *[32]float32, right *[32]float32, strip []float32, left []float32, probe []float32, decay float32)
 
 func tileBF16x1(a *uint32, b *uint16, c *float32, ahead uintptr, aheadStep uintptr, aStride uintptr, cStride uintptr, blocks uintptr, add bool)
 

@@ -2590,6 +2590,331 @@ GLOBL c7f7f0000<>(SB), RODATA|NOPTR, $4
 DATA c80000000<>+0(SB)/4, $0x80000000
 GLOBL c80000000<>(SB), RODATA|NOPTR, $4
 
+// func sigmoidAVX2(dst []float32, x []float32)
+// Requires: AVX, AVX2, FMA3
+TEXT ·sigmoidAVX2(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), CX
+	MOVQ x_base+24(FP), DX
+	MOVQ x_len+32(FP), BX
+	XORQ AX, AX
+
+by32:
+	LEAQ         32(AX), SI
+	CMPQ         SI, BX
+	JGT          past32
+	VMOVUPS      (DX)(AX*4), Y0
+	VMOVUPS      32(DX)(AX*4), Y1
+	VMOVUPS      64(DX)(AX*4), Y2
+	VMOVUPS      96(DX)(AX*4), Y3
+	VXORPS       Y4, Y4, Y4
+	VXORPS       Y5, Y5, Y5
+	VXORPS       Y6, Y6, Y6
+	VXORPS       Y7, Y7, Y7
+	VSUBPS       Y0, Y4, Y0
+	VSUBPS       Y1, Y5, Y1
+	VSUBPS       Y2, Y6, Y2
+	VSUBPS       Y3, Y7, Y3
+	VBROADCASTSS cc2b00000<>+0(SB), Y4
+	VMAXPS       Y0, Y4, Y0
+	VMAXPS       Y1, Y4, Y1
+	VMAXPS       Y2, Y4, Y2
+	VMAXPS       Y3, Y4, Y3
+	VBROADCASTSS c42b00000<>+0(SB), Y4
+	VMINPS       Y0, Y4, Y0
+	VMINPS       Y1, Y4, Y1
+	VMINPS       Y2, Y4, Y2
+	VMINPS       Y3, Y4, Y3
+	VBROADCASTSS c4b40007f<>+0(SB), Y4
+	VBROADCASTSS c3fb8aa3b<>+0(SB), Y5
+	VMULPS       Y5, Y0, Y6
+	VMULPS       Y5, Y1, Y7
+	VMULPS       Y5, Y2, Y8
+	VMULPS       Y5, Y3, Y5
+	VADDPS       Y4, Y6, Y6
+	VADDPS       Y4, Y7, Y7
+	VADDPS       Y4, Y8, Y8
+	VADDPS       Y4, Y5, Y5
+	VSUBPS       Y4, Y6, Y9
+	VSUBPS       Y4, Y7, Y10
+	VSUBPS       Y4, Y8, Y11
+	VSUBPS       Y4, Y5, Y4
+	VBROADCASTSS c3f318000<>+0(SB), Y12
+	VFNMADD231PS Y12, Y9, Y0
+	VFNMADD231PS Y12, Y10, Y1
+	VFNMADD231PS Y12, Y11, Y2
+	VFNMADD231PS Y12, Y4, Y3
+	VBROADCASTSS cb95e8083<>+0(SB), Y12
+	VMULPS       Y12, Y9, Y9
+	VMULPS       Y12, Y10, Y10
+	VMULPS       Y12, Y11, Y11
+	VMULPS       Y12, Y4, Y4
+	VSUBPS       Y9, Y0, Y0
+	VSUBPS       Y10, Y1, Y1
+	VSUBPS       Y11, Y2, Y2
+	VSUBPS       Y4, Y3, Y3
+	VBROADCASTSS c3c07d415<>+0(SB), Y4
+	VMULPS       Y0, Y4, Y9
+	VMULPS       Y1, Y4, Y10
+	VMULPS       Y2, Y4, Y11
+	VMULPS       Y3, Y4, Y4
+	VBROADCASTSS c3d2b9d2a<>+0(SB), Y12
+	VADDPS       Y12, Y9, Y9
+	VADDPS       Y12, Y10, Y10
+	VADDPS       Y12, Y11, Y11
+	VADDPS       Y12, Y4, Y4
+	VMULPS       Y0, Y9, Y9
+	VMULPS       Y1, Y10, Y10
+	VMULPS       Y2, Y11, Y11
+	VMULPS       Y3, Y4, Y4
+	VBROADCASTSS c3e2aad35<>+0(SB), Y12
+	VADDPS       Y12, Y9, Y9
+	VADDPS       Y12, Y10, Y10
+	VADDPS       Y12, Y11, Y11
+	VADDPS       Y12, Y4, Y4
+	VMULPS       Y0, Y9, Y9
+	VMULPS       Y1, Y10, Y10
+	VMULPS       Y2, Y11, Y11
+	VMULPS       Y3, Y4, Y4
+	VBROADCASTSS c3efffee3<>+0(SB), Y12
+	VADDPS       Y12, Y9, Y9
+	VADDPS       Y12, Y10, Y10
+	VADDPS       Y12, Y11, Y11
+	VADDPS       Y12, Y4, Y4
+	VMULPS       Y0, Y9, Y9
+	VMULPS       Y1, Y10, Y10
+	VMULPS       Y2, Y11, Y11
+	VMULPS       Y3, Y4, Y4
+	VBROADCASTSS c3f7ffffb<>+0(SB), Y12
+	VADDPS       Y12, Y9, Y9
+	VADDPS       Y12, Y10, Y10
+	VADDPS       Y12, Y11, Y11
+	VADDPS       Y12, Y4, Y4
+	VMULPS       Y0, Y9, Y0
+	VMULPS       Y1, Y10, Y1
+	VMULPS       Y2, Y11, Y2
+	VMULPS       Y3, Y4, Y3
+	VBROADCASTSS c3f800000<>+0(SB), Y4
+	VADDPS       Y4, Y0, Y0
+	VADDPS       Y4, Y1, Y1
+	VADDPS       Y4, Y2, Y2
+	VADDPS       Y4, Y3, Y3
+	VPSLLD       $0x17, Y6, Y4
+	VPSLLD       $0x17, Y7, Y6
+	VPSLLD       $0x17, Y8, Y7
+	VPSLLD       $0x17, Y5, Y5
+	VMULPS       Y4, Y0, Y0
+	VMULPS       Y6, Y1, Y1
+	VMULPS       Y7, Y2, Y2
+	VMULPS       Y5, Y3, Y3
+	VBROADCASTSS c3f800000<>+0(SB), Y4
+	VADDPS       Y4, Y0, Y0
+	VADDPS       Y4, Y1, Y1
+	VADDPS       Y4, Y2, Y2
+	VADDPS       Y4, Y3, Y3
+	VBROADCASTSS c3f800000<>+0(SB), Y4
+	VDIVPS       Y0, Y4, Y0
+	VDIVPS       Y1, Y4, Y1
+	VDIVPS       Y2, Y4, Y2
+	VDIVPS       Y3, Y4, Y3
+	VMOVUPS      Y0, (CX)(AX*4)
+	VMOVUPS      Y1, 32(CX)(AX*4)
+	VMOVUPS      Y2, 64(CX)(AX*4)
+	VMOVUPS      Y3, 96(CX)(AX*4)
+	MOVQ         SI, AX
+	JMP          by32
+
+past32:
+by16:
+	LEAQ         16(AX), SI
+	CMPQ         SI, BX
+	JGT          past16
+	VMOVUPS      (DX)(AX*4), Y0
+	VMOVUPS      32(DX)(AX*4), Y1
+	VXORPS       Y2, Y2, Y2
+	VXORPS       Y3, Y3, Y3
+	VSUBPS       Y0, Y2, Y0
+	VSUBPS       Y1, Y3, Y1
+	VBROADCASTSS cc2b00000<>+0(SB), Y2
+	VMAXPS       Y0, Y2, Y0
+	VMAXPS       Y1, Y2, Y1
+	VBROADCASTSS c42b00000<>+0(SB), Y2
+	VMINPS       Y0, Y2, Y0
+	VMINPS       Y1, Y2, Y1
+	VBROADCASTSS c4b40007f<>+0(SB), Y2
+	VBROADCASTSS c3fb8aa3b<>+0(SB), Y3
+	VMULPS       Y3, Y0, Y4
+	VMULPS       Y3, Y1, Y3
+	VADDPS       Y2, Y4, Y4
+	VADDPS       Y2, Y3, Y3
+	VSUBPS       Y2, Y4, Y5
+	VSUBPS       Y2, Y3, Y2
+	VBROADCASTSS c3f318000<>+0(SB), Y6
+	VFNMADD231PS Y6, Y5, Y0
+	VFNMADD231PS Y6, Y2, Y1
+	VBROADCASTSS cb95e8083<>+0(SB), Y6
+	VMULPS       Y6, Y5, Y5
+	VMULPS       Y6, Y2, Y2
+	VSUBPS       Y5, Y0, Y0
+	VSUBPS       Y2, Y1, Y1
+	VBROADCASTSS c3c07d415<>+0(SB), Y2
+	VMULPS       Y0, Y2, Y5
+	VMULPS       Y1, Y2, Y2
+	VBROADCASTSS c3d2b9d2a<>+0(SB), Y6
+	VADDPS       Y6, Y5, Y5
+	VADDPS       Y6, Y2, Y2
+	VMULPS       Y0, Y5, Y5
+	VMULPS       Y1, Y2, Y2
+	VBROADCASTSS c3e2aad35<>+0(SB), Y6
+	VADDPS       Y6, Y5, Y5
+	VADDPS       Y6, Y2, Y2
+	VMULPS       Y0, Y5, Y5
+	VMULPS       Y1, Y2, Y2
+	VBROADCASTSS c3efffee3<>+0(SB), Y6
+	VADDPS       Y6, Y5, Y5
+	VADDPS       Y6, Y2, Y2
+	VMULPS       Y0, Y5, Y5
+	VMULPS       Y1, Y2, Y2
+	VBROADCASTSS c3f7ffffb<>+0(SB), Y6
+	VADDPS       Y6, Y5, Y5
+	VADDPS       Y6, Y2, Y2
+	VMULPS       Y0, Y5, Y0
+	VMULPS       Y1, Y2, Y1
+	VBROADCASTSS c3f800000<>+0(SB), Y2
+	VADDPS       Y2, Y0, Y0
+	VADDPS       Y2, Y1, Y1
+	VPSLLD       $0x17, Y4, Y2
+	VPSLLD       $0x17, Y3, Y3
+	VMULPS       Y2, Y0, Y0
+	VMULPS       Y3, Y1, Y1
+	VBROADCASTSS c3f800000<>+0(SB), Y2
+	VADDPS       Y2, Y0, Y0
+	VADDPS       Y2, Y1, Y1
+	VBROADCASTSS c3f800000<>+0(SB), Y2
+	VDIVPS       Y0, Y2, Y0
+	VDIVPS       Y1, Y2, Y1
+	VMOVUPS      Y0, (CX)(AX*4)
+	VMOVUPS      Y1, 32(CX)(AX*4)
+	MOVQ         SI, AX
+	JMP          by16
+
+past16:
+	VZEROUPPER
+	RET
+
+// func readStripAVX2(out *[32]float32, strip []float32, probe []float32)
+// Requires: AVX, MMX+
+TEXT ·readStripAVX2(SB), NOSPLIT, $0-56
+	MOVQ   strip_base+8(FP), CX
+	MOVQ   probe_base+32(FP), DX
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	XORQ   AX, AX
+	MOVQ   probe_len+40(FP), BX
+
+row:
+	VBROADCASTSS (DX)(AX*4), Y4
+	PREFETCHT0   2048(CX)
+	VMOVUPS      (CX), Y5
+	VMOVUPS      32(CX), Y6
+	VMULPS       Y4, Y5, Y5
+	VMULPS       Y4, Y6, Y6
+	VADDPS       Y5, Y0, Y0
+	VADDPS       Y6, Y1, Y1
+	PREFETCHT0   2112(CX)
+	VMOVUPS      64(CX), Y5
+	VMOVUPS      96(CX), Y6
+	VMULPS       Y4, Y5, Y5
+	VMULPS       Y4, Y6, Y6
+	VADDPS       Y5, Y2, Y2
+	VADDPS       Y6, Y3, Y3
+	ADDQ         $0x00000080, CX
+	INCQ         AX
+	DECQ         BX
+	JNZ          row
+	MOVQ         out+0(FP), AX
+	VMOVUPS      Y0, (AX)
+	VMOVUPS      Y1, 32(AX)
+	VMOVUPS      Y2, 64(AX)
+	VMOVUPS      Y3, 96(AX)
+	VZEROUPPER
+	RET
+
+// func updateStripAVX2(out *[32]float32, right *[32]float32, strip []float32, left []float32, probe []float32, decay float32)
+// Requires: AVX
+TEXT ·updateStripAVX2(SB), NOSPLIT, $0-92
+	MOVQ         left_base+40(FP), AX
+	MOVQ         right+8(FP), CX
+	VBROADCASTSS decay+88(FP), Y0
+	VBROADCASTSS c21800000<>+0(SB), Y1
+	MOVQ         strip_base+16(FP), BX
+	MOVQ         probe_base+64(FP), SI
+	VXORPS       Y2, Y2, Y2
+	VXORPS       Y3, Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	VXORPS       Y5, Y5, Y5
+	XORQ         DX, DX
+	MOVQ         probe_len+72(FP), DI
+
+row:
+	VBROADCASTSS (AX)(DX*4), Y6
+	VBROADCASTSS (SI)(DX*4), Y7
+	VMOVUPS      (BX), Y8
+	VMOVUPS      32(BX), Y9
+	VMOVUPS      (CX), Y10
+	VMOVUPS      32(CX), Y11
+	VMULPS       Y0, Y8, Y8
+	VMULPS       Y0, Y9, Y9
+	VMULPS       Y6, Y10, Y10
+	VMULPS       Y6, Y11, Y11
+	VADDPS       Y10, Y8, Y8
+	VADDPS       Y11, Y9, Y9
+	VADDPS       Y1, Y8, Y8
+	VADDPS       Y1, Y9, Y9
+	VSUBPS       Y1, Y8, Y8
+	VSUBPS       Y1, Y9, Y9
+	VMOVUPS      Y8, (BX)
+	VMOVUPS      Y9, 32(BX)
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y7, Y9, Y9
+	VADDPS       Y8, Y2, Y2
+	VADDPS       Y9, Y3, Y3
+	VMOVUPS      64(BX), Y8
+	VMOVUPS      96(BX), Y9
+	VMOVUPS      64(CX), Y10
+	VMOVUPS      96(CX), Y11
+	VMULPS       Y0, Y8, Y8
+	VMULPS       Y0, Y9, Y9
+	VMULPS       Y6, Y10, Y10
+	VMULPS       Y6, Y11, Y11
+	VADDPS       Y10, Y8, Y8
+	VADDPS       Y11, Y9, Y9
+	VADDPS       Y1, Y8, Y8
+	VADDPS       Y1, Y9, Y9
+	VSUBPS       Y1, Y8, Y8
+	VSUBPS       Y1, Y9, Y9
+	VMOVUPS      Y8, 64(BX)
+	VMOVUPS      Y9, 96(BX)
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y7, Y9, Y9
+	VADDPS       Y8, Y4, Y4
+	VADDPS       Y9, Y5, Y5
+	ADDQ         $0x00000080, BX
+	INCQ         DX
+	DECQ         DI
+	JNZ          row
+	MOVQ         out+0(FP), AX
+	VMOVUPS      Y2, (AX)
+	VMOVUPS      Y3, 32(AX)
+	VMOVUPS      Y4, 64(AX)
+	VMOVUPS      Y5, 96(AX)
+	VZEROUPPER
+	RET
+
+DATA c21800000<>+0(SB)/4, $0x21800000
+GLOBL c21800000<>(SB), RODATA|NOPTR, $4
+
 // func transposeAVX2(dst *float32, dstStride uintptr, src *float32, srcStride uintptr, groups uintptr)
 // Requires: AVX
 TEXT ·transposeAVX2(SB), NOSPLIT, $0-40
@@ -6703,6 +7028,268 @@ loop:
 	ADDQ         $0x10, AX
 	CMPQ         AX, BX
 	JLT          loop
+	VZEROUPPER
+	RET
+
+// func sigmoidAVX512(dst []float32, x []float32)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·sigmoidAVX512(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), CX
+	MOVQ x_base+24(FP), DX
+	MOVQ x_len+32(FP), BX
+	XORQ AX, AX
+
+by64:
+	LEAQ         64(AX), SI
+	CMPQ         SI, BX
+	JGT          past64
+	VMOVUPS      (DX)(AX*4), Z0
+	VMOVUPS      64(DX)(AX*4), Z1
+	VMOVUPS      128(DX)(AX*4), Z2
+	VMOVUPS      192(DX)(AX*4), Z3
+	VXORPS       Z4, Z4, Z4
+	VXORPS       Z5, Z5, Z5
+	VXORPS       Z6, Z6, Z6
+	VXORPS       Z7, Z7, Z7
+	VSUBPS       Z0, Z4, Z0
+	VSUBPS       Z1, Z5, Z1
+	VSUBPS       Z2, Z6, Z2
+	VSUBPS       Z3, Z7, Z3
+	VBROADCASTSS cc2b00000<>+0(SB), Z4
+	VMAXPS       Z0, Z4, Z0
+	VMAXPS       Z1, Z4, Z1
+	VMAXPS       Z2, Z4, Z2
+	VMAXPS       Z3, Z4, Z3
+	VBROADCASTSS c42b00000<>+0(SB), Z4
+	VMINPS       Z0, Z4, Z0
+	VMINPS       Z1, Z4, Z1
+	VMINPS       Z2, Z4, Z2
+	VMINPS       Z3, Z4, Z3
+	VBROADCASTSS c4b40007f<>+0(SB), Z4
+	VBROADCASTSS c3fb8aa3b<>+0(SB), Z5
+	VMULPS       Z5, Z0, Z6
+	VMULPS       Z5, Z1, Z7
+	VMULPS       Z5, Z2, Z8
+	VMULPS       Z5, Z3, Z5
+	VADDPS       Z4, Z6, Z6
+	VADDPS       Z4, Z7, Z7
+	VADDPS       Z4, Z8, Z8
+	VADDPS       Z4, Z5, Z5
+	VSUBPS       Z4, Z6, Z9
+	VSUBPS       Z4, Z7, Z10
+	VSUBPS       Z4, Z8, Z11
+	VSUBPS       Z4, Z5, Z4
+	VBROADCASTSS c3f318000<>+0(SB), Z12
+	VFNMADD231PS Z12, Z9, Z0
+	VFNMADD231PS Z12, Z10, Z1
+	VFNMADD231PS Z12, Z11, Z2
+	VFNMADD231PS Z12, Z4, Z3
+	VBROADCASTSS cb95e8083<>+0(SB), Z12
+	VMULPS       Z12, Z9, Z9
+	VMULPS       Z12, Z10, Z10
+	VMULPS       Z12, Z11, Z11
+	VMULPS       Z12, Z4, Z4
+	VSUBPS       Z9, Z0, Z0
+	VSUBPS       Z10, Z1, Z1
+	VSUBPS       Z11, Z2, Z2
+	VSUBPS       Z4, Z3, Z3
+	VBROADCASTSS c3c07d415<>+0(SB), Z4
+	VMULPS       Z0, Z4, Z9
+	VMULPS       Z1, Z4, Z10
+	VMULPS       Z2, Z4, Z11
+	VMULPS       Z3, Z4, Z4
+	VBROADCASTSS c3d2b9d2a<>+0(SB), Z12
+	VADDPS       Z12, Z9, Z9
+	VADDPS       Z12, Z10, Z10
+	VADDPS       Z12, Z11, Z11
+	VADDPS       Z12, Z4, Z4
+	VMULPS       Z0, Z9, Z9
+	VMULPS       Z1, Z10, Z10
+	VMULPS       Z2, Z11, Z11
+	VMULPS       Z3, Z4, Z4
+	VBROADCASTSS c3e2aad35<>+0(SB), Z12
+	VADDPS       Z12, Z9, Z9
+	VADDPS       Z12, Z10, Z10
+	VADDPS       Z12, Z11, Z11
+	VADDPS       Z12, Z4, Z4
+	VMULPS       Z0, Z9, Z9
+	VMULPS       Z1, Z10, Z10
+	VMULPS       Z2, Z11, Z11
+	VMULPS       Z3, Z4, Z4
+	VBROADCASTSS c3efffee3<>+0(SB), Z12
+	VADDPS       Z12, Z9, Z9
+	VADDPS       Z12, Z10, Z10
+	VADDPS       Z12, Z11, Z11
+	VADDPS       Z12, Z4, Z4
+	VMULPS       Z0, Z9, Z9
+	VMULPS       Z1, Z10, Z10
+	VMULPS       Z2, Z11, Z11
+	VMULPS       Z3, Z4, Z4
+	VBROADCASTSS c3f7ffffb<>+0(SB), Z12
+	VADDPS       Z12, Z9, Z9
+	VADDPS       Z12, Z10, Z10
+	VADDPS       Z12, Z11, Z11
+	VADDPS       Z12, Z4, Z4
+	VMULPS       Z0, Z9, Z0
+	VMULPS       Z1, Z10, Z1
+	VMULPS       Z2, Z11, Z2
+	VMULPS       Z3, Z4, Z3
+	VBROADCASTSS c3f800000<>+0(SB), Z4
+	VADDPS       Z4, Z0, Z0
+	VADDPS       Z4, Z1, Z1
+	VADDPS       Z4, Z2, Z2
+	VADDPS       Z4, Z3, Z3
+	VPSLLD       $0x17, Z6, Z4
+	VPSLLD       $0x17, Z7, Z6
+	VPSLLD       $0x17, Z8, Z7
+	VPSLLD       $0x17, Z5, Z5
+	VMULPS       Z4, Z0, Z0
+	VMULPS       Z6, Z1, Z1
+	VMULPS       Z7, Z2, Z2
+	VMULPS       Z5, Z3, Z3
+	VBROADCASTSS c3f800000<>+0(SB), Z4
+	VADDPS       Z4, Z0, Z0
+	VADDPS       Z4, Z1, Z1
+	VADDPS       Z4, Z2, Z2
+	VADDPS       Z4, Z3, Z3
+	VBROADCASTSS c3f800000<>+0(SB), Z4
+	VDIVPS       Z0, Z4, Z0
+	VDIVPS       Z1, Z4, Z1
+	VDIVPS       Z2, Z4, Z2
+	VDIVPS       Z3, Z4, Z3
+	VMOVUPS      Z0, (CX)(AX*4)
+	VMOVUPS      Z1, 64(CX)(AX*4)
+	VMOVUPS      Z2, 128(CX)(AX*4)
+	VMOVUPS      Z3, 192(CX)(AX*4)
+	MOVQ         SI, AX
+	JMP          by64
+
+past64:
+by16:
+	LEAQ         16(AX), SI
+	CMPQ         SI, BX
+	JGT          past16
+	VMOVUPS      (DX)(AX*4), Z0
+	VXORPS       Z1, Z1, Z1
+	VSUBPS       Z0, Z1, Z0
+	VBROADCASTSS cc2b00000<>+0(SB), Z1
+	VMAXPS       Z0, Z1, Z0
+	VBROADCASTSS c42b00000<>+0(SB), Z1
+	VMINPS       Z0, Z1, Z0
+	VBROADCASTSS c4b40007f<>+0(SB), Z1
+	VBROADCASTSS c3fb8aa3b<>+0(SB), Z2
+	VMULPS       Z2, Z0, Z2
+	VADDPS       Z1, Z2, Z2
+	VSUBPS       Z1, Z2, Z1
+	VBROADCASTSS c3f318000<>+0(SB), Z3
+	VFNMADD231PS Z3, Z1, Z0
+	VBROADCASTSS cb95e8083<>+0(SB), Z3
+	VMULPS       Z3, Z1, Z1
+	VSUBPS       Z1, Z0, Z0
+	VBROADCASTSS c3c07d415<>+0(SB), Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS c3d2b9d2a<>+0(SB), Z3
+	VADDPS       Z3, Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS c3e2aad35<>+0(SB), Z3
+	VADDPS       Z3, Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS c3efffee3<>+0(SB), Z3
+	VADDPS       Z3, Z1, Z1
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS c3f7ffffb<>+0(SB), Z3
+	VADDPS       Z3, Z1, Z1
+	VMULPS       Z0, Z1, Z0
+	VBROADCASTSS c3f800000<>+0(SB), Z1
+	VADDPS       Z1, Z0, Z0
+	VPSLLD       $0x17, Z2, Z1
+	VMULPS       Z1, Z0, Z0
+	VBROADCASTSS c3f800000<>+0(SB), Z1
+	VADDPS       Z1, Z0, Z0
+	VBROADCASTSS c3f800000<>+0(SB), Z1
+	VDIVPS       Z0, Z1, Z0
+	VMOVUPS      Z0, (CX)(AX*4)
+	MOVQ         SI, AX
+	JMP          by16
+
+past16:
+	VZEROUPPER
+	RET
+
+// func readStripAVX512(out *[32]float32, strip []float32, probe []float32)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·readStripAVX512(SB), NOSPLIT, $0-56
+	MOVQ   strip_base+8(FP), CX
+	MOVQ   probe_base+32(FP), DX
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	XORQ   AX, AX
+	MOVQ   probe_len+40(FP), BX
+
+row:
+	VBROADCASTSS (DX)(AX*4), Z2
+	PREFETCHT0   2048(CX)
+	VMOVUPS      (CX), Z3
+	VMULPS       Z2, Z3, Z3
+	VADDPS       Z3, Z0, Z0
+	PREFETCHT0   2112(CX)
+	VMOVUPS      64(CX), Z3
+	VMULPS       Z2, Z3, Z3
+	VADDPS       Z3, Z1, Z1
+	ADDQ         $0x00000080, CX
+	INCQ         AX
+	DECQ         BX
+	JNZ          row
+	MOVQ         out+0(FP), AX
+	VMOVUPS      Z0, (AX)
+	VMOVUPS      Z1, 64(AX)
+	VZEROUPPER
+	RET
+
+// func updateStripAVX512(out *[32]float32, right *[32]float32, strip []float32, left []float32, probe []float32, decay float32)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·updateStripAVX512(SB), NOSPLIT, $0-92
+	MOVQ         left_base+40(FP), AX
+	MOVQ         right+8(FP), CX
+	VBROADCASTSS decay+88(FP), Z0
+	VBROADCASTSS c21800000<>+0(SB), Z1
+	MOVQ         strip_base+16(FP), BX
+	MOVQ         probe_base+64(FP), SI
+	VXORPS       Z2, Z2, Z2
+	VXORPS       Z3, Z3, Z3
+	XORQ         DX, DX
+	MOVQ         probe_len+72(FP), DI
+
+row:
+	VBROADCASTSS (AX)(DX*4), Z4
+	VBROADCASTSS (SI)(DX*4), Z5
+	VMOVUPS      (BX), Z6
+	VMOVUPS      (CX), Z7
+	VMULPS       Z0, Z6, Z6
+	VMULPS       Z4, Z7, Z7
+	VADDPS       Z7, Z6, Z6
+	VADDPS       Z1, Z6, Z6
+	VSUBPS       Z1, Z6, Z6
+	VMOVUPS      Z6, (BX)
+	VMULPS       Z5, Z6, Z6
+	VADDPS       Z6, Z2, Z2
+	VMOVUPS      64(BX), Z6
+	VMOVUPS      64(CX), Z7
+	VMULPS       Z0, Z6, Z6
+	VMULPS       Z4, Z7, Z7
+	VADDPS       Z7, Z6, Z6
+	VADDPS       Z1, Z6, Z6
+	VSUBPS       Z1, Z6, Z6
+	VMOVUPS      Z6, 64(BX)
+	VMULPS       Z5, Z6, Z6
+	VADDPS       Z6, Z3, Z3
+	ADDQ         $0x00000080, BX
+	INCQ         DX
+	DECQ         DI
+	JNZ          row
+	MOVQ         out+0(FP), AX
+	VMOVUPS      Z2, (AX)
+	VMOVUPS      Z3, 64(AX)
 	VZEROUPPER
 	RET
 

@@ -14,6 +14,7 @@ func portable() *Set {
 		pack: pack, weigh: weigh, dot: dot, scale: scale, blend: blend,
 		rotate: rotate, swiGLU: swiGLU, max: largest, expSum: expSum, narrow: narrow,
 		slope: slope, swiGLUBackward: swiGLUBackward, adamW: adamW, interleave: interleave, transpose: transpose,
+		sigmoid: sigmoid, readStrip: readStrip, updateStrip: updateStrip,
 		spin: spin, spinTerms: 1, skim: skim,
 	}
 	for rows := 1; rows <= 8; rows++ {
@@ -122,6 +123,12 @@ func rotate(x, y, cos, sin []float32) {
 func swiGLU(dst, gate, up []float32) {
 	for i, g := range gate {
 		dst[i] = g / (exp(min(88, max(-88, 0-g))) + 1) * up[i]
+	}
+}
+
+func sigmoid(dst, x []float32) {
+	for i, v := range x {
+		dst[i] = 1 / (exp(min(88, max(-88, 0-v))) + 1)
 	}
 }
 

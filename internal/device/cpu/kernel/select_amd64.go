@@ -47,8 +47,8 @@ func avx2() *Set {
 		pack: packAVX2, weigh: weighAVX2, dot: dotAVX2, scale: scaleAVX2, blend: blendAVX2,
 		rotate: rotateAVX2, swiGLU: swiGLUAVX2, max: maxAVX2, expSum: expSumAVX2, narrow: narrowAVX2,
 		slope: slopeAVX2, swiGLUBackward: swiGLUBackwardAVX2, adamW: adamWAVX2, interleave: interleaveAVX2,
-		transpose: transposeAVX2,
-		spin:      spinAVX2, spinTerms: 8, skim: skimAVX2,
+		transpose: transposeAVX2, sigmoid: sigmoidAVX2, readStrip: readStripAVX2, updateStrip: updateStripAVX2,
+		spin: spinAVX2, spinTerms: 8, skim: skimAVX2,
 	}
 }
 
@@ -62,8 +62,8 @@ func avx512() *Set {
 		pack: packAVX512, weigh: weighAVX512, dot: dotAVX512, scale: scaleAVX512, blend: blendAVX512,
 		rotate: rotateAVX512, swiGLU: swiGLUAVX512, max: maxAVX512, expSum: expSumAVX512, narrow: narrowAVX512,
 		slope: slopeAVX512, swiGLUBackward: swiGLUBackwardAVX512, adamW: adamWAVX512, interleave: interleaveAVX512,
-		transpose: transposeAVX2,
-		spin:      spinAVX512, spinTerms: 16, skim: skimAVX2,
+		transpose: transposeAVX2, sigmoid: sigmoidAVX512, readStrip: readStripAVX512, updateStrip: updateStripAVX512,
+		spin: spinAVX512, spinTerms: 16, skim: skimAVX2,
 	}
 }
 

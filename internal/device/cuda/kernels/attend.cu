@@ -12,7 +12,8 @@ struct Fold {
 
   INLINE void take(float partTop, float partSum) {
     const float larger = fmaxf(top, partTop);
-    old = power_of_two(top - larger), added = power_of_two(partTop - larger);
+    const float base = larger == minus_infinity() ? 0 : larger;  // a window may begin after this part
+    old = power_of_two(top - base), added = power_of_two(partTop - base);
     top = larger;
     sum = blend(sum, partSum);
   }
@@ -27,15 +28,14 @@ INLINE float* result_of(float* partials, const Cache& cache, int slot, int head)
   return partials + ((size_t)slot * cache.heads + head) * (cache.width + 4);
 }
 
-// blockIdx.x is the task, and may be past the last. With LogSums no task is split, and partials
+// It makes the slice of the outputs from a column on. With LogSums no task is split, and partials
 // gets the base-2 logarithm of each query's sum of weights: [row][head].
-template <int Width, bool LogSums> INLINE void attend(Tiles dst, Floats qkv, float* partials, const Cache& cache, float scale, Step step) {
-  let_next_start();
-  if ((int)blockIdx.x >= step.tasks().count) return;
-  const Task task = step.at<Task>(step.tasks().at)[blockIdx.x];
+template <int Width, bool LogSums>
+INLINE void attend_slice(Tiles dst, Floats qkv, float* partials, const Cache& cache, float scale, Step step, const Task& task, int column) {
+  constexpr int Out = Slice<Width>;
   const Queries q(task, cache, step);
   unsigned heads[Width / 16][4];
-  float part[Width / 8][4] = {}, total[Width / 8][4] = {};
+  float part[Out / 8][4] = {}, total[Out / 8][4] = {};
   Running running[2];
   Fold fold[2];
 
@@ -45,12 +45,12 @@ template <int Width, bool LogSums> INLINE void attend(Tiles dst, Floats qkv, flo
     if (task.split && q.seen[half]) {
       float* to = result_of(partials, cache, step.row(q.row[half]).partial + task.firstKey / PartKeys, q.head[half]);
 #pragma unroll
-      for (int j = 0; j < Width / 8; j++) *(float2*)(to + column_of(j, 0)) = {part[j][2 * half], part[j][2 * half + 1]};
+      for (int j = 0; j < Out / 8; j++) *(float2*)(to + column + column_of(j, 0)) = {part[j][2 * half], part[j][2 * half + 1]};
       if (lane_index() % 4 == 0) *(float2*)(to + Width) = {top, sum};
     }
     fold[half].take(top, sum);
 #pragma unroll
-    for (int j = 0; j < Width / 4; j++) {
+    for (int j = 0; j < Out / 4; j++) {
       const int i = 2 * half + j % 2;
       total[j / 2][i] = fold[half].blend(total[j / 2][i], part[j / 2][i]);
       part[j / 2][i] = 0;
@@ -63,21 +63,34 @@ template <int Width, bool LogSums> INLINE void attend(Tiles dst, Floats qkv, flo
     q.score(weights, key, scale);
     const float factors[2] = {running[0].weigh(weights, 0), running[1].weigh(weights, 1)};
 #pragma unroll
-    for (int j = 0; j < Width / 2; j++) part[j / 4][j % 4] *= factors[j % 4 / 2];
-    values.mix(part, weights);
+    for (int j = 0; j < Out / 2; j++) part[j / 4][j % 4] *= factors[j % 4 / 2];
+    values.mix(part, weights, column);
     if ((key + PageSize) % PartKeys == 0 || key + PageSize >= task.endKey) end_part(0), end_part(1);
   });
 
 #pragma unroll
   for (int half = 0; half < 2; half++)
 #pragma unroll
-    for (int j = 0; j < Width / 8; j++)
-      if (!task.split && q.seen[half] && column_of(j, 0) < cache.dim)
-        fold[half].store(dst.at(q.row[half], q.head[half] * cache.dim + column_of(j, 0)), total[j][2 * half], total[j][2 * half + 1]);
+    for (int j = 0; j < Out / 8; j++)
+      if (!task.split && q.seen[half] && column + column_of(j, 0) < cache.dim)
+        fold[half].store(dst.at(q.row[half], q.head[half] * cache.dim + column + column_of(j, 0)), total[j][2 * half], total[j][2 * half + 1]);
 
 #pragma unroll
   for (int half = 0; half < 2; half++)
     if (LogSums && q.seen[half] && lane_index() % 4 == 0) partials[q.row[half] * cache.heads + q.head[half]] = fold[half].top + log2f(fold[half].sum);
+}
+
+// blockIdx.x is the task, and may be past the last.
+template <int Width, bool LogSums> INLINE void attend(Tiles dst, Floats qkv, float* partials, const Cache& cache, float scale, Step step) {
+  let_next_start();
+  const List tasks = step.tasks(cache.window > 0);
+  if ((int)blockIdx.x >= tasks.count) return;
+  const Task task = step.at<Task>(tasks.at)[blockIdx.x];
+#pragma unroll 1
+  for (int column = 0; column < Width; column += Slice<Width>) {
+    if (column > 0) __syncthreads();  // the stages are free again
+    attend_slice<Width, LogSums>(dst, qkv, partials, cache, scale, step, task, column);
+  }
 }
 
 #define ATTEND(width)                                                                                                        \
@@ -90,6 +103,7 @@ template <int Width, bool LogSums> INLINE void attend(Tiles dst, Floats qkv, flo
 ATTEND(32)
 ATTEND(64)
 ATTEND(128)
+ATTEND(256)
 
 // blockIdx.x is the row. A thread has two elements of a head.
 KERNEL(attend_fold, 256, Tiles dst, float* partials, Cache cache, Step step) {
@@ -100,7 +114,7 @@ KERNEL(attend_fold, 256, Tiles dst, float* partials, Cache cache, Step step) {
   Fold fold;
   float2 total = {0, 0};
 #pragma unroll 4
-  for (int part = 0; part <= row.position / PartKeys; part++) {
+  for (int part = cache.first_key(row.position) / PartKeys; part <= row.position / PartKeys; part++) {
     const float* result = result_of(partials, cache, row.partial + part, column / cache.dim);
     const float2 sums = *(const float2*)(result + column % cache.dim), softmax = *(const float2*)(result + cache.width);
     fold.take(softmax.x, softmax.y);

@@ -6,7 +6,7 @@
 struct alignas(16) Note {
   float logSum;  // base 2, of its weights
   float mean;    // of its weights' gradients, under those weights
-  int seen, unused;
+  int seen, first;  // the end of its keys, and their start
 };
 
 struct AttendBackward {
@@ -37,11 +37,18 @@ template <int Width, bool Kept> INLINE void queries_back(const AttendBackward& a
   let_next_start();
   const Task task = tasks[blockIdx.x];
   const Queries q(task, a.cache, a.step);
-  unsigned heads[Width / 16][4], dOut[Width / 16][4];
-  float weights[4][4], dWeights[4][4], means[2] = {}, logSums[2];
+  unsigned heads[Width / 16][4], dOut[Slice<Width> / 16][4];  // of a wide head, dOut is read again for each page
+  float weights[4][4], dWeights[4][4] = {}, means[2] = {}, logSums[2];
+  auto each_slice = [&](auto use) {
+#pragma unroll 1
+    for (int column = 0; column < Width; column += Slice<Width>) {
+      if constexpr (Wide<Width>) q.load(dOut, a.dOut, a.cache.dim, column);
+      use(column);
+    }
+  };
   auto matmuls = [&](const Sheet<Width>& keys, const Sheet<Width>& values, int key) {
     keys.dot(weights, heads);
-    values.dot(dWeights, dOut);
+    each_slice([&](int column) { values.dot(dWeights, dOut, column); });
     q.score(weights, key, a.scale);
   };
 
@@ -62,12 +69,15 @@ template <int Width, bool Kept> INLINE void queries_back(const AttendBackward& a
 #pragma unroll
   for (int half = 0; half < 2; half++) {
     if constexpr (Kept) {  // the mean is the dot product of the output with its gradient
+      each_slice([&](int column) {
 #pragma unroll
-      for (int j = 0; j < Width / 8; j++) {
-        if (!q.seen[half] || column_of(j, 0) >= a.cache.dim) continue;
-        const unsigned out = *(const unsigned*)kept.out.at(q.row[half], q.head[half] * a.cache.dim + column_of(j, 0)), d = dOut[j / 2][j % 2 * 2 + half];
-        means[half] += widen(out) * widen(d) + widen(out >> 16) * widen(d >> 16);
-      }
+        for (int j = 0; j < Slice<Width> / 8; j++) {
+          const int c = column + column_of(j, 0);
+          if (!q.seen[half] || c >= a.cache.dim) continue;
+          const unsigned out = *(const unsigned*)kept.out.at(q.row[half], q.head[half] * a.cache.dim + c), d = dOut[j / 2][j % 2 * 2 + half];
+          means[half] += widen(out) * widen(d) + widen(out >> 16) * widen(d >> 16);
+        }
+      });
       means[half] = fold_lanes<4>(means[half], Sum());
       logSums[half] = q.seen[half] ? kept.logSums[q.row[half] * a.cache.heads + q.head[half]] : 0;
     } else {
@@ -77,30 +87,34 @@ template <int Width, bool Kept> INLINE void queries_back(const AttendBackward& a
     }
     if (!q.seen[half]) continue;
     const size_t place = a.place(q.index[half]);
-    if (lane_index() % 4 == 0) a.notes[place] = {logSums[half], means[half], q.seen[half], 0};
+    if (lane_index() % 4 == 0) a.notes[place] = {logSums[half], means[half], q.seen[half], q.first[half]};
 #pragma unroll
-    for (int j = 0; j < Width / 8; j++) {
-      *(unsigned*)(a.queries + place * Width + column_of(j, 0)) = heads[j / 2][j % 2 * 2 + half];
-      *(unsigned*)(a.dOuts + place * Width + column_of(j, 0)) = dOut[j / 2][j % 2 * 2 + half];
-    }
+    for (int j = 0; j < Width / 8; j++) *(unsigned*)(a.queries + place * Width + column_of(j, 0)) = heads[j / 2][j % 2 * 2 + half];
+    each_slice([&](int column) {
+#pragma unroll
+      for (int j = 0; j < Slice<Width> / 8; j++) *(unsigned*)(a.dOuts + place * Width + column + column_of(j, 0)) = dOut[j / 2][j % 2 * 2 + half];
+    });
   }
 
-  __syncthreads();  // the stages are free again
-  float dQueries[Width / 8][4] = {};
-  each_page<Width>(task, a.cache, a.step, [] {}, [&](const Sheet<Width>& keys, const Sheet<Width>& values, int key) {
-    matmuls(keys, values, key);
+#pragma unroll 1
+  for (int column = 0; column < Width; column += Slice<Width>) {
+    __syncthreads();  // the stages are free again
+    float dQueries[Slice<Width> / 8][4] = {};
+    each_page<Width>(task, a.cache, a.step, [] {}, [&](const Sheet<Width>& keys, const Sheet<Width>& values, int key) {
+      matmuls(keys, values, key);
 #pragma unroll
-    for (int j = 0; j < 4; j++)
+      for (int j = 0; j < 4; j++)
 #pragma unroll
-      for (int i = 0; i < 4; i++) dWeights[j][i] = power_of_two(weights[j][i] - logSums[i / 2]) * (dWeights[j][i] - means[i / 2]) * a.scale;
-    keys.mix(dQueries, dWeights);
-  });
+        for (int i = 0; i < 4; i++) dWeights[j][i] = power_of_two(weights[j][i] - logSums[i / 2]) * (dWeights[j][i] - means[i / 2]) * a.scale;
+      keys.mix(dQueries, dWeights, column);
+    });
 #pragma unroll
-  for (int half = 0; half < 2; half++)
+    for (int half = 0; half < 2; half++)
 #pragma unroll
-    for (int j = 0; j < Width / 8; j++)
-      if (q.seen[half] && column_of(j, 0) < a.cache.dim)
-        *(float2*)(a.qkv.row(q.row[half]) + q.head[half] * a.cache.dim + column_of(j, 0)) = {dQueries[j][2 * half], dQueries[j][2 * half + 1]};
+      for (int j = 0; j < Slice<Width> / 8; j++)
+        if (q.seen[half] && column + column_of(j, 0) < a.cache.dim)
+          *(float2*)(a.qkv.row(q.row[half]) + q.head[half] * a.cache.dim + column + column_of(j, 0)) = {dQueries[j][2 * half], dQueries[j][2 * half + 1]};
+  }
 }
 
 // The queries that read a page, as runs of adjacent ones.
@@ -110,16 +124,19 @@ struct Readers {
 };
 
 template <int Width> struct PageMemory {
+  static constexpr int Sheets = Wide<Width> ? 1 : 2, Stages = Sheets;
   Sheet<Width> keys, values;
   struct Stage {
-    Sheet<Width> queries[2], dOuts[2];
-    Note notes[2][PageSize];
-  } stages[2];
+    Sheet<Width> queries[Sheets], dOuts[Sheets];
+    Note notes[Sheets][PageSize];
+  } stages[Stages];
 };
 
-// blockIdx.x is the page. A warp has 16 of its keys, and 32 of each 64 queries.
+// blockIdx.x is the page. A warp has 16 of its keys, and 32 of each 64 queries. Of a wide head it has
+// every query and half of the columns, and nothing is fetched ahead.
 template <int Width> INLINE void page_back(const AttendBackward& a, const Readers* all) {
   take_turn();
+  constexpr int Out = Wide<Width> ? Width / 2 : Width, Queries = PageMemory<Width>::Sheets * PageSize;
   auto& memory = *(PageMemory<Width>*)shared_memory();
   const Readers readers = all[blockIdx.x];
   const List* runs = a.step.at<List>(readers.runs.at);
@@ -129,13 +146,13 @@ template <int Width> INLINE void page_back(const AttendBackward& a, const Reader
     if (run < readers.runs.count) {
       const size_t first = a.place(runs[run].at + done);
       auto& to = memory.stages[stage];
-      count = min(TaskQueries, runs[run].count - done);
+      count = min(Queries, runs[run].count - done);
       for (int s = 0; s * PageSize < count; s++) {
         to.queries[s].fetch(a.queries + (first + s * PageSize) * Width, count - s * PageSize);
         to.dOuts[s].fetch(a.dOuts + (first + s * PageSize) * Width, count - s * PageSize);
       }
       const int t = threadIdx.x;
-      if (t < TaskQueries) copy_async(&to.notes[t / PageSize][t % PageSize], a.notes + first + (t < count ? t : 0), t < count);
+      if (t < Queries) copy_async(&to.notes[t / PageSize][t % PageSize], a.notes + first + (t < count ? t : 0), t < count);
       if ((done += count) == runs[run].count) run++, done = 0;
     }
     commit_copies();
@@ -145,31 +162,39 @@ template <int Width> INLINE void page_back(const AttendBackward& a, const Reader
   // A slot that nothing was stored in may hold anything: it overwrites only its own sums, which no row collects.
   memory.keys.fetch(a.cache.keys(blockIdx.x, blockIdx.y), PageSize);
   memory.values.fetch(a.cache.keys(blockIdx.x, blockIdx.y) + PageSize * Width, PageSize);
-  const int firstSlot = warp_index() % 2 * 16, sheet = warp_index() / 2;
-  float sums[2][Width / 8][4] = {};  // for keys and for values
-  for (int stage = 0, count = fetch(0), next; count > 0; stage ^= 1, count = next) {
+  const int firstSlot = warp_index() % 2 * 16, sheet = Wide<Width> ? 0 : warp_index() / 2, column = Wide<Width> ? warp_index() / 2 * Out : 0;
+  float sums[2][Out / 8][4] = {};  // for keys and for values
+  for (int stage = 0, count = fetch(0), next = 0; count > 0; stage = (stage + 1) % PageMemory<Width>::Stages, count = next) {
     await_copies<0>();
     __syncthreads();
-    next = fetch(stage ^ 1);
+    if constexpr (!Wide<Width>) next = fetch(stage ^ 1);
     if (sheet * PageSize >= count) continue;
     const auto& from = memory.stages[stage];
-    unsigned heads[Width / 16][4];
-    float weights[4][4], dScores[4][4];
-    memory.keys.load(heads, firstSlot);
-    from.queries[sheet].dot(weights, heads);
-    memory.values.load(heads, firstSlot);
-    from.dOuts[sheet].dot(dScores, heads);
+    unsigned heads[Slice<Width> / 16][4];
+    float weights[4][4] = {}, dScores[4][4] = {};
+#pragma unroll
+    for (int first = 0; first < Width; first += Slice<Width>) {
+      memory.keys.load(heads, firstSlot, first);
+      from.queries[sheet].dot(weights, heads, first);
+      memory.values.load(heads, firstSlot, first);
+      from.dOuts[sheet].dot(dScores, heads, first);
+    }
 #pragma unroll
     for (int j = 0; j < 4; j++)
 #pragma unroll
       for (int i = 0; i < 4; i++) {
         const Note note = from.notes[sheet][column_of(j, i)];
-        const bool seen = readers.firstKey + firstSlot + lane_index() / 4 + i / 2 * 8 < note.seen;
+        const int key = readers.firstKey + firstSlot + lane_index() / 4 + i / 2 * 8;
+        const bool seen = key >= note.first && key < note.seen;
         weights[j][i] = seen ? power_of_two(weights[j][i] * (a.scale * Log2E) - note.logSum) : 0;
         dScores[j][i] = weights[j][i] * (dScores[j][i] - note.mean) * a.scale;
       }
-    from.queries[sheet].mix(sums[0], dScores);
-    from.dOuts[sheet].mix(sums[1], weights);
+    from.queries[sheet].mix(sums[0], dScores, column);
+    from.dOuts[sheet].mix(sums[1], weights, column);
+    if constexpr (Wide<Width>) {
+      __syncthreads();
+      next = fetch(0);
+    }
   }
   await_copies<0>();
 
@@ -179,8 +204,8 @@ template <int Width> INLINE void page_back(const AttendBackward& a, const Reader
 #pragma unroll
     for (int side = 0; side < 2; side++)
 #pragma unroll
-      for (int j = 0; j < Width / 4; j++) {
-        float2& to = *(float2*)(a.gradient(blockIdx.x, blockIdx.y, side, firstSlot + lane_index() / 4 + j % 2 * 8) + column_of(j / 2, 0));
+      for (int j = 0; j < Out / 4; j++) {
+        float2& to = *(float2*)(a.gradient(blockIdx.x, blockIdx.y, side, firstSlot + lane_index() / 4 + j % 2 * 8) + column + column_of(j / 2, 0));
         const float2 before = turn ? to : float2{0, 0};
         to = {before.x + sums[side][j / 2][j % 2 * 2], before.y + sums[side][j / 2][j % 2 * 2 + 1]};
       }
@@ -194,6 +219,7 @@ template <int Width> INLINE void page_back(const AttendBackward& a, const Reader
 ATTEND_BACK(32)
 ATTEND_BACK(64)
 ATTEND_BACK(128)
+ATTEND_BACK(256)
 
 // blockIdx.x is the row.
 KERNEL(collect_back, 256, AttendBackward a) {

@@ -55,13 +55,16 @@ struct Span {
   int to, from, columns;
   float scale;
   int add;
+  int repeats, toStep, fromStep;
 };
 
 template <class Read> INLINE void splice(Floats dst, Span s, Read read) {
   take_turn();
-  float* to = dst.row(blockIdx.x) + s.to;
+  for (int i = 0; i <= s.repeats; i++, s.to += s.toStep, s.from += s.fromStep) {
+    float* to = dst.row(blockIdx.x) + s.to;
 #pragma unroll 4
-  for (int c = blockIdx.y * blockDim.x + threadIdx.x; c < s.columns; c += blockDim.x * gridDim.y) to[c] = (s.add ? to[c] : 0) + read(s.from + c) * s.scale;
+    for (int c = blockIdx.y * blockDim.x + threadIdx.x; c < s.columns; c += blockDim.x * gridDim.y) to[c] = (s.add ? to[c] : 0) + read(s.from + c) * s.scale;
+  }
 }
 
 KERNEL(splice_floats, 256, Floats dst, Floats src, Span span) { splice(dst, span, [&](int c) { return src.row(blockIdx.x)[c]; }); }

@@ -28,8 +28,13 @@ template <int Height, int Width> struct Tile {
     constexpr int Band = 16;
     const int down = (p.out.rows + Height - 1) / Height, inBand = Band * ((p.out.columns + Width - 1) / Width);
     const int first = index / inBand * Band, tall = min(Band, down - first);
-    top = (first + index % inBand % tall) * Height;
-    left = index % inBand / tall * Width;
+    place(p, (first + index % inBand % tall) * Height, index % inBand / tall * Width);
+  }
+
+  INLINE Tile(const Matmul& p, int row, int column) { place(p, row, column); }
+
+  INLINE void place(const Matmul& p, int row, int column) {
+    top = row, left = column;
     leftBytes = min(Height, p.left.height() - top) * RowBytes;
     rightBytes = min(Width, p.right.height() - left) * RowBytes;
   }

@@ -1,13 +1,15 @@
-// The matmul by mma.sync, for every GPU but Hopper. A block has one tile, and a warp 32 of its columns.
+// The matmul by mma.sync, for every GPU but Hopper, and for experts on all. A block has one tile, and a warp 32 of its columns.
 #include "matmul.cuh"
+#include "routes.cuh"
 
+// Adds up the terms from..to, which are multiples of 16, and of Block unless Ragged.
 // Shared memory: Stages x (Height + Width) rows.
-template <int Height, int Width, int WarpRows, int Stages> INLINE void multiply_sm80(const Matmul& p) {
-  take_turn();
-  const Tile<Height, Width> tile(p, blockIdx.x);
+template <int WarpRows, int Stages, bool Ragged, int Height, int Width>
+INLINE void multiply_tile(const Matmul& p, const Tile<Height, Width>& tile, int from, int to) {
+  const int firstBlock = from / Block, endBlock = (to + Block - 1) / Block;
   auto stage = [](int block) { return shared_memory() + block % Stages * (Height + Width) * RowBytes; };
   auto fetch = [&](int block) {
-    if (block < p.blocks()) {
+    if (block < endBlock) {
       const char *left = (const char*)p.left.tile(tile.top, block), *right = (const char*)p.right.tile(tile.left, block);
       for (int i = 16 * threadIdx.x; i < tile.leftBytes; i += 16 * blockDim.x) copy_async(stage(block) + i, left + i, true);
       for (int i = 16 * threadIdx.x; i < tile.rightBytes; i += 16 * blockDim.x) copy_async(stage(block) + Height * RowBytes + i, right + i, true);
@@ -18,14 +20,15 @@ template <int Height, int Width, int WarpRows, int Stages> INLINE void multiply_
 
   const int lane = lane_index(), top = warp_index() / (Width / 32) * WarpRows, left = warp_index() % (Width / 32) * 32;
   float sums[WarpRows / 16][4][4] = {};
-  for (int block = 0; block < Stages - 1; block++) fetch(block);
-  for (int block = 0; block < p.blocks(); block++) {
+  for (int block = 0; block < Stages - 1; block++) fetch(firstBlock + block);
+  for (int block = firstBlock; block < endBlock; block++) {
     await_copies<Stages - 2>();
     __syncthreads();
     fetch(block + Stages - 1);
     if (tile.top + top >= p.out.rows) continue;
 #pragma unroll
     for (int k = 0; k < Block / 16; k++) {
+      if (Ragged && (block * Block + 16 * k < from || block * Block + 16 * k >= to)) continue;
       unsigned a[4], b[2][4];
 #pragma unroll
       for (int j = 0; j < 2; j++) load_matrices(b[j], chunk(block, Height + left + 16 * j + lane / 16 * 8 + lane % 8, 2 * k + lane / 8 % 2));
@@ -41,5 +44,30 @@ template <int Height, int Width, int WarpRows, int Stages> INLINE void multiply_
   for (int i = 0; i < WarpRows / 16; i++) store_sums(p, sums[i], tile.top + top + 16 * i, tile.left + left);
 }
 
+template <int Height, int Width, int WarpRows, int Stages> INLINE void multiply_sm80(const Matmul& p) {
+  take_turn();
+  multiply_tile<WarpRows, Stages, false>(p, Tile<Height, Width>(p, blockIdx.x), 0, p.left.stride());
+}
+
 KERNEL(matmul_sm80_64x32, 128, Matmul p) { multiply_sm80<64, 32, 16, 6>(p); }
 KERNEL(matmul_sm80_128x128, 256, Matmul p) { multiply_sm80<128, 128, 64, 3>(p); }
+
+using BandTile = Tile<BandRows, 128>;
+
+// blockIdx.x is a band, and blockIdx.y a tile of its columns.
+KERNEL(matmul_grouped, 256, Floats out, Tiles left, bf16* const* weights, Routes routes) {
+  take_turn();
+  const Band band = routes.bands[blockIdx.x];
+  if (band.top == band.end) return;
+  const Matmul p{{out.data, band.end, out.columns}, left, {weights[band.expert], out.columns, left.columns}, nullptr, 0, 0};
+  multiply_tile<32, 3, false>(p, BandTile(p, band.top, blockIdx.y * 128), 0, left.stride());
+}
+
+// blockIdx.y is an expert, and blockIdx.x a tile of its gradient. The terms are the rows of its group.
+KERNEL(matmul_grouped_gradient, 256, float* const* gradients, Tiles left, Tiles right, Routes routes) {
+  take_turn();
+  const int from = routes.starts[blockIdx.y], to = routes.starts[blockIdx.y + 1];
+  if (from == to) return;
+  const Matmul p{{gradients[blockIdx.y], left.rows, right.rows}, left, right, nullptr, 1, 0};
+  multiply_tile<32, 3, true>(p, BandTile(p, blockIdx.x), from, to);
+}

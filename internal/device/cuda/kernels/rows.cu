@@ -37,19 +37,31 @@ KERNEL(add_norm, 1024, Tiles dst, Floats sum, Floats residual, Floats delta, Nor
     Chunk v = load_chunk(sum, r, c);
     const Chunk weight = load_chunk(norm.weight, c, sum.columns);
 #pragma unroll
-    for (int i = 0; i < 8; i++) v.x[i] = v.x[i] * inverse * weight.x[i];
+    for (int i = 0; i < 8; i++) v.x[i] = v.x[i] * inverse * (weight.x[i] + norm.offset);
     store_chunk(dst, r, c, v);
   }
 }
 
-KERNEL(swiglu, 256, Tiles dst, Floats gateUp) {
+// A warp has one head of the row.
+KERNEL(head_norm, 256, Floats dst, Floats src, Norm norm, int dim) {
+  take_turn();
+  const int first = (blockIdx.y * (blockDim.x / 32) + warp_index()) * dim;
+  if (first >= src.columns) return;
+  const float* x = src.row(blockIdx.x) + first;
+  float squares = 0;
+  for (int i = lane_index(); i < dim; i += 32) squares = fmaf(x[i], x[i], squares);
+  const float inverse = norm.inverse_rms(fold_lanes<32>(squares, Sum()), dim);
+  for (int i = lane_index(); i < dim; i += 32) dst.row(blockIdx.x)[first + i] = x[i] * inverse * (norm.weight[i] + norm.offset);
+}
+
+KERNEL(glu, 256, int activation, Tiles dst, Floats gateUp) {
   take_turn();
   const float* row = gateUp.row(blockIdx.x);
   EACH_CHUNK(c, dst) {
     Chunk gate = load_chunk(row, c, dst.columns);
     const Chunk up = load_chunk(row + dst.columns, c, dst.columns);
 #pragma unroll
-    for (int i = 0; i < 8; i++) gate.x[i] = gate.x[i] * sigmoid(gate.x[i]) * up.x[i];
+    for (int i = 0; i < 8; i++) gate.x[i] = Activated(activation, gate.x[i]).value * up.x[i];
     store_chunk(dst, blockIdx.x, c, gate);
   }
 }

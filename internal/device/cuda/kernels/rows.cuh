@@ -7,46 +7,73 @@ struct Norm {
   const float* weight;  // null for none
   float* terms;         // where rotate_back leaves those of the weight's gradient
   float epsilon;
-  int unused;
+  float offset;  // is added to the weight
 
   INLINE float inverse_rms(float squares, int count) const { return 1 / sqrtf(squares / count + epsilon); }
 };
 
 INLINE float sigmoid(float x) { return 1 / (1 + power_of_two(-x * Log2E)); }
 
-// A Head is a warp's share of a query, key or value: each lane has up to two of the pairs that
-// RoPE turns, which are element i and element i + half.
-struct Head {
-  float x[2], y[2];
-  int half;
+enum Activation { SiLU, GELU, Sigmoid };
 
-  INLINE static Head load(const float* from, int dim) {
-    Head h{{}, {}, dim / 2};
-    h.each([&](int j, int i) { h.x[j] = from[i], h.y[j] = from[i + h.half]; });
+// An activation's value at x, and its slope.
+struct Activated {
+  float value, slope;
+
+  INLINE Activated(int activation, float x) {
+    constexpr float Linear = 1.5957691216f, Cubic = 0.044715f * Linear;  // GELU is x sigmoid(Linear x + Cubic x^3)
+    const float s = sigmoid(activation == GELU ? x * (Linear + Cubic * x * x) : x);
+    value = activation == Sigmoid ? s : x * s;
+    slope = activation == Sigmoid ? (1 - s) * s : (1 - s) * value * (activation == GELU ? Linear + 3 * Cubic * x * x : 1) + s;
+  }
+};
+
+// A Head is a warp's share of a query, key or value: each lane has up to four pairs of elements. RoPE turns the
+// first pairs, which are element i and element i + turned. The elements after those are paired likewise.
+struct Head {
+  static constexpr int Pairs = 4;
+  float x[Pairs], y[Pairs];
+  int half, turned;
+
+  INLINE static Head load(const float* from, int dim, int turned, float offset = 0) {
+    Head h{{}, {}, dim / 2, turned};
+    h.each([&](int j, int first, int second) { h.x[j] = from[first] + offset, h.y[j] = from[second] + offset; });
     return h;
   }
 
   template <class Use> INLINE void each(Use use) const {
 #pragma unroll
-    for (int j = 0; j < 2; j++)
-      if (lane_index() + 32 * j < half) use(j, lane_index() + 32 * j);
+    for (int j = 0; j < Pairs; j++) {
+      const int i = lane_index() + 32 * j;
+      if (i < half) use(j, i < turned ? i : i + turned, i + (i < turned ? turned : half));
+    }
   }
 
   INLINE void store(float* to) const {
-    each([&](int j, int i) { to[i] = x[j], to[i + half] = y[j]; });
+    each([&](int j, int first, int second) { to[first] = x[j], to[second] = y[j]; });
   }
 
-  INLINE float dot(const Head& h) const { return fold_lanes<32>(x[0] * h.x[0] + y[0] * h.y[0] + x[1] * h.x[1] + y[1] * h.y[1], Sum()); }
-
-  INLINE Head times(float by, const Head& h) const { return {{x[0] * by * h.x[0], x[1] * by * h.x[1]}, {y[0] * by * h.y[0], y[1] * by * h.y[1]}, half}; }
-
-  // turn holds cosines and then sines. A direction of -1 turns back.
-  INLINE void rotate(const Head& turn, float direction) {
+  INLINE float dot(const Head& h) const {
+    float sum = 0;
 #pragma unroll
-    for (int j = 0; j < 2; j++) {
-      const float cos = turn.x[j], sin = direction * turn.y[j], first = x[j];
-      x[j] = first * cos - y[j] * sin;
-      y[j] = y[j] * cos + first * sin;
-    }
+    for (int j = 0; j < Pairs; j++) sum = sum + x[j] * h.x[j] + y[j] * h.y[j];
+    return fold_lanes<32>(sum, Sum());
+  }
+
+  INLINE Head times(float by, const Head& h) const {
+    Head product = *this;
+#pragma unroll
+    for (int j = 0; j < Pairs; j++) product.x[j] = x[j] * by * h.x[j], product.y[j] = y[j] * by * h.y[j];
+    return product;
+  }
+
+  // angles holds cosines and then sines. A direction of -1 turns back.
+  INLINE void rotate(const float* angles, float direction) {
+    each([&](int j, int first, int second) {
+      if (first >= turned) return;
+      const float cos = angles[first], sin = direction * angles[second], before = x[j];
+      x[j] = before * cos - y[j] * sin;
+      y[j] = y[j] * cos + before * sin;
+    });
   }
 };

@@ -23,7 +23,7 @@ KERNEL(norm_back, 1024, Floats dSum, Floats sum, Floats d, Norm norm) {
 #pragma unroll
     for (int i = 0; i < 8; i++) {
       squares = fmaf(x.x[i], x.x[i], squares);
-      dot = fmaf(dy.x[i] * weight.x[i], x.x[i], dot);
+      dot = fmaf(dy.x[i] * (weight.x[i] + norm.offset), x.x[i], dot);
     }
   }
   const float inverse = norm.inverse_rms(fold_block(squares, Sum()), sum.columns);
@@ -33,7 +33,7 @@ KERNEL(norm_back, 1024, Floats dSum, Floats sum, Floats d, Norm norm) {
     Chunk dy = load_chunk(d, r, c), total = load_chunk(dSum, r, c);
 #pragma unroll
     for (int i = 0; i < 8; i++) {
-      total.x[i] += (dy.x[i] * weight.x[i] - x.x[i] * along) * inverse;
+      total.x[i] += (dy.x[i] * (weight.x[i] + norm.offset) - x.x[i] * along) * inverse;
       dy.x[i] *= x.x[i] * inverse;
     }
     store_chunk(dSum, r, c, total);
@@ -41,32 +41,49 @@ KERNEL(norm_back, 1024, Floats dSum, Floats sum, Floats d, Norm norm) {
   }
 }
 
-KERNEL(swiglu_back, 256, Floats gateUp, Floats d) {
+// A warp has one head of the row. The terms of the weight's gradient have a row for each head.
+KERNEL(head_norm_back, 256, Floats src, Floats d, Norm norm, int dim) {
+  take_turn();
+  const int head = blockIdx.y * (blockDim.x / 32) + warp_index(), heads = src.columns / dim;
+  if (head >= heads) return;
+  float *x = src.row(blockIdx.x) + head * dim, *terms = norm.terms + ((size_t)blockIdx.x * heads + head) * round_up(dim, Block);
+  const float* dy = d.row(blockIdx.x) + head * dim;
+  float squares = 0, dot = 0;
+  for (int i = lane_index(); i < dim; i += 32) squares = fmaf(x[i], x[i], squares), dot = fmaf(dy[i] * (norm.weight[i] + norm.offset), x[i], dot);
+  const float inverse = norm.inverse_rms(fold_lanes<32>(squares, Sum()), dim), along = fold_lanes<32>(dot, Sum()) * inverse * inverse / dim;
+  for (int i = lane_index(); i < dim; i += 32) {
+    terms[i] = dy[i] * x[i] * inverse;
+    x[i] = (dy[i] * (norm.weight[i] + norm.offset) - x[i] * along) * inverse;
+  }
+}
+
+KERNEL(glu_back, 256, int activation, Floats gateUp, Floats d) {
   take_turn();
   float *gates = gateUp.row(blockIdx.x), *ups = gates + d.columns;
   for (int c = blockIdx.y * blockDim.x + threadIdx.x; c < d.columns; c += blockDim.x * gridDim.y) {
-    const float s = sigmoid(gates[c]), silu = gates[c] * s, dy = d.row(blockIdx.x)[c];
-    gates[c] = ((1 - s) * silu + s) * ups[c] * dy;
-    ups[c] = silu * dy;
+    const Activated gate(activation, gates[c]);
+    const float dy = d.row(blockIdx.x)[c];
+    gates[c] = gate.slope * ups[c] * dy;
+    ups[c] = gate.value * dy;
   }
 }
 
 // A warp has one query or key. The terms of a norm's gradient have a row for each such head.
-KERNEL(rotate_back, 256, Floats d, Floats qkv, Floats angles, Norm queryNorm, Norm keyNorm, int heads, int kvHeads) {
+KERNEL(rotate_back, 256, Floats d, Floats qkv, Floats angles, Norm queryNorm, Norm keyNorm, int heads, int kvHeads, int dim) {
   take_turn();
-  const int r = blockIdx.x, head = blockIdx.y * (blockDim.x / 32) + warp_index(), dim = angles.columns;
+  const int r = blockIdx.x, head = blockIdx.y * (blockDim.x / 32) + warp_index(), turned = angles.columns / 2;
   if (head >= heads + kvHeads) return;
-  Head dy = Head::load(d.row(r) + head * dim, dim);
-  dy.rotate(Head::load(angles.row(r), dim), -1);
+  Head dy = Head::load(d.row(r) + head * dim, dim, turned);
+  dy.rotate(angles.row(r), -1);
   const Norm norm = head < heads ? queryNorm : keyNorm;
   if (norm.weight) {
-    const Head x = Head::load(qkv.row(r) + head * dim, dim);
+    const Head x = Head::load(qkv.row(r) + head * dim, dim, turned);
     const float inverse = norm.inverse_rms(x.dot(x), dim);
     const size_t term = head < heads ? (size_t)r * heads + head : (size_t)r * kvHeads + head - heads;
-    dy.times(inverse, x).store(norm.terms + term * angles.stride());
-    dy = dy.times(inverse, Head::load(norm.weight, dim));
+    dy.times(inverse, x).store(norm.terms + term * round_up(dim, Block));
+    dy = dy.times(inverse, Head::load(norm.weight, dim, turned, norm.offset));
     const float along = dy.dot(x) * inverse * inverse / dim;
-    dy.each([&](int j, int) { dy.x[j] -= x.x[j] * along, dy.y[j] -= x.y[j] * along; });
+    dy.each([&](int j, int, int) { dy.x[j] -= x.x[j] * along, dy.y[j] -= x.y[j] * along; });
   }
   dy.store(d.row(r) + head * dim);
 }

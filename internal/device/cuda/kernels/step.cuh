@@ -21,8 +21,11 @@ struct Step {
   const int* words;
 
   template <class T> INLINE const T* at(int place) const { return (const T*)(words + place); }
-  INLINE List tasks() const { return *at<List>(0); }
-  INLINE const Row& row(int r) const { return at<Row>(2)[r]; }
+  INLINE List tasks(bool windowed) const { return at<List>(0)[windowed]; }
+  INLINE int runs() const { return words[4]; }
+  INLINE int trees() const { return words[5]; }
+  INLINE int links() const { return words[6]; }
+  INLINE const Row& row(int r) const { return at<Row>(8)[r]; }
 
   // The pages that a row stores in: its own is number 0, and then come its mirrors.
   INLINE int stored_page(const Row& r, int i) const { return words[i == 0 ? r.table + r.position / PageSize : r.mirrors.at + i - 1]; }
@@ -46,7 +49,10 @@ struct Cache {
   size_t pageSize;
   int heads, kvHeads, dim;
   int width;  // dim, padded with zeros
+  int window;  // a query sees so many keys; 0 for all
+  int unused;
 
+  INLINE int first_key(int position) const { return window && position >= window ? position + 1 - window : 0; }
   INLINE int group() const { return heads / kvHeads; }
   INLINE bf16* keys(int page, int kvHead) const { return data + page * pageSize + kvHead * 2 * PageSize * width; }
 };

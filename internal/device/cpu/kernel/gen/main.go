@@ -61,6 +61,9 @@ func main() {
 		s.adamW()
 		s.interleave()
 		s.narrow()
+		s.sigmoid()
+		s.readStrip()
+		s.updateStrip()
 		if !s.wide {
 			s.transpose()
 			s.skim()

@@ -136,6 +136,17 @@ func (s isa) swiGLU() {
 	done()
 }
 
+func (s isa) sigmoid() {
+	s.function("sigmoid", "(dst, x []float32)")
+	i := GP64()
+	dst, x := slice("dst", i), slice("x", i)
+	s.sweepAbreast("x", i, 16, true, func(s isa) {
+		divisor := s.sigmoidDivisor(s.load(x))
+		s.store(into(divisor, VDIVPS, s.number(1), divisor), dst)
+	})
+	done()
+}
+
 // sigmoidDivisor returns exp(-x) + 1.
 func (s isa) sigmoidDivisor(x lanes) lanes {
 	z := s.atLeast(-88, s.sub(s.zero(), x))
