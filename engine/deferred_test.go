@@ -54,12 +54,40 @@ func (d *deferredDevice) RotateStore(
 	d.later(func() { d.Device.RotateStore(dst, qkv, angles, queryNorm, keyNorm, c, layer) })
 }
 
-func (d *deferredDevice) Attend(dst, qkv device.Buffer, c device.Cache, layer int) {
-	d.later(func() { d.Device.Attend(dst, qkv, c, layer) })
+func (d *deferredDevice) Attend(dst, qkv device.Buffer, c device.Cache, layer int, a device.Attention) {
+	d.later(func() { d.Device.Attend(dst, qkv, c, layer, a) })
 }
 
-func (d *deferredDevice) SwiGLU(dst, gateUp device.Buffer) {
-	d.later(func() { d.Device.SwiGLU(dst, gateUp) })
+func (d *deferredDevice) GLU(dst, gateUp device.Buffer, a device.Activation) {
+	d.later(func() { d.Device.GLU(dst, gateUp, a) })
+}
+
+func (d *deferredDevice) HeadNorm(dst, src device.Buffer, n device.Norm) {
+	d.later(func() { d.Device.HeadNorm(dst, src, n) })
+}
+
+func (d *deferredDevice) Splice(dst, src device.Buffer, s device.Span) {
+	d.later(func() { d.Device.Splice(dst, src, s) })
+}
+
+func (d *deferredDevice) Route(dst device.Routes, logits device.Buffer) {
+	d.later(func() { d.Device.Route(dst, logits) })
+}
+
+func (d *deferredDevice) Dispatch(dst, src device.Buffer, r device.Routes) {
+	d.later(func() { d.Device.Dispatch(dst, src, r) })
+}
+
+func (d *deferredDevice) GroupedLinear(dst, src device.Buffer, experts []device.Matrix, r device.Routes) {
+	d.later(func() { d.Device.GroupedLinear(dst, src, experts, r) })
+}
+
+func (d *deferredDevice) Combine(dst, src device.Buffer, r device.Routes) {
+	d.later(func() { d.Device.Combine(dst, src, r) })
+}
+
+func (d *deferredDevice) DeltaRule(dst, src device.Buffer, w device.DeltaWeights, c device.Cache, layer int) {
+	d.later(func() { d.Device.DeltaRule(dst, src, w, c, layer) })
 }
 
 func (d *deferredDevice) Gather(dst, src device.Buffer) {

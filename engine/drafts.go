@@ -39,10 +39,10 @@ func (s *scheduler) draftsEach() int {
 	return min(s.maxDrafts, (s.freeRows-sequences)/max(sequences, 1))
 }
 
-// draft adds rows after a sequence's one, as far as there are pages that no other needs. It returns their number.
-func (s *scheduler) draft(seq *sequence, most int) int {
+// draft adds rows after a sequence's own, as far as there are pages that no other needs. It returns their number.
+func (s *scheduler) draft(seq *sequence, rows, most int) int {
 	d, ok := seq.work.(*decode)
-	if !ok || len(d.branches) > 1 || most == 0 || seq.table.Needs(1+most)+len(s.scheduled) > s.cache.Available() {
+	if !ok || len(d.branches) > 1 || most == 0 || seq.table.Needs(rows+most)+len(s.scheduled) > s.cache.Available() {
 		return 0
 	}
 	length := len(d.path.response())

@@ -20,9 +20,12 @@ type group struct {
 	grower        *tree.Grower  // in its place, a policy's
 	budget        int           // the most tokens in a response; 0 if nothing is to be generated
 	cost          int           // the tokens that it is expected to take
+	width         int           // the most trajectories
+	branching     bool          // it may have more than one round
 	virtualFinish float64       // in the scheduler's virtual time
 
 	cache     *kvcache.Cache
+	recurrent bool // its tables have states
 	stats     *Stats
 	sequences []*sequence
 	forks     map[int]*fork // by branch; the prompt's is -1
@@ -41,8 +44,8 @@ type fork struct {
 
 const promptNode = -1
 
-func (g *group) start(cache *kvcache.Cache, stats *Stats) {
-	g.cache, g.stats = cache, stats
+func (g *group) start(cache *kvcache.Cache, recurrent bool, stats *Stats) {
+	g.cache, g.recurrent, g.stats = cache, recurrent, stats
 	g.sequences = []*sequence{{work: &prefill{group: g}}}
 	stats.PromptTokens += int64(len(g.prompt))
 }
@@ -84,6 +87,9 @@ func (g *group) open(round []tree.Branch) {
 			}
 		}
 		rest = rest[n:]
+	}
+	if g.recurrent {
+		g.handOverStates()
 	}
 	for _, d := range stopped {
 		d.end(g.forks[d.branches[0].Parent].table)

@@ -71,7 +71,7 @@ func (req *request) addTrees(o tree.Options, policy tree.Policy, maxModelLen int
 		} else {
 			g.grower = tree.NewGrower(resolved, policy, key)
 		}
-		g.budget = resolved.Budget()
+		g.budget, g.width, g.branching = resolved.Budget(), resolved.MaxWidth, policy != nil || resolved.MaxDepth > 1
 		expected := g.budget
 		if o.MaxTokens < 0 { // few answers fill the context
 			expected = min(expected, usualAnswerTokens)

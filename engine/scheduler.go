@@ -12,6 +12,7 @@ import (
 // Groups come in order of virtual finish time, for rows and for pages, so the first sequence always moves.
 type scheduler struct {
 	pages, maxSequences, prefillChunk int
+	states                            int // recurrent ones; 0 for a model without
 	drafting
 
 	cache       *kvcache.Cache
@@ -20,15 +21,15 @@ type scheduler struct {
 	virtualTime float64  // the tokens that a request would have got by now, on an even share
 	stats       Stats
 
-	batch     device.Batch
-	scheduled []scheduledSeq
-	copies    []kvcache.Copy
+	batch               device.Batch
+	scheduled           []scheduledSeq
+	copies, stateCopies []kvcache.Copy
 }
 
-func newScheduler(pages, maxSequences, prefillChunk int) *scheduler {
+func newScheduler(pages, states, maxSequences, prefillChunk int) *scheduler {
 	return &scheduler{
-		pages: pages, maxSequences: maxSequences, prefillChunk: prefillChunk,
-		cache: kvcache.New(pages, device.PageSize),
+		pages: pages, states: states, maxSequences: maxSequences, prefillChunk: prefillChunk,
+		cache: kvcache.NewRecurrent(pages, device.PageSize, states),
 	}
 }
 
@@ -47,7 +48,7 @@ func (s *scheduler) Add(req *request) {
 	for _, g := range req.groups {
 		finish += float64(g.cost)
 		g.virtualFinish = finish
-		g.start(s.cache, &s.stats)
+		g.start(s.cache, s.states > 0, &s.stats)
 	}
 	s.requests++
 	s.groups = append(s.groups, req.groups...)
@@ -67,11 +68,10 @@ func (s *scheduler) Abort() {
 func (s *scheduler) Next() *device.Batch {
 	s.batch.Reset()
 	clear(s.scheduled)
-	s.scheduled, s.copies = s.scheduled[:0], s.copies[:0]
+	s.scheduled, s.copies, s.stateCopies = s.scheduled[:0], s.copies[:0], s.stateCopies[:0]
 	s.fill()
-	for _, c := range s.copies {
-		s.batch.Copies = append(s.batch.Copies, device.PageCopy(c))
-	}
+	s.batch.Copies = appendCopies(s.batch.Copies, s.copies)
+	s.batch.StateCopies = appendCopies(s.batch.StateCopies, s.stateCopies)
 	return &s.batch
 }
 
@@ -87,7 +87,15 @@ func (s *scheduler) Scheduled() []scheduledSeq { return s.scheduled }
 // rows of a tree come together, so that attention reads their shared pages once.
 func (s *scheduler) fill() {
 	slots, chunk, draftsEach := s.maxSequences, s.prefillChunk, s.draftsEach()
+	wanted := 0
 	for index, g := range s.groups {
+		if s.states > 0 && len(g.sequences) > 0 {
+			// A tree that starts without room to grow would be preempted, and lose all its work.
+			wanted += g.statesWanted()
+			if wanted > s.states && len(s.scheduled) > 0 && g.sequences[0].table == nil {
+				return
+			}
+		}
 		for _, seq := range g.sequences {
 			if slots == 0 {
 				return
@@ -106,7 +114,7 @@ func (s *scheduler) fill() {
 			rows, spare := left, 0
 			if left > 1 {
 				// Leave each earlier sequence a page to grow into, or this would soon be preempted.
-				rows, spare = min(left, chunk), len(s.scheduled)
+				rows, spare = s.stopAtSnapshot(seq, min(left, chunk)), len(s.scheduled)
 				if rows == 0 {
 					continue
 				}
@@ -116,8 +124,8 @@ func (s *scheduler) fill() {
 				return
 			}
 			drafts := 0
-			if left == 1 {
-				drafts = s.draft(seq, min(draftsEach, chunk))
+			if left == 1 || rows == left && s.catchingUp(seq, rows) {
+				drafts = s.draft(seq, rows, min(draftsEach, chunk))
 				chunk -= drafts
 			}
 			s.schedule(scheduledSeq{sequence: seq, request: g.request, rows: rows, drafts: drafts, slots: own})
@@ -125,10 +133,12 @@ func (s *scheduler) fill() {
 	}
 }
 
-// makeRoom frees pages until seq can hold so many more tokens with some to spare.
+// makeRoom frees pages until seq can hold so many more tokens with some to spare, and a state.
 // It preempts the work that comes after seq, the last first; that is recomputed later.
 func (s *scheduler) makeRoom(index int, seq *sequence, tokens, spare int) bool {
-	fits := func() bool { return seq.table.Needs(tokens)+spare <= s.cache.Available() }
+	fits := func() bool {
+		return seq.table.Needs(tokens)+spare <= s.cache.Available() && seq.table.HasRoomForState()
+	}
 	for _, g := range slices.Backward(s.groups[index:]) {
 		if fits() {
 			break
@@ -169,6 +179,9 @@ func (s *scheduler) schedule(seq scheduledSeq) {
 	if seq.drafts > 0 {
 		s.scheduleDrafts(&seq, table)
 	}
+	if s.states > 0 && seq.rows > 0 {
+		s.scheduleRun(&seq)
+	}
 	seq.ran = true
 	s.scheduled = append(s.scheduled, seq)
 }
@@ -179,7 +192,11 @@ func (s *scheduler) Advance(outputs []output) {
 		if o.again {
 			o.rows--
 		}
-		o.table.Commit(o.tokens()[:o.table.Len()+o.rows])
+		if s.states > 0 {
+			commitState(&o)
+		} else {
+			o.table.Commit(o.tokens()[:o.table.Len()+o.rows])
+		}
 		s.stats.GeneratedTokens += int64(o.generated)
 		if o.err != nil {
 			o.request.fail(o.err)

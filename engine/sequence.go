@@ -60,6 +60,7 @@ type scheduledSeq struct {
 	request       *request
 	rows, samples int
 	drafts        int // further rows
+	kept          int // of the rows, those that a recurrent state takes in
 	slots         int // of the limit on sequences
 }
 

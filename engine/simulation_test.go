@@ -33,7 +33,7 @@ type simulation struct {
 
 func newSimulation(t *testing.T, pages, slots, prefill int) *simulation {
 	return &simulation{
-		scheduler: newScheduler(pages, slots, prefill), t: t, memory: make([][device.PageSize]slot, pages),
+		scheduler: newScheduler(pages, 0, slots, prefill), t: t, memory: make([][device.PageSize]slot, pages),
 	}
 }
 

@@ -25,12 +25,16 @@ type Cache struct {
 	index  map[string]Page
 	serial uint64
 	key    []byte
+
+	statePool
+	walk []Page // scratch
 }
 
 type pageState struct {
 	references int
-	key        string // empty unless the page is in the index
-	serial     uint64 // names the prefix that ends with this page; never used again
+	key        string   // empty unless the page is in the index
+	serial     uint64   // names the prefix that ends with this page; never used again
+	after      snapshot // of the recurrent state at its end
 }
 
 // New returns a cache of so many pages, each of pageSize positions. Both must be positive.
@@ -47,7 +51,7 @@ func New(pages, pageSize int) *Cache {
 }
 
 // Forget empties the prefix index, as when the weights have changed. No table may hold a page.
-func (c *Cache) Forget() { *c = *New(len(c.pages), c.pageSize) }
+func (c *Cache) Forget() { *c = *NewRecurrent(len(c.pages), c.pageSize, len(c.states)) }
 
 // Available returns how many pages no table holds.
 func (c *Cache) Available() int { return len(c.free) + c.idle.Len() }

@@ -9,9 +9,12 @@ type Table struct {
 	cache  *Cache
 	pages  []Page
 	length int
+
+	state      snapshot
+	holdsState bool
 }
 
-// A Copy is a page to copy before anything else is written.
+// A Copy is a page, or a state, to copy before anything else is written.
 type Copy struct{ From, To Page }
 
 // NewTable returns an empty table.
@@ -29,13 +32,22 @@ func (t *Table) Pages() []Page { return t.pages }
 func (t *Table) Fork() *Table { return t.ForkAt(t.length) }
 
 // ForkAt is [Table.Fork] of the first n positions, or of all if there are fewer.
+// With recurrent states it stops at the last of them that has one.
 func (t *Table) ForkAt(n int) *Table {
 	n = min(n, t.length)
+	var state snapshot
+	if t.cache.recurrent() {
+		n, state = t.resumable(n)
+	}
 	pages := slices.Clone(t.pages[:(n+t.cache.pageSize-1)/t.cache.pageSize])
 	for _, p := range pages {
 		t.cache.hold(p)
 	}
-	return &Table{t.cache, pages, n}
+	fork := &Table{cache: t.cache, pages: pages, length: n}
+	if state != (snapshot{}) {
+		fork.holdState(state)
+	}
+	return fork
 }
 
 // Release empties the table. Its full pages stay in the index until their memory is
@@ -44,13 +56,23 @@ func (t *Table) Release() {
 	for _, p := range slices.Backward(t.pages) {
 		t.cache.drop(p)
 	}
-	t.pages, t.length = t.pages[:0], 0
+	t.dropState()
+	t.pages, t.length, t.state = t.pages[:0], 0, snapshot{}
 }
 
 // Reuse extends the table by the full pages that the index has for tokens, which
 // start at position 0. It returns the number of positions gained.
+// With recurrent states it stops at the last snapshot.
 func (t *Table) Reuse(tokens []int32) int {
 	c, start := t.cache, t.length
+	if c.recurrent() && (start/c.pageSize+1)*c.pageSize <= len(tokens) {
+		n, state := t.reusable(tokens)
+		if n == 0 {
+			return 0
+		}
+		t.holdState(state)
+		tokens = tokens[:n]
+	}
 	for full := t.length / c.pageSize; (full+1)*c.pageSize <= len(tokens); full++ {
 		p, ok := c.find(t.pages[:full], tokens)
 		if !ok {

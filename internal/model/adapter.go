@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"strings"
 
 	"treepo/internal/device"
 )
@@ -12,7 +11,7 @@ import (
 // An adapter adds scale * (x A^T) B^T to some parts of a projection. It is never merged into the
 // weight, where bf16 would round most of it away; the sampler and the trainer run these same operations.
 type adapter struct {
-	down         device.Matrix // the parts' A, one below the other
+	down         stack // the parts' A, one below the other
 	parts        []adapterPart
 	inputs, rank int
 	scale        float32
@@ -21,75 +20,69 @@ type adapter struct {
 }
 
 type adapterPart struct {
-	up             device.Matrix // B
+	up             stack         // B
 	first, outputs int           // its columns of the projection
 	delta          device.Buffer // scratch
 }
 
-// scratchKey names a buffer that all adapters share.
-type scratchKey struct {
-	use     string
-	columns int
-}
-
-// layOutAdapters gives the projections empty adapters. It calls scratch for each buffer that one needs.
-func (w *Weights) layOutAdapters(lora *LoRA, scratch func(scratchKey) device.Buffer) {
-	w.lora = lora
-	for i := range w.layers {
-		for _, p := range w.layers[i].projections() {
-			a := &adapter{
-				parts: make([]adapterPart, 0, len(p.tensors)), inputs: p.tensors[0].Shape[1], rank: lora.Rank,
-				scale: lora.scale(),
+// layOutAdapters gives the projections empty adapters, whose scratch they share. An adapter on one of a layer's
+// experts means one on each.
+func (w *Weights) layOutAdapters(lora *LoRA, memory *allocator) {
+	w.lora, w.adapterOf = lora, map[*projection]*adapter{}
+	c, chosen, made := w.config, map[string]bool{}, map[bufferSpec]device.Buffer{}
+	for _, module := range lora.Modules {
+		chosen[module] = true
+	}
+	for _, p := range w.projections {
+		scratch := func(use bufferName, columns int) device.Buffer {
+			spec := bufferSpec{name: use, columns: columns, routed: p.routed}
+			if _, ok := made[spec]; !ok {
+				made[spec] = memory.buffer(spec.rows(c, memory.maxRows), columns)
 			}
-			down, first := parameter{matrix: &a.down}, 0
-			for _, t := range p.tensors {
-				module, outputs := strings.TrimSuffix(t.Name, ".weight"), t.Shape[0]
-				if slices.Contains(lora.Modules, module) {
-					a.parts = append(a.parts, adapterPart{
-						first: first, outputs: outputs, delta: scratch(scratchKey{"wide", outputs}),
-					})
-					down.tensors = append(down.tensors, Tensor{
-						peftPrefix + module + downSuffix, []int{a.rank, a.inputs},
-					})
+			return made[spec]
+		}
+		newStack := func() stack { return stack{make([]device.Matrix, len(p.matrices)), p.routed} }
+		a := &adapter{down: newStack(), inputs: p.tensors[0][0].Shape[1], rank: lora.Rank, scale: lora.scale()}
+		downs, first := make([][]Tensor, len(p.matrices)), 0
+		for i, t := range p.tensors[0] {
+			outputs := t.Shape[0]
+			if slices.ContainsFunc(p.tensors, func(own []Tensor) bool { return chosen[c.moduleOf(own[i])] }) {
+				part := adapterPart{up: newStack(), first: first, outputs: outputs, delta: scratch("wide", outputs)}
+				for e, own := range p.tensors {
+					name := peftPrefix + c.moduleOf(own[i])
+					downs[e] = append(downs[e], Tensor{name + downSuffix, []int{a.rank, a.inputs}})
 					w.adapters = append(w.adapters, parameter{
-						tensors: []Tensor{{peftPrefix + module + upSuffix, []int{outputs, a.rank}}},
-						matrix:  &a.parts[len(a.parts)-1].up,
+						tensors: []Tensor{{name + upSuffix, []int{outputs, a.rank}}}, matrix: &part.up.matrices[e],
 					})
 				}
-				first += t.Shape[0]
+				a.parts = append(a.parts, part)
 			}
-			if len(a.parts) > 0 {
-				a.low = scratch(scratchKey{"low", len(a.parts) * a.rank})
-				a.lowPart = scratch(scratchKey{"part", a.rank})
-				a.input = scratch(scratchKey{"wide", a.inputs})
-				p.adapter, w.adapters = a, append(w.adapters, down)
-			}
+			first += outputs
 		}
+		if len(a.parts) == 0 {
+			continue
+		}
+		a.low, a.lowPart, a.input = scratch("low", len(a.parts)*a.rank), scratch("part", a.rank), scratch("wide", a.inputs)
+		for e, tensors := range downs {
+			w.adapters = append(w.adapters, parameter{tensors: tensors, matrix: &a.down.matrices[e]})
+		}
+		w.adapterOf[p] = a
 	}
 }
 
 // AdapterSizes returns the number of the adapters' weights, and the bytes of their scratch for each row.
 func (c *Config) AdapterSizes(lora *LoRA) (weights, rowBytes int64) {
-	w, buffers := c.layout(), map[scratchKey]bool{}
-	w.layOutAdapters(lora, func(key scratchKey) device.Buffer {
-		if !buffers[key] {
-			buffers[key], rowBytes = true, rowBytes+4*int64(key.columns)
-		}
-		return nil
-	})
-	return count(tensorsOf(w.adapters)), rowBytes
+	w, memory := c.layout(), &allocator{maxRows: 1024} // the rows share the padding of the experts' groups
+	w.layOutAdapters(lora, memory)
+	return count(tensorsOf(w.adapters)), memory.bytes / int64(memory.maxRows)
 }
 
 // Adapt adds adapters, for batches of up to maxRows rows. From then on only they learn. They are
 // those of lora.Dir, or else zero until Initialize.
-func (w *Weights) Adapt(ctx context.Context, d device.Device, lora *LoRA, maxRows int) (err error) {
-	buffers := map[scratchKey]device.Buffer{}
-	w.layOutAdapters(lora, func(key scratchKey) device.Buffer {
-		if buffers[key] == nil && err == nil {
-			buffers[key], err = d.NewBuffer(maxRows, key.columns)
-		}
-		return buffers[key]
-	})
+func (w *Weights) Adapt(ctx context.Context, d device.Device, lora *LoRA, maxRows int) error {
+	memory := &allocator{device: d, maxRows: maxRows}
+	w.layOutAdapters(lora, memory)
+	err := memory.err
 	for _, p := range w.adapters {
 		err = cmp.Or(err, p.allocate(d))
 	}
@@ -105,45 +98,56 @@ func (w *Weights) LoRA() *LoRA { return w.lora }
 // Base returns the same weights without their adapters.
 func (w *Weights) Base() *Weights {
 	base := *w
-	base.layers, base.lora, base.adapters = slices.Clone(w.layers), nil, nil
-	for i := range base.layers {
-		for _, p := range base.layers[i].projections() {
-			p.adapter = nil
-		}
-	}
+	base.lora, base.adapters, base.adapterOf = nil, nil, nil
 	return &base
 }
 
+func (m *core) multiply(dst, x device.Buffer, s stack, bias device.Vector) {
+	if s.routed {
+		m.device.GroupedLinear(dst, x, s.matrices, m.routes)
+	} else {
+		m.device.Linear(dst, x, device.Projection{Weight: s.matrices[0], Bias: bias})
+	}
+}
+
+func (m *core) multiplyBackward(x, dy device.Buffer, s stack, bias device.Vector) {
+	if s.routed {
+		m.device.GroupedLinearBackward(x, dy, s.matrices, m.routes)
+	} else {
+		m.device.LinearBackward(x, dy, device.Projection{Weight: s.matrices[0], Bias: bias})
+	}
+}
+
 func (m *core) linear(dst, x device.Buffer, p *projection) {
-	d, a := m.device, p.adapter
-	d.Linear(dst, x, p.Projection)
+	d, a := m.device, m.weights.adapterOf[p]
+	m.multiply(dst, x, p.stack, p.bias)
 	if a == nil {
 		return
 	}
-	d.Linear(a.low, x, device.Projection{Weight: a.down})
+	m.multiply(a.low, x, a.down, nil)
 	for i, part := range a.parts {
-		d.Splice(a.lowPart, a.low, device.Span{From: i * a.rank, Columns: a.rank, Scale: 1})
-		d.Linear(part.delta, a.lowPart, device.Projection{Weight: part.up})
+		d.Splice(a.lowPart, a.low, span(0, i*a.rank, a.rank))
+		m.multiply(part.delta, a.lowPart, part.up, nil)
 		d.Splice(dst, part.delta, device.Span{To: part.first, Columns: part.outputs, Scale: a.scale, Add: true})
 	}
 }
 
 // linearBackward replaces x by its gradient.
 func (m *core) linearBackward(x, dy device.Buffer, p *projection) {
-	d, a := m.device, p.adapter
+	d, a := m.device, m.weights.adapterOf[p]
 	if a == nil {
-		d.LinearBackward(x, dy, p.Projection)
+		m.multiplyBackward(x, dy, p.stack, p.bias)
 		return
 	}
-	d.Linear(a.low, x, device.Projection{Weight: a.down})
+	m.multiply(a.low, x, a.down, nil)
 	for i, part := range a.parts {
-		d.Splice(a.lowPart, a.low, device.Span{From: i * a.rank, Columns: a.rank, Scale: 1})
+		d.Splice(a.lowPart, a.low, span(0, i*a.rank, a.rank))
 		d.Splice(part.delta, dy, device.Span{From: part.first, Columns: part.outputs, Scale: a.scale})
-		d.LinearBackward(a.lowPart, part.delta, device.Projection{Weight: part.up})
-		d.Splice(a.low, a.lowPart, device.Span{To: i * a.rank, Columns: a.rank, Scale: 1})
+		m.multiplyBackward(a.lowPart, part.delta, part.up, nil)
+		d.Splice(a.low, a.lowPart, span(i*a.rank, 0, a.rank))
 	}
-	d.Splice(a.input, x, device.Span{Columns: a.inputs, Scale: 1})
-	d.LinearBackward(a.input, a.low, device.Projection{Weight: a.down})
-	d.LinearBackward(x, dy, p.Projection)
+	d.Splice(a.input, x, span(0, 0, a.inputs))
+	m.multiplyBackward(a.input, a.low, a.down, nil)
+	m.multiplyBackward(x, dy, p.stack, p.bias)
 	d.Splice(x, a.input, device.Span{Columns: a.inputs, Scale: 1, Add: true})
 }

@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -17,22 +19,46 @@ import (
 // Config is what config.json and generation_config.json say of a model.
 type Config struct {
 	Architecture string
+	Layers       int
+	// CacheShape counts only the layers of its own kind.
 	device.CacheShape
+	Router                           device.Router
 	Vocabulary, Hidden, Intermediate int
 	Context                          int
 	Epsilon                          float32
 	TiedHead                         bool
-	QKVBias, OutBias, MLPBias        bool
-	HeadNorms                        bool // an RMS norm on each query and key head
 	EOS                              []int32
 	Scalar                           bool // its head gives one number, as a critic's or a reward model's does
-	rope                             rope
-	positions                        int // that replaced max_position_embeddings, or 0
+
+	modelType string
+	family    family
+	wrapped   bool // its folder has a vision model too
+	positions int  // that replaced max_position_embeddings, or 0
+
+	layers                     []layerSpec
+	ropes                      []rope
+	activation                 device.Activation // of MLPs
+	expertInner                int
+	qkvBias, outBias, mlpBias  bool
+	headNorms                  bool    // an RMS norm on each query and key head
+	outputNorms                bool    // and on each block's output
+	normOffset                 float32 // is added to a norm's weight
+	gatedAttention             bool
+	scoreScale, embeddingScale float32
 }
+
+// A layerSpec is what differs between a model's layers. The zero value is Llama's.
+type layerSpec struct {
+	linear bool // its attention is
+	sparse bool // it has experts
+	window int
+	rope   int // which of the model's
+}
+
+const noRope, slidingRope = -1, 1
 
 // configFile has the keys of transformers 4 and 5 that bear on the result.
 type configFile struct {
-	ModelType     string   `json:"model_type"`
 	Architectures []string `json:"architectures"`
 
 	Vocabulary   int     `json:"vocab_size"`
@@ -40,7 +66,7 @@ type configFile struct {
 	Intermediate int     `json:"intermediate_size"`
 	Layers       int     `json:"num_hidden_layers"`
 	Heads        int     `json:"num_attention_heads"`
-	KVHeads      int     `json:"num_key_value_heads"`
+	KVHeads      *int    `json:"num_key_value_heads"`
 	HeadDim      int     `json:"head_dim"`
 	Context      int     `json:"max_position_embeddings"`
 	Epsilon      float64 `json:"rms_norm_eps"`
@@ -50,19 +76,52 @@ type configFile struct {
 	MLPBias      bool    `json:"mlp_bias"`
 	EOS          idList  `json:"eos_token_id"`
 
-	RopeTheta      float64                    `json:"rope_theta"`
-	RopeScaling    map[string]json.RawMessage `json:"rope_scaling"`
-	RopeParameters map[string]json.RawMessage `json:"rope_parameters"`
+	RopeTheta      float64    `json:"rope_theta"`
+	RopeScaling    jsonObject `json:"rope_scaling"`
+	RopeParameters jsonObject `json:"rope_parameters"`
+	PartialRotary  float64    `json:"partial_rotary_factor"`
+	NoRopeLayers   []int      `json:"no_rope_layers"`
+	NoRopeInterval int        `json:"no_rope_layer_interval"`
 
-	PartialRotary    float64        `json:"partial_rotary_factor"`
-	RopeInterleaved  bool           `json:"rope_interleaved"`
-	UseSlidingWindow bool           `json:"use_sliding_window"`
-	LayerTypes       []string       `json:"layer_types"`
-	Causal           bool           `json:"is_causal"`
-	Quantization     map[string]any `json:"quantization_config"`
-	DualChunk        map[string]any `json:"dual_chunk_attention_config"`
-	PerLayer         map[string]any `json:"per_layer_config"`
+	LayerTypes       []string `json:"layer_types"`
+	UseSlidingWindow bool     `json:"use_sliding_window"`
+	SlidingWindow    *int     `json:"sliding_window"`
+
+	// Gemma's.
+	GemmaActivation string  `json:"hidden_activation"`
+	SlidingPattern  int     `json:"sliding_window_pattern"`
+	SlidingTheta    float64 `json:"rope_local_base_freq"`
+	QueryScalar     float64 `json:"query_pre_attn_scalar"`
+
+	// Of experts.
+	Experts       int   `json:"num_experts"`
+	LocalExperts  *int  `json:"num_local_experts"`
+	TopK          int   `json:"num_experts_per_tok"`
+	ExpertInner   int   `json:"moe_intermediate_size"`
+	NormalizeTopK bool  `json:"norm_topk_prob"`
+	SparseStep    int   `json:"decoder_sparse_step"`
+	DenseLayers   []int `json:"mlp_only_layers"`
+
+	// Of linear attention.
+	FullInterval int `json:"full_attention_interval"`
+	KeyHeads     int `json:"linear_num_key_heads"`
+	ValueHeads   int `json:"linear_num_value_heads"`
+	KeyDim       int `json:"linear_key_head_dim"`
+	ValueDim     int `json:"linear_value_head_dim"`
+	Taps         int `json:"linear_conv_kernel_dim"`
+
+	// Read only to be refused.
+	RopeInterleaved bool           `json:"rope_interleaved"`
+	Causal          bool           `json:"is_causal"`
+	Bidirectional   bool           `json:"use_bidirectional_attention"`
+	LogitCap        *float64       `json:"final_logit_softcapping"`
+	BalancingLoss   bool           `json:"output_router_logits"`
+	Quantization    map[string]any `json:"quantization_config"`
+	DualChunk       map[string]any `json:"dual_chunk_attention_config"`
+	PerLayer        map[string]any `json:"per_layer_config"`
 }
+
+type jsonObject = map[string]json.RawMessage
 
 // idList is a list of ids that JSON may give as one number.
 type idList []int32
@@ -83,32 +142,17 @@ type Overrides struct {
 // ReadConfig reads a model's folder. It refuses what [Model] would run wrongly.
 func ReadConfig(dir string, o Overrides) (*Config, error) {
 	path := filepath.Join(dir, "config.json")
-	var kind struct {
-		ModelType string `json:"model_type"`
-	}
-	if err := readJSON(path, &kind); errors.Is(err, os.ErrNotExist) {
+	c := &Config{Scalar: o.Scalar, positions: o.Positions}
+	_, file, err := c.readFile(path)
+	if errors.Is(err, os.ErrNotExist) {
 		return nil, noConfig(dir)
 	} else if err != nil {
 		return nil, err
 	}
-	if _, ok := familyOf(kind.ModelType); !ok {
-		return nil, fmt.Errorf("%s: model_type %q is not supported; use a dense llama, qwen2 or qwen3 model",
-			path, kind.ModelType)
-	}
-	file := configFile{Epsilon: 1e-6, Activation: "silu", RopeTheta: 10000, PartialRotary: 1, Causal: true}
-	if err := readJSON(path, &file); err != nil {
-		return nil, err
-	}
 	file.Context = cmp.Or(o.Positions, file.Context)
-	for i := 0; o.Scalar && i < len(file.Architectures); i++ {
-		file.Architectures[i] = strings.NewReplacer("SequenceClassification", "CausalLM", "TokenClassification",
-			"CausalLM").Replace(file.Architectures[i])
-	}
-	c, err := file.resolve()
-	if err != nil {
+	if err := c.resolve(file); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	c.Scalar, c.positions = o.Scalar, o.Positions
 	if c.Scalar {
 		c.Architecture = strings.Replace(c.Architecture, "CausalLM", "TokenClassification", 1)
 	}
@@ -128,12 +172,52 @@ func ReadConfig(dir string, o Overrides) (*Config, error) {
 	return c, nil
 }
 
+// readFile finds a config.json's family. It returns the keys of the text model, as they stand and with defaults.
+func (c *Config) readFile(path string) (keys jsonObject, file *configFile, err error) {
+	var kind struct {
+		ModelType string     `json:"model_type"`
+		Text      jsonObject `json:"text_config"`
+	}
+	if err := cmp.Or(readJSON(path, &kind), readJSON(path, &keys)); err != nil {
+		return nil, nil, err
+	}
+	all := families()
+	for name, f := range all {
+		if name == kind.ModelType || f.wrapper != "" && f.wrapper == kind.ModelType {
+			c.modelType, c.family, c.wrapped = name, f, name != kind.ModelType
+		}
+	}
+	if c.modelType == "" {
+		return nil, nil, fmt.Errorf("%s: model_type %q is not supported; use one of %s",
+			path, kind.ModelType, strings.Join(slices.Sorted(maps.Keys(all)), ", "))
+	}
+	if c.wrapped {
+		outer := keys
+		keys = jsonObject{}
+		maps.Copy(keys, kind.Text)
+		for _, key := range []string{"architectures", "quantization_config", "tie_word_embeddings", "eos_token_id"} {
+			if value, ok := outer[key]; ok && string(value) != "null" {
+				keys[key] = value
+			}
+		}
+	}
+	file = &configFile{
+		Epsilon: 1e-6, Activation: "silu", Context: 2048, RopeTheta: 10000, PartialRotary: 1, Causal: true,
+	}
+	text, err := json.Marshal(keys)
+	return keys, file, cmp.Or(err, decodeJSON(path, []byte(c.family.defaults), file), decodeJSON(path, text, file))
+}
+
 func readJSON(path string, into any) error {
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return err
 	}
-	err = json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), into)
+	return decodeJSON(path, data, into)
+}
+
+func decodeJSON(path string, data []byte, into any) error {
+	err := json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), into)
 	if wrong := (*json.UnmarshalTypeError)(nil); errors.As(err, &wrong) && wrong.Field != "" {
 		return fmt.Errorf("%s: %s is a JSON %s where %s is needed; correct it",
 			path, wrong.Field, wrong.Value, wrong.Type)
@@ -143,75 +227,94 @@ func readJSON(path string, into any) error {
 	return nil
 }
 
-// A family is what a model_type implies and its config.json does not say.
-type family struct {
-	architecture     string
-	context, headDim int // defaults
-	adapt            func(*Config)
-}
-
-func familyOf(modelType string) (family, bool) {
-	f, ok := map[string]family{
-		"llama": {"LlamaForCausalLM", 2048, 0, func(*Config) {}},
-		"qwen2": {"Qwen2ForCausalLM", 32768, 0, func(c *Config) {
-			c.QKVBias = true
-			c.OutBias = false
-			c.MLPBias = false
-		}},
-		"qwen3": {"Qwen3ForCausalLM", 32768, 128, func(c *Config) {
-			c.HeadNorms = true
-			c.MLPBias = false
-		}},
-	}[modelType]
-	return f, ok
-}
-
-func (f *configFile) resolve() (*Config, error) {
-	family, _ := familyOf(f.ModelType)
-	if err := f.refuseUnsupported(family); err != nil {
-		return nil, err
+// resolve describes a Llama of the file's sizes, and has the family change that.
+func (c *Config) resolve(f *configFile) (err error) {
+	c.Architecture, c.Layers, c.Context = c.family.architecture, f.Layers, f.Context
+	c.Heads, c.KVHeads = f.Heads, cmp.Or(*cmp.Or(f.KVHeads, new(0)), f.Heads)
+	c.HeadDim = cmp.Or(f.HeadDim, f.Hidden/max(f.Heads, 1))
+	c.Vocabulary, c.Hidden, c.Intermediate = f.Vocabulary, f.Hidden, f.Intermediate
+	c.Epsilon, c.TiedHead, c.EOS = float32(f.Epsilon), f.TiedHead, f.EOS
+	c.qkvBias, c.outBias, c.mlpBias = f.AttnBias, f.AttnBias, f.MLPBias
+	c.scoreScale, c.embeddingScale = float32(1/math.Sqrt(float64(c.HeadDim))), 1
+	if err := cmp.Or(c.refuseUnsupported(f), c.readActivation(f), c.checkShape(f)); err != nil {
+		return err
 	}
-	f.KVHeads, f.Context = cmp.Or(f.KVHeads, f.Heads), cmp.Or(f.Context, family.context)
-	f.HeadDim = cmp.Or(f.HeadDim, family.headDim, f.Hidden/max(f.Heads, 1))
-	if err := f.checkSizes(); err != nil {
-		return nil, err
+	c.layers = make([]layerSpec, c.Layers)
+	if err := c.family.describe(c, f); err != nil {
+		return err
 	}
-	c := &Config{
-		Architecture: family.architecture,
-		CacheShape:   device.CacheShape{Layers: f.Layers, Heads: f.Heads, KVHeads: f.KVHeads, HeadDim: f.HeadDim},
-		Vocabulary:   f.Vocabulary, Hidden: f.Hidden, Intermediate: f.Intermediate, Context: f.Context,
-		Epsilon: float32(f.Epsilon), TiedHead: f.TiedHead, EOS: f.EOS,
-		QKVBias: f.AttnBias, OutBias: f.AttnBias, MLPBias: f.MLPBias,
+	for _, l := range c.layers {
+		if l.linear {
+			c.Recurrent.Layers++
+		} else {
+			c.CacheShape.Layers++
+		}
 	}
-	family.adapt(c)
-	var err error
-	c.rope, err = f.readRope()
-	if err != nil {
-		return nil, err
+	if c.CacheShape.Layers == 0 {
+		return errors.New("layer_types without any full_attention is not supported; use a model that has such a layer")
 	}
-	if c.rope.kind() == "yarn" {
+	if !slices.ContainsFunc(c.layers, func(l layerSpec) bool { return l.sparse }) {
+		c.Router = device.Router{}
+	}
+	c.ropes, err = c.readRopes(f)
+	if err == nil && c.ropes[0].kind() == "yarn" {
 		// Qwen's recipe for long contexts adds YaRN and leaves max_position_embeddings alone.
-		c.Context = max(c.Context, int(min(c.rope.Factor*c.rope.Original, maxSize)))
+		c.Context = max(c.Context, int(min(c.ropes[0].Factor*c.ropes[0].Original, maxSize)))
 	}
-	return c, nil
+	return err
 }
 
-func (f *configFile) refuseUnsupported(family family) error {
+func (c *Config) readActivation(f *configFile) error {
+	key, name := "hidden_act", f.Activation
+	if c.modelType == "gemma3_text" {
+		key, name = "hidden_activation", f.GemmaActivation
+	}
+	switch {
+	case name == "silu" || name == "swish":
+	case name == "gelu_pytorch_tanh" && c.modelType == "gemma3_text":
+		c.activation = device.GELU
+	default:
+		return fmt.Errorf("%s %q is not supported; only silu is, and for Gemma gelu_pytorch_tanh", key, name)
+	}
+	return nil
+}
+
+// hasArchitecture reports whether the file names a class of the family that has the right head, or none.
+func (c *Config) hasArchitecture(f *configFile) bool {
+	stem, _, _ := strings.Cut(c.family.architecture, "For")
+	heads := []string{"CausalLM"}
+	if c.wrapped {
+		heads = append(heads, "ConditionalGeneration")
+	}
+	if c.Scalar {
+		heads = append(heads, "SequenceClassification", "TokenClassification")
+	}
+	return len(f.Architectures) == 0 || slices.ContainsFunc(f.Architectures, func(name string) bool {
+		own, head, _ := strings.Cut(name, "For")
+		return strings.TrimSuffix(own, "Text") == stem && slices.Contains(heads, head)
+	})
+}
+
+func (c *Config) refuseUnsupported(f *configFile) error {
+	types := c.family.layerTypes
 	for _, option := range []struct {
 		set        bool
 		name, hint string
 	}{
-		{len(f.Architectures) > 0 && !slices.Contains(f.Architectures, family.architecture),
-			fmt.Sprintf("architectures %q", f.Architectures), "use a checkpoint of " + family.architecture},
-		{f.Activation != "silu" && f.Activation != "swish", fmt.Sprintf("hidden_act %q", f.Activation), "only silu is"},
+		{!c.hasArchitecture(f), fmt.Sprintf("architectures %q", f.Architectures),
+			"use a checkpoint of " + c.family.architecture},
 		{len(f.Quantization) > 0, "quantization_config", "use the bf16, f16 or f32 checkpoint"},
-		{f.UseSlidingWindow, "use_sliding_window", "only full attention is"},
-		{slices.ContainsFunc(f.LayerTypes, func(t string) bool { return t != "full_attention" }),
+		{f.UseSlidingWindow && !slices.Contains(types, slidingAttention), "use_sliding_window",
+			"only full attention is, for " + c.modelType},
+		{slices.ContainsFunc(f.LayerTypes, func(t string) bool { return !slices.Contains(types, t) }),
 			fmt.Sprintf("layer_types %q", slices.Compact(slices.Sorted(slices.Values(f.LayerTypes)))),
-			"only full_attention is"},
+			fmt.Sprintf("%s takes only %s", c.modelType, strings.Join(types, " and "))},
 		{!f.Causal, "is_causal: false", "only causal attention is"},
+		{f.Bidirectional, "use_bidirectional_attention", "only causal attention is"},
+		{f.LogitCap != nil, "final_logit_softcapping", "only null is, as in Google's Gemma 3 checkpoints"},
+		{f.BalancingLoss, "output_router_logits", "training adds no balancing loss, so set it to false"},
 		{len(f.DualChunk) > 0, "dual_chunk_attention_config", "only full attention is"},
-		{len(f.PerLayer) > 0, "per_layer_config", "all layers must be alike"},
+		{len(f.PerLayer) > 0, "per_layer_config", "all layers must have the same sizes"},
 		{f.RopeInterleaved, "rope_interleaved", "only the half-split rotation is"},
 	} {
 		if option.set {
@@ -221,30 +324,45 @@ func (f *configFile) refuseUnsupported(family family) error {
 	return nil
 }
 
-const maxSize = 1 << 24
+const (
+	maxSize    = 1 << 24
+	maxExperts = 1 << 16 // in all layers
+)
 
-func (f *configFile) checkSizes() error {
-	for _, size := range []struct {
-		key         string
-		value, most int
-	}{
-		{"vocab_size", f.Vocabulary, maxSize}, {"hidden_size", f.Hidden, maxSize},
-		{"intermediate_size", f.Intermediate, maxSize},
-		{"num_hidden_layers", f.Layers, 4096}, {"num_attention_heads", f.Heads, 4096},
-		{"num_key_value_heads", f.KVHeads, 4096},
-		{"head_dim", f.HeadDim, 4096}, {"max_position_embeddings", f.Context, maxSize},
-	} {
+type size struct {
+	key         string
+	value, most int
+}
+
+func checkSizes(sizes []size) error {
+	for _, size := range sizes {
 		if size.value < 1 || size.value > size.most {
 			return fmt.Errorf("%s is %d or missing; it must be from 1 to %d", size.key, size.value, size.most)
 		}
 	}
+	return nil
+}
+
+func (c *Config) checkShape(f *configFile) error {
+	err := checkSizes([]size{
+		{"vocab_size", c.Vocabulary, maxSize}, {"hidden_size", c.Hidden, maxSize},
+		{"intermediate_size", c.Intermediate, maxSize},
+		{"num_hidden_layers", c.Layers, 4096}, {"num_attention_heads", c.Heads, 4096},
+		{"num_key_value_heads", c.KVHeads, 4096},
+		{"head_dim", c.HeadDim, 4096}, {"max_position_embeddings", c.Context, maxSize},
+	})
 	switch {
-	case f.Heads%f.KVHeads != 0:
-		return fmt.Errorf("num_attention_heads (%d) must be a multiple of num_key_value_heads (%d)", f.Heads, f.KVHeads)
-	case f.HeadDim%2 != 0:
-		return fmt.Errorf("head_dim is %d; RoPE needs an even one", f.HeadDim)
+	case err != nil:
+		return err
+	case c.Heads%c.KVHeads != 0:
+		return fmt.Errorf("num_attention_heads (%d) must be a multiple of num_key_value_heads (%d)", c.Heads, c.KVHeads)
+	case c.HeadDim%2 != 0:
+		return fmt.Errorf("head_dim is %d; RoPE needs an even one", c.HeadDim)
 	case f.Epsilon < 0:
 		return fmt.Errorf("rms_norm_eps is %v; it must not be negative", f.Epsilon)
+	case f.LayerTypes != nil && len(f.LayerTypes) != c.Layers && len(c.family.layerTypes) > 1:
+		return fmt.Errorf("layer_types has %d entries; it needs one for each of the %d layers",
+			len(f.LayerTypes), c.Layers)
 	}
 	return nil
 }

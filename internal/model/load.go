@@ -23,7 +23,11 @@ func Load(ctx context.Context, d device.Device, c *Config, dir string) (*Weights
 		return nil, err
 	}
 	defer checkpoint.Close()
-	l := &loader{device: d, tensors: checkpoint.Tensors}
+	l := &loader{device: d}
+	l.tensors, err = c.ownTensors(checkpoint.Tensors)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", dir, err)
+	}
 	if err := l.check(c); err != nil { // first, as a wrong config may ask for any amount of memory
 		return nil, fmt.Errorf("%s: %w", dir, err)
 	}
@@ -40,7 +44,11 @@ func Load(ctx context.Context, d device.Device, c *Config, dir string) (*Weights
 func (w *Weights) Read(
 	ctx context.Context, d device.Device, checkpoint *safetensors.Checkpoint, slots ...device.Slot,
 ) error {
-	l := &loader{device: d, tensors: checkpoint.Tensors}
+	tensors, err := w.config.ownTensors(checkpoint.Tensors)
+	if err != nil {
+		return err
+	}
+	l := &loader{device: d, tensors: tensors}
 	check := func() error { return l.check(w.config) }
 	if w.lora != nil {
 		check = func() error { return l.checkAdapters(w) }

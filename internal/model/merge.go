@@ -8,7 +8,6 @@ import (
 	"io"
 	"math"
 	"path/filepath"
-	"strings"
 
 	"treepo/internal/model/safetensors"
 )
@@ -39,9 +38,15 @@ func NewMerger(dir, adapterDir string) (_ *Merger, err error) {
 	if err != nil {
 		return nil, err
 	}
-	err = (&loader{tensors: m.base.Tensors}).check(m.config)
+	m.base.Tensors, err = m.config.ownTensors(m.base.Tensors)
+	if err == nil {
+		err = (&loader{tensors: m.base.Tensors}).check(m.config)
+	}
 	if err == nil {
 		m.adapter, err = safetensors.Open(filepath.Join(m.lora.Dir, AdapterWeightsFile))
+	}
+	if err == nil {
+		m.adapter.Tensors, _ = m.config.ownTensors(m.adapter.Tensors) // ReadLoRA has taken them
 	}
 	if err != nil {
 		m.base.Close()
@@ -88,7 +93,7 @@ func (m *Merger) merged(t Tensor, bf16 bool) []float32 {
 		round = nearestBF16
 	}
 	weights := m.read(m.base.Tensors[t.Name])
-	module := peftPrefix + strings.TrimSuffix(t.Name, ".weight")
+	module := peftPrefix + m.config.moduleOf(t)
 	down, adapted := m.adapter.Tensors[module+downSuffix]
 	if !adapted {
 		for i, w := range weights {

@@ -1,25 +1,48 @@
 package model
 
-// mlpUp runs the residual add and norm, and the gate/up matmul. a.gateUp is [rows, 2*Intermediate].
-func (m *core) mlpUp(l *layer, a *activations) {
-	m.device.AddNorm(m.normed, a.middle, a.input, m.delta, l.mlpNorm)
-	m.linear(a.gateUp, m.normed, &l.gateUp)
+import "treepo/internal/device"
+
+// A denseMLP is a gated linear unit between two projections.
+type denseMLP struct{ gateUp, out projection }
+
+const (
+	gateUpBuffer bufferName = "gate, up"
+	innerBuffer  bufferName = "inner"
+)
+
+func (b *denseMLP) layOut(w *Weights, prefix string) {
+	c, prefix := w.config, prefix+"mlp."
+	w.addProjection(&b.gateUp, prefix, c.Hidden, c.mlpBias,
+		part{"gate_proj", c.Intermediate}, part{"up_proj", c.Intermediate})
+	w.addProjection(&b.out, prefix, c.Intermediate, c.mlpBias, part{"down_proj", c.Hidden})
 }
 
-// mlpDown runs SwiGLU and the down matmul. It ends the layer, whose output is a.middle + m.delta.
-func (m *core) mlpDown(l *layer, a *activations) {
-	m.device.SwiGLU(m.inner, a.gateUp)
-	m.linear(m.delta, m.inner, &l.down)
+func (*denseMLP) buffers(c *Config) []bufferSpec {
+	return []bufferSpec{
+		{name: gateUpBuffer, columns: 2 * c.Intermediate, kept: true}, {name: innerBuffer, columns: c.Intermediate},
+	}
 }
 
-// mlpBackward takes dResidual from the block's output to its input.
-// What is cheap is recomputed, and each buffer then becomes its own gradient.
-func (p *Pass) mlpBackward(l *layer, a *activations) {
-	d := p.device
-	d.SwiGLU(p.inner, a.gateUp)
-	p.linearBackward(p.inner, p.dResidual, &l.down)
-	d.SwiGLUBackward(a.gateUp, p.inner)
-	d.AddNorm(p.normed, a.middle, a.middle, nil, l.mlpNorm)
-	p.linearBackward(p.normed, a.gateUp, &l.gateUp)
-	d.NormBackward(p.dResidual, a.middle, p.normed, l.mlpNorm)
+func (b *denseMLP) up(m *core, a buffers) { m.linear(a[gateUpBuffer], m.normed, &b.gateUp) }
+
+func (b *denseMLP) down(m *core, a buffers, dst device.Buffer) {
+	m.gated(dst, a[innerBuffer], a[gateUpBuffer], m.config.activation, &b.out)
+}
+
+func (b *denseMLP) backward(m *core, a buffers, d device.Buffer) {
+	m.gatedBackward(a[innerBuffer], a[gateUpBuffer], d, m.config.activation, &b.out)
+	m.linearBackward(m.normed, a[gateUpBuffer], &b.gateUp)
+}
+
+// gated projects a gated linear unit's result, by way of inner.
+func (m *core) gated(dst, inner, gateUp device.Buffer, a device.Activation, p *projection) {
+	m.device.GLU(inner, gateUp, a)
+	m.linear(dst, inner, p)
+}
+
+// gatedBackward replaces gateUp by its gradient.
+func (m *core) gatedBackward(inner, gateUp, d device.Buffer, a device.Activation, p *projection) {
+	m.device.GLU(inner, gateUp, a)
+	m.linearBackward(inner, d, p)
+	m.device.GLUBackward(gateUp, inner, a)
 }

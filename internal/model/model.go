@@ -1,100 +1,156 @@
-// Package model is the transformer: its config, its weights, and its forward and
-// backward passes as lists of device operations. One definition serves Llama, Qwen2 and
-// Qwen3. It knows no kernel, no request and no page's owner.
+// Package model is the transformer: its config, its weights, and its forward and backward passes as lists of device
+// operations. A layer is two blocks, and a family is a description of which. It knows no kernel, no request and no
+// page's owner.
 package model
 
 import (
+	"cmp"
+	"maps"
+
 	"treepo/internal/device"
 )
 
-// core is what sampling and training have in common: the blocks of a layer, and the buffers that no layer keeps.
+// core is what sampling and training have in common: what a block works with, and the buffers that no block owns.
 type core struct {
-	device      device.Device
-	config      *Config
-	vocabulary  device.Vocabulary
-	frequencies device.Vector
+	device     device.Device
+	config     *Config
+	vocabulary device.Vocabulary
 
-	angles, normed, rotated, inner, delta device.Buffer
+	frequencies   []device.Vector // for each RoPE
+	angles        []device.Buffer
+	normed, delta device.Buffer
+	layerRoutes   []device.Routes // nil for a dense layer
+
+	weights  *Weights
+	cache    device.Cache
+	oneLayer bool          // the cache has, for all the layers
+	routes   device.Routes // of the block at work
 }
 
-// activations are what a layer's backward pass needs of its forward pass.
-type activations struct {
-	input, middle         device.Buffer // the residual stream, before attention and before the MLP
-	qkv, attended, gateUp device.Buffer
+// An allocator makes buffers and routes, or without a device only counts them. Its first failure sticks.
+type allocator struct {
+	device  device.Device
+	maxRows int
+	bytes   int64
+	err     error
 }
 
-// A bufferSpec is a buffer to allocate, or to count: [rows, columns] of float32.
-type bufferSpec struct {
-	into    *device.Buffer
-	columns int
+func (a *allocator) buffer(rows, columns int) (b device.Buffer) {
+	a.bytes += 4 * int64(rows) * int64(columns)
+	if a.device != nil && a.err == nil {
+		b, a.err = a.device.NewBuffer(rows, columns)
+	}
+	return b
 }
 
-func (m *core) buffers() []bufferSpec {
+func (a *allocator) routes(r device.Router) (routes device.Routes) {
+	if a.device != nil && a.err == nil {
+		routes, a.err = a.device.NewRoutes(r, a.maxRows)
+	}
+	return routes
+}
+
+// allocate makes what no block owns.
+func (m *core) allocate(a *allocator) {
 	c := m.config
-	return []bufferSpec{
-		{&m.angles, c.HeadDim}, {&m.normed, c.Hidden}, {&m.rotated, c.qkvWidth()},
-		{&m.inner, c.Intermediate}, {&m.delta, c.Hidden},
+	for _, r := range c.ropes {
+		m.angles = append(m.angles, a.buffer(a.maxRows, r.turned(c.HeadDim)))
+		if a.device != nil {
+			frequencies, err := a.device.NewVector(r.frequencies(r.turned(c.HeadDim)))
+			m.frequencies, a.err = append(m.frequencies, frequencies), cmp.Or(a.err, err)
+		}
 	}
+	m.normed, m.delta = a.buffer(a.maxRows, c.Hidden), a.buffer(a.maxRows, c.Hidden)
+	m.layerRoutes = make([]device.Routes, c.Layers)
 }
 
-func (m *core) allocate(buffers []bufferSpec, maxRows int) (err error) {
-	m.frequencies, err = m.device.NewVector(m.config.rope.frequencies(m.config.HeadDim))
-	for i := 0; err == nil && i < len(buffers); i++ {
-		*buffers[i].into, err = m.device.NewBuffer(maxRows, buffers[i].columns)
+// cacheLayer returns where the cache has the i-th layer of a kind.
+func (m *core) cacheLayer(i int) int {
+	if m.oneLayer {
+		return 0
 	}
-	return err
+	return i
 }
 
-func (c *Config) queryWidth() int { return c.Heads * c.HeadDim }
-func (c *Config) qkvWidth() int   { return (c.Heads + 2*c.KVHeads) * c.HeadDim }
-
+// embed begins a step.
 func (m *core) embed(dst device.Buffer, w *Weights, batch *device.Batch) {
-	m.device.Load(batch)
-	m.device.Angles(m.angles, m.frequencies, m.config.rope.gain())
-	m.device.Embed(dst, w.embedding)
+	d, c := m.device, m.config
+	m.weights = w
+	d.Load(batch)
+	for i, r := range c.ropes {
+		d.Angles(m.angles[i], m.frequencies[i], r.gain())
+	}
+	if c.embeddingScale == 1 {
+		d.Embed(dst, w.embedding)
+		return
+	}
+	d.Embed(m.delta, w.embedding)
+	d.Splice(dst, m.delta, device.Span{Columns: c.Hidden, Scale: c.embeddingScale})
 }
 
-// A Model runs the steps of sampling. All its layers share one set of activations.
+// A Model runs the steps of sampling. All its layers share one set of buffers.
 type Model struct {
 	core
-	all, sampled activations
+	all, sampled buffers
+	gathered     []bufferName // in which the sampled rows differ
 }
 
 // New makes room for batches of up to maxRows rows, and as many sample requests.
 func New(d device.Device, c *Config, v device.Vocabulary, maxRows int) (*Model, error) {
-	m := &Model{core: core{device: d, config: c, vocabulary: v}}
-	all, sampled := &m.all, &m.sampled
-	err := m.allocate(append(m.buffers(), []bufferSpec{
-		{&all.gateUp, 2 * c.Intermediate},
-		{&all.input, c.Hidden}, {&all.attended, c.queryWidth()},
-		{&sampled.input, c.Hidden}, {&sampled.attended, c.queryWidth()},
-	}...), maxRows)
-	for _, a := range []*activations{all, sampled} {
-		a.middle, a.qkv, a.gateUp = a.input, m.rotated, all.gateUp
+	m, a := &Model{core: core{device: d, config: c, vocabulary: v}, all: buffers{}}, &allocator{device: d, maxRows: maxRows}
+	m.allocate(a)
+	for i, l := range c.layers {
+		for _, spec := range c.layerBuffers(i) {
+			if spec.within != "" {
+				m.all[spec.name] = m.all[spec.within]
+			} else if m.all[spec.name] == nil {
+				m.all[spec.name] = a.buffer(spec.rows(c, maxRows), spec.columns)
+			}
+		}
+		if l.sparse {
+			m.layerRoutes[i] = a.routes(c.Router)
+		}
 	}
-	return m, err
+	m.sampled, m.gathered = maps.Clone(m.all), []bufferName{layerInput}
+	m.sampled[layerInput] = a.buffer(maxRows, c.Hidden)
+	m.sampled[mlpInput] = m.sampled[layerInput]
+	if !c.layers[c.Layers-1].sparse {
+		last := c.newLayer(c.Layers - 1).mixer.buffers(c)[0]
+		m.sampled[last.name], m.gathered = a.buffer(maxRows, last.columns), append(m.gathered, last.name)
+	}
+	return m, a.err
 }
 
-// Forward enqueues a step: it stores the rows' keys and values and makes the sample requests.
+// Forward enqueues a step: it stores the rows' keys, values and states, and makes the sample requests.
 // The device's Wait gives the results.
 func (m *Model) Forward(w *Weights, cache device.Cache, batch *device.Batch) {
-	d, a, delta := m.device, &m.all, device.Buffer(nil)
-	m.embed(a.input, w, batch)
+	d, a, delta := m.device, m.all, device.Buffer(nil)
+	m.cache = cache
+	m.embed(a[layerInput], w, batch)
 	d.CopyPages(cache)
+	everyRowRoutes := m.config.layers[len(w.layers)-1].sparse
 	for i := range w.layers {
 		l := &w.layers[i]
-		m.attention(l, a, a.middle, delta, cache, i)
-		if i == len(w.layers)-1 {
-			// The cache is complete: only the sampled rows need to go on.
-			d.Gather(m.sampled.input, a.input)
-			d.Gather(m.sampled.attended, a.attended)
-			a = &m.sampled
+		l.mixer.begin(&m.core, a, a[layerInput], delta)
+		if i == len(w.layers)-1 && !everyRowRoutes {
+			a = m.gather() // the cache is complete: only the sampled rows need to go on
 		}
-		m.attentionOut(l, a)
-		m.mlpUp(l, a)
-		m.mlpDown(l, a)
+		l.mixer.end(&m.core, a)
+		l.mlp.begin(&m.core, a, a[layerInput], m.delta)
+		l.mlp.end(&m.core, a)
 		delta = m.delta
 	}
-	d.AddNorm(m.normed, a.middle, a.middle, delta, w.norm)
+	if everyRowRoutes {
+		d.Splice(a[layerInput], delta, device.Span{Columns: m.config.Hidden, Scale: 1, Add: true})
+		a, delta = m.gather(), nil
+	}
+	d.AddNorm(m.normed, a[layerInput], a[layerInput], delta, w.norm)
 	d.Sample(m.normed, w.head, m.vocabulary)
+}
+
+func (m *Model) gather() buffers {
+	for _, name := range m.gathered {
+		m.device.Gather(m.sampled[name], m.all[name])
+	}
+	return m.sampled
 }

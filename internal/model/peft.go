@@ -50,13 +50,37 @@ func (l *LoRA) scale() float32 {
 	return float32(l.Alpha / float64(l.Rank))
 }
 
+// moduleOf returns PEFT's name for a projection's weight.
+func (c *Config) moduleOf(t Tensor) string { return c.module(strings.TrimSuffix(t.Name, ".weight")) }
+
 func (c *Config) modules() (names []string) {
-	for _, t := range c.Tensors() {
-		if strings.HasSuffix(t.Name, "_proj.weight") {
-			names = append(names, strings.TrimSuffix(t.Name, ".weight"))
+	for _, p := range c.layout().projections {
+		for _, t := range slices.Concat(p.tensors...) {
+			names = append(names, c.moduleOf(t))
 		}
 	}
 	return names
+}
+
+// moduleKinds lists the last words of the modules' names.
+func moduleKinds(modules []string) string {
+	var kinds []string
+	for _, name := range modules {
+		if kind := name[strings.LastIndex(name, ".")+1:]; !slices.Contains(kinds, kind) {
+			kinds = append(kinds, kind)
+		}
+	}
+	return strings.Join(kinds[:len(kinds)-1], ", ") + " and " + kinds[len(kinds)-1]
+}
+
+// checkExpertsAlike refuses a choice of modules that has some of a layer's experts and not the others.
+func (c *Config) checkExpertsAlike(modules []string) error {
+	w := c.layout()
+	w.layOutAdapters(&LoRA{Rank: 1, Modules: modules}, new(allocator))
+	if len(tensorsOf(w.adapters)) != 2*len(modules) {
+		return errors.New("an adapter on only some of a layer's experts is not supported; name all of them, or none")
+	}
+	return nil
 }
 
 // SelectModules reads PEFT's target_modules and exclude_modules. Each entry is the end of a name;
@@ -73,8 +97,7 @@ func (c *Config) SelectModules(targets, excluded []string) ([]string, error) {
 	for _, pattern := range targets {
 		matches := matcher(pattern, len(targets) == 1)
 		if !slices.ContainsFunc(all, matches) {
-			return nil, fmt.Errorf("%q fits no projection; "+
-				"use all-linear, or some of q_proj, k_proj, v_proj, o_proj, gate_proj, up_proj and down_proj", pattern)
+			return nil, fmt.Errorf("%q fits no projection; use all-linear, or some of %s", pattern, moduleKinds(all))
 		}
 		for _, name := range all {
 			chosen[name] = chosen[name] || matches(name)
@@ -91,7 +114,7 @@ func (c *Config) SelectModules(targets, excluded []string) ([]string, error) {
 	if len(all) == 0 {
 		return nil, errors.New("no projection is left to adapt; name more, or exclude fewer")
 	}
-	return all, nil
+	return all, c.checkExpertsAlike(all)
 }
 
 // ReadLoRA reads a PEFT folder, or a checkpoint that has one, that is meant for this model.
@@ -138,7 +161,7 @@ func ReadLoRAConfig(folder fs.FS) (*LoRA, error) {
 	}
 	for _, name := range []string{"use_dora", "use_qalora", "rank_pattern", "alpha_pattern", "layer_replication",
 		"alora_invocation_tokens", "fan_in_fan_out",
-		"use_bdlora", "arrow_config", "kasa_config"} {
+		"target_parameters", "use_bdlora", "arrow_config", "kasa_config"} {
 		if !slices.Contains([]string{"<nil>", "false", "map[]", "[]"}, fmt.Sprint(options[name])) {
 			return nil, fmt.Errorf("%s: %s is not supported; merge the adapter into its model with PEFT, and use that",
 				path, name)
@@ -155,13 +178,17 @@ func ReadLoRAConfig(folder fs.FS) (*LoRA, error) {
 
 // fitLoRA gives lora the modules that the tensors adapt, and their rank if it has none, and checks them.
 func (c *Config) fitLoRA(lora *LoRA, tensors map[string]safetensors.Tensor) error {
+	tensors, err := c.ownTensors(tensors)
+	if err != nil {
+		return err
+	}
 	for _, name := range c.modules() {
 		if t := tensors[peftPrefix+name+downSuffix]; len(t.Shape) > 0 {
 			lora.Modules, lora.Rank = append(lora.Modules, name), cmp.Or(lora.Rank, t.Shape[0])
 		}
 	}
 	w := c.layout()
-	w.layOutAdapters(lora, func(scratchKey) device.Buffer { return nil })
+	w.layOutAdapters(lora, new(allocator))
 	return (&loader{tensors: tensors}).checkAdapters(w)
 }
 

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"math"
 
 	"treepo/internal/sys/exact"
@@ -30,30 +31,58 @@ type rope struct {
 	MScale       float64 `json:"mscale"`
 	MScaleAllDim float64 `json:"mscale_all_dim"`
 	Finetuned    bool    `json:"finetuned"` // has no effect in transformers
+
+	// These place an image's patches, and have no effect on text.
+	Sections    []int `json:"mrope_section"`
+	Interleaved bool  `json:"mrope_interleaved"`
+
+	given jsonObject // the keys as config.json has them
 }
 
 func (r rope) kind() string { return cmp.Or(r.Type, r.OldType, "default") }
 
-func (f *configFile) ropeObject() (key string, object map[string]json.RawMessage) {
-	if len(f.RopeScaling) > 0 {
-		return "rope_scaling", f.RopeScaling
-	}
-	return "rope_parameters", f.RopeParameters
-}
+// turned returns how many of a head's elements it rotates.
+func (r rope) turned(headDim int) int { return int(float64(headDim) * r.PartialRotary) }
 
-// readRope merges the two forms as transformers 5 does: rope_scaling wins over
-// rope_parameters, and either over the top-level keys.
-func (f *configFile) readRope() (rope, error) {
-	key, object := f.ropeObject()
-	r := rope{
-		Theta: f.RopeTheta, PartialRotary: f.PartialRotary, Original: float64(f.Context), Truncate: true, GainFactor: 1,
+// readRopes merges the two forms as transformers 5 does: rope_scaling wins over rope_parameters, and either over
+// the top-level keys. Gemma has one RoPE for its full layers, and a second for those that slide.
+func (c *Config) readRopes(f *configFile) ([]rope, error) {
+	key, object := "rope_parameters", f.RopeParameters
+	if c.modelType == "gemma3_text" {
+		full, sliding := jsonObject{}, jsonObject{}
+		for name, value := range object {
+			into := map[string]*jsonObject{fullAttention: &full, slidingAttention: &sliding}[name]
+			if into == nil || json.Unmarshal(value, into) != nil {
+				return nil, fmt.Errorf("rope_parameters.%s is not supported as written; "+
+					"give an object for full_attention, and one for sliding_attention", name)
+			}
+		}
+		merged := jsonObject{}
+		maps.Copy(merged, full)
+		maps.Copy(merged, f.RopeScaling)
+		first, err := c.readRope(f, "rope_scaling or rope_parameters.full_attention", merged, f.RopeTheta)
+		second, secondErr := c.readRope(f, "rope_parameters.sliding_attention", sliding, f.SlidingTheta)
+		return []rope{first, second}, cmp.Or(err, secondErr)
 	}
-	if theta, ok := f.RopeParameters["rope_theta"]; ok && key == "rope_scaling" && object["rope_theta"] == nil {
+	if len(f.RopeScaling) > 0 {
+		key, object = "rope_scaling", f.RopeScaling
+	}
+	if theta, ok := f.RopeParameters["rope_theta"]; ok && object["rope_theta"] == nil {
 		// transformers 5 would drop this base for the top-level one, or for 10000.
-		if err := json.Unmarshal(theta, &r.Theta); err != nil || r.Theta != f.RopeTheta {
-			return r, fmt.Errorf("rope_scaling would override rope_parameters, and lose its rope_theta of %s; "+
+		var value float64
+		if err := json.Unmarshal(theta, &value); err != nil || value != f.RopeTheta {
+			return nil, fmt.Errorf("rope_scaling would override rope_parameters, and lose its rope_theta of %s; "+
 				"put all the keys in rope_parameters", theta)
 		}
+	}
+	r, err := c.readRope(f, key, object, f.RopeTheta)
+	return []rope{r}, err
+}
+
+func (c *Config) readRope(f *configFile, key string, object jsonObject, theta float64) (rope, error) {
+	r := rope{
+		Theta: theta, PartialRotary: f.PartialRotary, Original: float64(f.Context), Truncate: true, GainFactor: 1,
+		given: object,
 	}
 	text, err := json.Marshal(object)
 	if err != nil {
@@ -66,12 +95,14 @@ func (f *configFile) readRope() (rope, error) {
 		r.Factor = float64(f.Context) / r.Original
 	}
 	switch kind := r.kind(); {
-	case kind != "default" && kind != "llama3" && kind != "yarn":
-		return r, fmt.Errorf("%s of type %q is not supported; only default, llama3 and yarn are", key, kind)
+	case kind != "default" && kind != "linear" && kind != "llama3" && kind != "yarn":
+		return r, fmt.Errorf("%s of type %q is not supported; only default, linear, llama3 and yarn are", key, kind)
 	case err != nil:
 		return r, fmt.Errorf("%s is not supported as written: %w", key, err)
-	case r.PartialRotary != 1:
-		return r, fmt.Errorf("partial_rotary_factor %v is not supported; only 1 is", r.PartialRotary)
+	case r.PartialRotary != 1 && c.modelType != "qwen3_5_text":
+		return r, fmt.Errorf("partial_rotary_factor %v is not supported; only 1 is, for %s", r.PartialRotary, c.modelType)
+	case r.PartialRotary > 1 || r.turned(c.HeadDim) < 2 || r.turned(c.HeadDim)%2 != 0:
+		return r, fmt.Errorf("partial_rotary_factor is %v; it must leave an even part of head_dim", r.PartialRotary)
 	case r.Theta <= 1:
 		return r, fmt.Errorf("rope_theta is %v; it must be above 1", r.Theta)
 	case kind != "default" && (r.Factor < 1 || r.Original < 1):
@@ -101,6 +132,8 @@ func (r rope) frequencies(headDim int) []float32 {
 // frequency over the factor (1 and above).
 func (r rope) slowed(i, headDim int, frequency float64) float64 {
 	switch r.kind() {
+	case "linear":
+		return 1
 	case "llama3":
 		turns := r.Original * frequency / (2 * math.Pi)
 		return (r.HighFrequency - float64(turns)) / (r.HighFrequency - r.LowFrequency)

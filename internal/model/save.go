@@ -92,33 +92,25 @@ func WriteFile(path string, write func(io.Writer) error) error {
 	return errors.Join(write(f), f.Sync(), f.Close())
 }
 
-// exportConfig returns the config.json for weights trained from a folder's. It
+// exportConfig returns the config.json for weights trained from a folder's: that of the text model alone. It
 // gives RoPE in the forms of transformers 4 and 5: 4 ignores the newer, with no warning.
 func (c *Config) exportConfig(dir, dtype string) ([]byte, error) {
-	var file map[string]json.RawMessage
-	var source configFile
-	path := filepath.Join(dir, "config.json")
-	if err := readJSON(path, &file); err != nil {
+	file, _, err := new(Config).readFile(filepath.Join(dir, "config.json"))
+	if err != nil {
 		return nil, err
 	}
-	if err := readJSON(path, &source); err != nil {
-		return nil, err
-	}
-	_, given := source.ropeObject()
-	scaling := map[string]any{}
-	for key, value := range given {
-		scaling[key] = value
-	}
-	delete(scaling, "rope_theta")
-	scaling["rope_type"] = c.rope.kind()
-	parameters := maps.Clone(scaling)
-	parameters["rope_theta"] = c.rope.Theta
-	if c.rope.kind() == "default" {
-		scaling = nil
-	}
+	scaling, parameters := c.ropes[0].spellings()
 	out := map[string]any{
-		"rope_theta": c.rope.Theta, "rope_scaling": scaling, "rope_parameters": parameters, "dtype": dtype,
+		"rope_theta": c.ropes[0].Theta, "rope_scaling": scaling, "rope_parameters": parameters, "dtype": dtype,
 		"torch_dtype": dtype,
+	}
+	if len(c.ropes) > 1 {
+		_, sliding := c.ropes[slidingRope].spellings()
+		out["rope_parameters"] = map[string]any{fullAttention: parameters, slidingAttention: sliding}
+		out["rope_local_base_freq"] = c.ropes[slidingRope].Theta
+	}
+	if c.wrapped {
+		out["model_type"], out["architectures"] = c.modelType, []string{c.Architecture}
 	}
 	if c.positions > 0 {
 		out["max_position_embeddings"] = c.positions
@@ -135,4 +127,20 @@ func (c *Config) exportConfig(dir, dtype string) ([]byte, error) {
 		}
 	}
 	return json.MarshalIndent(out, "", "  ")
+}
+
+// spellings returns the values of rope_scaling and of rope_parameters.
+func (r rope) spellings() (scaling, parameters map[string]any) {
+	scaling = map[string]any{}
+	for key, value := range r.given {
+		scaling[key] = value
+	}
+	delete(scaling, "rope_theta")
+	scaling["rope_type"] = r.kind()
+	parameters = maps.Clone(scaling)
+	parameters["rope_theta"] = r.Theta
+	if r.kind() == "default" {
+		scaling = nil
+	}
+	return scaling, parameters
 }

@@ -19,7 +19,11 @@ type Staged struct {
 	base, adapter map[string]safetensors.Tensor // once checked; empty for none
 	lora          *LoRA
 	received      safetensors.Checkpoint
+	unusedBytes   int64
 }
+
+// maxUnusedBytes bounds what is received of a vision model.
+const maxUnusedBytes = 4 << 30
 
 // NewStaged returns room for weights that fit c. Close it.
 func NewStaged(c *Config) *Staged {
@@ -40,8 +44,16 @@ func (s *Staged) Receive(r io.Reader) error {
 		shapes[t.Name] = t.Shape
 	}
 	return s.received.Receive(r, func(t safetensors.Tensor) error {
-		want := shapes[t.Name]
-		if module, ok := strings.CutPrefix(t.Name, peftPrefix); ok && len(t.Shape) == 2 {
+		name := c.ownName(t.Name)
+		want := shapes[name]
+		if stacked := c.stackedShape(name); stacked != nil {
+			prefix, _, _ := strings.Cut(name, "experts.")
+			if shapes[prefix+"gate.weight"] != nil {
+				want = stacked
+			}
+		}
+		if module, ok := strings.CutPrefix(name, peftPrefix); ok && len(t.Shape) == 2 {
+			module = c.ownName(module)
 			if of := shapes[strings.TrimSuffix(module, downSuffix)+".weight"]; len(of) == 2 {
 				want = []int{min(max(t.Shape[0], 1), maxRank), of[1]}
 			} else if of := shapes[strings.TrimSuffix(module, upSuffix)+".weight"]; len(of) == 2 {
@@ -49,6 +61,12 @@ func (s *Staged) Receive(r io.Reader) error {
 			}
 		}
 		switch {
+		case name == "":
+			s.unusedBytes += t.Offsets[1] - t.Offsets[0]
+			if s.unusedBytes > maxUnusedBytes {
+				return fmt.Errorf("with %.200s, over %d GiB are not the text model's; send only that",
+					t.Name, maxUnusedBytes>>30)
+			}
 		case want == nil && strings.HasSuffix(t.Name, "rotary_emb.inv_freq") &&
 			len(s.received.Tensors) < 2*len(shapes) && t.Offsets[1]-t.Offsets[0] <= 4*int64(c.HeadDim):
 		case want == nil:
@@ -65,7 +83,11 @@ func (s *Staged) Receive(r io.Reader) error {
 // Check finds out whether the weights are whole. alpha and stabilized are an adapter's, as in [LoRA].
 func (s *Staged) Check(alpha float64, stabilized bool) error {
 	s.base, s.adapter = map[string]safetensors.Tensor{}, map[string]safetensors.Tensor{}
-	for name, t := range s.received.Tensors {
+	tensors, err := s.config.ownTensors(s.received.Tensors)
+	if err != nil {
+		return err
+	}
+	for name, t := range tensors {
 		if strings.HasPrefix(name, peftPrefix) {
 			s.adapter[name] = t
 		} else {
@@ -169,11 +191,7 @@ func (s *Staged) Install(d device.Device, w *Weights, spares *[]*Weights, maxRow
 
 func (w *Weights) rescale(lora *LoRA) {
 	w.lora = lora
-	for i := range w.layers {
-		for _, p := range w.layers[i].projections() {
-			if p.adapter != nil {
-				p.adapter.scale = lora.scale()
-			}
-		}
+	for _, a := range w.adapterOf {
+		a.scale = lora.scale()
 	}
 }

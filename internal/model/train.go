@@ -24,57 +24,51 @@ type Pass struct {
 	StageDone func(stage int)
 
 	core
-	keep   Keep
-	layers []activations
-	onHost []device.Buffer // each layer's input, under KeepInputsOnHost
-	cache  device.Cache
-	pages  int
+	keep          Keep
+	layers        []buffers
+	onHost        []device.Buffer // each layer's input, under KeepInputsOnHost
+	pages, states int             // in the cache
 
 	output    device.Buffer // the residual stream after the last layer
 	dResidual device.Buffer
 	scalars   device.Buffer // what a scalar head gives each row
 }
 
-func (c *Config) layOutPass(keep Keep) *Pass {
-	return &Pass{core: core{config: c}, keep: keep, layers: make([]activations, c.Layers)}
-}
-
-// passBuffers lists what [NewPass] allocates and [Config.PassBytes] sums.
-func (p *Pass) passBuffers() []bufferSpec {
-	c, specs := p.config, p.buffers()
-	for i := range p.layers {
-		switch a := &p.layers[i]; {
-		case i == 0 || p.keep == KeepAll:
-			specs = append(specs, []bufferSpec{
-				{&a.input, c.Hidden}, {&a.middle, c.Hidden}, {&a.qkv, c.qkvWidth()},
-				{&a.attended, c.queryWidth()}, {&a.gateUp, 2 * c.Intermediate},
-			}...)
-		case p.keep == KeepInputs:
-			specs = append(specs, bufferSpec{&a.input, c.Hidden})
+// layOutPass makes the buffers that [NewPass] allocates and [Config.PassBytes] sums.
+func (c *Config) layOutPass(a *allocator, keep Keep) *Pass {
+	p := &Pass{core: core{device: a.device, config: c, oneLayer: true}, keep: keep}
+	p.allocate(a)
+	shared, routes := buffers{}, device.Routes(nil)
+	if c.Router.Experts > 0 {
+		routes = a.routes(c.Router)
+	}
+	for i := range c.Layers {
+		own := buffers{}
+		for _, spec := range c.layerBuffers(i) {
+			_, made := shared[spec.name]
+			if !made || keep == KeepAll && spec.kept || keep == KeepInputs && spec.name == layerInput {
+				shared[spec.name] = a.buffer(spec.rows(c, a.maxRows), spec.columns)
+			}
+			own[spec.name] = shared[spec.name]
 		}
+		p.layers, p.layerRoutes[i] = append(p.layers, own), routes
 	}
-	specs = append(specs, bufferSpec{&p.output, c.Hidden}, bufferSpec{&p.dResidual, c.Hidden})
+	p.output, p.dResidual = a.buffer(a.maxRows, c.Hidden), a.buffer(a.maxRows, c.Hidden)
 	if c.Scalar {
-		specs = append(specs, bufferSpec{&p.scalars, 1})
+		p.scalars = a.buffer(a.maxRows, 1)
 	}
-	return specs
+	return p
 }
 
 // NewPass makes room for batches of up to maxRows rows, which number their pages from 0.
 func NewPass(d device.Device, c *Config, v device.Vocabulary, maxRows int, keep Keep) (*Pass, error) {
-	p := c.layOutPass(keep)
-	p.device, p.vocabulary = d, v
-	if err := p.allocate(p.passBuffers(), maxRows); err != nil {
-		return nil, err
+	a := &allocator{device: d, maxRows: maxRows}
+	p := c.layOutPass(a, keep)
+	p.vocabulary = v
+	if a.err != nil {
+		return nil, a.err
 	}
-	for i := 1; i < c.Layers && keep != KeepAll; i++ { // they share the first layer's other buffers
-		input := p.layers[i].input
-		p.layers[i] = p.layers[0]
-		if keep == KeepInputs {
-			p.layers[i].input = input
-		}
-	}
-	if err := p.makeCache(passPages(d.Sizes(), maxRows)); err != nil || keep != KeepInputsOnHost {
+	if err := p.makeCache(passPages(d.Sizes(), maxRows), passStates(maxRows)); err != nil || keep != KeepInputsOnHost {
 		return p, err
 	}
 	d.Offload(true)
@@ -98,21 +92,48 @@ func passPages(sizes device.Sizes, maxRows int) int {
 	return maxRows
 }
 
-func (p *Pass) makeCache(pages int) (err error) {
-	shape := p.config.CacheShape
-	shape.Layers, p.pages = 1, pages
-	p.cache, err = p.device.NewCache(shape, pages)
+// passStates returns the recurrent states of a new pass's cache. It grows if a tree has more nodes.
+func passStates(maxRows int) int { return 2*maxRows/runRows + 1 }
+
+// passShape returns the shape of a pass's cache.
+func (c *Config) passShape(states int) device.CacheShape {
+	shape := c.CacheShape
+	shape.Layers, shape.Recurrent.Layers, shape.States = 1, min(1, shape.Recurrent.Layers), states
+	return shape
+}
+
+func (p *Pass) makeCache(pages, states int) (err error) {
+	p.pages, p.states = pages, states
+	p.cache, err = p.device.NewCache(p.config.passShape(states), pages)
 	return err
+}
+
+// fitCache readies a batch's runs, and makes the cache large enough.
+func (p *Pass) fitCache(batch *device.Batch) error {
+	pages, states := int(slices.Max(batch.Pages))+1, 0
+	if p.config.Recurrent.Layers > 0 {
+		states = cutRuns(batch)
+	}
+	if pages <= p.pages && states <= p.states {
+		return nil
+	}
+	grown := func(have, need int) int {
+		if need <= have {
+			return have
+		}
+		return max(need, 2*have)
+	}
+	return p.makeCache(grown(p.pages, pages), grown(p.states, states))
 }
 
 // PassBytes estimates the memory of a [Pass] over full batches: its buffers, and the
 // scratch that the device grows for it.
 func (c *Config) PassBytes(sizes device.Sizes, maxRows int, keep Keep) (buffers, scratch int64) {
-	rows := int64(maxRows)
-	for _, spec := range c.layOutPass(keep).passBuffers() {
-		buffers += 4 * rows * int64(spec.columns)
-	}
-	inner, keysAndValues := int64(c.Intermediate), int64(2*c.KVHeads*c.HeadDim)
+	rows, a := int64(maxRows), &allocator{maxRows: maxRows}
+	c.layOutPass(a, keep)
+	buffers = a.bytes
+	inner := int64(max(c.Intermediate, c.Router.TopK*max(c.Hidden, c.expertInner)))
+	keysAndValues := int64(2 * c.KVHeads * c.HeadDim)
 	const pageCopies = 4 // the cache, its transpose and its gradient, half empty
 	scratch = 4 * rows * (inner + pageCopies*keysAndValues)
 	if sizes.OwnMemory {
@@ -122,6 +143,12 @@ func (c *Config) PassBytes(sizes device.Sizes, maxRows int, keep Keep) (buffers,
 	}
 	if sizes.OwnMemory && keep != KeepNothing { // a gradient's transpose, and attention's output
 		scratch += max(4*rows*inner, 2*int64(sizes.HeadRows*c.Vocabulary)) + 4*rows*int64(c.queryWidth())
+	}
+	if s := c.passShape(0).Recurrent; s.Layers > 0 { // the states and their gradients; the channels in each stage
+		scratch += 2*int64(passStates(maxRows))*s.Bytes() + 4*rows*int64(2*s.Channels()+5*c.valueWidth())
+	}
+	if sizes.OwnMemory && keep != KeepNothing { // a layer's experts, transposed
+		scratch += 2 * int64(c.Router.Experts) * int64(2*c.expertInner*c.Hidden)
 	}
 	if c.Scalar {
 		return buffers, scratch
@@ -136,10 +163,8 @@ func (c *Config) PassBytes(sizes device.Sizes, maxRows int, keep Keep) (buffers,
 // Score runs a batch forward, and gives use the results of its sample requests, a slice at a time.
 // A scalar head's output stands in the place of the log-prob.
 func (p *Pass) Score(w *Weights, batch *device.Batch, use func(first int, samples []device.SampleResult)) error {
-	if pages := int(slices.Max(batch.Pages)) + 1; pages > p.pages {
-		if err := p.makeCache(max(pages, 2*p.pages)); err != nil {
-			return err
-		}
+	if err := p.fitCache(batch); err != nil {
+		return err
 	}
 	p.forward(w, batch)
 	if p.config.Scalar {
@@ -150,18 +175,18 @@ func (p *Pass) Score(w *Weights, batch *device.Batch, use func(first int, sample
 
 func (p *Pass) forward(w *Weights, batch *device.Batch) {
 	d := p.device
-	residual, delta := p.layers[0].input, device.Buffer(nil)
+	residual, delta := p.layers[0][layerInput], device.Buffer(nil)
 	p.embed(residual, w, batch)
 	for i := range w.layers {
-		l, a := &w.layers[i], &p.layers[i]
-		p.attention(l, a, residual, delta, p.cache, 0)
+		l, a := &w.layers[i], p.layers[i]
+		l.mixer.begin(&p.core, a, residual, delta)
 		if p.onHost != nil && batch.Backward {
-			d.Splice(p.onHost[i], a.input, device.Span{Columns: p.config.Hidden, Scale: 1})
+			d.Splice(p.onHost[i], a[layerInput], span(0, 0, p.config.Hidden))
 		}
-		p.attentionOut(l, a)
-		p.mlpUp(l, a)
-		p.mlpDown(l, a)
-		residual, delta = a.middle, p.delta
+		l.mixer.end(&p.core, a)
+		l.mlp.begin(&p.core, a, a[layerInput], p.delta)
+		l.mlp.end(&p.core, a)
+		residual, delta = a[mlpInput], p.delta
 	}
 	d.AddNorm(p.normed, p.output, residual, delta, w.norm)
 }
@@ -224,21 +249,35 @@ func (p *Pass) ForwardBackward(
 	d.NormBackward(p.dResidual, p.output, dNormed, w.norm)
 	p.StageDone(0)
 	for i := len(w.layers) - 1; i >= 0; i-- {
-		l, a := &w.layers[i], &p.layers[i]
+		l, a := &w.layers[i], p.layers[i]
 		if p.keep != KeepAll && i < len(w.layers)-1 {
-			if p.onHost != nil {
-				d.Splice(a.input, p.onHost[i], device.Span{Columns: p.config.Hidden, Scale: 1})
-			}
-			p.attention(l, a, a.input, nil, p.cache, 0)
-			p.attentionOut(l, a)
-			p.mlpUp(l, a)
+			p.recompute(i)
 		}
-		p.mlpBackward(l, a)
-		p.attentionBackward(l, a)
+		l.mlp.back(&p.core, a, p.dResidual)
+		l.mixer.back(&p.core, a, p.dResidual)
 		p.StageDone(len(w.layers) - i)
 	}
-	d.EmbedBackward(p.dResidual, w.embedding)
+	dEmbedded := p.dResidual
+	if c := p.config; c.embeddingScale != 1 {
+		dEmbedded = p.delta
+		d.Splice(dEmbedded, p.dResidual, device.Span{Columns: c.Hidden, Scale: c.embeddingScale})
+	}
+	d.EmbedBackward(dEmbedded, w.embedding)
 	p.StageDone(len(w.layers) + 1)
 	_, err = d.Wait()
 	return err
+}
+
+// recompute runs a layer from its input, as far as its backward pass needs.
+func (p *Pass) recompute(i int) {
+	l, a := &p.weights.layers[i], p.layers[i]
+	if p.onHost != nil {
+		p.device.Splice(a[layerInput], p.onHost[i], span(0, 0, p.config.Hidden))
+	}
+	l.mixer.begin(&p.core, a, a[layerInput], nil)
+	l.mixer.end(&p.core, a)
+	l.mlp.begin(&p.core, a, a[layerInput], p.delta)
+	if p.config.outputNorms {
+		l.mlp.end(&p.core, a)
+	}
 }

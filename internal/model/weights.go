@@ -17,42 +17,42 @@ type Weights struct {
 	norm            device.Norm
 	score           device.Projection // a scalar head, in place of the other
 
-	config     *Config
-	parameters []parameter
-	headless   bool // the checkpoint had no scalar head
+	config      *Config
+	parameters  []parameter
+	projections []*projection // that may have an adapter
+	headless    bool          // the checkpoint had no scalar head
 
-	lora     *LoRA
-	adapters []parameter
+	lora      *LoRA
+	adapters  []parameter
+	adapterOf map[*projection]*adapter
+}
+
+// A stack is the right side of a product: one matrix, or one for each expert.
+type stack struct {
+	matrices []device.Matrix
+	routed   bool
 }
 
 // A projection is some of a checkpoint's, side by side.
 type projection struct {
-	device.Projection
-	tensors []Tensor // their weights
-	adapter *adapter // or nil
-}
-
-func (l *layer) projections() [4]*projection {
-	return [...]*projection{&l.qkv, &l.out, &l.gateUp, &l.down}
-}
-
-type layer struct {
-	attentionNorm, queryNorm, keyNorm, mlpNorm device.Norm
-	qkv, out, gateUp, down                     projection
+	stack
+	bias    device.Vector
+	tensors [][]Tensor // the weights in each matrix
 }
 
 // A Tensor is a parameter as a Hugging Face checkpoint has it.
 type Tensor struct {
 	Name  string
-	Shape []int // [outputs, inputs], or [outputs]
+	Shape []int // [outputs, inputs] for a matrix
 }
 
 // Size returns the number of elements.
 func (t Tensor) Size() int {
-	if len(t.Shape) == 1 {
-		return t.Shape[0]
+	size := 1
+	for _, n := range t.Shape {
+		size *= n
 	}
-	return t.Shape[0] * t.Shape[1]
+	return size
 }
 
 // A parameter is one matrix or vector on the device: some tensors, one below the other.
@@ -90,7 +90,7 @@ func (p parameter) allocate(d device.Device) (err error) {
 	if p.matrix != nil {
 		*p.matrix, err = d.NewMatrix(outputs, p.tensors[0].Shape[1])
 	} else {
-		*p.vector, err = d.NewVector(make([]float32, outputs))
+		*p.vector, err = d.NewVector(make([]float32, count(p.tensors)))
 	}
 	return err
 }
@@ -146,58 +146,64 @@ const (
 	scoreBiasName = "score.bias"
 )
 
+func (w *Weights) addMatrix(into *device.Matrix, tensors ...Tensor) {
+	w.parameters = append(w.parameters, parameter{tensors: tensors, matrix: into})
+}
+
+func (w *Weights) addVector(into *device.Vector, tensors ...Tensor) {
+	w.parameters = append(w.parameters, parameter{tensors: tensors, vector: into})
+}
+
+func (w *Weights) addNorm(into *device.Norm, name string, size int) {
+	into.Epsilon, into.Offset = w.config.Epsilon, w.config.normOffset
+	w.addVector(&into.Weight, Tensor{name + ".weight", []int{size}})
+}
+
+// A part is one of a checkpoint's projections.
+type part struct {
+	name    string
+	outputs int
+}
+
+// addStack gives a projection a matrix for each prefix.
+func (w *Weights) addStack(into *projection, prefixes []string, inputs int, parts ...part) {
+	into.matrices, into.tensors = make([]device.Matrix, len(prefixes)), make([][]Tensor, len(prefixes))
+	for i, prefix := range prefixes {
+		for _, p := range parts {
+			into.tensors[i] = append(into.tensors[i], Tensor{prefix + p.name + ".weight", []int{p.outputs, inputs}})
+		}
+		w.addMatrix(&into.matrices[i], into.tensors[i]...)
+	}
+	w.projections = append(w.projections, into)
+}
+
+func (w *Weights) addProjection(into *projection, prefix string, inputs int, biased bool, parts ...part) {
+	w.addStack(into, []string{prefix}, inputs, parts...)
+	if !biased {
+		return
+	}
+	var biases []Tensor
+	for _, p := range parts {
+		biases = append(biases, Tensor{prefix + p.name + ".bias", []int{p.outputs}})
+	}
+	w.addVector(&into.bias, biases...)
+}
+
 // layout returns empty weights, and where each tensor goes in them.
 func (c *Config) layout() *Weights {
 	w := &Weights{config: c, layers: make([]layer, c.Layers)}
-	var all []parameter
-	matrix := func(into *device.Matrix, name string) {
-		all = append(all, parameter{tensors: []Tensor{{name, []int{c.Vocabulary, c.Hidden}}}, matrix: into})
-	}
-	norm := func(into *device.Norm, name string, size int) {
-		into.Epsilon = c.Epsilon
-		all = append(all, parameter{tensors: []Tensor{{name + ".weight", []int{size}}}, vector: &into.Weight})
-	}
-	type part struct {
-		name    string
-		outputs int
-	}
-	project := func(into *projection, prefix string, inputs int, biased bool, parts ...part) {
-		weight, bias := parameter{matrix: &into.Weight}, parameter{vector: &into.Bias}
-		for _, p := range parts {
-			weight.tensors = append(weight.tensors, Tensor{prefix + p.name + "_proj.weight", []int{p.outputs, inputs}})
-			bias.tensors = append(bias.tensors, Tensor{prefix + p.name + "_proj.bias", []int{p.outputs}})
-		}
-		into.tensors = weight.tensors
-		all = append(all, weight)
-		if biased {
-			all = append(all, bias)
-		}
-	}
-
-	matrix(&w.embedding, embeddingName)
-	queries, keys := c.Heads*c.HeadDim, c.KVHeads*c.HeadDim
+	w.addMatrix(&w.embedding, Tensor{embeddingName, []int{c.Vocabulary, c.Hidden}})
 	for i := range w.layers {
-		l, prefix := &w.layers[i], fmt.Sprintf("model.layers.%d.", i)
-		attention, mlp := prefix+"self_attn.", prefix+"mlp."
-		norm(&l.attentionNorm, prefix+"input_layernorm", c.Hidden)
-		project(&l.qkv, attention, c.Hidden, c.QKVBias, part{"q", queries}, part{"k", keys}, part{"v", keys})
-		if c.HeadNorms {
-			norm(&l.queryNorm, attention+"q_norm", c.HeadDim)
-			norm(&l.keyNorm, attention+"k_norm", c.HeadDim)
-		}
-		project(&l.out, attention, queries, c.OutBias, part{"o", c.Hidden})
-		norm(&l.mlpNorm, prefix+"post_attention_layernorm", c.Hidden)
-		project(&l.gateUp, mlp, c.Hidden, c.MLPBias, part{"gate", c.Intermediate}, part{"up", c.Intermediate})
-		project(&l.down, mlp, c.Intermediate, c.MLPBias, part{"down", c.Hidden})
+		w.layers[i] = c.newLayer(i)
+		w.layers[i].layOut(w, fmt.Sprintf("model.layers.%d.", i))
 	}
-	norm(&w.norm, "model.norm", c.Hidden)
+	w.addNorm(&w.norm, "model.norm", c.Hidden)
 	if c.Scalar {
-		all = append(all, parameter{tensors: []Tensor{{scoreName, []int{1, c.Hidden}}}, matrix: &w.score.Weight},
-			parameter{tensors: []Tensor{{scoreBiasName, []int{1}}}, vector: &w.score.Bias})
+		w.addMatrix(&w.score.Weight, Tensor{scoreName, []int{1, c.Hidden}})
+		w.addVector(&w.score.Bias, Tensor{scoreBiasName, []int{1}})
 	} else if !c.TiedHead {
-		matrix(&w.head, headName)
+		w.addMatrix(&w.head, Tensor{headName, []int{c.Vocabulary, c.Hidden}})
 	}
-	w.parameters = all
 	return w
 }
 
@@ -213,6 +219,17 @@ func tensorsOf(parameters []parameter) (tensors []Tensor) {
 
 // Parameters counts the model's weights.
 func (c *Config) Parameters() int64 { return count(c.Tensors()) }
+
+// ActiveParameters counts those that one token uses: of a mixture of experts, only the experts that it goes to.
+func (c *Config) ActiveParameters() int64 {
+	active := c.Parameters()
+	for _, p := range c.layout().projections {
+		if p.routed {
+			active -= int64(c.Router.Experts-c.Router.TopK) * count(p.tensors[0])
+		}
+	}
+	return active
+}
 
 func count(tensors []Tensor) (n int64) {
 	for _, t := range tensors {

@@ -58,7 +58,7 @@ func TestAnUnfitGPUIsRefusedOrPassedOverWithItsCause(t *testing.T) {
 }
 
 func TestAGPUThatComputesWronglyIsNeverUsed(t *testing.T) {
-	for _, kernel := range []string{"angles", "swiglu", "attend_32", "sample", "norm_back", "adamw"} {
+	for _, kernel := range []string{"angles", "glu", "attend_32", "sample", "norm_back", "adamw"} {
 		t.Setenv("STANDIN_DROP", kernel)
 		_, _, err := open(t, "auto")
 		says(t, err, "fails its check against the CPU")
@@ -66,7 +66,10 @@ func TestAGPUThatComputesWronglyIsNeverUsed(t *testing.T) {
 }
 
 func TestAGPUWhoseNewestKernelsAreWrongRunsWithoutThem(t *testing.T) {
-	for _, kernel := range []string{"import_bf16", "transpose_and_round", "attend_logsums_64", "queries_back_kept_128"} {
+	for _, kernel := range []string{
+		"import_bf16", "transpose_and_round", "attend_logsums_64", "queries_back_kept_128", "matmul_grouped",
+		"delta_rule_128",
+	} {
 		t.Setenv("STANDIN_DROP", kernel)
 		if _, why, err := open(t, "cuda"); err != nil || !strings.Contains(why, "conservative") {
 			t.Errorf("without %s: %q, %v", kernel, why, err)

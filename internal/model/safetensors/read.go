@@ -18,7 +18,7 @@ import (
 	"treepo/internal/sys/ram"
 )
 
-const maxHeaderBytes = 16 << 20 // a hundred times that of the largest dense model
+const maxHeaderBytes = 16 << 20 // three times that of the largest mixture of experts
 
 // A Tensor is an entry of an open file, or one that was received.
 type Tensor struct {
@@ -30,6 +30,17 @@ type Tensor struct {
 	file *os.File
 	base int64  // where the file's data starts
 	data []byte // in place of a file
+}
+
+// Matrix returns, under a name, the i-th of the matrices of a shape that a tensor holds end to end.
+func (t Tensor) Matrix(name string, i, rows, columns int) Tensor {
+	size := rows * columns * elementBytes(t.DType)
+	start := t.Offsets[0] + int64(i*size)
+	t.Name, t.Shape, t.Offsets = name, []int{rows, columns}, [2]int64{start, start + int64(size)}
+	if t.data != nil {
+		t.data = t.data[i*size:][:size]
+	}
+	return t
 }
 
 // A Checkpoint is the tensors of one file, or of several shards.

@@ -1,0 +1,95 @@
+package engine
+
+import (
+	"treepo/internal/device"
+	"treepo/kvcache"
+)
+
+// The scheduler's part in linear attention. A sequence has one recurrent state, which cannot be rewound. So a row that
+// may not stand, such as a draft's, runs on a copy: if it does stand, it runs once more in the next step.
+
+// snapshotTokens is the distance between the snapshots along a path. A prompt also has one at its last full page.
+const snapshotTokens = 8 * device.PageSize
+
+// lastSnapshot returns the last position up to end at which a sequence's state is worth keeping.
+func lastSnapshot(seq *sequence, end int) int {
+	if _, isPrefill := seq.work.(*prefill); isPrefill {
+		if lastPage := len(seq.tokens()) / device.PageSize * device.PageSize; lastPage <= end {
+			return lastPage
+		}
+	}
+	return end / snapshotTokens * snapshotTokens
+}
+
+// catchingUp reports whether a sequence's rows are no more than its accepted drafts and its own.
+func (s *scheduler) catchingUp(seq *sequence, rows int) bool {
+	_, decodes := seq.work.(*decode)
+	return s.states > 0 && decodes && rows <= 1+s.maxDrafts
+}
+
+// stopAtSnapshot cuts a sequence's rows so that they end where a snapshot is taken, if they pass such a place.
+func (s *scheduler) stopAtSnapshot(seq *sequence, rows int) int {
+	if at := seq.table.Len(); s.states > 0 && !s.catchingUp(seq, rows) && lastSnapshot(seq, at+rows) > at {
+		return lastSnapshot(seq, at+rows) - at
+	}
+	return rows
+}
+
+// statesWanted returns the most states that a group is still to hold at once.
+func (g *group) statesWanted() (n int) {
+	if g.round == nil || g.branching {
+		return g.width
+	}
+	for _, seq := range g.sequences {
+		n += seq.width()
+	}
+	return n
+}
+
+// scheduleRun adds the run of a sequence whose rows are the batch's last.
+func (s *scheduler) scheduleRun(seq *scheduledSeq) {
+	s.stateCopies = seq.table.ReserveState(s.stateCopies)
+	seq.kept = seq.rows
+	if d, ok := seq.work.(*decode); ok && seq.samples > 0 && len(d.drawn)+seq.samples < len(d.branches) {
+		seq.kept-- // the last row must run again, for the other branches
+	}
+	rows := seq.rows + seq.drafts
+	run := device.Run{
+		First: int32(len(s.batch.Rows) - rows), Rows: int32(rows), Kept: int32(seq.kept),
+		Parent: device.None, From: seq.table.State(), To: seq.table.State(),
+	}
+	if seq.table.Len() == 0 {
+		run.From = device.None
+	}
+	s.batch.Runs = append(s.batch.Runs, run)
+}
+
+// commitState is Commit for a sequence with a state.
+func commitState(o *output) {
+	end := o.table.Len() + o.kept
+	o.table.Commit(o.tokens()[:end])
+	if o.kept > 0 && lastSnapshot(o.sequence, end) == end {
+		o.table.Snapshot()
+	}
+}
+
+// handOverStates has a new round's sequences take their parents' states at once. The forks then hold none.
+func (g *group) handOverStates() {
+	for _, seq := range g.sequences {
+		if seq.table == nil {
+			seq.table = seq.begin()
+		}
+	}
+	for id := promptNode; id <= g.round[len(g.round)-1].ID; id++ {
+		if f := g.forks[id]; f != nil {
+			f.table.Loosen()
+		}
+	}
+}
+
+func appendCopies(to []device.PageCopy, copies []kvcache.Copy) []device.PageCopy {
+	for _, c := range copies {
+		to = append(to, device.PageCopy(c))
+	}
+	return to
+}

@@ -1,0 +1,176 @@
+package kvcache
+
+import "github.com/hashicorp/golang-lru/v2/simplelru"
+
+// A recurrent layer keeps one state for a whole prefix. A table of such a model has the state after its last position.
+// Tables share a state by reference count, and copy it only to write to it, as they do a page. A state cannot be
+// rewound, so a table can be cut, or taken from the index, only where a snapshot has been kept.
+
+// A State is an index into the cache's recurrent states.
+type State = int32
+
+// A snapshot refers to a state without holding it. It lapses when the state is written to. The zero value is none.
+type snapshot struct {
+	state   State
+	version uint64
+}
+
+// A statePool owns the states. Each is held by tables, or idle (only a snapshot), or free.
+type statePool struct {
+	states  []stateUse
+	free    []State
+	idle    *simplelru.LRU[State, struct{}]
+	version uint64
+}
+
+type stateUse struct {
+	references int
+	version    uint64
+	kept       bool // a snapshot may refer to it
+}
+
+// NewRecurrent is [New] for a model with recurrent layers, with room for so many states. With 0 it is just that.
+func NewRecurrent(pages, pageSize, states int) *Cache {
+	c := New(pages, pageSize)
+	if states > 0 {
+		c.states = make([]stateUse, states)
+		c.statePool.idle, _ = simplelru.NewLRU[State, struct{}](states, nil)
+	}
+	for s := states - 1; s >= 0; s-- {
+		c.statePool.free = append(c.statePool.free, State(s))
+	}
+	return c
+}
+
+func (p *statePool) recurrent() bool { return len(p.states) > 0 }
+
+// StatesInUse returns how many states tables hold.
+func (c *Cache) StatesInUse() int {
+	if !c.recurrent() {
+		return 0
+	}
+	return len(c.states) - len(c.statePool.free) - c.statePool.idle.Len()
+}
+
+// renew gives a state to one table, to write to. Its snapshots lapse.
+func (p *statePool) renew(s State) snapshot {
+	p.version++
+	p.states[s] = stateUse{references: 1, version: p.version}
+	return snapshot{s, p.version}
+}
+
+// takeState returns a free state, or else the one that has been idle longest.
+func (p *statePool) takeState() snapshot {
+	var s State
+	if n := len(p.free); n > 0 {
+		s, p.free = p.free[n-1], p.free[:n-1]
+	} else {
+		s, _, _ = p.idle.RemoveOldest()
+	}
+	return p.renew(s)
+}
+
+func (p *statePool) valid(s snapshot) bool {
+	return s.version != 0 && p.states[s.state].version == s.version
+}
+
+// holdState makes a valid snapshot the table's state.
+func (t *Table) holdState(s snapshot) {
+	p := &t.cache.statePool
+	p.states[s.state].references++
+	p.idle.Remove(s.state)
+	t.dropState()
+	t.state, t.holdsState = s, true
+}
+
+func (t *Table) dropState() {
+	if !t.holdsState {
+		return
+	}
+	t.holdsState = false
+	p, s := &t.cache.statePool, t.state.state
+	switch p.states[s].references--; {
+	case p.states[s].references > 0:
+	case p.states[s].kept:
+		p.idle.Add(s, struct{}{})
+	default:
+		p.states[s].version, p.free = 0, append(p.free, s)
+	}
+}
+
+// State returns the state after the table's last position. From [Table.ReserveState] on, it is the one to write to.
+func (t *Table) State() State { return t.state.state }
+
+// Snapshot puts the state in the prefix index, until its memory is needed. The table must end with a full page.
+func (t *Table) Snapshot() {
+	c := t.cache
+	if !t.holdsState || t.length == 0 {
+		return
+	}
+	if page := &c.pages[t.pages[t.length/c.pageSize-1]]; !c.valid(page.after) {
+		page.after, c.states[t.state.state].kept = t.state, true
+	}
+}
+
+// Loosen turns the state of a table that will only be forked into a snapshot.
+func (t *Table) Loosen() {
+	if t.holdsState {
+		t.cache.states[t.state.state].kept = true
+		t.dropState()
+	}
+}
+
+// resumable returns the last position up to n that has a state, and that state. At 0 there is none.
+func (t *Table) resumable(n int) (int, snapshot) {
+	c := t.cache
+	if n == t.length && c.valid(t.state) {
+		return n, t.state
+	}
+	for full := n / c.pageSize; full > 0; full-- {
+		if after := c.pages[t.pages[full-1]].after; c.valid(after) {
+			return full * c.pageSize, after
+		}
+	}
+	return 0, snapshot{}
+}
+
+// reusable returns how many of the tokens lead to the last snapshot that the index has past the table's end.
+func (t *Table) reusable(tokens []int32) (n int, last snapshot) {
+	c := t.cache
+	c.walk = append(c.walk[:0], t.pages[:t.length/c.pageSize]...)
+	for (len(c.walk)+1)*c.pageSize <= len(tokens) {
+		p, ok := c.find(c.walk, tokens)
+		if !ok {
+			break
+		}
+		c.walk = append(c.walk, p)
+		if c.valid(c.pages[p].after) {
+			n, last = len(c.walk)*c.pageSize, c.pages[p].after
+		}
+	}
+	return n, last
+}
+
+// HasRoomForState reports whether the table can get a state of its own, or needs none.
+func (t *Table) HasRoomForState() bool {
+	c := t.cache
+	return !c.recurrent() || c.StatesInUse() < len(c.states) || t.holdsState && c.states[t.state.state].references == 1
+}
+
+// ReserveState gives a table that has room a state of its own, and appends to copies what must be copied first.
+// The last table to hold a state inherits it, unless that is a snapshot and there is room to keep it.
+func (t *Table) ReserveState(copies []Copy) []Copy {
+	c := t.cache
+	use := c.states[t.state.state]
+	if t.holdsState && use.references == 1 && (!use.kept || c.StatesInUse() == len(c.states)) {
+		t.state = c.renew(t.state.state)
+		return copies
+	}
+	own := c.takeState()
+	if t.holdsState {
+		copies = append(copies, Copy{t.state.state, own.state})
+	}
+	t.dropState()
+	t.state, t.holdsState = own, true
+	return copies
+}
