@@ -17,7 +17,7 @@ import (
 // engine that has nothing else to do. The paths begin in attention's second part of
 // 128 keys, or its third, and end in the third.
 func eachCase(t *testing.T, check func(t *testing.T, model string, random *rand.Rand, r RolloutRequest, want Rollout)) {
-	families := []string{"qwen3", "llama", "qwen2", "qwen3", "llama", "qwen2"}
+	families := testmodel.Families()
 	if testing.Short() {
 		families = families[:1]
 	}

@@ -19,6 +19,7 @@ type decode struct {
 	ended     bool // the segment is whole
 	gained    int  // its tokens that this request has drawn
 
+	pages  []int32               // of the step that has just ended
 	banned []int32               // the last sample's
 	drawn  []device.SampleResult // of the first branches, while the others wait for a step with room
 

@@ -64,7 +64,12 @@ func draftRequests() (requests []RolloutRequest) {
 }
 
 func TestDraftsChangeNoTree(t *testing.T) {
-	dir := testmodel.Write(t, testmodel.Spec{})
+	for _, family := range []string{"qwen2", "qwen3_5_text"} { // a recurrent state cannot take a draft back
+		t.Run(family, func(t *testing.T) { draftsChangeNoTree(t, familyModel(t, family)) })
+	}
+}
+
+func draftsChangeNoTree(t *testing.T, dir string) {
 	grow := func(d drafter, cache Bytes) (all []Rollout, stats Stats) {
 		e := must(Open(t.Context(), Options{
 			Model: dir, Device: testmodel.Device(), Threads: 1, KVCacheMemory: cache, MaxModelLen: 96,
@@ -83,7 +88,7 @@ func TestDraftsChangeNoTree(t *testing.T) {
 			paths = append(paths, slices.Concat(r.PromptTokenIDs, trajectory.TokenIDs))
 		}
 	}
-	tight := Bytes(8<<20) / Bytes(plain.PagesTotal) * 9
+	const tight = 144 << 10 // nine pages of the dense model
 	for _, cache := range []Bytes{8 << 20, tight} {
 		for _, wrong := range []float64{0, 0.3, 1, -1} {
 			var d drafter = oracle{paths, wrong, rand.New(rand.NewPCG(1, 1))}

@@ -1,14 +1,17 @@
 package engine
 
 import (
+	"errors"
 	"math/rand/v2"
 	"reflect"
+	"strings"
 	"testing"
 	"time"
 
 	"treepo/internal/device"
 	"treepo/internal/device/backend"
 	"treepo/internal/device/cpu"
+	"treepo/internal/model"
 	"treepo/internal/model/runner"
 	"treepo/internal/testing/testmodel"
 	"treepo/sampling"
@@ -35,16 +38,15 @@ type setup struct {
 	fault    func([]device.SampleResult) error // is called at the end of each step
 }
 
-func (s setup) open(t *testing.T, model string) *Engine {
+func (s setup) open(t *testing.T, dir string) *Engine {
 	t.Helper()
 	t.Setenv(cpu.KernelsVariable, s.kernels)
 	d, _, err := must(backend.Parse(testmodel.Device()))(t).Open(max(s.Threads, 1))
 	must(d, err)(t)
-	s.Model, s.KVCacheMemory = model, 16<<20
+	s.Model, s.KVCacheMemory = dir, 16<<20
 	if s.pages > 0 {
-		s.KVCacheMemory = Bytes(int64(s.pages) * d.Sizes().PageBytes(device.CacheShape{
-			Layers: 2, Heads: 4, KVHeads: 2, HeadDim: 16,
-		}))
+		c := must(runner.Read(dir, model.Overrides{}))(t).Config
+		s.KVCacheMemory = Bytes(int64(s.pages)*d.Sizes().PageBytes(c.CacheShape) + c.Recurrent.Bytes())
 	}
 	if s.deferred {
 		d = &deferredDevice{Device: d}
@@ -114,6 +116,14 @@ func same(t *testing.T, what string, got, want any) {
 	t.Helper()
 	if !reflect.DeepEqual(got, want) {
 		t.Fatalf("%s differs:\n got %.600v\nwant %.600v", what, got, want)
+	}
+}
+
+func refusedField(t *testing.T, err error, field, words string) {
+	t.Helper()
+	if wrong, ok := errors.AsType[*sampling.FieldError](err); !ok || wrong.Field != field ||
+		!strings.Contains(wrong.Problem, words) {
+		t.Errorf("got the error %v, want one about %s with %q", err, field, words)
 	}
 }
 

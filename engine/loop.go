@@ -65,6 +65,9 @@ func (e *Engine) step() error {
 		if err != nil {
 			return fmt.Errorf("a step of %d rows failed: %w", len(batch.Rows), err)
 		}
+		if e.routes != nil {
+			e.routes.record(batch, e.runner.ReadRoutes)
+		}
 	}
 	outputs := e.processor.Process(e.scheduler.Scheduled(), results, began, time.Now())
 	e.scheduler.Advance(outputs)

@@ -126,6 +126,7 @@ func (e *Engine) load(ctx context.Context, o Options, d device.Device) error {
 	}
 	e.info = Info{
 		Architecture: c.Architecture, Parameters: c.Parameters(), EOS: folder.EOS,
+		Layers: c.Layers, Experts: c.Router.Experts, ExpertsPerToken: c.Router.TopK,
 		WeightMemory: Bytes(2 * c.Parameters()),
 		Device:       d.String(), Threads: e.runner.Threads(),
 	}
@@ -151,49 +152,52 @@ func (e *Engine) load(ctx context.Context, o Options, d device.Device) error {
 func (e *Engine) makeCache(o Options, d device.Device) (err error) {
 	c, share := e.runner.Config, cmp.Or(o.GPUMemoryUtilization, backend.DefaultShare)
 	pageBytes, onGPU := d.Sizes().PageBytes(e.runner.CacheShare()), d.Sizes().OwnMemory
-	room := d.Room(share)
+	room, stateBytes := d.Room(share), c.Recurrent.Bytes()
 	if o.KVCacheMemory == 0 && onGPU {
-		if room < pagesFor(o.MaxModelLen)*pageBytes {
+		if room < pagesFor(o.MaxModelLen)*pageBytes+stateBytes {
 			return sampling.Invalid("gpu_memory_utilization", "is %v, which leaves %v for the KV cache; "+
 				"raise it, free the GPU, or lower max_model_len", share, Bytes(room))
 		}
 		// More than a full step of the longest paths, and as much again of prefixes, would go unused.
-		o.KVCacheMemory = Bytes(min(room, 2*int64(o.MaxNumSeqs)*pagesFor(cmp.Or(o.MaxModelLen, c.Context))*pageBytes))
+		longest := pagesFor(cmp.Or(o.MaxModelLen, c.Context))*pageBytes + stateBytes
+		o.KVCacheMemory = Bytes(min(room, 2*int64(o.MaxNumSeqs)*longest))
 	}
 	o.KVCacheMemory = cmp.Or(o.KVCacheMemory, 2<<30)
-	least, err := e.runner.Agree(min(int64(o.KVCacheMemory)/pageBytes, 1<<24))
+	budget, err := e.runner.Agree(int64(o.KVCacheMemory))
 	if err != nil {
 		return err
 	}
-	pages := int(least)
-	e.info.MaxModelLen, err = o.context(c.Context, pages, pageBytes)
+	states := o.states(budget, c.Context, pageBytes, stateBytes)
+	pages := int(min(max(0, budget-int64(states)*stateBytes)/pageBytes, 1<<24))
+	e.info.MaxModelLen, err = o.context(c.Context, pages, pageBytes, stateBytes)
 	if err != nil {
 		return err
 	}
-	if err := e.runner.AllocateCache(pages); errors.Is(err, device.ErrNoMemory) {
+	if err := e.runner.AllocateCache(pages, states); errors.Is(err, device.ErrNoMemory) {
 		return fmt.Errorf("%w; lower kv_cache_memory", err)
 	} else if err != nil {
 		return badModel{err}
 	}
-	e.scheduler = newScheduler(pages, o.MaxNumSeqs, o.PrefillChunk)
+	e.scheduler = newScheduler(pages, states, o.MaxNumSeqs, o.PrefillChunk)
+	e.routes = newRouteLog(pages, c.RoutesPerToken())
 	if o.SpeculativeTokens > 0 {
 		e.scheduler.drafting = drafting{newNgrams(), o.SpeculativeTokens, freeRowsOnCPU}
 		if onGPU {
 			e.scheduler.freeRows = freeRowsOnGPU
 		}
 	}
-	e.info.OnGPU, e.info.CacheMemory = onGPU, Bytes(int64(pages)*pageBytes)
+	e.info.OnGPU, e.info.CacheMemory = onGPU, Bytes(int64(pages)*pageBytes+int64(states)*stateBytes)
 	return nil
 }
 
 func pagesFor(tokens int) int64 { return int64(max(tokens, 1)+device.PageSize-1) / device.PageSize }
 
 // context returns the most tokens on a path. The cache must hold one such path alone.
-func (o Options) context(trained, pages int, pageBytes int64) (int, error) {
+func (o Options) context(trained, pages int, pageBytes, stateBytes int64) (int, error) {
 	held := pages * device.PageSize
 	switch {
 	case max(o.MaxModelLen, 1) > held:
-		need := pagesFor(o.MaxModelLen) * pageBytes
+		need := pagesFor(o.MaxModelLen)*pageBytes + stateBytes
 		return 0, sampling.Invalid("kv_cache_memory", "is %v, which holds %d tokens; "+
 			"raise it to %d bytes or more, or lower max_model_len", o.KVCacheMemory, held, need)
 	case o.MaxModelLen == 0 && held < trained && o.Progress != nil:

@@ -63,6 +63,34 @@ func TestAConfigThatWouldRunWronglyIsRefusedByName(t *testing.T) {
 	}
 }
 
+func TestAFamilysOwnFieldsAreChecked(t *testing.T) {
+	for _, c := range [][3]string{
+		{"mistral", `"sliding_window": 0`, "sliding_window"},
+		{"mistral", `"layer_types": ["sliding_attention"]`, "one for each of the 2 layers"},
+		{"smollm3", `"no_rope_layers": [1]`, "no_rope_layers"},
+		{"smollm3", `"layer_types": ["full_attention", "sliding_attention"]`, "use_sliding_window"},
+		{"gemma3_text", `"final_logit_softcapping": 30`, "final_logit_softcapping"},
+		{"gemma3_text", `"use_bidirectional_attention": true`, "use_bidirectional_attention"},
+		{"gemma3_text", `"hidden_activation": "gelu"`, "hidden_activation"},
+		{"gemma3_text", `"rope_parameters": {"rope_theta": 100}`, "rope_parameters.rope_theta"},
+		{"gemma3_text", `"rope_scaling": {"rope_type": "dynamic", "factor": 2}`, "dynamic"},
+		{"qwen3_moe", `"output_router_logits": true`, "output_router_logits"},
+		{"qwen3_moe", `"num_experts_per_tok": 6`, "num_experts_per_tok"},
+		{"qwen3_moe", `"num_local_experts": 4`, "mlp.gate.weight"},
+		{"qwen3_moe", `"use_sliding_window": true`, "use_sliding_window"},
+		{"qwen3_5_text", `"linear_num_key_heads": 3`, "linear_num_key_heads"},
+		{"qwen3_5_text", `"partial_rotary_factor": 0.2`, "partial_rotary_factor"},
+		{"qwen3_5_text", `"layer_types": null, "full_attention_interval": 9`, "without any full_attention"},
+		{"qwen3_5_text", `"model_type": "qwen3_5_moe"`, "qwen3_5_moe"},
+	} {
+		model := familyModel(t, c[0])
+		rewrite(t, filepath.Join(model, "config.json"), func(b []byte) []byte {
+			return append(b[:len(b)-1], ","+c[1]+"}"...)
+		})
+		refused(t, model, c[2])
+	}
+}
+
 func TestDamagedWeightsAreRefused(t *testing.T) {
 	for words, edit := range map[string]func([]byte) []byte{
 		"only 0 bytes": func([]byte) []byte { return nil },

@@ -44,6 +44,9 @@ func (p *outputProcessor) Process(
 }
 
 func (o *output) process(results []device.SampleResult) error {
+	if d, ok := o.work.(*decode); ok {
+		d.pages = o.table.Pages()
+	}
 	if o.drafts > 0 {
 		return o.work.(*decode).verify(o, results, processToken)
 	}
@@ -132,6 +135,9 @@ func streamToken(d *decode, r *device.SampleResult, end ending) {
 	for _, b := range d.branches {
 		piece.Tokens = []Token{token}
 		token.Top = slices.Clone(token.Top) // each answer owns its lists
+		if routes := d.request.routes; routes != nil && d.ended {
+			piece.RoutedExperts = routes.path(d.pages, d.request.routesFrom, len(d.path.tokens)-1)
+		}
 		d.request.answers.add(GenerateEvent{Index: d.index, Sample: b.ID, Piece: piece})
 	}
 }

@@ -29,6 +29,8 @@ type request struct {
 	samples     int // answers to each prompt
 	scorePrompt bool
 	promptTop   int
+	routes      *routeLog // if the answers are to have their experts
+	routesFrom  int       // a position
 
 	submitted  time.Time
 	unfinished int // prompts

@@ -27,13 +27,15 @@ type simulation struct {
 	*scheduler
 	t       *testing.T
 	memory  [][device.PageSize]slot
+	after   []slot // by recurrent state
 	weights int
 	running []*request
 }
 
-func newSimulation(t *testing.T, pages, slots, prefill int) *simulation {
+func newSimulation(t *testing.T, pages, states, slots, prefill int) *simulation {
 	return &simulation{
-		scheduler: newScheduler(pages, 0, slots, prefill), t: t, memory: make([][device.PageSize]slot, pages),
+		scheduler: newScheduler(pages, states, slots, prefill), t: t, memory: make([][device.PageSize]slot, pages),
+		after: make([]slot, states),
 	}
 }
 
@@ -95,6 +97,20 @@ func (s *simulation) step() {
 			*own, written[own] = slot{before.Child(int(row.Token)), s.weights}, true
 		}
 	}
+	for _, c := range b.StateCopies {
+		s.after[c.To] = s.after[c.From]
+	}
+	owned := map[int32]bool{}
+	for _, run := range b.Runs {
+		first := rows[run.First]
+		if owned[run.To] || first.Position > 0 && s.after[run.From] != *at(first, first.Position-1) {
+			s.t.Fatalf("%+v has another's state, or one of another prefix", run)
+		}
+		owned[run.To] = true
+		if run.Kept > 0 {
+			s.after[run.To] = *at(first, first.Position+run.Kept-1)
+		}
+	}
 	for _, seq := range s.scheduled {
 		var want sampling.Key
 		for position := int32(0); seq.rows > 0 && position <= rows[seq.rows-1].Position; position++ {
@@ -119,7 +135,7 @@ func (s *simulation) step() {
 
 func (s *simulation) deliver() {
 	s.running = slices.DeleteFunc(s.running, (*request).ended)
-	if len(s.running) == 0 && (s.cache.InUse() != 0 || s.requests != 0 || len(s.groups) != 0) {
+	if len(s.running) == 0 && (s.cache.InUse()+s.cache.StatesInUse() != 0 || s.requests != 0 || len(s.groups) != 0) {
 		s.t.Fatalf("with no request, %d pages and %d trees are held", s.cache.InUse(), len(s.groups))
 	}
 }
@@ -146,9 +162,13 @@ func treesOf(req *request) map[int]Rollout {
 
 func TestSimulatedArrivalsCancelsUpdatesAndPressure(t *testing.T) {
 	var preemptions, finished int64
-	for seed := range uint64(40) {
+	for seed := range uint64(60) {
 		random := rand.New(rand.NewPCG(seed, 9))
-		s := newSimulation(t, 5+random.IntN(30), 1+random.IntN(24), 1+random.IntN(80))
+		states := 0
+		if seed >= 40 {
+			states = 1 + random.IntN(12)
+		}
+		s := newSimulation(t, 5+random.IntN(30), states, 1+random.IntN(24), 1+random.IntN(80))
 		var requests []RolloutRequest
 		var added []*request
 		for range 400 {
@@ -181,7 +201,7 @@ func TestSimulatedArrivalsCancelsUpdatesAndPressure(t *testing.T) {
 			if errors.Is(err, context.Canceled) || errors.Is(err, ErrAborted) {
 				continue
 			}
-			alone := newSimulation(t, 400, 400, 400)
+			alone := newSimulation(t, 400, 0, 400, 400)
 			own := alone.add(requests[i])
 			alone.finish()
 			same(t, fmt.Sprint("request ", i, " of seed ", seed), treesOf(req), treesOf(own))
@@ -202,11 +222,11 @@ func TestAHugeRequestDoesNotStarveASmallOne(t *testing.T) {
 	wide.Tree.MaxWidth = 2000
 	wide.Tree.FixedStepWidth = 2000
 	many.Prompts = slices.Repeat(many.Prompts, 500)
-	alone := newSimulation(t, 24, 16, 64)
+	alone := newSimulation(t, 24, 0, 16, 64)
 	alone.add(small)
 	steps := alone.finish()
 	for _, huge := range []RolloutRequest{wide, many} {
-		s := newSimulation(t, 24, 16, 64)
+		s := newSimulation(t, 24, 0, 16, 64)
 		s.add(huge)
 		for range 100 {
 			s.step()
@@ -233,7 +253,7 @@ func TestARequestsShareFollowsItsTokens(t *testing.T) {
 	}
 	const prompts, answers, tokens = 32, 16, 100
 	for _, small := range []RolloutRequest{request(1, 1000, 1), request(1000, 1, 1)} {
-		s := newSimulation(t, 2000, 64, 64)
+		s := newSimulation(t, 2000, 0, 64, 64)
 		s.add(request(prompts, answers, tokens))
 		for range 10 {
 			s.step()

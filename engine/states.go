@@ -1,12 +1,27 @@
 package engine
 
 import (
+	"cmp"
+
 	"treepo/internal/device"
 	"treepo/kvcache"
 )
 
 // The scheduler's part in linear attention. A sequence has one recurrent state, which cannot be rewound. So a row that
 // may not stand, such as a draft's, runs on a copy: if it does stand, it runs once more in the next step.
+
+// tokensPerState is how many tokens of pages the cache's budget leaves for each state.
+const tokensPerState = 1024
+
+// states returns how many recurrent states a cache of so many bytes has. It leaves pages for the longest path.
+func (o Options) states(budget int64, trained int, pageBytes, stateBytes int64) int {
+	if stateBytes == 0 {
+		return 0
+	}
+	even := budget / (stateBytes + pagesFor(min(tokensPerState, cmp.Or(o.MaxModelLen, trained)))*pageBytes)
+	spare := (budget - pagesFor(o.MaxModelLen)*pageBytes) / stateBytes
+	return int(max(1, min(even, spare, 4*int64(o.MaxNumSeqs)+64)))
+}
 
 // snapshotTokens is the distance between the snapshots along a path. A prompt also has one at its last full page.
 const snapshotTokens = 8 * device.PageSize

@@ -95,6 +95,12 @@ func (e *Engine) generateRequest(r GenerateRequest) (*request, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := e.checkRouted(r); err != nil {
+		return nil, err
+	}
+	if r.RoutedExperts {
+		req.routes, req.routesFrom = e.routes, r.RoutedExpertsPromptStart
+	}
 	req.samples = r.N
 	req.scorePrompt = r.ScorePrompt
 	req.promptTop = r.PromptTopLogprobs

@@ -23,6 +23,9 @@ type GenerateRequest struct {
 	// ScorePrompt asks for the prompts' own log-probs, each with PromptTopLogprobs alternatives.
 	ScorePrompt       bool
 	PromptTopLogprobs int
+	// RoutedExperts asks a mixture of experts for [Answer.RoutedExperts], less those of so many prompt tokens.
+	RoutedExperts            bool
+	RoutedExpertsPromptStart int
 }
 
 // A Token is a token of a prompt or an answer, and what the model made of it.
@@ -50,6 +53,9 @@ type Answer struct {
 	// StopString or StopToken says what ended an answer whose reason is stop.
 	StopString string
 	StopToken  int32
+	// RoutedExperts, if asked for, comes with the last piece unless that is an abort. It is [token][layer][top k], for
+	// each token of the prompt and the answer but the last: the likeliest expert first, and zeros for a dense layer.
+	RoutedExperts []uint16
 }
 
 // A Generation is the result for one prompt of a [GenerateRequest].
@@ -145,6 +151,9 @@ type Info struct {
 	Threads      int // 0 on a GPU
 	WeightMemory Bytes
 	CacheMemory  Bytes
+
+	Layers                   int
+	Experts, ExpertsPerToken int // in a layer of a mixture of experts; or 0
 }
 
 // ChatOptions say how messages become a prompt.

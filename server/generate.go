@@ -57,6 +57,7 @@ type piece struct {
 	first  bool
 	prompt prompt
 	scores []engine.Token // of the prompt, if the request needs them
+	model  *engine.Info
 }
 
 // A generateReply is the [reply] of completions and of chat.
@@ -72,11 +73,15 @@ type generateReply struct {
 	// record, if set, gets each whole answer before the client does.
 	record func(a engine.Answer, weightVersion int64)
 
+	model       engine.Info
 	generations []engine.Generation // a stream keeps only the prompts' scores
 	lengths     map[int]int         // tokens so far, of each choice that has begun
 }
 
 func (s *Server) generate(c *fasthttp.RequestCtx, request engine.GenerateRequest, r *generateReply) error {
+	request.RoutedExperts = valueOr(r.fields.ReturnRoutedExperts,
+		s.options.EnableReturnRoutedExperts && request.MaxTokens != 0)
+	request.RoutedExpertsPromptStart, r.model = r.fields.RoutedExpertsPromptStart, s.engine.Info()
 	r.tally = newTally(r.batch)
 	r.generations = make([]engine.Generation, len(r.batch))
 	r.lengths = make(map[int]int)
@@ -153,6 +158,7 @@ func (r *generateReply) piece(prompt, sample int, answer engine.Answer) piece {
 		first:  true,
 		prompt: r.batch[prompt],
 		scores: r.generations[prompt].Prompt,
+		model:  &r.model,
 	}
 }
 
@@ -164,6 +170,9 @@ func (f *generateFields) choiceFields(p piece) choiceFields {
 		c.StopReason = p.StopString
 	default:
 		c.StopReason = p.StopToken
+	}
+	if p.RoutedExperts != nil {
+		c.RoutedExperts = encodeExperts(p.RoutedExperts, *p.model)
 	}
 	if f.ReturnTokenIDs {
 		c.TokenIDs = make([]int32, len(p.Tokens))

@@ -44,6 +44,7 @@ type Options struct {
 	EnableAutoToolChoice           bool   `json:"enable_auto_tool_choice" help:"accepted for vLLM's sake: it is always on"`
 	ExcludeToolsWhenToolChoiceNone bool   `json:"exclude_tools_when_tool_choice_none" help:"leave the tools out of a prompt whose request allows no call"`
 	ReasoningParser                string `json:"reasoning_parser" help:"qwen3 or deepseek_r1: take what is between think tags out of every chat's content; if unset, only where the request has tools or a format"`
+	EnableReturnRoutedExperts      bool   `json:"enable_return_routed_experts" help:"as in vLLM: return_routed_experts is true unless a request says otherwise"`
 	MaxEpisodes                    int    `json:"max_episodes" help:"most episodes that are open at once; 0 takes 1024"`
 	MaxEpisodeSeconds              int    `json:"max_episode_seconds" help:"an episode that is not closed by this age is dropped; 0 takes 3600"`
 

@@ -65,6 +65,9 @@ type generateFields struct {
 	PromptLogprobs         *int `json:"prompt_logprobs" help:"score each prompt token, with this many alternatives: 0 to 20"`
 	ReturnTokenIDs         bool `json:"return_token_ids" help:"add token_ids and prompt_token_ids"`
 	ReturnTokensAsTokenIDs bool `json:"return_tokens_as_token_ids" help:"write the tokens in log-probs as token_id:123"`
+
+	ReturnRoutedExperts      *bool `json:"return_routed_experts" help:"add routed_experts to each choice, for a [mixture of experts](models.md#routed-experts)"`
+	RoutedExpertsPromptStart int   `json:"routed_experts_prompt_start" help:"leave so many prompt tokens out of that"`
 }
 
 type completionRequest struct {

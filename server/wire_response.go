@@ -74,10 +74,11 @@ type rankedToken struct {
 
 // choiceFields are what every kind of choice has.
 type choiceFields struct {
-	Index        int     `json:"index"`
-	FinishReason *string `json:"finish_reason"`
-	StopReason   any     `json:"stop_reason"` // a string, a token id or null
-	TokenIDs     []int32 `json:"token_ids,omitzero"`
+	Index         int     `json:"index"`
+	FinishReason  *string `json:"finish_reason"`
+	StopReason    any     `json:"stop_reason"` // a string, a token id or null
+	TokenIDs      []int32 `json:"token_ids,omitzero"`
+	RoutedExperts string  `json:"routed_experts,omitzero"`
 }
 
 type completionChoice struct {

@@ -14,7 +14,7 @@ import pytest
 import tiny_models
 import torch
 from safetensors.torch import load_file
-from tiny_models import chosen, load, log_softmax
+from tiny_models import as_saved, chosen, load, log_softmax
 
 TEMPERATURE, ENTROPY = 0.8, 0.05
 CLIP_LOW, CLIP_HIGH, CLIP_C = 0.2, 0.28, 3.0
@@ -22,6 +22,7 @@ CLIP_LOW, CLIP_HIGH, CLIP_C = 0.2, 0.28, 3.0
 # (most of a key's bias). A low clip keeps that noise far below the 1e-8, in both programs.
 ADAMW = {"Rate": 1e-3, "Beta1": 0.9, "Beta2": 0.99, "WeightDecay": 0.1, "Clip": 5e-4}
 KINDS = ["llama3-rope", "llama-biases-tied", "qwen2-yarn", "qwen3", "qwen3-yarn"]
+KINDS += ["mistral", "smollm3", "gemma3", "qwen3-moe", "qwen3-moe-unnormalized", "qwen3.5"]
 PARENTS = [-1, -1, 0, 0, 0, 1, 2, 2, 6, 6]
 
 
@@ -86,12 +87,13 @@ class Case:
     job: dict
     start: dict
     gradient: dict
-    rounded_gradient: dict  # with operands in bf16
+    routed_gradient: dict  # with the experts that treepo takes in bf16, if the model has any
+    rounded_gradient: dict  # the same, with operands in bf16
     change: dict  # over three steps
 
 
 @pytest.fixture(scope="module", params=KINDS)
-def case(request, tmp_path_factory):
+def case(request, serve, tmp_path_factory):
     folder = tiny_models.write(request.param, tmp_path_factory.mktemp("model"))
     model = load(folder)
     trees, trajectories = make_batch(model)
@@ -105,22 +107,30 @@ def case(request, tmp_path_factory):
     job = {"Model": str(folder), "Temperature": TEMPERATURE, "Policy": policy, "AdamW": ADAMW}
 
     parameters = dict(model.named_parameters())
-    start = {name: p.detach().clone() for name, p in parameters.items()}
+    start = as_saved(parameters)
     betas = ADAMW["Beta1"], ADAMW["Beta2"]
     optimizer = torch.optim.AdamW(model.parameters(), ADAMW["Rate"], betas, weight_decay=ADAMW["WeightDecay"])
     for step in range(3):
         optimizer.zero_grad()
         loss(model, trajectories).backward()
         if step == 0:
-            gradient = {name: p.grad.clone() for name, p in parameters.items()}
+            gradient = as_saved({name: p.grad for name, p in parameters.items()})
         assert torch.nn.utils.clip_grad_norm_(model.parameters(), ADAMW["Clip"]) > ADAMW["Clip"]
         optimizer.step()
-    change = {name: p.detach() - start[name] for name, p in parameters.items()}
+    change = {name: p - start[name] for name, p in as_saved(parameters).items()}
 
-    model = tiny_models.round_operands(load(folder))
-    loss(model, trajectories).backward()
-    rounded_gradient = {name: p.grad for name, p in model.named_parameters()}
-    return Case(job | {"Trees": trees, "Terms": terms}, start, gradient, rounded_gradient, change)
+    def gradient_of(model):
+        loss(model, trajectories).backward()
+        return as_saved({name: p.grad for name, p in model.named_parameters()})
+
+    model, routed_gradient = load(folder), gradient
+    if "moe" in request.param:
+        with serve(folder) as url:
+            routes = {tuple(t.ids): tiny_models.routed_experts(url, t.ids) for t in trajectories}
+        routed_gradient = gradient_of(tiny_models.replay(load(folder), routes))
+        tiny_models.replay(model, routes)
+    rounded_gradient = gradient_of(tiny_models.round_operands(model))
+    return Case(job | {"Trees": trees, "Terms": terms}, start, gradient, routed_gradient, rounded_gradient, change)
 
 
 @pytest.fixture(scope="module")
@@ -168,11 +178,12 @@ def test_bf16_gradients(case, learn):
     got = load_file(out / "gradient.safetensors")
     assert_close(got, case.rounded_gradient, 3e-2)
     # On Qwen3 with YaRN, rounding the operands alone takes one norm's gradient 3.2e-2 from float32's.
-    floors = relative_errors(case.rounded_gradient, case.gradient)
+    floors = relative_errors(case.rounded_gradient, case.routed_gradient)
     reachable = [name for name, floor in floors.items() if floor <= 3e-2]
     assert len(reachable) >= len(floors) - 1
-    assert_close(*({name: gradient[name] for name in reachable} for gradient in (got, case.gradient)), 3e-2)
+    assert_close(*({name: gradient[name] for name in reachable} for gradient in (got, case.routed_gradient)), 3e-2)
 
     exported, masters = load(out / "huggingface"), load_file(out / "master.safetensors")
-    assert all(torch.equal(p, masters[name].bfloat16().float()) for name, p in exported.named_parameters())
+    saved = as_saved(dict(exported.named_parameters()))
+    assert all(torch.equal(p, masters[name].bfloat16().float()) for name, p in saved.items())
     assert exported.config.rope_parameters == load(case.job["Model"]).config.rope_parameters

@@ -276,12 +276,12 @@ func (t *Tensor) Load(b *device.Batch) {
 }
 
 // Attend implements [device.Device].
-func (t *Tensor) Attend(dst, _ device.Buffer, c device.Cache, layer int) {
+func (t *Tensor) Attend(dst, _ device.Buffer, c device.Cache, layer int, a device.Attention) {
 	heads, width := t.heads(), t.shape.Heads/t.shape.KVHeads*t.shape.HeadDim
 	t.gather(dst, t.batchRows, heads, width, func(part device.Buffer) {
 		columns := heads[t.Rank].rows() * width
 		if attended := t.buffer(useAttended, t.batchRows, columns); t.err == nil { // it may be kept as bf16
-			t.Device.Attend(attended, t.rotated, c, layer)
+			t.Device.Attend(attended, t.rotated, c, layer, a)
 			t.Splice(part, attended, device.Span{Columns: columns, Scale: 1})
 		}
 	})

@@ -21,10 +21,10 @@ var ErrAsleep = errors.New("the engine is asleep")
 // Unless a method says otherwise, it is for the goroutine that grants the leases.
 type Runner struct {
 	*Folder
-	id       device.ID
-	threads  int
-	stepRows int // the most in a step
-	pages    int
+	id            device.ID
+	threads       int
+	stepRows      int // the most in a step
+	pages, states int
 
 	life     context.Context // its cause is why the runner stopped
 	stop     context.CancelCauseFunc
@@ -83,10 +83,11 @@ func (r *Runner) AllocateBuffers() (err error) {
 	return err
 }
 
-// AllocateCache makes the KV cache.
-func (r *Runner) AllocateCache(pages int) (err error) {
-	r.pages = pages
-	r.cache, err = r.sampler.NewCache(r.Config.CacheShape, pages)
+// AllocateCache makes the KV cache, and the recurrent states of a model that has them.
+func (r *Runner) AllocateCache(pages, states int) (err error) {
+	shape := r.Config.CacheShape
+	r.pages, r.states, shape.States = pages, states, states
+	r.cache, err = r.sampler.NewCache(shape, pages)
 	return err
 }
 
@@ -103,6 +104,9 @@ func (r *Runner) Wait() ([]device.SampleResult, error) {
 	results, err := r.sampler.Wait()
 	return results, cmp.Or(r.failure, err)
 }
+
+// ReadRoutes is [model.Model.ReadRoutes].
+func (r *Runner) ReadRoutes(row func(int) []uint16) { r.model.ReadRoutes(row) }
 
 // Version names the served weights.
 func (r *Runner) Version() int64 { return r.version }

@@ -102,5 +102,5 @@ func (r *Runner) reload() error {
 	if err := r.AllocateBuffers(); err != nil {
 		return err
 	}
-	return r.AllocateCache(r.pages)
+	return r.AllocateCache(r.pages, r.states)
 }

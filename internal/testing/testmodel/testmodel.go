@@ -29,6 +29,25 @@ const (
 // Device names the device that tests run on: the CPU, unless TREEPO_TEST_DEVICE says cuda.
 func Device() string { return cmp.Or(os.Getenv("TREEPO_TEST_DEVICE"), "cpu") }
 
+// Families are the model types of which a test may want one each. [Write] gives each what sets it apart.
+func Families() []string {
+	return []string{"qwen3", "llama", "qwen2", "mistral", "smollm3", "gemma3_text", "qwen3_moe", "qwen3_5_text"}
+}
+
+func familyConfig(modelType any) map[string]any {
+	return map[any]map[string]any{
+		"mistral":     {"sliding_window": 40},
+		"smollm3":     {"no_rope_layer_interval": 2, "tie_word_embeddings": false},
+		"gemma3_text": {"sliding_window": 70, "sliding_window_pattern": 2, "tie_word_embeddings": false},
+		"qwen3_moe":   {"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 40},
+		"qwen3_5_text": {
+			"num_hidden_layers": 3, "layer_types": []string{"linear_attention", "full_attention", "linear_attention"},
+			"linear_num_key_heads": 1, "linear_num_value_heads": 2, "linear_key_head_dim": 16,
+			"linear_value_head_dim": 24,
+		},
+	}[modelType]
+}
+
 // A Spec changes the model. The zero value is a two-layer Qwen2 with a context of 1024.
 type Spec struct {
 	Seed             uint64
@@ -48,8 +67,10 @@ func Write(t testing.TB, spec Spec) string {
 			t.Fatal(err)
 		}
 	}
-	write := func(name string, content, changes map[string]any) {
-		maps.Copy(content, changes)
+	write := func(name string, content map[string]any, changes ...map[string]any) {
+		for _, c := range changes {
+			maps.Copy(content, c)
+		}
 		data, err := json.Marshal(content)
 		check(err)
 		check(os.WriteFile(filepath.Join(dir, name), data, 0o600))
@@ -58,14 +79,14 @@ func Write(t testing.TB, spec Spec) string {
 		"model_type": "qwen2", "vocab_size": Vocabulary, "hidden_size": 48, "intermediate_size": 80,
 		"num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16,
 		"max_position_embeddings": 1024, "eos_token_id": TurnEnd,
-	}, spec.Config)
+	}, familyConfig(spec.Config["model_type"]), spec.Config)
 	write("generation_config.json", map[string]any{"eos_token_id": []int{TurnEnd, EndOfText}}, spec.GenerationConfig)
-	write("tokenizer.json", tokenizer(), nil)
+	write("tokenizer.json", tokenizer())
 	write("tokenizer_config.json", map[string]any{
 		"eos_token": "<|im_end|>",
 		"chat_template": "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}" +
 			"{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}",
-	}, nil)
+	})
 
 	config, err := model.ReadConfig(dir, model.Overrides{})
 	check(err)
@@ -82,6 +103,8 @@ func weights(config *model.Config, spec Spec) []safetensors.Entry {
 		mean, width := float32(0), float32(0.5)
 		if strings.HasSuffix(t.Name, "norm.weight") {
 			mean = 1
+		} else if strings.HasSuffix(t.Name, "A_log") {
+			mean = -4 // so that a recurrent state lasts
 		} else if len(t.Shape) == 2 {
 			width = float32(5 / math.Sqrt(float64(t.Shape[1])))
 		}

@@ -63,6 +63,10 @@ func sample(t *testing.T, e *engine.Engine, seed int64) (trees []Tree, rollouts 
 	}
 	rollouts, err := e.Rollout(t.Context(), r)
 	check(t, err)
+	return treesOf(rollouts), rollouts
+}
+
+func treesOf(rollouts []engine.Rollout) (trees []Tree) {
 	for _, rollout := range rollouts {
 		grown := Tree{Prompt: rollout.PromptTokenIDs}
 		for _, n := range rollout.Nodes {
@@ -74,7 +78,7 @@ func sample(t *testing.T, e *engine.Engine, seed int64) (trees []Tree, rollouts 
 		}
 		trees = append(trees, grown)
 	}
-	return trees, rollouts
+	return trees
 }
 
 func uneven(t Token) (dLogprob, dEntropy float64) { return float64(t.Node%3-1) / 100, 0.001 }
@@ -95,7 +99,7 @@ func step(t *testing.T, l actor, trees []Tree, loss Loss) (gradient []byte, outc
 }
 
 func eachFamily(t *testing.T, test func(t *testing.T, model string)) {
-	families := []string{"qwen3", "llama", "qwen2"}
+	families := testmodel.Families()
 	if testing.Short() {
 		families = families[:1]
 	}

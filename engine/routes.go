@@ -1,0 +1,71 @@
+package engine
+
+import (
+	"treepo/internal/device"
+	"treepo/sampling"
+)
+
+// A routeLog keeps the experts of each position beside its page of the KV cache, so that they are shared, copied and
+// found again as its keys are. A model without experts has none.
+type routeLog struct {
+	perToken int
+	experts  []uint16 // [page][position][layer][top k]
+	batch    *device.Batch
+	ofRow    func(row int) []uint16 // of batch
+}
+
+func newRouteLog(pages, perToken int) *routeLog {
+	if perToken == 0 {
+		return nil
+	}
+	l := &routeLog{perToken: perToken, experts: make([]uint16, pages*device.PageSize*perToken)}
+	l.ofRow = func(r int) []uint16 {
+		row := l.batch.Rows[r]
+		return l.page(l.batch.Pages[row.Table+row.Position/device.PageSize])[int(row.Position%device.PageSize)*perToken:]
+	}
+	return l
+}
+
+func (l *routeLog) page(page int32) []uint16 {
+	size := device.PageSize * l.perToken
+	return l.experts[int(page)*size:][:size]
+}
+
+// record takes in the step that has just ended.
+func (l *routeLog) record(b *device.Batch, read func(ofRow func(int) []uint16)) {
+	for _, c := range b.Copies {
+		copy(l.page(c.To), l.page(c.From))
+	}
+	l.batch = b
+	read(l.ofRow)
+}
+
+// path returns the experts of a sequence's positions from..to.
+func (l *routeLog) path(pages []int32, from, to int) []uint16 {
+	all := make([]uint16, 0, (to-from)*l.perToken)
+	for position := from; position < to; position++ {
+		all = append(all, l.page(pages[position/device.PageSize])[position%device.PageSize*l.perToken:][:l.perToken]...)
+	}
+	return all
+}
+
+func (e *Engine) checkRouted(r GenerateRequest) error {
+	switch {
+	case !r.RoutedExperts && r.RoutedExpertsPromptStart != 0:
+		return sampling.Invalid("routed_experts_prompt_start", "needs return_routed_experts; set that, or leave it out")
+	case !r.RoutedExperts:
+		return nil
+	case e.routes == nil:
+		return sampling.Invalid("return_routed_experts", "needs a mixture of experts, and %s is none; leave it out",
+			e.info.Architecture)
+	case r.MaxTokens == 0:
+		return sampling.Invalid("return_routed_experts", "needs a token to be generated; set max_tokens to 1 or more")
+	}
+	for i, prompt := range r.Prompts {
+		if start := r.RoutedExpertsPromptStart; start < 0 || start > len(prompt) {
+			return inBatch(sampling.Invalid("routed_experts_prompt_start", "is %d; use 0 to %d, the prompt's length",
+				start, len(prompt)), i, len(r.Prompts))
+		}
+	}
+	return nil
+}

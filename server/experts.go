@@ -1,0 +1,31 @@
+package server
+
+import (
+	"encoding/base64"
+	"encoding/binary"
+	"fmt"
+	"strings"
+
+	"treepo/engine"
+)
+
+// encodeExperts returns an answer's routed experts as vLLM sends them: a NumPy file of [token][layer][top k],
+// in base64. An id takes one byte if it can.
+func encodeExperts(ids []uint16, model engine.Info) string {
+	const magic, align = "\x93NUMPY\x01\x00", 64
+	narrow, dtype := model.Experts <= 256, "<u2"
+	if narrow {
+		dtype = "|u1"
+	}
+	header := fmt.Sprintf("{'descr': '%s', 'fortran_order': False, 'shape': (%d, %d, %d), }",
+		dtype, len(ids)/(model.Layers*model.ExpertsPerToken), model.Layers, model.ExpertsPerToken)
+	header += strings.Repeat(" ", align-1-(len(magic)+2+len(header))%align) + "\n"
+	file := append(binary.LittleEndian.AppendUint16([]byte(magic), uint16(len(header))), header...)
+	for _, id := range ids {
+		file = append(file, byte(id))
+		if !narrow {
+			file = append(file, byte(id>>8))
+		}
+	}
+	return base64.StdEncoding.EncodeToString(file)
+}
