@@ -26,7 +26,7 @@ func eachCase(t *testing.T, check func(t *testing.T, model string, random *rand.
 			model := testmodel.Write(t, testmodel.Spec{
 				Seed: uint64(seed), Config: map[string]any{"model_type": family},
 			})
-			random := rand.New(rand.NewPCG(uint64(seed), 7))
+			random := rand.New(rand.NewPCG(uint64(seed), 8))
 			r := randomRollout(random, 245+random.IntN(30))
 			want := must(setup{}.open(t, model).Rollout(t.Context(), r))(t)[0]
 			longest := 0

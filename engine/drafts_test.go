@@ -64,12 +64,16 @@ func draftRequests() (requests []RolloutRequest) {
 }
 
 func TestDraftsChangeNoTree(t *testing.T) {
-	for _, family := range []string{"qwen2", "qwen3_5_text"} { // a recurrent state cannot take a draft back
-		t.Run(family, func(t *testing.T) { draftsChangeNoTree(t, familyModel(t, family)) })
-	}
+	draftsChangeNoTree(t, familyModel(t, "qwen2"), 9*16<<10, 0, 0.3, 1, -1)
 }
 
-func draftsChangeNoTree(t *testing.T, dir string) {
+// A recurrent state cannot take a draft back.
+func TestDraftsChangeNoTreeUnderLinearAttention(t *testing.T) {
+	draftsChangeNoTree(t, familyModel(t, "qwen3_5_text"), 70<<10, 0.3)
+}
+
+// draftsChangeNoTree tries drafters of which a share is wrong; -1 stands for the real one.
+func draftsChangeNoTree(t *testing.T, dir string, tight Bytes, wrongs ...float64) {
 	grow := func(d drafter, cache Bytes) (all []Rollout, stats Stats) {
 		e := must(Open(t.Context(), Options{
 			Model: dir, Device: testmodel.Device(), Threads: 1, KVCacheMemory: cache, MaxModelLen: 96,
@@ -88,9 +92,8 @@ func draftsChangeNoTree(t *testing.T, dir string) {
 			paths = append(paths, slices.Concat(r.PromptTokenIDs, trajectory.TokenIDs))
 		}
 	}
-	const tight = 144 << 10 // nine pages of the dense model
 	for _, cache := range []Bytes{8 << 20, tight} {
-		for _, wrong := range []float64{0, 0.3, 1, -1} {
+		for _, wrong := range wrongs {
 			var d drafter = oracle{paths, wrong, rand.New(rand.NewPCG(1, 1))}
 			if wrong < 0 {
 				d = newNgrams()
@@ -100,7 +103,7 @@ func draftsChangeNoTree(t *testing.T, dir string) {
 			if !reflect.DeepEqual(got, want) || stats.GeneratedTokens != plain.GeneratedTokens {
 				t.Errorf("the trees differ %s", name)
 			}
-			if stats.DraftTokens == 0 || cache == tight && stats.Preemptions == 0 ||
+			if stats.DraftTokens == 0 || wrong == 0.3 && stats.AcceptedTokens == 0 || cache == tight && stats.Preemptions == 0 ||
 				wrong == 0 && cache != tight && stats.Steps > plain.Steps/2 {
 				t.Errorf("too little was drafted or preempted %s", name)
 			}

@@ -1,6 +1,7 @@
 """Compares internal/text with Hugging Face's tokenizers and transformers."""
 
 import base64
+import importlib.metadata
 import json
 import random
 import subprocess
@@ -158,7 +159,7 @@ def random_chat(rng):
     return {"messages": [message(role) for role in roles], "variables": variables, **ending}
 
 
-def check_chats(ask, folder, reference):
+def check_chats(ask, folder, reference, chat=random_chat):
     def prompt(messages, variables, **ending):
         try:
             return reference.apply_chat_template(messages, tokenize=False, **variables, **ending)
@@ -166,7 +167,7 @@ def check_chats(ask, folder, reference):
             return None
 
     rng = random.Random(3)
-    requests = [random_chat(rng) for _ in range(400)]
+    requests = [chat(rng) for _ in range(400)]
     day = None
     while day != date.today():  # a template may print the date
         day = date.today()
@@ -188,3 +189,22 @@ def test_chat(ask, tmp_path, template, in_config):
     tokenizer.chat_template = {"default": source, "tool_use": "With tools: " + source}
     tokenizer.save_pretrained(tmp_path, save_jinja_files=not in_config)
     check_chats(ask, tmp_path, AutoTokenizer.from_pretrained(tmp_path))
+
+
+def alternating_chat(rng):
+    """Some templates take no other order of roles."""
+    chat = random_chat(rng)
+    turns = [m for m in chat["messages"] if m["role"] != "system"]
+    for i, message in enumerate(turns):
+        message["role"] = "assistant" if i % 2 else "user"
+    return chat
+
+
+@pytest.mark.parametrize("name", ["mistral", "mistral_v3", "gemma3", "qwen3", "qwen3_5_think", "qwen3_5_nothink"])
+def test_a_familys_own_chat_template(ask, tmp_path, name):
+    """TRL's package has copies of them."""
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=SHAPES["llama3"](), bos_token="<s>", eos_token="</s>")
+    path = importlib.metadata.distribution("trl").locate_file(f"trl/chat_templates/{name}.jinja")
+    tokenizer.chat_template = path.read_text()
+    tokenizer.save_pretrained(tmp_path)
+    check_chats(ask, tmp_path, tokenizer, random_chat if "qwen" in name else alternating_chat)

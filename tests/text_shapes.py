@@ -8,6 +8,7 @@ from functools import partial
 from text_corpus import ADDED, SPECIAL, WORDS, varied_strings
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors, trainers
 from tokenizers import pre_tokenizers as pre
+from transformers.models.qwen3_5.tokenization_qwen3_5 import PRETOKENIZE_REGEX as QWEN3_5
 
 CORPUS = varied_strings(random.Random(0), 600)
 
@@ -79,6 +80,20 @@ def llama2(metaspace=None):
     return tokenizer
 
 
+def gemma():
+    """Its Split finds no space, as the normalizer has replaced them."""
+    tokenizer = llama2(NO_PREFIX)
+    tokenizer.normalizer = normalizers.Replace(" ", "▁")
+    tokenizer.pre_tokenizer = pre.Split(" ", "merged_with_previous")
+    return tokenizer
+
+
+def qwen3_5():
+    tokenizer = byte_level(pre.Split(Regex(QWEN3_5), "isolated"), pre.ByteLevel(add_prefix_space=False, use_regex=False))
+    tokenizer.normalizer = normalizers.NFC()
+    return tokenizer
+
+
 def prefix_space():
     tokenizer = byte_level(pre.Digits(individual_digits=False), pre.ByteLevel(add_prefix_space=True))
     tokenizer.normalizer = normalizers.NFC()
@@ -104,6 +119,8 @@ FIRST = {"prepend_scheme": "first", "split": False}
 NO_PREFIX = {"prepend_scheme": "never", "split": False}
 SHAPES = {
     "qwen": qwen,
+    "qwen3.5": qwen3_5,
+    "gemma": gemma,
     "llama3": llama3,
     "llama2": llama2,
     "llama2-metaspace": partial(llama2, FIRST),

@@ -37,7 +37,6 @@ YARN = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 8.0}
 GEMMA = {"head_dim": 32, "query_pre_attn_scalar": 24, "sliding_window": 40, "sliding_window_pattern": 2}
 EXPERTS = {"head_dim": 32, "num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 40}
 DELTA = {
-    "num_hidden_layers": 4,
     "head_dim": 32,
     "linear_num_key_heads": 2,
     "linear_num_value_heads": 4,
@@ -84,7 +83,8 @@ KINDS = {
     ),
     "qwen3-moe": ("qwen3_moe", EXPERTS | {"norm_topk_prob": True, "mlp_only_layers": [0]}, {}),
     "qwen3-moe-unnormalized": ("qwen3_moe", EXPERTS | {"decoder_sparse_step": 2}, {}),
-    "qwen3.5": ("qwen3_5_text", DELTA, {}),
+    # With more layers, the rounding of operands alone moves its gradients by over 3e-2.
+    "qwen3.5": ("qwen3_5_text", DELTA | {"num_hidden_layers": 2, "full_attention_interval": 2}, {}),
     "qwen3.5-wrapped": (
         "qwen3_5_text",
         DELTA | {"full_attention_interval": 3, "rope_parameters": MROPE},
@@ -98,8 +98,8 @@ def loader(kind):
 
 
 def centre(model_type, name):
-    if name.endswith("A_log"):
-        return -4.0  # so that a recurrent state lasts
+    if name.endswith(("A_log", "dt_bias")):
+        return -1.5  # so that a recurrent state lasts; further out, float32 is too coarse to compare steps
     offset = model_type in ("gemma3_text", "qwen3_5_text") and "linear_attn" not in name  # it adds 1 itself
     return float(name.endswith("norm.weight") and not offset)
 

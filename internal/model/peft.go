@@ -159,9 +159,8 @@ func ReadLoRAConfig(folder fs.FS) (*LoRA, error) {
 		return nil, fmt.Errorf("%s has peft_type %q and r %d; use LORA, with a rank of 1 to %d",
 			path, file.Type, file.Rank, maxRank)
 	}
-	for _, name := range []string{"use_dora", "use_qalora", "rank_pattern", "alpha_pattern", "layer_replication",
-		"alora_invocation_tokens", "fan_in_fan_out",
-		"target_parameters", "use_bdlora", "arrow_config", "kasa_config"} {
+	for _, name := range []string{"target_parameters", "use_dora", "use_qalora", "rank_pattern", "alpha_pattern",
+		"layer_replication", "alora_invocation_tokens", "fan_in_fan_out", "use_bdlora", "arrow_config", "kasa_config"} {
 		if !slices.Contains([]string{"<nil>", "false", "map[]", "[]"}, fmt.Sprint(options[name])) {
 			return nil, fmt.Errorf("%s: %s is not supported; merge the adapter into its model with PEFT, and use that",
 				path, name)
@@ -223,11 +222,22 @@ func (w *Weights) ReadAdapters(ctx context.Context, d device.Device, slot device
 	return w.Read(ctx, d, checkpoint, slot)
 }
 
+// targets returns target_modules. Under transformers 5, PEFT takes one name for all of a layer's experts.
+func (l *LoRA) targets() (names []string) {
+	expert := regexp.MustCompile(`\.experts\.\d+\.`)
+	for _, module := range l.Modules {
+		if name := expert.ReplaceAllString(module, ".experts."); name == module || strings.Contains(module, ".experts.0.") {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
 // Export makes a folder that PEFT loads.
 func (l *LoRA) Export(dir string, weights func(io.Writer) error) error {
 	config, err := json.MarshalIndent(map[string]any{
 		"peft_type": "LORA", "task_type": "CAUSAL_LM", "base_model_name_or_path": l.BaseName,
-		"target_modules": l.Modules,
+		"target_modules": l.targets(),
 		"r":              l.Rank, "lora_alpha": l.Alpha, "use_rslora": l.Stabilized, "lora_dropout": 0, "bias": "none",
 	}, "", "  ")
 	if err != nil {

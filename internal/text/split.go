@@ -72,7 +72,11 @@ func chain(steps []splitter) splitter {
 }
 
 func parseSplit(step gjson.Result) (splitter, error) {
-	if behavior := step.Get("behavior").Str; behavior != "Isolated" {
+	behavior, separator := step.Get("behavior").Str, stringField(step, "pattern.String")
+	if behavior == "MergedWithPrevious" && separator != "" && !step.Get("invert").Bool() {
+		return splitAfter(separator), nil
+	}
+	if behavior != "Isolated" {
 		return nil, unsupported("pre_tokenizer Split with behavior %q", behavior)
 	}
 	// invert swaps matches and gaps, which changes nothing when both are kept apart.
@@ -81,6 +85,16 @@ func parseSplit(step gjson.Result) (splitter, error) {
 		return nil, unsupported("pre_tokenizer Split without a regular expression")
 	}
 	return splitPattern(pattern)
+}
+
+func splitAfter(separator string) splitter {
+	return func(s string, _ bool, emit func(string)) {
+		for part := range strings.SplitAfterSeq(s, separator) {
+			if part != "" {
+				emit(part)
+			}
+		}
+	}
 }
 
 func parseByteLevel(step gjson.Result) (splitter, error) {
