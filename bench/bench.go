@@ -21,7 +21,7 @@ import (
 type Options struct {
 	Only             []string `json:"only" help:"measure only these parts: sampling, rollouts, overheads, growth, step, update; or long, which runs only if it is named"`
 	Rounds           int      `json:"rounds" help:"turns that each contestant takes; the report gives medians"`
-	Shape            string   `json:"shape" help:"measure random weights in place of a model: tiny, qwen2.5-0.5b or qwen2.5-7b"`
+	Shape            string   `json:"shape" help:"measure random weights in place of a model: tiny, qwen2.5-0.5b, qwen2.5-7b, qwen3.5-0.8b or qwen3-moe-1b"`
 	Prompts          int      `json:"prompts" help:"prompts in a rollout; an RL step has a quarter as many"`
 	Segment          int      `json:"segment" help:"tokens in a tree's segment; a plain answer has four times as many, and a segment of an RL step half"`
 	Scale            int      `json:"scale" help:"multiplies the lengths of the short prefill, the decoding and the update; 4 suits a GPU"`

@@ -21,7 +21,7 @@ const (
 func (b *bench) weights() (layers, head float64) {
 	c := b.runner.Config
 	head = float64(c.Vocabulary * c.Hidden)
-	layers = float64(c.Parameters()) - head
+	layers = float64(c.ActiveParameters()) - head
 	if !c.TiedHead {
 		layers -= head
 	}
@@ -33,7 +33,7 @@ func (b *bench) reading(context, tokens int) float64 {
 	c := b.runner.Config
 	layers, _ := b.weights()
 	keys := float64(context) + float64(tokens+1)/2 // that a token sees, on average
-	return float64(tokens) * (2*layers + 4*float64(c.Layers*c.Heads*c.HeadDim)*keys)
+	return float64(tokens) * (2*layers + 4*float64(c.CacheShape.Layers*c.Heads*c.HeadDim)*keys)
 }
 
 // generating is reading, and the head.

@@ -91,6 +91,17 @@ func TestAFamilysOwnFieldsAreChecked(t *testing.T) {
 	}
 }
 
+func TestOnlyGemmasImageTokenMayLieBeyondTheModelsIDs(t *testing.T) {
+	model := testmodel.Write(t, testmodel.Spec{Config: map[string]any{"vocab_size": testmodel.Tokens}})
+	path := filepath.Join(model, "tokenizer.json")
+	rewrite(t, path, func(b []byte) []byte {
+		return bytes.Replace(b, []byte("}],"), []byte(`},{"id":259,"content":"<image_soft_token>","special":true}],`), 1)
+	})
+	same(t, "its ids", len(setup{}.open(t, model).Encode("<image_soft_token>", false)), len("<image_soft_token>"))
+	rewrite(t, path, func(b []byte) []byte { return bytes.Replace(b, []byte("image_soft"), []byte("pad"), 1) })
+	refused(t, model, "the tokenizer has 260 ids")
+}
+
 func TestDamagedWeightsAreRefused(t *testing.T) {
 	for words, edit := range map[string]func([]byte) []byte{
 		"only 0 bytes": func([]byte) []byte { return nil },

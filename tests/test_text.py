@@ -192,11 +192,13 @@ def test_chat(ask, tmp_path, template, in_config):
 
 
 def alternating_chat(rng):
-    """Some templates take no other order of roles."""
+    """Some templates take no other order of roles, and no call without an id."""
     chat = random_chat(rng)
     turns = [m for m in chat["messages"] if m["role"] != "system"]
     for i, message in enumerate(turns):
         message["role"] = "assistant" if i % 2 else "user"
+        if message.get("tool_calls"):
+            message["tool_calls"] = [call | {"id": "123456789"} for call in message["tool_calls"]]
     return chat
 
 

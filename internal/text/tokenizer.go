@@ -7,8 +7,10 @@ package text
 import (
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 
@@ -37,7 +39,13 @@ const noToken int32 = -1
 // Load reads tokenizer.json from dir, and tokenizer_config.json,
 // special_tokens_map.json and chat_template.jinja where they exist.
 // A missing or unparsable chat template fails only Chat.
-func Load(dir string) (*Tokenizer, error) {
+func Load(dir string) (*Tokenizer, error) { return LoadFor(dir, math.MaxInt32) }
+
+// imageToken stands for a patch of an image in Gemma 3's tokenizer, which its text models share.
+const imageToken = "<image_soft_token>"
+
+// LoadFor is [Load] for a model that has so many ids. If the image token is not among them, it is plain text.
+func LoadFor(dir string, modelIDs int) (*Tokenizer, error) {
 	path := filepath.Join(dir, "tokenizer.json")
 	file, err := readObject(path)
 	if errors.Is(err, os.ErrNotExist) {
@@ -51,7 +59,7 @@ func Load(dir string) (*Tokenizer, error) {
 	if err != nil {
 		return nil, err
 	}
-	t, err := build(file, config)
+	t, err := build(file, config, modelIDs)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
@@ -61,7 +69,7 @@ func Load(dir string) (*Tokenizer, error) {
 }
 
 // build ignores the file's truncation and padding, as transformers does unless asked.
-func build(file map[string]gjson.Result, config config) (t *Tokenizer, err error) {
+func build(file map[string]gjson.Result, config config, modelIDs int) (t *Tokenizer, err error) {
 	t = &Tokenizer{eos: noToken}
 	model := file["model"].Map()
 	if err := checkModel(model); err != nil {
@@ -87,6 +95,7 @@ func build(file map[string]gjson.Result, config config) (t *Tokenizer, err error
 	if err != nil {
 		return nil, err
 	}
+	added = slices.DeleteFunc(added, func(a addedToken) bool { return a.content == imageToken && int(a.id) >= modelIDs })
 	for i := range added {
 		token := &added[i]
 		if token.content == config.named["eos_token"].content {

@@ -31,7 +31,7 @@ func Read(dir string, o model.Overrides) (*Folder, error) {
 
 // ReadTokenizer is Read where the config has been read.
 func ReadTokenizer(dir string, config *model.Config) (*Folder, error) {
-	tokenizer, err := text.Load(dir)
+	tokenizer, err := text.LoadFor(dir, config.Vocabulary)
 	if err != nil {
 		return nil, err
 	}
