@@ -34,7 +34,8 @@ func WriteShape(dir, name string) error {
 		}},
 	}[name]
 	if !ok {
-		return sampling.Invalid("shape", "is %q; use tiny, qwen2.5-0.5b, qwen2.5-7b, qwen3.5-0.8b or qwen3-moe-1b", name)
+		return sampling.Invalid("shape", "is %q; use tiny, qwen2.5-0.5b, qwen2.5-7b, qwen3.5-0.8b or qwen3-moe-1b",
+			name)
 	}
 	return s.write(dir)
 }

@@ -103,7 +103,8 @@ func draftsChangeNoTree(t *testing.T, dir string, tight Bytes, wrongs ...float64
 			if !reflect.DeepEqual(got, want) || stats.GeneratedTokens != plain.GeneratedTokens {
 				t.Errorf("the trees differ %s", name)
 			}
-			if stats.DraftTokens == 0 || wrong == 0.3 && stats.AcceptedTokens == 0 || cache == tight && stats.Preemptions == 0 ||
+			if stats.DraftTokens == 0 || wrong == 0.3 && stats.AcceptedTokens == 0 ||
+				cache == tight && stats.Preemptions == 0 ||
 				wrong == 0 && cache != tight && stats.Steps > plain.Steps/2 {
 				t.Errorf("too little was drafted or preempted %s", name)
 			}

@@ -95,7 +95,8 @@ func TestOnlyGemmasImageTokenMayLieBeyondTheModelsIDs(t *testing.T) {
 	model := testmodel.Write(t, testmodel.Spec{Config: map[string]any{"vocab_size": testmodel.Tokens}})
 	path := filepath.Join(model, "tokenizer.json")
 	rewrite(t, path, func(b []byte) []byte {
-		return bytes.Replace(b, []byte("}],"), []byte(`},{"id":259,"content":"<image_soft_token>","special":true}],`), 1)
+		const added = `},{"id":259,"content":"<image_soft_token>","special":true}],`
+		return bytes.Replace(b, []byte("}],"), []byte(added), 1)
 	})
 	same(t, "its ids", len(setup{}.open(t, model).Encode("<image_soft_token>", false)), len("<image_soft_token>"))
 	rewrite(t, path, func(b []byte) []byte { return bytes.Replace(b, []byte("image_soft"), []byte("pad"), 1) })

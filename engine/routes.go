@@ -21,7 +21,7 @@ func newRouteLog(pages, perToken int) *routeLog {
 	l := &routeLog{perToken: perToken, experts: make([]uint16, pages*device.PageSize*perToken)}
 	l.ofRow = func(r int) []uint16 {
 		row := l.batch.Rows[r]
-		return l.page(l.batch.Pages[row.Table+row.Position/device.PageSize])[int(row.Position%device.PageSize)*perToken:]
+		return l.at(l.batch.Pages[row.Table:], int(row.Position))
 	}
 	return l
 }
@@ -29,6 +29,10 @@ func newRouteLog(pages, perToken int) *routeLog {
 func (l *routeLog) page(page int32) []uint16 {
 	size := device.PageSize * l.perToken
 	return l.experts[int(page)*size:][:size]
+}
+
+func (l *routeLog) at(pages []int32, position int) []uint16 {
+	return l.page(pages[position/device.PageSize])[position%device.PageSize*l.perToken:][:l.perToken]
 }
 
 // record takes in the step that has just ended.
@@ -44,7 +48,7 @@ func (l *routeLog) record(b *device.Batch, read func(ofRow func(int) []uint16)) 
 func (l *routeLog) path(pages []int32, from, to int) []uint16 {
 	all := make([]uint16, 0, (to-from)*l.perToken)
 	for position := from; position < to; position++ {
-		all = append(all, l.page(pages[position/device.PageSize])[position%device.PageSize*l.perToken:][:l.perToken]...)
+		all = append(all, l.at(pages, position)...)
 	}
 	return all
 }

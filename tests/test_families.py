@@ -51,9 +51,8 @@ def test_peft_loads_a_trained_adapter(kind, treepo, serve, tmp_path):
     [adapter] = tmp_path.glob("run/global_step_3/**/lora_adapter")
     with serve(base, "--lora-adapter", str(adapter)) as url:
         ours = torch.tensor(score(url, IDS))
-    plain, adapted = (
-        chosen(log_softmax(model, IDS), IDS[1:]) for model in (load(base), peft.PeftModel.from_pretrained(load(base), adapter))
-    )
+    models = load(base), peft.PeftModel.from_pretrained(load(base), adapter)
+    plain, adapted = (chosen(log_softmax(model, IDS), IDS[1:]) for model in models)
     assert (ours - adapted).abs().median() < 0.03 * (plain - adapted).abs().median()
 
 

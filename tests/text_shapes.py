@@ -44,12 +44,12 @@ def frame(tokenizer, single):
     return processors.TemplateProcessing(single, special_tokens=[(t, tokenizer.token_to_id(t)) for t in SPECIAL])
 
 
-def split_then_bytes(digits):
-    return pre.Split(pattern(digits), "isolated"), pre.ByteLevel(add_prefix_space=False, use_regex=False)
+def split_then_bytes(words):
+    return pre.Split(words, "isolated"), pre.ByteLevel(add_prefix_space=False, use_regex=False)
 
 
 def qwen():
-    tokenizer = byte_level(*split_then_bytes(r"\p{N}"))
+    tokenizer = byte_level(*split_then_bytes(pattern(r"\p{N}")))
     tokenizer.normalizer = normalizers.NFC()
     tokenizer.post_processor = processors.ByteLevel()
     tokenizer.add_tokens([AddedToken("<think>", normalized=False)])
@@ -57,7 +57,7 @@ def qwen():
 
 
 def llama3():
-    tokenizer = byte_level(*split_then_bytes(r"\p{N}{1,3}"), ignore_merges=True)
+    tokenizer = byte_level(*split_then_bytes(pattern(r"\p{N}{1,3}")), ignore_merges=True)
     tokenizer.post_processor = processors.Sequence([processors.ByteLevel(), frame(tokenizer, "<s> $A")])
     return tokenizer
 
@@ -89,7 +89,7 @@ def gemma():
 
 
 def qwen3_5():
-    tokenizer = byte_level(pre.Split(Regex(QWEN3_5), "isolated"), pre.ByteLevel(add_prefix_space=False, use_regex=False))
+    tokenizer = byte_level(*split_then_bytes(Regex(QWEN3_5)))
     tokenizer.normalizer = normalizers.NFC()
     return tokenizer
 

@@ -139,7 +139,8 @@ func newPlan(c *config.Config, specs []*roleSpec, h hardware, limit int64) plan 
 	p.engine.MaxNumSeqs, p.engine.SpeculativeTokens = sizes.Sequences, rollout.SpeculativeTokens
 	p.engine.MaxPositionEmbeddings = c.ActorRolloutRef.Model.MaxPositionEmbeddings
 	pages := (p.engine.MaxModelLen + device.PageSize - 1) / device.PageSize
-	onePath := product(pages, int(sizes.PageBytes(parallel.LargestShare(m.CacheShape, h.samplers)))) + m.Recurrent.Bytes()
+	onePath := product(pages, int(sizes.PageBytes(parallel.LargestShare(m.CacheShape, h.samplers))))
+	onePath += m.Recurrent.Bytes()
 	cache := min(cachedPaths*onePath, cacheBytes)
 	if p.onGPU {
 		cache = max(p.transient, min(cachedPaths*onePath, limit-p.total()+p.transient))

@@ -62,7 +62,8 @@ func (w *Weights) layOutAdapters(lora *LoRA, memory *allocator) {
 		if len(a.parts) == 0 {
 			continue
 		}
-		a.low, a.lowPart, a.input = scratch("low", len(a.parts)*a.rank), scratch("part", a.rank), scratch("wide", a.inputs)
+		a.low, a.lowPart = scratch("low", len(a.parts)*a.rank), scratch("part", a.rank)
+		a.input = scratch("wide", a.inputs)
 		for e, tensors := range downs {
 			w.adapters = append(w.adapters, parameter{tensors: tensors, matrix: &a.down.matrices[e]})
 		}

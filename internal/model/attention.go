@@ -58,7 +58,8 @@ func (*attention) buffers(c *Config) []bufferSpec {
 
 // gateSpans say where a gated projection's queries, its keys and values, and its gates go.
 func (c *Config) gateSpans() (queries, keysAndValues, gates device.Span) {
-	queries = device.Span{Columns: c.HeadDim, Scale: 1, Repeats: c.Heads - 1, ToStep: c.HeadDim, FromStep: 2 * c.HeadDim}
+	queries = span(0, 0, c.HeadDim)
+	queries.Repeats, queries.ToStep, queries.FromStep = c.Heads-1, c.HeadDim, 2*c.HeadDim
 	gates = queries
 	gates.From = c.HeadDim
 	return queries, span(c.queryWidth(), 2*c.queryWidth(), c.qkvWidth()-c.queryWidth()), gates

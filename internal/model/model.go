@@ -97,7 +97,8 @@ type Model struct {
 
 // New makes room for batches of up to maxRows rows, and as many sample requests.
 func New(d device.Device, c *Config, v device.Vocabulary, maxRows int) (*Model, error) {
-	m, a := &Model{core: core{device: d, config: c, vocabulary: v}, all: buffers{}}, &allocator{device: d, maxRows: maxRows}
+	m := &Model{core: core{device: d, config: c, vocabulary: v}, all: buffers{}}
+	a := &allocator{device: d, maxRows: maxRows}
 	m.allocate(a)
 	for i, l := range c.layers {
 		for _, spec := range c.layerBuffers(i) {

@@ -226,8 +226,8 @@ func (w *Weights) ReadAdapters(ctx context.Context, d device.Device, slot device
 func (l *LoRA) targets() (names []string) {
 	expert := regexp.MustCompile(`\.experts\.\d+\.`)
 	for _, module := range l.Modules {
-		if name := expert.ReplaceAllString(module, ".experts."); name == module || strings.Contains(module, ".experts.0.") {
-			names = append(names, name)
+		if !expert.MatchString(module) || strings.Contains(module, ".experts.0.") {
+			names = append(names, expert.ReplaceAllString(module, ".experts."))
 		}
 	}
 	return names

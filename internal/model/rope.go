@@ -100,7 +100,8 @@ func (c *Config) readRope(f *configFile, key string, object jsonObject, theta fl
 	case err != nil:
 		return r, fmt.Errorf("%s is not supported as written: %w", key, err)
 	case r.PartialRotary != 1 && c.modelType != "qwen3_5_text":
-		return r, fmt.Errorf("partial_rotary_factor %v is not supported; only 1 is, for %s", r.PartialRotary, c.modelType)
+		return r, fmt.Errorf("partial_rotary_factor %v is not supported; only 1 is, for %s",
+			r.PartialRotary, c.modelType)
 	case r.PartialRotary > 1 || r.turned(c.HeadDim) < 2 || r.turned(c.HeadDim)%2 != 0:
 		return r, fmt.Errorf("partial_rotary_factor is %v; it must leave an even part of head_dim", r.PartialRotary)
 	case r.Theta <= 1:

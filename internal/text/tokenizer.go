@@ -95,7 +95,9 @@ func build(file map[string]gjson.Result, config config, modelIDs int) (t *Tokeni
 	if err != nil {
 		return nil, err
 	}
-	added = slices.DeleteFunc(added, func(a addedToken) bool { return a.content == imageToken && int(a.id) >= modelIDs })
+	added = slices.DeleteFunc(added, func(a addedToken) bool {
+		return a.content == imageToken && int(a.id) >= modelIDs
+	})
 	for i := range added {
 		token := &added[i]
 		if token.content == config.named["eos_token"].content {

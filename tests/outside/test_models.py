@@ -1,17 +1,11 @@
 """Larger pretrained models against transformers. They download 10 GB, and the largest takes 13 GB of memory."""
 
-import sys
-from pathlib import Path
-
 import pytest
 from huggingface_hub import snapshot_download
+from test_logprobs import assert_as_close_as_bf16, complete, score
+from test_text import STRINGS, ask, assert_same, check_chats  # noqa: F401
 from tokenizers import Tokenizer
 from transformers import AutoTokenizer
-
-sys.path.insert(0, str(Path(__file__).parent.parent))
-
-from test_logprobs import assert_as_close_as_bf16, complete, score  # noqa: E402
-from test_text import STRINGS, ask, assert_same, check_chats  # noqa: E402, F401
 
 
 @pytest.fixture(scope="module", params=["SmolLM2-360M-Instruct", "SmolLM2-1.7B-Instruct", "SmolLM3-3B"])

@@ -59,7 +59,8 @@ func (op *groupedOp) run(task, worker int) {
 func (d *Device) GroupedLinearBackward(x, dOut device.Buffer, experts []device.Matrix, handle device.Routes) {
 	r := handle.(*routes)
 	for e, weight := range experts {
-		if first, rows := r.starts[e], r.starts[e+1]-r.starts[e]; rows > 0 {
+		first, rows := r.starts[e], r.starts[e+1]-r.starts[e]
+		if rows > 0 {
 			inputs, dy := x.(*buffer).slice(first, rows), dOut.(*buffer).slice(first, rows)
 			d.projectBackward(&inputs, &dy, weight.(*matrix))
 		}

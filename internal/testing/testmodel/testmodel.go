@@ -101,11 +101,12 @@ func weights(config *model.Config, spec Spec) []safetensors.Entry {
 	var entries []safetensors.Entry
 	for _, t := range config.Tensors() {
 		mean, width := float32(0), float32(0.5)
-		if strings.HasSuffix(t.Name, "norm.weight") {
+		switch {
+		case strings.HasSuffix(t.Name, "norm.weight"):
 			mean = 1
-		} else if strings.HasSuffix(t.Name, "A_log") {
+		case strings.HasSuffix(t.Name, "A_log"):
 			mean = -4 // so that a recurrent state lasts
-		} else if len(t.Shape) == 2 {
+		case len(t.Shape) == 2:
 			width = float32(5 / math.Sqrt(float64(t.Shape[1])))
 		}
 		values := make([]float32, t.Size())
