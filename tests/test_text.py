@@ -192,14 +192,12 @@ def test_chat(ask, tmp_path, template, in_config):
 
 
 def alternating_chat(rng):
-    """Some templates take no other order of roles, and no call without an id."""
+    """Some templates take no other order of roles, and some no system message."""
     chat = random_chat(rng)
     turns = [m for m in chat["messages"] if m["role"] != "system"]
     for i, message in enumerate(turns):
         message["role"] = "assistant" if i % 2 else "user"
-        if message.get("tool_calls"):
-            message["tool_calls"] = [call | {"id": "123456789"} for call in message["tool_calls"]]
-    return chat
+    return rng.choice([chat, chat | {"messages": turns}])
 
 
 @pytest.mark.parametrize("name", ["mistral", "mistral_v3", "gemma3", "qwen3", "qwen3_5_think", "qwen3_5_nothink"])

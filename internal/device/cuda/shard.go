@@ -71,7 +71,7 @@ func (d *Device) Add(dst, src collective.Memory) {
 		at := driver.Address(4 * first)
 		d.launch("splice_floats", driver.Shape{X: rows, Y: ceil(columns, 1024), Threads: min(256, columns)},
 			floats{driver.Address(dst.Address) + at, rows, columns},
-			floats{driver.Address(src.Address) + at, rows, columns}, 0, 0, columns, float32(1), true)
+			floats{driver.Address(src.Address) + at, rows, columns}, 0, 0, columns, float32(1), true, 0, 0, 0)
 	}
 	add(0, count/width, width)
 	add(count/width*width, min(1, count%width), count%width)

@@ -1,0 +1,26 @@
+package trainer
+
+import (
+	"testing"
+
+	"treepo/internal/testing/testmodel"
+)
+
+func TestRanksChangeNoBitOfAnyKindOfLayer(t *testing.T) {
+	for family, more := range map[string][]string{
+		"gemma3_text": nil, "qwen3_moe": nil, "qwen3_5_text": {"A.model.lora_rank=4"},
+	} {
+		t.Run(family, func(t *testing.T) {
+			dir := guesser(t, testmodel.Spec{Config: map[string]any{
+				"model_type": family, "hidden_size": 80, "sliding_window": 6,
+			}})
+			s := tiny(t).trees().with("A.model.path="+dir, "A.actor.ppo_max_token_len_per_gpu=40",
+				"algorithm.filter_groups.enable=false", "A.rollout.tensor_model_parallel_size=2",
+				"A.rollout.speculative_tokens=2").with(more...)
+			alone, shared := s.anew(t), s.anew(t)
+			alone.run(t)
+			shared.runOn(t, 2)
+			wantSameRun(t, shared, alone, 2)
+		})
+	}
+}
