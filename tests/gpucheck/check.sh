@@ -52,7 +52,7 @@ step_nano() {
 use_nccl() {
   local wheel
   wheel=$("$python" -c 'import nvidia.nccl as n; print(n.__path__[0])' 2>/dev/null)/lib/libnccl.so.2
-  [ -n "${SMALL:-}" ] || [ ! -e "$wheel" ] || export TREEPO_NCCL=${TREEPO_NCCL:-$wheel}
+  [ ! -e "$wheel" ] || export TREEPO_NCCL=${TREEPO_NCCL:-$wheel}
   [ "$(nvidia-smi -L 2>/dev/null | wc -l)" -gt 1 ] || export NCCL_MULTI_RANK_GPU_ENABLE=1 NCCL_MAX_CTAS=2
 }
 

@@ -9,6 +9,7 @@ import json
 import os
 import pickle
 import re
+import socket
 import subprocess
 import sys
 import urllib.error
@@ -108,12 +109,18 @@ def exercise(url, own, other):
     assert "init_weight_transfer_engine" in post("/update_weights", {})["error"]["message"]
 
     sender, limit = Sender(), 200_000
-    store = torch.distributed.TCPStore("127.0.0.1", 0, 2, True, wait_for_workers=False, use_libuv=False)
-    store.set("broadcast_from/0/0", pickle.dumps(sender.id))
+    listener, stores = socket.create_server(("127.0.0.1", 0)), []
+    port = listener.getsockname()[1]
+
+    def join_by_store():
+        stores.append(torch.distributed.TCPStore("127.0.0.1", port, 2, True, master_listen_fd=listener.detach()))
+        stores[0].set("broadcast_from/0/0", pickle.dumps(sender.id))
+        sender.join()
+
     group = {"rank_offset": 1, "world_size": 2}
-    by_store = {"master_address": "127.0.0.1", "master_port": store.port}
+    by_store = {"master_address": "127.0.0.1", "master_port": port}
     packing = {"packed": True, "packed_buffer_size_bytes": limit}
-    meanwhile("/init_weight_transfer_engine", {"init_info": group | by_store | packing}, sender.join)
+    meanwhile("/init_weight_transfer_engine", {"init_info": group | by_store | packing}, join_by_store)
     info, tensors = read(own)
     post("/pause?mode=keep")
     post("/start_weight_update", {"is_checkpoint_format": True})
