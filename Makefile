@@ -39,7 +39,7 @@ test-api:
 # of concurrent work runs under -race too.
 # OpenAI's client takes minutes to compile, so a tag keeps it to one build. lint does the vetting.
 SERIAL := treepo/bench treepo/internal/reward/logic treepo/internal/text/grammar treepo/trainer treepo/trainer/config
-RACING := AgreeExactly|EveryRole|OnlyRowsOfTheTool|AgentsFunction|TooOld|Interrupted|BrokenReward|CheckpointsAtOnce|Validation
+RACING := AgreeExactly|EveryRole|OnlyRowsOfTheTool|AgentsFunction|TooOld|Interrupted|BrokenReward|CheckpointsAtOnce|Validation|SignalToOneRank|DrivesTheReplicas
 test-go: sandbox
 	CGO_ENABLED=1 go test -vet off -race -timeout 15m $$(go list ./... | grep -vxF $(SERIAL:%=-e %) | grep -v /learner)
 	CGO_ENABLED=1 go test -vet off -race -run '$(RACING)' ./trainer

@@ -4,15 +4,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
 
+	"treepo/engine"
 	"treepo/internal/data/runfolder"
 	"treepo/internal/testing/channels"
 	"treepo/internal/testing/testmodel"
+	"treepo/server"
 )
 
 // tryOn runs so many ranks as goroutines, and returns their errors. A line of rank 0's log, unless it is "",
@@ -166,4 +169,23 @@ func TestRanksResumeStoredRuns(t *testing.T) {
 func TestALiveServerDoesNotGoWithTensorParallelism(t *testing.T) {
 	_, errs := tiny(t).with("trainer.serve_port=0", "A.rollout.tensor_model_parallel_size=2").tryOn(t, 2, "")
 	contains(t, fmt.Sprint(errs[0]), "trainer.serve_port does not work with")
+}
+
+func TestRankZeroDrivesTheReplicas(t *testing.T) {
+	base := tiny(t)
+	e, err := engine.Open(t.Context(), engine.Options{Model: guesser(t, testmodel.Spec{}), Threads: 1})
+	must(t, err)
+	defer e.Close()
+	replica, err := server.New(e, server.DefaultOptions())
+	must(t, err)
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	go replica.Serve(listener)          //nolint:errcheck // the runs would fail
+	defer replica.Shutdown(t.Context()) //nolint:errcheck
+	for _, alone := range []setup{base.anew(t), base.async("separate").with("trainer.total_training_steps=2").anew(t)} {
+		alone.run(t)
+		shared := alone.with("A.rollout.replicas=[http://" + listener.Addr().String() + "]").anew(t)
+		shared.runOn(t, 2)
+		wantSameRun(t, shared, alone, 2)
+	}
 }
