@@ -138,7 +138,7 @@ linters:
           files: ["${config-path}/internal/testing/**", "!$test"]
           list-mode: lax
           deny: *others
-          allow: [treepo/internal/testing, treepo/internal/model, treepo/internal/options]
+          allow: [treepo/internal/testing, treepo/internal/model, treepo/internal/options, treepo/internal/sys]
   exclusions:
     presets: [std-error-handling]
     rules:

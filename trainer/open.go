@@ -54,8 +54,8 @@ func (t *Trainer) open(ctx context.Context, o Options) error {
 	}
 	h.ranks, h.localRanks, h.samplers = t.peers.Size, t.peers.LocalSize, t.peers.samplers.Size
 	if h.samplers > 1 && c.Trainer.ServePort >= 0 {
-		return badInputf("trainer.serve_port does not work with actor_rollout_ref.rollout.tensor_model_parallel_size=%d; "+
-			"unset one of them", h.samplers)
+		return badInputf("trainer.serve_port does not work with " +
+			"actor_rollout_ref.rollout.tensor_model_parallel_size; unset one of them")
 	}
 	t.roles = &roles{config: c, console: t.console, ranks: t.peers.Group}
 	t.collector = &collector{config: c, console: t.console, peers: t.peers, roles: t.roles}
@@ -70,7 +70,8 @@ func (t *Trainer) open(ctx context.Context, o Options) error {
 	}
 	if c.Nano.Enable {
 		n := nanoRun{
-			config: c, console: t.console, folder: t.folder, continuing: t.checkpointer.continuing, device: t.peers.Device,
+			config: c, console: t.console, folder: t.folder, continuing: t.checkpointer.continuing,
+			device: t.peers.Device,
 		}
 		if err := t.peers.firstAlone(func() error { return n.prepare(ctx) }); err != nil {
 			return err

@@ -77,11 +77,13 @@ func TestRanksChangeNoBit(t *testing.T) {
 	python := func(text string) string { return write(t, filepath.Join(t.TempDir(), "f.py"), text) }
 	chats := write(t, filepath.Join(t.TempDir(), "chats.jsonl"), strings.Repeat(
 		`{"messages": [{"role": "user", "content": "q"}, {"role": "assistant", "content": "#### 1"}]}`+"\n", 8))
+	tied := guesser(t, testmodel.Spec{Config: map[string]any{"tie_word_embeddings": true}})
 	const split = "A.rollout.tensor_model_parallel_size="
 	runs := map[string]setup{
-		"filter":          wide(t).trees().with("data.val_files="+questions(t, "openai/gsm8k", 5), "trainer.test_freq=2"),
+		"filter": wide(t).trees().with("data.val_files="+questions(t, "openai/gsm8k", 5),
+			"trainer.test_freq=2"),
 		"one micro-batch": tiny(t).with("data.train_batch_size=2", "A.actor.ppo_mini_batch_size=2"),
-		"tied head":       tiny(t).with("A.model.path=" + guesser(t, testmodel.Spec{Config: map[string]any{"tie_word_embeddings": true}})),
+		"tied head":       tiny(t).with("A.model.path=" + tied),
 		"repeated prompts": tiny(t).with("data.train_files=" + write(t, filepath.Join(t.TempDir(), "rows.jsonl"),
 			strings.Repeat(`{"data_source": "openai/gsm8k", "prompt": "a", "ground_truth": "1"}`+"\n"+
 				`{"data_source": "openai/gsm8k", "prompt": "b", "ground_truth": "1"}`+"\n", 4))),
@@ -96,7 +98,8 @@ func TestRanksChangeNoBit(t *testing.T) {
 		"partial": trees.async("colocate").with("trainer.total_training_steps=2", split+"3"),
 		"ahead": tiny(t).async("separate").with("trainer.total_training_steps=2", "A.rollout.tree_growth=adaptive",
 			"algorithm.adv_estimator=node"),
-		"supervised": calling(t).with("sft.enable=true", "sft.ignore_input_ids_mismatch=true", "data.train_files="+chats,
+		"supervised": calling(t).with("sft.enable=true", "sft.ignore_input_ids_mismatch=true",
+			"data.train_files="+chats,
 			"A.rollout.agent.default_agent_loop=single_turn_agent", "A.actor.ppo_max_token_len_per_gpu=1"),
 	}
 	for _, name := range []string{"ppo", "otb", "gspo", "lora", "prime"} {
@@ -129,7 +132,8 @@ func TestASignalToOneRankSavesForAnyNumberOfRanks(t *testing.T) {
 }
 
 func TestARewardThatFailsOnOneRankStopsAllAfterASave(t *testing.T) {
-	s := tiny(t).with("data.shuffle=false", "custom_reward_function.path="+write(t, filepath.Join(t.TempDir(), "r.py"), `
+	s := tiny(t).with("data.shuffle=false",
+		"custom_reward_function.path="+write(t, filepath.Join(t.TempDir(), "r.py"), `
 def compute_score(data_source, solution_str, ground_truth, extra_info=None):
     return 1 / int(ground_truth) + len(solution_str)
 `))

@@ -30,7 +30,9 @@ type serveOptions struct {
 }
 
 func defaultServeOptions() serveOptions {
-	return serveOptions{address: defaultAddress(), TensorParallelSize: 1, DrainSeconds: 30, server: server.DefaultOptions()}
+	return serveOptions{
+		address: defaultAddress(), TensorParallelSize: 1, DrainSeconds: 30, server: server.DefaultOptions(),
+	}
 }
 
 func serveCommand() *cobra.Command {

@@ -21,11 +21,12 @@ func (n Name) GPUs() int {
 
 // CheckTransport says how to install the library that ranks on this device need, if that is missing.
 func (n Name) CheckTransport() (err error) {
-	if n.GPUs() > 0 {
+	switch {
+	case n.GPUs() > 0:
 		_, err = nccl.Load()
-	} else if n.gpu && !n.auto {
+	case n.gpu && !n.auto:
 		_, _, err = n.Preview()
-	} else {
+	default:
 		_, err = mpich.Load()
 	}
 	return err
@@ -82,7 +83,7 @@ func connectGPUs(s *ranks.Session, ordinal int) (collective.Transport, error) {
 		return nil, err
 	}
 	c, err := library.Connect(s.Context(), ordinal, nccl.ID(ids[0]), s.Rank, s.Size)
-	if err != nil && !errors.Is(err, ranks.ErrLost) {
+	if err != nil && !errors.Is(err, ranks.ErrLost) && driver.Count() < s.LocalSize {
 		err = fmt.Errorf("%w; each rank needs a GPU of its own, and this one sees %d", err, driver.Count())
 	}
 	return c, err

@@ -102,82 +102,6 @@ func (z *ZeRO) gradientOf(p device.Parameter, s span) collective.Memory {
 	return z.Slot(p, device.Gradient).Slice(upTo(s.from), upTo(s.to)-upTo(s.from))
 }
 
-// A layout hands out memory from its start. Without memory it only counts.
-type layout struct {
-	memory     collective.Memory
-	used, most int
-}
-
-func (l *layout) take(bytes int) (m collective.Memory) {
-	const alignment = 256
-	if l.memory.Bytes > 0 {
-		m = l.memory.Slice(l.used, bytes)
-	}
-	l.used += ceil(bytes, alignment) * alignment
-	l.most = max(l.most, l.used)
-	return m
-}
-
-// allocate calls place twice: to learn how much memory it takes, and with that memory.
-func (z *ZeRO) allocate(place func(*layout)) (memory collective.Memory, err error) {
-	var counted layout
-	place(&counted)
-	if counted.most > 0 {
-		memory, err = z.NewMemory(counted.most)
-	}
-	if err == nil {
-		place(&layout{memory: memory})
-	}
-	return memory, err
-}
-
-func (z *ZeRO) placeIn(l *layout, p device.Parameter, s device.Slot) {
-	if m := l.take(z.Slot(p, s).Bytes); m.Bytes > 0 {
-		z.Place(p, s, m)
-	}
-}
-
-func (z *ZeRO) placeGradients(tied device.Parameter) error {
-	_, err := z.allocate(func(l *layout) {
-		if tied != nil {
-			z.placeIn(l, tied, device.Gradient)
-		}
-		start := l.used
-		for _, stage := range z.stages {
-			l.used = start
-			for _, p := range stage {
-				if p.whole != tied {
-					z.placeIn(l, p.whole, device.Gradient)
-				}
-			}
-		}
-	})
-	return err
-}
-
-// placeServed makes the inbox. During a step, a shard that is not a whole parameter has its served rows there.
-func (z *ZeRO) placeServed() (err error) {
-	z.inbox, err = z.allocate(func(l *layout) {
-		for _, stage := range z.stages {
-			l.used = 0
-			z.eachShard(stage, func(p *sharded, rank int, shard device.Parameter) {
-				if p.spans[rank].rows() == p.rows {
-					z.Place(shard, device.Served, z.Slot(p.whole, device.Served))
-				} else {
-					z.placeIn(l, shard, device.Served)
-				}
-			})
-			l.used = 0
-			for _, own := range z.own(stage) {
-				for range z.group.Size - 1 {
-					l.take(z.Slot(own, device.Gradient).Bytes)
-				}
-			}
-		}
-	})
-	return err
-}
-
 func (z *ZeRO) eachShard(stage []*sharded, use func(p *sharded, rank int, shard device.Parameter)) {
 	for _, p := range stage {
 		for rank, shard := range p.shards {
@@ -230,7 +154,7 @@ func (z *ZeRO) Stages() int { return len(z.stages) }
 
 // Reduce adds a stage's gradients to the sums, from the first so many ranks. The others computed no micro-batch.
 func (z *ZeRO) Reduce(stage, ranks int) {
-	self, inbox := z.group.Rank, layout{memory: z.inbox}
+	self, inbox := z.group.Rank, arena{memory: z.inbox}
 	var sends, receives []collective.Message
 	var terms [][2]collective.Memory // each sum, and what to add to it
 	z.eachShard(z.stages[stage], func(p *sharded, owner int, shard device.Parameter) {
@@ -320,54 +244,4 @@ func (z *ZeRO) Step(s device.Step) (changed int64, _ error) {
 		changed += count
 	}
 	return changed, err
-}
-
-// part returns those of some values that lie in a rank's shard, and the element of the shard at which they begin.
-func (p *sharded) part(rank, first int, values []float32) (int, []float32) {
-	return overlap(p.spans[rank].from*p.columns, p.spans[rank].to*p.columns, first, values)
-}
-
-// overlap returns those of the values that are elements from..to, if the first is the one given, and their place there.
-func overlap(from, to, first int, values []float32) (int, []float32) {
-	start, end := max(from, first), min(to, first+len(values))
-	if start >= end {
-		return 0, nil
-	}
-	return start - from, values[start-first : end-first]
-}
-
-// Import implements [device.Device]. Each rank is given all the values, and keeps its own.
-func (z *ZeRO) Import(whole device.Parameter, s device.Slot, first int, values []float32) {
-	if s == device.Served {
-		z.Device.Import(whole, s, first, values)
-		return
-	}
-	p := z.byWhole[whole]
-	if at, own := p.part(z.group.Rank, first, values); own != nil {
-		z.Device.Import(p.shards[z.group.Rank], s, at, own)
-	}
-}
-
-// Export implements [device.Device]. Masters and moments are for saving, so only rank 0 gets them whole.
-func (z *ZeRO) Export(whole device.Parameter, s device.Slot, first int, values []float32) {
-	if s == device.Served {
-		z.Device.Export(whole, s, first, values)
-		return
-	}
-	p, self := z.byWhole[whole], z.group.Rank
-	at, own := p.part(self, first, values)
-	if own != nil {
-		z.Device.Export(p.shards[self], s, at, own)
-	}
-	var sends, receives []collective.Message
-	for rank := range z.group.Size {
-		if rank != self && (rank == 0 || s == device.Gradient) {
-			sends = append(sends, collective.Message{Peer: rank, Memory: collective.OnHost(own)})
-		}
-		if rank != self && (self == 0 || s == device.Gradient) {
-			_, other := p.part(rank, first, values)
-			receives = append(receives, collective.Message{Peer: rank, Memory: collective.OnHost(other)})
-		}
-	}
-	z.exchange(sends, receives)
 }

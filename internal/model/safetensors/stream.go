@@ -16,7 +16,7 @@ func Header(tensors []Tensor) ([]byte, error) {
 		size := int64(elementBytes(t.DType))
 		for _, n := range t.Shape {
 			if n < 0 || float64(size)*float64(n) > 1<<44 {
-				return nil, fmt.Errorf("%.200s has the shape %v, which no model has", t.Name, t.Shape[:min(8, len(t.Shape))])
+				return nil, fmt.Errorf("%.200s has a dimension of %d, which no model has", t.Name, n)
 			}
 			size *= int64(n)
 		}

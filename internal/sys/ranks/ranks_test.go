@@ -58,7 +58,8 @@ func FuzzFind(f *testing.F) {
 }
 
 func options(dir, config string) Options {
-	return Options{Dir: dir, Same: map[string]string{"config": config}, Timeout: time.Hour, Notef: func(string, ...any) {}}
+	same := map[string]string{"config": config}
+	return Options{Dir: dir, Same: same, Timeout: time.Hour, Notef: func(string, ...any) {}}
 }
 
 // meet has a rank for each config.

@@ -226,7 +226,8 @@ func visit(ctx context.Context, path string, own hello) ([]*link, []string, erro
 		select {
 		case <-time.After(50 * time.Millisecond):
 		case <-ctx.Done():
-			return nil, nil, fmt.Errorf("rank 0 has not admitted rank %d (%w): %w", own.Rank, cmp.Or(last, err), ctx.Err())
+			return nil, nil, fmt.Errorf("rank 0 has not admitted rank %d (%w): %w",
+				own.Rank, cmp.Or(last, err), ctx.Err())
 		}
 	}
 }

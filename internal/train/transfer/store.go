@@ -58,8 +58,8 @@ func readID(store io.ReadWriter) (id nccl.ID, err error) {
 		}
 	}
 	var length uint64
-	ask(order.AppendUint64(text(append(order.AppendUint32([]byte{queryValidate}, storeMagic), queryAdd), arrivalsKey), 1),
-		new(int64))
+	greeting := order.AppendUint32([]byte{queryValidate}, storeMagic) // it has no answer
+	ask(order.AppendUint64(text(append(greeting, queryAdd), arrivalsKey), 1), new(int64))
 	ask(text(order.AppendUint64([]byte{queryWait}, 1), idKey), new(byte))
 	ask(text([]byte{queryGet}, idKey), &length)
 	pickle := make([]byte, min(length, 1<<12))

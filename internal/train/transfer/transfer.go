@@ -61,8 +61,8 @@ func (i InitInfo) check() (id nccl.ID, err error) {
 		return id, sampling.Invalid("init_info", "does not say where the trainer is; "+
 			"give master_address and master_port, or else nccl_unique_id_b64")
 	case !byStore && (err != nil || len(raw) != len(id)):
-		return id, sampling.Invalid("init_info.nccl_unique_id_b64", "is not %d bytes in standard base64; encode them so",
-			len(id))
+		return id, sampling.Invalid("init_info.nccl_unique_id_b64",
+			"is not %d bytes in standard base64; encode them so", len(id))
 	}
 	return id, nil
 }
@@ -91,7 +91,8 @@ func Join(
 		id, err = fetchID(ctx, net.JoinHostPort(i.MasterAddress, strconv.Itoa(i.MasterPort)))
 	}
 	if err != nil {
-		return nil, sampling.Invalid("init_info.master_address", "leads to no trainer (%v); check it and master_port", err)
+		return nil, sampling.Invalid("init_info.master_address",
+			"leads to no trainer (%v); check it and master_port", err)
 	}
 	group, err := library.Connect(ctx, r.DeviceID().Ordinal, id, i.RankOffset, i.WorldSize)
 	if err != nil {

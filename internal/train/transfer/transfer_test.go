@@ -38,7 +38,8 @@ func FuzzPlan(f *testing.F) {
 }
 
 func FuzzStore(f *testing.F) {
-	f.Add([]byte("\x02\x00\x00\x00\x00\x00\x00\x00\x00\x82\x00\x00\x00\x00\x00\x00\x00C\x80" + strings.Repeat("i", 128)))
+	f.Add([]byte("\x02\x00\x00\x00\x00\x00\x00\x00\x00\x82\x00\x00\x00\x00\x00\x00\x00C\x80" +
+		strings.Repeat("i", 128)))
 	f.Fuzz(func(t *testing.T, answers []byte) {
 		id, err := readID(struct {
 			io.Reader
