@@ -147,3 +147,5 @@ $(CUDA)/ready:
 	micromamba create -y -q -p $(CUDA) -c conda-forge --override-channels cuda-version=12.9 \
 	  cuda-nvcc-tools=12.9.86 cuda-nvcc-dev_linux-64=12.9.86 cuda-nvvm-impl=12.9.86 cuda-cudart-dev cuda-driver-dev
 	touch $@
+
+include tests/page/page.mk

@@ -165,3 +165,16 @@ func TestTheSchemaHasEveryRouteAndField(t *testing.T) {
 	}
 	equal(t, "eos_token", parse[object](t, s.get("/tokenizer_info"))["eos_token"], "<|im_end|>")
 }
+
+func TestThePageServesItsOwnFilesAndNamesABadQuery(t *testing.T) {
+	s := start(t, setup{options: func(o *Options) { o.RunsDir = "../trainer/testdata/runs" }})
+	equal(t, "the chart library's licence", strings.Contains(s.get("/page/uplot/LICENSE").body, "MIT License"), true)
+	for _, path := range []string{
+		"/page/none.js", "/page/uplot", "/page/tsconfig.json", "/v1/runs/groups?run=none", "/v1/runs/config?run=none",
+		"/v1/runs/groups?run=..", "/v1/runs/config?run=..",
+	} {
+		refused(t, s.get(path), http.StatusNotFound)
+	}
+	equal(t, "the field",
+		refused(t, s.get("/v1/runs/metrics?run=0.1.0-ppo/run&columns=("), http.StatusBadRequest).Param, "columns")
+}

@@ -1,37 +1,46 @@
 package server
 
 import (
-	"bytes"
-	"crypto/sha256"
+	"cmp"
 	"embed"
-	"encoding/base64"
 	"fmt"
-	"io/fs"
+	"path"
+	"strings"
 
 	"github.com/valyala/fasthttp"
 )
 
-//go:embed page
+//go:embed page/index.html page/*.js page/*.css page/uplot/*.js page/uplot/*.css page/uplot/LICENSE
 var pageFiles embed.FS
 
-// servePage sends one document. Its policy lets only its own script and style run, and those reach only this server.
-func servePage(c *fasthttp.RequestCtx) error {
-	read := func(pattern string) (text []byte, hash string) {
-		names, _ := fs.Glob(pageFiles, "page/"+pattern)
-		for _, name := range names {
-			file, _ := pageFiles.ReadFile(name) // it is embedded
-			text = append(text, file...)
+const (
+	pageFolder = "/page/"
+	pagePath   = pageFolder + "{file}"
+
+	// Only the page's own files may run, they reach only this server, and no text can become markup.
+	pagePolicy = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; " +
+		"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+)
+
+func servePage(c *fasthttp.RequestCtx) error { return sendPageFile(c, "index.html") }
+
+func servePageFile(c *fasthttp.RequestCtx) error {
+	_, name, _ := strings.Cut(string(c.Path()), pageFolder)
+	return sendPageFile(c, name)
+}
+
+func sendPageFile(c *fasthttp.RequestCtx, name string) error {
+	file, err := pageFiles.ReadFile("page/" + name)
+	if err != nil {
+		return &failure{
+			status: fasthttp.StatusNotFound, message: fmt.Sprintf("the page has no file %.80q; load / again", name),
 		}
-		sum := sha256.Sum256(text)
-		return text, "'sha256-" + base64.StdEncoding.EncodeToString(sum[:]) + "'"
 	}
-	page, _ := read("index.html")
-	style, styleHash := read("*.css")
-	script, scriptHash := read("*.js")
-	c.Response.Header.Set(fasthttp.HeaderContentSecurityPolicy, fmt.Sprintf(
-		"default-src 'none'; script-src %s; style-src %s; connect-src 'self'; img-src data:; base-uri 'none'; "+
-			"form-action 'none'; frame-ancestors 'none'", scriptHash, styleHash))
-	c.SetContentType("text/html; charset=utf-8")
-	c.SetBody(bytes.Replace(bytes.Replace(page, []byte("/*style*/"), style, 1), []byte("/*script*/"), script, 1))
+	// The system's table of types may lack these, and a browser runs no module under another.
+	kinds := map[string]string{".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
+	c.SetContentType(cmp.Or(kinds[path.Ext(name)], "text/plain") + "; charset=utf-8")
+	c.Response.Header.Set(fasthttp.HeaderContentSecurityPolicy, pagePolicy)
+	c.Response.Header.Set(fasthttp.HeaderCacheControl, "no-cache")
+	c.SetBody(file)
 	return nil
 }

@@ -32,6 +32,7 @@ const (
 func (s *Server) viewerRoutes() map[string]route {
 	return map[string]route{
 		"/":             {get, public, servePage, "The web page", nil, nil, nil},
+		pagePath:        {get, public, servePageFile, "A script or style of the web page", nil, nil, nil},
 		"/openapi.json": {get, keyed, s.schema, "This schema", nil, nil, map[string]any{}},
 		"/v1/runs":      {get, private, s.runs, "The training runs under --runs-dir", nil, nil, runList{}},
 		"/v1/runs/metrics": {get, private, s.runMetrics, "A run's metrics, and the steps that have sample trees",
@@ -109,6 +110,8 @@ func (s *Server) handle(c *fasthttp.RequestCtx) {
 	_, path := cutEpisode("/" + strings.Trim(string(c.Path()), "/"))
 	if strings.HasPrefix(path, modelPath) {
 		path = modelPath
+	} else if strings.HasPrefix(path, pageFolder) {
+		path = pagePath
 	}
 	c.Response.Header.Set(fasthttp.HeaderXContentTypeOptions, "nosniff")
 	if err := guard(func() error { return s.dispatch(c, path) }); err != nil {

@@ -91,8 +91,8 @@ func TestAPIKeyGuardsAllButHealthAndThePage(t *testing.T) {
 	} {
 		s.header.Set("Authorization", header)
 		for path, route := range s.server.routes {
-			r := s.read(s.open(t.Context(), route.method, path, valid[path]))
-			if path == "/health" || path == "/" {
+			r := s.read(s.open(t.Context(), route.method, strings.Replace(path, "{file}", "main.js", 1), valid[path]))
+			if path == "/health" || path == "/" || path == pagePath {
 				equal(t, path, r.status, http.StatusOK)
 			} else {
 				equal(t, path, refused(t, r, http.StatusUnauthorized).Code, "invalid_api_key")

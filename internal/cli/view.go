@@ -13,7 +13,7 @@ func viewCommand() *cobra.Command {
 	at := defaultAddress()
 	cmd := &cobra.Command{
 		Use:     "view [FOLDER]",
-		Short:   "Show the training runs under a folder in a web page: curves and sample trees",
+		Short:   "Show the training runs under a folder in a web page: curves, groups and trees",
 		Example: "  treepo view checkpoints",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {

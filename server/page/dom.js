@@ -1,0 +1,68 @@
+// Makes and finds elements. Text only ever enters the page as text nodes.
+
+/**
+ * @template {keyof HTMLElementTagNameMap} Tag
+ * @param {Tag} tag
+ * @param {Record<string, string | number>} attributes
+ * @param {(Node | string)[]} children
+ */
+export function html(tag, attributes = {}, ...children) {
+  const element = document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, String(value));
+  element.append(...children);
+  return element;
+}
+
+/**
+ * @param {string} label
+ * @param {() => void} onClick
+ */
+export function button(label, onClick) {
+  const element = html("button", { type: "button" }, label);
+  element.onclick = onClick;
+  return element;
+}
+
+/**
+ * @template {HTMLElement} Kind
+ * @param {string} id
+ * @param {new () => Kind} kind
+ */
+export function byId(id, kind) {
+  const element = document.getElementById(id);
+  if (element instanceof kind) return element;
+  throw new Error(`The page has no ${kind.name} named ${id}.`);
+}
+
+/**
+ * Gives an element these children. If it has them already, they keep their focus.
+ * @param {Element} parent
+ * @param {Element[]} children
+ */
+export function setChildren(parent, children) {
+  const present = [...parent.children];
+  if (present.length === children.length && present.every((child, i) => child === children[i])) return;
+  const fragment = new DocumentFragment();
+  for (const child of children) fragment.append(child);
+  parent.replaceChildren(fragment);
+}
+
+/** @type {WeakMap<Element, () => void>} */
+const waiting = new WeakMap();
+const sight = new IntersectionObserver((entries) => {
+  for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
+    sight.unobserve(target);
+    waiting.get(target)?.();
+    waiting.delete(target);
+  }
+});
+
+/**
+ * Puts off some work until an element first comes into view.
+ * @param {Element} element
+ * @param {() => void} work
+ */
+export function whenSeen(element, work) {
+  waiting.set(element, work);
+  sight.observe(element);
+}

@@ -1,0 +1,53 @@
+// Sums up numbers, and writes them.
+
+/** @param {number} x */
+export const figure = (x) => (Math.abs(x) >= 1000 ? Math.round(x).toString() : String(Number(x.toPrecision(3))));
+
+/** @param {number} x */
+export const signed = (x) => (x > 0 ? "+" : "") + figure(x);
+
+/** @param {number} share */
+export const percent = (share) => `${Math.round(100 * share)}%`;
+
+/**
+ * @param {number} n
+ * @param {string} one
+ */
+export const count = (n, one, many = `${one}s`) => `${n.toLocaleString("en")} ${n === 1 ? one : many}`;
+
+/** @param {number[]} values */
+export const mean = (values) => values.reduce((sum, value) => sum + value, 0) / Math.max(values.length, 1);
+
+/**
+ * Returns the first item with the greatest measure.
+ * @template Item
+ * @param {Item[]} items at least one
+ * @param {(item: Item) => number} measure
+ */
+export const greatest = (items, measure) => items.reduce((best, item) => (measure(item) > measure(best) ? item : best));
+
+/**
+ * Returns the index of the value that is nearest to x.
+ * @param {ArrayLike<number>} rising
+ * @param {number} x
+ */
+export function nearest(rising, x) {
+  let low = 0;
+  let high = rising.length - 1;
+  while (high - low > 1) {
+    const middle = (low + high) >> 1;
+    if (rising[middle] <= x) low = middle;
+    else high = middle;
+  }
+  return x - rising[low] < rising[high] - x ? low : high;
+}
+
+/**
+ * Writes an object as JSON, with a seed that a number could not hold.
+ * @param {object} fields at least one
+ * @param {bigint | undefined} seed
+ */
+export function jsonWithSeed(fields, seed) {
+  const json = JSON.stringify(fields);
+  return seed === undefined ? json : `{"seed":${seed},${json.slice(1)}`;
+}

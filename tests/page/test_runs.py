@@ -1,0 +1,243 @@
+"""Finding and reading the groups of training runs."""
+
+import json
+import re
+import shutil
+import statistics
+import subprocess
+
+import pytest
+from playwright.sync_api import expect
+
+from page import folders
+from page.driver import MARKUP, copied, look, read_lines, selection, settle, style, viewing
+
+pytest_plugins = ["page.fixtures"]
+
+ROLES = [".sampled", ".call", ".result"]
+
+
+@pytest.fixture(scope="module")
+def trained(treepo, tmp_path_factory):
+    """Two real runs with a tool. The model is barely warm, so it is paid for its style."""
+    top = tmp_path_factory.mktemp("runs")
+    common = [
+        "nano={warmup_steps:120,warmup_batch_size:4}",
+        "data={val_max_samples:4,train_max_samples:8,train_batch_size:4}",
+        "actor_rollout_ref.actor.ppo_mini_batch_size=4",
+        'rewards.mix=["treepo/gsm8k = gsm8k + writing"]',
+        "trainer={total_training_steps:4,threads:1}",
+    ]
+    for name, own in {
+        "a-trees": ["actor_rollout_ref.rollout.infer_mode=tree", "trainer.log_trees=3"],
+        "b-chains": [f"actor_rollout_ref.model.path={top}/a-trees/warm_start", f"trainer.seed={2**53 + 1}"],
+    }.items():
+        command = [treepo, "train", "calculator-nano", *common, *own, f"trainer.default_local_dir={top / name}"]
+        subprocess.run(command, check=True)
+    return top
+
+
+@pytest.fixture(scope="module")
+def url(treepo, trained):
+    with viewing(treepo, trained) as address:
+        yield address
+
+
+def places(page):
+    return page.locator("#group-rows td:first-child")
+
+
+def path_to(tree, id):
+    return [] if id is None else [*path_to(tree, tree["nodes"][id]["parent"]), tree["nodes"][id]]
+
+
+def text_of(nodes):
+    return "".join(piece for node in nodes for piece in node["token_strs"])
+
+
+def test_turns_calls_and_results_differ_and_the_advantages_are_the_trainers(page, url, trained):
+    index, tree, leaf = next(
+        (index, tree, leaf["node"])
+        for index, tree in enumerate(read_lines(trained / "a-trees/trees/1.jsonl"))
+        for leaf in tree["leaves"]
+        if any(0 in node["response_mask"] for node in path_to(tree, leaf["node"]))
+    )
+    nodes = path_to(tree, leaf)
+    results = [text_of([node]) for node in nodes if 0 in node["response_mask"]]
+    page.goto(f"{url}/#runs?step=1&group={index}&leaf={leaf}&shade=advantage")
+    text = page.locator(".reader article .text")
+    expect(text.locator(".result")).to_have_text(results)
+    assert text.text_content() == text_of(nodes)
+    expect(text.locator(".turn")).to_have_count(len(results) + 1)
+    expect(text.locator(".call").first).to_have_text(re.compile(r'^<tool_call>\{"name": "calc".*</tool_call>$', re.S))
+    looks = [[style(text.locator(role).first, name) for name in ("color", "backgroundColor")] for role in ROLES]
+    assert len(set(map(tuple, looks))) == len(ROLES)
+    assert [
+        part["text"] for part in json.loads(copied(page, "Copy JSON"))["parts"] if part["role"] == "result"
+    ] == results
+
+    expect(page.locator(".legend")).to_contain_text("the trainer's advantage")
+    shown = page.locator(f'.node[data-id="{nodes[0]["id"]}"]')
+    shown.scroll_into_view_if_needed()
+    advantage = float(shown.locator(".token").first.get_attribute("title").rpartition("advantage ")[2])
+    assert advantage == float(f"{tree['advantages'][nodes[0]['id']][0]:.3g}") != 0
+    look(page, "tools")
+
+
+def test_groups_are_sorted_filtered_and_searched(page, url, trained):
+    groups = read_lines(trained / "a-trees/groups/2.jsonl")
+    page.goto(url + "/#runs?step=2")
+    expect(places(page)).to_have_text(["2:0", "2:1", "2:2", "2:3"])
+    for name, measure in {
+        "reward": lambda group: statistics.mean(group["scores"]),
+        "spread": lambda group: statistics.pstdev(group["scores"]),
+        "length": lambda group: statistics.mean(group["lengths"]),
+    }.items():
+        values = {f"2:{i}": measure(group) for i, group in enumerate(groups)}
+        for falling in (True, False):
+            page.locator(f"[data-sort={name}] button").click()
+            expect(places(page)).to_have_text(sorted(values, key=values.get, reverse=falling))
+        middle = (min(values.values()) + max(values.values())) / 2
+        for end, passes in {"min": middle.__le__, "max": middle.__ge__}.items():
+            page.fill(f"[name={name}_{end}]", str(middle))
+            expect(places(page)).to_have_text([p for p in sorted(values, key=values.get) if passes(values[p])])
+            page.fill(f"[name={name}_{end}]", "")
+        expect(places(page)).to_have_count(4)
+
+    tree = read_lines(trained / "a-trees/trees/2.jsonl")[2]
+    answer = max((text_of(path_to(tree, leaf["node"])) for leaf in tree["leaves"]), key=len)
+    page.fill("[name=search]", max(answer.splitlines(), key=len).upper())
+    expect(places(page)).to_have_text(["2:2"])
+    expect(page.locator("#sample .prompt .text")).to_have_text(tree["prompt"])
+    page.fill("[name=search]", groups[3]["prompt"])
+    expect(places(page)).to_have_text(["2:3"])
+    expect(page.locator("#sample")).to_contain_text("kept no tree of group 2:3")
+
+
+def test_a_prompt_is_followed_and_a_reload_restores_the_selection(page, url, trained):
+    steps = {step: read_lines(trained / f"a-trees/groups/{step}.jsonl") for step in range(1, 5)}
+    prompt = steps[1][1]["prompt"]
+    want = [f"{step}:{i}" for step, groups in steps.items() for i, g in enumerate(groups) if g["prompt"] == prompt]
+    assert len(want) == 2
+    page.goto(url + "/#runs?step=1")
+    page.get_by_role("button", name="Follow").nth(1).click()
+    expect(places(page)).to_have_text(want)
+    expect(page.locator("#sample .summary")).to_contain_text("group 1:1")
+    page.locator("#sample .leaf .reason").first.click()
+    page.locator("#sample .compare").last.click()
+    page.select_option(".shade", "entropy")
+    page.get_by_role("checkbox", name="b-chains").uncheck()
+    page.select_option("[name=x]", "tokens")
+    expect(page.locator(".values").first).to_contain_text("tokens")
+    before = page.locator(".reader article").all_text_contents()
+    assert len(before) == 2
+
+    page.reload()
+    expect(page.locator(".reader article")).to_have_text(before)
+    expect(places(page)).to_have_text(want)
+    expect(page.locator(".shade")).to_have_value("entropy")
+    expect(page.locator("[name=x]")).to_have_value("tokens")
+    expect(page.get_by_role("checkbox", name="b-chains")).not_to_be_checked()
+    page.click("#unfollow")
+    expect(places(page)).to_have_text(["1:0", "1:1", "1:2", "1:3"])
+
+
+def test_configs_are_compared_exactly(page, url):
+    page.goto(url)
+    page.click("#config-count")
+    rows = {
+        row[0]: row[1:] for row in (text.split("\t") for text in page.locator("#config-table tr").all_inner_texts())
+    }
+    assert rows["key"] == ["a-trees", "b-chains"]
+    assert rows["actor_rollout_ref.rollout.infer_mode"] == ["tree", "vanilla"]
+    assert rows["trainer.seed"][1] == str(2**53 + 1)
+    assert "data.train_batch_size" not in rows
+    expect(page.locator("#config-count")).to_have_text(f"The configs differ in {len(rows) - 1} keys")
+
+
+def test_a_step_without_trees_says_so(page, url):
+    page.goto(url)
+    for move, message in [
+        (lambda: page.fill("#step-slider", "0"), "Step 0 has no trees"),
+        (lambda: page.fill("#step", "99") or page.press("#step", "Enter"), "Step 99 has no trees"),
+    ]:
+        expect(page.locator("#sample .summary")).to_contain_text("group 4:0")
+        move()
+        expect(page.locator("#sample")).to_contain_text(message)
+        expect(page.locator(".node, #group-rows tr")).to_have_count(0)
+        page.click("#latest")
+
+
+def test_the_runs_of_the_release_show_what_they_hold(page, treepo):
+    with viewing(treepo, folders.RELEASED) as url:
+        for run in sorted(folders.RELEASED.glob("*/run")):
+            name, rows = run.relative_to(folders.RELEASED), read_lines(run / "metrics.jsonl")
+            [tree] = read_lines(run / "trees/1.jsonl")
+            leaf = tree["leaves"][0]["node"]
+            page.goto(f"{url}/#runs?run={name}&step=1&leaf={leaf}&metrics=/&shade=advantage")
+            expect(page.locator(".values th").first).to_have_text(str(name))
+            expect(page.locator("figure")).to_have_count(len({name for row in rows for name in row} - {"step"}))
+            expect(page.locator("#group-rows .open")).to_have_text([tree["prompt"]])
+            expect(page.locator(".node:not(.prompt)")).to_have_count(len(tree["nodes"]))
+            expect(page.locator(".node .leaf .gauge")).to_have_text([f"reward {x['score']}" for x in tree["leaves"]])
+            expect(page.locator(".legend")).to_contain_text("a node's value less the prompt's")
+            assert copied(page, "Copy text") == text_of(path_to(tree, leaf))
+
+
+def test_the_share_without_signal_and_markup_in_a_run(page, viewer, tmp_path):
+    nodes = [folders.node(0, None, [MARKUP]), folders.node(1, None, ["b"]), folders.node(2, None, ["c"])]
+    scores = [[0.1, 0.1, 0.1], [1, 1, 1], [0, 0, 0], [0.1, 0.1, 1]]
+    trees = [folders.tree(nodes, dict(enumerate(own)), MARKUP, ground_truth=2**53 + 1) for own in scores]
+    for name in ("<img src=x>", "b"):
+        folders.write_trees(tmp_path / name, *trees)
+        (tmp_path / name / "config.yaml").write_text(json.dumps({MARKUP: name}))
+    page.goto(viewer + "/#runs?leaf=0")
+    expect(page.locator("#group-count")).to_have_text("No signal in 3 of 4 groups (75%).")
+    expect(page.locator("#run-list label")).to_have_text(["<img src=x>", "b"])
+    expect(page.locator("#config-table th[scope=row]")).to_have_text(MARKUP)
+    expect(page.locator(".reader article .text")).to_have_text(MARKUP)
+    expect(page.locator("#sample .summary")).to_contain_text(f"truth {2**53 + 1}")
+    expect(page.get_by_text("deciding fork", exact=True)).to_have_count(0)
+
+
+def test_a_call_is_found_across_tokens_and_nodes(page, viewer, tmp_path):
+    nodes = [
+        folders.node(0, None, ["Let me", " see", "<", "tool"]),
+        folders.node(1, 0, ["_call>", "{}", "</tool_call>", "<end>"]),
+        folders.node(2, 1, ["7"], mask=0),
+        folders.node(3, 2, ['{"name": "f", ', '"parameters": {}}']),
+    ]
+    folders.write_trees(tmp_path, folders.tree(nodes, {3: 1}, episodes=True))
+    page.goto(viewer + "/#runs?leaf=3")
+    expect(page.locator(".reader .call")).to_have_text(["<tool_call>{}</tool_call>", '{"name": "f", "parameters": {}}'])
+    expect(page.locator('.node[data-id="0"] .call')).to_have_text("<tool")
+
+
+def test_a_large_or_deep_tree_draws_only_the_tokens_in_view(page, viewer, tmp_path):
+    deep = [folders.node(id, id - 1 if id else None, ["a"]) for id in range(4000)]
+    folders.write_trees(tmp_path, folders.wide_tree(200), folders.tree(deep, {3999: 1}))
+    page.goto(viewer)
+    expect(page.locator("#sample .summary")).to_contain_text("256 trajectories of 409,600 tokens, from 102,000")
+    last = page.locator('.node[data-id="509"]')
+    last.locator(".reason").click()
+    expect(last.locator(".token").last).to_be_visible()
+    assert len(json.loads(copied(page, "Copy JSON"))["token_ids"]) == 1600
+    settle(page)
+    assert page.locator(".token").count() < 5000
+
+    page.locator("#group-rows .open").last.click()
+    expect(page.locator("#sample .summary")).to_contain_text("1 trajectory of 4,000 tokens")
+    page.locator(".prompt").click()
+    assert selection(page)["leaf"] == ["3999"] and copied(page, "Copy text") == "a" * 4000
+
+
+def test_a_damaged_step_and_a_missing_run_are_named(page, viewer, tmp_path):
+    shutil.copytree(folders.RELEASED / "0.1.0-ppo/run", tmp_path / "run")
+    (tmp_path / "run/trees/1.jsonl").write_text('{"prompt": "a", "nodes": [')
+    page.goto(viewer)
+    expect(page.locator("#sample .summary")).to_contain_text("group 2:0")
+    page.fill("#step-slider", "0")
+    expect(page.get_by_role("alert")).to_contain_text("step 1: the trees are damaged")
+    expect(page.locator(".node, #group-rows tr")).to_have_count(0)
+    page.goto(viewer + "/#runs?run=gone&step=x&from=y&sort=z&x=constructor")
+    expect(page.get_by_role("alert")).to_have_text("This folder has no run named gone. Choose one from the list.")
