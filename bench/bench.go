@@ -19,7 +19,7 @@ import (
 
 // Options say what to measure, and against whom. Start from [DefaultOptions].
 type Options struct {
-	Only             []string `json:"only" help:"measure only these parts: sampling, rollouts, overheads, growth, step, update; or long, which runs only if it is named"`
+	Only             []string `json:"only" help:"measure only these parts: sampling, rollouts, overheads, growth, step, update; or long and tree, which run only if they are named"`
 	Rounds           int      `json:"rounds" help:"turns that each contestant takes; the report gives medians"`
 	Shape            string   `json:"shape" help:"measure random weights in place of a model: tiny, qwen2.5-0.5b, qwen2.5-7b, qwen3.5-0.8b or qwen3-moe-1b"`
 	Prompts          int      `json:"prompts" help:"prompts in a rollout; an RL step has a quarter as many"`
@@ -52,13 +52,13 @@ type part struct {
 func parts() []part {
 	return []part{
 		{"sampling", (*bench).sampling}, {"rollouts", (*bench).rollouts}, {"long", (*bench).longAnswers},
-		{"overheads", (*bench).overheads},
+		{"tree", (*bench).treeAlone}, {"overheads", (*bench).overheads},
 		{"growth", (*bench).growth}, {"step", (*bench).step}, {"update", (*bench).update},
 	}
 }
 
 func (o Options) wants(name string) bool {
-	return len(o.Only) == 0 && name != "long" || slices.Contains(splitCommas(o.Only), name)
+	return len(o.Only) == 0 && name != "long" && name != "tree" || slices.Contains(splitCommas(o.Only), name)
 }
 
 func splitCommas(list []string) []string {

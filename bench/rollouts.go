@@ -91,12 +91,23 @@ func (b *bench) longAnswers(ctx context.Context) error {
 	return err
 }
 
+func (b *bench) treeRollout() workload {
+	widths, _ := treeWidths()
+	return b.rollout("tree rollout", treeOptions(b.Segment, true), b.Prompts, widths, b.Segment)
+}
+
+// treeAlone is for a model on which all of the rollouts would take too long.
+func (b *bench) treeAlone(ctx context.Context) error {
+	_, err := b.race(ctx, b.treeRollout())
+	return err
+}
+
 func (b *bench) rollouts(ctx context.Context) error {
-	widths, nodes := treeWidths()
+	_, nodes := treeWidths()
 	unshared := b.plain("the same trajectories, unshared in treepo", b.Prompts, width, depth*b.Segment)
 	unshared.peerRequest = nil
 	results, err := b.race(ctx, b.plain("plain sampling", b.Prompts, plainAnswers, 4*b.Segment),
-		b.rollout("tree rollout", treeOptions(b.Segment, true), b.Prompts, widths, b.Segment), unshared)
+		b.treeRollout(), unshared)
 	if err != nil {
 		return err
 	}

@@ -21,6 +21,11 @@ func TestRanksChangeNoBitOfAnyKindOfLayer(t *testing.T) {
 			alone.run(t)
 			shared.runOn(t, 2)
 			wantSameRun(t, shared, alone, 2)
+			for _, m := range shared.metrics(t) {
+				if gap, ok := m["training/rollout_probs_diff_max"]; !ok || gap != 0 || m["actor/grad_norm"] == 0 {
+					t.Errorf("a step has a gap to the sampler, or no gradient: %v", m)
+				}
+			}
 		})
 	}
 }
