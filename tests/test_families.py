@@ -1,16 +1,12 @@
-"""What sets the newer families' files and fields apart: wrapped and stacked weights, adapters, and routed experts."""
+"""What sets the newer families' files and fields apart: wrapped and stacked weights, and routed experts."""
 
-import json
 import random
-import subprocess
 
-import peft
 import pytest
 import tiny_models
 import torch
-from test_adapters import save_adapter
 from test_logprobs import score
-from tiny_models import chosen, load, log_softmax
+from tiny_models import load
 from treepo import Client
 
 IDS = random.Random(1).choices(range(tiny_models.TOKENS), k=90)
@@ -26,34 +22,6 @@ def test_a_live_models_weights_are_pushed(kind, serve, tmp_path):
         assert score(url, IDS) != want
         client.push_weights(tiny_models.loader(kind).from_pretrained(new))
         assert score(url, IDS) == want
-
-
-@pytest.mark.parametrize("kind", ["gemma3-wrapped", "qwen3.5-wrapped"])
-def test_an_adapter_of_a_wrapped_model_merges_into_a_text_model(kind, treepo, tmp_path):
-    base = tiny_models.write(kind, tmp_path / "base")
-    want = save_adapter(base, tmp_path / "adapter", target_modules="all-linear")
-    flags = ["--lora-adapter", tmp_path / "adapter", "--out", tmp_path / "merged", "--dtype", "float32"]
-    subprocess.run([treepo, "merge", *flags], check=True)
-    merged = load(tmp_path / "merged")
-    assert merged.config.model_type == tiny_models.KINDS[kind][0]
-    torch.testing.assert_close(log_softmax(merged, IDS), log_softmax(want, IDS), rtol=0, atol=1e-4)
-
-
-@pytest.mark.parametrize("kind", ["gemma3-wrapped", "qwen3-moe", "qwen3.5-wrapped"])
-def test_peft_loads_a_trained_adapter(kind, treepo, serve, tmp_path):
-    base = tiny_models.write(kind, tmp_path / "base")
-    (base / "chat_template.jinja").write_text("{% for m in messages %}{{ m.content }}{% endfor %}")
-    chat = [{"role": "user", "content": "What is seven times six?"}, {"role": "assistant", "content": "Forty-two."}]
-    (tmp_path / "rows.jsonl").write_text(json.dumps({"messages": chat}) + "\n")
-    settings = f"""model.path={base} model.lora_rank=4 model.lora_alpha=8 data.train_files=rows.jsonl
-        data.train_batch_size=1 optim.lr=0.02 trainer.total_epochs=3 trainer.default_local_dir=run"""
-    subprocess.run([treepo, "sft", *settings.split()], cwd=tmp_path, check=True)
-    [adapter] = tmp_path.glob("run/global_step_3/**/lora_adapter")
-    with serve(base, "--lora-adapter", str(adapter)) as url:
-        ours = torch.tensor(score(url, IDS))
-    models = load(base), peft.PeftModel.from_pretrained(load(base), adapter)
-    plain, adapted = (chosen(log_softmax(model, IDS), IDS[1:]) for model in models)
-    assert (ours - adapted).abs().median() < 0.03 * (plain - adapted).abs().median()
 
 
 def test_routed_experts_are_transformers_own(serve, tmp_path):

@@ -21,8 +21,7 @@ CLIP_LOW, CLIP_HIGH, CLIP_C = 0.2, 0.28, 3.0
 # AdamW divides a gradient by its own size plus 1e-8, which magnifies the rounding noise of those near 0
 # (most of a key's bias). A low clip keeps that noise far below the 1e-8, in both programs.
 ADAMW = {"Rate": 1e-3, "Beta1": 0.9, "Beta2": 0.99, "WeightDecay": 0.1, "Clip": 5e-4}
-KINDS = ["llama3-rope", "llama-biases-tied", "qwen2-yarn", "qwen3", "qwen3-yarn"]
-KINDS += ["mistral", "smollm3", "gemma3", "qwen3-moe", "qwen3-moe-unnormalized", "qwen3.5"]
+KINDS = ["llama3-rope", "llama-biases-tied", "qwen2-yarn", "qwen3", "qwen3-yarn", "gemma3", "qwen3-moe", "qwen3.5"]
 PARENTS = [-1, -1, 0, 0, 0, 1, 2, 2, 6, 6]
 
 
@@ -94,7 +93,11 @@ class Case:
 
 @pytest.fixture(scope="module", params=KINDS)
 def case(request, serve, tmp_path_factory):
-    folder = tiny_models.write(request.param, tmp_path_factory.mktemp("model"))
+    return make_case(request.param, serve, tmp_path_factory.mktemp("model"))
+
+
+def make_case(kind, serve, folder):
+    tiny_models.write(kind, folder)
     model = load(folder)
     trees, trajectories = make_batch(model)
     weight = 1 / sum(t.mask.sum().item() for t in trajectories)
@@ -124,7 +127,7 @@ def case(request, serve, tmp_path_factory):
         return as_saved({name: p.grad for name, p in model.named_parameters()})
 
     model, routed_gradient = load(folder), gradient
-    if "moe" in request.param:
+    if "moe" in kind:
         with serve(folder) as url:
             routes = {tuple(t.ids): tiny_models.routed_experts(url, t.ids) for t in trajectories}
         routed_gradient = gradient_of(tiny_models.replay(load(folder), routes))

@@ -35,7 +35,7 @@ def assert_as_close_as_bf16(folder, sequences, ours, tokens):
     assert our_error.norm() <= their_error.norm()
 
 
-@pytest.mark.parametrize("kind", tiny_models.KINDS)
+@pytest.mark.parametrize("kind", [kind for kind in tiny_models.KINDS if kind not in tiny_models.OUTSIDE])
 def test_each_family_and_rope(kind, serve, tmp_path):
     rng = random.Random(1)
     sequences = [rng.choices(range(tiny_models.TOKENS), k=length) for length in (2, 33, 400, 1000)]

@@ -90,7 +90,16 @@ KINDS = {
         DELTA | {"full_attention_interval": 3, "rope_parameters": MROPE},
         {"wrapper": "qwen3_5"},
     ),
+    "mistral-alternating": (
+        "mistral",
+        {"sliding_window": 40, "layer_types": ["sliding_attention", "full_attention", "sliding_attention"]},
+        {},
+    ),
+    "qwen3.5-deeper": ("qwen3_5_text", DELTA | {"full_attention_interval": 2}, {}),
 }
+# CI has no time for these, so tests/outside takes them.
+OUTSIDE = ["smollm3-window", "gemma3-wrapped", "qwen3-moe-unnormalized", "qwen3.5-wrapped", "mistral-alternating"]
+OUTSIDE += ["qwen3.5-deeper"]
 
 
 def loader(kind):

@@ -35,10 +35,10 @@ func (c *cache) head(page int32, layer, head int) (keys, values []kernel.Term) {
 	return both[:c.half], both[c.half:]
 }
 
-// state returns a state from one of its layers on.
+// state returns a layer's share of a state.
 func (c *cache) state(state int32, layer int) []float32 {
 	size := c.Recurrent.LayerFloats()
-	return c.states[int(state)*c.Recurrent.Layers*size:][layer*size : c.Recurrent.Layers*size]
+	return c.states[(int(state)*c.Recurrent.Layers+layer)*size:][:size]
 }
 
 // NewCache implements [device.Device].
@@ -57,8 +57,12 @@ func (d *Device) CopyPages(handle device.Cache) {
 	for _, p := range d.batch.Copies {
 		copy(c.page(p.To), c.page(p.From))
 	}
-	for _, p := range d.batch.StateCopies {
-		copy(c.state(p.To, 0), c.state(p.From, 0))
+	if copies := d.batch.StateCopies; len(copies) > 0 { // a task has one layer of each, so they keep their order
+		d.inGroups(c.Recurrent.Layers, 1, func(layer, _ int) {
+			for _, p := range copies {
+				copy(c.state(p.To, layer), c.state(p.From, layer))
+			}
+		})
 	}
 }
 

@@ -34,7 +34,10 @@ func (d *Device) GroupedLinear(dst, src device.Buffer, experts []device.Matrix, 
 		tasks += g.tasks()
 		op.groups = append(op.groups, g)
 	}
-	op.packed, words = grown(op.packed, words), 0
+	if words > len(op.packed) { // it differs a little from layer to layer
+		op.packed = aligned[uint32](words + words/4)
+	}
+	words = 0
 	for i := range op.groups {
 		g := &op.groups[i]
 		g.packed, g.src = op.packed[words:], &g.left

@@ -1,9 +1,13 @@
 package learner
 
 import (
+	"bytes"
+	"slices"
 	"testing"
 
 	"treepo/engine"
+	"treepo/internal/device/cpu"
+	"treepo/internal/device/cpu/kernel"
 	"treepo/internal/model"
 	"treepo/internal/testing/testmodel"
 	"treepo/sampling"
@@ -42,6 +46,23 @@ func TestEachKindOfLayerHasTheSamplersBitsInFullAndWithLoRA(t *testing.T) {
 			if len(firsts) != 2 {
 				t.Errorf("%s with %+v: the step changed nothing", family, o)
 			}
+		}
+	}
+}
+
+func TestTheLaterFamiliesHaveTheSameGradientsOnAnyKernels(t *testing.T) {
+	tokens := func(n int) []int32 { return slices.Repeat([]int32{3, 1, 4, 15, 9}, n) }
+	nodes := []Node{{Parent: -1, Tokens: tokens(2)}, {Parent: -1, Tokens: []int32{7}}}
+	trees := []Tree{{Prompt: tokens(13), Nodes: nodes}}
+	for _, family := range testmodel.Families()[3:] {
+		dir, want := testmodel.Write(t, testmodel.Spec{Config: map[string]any{"model_type": family}}), []byte(nil)
+		for _, set := range kernel.Available() {
+			t.Setenv(cpu.KernelsVariable, set.Name())
+			got, _ := step(t, open(t, dir, 1, Options{}), trees, uneven)
+			if want != nil && !bytes.Equal(got, want) {
+				t.Errorf("the %s kernels change the gradient of %s", set.Name(), family)
+			}
+			want = got
 		}
 	}
 }

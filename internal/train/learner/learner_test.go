@@ -99,7 +99,10 @@ func step(t *testing.T, l actor, trees []Tree, loss Loss) (gradient []byte, outc
 }
 
 func eachFamily(t *testing.T, test func(t *testing.T, model string)) {
-	families := testmodel.Families()
+	eachOf(t, testmodel.Families(), test)
+}
+
+func eachOf(t *testing.T, families []string, test func(t *testing.T, model string)) {
 	if testing.Short() {
 		families = families[:1]
 	}
@@ -158,8 +161,9 @@ func TestGradientsAreTheSameBitsOnAnyThreads(t *testing.T) {
 	})
 }
 
+// The portable kernels are slow, so the later families have a test of their own, on a smaller tree.
 func TestGradientsAreTheSameBitsOnAnyKernels(t *testing.T) {
-	eachFamily(t, func(t *testing.T, model string) {
+	eachOf(t, testmodel.Families()[:3], func(t *testing.T, model string) {
 		want := secondGradient(t, model, 1, Options{})
 		for _, set := range kernel.Available()[1:] { // a GPU takes no notice
 			t.Setenv(cpu.KernelsVariable, set.Name())
