@@ -76,7 +76,7 @@ void copy_async(void* to, const void* from, bool wanted) {
   check_shared(to, 16, 16);
   if (wanted) check_global(from, 16);
   memset(to, 0xff, 16);
-  thread->copies.open.push_back([to, from = wanted ? from : nullptr] { from ? memcpy(to, from, 16) : memset(to, 0, 16); });
+  thread->copies.work.push_back([to, from = wanted ? from : nullptr] { from ? memcpy(to, from, 16) : memset(to, 0, 16); });
 }
 
 void load_matrices(unsigned (&m)[4], const void* row) {
@@ -136,7 +136,7 @@ void await_phase(::Barrier* address, int parity) {
 }
 
 void begin_wgmma(float (*c)[4], int count, unsigned long long a, unsigned long long b) {
-  thread->matmuls.open.push_back([=] {
+  thread->matmuls.work.push_back([=] {
     float rows[2][16], column[16];
     for (int i = 0; i < 2; i++) read_described(rows[i], a, thread->index.x / 32 % 4 * 16 + 8 * i + lane() / 4);
     for (int j = 0; j < 2 * count; j++) {

@@ -1,6 +1,5 @@
 #include "machine.h"
 
-#include <sanitizer/common_interface_defs.h>
 #include <sys/mman.h>
 #include <ucontext.h>
 #include <unistd.h>
@@ -69,13 +68,10 @@ const Launch* launch;
 bool backwards;
 
 Context host;
-const void* hostStack;
-size_t hostStackBytes;
 
+// The sanitizer is not told of the switches. It finds the same faults, and its reports only lack the callers.
 void yield() {
-  __sanitizer_start_switch_fiber(nullptr, hostStack, hostStackBytes);
   switch_context(&static_cast<Fiber*>(thread)->context, &host);
-  __sanitizer_finish_switch_fiber(nullptr, &hostStack, &hostStackBytes);
 }
 
 void open_if_full(Gate& gate, unsigned threads) {
@@ -90,7 +86,6 @@ void pass(Gate& gate, unsigned threads) {
 }
 
 void fiber_main() {
-  __sanitizer_finish_switch_fiber(nullptr, &hostStack, &hostStackBytes);
   for (;; yield()) {
     launch->kernel->body(launch->arguments.data());
     static_cast<Fiber*>(thread)->done = true;
@@ -102,9 +97,7 @@ bool resume(Fiber& f) {
   if (f.done || (f.word && *f.word == f.value)) return false;
   f.word = nullptr;
   thread = &f;
-  __sanitizer_start_switch_fiber(nullptr, f.stack, StackBytes);
   switch_context(&host, &f.context);
-  __sanitizer_finish_switch_fiber(nullptr, nullptr, nullptr);
   return true;
 }
 
@@ -128,7 +121,7 @@ void run_block() {
       make_context(&f.context, f.stack, fiber_main);
     }
     f.index = {t, 0, 0}, f.done = false;
-    f.copies.committed.clear(), f.copies.open.clear();
+    f.copies.clear();
   }
   for (const unsigned count = live / 32; live > 0;) {
     bool moved = false;
@@ -139,11 +132,13 @@ void run_block() {
 
 }  // namespace
 
-void Background::commit() { committed.push_back(std::move(open)), open.clear(); }
+void Background::clear() { work.clear(), groups.clear(), workDone = groupsDone = 0; }
+void Background::commit() { groups.push_back(work.size()); }
 
 void Background::await(size_t pending) {
-  for (; committed.size() > pending; committed.pop_front())
-    for (auto& work : committed.front()) work();
+  for (; groups.size() - groupsDone > pending; groupsDone++)
+    while (workDone < groups[groupsDone]) work[workDone++]();
+  if (workDone == work.size() && groupsDone == groups.size()) clear();
 }
 
 void fail(const std::string& what) {

@@ -4,10 +4,11 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <deque>
 #include <functional>
 #include <map>
+#include <new>
 #include <string>
+#include <type_traits>
 #include <vector>
 
 namespace standin {
@@ -16,11 +17,25 @@ struct Index {
   unsigned x, y, z;
 };
 
+// A lambda that is kept without an allocation, which the sanitizer makes slow.
+struct Deferred {
+  template <class F> Deferred(F f) : call([](const void* kept) { (*(const F*)kept)(); }) {
+    static_assert(sizeof f <= sizeof captured && std::is_trivially_copyable_v<F>);
+    new (captured) F(f);
+  }
+  void operator()() const { call(captured); }
+
+  void (*call)(const void*);
+  alignas(8) char captured[32];
+};
+
 // Work that the hardware does in the background. Here it is done as late as it may be.
 struct Background {
-  std::vector<std::function<void()>> open;
-  std::deque<std::vector<std::function<void()>>> committed;
+  std::vector<Deferred> work;
+  std::vector<size_t> groups;  // where each one that is committed ends
+  size_t workDone = 0, groupsDone = 0;
 
+  void clear();
   void commit();
   void await(size_t pending);
 };
@@ -28,7 +43,7 @@ struct Background {
 struct Barrier {
   int arrivals = 0, missing = 0, bytes = 0;
   unsigned phase = 0;
-  std::vector<std::function<void()>> copies;
+  std::vector<Deferred> copies;
 };
 
 struct Thread {
