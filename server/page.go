@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"embed"
 	"fmt"
+	"io/fs"
 	"path"
 	"strings"
 
@@ -22,7 +23,16 @@ const (
 		"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
 )
 
-func servePage(c *fasthttp.RequestCtx) error { return sendPageFile(c, "index.html") }
+// servePage names the modules, so that the browser need not find each in the one before.
+func servePage(c *fasthttp.RequestCtx) error {
+	for _, pattern := range []string{"page/uplot/*.js", "page/*.js"} {
+		modules, _ := fs.Glob(pageFiles, pattern) // it is well formed
+		for _, name := range modules {
+			c.Response.Header.Add(fasthttp.HeaderLink, "<"+name+">; rel=modulepreload")
+		}
+	}
+	return sendPageFile(c, "index.html")
+}
 
 func servePageFile(c *fasthttp.RequestCtx) error {
 	_, name, _ := strings.Cut(string(c.Path()), pageFolder)

@@ -40,7 +40,7 @@ function roomBetween(low, high) {
  * @param {number[][]} lists
  */
 export function unitFor(lists) {
-  const largest = lists.flat().reduce((most, value) => Math.max(most, Math.abs(value)), 0);
+  const largest = Math.max(...lists.map((list) => list.reduce((most, value) => Math.max(most, Math.abs(value)), 0)));
   const usual = largest === 0 || (largest > 1e-4 && largest < 1e9);
   return usual ? 1 : Number(`1e${Math.max(-300, Math.floor(Math.log10(largest)))}`);
 }

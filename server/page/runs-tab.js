@@ -29,9 +29,10 @@ async function show(poll) {
   const pattern = charts.pattern();
   await Promise.all(runs.map((run) => run.update(pattern, poll).catch(keep)));
   if (address.tab() !== "runs") return;
+  const groupsShown = groups.show(runs).catch(keep); // the server reads them while the charts are drawn
   charts.show(runs);
   showConfigs(runs);
-  await groups.show(runs).catch(keep);
+  await groupsShown;
   const problem = problems[0] ?? runList.problem();
   if (problem) complain(problem);
   else if (poll) clearProblem();

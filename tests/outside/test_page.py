@@ -1,11 +1,12 @@
-"""The web page's long form: a real model, and a whole run with tools, watched while it trains."""
+"""The web page's long form: a real model, very large trees, and a whole run with tools."""
 
 import json
 import os
 import re
 import subprocess
 
-from page.driver import copied, grow, look, read_lines
+from page import folders
+from page.driver import copied, grow, look, read_lines, selection, settle
 from playwright.sync_api import expect
 
 pytest_plugins = ["page.fixtures"]
@@ -23,6 +24,24 @@ def test_a_real_models_answers_part_at_the_deciding_fork(page, smol_url):
     expect(page.locator(".reader h3")).to_contain_text(f"after {shared} shared")
     page.locator("h1").click()  # which takes the tick off the last button
     look(page, "readme")
+
+
+def test_a_large_or_deep_tree_draws_only_the_tokens_in_view(page, viewer, tmp_path):
+    deep = [folders.node(id, id - 1 if id else None, ["a"]) for id in range(4000)]
+    folders.write_trees(tmp_path, folders.wide_tree(200), folders.tree(deep, {3999: 1}))
+    page.goto(viewer)
+    expect(page.locator("#sample .summary")).to_contain_text("256 trajectories of 409,600 tokens, from 102,000")
+    last = page.locator('.node[data-id="509"]')
+    last.locator(".reason").click()
+    expect(last.locator(".token").last).to_be_visible()
+    assert len(json.loads(copied(page, "Copy JSON"))["token_ids"]) == 1600
+    settle(page)
+    assert page.locator(".token").count() < 5000
+
+    page.locator("#group-rows .open").last.click()
+    expect(page.locator("#sample .summary")).to_contain_text("1 trajectory of 4,000 tokens")
+    page.locator(".prompt").click()
+    assert selection(page)["leaf"] == ["3999"] and copied(page, "Copy text") == "a" * 4000
 
 
 def test_a_run_with_tools_is_watched_while_it_learns(page, viewer, treepo, tmp_path):

@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from page import folders
-from page.driver import MARKUP, copied, look, read_lines, selection, settle, style, viewing
+from page.driver import MARKUP, copied, look, read_lines, style, viewing
 
 pytest_plugins = ["page.fixtures"]
 
@@ -22,7 +22,7 @@ def trained(treepo, tmp_path_factory):
     """Two real runs with a tool. The model is barely warm, so it is paid for its style."""
     top = tmp_path_factory.mktemp("runs")
     common = [
-        "nano={warmup_steps:120,warmup_batch_size:4}",
+        "nano={warmup_steps:60,warmup_batch_size:4}",
         "data={val_max_samples:4,train_max_samples:8,train_batch_size:4}",
         "actor_rollout_ref.actor.ppo_mini_batch_size=4",
         'rewards.mix=["treepo/gsm8k = gsm8k + writing"]',
@@ -211,24 +211,6 @@ def test_a_call_is_found_across_tokens_and_nodes(page, viewer, tmp_path):
     page.goto(viewer + "/#runs?leaf=3")
     expect(page.locator(".reader .call")).to_have_text(["<tool_call>{}</tool_call>", '{"name": "f", "parameters": {}}'])
     expect(page.locator('.node[data-id="0"] .call')).to_have_text("<tool")
-
-
-def test_a_large_or_deep_tree_draws_only_the_tokens_in_view(page, viewer, tmp_path):
-    deep = [folders.node(id, id - 1 if id else None, ["a"]) for id in range(4000)]
-    folders.write_trees(tmp_path, folders.wide_tree(200), folders.tree(deep, {3999: 1}))
-    page.goto(viewer)
-    expect(page.locator("#sample .summary")).to_contain_text("256 trajectories of 409,600 tokens, from 102,000")
-    last = page.locator('.node[data-id="509"]')
-    last.locator(".reason").click()
-    expect(last.locator(".token").last).to_be_visible()
-    assert len(json.loads(copied(page, "Copy JSON"))["token_ids"]) == 1600
-    settle(page)
-    assert page.locator(".token").count() < 5000
-
-    page.locator("#group-rows .open").last.click()
-    expect(page.locator("#sample .summary")).to_contain_text("1 trajectory of 4,000 tokens")
-    page.locator(".prompt").click()
-    assert selection(page)["leaf"] == ["3999"] and copied(page, "Copy text") == "a" * 4000
 
 
 def test_a_damaged_step_and_a_missing_run_are_named(page, viewer, tmp_path):

@@ -10,7 +10,7 @@ import (
 	"path"
 	"regexp"
 	"slices"
-	"strings"
+	"sync"
 
 	"github.com/tidwall/gjson"
 )
@@ -41,33 +41,63 @@ func ReadHistory(top fs.FS, run string, after int) (History, error) {
 // ReadColumns is [ReadHistory] for the metrics whose names match, by name. It is many times faster on a long run.
 func ReadColumns(top fs.FS, run string, after int, match *regexp.Regexp) (History, error) {
 	text, err := readTail(top, path.Join(run, Metrics), after)
-	columns := map[string][]*float64{"step": {}}
-	wanted := map[string]bool{"step": true}
-	rows := 0
-	for line := range bytes.Lines(text) {
+	parts := slices.Collect(slices.Chunk(slices.Collect(bytes.Lines(text)), linesInPart))
+	tables := make([]table, len(parts))
+	var work sync.WaitGroup
+	for i, lines := range parts {
+		work.Go(func() { tables[i] = parseTable(lines, after, match) })
+	}
+	h := History{Rows: []map[string]*float64{}, TreeSteps: treeSteps(top, run)}
+	work.Wait()
+
+	whole := newTable()
+	for _, part := range tables {
+		for name, column := range part.columns {
+			whole.columns[name] = append(padded(whole.columns[name], whole.rows), column...)
+		}
+		maps.Copy(whole.wanted, part.wanted)
+		whole.rows += part.rows
+	}
+	for name, column := range whole.columns {
+		whole.columns[name] = padded(column, whole.rows)
+	}
+	delete(whole.wanted, "step")
+	h.Columns, h.Names = whole.columns, slices.Sorted(maps.Keys(whole.wanted))
+	return h, err
+}
+
+const linesInPart = 1024 // parts are parsed side by side
+
+// A table is some rows of a journal. A column ends at its last value.
+type table struct {
+	columns map[string][]*float64
+	wanted  map[string]bool // has every name in the rows
+	rows    int
+}
+
+func newTable() table {
+	return table{columns: map[string][]*float64{"step": {}}, wanted: map[string]bool{"step": true}}
+}
+
+func parseTable(lines [][]byte, after int, match *regexp.Regexp) table {
+	t := newTable()
+	for _, line := range lines {
 		if stepOf(line) <= after || !gjson.ValidBytes(line) {
 			continue
 		}
 		for key, value := range gjson.ParseBytes(line).ForEach {
-			keep, seen := wanted[key.Str]
+			keep, seen := t.wanted[key.Str]
 			if !seen {
 				keep = match.MatchString(key.Str)
-				wanted[strings.Clone(key.Str)] = keep
+				t.wanted[key.Str] = keep
 			}
 			if keep && value.Type == gjson.Number && !math.IsInf(value.Num, 0) {
-				columns[key.Str] = append(padded(columns[key.Str], rows), new(value.Num))
+				t.columns[key.Str] = append(padded(t.columns[key.Str], t.rows), new(value.Num))
 			}
 		}
-		rows++
+		t.rows++
 	}
-	for name, column := range columns {
-		columns[name] = padded(column, rows)
-	}
-	delete(wanted, "step")
-	return History{
-		Rows: []map[string]*float64{}, TreeSteps: treeSteps(top, run), Columns: columns,
-		Names: slices.Sorted(maps.Keys(wanted)),
-	}, err
+	return t
 }
 
 // padded returns a column with exactly so many entries.

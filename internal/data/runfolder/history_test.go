@@ -94,3 +94,21 @@ func FuzzReadColumns(f *testing.F) {
 		}
 	})
 }
+
+func TestARareMetricKeepsItsStepInALongJournal(t *testing.T) {
+	var journal []byte
+	const steps, every = 5 * linesInPart, 2*linesInPart + 7
+	for step := range steps {
+		name := map[bool]string{true: "rare", false: "usual"}[step%every == 0]
+		journal = fmt.Appendf(journal, `{"step":%d,%q:%d}`+"\n", step, name, step)
+	}
+	h, err := ReadColumns(fstest.MapFS{Metrics: {Data: journal}}, ".", -1, regexp.MustCompile("rare"))
+	if err != nil || len(h.Columns["rare"]) != steps {
+		t.Fatalf("%d entries, %v", len(h.Columns["rare"]), err)
+	}
+	for step, value := range h.Columns["rare"] {
+		if (value != nil) != (step%every == 0) || value != nil && *value != *h.Columns["step"][step] {
+			t.Errorf("step %d has %v", step, value)
+		}
+	}
+}
