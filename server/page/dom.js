@@ -35,16 +35,18 @@ export function byId(id, kind) {
 }
 
 /**
- * Gives an element these children. If it has them already, they keep their focus.
+ * Gives an element these children. Those that stay keep their focus and their layout.
  * @param {Element} parent
  * @param {Element[]} children
  */
 export function setChildren(parent, children) {
-  const present = [...parent.children];
-  if (present.length === children.length && present.every((child, i) => child === children[i])) return;
-  const fragment = new DocumentFragment();
-  for (const child of children) fragment.append(child);
-  parent.replaceChildren(fragment);
+  const wanted = new Set(children);
+  for (const child of [...parent.children].filter((child) => !wanted.has(child))) child.remove();
+  let next = parent.firstElementChild;
+  for (const child of children) {
+    if (child === next) next = child.nextElementSibling;
+    else parent.insertBefore(child, next);
+  }
 }
 
 /** @type {WeakMap<Element, () => void>} */
