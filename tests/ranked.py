@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -32,14 +33,21 @@ def checkpoint(folder):
     return {name: hashlib.sha256(path.read_bytes()).hexdigest() for name, path in files.items()}
 
 
+def children(pid):
+    found = []
+    for task in Path(f"/proc/{pid}/task").iterdir():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # the thread has ended
+            found += map(int, (task / "children").read_text().split())
+    return found
+
+
 def ranks_of(supervisor):
     """Returns each rank's process, in their order."""
-    found = {}
-    for children in Path(f"/proc/{supervisor.pid}/task").glob("*/children"):
-        for child in children.read_text().split():
-            environment = Path(f"/proc/{child}/environ").read_text().split("\0")
-            found |= {int(v.split("=")[1]): int(child) for v in environment if v.startswith("TREEPO_RANK=")}
-    return [found[rank] for rank in sorted(found)]
+
+    def rank(pid):
+        return int(re.search(rb"\0TREEPO_RANK=(\d+)", Path(f"/proc/{pid}/environ").read_bytes())[1])
+
+    return sorted(children(supervisor.pid), key=rank)
 
 
 def alive(pid):

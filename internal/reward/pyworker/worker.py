@@ -13,7 +13,9 @@ import json
 import math
 import numbers
 import os
+import select
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -53,11 +55,21 @@ def describe(error: BaseException) -> dict[str, str]:
     return {"error": place + "".join(traceback.format_exception_only(type(error), error)).strip()}
 
 
+def exit_with_reader(pipe: int) -> None:
+    """Ends the process in the middle of a call, once treepo is gone."""
+    poll = select.poll()
+    poll.register(pipe, select.POLLERR)
+    poll.poll()
+    os._exit(1)
+
+
 def main() -> None:
     path, name, seconds, source = sys.argv[1:]
     requests, replies = open(os.dup(0), "rb"), open(os.dup(1), "w", buffering=1)  # noqa: SIM115
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    if sys.platform == "linux":
+        threading.Thread(target=exit_with_reader, args=[replies.fileno()], daemon=True).start()
     loop = asyncio.new_event_loop()
     asyncio.set_event_loop(loop)
     try:
@@ -67,7 +79,7 @@ def main() -> None:
         return
     print("{}", file=replies)
     for line in requests:
-        # If treepo is killed, nobody else ends a call that never returns.
+        # If treepo is killed, nobody else ends a call that keeps the interpreter to itself.
         faulthandler.dump_traceback_later(float(seconds) + 10, exit=True)
         try:
             value = function(**json.loads(line))
