@@ -32,6 +32,7 @@ def convert() -> None:
         prepare(self, vocab_only)
 
     base.TextModel.prepare_metadata = prepare_metadata
+    base.ModelBase.no_mtp = True  # Qwen3.5's draft head, which nothing here uses
     sys.argv[1:] = [SETUP.model, "--outtype", "bf16", "--outfile", GGUF]
     runpy.run_path(str(source / "convert_hf_to_gguf.py"), run_name="__main__")
 

@@ -21,7 +21,7 @@ def run(order: Order, clock: Clock) -> None:
             clock.start()
         for width in order.widths:
             if (children := width * len(order.prompts) // len(ids)) > 1:
-                cache.batch_repeat_interleave(children)
+                cache.reorder_cache(torch.arange(len(ids)).repeat_interleave(children))
                 ids = ids.repeat_interleave(children, dim=0)
             length = ids.shape[1] + order.segment
             ids = model.generate(
