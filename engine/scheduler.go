@@ -136,12 +136,14 @@ func (s *scheduler) fill() {
 // makeRoom frees pages until seq can hold so many more tokens with some to spare, and a state.
 // It preempts the work that comes after seq, the last first; that is recomputed later.
 func (s *scheduler) makeRoom(index int, seq *sequence, tokens, spare int) bool {
-	fits := func() bool {
-		return seq.table.Needs(tokens)+spare <= s.cache.Available() && seq.table.HasRoomForState()
-	}
+	hasPages := func() bool { return seq.table.Needs(tokens)+spare <= s.cache.Available() }
+	fits := func() bool { return hasPages() && seq.table.HasRoomForState() }
 	for _, g := range slices.Backward(s.groups[index:]) {
 		if fits() {
 			break
+		}
+		if g == s.groups[index] && hasPages() && len(s.scheduled) > 0 {
+			break // it waits for a state: a sibling that lost its own would have to compute the prompt again
 		}
 		g.unpin()
 		for _, victim := range slices.Backward(g.sequences) {

@@ -266,3 +266,16 @@ func TestARequestsShareFollowsItsTokens(t *testing.T) {
 		}
 	}
 }
+
+func TestAnswersThatWaitForAStateKeepTheirPrompts(t *testing.T) {
+	const prompt, answers, tokens = 200, 12, 20
+	r := RolloutRequest{Tree: tree.Plain(answers, tokens), Sampling: seeded(1)}
+	r.Prompts = [][]int32{randomIDs(rand.New(rand.NewPCG(1, 1)), prompt)}
+	s, rows := newSimulation(t, 100, 6, 64, 64), 0
+	for s.add(r); len(s.running) > 0; rows += len(s.batch.Rows) {
+		s.step()
+	}
+	if rows > 2*prompt+answers*tokens { // the first sequence must move, so it may take a sibling's state
+		t.Errorf("they took %d rows", rows)
+	}
+}
