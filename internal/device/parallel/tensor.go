@@ -263,7 +263,8 @@ func (t *Tensor) RotateStore(_, qkv, angles device.Buffer, queryNorm, keyNorm de
 	}
 	to, from := 0, 0
 	for _, width := range [...]int{queries * dim, dim, dim} { // for each KV head: of queries, of keys and of values
-		t.Splice(t.rotated, qkv, device.Span{To: to, From: from + heads.from*width, Columns: heads.rows() * width, Scale: 1})
+		own := device.Span{To: to, From: from + heads.from*width, Columns: heads.rows() * width, Scale: 1}
+		t.Splice(t.rotated, qkv, own)
 		to, from = to+heads.rows()*width, from+t.shape.KVHeads*width
 	}
 	t.Device.RotateStore(t.rotated, t.rotated, angles, queryNorm, keyNorm, c, layer)
@@ -280,7 +281,8 @@ func (t *Tensor) Attend(dst, _ device.Buffer, c device.Cache, layer int, a devic
 	heads, width := t.heads(), t.shape.Heads/t.shape.KVHeads*t.shape.HeadDim
 	t.gather(dst, t.batchRows, heads, width, func(part device.Buffer) {
 		columns := heads[t.Rank].rows() * width
-		if attended := t.buffer(useAttended, t.batchRows, columns); t.err == nil { // it may be kept as bf16
+		attended := t.buffer(useAttended, t.batchRows, columns) // it may be kept as bf16
+		if t.err == nil {
 			t.Device.Attend(attended, t.rotated, c, layer, a)
 			t.Splice(part, attended, device.Span{Columns: columns, Scale: 1})
 		}
