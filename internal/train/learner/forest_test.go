@@ -40,3 +40,12 @@ func TestAForestHoldsEachPathAndEachBeginningOnce(t *testing.T) {
 		}
 	}
 }
+
+func TestMicroBatchesComeInNumbersThatRanksCanShare(t *testing.T) {
+	for least, want := range map[int]int{1: 1, 2: 2, 3: 4, 5: 6, 7: 8, 9: 12, 17: 24, 33: 40} {
+		trees := slices.Repeat([]Tree{{Prompt: []int32{1}, Nodes: []Node{{Parent: -1, Tokens: []int32{2}}}}}, 10*least)
+		if batches, err := plan(trees, limit{rows: 10}); len(batches) != want || err != nil {
+			t.Errorf("%d full ones become %d (%v), want %d", least, len(batches), err, want)
+		}
+	}
+}

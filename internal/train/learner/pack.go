@@ -3,6 +3,7 @@ package learner
 import (
 	"cmp"
 	"fmt"
+	"math/bits"
 	"slices"
 
 	"treepo/internal/device"
@@ -116,7 +117,7 @@ func plan(trees []Tree, l limit) ([][]piece, error) {
 	}
 	// Longest first, each into the emptiest batch.
 	slices.SortStableFunc(pieces, func(a, b piece) int { return cmp.Compare(b.rows, a.rows) })
-	count := (total + l.rows - 1) / l.rows
+	count := min(evenCount((total+l.rows-1)/l.rows), len(pieces))
 	batches, rows := make([][]piece, count), make([]int, count)
 	for _, p := range pieces {
 		i := slices.Index(rows, slices.Min(rows))
@@ -126,6 +127,15 @@ func plan(trees []Tree, l limit) ([][]piece, error) {
 		batches[i], rows[i] = append(batches[i], p), rows[i]+p.rows
 	}
 	return batches, nil
+}
+
+// evenCount rounds a number of micro-batches up to one that 2, 4 or 8 ranks can share: 4, 6, 8, 12, 16, 24, 32, 40.
+func evenCount(least int) int {
+	if least <= 2 {
+		return least
+	}
+	unit := min(8, 1<<max(1, bits.Len(uint(least))-2))
+	return (least + unit - 1) / unit * unit
 }
 
 // A packer lays pieces out as a batch, with page tables as the engine would have them.
