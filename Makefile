@@ -35,15 +35,15 @@ test-api:
 	tests/released/api.sh
 
 # -race slows plain Go severalfold. So the packages that start no goroutine and have long tests go without, as does the comparison
-# of the learner's kernel sets. The learner takes one family here; test-bf16 runs it on all. Of the trainer's tests, one of each kind
+# of the learner's kernel sets, and the command. Under -race the engine and the learner take their short forms. Of the trainer's tests, one of each kind
 # of concurrent work runs under -race too.
 # OpenAI's client takes minutes to compile, so a tag keeps it to one build. lint does the vetting.
-SERIAL := treepo/bench treepo/internal/reward/logic treepo/internal/text/grammar treepo/trainer treepo/trainer/config
+SERIAL := treepo/bench treepo/cmd/treepo treepo/engine treepo/internal/reward/logic treepo/internal/text/grammar treepo/trainer treepo/trainer/config
 RACING := AgreeExactly|EveryRole|OnlyRowsOfTheTool|AgentsFunction|TooOld|Interrupted|BrokenReward|CheckpointsAtOnce|Validation|SignalToOneRank|DrivesTheReplicas
 test-go: sandbox
 	CGO_ENABLED=1 go test -vet off -race -timeout 15m $$(go list ./... | grep -vxF $(SERIAL:%=-e %) | grep -v /learner)
 	CGO_ENABLED=1 go test -vet off -race -run '$(RACING)' ./trainer
-	CGO_ENABLED=1 go test -vet off -race -short -skip AnyKernels ./internal/train/learner
+	CGO_ENABLED=1 go test -vet off -race -short -skip AnyKernels ./engine ./internal/train/learner
 	go test -short -run AnyKernels ./internal/train/learner
 	go test -vet off $(SERIAL)
 	go test -vet off -tags openai -run OpenAIClient ./server
@@ -71,12 +71,14 @@ test-bf16:
 	go test -overlay .cache/bf16/overlay.json ./$(KERNEL) ./engine ./internal/train/learner
 
 test-python: $(VENV)/ready $(MPICH)/ready
-	$(PYTHON) -m pytest -q
+	$(PYTHON) -m pytest -q -m "not slow"
 
 test-outside: $(VENV)/ready $(MPICH)/ready standin
+	$(PYTHON) -m pytest -q -m slow
 	$(PYTHON) -m pytest -q tests/outside
 
 test-arm64:
+	GOOS=darwin GOARCH=arm64 go build ./...
 	GOARCH=arm64 go test -exec qemu-aarch64 ./$(KERNEL)
 	GOARCH=arm64 go test -tags nocuda -exec qemu-aarch64 -run SameBits ./engine
 
@@ -111,7 +113,6 @@ lint: $(VENV)/ready $(GOLANGCI_LINT)
 	go vet -tags nocuda ./internal/device/...
 	go vet -C $(KERNEL)/gen .
 	go vet -tags fullprecision ./internal/device/...
-	GOOS=darwin GOARCH=arm64 go build ./internal/device/... ./internal/sys/ram
 	$(GOLANGCI_LINT) run
 	cd $(KERNEL)/gen && $(GOLANGCI_LINT) run
 	go run ./tests/ifheader $$(find . -name '*.go' -not -path './.*')

@@ -40,6 +40,7 @@ def train(treepo, folder, *settings):
     return pandas.read_json(folder / "metrics.jsonl", lines=True, precise_float=True)
 
 
+@pytest.mark.slow
 def test_an_agent_of_the_sdk_is_trained_with_no_gap(treepo, smol, tmp_path):
     subprocess.run([treepo, "data", "arithmetic", "--out", tmp_path, "--train", "2", "--test", "1"], check=True)
     (row,) = train(
@@ -58,6 +59,7 @@ def test_an_agent_of_the_sdk_is_trained_with_no_gap(treepo, smol, tmp_path):
     assert row["actor/grad_norm"] > 0
 
 
+@pytest.mark.slow
 def test_the_nano_model_calls_a_real_mcp_server(treepo, tmp_path):
     rows = train(
         treepo,

@@ -18,6 +18,7 @@ def finished(url):
     return sum(float(line.split()[-1]) for line in lines if line.startswith("treepo:tree_trajectories_total"))
 
 
+@pytest.mark.slow
 def test_a_replica_that_dies_midway_changes_no_tree_and_comes_back(tiny, caplog, monkeypatch):
     with Server(tiny[1], threads=1) as one:
         want = [tree | {"weight_version": 1} for tree in one.rollout(PROMPTS, **TREE)]
