@@ -34,9 +34,8 @@ test: test-api test-go test-bf16 test-python
 test-api:
 	tests/released/api.sh
 
-# -race slows plain Go severalfold. So the packages that start no goroutine and have long tests go without, as does the comparison
-# of the learner's kernel sets, and the command. Under -race the engine and the learner take their short forms. Of the trainer's tests, one of each kind
-# of concurrent work runs under -race too.
+# -race slows plain Go severalfold. So the packages with long tests go without, as does the comparison of kernel sets.
+# The engine and the learner also run under -race in their short forms, and the trainer with one test of each kind of concurrent work.
 # OpenAI's client takes minutes to compile, so a tag keeps it to one build. lint does the vetting.
 SERIAL := treepo/bench treepo/cmd/treepo treepo/engine treepo/internal/reward/logic treepo/internal/text/grammar treepo/trainer treepo/trainer/config
 RACING := AgreeExactly|EveryRole|OnlyRowsOfTheTool|AgentsFunction|TooOld|Interrupted|BrokenReward|CheckpointsAtOnce|Validation|SignalToOneRank|DrivesTheReplicas
@@ -73,7 +72,7 @@ test-bf16:
 test-python: $(VENV)/ready $(MPICH)/ready
 	$(PYTHON) -m pytest -q -m "not slow"
 
-test-outside: $(VENV)/ready $(MPICH)/ready standin
+test-outside: $(VENV)/ready $(MPICH)/ready
 	$(PYTHON) -m pytest -q -m slow
 	$(PYTHON) -m pytest -q tests/outside
 
