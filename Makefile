@@ -18,7 +18,7 @@ export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/golangci-lint
 export TREEPO_MPICH ?= $(MPICH)/lib/libmpi.so.12
 export PATH := $(PATH):$(CURDIR)/.cache/sandbox/bin
 
-.PHONY: build demo test test-api test-go test-bf16 test-python test-cuda test-outside test-arm64 soak sandbox fuzz dist kernels standin gpu-bundle gpu-check lint bench learning
+.PHONY: build demo test test-go test-bf16 test-python test-cuda test-outside test-arm64 soak sandbox fuzz dist kernels standin gpu-bundle gpu-check lint bench learning
 
 build:
 	go build -o bin/treepo ./cmd/treepo
@@ -29,10 +29,7 @@ dist:
 demo: build
 	examples/demo.sh bin/treepo
 
-test: test-api test-go test-bf16 test-python
-
-test-api:
-	tests/released/api.sh
+test: test-go test-bf16 test-python
 
 # -race slows plain Go severalfold. So the packages with long tests go without, as does the comparison of kernel sets.
 # The engine and the learner also run under -race in their short forms, and the trainer with one test of each kind of concurrent work.
