@@ -1,12 +1,13 @@
 package server
 
 import (
-	"cmp"
 	"encoding/json"
 	"slices"
 
 	"github.com/tidwall/gjson"
 
+	"treepo/engine"
+	"treepo/internal/text"
 	"treepo/internal/text/toolcall"
 	"treepo/sampling"
 )
@@ -112,16 +113,13 @@ type messageReader struct {
 func (s *Server) newReader(
 	r *chatRequest, choice toolChoice, prompt []int32, alwaysReasons bool,
 ) *messageReader {
-	format, thinks := s.engine.ChatAbilities()
 	m := &messageReader{toolChoice: choice, key: sampling.RootKey(sampling.Seeds(r.Seed, [][]int32{prompt})[0], prompt)}
-	if choice.tools != nil {
-		named, _ := toolcall.ParseFormat(cmp.Or(s.options.ToolCallParser, format)) // both are valid
-		m.parser = toolcall.Parser{Format: named, Tools: choice.tools}
-	}
 	constrained := !r.StructuredOutputs.IsZero()
-	if s.options.ReasoningParser != "" || thinks && (alwaysReasons || constrained || choice.tools != nil) {
-		m.parser.Reasoning = toolcall.ReasoningAfter(s.engine.Decode(prompt[max(0, len(prompt)-16):], false))
-	}
+	format, _ := toolcall.ParseFormat(s.options.ToolCallParser) // Options.Validate has checked it
+	m.parser = s.engine.AnswerParser(prompt, text.ParserOptions{
+		Format: format, Tools: choice.tools,
+		Reasoning: alwaysReasons || constrained, AssumeThinking: s.options.ReasoningParser != "",
+	})
 	var allowed sampling.StructuredOutputs
 	if choice.required || constrained && choice.tools != nil {
 		allowed.AnyOf = append(allowed.AnyOf, m.parser.Format.Constrain(choice.tools, choice.several))
@@ -155,13 +153,13 @@ func (m *messageReader) begin(index int) *reading {
 
 // read returns the next parts of the message, with its new calls in wire form.
 func (r *reading) read(p piece) (m toolcall.Message, calls []toolCall) {
-	m = r.parser.Feed(p.Text, p.FinishReason != "")
+	m = engine.FeedAnswer(&r.parser, p.Text, p.FinishReason)
 	if !r.several {
 		m.Calls = m.Calls[:min(len(m.Calls), 1-r.calls)]
 	}
 	for _, c := range m.Calls {
 		calls = append(calls, toolCall{
-			ID: callID(r.key.Child(r.index).Child(r.calls)), Type: "function",
+			ID: r.parser.Format.CallID(uint64(r.key.Child(r.index).Child(r.calls))), Type: "function",
 			Function: functionCall{c.Name, c.Arguments},
 		})
 		r.calls++

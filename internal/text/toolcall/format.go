@@ -21,22 +21,35 @@ const (
 	XML     Format = "qwen3_xml"   // elements between those tags
 	Llama   Format = "llama3_json" // a bare object
 	SmolLM2 Format = "smollm2"     // one list between the tags
+	Mistral Format = "mistral"     // one list after [TOOL_CALLS]
 )
 
 const (
 	openCall, closeCall   = "<tool_call>", "</tool_call>"
 	openThink, closeThink = "<think>", "</think>"
+	mistralCalls          = "[TOOL_CALLS]"
 )
+
+// IsTag reports whether a parser reads this text as markup. A tokenizer may mark such a token as special, and
+// it must then stay in the text that is parsed or constrained.
+func IsTag(token string) bool {
+	switch token {
+	case openCall, closeCall, openThink, closeThink, mistralCalls, "[ARGS]", "[CALL_ID]",
+		"<function=", "</function>", "<parameter=", "</parameter>":
+		return true
+	}
+	return false
+}
 
 // ParseFormat also takes vLLM's other names. The empty name gives the empty format.
 func ParseFormat(name string) (Format, error) {
 	switch f := Format(name); f {
-	case "", Hermes, XML, Llama, SmolLM2:
+	case "", Hermes, XML, Llama, SmolLM2, Mistral:
 		return f, nil
 	case "qwen3_coder":
 		return XML, nil
 	}
-	return "", fmt.Errorf("is %.40q; use hermes, qwen3_xml, qwen3_coder, llama3_json or smollm2", name)
+	return "", fmt.Errorf("is %.40q; use hermes, qwen3_xml, qwen3_coder, llama3_json, mistral or smollm2", name)
 }
 
 // A Tool is a function that a model may call.
@@ -88,6 +101,19 @@ func (f Format) Write(calls []Call) string {
 	return before + strings.Join(texts, between) + after
 }
 
+// CallID spells a number as the id of a call. Mistral's templates accept only nine letters or digits.
+func (f Format) CallID(n uint64) string {
+	if f != Mistral {
+		return fmt.Sprintf("call_%016x", n)
+	}
+	const digits = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
+	id := make([]byte, 9)
+	for i := range id {
+		id[i], n = digits[n%uint64(len(digits))], n/uint64(len(digits))
+	}
+	return string(id)
+}
+
 // head is a call's text up to its arguments.
 func (f Format) head(name string) string {
 	key := "arguments"
@@ -102,6 +128,8 @@ func (f Format) frame() (before, between, after string) {
 	switch f {
 	case Llama:
 		return "", "; ", ""
+	case Mistral:
+		return mistralCalls + "[", ", ", "]"
 	case SmolLM2:
 		return openCall + "[", ", ", "]" + closeCall
 	}

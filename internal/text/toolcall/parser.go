@@ -48,6 +48,9 @@ const space = " \t\r\n"
 // Parse reads a whole response.
 func (p Parser) Parse(text string) Message { return p.Feed(text, true) }
 
+// Cut is the last [Parser.Feed] of a response that the model did not end itself, as at a limit of tokens.
+func (p *Parser) Cut(text string) Message { return p.Feed(text, true) }
+
 // Feed returns what has become certain. last says that no more text follows.
 func (p *Parser) Feed(text string, last bool) (m Message) {
 	p.held = append(p.held, text...)

@@ -1,0 +1,49 @@
+package text
+
+import (
+	"cmp"
+	"slices"
+
+	"treepo/internal/text/toolcall"
+)
+
+// ParserOptions say what to look for in the answers to a chat.
+type ParserOptions struct {
+	Tools  []toolcall.Tool // with none, no calls are read
+	Format toolcall.Format // of the calls; empty is the chat template's
+
+	// Reasoning separates a thinking model's reasoning from its content even when there are no tools.
+	Reasoning bool
+	// AssumeThinking separates reasoning whatever the template is.
+	AssumeThinking bool
+}
+
+// AnswerParser returns a parser for the answers to a prompt. Serving and training both get theirs here, so that
+// they read a turn alike.
+func (t *Tokenizer) AnswerParser(prompt []int32, o ParserOptions) (p toolcall.Parser) {
+	a := t.Abilities()
+	if len(o.Tools) > 0 {
+		p.Format, p.Tools = cmp.Or(o.Format, a.Format), o.Tools
+	}
+	if o.AssumeThinking || a.Thinks && (o.Reasoning || len(o.Tools) > 0) {
+		p.Reasoning = toolcall.ReasoningAfter(t.Decode(prompt[max(0, len(prompt)-promptEndTokens):], false))
+	}
+	return p
+}
+
+// promptEndTokens is enough to hold a tag of reasoning and the white space after it, at one token for each byte.
+const promptEndTokens = 16
+
+// AnswerText returns the text that a parser reads for an answer's ids, which is the text of a chat response.
+// It leaves out the ids of eos and all special tokens, except the tags of reasoning and of calls.
+func (t *Tokenizer) AnswerText(ids, eos []int32) string {
+	decoder := t.NewDecoder(false, true)
+	var text []byte
+	for _, id := range ids {
+		token := t.vocab.token(id)
+		if !slices.Contains(eos, id) && (!token.special || toolcall.IsTag(t.vocab.bytes(token))) {
+			text = decoder.Append(text, id)
+		}
+	}
+	return string(decoder.Flush(text))
+}
