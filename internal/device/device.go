@@ -139,7 +139,15 @@ func (id ID) Name() string {
 	return fmt.Sprintf("%s:%d", id.Kind, id.Ordinal)
 }
 
-// Describe names a device for users. Replicas send the text to their trainer, which parses it, so its form is fixed.
+// Numerics is equal for two devices exactly if they compute the same bits. All CPUs do, whatever their kernels.
+func (id ID) Numerics() string {
+	if id.Kind == "cpu" {
+		return id.Kind
+	}
+	return id.Kind + "/" + id.Model + "/" + id.Kernels
+}
+
+// Describe names a device for users.
 func (id ID) Describe(threads int) string {
 	if id.Kind == "cpu" {
 		return fmt.Sprintf("cpu (%s kernels, threads: %d)", id.Kernels, threads)
