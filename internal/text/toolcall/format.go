@@ -22,6 +22,9 @@ const (
 	Llama   Format = "llama3_json" // a bare object
 	SmolLM2 Format = "smollm2"     // one list between the tags
 	Mistral Format = "mistral"     // one list after [TOOL_CALLS]
+
+	// MistralArgs is Mistral's from version 11 of its tokenizer: [TOOL_CALLS]name[ARGS]{...} for each call.
+	MistralArgs Format = "mistral_args"
 )
 
 const (
@@ -44,7 +47,7 @@ func IsTag(token string) bool {
 // ParseFormat also takes vLLM's other names. The empty name gives the empty format.
 func ParseFormat(name string) (Format, error) {
 	switch f := Format(name); f {
-	case "", Hermes, XML, Llama, SmolLM2, Mistral:
+	case "", Hermes, XML, Llama, SmolLM2, Mistral, MistralArgs:
 		return f, nil
 	case "qwen3_coder":
 		return XML, nil
@@ -103,7 +106,7 @@ func (f Format) Write(calls []Call) string {
 
 // CallID spells a number as the id of a call. Mistral's templates accept only nine letters or digits.
 func (f Format) CallID(n uint64) string {
-	if f != Mistral {
+	if f != Mistral && f != MistralArgs {
 		return fmt.Sprintf("call_%016x", n)
 	}
 	const digits = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
