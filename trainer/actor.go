@@ -27,7 +27,7 @@ func (r *roles) updateActor(ctx context.Context, b batch, step int, m metrics) (
 		if err != nil {
 			return err
 		}
-		if i == 0 { // later ones run on other weights than the rollout did
+		if i == 0 && l.trained > 0 { // later ones run on other weights than the rollout did
 			m["training/rollout_probs_diff_max"], m["training/rollout_probs_diff_mean"] = l.gap.max, l.gap.mean()
 		}
 		m["perf/trained_tokens"] += float64(l.trained)
@@ -62,21 +62,19 @@ func (r *roles) backward(u *learner.Update, mini batch, moved bool) (*loss, erro
 	if err := mini.weigh(r.config.LossWeights); err != nil {
 		return l, err
 	}
-	// Skipping changes how the gradient rounds, so TreePO and plain sampling, whose results are fixed, never do.
-	shape, _ := r.config.TrainSampling()
-	if shape.Policy() != nil && l.policy.KLCoef == 0 && l.policy.EntropyCoeff == 0 && l.distillation == nil {
+	if l.policy.KLCoef == 0 && l.policy.EntropyCoeff == 0 && l.distillation == nil {
 		l.skipIdle(trees)
 	}
-	l.trained = learner.Tokens(trees)
 	own := *l // its sums are of this rank's tokens alone
 	if err := u.Backward(trees, temperature(r.config), own.at); err != nil {
 		return l, err
 	}
+	l.trained = learner.Tokens(trees)
 	return l, u.EachToken(func(token learner.Token) { l.at(token) })
 }
 
 // skipIdle leaves out the subtrees that have no gradient, as no token there has an advantage.
-// They still count in the loss's figures, by what the sampler made of them.
+// Their entropy, as the sampler saw it, still counts in the loss's figures.
 func (l *loss) skipIdle(trees []learner.Tree) {
 	for i, g := range l.mini {
 		for id, n := range g.nodes {
@@ -88,8 +86,12 @@ func (l *loss) skipIdle(trees []learner.Tree) {
 			}
 			trees[i].Nodes[id].Skip = true
 			sampled := &g.tree.Nodes[id]
-			for at, logprob := range sampled.Logprobs {
-				l.at(learner.Token{Tree: i, Node: id, Index: at, Logprob: logprob, Entropy: sampled.Entropy[at]})
+			for at, entropy := range sampled.Entropy {
+				for _, r := range n.trajectories {
+					if r.lossMask()[n.start+at] != 0 {
+						l.policy.AddIdle(&l.totals, objective.Token{Entropy: float64(entropy), Weight: r.weight})
+					}
+				}
 			}
 		}
 	}
@@ -121,7 +123,7 @@ type loss struct {
 	mini    batch
 	policy  objective.Policy
 	totals  objective.Totals
-	trained int          // tokens, each node and prompt once
+	trained int          // tokens, each distinct prefix and prompt once
 	gap     runningStats // between the sampler's and the trainer's probability of each token
 
 	corrected    metrics                 // under bypass_mode

@@ -17,7 +17,7 @@ type optimizer struct {
 	prefix  string // of a notice
 
 	taken, skipped int
-	sums           metrics
+	sums, counts   metrics // a mini-batch may lack a figure
 }
 
 // newOptimizer takes the number of training steps that have updated the role.
@@ -26,7 +26,10 @@ func (r *roles) newOptimizer(role string, o config.Optim, clip float64, step, do
 		Rate: o.Schedule(r.steps).At(done), Beta1: o.Betas[0], Beta2: o.Betas[1], Epsilon: o.Eps,
 		WeightDecay: o.WeightDecay, Clip: clip,
 	}
-	return &optimizer{AdamW: adamW, role: role, console: r.console, prefix: fmt.Sprint("step ", step), sums: metrics{}}
+	return &optimizer{
+		AdamW: adamW, role: role, console: r.console, prefix: fmt.Sprint("step ", step),
+		sums: metrics{}, counts: metrics{},
+	}
 }
 
 // step follows the gradient of a mini-batch, whose loss gave these figures.
@@ -41,15 +44,18 @@ func (o *optimizer) step(u *learner.Update, figures metrics) error {
 		o.console.notef("%s: the %s's gradient of mini-batch %d is not finite, so its update was skipped; "+
 			"if this goes on, lower the learning rate", o.prefix, o.role, o.taken)
 	}
-	o.sums.add(figures)
-	o.sums.add(metrics{o.role + "/grad_norm": outcome.Norm, o.role + "/weights_changed": outcome.Changed})
+	figures[o.role+"/grad_norm"], figures[o.role+"/weights_changed"] = outcome.Norm, outcome.Changed
+	for name, value := range figures {
+		o.sums[name] += value
+		o.counts[name]++
+	}
 	return nil
 }
 
 func (o *optimizer) report(m metrics) {
 	m[o.role+"/lr"], m[o.role+"/skipped_updates"] = o.Rate, float64(o.skipped)
 	for name, sum := range o.sums {
-		m[name] = sum / float64(o.taken)
+		m[name] = sum / o.counts[name]
 	}
 }
 

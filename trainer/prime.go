@@ -58,12 +58,7 @@ func newPrimeBatch(b batch) *primeBatch {
 
 // fill writes the log-probs of a forest's paths.
 func fill(logprobs [][]float32, f *learner.Forest, score scorer) error {
-	return score(f.Trees, 1, func(token learner.Token) {
-		position, paths := f.At(token)
-		for _, i := range paths {
-			logprobs[i][position] = token.Logprob
-		}
-	})
+	return score(f.Trees, 1, func(token learner.Token) { logprobs[f.PathOf(token)][token.Index] = token.Logprob })
 }
 
 func (a *primeBatch) response(i int) prime.Response {
@@ -128,7 +123,7 @@ func (r *roles) computeProcessRewards(ctx context.Context, b batch, step int, m 
 func (r *roles) runImplicit(ctx context.Context, a *primeBatch, step int, m metrics) error {
 	defer m.time("reward_model")()
 	order, process := r.config.Prime.Update, r.config.PrimeProcess()
-	whole := learner.Share(a.paths)
+	whole := learner.NewForest(a.paths)
 	score := func() error {
 		err := fill(a.current, whole, scorerOf(ctx, r.implicit))
 		a.setRewards(process, m, "")
@@ -172,7 +167,7 @@ func (r *roles) updateImplicit(ctx context.Context, a *primeBatch, scored bool, 
 	defer u.Release(&err)
 	first := 0
 	for paths := range slices.Chunk(a.paths, p.MiniBatchSize) {
-		f := learner.Share(paths)
+		f := learner.NewForest(paths)
 		// Each token's gradient depends on its whole response, so a forward pass must come first.
 		if first > 0 || !scored {
 			if err := fill(a.current[first:], f, u.Score); err != nil {
@@ -185,7 +180,7 @@ func (r *roles) updateImplicit(ctx context.Context, a *primeBatch, scored bool, 
 			total += term / float64(len(grads))
 			grads[i] = grad / float64(len(grads))
 		}
-		if err := u.Backward(f.Trees, 1, sumOverPaths(f, a.trajectories[first:], grads)); err != nil {
+		if err := u.Backward(f.Trees, 1, pathLoss(f, a.trajectories[first:], grads)); err != nil {
 			return err
 		}
 		if err := o.step(u, metrics{"reward_model/dpo_loss": total}); err != nil {
@@ -197,15 +192,12 @@ func (r *roles) updateImplicit(ctx context.Context, a *primeBatch, scored bool, 
 	return nil
 }
 
-// sumOverPaths gives a sampled token the sum of the gradients of the paths that share it.
-func sumOverPaths(f *learner.Forest, trajectories []*trajectory, grads []float64) learner.Loss {
+// pathLoss gives each sampled token the gradient of its path.
+func pathLoss(f *learner.Forest, trajectories []*trajectory, grads []float64) learner.Loss {
 	return func(token learner.Token) (dLogprob, _ float64) {
-		position, paths := f.At(token)
-		for _, i := range paths {
-			if trajectories[i].ResponseMask[position] != 0 {
-				dLogprob += grads[i]
-			}
+		if i := f.PathOf(token); trajectories[i].ResponseMask[token.Index] != 0 {
+			return grads[i], 0
 		}
-		return dLogprob, 0
+		return 0, 0
 	}
 }

@@ -82,6 +82,13 @@ func (p *Policy) Add(totals *Totals, t Token) (dLogprob, dEntropy float64) {
 	return float64(t.Weight * (slope + float64(p.KLCoef*klSlope))), float64(-t.Weight * p.EntropyCoeff)
 }
 
+// AddIdle counts a token that has no advantage, and whose log-prob was therefore not computed.
+// It reads only the entropy and the weight.
+func (p *Policy) AddIdle(totals *Totals, t Token) {
+	totals.idle++
+	totals.entropy += float64(t.Weight * t.Entropy)
+}
+
 // clip returns the pessimistic term of a log-ratio, which is raw within its bounds, and its slope.
 func (p *Policy) clip(totals *Totals, advantage, raw, logRatio float64) (term, slope float64) {
 	ratio := exact.Exp(logRatio)
@@ -99,7 +106,7 @@ func (p *Policy) clip(totals *Totals, advantage, raw, logRatio float64) (term, s
 // Totals are the running sums of one mini-batch, over all its micro-batches.
 // The zero value is empty. Their last bits depend on the order of the tokens.
 type Totals struct {
-	tokens, clipped, dualClipped int
+	tokens, idle, clipped, dualClipped int
 	drift, policy, entropy, kl   float64
 }
 
@@ -108,15 +115,21 @@ func (p *Policy) Loss(totals *Totals) float64 {
 	return totals.policy - float64(p.EntropyCoeff*totals.entropy) + float64(p.KLCoef*totals.kl)
 }
 
-// Metrics returns the mini-batch's figures under verl's names, such as actor/pg_loss.
+// Metrics returns the mini-batch's figures under verl's names, such as actor/pg_loss. The figures that need a
+// token's ratio are means over the computed tokens, and are absent if there were none.
 func (p *Policy) Metrics(totals *Totals) map[string]float64 {
-	tokens := float64(max(totals.tokens, 1))
-	metrics := map[string]float64{
-		"actor/pg_loss":           totals.policy,
-		"actor/pg_clipfrac":       float64(totals.clipped) / tokens,
-		"actor/pg_clipfrac_lower": float64(totals.dualClipped) / tokens,
-		"actor/ppo_kl":            totals.drift / tokens,
-		"actor/entropy":           totals.entropy,
+	// PPO and GSPO never clip a token that has no advantage, so an idle one is known to be unclipped.
+	known := totals.tokens + totals.idle
+	if p.Surrogate == CISPO {
+		known = totals.tokens
+	}
+	metrics := map[string]float64{"actor/pg_loss": totals.policy, "actor/entropy": totals.entropy}
+	if known > 0 {
+		metrics["actor/pg_clipfrac"] = float64(totals.clipped) / float64(known)
+		metrics["actor/pg_clipfrac_lower"] = float64(totals.dualClipped) / float64(known)
+	}
+	if totals.tokens > 0 {
+		metrics["actor/ppo_kl"] = totals.drift / float64(totals.tokens)
 	}
 	if p.KL != (KL{}) {
 		metrics["actor/kl_loss"], metrics["actor/kl_coef"] = totals.kl, p.KLCoef

@@ -23,7 +23,7 @@ type Learner struct {
 	served  bool // they are the engine's
 	lora    *model.LoRA
 
-	limit     limit
+	limit     int // rows in a micro-batch
 	pass      *model.Pass
 	group     collective.Group
 	optimizer *parallel.ZeRO // nil if the role is frozen

@@ -229,12 +229,11 @@ func TestPlansHoldEachNodeOnceWithinTheBudget(t *testing.T) {
 			}
 			budget = max(budget, slices.Max(ends)+random.IntN(60))
 		}
-		wholePaths := seed%2 == 0
-		batches, err := plan(trees, limit{budget, wholePaths})
+		batches, err := plan(trees, budget)
 		check(t, err)
 		for _, p := range slices.Concat(batches...) {
 			last := p.nodes[len(p.nodes)-1]
-			if wholePaths && slices.ContainsFunc(trees[p.tree].Nodes, func(n Node) bool { return n.Parent == last }) {
+			if slices.ContainsFunc(trees[p.tree].Nodes, func(n Node) bool { return n.Parent == last }) {
 				t.Fatalf("seed %d: a piece ends inside a path", seed)
 			}
 		}

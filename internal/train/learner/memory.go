@@ -16,13 +16,13 @@ func (l *Learner) prepare(ctx context.Context, lease *runner.Lease, o Options) (
 	lease.MarkTrained()
 	l.group = o.Ranks
 	l.group.Size = max(1, l.group.Size)
-	l.limit = limit{rows: o.rows(d.Sizes()), wholePaths: d.Sizes().MicroBatchRows == 0}
+	l.limit = o.rows(d.Sizes())
 	l.aliasesKV = d.AliasKV(lease.Cache())
 	defer d.AliasKV(nil)
 	if l.aliasesKV {
 		lease.KVOverwritten()
 	}
-	l.pass, err = model.NewPass(d, l.config, l.runner.Vocabulary, l.limit.rows, o.keep(d.Sizes()))
+	l.pass, err = model.NewPass(d, l.config, l.runner.Vocabulary, l.limit, o.keep(d.Sizes()))
 	if err != nil || o.Frozen {
 		return err
 	}

@@ -9,7 +9,7 @@ import (
 	"treepo/internal/device"
 )
 
-// A Tree is responses to one prompt, with shared beginnings stored once.
+// A Tree is responses to one prompt. A pass also finds the common prefixes that its nodes do not show.
 type Tree struct {
 	Prompt []int32
 	Nodes  []Node
@@ -23,21 +23,6 @@ type Node struct {
 	Skip   bool       // leave it out, with all below it
 }
 
-// Tokens counts what a pass over the trees computes: each node that is not skipped, and their prompts.
-// The nodes below a skipped one must be marked too.
-func Tokens(trees []Tree) (count int) {
-	for _, t := range trees {
-		prompt := len(t.Prompt)
-		for _, n := range t.Nodes {
-			if !n.Skip {
-				count += prompt + len(n.Tokens)
-				prompt = 0
-			}
-		}
-	}
-	return count
-}
-
 // A piece is a part of a tree that fits a micro-batch. As in the engine, a node has
 // one row for each of its tokens: the row of the token before, which predicts it.
 type piece struct {
@@ -47,31 +32,16 @@ type piece struct {
 	rows    int
 }
 
-// A limit says what a micro-batch may hold.
-type limit struct {
-	rows int
-	// wholePaths cuts only where a path begins, so that a tree never costs more than its paths would apart.
-	// A CPU cuts at any node: it has room for two paths, and its sums keep their order.
-	wholePaths bool
-}
-
-// cut returns a tree as pieces within the limit. Most trees are one piece; the
-// others pay for the cut by computing the nodes above it again.
-func cut(index int, t Tree, l limit) ([]piece, error) {
-	if len(t.Prompt) == 0 {
-		return nil, fmt.Errorf("tree %d has no prompt", index)
-	}
+// cut returns a tree as pieces of at most limit rows. Most trees are one piece; the others pay for the cut by
+// computing the nodes above it again. It cuts only where a path begins, so that a tree never costs more than its
+// paths would apart.
+func cut(index int, t Tree, limit int) ([]piece, error) {
 	children := make([][]int, len(t.Nodes)+1)
 	for id, n := range t.Nodes {
-		if n.Parent < -1 || n.Parent >= id || len(n.Tokens) == 0 {
-			return nil, fmt.Errorf("node %d of tree %d is empty, or its parent is not before it", id, index)
-		}
-		if !n.Skip {
-			children[n.Parent+1] = append(children[n.Parent+1], id)
-		}
+		children[n.Parent+1] = append(children[n.Parent+1], id)
 	}
 	below := make([]int, len(t.Nodes)) // the rows that must follow a node in its piece
-	for id := len(t.Nodes) - 1; id >= 0 && l.wholePaths; id-- {
+	for id := len(t.Nodes) - 1; id >= 0; id-- {
 		if next := children[id+1]; len(next) > 0 {
 			below[id] = len(t.Nodes[next[0]].Tokens) + below[next[0]]
 		}
@@ -81,11 +51,11 @@ func cut(index int, t Tree, l limit) ([]piece, error) {
 	visit = func(path []int, parent, above int) error {
 		for _, id := range children[parent+1] {
 			rows := len(t.Nodes[id].Tokens)
-			if above+rows > l.rows {
+			if above+rows > limit {
 				return fmt.Errorf("tree %d has a path of over %d tokens, the longest that the learner was made for",
-					index, l.rows)
+					index, limit)
 			}
-			if len(pieces) == 0 || pieces[len(pieces)-1].rows+rows+below[id] > l.rows {
+			if len(pieces) == 0 || pieces[len(pieces)-1].rows+rows+below[id] > limit {
 				pieces = append(pieces, piece{tree: index, context: slices.Clone(path), rows: above})
 			}
 			last := &pieces[len(pieces)-1]
@@ -102,11 +72,11 @@ func cut(index int, t Tree, l limit) ([]piece, error) {
 
 // plan returns micro-batches of about equal length. They depend on the trees and
 // the limit alone.
-func plan(trees []Tree, l limit) ([][]piece, error) {
+func plan(trees []Tree, limit int) ([][]piece, error) {
 	var pieces []piece
 	total := 0
 	for i, t := range trees {
-		more, err := cut(i, t, l)
+		more, err := cut(i, t, limit)
 		if err != nil {
 			return nil, err
 		}
@@ -117,11 +87,11 @@ func plan(trees []Tree, l limit) ([][]piece, error) {
 	}
 	// Longest first, each into the emptiest batch.
 	slices.SortStableFunc(pieces, func(a, b piece) int { return cmp.Compare(b.rows, a.rows) })
-	count := min(evenCount((total+l.rows-1)/l.rows), len(pieces))
+	count := min(evenCount((total+limit-1)/limit), len(pieces))
 	batches, rows := make([][]piece, count), make([]int, count)
 	for _, p := range pieces {
 		i := slices.Index(rows, slices.Min(rows))
-		if rows[i]+p.rows > l.rows {
+		if rows[i]+p.rows > limit {
 			i, batches, rows = len(rows), append(batches, nil), append(rows, 0)
 		}
 		batches[i], rows[i] = append(batches[i], p), rows[i]+p.rows

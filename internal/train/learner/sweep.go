@@ -13,23 +13,26 @@ import (
 // In each round every rank takes one of those, in order, so that micro-batch i is rank i % Size's.
 type sweep struct {
 	*Learner
-	trees       []Tree
+	trees       []Tree         // the caller's, with equal prefixes merged
+	origins     [][][]position // by tree and node; see [prefixTree]
 	temperature float64
 	batches     [][]piece
 	figures     []float32 // of this rank's tokens so far: a log-prob or a value, and an entropy
 }
 
 func (l *Learner) newSweep(trees []Tree, temperature float64) (*sweep, error) {
-	batches, err := plan(trees, l.limit)
-	if err != nil {
-		return nil, err
-	}
+	s := &sweep{Learner: l, temperature: temperature}
 	known := l.runner.Tokenizer.Has
 	if l.config.Scalar { // it may have a tokenizer of its own
 		known = func(id int32) bool { return id >= 0 && int(id) < l.config.Vocabulary }
 	}
-	for _, t := range trees {
-		err := sampling.CheckIDs("prompt", t.Prompt, known)
+	for index, t := range trees {
+		merged, err := mergePrefixes(index, t)
+		if err != nil {
+			return nil, err
+		}
+		s.trees, s.origins = append(s.trees, merged.Tree), append(s.origins, merged.origins)
+		err = sampling.CheckIDs("prompt", t.Prompt, known)
 		for i := 0; err == nil && i < len(t.Nodes); i++ {
 			err = sampling.CheckIDs("response", t.Nodes[i].Tokens, known)
 		}
@@ -37,7 +40,18 @@ func (l *Learner) newSweep(trees []Tree, temperature float64) (*sweep, error) {
 			return nil, err
 		}
 	}
-	return &sweep{Learner: l, trees: trees, temperature: temperature, batches: batches}, nil
+	var err error
+	s.batches, err = plan(s.trees, l.limit)
+	return s, err
+}
+
+// expand calls each with every token of the caller's trees that a merged token stands for.
+func (s *sweep) expand(merged Token, each func(Token)) {
+	t := merged
+	for _, origin := range s.origins[merged.Tree][merged.Node] {
+		t.Node, t.Index = origin.node, origin.index+merged.Index
+		each(t)
+	}
 }
 
 // eachRound gives run this rank's micro-batch, or nil if it has none, and the number of ranks that have one.
@@ -90,7 +104,7 @@ func (s *sweep) eachToken(each func(Token)) error {
 		for _, p := range pieces {
 			for _, id := range p.nodes {
 				for at := range s.trees[p.tree].Nodes[id].Tokens {
-					each(s.with(Token{Tree: p.tree, Node: id, Index: at}, figures[used], figures[used+1]))
+					s.expand(s.with(Token{Tree: p.tree, Node: id, Index: at}, figures[used], figures[used+1]), each)
 					used += 2
 				}
 			}

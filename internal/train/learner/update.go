@@ -47,7 +47,7 @@ func (u *Update) Score(trees []Tree, temperature float64, each func(Token)) erro
 	return u.learner.score(u.ctx, trees, temperature, each)
 }
 
-// Backward adds the gradient of a loss on the trees. Each node is computed once, so the
+// Backward adds the gradient of a loss on the trees. Each distinct prefix is computed once, so the
 // loss of a token that several trajectories share is the sum of theirs.
 func (u *Update) Backward(trees []Tree, temperature float64, loss Loss) error {
 	l := u.learner
@@ -60,7 +60,10 @@ func (u *Update) Backward(trees []Tree, temperature float64, loss Loss) error {
 		l.grads = l.grads[:0]
 		for i := range results {
 			var grad device.LossGrad
-			grad.Logprob, grad.Entropy = loss(s.record(first+i, &results[i]))
+			s.expand(s.record(first+i, &results[i]), func(t Token) {
+				dLogprob, dEntropy := loss(t)
+				grad.Logprob, grad.Entropy = grad.Logprob+dLogprob, grad.Entropy+dEntropy
+			})
 			l.grads = append(l.grads, grad)
 		}
 		return l.grads
