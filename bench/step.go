@@ -8,8 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 
-	"treepo/engine"
 	"treepo/internal/data/runfolder"
+	"treepo/internal/sys/ram"
 )
 
 const stepPromptTokens = 128
@@ -45,11 +45,11 @@ func (b *bench) describeMemory(results ...*result) {
 	var peaks []string
 	for _, r := range results {
 		if r.Ours.Memory > 0 {
-			peaks = append(peaks, fmt.Sprintf("%v (%s)", engine.Bytes(r.Ours.Memory), r.Workload))
+			peaks = append(peaks, fmt.Sprintf("%v (%s)", ram.Bytes(r.Ours.Memory), r.Workload))
 		}
 	}
 	for _, e := range results[0].Peers {
-		peaks = append(peaks, fmt.Sprintf("%v (%s)", engine.Bytes(e.Memory), e.Name))
+		peaks = append(peaks, fmt.Sprintf("%v (%s)", ram.Bytes(e.Memory), e.Name))
 	}
 	if len(peaks) > 0 && !b.info.OnGPU {
 		fmt.Fprintf(b.report, "Peak resident memory: %s.\n", strings.Join(peaks, ", "))

@@ -365,14 +365,9 @@ func TestKeysThatChangeTheWeights(t *testing.T) {
 	}
 }
 
-func TestTheLogNamesCheckpointsAndForcedAnswers(t *testing.T) {
-	s := tiny(t).trees().with("trainer.save_freq=1")
-	contains(t, s.run(t), "saved "+s.path(t, runfolder.Checkpoint(1)), `goes on with "so"`,
-		"tree_force_answer_remaining_token=0")
-	log := s.with("A.rollout.tree_force_answer_remaining_token=0").anew(t).run(t)
-	if strings.Contains(log, "goes on with") {
-		t.Errorf("nothing is forced, yet:\n%s", log)
-	}
+func TestTheLogNamesCheckpoints(t *testing.T) {
+	s := tiny(t).with("trainer.save_freq=1")
+	contains(t, s.run(t), "saved "+s.path(t, runfolder.Checkpoint(1)))
 }
 
 func TestACheckpointIsAModel(t *testing.T) {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"math"
 	"slices"
 
 	"treepo/engine"
@@ -213,12 +212,6 @@ func (c *collector) checkSampling(e *engine.Engine) error {
 	})
 	if err != nil {
 		return badInputf("among the keys under actor_rollout_ref.rollout, %w", err)
-	}
-	tagTokens := len(e.Encode(shape.AnswerStartTag, false))
-	resolved, _ := shape.Resolve(math.MaxInt, tagTokens) // the engine has accepted it
-	if left := resolved.ForceAnswerRemainingToken; left > 0 && params.StructuredOutputs == nil {
-		c.console.notef("a response that has no answer %d tokens before its limit goes on with %q; "+
-			"actor_rollout_ref.rollout.tree_force_answer_remaining_token=0 turns that off", left, shape.AnswerStartTag)
 	}
 	return nil
 }

@@ -59,13 +59,10 @@ func (c *collector) measure(ctx context.Context, m metrics) (batch, error) {
 	if err := scored(); err != nil {
 		return nil, err
 	}
-	if err := c.scoreUnruled(ctx, b); err != nil {
+	b, err := c.settleValidation(ctx, b, m)
+	if err != nil {
 		return nil, err
 	}
-	if count := b.timeouts(); count > 0 {
-		m["val-aux/timeouts"] = count
-	}
-	_ = b.describeEpisodes("val-aux/", m) // a step tells of a failure
 	bySource := map[string]evaluate.Groups{}
 	for _, g := range b {
 		var results []reward.Result

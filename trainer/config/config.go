@@ -171,7 +171,7 @@ type Rollout struct {
 	TreeBoxedEOSPolicy            string  `key:"tree_boxed_eos_policy" default:"boxed_as_eos" request:"boxed_eos_policy"`
 	TreeRepetitionESPolicy        string  `key:"tree_repetition_es_policy" default:"least_prioritized" request:"repetition_es_policy"`
 	TreeForceAnswerRemainingToken int     `key:"tree_force_answer_remaining_token" unset:"-1" request:"force_answer_remaining_token"`
-	TreeAnswerStartTag            string  `key:"tree_answer_start_tag" default:"\n\nIn conclusion, the final answer is" request:"answer_start_tag"`
+	TreeAnswerStartTag            string  `key:"tree_answer_start_tag" request:"answer_start_tag"`
 	TreeNLogprob                  int     `key:"tree_n_logprob" default:"0" request:"entropy_top_k"`
 }
 
@@ -249,34 +249,35 @@ type OverlongBuffer struct {
 
 // Trainer says how long a run lasts, where it runs and what it writes.
 type Trainer struct {
-	Seed                int64    `key:"seed" default:"0" help:"seeds the whole run"`
-	TotalEpochs         int      `key:"total_epochs" default:"30" in:"[1,)" help:"passes over the training prompts"`
-	TotalTrainingSteps  int      `key:"total_training_steps" unset:"0" in:"[1,)" help:"steps in the run, in place of total_epochs"`
-	CriticWarmup        int      `key:"critic_warmup" default:"0" in:"[0,)" help:"steps before this one do not update the actor"`
-	ValBeforeTrain      bool     `key:"val_before_train" default:"true" help:"validate before the first step"`
-	ValOnly             bool     `key:"val_only" default:"false" help:"validate, and stop"`
-	TestFreq            int      `key:"test_freq" default:"-1" help:"validate every so many steps and at the last; -1 and 0 never do"`
-	SaveFreq            int      `key:"save_freq" default:"-1" help:"save every so many steps and at the last; -1 and 0 never do"`
-	ProjectName         string   `key:"project_name" default:"treepo" help:"names the folder of related runs"`
-	ExperimentName      string   `key:"experiment_name" default:"run" help:"names the run"`
-	DefaultLocalDir     string   `key:"default_local_dir" default:"checkpoints/${trainer.project_name}/${trainer.experiment_name}" path:"true" help:"the folder for metrics and checkpoints"`
-	ResumeMode          string   `key:"resume_mode" default:"auto" oneof:"auto disable resume_path" help:"go on from the folder's last checkpoint, from none, or from resume_from_path"`
-	ResumeFromPath      string   `key:"resume_from_path" path:"true" help:"a global_step_N folder"`
-	MaxActorCkptToKeep  int      `key:"max_actor_ckpt_to_keep" unset:"0" in:"[1,)" help:"keep only this many checkpoints; unset keeps all"`
-	MaxCriticCkptToKeep int      `key:"max_critic_ckpt_to_keep" unset:"0" in:"[1,)" help:"keep the critic in only this many of those; unset keeps it in all"`
-	Logger              []string `key:"logger" default:"[console, tensorboard]" help:"where metrics go besides metrics.jsonl: console, tensorboard, wandb"`
-	Python              string   `key:"python" default:"python3" help:"a Python that has treepo's package and wandb, for that logger"`
-	LogTrees            int      `key:"log_trees" default:"1" in:"[0,)" help:"trees of each step to keep for the web page"`
-	LogValGenerations   int      `key:"log_val_generations" default:"0" in:"[0,)" help:"responses to show at each validation"`
-	RolloutDataDir      string   `key:"rollout_data_dir" path:"true" help:"write each step's responses here, as text and ids, with their scores"`
-	ValidationDataDir   string   `key:"validation_data_dir" path:"true" help:"write each validation's responses and scores here"`
-	Device              string   `key:"device" default:"auto" help:"auto, cpu, cuda or cuda:N; auto takes a GPU if there is one"`
-	NGPUsPerNode        int      `key:"n_gpus_per_node" unset:"-1" empty:"unset" in:"[0,)" help:"ranks to start on this machine, as far as it has GPUs; it changes no result"`
-	NNodes              int      `key:"nnodes" unset:"-1" empty:"unset" in:"[0,)" help:"machines on which a launcher starts those ranks"`
-	Threads             int      `key:"threads" default:"0" in:"[0,)" help:"compute threads of each rank; 0 shares out the CPUs that the process may use"`
-	ServePort           int      `key:"serve_port" unset:"-1" in:"[0,65535]" help:"serve the live policy on this port; 0 takes a free one, unset is off"`
-	ServeHost           string   `key:"serve_host" default:"127.0.0.1" help:"the address to serve on"`
-	V1                  V1       `key:"v1"`
+	Seed                int64     `key:"seed" default:"0" help:"seeds the whole run"`
+	TotalEpochs         int       `key:"total_epochs" default:"30" in:"[1,)" help:"passes over the training prompts"`
+	TotalTrainingSteps  int       `key:"total_training_steps" unset:"0" in:"[1,)" help:"steps in the run, in place of total_epochs"`
+	CriticWarmup        int       `key:"critic_warmup" default:"0" in:"[0,)" help:"steps before this one do not update the actor"`
+	ValBeforeTrain      bool      `key:"val_before_train" default:"true" help:"validate before the first step"`
+	ValOnly             bool      `key:"val_only" default:"false" help:"validate, and stop"`
+	TestFreq            int       `key:"test_freq" default:"-1" help:"validate every so many steps and at the last; -1 and 0 never do"`
+	SaveFreq            int       `key:"save_freq" default:"-1" help:"save every so many steps and at the last; -1 and 0 never do"`
+	ProjectName         string    `key:"project_name" default:"treepo" help:"names the folder of related runs"`
+	ExperimentName      string    `key:"experiment_name" default:"run" help:"names the run"`
+	DefaultLocalDir     string    `key:"default_local_dir" default:"checkpoints/${trainer.project_name}/${trainer.experiment_name}" path:"true" help:"the folder for metrics and checkpoints"`
+	ResumeMode          string    `key:"resume_mode" default:"auto" oneof:"auto disable resume_path" help:"go on from the folder's last checkpoint, from none, or from resume_from_path"`
+	ResumeFromPath      string    `key:"resume_from_path" path:"true" help:"a global_step_N folder"`
+	MaxActorCkptToKeep  int       `key:"max_actor_ckpt_to_keep" unset:"0" in:"[1,)" help:"keep only this many checkpoints; unset keeps all"`
+	MaxCriticCkptToKeep int       `key:"max_critic_ckpt_to_keep" unset:"0" in:"[1,)" help:"keep the critic in only this many of those; unset keeps it in all"`
+	Logger              []string  `key:"logger" default:"[console, tensorboard]" help:"where metrics go besides metrics.jsonl: console, tensorboard, wandb"`
+	Python              string    `key:"python" default:"python3" help:"a Python that has treepo's package and wandb, for that logger"`
+	LogTrees            int       `key:"log_trees" unset:"-1" in:"[0,)" help:"keep the first so many trees of each step for the web page; unset keeps those that fit log_trees_bytes"`
+	LogTreesBytes       ram.Bytes `key:"log_trees_bytes" default:"0" help:"size of the trees that a step keeps while log_trees is unset; 0 is 4MiB up to step 500, and 2000MiB divided by the step after that"`
+	LogValGenerations   int       `key:"log_val_generations" default:"0" in:"[0,)" help:"responses to show at each validation"`
+	RolloutDataDir      string    `key:"rollout_data_dir" path:"true" help:"write each step's responses here, as text and ids, with their scores"`
+	ValidationDataDir   string    `key:"validation_data_dir" path:"true" help:"write each validation's responses and scores here"`
+	Device              string    `key:"device" default:"auto" help:"auto, cpu, cuda or cuda:N; auto takes a GPU if there is one"`
+	NGPUsPerNode        int       `key:"n_gpus_per_node" unset:"-1" empty:"unset" in:"[0,)" help:"ranks to start on this machine, as far as it has GPUs; it changes no result"`
+	NNodes              int       `key:"nnodes" unset:"-1" empty:"unset" in:"[0,)" help:"machines on which a launcher starts those ranks"`
+	Threads             int       `key:"threads" default:"0" in:"[0,)" help:"compute threads of each rank; 0 shares out the CPUs that the process may use"`
+	ServePort           int       `key:"serve_port" unset:"-1" in:"[0,65535]" help:"serve the live policy on this port; 0 takes a free one, unset is off"`
+	ServeHost           string    `key:"serve_host" default:"127.0.0.1" help:"the address to serve on"`
+	V1                  V1        `key:"v1"`
 }
 
 // Nano is the run that needs no download.

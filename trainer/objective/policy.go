@@ -107,7 +107,7 @@ func (p *Policy) clip(totals *Totals, advantage, raw, logRatio float64) (term, s
 // The zero value is empty. Their last bits depend on the order of the tokens.
 type Totals struct {
 	tokens, idle, clipped, dualClipped int
-	drift, policy, entropy, kl   float64
+	drift, policy, entropy, kl         float64
 }
 
 // Loss returns the loss of the tokens added so far.
