@@ -117,7 +117,7 @@ func (e *Engine) rolloutRequest(r RolloutRequest) (*request, error) {
 	if err != nil {
 		return nil, err
 	}
-	req.rules.tag = e.Encode(r.Tree.AnswerStartTag, false)
+	req.rules.tag = e.Encode(r.Tree.ForcedText(), false)
 	req.rules.sample.EntropyTopK = r.Tree.EntropyTopK
 	req.rules.sample.SumSquares = r.SumPiSquared
 	req.trees, req.reward = new(events[RolloutEvent]), r.Reward

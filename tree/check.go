@@ -83,8 +83,8 @@ func (o Options) checkForcing(tagTokens int) error {
 	const field = "force_answer_remaining_token"
 	switch remaining := o.ForceAnswerRemainingToken; {
 	case remaining == 0:
-	case o.AnswerStartTag == "" || tagTokens < 1:
-		return sampling.Invalid("answer_start_tag", "is empty; give the text to force, or set %s to 0", field)
+	case tagTokens < 1:
+		return sampling.Invalid("answer_start_tag", "has no tokens; give the text to force, or set %s to 0", field)
 	case remaining <= tagTokens:
 		return sampling.Invalid(field, "is %d, which leaves no token after the %d of answer_start_tag; "+
 			"raise it, or set it to 0", remaining, tagTokens)

@@ -31,8 +31,8 @@ type Options struct {
 	BoxedEOSPolicy     string `json:"boxed_eos_policy" help:"boxed_as_eos ends a path that has an answer; boxed_and_eos_first waits for EOS or a stop"`
 	RepetitionESPolicy string `json:"repetition_es_policy" help:"rank of repetition among the reasons to end a path: least_prioritized, most_prioritized or disabled"`
 
-	ForceAnswerRemainingToken int    `json:"force_answer_remaining_token" help:"force an answer when this many tokens are left; 0 is off, -1 takes a quarter of the budget, up to 256"`
-	AnswerStartTag            string `json:"answer_start_tag" help:"the text that is forced"`
+	ForceAnswerRemainingToken int    `json:"force_answer_remaining_token" help:"force an answer when this many tokens are left; 0 is off; -1 is off too, unless answer_start_tag is given, and then takes a quarter of the budget, up to 256"`
+	AnswerStartTag            string `json:"answer_start_tag" help:"the text that is forced; if unset, a sentence that announces the final answer"`
 
 	Growth       string `json:"growth" help:"the rule by which a tree grows: treepo, independent, split, entropy, adaptive, tree_grpo or arpo"`
 	InitialWidth int    `json:"initial_width" help:"paths that entropy, adaptive, tree_grpo and arpo grow first; 0 takes half of max_width, and at least 2"`
@@ -81,7 +81,6 @@ func DefaultOptions() Options {
 		BoxedEOSPolicy:            answerEnds,
 		RepetitionESPolicy:        repetitionLast,
 		ForceAnswerRemainingToken: unset,
-		AnswerStartTag:            "\n\nIn conclusion, the final answer is",
 	}
 }
 
@@ -93,8 +92,16 @@ func Plain(n, maxTokens int) Options {
 	o.MaxWidth, o.MaxTokens = n, maxTokens
 	o.MaxDepth, o.MaxTokenPerStep = 1, math.MaxInt
 	o.AnswerDetector, o.RepetitionESPolicy = detectNone, repetitionOff
-	o.ForceAnswerRemainingToken, o.AnswerStartTag = 0, ""
+	o.ForceAnswerRemainingToken = 0
 	return o
+}
+
+// ForcedText returns the text that opens a forced answer. It is empty if the options ask for none.
+func (o Options) ForcedText() string {
+	if o.AnswerStartTag == "" && o.ForceAnswerRemainingToken > 0 {
+		return "\n\nIn conclusion, the final answer is"
+	}
+	return o.AnswerStartTag
 }
 
 // Budget returns the most tokens that a path can have, under resolved options.
@@ -110,7 +117,7 @@ func (o Options) gridTokens() int {
 
 // Resolve returns o with its derived defaults filled in, or a
 // [*sampling.FieldError]. room is the number of tokens that the context leaves
-// after the prompt, and tagTokens the number in AnswerStartTag.
+// after the prompt, and tagTokens the number in [Options.ForcedText].
 func (o Options) Resolve(room, tagTokens int) (Options, error) {
 	return o.ResolveFor(o.Policy(), room, tagTokens)
 }
@@ -140,7 +147,7 @@ func (o Options) ResolveFor(policy Policy, room, tagTokens int) (Options, error)
 	}
 	if o.ForceAnswerRemainingToken == unset {
 		o.ForceAnswerRemainingToken = min(256, o.Budget()/4)
-		if o.AnswerDetector == detectNone || o.checkForcing(tagTokens) != nil {
+		if o.AnswerStartTag == "" || o.AnswerDetector == detectNone || o.checkForcing(tagTokens) != nil {
 			o.ForceAnswerRemainingToken = 0
 		}
 	}

@@ -21,14 +21,17 @@ func resolve(t *testing.T, changes string) (Options, error) {
 
 func TestDerivedDefaults(t *testing.T) {
 	for changes, want := range map[string][2]int{ // the budget, and the tokens left when an answer is forced
-		``:                                 {3072, 256},
-		`"max_depth": 14`:                  {4000, 256},
-		`"max_depth": 9223372036854775807`: {4000, 256},
-		`"max_tokens": 9999`:               {3072, 256},
-		`"max_tokens": 36`:                 {36, 9},
-		`"max_tokens": 35`:                 {35, 0},
-		`"answer_detector": "none"`:        {3072, 0},
-		`"answer_start_tag": ""`:           {3072, 0},
+		``:                                 {3072, 0},
+		`"max_depth": 14`:                  {4000, 0},
+		`"max_depth": 9223372036854775807`: {4000, 0},
+		`"max_tokens": 9999`:               {3072, 0},
+
+		`"force_answer_remaining_token": 20`:                          {3072, 20},
+		`"answer_start_tag": "So"`:                                    {3072, 256},
+		`"answer_start_tag": "So", "max_tokens": 36`:                  {36, 9},
+		`"answer_start_tag": "So", "max_tokens": 35`:                  {35, 0},
+		`"answer_start_tag": "So", "answer_detector": "none"`:         {3072, 0},
+		`"answer_start_tag": "So", "force_answer_remaining_token": 0`: {3072, 0},
 	} {
 		o, err := resolve(t, changes)
 		if err != nil {
@@ -54,7 +57,6 @@ func TestBadOptionsNameTheirField(t *testing.T) {
 		`"answer_detector": "box"`, `"boxed_eos_policy": "x"`, `"repetition_es_policy": "x"`,
 		`"force_answer_remaining_token": -2`, `"force_answer_remaining_token": 8`,
 		`"force_answer_remaining_token": 3072`,
-		`"answer_start_tag": "", "force_answer_remaining_token": 20`,
 	} {
 		_, err := resolve(t, changes)
 		if bad, ok := errors.AsType[*sampling.FieldError](err); !ok || !strings.HasPrefix(changes, `"`+bad.Field+`"`) {

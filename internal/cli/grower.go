@@ -30,7 +30,7 @@ type tokenized struct {
 func (g *grower) meet(ctx context.Context) error {
 	var tag tokenized
 	err := g.client.Post(ctx, "/tokenize",
-		map[string]any{"prompt": g.tree.AnswerStartTag, "add_special_tokens": false}, &tag)
+		map[string]any{"prompt": g.tree.ForcedText(), "add_special_tokens": false}, &tag)
 	if err != nil {
 		return err
 	}
