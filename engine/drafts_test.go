@@ -7,6 +7,7 @@ import (
 	"slices"
 	"testing"
 
+	"treepo/internal/sys/ram"
 	"treepo/internal/testing/testmodel"
 	"treepo/sampling"
 	"treepo/tree"
@@ -73,7 +74,7 @@ func TestDraftsChangeNoTreeUnderLinearAttention(t *testing.T) {
 }
 
 // draftsChangeNoTree tries drafters of which a share is wrong; -1 stands for the real one.
-func draftsChangeNoTree(t *testing.T, dir string, tight Bytes, wrongs ...float64) {
+func draftsChangeNoTree(t *testing.T, dir string, tight ram.Bytes, wrongs ...float64) {
 	grow := func(d drafter, cache Bytes) (all []Rollout, stats Stats) {
 		e := must(Open(t.Context(), Options{
 			Model: dir, Device: testmodel.Device(), Threads: 1, KVCacheMemory: cache, MaxModelLen: 96,
@@ -92,7 +93,7 @@ func draftsChangeNoTree(t *testing.T, dir string, tight Bytes, wrongs ...float64
 			paths = append(paths, slices.Concat(r.PromptTokenIDs, trajectory.TokenIDs))
 		}
 	}
-	for _, cache := range []Bytes{8 << 20, tight} {
+	for _, cache := range []ram.Bytes{8 << 20, tight} {
 		for _, wrong := range wrongs {
 			var d drafter = oracle{paths, wrong, rand.New(rand.NewPCG(1, 1))}
 			if wrong < 0 {

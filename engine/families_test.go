@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"treepo/internal/device"
+	"treepo/internal/sys/ram"
 	"treepo/internal/testing/testmodel"
 	"treepo/sampling"
 	"treepo/tree"
@@ -22,7 +23,7 @@ func TestStatesAreCountedInTheCachesBudget(t *testing.T) {
 	for _, c := range []struct{ budget, pages, states int }{
 		{2*pageBytes + stateBytes, 2, 1}, {5 * (2*pageBytes + stateBytes), 10, 5},
 	} {
-		o.KVCacheMemory = Bytes(c.budget)
+		o.KVCacheMemory = ram.Bytes(c.budget)
 		e := must(Open(t.Context(), o))(t)
 		got := []int{int(e.Info().CacheMemory), e.Stats().PagesTotal, e.scheduler.states}
 		same(t, "the bytes, pages and states", got, []int{c.budget, c.pages, c.states})

@@ -13,6 +13,7 @@ import (
 	"treepo/internal/device/cpu"
 	"treepo/internal/model"
 	"treepo/internal/model/runner"
+	"treepo/internal/sys/ram"
 	"treepo/internal/testing/testmodel"
 	"treepo/sampling"
 	"treepo/tree"
@@ -46,7 +47,7 @@ func (s setup) open(t *testing.T, dir string) *Engine {
 	s.Model, s.KVCacheMemory = dir, 16<<20
 	if s.pages > 0 {
 		c := must(runner.Read(dir, model.Overrides{}))(t).Config
-		s.KVCacheMemory = Bytes(int64(s.pages)*d.Sizes().PageBytes(c.CacheShape) + c.Recurrent.Bytes())
+		s.KVCacheMemory = ram.Bytes(int64(s.pages)*d.Sizes().PageBytes(c.CacheShape) + c.Recurrent.Bytes())
 	}
 	if s.deferred {
 		d = &deferredDevice{Device: d}

@@ -12,6 +12,7 @@ import (
 	"treepo/internal/model"
 	"treepo/internal/model/runner"
 	"treepo/internal/sys/hub"
+	"treepo/internal/sys/ram"
 	"treepo/sampling"
 )
 
@@ -127,7 +128,7 @@ func (e *Engine) load(ctx context.Context, o Options, d device.Device) error {
 	e.info = Info{
 		Architecture: c.Architecture, Parameters: c.Parameters(), EOS: folder.EOS,
 		Layers: c.Layers, Experts: c.Router.Experts, ExpertsPerToken: c.Router.TopK,
-		WeightMemory: Bytes(2 * c.Parameters()),
+		WeightMemory: ram.Bytes(2 * c.Parameters()),
 		Device:       d.String(), Threads: e.runner.Threads(),
 	}
 	switch err := e.runner.LoadWeights(ctx); {
@@ -156,11 +157,11 @@ func (e *Engine) makeCache(o Options, d device.Device) (err error) {
 	if o.KVCacheMemory == 0 && onGPU {
 		if room < pagesFor(o.MaxModelLen)*pageBytes+stateBytes {
 			return sampling.Invalid("gpu_memory_utilization", "is %v, which leaves %v for the KV cache; "+
-				"raise it, free the GPU, or lower max_model_len", share, Bytes(room))
+				"raise it, free the GPU, or lower max_model_len", share, ram.Bytes(room))
 		}
 		// More than a full step of the longest paths, and as much again of prefixes, would go unused.
 		longest := pagesFor(cmp.Or(o.MaxModelLen, c.Context))*pageBytes + stateBytes
-		o.KVCacheMemory = Bytes(min(room, 2*int64(o.MaxNumSeqs)*longest))
+		o.KVCacheMemory = ram.Bytes(min(room, 2*int64(o.MaxNumSeqs)*longest))
 	}
 	o.KVCacheMemory = cmp.Or(o.KVCacheMemory, 2<<30)
 	budget, err := e.runner.Agree(int64(o.KVCacheMemory))
@@ -186,7 +187,7 @@ func (e *Engine) makeCache(o Options, d device.Device) (err error) {
 			e.scheduler.freeRows = freeRowsOnGPU
 		}
 	}
-	e.info.OnGPU, e.info.CacheMemory = onGPU, Bytes(int64(pages)*pageBytes+int64(states)*stateBytes)
+	e.info.OnGPU, e.info.CacheMemory = onGPU, ram.Bytes(int64(pages)*pageBytes+int64(states)*stateBytes)
 	return nil
 }
 

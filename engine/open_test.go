@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"treepo/internal/sys/ram"
 	"treepo/internal/testing/testmodel"
 	"treepo/sampling"
 )
@@ -154,10 +155,10 @@ func TestBadOptionsNameTheirField(t *testing.T) {
 }
 
 func TestSizes(t *testing.T) {
-	for text, want := range map[string]Bytes{
+	for text, want := range map[string]ram.Bytes{
 		"100": 100, "2GiB": 2 << 30, "1.5 kb": 1500, "512Mi": 512 << 20, "": -1, "-1G": -1, "3iB": -1, "NaN": -1,
 	} {
-		got := Bytes(-1)
+		got := ram.Bytes(-1)
 		if err := got.UnmarshalText([]byte(text)); got != want || (err != nil) != (want < 0) {
 			t.Errorf("%q gives %d and the error %v, want %d", text, got, err, want)
 		}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"testing"
 
+	"treepo/internal/sys/ram"
 	"treepo/internal/testing/testmodel"
 	"treepo/sampling"
 	"treepo/tree"
@@ -31,7 +32,7 @@ func TestPausesChangeNoTreeAndDependOnNoSchedule(t *testing.T) {
 	o.KVCacheMemory = 8 << 20
 	roomy := must(Open(t.Context(), o))(t)
 	defer roomy.Close()
-	o.KVCacheMemory, o.MaxNumSeqs, o.SpeculativeTokens = o.KVCacheMemory/Bytes(roomy.Stats().PagesTotal)*5, 2, 3
+	o.KVCacheMemory, o.MaxNumSeqs, o.SpeculativeTokens = o.KVCacheMemory/ram.Bytes(roomy.Stats().PagesTotal)*5, 2, 3
 	tight := must(Open(t.Context(), o))(t)
 	defer tight.Close()
 

@@ -59,8 +59,13 @@ const usualAnswerTokens = 1024
 
 // addTrees gives each of a request's prompts the machine of its tree, or with a policy the grower.
 func (req *request) addTrees(o tree.Options, policy tree.Policy, maxModelLen int) error {
+	growth := o.Growth
+	if policy != o.Policy() {
+		o.Growth = tree.Entropy // a caller's own policy may use the options that this rule uses
+	}
 	for _, g := range req.groups {
-		resolved, err := o.ResolveFor(policy, maxModelLen-len(g.prompt), len(req.rules.tag))
+		resolved, err := o.Resolve(maxModelLen-len(g.prompt), len(req.rules.tag))
+		resolved.Growth = growth
 		if err == nil {
 			err = req.rules.checkMinTokens(resolved.Budget())
 		}

@@ -29,7 +29,7 @@ type scheduler struct {
 func newScheduler(pages, states, maxSequences, prefillChunk int) *scheduler {
 	return &scheduler{
 		pages: pages, states: states, maxSequences: maxSequences, prefillChunk: prefillChunk,
-		cache: kvcache.NewRecurrent(pages, device.PageSize, states),
+		cache: kvcache.New(pages, device.PageSize).WithStates(states),
 	}
 }
 

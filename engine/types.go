@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"treepo/internal/sys/ram"
 	"treepo/sampling"
 	"treepo/tree"
 )
@@ -149,8 +150,8 @@ type Info struct {
 	DeviceReason string // why auto took that one, or why it runs without its newest kernels
 	OnGPU        bool
 	Threads      int // 0 on a GPU
-	WeightMemory Bytes
-	CacheMemory  Bytes
+	WeightMemory ram.Bytes
+	CacheMemory  ram.Bytes
 
 	Layers                   int
 	Experts, ExpertsPerToken int // in a layer of a mixture of experts; or 0

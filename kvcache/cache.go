@@ -51,7 +51,7 @@ func New(pages, pageSize int) *Cache {
 }
 
 // Forget empties the prefix index, as when the weights have changed. No table may hold a page.
-func (c *Cache) Forget() { *c = *NewRecurrent(len(c.pages), c.pageSize, len(c.states)) }
+func (c *Cache) Forget() { *c = *New(len(c.pages), c.pageSize).WithStates(len(c.states)) }
 
 // Available returns how many pages no table holds.
 func (c *Cache) Available() int { return len(c.free) + c.idle.Len() }

@@ -29,9 +29,9 @@ type stateUse struct {
 	kept       bool // a snapshot may refer to it
 }
 
-// NewRecurrent is [New] for a model with recurrent layers, with room for so many states. With 0 it is just that.
-func NewRecurrent(pages, pageSize, states int) *Cache {
-	c := New(pages, pageSize)
+// WithStates gives a new cache room for that many recurrent states, and returns it.
+// A model without recurrent layers has 0.
+func (c *Cache) WithStates(states int) *Cache {
 	if states > 0 {
 		c.states = make([]stateUse, states)
 		c.statePool.idle, _ = simplelru.NewLRU[State, struct{}](states, nil)

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"treepo/engine"
+	"treepo/internal/sys/ram"
 	"treepo/internal/testing/testmodel"
 )
 
@@ -83,7 +84,7 @@ type setup struct {
 	spec    testmodel.Spec
 	dir     string // of the model, in place of spec
 	options func(*Options)
-	cache   engine.Bytes
+	cache   ram.Bytes
 	exposed bool // it takes its address for one on the network
 }
 

@@ -21,6 +21,7 @@ import (
 	"github.com/valyala/fasthttp"
 
 	"treepo/engine"
+	"treepo/internal/sys/ram"
 	"treepo/internal/text/toolcall"
 	"treepo/internal/train/episode"
 	"treepo/sampling"
@@ -34,7 +35,7 @@ type Options struct {
 	ServedModelName  string                `json:"served_model_name" help:"the model's name in requests and metrics; the value of --model if unset"`
 	APIKey           string                `json:"api_key" help:"require this bearer token on every route but /health and the page"`
 	LogprobsMode     sampling.LogprobsMode `json:"logprobs_mode" help:"for requests that name none: raw, tempered or processed; if unset, raw for completions and tempered for trees"`
-	MaxRequestSize   engine.Bytes          `json:"max_request_size" help:"largest request body"`
+	MaxRequestSize   ram.Bytes             `json:"max_request_size" help:"largest request body"`
 	MaxQueuedAnswers int                   `json:"max_queued_answers" help:"most answers that run or wait, over all requests; past it a request gets a 429"`
 	WeightsDir       string                `json:"weights_dir" help:"let /v1/weights read the folders under this one"`
 	RunsDir          string                `json:"runs_dir" help:"let the page show the training runs under this folder"`

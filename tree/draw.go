@@ -16,6 +16,8 @@ type DrawOptions struct {
 	Prompt string // shown at the root
 	Width  int    // in terminal columns; 0 takes 100
 	Color  bool   // use ANSI colors
+	// Values, if not nil, has a number to show beside each node, such as [Tree.Values] gives.
+	Values []float64
 }
 
 const (
@@ -28,13 +30,13 @@ const (
 // Draw writes a line for each node: its id, its number of tokens and the two ends
 // of its text, and for a leaf the finish reason and the answer. Control
 // characters are escaped, so a model cannot drive the terminal.
-func (t Tree) Draw(w io.Writer, o DrawOptions) error { return t.DrawValues(w, o, nil) }
-
-// DrawValues is [Tree.Draw] with a value beside each node, such as [Tree.Values] gives.
-func (t Tree) DrawValues(w io.Writer, o DrawOptions, values []float64) error {
+func (t Tree) Draw(w io.Writer, o DrawOptions) error {
+	if o.Values != nil && len(o.Values) != len(t.Nodes) {
+		return fmt.Errorf("there are %d values for %d nodes; give one for each", len(o.Values), len(t.Nodes))
+	}
 	o.Width = cmp.Or(o.Width, 100)
 	d := drawing{
-		DrawOptions: o, values: values, copies: map[int]int{}, children: map[int][]*Node{}, ends: map[int]*Trajectory{},
+		DrawOptions: o, copies: map[int]int{}, children: map[int][]*Node{}, ends: map[int]*Trajectory{},
 	}
 	for i := range t.Nodes {
 		n, parent := &t.Nodes[i], -1
@@ -64,7 +66,6 @@ type drawing struct {
 	children map[int][]*Node     // by the parent's id
 	ends     map[int]*Trajectory // by the leaf's id
 	copies   map[int]int         // the trajectories that end there
-	values   []float64
 	out      strings.Builder
 }
 
@@ -80,8 +81,8 @@ func (d *drawing) subtrees(parent int, indent string) {
 		head := []span{
 			{indent + joint, faint}, {"#" + strconv.Itoa(n.ID), cyan}, {fmt.Sprintf("(%d)", len(n.TokenIDs)), faint},
 		}
-		if n.ID < len(d.values) {
-			head = append(head, span{fmt.Sprintf("[%.2f]", d.values[n.ID]), yellow})
+		if n.ID < len(d.Values) {
+			head = append(head, span{fmt.Sprintf("[%.2f]", d.Values[n.ID]), yellow})
 		}
 		d.line(head, n.Text, d.notes(n))
 		d.subtrees(n.ID, indent+below)

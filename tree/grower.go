@@ -22,7 +22,7 @@ type Grower struct {
 	pending int // of the round's branches
 }
 
-// NewGrower takes options that [Options.ResolveFor] gave. The key decides all of the tree's randomness.
+// NewGrower takes options that [Options.Resolve] gave. The key decides all of the tree's randomness.
 func NewGrower(resolved Options, policy Policy, key sampling.Key) *Grower {
 	return &Grower{policy: policy, state: State{Options: resolved}, root: key}
 }

@@ -229,11 +229,10 @@ func (r *rolloutRun) drawOne(ctx context.Context, grow growFunc) error {
 		return err
 	}
 	style := tree.DrawOptions{Prompt: r.prompts[0].Text, Width: columns(os.Stdout), Color: colored(os.Stdout)}
-	var values []float64
 	if r.scorer != nil {
-		values = result.Values(reward.Scores(result.results))
+		style.Values = result.Values(reward.Scores(result.results))
 	}
-	if err := result.DrawValues(os.Stdout, style, values); err != nil {
+	if err := result.Draw(os.Stdout, style); err != nil {
 		return err
 	}
 	_, err = fmt.Printf("\n%s\n", r.savings(result.Seed))
