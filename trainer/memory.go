@@ -78,19 +78,19 @@ func planMemory(c *config.Config, specs []*roleSpec, h hardware, out *console) (
 	p.engine.Model, p.engine.Progress = specs[0].dir, out.notices
 	if limit.Bytes > 0 && p.total() > limit.Bytes {
 		return plan{}, badInputf("this run needs about %v of memory (%v), but the %s has %v; %s",
-			engine.Bytes(p.total()), p, limit.Of, engine.Bytes(limit.Bytes), p.hint(c, limit.Bytes))
+			ram.Bytes(p.total()), p, limit.Of, ram.Bytes(limit.Bytes), p.hint(c, limit.Bytes))
 	}
 	if h.host.Bytes > 0 && p.beside > h.host.Bytes {
 		return plan{}, badInputf("beside the GPU's memory this run needs about %v, but the %s has %v; "+
 			"turn off %s, or lower data.train_batch_size",
-			engine.Bytes(p.beside), h.host.Of, engine.Bytes(h.host.Bytes), offloadKey)
+			ram.Bytes(p.beside), h.host.Of, ram.Bytes(h.host.Bytes), offloadKey)
 	}
 	each := ""
 	if h.ranks > 1 {
 		each = " on each rank"
 	}
 	out.notef("%s with %.3gM parameters: about %v of memory%s (%v)",
-		m.Architecture, float64(m.Parameters())/1e6, engine.Bytes(p.total()), each, p)
+		m.Architecture, float64(m.Parameters())/1e6, ram.Bytes(p.total()), each, p)
 	return p, nil
 }
 
@@ -147,7 +147,7 @@ func newPlan(c *config.Config, specs []*roleSpec, h hardware, limit int64) plan 
 	} else if limit > 0 {
 		cache = min(cache, (limit-p.total())/2)
 	}
-	p.engine.KVCacheMemory = cmp.Or(rollout.KVCacheMemory, engine.Bytes(max(cache, onePath)))
+	p.engine.KVCacheMemory = cmp.Or(rollout.KVCacheMemory, ram.Bytes(max(cache, onePath)))
 	if p.onGPU && int64(p.engine.KVCacheMemory) < p.transient { // what finds no room in the cache is each role's own
 		for _, role := range specs[1:] {
 			role.bytes += max(0, role.transient-int64(p.engine.KVCacheMemory))
@@ -213,7 +213,7 @@ func (p plan) String() string {
 	var parts []string
 	add := func(name string, bytes int64) {
 		if bytes > 0 {
-			parts = append(parts, fmt.Sprintf("%s %v", name, engine.Bytes(bytes)))
+			parts = append(parts, fmt.Sprintf("%s %v", name, ram.Bytes(bytes)))
 		}
 	}
 	add("weights", p.actor.Weights)
@@ -226,7 +226,7 @@ func (p plan) String() string {
 	add("the rest", p.rest)
 	if p.onGPU {
 		return fmt.Sprintf("%s; between updates the cache has %v; %v on the host",
-			strings.Join(parts, ", "), p.engine.KVCacheMemory, engine.Bytes(p.beside))
+			strings.Join(parts, ", "), p.engine.KVCacheMemory, ram.Bytes(p.beside))
 	}
 	return strings.Join(parts, ", ")
 }
