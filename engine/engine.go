@@ -45,8 +45,13 @@ func (b *Bug) Error() string { return fmt.Sprintf("treepo has a bug (%v); please
 // newBug is for the function that has just recovered.
 func newBug(value any) error { return &Bug{value, debug.Stack()} }
 
+// runnerHandle is unexported, so that embedding it adds nothing to the API.
+type runnerHandle = runner.Handle
+
 // An Engine runs one model. Its methods are safe for concurrent use.
 type Engine struct {
+	runnerHandle // for [runner.From]
+
 	runner *runner.Runner
 	info   Info
 

@@ -122,12 +122,14 @@ func (e *Engine) load(ctx context.Context, o Options, d device.Device) error {
 			o.MaxModelLen, c.Context)
 	}
 	e.runner = runner.New(folder, d, o.MaxNumSeqs+o.PrefillChunk, newBug)
+	e.runnerHandle = runner.NewHandle(e.runner)
 	if o.TensorParallel != nil {
 		e.runner.Split(*o.TensorParallel)
 	}
 	e.info = Info{
 		Architecture: c.Architecture, Parameters: c.Parameters(), EOS: folder.EOS,
 		Layers: c.Layers, Experts: c.Router.Experts, ExpertsPerToken: c.Router.TopK,
+		Numerics:     d.ID().Numerics(),
 		WeightMemory: ram.Bytes(2 * c.Parameters()),
 		Device:       d.String(), Threads: e.runner.Threads(),
 	}

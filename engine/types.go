@@ -148,6 +148,7 @@ type Info struct {
 	EOS          []int32
 	Device       string // such as "cpu (avx512 kernels, threads: 2)"
 	DeviceReason string // why auto took that one, or why it runs without its newest kernels
+	Numerics     string // equal for two engines exactly if their devices compute the same bits
 	OnGPU        bool
 	Threads      int // 0 on a GPU
 	WeightMemory ram.Bytes

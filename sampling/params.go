@@ -36,6 +36,10 @@ type Params struct {
 	LogprobsMode      LogprobsMode      `json:"logprobs_mode" help:"which distribution log-probs report: raw, tempered or processed"`
 
 	StructuredOutputs *StructuredOutputs `json:"structured_outputs,omitempty" help:"constrain the response by one of json (a schema), json_object, regex and choice"`
+
+	// KeepTags keeps the tags of reasoning and of tool calls in the text, even where they are special tokens.
+	// Chats set it.
+	KeepTags bool `json:"-"`
 }
 
 // DefaultParams samples from the model's own distribution.

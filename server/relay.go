@@ -77,11 +77,19 @@ func relay[E any](
 		out := eventWriter{w}
 		// Clients take a stream that merely ends for a success.
 		if err := guard(func() error { return j.stream(out) }); err != nil {
-			_ = out.send([]any{s.classify(err).wire()}) // the client may be gone
+			_ = out.send([]any{failureChunk(r, s.classify(err).wire())}) // the client may be gone
 		}
 		out.done()
 	})
 	return nil
+}
+
+// failureChunk returns the chunk that ends a failed stream, in the reply's own form if it has one.
+func failureChunk(reply any, problem errorResponse) any {
+	if own, ok := reply.(interface{ failed(errorResponse) any }); ok {
+		return own.failed(problem)
+	}
+	return problem
 }
 
 // largeResponse is the number of tokens from which a response is sent as it is rendered, and never held whole.
@@ -198,6 +206,9 @@ func clientGone() error {
 	}
 }
 
+// A namedEvent is a chunk that is sent with an "event:" line.
+type namedEvent interface{ eventName() string }
+
 // An eventWriter writes server-sent events. The zero one serves a reply that has none.
 type eventWriter struct{ w *bufio.Writer }
 
@@ -207,6 +218,9 @@ func (e eventWriter) write(chunks []any) error {
 		event.Reset()
 		if err := encodeJSON(&event, chunk); err != nil {
 			return err
+		}
+		if named, ok := chunk.(namedEvent); ok {
+			fmt.Fprintf(e.w, "event: %s\n", named.eventName()) // a failure shows in the next write too
 		}
 		if _, err := fmt.Fprintf(e.w, "data: %s\n", event.Bytes()); err != nil {
 			return clientGone()
