@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"regexp"
+	"strconv"
 
 	"github.com/valyala/fasthttp"
 
@@ -38,8 +39,8 @@ type stepQuery struct {
 	Group *int `json:"group" help:"give only the tree of the group with this index"`
 }
 
-// showRuns answers with what read finds in the runs' folder, out of which no path or link leads.
-func (s *Server) showRuns(c *fasthttp.RequestCtx, q any, read func(fs.FS) (any, error)) error {
+// showRuns answers with what read finds under the runs' folder.
+func (s *Server) showRuns(c *fasthttp.RequestCtx, q any, read func() (any, error)) error {
 	if err := decodeQuery(c, q); err != nil {
 		return err
 	}
@@ -49,11 +50,10 @@ func (s *Server) showRuns(c *fasthttp.RequestCtx, q any, read func(fs.FS) (any, 
 			message: "this server shows no runs; start it with --runs-dir, or use treepo view",
 		}
 	}
-	var found any
-	root, err := os.OpenRoot(s.options.RunsDir)
-	if err == nil {
-		defer root.Close()
-		found, err = read(root.FS())
+	found, err := read()
+	if errors.Is(err, errUnchanged) {
+		c.SetStatusCode(fasthttp.StatusNotModified)
+		return nil
 	}
 	if _, ok := errors.AsType[*sampling.FieldError](err); ok {
 		return err
@@ -62,6 +62,7 @@ func (s *Server) showRuns(c *fasthttp.RequestCtx, q any, read func(fs.FS) (any, 
 		err = pathErr.Err
 	}
 	if err != nil {
+		c.Response.Header.Del(fasthttp.HeaderETag)
 		return &failure{
 			status: fasthttp.StatusNotFound,
 			message: fmt.Sprintf("that cannot be read (%v); "+
@@ -71,40 +72,77 @@ func (s *Server) showRuns(c *fasthttp.RequestCtx, q any, read func(fs.FS) (any, 
 	return writeJSON(c, found)
 }
 
+var errUnchanged = errors.New("the client has this answer")
+
+// A runReader is a query about one run.
+type runReader interface {
+	runName() string
+	files() []string // those that the answer is made from
+}
+
+func (q *runField) runName() string { return q.Run }
+func (q *runField) files() []string {
+	return []string{runfolder.Config, runfolder.Metrics, runfolder.EndingName}
+}
+func (q *stepQuery) files() []string   { return runfolder.GroupQuery{Step: q.Step}.Files() }
+func (q *groupsQuery) files() []string { return q.Files() }
+
+// showRun answers with what read finds in one run's folder, out of which no path or link leads.
+// The answer's ETag changes with its files, so a page that polls learns cheaply that they were written anew.
+func (s *Server) showRun(c *fasthttp.RequestCtx, q runReader, read func(fs.FS) (any, error)) error {
+	return s.showRuns(c, q, func() (any, error) {
+		root, err := runfolder.OpenRun(s.options.RunsDir, q.runName())
+		if err != nil {
+			return nil, err
+		}
+		defer root.Close()
+		tag := strconv.Quote(runfolder.Stamp(root.FS(), q.files()))
+		c.Response.Header.Set(fasthttp.HeaderETag, tag)
+		c.Response.Header.Set(fasthttp.HeaderCacheControl, "no-store")
+		if string(c.Request.Header.Peek(fasthttp.HeaderIfNoneMatch)) == tag {
+			return nil, errUnchanged
+		}
+		return read(root.FS())
+	})
+}
+
 func (s *Server) runs(c *fasthttp.RequestCtx) error {
-	return s.showRuns(c, new(struct{}), func(top fs.FS) (any, error) { return runList{runfolder.Find(top)}, nil })
+	return s.showRuns(c, new(struct{}), func() (any, error) {
+		_, err := os.Stat(s.options.RunsDir)
+		return runList{runfolder.Find(s.options.RunsDir)}, err
+	})
 }
 
 func (s *Server) runMetrics(c *fasthttp.RequestCtx) error {
 	q := runQuery{After: -1}
-	return s.showRuns(c, &q, func(top fs.FS) (any, error) {
+	return s.showRun(c, &q, func(run fs.FS) (any, error) {
 		if q.Columns == "" {
-			return runfolder.ReadHistory(top, q.Run, q.After)
+			return runfolder.ReadHistory(run, ".", q.After)
 		}
 		match, err := regexp.Compile(q.Columns)
 		if err != nil {
 			return nil, sampling.Invalid("columns", "is no regular expression (%.100v); write one such as ^actor/", err)
 		}
-		return runfolder.ReadColumns(top, q.Run, q.After, match)
+		return runfolder.ReadColumns(run, ".", q.After, match)
 	})
 }
 
 func (s *Server) runTrees(c *fasthttp.RequestCtx) error {
 	var q stepQuery
-	return s.showRuns(c, &q, func(top fs.FS) (any, error) {
+	return s.showRun(c, &q, func(run fs.FS) (any, error) {
 		if q.Group != nil {
-			return runfolder.ReadTree(top, q.Run, q.Step, *q.Group)
+			return runfolder.ReadTree(run, ".", q.Step, *q.Group)
 		}
-		return runfolder.ReadTrees(top, q.Run, q.Step)
+		return runfolder.ReadTrees(run, ".", q.Step)
 	})
 }
 
 func (s *Server) runGroups(c *fasthttp.RequestCtx) error {
 	var q groupsQuery
-	return s.showRuns(c, &q, func(top fs.FS) (any, error) { return runfolder.ReadGroups(top, q.Run, q.GroupQuery) })
+	return s.showRun(c, &q, func(run fs.FS) (any, error) { return runfolder.ReadGroups(run, ".", q.GroupQuery) })
 }
 
 func (s *Server) runConfig(c *fasthttp.RequestCtx) error {
 	var q runField
-	return s.showRuns(c, &q, func(top fs.FS) (any, error) { return runfolder.ReadSettings(top, q.Run) })
+	return s.showRun(c, &q, func(run fs.FS) (any, error) { return runfolder.ReadSettings(run, ".") })
 }

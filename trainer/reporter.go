@@ -1,6 +1,7 @@
 package trainer
 
 import (
+	"context"
 	"errors"
 	"maps"
 	"slices"
@@ -21,10 +22,15 @@ type reporter struct {
 	events  *tensorboard.Writer // nil if they are off
 	wandb   *wandb              // likewise
 	silent  bool                // another rank writes
+	started bool                // the folder's journals are this run's
 }
 
 // start opens the loggers, for a run that starts at a state or continues after it.
 func (r *reporter) start(state runfolder.State, continuing bool) (err error) {
+	if err := r.folder.Remove(runfolder.EndingName); err != nil {
+		return err
+	}
+	r.started = true
 	loggers, first := r.config.Trainer.Logger, state.Step
 	if continuing {
 		first++
@@ -39,6 +45,23 @@ func (r *reporter) start(state runfolder.State, continuing bool) (err error) {
 		r.wandb = startWandb(r.config, r.console, state.Config, continuing)
 	}
 	return nil
+}
+
+// recordEnding stores why the run ended after a step: for a cause, or with none because it is finished.
+// A failure to store that is only noted, so that it never hides the cause.
+func (r *reporter) recordEnding(step int, cause error) {
+	if !r.started {
+		return
+	}
+	ending := runfolder.Ending{Outcome: runfolder.Finished, Step: step}
+	if errors.Is(cause, context.Canceled) {
+		ending.Outcome = runfolder.Interrupted
+	} else if cause != nil {
+		ending.Outcome, ending.Reason = runfolder.Failed, config.RedactAddresses(cause.Error())
+	}
+	if err := r.folder.SaveEnding(ending); err != nil {
+		r.console.notef("warning: the web page cannot say why this run ended: %v", err)
+	}
 }
 
 func (r *reporter) close() error {
@@ -70,7 +93,7 @@ func (r *reporter) log(step int, m metrics) error {
 	return r.events.Scalars(step, m)
 }
 
-// describe adds the figures of a finished step's batch, and keeps its responses and its first trees.
+// describe adds the figures of a finished step's batch, and keeps its responses and its trees.
 func (r *reporter) describe(b batch, state runfolder.State, m metrics) error {
 	if r.silent {
 		return nil

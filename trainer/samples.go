@@ -1,37 +1,80 @@
 package trainer
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
 	"treepo/internal/data/runfolder"
+	"treepo/trainer/config"
 )
 
-// saveSamples keeps a few figures of each of the step's groups, and the first few trees, for the web page.
+// By default each early step keeps this many bytes of trees. Later steps keep less, so that the disk which a run
+// takes grows only with the logarithm of its length.
+const (
+	earlyTreeBytes = 4 << 20
+	earlySteps     = 500
+)
+
+// saveSamples keeps a few figures of each of the step's groups, and all or some of their trees, for the web page.
 func (r *reporter) saveSamples(b batch, step int) error {
-	kept := min(len(b), r.config.Trainer.LogTrees)
-	if kept == 0 {
+	run := &r.config.Trainer
+	if run.LogTrees == 0 || len(b) == 0 {
 		return nil
 	}
-	var groups []runfolder.Group
-	var trees []runfolder.SampleTree
+	groups, prompts := make([]runfolder.Group, len(b)), make([]string, len(b))
 	for i, g := range b {
-		prompt := r.engine.Decode(g.prompt.ids, false)
-		listed := runfolder.NewGroup(prompt, g.prompt.task.GroundTruth)
+		prompts[i] = r.engine.Decode(g.prompt.ids, false)
+		groups[i] = runfolder.NewGroup(prompts[i], g.prompt.task.GroundTruth)
 		for _, trajectory := range g.trajectories {
-			listed.Scores = append(listed.Scores, trajectory.score)
-			listed.Lengths = append(listed.Lengths, len(trajectory.TokenIDs))
-		}
-		groups = append(groups, listed)
-		if i < kept {
-			trees = append(trees, r.sampleTree(g, prompt))
+			groups[i].Scores = append(groups[i].Scores, trajectory.score)
+			groups[i].Lengths = append(groups[i].Lengths, len(trajectory.TokenIDs))
 		}
 	}
 	if err := runfolder.Dump(r.folder.Path(runfolder.Groups), step, groups); err != nil {
 		return err
 	}
-	return r.folder.SaveTrees(step, trees)
+	order, budget := treesToKeep(run, groups, step)
+	return r.folder.SaveTrees(step, func(yield func(runfolder.SampleTree) bool) {
+		for _, i := range order {
+			t := r.sampleTree(b[i], prompts[i])
+			if t.Group = i; !yield(t) {
+				return
+			}
+		}
+	}, budget)
 }
+
+// treesToKeep returns the indices of the groups whose trees a step would keep, the most wanted first, and its budget.
+func treesToKeep(run *config.Trainer, groups []runfolder.Group, step int) (order []int, budget int64) {
+	all := make([]int, len(groups))
+	scores, flat := make([]runningStats, len(groups)), []int{}
+	for i, g := range groups {
+		all[i] = i
+		for _, score := range g.Scores {
+			scores[i].add(score)
+		}
+		if scores[i].min == scores[i].max {
+			flat = append(flat, i)
+		}
+	}
+	if run.LogTrees > 0 {
+		return all[:min(run.LogTrees, len(all))], math.MaxInt64
+	}
+	byMean := func(i, j int) int { return cmp.Compare(scores[i].mean(), scores[j].mean()) }
+	bySpread := func(i, j int) int { return cmp.Compare(scores[i].squaredSpread(), scores[j].squaredSpread()) }
+	first := []int{slices.MaxFunc(all, byMean), slices.MinFunc(all, byMean), slices.MaxFunc(all, bySpread)}
+	taken := make([]bool, len(groups))
+	for _, i := range slices.Concat(first, flat[:min(1, len(flat))], all) {
+		if !taken[i] {
+			order, taken[i] = append(order, i), true
+		}
+	}
+	return order, cmp.Or(int64(run.LogTreesBytes), earlyTreeBytes*earlySteps/int64(max(step, earlySteps)))
+}
+
+// squaredSpread is the variance of the values themselves, by which the web page sorts groups.
+func (s *runningStats) squaredSpread() float64 { return s.variance() * (s.count - 1) / max(s.count, 1) }
 
 func (r *reporter) sampleTree(g *group, prompt string) runfolder.SampleTree {
 	s := runfolder.SampleTree{
@@ -73,13 +116,13 @@ func (g *group) meanAdvantages() [][]float32 {
 	return means
 }
 
-// describeSignal adds a round to the step's share of groups whose scores are all equal.
-func (b batch) describeSignal(round int, m metrics) {
-	var flat runningStats
+// describeSignal adds a round to the step's counts of groups: all that were sampled, whether or not a filter then
+// drops them, and those whose scores are all equal.
+func (b batch) describeSignal(_ int, m metrics) {
 	for _, g := range b {
 		differs := func(r trajectory) bool { return r.score != g.trajectories[0].score }
-		flat.add(oneIf(!slices.ContainsFunc(g.trajectories, differs)))
+		m["groups/no_signal"] += oneIf(!slices.ContainsFunc(g.trajectories, differs))
+		m["groups/sampled"]++
 	}
-	const name = "groups/no_signal_ratio"
-	m[name] += (flat.mean() - m[name]) / float64(round+1)
+	m["groups/no_signal_ratio"] = m["groups/no_signal"] / max(m["groups/sampled"], 1)
 }

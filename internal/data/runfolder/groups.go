@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"slices"
 	"strings"
 
@@ -62,7 +63,8 @@ type GroupQuery struct {
 	Search    string `json:"search" help:"mark the groups whose prompt, truth or kept trajectories hold this, in any letter case"`
 }
 
-// ReadGroups returns the groups that a query picks, in the run's order. A step may have none.
+// ReadGroups returns the groups that a query picks, in the run's order. A step may have none, and one that is being
+// written has only some.
 func ReadGroups(top fs.FS, run string, q GroupQuery) ([]FoundGroup, error) {
 	if _, err := fs.Stat(top, run); err != nil {
 		return nil, err
@@ -82,56 +84,51 @@ func ReadGroups(top fs.FS, run string, q GroupQuery) ([]FoundGroup, error) {
 	return found, nil
 }
 
+// groupsOfStep reads the whole lines of a step's files, which may be in the writing.
 func groupsOfStep(top fs.FS, run string, step int, q GroupQuery) (found []FoundGroup, _ error) {
-	listed, err := readLines(top, run, Groups, step)
-	if err != nil {
+	list, err := readDump(top, run, Groups, step)
+	hasList := err == nil // a run of release 0.1.0 has only its trees
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	hasKey := func(line []byte) bool { return bytes.Contains(line, []byte(q.PromptKey)) }
-	if listed != nil && !slices.ContainsFunc(listed, hasKey) {
+	if hasList && !bytes.Contains(list, []byte(q.PromptKey)) {
 		return nil, nil
 	}
-	trees, err := readLines(top, run, Trees, step)
-	if err != nil {
+	text, err := readDump(top, run, Trees, step)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	for i := range max(len(listed), len(trees)) {
-		g := FoundGroup{Step: step, Index: i, HasTree: i < len(trees)}
-		isListed := i < len(listed) // a run of release 0.1.0 has only its trees
-		if isListed {
-			g.Group, err = parseGroup(listed[i])
-		} else {
-			g.PromptKey = promptKey(gjson.GetBytes(trees[i], "prompt").Str)
+	listed, trees := slices.Collect(bytes.Lines(list)), treesByGroup(text)
+	indices := slices.Sorted(maps.Keys(trees))
+	if hasList {
+		indices = make([]int, len(listed))
+		for i := range indices {
+			indices[i] = i
 		}
-		if err != nil {
+	}
+	for _, i := range indices {
+		g := FoundGroup{Step: step, Index: i, HasTree: trees[i] != nil}
+		if !hasList {
+			g.PromptKey = promptKey(gjson.GetBytes(trees[i], "prompt").Str)
+		} else if g.Group, err = parseGroup(listed[i]); err != nil {
 			return nil, err
 		}
 		if q.PromptKey != "" && g.PromptKey != q.PromptKey {
 			continue
 		}
 		var t SampleTree
-		if !isListed || g.HasTree && q.Search != "" {
-			t, err = parseTree(trees[i])
+		if !hasList || g.HasTree && q.Search != "" {
+			if t, err = parseTree(trees[i], i); err != nil {
+				return nil, err
+			}
 		}
-		if err != nil {
-			return nil, err
-		}
-		if !isListed {
+		if !hasList {
 			g.Group = t.group()
 		}
 		g.Matches = g.holds(&t, q.Search)
 		found = append(found, g)
 	}
 	return found, nil
-}
-
-// readLines returns nil for a dump that is not there.
-func readLines(top fs.FS, run, dir string, step int) ([][]byte, error) {
-	text, err := readDump(top, run, dir, step)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	return slices.Collect(bytes.Lines(text)), err
 }
 
 func parseGroup(line []byte) (Group, error) {
@@ -141,7 +138,7 @@ func parseGroup(line []byte) (Group, error) {
 	case g.FormatVersion > groupsVersion:
 		return g, fmt.Errorf("the groups have format %d, from a newer treepo", g.FormatVersion)
 	case err != nil:
-		return g, fmt.Errorf("the groups are damaged, or still being written: %w", err)
+		return g, fmt.Errorf("the groups are damaged: %w", err)
 	case len(g.Scores) == 0 || len(g.Scores) != len(g.Lengths):
 		return g, errors.New("the groups are damaged: one lacks scores or lengths")
 	}

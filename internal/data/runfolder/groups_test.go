@@ -1,10 +1,15 @@
 package runfolder
 
 import (
+	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"reflect"
+	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"testing/fstest"
@@ -86,12 +91,66 @@ func TestADamagedTreeIsNamed(t *testing.T) {
 		{`["p"]`, `[]`, "lists of node 2"},
 		{`"node":2`, `"node":3`, "no node 3"},
 		{`"leaves"`, `"advantages":[[0,0]],"leaves"`, "no advantages"},
-		{`"format_version":1`, `"format_version":2`, "newer treepo"},
-		{`0.1}]}`, `0.1`, "still being written"},
+		{`"format_version":1`, `"format_version":3`, "newer treepo"},
+		{`0.1}]}`, `0.1`, "damaged"},
 	} {
 		top := fstest.MapFS{"trees/1.jsonl": {Data: []byte(strings.Replace(oneTree, c.old, c.new, 1))}}
 		if _, err := ReadTree(top, ".", 1, 0); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("with %s the error is %v", c.new, err)
+		}
+	}
+}
+
+func TestAStepThatIsBeingWrittenGivesItsWholeLines(t *testing.T) {
+	dir := t.TempDir()
+	whole := map[string][]byte{Groups: listOf("first", "first"), Trees: []byte(oneTree + oneTree)}
+	write := func(folder string, step int, text []byte) {
+		name := filepath.Join(dir, dumpName(folder, step))
+		if err := errors.Join(os.MkdirAll(filepath.Dir(name), 0o777), os.WriteFile(name, text, 0o666)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for folder, text := range whole {
+		write(folder, 1, text)
+		write(folder, 2, text)
+	}
+	for folder, text := range whole {
+		for cut := range len(text) + 1 {
+			write(folder, 2, text[:cut])
+			lines := bytes.Count(text[:min(cut+1, len(text))], []byte("\n"))
+			found, err := ReadGroups(os.DirFS(dir), ".", GroupQuery{PromptKey: promptKey("first"), Search: "hello"})
+			matches := len(slices.DeleteFunc(found, func(g FoundGroup) bool { return !g.Matches }))
+			if err != nil || matches != 2+lines {
+				t.Fatalf("with %s cut at %d, %d groups match, %v; want %d", folder, cut, matches, err, 2+lines)
+			}
+		}
+	}
+}
+
+func TestTheTreesThatFitAreKeptUnderTheirOwnGroups(t *testing.T) {
+	sizes, order := []int{1000, 1000, 5000, 1000, 1000, 1000}, []int{4, 2, 1, 5, 0, 3}
+	for budget, want := range map[int64]struct {
+		kept    []int
+		offered int
+	}{1: {[]int{4}, 1}, 4000: {[]int{1, 4, 5}, 4}, 11_000: {[]int{0, 1, 2, 3, 4, 5}, 6}} {
+		f, offered := At(t.TempDir()), 0
+		err := f.SaveTrees(1, func(yield func(SampleTree) bool) {
+			for _, group := range order {
+				offered++
+				if !yield(SampleTree{Group: group, Prompt: strings.Repeat(strconv.Itoa(group), sizes[group])}) {
+					return
+				}
+			}
+		}, budget)
+		var kept []int
+		for group := range sizes {
+			trees, readErr := ReadTree(os.DirFS(f.dir), ".", 1, group)
+			if err = errors.Join(err, readErr); len(trees) == 1 && trees[0].Prompt[:1] == strconv.Itoa(group) {
+				kept = append(kept, group)
+			}
+		}
+		if err != nil || !slices.Equal(kept, want.kept) || offered != want.offered {
+			t.Errorf("%d bytes keep %v of %d, %v; want %+v", budget, kept, offered, err, want)
 		}
 	}
 }

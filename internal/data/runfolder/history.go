@@ -3,6 +3,7 @@ package runfolder
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"io"
 	"io/fs"
 	"maps"
@@ -22,13 +23,26 @@ type History struct {
 	// Columns takes the place of Rows in what [ReadColumns] returns. Each has an entry for each of the column "step".
 	Columns map[string][]*float64 `json:"columns,omitempty"`
 	Names   []string              `json:"names,omitempty"` // of all metrics in those rows, with a column or not
+	// Nulls has, for a column, the steps at which it was not finite. Its other nulls are steps that did not measure it.
+	Nulls  map[string][]int `json:"nulls,omitempty"`
+	Ending *Ending          `json:"ending,omitempty"`
+}
+
+// startHistory returns a history with no rows yet, and whole lines of the journal, among them all those after a step.
+func startHistory(top fs.FS, run string, after int) (History, []byte, error) {
+	h := History{Rows: []map[string]*float64{}, Ending: readEnding(top, run)}
+	text, err := readTail(top, path.Join(run, Metrics), after)
+	if h.Ending != nil && errors.Is(err, fs.ErrNotExist) { // it ended in its first step
+		err = nil
+	}
+	h.TreeSteps = treeSteps(top, run)
+	return h, text, err
 }
 
 // ReadHistory returns the rows after a step. It passes over a line that is half written. It reads back from the
 // journal's end and remembers nothing, so a poll costs what is new, and sees a journal that was cut back.
 func ReadHistory(top fs.FS, run string, after int) (History, error) {
-	h := History{Rows: []map[string]*float64{}, TreeSteps: treeSteps(top, run)}
-	text, err := readTail(top, path.Join(run, Metrics), after)
+	h, text, err := startHistory(top, run, after)
 	for line := range bytes.Lines(text) {
 		var row map[string]*float64
 		if stepOf(line) > after && json.Unmarshal(line, &row) == nil {
@@ -40,20 +54,22 @@ func ReadHistory(top fs.FS, run string, after int) (History, error) {
 
 // ReadColumns is [ReadHistory] for the metrics whose names match, by name. It is many times faster on a long run.
 func ReadColumns(top fs.FS, run string, after int, match *regexp.Regexp) (History, error) {
-	text, err := readTail(top, path.Join(run, Metrics), after)
+	h, text, err := startHistory(top, run, after)
 	parts := slices.Collect(slices.Chunk(slices.Collect(bytes.Lines(text)), linesInPart))
 	tables := make([]table, len(parts))
 	var work sync.WaitGroup
 	for i, lines := range parts {
 		work.Go(func() { tables[i] = parseTable(lines, after, match) })
 	}
-	h := History{Rows: []map[string]*float64{}, TreeSteps: treeSteps(top, run)}
 	work.Wait()
 
 	whole := newTable()
 	for _, part := range tables {
 		for name, column := range part.columns {
 			whole.columns[name] = append(padded(whole.columns[name], whole.rows), column...)
+		}
+		for name, steps := range part.nulls {
+			whole.nulls[name] = append(whole.nulls[name], steps...)
 		}
 		maps.Copy(whole.wanted, part.wanted)
 		whole.rows += part.rows
@@ -62,7 +78,7 @@ func ReadColumns(top fs.FS, run string, after int, match *regexp.Regexp) (Histor
 		whole.columns[name] = padded(column, whole.rows)
 	}
 	delete(whole.wanted, "step")
-	h.Columns, h.Names = whole.columns, slices.Sorted(maps.Keys(whole.wanted))
+	h.Columns, h.Nulls, h.Names = whole.columns, whole.nulls, slices.Sorted(maps.Keys(whole.wanted))
 	return h, err
 }
 
@@ -71,18 +87,22 @@ const linesInPart = 1024 // parts are parsed side by side
 // A table is some rows of a journal. A column ends at its last value.
 type table struct {
 	columns map[string][]*float64
+	nulls   map[string][]int
 	wanted  map[string]bool // has every name in the rows
 	rows    int
 }
 
 func newTable() table {
-	return table{columns: map[string][]*float64{"step": {}}, wanted: map[string]bool{"step": true}}
+	return table{
+		columns: map[string][]*float64{"step": {}}, nulls: map[string][]int{}, wanted: map[string]bool{"step": true},
+	}
 }
 
 func parseTable(lines [][]byte, after int, match *regexp.Regexp) table {
 	t := newTable()
 	for _, line := range lines {
-		if stepOf(line) <= after || !gjson.ValidBytes(line) {
+		step := stepOf(line)
+		if step <= after || !gjson.ValidBytes(line) {
 			continue
 		}
 		for key, value := range gjson.ParseBytes(line).ForEach {
@@ -93,6 +113,9 @@ func parseTable(lines [][]byte, after int, match *regexp.Regexp) table {
 			}
 			if keep && value.Type == gjson.Number && !math.IsInf(value.Num, 0) {
 				t.columns[key.Str] = append(padded(t.columns[key.Str], t.rows), new(value.Num))
+			} else if keep && key.Str != "step" {
+				t.columns[key.Str] = padded(t.columns[key.Str], t.rows+1)
+				t.nulls[key.Str] = append(t.nulls[key.Str], step)
 			}
 		}
 		t.rows++

@@ -74,9 +74,22 @@ func TestColumnsHaveAnEntryForEachStep(t *testing.T) {
 	h, err := ReadColumns(top, ".", -1, regexp.MustCompile("a$"))
 	got, _ := json.Marshal(h)
 	want := `{"rows":[],"tree_steps":[],"columns":{"a":[null,null,2,null],"step":[0,1,2,3],` +
-		`"val/a":[0.1234567890123,null,null,null]},"names":["a","b","val/a"]}`
+		`"val/a":[0.1234567890123,null,null,null]},"names":["a","b","val/a"],"nulls":{"a":[1,3]}}`
 	if err != nil || string(got) != want {
 		t.Errorf("got %s, %v", got, err)
+	}
+}
+
+func TestARunWithNoRowOrABadRecordStillHasAHistory(t *testing.T) {
+	for record, want := range map[string]Outcome{
+		`{"format_version":1,"outcome":"failed","step":0}`: Failed,
+		`{"format_version":2,"outcome":"failed","step":0}`: Unreadable,
+		`{"format_version":1,"outc`:                        Unreadable,
+	} {
+		h, err := ReadHistory(fstest.MapFS{EndingName: {Data: []byte(record)}}, ".", -1)
+		if err != nil || h.Ending.Outcome != want {
+			t.Errorf("%s gives %+v, %v", record, h.Ending, err)
+		}
 	}
 }
 

@@ -7,21 +7,26 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"iter"
+	"maps"
 	"path"
 	"slices"
 	"strconv"
-	"strings"
+
+	"github.com/tidwall/gjson"
 
 	"treepo/tree"
 )
 
 // Reading a run takes no lock, so it works on one that is going on.
 
-const treesVersion = 1
+// In version 1 a step kept its first trees, and a tree's line gave its group. From version 2 each names its group.
+const treesVersion = 2
 
 // A SampleTree is one of a step's trees, as people look at it.
 type SampleTree struct {
 	FormatVersion int             `json:"format_version"`
+	Group         int             `json:"group"` // the index of its group in its step
 	Prompt        string          `json:"prompt"`
 	GroundTruth   json.RawMessage `json:"ground_truth,omitempty"`
 	Nodes         []tree.Node     `json:"nodes"`
@@ -39,74 +44,95 @@ type Leaf struct {
 	Score        float64           `json:"score"`
 }
 
-// SaveTrees keeps a step's sample trees.
-func (f *Folder) SaveTrees(step int, trees []SampleTree) error {
-	for i := range trees {
-		trees[i].FormatVersion = treesVersion
+// SaveTrees keeps those of a step's trees that fit a budget of bytes. It is offered the most wanted first, and keeps
+// that one at any size. It stops asking after twice the budget, so a large batch costs no more than a small one.
+func (f *Folder) SaveTrees(step int, offered iter.Seq[SampleTree], budget int64) error {
+	kept := map[int]json.RawMessage{} // by group
+	var keptBytes, offeredBytes int64
+	for t := range offered {
+		t.FormatVersion = treesVersion
+		var line bytes.Buffer
+		encoder := json.NewEncoder(&line)
+		encoder.SetEscapeHTML(false)
+		if err := encoder.Encode(t); err != nil {
+			return err
+		}
+		size := int64(line.Len())
+		if len(kept) == 0 || keptBytes+size <= budget {
+			kept[t.Group], keptBytes = line.Bytes(), keptBytes+size
+		}
+		if offeredBytes += size; offeredBytes/2 >= budget {
+			break
+		}
 	}
-	return Dump(f.Path(Trees), step, trees)
-}
-
-// Find returns the folders that hold a run: the top one, and those up to four below it.
-func Find(top fs.FS) []string {
-	runs := []string{}
-	// what cannot be read is no run to show
-	_ = fs.WalkDir(top, ".", func(name string, entry fs.DirEntry, _ error) error {
-		if entry == nil || !entry.IsDir() {
-			return nil
-		}
-		if strings.Count(name, "/") >= 4 || name != "." && strings.HasPrefix(entry.Name(), ".") ||
-			strings.HasPrefix(entry.Name(), checkpointPrefix) {
-			return fs.SkipDir
-		}
-		if (entry.Name() == Trees || entry.Name() == Groups) && slices.Contains(runs, path.Dir(name)) {
-			return fs.SkipDir
-		}
-		if _, err := fs.Stat(top, path.Join(name, Metrics)); err == nil {
-			runs = append(runs, name)
-		}
-		return nil
-	})
-	return runs
+	var lines []json.RawMessage
+	for _, group := range slices.Sorted(maps.Keys(kept)) {
+		lines = append(lines, kept[group])
+	}
+	return Dump(f.Path(Trees), step, lines)
 }
 
 // ReadTrees returns a step's sample trees.
 func ReadTrees(top fs.FS, run string, step int) ([]SampleTree, error) {
-	trees := []SampleTree{}
 	text, err := readDump(top, run, Trees, step)
-	for line := range bytes.Lines(text) {
-		t, err := parseTree(line)
+	if err != nil {
+		return nil, err
+	}
+	trees, lines := []SampleTree{}, treesByGroup(text)
+	for _, group := range slices.Sorted(maps.Keys(lines)) {
+		t, err := parseTree(lines[group], group)
 		if err != nil {
 			return nil, err
 		}
 		trees = append(trees, t)
 	}
-	return trees, err
+	return trees, nil
 }
 
 // ReadTree returns the tree of one of a step's groups, in a list; or none, if it was not kept.
 func ReadTree(top fs.FS, run string, step, group int) ([]SampleTree, error) {
 	text, err := readDump(top, run, Trees, step)
-	lines := slices.Collect(bytes.Lines(text))
-	if group < 0 || group >= len(lines) {
+	line, kept := treesByGroup(text)[group]
+	if !kept {
 		return []SampleTree{}, err
 	}
-	t, err := parseTree(lines[group])
+	t, err := parseTree(line, group)
 	return []SampleTree{t}, err
 }
 
+func dumpName(dir string, step int) string { return path.Join(dir, strconv.Itoa(step)+".jsonl") }
+
+// readDump leaves out a last line that is half written.
 func readDump(top fs.FS, run, dir string, step int) ([]byte, error) {
-	return fs.ReadFile(top, path.Join(run, dir, strconv.Itoa(step)+".jsonl"))
+	text, err := fs.ReadFile(top, path.Join(run, dumpName(dir, step)))
+	if last := bytes.LastIndexByte(text, '\n') + 1; !gjson.ValidBytes(text[last:]) {
+		text = text[:last]
+	}
+	return text, err
 }
 
-func parseTree(line []byte) (t SampleTree, err error) {
+// treesByGroup returns the lines of a step's trees, without parsing them.
+func treesByGroup(text []byte) map[int][]byte {
+	lines := map[int][]byte{}
+	for line := range bytes.Lines(text) {
+		group := len(lines)
+		if gjson.GetBytes(line, "format_version").Int() > 1 {
+			group = int(gjson.GetBytes(line, "group").Int())
+		}
+		lines[group] = line
+	}
+	return lines
+}
+
+func parseTree(line []byte, group int) (t SampleTree, err error) {
 	err = json.Unmarshal(line, &t)
 	if t.FormatVersion > treesVersion {
 		return t, fmt.Errorf("the trees have format %d, from a newer treepo", t.FormatVersion)
 	}
 	if err := cmp.Or(err, t.check()); err != nil {
-		return t, fmt.Errorf("the trees are damaged, or still being written: %w", err)
+		return t, fmt.Errorf("the trees are damaged: %w", err)
 	}
+	t.Group = group
 	return t, nil
 }
 
