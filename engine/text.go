@@ -19,10 +19,27 @@ func (e *Engine) TokenBytes(id int32) []byte { return e.runner.Tokenizer.TokenBy
 // HasToken reports whether the tokenizer has an id. No other id is ever sampled.
 func (e *Engine) HasToken(id int32) bool { return e.runner.Tokenizer.Has(id) }
 
-// ChatPrompt renders messages, a JSON array of objects, with the model's chat
-// template. Encode the result without addSpecial: the template writes BOS itself.
+// ChatPrompt renders messages, a JSON array of objects, with the model's chat template. For the prompt's ids
+// use [Engine.EncodeChat]: [Engine.Encode] would make control tokens of what a user or a tool wrote.
 func (e *Engine) ChatPrompt(messages []byte, o ChatOptions) (string, error) {
 	return e.runner.Tokenizer.ChatPrompt(messages, text.ChatOptions(o))
+}
+
+// EncodeChat returns the ids of [Engine.ChatPrompt]'s text. A control token that is spelt in a user's message
+// or a tool's result stays text, unless [Options.TrustControlTokens] is set.
+func (e *Engine) EncodeChat(messages []byte, o ChatOptions) ([]int32, error) {
+	return e.runner.Tokenizer.EncodeChat(messages, text.ChatOptions(o))
+}
+
+// RenderChat is the first half of [Engine.EncodeChat], for a caller that limits the text before it is encoded.
+func (e *Engine) RenderChat(messages []byte, o ChatOptions) (text.RenderedChat, error) {
+	return e.runner.Tokenizer.RenderChat(messages, text.ChatOptions(o))
+}
+
+// EncodeContinuation returns the ids that go between a sampled turn, whose last id is given, and the next one.
+// chat is the messages up to and including that turn, and more those after it, such as the results of tools.
+func (e *Engine) EncodeContinuation(last int32, chat, more []byte, o ChatOptions) ([]int32, error) {
+	return e.runner.Tokenizer.EncodeContinuation(last, e.runner.EOS, chat, more, text.ChatOptions(o))
 }
 
 // ChatContinuation returns the ids that go between a sampled turn, whose last id is given, and the next one.

@@ -73,16 +73,18 @@ func (s *Server) encodeChat(chat chatFields, f textFields) (prompts, error) {
 	if err != nil {
 		return nil, err
 	}
-	rendered, err := s.engine.ChatPrompt(plain, o)
+	rendered, err := s.engine.RenderChat(plain, o)
 	if _, ok := errors.AsType[*sampling.FieldError](err); ok {
 		return nil, err
 	}
 	if err != nil {
 		return nil, sampling.Invalid("messages", "cannot be made into a prompt: %v", err)
 	}
+	if err := s.checkText("prompt", len(rendered.Text())); err != nil {
+		return nil, err
+	}
 	// The template has written the special tokens; the tokenizer would add a second BOS.
-	f.AddSpecialTokens = new(valueOr(f.AddSpecialTokens, false))
-	batch := prompts{{text: &rendered}}
+	batch := prompts{{ids: rendered.Encode(valueOr(f.AddSpecialTokens, false))}}
 	return batch, s.encode(batch, f)
 }
 

@@ -46,7 +46,7 @@ func (r promptReader) readChat(row dataset.Prompt) (*prompt, error) {
 	}
 	variables := map[string]any{}
 	maps.Copy(variables, r.data.ApplyChatTemplateKwargs)
-	if thinking := columns.Column(sft.EnableThinkingKey); thinking.Exists() {
+	if thinking := columns.Column(sft.EnableThinkingKey); thinking.Type != gjson.Null {
 		variables["enable_thinking"] = thinking.Bool()
 	}
 	var o text.ChatOptions
@@ -61,15 +61,14 @@ func (r promptReader) readChat(row dataset.Prompt) (*prompt, error) {
 	if err != nil {
 		return nil, err
 	}
-	parts, whole, err := r.folder.Tokenizer.Turns(messages, r.folder.EOS, o)
+	shown, err := r.folder.Tokenizer.Turns(messages, r.folder.EOS, o)
 	if err != nil {
 		return nil, err
 	}
-	if !whole && !sft.IgnoreInputIDsMismatch {
-		return nil, errors.New("turn by turn the chat has other ids than as a whole, as when a template drops " +
-			"earlier reasoning; set data.ignore_input_ids_mismatch=true to learn it turn by turn")
+	if shown.Mismatch != "" && !sft.IgnoreInputIDsMismatch {
+		return nil, errors.New(shown.Mismatch + "; set data.ignore_input_ids_mismatch=true to learn it turn by turn")
 	}
-	parts, err = fit(parts, min(sft.MaxLength, r.context), r.data.Truncation)
+	parts, err := fit(shown.Parts, min(sft.MaxLength, r.context), r.data.Truncation)
 	if err != nil {
 		return nil, err
 	}

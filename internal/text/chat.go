@@ -3,6 +3,7 @@ package text
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -18,8 +19,11 @@ type ChatOptions struct {
 	AddGenerationPrompt  bool
 	ContinueFinalMessage bool   // end the prompt inside the last message
 	Variables            []byte // a JSON object, or nil: chat_template_kwargs
-	Tools                []byte // a JSON list of functions, or nil; only [Tokenizer.ChatPrompt] reads it
+	Tools                []byte // a JSON list of functions, or nil; [Tokenizer.Chat] does not read it
 }
+
+// ErrNoTemplate says that a model takes no chats, as a base model may not.
+var ErrNoTemplate = errors.New("the model has no default chat template")
 
 // chatTemplate is a compiled template, or the reason why there is none.
 type chatTemplate struct {
@@ -52,11 +56,14 @@ type chatTemplates struct {
 	tokens map[string]addedToken // variables such as bos_token
 }
 
+// templatePaths are the files of a model's folder that hold templates, by the template's name.
+func templatePaths() map[string]string {
+	return map[string]string{"default": "chat_template.jinja", "tool_use": "additional_chat_templates/tool_use.jinja"}
+}
+
 func loadChatTemplates(dir string, c config) chatTemplates {
 	byName := map[string]chatTemplate{}
-	for name, file := range map[string]string{
-		"default": "chat_template.jinja", "tool_use": "additional_chat_templates/tool_use.jinja",
-	} {
+	for name, file := range templatePaths() {
 		if source, err := os.ReadFile(filepath.Join(dir, file)); err == nil {
 			byName[name] = compileTemplate(string(source))
 		} else if !errors.Is(err, os.ErrNotExist) {
@@ -81,39 +88,65 @@ func (c chatTemplates) pick(hasTools bool) (chatTemplate, error) {
 		t, ok = c.byName["default"]
 	}
 	if !ok {
-		return t, errors.New("the model has no default chat template; " +
-			"send a plain prompt, or put a chat_template.jinja in its folder")
+		return t, fmt.Errorf("%w; send a plain prompt, or put a chat_template.jinja in its folder", ErrNoTemplate)
 	}
 	return t, t.err
 }
 
-// Chat renders messages, a JSON array of objects, with the model's chat
-// template. Encode the result without addSpecial: the template writes BOS itself.
+// Chat renders messages, a JSON array of objects, with the model's chat template, as apply_chat_template does.
+// To get a prompt's ids, use [Tokenizer.EncodeChat].
 func (t *Tokenizer) Chat(messages []byte, o ChatOptions) (string, error) {
 	chat, err := parseMessages(messages)
 	if err != nil {
 		return "", err
 	}
-	return t.render(chat, o)
+	r, err := t.chat.renderer(o, jinja.Undefined())
+	if err != nil {
+		return "", err
+	}
+	return r.render(chat)
 }
 
-func (t *Tokenizer) render(chat []jinja.Value, o ChatOptions) (string, error) {
+// A renderer is a template with all its variables but the messages.
+type renderer struct {
+	template  chatTemplate
+	variables map[string]jinja.Value
+	openEnded bool // the prompt ends inside the last message
+	strictIDs bool // see [Abilities]
+}
+
+// renderer takes the tools from the variables of o if they are undefined.
+func (c chatTemplates) renderer(o ChatOptions, tools jinja.Value) (r renderer, err error) {
 	if o.AddGenerationPrompt && o.ContinueFinalMessage {
-		return "", errors.New("add_generation_prompt and continue_final_message are both set; set only one")
+		return r, errors.New("add_generation_prompt and continue_final_message are both set; set only one")
 	}
-	variables, err := t.chat.variables(o)
-	if err != nil {
-		return "", err
+	r.openEnded = o.ContinueFinalMessage
+	if r.variables, err = c.variables(o); err != nil {
+		return r, err
 	}
+	if !tools.IsUndefined() {
+		r.variables["tools"] = tools
+	}
+	r.template, err = c.pick(!r.variables["tools"].IsNone())
+	return r, err
+}
+
+// prompting returns r with or without the generation prompt.
+func (r renderer) prompting(add bool) renderer {
+	r.variables = maps.Clone(r.variables)
+	r.variables["add_generation_prompt"] = jinja.NewBool(add)
+	return r
+}
+
+func (r renderer) render(chat []jinja.Value) (string, error) {
+	chat, variables := slices.Clone(chat), maps.Clone(r.variables)
 	variables["messages"] = jinja.NewList(chat)
-	tmpl, err := t.chat.pick(!variables["tools"].IsNone())
-	if err != nil {
-		return "", err
+	if !r.openEnded {
+		return r.template.render(variables)
 	}
-	if o.ContinueFinalMessage {
-		return renderOpenEnded(tmpl, variables, chat[len(chat)-1].AsDict())
-	}
-	return tmpl.render(variables)
+	final := &chat[len(chat)-1]
+	*final = mapStrings(*final, func(s string) string { return s }) // a copy, to be marked
+	return renderOpenEnded(r.template, variables, final.AsDict())
 }
 
 func (c chatTemplates) variables(o ChatOptions) (map[string]jinja.Value, error) {
@@ -168,7 +201,7 @@ func parseMessages(data []byte) ([]jinja.Value, error) {
 // and offers the reasoning under both names that templates read.
 func tidyMessage(given *jinja.Dict) jinja.Value {
 	tidy := jinja.NewDict()
-	names := []string{"reasoning_content", "thinking", "reasoning"}
+	names := reasoningKeys()
 	found := slices.IndexFunc(names, func(name string) bool { return given.Has(name) && !given.Data[name].IsNone() })
 	if found >= 0 {
 		tidy.AsDict().Set("thinking", given.Data[names[found]])

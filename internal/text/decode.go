@@ -39,6 +39,7 @@ type Decoder struct {
 	held        [utf8.UTFMax]byte // the start of a character
 	nHeld       uint8
 	skipSpecial bool
+	keepTags    bool
 	stripSpace  bool // nothing has been given out, and a leading space is to be dropped
 	inRun       bool // the last token was a fallback byte
 	spoiled     bool // and its run is not valid UTF-8
@@ -48,6 +49,12 @@ type Decoder struct {
 // text follows a prompt, so the leading space that Llama 2 would drop is kept.
 func (t *Tokenizer) NewDecoder(skipSpecial, continuing bool) Decoder {
 	return Decoder{vocab: &t.vocab, skipSpecial: skipSpecial, stripSpace: t.vocab.stripSpace && !continuing}
+}
+
+// KeepingTags returns a decoder that keeps the tags of reasoning and of tool calls even where they are special tokens.
+func (d Decoder) KeepingTags() Decoder {
+	d.keepTags = true
+	return d
 }
 
 // Append appends the text that id completes: always whole, valid UTF-8. It
@@ -90,7 +97,7 @@ func (d *Decoder) Flush(dst []byte) []byte {
 
 // visible returns id's token, or a hole if it is skipped.
 func (d *Decoder) visible(id int32) token {
-	if t := d.vocab.token(id); !t.special || !d.skipSpecial {
+	if t := d.vocab.token(id); !t.special || !d.skipSpecial || d.keepTags && t.tag {
 		return t
 	}
 	return token{}

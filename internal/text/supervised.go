@@ -4,68 +4,78 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
-	"github.com/tidwall/gjson"
+	"github.com/ardanlabs/jinja"
 )
 
-// Turns returns a chat's ids as its model would meet them, turn by turn, in parts: the prompt, the assistant's
-// first turn, what leads to its second, and so on. whole says that the chat, rendered at once,
-// starts with the same ids.
-func (t *Tokenizer) Turns(messages []byte, eos []int32, o ChatOptions) (parts [][]int32, whole bool, err error) {
-	var chat []string
-	for _, m := range gjson.ParseBytes(messages).Array() {
-		chat = append(chat, m.Raw)
-	}
-	list := func(chat ...string) []byte { return []byte("[" + strings.Join(chat, ",") + "]") }
-	render := func(prompting bool, chat ...string) (string, error) {
-		o.AddGenerationPrompt = prompting
-		return t.ChatPrompt(list(chat...), o)
-	}
-	after := 0 // the last assistant's turn
-	for i, message := range chat {
-		if gjson.Get(message, "role").Str != "assistant" {
-			continue
-		} else if i == 0 {
-			return nil, false, errors.New("the chat starts with the assistant; put a user's message first")
-		}
-		// A turn is written alike after any history, so a short one will do.
-		const user = `{"role": "user", "content": "a"}`
-		before, errBefore := render(true, user)
-		with, errWith := render(false, user, message)
-		own, follows := strings.CutPrefix(with, before)
-		lead, errLead := t.lead(parts, eos, list(chat[after:i]...), o)
-		if err := errors.Join(errBefore, errWith, errLead); err != nil {
-			return nil, false, err
-		}
-		if !follows || own == "" {
-			return nil, false, fmt.Errorf("the chat template does not write message %d after its generation prompt; "+
-				"check enable_thinking", i)
-		}
-		parts, after = append(parts, lead, t.Encode(own, false)), i+1
-	}
-	if parts == nil {
-		return nil, false, errors.New("the chat has no turn of the assistant, so there is nothing to learn; add one")
-	}
-	text, err := render(false, chat...)
-	all, joined := t.Encode(text, false), slices.Concat(parts...)
-	return parts, slices.Equal(all[:min(len(all), len(joined))], joined), err
+// A Demonstration is a chat's ids as its model would meet them, turn by turn.
+type Demonstration struct {
+	// Parts are the prompt, the assistant's first turn, what leads to its second, and so on.
+	Parts [][]int32
+	// Mismatch says how the parts differ from the chat as the template or the data has it. It is usually empty.
+	Mismatch string
 }
 
-// lead returns the ids between some parts and the assistant's next turn.
-func (t *Tokenizer) lead(parts [][]int32, eos []int32, messages []byte, o ChatOptions) ([]int32, error) {
+// Turns returns a chat as a demonstration. eos are the ids that end a turn.
+func (t *Tokenizer) Turns(messages []byte, eos []int32, o ChatOptions) (d Demonstration, err error) {
+	chat, err := parseMessages(messages)
+	if err != nil {
+		return d, err
+	}
+	o.AddGenerationPrompt, o.ContinueFinalMessage = true, false
+	r, err := t.newRenderer(chat, o)
+	if err != nil {
+		return d, err
+	}
+	chat = r.adaptCalls(chat) // once, so that every rendering shows the same ids
+	after := 0                // the index after the assistant's latest turn
+	for i, message := range chat {
+		if field(message, "role") != "assistant" {
+			continue
+		} else if i == 0 {
+			return d, errors.New("the chat starts with the assistant; put a user's message first")
+		}
+		lead, err := t.lead(r, d.Parts, eos, chat[:after], chat[after:i])
+		if err != nil {
+			return d, err
+		}
+		own, whole, err := t.encodeTurn(r, chat[:i], message)
+		if err != nil {
+			return d, fmt.Errorf("message %d %w", i, err)
+		}
+		if !whole {
+			d.Mismatch = fmt.Sprintf("the chat template leaves out or rewrites the text of message %d, "+
+				"as some do beside tool calls", i)
+		}
+		d.Parts, after = append(d.Parts, lead, own), i+1
+	}
+	if d.Parts == nil {
+		return d, errors.New("the chat has no turn of the assistant, so there is nothing to learn; add one")
+	}
+	if len(d.Parts) == 2 {
+		return d, nil
+	}
+	prompt, err := t.guard(chat[:after-1], r)
+	if !slices.Equal(t.encode(prompt, false), slices.Concat(d.Parts[:len(d.Parts)-1]...)) {
+		d.Mismatch = "turn by turn the chat has other ids than as a whole, as when a template drops earlier reasoning"
+	}
+	return d, err
+}
+
+// lead returns the ids between the parts of a history and the assistant's turn after more messages.
+func (t *Tokenizer) lead(r renderer, parts [][]int32, eos []int32, history, more []jinja.Value) ([]int32, error) {
 	if parts == nil {
-		o.AddGenerationPrompt = true
-		prompt, err := t.ChatPrompt(messages, o)
-		return t.Encode(prompt, false), err
+		prompt, err := t.guard(more, r)
+		return t.encode(prompt, false), err
 	}
 	// The last turn has what follows its EOS, such as a newline.
-	turn, end := parts[len(parts)-1], 0
+	turn := parts[len(parts)-1]
+	end := len(turn) - 1
 	for i, id := range turn {
-		if slices.Contains(eos, id) || i == len(turn)-1 && end == 0 {
+		if slices.Contains(eos, id) {
 			end = i
 		}
 	}
-	ids, err := t.Continuation(turn[end], eos, messages, o)
+	ids, err := t.continuation(r, turn[end], eos, history, more)
 	return ids[min(len(ids), len(turn)-1-end):], err
 }

@@ -19,6 +19,10 @@ import (
 
 // Tokenizer is a model's tokenizer and chat template. It is safe for concurrent use.
 type Tokenizer struct {
+	// TrustControlTokens makes a control token of any text that spells one, even in a user's message or a
+	// tool's result, as transformers does. Set it before the tokenizer is used.
+	TrustControlTokens bool
+
 	// The stages of encoding, in order.
 	rawTokens        matcher // added tokens that are found before normalizing
 	normalizer       normalizer
@@ -30,6 +34,8 @@ type Tokenizer struct {
 	vocab vocabulary
 	eos   int32 // noToken if the folder names none
 	chat  chatTemplates
+
+	controls controlTokens
 
 	abilities func() Abilities
 }
@@ -59,18 +65,17 @@ func LoadFor(dir string, modelIDs int) (*Tokenizer, error) {
 	if err != nil {
 		return nil, err
 	}
-	t, err := build(file, config, modelIDs)
+	t, err := build(file, config, loadChatTemplates(dir, config), modelIDs)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	t.chat = loadChatTemplates(dir, config)
 	t.abilities = sync.OnceValue(t.probeAbilities)
 	return t, nil
 }
 
 // build ignores the file's truncation and padding, as transformers does unless asked.
-func build(file map[string]gjson.Result, config config, modelIDs int) (t *Tokenizer, err error) {
-	t = &Tokenizer{eos: noToken}
+func build(file map[string]gjson.Result, config config, chat chatTemplates, modelIDs int) (t *Tokenizer, err error) {
+	t = &Tokenizer{eos: noToken, chat: chat}
 	model := file["model"].Map()
 	if err := checkModel(model); err != nil {
 		return nil, err
@@ -98,6 +103,7 @@ func build(file map[string]gjson.Result, config config, modelIDs int) (t *Tokeni
 	added = slices.DeleteFunc(added, func(a addedToken) bool {
 		return a.content == imageToken && int(a.id) >= modelIDs
 	})
+	t.controls = findControlTokens(slices.Clone(added), chat)
 	for i := range added {
 		token := &added[i]
 		if token.content == config.named["eos_token"].content {
@@ -127,6 +133,11 @@ func build(file map[string]gjson.Result, config config, modelIDs int) (t *Tokeni
 // file's post-processor asks for, such as BOS. Special tokens that are written
 // in s are always recognized. A run of invalid UTF-8 counts as one U+FFFD.
 func (t *Tokenizer) Encode(s string, addSpecial bool) []int32 {
+	return t.encode(strings.ToValidUTF8(s, replacement), addSpecial)
+}
+
+// encode is Encode for valid UTF-8 that may have barriers in it.
+func (t *Tokenizer) encode(s string, addSpecial bool) []int32 {
 	ids := make([]int32, 0, len(s)/4+2)
 	if addSpecial {
 		ids = append(ids, t.frame.before...)
@@ -134,9 +145,15 @@ func (t *Tokenizer) Encode(s string, addSpecial bool) []int32 {
 	var work workspace
 	onToken := func(id int32) { ids = append(ids, id) }
 	onWord := func(word string) { ids = t.model.appendWord(ids, word, &work) }
-	t.rawTokens.cut(strings.ToValidUTF8(s, replacement), onToken, func(raw string, rawFirst bool) {
+	t.rawTokens.cut(s, onToken, func(raw string, rawFirst bool) {
 		t.normalizedTokens.cut(t.normalizer.apply(raw), onToken, func(piece string, first bool) {
-			t.preTokenizer.split(piece, rawFirst && first, onWord)
+			from, text := len(ids), unguard(piece)
+			if text != "" {
+				t.preTokenizer.split(text, rawFirst && first, onWord)
+			}
+			if len(text) < len(piece) {
+				ids = t.spellOut(ids, from)
+			}
 		})
 	})
 	if addSpecial {
@@ -158,9 +175,10 @@ func (t *Tokenizer) TokenBytes(id int32) []byte { return []byte(t.vocab.bytes(t.
 // EOS returns the id of tokenizer_config.json's eos_token, if it names one.
 func (t *Tokenizer) EOS() (int32, bool) { return t.eos, t.eos != noToken }
 
-// TextBytes is [Tokenizer.TokenBytes] with no copy, and nothing for a special token.
+// TextBytes is [Tokenizer.TokenBytes] with no copy, and nothing for a special token that is not
+// a tag of reasoning or of tool calls.
 func (t *Tokenizer) TextBytes(id int32) string {
-	if token := t.vocab.token(id); !token.special {
+	if token := t.vocab.token(id); !token.special || token.tag {
 		return t.vocab.bytes(token)
 	}
 	return ""

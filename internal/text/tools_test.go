@@ -58,7 +58,7 @@ func TestATemplateThatIgnoresToolsStillShowsThem(t *testing.T) {
 	for _, want := range []string{
 		`<tools>[{"type":"function","function":{"name":"add",`,
 		"assistant\n" + `<tool_call>[{"name": "add", "arguments": {"a": 1}}]</tool_call><|im_end|>`,
-		"user\n<tool_response>\nR1\n</tool_response>\n<tool_response>\nR2\n</tool_response>" + afterResults,
+		"user\n<tool_response>\nR1\n</tool_response>\n<tool_response>\nR2\n</tool_response>\nIf that is enough",
 	} {
 		if !strings.Contains(prompt, want) {
 			t.Errorf("%q is not in %q (%v)", want, prompt, err)

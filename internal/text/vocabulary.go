@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/tidwall/gjson"
+
+	"treepo/internal/text/toolcall"
 )
 
 // vocabulary holds the bytes of each id, with the file's decoder already applied.
@@ -19,6 +21,7 @@ type token struct {
 	start, end uint32 // in vocabulary.data
 	kind       tokenKind
 	special    bool
+	tag        bool // a parser of reasoning or of tool calls reads it
 }
 
 type tokenKind uint8
@@ -91,7 +94,7 @@ func newVocabulary(decoder gjson.Result, ids map[string]int32, added []addedToke
 
 	var data []byte
 	put := func(id int32, spelling string, special bool) {
-		t := token{start: uint32(len(data)), special: special}
+		t := token{start: uint32(len(data)), special: special, tag: toolcall.IsTag(spelling)}
 		data, t.kind = v.appendToken(data, spelling)
 		t.end = uint32(len(data))
 		v.tokens[id] = t

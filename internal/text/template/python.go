@@ -32,7 +32,7 @@ type function func(arguments) (jinja.Value, error)
 
 // functions returns what rewritten templates call, for one rendering.
 func functions() map[string]function {
-	depth := 0
+	depth, lists := 0, grownLists{}
 	return map[string]function{
 		"enter": func(arguments) (jinja.Value, error) {
 			depth++
@@ -52,7 +52,7 @@ func functions() map[string]function {
 			v := a.subject()
 			return jinja.NewBool(v.IsList() || v.IsDict() || v.IsString() || v.IsUndefined()), nil
 		},
-		"add":    add,
+		"add":    lists.add,
 		"concat": concat,
 		"string": concat,
 		"tojson": toJSON,
@@ -76,14 +76,36 @@ func functions() map[string]function {
 // IsSpace is Python's str.isspace, which counts four more controls than Unicode does.
 func IsSpace(r rune) bool { return unicode.IsSpace(r) || 0x1C <= r && r <= 0x1F }
 
-func add(a arguments) (jinja.Value, error) {
+// grownLists holds, by its first item, each list that + has made, with its spare capacity. Jinja's sandbox has no
+// append, so templates build a list by adding to it in a loop, which must not copy it each time.
+type grownLists map[*jinja.Value][]jinja.Value
+
+func (g grownLists) join(head, tail []jinja.Value) jinja.Value {
+	if len(head) > 0 {
+		if grown := g[&head[0]]; len(grown) == len(head) {
+			delete(g, &head[0])
+			head = grown
+		} else {
+			head = slices.Clone(head)
+		}
+	} else {
+		head = nil
+	}
+	joined := append(head, tail...) //nolint:gocritic // head's spare capacity is no other list's
+	if len(joined) > 0 {
+		g[&joined[0]] = joined
+	}
+	return jinja.NewList(slices.Clip(joined))
+}
+
+func (g grownLists) add(a arguments) (jinja.Value, error) {
 	total := a.subject()
 	for _, v := range a.positional[1:] {
 		switch {
 		case total.IsString() && v.IsString():
 			total = jinja.NewString(total.AsString() + v.AsString())
 		case total.IsList() && v.IsList():
-			total = jinja.NewList(slices.Concat(total.AsList().Items, v.AsList().Items))
+			total = g.join(total.AsList().Items, v.AsList().Items)
 		case total.IsInt() && v.IsInt():
 			total = jinja.NewInt(total.AsInt() + v.AsInt())
 		case total.IsNumber() && v.IsNumber():

@@ -21,6 +21,9 @@ func rewrite(tags []tag) string {
 			continue
 		}
 		before, after := surroundings(tags, i)
+		if t.terms[0].text == "for" {
+			before, t.terms = filterPairs(before, t.terms, i)
+		}
 		out.WriteString(before + "{% " + t.terms[0].text + " " + expression(t.terms[1:]) + " %}" + after)
 	}
 	return out.String()
@@ -48,9 +51,6 @@ func surroundings(tags []tag, i int) (before, after string) {
 		}
 	case "for":
 		targets := terms[1:max(index(terms, "in"), 1)]
-		if len(targets) > 1 && index(terms, "if") >= 0 {
-			return refusal("{% for a, b in ... if ... %}"), ""
-		}
 		// In Jinja each turn of a loop starts from the values outside it.
 		for _, name := range assignedInLoop(tags[i:]) {
 			if index(targets, name) < 0 {
@@ -61,6 +61,20 @@ func surroundings(tags []tag, i int) (before, after string) {
 		}
 	}
 	return before, after
+}
+
+// filterPairs splits {% for a, b in pairs if condition %}, whose condition the engine would test without a and b.
+// It adds to before a loop that collects the pairs that pass, and returns the terms of a loop over those.
+func filterPairs(before string, terms []term, position int) (string, []term) {
+	in, condition := index(terms, "in"), index(terms, "if")
+	if in != 4 || condition < in {
+		return before, terms
+	}
+	kept := fmt.Sprintf("%s%d_kept", ours, position)
+	before += fmt.Sprintf("{%% set %[1]s = [] %%}{%% for %[2]s %%}{%% if %[3]s %%}"+
+		"{%% set %[1]s_ = %[1]s.append([%[4]s]) %%}{%% endif %%}{%% endfor %%}",
+		kept, expression(terms[1:condition]), expression(terms[condition+1:]), expression(terms[1:in]))
+	return before, append(terms[:in+1:in+1], term{text: kept})
 }
 
 // assignedInLoop returns the names that are set in the loop that opens tags, outside inner loops.

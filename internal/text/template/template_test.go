@@ -34,6 +34,9 @@ func TestRendersAsPython(t *testing.T) {
 		"{{ absent is not iterable }}":                  "False",
 
 		"{% for i in [1, 2] %}{{ x }}{% set x = i %}{% endfor %}": "",
+
+		"{% for k, v in d.items() if k != 'z' %}{{ k }}{{ v[0] }}{{ loop.first }}{% endfor %}": "itemsNoneTrue",
+		"{% set a = [1] + [2] + [3] %}{% set b = a + [4] %}{{ a + [5] }}{{ b }}{{ a }}":        "[1, 2, 3, 5][1, 2, 3, 4][1, 2, 3]",
 	} {
 		if got, err := render(source); got != want || err != nil {
 			t.Errorf("%q: got %q, %v, want %q", source, got, err, want)
@@ -51,7 +54,6 @@ func TestFailuresNameTheCause(t *testing.T) {
 		"{{ absent | tojson }}":         "undefined",
 		"{{ [s] | map('trim') }}":       "map with a filter's name is not supported",
 
-		"{% for k, v in d | items if v %}{% endfor %}":    "not supported",
 		"{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}": "128 deep",
 	} {
 		if _, err := render(source); err == nil || !strings.Contains(err.Error(), want) {
