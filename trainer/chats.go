@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/tidwall/gjson"
 
@@ -17,11 +19,14 @@ import (
 	"treepo/internal/text/toolcall"
 )
 
+// variablesColumn holds a row's own variables of the chat template, as in TRL's data.
+const variablesColumn = "chat_template_kwargs"
+
 // readChats is [promptReader.read] for supervised training.
 func (r promptReader) readChats(ctx context.Context, key string, files []string, limit int) ([]*prompt, error) {
 	var rows []dataset.Prompt
 	for _, path := range files {
-		more, err := dataset.ReadPrompts(path, r.config.SFT.MessagesKey)
+		more, err := dataset.ReadChats(path, r.config.SFT.MessagesKey, r.config.SFT.ToolsKey, variablesColumn)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", key, err)
 		}
@@ -40,22 +45,13 @@ func (r promptReader) readChats(ctx context.Context, key string, files []string,
 }
 
 func (r promptReader) readChat(row dataset.Prompt) (*prompt, error) {
-	sft, columns := &r.config.SFT, dataset.Record{JSON: row.Extra}
+	sft := &r.config.SFT
 	if row.Messages == nil {
 		return nil, errors.New("the row has no chat; give a list of messages, each with a role and content")
 	}
-	variables := map[string]any{}
-	maps.Copy(variables, r.data.ApplyChatTemplateKwargs)
-	if thinking := columns.Column(sft.EnableThinkingKey); thinking.Type != gjson.Null {
-		variables["enable_thinking"] = thinking.Bool()
-	}
-	var o text.ChatOptions
-	o.Variables, _ = json.Marshal(variables) // they came from YAML
-	if tools := gjson.Parse(columns.Column(sft.ToolsKey).String()); tools.Raw != "" && tools.Raw != "[]" {
-		o.Tools = []byte(tools.Raw)
-		if _, err := toolcall.ParseTools(o.Tools); err != nil || !json.Valid(o.Tools) {
-			return nil, fmt.Errorf("the column %s %w", sft.ToolsKey, cmp.Or(err, errors.New("is not JSON; correct it")))
-		}
+	o, err := r.chatOptions(dataset.Record{JSON: row.Extra})
+	if err != nil {
+		return nil, err
 	}
 	messages, err := text.PlainMessages(row.Messages)
 	if err != nil {
@@ -68,11 +64,70 @@ func (r promptReader) readChat(row dataset.Prompt) (*prompt, error) {
 	if shown.Mismatch != "" && !sft.IgnoreInputIDsMismatch {
 		return nil, errors.New(shown.Mismatch + "; set data.ignore_input_ids_mismatch=true to learn it turn by turn")
 	}
-	parts, err := fit(shown.Parts, min(sft.MaxLength, r.context), r.data.Truncation)
+	parts, err := weigh(shown.Parts, messages)
+	if err != nil {
+		return nil, err
+	}
+	parts, err = fit(parts, min(sft.MaxLength, r.context), r.data.Truncation)
 	if err != nil {
 		return nil, err
 	}
 	return &prompt{where: row.Where, ids: parts[0], turns: parts[1:]}, nil
+}
+
+// chatOptions reads the columns of a row that reach the chat template. A null or an empty cell is an absent one.
+func (r promptReader) chatOptions(row dataset.Record) (o text.ChatOptions, err error) {
+	sft := &r.config.SFT
+	cell := func(name string) (string, bool) { // a table may hold JSON as text
+		value := strings.TrimSpace(row.Column(name).String())
+		return value, value != "" && value != "null" && value != "[]"
+	}
+	variables := map[string]any{}
+	maps.Copy(variables, r.data.ApplyChatTemplateKwargs)
+	if own, given := cell(variablesColumn); given {
+		var fields map[string]json.RawMessage
+		if json.Unmarshal([]byte(own), &fields) != nil {
+			return o, fmt.Errorf("the column %s is not a JSON object; correct it", variablesColumn)
+		}
+		for name, value := range fields {
+			variables[name] = value
+		}
+	}
+	if thinking, given := cell(sft.EnableThinkingKey); given {
+		variables["enable_thinking"], err = strconv.ParseBool(strings.TrimSuffix(thinking, ".0"))
+		if err != nil {
+			return o, fmt.Errorf("the column %s is %.40q; use true, false or null", sft.EnableThinkingKey, thinking)
+		}
+	}
+	o.Variables, _ = json.Marshal(variables) // they came from YAML and JSON
+	if tools, given := cell(sft.ToolsKey); given {
+		o.Tools = []byte(tools)
+		if _, err := toolcall.ParseTools(o.Tools); err != nil || !json.Valid(o.Tools) {
+			return o, fmt.Errorf("the column %s %w", sft.ToolsKey, cmp.Or(err, errors.New("is not JSON; correct it")))
+		}
+	}
+	return o, nil
+}
+
+// weigh joins each turn that has "weight": 0, as in OpenAI's fine-tuning files, to what the model is only shown.
+func weigh(parts [][]int32, messages []byte) (kept [][]int32, err error) {
+	var shown []int32
+	for i, turn := range gjson.GetBytes(messages, `#(role=="assistant")#`).Array() {
+		shown = append(shown, parts[2*i]...)
+		switch weight := turn.Get("weight"); {
+		case !weight.Exists() || weight.Num == 1:
+			kept, shown = append(kept, shown, parts[2*i+1]), nil
+		case weight.Type == gjson.Number && weight.Num == 0:
+			shown = append(shown, parts[2*i+1]...)
+		default:
+			return nil, fmt.Errorf("a turn has the weight %.40s; use 1 to learn it, or 0 to leave it out", weight.Raw)
+		}
+	}
+	if kept == nil {
+		return nil, errors.New("every turn of the assistant has the weight 0, so there is nothing to learn; " +
+			"remove the row")
+	}
+	return kept, nil
 }
 
 // fit cuts a chat's parts to so many tokens. They still start with a prompt, and take turns.

@@ -41,15 +41,17 @@ func findControlTokens(added []addedToken, chat chatTemplates) (c controlTokens)
 	return c
 }
 
-// replace rewrites each control token in s.
-func (c *controlTokens) replace(s string, rewrite func(token string) string) string {
+// replace rewrites each control token in s. A user may name the tags of a thought, as prompts that ask for
+// reasoning do, unless they are special tokens: they can forge no turn, call or result.
+func (c *controlTokens) replace(s string, byUser bool, rewrite func(token string) string) string {
 	var out strings.Builder
 	done := 0
 	for i := 0; i < len(s); i++ {
 		if !c.starts[s[i]] {
 			continue
 		}
-		if token := c.longest(s[i:]); token != nil {
+		token := c.longest(s[i:])
+		if token != nil && (!byUser || token.special || token.content != openThought && token.content != closeThought) {
 			out.WriteString(s[done:i] + rewrite(token.content))
 			done = i + len(token.content)
 			i = done - 1
@@ -66,7 +68,7 @@ func (c *controlTokens) replaceIn(chat []jinja.Value, rewrite func(token string)
 	chat = slices.Clone(chat)
 	for i, message := range chat {
 		if !isInstruction(message) && field(message, "role") != "assistant" {
-			chat[i] = mapStrings(message, func(s string) string { return c.replace(s, rewrite) })
+			chat[i] = mapStrings(message, func(s string) string { return c.replace(s, isUser(message), rewrite) })
 		}
 	}
 	return chat

@@ -20,6 +20,7 @@ type SFT struct {
 }
 
 // sftDefaults are those of verl's SFT trainer that differ from its RL trainer's, under the latter's keys.
+// The rate is not verl's 1e-3, which ruins a pretrained model in a few steps.
 const sftDefaults = `
 sft.enable: true
 algorithm.adv_estimator: reinforce_plus_plus
@@ -28,9 +29,12 @@ data.max_prompt_length: ${sft.max_length}
 data.max_response_length: ${sft.max_length}
 actor_rollout_ref.actor.ppo_mini_batch_size: ${data.train_batch_size}
 actor_rollout_ref.actor.ppo_max_token_len_per_gpu: 8192
-actor_rollout_ref.actor.optim.lr: 1e-3
+actor_rollout_ref.actor.optim.lr: 1e-5
 trainer: {total_epochs: 4, seed: 1, experiment_name: sft, val_before_train: false}
 `
+
+// sftLoRADefaults follow those where only adapters learn, which need a higher rate.
+const sftLoRADefaults = `actor_rollout_ref.actor.optim.lr: 1e-4`
 
 // sftKey returns the RL trainer's name for a key of verl's SFT trainer, or "" if it changes no result.
 func sftKey(key string) string {
@@ -69,7 +73,8 @@ func LoadSFT(args []string) (c *Config, notices []string, err error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	settings, _ := dotted.ParseYAML("the defaults", []byte(sftDefaults)) // a test loads them
+	defaults, _ := dotted.ParseYAML("the defaults", []byte(sftDefaults)) // a test loads them
+	var settings []dotted.Setting
 	unused := a.flags
 	for _, s := range append(recipe, a.overrides...) {
 		key := sftKey(s.Key)
@@ -81,7 +86,11 @@ func LoadSFT(args []string) (c *Config, notices []string, err error) {
 			"data.apply_chat_template_kwargs.enable_thinking", 1)
 		settings = append(settings, s)
 	}
-	c, idle, err := resolve(settings)
+	c, idle, err := resolve(slices.Concat(defaults, settings))
+	if err == nil && c.UsesLoRA() {
+		forLoRA, _ := dotted.ParseYAML("the defaults", []byte(sftLoRADefaults))
+		c, idle, err = resolve(slices.Concat(defaults, forLoRA, settings))
+	}
 	if err != nil {
 		return nil, nil, err
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"math/big"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -24,9 +25,10 @@ type assembler struct {
 	out     []byte
 	err     error
 
-	// In a chat, null fields are left out. Parquet gives each message the fields of
-	// all, and templates test whether a field such as tool_calls is there.
-	inChat bool
+	// In the columns that reach a chat template, null fields are left out. Parquet gives each message,
+	// tool and call the fields of all the others, and a template would show those.
+	templated []string
+	inChat    bool // the current column is one of them
 }
 
 func (a *assembler) row(root *parquet.Column, row parquet.Row) []byte {
@@ -79,8 +81,8 @@ func (a *assembler) group(c *parquet.Column) {
 	start := len(a.out)
 	for _, f := range c.Columns() {
 		if c.Depth() == 0 {
-			a.inChat = f.Name() == "prompt" || f.Name() == "messages"
-		} else if a.inChat && f.Optional() && a.skipAbsent(f) {
+			a.inChat = slices.ContainsFunc(a.templated, func(name string) bool { return isColumn(f.Name(), name) })
+		} else if a.inChat && f.Optional() && !isNullDefault(f) && a.skipAbsent(f) {
 			continue
 		}
 		if len(a.out) > start {
@@ -90,6 +92,13 @@ func (a *assembler) group(c *parquet.Column) {
 		a.field(f)
 	}
 	a.out = append(a.out, '}')
+}
+
+// isNullDefault reports whether a column is a JSON Schema's "default": null. Such a column has no other value
+// in any row, so it is not there to hold another tool's default.
+func isNullDefault(c *parquet.Column) bool {
+	_, onlyNull := logicalType(c).(*format.NullType)
+	return onlyNull && c.Name() == "default"
 }
 
 func (a *assembler) mapEntry(key, value *parquet.Column) {

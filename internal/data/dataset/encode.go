@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"treepo/internal/sys/ordered"
+	"treepo/internal/text"
 )
 
 // A ChatError is how a [Tokenize] says that the model's template cannot render a chat.
@@ -23,19 +25,18 @@ type Tokenize func(ctx context.Context, p Prompt, variables json.RawMessage) ([]
 // A Templating says whether a prompt that is a text becomes a user's message.
 type Templating int
 
-// The ways.
+// The ways. A text that is already a rendered chat is never wrapped again.
 const (
-	Undecided  Templating = iota // no, with a notice if the model has a chat template
+	IfPossible Templating = iota // yes if the model has a chat template
 	Never                        // no
-	Always                       // yes
-	IfPossible                   // yes if the model has a chat template, and else a notice
+	Always                       // yes, and a model with no template is an error
 )
 
 // TemplatingOf reads data.apply_chat_template.
 func TemplatingOf(apply *bool) Templating {
 	switch {
 	case apply == nil:
-		return Undecided
+		return IfPossible
 	case *apply:
 		return Always
 	}
@@ -45,14 +46,17 @@ func TemplatingOf(apply *bool) Templating {
 // An Encoder turns prompts into ids, the same way for every command.
 type Encoder struct {
 	Tokenize   Tokenize
-	Templating Templating
-	Variables  map[string]any // of the chat template
+	Decode     func(ctx context.Context, ids []int32) (string, error) // keeps special tokens
+	Templating Templating                                             // Encode makes it Never or Always if any prompt is a text
+	Variables  map[string]any                                         // of the chat template
 	Notef      func(format string, args ...any)
 
 	// A prompt of more tokens than MaxLength, unless that is 0, is dropped, or cut by a Truncation of verl's.
 	MaxLength    int
 	DropOverlong bool
 	Truncation   string
+
+	shape *text.ChatShape // of the model's template, once that is applied to texts
 }
 
 // encodedAtOnce hides the latency of a tokenizer that is a server.
@@ -77,6 +81,9 @@ func (e *Encoder) Encode(ctx context.Context, name string, prompts []Prompt) ([]
 		if err == nil && len(ids) == 0 {
 			err = errors.New("the prompt has no tokens; give it some text")
 		}
+		if len(ids) > 1 && ids[0] == ids[1] && e.isRendered(prompts[i]) {
+			ids = ids[1:] // the text has its own BOS, and the tokenizer has added another
+		}
 		return ids, prompts[i].At(err)
 	}, func(i int, ids []int32) (err error) {
 		if e.MaxLength > 0 && len(ids) > e.MaxLength {
@@ -98,7 +105,11 @@ func (e *Encoder) Encode(ctx context.Context, name string, prompts []Prompt) ([]
 	return all, err
 }
 
-func (p Prompt) isPlainText() bool { return p.Text != "" && !p.Finished }
+func (p Prompt) isPlainText() bool {
+	return p.Text != "" && !p.Finished && !strings.HasSuffix(p.Text, rawTextEnd)
+}
+
+func (e *Encoder) isRendered(p Prompt) bool { return e.shape != nil && e.shape.IsRendered(p.Text) }
 
 func userMessage(text string) Prompt {
 	return Prompt{Messages: fmt.Appendf(nil, `[{"role":"user","content":%s}]`, quote(text))}
@@ -106,7 +117,7 @@ func userMessage(text string) Prompt {
 
 // AsSent returns a prompt in the form that [Encoder.Encode] has given the tokenizer.
 func (e *Encoder) AsSent(p Prompt) Prompt {
-	if e.Templating == Always && p.isPlainText() {
+	if e.Templating == Always && p.isPlainText() && !e.isRendered(p) {
 		return Prompt{Messages: userMessage(p.Text).Messages, Tools: p.Tools}
 	}
 	return p
@@ -114,23 +125,27 @@ func (e *Encoder) AsSent(p Prompt) Prompt {
 
 // decide makes the templating Never or Always, once there is a text for which that matters.
 func (e *Encoder) decide(ctx context.Context, prompts []Prompt, variables json.RawMessage) error {
-	if e.Templating == Never || e.Templating == Always || !slices.ContainsFunc(prompts, Prompt.isPlainText) {
+	if e.Templating == Never || e.shape != nil || !slices.ContainsFunc(prompts, Prompt.isPlainText) {
 		return nil
 	}
-	_, err := e.Tokenize(ctx, userMessage("Hello"), variables)
+	shape, err := text.ProbeChatShape(func(messages []byte) (string, error) {
+		ids, err := e.Tokenize(ctx, Prompt{Messages: messages}, variables)
+		if err != nil || e.Decode == nil {
+			return "", err
+		}
+		return e.Decode(ctx, ids)
+	})
 	switch {
-	case err != nil && !errors.As(err, new(ChatError)):
-		return err
-	case e.Templating == IfPossible && err == nil:
-		e.Templating = Always
-		return nil
-	case e.Templating == IfPossible:
-		e.Notef("using the text as it is, as --raw does, because %v", err)
 	case err == nil:
-		e.Notef("warning: prompts that are texts go to the model as they are, without its chat template; " +
-			"set data.apply_chat_template=true to send each as a user's message, or false to keep it so")
+		e.Templating, e.shape = Always, &shape
+	case !errors.As(err, new(ChatError)):
+		return err
+	case e.Templating == IfPossible && strings.Contains(err.Error(), text.ErrNoTemplate.Error()): // even a server's
+		e.Templating = Never
+	default:
+		return fmt.Errorf("a prompt that is a text cannot be sent as a user's message (%w); "+
+			"to use texts as they are, set data.apply_chat_template=false, or give rollout --raw", err)
 	}
-	e.Templating = Never
 	return nil
 }
 

@@ -21,14 +21,15 @@ func FuzzFiles(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		for _, parse := range []func(string, []byte) ([]Record, error){
-			parseCSV, parseTSV, parseJSON, parseLines, parseParquet,
+			parseCSV, parseTSV, parseJSON, parseLines,
+			func(path string, data []byte) ([]Record, error) { return parseParquet(path, data, []string{"prompt"}) },
 		} {
 			records, _ := parse("a", data)
 			for _, r := range records {
 				if !json.Valid(r.JSON) {
 					t.Fatalf("%s is %q", r.Where, r.JSON)
 				}
-				_, _ = promptColumns{"prompt"}.parseRow(r)
+				_, _ = promptColumns{names: []string{"prompt"}}.parseRow(r)
 				_, _, _ = r.SplitResponse("")
 				if truth, _ := usualColumns.ReadTruth(r); truth.ExtraInfo != nil && !json.Valid(truth.ExtraInfo) {
 					t.Fatalf("%s has the extra_info %q", r.Where, truth.ExtraInfo)

@@ -28,10 +28,16 @@ type Prompt struct {
 // ReadPrompts reads a file as [ReadRecords] does. It returns at least
 // one prompt, or an error that names the place and the cure.
 func ReadPrompts(path, column string) ([]Prompt, error) {
+	const key = "data.prompt_key, or with --prompt-key for rollout"
 	if column == "prompt" {
-		return promptColumns{column, "messages"}.read(path)
+		return promptColumns{key: key, names: []string{column, "messages"}}.read(path)
 	}
-	return promptColumns{column}.read(path)
+	return promptColumns{key: key, names: []string{column}}.read(path)
+}
+
+// ReadChats is [ReadPrompts] for supervised training. others are the other columns that reach the chat template.
+func ReadChats(path, column string, others ...string) ([]Prompt, error) {
+	return promptColumns{key: "data.messages_key", names: []string{column}, others: others}.read(path)
 }
 
 // At puts the prompt's place in its file before an error.
@@ -42,11 +48,15 @@ func (p Prompt) At(err error) error {
 	return fmt.Errorf("%s: %w", p.Where, err)
 }
 
-// promptColumns are the names that the column with the prompt may have, in order of preference.
-type promptColumns []string
+// promptColumns say where a row has its prompt.
+type promptColumns struct {
+	names  []string // that the prompt's column may have, in order of preference
+	key    string   // with which the user names another
+	others []string // columns that reach the chat template too
+}
 
-func (names promptColumns) read(path string) ([]Prompt, error) {
-	records, err := ReadRecords(path)
+func (c promptColumns) read(path string) ([]Prompt, error) {
+	records, err := readRecords(path, slices.Concat(c.names, c.others))
 	if errors.Is(err, errNoRows) {
 		return nil, fmt.Errorf("%s holds no prompts; add at least one", path)
 	} else if err != nil {
@@ -54,7 +64,7 @@ func (names promptColumns) read(path string) ([]Prompt, error) {
 	}
 	prompts := make([]Prompt, len(records))
 	for i, r := range records {
-		prompts[i], err = names.parseRow(r)
+		prompts[i], err = c.parseRow(r)
 		if err != nil {
 			return nil, err
 		}
@@ -63,14 +73,14 @@ func (names promptColumns) read(path string) ([]Prompt, error) {
 }
 
 // parseRow reads a row, whatever the file's format.
-func (names promptColumns) parseRow(r Record) (Prompt, error) {
+func (c promptColumns) parseRow(r Record) (Prompt, error) {
 	p, row := Prompt{Where: r.Where}, r.JSON
 	var err error
 	switch row[0] {
 	case '"':
 		err = p.setPrompt(row)
 	case '{':
-		err = p.setColumns(row, names)
+		err = p.setColumns(row, c)
 	default:
 		err = fmt.Errorf(`the row is %s; write it as {"prompt": ...}, or as a string`, kindOf(row))
 	}
@@ -100,12 +110,12 @@ func (p *Prompt) readChatInText() error {
 	return p.setPrompt(chat.Bytes())
 }
 
-func (p *Prompt) setColumns(row []byte, names promptColumns) error {
+func (p *Prompt) setColumns(row []byte, c promptColumns) error {
 	columns, err := parseObject(row)
 	if err != nil {
 		return err
 	}
-	for _, name := range names {
+	for _, name := range c.names {
 		i := columns.find(name)
 		if i < 0 || isNull(columns[i].value) {
 			continue
@@ -117,12 +127,10 @@ func (p *Prompt) setColumns(row []byte, names promptColumns) error {
 		}
 		return p.setPrompt(value)
 	}
-	if slices.ContainsFunc(names, func(name string) bool { return columns.find(name) >= 0 }) {
+	if slices.ContainsFunc(c.names, func(name string) bool { return columns.find(name) >= 0 }) {
 		return errors.New("the prompt is null; fill it in, or remove the row")
 	}
-	return fmt.Errorf(`there is no column "%s" among %q; `+
-		`rename the column with the prompt, or remove any title above the header`,
-		strings.Join(names, `" or "`), columns.names())
+	return fmt.Errorf("%w, or remove any title above the header", Record{JSON: row}.noColumn(c.key, c.names...))
 }
 
 func (p *Prompt) setPrompt(value []byte) error {
@@ -149,7 +157,7 @@ func (p *Prompt) setPrompt(value []byte) error {
 	return nil
 }
 
-// rawTextEnd marks a chat of one message as a finished prompt for a base model,
+// rawTextEnd marks a text, or a chat of one message, as a finished prompt for a base model,
 // which no template may wrap. TinyZero's data relies on it.
 const rawTextEnd = "<think>"
 

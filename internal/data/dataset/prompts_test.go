@@ -250,7 +250,7 @@ func TestDamagedParquetNeitherPanicsNorFillsMemory(t *testing.T) {
 		} else {
 			damaged[at] ^= 0x55
 		}
-		if _, err := parseParquet("a.parquet", damaged); err != nil {
+		if _, err := parseParquet("a.parquet", damaged, nil); err != nil {
 			refused++
 		}
 	}

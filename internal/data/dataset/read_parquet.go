@@ -11,7 +11,7 @@ import (
 
 const parquetMagic = "PAR1"
 
-func parseParquet(path string, data []byte) ([]Record, error) {
+func parseParquet(path string, data []byte, templated []string) ([]Record, error) {
 	switch {
 	case len(data) == 0:
 		return nil, nil
@@ -23,7 +23,7 @@ func parseParquet(path string, data []byte) ([]Record, error) {
 	case !bytes.HasSuffix(data, []byte(parquetMagic)):
 		return nil, fmt.Errorf("%s is cut short; download or write it again", path)
 	}
-	rows, err := parquetRows(data)
+	rows, err := parquetRows(data, templated)
 	if err != nil {
 		if len(rows) > 0 {
 			path = fmt.Sprintf("%s after row %d", path, len(rows))
@@ -38,7 +38,7 @@ func parseParquet(path string, data []byte) ([]Record, error) {
 }
 
 // parquetRows returns each row as a JSON object. With an error, it returns the rows before it.
-func parquetRows(data []byte) (rows [][]byte, err error) {
+func parquetRows(data []byte, templated []string) (rows [][]byte, err error) {
 	// The library trusts the file's offsets and counts, and so does the assembler.
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -53,7 +53,7 @@ func parquetRows(data []byte) (rows [][]byte, err error) {
 	if err != nil {
 		return nil, err
 	}
-	a := assembler{columns: make([][]parquet.Value, len(file.Schema().Columns()))}
+	a := assembler{columns: make([][]parquet.Value, len(file.Schema().Columns())), templated: templated}
 	for _, group := range file.RowGroups() {
 		err := eachRow(group, func(row parquet.Row) { rows = append(rows, a.row(file.Root(), row)) })
 		err = errors.Join(err, a.err)

@@ -24,12 +24,17 @@ var errNoRows = errors.New("holds no rows; add at least one")
 
 // ReadRecords reads a .parquet, .jsonl, .json, .csv, .tsv or .txt file. It returns at
 // least one record, or an error that names the place and the cure.
-func ReadRecords(path string) ([]Record, error) {
+func ReadRecords(path string) ([]Record, error) { return readRecords(path, nil) }
+
+// readRecords takes the names of the columns that reach a chat template, besides the usual ones.
+func readRecords(path string, templated []string) ([]Record, error) {
+	templated = append(slices.Clip(templated), "prompt", "messages")
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
 		return nil, fmt.Errorf("%s is a folder; name one file in it", path)
 	}
 	parse, known := map[string]func(path string, data []byte) ([]Record, error){
-		".parquet": parseParquet, ".jsonl": parseJSON, ".ndjson": parseJSON, ".json": parseJSON, ".csv": parseCSV,
+		".parquet": func(path string, data []byte) ([]Record, error) { return parseParquet(path, data, templated) },
+		".jsonl":   parseJSON, ".ndjson": parseJSON, ".json": parseJSON, ".csv": parseCSV,
 		".tsv": parseTSV, ".txt": parseLines,
 	}[strings.ToLower(filepath.Ext(path))]
 	data, err := loadFile(path)
@@ -103,14 +108,25 @@ func (r Record) Without(names ...string) Record {
 }
 
 // Need is [Record.Column] for one that must be there, and not null.
-func (r Record) Need(names ...string) (gjson.Result, error) {
+func (r Record) Need(names ...string) (gjson.Result, error) { return r.NeedBy("", names...) }
+
+// NeedBy is [Record.Need] for a column that a key or a flag can name.
+func (r Record) NeedBy(key string, names ...string) (gjson.Result, error) {
 	value := r.Column(names...)
-	if value.Exists() && value.Type == gjson.Null {
+	if !value.Exists() {
+		return value, r.At(r.noColumn(key, names...))
+	}
+	if value.Type == gjson.Null {
 		return value, fmt.Errorf("%s: %q is null; fill it in, or remove the row", r.Where, names[0])
-	} else if !value.Exists() {
-		columns, _ := parseObject(r.JSON) // what is no object has none
-		return value, fmt.Errorf(`%s: there is no column "%s" among %.40q; rename the one that is meant`,
-			r.Where, strings.Join(names, `" or "`), columns.names())
 	}
 	return value, nil
+}
+
+func (r Record) noColumn(key string, names ...string) error {
+	cure := "rename the one that is meant"
+	if key != "" {
+		cure = "name the right one with " + key
+	}
+	columns, _ := parseObject(r.JSON) // what is no object has none
+	return fmt.Errorf(`there is no column "%s" among %.40q; %s`, strings.Join(names, `" or "`), columns.names(), cure)
 }

@@ -48,7 +48,7 @@ func (r Record) SplitResponse(column string) (response string, input Record, err
 	if column != "" {
 		names = []string{column}
 	}
-	value, err := r.Need(names...)
+	value, err := r.NeedBy("--response-column", names...)
 	if err != nil {
 		return "", r, err
 	}

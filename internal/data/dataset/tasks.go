@@ -76,12 +76,12 @@ var usualTruths = []string{"reward_model.ground_truth", "ground_truth", "gts"}
 func (c Columns) ReadTruth(r Record) (t Truth, err error) {
 	truth := r.Column(usualTruths...)
 	if c.Truth != "" && !r.Column("gts").Exists() {
-		truth, err = r.Need(c.Truth)
-		if err != nil {
-			return t, err
+		truth = r.Column(c.Truth)
+		if !truth.Exists() {
+			return t, r.At(r.noColumn("data.ground_truth_key", c.Truth))
 		}
 	}
-	if truth.Exists() { // a reward that needs one says so
+	if truth.Exists() { // it may be null; a reward that needs one says so
 		t.GroundTruth = json.RawMessage(truth.Raw)
 	}
 	t.DataSource = strings.TrimSpace(r.Column(c.Source).String())

@@ -51,7 +51,7 @@ func rowsOf(t *testing.T, path string) string {
 	if filepath.Ext(path) == ".jsonl" {
 		return content
 	}
-	rows, err := parquetRows([]byte(content))
+	rows, err := parquetRows([]byte(content), []string{"prompt", "messages"})
 	must(t, err)
 	var out strings.Builder
 	for _, row := range rows {
