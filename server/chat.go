@@ -65,7 +65,9 @@ func (s *Server) newTurn(
 			return t, err
 		}
 	}
-	t.reader = s.newReader(r, choice, t.batch[0].ids, alwaysReasons)
+	if t.reader, err = s.newReader(r, choice, t.batch[0].ids, alwaysReasons); err != nil {
+		return t, err
+	}
 	t.request, err = r.engineRequest(t.batch, restOfContext)
 	if recording != nil {
 		t.record = recording.finish(t.request.Sampling.StructuredOutputs, t.reader)

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"sort"
+	"unicode/utf8"
 
 	"github.com/valyala/fasthttp"
 
@@ -50,7 +52,7 @@ func (s *Server) responses(c *fasthttp.RequestCtx) error {
 		}), names)
 }
 
-const inProgress, completed = "in_progress", "completed"
+const inProgress, completed, incomplete = "in_progress", "completed", "incomplete"
 
 type responseObject struct {
 	envelope
@@ -99,9 +101,25 @@ type responsesReply struct {
 	sent   int
 }
 
+// A responsesEvent is sent under the name of its type.
+type responsesEvent spec
+
+func (e responsesEvent) eventName() string { return fmt.Sprint(e["type"]) }
+
+func (r *responsesReply) newEvent(kind string, fields spec) responsesEvent {
+	fields["type"], fields["sequence_number"] = kind, r.sent
+	r.sent++
+	return responsesEvent(fields)
+}
+
 func (r *responsesReply) event(kind string, fields spec) {
-	fields["type"], fields["sequence_number"] = "response."+kind, r.sent
-	r.events, r.sent = append(r.events, fields), r.sent+1
+	r.events = append(r.events, r.newEvent("response."+kind, fields))
+}
+
+// failed returns OpenAI's error event. Its clients raise an exception only if that also has the key "error".
+func (r *responsesReply) failed(problem errorResponse) any {
+	e := problem.Error
+	return r.newEvent("error", spec{"code": e.Code, "message": e.Message, "param": e.Param, "error": e})
 }
 
 // itemEvent is about the last item.
@@ -117,6 +135,7 @@ func (r *responsesReply) itemEvent(kind string, fields spec) {
 func (r *responsesReply) take(_ context.Context, e engine.GenerateEvent) ([]any, error) {
 	if r.sent == 0 {
 		r.event("created", spec{"response": r.responseObject})
+		r.event(inProgress, spec{"response": r.responseObject})
 	}
 	r.whole.Add(e)
 	r.generated += len(e.Piece.Tokens)
@@ -143,7 +162,7 @@ func (r *responsesReply) take(_ context.Context, e engine.GenerateEvent) ([]any,
 }
 
 func (r *responsesReply) addItem(item outputItem) {
-	r.closeItem()
+	r.closeItem(completed)
 	item.ID, item.Status = fmt.Sprintf("item_%016x", r.reader.key.Round(len(r.items))), inProgress
 	r.items = append(r.items, new(item))
 	r.itemEvent("output_item.added", spec{"item": item})
@@ -178,7 +197,7 @@ func (r *responsesReply) openPart(kind string) {
 	r.itemEvent("content_part.added", spec{"part": r.part()})
 }
 
-func (r *responsesReply) closeItem() {
+func (r *responsesReply) closeItem(status string) {
 	if len(r.items) == 0 {
 		return
 	}
@@ -188,7 +207,7 @@ func (r *responsesReply) closeItem() {
 		r.itemEvent(r.open+".done", spec{"text": item.Content[0].Text, "logprobs": []any{}})
 		r.itemEvent("content_part.done", spec{"part": item.Content[0]})
 	}
-	item.Status, r.open, r.text = completed, "", nil
+	item.Status, r.open, r.text = status, "", nil
 	r.itemEvent("output_item.done", spec{"item": item})
 }
 
@@ -196,22 +215,34 @@ func (r *responsesReply) end(reason tree.FinishReason) {
 	if r.items == nil {
 		r.openPart("output_text")
 	}
-	r.closeItem()
 	r.ended(reason, r.generated)
 	r.Status = completed
 	if reason == tree.Length || reason == tree.Abort {
-		r.Status, r.IncompleteDetails = "incomplete", spec{"reason": nil}
+		r.Status, r.IncompleteDetails = incomplete, spec{"reason": nil}
 	}
 	if reason == tree.Length {
 		r.IncompleteDetails["reason"] = "max_output_tokens"
 	}
+	if r.open == "" { // a call is whole, or it would be text
+		r.closeItem(completed)
+	} else {
+		r.closeItem(r.Status)
+	}
 	r.Usage = spec{
 		"input_tokens": r.prompt, "output_tokens": r.generated, "total_tokens": r.prompt + r.generated,
-		"input_tokens_details": spec{"cached_tokens": 0}, "output_tokens_details": spec{"reasoning_tokens": 0},
+		"input_tokens_details":  spec{"cached_tokens": 0},
+		"output_tokens_details": spec{"reasoning_tokens": r.reasoningTokens()},
 	}
 	if r.record != nil {
 		r.record(r.whole.Answers[0], r.WeightVersion)
 	}
+}
+
+// reasoningTokens counts the tokens that start in the reasoning or in its tags.
+func (r *responsesReply) reasoningTokens() int {
+	answer := r.whole.Answers[0]
+	end := utf8.RuneCountInString(answer.Text[:r.reading.parser.ReasoningBytes()])
+	return sort.Search(len(answer.Tokens), func(i int) bool { return answer.Tokens[i].Offset >= end })
 }
 
 func (r *responsesReply) finish() any {

@@ -1,7 +1,9 @@
 package server
 
 import (
+	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -52,18 +54,40 @@ func (r *responsesRequest) chat() (c *chatRequest, err error) {
 	if choice := gjson.ParseBytes(r.ToolChoice); choice.Get("type").Str == "function" {
 		c.ToolChoice = fmt.Appendf(nil, `{"function": %s}`, choice.Raw)
 	}
+	if effort := gjson.GetBytes(r.Reasoning, "effort"); !isText(effort) {
+		return nil, sampling.Invalid("reasoning.effort", `is %.40s; use a text such as "low"`, effort.Raw)
+	}
 	if format := gjson.GetBytes(r.Text, "format"); format.IsObject() {
 		c.ResponseFormat = fmt.Appendf(nil, `{"type": %s, "json_schema": %s}`,
 			quoted(format.Get("type").Str), format.Raw)
+	} else if format.Type != gjson.Null {
+		return nil, sampling.Invalid("text.format", `is %.40s; use an object such as {"type": "json_object"}`,
+			format.Raw)
 	}
-	var tools []string
-	for _, tool := range gjson.ParseBytes(r.Tools).Array() {
-		function := tool.Get("{name,description,parameters}").Raw
-		tools = append(tools, fmt.Sprintf(`{"type": %s, "function": %s}`, quoted(tool.Get("type").Str), function))
+	if c.Tools, err = r.chatTools(); err != nil {
+		return nil, err
 	}
-	c.Tools = json.RawMessage("[" + strings.Join(tools, ", ") + "]")
 	c.Messages, err = r.messages()
 	return c, err
+}
+
+// chatTools nests each function as a chat does.
+func (r *responsesRequest) chatTools() (json.RawMessage, error) {
+	list := gjson.ParseBytes(r.Tools)
+	if !list.IsArray() && list.Type != gjson.Null {
+		return nil, sampling.Invalid("tools", "is no list; give a list of functions")
+	}
+	var tools []string
+	for i, tool := range list.Array() {
+		kind := tool.Get("type").Str
+		if kind == "function" && tool.Get("name").Str == "" {
+			return nil, sampling.Invalid("tools", "has no name at index %d; "+
+				"on this route, put a function's name and parameters beside its type", i)
+		}
+		function := tool.Get("{name,description,parameters}").Raw
+		tools = append(tools, fmt.Sprintf(`{"type": %s, "function": %s}`, quoted(kind), function))
+	}
+	return json.RawMessage("[" + strings.Join(tools, ", ") + "]"), nil
 }
 
 func quoted(text string) []byte {
@@ -72,58 +96,104 @@ func quoted(text string) []byte {
 }
 
 func (r *responsesRequest) messages() (messages, error) {
-	var chat []*chatMessage
+	var chat history
 	if r.Instructions != "" {
-		chat = append(chat, &chatMessage{Role: "system", Content: &r.Instructions})
-	}
-	// The items of one answer are one message.
-	answer := func() *chatMessage {
-		if len(chat) == 0 || chat[len(chat)-1].Role != assistant {
-			chat = append(chat, &chatMessage{Role: assistant})
-		}
-		return chat[len(chat)-1]
+		chat.add("system", r.Instructions)
 	}
 	input := gjson.ParseBytes(r.Input)
 	if !input.IsArray() && input.Type != gjson.String {
 		return nil, sampling.Invalid("input", "is missing; give a text, or a list of messages")
 	}
 	for i, item := range input.Array() {
-		kind, role := item.Get("type").Str, item.Get("role").Str
-		content, ok := textOf(item.Get("content"))
-		switch {
-		case item.Type == gjson.String:
-			chat, ok = append(chat, &chatMessage{Role: "user", Content: &item.Str}), true
-		case kind == "function_call":
-			m := answer()
-			m.ToolCalls = append(m.ToolCalls, toolCall{
-				ID: item.Get("call_id").Str, Type: "function",
-				Function: functionCall{item.Get("name").Str, item.Get("arguments").Str},
-			})
-		case kind == "function_call_output":
-			content, ok = textOf(item.Get("output"))
-			chat = append(chat, &chatMessage{Role: "tool", Content: &content, ToolCallID: item.Get("call_id").Str})
-		case kind == "reasoning":
-			answer().Reasoning = content
-		case kind != "" && kind != "message" || role == "":
-			ok = false
-		case role == assistant:
-			m := answer()
-			m.Content = new(valueOr(m.Content, "") + content)
-		default:
-			chat = append(chat, &chatMessage{Role: role, Content: &content})
-		}
-		if !ok {
-			return nil, sampling.Invalid("input", "has an item at index %d that is not supported; "+
-				"use messages of text, function_call, function_call_output and reasoning", i)
+		if err := chat.addItem(item); err != nil {
+			return nil, sampling.Invalid("input", "has an item at index %d %v", i, err)
 		}
 	}
-	return json.Marshal(chat)
+	chat.endAnswer()
+	return json.Marshal(chat.list)
 }
+
+// A history turns the items of an input into messages. The items of one answer become one message.
+type history struct {
+	list []chatMessage
+
+	// The parts of the answer that is still open.
+	answering           bool
+	reasoning, contents []string
+	calls               []toolCall
+}
+
+func (h *history) add(role, content string) *chatMessage {
+	h.endAnswer()
+	h.list = append(h.list, chatMessage{Role: role, Content: &content})
+	return &h.list[len(h.list)-1]
+}
+
+func (h *history) endAnswer() {
+	if h.answering {
+		*h = history{list: append(h.list, chatMessage{
+			Role: assistant, Content: orNull(strings.Join(h.contents, "")),
+			Reasoning: strings.Join(h.reasoning, "\n"), ToolCalls: h.calls,
+		})}
+	}
+}
+
+// addItem returns an error that completes a sentence about the item.
+func (h *history) addItem(item gjson.Result) error {
+	kind, role, id := item.Get("type").String(), item.Get("role").Str, item.Get("call_id")
+	content, ok := textOf(item.Get("content"))
+	switch {
+	case item.Type == gjson.String:
+		h.add("user", item.Str)
+	case !isText(id):
+		return fmt.Errorf("whose call_id is %.40s; use a text", id.Raw)
+	case kind == "function_call":
+		return h.addCall(item)
+	case kind == "function_call_output":
+		if content, ok = textOf(item.Get("output")); !ok || !item.Get("output").Exists() {
+			return errors.New("whose output is not text; give a text, or a list of text parts")
+		}
+		h.add("tool", content).ToolCallID = id.Str
+	case kind != "reasoning" && (kind != "" && kind != "message" || role == ""):
+		return errors.New("that is not supported; " +
+			"use messages of text, function_call, function_call_output and reasoning")
+	case !ok || kind != "reasoning" && role != assistant && item.Get("content").Type == gjson.Null:
+		return errors.New("whose content is not text; give a text, or a list of text parts")
+	case kind == "reasoning":
+		summary, _ := textOf(item.Get("summary")) // which is all that OpenAI's own models give
+		if thought := cmp.Or(content, summary); thought != "" {
+			h.answering, h.reasoning = true, append(h.reasoning, thought)
+		}
+	case role == assistant:
+		h.answering, h.contents = true, append(h.contents, content)
+	default:
+		h.add(role, content)
+	}
+	return nil
+}
+
+// addCall takes the arguments as JSON in a text, or as the object itself.
+func (h *history) addCall(item gjson.Result) error {
+	name, arguments := item.Get("name").Str, item.Get("arguments")
+	switch {
+	case name == "":
+		return errors.New("that calls no function; give its name")
+	case !isText(arguments) && !arguments.IsObject():
+		return fmt.Errorf("whose arguments are %.40s; give an object, or its JSON in a text", arguments.Raw)
+	}
+	h.answering, h.calls = true, append(h.calls, toolCall{
+		ID: item.Get("call_id").Str, Type: "function", Function: functionCall{name, arguments.String()},
+	})
+	return nil
+}
+
+// isText also accepts null, and a field that is absent.
+func isText(value gjson.Result) bool { return value.Type == gjson.String || value.Type == gjson.Null }
 
 // textOf reads a text, or a list of parts that are text.
 func textOf(content gjson.Result) (text string, ok bool) {
 	if !content.IsArray() {
-		return content.Str, content.Type == gjson.String || content.Type == gjson.Null
+		return content.Str, isText(content)
 	}
 	var texts []string
 	for _, part := range content.Array() {

@@ -112,17 +112,21 @@ type messageReader struct {
 // which no client can expect reasoning inside the content.
 func (s *Server) newReader(
 	r *chatRequest, choice toolChoice, prompt []int32, alwaysReasons bool,
-) *messageReader {
+) (*messageReader, error) {
 	m := &messageReader{toolChoice: choice, key: sampling.RootKey(sampling.Seeds(r.Seed, [][]int32{prompt})[0], prompt)}
 	constrained := !r.StructuredOutputs.IsZero()
 	format, _ := toolcall.ParseFormat(s.options.ToolCallParser) // Options.Validate has checked it
 	m.parser = s.engine.AnswerParser(prompt, text.ParserOptions{
-		Format: format, Tools: choice.tools,
+		Format: format, Tools: choice.tools, Prefill: r.prefill(),
 		Reasoning: alwaysReasons || constrained, AssumeThinking: s.options.ReasoningParser != "",
 	})
 	var allowed sampling.StructuredOutputs
 	if choice.required || constrained && choice.tools != nil {
-		allowed.AnyOf = append(allowed.AnyOf, m.parser.Format.Constrain(choice.tools, choice.several))
+		calls, err := m.parser.Format.Constrain(choice.tools, choice.several)
+		if err != nil {
+			return nil, sampling.Invalid("tools", "%v", err)
+		}
+		allowed.AnyOf = append(allowed.AnyOf, calls)
 	}
 	if constrained && !choice.required {
 		answer := *r.StructuredOutputs
@@ -135,8 +139,19 @@ func (s *Server) newReader(
 	}
 	if allowed.AnyOf != nil {
 		r.StructuredOutputs = new(m.parser.Reasoning.AfterReasoning(allowed))
+		m.parser.Exclusive, m.parser.Prefill = true, "" // the constraint starts afresh after a prefill
 	}
-	return m
+	r.KeepTags = true
+	return m, nil
+}
+
+// prefill returns the text of the final message, if the answer continues that.
+func (f chatFields) prefill() string {
+	if !f.ContinueFinalMessage {
+		return ""
+	}
+	content, _ := textOf(gjson.GetBytes(f.Messages, "@reverse.0.content")) // the prompt was made from it
+	return content
 }
 
 // A reading is one answer, as far as it has come.

@@ -3,10 +3,8 @@ package server
 import (
 	"bytes"
 	"crypto/rand"
-	"fmt"
 	"time"
 
-	"treepo/sampling"
 	"treepo/tree"
 )
 
@@ -151,8 +149,6 @@ type functionCall struct {
 	Name      string `json:"name,omitempty"`
 	Arguments string `json:"arguments"`
 }
-
-func callID(key sampling.Key) string { return fmt.Sprintf("call_%016x", key) }
 
 type chatLogprobs struct {
 	Content []chatTokenLogprob `json:"content"`

@@ -3,6 +3,7 @@ package text
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"treepo/internal/text/toolcall"
 )
@@ -16,6 +17,8 @@ type ParserOptions struct {
 	Reasoning bool
 	// AssumeThinking separates reasoning whatever the template is.
 	AssumeThinking bool
+	// Prefill is the content of the assistant's message that the prompt ends in, if the answer continues one.
+	Prefill string
 }
 
 // AnswerParser returns a parser for the answers to a prompt. Serving and training both get theirs here, so that
@@ -25,8 +28,12 @@ func (t *Tokenizer) AnswerParser(prompt []int32, o ParserOptions) (p toolcall.Pa
 	if len(o.Tools) > 0 {
 		p.Format, p.Tools = cmp.Or(o.Format, a.Format), o.Tools
 	}
+	end := t.Decode(prompt[max(0, len(prompt)-len(o.Prefill)-promptEndTokens):], false)
 	if o.AssumeThinking || a.Thinks && (o.Reasoning || len(o.Tools) > 0) {
-		p.Reasoning = toolcall.ReasoningAfter(t.Decode(prompt[max(0, len(prompt)-promptEndTokens):], false))
+		p.Reasoning = toolcall.ReasoningAfter(end, o.Prefill)
+	}
+	if p.Prefill = o.Prefill; !strings.HasSuffix(end, o.Prefill) { // the template has trimmed it
+		p.Prefill = strings.TrimSpace(o.Prefill)
 	}
 	return p
 }

@@ -1,6 +1,15 @@
 package toolcall
 
-import "treepo/sampling"
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/tidwall/gjson"
+
+	"treepo/sampling"
+)
 
 type outputs = sampling.StructuredOutputs
 
@@ -9,25 +18,144 @@ func literal(text string) outputs { return outputs{Choice: []string{text}} }
 func sequence(parts ...outputs) outputs { return outputs{Sequence: parts} }
 
 // Constrain returns the texts that call one of the tools, or with several any number of them.
-func (f Format) Constrain(tools []Tool, several bool) sampling.StructuredOutputs {
+// Arguments are always an object. The error completes a sentence about the list of tools.
+func (f Format) Constrain(tools []Tool, several bool) (sampling.StructuredOutputs, error) {
 	var call outputs
 	for _, t := range tools {
-		arguments := outputs{JSON: t.Parameters, DisableAdditionalProperties: true}
-		call.AnyOf = append(call.AnyOf, sequence(literal(f.head(t.Name)), arguments, literal("}")))
+		n := narrower{root: gjson.ParseBytes(t.Parameters), budget: maxNarrowingBytes}
+		parameters := n.objects(n.root)
+		switch {
+		case n.budget < 0:
+			return call, fmt.Errorf(`has %.60q, whose parameters combine too many schemas; `+
+				`give one with "type": "object"`, t.Name)
+		case parameters == "":
+			return call, fmt.Errorf(`has %.60q, whose parameters allow no object; give them "type": "object"`, t.Name)
+		}
+		head, tail := f.aroundArguments(t.Name)
+		end := literal(tail)
+		if f == Mistral { // whose models were trained to write an id
+			end = outputs{Regex: `(, "id": "[0-9A-Za-z]{9}")?\}`}
+		}
+		arguments := outputs{JSON: []byte(parameters), DisableAdditionalProperties: true}
+		call.AnyOf = append(call.AnyOf, sequence(literal(head), arguments, end))
 	}
 	before, between, after := f.frame()
+	start := literal(before)
+	if f == Mistral { // version 0.3 writes a space, and Nemo none
+		start = outputs{Regex: regexp.QuoteMeta(mistralCalls) + ` ?\[`}
+	}
 	if !several || f == Llama { // whose template refuses two
-		return sequence(literal(before), call, literal(after))
+		return sequence(start, call, literal(after)), nil
 	}
 	more := sequence(literal(between), call)
 	more.Repeat = true
-	return sequence(literal(before), call, more, literal(after))
+	return sequence(start, call, more, literal(after)), nil
+}
+
+// A narrower rewrites a schema so that it allows only the objects among its values.
+type narrower struct {
+	root   gjson.Result
+	budget int // bytes of schemas that it may still read, which ends a cycle of references
+	depth  int
+}
+
+const maxNarrowingBytes, maxNarrowingDepth = 64 << 20, 128
+
+// objects returns the narrowed schema, or nothing if no object is left. One that needs no change keeps its text.
+func (n *narrower) objects(schema gjson.Result) string {
+	n.depth++
+	defer func() { n.depth-- }()
+	if n.budget -= len(schema.Raw); n.budget < 0 || n.depth > maxNarrowingDepth {
+		n.budget = -1
+		return ""
+	}
+	switch {
+	case schema.Type == gjson.True:
+		return `{"type": "object"}`
+	case schema.Type == gjson.False:
+		return ""
+	case !schema.IsObject() || schema.Get("type").Str == "object":
+		return schema.Raw // if it is no schema, the grammar says so
+	}
+	var members []string
+	narrowed := false
+	for key, value := range schema.ForEach {
+		name, text := key.Raw, value.Raw
+		switch key.Str {
+		case "type":
+			text = ""
+			if slices.ContainsFunc(value.Array(), func(t gjson.Result) bool { return t.Str == "object" }) {
+				text = `"object"`
+			}
+		case "const":
+			text = objectOrNothing(value)
+		case "enum":
+			text = keepItems(value, objectOrNothing)
+		case "anyOf", "oneOf", "allOf":
+			text = keepItems(value, n.objects)
+			if key.Str == "allOf" && len(gjson.Parse(text).Array()) < len(value.Array()) {
+				text = ""
+			}
+		case "$ref":
+			target := n.resolve(value.Str)
+			if inner := n.objects(target); inner == "" && target.Exists() {
+				text = ""
+			} else if inner != target.Raw { // other references to it must keep their meaning
+				name, text = `"allOf"`, "["+inner+"]"
+			}
+		default:
+			members = append(members, name+": "+text)
+			continue
+		}
+		if text == "" {
+			return ""
+		}
+		members, narrowed = append(members, name+": "+text), true
+	}
+	if !narrowed {
+		members = append(members, `"type": "object"`)
+	}
+	return "{" + strings.Join(members, ", ") + "}"
+}
+
+func (n *narrower) resolve(ref string) gjson.Result {
+	steps, ok := pointerSteps(ref)
+	if !ok {
+		return gjson.Result{}
+	}
+	n.budget -= len(n.root.Raw)
+	target := n.root
+	for _, step := range steps {
+		target = target.Get(gjson.Escape(step))
+	}
+	return target
+}
+
+func objectOrNothing(value gjson.Result) string {
+	if value.IsObject() {
+		return value.Raw
+	}
+	return ""
+}
+
+// keepItems returns a list of the texts that narrow gives for a list's items, or nothing if it gives none.
+func keepItems(list gjson.Result, narrow func(gjson.Result) string) string {
+	var kept []string
+	for _, item := range list.Array() {
+		if text := narrow(item); text != "" {
+			kept = append(kept, text)
+		}
+	}
+	if kept == nil {
+		return ""
+	}
+	return "[" + strings.Join(kept, ", ") + "]"
 }
 
 // AfterPreamble lets one sentence come before a JSON object, for a model that may also call a tool. One that is
 // ready to answer wants to write prose. Were that barred, it would take the call for the next best thing, for ever.
 func AfterPreamble(object sampling.StructuredOutputs) sampling.StructuredOutputs {
-	return sequence(outputs{Regex: `(([^<{\s.!?:]|\.\d)([^<{\n.!?:]|\.\d){0,160}[.!?:]?\s{0,2})?`}, object)
+	return sequence(outputs{Regex: `(([^<{\[\s.!?:]|\.\d)([^<{\n.!?:]|\.\d){0,160}[.!?:]?\s{0,2})?`}, object)
 }
 
 // AfterReasoning lets a model think freely before it writes a constrained answer.

@@ -12,12 +12,17 @@ const (
 	Begun                     // the prompt has opened them
 )
 
-// ReasoningAfter returns the case of a model that thinks, from the end of its prompt.
-func ReasoningAfter(prompt string) Reasoning {
-	switch prompt = strings.TrimSpace(prompt); {
-	case strings.HasSuffix(prompt, openThink):
+// ReasoningAfter returns the case of a model that thinks, from the end of its prompt. prefill is the content of
+// the assistant's message that the prompt ends in and the answer continues, if there is one.
+func ReasoningAfter(prompt, prefill string) Reasoning {
+	prefill = strings.Trim(prefill, space)
+	before := strings.TrimRight(strings.TrimSuffix(strings.TrimRight(prompt, space), prefill), space)
+	switch {
+	case strings.Contains(prefill, closeThink):
+		return Absent
+	case strings.HasPrefix(prefill, openThink), strings.HasSuffix(before, openThink):
 		return Begun
-	case strings.HasSuffix(prompt, closeThink):
+	case prefill != "", strings.HasSuffix(before, closeThink):
 		return Absent
 	}
 	return Possible
@@ -29,133 +34,266 @@ type Message struct {
 	Calls              []Call
 }
 
-// A Parser takes a response in pieces of any size, and the result does not depend on those.
-// It gives a call when that is whole. What does not parse as a call is content.
+// A Parser takes a response in pieces of any size, and the result does not depend on those. It gives a call once
+// that is whole. What does not parse as a call is content. Its time is linear in the length of the response.
 type Parser struct {
 	Format    Format // empty reads no calls
 	Tools     []Tool
 	Reasoning Reasoning
-	Preamble  bool // what [AfterPreamble] allows counts as reasoning
 
-	held     []byte
-	searched int  // bytes of an open call in which no end is left to try
-	begun    bool // some content or a call has been given
+	// Prefill is the start of the response, which the prompt holds. It is read but not given out, except that
+	// a call which begins in it and ends in the response is given whole.
+	Prefill string
+	// Exclusive says that a constraint makes the answer either calls or content. Tags inside content are then text.
+	Exclusive bool
+	// Preamble says that what [AfterPreamble] allows counts as reasoning.
+	Preamble bool
+
+	held      string // read, but not yet certain
+	unread    []byte
+	prefilled int // bytes at the start of held that are the prefill's
+	received  int // bytes of the response so far
+	reasoned  int // of those, the bytes up to the end of the reasoning
+	last, cut bool
+
+	begun    bool // the answer's first character has been seen
+	verbatim bool // the rest is content
+	aside    bool // the content has an open <think>
+	broken   bool // the content is inside a call that did not parse
 	trim     bool // white space at the start of held belongs to a tag before it
+	schemas  map[string]*schema
 }
-
-const space = " \t\r\n"
 
 // Parse reads a whole response.
 func (p Parser) Parse(text string) Message { return p.Feed(text, true) }
 
 // Cut is the last [Parser.Feed] of a response that the model did not end itself, as at a limit of tokens.
-func (p *Parser) Cut(text string) Message { return p.Feed(text, true) }
+// A call inside an unclosed thought then stays a draft.
+func (p *Parser) Cut(text string) Message {
+	p.cut = true
+	return p.Feed(text, true)
+}
+
+// ReasoningBytes returns how much of the response so far is known to be reasoning, with its tags.
+func (p *Parser) ReasoningBytes() int { return p.reasoned }
 
 // Feed returns what has become certain. last says that no more text follows.
-func (p *Parser) Feed(text string, last bool) (m Message) {
-	p.held = append(p.held, text...)
-	for p.advance(&m, last) {
+func (p *Parser) Feed(text string, last bool) Message {
+	if p.Prefill != "" {
+		p.held, p.prefilled, p.Prefill = p.Prefill, len(p.Prefill), ""
 	}
-	return m
+	p.unread, p.received, p.last = append(p.unread, text...), p.received+len(text), last
+	// Held text is read again from its start. Waiting until it has grown by a share keeps the total linear.
+	if !last && len(p.unread) < (len(p.held)-p.prefilled)/16 {
+		return Message{}
+	}
+	p.held, p.unread = p.held+string(p.unread), p.unread[:0]
+	var out output
+	for p.held != "" && p.advance(&out) {
+	}
+	return Message{out.reasoning.String(), out.content.String(), out.calls}
 }
 
-// advance reports whether it may get further with what is held.
-func (p *Parser) advance(m *Message, last bool) bool {
-	if p.searched > 0 && !last && !strings.Contains(string(p.held[p.searched:]), closeCall) {
-		p.searched = max(p.searched, len(p.held)-len(closeCall))
-		return false
+type output struct {
+	reasoning, content strings.Builder
+	calls              []Call
+}
+
+func (p *Parser) cursor() *cursor { return &cursor{text: p.held, last: p.last} }
+
+// take removes the first n bytes of the held text, and returns those that are not the prefill's.
+func (p *Parser) take(n int) string {
+	hidden := min(n, p.prefilled)
+	text := p.held[hidden:n]
+	p.held, p.prefilled = p.held[n:], p.prefilled-hidden
+	return text
+}
+
+// takeBefore takes the text before a cursor that has sought a tag, but for the white space that a tag would own.
+func (p *Parser) takeBefore(c *cursor) string {
+	if c.last && c.at == len(c.text) {
+		return p.take(c.at)
 	}
-	held := string(p.held)
-	bare := strings.TrimLeft(held, space)
-	if p.trim {
-		p.drop(len(held) - len(bare))
-		held, p.trim = bare, bare == ""
-	}
+	return p.take(len(strings.TrimRight(c.text[:c.at], space)))
+}
+
+func (p *Parser) markReasoning() { p.reasoned = max(0, p.received-len(p.held)) }
+
+// advance takes one step through the held text. It returns false if it needs more text.
+func (p *Parser) advance(out *output) bool {
+	c := p.cursor()
 	switch {
-	case p.Reasoning == Possible && strings.HasPrefix(bare, openThink):
-		p.drop(len(held) - len(bare) + len(openThink))
-		p.Reasoning, p.trim = Begun, true
-	case p.Reasoning == Possible && strings.HasPrefix(openThink, bare) && !last:
-		return false
+	case p.trim:
+		c.skip(space)
+		p.take(c.at)
+		p.trim = p.held == ""
 	case p.Reasoning == Possible:
+		c.skip(space)
+		opened := c.eat(openThink)
+		if c.undecided {
+			return false
+		}
 		p.Reasoning = Absent
+		if opened {
+			p.take(c.at)
+			p.markReasoning()
+			p.Reasoning, p.trim = Begun, true
+		}
 	case p.Reasoning == Begun:
-		thought, closed := p.takeUpTo(closeThink, last)
-		m.Reasoning += thought
+		return p.readReasoning(out)
+	case p.verbatim:
+		out.content.WriteString(p.take(len(p.held)))
+	case p.Preamble && (p.begun || !strings.HasPrefix(p.held, "[")):
+		if preamble := p.take(len(c.until("<{"))); preamble != "" {
+			out.reasoning.WriteString(preamble)
+			p.markReasoning()
+		}
+		p.Preamble, p.begun = p.held == "", p.held == ""
+	case !p.begun:
+		return p.beginAnswer(out)
+	case p.aside:
+		closed, ok := p.readThought(&out.content, out)
 		if closed {
-			p.drop(strings.Index(string(p.held), closeThink) + len(closeThink))
-			p.Reasoning, p.trim = Absent, true
+			out.content.WriteString(p.take(strings.Index(p.held, closeThink) + len(closeThink)))
+			p.aside = false
 		}
-		return closed
-	case p.Preamble:
-		end := strings.IndexAny(held+"{", "<{")
-		m.Reasoning, p.Preamble = m.Reasoning+held[:end], end == len(held)
-		p.drop(end)
-		return !p.Preamble
-	case p.Format == Llama && !p.begun && (bare == "" || bare[0] == '{'):
-		if calls, ok := readBareIf(last, bare); ok && calls != nil {
-			m.Calls, p.held = calls, nil
-		}
-		p.begun = last
-		return last
-	case p.Format == Llama || p.Format == "":
-		m.Content, p.held, p.begun = m.Content+held, p.held[:0], true
-		return false
-	case strings.HasPrefix(bare, openCall):
-		return p.takeCall(m, len(held)-len(bare)+len(openCall), last)
+		return ok
+	case p.broken:
+		p.broken = !c.seek(closeCall)
+		out.content.WriteString(p.take(c.at))
+		return !p.broken
 	default:
-		content, found := p.takeUpTo(openCall, last)
-		m.Content += content
+		return p.readContent(out)
+	}
+	return true
+}
+
+func (p *Parser) readReasoning(out *output) bool {
+	closed, ok := p.readThought(&out.reasoning, out)
+	if closed {
+		p.take(strings.Index(p.held, closeThink) + len(closeThink))
+		p.markReasoning()
+		p.Reasoning, p.trim = Absent, true
+	}
+	return ok
+}
+
+// readThought writes an open thought up to its closing tag, which it leaves. A call in it is a draft if that tag
+// follows, so the text from the first call on is held until then.
+func (p *Parser) readThought(thought *strings.Builder, out *output) (closed, ok bool) {
+	c := p.cursor()
+	c.seek(append(p.Format.openings(), closeThink)...)
+	first := *c
+	closed = c.seek(closeThink)
+	var calls []Call
+	switch {
+	case c.undecided:
+		c = &first
+	case !closed && !p.cut:
+		c.at, calls = p.finalCalls()
+	}
+	thought.WriteString(p.takeBefore(c))
+	if p.Reasoning == Begun {
+		p.markReasoning()
+	}
+	if calls != nil {
+		out.calls = append(out.calls, calls...)
+		p.take(len(p.held))
+	}
+	return closed, closed
+}
+
+// finalCalls returns the calls with which a model ended its turn while a thought was open, and where they start.
+// Calls that more prose follows are drafts.
+func (p *Parser) finalCalls() (start int, calls []Call) {
+	rest := Parser{Format: p.Format, Tools: p.Tools, held: p.held, prefilled: p.prefilled, last: true, begun: true}
+	for start = len(p.held); rest.held != ""; {
+		var step output
+		at := len(p.held) - len(rest.held)
+		rest.aside = false // a second <think> changes nothing
+		rest.advance(&step)
+		if strings.Trim(step.content.String(), space) != "" {
+			start, calls = len(p.held), nil
+		} else if step.calls != nil {
+			start, calls = min(start, at), append(calls, step.calls...)
+		}
+	}
+	return start, calls
+}
+
+// beginAnswer decides what depends on how the text after the reasoning starts.
+func (p *Parser) beginAnswer(out *output) bool {
+	c := p.cursor()
+	var calls []Call
+	verbatim := p.Format.openings() == nil
+	switch {
+	case p.Format == Llama:
+		calls = p.readLlama(c)
+	case p.Exclusive && !verbatim:
+		c.skip(space)
+		verbatim = !c.sees(p.Format.openings()...)
+	}
+	if c.undecided {
+		return false
+	}
+	p.begun, p.verbatim, p.Preamble = true, verbatim, false
+	if calls != nil {
+		p.takeCalls(c.at, calls, out)
+	}
+	return true
+}
+
+func (p *Parser) takeCalls(length int, calls []Call, out *output) {
+	if strings.Trim(p.take(length), space) != "" { // or else the prefill had all of them
+		out.calls = append(out.calls, calls...)
+	}
+	p.trim = true
+}
+
+// readContent takes the text up to the next tag, or else what that tag opens.
+func (p *Parser) readContent(out *output) bool {
+	c := p.cursor()
+	found := c.seek(append(p.Format.openings(), openThink)...)
+	if !found || strings.Trim(c.text[:c.at], space) != "" {
+		out.content.WriteString(p.takeBefore(c))
 		return found
 	}
+	if c.eat(openThink) {
+		out.content.WriteString(p.take(c.at))
+		p.aside = true
+		return true
+	}
+	calls, result := p.readCalls(c)
+	if c.undecided {
+		return false
+	}
+	if result == parsed {
+		p.takeCalls(c.at, calls, out)
+	} else {
+		out.content.WriteString(p.take(c.at))
+		p.broken = result == malformed
+	}
 	return true
 }
 
-func readBareIf(whole bool, text string) ([]Call, bool) {
-	if !whole {
-		return nil, false
-	}
-	return readBare(text)
-}
+// A result is what the text at an opening tag turned out to be.
+type result int
 
-func (p *Parser) drop(bytes int) { p.held, p.searched = p.held[bytes:], 0 }
+const (
+	parsed    result = iota // calls, which end at the cursor
+	invalid                 // no call, and it ends at the cursor
+	malformed               // no call, of unknown length: a call up to the next closing tag may be an example in it
+)
 
-// takeUpTo returns the text before a tag, as far as it is certain. It leaves the white space before the tag.
-func (p *Parser) takeUpTo(tag string, last bool) (text string, found bool) {
-	text, _, found = strings.Cut(string(p.held), tag)
-	for n := len(tag) - 1; n > 0 && !found && !last; n-- {
-		if before, ok := strings.CutSuffix(text, tag[:n]); ok {
-			text = before
-			break
-		}
+// readCalls reads from an opening tag on. Models mix up the forms between <tool_call> tags, so each format takes all.
+func (p *Parser) readCalls(c *cursor) ([]Call, result) {
+	if c.eat(mistralCalls) {
+		return readMistral(c)
 	}
-	if found || !last {
-		text = strings.TrimRight(text, space)
+	tagged := c.eat(openCall)
+	c.skip(space)
+	if c.sees(openFunction) {
+		return p.readFunctions(c, tagged)
 	}
-	p.drop(len(text))
-	return text, found
-}
-
-// takeCall reads the call whose body starts at a place. A string in it may hold the closing tag, so it tries each.
-func (p *Parser) takeCall(m *Message, body int, last bool) bool {
-	held := string(p.held)
-	for from := max(body, p.searched); from <= len(held); {
-		length := strings.Index(held[from:], closeCall)
-		if length < 0 && !last {
-			p.searched = max(from, len(held)-len(closeCall))
-			return false
-		} else if length < 0 {
-			length = len(held) - from // a model may end without the tag
-		}
-		calls, ok := readTagged(held[body:from+length], p.Tools)
-		from += length + len(closeCall)
-		if ok {
-			m.Calls, p.trim = append(m.Calls, calls...), true
-			p.drop(min(from, len(held)))
-			return true
-		}
-	}
-	m.Content += held[:body]
-	p.drop(body)
-	return true
+	return readTaggedJSON(c)
 }
