@@ -56,6 +56,9 @@ func newRules(p *runner.Folder, params sampling.Params, fallback sampling.Logpro
 		stopIDs:   slices.Clone(params.StopTokenIDs), stops: stops.New(params.Stop),
 		minTokens: params.MinTokens, includeStop: params.IncludeStop, skipSpecial: params.SkipSpecialTokens,
 	}
+	if params.KeepTags || constraint != nil { // a grammar counts the tags as text
+		r.decoder = r.decoder.KeepingTags()
+	}
 	if !params.IgnoreEOS {
 		r.eos = p.EOS
 	}

@@ -44,11 +44,10 @@ const promptEndTokens = 16
 // AnswerText returns the text that a parser reads for an answer's ids, which is the text of a chat response.
 // It leaves out the ids of eos and all special tokens, except the tags of reasoning and of calls.
 func (t *Tokenizer) AnswerText(ids, eos []int32) string {
-	decoder := t.NewDecoder(false, true)
+	decoder := t.NewDecoder(true, true).KeepingTags()
 	var text []byte
 	for _, id := range ids {
-		token := t.vocab.token(id)
-		if !slices.Contains(eos, id) && (!token.special || toolcall.IsTag(t.vocab.bytes(token))) {
+		if !slices.Contains(eos, id) {
 			text = decoder.Append(text, id)
 		}
 	}

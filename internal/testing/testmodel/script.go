@@ -1,0 +1,66 @@
+package testmodel
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// A Script is a model that always writes the same answer.
+type Script struct {
+	// Pieces are the answer's tokens, all different. The model writes the one after the piece that it last saw,
+	// the first after any other token, and EOS after the last.
+	Pieces   []string
+	Special  []string // the pieces that the tokenizer marks as special
+	Template string   // empty is that of [Write]
+}
+
+// Write returns the folder of the model.
+func (s Script) Write(t testing.TB) string {
+	t.Helper()
+	const width = 48
+	// The layers add nothing, so the head sees the last token alone: piece i as dimension i+1, and any other as 0.
+	dir := Write(t, Spec{
+		Config: map[string]any{"hidden_size": width, "tie_word_embeddings": false},
+		Edit: func(name string, values []float32) {
+			clear(values)
+			switch {
+			case strings.HasSuffix(name, "norm.weight"):
+				copy(values, slices.Repeat([]float32{1}, len(values)))
+			case strings.HasSuffix(name, "embed_tokens.weight"):
+				for id := range Tokens + len(s.Pieces) {
+					values[id*width+max(0, id-Tokens+1)] = 1
+				}
+			case name == "lm_head.weight":
+				for i := range s.Pieces {
+					values[(Tokens+i)*width+i] = 8
+				}
+				values[TurnEnd*width+len(s.Pieces)] = 8
+			}
+		},
+	})
+	write := func(name string, data []byte, err error) {
+		if err == nil {
+			err = os.WriteFile(filepath.Join(dir, name), data, 0o600)
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	file := tokenizer()
+	added := file["added_tokens"].([]map[string]any)
+	for i, piece := range s.Pieces {
+		special := slices.Contains(s.Special, piece)
+		added = append(added, map[string]any{"id": Tokens + i, "content": piece, "special": special})
+	}
+	file["added_tokens"] = added
+	data, err := json.Marshal(file)
+	write("tokenizer.json", data, err)
+	if s.Template != "" {
+		write("chat_template.jinja", []byte(s.Template), nil)
+	}
+	return dir
+}
