@@ -85,5 +85,12 @@ func (p Pay) compare(answer, truth string) Result {
 	if err != nil {
 		return p.verdict(false, Result{Answer: strings.TrimSpace(answer), TimedOut: true, Why: err.Error()})
 	}
-	return p.verdict(equal, Result{Answer: maths.Standard(answer)})
+	standard := maths.Standard(answer)
+	if !equal && standard != answer {
+		// The standard spelling has no unit. An answer that only its unit makes wrong must not vote with right ones.
+		if onlyTheUnit, _ := maths.Equal(standard, truth); onlyTheUnit {
+			standard = strings.TrimSpace(answer)
+		}
+	}
+	return p.verdict(equal, Result{Answer: standard})
 }

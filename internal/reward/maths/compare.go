@@ -8,6 +8,9 @@ import (
 // equal compares two answers, or two members of one.
 func (e evaluator) equal(a, b *node) bool {
 	e.spend(1)
+	if a.lastUnit().conflicts(b.lastUnit()) {
+		return false
+	}
 	a, b = a.bare().upright(), b.bare().upright()
 	if a.op == opRelation && b.op == opRelation {
 		return e.equalRelations(a, b)

@@ -21,40 +21,7 @@ type token struct {
 	text string
 }
 
-// spellings gives the one that the parser knows, or "" for what means nothing.
-var spellings = func() map[string]string {
-	m := map[string]string{}
-	for to, from := range map[string]string{
-		"": `$ \$ ~ \, \; \: \! \quad \qquad \left \right \big \Big \bigl \bigr \Bigl \Bigr \bigg \Bigg \biggl ` +
-			`\biggr \Biggl \Biggr \displaystyle \( \) \[ \] \mathbf \boldsymbol \mathit € £`,
-		`\frac`:  `\dfrac \tfrac \cfrac`,
-		`\binom`: `\dbinom \tbinom`,
-		`\text`:  `\mbox \textbf \textit \textrm \textnormal \mathrm \operatorname`,
-		"*":      `\cdot \times \ast × · ⋅`,
-		"/":      `\div ÷`,
-		"-":      `− –`,
-		"%":      `\%`,
-		"°":      `\degree`,
-		"|":      `\vert \lvert \rvert`,
-		"<":      `\lt`, ">": `\gt`, "≤": `\le \leq \leqslant`, "≥": `\ge \geq \geqslant`,
-		`\pm`: `±`, `\mp`: `∓`, `\cup`: `∪`, `\in`: `∈`, `\infty`: `∞ inf infty infinity`, `\pi`: `π pi`,
-		`\sqrt`: `√ sqrt`,
-		`\{`:    `\lbrace`, `\}`: `\rbrace`, `\emptyset`: `\varnothing ∅`, ",": `; or \lor \vee`,
-		"and":     `and \land \wedge`,
-		`\lfloor`: `⌊`, `\rfloor`: `⌋`, `\lceil`: `⌈`, `\rceil`: `⌉`, `\floor`: "floor", `\ceil`: "ceil",
-		`\sin`: "sin", `\cos`: "cos", `\tan`: "tan", `\ln`: "ln", `\log`: "log", `\exp`: "exp",
-	} {
-		for _, spelling := range strings.Fields(from) {
-			m[spelling] = to
-		}
-	}
-	return m
-}()
-
 var (
-	pairs = strings.NewReplacer(`\\`, ` \\ `, `\ `, " ", `\left.`, "", `\right.`, "",
-		"**", "^", "<=", "≤", ">=", "≥", "²", "^{2}", "³", "^{3}",
-		`^\circ`, "°", `^{\circ}`, "°", `^ \circ`, "°")
 	// Thousands may be set apart by these anywhere, and by a bare comma only outside brackets.
 	grouped     = regexp.MustCompile(`^[1-9]\d{0,2}(?:(?:\{,\}|,\\! *|\\,|\\!| )\d{3})+(?:\.\d+)?`)
 	withCommas  = regexp.MustCompile(`^[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?`)
@@ -62,9 +29,9 @@ var (
 		`^\\(?:var)?(?i:alpha|beta|gamma|delta|epsilon|zeta|eta|theta|kappa|` +
 			`lambda|mu|nu|xi|rho|sigma|tau|phi|chi|psi|omega|ell)$`)
 	bareUnit = regexp.MustCompile(
-		`^(?:[cmk]m|[km]g|ml|mph|ft|feet|foot|inch(?:es)?|square|cubic|sq|` +
-			`(?:meter|metre|mile|yard|degree|radian|dollar|cent|unit|` +
-			`second|minute|hour|day|week|year|gram|pound|liter)s?)$`)
+		`^(?:[cmk]m|[km]g|m[lL]|mph|ft|feet|foot|inch(?:es)?|square|cubic|sq|` +
+			`(?:mile|yard|degree|radian|dollar|cent|unit|second|minute|hour|day|week|month|year|pound|ounce|` +
+			`(?:milli|centi|kilo)?(?:meter|metre|gram|liter|litre))s?)$`)
 )
 
 func isDigit(c byte) bool  { return '0' <= c && c <= '9' }
@@ -86,7 +53,7 @@ type lexer struct {
 // lex never fails: what it does not know is a symbol that the parser will refuse.
 func lex(text string) []token {
 	var l lexer
-	l.read(strings.TrimRight(pairs.Replace(text), ". \t\r\n$"))
+	l.read(strings.TrimRight(respell(text), ". \t\r\n$"))
 	return l.tokens
 }
 
@@ -162,7 +129,7 @@ func (l *lexer) symbol(text string) {
 		l.brackets--
 	}
 	if len(text) > 2 && greekLetter.MatchString(text) {
-		l.tokens = append(l.tokens, token{letter, text})
+		l.tokens = append(l.tokens, token{letter, strings.Replace(text, `\var`, `\`, 1)})
 	} else {
 		l.tokens = append(l.tokens, token{symbol, text})
 	}

@@ -50,12 +50,35 @@ func Equal(a, b string) (bool, error) {
 		}
 		return false, ErrTooHard
 	}
+	first, second := readChoice(a), readChoice(b)
+	if first.letter != "" && second.letter != "" {
+		if first.letter != second.letter {
+			return false, nil
+		}
+		return equalAnswers(first.option, second.option)
+	}
+	equal, err := equalAnswers(a, b)
+	switch {
+	case !equal && first.letter != "":
+		return first.equals(b)
+	case !equal && second.letter != "":
+		return second.equals(a)
+	}
+	return equal, err
+}
+
+// equalAnswers is Equal without the labels of multiple choice.
+func equalAnswers(a, b string) (bool, error) {
 	x, y := tokensOf(a), tokensOf(b)
 	if len(x) == 0 || len(y) == 0 {
 		return false, nil
 	}
+	if (isWords(x) || isWords(y)) && plain(a) == plain(b) {
+		return true, nil
+	}
+	x, y = quantityInText(x), quantityInText(y)
 	if isWords(x) || isWords(y) {
-		return plain(a) == plain(b), nil
+		return false, nil
 	}
 	equal, err := compare(x, y)
 	switch {
@@ -123,8 +146,8 @@ func plain(text string) string {
 	}, textCommand.ReplaceAllString(text, "")), ".")
 }
 
-// Standard returns a spelling that only equal answers share: a fraction in its lowest terms, or else the answer
-// with single spaces.
+// Standard returns a spelling that only equal answers share, but for their units: a fraction in its lowest terms,
+// or else the answer with single spaces.
 func Standard(answer string) string {
 	if len(answer) > maxLength {
 		return answer

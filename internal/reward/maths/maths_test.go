@@ -128,6 +128,133 @@ func TestUnequal(t *testing.T) {
 	})
 }
 
+func expect(t *testing.T, same, different string) {
+	t.Helper()
+	for sign, lines := range map[string]string{"==": same, "!=": different} {
+		each(lines, sign, func(a, b string) {
+			if equal, err := Equal(a, b); equal != (sign == "==") || err != nil {
+				t.Errorf("%s %s %s does not hold (%v)", strings.TrimSpace(a), sign, strings.TrimSpace(b), err)
+			}
+		})
+	}
+}
+
+func TestUnitsOnBothSidesMustAgree(t *testing.T) {
+	expect(t, `
+		5 \text{ cm} == 5
+		5 \text{ cm} == 5.0 \mathrm{~cm}
+		5 \text{ cm} == 5 centimetres
+		5 \text{ cm} == \text{5 Centimeters}
+		5 == \text{5 cm}
+		864 \mbox{ inches}^2 == 864 \text{ sq. in.}
+		15 \text{ cm²} == 15 \text{ centimeters squared}
+		15 \text{ cm}^2 == 15 \text{ square units}
+		9.8 \mathrm{m/s^2} == 9.8 \text{ m}\cdot\text{s}^{-2}
+		9.8 \frac{\text{m}}{\text{s}^2} == 9.8 \text{ meters per second squared}
+		60 \text{ mph} == 60 \text{ miles per hour}
+		2 \text{ hrs} == 2 hours
+		\$5 == 5 \text{ dollars}
+		\$5 == \$5 \text{ USD}
+		\$15 == \$15/\text{hour}
+		-\$5 == -5
+		90^\circ == 90 \text{ degrees}
+		20^\circ\text{C} == 20 \text{ degrees Celsius}
+		20^\circ\text{C} == 20^\circ
+		25\% == 25 \text{ percent}
+		5 \text{ km east} == 5 \text{ km}
+		12 \text{ ways} == 12 \text{ arrangements}
+		5 \text{ in total} == 5 \text{ cm}
+		\pm 2 \text{ m} == 2 \text{ m}, -2 \text{ m}`, `
+		5 \text{ cm} != 5 \text{ m}
+		5 cm != 5 km
+		\text{5 cm} != 5 \text{ m}
+		5 \text{ cm} != 5 \text{ kg}
+		5 \text{ cm} != 5 \text{ cm}^2
+		5 \text{ square feet} != 5 \text{ cubic feet}
+		5 \text{ m} != 5 \text{ m/s}
+		5 \mathrm{m/s} != 5 \mathrm{m/s^{2}}
+		5 \text{ mW} != 5 \text{ MW}
+		5 \text{ ms} != 5 \text{ m}
+		5 \text{ hours} != 5 \text{ minutes}
+		\$5 != 5 \text{ cents}
+		\$5 != €5
+		\$5 \text{ per day} != \$5 \text{ per hour}
+		2^\circ != 2 \text{ radians}
+		20^\circ\text{C} != 20^\circ\text{F}
+		5 \text{ million} != 5 \text{ billion}
+		4 \text{ a.m.} != 4 \text{ PM}
+		5 \text{ km east} != 5 \text{ km west}
+		10\% \text{ profit} != 10\% \text{ loss}
+		x = 5 \text{ cm} != x = 5 \text{ m}
+		x = 5 \text{ cm} != (5) \text{ m}
+		x > 5 \text{ cm} != 5 \text{ m} < x
+		\pm 2 \text{ cm} != \pm 2 \text{ m}
+		(1 \text{ m}, 2 \text{ s}) != (1 \text{ s}, 2 \text{ m})`)
+}
+
+func TestAChoiceWithItsOptionEqualsEitherPart(t *testing.T) {
+	for _, both := range []string{
+		`\textbf{(B) }12`, `\textbf{(B)}\ 12`, `\text{(B) 12}`, `\mathrm{(B) \ } 12`, `(B) 12`, `(B)12`, `B) 12`,
+		`B. 12`, `\text{B: }12`, `(\text{B})\ 12`, `\textbf{B}. 12`, `\mathbf{(B)}~12`, `\text{(b) } 12`,
+		`12 \text{ (B)}`, `12\ (B)`, `\textbf{(B) }\frac{24}{2} \text{ cm}`, `\text{(B) 12 cm}`,
+	} {
+		lines := func(sign string, others ...string) string {
+			return both + sign + strings.Join(others, "\n"+both+sign)
+		}
+		expect(t, lines("==", "B", `\text{(B)}`, "12", "12.0", "(B) 12"),
+			lines("!=", "C", `\text{(C)}`, "13", "(C) 12", "(B) 13", `12 \text{ (C)}`))
+	}
+	expect(t, `
+		\textbf{(E) }\text{none of these} == \text{None of these}
+		\text{(E) none of these} == E
+		\textbf{(A) } -3 == -3
+		\textbf{(D) } (1, 2) == D
+		\textbf{(C) } f(a) == C
+		(A)(x+1) == Ax + A`, `
+		\text{(B) or (C)} != B
+		\text{(B) or C} != B
+		(B) C != B
+		(A), (B) != B
+		(A) \text{ or } (B) != B
+		(B) 12, (C) 13 != B
+		(B) 12 \text{ or } C != B
+		(B) 12 \text{ or } 13 != 12
+		(A)(x+1) != x+1
+		(A) + 1 != A
+		A:B != A
+		P(A) != A
+		\textbf{(B) }12 \text{ cm} != 12 \text{ m}`)
+}
+
+func TestOneObjectInAnySpelling(t *testing.T) {
+	expect(t, `
+		\left(\begin{array}{cc}1&2\\3&4\end{array}\right) == \begin{pmatrix}1&2\\3&4\end{pmatrix}
+		\left[\begin{array}{@{}r|r@{}}1&2\\[2pt]3&4\\\end{array}\right] == \begin{bmatrix}1&2\\3&4\end{bmatrix}
+		\bigl(\begin{smallmatrix}1&2\\3&4\end{smallmatrix}\bigr) == \pmatrix{1&2\cr 3&\frac{8}{2}}
+		\left(\begin{matrix}1\\2\end{matrix}\right) == \begin{pmatrix*}[r]1\\2\end{pmatrix*}
+		A = \left(\begin{array}{c}{1}\\{2}\end{array}\right) == \begin{pmatrix}1\\2\end{pmatrix}
+		\left\{\begin{array}{l}x=1\\y=2\end{array}\right. == \begin{cases}y=2,\\x=1\end{cases}
+		\begin{aligned}x&=1\\y&=2\end{aligned} == x=1, y=2
+		{x+1 \over 2} == \nicefrac{x+1}{2}
+		{5 \choose 2} == 10
+		1½ == 1.5
+		0.\dot{3} == \frac13
+		0.\dot{1}4285\dot{7} == \frac17
+		\lbrack 0, 1 \rparen == [0, 1)
+		⟨1, 2⟩ == \langle 1, 2 \rangle
+		2θ + \varphi == 2\theta + \phi
+		\operatorname{arctan} 1 == \frac{\pi}{4}
+		\textstyle\color{red}\hspace{1em}7 == \textsf{7}
+		x \ne 1 == x \neq 1
+		ℝ == (-\infty, \infty)`, `
+		\left(\begin{array}{cc}1&3\\2&4\end{array}\right) != \begin{pmatrix}1&2\\3&4\end{pmatrix}
+		\left|\begin{array}{cc}1&2\\3&4\end{array}\right| != \begin{pmatrix}1&2\\3&4\end{pmatrix}
+		\begin{vmatrix}1&2\\3&4\end{vmatrix} != \begin{pmatrix}1&2\\3&4\end{pmatrix}
+		\begin{cases}x=1\\y=2\end{cases} != x=2, y=1
+		\begin{cases}x>1\\x<4\end{cases} != x>1 \text{ or } x<4
+		{2 \over 1} != \frac12`)
+}
+
 func TestWorkIsBounded(t *testing.T) {
 	for _, answer := range []string{
 		"9^9^9^9", "(10^9)!", `e^{e^{e^{9}}}`, `\pi^{10^{15}}`, `2^{-10^{9}}`, strings.Repeat("1+", 5000) + "1",
@@ -179,6 +306,8 @@ func FuzzEqual(f *testing.F) {
 	f.Add(`\frac{1+\sqrt[3]{5}}{2}\pm 0.1\overline{6}`, `x \in (-\infty, 1,000] \cup \{3\%, 2i\}`)
 	f.Add(`\begin{pmatrix} 1 & e^x \\ \log_2 3! & \binom42 \end{pmatrix}`, `\sin^{-1} 30^\circ \text{ cm}^2`)
 	f.Add(`2|x|-y_1 \le \tan(\pi)`, `1 1/2 = 52_8^{-2} \arccos 2\frac12`)
+	f.Add(`\textbf{(B) }\$5 \mathrm{m/s^2}`, `{1 \over 2} \text{ km east} \text{ (C)}`)
+	f.Add(`\left\{\begin{array}{l}x&=0.\dot{3}\\y=2\end{array}\right.`, `\pmatrix{1\cr 2}`)
 	f.Add("0 > 0", "0x > 0")
 	f.Fuzz(func(t *testing.T, a, b string) {
 		forth, err := Equal(a, b)
@@ -186,8 +315,10 @@ func FuzzEqual(f *testing.F) {
 			t.Errorf("one way it is %t, and the other %t", forth, back)
 		}
 		standard := Standard(a)
-		if standard == Standard(b) && standard != strings.Join(strings.Fields(a), " ") && !forth && err == nil {
-			t.Errorf("both have the spelling %s", standard)
+		if standard == Standard(b) && standard != strings.Join(strings.Fields(a), " ") {
+			if equal, err := Equal(standard, b); !equal && err == nil {
+				t.Errorf("both have the spelling %s", standard)
+			}
 		}
 	})
 }

@@ -23,6 +23,7 @@ type node struct {
 	text  string   // a variable's name, a tuple's brackets, a number's base, or a list's "and"
 	signs []string // of a relation
 	value *big.Rat // of a number
+	unit  unit
 }
 
 func apply(op string, args ...*node) *node { return &node{op: op, args: args} }
@@ -45,6 +46,14 @@ func (n *node) bare() *node {
 		n = n.args[0]
 	}
 	return n
+}
+
+// lastUnit returns the unit after n, or after the last side of a relation.
+func (n *node) lastUnit() unit {
+	if len(n.unit) == 0 && (n.op == "group" || n.op == opRelation) {
+		return n.args[len(n.args)-1].lastUnit()
+	}
+	return n.unit
 }
 
 func (n *node) has(ops ...string) bool {
@@ -104,9 +113,9 @@ func (n *node) choose(plus string) (_ *node, found bool) {
 	}
 	switch n.op {
 	case plus:
-		return chosen.args[0], true
+		chosen.op, found = "group", true
 	case `\pm`, `\mp`:
-		return apply(opNegate, chosen.args[0]), true
+		chosen.op, found = opNegate, true
 	}
 	return &chosen, found
 }

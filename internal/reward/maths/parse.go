@@ -13,11 +13,20 @@ type parser struct {
 	tokens []token
 	inBars bool
 	sawAnd bool
+	// currency is the unit that a sign such as \$ gives each number of the answer.
+	currency string
 }
 
 func parse(tokens []token) (n *node, err error) {
 	defer catch(&err)
-	p := parser{tokens: slices.Clone(tokens)}
+	var p parser
+	for _, t := range tokens {
+		if name, ok := currencies[t.text]; ok {
+			p.currency = name
+		} else {
+			p.tokens = append(p.tokens, t)
+		}
+	}
 	members := p.members()
 	p.need(len(p.tokens) == 0)
 	if len(members) == 1 {
@@ -93,15 +102,33 @@ func (p *parser) union() *node {
 	return n
 }
 
-// measure drops the unit after a sum. Words with a digit are no unit: they may hold a second answer.
+// measure reads a sum and its unit. Words with a digit are no unit: they may hold a second answer.
 func (p *parser) measure() *node {
 	n := p.sum()
-	for p.sees(words) || p.sees("/", words) {
-		p.take("/")
-		p.need(!strings.ContainsAny(p.next(), "0123456789"))
-		if p.take("^") {
-			p.argument()
+	text := p.currency
+	for _, sign := range []string{"°", "%"} {
+		if n.op == sign || n.op == opNegate && n.args[0].op == sign {
+			text = sign
 		}
+	}
+	var after string
+	for p.sees(words) || p.sees("/", words) || p.sees("*", words) {
+		if p.take("/") {
+			after += "/"
+		}
+		p.take("*")
+		word := p.next()
+		p.need(!strings.ContainsAny(word, "0123456789"))
+		after += " " + word
+		if p.take("^") {
+			after += "^" + p.name() + " "
+		}
+	}
+	if !strings.Contains(readUnit(after)["measure"], measureOf(text)) { // "\$5 USD" says it twice
+		after = text + " " + after
+	}
+	if after != "" {
+		n.bare().unit = readUnit(after)
 	}
 	return n
 }
@@ -118,7 +145,7 @@ func (p *parser) product() *node {
 	n := p.signed()
 	for {
 		switch {
-		case p.at("*", "/"):
+		case p.at("*", "/") && !p.sees(symbol, words): // which is a unit
 			n = apply(p.next(), n, p.signed())
 		case p.startsFactor():
 			p.need(!p.sees(number) || n.op != opNumber)
@@ -221,7 +248,7 @@ func (p *parser) atom() *node {
 		}
 		return apply("^", p.argument(), apply("/", whole(1), degree))
 	case `\begin`:
-		return p.matrix()
+		return p.environment()
 	default:
 		return p.bracket(op)
 	}
@@ -235,6 +262,10 @@ func (p *parser) bracket(open string) *node {
 	}
 	p.need(slices.Contains([]string{"(", "[", "{", "|", `\{`, `\langle`, `\lfloor`, `\lceil`}, open))
 	members := p.members()
+	if open == "{" && len(members) == 1 && p.at(`\over`, `\choose`) {
+		op := map[string]string{`\over`: "/", `\choose`: `\binom`}[p.next()]
+		members[0] = apply(op, members[0], p.sum())
+	}
 	switch brackets, alone := open+p.next(), len(members) == 1; brackets {
 	case "||", `\lfloor\rfloor`, `\lceil\rceil`:
 		p.need(alone)
@@ -258,9 +289,9 @@ func (p *parser) number() *node {
 	_, decimals, dotted := strings.Cut(digits, ".")
 	switch {
 	case dotted && p.take(`\overline`, `\bar`):
-		period := p.name()
-		divisor := p.decimal(strings.Repeat("9", len(period)) + strings.Repeat("0", len(decimals)))
-		return apply("+", n, apply("/", p.decimal(period), divisor))
+		return p.repeating(n, decimals, p.name())
+	case dotted && p.at(`\dot`):
+		return p.repeating(n, decimals, p.dottedDigits())
 	case dotted:
 	case p.take("_"):
 		n.text = p.name()
@@ -274,6 +305,25 @@ func (p *parser) number() *node {
 		}
 	}
 	return n
+}
+
+// repeating adds to a number with some decimals a period that repeats after them for ever.
+func (p *parser) repeating(n *node, decimals, period string) *node {
+	divisor := p.decimal(strings.Repeat("9", len(period)) + strings.Repeat("0", len(decimals)))
+	return apply("+", n, apply("/", p.decimal(period), divisor))
+}
+
+// dottedDigits reads a period that has a dot over its first digit and over its last.
+func (p *parser) dottedDigits() (period string) {
+	p.next()
+	period = p.name()
+	if p.sees(number, `\dot`) {
+		period += p.next()
+	}
+	if p.take(`\dot`) {
+		period += p.name()
+	}
+	return period
 }
 
 // isPlainFraction reports whether a fraction of two whole numbers comes next, as in a mixed number.
@@ -328,17 +378,40 @@ func (p *parser) call() *node {
 	return apply("^", n, exponent)
 }
 
-func (p *parser) matrix() *node {
+// matrices are the environments that hold one. vmatrix is not among them: it is a determinant.
+var matrices = strings.Fields("pmatrix bmatrix Bmatrix matrix array smallmatrix psmallmatrix bsmallmatrix")
+
+// environment reads a matrix, or a system of equations, which is a list of them.
+func (p *parser) environment() *node {
 	kind := p.name()
-	p.need(kind == "pmatrix" || kind == "bmatrix")
-	m := apply(opMatrix)
+	n, row := apply(opMatrix), p.matrixRow
+	if kind == "cases" || kind == "aligned" {
+		n, row = apply(opList), p.equationRow
+	} else {
+		p.need(slices.Contains(matrices, strings.TrimSuffix(kind, "*")))
+	}
 	for more := true; more && !p.at(`\end`); more = p.take(`\\`) {
-		row := apply(opTuple, p.sum())
-		for p.take("&") {
-			row.args = append(row.args, p.sum())
-		}
-		m.args = append(m.args, row)
+		n.args = append(n.args, row())
 	}
 	p.need(p.take(`\end`) && p.name() == kind)
-	return m
+	return n
+}
+
+func (p *parser) matrixRow() *node {
+	row := apply(opTuple, p.sum())
+	for p.take("&") {
+		row.args = append(row.args, p.sum())
+	}
+	return row
+}
+
+// equationRow refuses inequalities and a function's pieces, which a list would misread.
+func (p *parser) equationRow() *node {
+	p.take("&")
+	left := p.sum()
+	p.take("&")
+	p.need(p.take("="))
+	row := &node{op: opRelation, args: []*node{left, p.measure()}, signs: []string{"="}}
+	p.take(",")
+	return row
 }
