@@ -58,6 +58,35 @@ func TestCodeAgainstInputsAndOutputs(t *testing.T) {
 	mentions(t, err, "is broken", "SyntaxError")
 }
 
+func TestCodeHasTheLimitsOfAContestJudge(t *testing.T) {
+	t.Parallel()
+	s, huge := newScorer(t), "1"+strings.Repeat("0", 5000)
+	expect(t, s, taskOf("treepo/code", map[string]any{"inputs": []string{huge}, "outputs": []string{huge}}),
+		map[string]float64{
+			"print(10 ** 5000)": 1, "print(int(input()))": 1, "print(" + huge + ")": 1, "print(int(input()) + 1)": -1,
+		})
+	for _, truth := range []any{
+		`{"fn_name": "f", "inputs": [[` + huge + `]], "outputs": [` + huge + `0]}`,
+		[]string{"assert str(f(" + huge + ")) == '" + huge + "0'"},
+	} {
+		expect(t, s, taskOf("treepo/code", truth), map[string]float64{
+			"f = lambda n: int(str(n) + '0')": 1, "f = lambda n: 10 * n + 1": -1,
+		})
+	}
+
+	const depth = "def depth(n):\n    return n and depth(n - 1) + 1\n"
+	expect(t, s, taskOf("treepo/code", `{"inputs": ["200000"], "outputs": ["200000"]}`), map[string]float64{
+		depth + "print(depth(int(input())))":              1,
+		"@cache\n" + depth + "print(depth(int(input())))": 1,
+		depth + "import threading\nthreading.stack_size(1 << 30)\n" +
+			"threading.Thread(target=lambda: print(depth(int(input())))).start()": 1,
+		depth + "print(depth(-1))":                  -1,
+		"print(" + strings.Repeat("1+", 1e6) + "1)": -0.2,
+	})
+	expect(t, s, taskOf("treepo/code", []string{depth + "assert f(5000) == depth(5000)"}),
+		map[string]float64{"f = lambda n: n": 1})
+}
+
 func TestCodeThatNeverEndsIsWrongAndCounted(t *testing.T) {
 	t.Parallel()
 	s := newScorer(t, func(o *Options) { o.Code.Timeout = 0.5 })

@@ -12,6 +12,7 @@ import sys
 import types
 from typing import Any
 
+import treepo_limits as limits
 import treepo_program as programs
 
 
@@ -58,6 +59,7 @@ def run_assertion(code: types.CodeType, isolated: bool) -> None:
     job = read_json()
     test = judge.Test(job["assertion"], job["function"])
     os.write(1, b"valid\n")
+    limits.lift_recursion()
     result = os.dup(1)
     os.dup2(2, 1)
     test.run(judge.Names(test, channel) if channel else vars(builtins) | programs.load(code, "solution"))
@@ -66,6 +68,7 @@ def run_assertion(code: types.CodeType, isolated: bool) -> None:
 
 def main() -> None:
     del sys.path[0]  # the working folder, in which the program may write
+    limits.lift_digits()
     job = read_json()
     try:
         code = compile(job["program"], "program", "exec")

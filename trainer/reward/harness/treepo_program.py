@@ -11,6 +11,7 @@ import sys
 import types
 from typing import Any
 
+import treepo_limits as limits
 import treepo_values as values
 from treepo_channel import Channel
 
@@ -29,7 +30,7 @@ import bisect, collections, functools, heapq, itertools, math, re, string, sys
 def load(code: types.CodeType, name: str) -> dict[str, Any]:
     module = sys.modules[name] = types.ModuleType(name)
     exec(PRELUDE, vars(module))
-    sys.setrecursionlimit(100_000)
+    limits.lift_recursion()
     # A pool of one process for each CPU must fit the sandbox, and give one result on any machine.
     vars(os).update(cpu_count=lambda: 2, process_cpu_count=lambda: 2)
     exec(code, vars(module))
