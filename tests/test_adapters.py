@@ -30,7 +30,7 @@ def save_adapter(base, folder, **options):
 def test_a_merged_model_is_pefts(treepo, tmp_path, kind, options):
     base = tiny_models.write(kind, tmp_path / "base")
     want = save_adapter(base, tmp_path / "adapter", **options).merge_and_unload().state_dict()
-    for dtype, tolerance in [("float32", 1e-6), ("bfloat16", 2**-8)]:
+    for dtype, tolerance in [("float32", 1e-6), ("bfloat16", 2**-7)]:  # either of the two neighbours in bf16
         flags = ["--lora-adapter", tmp_path / "adapter", "--out", tmp_path / dtype, "--dtype", dtype]
         subprocess.run([treepo, "merge", *flags], check=True)
         torch.testing.assert_close(load(tmp_path / dtype).state_dict(), want, rtol=tolerance, atol=1e-6)

@@ -56,6 +56,26 @@ def test_errors_name_their_cause(server, tmp_path):
         Client(server.url).info()
 
 
+@pytest.mark.parametrize("key", ["clé-ключ-鍵", " spaces inside, and a line break after\n"])
+def test_any_api_key_that_a_header_can_carry_works(tiny, key):
+    async def ask():
+        async with AsyncClient(server.url, key) as client:
+            return await client.info()
+
+    with Server(tiny[0], threads=1, kv_cache_memory="16MiB", api_key=key) as server:
+        assert server.info() == asyncio.run(ask())
+        with pytest.raises(TreepoError, match="API key is missing or wrong"):
+            Client(server.url, "autre-clé").info()
+
+
+@pytest.mark.parametrize("key", ["two\nlines", " \t"])
+def test_any_other_api_key_is_refused_without_being_shown(tiny, key):
+    for start in (lambda: Client(api_key=key), lambda: Server(tiny[0], api_key=key)):
+        with pytest.raises(TreepoError, match="API key is blank or has a control character") as caught:
+            start()
+        assert "lines" not in str(caught.value)
+
+
 def test_a_server_ends_with_the_process_that_started_it(tiny):
     script = "import os, sys, treepo; s = treepo.Server(sys.argv[1]); print('up', flush=True); os._exit(0)"
     # The server shares that stdout, so this returns only when it has ended too.
@@ -122,18 +142,6 @@ def test_pushed_weights_give_the_bits_of_a_fresh_server(server, tiny, monkeypatc
 
     [tree] = asyncio.run(push_back())
     assert (tree["nodes"], tree["weight_version"]) == (before, 40)
-
-
-def test_dithering_keeps_the_mean_of_a_step_too_small_for_bf16():
-    def sent(tensor, **options):
-        [part] = weights.parts({"w": tensor}, **options)
-        return torch.from_numpy(part.pieces[1]).view(torch.bfloat16).double()
-
-    start = torch.linspace(-1, 1, 100_000).bfloat16().float()
-    start = start[start.abs() > 0.1]
-    assert sent(start + 1e-4).equal(start.double()) and sent(start, dither=True).equal(start.double())
-    assert (sent(start + 1e-4, dither=True) - start).mean() == pytest.approx(1e-4, rel=0.05)
-    assert sent(torch.tensor([-1], dtype=torch.int32).view(torch.float32), dither=True).isnan().all()
 
 
 def test_a_peft_model_sends_its_adapter(server, tiny, tmp_path):

@@ -17,7 +17,7 @@ type mergeOptions struct {
 	Model       string `json:"model" help:"the base: a Hugging Face folder or a hub name; if unset, the one that the adapter names"`
 	LoRAAdapter string `json:"lora_adapter" help:"a PEFT folder, or a checkpoint of LoRA"`
 	Out         string `json:"out" help:"a new or empty folder for the merged model"`
-	DType       string `json:"dtype" help:"bfloat16, or float32 to lose nothing by rounding"`
+	DType       string `json:"dtype" help:"bfloat16, rounded stochastically so that a small update survives; or float32, not rounded"`
 }
 
 func defaultMergeOptions() mergeOptions { return mergeOptions{DType: "bfloat16"} }
@@ -61,18 +61,13 @@ func (o mergeOptions) run(ctx context.Context) error {
 		return err
 	}
 	defer merger.Close()
-	var lost float64
-	err = publish(o.Out, func(dir string) (err error) {
-		lost, err = merger.Write(ctx, dir, o.DType == "bfloat16")
-		return err
-	})
+	err = publish(o.Out, func(dir string) error { return merger.Write(ctx, dir, o.DType == "bfloat16") })
 	if err != nil {
 		return fmt.Errorf("writing %s: %w", o.Out, err)
 	}
 	notef("wrote the merged model to %s", o.Out)
-	if o.DType == "bfloat16" {
-		notef("rounding to bf16 left an error of %.1f%% of the adapter's update; serving the adapter unmerged has none",
-			100*lost)
+	if o.DType == "float32" {
+		notef("load it in float32 in other programs: their rounding to bf16 erases most of a small update")
 	}
 	return nil
 }

@@ -16,7 +16,7 @@ import (
 // pieceValues is about how many values are read at a time, so that loading holds no second copy.
 const pieceValues = 1 << 17
 
-// Load reads a folder's safetensors onto the device. Every weight is rounded to bf16.
+// Load reads a folder's safetensors onto the device. Every weight is rounded to bf16: see [dither].
 func Load(ctx context.Context, d device.Device, c *Config, dir string) (*Weights, error) {
 	checkpoint, err := safetensors.OpenFolder(dir)
 	if err != nil {
@@ -37,39 +37,59 @@ func Load(ctx context.Context, d device.Device, c *Config, dir string) (*Weights
 	}
 	_, hasScore := l.tensors[scoreName]
 	w.headless = c.Scalar && !hasScore
-	return w, l.read(ctx, w, device.Served)
+	return w, l.readModel(ctx, w, device.Served)
 }
 
-// Read fills some slots of the weights that learn from a checkpoint of the same model.
+// Read restores some slots of the weights that learn from a file that [Weights.Write] wrote. It never dithers, so
+// saved masters give the served weights that the optimizer had rounded them to.
 func (w *Weights) Read(
 	ctx context.Context, d device.Device, checkpoint *safetensors.Checkpoint, slots ...device.Slot,
 ) error {
-	tensors, err := w.config.ownTensors(checkpoint.Tensors)
+	l, err := w.checkedLoader(d, checkpoint)
 	if err != nil {
 		return err
 	}
-	l := &loader{device: d, tensors: tensors}
-	check := func() error { return l.check(w.config) }
-	if w.lora != nil {
-		check = func() error { return l.checkAdapters(w) }
-	}
-	if err := check(); err != nil {
+	return l.read(ctx, w, slots...)
+}
+
+// ReadInitial fills a slot of the weights that learn from the model or adapter that training starts from. If [Load]
+// dithers it, so does this: otherwise the first step would round the masters to other weights than were being served.
+func (w *Weights) ReadInitial(
+	ctx context.Context, d device.Device, checkpoint *safetensors.Checkpoint, slot device.Slot,
+) error {
+	l, err := w.checkedLoader(d, checkpoint)
+	if err != nil {
 		return err
 	}
-	return l.read(ctx, w, slots...)
+	return l.readModel(ctx, w, slot)
+}
+
+func (w *Weights) checkedLoader(d device.Device, checkpoint *safetensors.Checkpoint) (*loader, error) {
+	tensors, err := w.config.ownTensors(checkpoint.Tensors)
+	if err != nil {
+		return nil, err
+	}
+	l := &loader{device: d, tensors: tensors}
+	if w.lora != nil {
+		return l, l.checkAdapters(w)
+	}
+	return l, l.check(w.config)
 }
 
 type loader struct {
 	device  device.Device
 	tensors map[string]safetensors.Tensor
 	ahead   [8]piece
+	dithers bool
 }
 
 // check refuses a checkpoint that lacks a tensor, or has one that the model would not use.
 func (l *loader) check(c *Config) error {
 	head, hasHead := l.tensors[headName]
 	if _, ok := l.tensors[embeddingName]; c.TiedHead && hasHead && !ok {
-		l.tensors[embeddingName] = head // a saver may keep either name of a shared tensor
+		renamed := head // a saver may keep either name of a shared tensor
+		renamed.Name = embeddingName
+		l.tensors[embeddingName] = renamed
 	}
 	extra := maps.Clone(l.tensors)
 	for _, want := range c.Tensors() {
@@ -128,9 +148,12 @@ type piece struct {
 	busy   sync.WaitGroup
 }
 
-func (p *piece) read(t safetensors.Tensor, first, n int) {
+func (p *piece) read(t safetensors.Tensor, first, n int, dithers bool) {
 	p.values = slices.Grow(p.values[:0], n)[:n]
 	p.err = p.reader.Read(p.values, t, first)
+	if dithers && t.DType != "BF16" {
+		dither(p.values, t.Name, first)
+	}
 }
 
 // eachPiece passes on a tensor's pieces in order, while the next few are being read. A vector is one row.
@@ -141,7 +164,7 @@ func (l *loader) eachPiece(t safetensors.Tensor, use func(first int, values []fl
 	begin := func(i int) {
 		p := &ahead[i%len(ahead)]
 		if i*step < size {
-			p.busy.Go(func() { p.read(t, i*step, min(step, size-i*step)) })
+			p.busy.Go(func() { p.read(t, i*step, min(step, size-i*step), l.dithers) })
 		}
 	}
 	for i := range ahead {
@@ -167,6 +190,15 @@ func (l *loader) importAsItIs(p device.Parameter, first int, t safetensors.Tenso
 	d, ok := l.device.(device.BF16Importer)
 	return ok && t.BF16() != nil && slices.Equal(slots, []device.Slot{device.Served}) &&
 		d.ImportBF16(p, first, t.BF16())
+}
+
+// readModel is read for weights that another program may have trained.
+func (l *loader) readModel(ctx context.Context, w *Weights, slot device.Slot) (err error) {
+	l.dithers, err = l.needsDither(w)
+	if err != nil {
+		return err
+	}
+	return l.read(ctx, w, slot)
 }
 
 func (l *loader) read(ctx context.Context, w *Weights, slots ...device.Slot) error {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"path/filepath"
 
 	"treepo/internal/model/safetensors"
@@ -19,8 +18,7 @@ type Merger struct {
 	lora          *LoRA
 	base, adapter *safetensors.Checkpoint
 
-	err              error   // the first of a tensor
-	update, rounding float64 // the squared lengths of the adapter's update, and of what rounding changes in it
+	err error // the first of a tensor
 }
 
 // NewMerger opens a model's folder and a PEFT folder, and checks that they fit. Close it.
@@ -61,8 +59,8 @@ func (m *Merger) Close() {
 	m.adapter.Close()
 }
 
-// Write makes the merged model's folder. It returns the error of rounding, over the length of the adapter's update.
-func (m *Merger) Write(ctx context.Context, out string, bf16 bool) (lost float64, err error) {
+// Write makes the merged model's folder. In bf16 the weights are dithered, so that a small update survives.
+func (m *Merger) Write(ctx context.Context, out string, bf16 bool) error {
 	var entries []safetensors.Entry
 	for _, t := range m.config.Tensors() {
 		entries = append(entries, safetensors.Entry{Name: t.Name, Shape: t.Shape, BF16: bf16, Values: func() []float32 {
@@ -70,14 +68,17 @@ func (m *Merger) Write(ctx context.Context, out string, bf16 bool) (lost float64
 			if m.err != nil {
 				return nil
 			}
-			return m.merged(t, bf16)
+			values := m.merged(t)
+			if bf16 {
+				dither(values, t.Name, 0)
+			}
+			return values
 		}})
 	}
-	err = m.config.Export(m.dir, out, map[bool]string{true: "bfloat16", false: "float32"}[bf16],
+	return m.config.Export(m.dir, out, map[bool]string{true: "bfloat16", false: "float32"}[bf16],
 		func(w io.Writer) error {
 			return errors.Join(safetensors.Write(w, entries), m.err)
 		})
-	return math.Sqrt(m.rounding / max(m.update, math.SmallestNonzeroFloat64)), err
 }
 
 func (m *Merger) read(t safetensors.Tensor) []float32 {
@@ -87,18 +88,11 @@ func (m *Merger) read(t safetensors.Tensor) []float32 {
 }
 
 // merged returns W + scale * B A, with B as [outputs, rank] and A as [rank, inputs].
-func (m *Merger) merged(t Tensor, bf16 bool) []float32 {
-	round := func(x float32) float32 { return x }
-	if bf16 {
-		round = nearestBF16
-	}
+func (m *Merger) merged(t Tensor) []float32 {
 	weights := m.read(m.base.Tensors[t.Name])
 	module := peftPrefix + m.config.moduleOf(t)
 	down, adapted := m.adapter.Tensors[module+downSuffix]
 	if !adapted {
-		for i, w := range weights {
-			weights[i] = round(w)
-		}
 		return weights
 	}
 	a, b := m.read(down), m.read(m.adapter.Tensors[module+upSuffix])
@@ -111,17 +105,9 @@ func (m *Merger) merged(t Tensor, bf16 bool) []float32 {
 			}
 		}
 		row := weights[output*len(delta):][:len(delta)]
-		for i, w := range row {
-			update := float32(m.lora.scale() * delta[i])
-			row[i] = round(w + update)
-			miss := float64(row[i] - round(w) - update)
-			m.update, m.rounding = m.update+float64(update)*float64(update), m.rounding+miss*miss
+		for i := range row {
+			row[i] += float32(m.lora.scale() * delta[i])
 		}
 	}
 	return weights
-}
-
-func nearestBF16(x float32) float32 {
-	bits := math.Float32bits(x)
-	return math.Float32frombits((bits + 0x7fff + bits>>16&1) &^ 0xffff)
 }

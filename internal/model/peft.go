@@ -219,7 +219,7 @@ func (w *Weights) ReadAdapters(ctx context.Context, d device.Device, slot device
 		return err
 	}
 	defer checkpoint.Close()
-	return w.Read(ctx, d, checkpoint, slot)
+	return w.ReadInitial(ctx, d, checkpoint, slot)
 }
 
 // targets returns target_modules. Under transformers 5, PEFT takes one name for all of a layer's experts.

@@ -179,14 +179,14 @@ func (s *Staged) Install(d device.Device, w *Weights, spares *[]*Weights, maxRow
 		}
 		served = (*spares)[i]
 		served.rescale(s.lora)
-		if err := (&loader{device: d, tensors: s.adapter}).read(ctx, served, device.Served); err != nil {
+		if err := (&loader{device: d, tensors: s.adapter}).readModel(ctx, served, device.Served); err != nil {
 			return nil, err
 		}
 	}
 	if !s.HasBase() {
 		return served, nil
 	}
-	return served, (&loader{device: d, tensors: s.base}).read(ctx, w.Base(), device.Served)
+	return served, (&loader{device: d, tensors: s.base}).readModel(ctx, w.Base(), device.Served)
 }
 
 func (w *Weights) rescale(lora *LoRA) {

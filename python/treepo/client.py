@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Iterator, Sequence
 from contextlib import contextmanager
@@ -27,6 +28,14 @@ class TreepoError(Exception):
         return str(self.args[0])
 
 
+def key_bytes(key: str) -> bytes:
+    """Returns an API key as a header carries it: in UTF-8, without the white space around it, which HTTP drops."""
+    key = key.strip()
+    if not key or re.search(r"[\x00-\x08\x0a-\x1f\x7f]", key):
+        raise TreepoError("the API key is blank or has a control character, which HTTP cannot carry; use another key")
+    return key.encode(errors="surrogateescape")  # which restores the bytes of an environment variable
+
+
 class _Routes(Generic[Reply]):
     """What both clients share. `mode` is what becomes of running requests: wait, abort or keep."""
 
@@ -35,7 +44,7 @@ class _Routes(Generic[Reply]):
         key = api_key or os.environ.get("TREEPO_API_KEY")
         self._settings: Json = {
             "base_url": self.url,
-            "headers": {"Authorization": f"Bearer {key}"} if key else {},
+            "headers": {"Authorization": b"Bearer " + key_bytes(key)} if key else {},
             "timeout": httpx.Timeout(timeout, connect=30),
             "limits": httpx.Limits(max_connections=None, max_keepalive_connections=64),
             "trust_env": httpx.URL(self.url).host not in ("127.0.0.1", "localhost", "::1"),  # no proxy leads there
@@ -139,7 +148,7 @@ class Client(_Routes[Json]):
         """Serves a model's weights, and returns their version. The query is that of /v1/weights.
 
         It takes a PyTorch model, a mapping of names to tensors, or pairs of those. Of a PEFT model only the adapter
-        goes. Nothing changes unless all of it arrives and fits. Give `dither=True` if you compute in float32.
+        goes. Nothing changes unless all of it arrives and fits. Give `dither=False` if you compute under bf16 autocast.
         """
         return [self.push_part(part) for part in parts(weights, **query)][-1]
 

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from treepo.client import Client, TreepoError
+from treepo.client import Client, TreepoError, key_bytes
 
 
 class Server(Client):
@@ -34,11 +34,13 @@ class Server(Client):
         for flag, value in ({"port": 0, "drain_seconds": 0} | flags).items():
             command += [f"--{flag}={v}" for v in (value if isinstance(value, list) else [value]) if v is not None]
         environment = {**os.environ, **(env or {}), **({"TREEPO_API_KEY": api_key} if api_key else {})}
+        if key := environment.get("TREEPO_API_KEY"):
+            environment["TREEPO_API_KEY"] = os.fsdecode(key_bytes(key))
         self.process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, env=environment, text=True, errors="replace"
         )
         try:
-            super().__init__(self._await_address(), environment.get("TREEPO_API_KEY"))
+            super().__init__(self._await_address(), key)
         except BaseException:
             self.process.kill()
             self.process.wait()

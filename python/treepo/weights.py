@@ -3,7 +3,6 @@
 import json
 import re
 import uuid
-import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -36,11 +35,12 @@ class Part:
                 yield bytes(memoryview(piece)[start : start + CHUNK_BYTES])
 
 
-def parts(weights: Any, dither: bool = False, **query: Any) -> Iterator[Part]:
+def parts(weights: Any, dither: bool = True, **query: Any) -> Iterator[Part]:
     """Yields the requests of one update, of which the last commits it.
 
     `weights` is a model, a mapping of names to tensors, or pairs of those. Of a PEFT model, only the adapter goes.
-    `dither` is for a trainer that computes in float32, whose small steps rounding to the nearest bf16 would erase.
+    Float32 and float16 tensors go as they are, and the server rounds them stochastically, so that small steps survive.
+    `dither=False` rounds them to the nearest bf16 here, as a trainer under bf16 autocast does in its own forward pass.
     """
     import torch
 
@@ -48,6 +48,7 @@ def parts(weights: Any, dither: bool = False, **query: Any) -> Iterator[Part]:
         weights, found = _of_model(weights)
         query = found | query
     query = {name: value for name, value in query.items() if value is not None} | {"update": uuid.uuid4().hex}
+    dtypes = {torch.bfloat16: "BF16", torch.float16: "F16", torch.float32: "F32"}
     header: dict[str, Any] = {}
     pieces: list[Any] = []
     size = 0
@@ -61,24 +62,14 @@ def parts(weights: Any, dither: bool = False, **query: Any) -> Iterator[Part]:
             yield part(commit=False)
             header, pieces, size = {}, [], 0
         whole = tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor  # a DTensor is one rank's share
-        if dither and whole.dtype == torch.float32:
-            whole = _dithered(whole.detach(), served_name(name))
-        data = whole.detach().to("cpu", torch.bfloat16).contiguous().reshape(-1).view(torch.uint8).numpy()
+        dtype = (whole.dtype if whole.dtype in dtypes else torch.float32) if dither else torch.bfloat16
+        data = whole.detach().to("cpu", dtype).contiguous().reshape(-1).view(torch.uint8).numpy()
         if (name := served_name(name)) in header:
             raise ValueError(f"two tensors are named {name}; send each once")
-        header[name] = {"dtype": "BF16", "shape": list(whole.shape), "data_offsets": [size, size + len(data)]}
+        header[name] = {"dtype": dtypes[dtype], "shape": list(whole.shape), "data_offsets": [size, size + len(data)]}
         pieces.append(data)
         size += len(data)
     yield part(commit=True)
-
-
-def _dithered(tensor: Any, name: str) -> Any:
-    """Rounds to bf16 up or down at random, so that the mean is right. The draws are the same in every push."""
-    import torch
-
-    generator = torch.Generator(tensor.device).manual_seed(zlib.crc32(name.encode()))
-    noise = torch.randint(1 << 16, tensor.shape, generator=generator, dtype=torch.int32, device=tensor.device)
-    return ((tensor.view(torch.int32) + noise) & -(1 << 16)).view(torch.float32).where(tensor.isfinite(), tensor)
 
 
 def served_name(name: str) -> str:

@@ -44,5 +44,5 @@ class Rollout(BaseRollout):  # type: ignore[misc]
             lora = lora if isinstance(lora, dict) else vars(lora)
             query = {"lora_alpha": lora["lora_alpha"], "use_rslora": lora.get("use_rslora")}
         with Client(*await self._handle().reach.remote()) as client:
-            client.push_weights(weights, **query)
+            client.push_weights(weights, dither=False, **query)  # verl's actor computes with the nearest bf16 too
         await self._handle().set_global_steps.remote(about.get("global_steps"))
