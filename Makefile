@@ -8,15 +8,14 @@ CUDA := $(CURDIR)/.cache/cuda
 CUDA_INCLUDE := $(CUDA)/targets/x86_64-linux/include
 STANDIN := $(CURDIR)/.cache/standin
 ON_STANDIN := $(CURDIR)/tests/standin/with.sh $(STANDIN)
-MPICH := $(CURDIR)/.cache/mpich
 BUNDLE := .cache/gpu-check
 export CGO_ENABLED := 0
 # uv installs no bytecode, so with this set each Python would compile PyTorch anew.
 unexport PYTHONDONTWRITEBYTECODE
 # Its entries are keyed by content but hold absolute paths, so in a shared cache one checkout gets another's findings.
 export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/golangci-lint
-export TREEPO_MPICH ?= $(MPICH)/lib/libmpi.so.12
-export PATH := $(PATH):$(CURDIR)/.cache/sandbox/bin
+export TREEPO_MPICH ?= $(CURDIR)/$(VENV)/lib/libmpi.so.12
+export PATH := $(PATH):$(CURDIR)/.cache/sandbox/usr/bin
 
 .PHONY: build demo test test-go test-bf16 test-python test-cuda test-outside test-arm64 soak sandbox fuzz dist kernels standin gpu-bundle gpu-check lint bench learning
 
@@ -44,11 +43,8 @@ test-go: sandbox
 	go test -vet off $(SERIAL)
 	go test -vet off -tags openai -run OpenAIClient ./server
 
-# The code reward's tests need bubblewrap. Under root it runs as the user nobody, who may not reach this folder.
 sandbox:
-	command -v bwrap >/dev/null || [ "$$(uname)" != Linux ] || \
-	if [ "$$(id -u)" = 0 ]; then apt-get update -qq && apt-get install -y -qq bubblewrap python3; \
-	else micromamba create -y -q -p $(CURDIR)/.cache/sandbox -c conda-forge --override-channels bubblewrap; fi
+	tests/sandbox.sh .cache/sandbox
 
 fuzz:
 	git grep -o '^func Fuzz[A-Za-z]*' | sed 's|/[^/]*:func | |' | while read -r package name; do \
@@ -66,10 +62,10 @@ test-bf16:
 	echo '{"Replace": {"$(KERNEL)/kernels_amd64.s": ".cache/bf16/kernels.s", "$(KERNEL)/bf16_amd64.go": ".cache/bf16/detect.go"}}' >.cache/bf16/overlay.json
 	go test -overlay .cache/bf16/overlay.json ./$(KERNEL) ./engine ./internal/train/learner
 
-test-python: $(VENV)/ready $(MPICH)/ready
+test-python: $(VENV)/ready
 	$(PYTHON) -m pytest -q -m "not slow"
 
-test-outside: $(VENV)/ready $(MPICH)/ready
+test-outside: $(VENV)/ready
 	$(PYTHON) -m pytest -q -m slow
 	$(PYTHON) -m pytest -q tests/outside
 
@@ -134,10 +130,6 @@ $(VENV)/ready: tests/requirements.txt
 
 $(GOLANGCI_LINT):
 	micromamba create -y -q -p $(CURDIR)/.cache/lint -c conda-forge --override-channels golangci-lint=2.12.2
-
-$(MPICH)/ready:
-	micromamba create -y -q -p $(MPICH) -c conda-forge --override-channels mpich=5.0.2
-	touch $@
 
 # The versions are exact, since test-cuda compares the compiler's output with the file that is embedded.
 $(CUDA)/ready:
