@@ -2,6 +2,7 @@ package server
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"github.com/valyala/fasthttp"
 
 	"treepo/engine"
+	"treepo/internal/text"
 	"treepo/internal/train/episode"
 	"treepo/sampling"
 	"treepo/tree"
@@ -81,14 +83,15 @@ func (s *Server) openEpisode(c *fasthttp.RequestCtx) error {
 	seed := valueOr(r.Seed, rand.Int64()>>10)
 	id, expires, err := s.options.Episodes.Open(episode.Options{Seed: seed})
 	if err != nil {
-		c.Response.Header.Set(fasthttp.HeaderRetryAfter, "1")
-		return &failure{
-			status: fasthttp.StatusTooManyRequests, code: "queue_full",
-			message: err.Error() + "; close some with a reward, or raise --max-episodes",
-		}
+		return storeIsFull(c, err.Error()+"; close some with a reward, or raise --max-episodes")
 	}
 	base := fmt.Sprintf("http://%s%s/%s/v1", c.Host(), episodesPath, id)
 	return writeJSON(c, episodeResponse{id, "episode", base, seed, expires.Unix()})
+}
+
+func storeIsFull(c *fasthttp.RequestCtx, message string) error {
+	c.Response.Header.Set(fasthttp.HeaderRetryAfter, "1")
+	return &failure{status: fasthttp.StatusTooManyRequests, code: "queue_full", message: message}
 }
 
 // chunked is fasthttp's length of a body that comes in chunks.
@@ -107,6 +110,7 @@ func (s *Server) closeEpisode(c *fasthttp.RequestCtx) error {
 	if e == nil {
 		return noEpisode(id)
 	}
+	e.SetReward(*r.Reward)
 	leaves, versions := e.Leaves(), []int64{}
 	for _, leaf := range leaves {
 		for _, call := range leaf.Chain() {
@@ -128,7 +132,13 @@ func (s *Server) closeEpisode(c *fasthttp.RequestCtx) error {
 type recording struct {
 	episode *episode.Episode
 	history episode.History
-	call    episode.Call
+	call    pendingCall
+}
+
+// A pendingCall is a call and its whole prompt. The episode keeps only what the call adds.
+type pendingCall struct {
+	*episode.Call
+	Prompt []int32
 }
 
 // newRecording returns nil outside an episode. Inside, it makes the prompt, and sets how the request samples.
@@ -146,10 +156,11 @@ func (s *Server) newRecording(c *fasthttp.RequestCtx, r *chatRequest) (*recordin
 	case r.TruncatePromptTokens != nil:
 		return nil, sampling.Invalid("truncate_prompt_tokens", "cannot be used in an episode; remove it")
 	}
-	rec := &recording{episode: e}
+	rec := &recording{episode: e, call: pendingCall{Call: new(episode.Call)}}
 	if err := s.setPrompt(rec, r); err != nil {
 		return nil, err
 	}
+	rec.call.Prompt = rec.call.TokenIDs()
 	limit := cmp.Or(e.MaxTokens, s.engine.Info().MaxModelLen)
 	room := limit - len(rec.call.Prompt)
 	if room < 1 {
@@ -160,8 +171,11 @@ func (s *Server) newRecording(c *fasthttp.RequestCtx, r *chatRequest) (*recordin
 	if *r.MaxTokens < 1 {
 		return nil, sampling.Invalid("max_tokens", "is %d, which leaves nothing to record; raise it", *r.MaxTokens)
 	}
-	seed, err := e.Begin(&rec.call)
-	if err != nil {
+	seed, err := s.options.Episodes.Begin(e, rec.call.Call)
+	if errors.Is(err, episode.ErrNoMemory) {
+		return nil, storeIsFull(c, fmt.Sprintf("%v, over %d MiB in all; close some with a reward",
+			err, s.options.Episodes.MaxBytes>>20))
+	} else if err != nil {
 		return nil, sampling.Invalid("prompt", "%v", err)
 	}
 	if e.Sampling != nil {
@@ -180,21 +194,22 @@ func (s *Server) setPrompt(rec *recording, r *chatRequest) error {
 	if err != nil {
 		return err
 	}
-	history, parent, rest := rec.episode.Find(fmt.Sprintf("%q %q", o.Tools, o.Variables), plain)
+	history, parent, before, after := rec.episode.Find(fmt.Sprintf("%q %q", o.Tools, o.Variables), plain)
 	rec.history = history
-	if parent == nil || !o.AddGenerationPrompt {
-		batch, err := s.encodeChat(r.chatFields, r.textFields)
+	if parent != nil && o.AddGenerationPrompt {
+		more, err := s.engine.EncodeContinuation(parent.Response[len(parent.Response)-1], before, after, o)
 		if err == nil {
-			rec.call.Prompt = batch[0].ids
+			rec.call.Parent, rec.call.Added = parent, more
+			return nil
+		} else if !errors.Is(err, text.ErrNotAppendable) {
+			return sampling.Invalid("messages", "cannot be made into a prompt: %v", err)
 		}
-		return err
 	}
-	more, err := s.engine.ChatContinuation(parent.Response[len(parent.Response)-1], rest, o)
-	if err != nil {
-		return sampling.Invalid("messages", "cannot be made into a prompt: %v", err)
+	batch, err := s.encodeChat(r.chatFields, r.textFields)
+	if err == nil {
+		rec.call.Added = batch[0].ids
 	}
-	rec.call.Parent, rec.call.Prompt = parent, slices.Concat(parent.Prompt, parent.Response, more)
-	return nil
+	return err
 }
 
 // finish returns what records the call, once it has its answer.
@@ -205,14 +220,16 @@ func (rec *recording) finish(
 		if len(a.Tokens) == 0 { // it was aborted at once
 			return
 		}
-		call := &rec.call
+		call := rec.call.Call
 		for _, t := range a.Tokens {
 			call.Response = append(call.Response, t.ID)
 			call.Logprobs, call.Entropy = append(call.Logprobs, t.Logprob), append(call.Entropy, t.Entropy)
 		}
 		reply, _ := reader.begin(0).read(piece{Answer: a})
-		call.Constraint, call.Content, call.End, call.WeightVersion =
-			constraint, reply.Content, a.FinishReason, weightVersion
+		call.Content, call.End, call.WeightVersion = reply.Content, a.FinishReason, weightVersion
+		if rec.episode.Sampling != nil {
+			call.Constraint = constraint
+		}
 		rec.episode.Record(call, rec.history, reply)
 	}
 }

@@ -60,6 +60,44 @@ func TestAnEpisodeExtendsTheSampledIDsAndBranchesWhereAHistoryDiffers(t *testing
 	equal(t, "the same seed", again, got)
 }
 
+func TestOnlyWhiteSpaceAroundAReplyIsExcused(t *testing.T) {
+	s := start(t, setup{})
+	for name, c := range map[string]struct {
+		example, question, around string
+		trajectories              int
+	}{
+		"the reply is padded":       {"y", "x = 1", " ", 1},
+		"a user's text is indented": {"y", "    x = 1", "", 2},
+		"an example is indented":    {"    y", "x = 1", "", 2},
+	} {
+		path := s.openEpisode(7)
+		chat := func(example, question string) []object {
+			return []object{userSays("a")[0], {"role": assistant, "content": example}, userSays(question)[0]}
+		}
+		first := parse[chatResult](t, s.post(path+chatPath, object{"messages": chat("y", "x = 1"), "max_tokens": 3}))
+		reply := object{"role": assistant, "content": c.around + *first.Choices[0].Message.Content + c.around}
+		messages := append(chat(c.example, c.question), reply, userSays("so?")[0])
+		parse[chatResult](t, s.post(path+chatPath, object{"messages": messages, "max_tokens": 3}))
+		closed := parse[closedEpisode](t, s.post(path+"/reward", object{"reward": 0}))
+		equal(t, name, len(closed.Trajectories), c.trajectories)
+	}
+}
+
+func TestOpenEpisodesHoldOnlyWhatTheirCallsAddUpToALimit(t *testing.T) {
+	store := episode.NewStore(2, time.Hour)
+	store.MaxBytes = 10_000 // ten calls that each kept the prompt of 200 tokens would pass that
+	s := start(t, setup{options: func(o *Options) { o.Episodes = store }})
+	path, messages := s.openEpisode(0), userSays(strings.Repeat("x", 200))
+	for range 10 {
+		r := parse[chatResult](t, s.post(path+chatPath, object{"messages": messages, "max_tokens": 1}))
+		messages = append(messages, object{"role": assistant, "content": r.Choices[0].Message.Content}, userSays("")[0])
+	}
+	other, request := s.openEpisode(0), object{"messages": messages, "max_tokens": 1}
+	equal(t, "past the limit", refused(t, s.post(other+chatPath, request), 429).Code, "queue_full")
+	equal(t, "paths", len(parse[closedEpisode](t, s.post(path+"/reward", object{"reward": 0})).Trajectories), 1)
+	parse[chatResult](t, s.post(other+chatPath, request))
+}
+
 func TestEpisodesAreLimitedAndNeedTheKey(t *testing.T) {
 	s := start(t, setup{options: func(o *Options) { o.MaxEpisodes, o.APIKey = 1, "k" }})
 	refused(t, s.post(episodesPath, object{}), 401)

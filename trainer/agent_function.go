@@ -9,7 +9,6 @@ import (
 	"math"
 	"net"
 	"runtime"
-	"slices"
 	"time"
 
 	"github.com/tidwall/gjson"
@@ -38,6 +37,7 @@ type agentFunction struct {
 func (c *collector) openFunction(ctx context.Context) (err error) {
 	a := &c.config.ActorRolloutRef.Rollout.Agent
 	f := &agentFunction{key: rand.Text(), episodes: episode.NewStore(math.MaxInt, math.MaxInt64)}
+	f.episodes.MaxBytes = math.MaxInt // agent.num_workers bounds the open episodes
 	f.pool, err = pyworker.Open(ctx, pyworker.Options{
 		Python: a.Python, Path: a.FunctionPath, Name: a.FunctionName, Workers: a.NumWorkers,
 		Limit: seconds(a.FunctionTimeout), Env: []string{"OPENAI_API_KEY=" + f.key}, Log: c.console,
@@ -84,10 +84,11 @@ type played struct {
 	outcome agent.Outcome
 }
 
-// play runs the function once. If that fails, the calls that it has made are trained on with the reward 0.
+// play runs the function once. If that fails, the episode is lost. It has no leaves if the model cannot be to blame.
 func (c *collector) play(ctx context.Context, p *prompt, o episode.Options) (e played, err error) {
 	f := c.function
 	id, _, _ := f.episodes.Open(o) // the store has no limit
+	record := f.episodes.Get(id)
 	row := map[string]any{
 		"prompt": json.RawMessage(p.source.Messages), "data_source": p.task.DataSource,
 		"ground_truth": p.task.GroundTruth, "extra_info": p.task.ExtraInfo,
@@ -96,7 +97,10 @@ func (c *collector) play(ctx context.Context, p *prompt, o episode.Options) (e p
 		row["prompt"] = p.source.Text
 	}
 	value, lost := f.pool.Call(ctx, map[string]any{"base_url": f.url + "/v1/episodes/" + id + "/v1", "row": row})
-	e.leaves = f.episodes.Close(id).Leaves()
+	f.episodes.Close(id) // unless the function has, by posting a reward
+	if !errors.Is(lost, pyworker.ErrUnavailable) {
+		e.leaves = record.Leaves()
+	}
 	for _, leaf := range e.leaves {
 		e.outcome.NumTurns = max(e.outcome.NumTurns, 2*len(leaf.Chain()))
 	}
@@ -104,10 +108,17 @@ func (c *collector) play(ctx context.Context, p *prompt, o episode.Options) (e p
 		lost = errors.New("the function made no call to its base_url")
 	}
 	if lost != nil {
-		e.outcome.Lost, e.result.Why = lost, lost.Error()
+		e.outcome.Lost, e.result = lost, lostResult(lost)
 		return e, ctx.Err()
 	}
 	last, returned := e.leaves[len(e.leaves)-1], gjson.ParseBytes(value)
+	if posted := record.Reward(); posted != nil {
+		e.result, err = postedResult(*posted, value)
+		if err != nil {
+			return e, badInputf("%s: %w", p.where, err)
+		}
+		return e, nil
+	}
 	if returned.Type != gjson.String && returned.Type != gjson.Null {
 		e.result, err = reward.ParseResult(value)
 		if err != nil {
@@ -123,6 +134,19 @@ func (c *collector) play(ctx context.Context, p *prompt, o episode.Options) (e p
 		e.result = results[0]
 	}
 	return e, err
+}
+
+// postedResult is the result of a function that has posted a reward to its episode, and then returned a value.
+func postedResult(posted float64, value json.RawMessage) (reward.Result, error) {
+	returned, err := reward.ParseResult(value)
+	switch {
+	case err != nil: // it returned no reward
+		return reward.Result{Score: posted, Acc: posted, AccIsScore: true, NoAnswers: true}, nil //nolint:nilerr
+	case returned.Score != posted:
+		return returned, fmt.Errorf("the agent's function posted the reward %v, but returned %v; give only one",
+			posted, returned.Score)
+	}
+	return returned, nil
 }
 
 // playGroup returns the tree of a prompt's episodes. One that has several leaves gives each its reward.
@@ -157,21 +181,12 @@ func (c *collector) playGroup(ctx context.Context, p *prompt, r engine.RolloutRe
 	if ids != nil {
 		own.ids = ids
 	}
-	// An episode that made no call still counts, as a token that was not sampled.
-	for i := range episodes {
-		if e := &episodes[i]; len(e.leaves) == 0 {
-			n := tree.Node{
-				ID: len(t.Nodes), Depth: 1, TokenIDs: own.ids[:1], ResponseMask: []int32{0},
-				Logprobs: []float32{0}, Entropy: []float32{0},
-			}
-			t.Nodes, owners = append(t.Nodes, n), append(owners, e)
-			t.Trajectories = append(t.Trajectories, tree.Trajectory{
-				NodeIDs: []int{n.ID}, TokenIDs: n.TokenIDs, ResponseMask: n.ResponseMask, Logprobs: n.Logprobs,
-				FinishReason: tree.Stop,
-			})
+	g := newGroup(&own, t)
+	for _, e := range episodes {
+		if len(e.leaves) == 0 {
+			g.excluded = append(g.excluded, e.outcome.Lost.Error())
 		}
 	}
-	g := newGroup(&own, t)
 	for i, e := range owners {
 		r := &g.trajectories[i]
 		r.result, r.score, r.outcome = e.result, e.result.Score, &e.outcome
@@ -179,19 +194,10 @@ func (c *collector) playGroup(ctx context.Context, p *prompt, r engine.RolloutRe
 	}
 	for i, leaf := range leaves {
 		for _, call := range leaf.Chain() {
-			if err := c.replayMasks(g, i, len(call.Prompt)-len(own.ids), call.Response, call.Constraint); err != nil {
+			if err := c.replayMasks(g, i, call.PromptLength()-len(own.ids), call.Response, call.Constraint); err != nil {
 				return nil, err
 			}
 		}
 	}
 	return g, nil
-}
-
-// allLost returns the cause if the function has failed in every episode of a round, as no step can then learn.
-func (b batch) allLost() error {
-	all := b.trajectories()
-	if slices.ContainsFunc(all, func(r *trajectory) bool { return slices.Contains(r.ResponseMask, 1) }) {
-		return nil
-	}
-	return badInputf("the agent's function failed in every episode before its first call: %w", all[0].outcome.Lost)
 }

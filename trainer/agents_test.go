@@ -43,7 +43,7 @@ def echo(n):
 
 func wantNoGap(t *testing.T, s setup) {
 	t.Helper()
-	s.wantColumn(t, "training/rollout_probs_diff_max", 0, 0)
+	s.wantColumn(t, "training/rollout_probs_diff_max", 0, 0) // a step that computes no token has no such figure
 	if norm := slices.Min(s.column(t, "actor/grad_norm")); !(norm > 0) {
 		t.Errorf("a gradient's norm is %v", norm)
 	}
@@ -143,18 +143,20 @@ def broken(base_url, row):
 func TestAnAgentsFunctionHasNoGapAndLosesOnlyItsOwnEpisodes(t *testing.T) {
 	s := tiny(t).with("A.rollout.agent.function.path="+write(t, filepath.Join(t.TempDir(), "agent.py"), agentFile),
 		"data.train_files="+questions(t, "openai/gsm8k", 4), "data.val_files="+questions(t, "openai/gsm8k", 2),
-		"data.max_response_length=100", "A.rollout.agent.num_workers=2", "A.rollout.temperature=2")
-	contains(t, s.run(t), "episodes have ended on a failure")
+		"data.max_response_length=100", "A.rollout.agent.num_workers=2", "A.rollout.temperature=2",
+		"A.rollout.val_kwargs={n:4,do_sample:true,temperature:2}")
+	contains(t, s.run(t), "episodes were lost", "are left out", "no call")
 	wantNoGap(t, s)
 	s.wantColumn(t, "critic/score/max", 1, 1)
-	if lost := s.column(t, "tools/lost_episodes"); slices.Min(lost) < 4 || slices.Max(lost) > 12 {
-		t.Errorf("%v of 16 episodes were lost", lost)
+	s.wantColumn(t, "tools/excluded_episodes", 4, 4)
+	if lost := s.column(t, "tools/lost_episodes"); slices.Max(lost) == 0 || slices.Max(lost) > 8 {
+		t.Errorf("%v of 12 episodes were lost", lost)
 	}
 	again := s.anew(t).with("A.rollout.agent.num_workers=1")
 	again.run(t)
 	wantSameRun(t, again, s, 2)
 	contains(t, fmt.Sprint(s.anew(t).with("A.rollout.agent.function.name=broken").try(t.Context(), io.Discard)),
-		"failed in every episode", "always")
+		"8 of 8 episodes failed", "always")
 }
 
 func TestWhatAgentsCannotDoIsRefusedByName(t *testing.T) {
@@ -163,11 +165,15 @@ func TestWhatAgentsCannotDoIsRefusedByName(t *testing.T) {
 		"": "there are no tools",
 		"A.rollout.infer_mode=tree A.rollout.tree_growth=treepo": "tree_growth is treepo",
 		"A.rollout.tree_growth=adaptive":                         "tree_growth is adaptive",
+		"A.rollout.multi_turn.max_parallel_calls=0":              "multi_turn.max_parallel_calls is 0",
+		"A.rollout.multi_turn.max_tool_response_length=0":        "multi_turn.max_tool_response_length is 0",
+		"A.rollout.multi_turn.max_user_turns=-2":                 "multi_turn.max_user_turns is -2",
+		"A.rollout.val_kwargs.n=5000":                            "rollout.val_kwargs.n is 5000",
 		"A.rollout.replicas=[http://127.0.0.1:1]":                "replicas does not work with tools",
 		"A.rollout.structured_outputs.regex=a": "structured_outputs does not work " +
 			"with tools",
 		"A.rollout.multi_turn.format=gpt-oss":                                     "multi_turn.format",
-		"A.rollout.agent.function.path=a.py A.rollout.infer_mode=tree":            "infer_mode=tree",
+		"A.rollout.agent.function.path=a.py A.rollout.infer_mode=tree":            "rollout.infer_mode=vanilla",
 		"distillation.enabled=true":                                               "teacher_model.model_path",
 		"distillation={enabled:true,distillation_loss.loss_mode:k1}":              "use_policy_gradient",
 		"distillation={enabled:true,distillation_loss.loss_mode:forward_kl_topk}": "forward_kl_topk",

@@ -22,6 +22,7 @@ type group struct {
 	nodes        []node // indexed as tree.Nodes
 	trajectories []trajectory
 	tools        agent.Counts
+	excluded     []string // why each episode that is not in the tree failed, through no fault of the model
 
 	youngest, oldest int // updates since its last tokens were drawn, and since its first
 }
@@ -38,8 +39,8 @@ type node struct {
 type trajectory struct {
 	*tree.Trajectory
 	result       reward.Result
-	score        float64   // the verdict's, less the overlong penalty
-	acc          float64   // the verdict's
+	score        float64   // the result's, less the overlong penalty
+	acc          float64   // the result's
 	early        []float64 // the shares of score that go to earlier tokens; or nil
 	tokenRewards []float64 // to each token, by the KL penalty or by PRIME; or nil
 
@@ -180,6 +181,7 @@ func (b batch) penalize(p *objective.Penalty) []float64 {
 			r.tokenRewards, means = paid, append(means, mean)
 		}
 	}
+	b.rankLostLast() // an episode that broke off early pays less of a penalty
 	return means
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync/atomic"
 
 	"treepo/internal/client/replica"
 	"treepo/internal/data/runfolder"
@@ -37,6 +38,8 @@ type collector struct {
 	tools    toolbox
 	function *agentFunction   // or nil
 	partial  *partialRollouts // or nil
+	// unrepeatable is set once an environment has given other results for the same calls. Chains then share none.
+	unrepeatable atomic.Bool
 
 	loader dataLoader
 	val    []*prompt
@@ -86,10 +89,11 @@ func (c *collector) collect(ctx context.Context, next *runfolder.State, m metric
 		if err == nil && c.config.UsesPrime() {
 			b = c.filterPrime(b, m, round)
 		}
-		if err == nil && filter.Enable {
-			b, err = c.filter(ctx, b, next, m)
-			m["train/num_gen_batches"]++
+		if err != nil || !filter.Enable {
+			return b, err // it lacks the groups that failed through no fault of the model
 		}
+		m["train/num_gen_batches"]++
+		b, err = c.filter(ctx, b, next, m)
 		if err != nil {
 			return nil, err
 		}
@@ -111,26 +115,28 @@ func (c *collector) generateRound(ctx context.Context, next *runfolder.State, ro
 	if err := scored(); err != nil {
 		return nil, err
 	}
-	if err := c.roles.computeOldLogProbs(ctx, b, c.sameBits, m); err != nil {
-		return nil, err
-	}
-	if err := c.roles.computeRMScores(ctx, b, m); err != nil {
-		return nil, err
-	}
 	for _, g := range b {
 		generated, _ := g.tree.Tokens()
 		m["perf/generated_tokens"] += float64(generated)
 		m["perf/prefill_tokens"] += float64(len(g.prompt.ids))
 	}
 	m["reward/timeouts"] += b.timeouts()
-	if lost := b.describeEpisodes("", m); lost != nil {
-		c.console.notef("step %d: %.0f episodes have ended on a failure, such as: %s",
-			next.Step, m["tools/lost_episodes"], printable(lost.Error()))
+	b.describeEpisodes("", m)
+	b, err := c.dropFailed(b, fmt.Sprint("step ", next.Step), minGroupSize)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.roles.computeOldLogProbs(ctx, b, c.sameBits, m); err != nil {
+		return nil, err
+	}
+	if err := c.roles.computeRMScores(ctx, b, m); err != nil {
+		return nil, err
 	}
 	responses, overlong := b.trajectories(), c.config.Overlong()
 	for _, r := range responses {
 		r.score, r.acc = r.score-overlong.Penalty(len(r.TokenIDs)), r.result.Acc
 	}
+	b.rankLostLast()
 	if c.config.RewardModel.ShuffleRewards {
 		shuffle(stream(c.config.Trainer.Seed, streamControl, next.Step, round), len(responses), func(i, j int) {
 			responses[i].score, responses[j].score = responses[j].score, responses[i].score
@@ -142,7 +148,7 @@ func (c *collector) generateRound(ctx context.Context, next *runfolder.State, ro
 	return b, nil
 }
 
-// nextTrees is [collector.sample] for the next prompts, or for those whose trees end first.
+// nextTrees is [collector.sampleGroups] for the next prompts, or for those whose trees end first.
 func (c *collector) nextTrees(ctx context.Context, next *runfolder.State, round int, m metrics) (batch, func() error) {
 	if c.partial != nil {
 		b, err := c.partial.take(ctx, next, m)
@@ -151,7 +157,7 @@ func (c *collector) nextTrees(ctx context.Context, next *runfolder.State, round 
 	shape, params := c.config.TrainSampling()
 	key := stream(seedOr(c.config, c.config.ActorRolloutRef.Rollout.Seed), streamRollout, next.Step, round)
 	params.Seed = new(int64(key >> 11))
-	return c.sample(ctx, c.loader.next(next), shape, params)
+	return c.sampleGroups(ctx, c.loader.next(next), shape, params, true)
 }
 
 // filter drops the groups that would teach nothing.
@@ -179,7 +185,7 @@ func (c *collector) filter(ctx context.Context, b batch, next *runfolder.State, 
 				values[i], reported = r.result.Parts[metric]
 				if !reported && metric == "reward" {
 					values[i] = r.reward()
-				} else if !reported && !r.result.TimedOut {
+				} else if !reported && !r.result.TimedOut && !r.result.Lost {
 					err = badInputf("%s: algorithm.filter_groups.metric is %s, which its reward does not report; "+
 						"use acc, score, or one of %q",
 						g.prompt.where, metric, slices.Sorted(maps.Keys(r.result.Parts)))

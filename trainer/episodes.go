@@ -1,17 +1,18 @@
 package trainer
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"math"
+	"slices"
 
 	"github.com/tidwall/gjson"
 
 	"treepo/engine"
 	"treepo/internal/model/runner"
 	"treepo/internal/text"
+	"treepo/internal/text/toolcall"
 	"treepo/sampling"
 	"treepo/trainer/agent"
 	"treepo/tree"
@@ -22,7 +23,9 @@ type turnSampler struct {
 	source  rolloutSource
 	folder  *runner.Folder
 	request engine.RolloutRequest // with no prompt and no tree
+	opening []json.RawMessage     // the prompt's messages
 	chat    text.ChatOptions
+	parser  text.ParserOptions
 }
 
 func (s turnSampler) Sample(
@@ -34,8 +37,18 @@ func (s turnSampler) Sample(
 	return t, err
 }
 
-func (s turnSampler) Continuation(last int32, messages []byte) ([]int32, error) {
-	ids, err := s.folder.Tokenizer.Continuation(last, s.folder.EOS, messages, s.chat)
+func (s turnSampler) ReadCalls(before, turn []int32, end tree.FinishReason) []toolcall.Call {
+	parser := s.folder.Tokenizer.AnswerParser(before, s.parser)
+	return engine.FeedAnswer(&parser, s.folder.Tokenizer.AnswerText(turn, s.folder.EOS), end).Calls
+}
+
+func (s turnSampler) Continuation(last int32, chat, results []json.RawMessage) (ids []int32, _ error) {
+	before, _ := json.Marshal(slices.Concat(s.opening, chat)) // they are all JSON
+	after, _ := json.Marshal(results)
+	plain, err := text.PlainMessages(before)
+	if err == nil {
+		ids, err = s.folder.Tokenizer.EncodeContinuation(last, s.folder.EOS, plain, after, s.chat)
+	}
 	if err != nil {
 		return nil, badInputf("the results of tools cannot be added to a chat: %w", err)
 	}
@@ -44,32 +57,51 @@ func (s turnSampler) Continuation(last int32, messages []byte) ([]int32, error) 
 
 func (s turnSampler) Spell(ids []int32) []string { return s.folder.Tokenizer.Spell(ids, true) }
 
-// growEpisodes returns the tree of a prompt that has tools. request is that of the prompts that have none.
-func (c *collector) growEpisodes(
-	ctx context.Context, p *prompt, request engine.RolloutRequest, seed int64,
-) (*group, error) {
-	limits, shape, policy := &c.config.ActorRolloutRef.Rollout.MultiTurn, request.Tree, request.Tree.Policy()
-	model := turnSampler{c.source, c.folder, request, text.ChatOptions{Tools: agent.Schemas(p.tools)}}
+// toolLoop returns the tool agent of a prompt. request is that of the prompts that have no tools.
+func (c *collector) toolLoop(p *prompt, request engine.RolloutRequest) agent.Loop {
+	limits := &c.config.ActorRolloutRef.Rollout.MultiTurn
+	model := turnSampler{source: c.source, folder: c.folder, request: request}
+	if json.Unmarshal(p.source.Messages, &model.opening) != nil { // the prompt was given as ids or as rendered text
+		model.opening = []json.RawMessage{[]byte(`{"role": "user", "content": "a"}`)}
+	}
+	model.chat.Tools = agent.Schemas(p.tools)
 	if variables := c.config.Data.ApplyChatTemplateKwargs; variables != nil {
 		model.chat.Variables, _ = json.Marshal(variables) // the prompts were made with them
 	}
-	loop := agent.Loop{
-		Model: model, Tools: p.tools, Format: cmp.Or(limits.Format, string(c.folder.Tokenizer.Abilities().Format)),
-		MaxAssistantTurns: limits.MaxAssistantTurns, MaxUserTurns: limits.MaxUserTurns,
+	// Both were checked when the tools were opened.
+	model.parser.Tools, _ = toolcall.ParseTools(model.chat.Tools)
+	model.parser.Format, _ = toolcall.ParseFormat(limits.Format)
+	return agent.Loop{
+		Model: model, Tools: p.tools, MaxAssistantTurns: limits.MaxAssistantTurns, MaxUserTurns: limits.MaxUserTurns,
 		MaxParallelCalls: limits.MaxParallelCalls, MaxResultLength: limits.MaxToolResponseLength,
 		TruncateSide: limits.ToolResponseTruncateSide,
-		Share:        policy != nil && c.config.ActorRolloutRef.Rollout.InferMode == "tree",
 	}
-	if policy == nil {
-		policy = tree.Options{Growth: tree.Independent}.Policy()
+}
+
+// growEpisodes returns the scored tree of a prompt that has tools.
+func (c *collector) growEpisodes(
+	ctx context.Context, p *prompt, request engine.RolloutRequest, seed int64, shareCalls bool,
+) (*group, error) {
+	loop, shape := c.toolLoop(p, request), request.Tree
+	chains := shape.Policy() == nil || shape.Growth == tree.Independent
+	if chains {
+		shape.Growth = tree.Independent
 	}
-	shape, err := shape.ResolveFor(policy, math.MaxInt, 0)
+	shape, err := shape.Resolve(math.MaxInt, 0)
 	if err != nil {
 		return nil, badInputf("among the keys under actor_rollout_ref.rollout, %w", err)
 	}
 	// Prompts under one seed must not share their environments' noise.
 	task := agent.Task{Seed: int64(sampling.RootKey(seed, p.ids) >> 11), ExtraInfo: p.task.ExtraInfo}
-	episodes, err := loop.Grow(ctx, p.ids, task, shape, policy)
+	loop.Share = shareCalls && !c.unrepeatable.Load()
+	episodes, err := loop.Grow(ctx, p.ids, task, shape)
+	if chains && errors.Is(err, agent.ErrReplay) { // chains need no fork: each can have a session of its own
+		if !c.unrepeatable.Swap(true) {
+			c.console.notef("from here on, every episode makes its own tool calls, since %s", printable(err.Error()))
+		}
+		loop.Share = false
+		episodes, err = loop.Grow(ctx, p.ids, task, shape)
+	}
 	if errors.Is(err, agent.ErrReplay) {
 		return nil, badInputf("%s: %w; make it follow its seed, or set actor_rollout_ref.rollout.infer_mode=vanilla",
 			p.where, err)
@@ -78,6 +110,9 @@ func (c *collector) growEpisodes(
 	}
 	g := newGroup(p, episodes.Tree)
 	g.tools = episodes.Counts
+	for _, cause := range episodes.Excluded {
+		g.excluded = append(g.excluded, cause.Error())
+	}
 	for i := range g.trajectories {
 		r := &g.trajectories[i]
 		r.outcome = &episodes.Outcomes[i]
@@ -90,6 +125,10 @@ func (c *collector) growEpisodes(
 
 // scoreEpisode gives the reward what verl's gets: the whole response, and more in extra_info.
 func (c *collector) scoreEpisode(ctx context.Context, p *prompt, r *trajectory) error {
+	if r.outcome.Lost != nil {
+		r.result = lostResult(r.outcome.Lost)
+		return nil
+	}
 	if !p.ruled {
 		return nil
 	}
@@ -105,28 +144,29 @@ func (c *collector) scoreEpisode(ctx context.Context, p *prompt, r *trajectory) 
 	}
 	results, err := c.score(ctx, &own, []string{r.Text})
 	if err == nil {
-		c.pay(r, results[0])
+		c.setReward(r, results[0])
 	}
 	return err
 }
 
-// describeEpisodes adds the figures of a round's episodes, under a prefix. It returns the first failure that ended one.
-func (b batch) describeEpisodes(prefix string, m metrics) (lost error) {
+// describeEpisodes adds the figures of a round's episodes, under a prefix.
+func (b batch) describeEpisodes(prefix string, m metrics) {
 	var total agent.Counts
-	stats, ended := summary{}, 0
+	stats, lost, excluded := summary{}, 0, 0
 	for _, g := range b {
 		total.Add(g.tools)
+		excluded += len(g.excluded)
 		for _, r := range g.trajectories {
-			if o := r.outcome; o != nil {
+			if o := r.outcome; o != nil && !r.extra {
 				stats.of("num_turns").add(float64(o.NumTurns))
 				stats.of("timing_s/agent_loop/generate_sequences").add(o.SamplingSeconds)
 				stats.of("timing_s/agent_loop/tool_calls").add(o.ToolSeconds)
-				lost, ended = cmp.Or(lost, o.Lost), ended+int(oneIf(o.Lost != nil))
+				lost += int(oneIf(o.Lost != nil))
 			}
 		}
 	}
-	if len(stats) == 0 {
-		return nil
+	if len(stats) == 0 && excluded == 0 {
+		return
 	}
 	for name, s := range stats {
 		if prefix == "" || name == "num_turns" {
@@ -135,9 +175,9 @@ func (b batch) describeEpisodes(prefix string, m metrics) (lost error) {
 	}
 	for name, count := range map[string]int{
 		"calls": total.Calls, "replayed_calls": total.Replayed, "failures": total.Failed, "timeouts": total.TimedOut,
-		"truncated": total.Truncated, "dropped_calls": total.Dropped, "lost_episodes": ended,
+		"truncated": total.Truncated, "dropped_calls": total.Dropped, "lost_episodes": lost,
+		"excluded_episodes": excluded,
 	} {
 		m[prefix+"tools/"+name] += float64(count)
 	}
-	return lost
 }

@@ -25,7 +25,7 @@ import (
 type partialRollouts struct {
 	*collector
 	config.Async
-	results sync.Map      // of whole trees, by seed. A resumed run scores them again
+	results sync.Map      // of each open group's first trajectories, by seed. A resumed run scores them again
 	owners  map[int64]int // each open group's rank among the growers, by seed
 	dealt   int
 }
@@ -57,8 +57,7 @@ func (p *partialRollouts) take(ctx context.Context, next *runfolder.State, m met
 		var g *group
 		if p.owns(o) {
 			g = newGroup(p.loader.prompts[o.Prompt], withOwnLogprobs(*o.Tree))
-			results, _ := p.results.Load(o.Partial.Seed)
-			known, _ := results.([]reward.Result)
+			known := p.knownResults(o.Partial.Seed)
 			scoring.Go(func() error { return p.finish(ctx, g, known, params) })
 		}
 		p.forget(o)
@@ -72,6 +71,13 @@ func (p *partialRollouts) take(ctx context.Context, next *runfolder.State, m met
 		b[i].youngest, b[i].oldest = next.Step-o.Ended, next.Step-o.Opened
 	}
 	return b, nil
+}
+
+// knownResults returns those of a group's trajectories that have been scored, which are its first ones.
+func (p *partialRollouts) knownResults(seed int64) []reward.Result {
+	results, _ := p.results.Load(seed)
+	known, _ := results.([]reward.Result)
+	return known
 }
 
 // owns reports whether this rank grows a group. The ranks take new groups in turn and keep them, and so their pages.
@@ -181,8 +187,8 @@ func (p *partialRollouts) growTogether(ctx context.Context, open []runfolder.Ope
 // A roundFunc grows the trees of a request, which are those at some places among the open groups.
 type roundFunc func(ctx context.Context, r engine.RolloutRequest, places []int, use func(engine.Rollout)) error
 
-// grow runs rounds on the weights of the step now, until the step due can take its groups.
-// It scores each tree as it ends. A reward that fails ends the rounds too.
+// grow runs rounds until step number due can take its groups. now is the step whose weights draw the tokens.
+// It scores each tree as it ends, and returns the failures of sampling and of rewards apart. Either ends the rounds.
 func (p *partialRollouts) grow(
 	ctx context.Context, round roundFunc, open []runfolder.OpenGroup, now, due int, m metrics,
 ) (err, rewards error) {
@@ -203,9 +209,10 @@ func (p *partialRollouts) grow(
 			o.Ended, o.Tree, o.Partial = now, &r.Tree, tree.Partial{Seed: r.Seed}
 			if prompt := p.loader.prompts[o.Prompt]; prompt.ruled {
 				scoring.Go(func() error {
-					results, err := p.score(ctx, prompt, r.Texts())
+					known := p.knownResults(r.Seed)
+					results, err := p.score(ctx, prompt, r.Texts()[len(known):])
 					if err == nil {
-						p.results.Store(r.Seed, results)
+						p.results.Store(r.Seed, slices.Concat(known, results))
 					}
 					return err
 				})
@@ -228,7 +235,10 @@ func (p *partialRollouts) nextRound(open []runfolder.OpenGroup) (r engine.Rollou
 	}
 	if r.Tree.Growth == tree.Adaptive {
 		r.Reward = func(ctx context.Context, i int, texts []string) ([]float64, error) {
-			results, err := p.score(ctx, prompts[i], texts)
+			results, err := p.scoreForGrowth(ctx, prompts[i], texts) // the rule asks only about its first round
+			if err == nil {
+				p.results.Store(r.Resume[i].Seed, results)
+			}
 			return reward.Scores(results), err
 		}
 	}

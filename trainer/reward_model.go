@@ -66,6 +66,9 @@ func (rm *rewardModel) score(ctx context.Context, b batch, m metrics, out *conso
 				return fmt.Errorf("%s: the reward model gives %v; check the weights in reward_model.model.path",
 					g.prompt.where, score)
 			}
+			if r.result.Lost {
+				continue
+			}
 			for t := range r.early {
 				r.early[t] *= rm.ruleWeight
 			}
@@ -93,11 +96,10 @@ func (rm *rewardModel) encode(p *prompt, response string) (ids []int32, err erro
 		}
 		// it is all JSON
 		whole, _ := json.Marshal(append(chat, map[string]string{"role": "assistant", "content": response}))
-		rendered, err := rm.tokenizer.ChatPrompt(whole, text.ChatOptions{})
+		ids, err = rm.tokenizer.EncodeChat(whole, text.ChatOptions{})
 		if err != nil {
 			return nil, fmt.Errorf("the reward model's chat template: %w", err)
 		}
-		ids = rm.tokenizer.Encode(rendered, false)
 	}
 	if len(ids) == 0 {
 		return nil, errors.New("the reward model's tokenizer finds no token in the prompt; give it some text")

@@ -15,28 +15,32 @@ import (
 	"treepo/tree"
 )
 
-// sample grows a tree for each prompt, and scores each by its rule while the others still grow.
-// It returns once this rank's last has grown; scored then waits for the rewards, and for the other ranks' trees.
+// sample is sampleGroups for a validation, whose samples must be independent even where a tool is random.
 func (c *collector) sample(
 	ctx context.Context, prompts []*prompt, shape tree.Options, params sampling.Params,
+) (b batch, scored func() error) {
+	return c.sampleGroups(ctx, prompts, shape, params, false)
+}
+
+// sampleGroups grows a tree for each prompt, and scores each by its rule while the others still grow.
+// It returns once this rank's last has grown; scored then waits for the rewards, and for the other ranks' trees.
+// With shareCalls, paths with identical tokens share one execution of a tool call.
+func (c *collector) sampleGroups(
+	ctx context.Context, prompts []*prompt, shape tree.Options, params sampling.Params, shareCalls bool,
 ) (b batch, scored func() error) {
 	ctx, release := c.peers.local(ctx)
 	b = make(batch, len(prompts))
 	wait := func() error { return nil }
-	err := c.sampling(ctx, func() { wait = c.sampleShare(ctx, b, prompts, shape, params) })
+	err := c.sampling(ctx, func() { wait = c.sampleShare(ctx, b, prompts, shape, params, shareCalls) })
 	return b, func() error {
 		defer release()
-		err = c.shareGroups(b, prompts, cmp.Or(wait(), err))
-		if err == nil && c.function != nil {
-			return b.allLost()
-		}
-		return err
+		return c.shareGroups(b, prompts, cmp.Or(wait(), err))
 	}
 }
 
 // sampleShare fills this rank's places in b.
 func (c *collector) sampleShare(
-	ctx context.Context, b batch, prompts []*prompt, shape tree.Options, params sampling.Params,
+	ctx context.Context, b batch, prompts []*prompt, shape tree.Options, params sampling.Params, shareCalls bool,
 ) (scored func() error) {
 	ctx, fail := context.WithCancelCause(ctx)
 	var scoring sync.WaitGroup
@@ -50,10 +54,7 @@ func (c *collector) sampleShare(
 	growers, own := c.growers()
 	firsts := map[sampling.Key]int{} // a prompt's repeats stay together, since the engine counts them for their seeds
 	for i, seed := range sampling.Seeds(params.Seed, all) {
-		grow := c.growEpisodes
-		if c.function != nil {
-			grow = c.playGroup
-		} else if prompts[i].tools == nil {
+		if c.function == nil && prompts[i].tools == nil {
 			key := sampling.RootKey(0, all[i])
 			firsts[key] = cmp.Or(firsts[key], len(firsts)+1)
 			if (firsts[key]-1)%growers == own {
@@ -65,7 +66,11 @@ func (c *collector) sampleShare(
 			continue
 		}
 		episodes.Go(func() (err error) {
-			b[i], err = grow(ctx, prompts[i], request, seed)
+			if c.function != nil {
+				b[i], err = c.playGroup(ctx, prompts[i], request, seed)
+			} else {
+				b[i], err = c.growEpisodes(ctx, prompts[i], request, seed, shareCalls)
+			}
 			if err != nil {
 				fail(err)
 			}
@@ -79,7 +84,7 @@ func (c *collector) sampleShare(
 	known := make([][]reward.Result, len(single)) // of the first trajectories, which the growth rule has asked about
 	if shape.Growth == tree.Adaptive {
 		turns.Reward = func(ctx context.Context, i int, texts []string) ([]float64, error) {
-			results, err := c.score(ctx, prompts[single[i]], texts)
+			results, err := c.scoreForGrowth(ctx, prompts[single[i]], texts)
 			known[i] = append(known[i], results...)
 			return reward.Scores(results), err
 		}
@@ -144,6 +149,15 @@ func (c *collector) score(ctx context.Context, p *prompt, texts []string) ([]rew
 	return results, nil
 }
 
+// scoreForGrowth answers a growth rule that asks for rewards. Under distillation a prompt may have no reward,
+// and its responses then all score 0.
+func (c *collector) scoreForGrowth(ctx context.Context, p *prompt, texts []string) ([]reward.Result, error) {
+	if !p.ruled {
+		return make([]reward.Result, len(texts)), nil
+	}
+	return c.score(ctx, p, texts)
+}
+
 // applyRule scores the trajectories after those whose results are known.
 func (c *collector) applyRule(ctx context.Context, g *group, known []reward.Result) error {
 	if !g.prompt.ruled {
@@ -154,12 +168,12 @@ func (c *collector) applyRule(ctx context.Context, g *group, known []reward.Resu
 		return err
 	}
 	for i, v := range slices.Concat(known, results) {
-		c.pay(&g.trajectories[i], v)
+		c.setReward(&g.trajectories[i], v)
 	}
 	return nil
 }
 
-func (c *collector) pay(r *trajectory, v reward.Result) {
+func (c *collector) setReward(r *trajectory, v reward.Result) {
 	r.result, r.score = v, v.Score
 	r.early = v.PerToken(r.ResponseMask, func(n int) int {
 		return len(c.folder.Tokenizer.Decode(r.TokenIDs[:n], true))

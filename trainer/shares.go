@@ -15,7 +15,10 @@ func (c *collector) growers() (count, own int) {
 	p := c.peers
 	switch {
 	case c.replicas != nil:
-		return 1, -min(p.Rank, 1)
+		if p.Rank > 0 {
+			return 1, -1
+		}
+		return 1, 0
 	case p.samplers.Rank > 0:
 		return p.Size / p.samplers.Size, -1
 	}
@@ -29,6 +32,7 @@ type sentGroup struct {
 	Tree         tree.Tree
 	Trajectories []sentTrajectory
 	Tools        agent.Counts
+	Excluded     []string
 	Masks        [][]uint32 // each once, after a nil one
 	NodeMasks    [][]int32  // each token's place among those
 }
@@ -43,7 +47,10 @@ type sentTrajectory struct {
 }
 
 func (g *group) send(index int) sentGroup {
-	s := sentGroup{Index: index, PromptIDs: g.prompt.ids, Tree: g.tree, Tools: g.tools, Masks: [][]uint32{nil}}
+	s := sentGroup{
+		Index: index, PromptIDs: g.prompt.ids, Tree: g.tree, Tools: g.tools, Excluded: g.excluded,
+		Masks: [][]uint32{nil},
+	}
 	for _, r := range g.trajectories {
 		sent := sentTrajectory{Result: r.result, Score: r.score, Early: r.early, Extra: r.extra}
 		if r.outcome != nil {
@@ -76,7 +83,7 @@ func (g *group) send(index int) sentGroup {
 func (s sentGroup) receive(p prompt) *group {
 	p.ids = s.PromptIDs
 	g := newGroup(&p, s.Tree)
-	g.tools = s.Tools
+	g.tools, g.excluded = s.Tools, s.Excluded
 	for i, sent := range s.Trajectories {
 		r := &g.trajectories[i]
 		r.result, r.score, r.early, r.outcome, r.extra = sent.Result, sent.Score, sent.Early, sent.Outcome, sent.Extra

@@ -63,8 +63,7 @@ func (t *toolbox) of(ctx context.Context, task dataset.Task) ([]agent.Tool, erro
 	byDefault := t.config.ActorRolloutRef.Rollout.Agent.DefaultAgentLoop
 	switch name := cmp.Or(gjson.GetBytes(task.ExtraInfo, "agent_name").Str, byDefault); {
 	case !t.named() && byDefault == toolAgent:
-		return nil, errors.New("agent.default_agent_loop is tool_agent, but there are no tools; " +
-			"set actor_rollout_ref.rollout.multi_turn.tool_config_path or function_tool_path")
+		return nil, t.config.CheckToolsNamed()
 	case !t.named(), name == "single_turn_agent":
 		return nil, nil
 	case name != toolAgent:

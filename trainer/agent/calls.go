@@ -117,8 +117,8 @@ func (g *growth) call(ctx context.Context, p *path, c toolcall.Call) (Result, er
 	}
 	e := g.Tools[i].environment
 	s, err := g.session(ctx, p, e)
-	if err != nil {
-		return Result{}, err
+	if err != nil { // the tool has not seen this call
+		return Result{}, fmt.Errorf("%s: %w: %w", c.Name, ErrUnavailable, err)
 	}
 	r, err := s.Call(ctx, c.Name, json.RawMessage(c.Arguments))
 	if err != nil {
@@ -127,6 +127,24 @@ func (g *growth) call(ctx context.Context, p *path, c toolcall.Call) (Result, er
 	r.Text = strings.ToValidUTF8(r.Text, "\uFFFD")
 	p.exchanges = &exchange{p.exchanges, e, c, r, s.Fork()}
 	return r, nil
+}
+
+// turnMessage stands for a sampled turn when a chat template writes what follows it. The turn's own ids are kept,
+// so the template needs only to know which tools it called.
+func turnMessage(calls []toolcall.Call) json.RawMessage {
+	var list []any
+	for _, c := range calls {
+		list = append(list, map[string]any{
+			"type": "function", "function": map[string]string{"name": c.Name, "arguments": "{}"},
+		})
+	}
+	message, _ := json.Marshal(map[string]any{"role": "assistant", "content": "", "tool_calls": list}) // only strings
+	return message
+}
+
+func resultMessage(text string) json.RawMessage {
+	message, _ := json.Marshal(map[string]string{"role": "tool", "content": text}) // only strings
+	return message
 }
 
 // truncate cuts a result as verl does. side names the part that goes.

@@ -24,8 +24,8 @@ type Task struct {
 
 // A Session is an environment in one episode. It gets one call at a time.
 type Session interface {
-	// Call runs a tool on a JSON object. An error ends the episode, and no other.
-	// What the model should hear of, such as a wrong argument, is a result.
+	// Call runs a tool on a JSON object. What the model should hear of, such as a wrong argument, is a result.
+	// An error ends only this episode, which then ranks last in its group, unless it is an [ErrUnavailable].
 	Call(ctx context.Context, tool string, arguments json.RawMessage) (Result, error)
 	// Fork returns a copy that goes on independently, and holds nothing that needs closing until it is called.
 	// If it returns nil, a fork starts a new session and repeats the calls, and their side effects.
@@ -43,6 +43,10 @@ type Result struct {
 
 // ErrTimeLimit is in the chain of the error of a call that took too long.
 var ErrTimeLimit = errors.New("the tool reached its time limit")
+
+// ErrUnavailable is in the chain of an error that the model's call cannot have caused, such as a server that was
+// down before it. Training leaves that episode out of the loss and the baseline. An error from Start counts as one.
+var ErrUnavailable = errors.New("the environment is unavailable")
 
 // A Function is an environment of one tool that has no state. The model is told of its errors.
 type Function struct {

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -22,24 +21,26 @@ import (
 type Model interface {
 	// Sample returns the tree of one turn after a prompt.
 	Sample(ctx context.Context, prompt []int32, shape tree.Options, seed int64) (tree.Tree, error)
-	// Continuation returns the ids between a turn that ends in last and the next, with these messages.
-	Continuation(last int32, messages []byte) ([]int32, error)
+	// ReadCalls returns the tool calls in a turn, which follows the ids of before.
+	ReadCalls(before, turn []int32, end tree.FinishReason) []toolcall.Call
+	// Continuation returns the ids between a turn that ends in last and the next. chat has the messages from the
+	// prompt's end to that turn, and results those that answer it.
+	Continuation(last int32, chat, results []json.RawMessage) ([]int32, error)
 	// Spell returns the text that each id completes.
 	Spell(ids []int32) []string
 }
 
 // A Loop is verl's tool agent, as a tree.
 type Loop struct {
-	Model  Model
-	Tools  []Tool
-	Format string // of calls: hermes, qwen3_xml, llama3_json or smollm2
+	Model Model
+	Tools []Tool
 
 	MaxAssistantTurns, MaxUserTurns int // 0 is no limit
 	MaxParallelCalls                int // further calls of a turn are dropped
 	MaxResultLength                 int // in characters
 	TruncateSide                    string
 
-	// Share lets paths that have the same tokens make a call once. Without it they are independent chains.
+	// Share lets paths with identical tokens share one execution of a call. Without it, each path runs its own.
 	Share bool
 }
 
@@ -48,7 +49,7 @@ type Outcome struct {
 	NumTurns                     int // the model's, the tools', and the prompt
 	ToolRewards                  []float64
 	SamplingSeconds, ToolSeconds float64
-	Lost                         error // the failure of a tool that ended it; or nil
+	Lost                         error // the failure that ended it early; or nil
 }
 
 // Counts are what a tree's tools did. A call that paths share counts once.
@@ -68,6 +69,7 @@ func (c *Counts) Add(other Counts) {
 type Episodes struct {
 	tree.Tree
 	Outcomes []Outcome // one for each trajectory
+	Excluded []error   // one for each path that is not in the tree, since an [ErrUnavailable] ended it
 	Counts
 }
 
@@ -77,7 +79,6 @@ type growth struct {
 	prompt []int32
 	shape  tree.Options
 	task   Task
-	parser toolcall.Parser
 
 	mu     sync.Mutex
 	grower *tree.Grower
@@ -99,26 +100,24 @@ type path struct {
 type answer struct {
 	ready     chan struct{} // closed once the rest is set
 	ids       []int32
-	end       int // the position after them
+	end       int               // the position after them
+	messages  []json.RawMessage // the turn, and then its results
 	rewards   []float64
 	exchanges *exchange
 	done      bool
 	lost, err error // the first ends the path, and the second the tree
 }
 
-// Grow returns the episodes of a prompt, by a policy and the resolved options of their tree.
+// Grow returns the episodes of a prompt, by the resolved options of their tree.
 // The same task gives the same tree, in whatever order the tools answer.
-func (l *Loop) Grow(
-	ctx context.Context, prompt []int32, t Task, shape tree.Options, policy tree.Policy,
-) (Episodes, error) {
-	format, err := toolcall.ParseFormat(l.Format)
-	if err != nil {
-		return Episodes{}, fmt.Errorf("the format of calls %w", err)
+func (l *Loop) Grow(ctx context.Context, prompt []int32, t Task, shape tree.Options) (Episodes, error) {
+	if shape.Policy() == nil || shape.Growth == tree.Adaptive {
+		return Episodes{}, fmt.Errorf("the growth rule %s does not work with tools; "+
+			"use independent, split, entropy, tree_grpo or arpo", cmp.Or(shape.Growth, tree.TreePO))
 	}
-	tools, _ := toolcall.ParseTools(Schemas(l.Tools)) // ToolsOf has checked them
 	g := &growth{
-		Loop: l, prompt: prompt, shape: shape, task: t, parser: toolcall.Parser{Format: format, Tools: tools},
-		grower: tree.NewGrower(shape, policy, sampling.RootKey(t.Seed, prompt)),
+		Loop: l, prompt: prompt, shape: shape, task: t,
+		grower: tree.NewGrower(shape, shape.Policy(), sampling.RootKey(t.Seed, prompt)),
 		ended:  map[int]path{}, rounds: map[string]*answer{},
 	}
 	for {
@@ -133,10 +132,16 @@ func (l *Loop) Grow(
 			break
 		}
 	}
-	e := Episodes{Tree: g.grower.Tree(), Counts: g.counts}
+	e := Episodes{Counts: g.counts}
+	var kept []tree.Segment
 	for id := range len(g.ended) {
-		e.Outcomes = append(e.Outcomes, g.ended[id].Outcome)
+		if p := g.ended[id]; errors.Is(p.Lost, ErrUnavailable) {
+			e.Excluded = append(e.Excluded, p.Lost)
+		} else {
+			kept, e.Outcomes = append(kept, p.Segment), append(e.Outcomes, p.Outcome)
+		}
 	}
+	e.Tree = tree.Join(kept)
 	return e, nil
 }
 
@@ -235,14 +240,14 @@ func (g *growth) afterTurn(ctx context.Context, p path, rows []tree.Branch) erro
 		start = p.answers[rounds-1].end
 	}
 	p.NumTurns = 2*rounds + 2
-	calls := g.parser.Parse(strings.Join(g.Model.Spell(p.TokenIDs[start:]), "")).Calls
-	if calls == nil || len(p.TokenIDs) == g.shape.Budget() || rounds+1 == g.MaxAssistantTurns ||
+	calls := g.Model.ReadCalls(slices.Concat(g.prompt, p.TokenIDs[:start]), p.TokenIDs[start:], p.End)
+	if len(calls) == 0 || len(p.TokenIDs) == g.shape.Budget() || rounds+1 == g.MaxAssistantTurns ||
 		rounds > 0 && rounds == g.MaxUserTurns {
 		g.finish(p, rows)
 		return nil
 	}
 	began := time.Now()
-	a := g.answer(ctx, &p, calls)
+	a := g.runTools(ctx, &p, calls)
 	p.ToolSeconds += time.Since(began).Seconds()
 	p.take(a)
 	p.Lost = a.lost
@@ -265,8 +270,8 @@ func (g *growth) afterTurn(ctx context.Context, p path, rows []tree.Branch) erro
 	return nil
 }
 
-// answer runs a turn's calls, unless another path has with the same tokens.
-func (g *growth) answer(ctx context.Context, p *path, calls []toolcall.Call) *answer {
+// runTools executes a turn's tool calls. Under Share, paths with identical tokens share one execution.
+func (g *growth) runTools(ctx context.Context, p *path, calls []toolcall.Call) *answer {
 	own := &answer{ready: make(chan struct{})}
 	a := own
 	if g.Share {
@@ -280,7 +285,8 @@ func (g *growth) answer(ctx context.Context, p *path, calls []toolcall.Call) *an
 		g.run(ctx, p, calls, a)
 		close(a.ready)
 	} else {
-		p.sessions.close() // they miss these calls, and the other path may be waiting for their place
+		// This path's sessions will not see these calls, and the path that runs them may need their connections.
+		p.sessions.close()
 	}
 	<-a.ready
 	return a
@@ -290,7 +296,7 @@ func (g *growth) run(ctx context.Context, p *path, calls []toolcall.Call, a *ans
 	kept := calls[:min(len(calls), g.MaxParallelCalls)]
 	counts := Counts{Dropped: len(calls) - len(kept)}
 	defer func() { g.count(counts) }()
-	var messages []map[string]string
+	var results []json.RawMessage
 	a.end = g.shape.Budget() // so that no fork takes an answer that is not whole
 	for _, c := range kept {
 		counts.Calls++
@@ -313,14 +319,19 @@ func (g *growth) run(ctx context.Context, p *path, calls []toolcall.Call, a *ans
 		if cut {
 			counts.Truncated++
 		}
-		messages = append(messages, map[string]string{"role": "tool", "content": text})
+		results = append(results, resultMessage(text))
 		a.rewards, a.done = append(a.rewards, r.Reward), r.Done
 		if a.done {
 			return
 		}
 	}
-	list, _ := json.Marshal(messages) // they are strings
-	a.ids, a.err = g.Model.Continuation(p.TokenIDs[len(p.TokenIDs)-1], list)
+	var chat []json.RawMessage
+	for _, earlier := range p.answers {
+		chat = append(chat, earlier.messages...)
+	}
+	turn := turnMessage(kept)
+	a.messages = slices.Insert(slices.Clone(results), 0, turn)
+	a.ids, a.err = g.Model.Continuation(p.TokenIDs[len(p.TokenIDs)-1], append(chat, turn), results)
 	a.end, a.exchanges = len(p.TokenIDs)+len(a.ids), p.exchanges
 }
 
@@ -334,7 +345,9 @@ func (g *growth) finish(p path, rows []tree.Branch) {
 	if p.SumPiSquared != nil {
 		own.SumPiSquared = p.SumPiSquared[from:]
 	}
-	own.SetText(g.Model.Spell(p.TokenIDs)[from:])
+	pieces := g.Model.Spell(p.TokenIDs)
+	p.SetText(pieces)
+	own.SetText(pieces[from:])
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for _, b := range rows {

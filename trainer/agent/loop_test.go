@@ -15,6 +15,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"treepo/internal/text/toolcall"
 	"treepo/sampling"
 	"treepo/tree"
 )
@@ -38,8 +39,13 @@ func (dice) Sample(_ context.Context, prompt []int32, shape tree.Options, seed i
 	return tree.Join(paths), nil
 }
 
-func (dice) Continuation(_ int32, messages []byte) (ids []int32, _ error) {
-	for _, b := range []byte(gjson.GetBytes(messages, "0.content").Str + ";") {
+func (d dice) ReadCalls(_, turn []int32, _ tree.FinishReason) []toolcall.Call {
+	parser := toolcall.Parser{Format: toolcall.Hermes, Tools: []toolcall.Tool{{Name: "add"}}}
+	return parser.Parse(strings.Join(d.Spell(turn), "")).Calls
+}
+
+func (dice) Continuation(_ int32, _, results []json.RawMessage) (ids []int32, _ error) {
+	for _, b := range []byte(gjson.GetBytes(results[0], "content").Str + ";") {
 		ids = append(ids, int32(b))
 	}
 	return ids, nil
@@ -104,7 +110,7 @@ func grow(t *testing.T, e Environment, growth string, seed int64, change func(*L
 	t.Helper()
 	tools, _ := ToolsOf([]Environment{e})
 	l := &Loop{
-		Model: dice{}, Tools: tools, Format: "hermes", MaxParallelCalls: 1, MaxResultLength: 8, Share: growth != "",
+		Model: dice{}, Tools: tools, MaxParallelCalls: 1, MaxResultLength: 8, Share: growth != "",
 	}
 	if change != nil {
 		change(l)
@@ -115,7 +121,7 @@ func grow(t *testing.T, e Environment, growth string, seed int64, change func(*L
 	if err != nil {
 		t.Fatal(err)
 	}
-	episodes, err := l.Grow(t.Context(), []int32{0}, Task{Seed: seed}, shape, shape.Policy())
+	episodes, err := l.Grow(t.Context(), []int32{0}, Task{Seed: seed}, shape)
 	for i := range episodes.Outcomes {
 		episodes.Outcomes[i].SamplingSeconds, episodes.Outcomes[i].ToolSeconds = 0, 0
 	}
@@ -136,7 +142,7 @@ func checkEpisode(t *testing.T, got tree.Trajectory, o Outcome) {
 		}
 		total += int(id - addOne + 1)
 		rewards = append(rewards, float64(total))
-		result, _ := dice{}.Continuation(0, fmt.Appendf(nil, `[{"content": "%d"}]`, total))
+		result, _ := dice{}.Continuation(0, nil, []json.RawMessage{resultMessage(fmt.Sprint(total))})
 		if len(ids)+len(result) >= 20 {
 			break
 		}
@@ -211,6 +217,46 @@ func TestAToolThatFailsCostsOnlyItsOwnEpisode(t *testing.T) {
 		}
 		if err != nil || got.Failed == 0 || got.Failed == 12 || e.open.Load() != 0 {
 			t.Errorf("%s: %+v, %v", name, got.Counts, err)
+		}
+	}
+}
+
+// An unreachable environment does not start.
+type unreachable struct{ counter }
+
+func (*unreachable) Start(context.Context, Task) (Session, error) { return nil, errors.New("no route") }
+
+func TestEpisodesOfAnUnavailableEnvironmentAreLeftOutOfTheTree(t *testing.T) {
+	down := &counter{act: func(_ context.Context, total int) (Result, error) {
+		if total == 3 {
+			return Result{}, ErrUnavailable
+		}
+		return Result{Text: fmt.Sprint(total), Reward: float64(total)}, nil
+	}}
+	for _, growth := range []string{"", tree.Independent, tree.Split, tree.Entropy, tree.TreeGRPO, tree.ARPO} {
+		for _, e := range []Environment{down, &unreachable{}} {
+			got, err := grow(t, e, growth, 1, nil)
+			if err != nil || len(got.Excluded) == 0 || len(got.Excluded)+len(got.Trajectories) != 12 {
+				t.Fatalf("%q: %d excluded and %d kept, %v", growth, len(got.Excluded), len(got.Trajectories), err)
+			}
+			used := map[int]bool{}
+			for i, trajectory := range got.Trajectories {
+				checkEpisode(t, trajectory, got.Outcomes[i])
+				for _, id := range trajectory.NodeIDs {
+					used[id] = true
+				}
+			}
+			if len(used) != len(got.Nodes) {
+				t.Errorf("%q: the trajectories use %d of %d nodes", growth, len(used), len(got.Nodes))
+			}
+		}
+	}
+}
+
+func TestRulesThatCannotGrowEpisodesAreRefusedByName(t *testing.T) {
+	for _, growth := range []string{tree.Adaptive, tree.TreePO} {
+		if _, err := grow(t, &counter{}, growth, 0, nil); !strings.Contains(fmt.Sprint(err), growth+" does not work") {
+			t.Errorf("%s: got %v", growth, err)
 		}
 	}
 }

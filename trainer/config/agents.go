@@ -3,6 +3,7 @@ package config
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
@@ -16,7 +17,7 @@ type MultiTurn struct {
 	Enable                   bool    `key:"enable" default:"false" help:"has no effect, as in verl: agent.default_agent_loop or a row's agent_name turns tools on"`
 	ToolConfigPath           string  `key:"tool_config_path" path:"true" help:"a YAML list of tools: verl's classes, MCP servers and OpenEnv servers"`
 	FunctionToolPath         string  `key:"function_tool_path" path:"true" help:"a Python file of functions under verl's @function_tool"`
-	Format                   string  `key:"format" help:"how the model writes calls: hermes, qwen3_coder, llama3_json or smollm2; unset follows its chat template"`
+	Format                   string  `key:"format" help:"how the model writes calls: hermes, qwen3_coder, llama3_json, mistral, mistral_args or smollm2; unset follows its chat template"`
 	MaxAssistantTurns        int     `key:"max_assistant_turns" unset:"0" help:"most turns of the model in an episode"`
 	MaxUserTurns             int     `key:"max_user_turns" unset:"0" help:"most rounds of tool results"`
 	MaxParallelCalls         int     `key:"max_parallel_calls" default:"1" help:"most calls of one turn; further ones are dropped"`
@@ -57,11 +58,22 @@ func (c *Config) CheckTools() error {
 			fmt.Errorf("%smulti_turn.tool_response_truncate_side is %s; use left, right or middle",
 				rollout, dotted.Brief(m.ToolResponseTruncateSide)))
 	}
-	if min(m.MaxParallelCalls, m.MaxToolResponseLength) < 1 || min(m.MaxAssistantTurns, m.MaxUserTurns) < 0 {
-		problems = append(problems, errors.New("a limit under "+rollout+"multi_turn is below 1; raise it"))
+	for _, limit := range []struct {
+		key          string
+		value, least int
+	}{
+		{"max_assistant_turns", m.MaxAssistantTurns, 0}, {"max_user_turns", m.MaxUserTurns, 0}, // 0 is unset
+		{"max_parallel_calls", m.MaxParallelCalls, 1}, {"max_tool_response_length", m.MaxToolResponseLength, 1},
+	} {
+		if limit.value < limit.least {
+			problems = append(problems,
+				fmt.Errorf("%smulti_turn.%s is %d; use 1 or more", rollout, limit.key, limit.value))
+		}
 	}
+	problems = append(problems, c.checkChains("val_kwargs.n", r.ValKwargs.N))
 	switch {
 	case r.InferMode != "tree":
+		problems = append(problems, c.checkChains("n", r.N))
 	case r.TreeGrowth == tree.Adaptive:
 		problems = append(problems, errors.New(rollout+"tree_growth is adaptive, which does not work with tools; "+
 			"use split, tree_grpo or arpo"))
@@ -70,6 +82,27 @@ func (c *Config) CheckTools() error {
 			"tools; use split, tree_grpo or arpo"))
 	}
 	return errors.Join(problems...)
+}
+
+// checkChains holds a number of episodes to the limit of one tree, since the tool agent grows them as one.
+func (c *Config) checkChains(key string, n int) error {
+	shape := tree.Plain(n, c.Data.MaxResponseLength)
+	shape.Growth = tree.Independent
+	if _, err := shape.Resolve(math.MaxInt, 0); err != nil {
+		return fmt.Errorf("%s%s is %d, more episodes with tools than one prompt can have at this length; "+
+			"lower it or data.max_response_length", rollout, key, n)
+	}
+	return nil
+}
+
+// CheckToolsNamed returns an error if rows get the tool agent by default, but no key names a tool.
+// It is no part of loading, since a Go program may pass environments of its own to the trainer.
+func (c *Config) CheckToolsNamed() error {
+	if c.ActorRolloutRef.Rollout.Agent.DefaultAgentLoop != "tool_agent" || c.HasTools() {
+		return nil
+	}
+	return errors.New(rollout + "agent.default_agent_loop is tool_agent, but there are no tools; " +
+		"set " + rollout + "multi_turn.tool_config_path or function_tool_path")
 }
 
 func (c *Config) checkEpisodes(what string) (problems []error) {
@@ -93,10 +126,24 @@ func (c *Config) checkAgents() error {
 	r := &c.ActorRolloutRef.Rollout
 	switch {
 	case c.UsesAgentFunction():
-		problems := c.checkEpisodes("agent.function.path")
-		if c.HasTools() || r.InferMode == "tree" || c.UsesSumPiSquared() || c.UsesRewardModel() {
-			problems = append(problems, errors.New(rollout+"agent.function.path does not work with tools under "+
-				"multi_turn, infer_mode=tree, optimal_token_baseline or a reward model; remove those"))
+		const function = rollout + "agent.function.path"
+		problems := c.checkEpisodes(function)
+		for _, other := range []struct {
+			on         bool
+			what, cure string
+		}{
+			{c.HasTools(), "tools of the run",
+				"remove " + rollout + "multi_turn.tool_config_path and function_tool_path, and call them in the function"},
+			{r.Agent.DefaultAgentLoop == "tool_agent", "the tool agent", "remove " + rollout + "agent.default_agent_loop"},
+			{r.InferMode == "tree", "trees, as a Python process cannot be forked",
+				"set " + rollout + "infer_mode=vanilla"},
+			{c.UsesSumPiSquared(), "the optimal token baseline or its variance proxies",
+				"set " + estimatorKey + "=grpo and " + actor + "calculate_sum_pi_squared=false"},
+			{c.UsesRewardModel(), "a reward model", "set reward_model.enable=false"},
+		} {
+			if other.on {
+				problems = append(problems, fmt.Errorf("%s does not work with %s; %s", function, other.what, other.cure))
+			}
 		}
 		return errors.Join(problems...)
 	case r.Agent.DefaultAgentLoop == "tool_agent":

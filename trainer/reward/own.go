@@ -20,7 +20,7 @@ type CustomOptions struct {
 	Name   string         `key:"name" default:"compute_score" help:"that function"`
 	Kwargs map[string]any `key:"reward_kwargs" help:"more keywords for it"`
 	Python string         `key:"python" default:"python3" path:"true" help:"the interpreter that has its packages"`
-	Late   float64        `key:"timeout_score" default:"0" help:"the score of a call that reaches rewards.timeout"`
+	Late   float64        `key:"timeout_score" default:"0" help:"the score of a call that reaches rewards.timeout; training lowers it to the lowest score of the other responses"`
 }
 
 // httpKeyVariable holds the bearer token of the HTTP reward.
@@ -30,7 +30,7 @@ func (s *Scorer) adopt(own Reward) preparer {
 	return func(t Task) (grader, error) {
 		return s.limited(func(ctx context.Context, response string) (Result, error) {
 			return own.Score(ctx, t, response)
-		}, Result{}), nil
+		}, Result{Lost: true, AccIsScore: true, NoAnswers: true}), nil
 	}
 }
 
@@ -53,7 +53,7 @@ func openPython(ctx context.Context, s *Scorer) (preparer, error) {
 			value, err := pool.Call(ctx, keywords)
 			if errors.Is(err, pyworker.ErrTimeLimit) {
 				return Result{
-					Score: o.Late, AccIsScore: true, NoAnswers: true, TimedOut: true,
+					Score: o.Late, AccIsScore: true, NoAnswers: true, TimedOut: true, Lost: true,
 					Why: "the function reached rewards.timeout",
 				}, nil
 			} else if err != nil {

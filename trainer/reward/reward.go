@@ -25,6 +25,9 @@ type Result struct {
 	AccIsScore bool `json:"-"`
 	// Answer is the response's answer in a standard spelling, for majority votes, or "" if it has none.
 	Answer string `json:"answer,omitempty"`
+	// Lost says that there is no verdict, because the episode broke off or a user's reward ran out of time. Score is
+	// then only an upper bound: training lowers it, so that the response outranks none that has a verdict.
+	Lost bool `json:"-"`
 	// NoAnswers says that the reward judges whole responses, and never has an Answer.
 	NoAnswers bool `json:"-"`
 
@@ -60,7 +63,7 @@ func (r Result) PerToken(mask []int32, length func(n int) int) []float64 {
 }
 
 // A Reward is one of the caller's own, for [Options.Own]. It is called from many goroutines at once, and should
-// return when ctx ends: the response then counts as wrong. An error or a panic means that the reward is broken.
+// return when ctx ends: the result is then Lost. An error or a panic means that the reward is broken.
 type Reward interface {
 	Score(ctx context.Context, t Task, response string) (Result, error)
 }

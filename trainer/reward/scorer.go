@@ -157,7 +157,7 @@ func sumOf(parts []part, graders []grader) grader {
 				sum.NoAnswers = r.NoAnswers
 			}
 			sum.Score, sum.Parts[p.name] = sum.Score+float64(p.weight*r.Score), r.Score
-			sum.TimedOut, sum.Why = sum.TimedOut || r.TimedOut, cmp.Or(sum.Why, r.Why)
+			sum.TimedOut, sum.Lost, sum.Why = sum.TimedOut || r.TimedOut, sum.Lost || r.Lost, cmp.Or(sum.Why, r.Why)
 			for name, value := range r.Parts {
 				sum.Parts[p.name+"/"+name] = value
 			}

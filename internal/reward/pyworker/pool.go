@@ -24,6 +24,13 @@ var program string
 // ErrTimeLimit says that a call took too long. Its process has been killed.
 var ErrTimeLimit = errors.New("the function reached its time limit")
 
+// ErrUnavailable is in the chain of an error that a call's arguments cannot have caused: no process could be started,
+// or the function was refused a connection.
+var ErrUnavailable = errors.New("the function could not run")
+
+// errGone says that a worker had ended before it was sent a call.
+var errGone = errors.New("its Python process had ended")
+
 // Options say what to call.
 type Options struct {
 	Python, Path, Name string
@@ -68,20 +75,26 @@ func (p *Pool) Call(ctx context.Context, keywords map[string]any) (json.RawMessa
 		return nil, ctx.Err()
 	}
 	var w *worker
+	var r reply
 	select {
 	case w = <-p.idle:
+		r, err = w.exchange(ctx, append(request, '\n'), p.Limit)
 	default:
+	}
+	if w == nil || errors.Is(err, errGone) {
 		w, err = p.start(ctx)
 		if err != nil {
-			return nil, err
+			return nil, fmt.Errorf("%w: %w", ErrUnavailable, err)
 		}
+		r, err = w.exchange(ctx, append(request, '\n'), p.Limit)
 	}
-	r, err := w.exchange(ctx, append(request, '\n'), p.Limit)
 	if err != nil {
 		return nil, err
 	}
 	p.idle <- w
-	if r.Error != "" {
+	if r.Refused {
+		return nil, fmt.Errorf("%w: %s", ErrUnavailable, r.Error)
+	} else if r.Error != "" {
 		return nil, errors.New(r.Error)
 	}
 	return r.Value, nil
@@ -108,8 +121,9 @@ type worker struct {
 }
 
 type reply struct {
-	Value json.RawMessage
-	Error string
+	Value   json.RawMessage
+	Error   string
+	Refused bool // a refused connection caused the error
 }
 
 func (p *Pool) start(ctx context.Context) (_ *worker, err error) {
@@ -152,7 +166,7 @@ func (w *worker) exchange(ctx context.Context, request []byte, limit time.Durati
 		w.kill()
 		w.replies.Close() // a process that it started may hold the other end
 	})
-	_, _ = w.requests.Write(request) // if it has died, the read fails too
+	_, unsent := w.requests.Write(request) // if it has died, the read fails too
 	line, err := w.lines.ReadBytes('\n')
 	if !keep() {
 		w.end()
@@ -160,6 +174,9 @@ func (w *worker) exchange(ctx context.Context, request []byte, limit time.Durati
 	}
 	if err != nil || json.Unmarshal(line, &r) != nil {
 		w.end()
+		if unsent != nil && request != nil {
+			return r, errGone
+		}
 		return r, fmt.Errorf("its Python process ended (%v)", w.cmd.ProcessState)
 	}
 	return r, nil

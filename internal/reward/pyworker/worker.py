@@ -49,10 +49,22 @@ def plain(value: Any) -> Any:
     return value if value is None or isinstance(value, str) else [repr(value)[:200]]
 
 
-def describe(error: BaseException) -> dict[str, str]:
+def refused(error: BaseException | None) -> bool:
+    """Tells whether a refused connection led to an error. HTTP libraries wrap it in errors of their own."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        if isinstance(error, ConnectionRefusedError):
+            return True
+        seen.add(id(error))
+        error = error.__cause__ or error.__context__
+    return False
+
+
+def describe(error: BaseException) -> dict[str, Any]:
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith("<")]
     place = f"{frames[-1].filename} line {frames[-1].lineno}: " if frames else ""
-    return {"error": place + "".join(traceback.format_exception_only(type(error), error)).strip()}
+    text = "".join(traceback.format_exception_only(type(error), error)).strip()
+    return {"error": place + text, "refused": refused(error)}
 
 
 def exit_with_reader(pipe: int) -> None:

@@ -37,16 +37,21 @@ type Episode struct {
 	asked     map[sampling.Key]int
 	begun     int // calls
 	tokens    int // in their prompts
+	bytes     int // about what the calls hold
+	reward    *float64
 }
 
-// An episode has at most so many calls, whose prompts have at most so many tokens in all.
-const maxCalls, maxTokens = 1 << 10, 1 << 22
+const (
+	maxCalls  = 1 << 10 // in an episode
+	maxTokens = 1 << 22 // in the prompts of an episode's calls, which bounds the size of its trajectories
+	callBytes = 512     // what a call takes besides its lists
+)
 
 // A Call is a prompt, and what the model wrote after it.
 type Call struct {
-	Parent     *Call // whose prompt and response begin this prompt; or nil
-	Prompt     []int32
-	Constraint *sampling.StructuredOutputs
+	Parent     *Call                       // whose prompt and response begin this prompt; or nil
+	Added      []int32                     // the rest of the prompt
+	Constraint *sampling.StructuredOutputs // kept only under [Options.Sampling], for a trainer
 
 	Response          []int32
 	Logprobs, Entropy []float32
@@ -57,13 +62,42 @@ type Call struct {
 	key sampling.Key // orders the calls, whichever ended first
 }
 
+// PromptLength counts the tokens of the whole prompt.
+func (c *Call) PromptLength() int {
+	length := len(c.Added)
+	for p := c.Parent; p != nil; p = p.Parent {
+		length += len(p.Added) + len(p.Response)
+	}
+	return length
+}
+
+// TokenIDs returns a new list of the whole prompt, followed by the response if there is one yet.
+func (c *Call) TokenIDs() []int32 {
+	ids := make([]int32, 0, c.PromptLength()+len(c.Response))
+	for _, link := range c.Chain() {
+		ids = append(append(ids, link.Added...), link.Response...)
+	}
+	return ids
+}
+
 // A History stands for some messages, and for the tools and variables that they are rendered with.
 type History [sha256.Size]byte
 
-// with adds a message. What agents change when they send one back does not count: white space
+// withMessage adds a message that the model did not write. All of it counts, but for the id of the call it answers.
+func (h History) withMessage(message gjson.Result) History {
+	fields := map[string]any{}
+	for name, value := range message.Map() {
+		fields[name] = value.Value()
+	}
+	delete(fields, "tool_call_id")
+	text, _ := json.Marshal([]any{h[:], fields})
+	return sha256.Sum256(text)
+}
+
+// withReply adds a reply of the model. What agents change when they send one back does not count: white space
 // around its content and inside its arguments, its reasoning, and the ids of its calls.
-func (h History) with(role string, m toolcall.Message) History {
-	parts := []any{h[:], role, strings.TrimSpace(m.Content)}
+func (h History) withReply(m toolcall.Message) History {
+	parts := []any{h[:], strings.TrimSpace(m.Content)}
 	for _, call := range m.Calls {
 		var arguments any = call.Arguments
 		_ = json.Unmarshal([]byte(call.Arguments), &arguments) // what is not JSON stays text
@@ -73,9 +107,9 @@ func (h History) with(role string, m toolcall.Message) History {
 	return sha256.Sum256(text)
 }
 
-// Find returns the history of a chat, the latest call whose reply is in it, and the messages after that reply.
-// context is all else that the prompt depends on. The call is nil if there is none.
-func (e *Episode) Find(context string, messages []byte) (h History, parent *Call, rest []byte) {
+// Find returns the history of a chat, the latest call whose reply is in it, the messages up to that reply, and
+// those after it. context is all else that the prompt depends on. The call is nil if there is none.
+func (e *Episode) Find(context string, messages []byte) (h History, parent *Call, before, after []byte) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	h = sha256.Sum256([]byte(context))
@@ -87,28 +121,38 @@ func (e *Episode) Find(context string, messages []byte) (h History, parent *Call
 				Name: call.Get("name").Str, Arguments: call.Get("arguments").String(),
 			})
 		}
-		h = h.with(message.Get("role").Str, m)
-		if call := e.byHistory[h]; call != nil && i+1 < len(all) {
+		asReply := h.withReply(m)
+		call := e.byHistory[asReply]
+		if call == nil || message.Get("role").Str != "assistant" {
+			h = h.withMessage(message)
+			continue
+		}
+		h = asReply
+		if i+1 < len(all) {
 			parent, from = call, i+1
 		}
 	}
-	var after []string
-	for _, message := range all[from:] {
-		after = append(after, message.Raw)
-	}
-	return h, parent, []byte("[" + strings.Join(after, ",") + "]")
+	return h, parent, joinMessages(all[:from]), joinMessages(all[from:])
 }
 
-// Begin takes room for a call whose prompt is set, and returns its seed. A repeated prompt gets another.
-func (e *Episode) Begin(c *Call) (seed int64, err error) {
+func joinMessages(messages []gjson.Result) []byte {
+	texts := make([]string, len(messages))
+	for i, message := range messages {
+		texts[i] = message.Raw
+	}
+	return []byte("[" + strings.Join(texts, ",") + "]")
+}
+
+// begin is [Store.Begin] within the limits of one episode.
+func (e *Episode) begin(c *Call) (seed int64, err error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.begun == maxCalls || e.tokens+len(c.Prompt) > maxTokens {
+	if e.begun == maxCalls || e.tokens+c.PromptLength() > maxTokens {
 		return 0, fmt.Errorf("would take the episode past %d calls, or its prompts past %d tokens; "+
 			"close it, and open another", maxCalls, maxTokens)
 	}
-	e.begun, e.tokens = e.begun+1, e.tokens+len(c.Prompt)
-	prompt := sampling.RootKey(e.Seed, c.Prompt)
+	e.begun, e.tokens, e.bytes = e.begun+1, e.tokens+c.PromptLength(), e.bytes+c.promptBytes()
+	prompt := sampling.RootKey(e.Seed, c.TokenIDs())
 	c.key = prompt.Child(e.asked[prompt])
 	e.asked[prompt]++
 	return int64(c.key >> 11), nil
@@ -119,7 +163,30 @@ func (e *Episode) Record(c *Call, h History, reply toolcall.Message) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.calls = append(e.calls, c)
-	e.byHistory[h.with("assistant", reply)] = c
+	e.byHistory[h.withReply(reply)] = c
+	e.bytes += 4*(cap(c.Response)+cap(c.Logprobs)+cap(c.Entropy)) + len(c.Content)
+}
+
+func (c *Call) promptBytes() int { return callBytes + 4*cap(c.Added) }
+
+func (e *Episode) heldBytes() int {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.bytes
+}
+
+// SetReward notes what the agent says that the episode has earned.
+func (e *Episode) SetReward(reward float64) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.reward = &reward
+}
+
+// Reward returns what [Episode.SetReward] was given, or nil.
+func (e *Episode) Reward() *float64 {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.reward
 }
 
 // Leaves returns the calls that no other continues, the longest last. Each ends a trajectory.
@@ -132,7 +199,7 @@ func (e *Episode) Leaves() []*Call {
 	}
 	leaves := slices.DeleteFunc(slices.Clone(e.calls), func(c *Call) bool { return continued[c] })
 	slices.SortFunc(leaves, func(a, b *Call) int {
-		return cmp.Or(cmp.Compare(len(a.Prompt), len(b.Prompt)), cmp.Compare(a.key, b.key))
+		return cmp.Or(cmp.Compare(a.PromptLength(), b.PromptLength()), cmp.Compare(a.key, b.key))
 	})
 	return leaves
 }
@@ -150,7 +217,7 @@ func (c *Call) Chain() (chain []*Call) {
 // common. All else that was not sampled has the mask 0. spell gives the text of each id.
 func Tree(leaves []*Call, spell func([]int32) []string) (prompt []int32, t tree.Tree, err error) {
 	for i, leaf := range leaves {
-		first, common := leaf.Chain()[0].Prompt, 0
+		first, common := leaf.Chain()[0].Added, 0
 		for common < len(first) && (i == 0 || common < len(prompt) && prompt[common] == first[common]) {
 			common++
 		}
@@ -161,13 +228,13 @@ func Tree(leaves []*Call, spell func([]int32) []string) (prompt []int32, t tree.
 	}
 	paths := make([]tree.Segment, len(leaves))
 	for i, leaf := range leaves {
-		ids := slices.Concat(leaf.Prompt[len(prompt):], leaf.Response)
+		ids := leaf.TokenIDs()[len(prompt):]
 		p := tree.Segment{
 			TokenIDs: ids, Mask: make([]int32, len(ids)), End: leaf.End,
 			Logprobs: make([]float32, len(ids)), Entropy: make([]float32, len(ids)),
 		}
 		for _, c := range leaf.Chain() {
-			at := len(c.Prompt) - len(prompt)
+			at := c.PromptLength() - len(prompt)
 			copy(p.Mask[at:], slices.Repeat([]int32{1}, len(c.Response)))
 			copy(p.Logprobs[at:], c.Logprobs)
 			copy(p.Entropy[at:], c.Entropy)

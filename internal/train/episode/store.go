@@ -12,6 +12,9 @@ import (
 
 // A Store holds the open episodes. It is safe for concurrent use.
 type Store struct {
+	// MaxBytes bounds the memory that all open episodes hold together. Set it before the first opens.
+	MaxBytes int
+
 	most int
 	age  time.Duration
 
@@ -24,20 +27,43 @@ type entry struct {
 	expires time.Time
 }
 
-// NewStore holds at most so many episodes, each for at most so long.
+// NewStore holds up to most episodes and 1 GiB. An episode is dropped once it reaches age.
 func NewStore(most int, age time.Duration) *Store {
-	return &Store{most: most, age: age, open: map[string]entry{}}
+	return &Store{MaxBytes: 1 << 30, most: most, age: age, open: map[string]entry{}}
 }
 
 // ErrFull says that the store has as many open episodes as it may.
 var ErrFull = errors.New("too many episodes are open")
+
+// ErrNoMemory says that the open episodes hold all the memory that they may.
+var ErrNoMemory = errors.New("the open episodes hold too many tokens")
+
+func (s *Store) dropExpired(now time.Time) {
+	maps.DeleteFunc(s.open, func(_ string, e entry) bool { return now.After(e.expires) })
+}
+
+// Begin takes room for a call of an episode, once its prompt is set, and returns the call's seed.
+// A repeated prompt gets another seed.
+func (s *Store) Begin(e *Episode, c *Call) (seed int64, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.dropExpired(time.Now())
+	held := c.promptBytes()
+	for _, other := range s.open {
+		held += other.heldBytes()
+	}
+	if held > s.MaxBytes {
+		return 0, ErrNoMemory
+	}
+	return e.begin(c)
+}
 
 // Open returns a new episode's id, which cannot be guessed, and the time at which it is dropped.
 func (s *Store) Open(o Options) (id string, expires time.Time, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	now := time.Now()
-	maps.DeleteFunc(s.open, func(_ string, e entry) bool { return now.After(e.expires) })
+	s.dropExpired(now)
 	if len(s.open) >= s.most {
 		return "", now, ErrFull
 	}

@@ -47,9 +47,12 @@ func (s *Set) openPython(ctx context.Context, o Options, classes []pythonClass) 
 // ask reads the JSON that the adapter returns as a string.
 func (p *pythonTools) ask(ctx context.Context, keywords map[string]any, answer any) error {
 	value, err := p.pool.Call(ctx, keywords)
-	if errors.Is(err, pyworker.ErrTimeLimit) {
+	switch {
+	case errors.Is(err, pyworker.ErrTimeLimit):
 		return agent.ErrTimeLimit
-	} else if err != nil {
+	case errors.Is(err, pyworker.ErrUnavailable):
+		return fmt.Errorf("%w: %w", agent.ErrUnavailable, err)
+	case err != nil:
 		return err
 	}
 	var text string
