@@ -8,6 +8,8 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"syscall"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -29,7 +31,25 @@ type mcpServer struct {
 
 type connection struct {
 	*mcp.ClientSession
-	kill context.CancelFunc
+	kill  context.CancelFunc
+	ended atomic.Bool // by the server, or by its death
+}
+
+// call marks a failure as [agent.ErrUnavailable] if the request is known not to have reached the tool.
+func (c *connection) call(ctx context.Context, tool string, arguments json.RawMessage) (*mcp.CallToolResult, error) {
+	if c.ended.Load() {
+		return nil, fmt.Errorf("%w: the MCP server has closed the connection", agent.ErrUnavailable)
+	}
+	answer, err := c.CallTool(ctx, &mcp.CallToolParams{Name: tool, Arguments: arguments})
+	if errors.Is(err, mcp.ErrSessionMissing) || errors.Is(err, syscall.ECONNREFUSED) {
+		return nil, fmt.Errorf("%w: %w", agent.ErrUnavailable, err)
+	}
+	// The SDK reports its transport's failures under the codes that JSON-RPC leaves to implementations.
+	if refusal, ok := errors.AsType[*jsonrpc.Error](err); ok && (refusal.Code > -32000 || refusal.Code < -32099) {
+		text := &mcp.TextContent{Text: agent.Failure(tool, refusal.Message).Text}
+		return &mcp.CallToolResult{Content: []mcp.Content{text}, IsError: true}, nil
+	}
+	return answer, err
 }
 
 func (c *connection) end(broken bool) {
@@ -78,20 +98,50 @@ func (m *mcpServer) connect(ctx context.Context) (*connection, error) {
 		kill()
 		return nil, err
 	}
-	return &connection{session, kill}, nil
+	c := &connection{ClientSession: session, kill: kill}
+	go func() {
+		_ = session.Wait() // a call that is under way gets the cause itself
+		c.ended.Store(true)
+	}()
+	return c, nil
 }
 
-// take returns a connection that is idle, or a new one.
-func (m *mcpServer) take(ctx context.Context) (c *connection, err error) {
+// takeIdle returns a connection that no call is using, or nil.
+func (m *mcpServer) takeIdle() (c *connection) {
 	m.mu.Lock()
+	defer m.mu.Unlock()
 	if last := len(m.idle) - 1; last >= 0 {
 		c, m.idle = m.idle[last], m.idle[:last]
 	}
-	m.mu.Unlock()
-	if c != nil {
-		return c, nil
+	return c
+}
+
+// callShared runs a call on an idle connection, or on a new one. A server may have ended an idle one meanwhile,
+// by a restart for instance. MCP then has the client start a new session.
+func (m *mcpServer) callShared(
+	ctx context.Context, tool string, arguments json.RawMessage,
+) (answer *mcp.CallToolResult, err error) {
+	for {
+		c := m.takeIdle()
+		fresh := c == nil
+		if fresh {
+			c, err = m.connect(ctx)
+			if err != nil {
+				return nil, fmt.Errorf("%w: %w", agent.ErrUnavailable, err)
+			}
+		}
+		answer, err = c.call(ctx, tool, arguments)
+		if err == nil {
+			m.mu.Lock()
+			defer m.mu.Unlock()
+			m.idle = append(m.idle, c)
+			return answer, nil
+		}
+		c.end(true)
+		if fresh || !errors.Is(err, agent.ErrUnavailable) {
+			return nil, err
+		}
 	}
-	return m.connect(ctx)
 }
 
 func (m *mcpServer) close() {
@@ -109,7 +159,10 @@ func (m *mcpServer) Start(ctx context.Context, _ agent.Task) (agent.Session, err
 	if !m.Stateful {
 		return &mcpSession{mcpServer: m}, nil
 	}
-	own, err := m.take(ctx)
+	if own := m.takeIdle(); own != nil { // the one that listed the tools
+		return &mcpSession{mcpServer: m, own: own}, nil
+	}
+	own, err := m.connect(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -123,29 +176,22 @@ type mcpSession struct {
 }
 
 func (s *mcpSession) Call(ctx context.Context, tool string, arguments json.RawMessage) (r agent.Result, err error) {
-	c := s.own
-	if c == nil {
-		c, err = s.take(ctx)
-		if err != nil {
-			return r, err
-		}
-		defer s.giveBack(c)
+	call := s.callShared
+	if s.own != nil {
+		call = s.own.call
 	}
-	answer, err := c.CallTool(ctx, &mcp.CallToolParams{Name: tool, Arguments: arguments})
-	if refusal, ok := errors.AsType[*jsonrpc.Error](err); ok && refusal.Code == jsonrpc.CodeInvalidParams {
-		return agent.Failure(tool, refusal.Message), nil
-	}
+	answer, err := call(ctx, tool, arguments)
 	s.broken = err != nil
 	if s.broken {
 		return r, err
 	}
 	var texts []string
 	for _, content := range answer.Content {
-		text, ok := content.(*mcp.TextContent)
+		text, ok := textOf(content)
 		if !ok {
 			return agent.Failure(tool, "its result is not text"), nil
 		}
-		texts = append(texts, text.Text)
+		texts = append(texts, text)
 	}
 	if texts == nil && answer.StructuredContent != nil {
 		text, _ := json.Marshal(answer.StructuredContent) // it came as JSON
@@ -154,14 +200,18 @@ func (s *mcpSession) Call(ctx context.Context, tool string, arguments json.RawMe
 	return agent.Result{Text: strings.Join(texts, "\n"), Failed: answer.IsError}, nil
 }
 
-func (s *mcpSession) giveBack(c *connection) {
-	if s.broken {
-		c.end(true)
-		return
+func textOf(content mcp.Content) (text string, ok bool) {
+	switch c := content.(type) {
+	case *mcp.TextContent:
+		return c.Text, true
+	case *mcp.ResourceLink:
+		return c.URI, true
+	case *mcp.EmbeddedResource:
+		if c.Resource != nil && len(c.Resource.Blob) == 0 {
+			return c.Resource.Text, true
+		}
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.idle = append(s.idle, c)
+	return "", false
 }
 
 func (s *mcpSession) Fork() agent.Session {

@@ -63,7 +63,11 @@ func (e *openEnv) connect(ctx context.Context) (*openEnvSession, error) {
 		return nil, err
 	}
 	conn.SetReadLimit(maxMessageBytes)
-	return &openEnvSession{conn, e.listed}, nil
+	s := &openEnvSession{conn: conn, listed: e.listed, messages: make(chan []byte, 1)}
+	life, stop := context.WithCancel(context.Background())
+	s.stop = stop
+	go s.read(life)
+	return s, nil
 }
 
 // Start resets the server with the seed, and with the row's create_kwargs for any of its tools.
@@ -90,17 +94,54 @@ func (e *openEnv) Start(ctx context.Context, t agent.Task) (agent.Session, error
 }
 
 type openEnvSession struct {
-	conn   *websocket.Conn
-	listed bool
+	conn     *websocket.Conn
+	listed   bool
+	stop     context.CancelFunc // ends read
+	messages chan []byte        // closed when the connection has ended
+	failure  error              // why it ended; set before that
 }
 
-func (s *openEnvSession) send(ctx context.Context, kind string, data any) (gjson.Result, error) {
-	if err := wsjson.Write(ctx, s.conn, map[string]any{"type": kind, "data": data}); err != nil {
-		return gjson.Result{}, err
+// read runs for the session's whole life, because a WebSocket answers pings only while it is being read.
+// Otherwise uvicorn would close the connection during any turn of the model that takes over 40 seconds.
+func (s *openEnvSession) read(ctx context.Context) {
+	defer close(s.messages)
+	for s.failure == nil {
+		var message []byte
+		if _, message, s.failure = s.conn.Read(ctx); s.failure == nil {
+			select {
+			case s.messages <- message:
+			case <-ctx.Done():
+			}
+		}
 	}
-	var answer json.RawMessage
-	err := wsjson.Read(ctx, s.conn, &answer)
-	return gjson.ParseBytes(answer), err
+}
+
+// send returns the server's answer to a request.
+func (s *openEnvSession) send(ctx context.Context, kind string, data any) (gjson.Result, error) {
+	select {
+	case message, open := <-s.messages: // unasked, the server only says why it ends a session
+		if open {
+			return gjson.Result{}, fmt.Errorf("%w: the OpenEnv server has ended the session: %.200s",
+				agent.ErrUnavailable, gjson.GetBytes(message, "data.message").Str)
+		}
+		return gjson.Result{}, fmt.Errorf("%w: the OpenEnv server has hung up: %w", agent.ErrUnavailable, s.failure)
+	default:
+	}
+	if err := wsjson.Write(ctx, s.conn, map[string]any{"type": kind, "data": data}); err != nil {
+		return gjson.Result{}, fmt.Errorf("%w: %w", agent.ErrUnavailable, err)
+	}
+	select {
+	case message, open := <-s.messages:
+		if !open {
+			return gjson.Result{}, s.failure
+		}
+		if !json.Valid(message) {
+			return gjson.Result{}, fmt.Errorf("the OpenEnv server sent %.60q, which is not JSON", message)
+		}
+		return gjson.ParseBytes(message), nil
+	case <-ctx.Done():
+		return gjson.Result{}, ctx.Err()
+	}
 }
 
 func (s *openEnvSession) Call(ctx context.Context, tool string, arguments json.RawMessage) (agent.Result, error) {
@@ -133,8 +174,11 @@ func (*openEnvSession) Fork() agent.Session { return nil }
 func (s *openEnvSession) Close() {
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
+	defer context.AfterFunc(ctx, s.stop)()
 	if wsjson.Write(ctx, s.conn, map[string]string{"type": "close"}) == nil {
-		_, _, _ = s.conn.Read(ctx) // it ends when the server closes its side
+		for range s.messages { //nolint:revive // they end when the server closes its side
+		}
 	}
+	s.stop()
 	_ = s.conn.CloseNow()
 }

@@ -10,11 +10,13 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/coder/websocket"
 	"github.com/coder/websocket/wsjson"
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/tidwall/gjson"
 
@@ -153,6 +155,73 @@ func TestAnMCPServerOverHTTP(t *testing.T) {
 	expect(t, s.Fork(), "double", `{"N": 4}`, agent.Result{Text: "8"})
 	if got, err := s.Call(t.Context(), "double", []byte(`{"N": "x"}`)); err != nil || !got.Failed {
 		t.Errorf("a wrong argument gives %+v, %v", got, err)
+	}
+}
+
+// mcpHandler serves a tool that gives a resource and a link to one, or else fails at the level of the protocol.
+func mcpHandler() http.Handler {
+	server := mcp.NewServer(&mcp.Implementation{Name: "test"}, nil)
+	server.AddTool(&mcp.Tool{Name: "files.read", InputSchema: json.RawMessage(`{"type": "object"}`)},
+		func(_ context.Context, r *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+			if gjson.GetBytes(r.Params.Arguments, "fail").Bool() {
+				return nil, &jsonrpc.Error{Code: jsonrpc.CodeInternalError, Message: "oops"}
+			}
+			return &mcp.CallToolResult{Content: []mcp.Content{
+				&mcp.EmbeddedResource{Resource: &mcp.ResourceContents{URI: "file:///a", Text: "A"}},
+				&mcp.ResourceLink{URI: "file:///b", Name: "b"},
+			}}, nil
+		})
+	return mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server }, nil)
+}
+
+func TestAnMCPServerMayRefuseRestartOrBeDown(t *testing.T) {
+	var handler atomic.Value
+	handler.Store(mcpHandler())
+	site := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Connection", "close")
+		handler.Load().(http.Handler).ServeHTTP(w, r)
+	}))
+	t.Cleanup(site.Close)
+	e, s := start(t, map[string]string{"tools.yaml": fmt.Sprintf("tools: [{config: {type: mcp, url: %q}}]", site.URL)},
+		agent.Task{})
+	if _, err := agent.ToolsOf([]agent.Environment{e}); err != nil {
+		t.Errorf("MCP allows a dot in a name: %v", err)
+	}
+	expect(t, s, "files.read", `{"fail": true}`,
+		agent.Result{Text: "Error executing tool 'files.read': oops", Failed: true})
+	handler.Store(mcpHandler()) // which knows no session
+	expect(t, s, "files.read", `{}`, agent.Result{Text: "A\nfile:///b"})
+	site.Listener.Close()
+	site.CloseClientConnections()
+	site.Close()
+	if _, err := s.Call(t.Context(), "files.read", []byte(`{}`)); !errors.Is(err, agent.ErrUnavailable) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestAnOpenEnvSessionAnswersPingsBetweenCallsAndKnowsWhenItWasEnded(t *testing.T) {
+	pinged := make(chan error)
+	site := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		conn, _ := websocket.Accept(w, r, nil)
+		defer conn.CloseNow() //nolint:errcheck
+		var m struct{ Type string }
+		if wsjson.Read(r.Context(), conn, &m) != nil || m.Type != "reset" {
+			return
+		}
+		_ = wsjson.Write(r.Context(), conn, map[string]any{"type": "observation"})
+		ctx, cancel := context.WithTimeout(conn.CloseRead(r.Context()), 20*time.Second)
+		defer cancel()
+		pinged <- errors.Join(conn.Ping(ctx), conn.Close(websocket.StatusGoingAway, ""))
+	}))
+	t.Cleanup(site.Close)
+	_, s := start(t, map[string]string{"tools.yaml": fmt.Sprintf(
+		"tools: [{config: {type: openenv, url: %q}, tool_schema: {function: {name: guess}}}]", site.URL,
+	)}, agent.Task{})
+	if err := <-pinged; err != nil {
+		t.Errorf("an idle session does not answer: %v", err)
+	}
+	if _, err := s.Call(t.Context(), "guess", []byte(`{}`)); !errors.Is(err, agent.ErrUnavailable) {
+		t.Errorf("got %v", err)
 	}
 }
 
