@@ -58,4 +58,4 @@ func (e *Engine) ChatAbilities() (toolCallParser string, thinks bool) {
 func (e *Engine) Spell(ids []int32) []string { return e.runner.Tokenizer.Spell(ids, false) }
 
 // TokenizerInfo returns the keys of tokenizer_config.json, with the chat template that is in use.
-func (e *Engine) TokenizerInfo() (map[string]any, error) { return text.Info(e.runner.Dir) }
+func (e *Engine) TokenizerInfo() (map[string]any, error) { return e.runner.Tokenizer.Info() }

@@ -11,6 +11,7 @@ import (
 
 	"treepo/internal/device"
 	"treepo/internal/model/safetensors"
+	"treepo/internal/text"
 )
 
 // Write writes one slot of the weights that learn as safetensors, under Hugging Face's names:
@@ -47,32 +48,51 @@ func (w *Weights) Values(d device.Device, slot device.Slot) ([]float32, error) {
 
 // Export makes a folder that transformers loads, of new weights and the other files of the folder that they came from.
 func (c *Config) Export(from, to, dtype string, weights func(io.Writer) error) error {
-	config, err := c.exportConfig(from, dtype)
+	return c.ExportMerged(from, "", to, dtype, weights)
+}
+
+// ExportMerged is [Config.Export] for weights that hold an adapter. They get its tokenizer, if it has one.
+func (c *Config) ExportMerged(from, adapter, to, dtype string, weights func(io.Writer) error) error {
+	files, err := text.SavedFiles(text.FolderOf(from, adapter))
 	if err != nil {
 		return err
 	}
-	files := map[string][]byte{"config.json": config}
-	for _, name := range []string{
-		"generation_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
-		"chat_template.jinja",
-		"added_tokens.json", "vocab.json", "merges.txt", "tokenizer.model",
-	} {
-		if data, err := os.ReadFile(filepath.Join(from, name)); err == nil {
-			files[name] = data
-		} else if !errors.Is(err, os.ErrNotExist) {
-			return err
-		}
+	if files["config.json"], err = c.exportConfig(from, dtype); err != nil {
+		return err
+	}
+	const generation = "generation_config.json"
+	if data, err := os.ReadFile(filepath.Join(from, generation)); err == nil {
+		files[generation] = data
+	} else if !errors.Is(err, os.ErrNotExist) {
+		return err
 	}
 	return writeFolder(to, files, "model.safetensors", weights)
 }
 
-// writeFolder writes some files, and a file of weights beside them.
-func writeFolder(dir string, files map[string][]byte, weightsName string, weights func(io.Writer) error) error {
-	if err := os.MkdirAll(dir, 0o777); err != nil {
+// ExportTokenizer gives an adapter's folder the tokenizer and the chat template of the folder that it was trained on.
+func ExportTokenizer(from, to string) error {
+	files, err := text.SavedFiles(from)
+	if err != nil {
 		return err
 	}
+	return writeFiles(to, files)
+}
+
+// writeFolder writes some files, and a file of weights beside them.
+func writeFolder(dir string, files map[string][]byte, weightsName string, weights func(io.Writer) error) error {
+	if err := writeFiles(dir, files); err != nil {
+		return err
+	}
+	return WriteFile(filepath.Join(dir, weightsName), weights)
+}
+
+func writeFiles(dir string, files map[string][]byte) error {
 	for name, data := range files {
-		err := WriteFile(filepath.Join(dir, name), func(w io.Writer) error {
+		path := filepath.Join(dir, name)
+		if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+			return err
+		}
+		err := WriteFile(path, func(w io.Writer) error {
 			_, err := w.Write(data)
 			return err
 		})
@@ -80,7 +100,7 @@ func writeFolder(dir string, files map[string][]byte, weightsName string, weight
 			return err
 		}
 	}
-	return WriteFile(filepath.Join(dir, weightsName), weights)
+	return nil
 }
 
 // WriteFile returns once the file is on the disk.

@@ -31,6 +31,9 @@ func findControlTokens(added []addedToken, chat chatTemplates) (c controlTokens)
 	for _, t := range chat.byName {
 		sources += t.source
 	}
+	for _, named := range chat.tokens { // a template writes these by name, such as eos_token
+		sources += named.content
+	}
 	for i, token := range added {
 		if token.special || toolcall.IsTag(token.content) || barred.MatchString(token.content) ||
 			tag.MatchString(token.content) && strings.Contains(sources, token.content) {

@@ -7,9 +7,10 @@ import (
 	"path/filepath"
 )
 
-// Info returns the keys of a folder's tokenizer_config.json. The special tokens are plain texts,
+// Info returns the keys of the tokenizer's tokenizer_config.json. The special tokens are plain texts,
 // and chat_template is the one in use.
-func Info(dir string) (map[string]any, error) {
+func (t *Tokenizer) Info() (map[string]any, error) {
+	dir := t.dir
 	c, err := readConfig(dir)
 	if err != nil {
 		return nil, err

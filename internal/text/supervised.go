@@ -56,7 +56,8 @@ func (t *Tokenizer) Turns(messages []byte, eos []int32, o ChatOptions) (d Demons
 		return d, nil
 	}
 	prompt, err := t.guard(chat[:after-1], r)
-	if !slices.Equal(t.encode(prompt, false), slices.Concat(d.Parts[:len(d.Parts)-1]...)) {
+	// The texts are compared, as BPE may join the end of a prompt to the start of a turn, which no model can.
+	if t.Decode(t.encode(prompt, false), false) != t.Decode(slices.Concat(d.Parts[:len(d.Parts)-1]...), false) {
 		d.Mismatch = "turn by turn the chat has other ids than as a whole, as when a template drops earlier reasoning"
 	}
 	return d, err

@@ -35,6 +35,7 @@ type Tokenizer struct {
 	eos   int32 // noToken if the folder names none
 	chat  chatTemplates
 
+	dir      string
 	controls controlTokens
 
 	abilities func() Abilities
@@ -69,7 +70,7 @@ func LoadFor(dir string, modelIDs int) (*Tokenizer, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	t.abilities = sync.OnceValue(t.probeAbilities)
+	t.dir, t.abilities = dir, sync.OnceValue(t.probeAbilities)
 	return t, nil
 }
 

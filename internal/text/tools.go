@@ -16,9 +16,9 @@ type Abilities struct {
 	Format toolcall.Format // in which its model writes calls
 	Thinks bool
 
-	templates chatTemplates // for chats with tools: the model's own, after a preamble if they need one
-	preamble  string
-	strictIDs bool // the id of a call must have nine characters
+	templates   chatTemplates // for chats with tools: the model's own, after a preamble if they need one
+	hasPreamble bool
+	strictIDs   bool // the id of a call must have nine characters
 }
 
 // Abilities renders some chats to find them out.
@@ -74,9 +74,9 @@ func (t *Tokenizer) probeAbilities() Abilities {
 		a.Format = toolcall.SmolLM2
 	}
 	if !showsTools || !showsCalls || !takesTools {
-		a.preamble = fmt.Sprintf(toolSupport, showsTools, showsTools && showsCalls, showsSystem,
+		preamble := fmt.Sprintf(toolSupport, showsTools, showsTools && showsCalls, showsSystem,
 			showsTools && !takesTools, !strings.Contains(plain.source, "tool_calls")) + toolsPreamble
-		a.templates = t.chat.after(a.preamble, showsTools)
+		a.templates, a.hasPreamble = t.chat.after(preamble, showsTools), true
 	}
 	return a
 }
@@ -113,16 +113,4 @@ func (c chatTemplates) after(preamble string, keepToolUse bool) chatTemplates {
 		}
 	}
 	return chatTemplates{byName, c.tokens}
-}
-
-// TemplateFiles returns the chat templates that a saved model needs to get the prompts of
-// [Tokenizer.RenderChat] from transformers, by their paths in its folder.
-func (t *Tokenizer) TemplateFiles() map[string][]byte {
-	files := map[string][]byte{}
-	for name, path := range templatePaths() {
-		if source := t.Abilities().templates.byName[name].source; source != "" {
-			files[path] = []byte(source)
-		}
-	}
-	return files
 }

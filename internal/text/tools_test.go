@@ -1,12 +1,14 @@
 package text
 
 import (
-	"os"
-	"path/filepath"
+	"cmp"
+	"regexp"
+	"runtime"
+	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
-	"treepo/internal/testing/testmodel"
 	"treepo/internal/text/toolcall"
 )
 
@@ -17,20 +19,28 @@ const (
 		`"content": "R2"}]`
 )
 
-// withTemplate returns the test model's tokenizer, whose own template ignores tools, or with this one.
+// chatML ignores tools.
+const chatML = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}" +
+	"{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+
+const turnEnd = 259 // <|im_end|>
+
+// chatFile is a tokenizer.json with ChatML's special tokens, and some added tokens that are not special.
+func chatFile() file {
+	f := byteLevelFile()
+	var added []object
+	for i, content := range strings.Fields("<s> </s> <|im_start|> <|im_end|> <think> </think> " +
+		"<tool_response> </tool_response> <｜User｜> <table>") {
+		added = append(added, object{"id": bos + i, "content": content, "special": i < 4})
+	}
+	f["added_tokens"] = added
+	return f
+}
+
+// withTemplate returns a tokenizer with a chat template, or with ChatML.
 func withTemplate(t *testing.T, source string) *Tokenizer {
 	t.Helper()
-	dir := testmodel.Write(t, testmodel.Spec{})
-	if source != "" {
-		if err := os.WriteFile(filepath.Join(dir, "chat_template.jinja"), []byte(source), 0o600); err != nil {
-			t.Fatal(err)
-		}
-	}
-	tokenizer, err := Load(dir)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return tokenizer
+	return chatFile().load(t, "chat_template.jinja", cmp.Or(source, chatML))
 }
 
 func TestTheFormatFollowsTheTemplate(t *testing.T) {
@@ -43,6 +53,8 @@ func TestTheFormatFollowsTheTemplate(t *testing.T) {
 		calls("<tool_call>"):                 toolcall.Hermes,
 		calls("<tool_call><function=f>"):     toolcall.XML,
 		calls(`{"name": "f", "parameters":`): toolcall.Llama,
+		calls(`[TOOL_CALLS] [{"arguments": `):             toolcall.Mistral,
+		calls("[TOOL_CALLS]f[ARGS]"):         toolcall.MistralArgs,
 		calls("[CALLS]"):                     toolcall.SmolLM2,
 		"{{ xml_tools }}</think>":            toolcall.Hermes,
 	} {
@@ -66,15 +78,55 @@ func TestATemplateThatIgnoresToolsStillShowsThem(t *testing.T) {
 	}
 }
 
-func TestAContinuationClosesTheTurnOnce(t *testing.T) {
-	const rest = "\n<|im_start|>user\nnext<|im_end|>\n<|im_start|>assistant\n"
-	tokenizer, eos := withTemplate(t, ""), []int32{testmodel.TurnEnd, testmodel.EndOfText}
-	for last, want := range map[int32]string{
-		testmodel.TurnEnd: rest, testmodel.EndOfText: rest, 'a': "<|im_end|>" + rest,
-	} {
-		ids, err := tokenizer.Continuation(last, eos, []byte(`[{"role": "user", "content": "next"}]`), ChatOptions{})
-		if got := tokenizer.Decode(ids, false); got != want {
-			t.Errorf("after %d: got %q, %v", last, got, err)
+func TestASavedTemplateShowsToolsByItself(t *testing.T) {
+	for _, source := range []string{chatML, "{{ xml_tools or '' }}" + chatML} {
+		dir := chatFile().write(t, "tokenizer_config.json", `{"chat_template": `+strconv.Quote(source)+`}`)
+		files, err := SavedFiles(dir)
+		if err != nil {
+			t.Fatal(err)
 		}
+		saved := string(files["chat_template.jinja"])
+		before, after := withTemplate(t, source), withTemplate(t, saved)
+		want, _ := before.ChatPrompt([]byte(usedTools), ChatOptions{Tools: []byte(someTools)})
+		got, err := after.Chat([]byte(usedTools), ChatOptions{Variables: []byte(`{"tools": ` + someTools + `}`)})
+		if got != want || !strings.Contains(got, `"add", "arguments"`) ||
+			after.Abilities().Format != before.Abilities().Format {
+			t.Errorf("got %q, %v in the format %s; want %q", got, err, after.Abilities().Format, want)
+		}
+		if files, _ = SavedFiles(after.dir); string(files["chat_template.jinja"]) != saved {
+			t.Errorf("saved again, the template is %s", files["chat_template.jinja"])
+		}
+	}
+}
+
+func TestCallsGetTheIDsThatATemplateDemands(t *testing.T) {
+	const source = "{{ tools|tojson }}{% for m in messages %}{% for c in m.tool_calls or [] %}" +
+		"{{ raise_exception('id') if c.id|length != 9 }}[TOOL_CALLS][{{ c.function|tojson }}]#{{ c.id }}#{% endfor %}" +
+		"{% if m.role == 'tool' %}{{ m.content }}#{{ m.tool_call_id }}#{% endif %}{% endfor %}"
+	const call = `"function": {"name": "add", "arguments": {}}}`
+	prompt, err := withTemplate(t, source).ChatPrompt([]byte(`[{"role": "user", "content": "Q"},
+		{"role": "assistant", "tool_calls": [{"id": "Abcdefgh1", `+call+`, {`+call+`, {"id": "call_7", `+call+`]},
+		{"role": "tool", "content": "a", "tool_call_id": "Abcdefgh1"}, {"role": "tool", "content": "b"},
+		{"role": "tool", "content": "c", "tool_call_id": "call_7"}]`), ChatOptions{Tools: []byte(someTools)})
+	ids := regexp.MustCompile(`#[[:alnum:]]{9}#`).FindAllString(prompt, -1)
+	if len(ids) != 6 || !slices.Equal(ids[:3], ids[3:]) || ids[0] != "#Abcdefgh1#" || ids[1] == ids[2] {
+		t.Errorf("got %q, %v", prompt, err)
+	}
+}
+
+func TestRewritingCallsTakesLinearMemory(t *testing.T) {
+	tokenizer := withTemplate(t, "")
+	allocated := func(messages int) uint64 {
+		chat := "[" + strings.Repeat(`{"role": "user", "content": "a"},`, messages) + usedTools[1:]
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		if _, err := tokenizer.ChatPrompt([]byte(chat), ChatOptions{Tools: []byte(someTools)}); err != nil {
+			t.Fatal(err)
+		}
+		runtime.ReadMemStats(&after)
+		return after.TotalAlloc - before.TotalAlloc
+	}
+	if small, large := allocated(1000), allocated(8000); large > 12*small {
+		t.Errorf("1,000 messages take %d bytes, and 8,000 take %d", small, large)
 	}
 }

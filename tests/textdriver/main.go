@@ -24,6 +24,11 @@ type request struct {
 	AddGenerationPrompt  bool            `json:"add_generation_prompt"`
 	ContinueFinalMessage bool            `json:"continue_final_message"`
 	Variables            json.RawMessage `json:"variables"`
+
+	// Use is what treepo does with the messages: "prompt", "continuation" or "turns". Empty, it only renders them.
+	Use   string          `json:"use"`
+	Tools json.RawMessage `json:"tools"`
+	More  json.RawMessage `json:"more"` // the messages after a sampled turn, which ends in the EOS
 }
 
 func main() {
@@ -62,11 +67,7 @@ func answer(t *text.Tokenizer, r request) any {
 	case r.IDs != nil:
 		return map[string]any{"text": t.Decode(r.IDs, r.SkipSpecial), "chunks": stream(t, r)}
 	case r.Messages != nil:
-		prompt, err := t.Chat(r.Messages, text.ChatOptions{
-			AddGenerationPrompt:  r.AddGenerationPrompt,
-			ContinueFinalMessage: r.ContinueFinalMessage,
-			Variables:            r.Variables,
-		})
+		prompt, err := chat(t, r)
 		if err != nil {
 			return map[string]string{"error": err.Error()}
 		}
@@ -74,6 +75,23 @@ func answer(t *text.Tokenizer, r request) any {
 	}
 	eos, _ := t.EOS()
 	return map[string]int{"size": t.Size(), "eos": int(eos)}
+}
+
+func chat(t *text.Tokenizer, r request) (any, error) {
+	o := text.ChatOptions{
+		AddGenerationPrompt: r.AddGenerationPrompt, ContinueFinalMessage: r.ContinueFinalMessage,
+		Variables: r.Variables, Tools: r.Tools,
+	}
+	eos, _ := t.EOS()
+	switch r.Use {
+	case "prompt":
+		return t.EncodeChat(r.Messages, o)
+	case "continuation":
+		return t.EncodeContinuation(eos, []int32{eos}, r.Messages, r.More, o)
+	case "turns":
+		return t.Turns(r.Messages, []int32{eos}, o)
+	}
+	return t.Chat(r.Messages, o)
 }
 
 // stream returns bytes, which travel as base64: in a string, JSON would hide a split character.

@@ -80,7 +80,10 @@ func (l *Learner) Export(ctx context.Context, dir string) (err error) {
 }
 
 func (l *Learner) exportAdapters(d device.Device, dir string) error {
-	return l.lora.Export(dir, l.slotWriter(d, device.Served))
+	if err := l.lora.Export(dir, l.slotWriter(d, device.Served)); err != nil {
+		return err
+	}
+	return model.ExportTokenizer(l.dir, dir)
 }
 
 func (l *Learner) export(d device.Device, dir string) error {
