@@ -104,7 +104,7 @@ func (o AlgorithmOptions) open(
 	ctx context.Context, name string, seed int, folder string, more ...string,
 ) (*trainer.Trainer, error) {
 	c, _, err := config.Load(slices.Concat([]string{
-		"extends=" + recipePrefix + name, "trainer.save_freq=-1", "trainer.log_val_generations=0",
+		"extends=" + recipePrefix + name, "trainer.save_checkpoints=false", "trainer.log_val_generations=0",
 	}, o.Set, more), nil)
 	if err != nil {
 		return nil, sampling.Invalid("set", "gives a wrong config: %v", err)

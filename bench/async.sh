@@ -11,7 +11,7 @@ run() {
   "$treepo" train math-smollm2 "data.train_files=$prompts" "data.val_files=$prompts" data.max_response_length=512 \
     data.train_batch_size=2 actor_rollout_ref.actor.ppo_mini_batch_size=2 actor_rollout_ref.rollout.n=2 \
     actor_rollout_ref.model.enable_gradient_checkpointing=false trainer.total_training_steps=16 trainer.test_freq=-1 \
-    trainer.save_freq=-1 "trainer.default_local_dir=$folder" "${@:2}" 2>"$folder.log"
+    trainer.save_checkpoints=false "trainer.default_local_dir=$folder" "${@:2}" 2>"$folder.log"
   "$python" - "$folder" <<'END'
 import json, pathlib, sys
 folder = pathlib.Path(sys.argv[1])

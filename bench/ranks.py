@@ -16,7 +16,7 @@ PHASES = ["step", "gen", "reward", "update_actor"]
 
 def measure(treepo: str, work: Path, ranks: int, keys: list[str]) -> dict[str, float]:
     """Returns the mean seconds of each phase after the first step, and the largest rank's peak memory."""
-    settings = "trainer={threads:1,total_training_steps:3,val_before_train:false,test_freq:-1,save_freq:-1}"
+    settings = "trainer={threads:1,total_training_steps:3,val_before_train:false,save_checkpoints:false}"
     folder = tempfile.mkdtemp(dir=work)
     command = [treepo, "train", "arithmetic-smollm2", settings, f"trainer.default_local_dir={folder}", *keys]
     with tempfile.TemporaryFile("w+") as log:

@@ -156,11 +156,10 @@ func (b *bench) readPrompts() (all [][]int32, err error) {
 	for _, p := range rows[:min(len(rows), b.Prompts)] {
 		switch {
 		case p.Messages != nil:
-			text, err := b.engine.ChatPrompt(p.Messages, engine.ChatOptions{AddGenerationPrompt: true})
+			p.IDs, err = b.engine.EncodeChat(p.Messages, engine.ChatOptions{AddGenerationPrompt: true})
 			if err != nil {
 				return nil, fmt.Errorf("%s: %w", p.Where, err)
 			}
-			p.IDs = b.engine.Encode(text, false)
 		case p.IDs == nil:
 			p.IDs = b.engine.Encode(p.Text, true)
 		}

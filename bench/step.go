@@ -72,11 +72,14 @@ func (b *bench) train(ctx context.Context, prompts, segment int, mode string) (m
 		"algorithm": section{"adv_estimator": "grpo"},
 		"trainer": section{
 			"total_training_steps": 1, "default_local_dir": folder, "device": b.runner.DeviceID().Name(),
-			"threads": b.info.Threads,
+			"threads": b.info.Threads, "save_checkpoints": false,
 		},
 		"actor_rollout_ref": section{
 			"model": section{"path": b.runner.Dir, "enable_gradient_checkpointing": b.Recompute},
-			"actor": section{"ppo_mini_batch_size": prompts, "ppo_max_token_len_per_gpu": b.Scale * 1024},
+			// With an entropy bonus the update skips no response, so it does all the work that the peer does.
+			"actor": section{
+				"ppo_mini_batch_size": prompts, "ppo_max_token_len_per_gpu": b.Scale * 1024, "entropy_coeff": 1e-6,
+			},
 			"rollout": section{
 				"infer_mode": mode, "n": width, "ignore_eos": true, "tree_max_token_per_step": segment,
 				"tree_max_depth":       depth,

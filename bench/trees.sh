@@ -40,6 +40,6 @@ calculator-*) start=$work/calculator-seed-$seed && warm_start calculator-nano ;;
 *) keys=(trainer.test_freq=25 "${keys[@]}") && warm_start countdown-nano ;;
 esac
 rm -rf "$folder"
-"$treepo" train "${keys[@]}" "${common[@]}" "trainer.default_local_dir=$folder" trainer.save_freq=-1 \
+"$treepo" train "${keys[@]}" "${common[@]}" "trainer.default_local_dir=$folder" trainer.save_checkpoints=false \
   actor_rollout_ref.actor.optim.lr_scheduler_type=constant 2>"$folder.log"
 touch "$folder.done"

@@ -32,7 +32,6 @@ actor_rollout_ref:
     tree_max_depth: 7
     tree_answer_detector: answer_tags
     tree_boxed_eos_policy: boxed_and_eos_first
-    tree_force_answer_remaining_token: 0
 
 algorithm:
   adv_estimator: grpo

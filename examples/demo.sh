@@ -30,21 +30,20 @@ rollout=actor_rollout_ref.rollout
 say "Serving the default model"
 if serve; then
   say "Growing a tree of eight answers"
-  "$treepo" rollout --url "$url" --seed 1 --max-token-per-step 16 --max-depth 3 --force-answer-remaining-token 0 \
-    "Why is the sky blue?"
+  "$treepo" rollout --url "$url" --seed 1 --max-token-per-step 16 --max-depth 3 "Why is the sky blue?"
   stop
 
   say "Training that model on trees, for three steps"
   "$treepo" data arithmetic --out data/arithmetic --train 100 --test 16
   "$treepo" train arithmetic-smollm2 data.train_batch_size=8 actor_rollout_ref.actor.ppo_mini_batch_size=8 \
     $rollout.infer_mode=tree $rollout.tree_max_token_per_step=8 $rollout.tree_max_depth=4 \
-    $rollout.tree_force_answer_remaining_token=0 trainer.total_training_steps=3 trainer.log_val_generations=1
+    trainer.total_training_steps=3 trainer.log_val_generations=1
 else
   say "The default model is out of reach, so the demo makes the nano model and trains it on trees"
   "$treepo" train countdown-nano $rollout.infer_mode=tree trainer.total_training_steps=25 trainer.default_local_dir=run
 
   say "Serving it, and growing a tree of eight answers"
   serve --model run/global_step_25/actor/huggingface
-  "$treepo" rollout --url "$url" --seed 1 --max-token-per-step 8 --max-depth 7 --force-answer-remaining-token 0 \
+  "$treepo" rollout --url "$url" --seed 1 --max-token-per-step 8 --max-depth 7 \
     --answer-detector answer_tags --raw "7 3 2:20<think>"
 fi

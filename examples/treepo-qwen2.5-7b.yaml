@@ -40,7 +40,6 @@ actor_rollout_ref:
     tree_answer_detector: answer_tags
     tree_boxed_eos_policy: boxed_and_eos_first
     tree_repetition_es_policy: most_prioritized
-    tree_force_answer_remaining_token: 0
 
 algorithm:
   adv_estimator: tree_reinforce_plus_plus_baseline

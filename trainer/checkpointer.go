@@ -4,27 +4,36 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
+	"time"
 
 	"treepo/engine"
 	"treepo/internal/data/runfolder"
 	"treepo/internal/model"
+	"treepo/internal/sys/ram"
 	"treepo/trainer/config"
 	"treepo/tree"
 )
 
 // A checkpointer finds, restores and saves the checkpoints in a run's folder.
 type checkpointer struct {
-	config  *config.Config
-	console *console
-	peers   *peers
-	folder  *runfolder.Folder
-	roles   *roles
+	config   *config.Config
+	console  *console
+	peers    *peers
+	folder   *runfolder.Folder
+	roles    *roles
+	freeDisk func(dir string) (free ram.Bytes, known bool)
 
-	from       string // the checkpoint that the run starts from, or ""
-	continuing bool   // that one is in this run's folder
+	from       string            // the checkpoint that the run starts from, or ""
+	continuing bool              // that one is in this run's folder
+	stored     *config.Config    // that one's, or nil
+	named      map[string]string // the starting weights, as the user named them; see [originPaths]
+	guest      bool              // this run only validates, in the folder of one that trains
+	lastSaved  time.Time
 }
 
 // exportIn and adaptersIn name the policy of a checkpoint, which has one of the two.
@@ -37,40 +46,64 @@ func adaptersIn(checkpoint string) string {
 
 // find reads the state that the run starts from, and says how the config has changed since.
 func (c *checkpointer) find() (state runfolder.State, err error) {
-	run, settings := &c.config.Trainer, string(c.config.Redacted())
+	run := &c.config.Trainer
 	steps, err := c.folder.Steps()
 	if err != nil {
 		return state, err
 	}
+	c.named, c.guest = originPaths(c.config), run.ValOnly && (len(steps) > 0 || c.holdsTrainingRun())
 	switch {
 	case run.ResumeMode == "resume_path":
 		c.from = run.ResumeFromPath
 	case run.ResumeMode == "auto" && len(steps) > 0:
 		c.from = c.folder.Path(runfolder.Checkpoint(steps[len(steps)-1]))
-	default:
-		state.Config = settings
-		return state, nil
 	}
+	files := hashFiles(c.config)
+	if c.from != "" {
+		state, err = c.read(files)
+	}
+	state.Config, state.Files, state.Interim = string(c.config.Redacted()), files, false
+	return state, err
+}
+
+func (c *checkpointer) holdsTrainingRun() bool {
+	settings, _ := runfolder.ReadSettings(os.DirFS(c.folder.Path()), ".") // a new folder has none
+	return strings.Contains(settings["trainer.val_only"], "false")
+}
+
+// read takes up the state and the config of the checkpoint to resume. files are today's; see [hashFiles].
+func (c *checkpointer) read(files map[string]string) (state runfolder.State, err error) {
 	state, err = runfolder.ReadState(c.from)
+	if err == nil {
+		c.stored, err = config.LoadStored(state.Config, state.FormatVersion)
+	}
 	if err != nil {
 		return state, badInputf("%w; %s", err, resumeHint)
 	}
 	from, _ := os.Stat(c.from)
 	own, _ := os.Stat(c.folder.Path(runfolder.Checkpoint(state.Step)))
 	c.continuing = os.SameFile(from, own)
+	// A nano run makes its model in the folder, which is too late to find that it is another run's.
+	if c.config.Nano.Enable && c.named[modelKey] == "" &&
+		(!c.stored.Nano.Enable || c.stored.Nano.Task != c.config.Nano.Task) {
+		return state, c.otherOrigin(modelKey)
+	}
 
 	c.console.notef("resuming from %s", c.from)
 	if state.DivergedAt > 0 {
 		c.console.notef("warning: its weights diverged at step %d; %s", state.DivergedAt, c.divergenceHint())
 	}
-	if before, _, err := config.Load(nil, []byte(state.Config)); err != nil {
-		c.console.notef("  its config cannot be compared with this one: %v", err)
-	} else {
-		for _, change := range c.config.Diff(before) {
-			c.console.notef("  %s has changed from %s to %s", change.Key, change.Old, change.New)
+	for _, kept := range c.config.Inherit(c.stored) {
+		c.console.notef("  %s is not set, so it stays %s as in the checkpoint", kept.Key, kept.New)
+	}
+	for _, change := range c.config.Diff(c.stored) {
+		c.console.notef("  %s has changed from %s to %s", change.Key, change.Old, change.New)
+	}
+	for _, key := range slices.Sorted(maps.Keys(files)) {
+		if before, known := state.Files[key]; known && before != files[key] {
+			c.console.notef("  the file that %s names has changed", key)
 		}
 	}
-	state.Config = settings
 	return state, nil
 }
 
@@ -161,7 +194,7 @@ func (c *checkpointer) setAside(last int) error {
 	}
 	if !c.continuing {
 		names = append(names, runfolder.Config, runfolder.Metrics, runfolder.Generations,
-			runfolder.Events, runfolder.Trees, runfolder.Groups)
+			runfolder.Events, runfolder.Trees, runfolder.Groups, runfolder.EndingName)
 	}
 	dir, err := c.folder.SetAside(names)
 	if dir == "" {
@@ -203,7 +236,15 @@ func (c *checkpointer) save(ctx context.Context, state runfolder.State, written 
 		err = c.folder.PruneRole(criticName, c.config.Trainer.MaxCriticCkptToKeep)
 	}
 	_, err = gather(c.peers, c.peers.Patient(), 0, err)
+	c.lastSaved = time.Now()
 	return err
+}
+
+// overdue reports whether the run has gone too long without a checkpoint, by rank 0's clock.
+func (c *checkpointer) overdue() (bool, error) {
+	minutes := c.config.Trainer.SaveIntervalMinutes
+	late, err := gather(c.peers, c.peers.Patient(), minutes > 0 && time.Since(c.lastSaved).Minutes() >= minutes, nil)
+	return err == nil && late[0], err
 }
 
 // stop saves the last whole step of a run that cannot go on, and returns the cause.
@@ -217,6 +258,9 @@ func (c *checkpointer) stop(ctx context.Context, state runfolder.State, cause er
 	}
 	if errors.Is(cause, engine.ErrDiverged) {
 		return fmt.Errorf("%w; %s", cause, c.divergenceHint())
+	}
+	if !c.config.Trainer.SaveCheckpoints {
+		return cause
 	}
 	saved, err := gather(c.peers, c.peers.Group, c.folder.Has(name), nil)
 	if err != nil {

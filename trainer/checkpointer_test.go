@@ -199,8 +199,10 @@ func TestTheNanoWarmStartIsMadeOnce(t *testing.T) {
 		"data={train_batch_size:2,max_response_length:4,val_max_samples:1,train_max_samples:8}",
 		"trainer={total_training_steps:1,threads:1}"}.anew(t)
 	contains(t, s.run(t), warming, "validation at step 0: countdown-nano/acc")
-	s = s.with("trainer.seed=1", "trainer.save_freq=1")
-	contains(t, s.run(t), warming, "moved the warm start")
+	s = s.with("trainer.seed=1")
+	s.with("trainer.resume_mode=disable", "trainer.val_only=true").wantRefused(t, "needs its warm start")
+	s.with("nano.task=calculator").wantRefused(t, "other weights")
+	contains(t, s.with("trainer.resume_mode=disable").run(t), warming, "moved the warm start")
 	log := s.with("trainer.total_training_steps=2").run(t)
 	if strings.Contains(log, warming) || !strings.Contains(log, "step 2/2") {
 		t.Errorf("on resuming:\n%s", log)

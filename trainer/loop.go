@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	"treepo/engine"
 	"treepo/internal/data/runfolder"
@@ -16,6 +17,7 @@ func (t *Trainer) Run(ctx context.Context) error {
 	if err := t.run(t.peers.synchronize(ctx)); err != nil {
 		t.failure = cmp.Or(t.peers.Lost(), err)
 	}
+	t.reporter.recordEnding(t.state.Step, t.failure)
 	return t.failure
 }
 
@@ -35,6 +37,7 @@ func (t *Trainer) run(ctx context.Context) error {
 			return err
 		}
 	}
+	t.checkpointer.lastSaved = time.Now()
 	t.console.start(t.state.Step, t.steps)
 	defer t.console.stop()
 	step := t.step
@@ -60,23 +63,19 @@ func (t *Trainer) begin() error {
 	if t.peers.Rank > 0 {
 		return nil
 	}
+	if err := t.checkpointer.checkDisk(t.state.Step, t.steps); err != nil {
+		return err
+	}
 	if err := t.checkpointer.rewind(t.state); err != nil {
 		return err
 	}
 	if err := t.reporter.start(t.state, t.checkpointer.continuing); err != nil {
 		return err
 	}
-	if !t.config.Trainer.ValOnly {
-		t.checkpointer.checkDisk(t.state.Step, t.steps)
-	}
-	switch run := &t.config.Trainer; {
-	case run.ValOnly:
-	case t.finished():
+	if !t.config.Trainer.ValOnly && t.finished() {
 		t.console.notef("the run ended at step %d; "+
 			"to go on, raise trainer.total_training_steps, or to start anew set trainer.resume_mode=disable",
 			t.state.Step)
-	case run.SaveFreq <= 0:
-		t.console.notef("warning: trainer.save_freq is not set, so the trained weights will not be saved")
 	}
 	return nil
 }
@@ -123,7 +122,7 @@ func (t *Trainer) step(ctx context.Context) error {
 		return err
 	}
 	if ahead != nil {
-		return t.checkpointer.stop(ctx, t.state, errors.Join(ahead, t.save(ctx, m)))
+		return t.checkpointer.stop(ctx, t.state, errors.Join(ahead, t.save(ctx, t.state, m)))
 	}
 	return t.validateAndSave(ctx, m)
 }
@@ -135,19 +134,29 @@ func (t *Trainer) validateAndSave(ctx context.Context, m metrics) error {
 		if errors.Is(err, engine.ErrDiverged) {
 			return t.checkpointer.stop(ctx, t.state, err)
 		} else if err != nil {
-			return t.checkpointer.stop(ctx, t.state, errors.Join(err, t.save(ctx, m)))
+			return t.checkpointer.stop(ctx, t.state, errors.Join(err, t.save(ctx, t.state, m)))
 		}
 	}
 	if t.due(t.config.Trainer.SaveFreq) {
-		return t.save(ctx, m)
+		return t.save(ctx, t.state, m)
+	}
+	if overdue, err := t.checkpointer.overdue(); err != nil {
+		return err
+	} else if overdue {
+		interim := t.state
+		interim.Interim = true
+		return t.save(ctx, interim, m)
 	}
 	return t.reporter.log(t.state.Step, m)
 }
 
 // save logs the step just before its checkpoint gets its name, so that no checkpoint lacks its metrics.
-func (t *Trainer) save(ctx context.Context, m metrics) error {
+func (t *Trainer) save(ctx context.Context, state runfolder.State, m metrics) error {
+	if !t.config.Trainer.SaveCheckpoints {
+		return t.reporter.log(state.Step, m)
+	}
 	stopClock := m.time("save_checkpoint")
-	err := t.checkpointer.save(ctx, t.state, func() error {
+	err := t.checkpointer.save(ctx, state, func() error {
 		stopClock()
 		return t.reporter.log(t.state.Step, m)
 	})
@@ -157,8 +166,10 @@ func (t *Trainer) save(ctx context.Context, m metrics) error {
 	return err
 }
 
-// due reports whether something that happens every so many steps, and at the last, does now.
-func (t *Trainer) due(every int) bool { return every > 0 && (t.state.Step%every == 0 || t.finished()) }
+// due reports whether this step is the last, or a multiple of an interval that is above 0.
+func (t *Trainer) due(interval int) bool {
+	return t.finished() || interval > 0 && t.state.Step%interval == 0
+}
 
 // finished also counts epochs, since the group filter may use up the data in fewer steps.
 // Open groups are drawn ahead of their steps, and do not count.

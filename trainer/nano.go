@@ -30,6 +30,7 @@ type nanoRun struct {
 	console    *console
 	folder     *runfolder.Folder
 	continuing bool // from a checkpoint in that folder
+	guest      bool // it only validates, in the folder of a run that trains
 	device     string
 	task       nano.Task
 }
@@ -85,6 +86,10 @@ func (r *nanoRun) ensureWarmStart(ctx context.Context) error {
 	made, err := os.ReadFile(r.folder.Path(warmStartName, recipeName))
 	if err == nil && (string(made) == recipe || r.continuing) {
 		return nil
+	}
+	if err == nil && r.guest {
+		return badInputf("the run in %s needs its warm start, which was made with other settings; "+
+			"validate in another folder, with trainer.experiment_name", r.folder.Path())
 	}
 	if dir, err := r.folder.SetAside([]string{warmStartName}); err != nil {
 		return err

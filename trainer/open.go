@@ -18,11 +18,14 @@ import (
 // Open checks the config, the data and the memory, locks the run's folder, and
 // loads the model or the checkpoint to resume. The context bounds this work only.
 func Open(ctx context.Context, c *config.Config, o Options) (*Trainer, error) {
-	if err := c.Runnable(); err != nil {
-		return nil, badInput{err}
+	if err := Check(c); err != nil {
+		return nil, err
 	}
 	if o.findMemory == nil {
 		o.findMemory = ram.Find
+	}
+	if o.freeDisk == nil {
+		o.freeDisk = ram.FreeDisk
 	}
 	log := cmp.Or(o.Log, io.Discard)
 	own := *c // the nano run fills in its paths
@@ -62,7 +65,9 @@ func (t *Trainer) open(ctx context.Context, o Options) error {
 	if err := t.collector.connect(ctx); err != nil {
 		return err
 	}
-	t.checkpointer = &checkpointer{config: c, console: t.console, peers: t.peers, folder: t.folder, roles: t.roles}
+	t.checkpointer = &checkpointer{
+		config: c, console: t.console, peers: t.peers, folder: t.folder, roles: t.roles, freeDisk: o.freeDisk,
+	}
 	t.state, err = t.checkpointer.find()
 	if err != nil {
 		return err
@@ -70,7 +75,7 @@ func (t *Trainer) open(ctx context.Context, o Options) error {
 	if c.Nano.Enable {
 		n := nanoRun{
 			config: c, console: t.console, folder: t.folder, continuing: t.checkpointer.continuing,
-			device: t.peers.Device,
+			guest: t.checkpointer.guest, device: t.peers.Device,
 		}
 		if err := t.peers.firstAlone(func() error { return n.prepare(ctx) }); err != nil {
 			return err
@@ -94,6 +99,9 @@ func (t *Trainer) open(ctx context.Context, o Options) error {
 	}
 	t.steps, err = t.collector.readData(ctx, t.collector.promptReader(p.context))
 	if err != nil {
+		return err
+	}
+	if err := t.checkpointer.checkOrigins(ctx, &t.state); err != nil {
 		return err
 	}
 
@@ -122,6 +130,7 @@ func (t *Trainer) open(ctx context.Context, o Options) error {
 	}
 	return t.peers.compare(err, map[string]any{
 		"checkpoints": t.state.Step, "training data": t.state.DataHash, "validation data": hashOf(t.collector.val),
+		"weights": t.state.Origins,
 	})
 }
 
@@ -136,7 +145,7 @@ func (c *collector) connect(ctx context.Context) (err error) {
 	if addresses := c.config.ActorRolloutRef.Rollout.Replicas; len(addresses) > 0 {
 		c.replicas, err = replica.New(addresses, c.console.notef)
 		if err != nil {
-			return badInputf("in actor_rollout_ref.rollout.replicas, the %w", err)
+			return err
 		}
 	}
 	if c.config.UsesAgentFunction() {

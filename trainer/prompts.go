@@ -63,13 +63,13 @@ func tokenizeWith(tokenizer *text.Tokenizer) dataset.Tokenize {
 		if err != nil {
 			return nil, err
 		}
-		rendered, err := tokenizer.ChatPrompt(messages, text.ChatOptions{
+		ids, err := tokenizer.EncodeChat(messages, text.ChatOptions{
 			AddGenerationPrompt: true, Variables: variables, Tools: p.Tools,
 		})
 		if err != nil {
 			return nil, dataset.ChatError{Err: err}
 		}
-		return tokenizer.Encode(rendered, false), nil
+		return ids, nil
 	}
 }
 

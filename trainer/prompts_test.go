@@ -84,19 +84,12 @@ func TestBadInputIsRefusedBeforeTheFirstRollout(t *testing.T) {
 	}
 }
 
-func TestATextGoesThroughTheChatTemplateOnlyIfAsked(t *testing.T) {
+func TestATextGoesThroughTheChatTemplateUnlessTheKeySaysNo(t *testing.T) {
 	model := testmodel.Write(t, testmodel.Spec{})
 	write(t, filepath.Join(model, "chat_template.jinja"), "[{{ messages[0].content }}]")
 	s := tiny(t).with("A.model.path="+model, "data.train_files="+rowsOf(t, `"a"`, `"b"`), "data.train_batch_size=1")
-	for value, want := range map[string]struct {
-		prompts []string
-		notices int
-	}{"null": {[]string{"a", "b"}, 1}, "false": {[]string{"a", "b"}, 0}, "true": {[]string{"[a]", "[b]"}, 0}} {
-		s := s.with("data.apply_chat_template=" + value).anew(t)
-		s.wantPrompts(t, want.prompts...)
-		if log := s.run(t); strings.Count(log, "data.apply_chat_template=true") != want.notices {
-			t.Errorf("%s:\n%s", value, log)
-		}
+	for value, want := range map[string][]string{"null": {"[a]", "[b]"}, "false": {"a", "b"}, "true": {"[a]", "[b]"}} {
+		s.with("data.apply_chat_template="+value).anew(t).wantPrompts(t, want...)
 	}
 }
 
@@ -121,7 +114,7 @@ def compute_score(data_source, solution_str, ground_truth, extra_info):
 
 func TestALongerContextThanTheModelsOwn(t *testing.T) {
 	s := tiny(t).with("data.max_prompt_length=1100", "data.train_batch_size=1", "trainer.total_training_steps=1",
-		"data.train_files="+rowsOf(t, `"`+strings.Repeat("a", 1050)+`"`))
+		"data.train_files="+rowsOf(t, `"`+strings.Repeat("a", 1050)+`"`), "A.actor.entropy_coeff=0.01")
 	contains(t, fmt.Sprint(s.try(t.Context(), nil)), "do not fit a context of 1024")
 	s = s.with("A.model.override_config.max_position_embeddings=2048")
 	s.run(t)
@@ -129,5 +122,20 @@ func TestALongerContextThanTheModelsOwn(t *testing.T) {
 	saved := readJSON[map[string]any](t, filepath.Join(exportIn(s.path(t, runfolder.Checkpoint(1))), "config.json"))
 	if saved["max_position_embeddings"] != 2048.0 {
 		t.Errorf("the checkpoint's context is %v", saved["max_position_embeddings"])
+	}
+}
+
+func TestARunTakesAnotherTokenizerOrTemplate(t *testing.T) {
+	other := testmodel.Write(t, testmodel.Spec{})
+	write(t, filepath.Join(other, "chat_template.jinja"), "[{{ messages[0].content }}]")
+	base := tiny(t).with("data.train_files="+rowsOf(t, `"a"`), "data.train_batch_size=1",
+		"data.apply_chat_template=true", "A.actor.use_kl_loss=true")
+	for want, key := range map[string]string{
+		"[a]": "A.model.tokenizer_path=" + other, "<a>": "A.model.custom_chat_template='<{{ messages[0].content }}>'",
+	} {
+		s := base.with(key).anew(t)
+		s.wantPrompts(t, want)
+		s.run(t)
+		base.with("A.model.path="+s.path(t, runfolder.Checkpoint(2))).anew(t).wantPrompts(t, want)
 	}
 }

@@ -64,7 +64,31 @@ func (r *roles) resolve(ctx context.Context, checkpoint string) error {
 			return badInputf("%s: %w", spec.key, err)
 		}
 	}
+	if err := r.replaceTokenizer(ctx); err != nil {
+		return err
+	}
 	return r.adapt(r.specs[0], checkpoint)
+}
+
+// replaceTokenizer gives the actor, and each role that starts from its folder, the tokenizer and the chat template
+// that the config names.
+func (r *roles) replaceTokenizer(ctx context.Context) (err error) {
+	m, dir, tokenizer := &r.config.ActorRolloutRef.Model, r.specs[0].dir, ""
+	if m.TokenizerPath != "" && m.TokenizerPath != m.Path {
+		tokenizer, err = hub.Resolve(ctx, m.TokenizerPath, r.console.notices)
+	}
+	if err == nil && tokenizer+m.CustomChatTemplate != "" {
+		r.overlay, err = model.Overlay(dir, tokenizer, m.CustomChatTemplate)
+	}
+	if err != nil {
+		return badInputf("actor_rollout_ref.model.tokenizer_path: %w", err)
+	}
+	for _, spec := range r.specs {
+		if r.overlay != "" && spec.dir == dir {
+			spec.dir = r.overlay
+		}
+	}
+	return nil
 }
 
 func (r *roles) list(checkpoint string) []*roleSpec {
@@ -90,7 +114,7 @@ func (r *roles) list(checkpoint string) []*roleSpec {
 		specs[len(specs)-1].overrides.Positions = c.ActorRolloutRef.Model.MaxPositionEmbeddings
 		return specs[len(specs)-1]
 	}
-	spec := add(actorName, "actor_rollout_ref.model.path", path, &r.actor, trained)
+	spec := add(actorName, modelKey, path, &r.actor, trained)
 	if valOnly && checkpoint != "" && !exists(adaptersIn(checkpoint)) {
 		spec.dir = exportIn(checkpoint)
 	}
@@ -116,7 +140,7 @@ func (r *roles) list(checkpoint string) []*roleSpec {
 	}
 	critic := &c.Critic
 	if c.UsesCritic() {
-		spec := add(criticName, "critic.model.path", critic.Path, &r.critic, learner.Options{
+		spec := add(criticName, criticKey, critic.Path, &r.critic, learner.Options{
 			MicroBatchTokens: critic.PPOMaxTokenLenPerGPU, Recompute: critic.EnableGradientCheckpointing,
 			Offload: critic.OptimizerOffload, OffloadInputs: critic.EnableActivationOffload, Seed: seed,
 		})
@@ -126,7 +150,7 @@ func (r *roles) list(checkpoint string) []*roleSpec {
 	}
 	if c.UsesPrime() && c.RewardModel.Enable {
 		trained.Frozen, trained.Offload = c.Prime.Update == "none", c.RewardModel.OptimizerOffload
-		add("implicit reward model", "reward_model.model.path", c.RewardModel.Path, &r.implicit, trained)
+		add("implicit reward model", implicitKey, c.RewardModel.Path, &r.implicit, trained)
 		add("reference of PRIME", "reward_model.model.ref_path", cmp.Or(c.Prime.RefPath, c.RewardModel.Path),
 			&r.implicitReference, frozen)
 	}
@@ -141,7 +165,7 @@ func exists(path string) bool {
 // adapt describes the actor's adapters, if it has any.
 func (r *roles) adapt(actor *roleSpec, checkpoint string) (err error) {
 	m := &r.config.ActorRolloutRef.Model
-	key, from := "actor_rollout_ref.model.lora_adapter_path", m.LoRAAdapterPath
+	key, from := adapterKey, m.LoRAAdapterPath
 	if checkpoint != "" {
 		switch saved := exists(adaptersIn(checkpoint)); {
 		case saved != r.config.UsesLoRA() && !r.config.Trainer.ValOnly:
@@ -172,7 +196,14 @@ func (r *roles) adapt(actor *roleSpec, checkpoint string) (err error) {
 			return badInputf("actor_rollout_ref.model.target_modules: %w", err)
 		}
 	}
+	if saved, err := model.ReadLoRAConfig(os.DirFS(adaptersIn(checkpoint))); checkpoint != "" && err == nil &&
+		from == "" && saved.Alpha != lora.Alpha {
+		return badInputf("actor_rollout_ref.model.lora_alpha is %v, which would rescale the adapters that %s has "+
+			"learnt with %v; set it to that, or %s", lora.Alpha, checkpoint, saved.Alpha, newRunHint)
+	}
 	lora.BaseName, actor.options.LoRA = m.Path, lora
+	actor.options.KeepStart = lora.Dir != "" && r.config.UsesReference() && !r.config.Trainer.ValOnly &&
+		r.config.ActorRolloutRef.Ref.ModelPath == ""
 	return nil
 }
 
@@ -182,12 +213,14 @@ func (r *roles) readTokenizers() (*runner.Folder, error) {
 	if err != nil {
 		return nil, badInput{err}
 	}
+	actor.Tokenizer.TrustControlTokens = r.config.Data.TrustControlTokens
 	for _, spec := range r.specs[1:] {
 		if rm := r.rewardModel; rm != nil && spec == rm.spec && rm.readsText {
 			own, err := runner.ReadTokenizer(spec.dir, spec.config)
 			if err != nil {
 				return nil, badInputf("%s: %w", spec.key, err)
 			}
+			own.Tokenizer.TrustControlTokens = r.config.Data.TrustControlTokens
 			rm.tokenizer, rm.actors = own.Tokenizer, actor.Tokenizer
 		} else if err := spec.checkIDs(actor); err != nil {
 			return nil, badInputf("%s: the %s in %s %w; use a model with the actor's tokenizer",
@@ -242,7 +275,7 @@ func (r *roles) load(ctx context.Context, e *engine.Engine) (err error) {
 			"use a checkpoint of AutoModelForSequenceClassification", rm.spec.dir)
 	}
 	if r.reference == nil && r.config.UsesReference() && !r.config.Trainer.ValOnly {
-		r.reference = r.actor.Base()
+		r.reference = r.actor.Start()
 	}
 	return nil
 }

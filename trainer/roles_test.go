@@ -139,7 +139,7 @@ func TestARewardModelAloneOrBesideARule(t *testing.T) {
 	free := questions(t, "essays", 16)
 	s := model.with("data.train_files="+free, "data.val_files="+free, "reward_model.max_length=9").anew(t)
 	contains(t, s.run(t), "reads only the first 9")
-	if s.column(t, "val-core/essays/acc/mean@1")[0] == 0 || s.column(t, "reward_model/truncated")[0] == 0 {
+	if s.column(t, "val-core/essays/reward/mean@1")[0] == 0 || s.column(t, "reward_model/truncated")[0] == 0 {
 		t.Errorf("the metrics are %v", s.metrics(t))
 	}
 }

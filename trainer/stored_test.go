@@ -5,12 +5,14 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"treepo/internal/data/runfolder"
+	"treepo/internal/testing/testmodel"
 )
 
-// Each folder under testdata/runs was written by the version in its name, and stays as it is. It has a
+// Each folder under testdata/runs was written by the release in its name, and stays as it is. It has a
 // model, data, a recipe, and a run that stopped after step 2.
 func TestStoredRunsOpenWholeAndResume(t *testing.T) {
 	stored, err := filepath.Glob("testdata/runs/*")
@@ -44,7 +46,20 @@ func TestStoredRunsOpenWholeAndResume(t *testing.T) {
 				return err
 			}))
 
-			contains(t, s.run(t), "resuming from", "step 3/3")
+			open, err := runfolder.ReadOpenGroups(checkpoint)
+			must(t, err)
+			if strings.Contains(dir, "async") == (len(open.Groups) == 0) {
+				t.Errorf("it has %d open groups", len(open.Groups))
+			}
+			// The second resumption is from today's format, which must still have the older run's defaults.
+			for _, log := range []string{s.run(t), s.run(t)} {
+				contains(t, log, "resuming from")
+				for _, loss := range []string{"prompts have changed", "open groups", "alpha has changed"} {
+					if strings.Contains(log, loss) {
+						t.Errorf("it does not go on as it was trained:\n%s", log)
+					}
+				}
+			}
 			s.wantColumn(t, "step", 1, 2, 3)
 			s.wantColumn(t, "critic/score/mean", before[0], before[1], s.column(t, "critic/score/mean")[2])
 			if trees, err := runfolder.ReadTrees(os.DirFS(s.path(t)), ".", 2); err != nil || len(trees) != 1 ||
@@ -53,6 +68,23 @@ func TestStoredRunsOpenWholeAndResume(t *testing.T) {
 			}
 		})
 	}
+}
+
+// A checkpoint of format 1 has only the path of the model that it started from.
+func TestAStoredRunResumesOnlyUnderItsOwnModel(t *testing.T) {
+	other := guesser(t, testmodel.Spec{})
+	t.Chdir(copyOf(t, "testdata/runs/0.1.0-lora"))
+	s, opens := setup{"recipe.yaml"}, func(s setup) { must(t, s.try(t.Context(), nil)) }
+	must(t, os.CopyFS("sibling", os.DirFS("model")))
+	opens(s.with("A.model.path=sibling"))
+	s.with("A.model.path="+other).wantRefused(t, "other weights")
+
+	must(t, os.Mkdir("moved", 0o700))
+	must(t, os.Rename("model", "moved/model"))
+	opens(s.with("A.model.path=moved/model"))
+	s = s.with("A.model.path=sibling")
+	s.wantRefused(t, "is not there to compare", "resume_mode=resume_path")
+	opens(s.with("trainer.resume_mode=resume_path", "trainer.resume_from_path=run/global_step_2"))
 }
 
 func TestNoSecretIsStoredOrLogged(t *testing.T) {

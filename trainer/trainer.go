@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 
 	"treepo/engine"
 	"treepo/internal/data/runfolder"
@@ -39,6 +40,7 @@ type Options struct {
 
 	// Tests set these.
 	findMemory func() ram.Limit
+	freeDisk   func(dir string) (ram.Bytes, bool)
 	group      *collective.Group
 }
 
@@ -75,6 +77,9 @@ func (t *Trainer) Close() (err error) {
 	}
 	if t.engine != nil {
 		err = errors.Join(err, t.engine.Close())
+	}
+	if t.roles != nil {
+		err = errors.Join(err, os.RemoveAll(t.roles.overlay))
 	}
 	if t.reporter != nil {
 		err = errors.Join(err, t.reporter.close())

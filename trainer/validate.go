@@ -25,10 +25,10 @@ func (t *Trainer) validate(ctx context.Context, m metrics) error {
 	return t.peers.agree(err)
 }
 
-// validateOnly leaves the journals of a run that it finds in the folder as they are.
+// validateOnly changes nothing in the folder of a run that trains.
 func (t *Trainer) validateOnly(ctx context.Context) error {
 	m := metrics{}
-	if t.checkpointer.continuing {
+	if t.checkpointer.guest {
 		b, err := t.collector.measure(ctx, m)
 		if err != nil {
 			return err
@@ -82,8 +82,14 @@ func (c *collector) measure(ctx context.Context, m metrics) (batch, error) {
 
 func (m metrics) addValidation(source string, groups evaluate.Groups, n int) {
 	fields, core := map[string]evaluate.Field{"reward": evaluate.Score}, "reward"
-	if groups.Any(func(r reward.Result) bool { return !r.AccIsScore }) {
-		fields["acc"], core = evaluate.Acc, "acc"
+	if groups.HaveAccuracy() {
+		fields["acc"] = evaluate.Acc
+	}
+	if groups.HaveAccuracy() && groups.HaveOwnAcc() {
+		core = "acc"
+	}
+	if groups.Any(func(r reward.Result) bool { return !r.AccIsScore && r.Acc != evaluate.Acc(r) }) {
+		fields["raw_acc"] = evaluate.RawAcc
 	}
 	hasAnswers := groups.HaveAnswers()
 	if hasAnswers {

@@ -48,8 +48,7 @@ func TestEvalAndRolloutReadATextAlike(t *testing.T) {
 	function := "custom_reward_function.path=" + file(t, "f.py", byLength)
 	evaluated, grown := filepath.Join(dir, "eval.jsonl"), filepath.Join(dir, "rollout.jsonl")
 	eval := on(model, "eval", "--data", rows, "--set", function, "--max-tokens", "6", "--out", evaluated)
-	_, log := run(t, 0, eval...)
-	contains(t, log, "chat template", "data.apply_chat_template=true")
+	run(t, 0, append(eval, "--set", "data.apply_chat_template=false")...)
 	raw := column(contents(t, evaluated), "output_ids")
 
 	rollout := on(model, "rollout", "--data", rows, "--out", grown, "--temperature", "0", "--max-width", "1",
@@ -57,7 +56,7 @@ func TestEvalAndRolloutReadATextAlike(t *testing.T) {
 	run(t, 0, append(rollout, "--raw")...)
 	same(t, "the raw tokens", column(contents(t, grown), "token_ids"), raw)
 	run(t, 0, rollout...)
-	run(t, 0, append(eval, "--set", "data.apply_chat_template=true")...)
+	run(t, 0, eval...)
 	templated := column(contents(t, evaluated), "output_ids")
 	same(t, "the tokens after the template", column(contents(t, grown), "token_ids"), templated)
 	same(t, "whether the template matters", templated != raw, true)

@@ -66,6 +66,7 @@ func Main(args []string) int {
 	context.AfterFunc(ctx, stop)
 
 	root := newRoot()
+	refuseRepeats(root)
 	root.SetArgs(args)
 	parsed := false // until then, any error is about the command line
 	root.PersistentPreRun = func(*cobra.Command, []string) { parsed = true }

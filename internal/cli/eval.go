@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"math"
 	"slices"
 
 	"github.com/spf13/cobra"
+	"github.com/tidwall/gjson"
 
 	"treepo/engine"
 	"treepo/internal/data/dataset"
@@ -58,6 +60,9 @@ func evalCommand() *cobra.Command {
 			}
 			if o.URL == "" {
 				recipe.applyModel(&model)
+				if err := promptAsTrained(model, &recipe.Data); err != nil {
+					return err
+				}
 			}
 			recipe.applySampling(&o)
 			r := rolloutOptions{
@@ -109,6 +114,9 @@ func (o evalOptions) readTasks(ctx context.Context, scorer *reward.Scorer, d *co
 	}
 	tasks = tasks[:min(cmp.Or(o.Limit, math.MaxInt), len(tasks))]
 	for _, t := range tasks {
+		if name := gjson.GetBytes(t.ExtraInfo, "agent_name").Str; name != "" && name != "single_turn_agent" {
+			return nil, t.At(fmt.Errorf("agent_name is %.60q, and eval runs no tools; %s", name, validateInstead))
+		}
 		if err := scorer.Check(ctx, reward.Task(t.Truth)); err != nil {
 			return nil, t.At(err)
 		}

@@ -19,6 +19,8 @@ import (
 const (
 	modelKeys   = "actor_rollout_ref.model."
 	rolloutKeys = "actor_rollout_ref.rollout."
+
+	validateInstead = "use treepo train with trainer.val_only=true"
 )
 
 // An evalRecipe is the config of --set, and a record of the keys that eval has taken from it.
@@ -37,7 +39,7 @@ func newEvalRecipe(o *evalOptions, model *engine.Options, flags *pflag.FlagSet) 
 	_, params := c.ValSampling()
 	if c.UsesAgentFunction() || rollout.Agent.DefaultAgentLoop == "tool_agent" || params.StructuredOutputs != nil {
 		return nil, mistake{errors.New("--set asks for an agent or for structured outputs, which eval does not run; " +
-			"use treepo train with trainer.val_only=true")}
+			validateInstead)}
 	}
 	c.Rewards.Log = os.Stderr
 	r := &evalRecipe{Config: c, given: c.Given(), byFlag: map[string]bool{}}
@@ -75,7 +77,11 @@ func (r *evalRecipe) applyModel(o *engine.Options) {
 	}
 	if r.takes("model", modelKeys+"path") && m.Path != "" {
 		o.Model = m.Path
-		notef("scoring %s, the model that the recipe starts from; give a checkpoint as --model", m.Path)
+		if r.byFlag["lora_adapter"] {
+			notef("scoring the adapter %s on %s", o.LoRAAdapter, m.Path)
+		} else {
+			notef("scoring %s, the model that the recipe starts from; give a checkpoint as --model", m.Path)
+		}
 	}
 	take(r, "max_position_embeddings", &o.MaxPositionEmbeddings, modelKeys+"override_config.max_position_embeddings",
 		m.MaxPositionEmbeddings)

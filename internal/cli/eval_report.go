@@ -6,7 +6,6 @@ import (
 	"os"
 
 	"treepo/internal/train/evaluate"
-	"treepo/trainer/reward"
 	"treepo/tree"
 )
 
@@ -56,13 +55,14 @@ func (t *tally) line(n int) evalLine {
 		BestAtK: best(evaluate.Score),
 		Tokens:  float64(t.tokens) / samples, Truncated: float64(t.truncated) / samples,
 	}
-	// A function that gives only a score from 0 to 1 may well mean an accuracy.
-	if !t.groups.Any(func(r reward.Result) bool { return r.AccIsScore && (r.Acc < 0 || r.Acc > 1) }) {
+	if t.groups.HaveAccuracy() {
 		line.Accuracy, line.PassAtK = new(t.groups.Mean(evaluate.Acc)), best(evaluate.Acc)
 	}
 	if t.groups.HaveAnswers() {
-		line.Majority = new(t.groups.Majority(evaluate.Acc))
 		line.Format = new(t.groups.Mean(evaluate.Format))
+	}
+	if t.groups.HaveAnswers() && t.groups.HaveAccuracy() {
+		line.Majority = new(t.groups.Majority(evaluate.Acc))
 	}
 	return line
 }
@@ -71,7 +71,7 @@ func (t *tally) print(n int) error {
 	line := t.line(n)
 	summary := fmt.Sprintf("mean reward %.4g", line.Reward)
 	several := fmt.Sprintf(", best of %d %.4g", n, line.BestAtK[n])
-	if line.Accuracy != nil && t.groups.Any(func(r reward.Result) bool { return !r.AccIsScore }) {
+	if line.Accuracy != nil && t.groups.HaveOwnAcc() {
 		summary = fmt.Sprintf("accuracy %.1f%%", 100**line.Accuracy)
 		several = fmt.Sprintf(", pass@%d %.1f%%", n, 100*line.PassAtK[n])
 		if line.Majority != nil {

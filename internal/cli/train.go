@@ -61,7 +61,7 @@ func sftCommand() *cobra.Command {
 // withConfig makes cmd run the config that its arguments give.
 func withConfig(cmd *cobra.Command, load func(args []string) (*config.Config, []string, error)) *cobra.Command {
 	flags := cmd.Flags()
-	dryRun := flags.Bool("dry-run", false, "print the resolved config, defaults included, and open no model or data")
+	dryRun := flags.Bool("dry-run", false, "check the config and print it, defaults included; open no model or data")
 	count := flags.Int("ranks", 0, "processes to share the run among, on this machine; 0 follows the launcher, "+
 		"or trainer.n_gpus_per_node as far as there are GPUs")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -92,8 +92,8 @@ func withConfig(cmd *cobra.Command, load func(args []string) (*config.Config, []
 			return launchRun(cmd.Context(), c, notices, *count)
 		}
 		warn(notices)
-		if err := c.Runnable(); err != nil {
-			notef("warning: this config cannot run as it is: %v", err)
+		if err := trainer.Check(c); err != nil {
+			return mistake{err}
 		}
 		_, err = os.Stdout.Write(c.YAML())
 		return err
@@ -143,8 +143,9 @@ func launchRun(ctx context.Context, c *config.Config, notices []string, count in
 		return err
 	case count == 1:
 		return train(ctx, c, launch)
-	case c.Runnable() != nil:
-		return mistake{c.Runnable()}
+	}
+	if err := trainer.Check(c); err != nil {
+		return mistake{err}
 	}
 	return supervise(ctx, count, c.Trainer.Device)
 }

@@ -110,10 +110,9 @@ func (c *Config) Overlong() objective.Overlong {
 	return objective.Overlong{MaxLength: c.RewardModel.MaxRespLen, Buffer: buffer.Len, Factor: buffer.PenaltyFactor}
 }
 
-// managerPenalizes reports whether the reward manager applies the overlong penalty. As in verl, the
-// older key's dapo beats the newer key.
+// managerPenalizes reports whether the reward manager applies the overlong penalty.
 func (c *Config) managerPenalizes() bool {
-	return c.Reward.Manager == "" || c.Reward.Manager == "dapo" || c.legacyManager == "dapo"
+	return c.Reward.Manager == "" || c.Reward.Manager == "dapo"
 }
 
 // Schedule returns the learning rate of a run of so many steps.
@@ -124,6 +123,9 @@ func (o Optim) Schedule(steps int) objective.Schedule {
 	}
 	if o.LRSchedulerType == "cosine" {
 		s.Cycles, s.MinRatio = o.NumCycles, o.MinLRRatio
+	}
+	if o.LRSchedulerType == "linear" {
+		s.Linear, s.MinRatio = true, o.MinLRRatio
 	}
 	return s
 }

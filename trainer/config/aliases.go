@@ -26,6 +26,7 @@ func aliases() []alias {
 		{"reward.reward_kwargs.", "reward_model.reward_kwargs."},
 		{"reward.sandbox_fusion.", "reward_model.sandbox_fusion."},
 		{"sandbox_fusion.", "reward_model.sandbox_fusion."},
+		{"reward_model.reward_manager", managerKey},
 		{"reward_model.model_path", "reward_model.model.path"},
 		{"reward_model.reward_kwargs.overlong_buffer_cfg.", "reward_model.overlong_buffer."},
 		{"custom_reward_function.overlong_buffer.", "reward_model.overlong_buffer."},
@@ -44,6 +45,7 @@ func aliases() []alias {
 		list = append(list,
 			alias{optim + "warmup_style", optim + "lr_scheduler_type"},
 			alias{optim + "lr_decay_style", optim + "lr_scheduler_type"},
+			alias{optim + "decay_type", optim + "lr_scheduler_type"},
 			alias{optim + "override_optimizer_config.eps", optim + "eps"})
 	}
 	return list
@@ -60,9 +62,12 @@ func canonical(key string) string {
 }
 
 // dropPlaceholders lets a recipe be verl's whole config, which lists some keys under two names.
-// A name that is null there, or at the default of Megatron's LoRA, gives way to the other.
+// A name that is null there, or at the default of the kind of LoRA that is off, gives way to the other.
 func dropPlaceholders(settings []dotted.Setting) []dotted.Setting {
 	unused := map[string]string{model + "lora.rank": "0", model + "lora.alpha": "32"}
+	if usesMegatronLoRA(settings) {
+		unused = map[string]string{model + "lora_rank": "0", model + "lora_alpha": "16"}
+	}
 	isPlaceholder := func(s dotted.Setting) bool {
 		return s.Where != "" && (s.Value == nil || dotted.Show(s.Value) == unused[s.Key])
 	}
@@ -75,6 +80,13 @@ func dropPlaceholders(settings []dotted.Setting) []dotted.Setting {
 	return slices.DeleteFunc(slices.Clone(settings), func(s dotted.Setting) bool {
 		other, set := spelling[canonical(s.Key)]
 		return set && other != s.Key && isPlaceholder(s)
+	})
+}
+
+// usesMegatronLoRA reports whether LoRA is turned on by lora.rank, under which verl's alpha is 32 and not 16.
+func usesMegatronLoRA(settings []dotted.Setting) bool {
+	return slices.ContainsFunc(settings, func(s dotted.Setting) bool {
+		return s.Key == model+"lora.rank" && s.Value != nil && dotted.Show(s.Value) != "0"
 	})
 }
 

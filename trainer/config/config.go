@@ -30,12 +30,8 @@ type Config struct {
 	Prime           Prime           // its keys lie in several sections
 	Rewards         reward.Options  // and so do these
 
-	planned planned
-	prime   bool             // the keys select PRIME
-	given   []dotted.Setting // each key as it was spelt, with its final value
-
-	legacyManager string   // reward_model.reward_manager, or ""
-	departures    []string // a warning for each key that treepo runs without
+	prime bool             // the keys select PRIME
+	given []dotted.Setting // each key as it was spelt, with its final value
 }
 
 // Data says which prompts a run draws, and how many.
@@ -55,8 +51,9 @@ type Data struct {
 	ValMaxSamples           int            `key:"val_max_samples" default:"-1" in:"[-1,)" help:"use only this many validation rows; -1 and 0 use all"`
 	FilterOverlongPrompts   bool           `key:"filter_overlong_prompts" default:"false" help:"drop prompts over max_prompt_length when the data is read"`
 	Truncation              string         `key:"truncation" default:"error" oneof:"error left right middle" help:"what becomes of an overlong prompt that is not dropped: left keeps its end, right its start, middle half of each"`
-	ApplyChatTemplate       *bool          `key:"apply_chat_template" help:"send a prompt that is a text as a user's message; unset leaves it as it is, and says so"`
+	ApplyChatTemplate       *bool          `key:"apply_chat_template" help:"send a prompt that is a text as a user's message; unset does so if the model has a chat template and the text is not a rendered chat, or follows the checkpoint"`
 	ApplyChatTemplateKwargs map[string]any `key:"apply_chat_template_kwargs" help:"variables for the chat template, such as enable_thinking"`
+	TrustControlTokens      bool           `key:"trust_control_tokens" default:"false" help:"make control tokens of text such as <|im_start|> in users' messages and tools' results, as transformers does"`
 }
 
 // ActorRolloutRef holds the policy, its training, its sampling and its reference.
@@ -74,6 +71,8 @@ type Model struct {
 	Path                        string `key:"path" path:"true" help:"a Hugging Face folder, or a hub name as owner/name[@revision]"`
 	EnableGradientCheckpointing bool   `key:"enable_gradient_checkpointing" default:"true" help:"recompute activations in the backward pass, to save memory"`
 	EnableActivationOffload     bool   `key:"enable_activation_offload" default:"false" help:"on a GPU, keep what that starts from in the host's memory"`
+	TokenizerPath               string `key:"tokenizer_path" path:"true" help:"a folder or a hub name whose tokenizer and chat template replace the model's"`
+	CustomChatTemplate          string `key:"custom_chat_template" help:"a Jinja text that replaces the chat template; checkpoints carry it"`
 	MaxPositionEmbeddings       int    `key:"override_config.max_position_embeddings" unset:"0" in:"[2,16777216]" help:"the model's context, in place of that in its config.json"`
 
 	LoRARank        int      `key:"lora_rank" default:"0" in:"[0,4096]" help:"train only LoRA adapters of this rank; 0 trains all the weights"`
@@ -122,8 +121,8 @@ type Optim struct {
 	WeightDecay        float64    `key:"weight_decay" default:"0.01" in:"[0,)" help:"AdamW's weight decay"`
 	LRWarmupSteps      int        `key:"lr_warmup_steps" default:"-1" help:"steps of linear warm-up; a negative number takes the ratio"`
 	LRWarmupStepsRatio float64    `key:"lr_warmup_steps_ratio" default:"0" in:"[0,1]" help:"warm-up as a share of the run"`
-	LRSchedulerType    string     `key:"lr_scheduler_type" default:"constant" oneof:"constant cosine" help:"the rate after the warm-up"`
-	MinLRRatio         float64    `key:"min_lr_ratio" default:"0" in:"[0,1]" help:"the cosine's floor, as a share of lr"`
+	LRSchedulerType    string     `key:"lr_scheduler_type" default:"constant" oneof:"constant cosine linear" help:"the rate after the warm-up"`
+	MinLRRatio         float64    `key:"min_lr_ratio" default:"0" in:"[0,1]" help:"where the decay ends, as a share of lr"`
 	NumCycles          float64    `key:"num_cycles" default:"0.5" in:"[0,1000000]" help:"periods of the cosine in the run"`
 }
 
@@ -255,8 +254,10 @@ type Trainer struct {
 	CriticWarmup        int       `key:"critic_warmup" default:"0" in:"[0,)" help:"steps before this one do not update the actor"`
 	ValBeforeTrain      bool      `key:"val_before_train" default:"true" help:"validate before the first step"`
 	ValOnly             bool      `key:"val_only" default:"false" help:"validate, and stop"`
-	TestFreq            int       `key:"test_freq" default:"-1" help:"validate every so many steps and at the last; -1 and 0 never do"`
-	SaveFreq            int       `key:"save_freq" default:"-1" help:"save every so many steps and at the last; -1 and 0 never do"`
+	TestFreq            int       `key:"test_freq" default:"-1" help:"steps between validations; the last step always validates, and with -1 or 0 only it does"`
+	SaveFreq            int       `key:"save_freq" default:"-1" help:"steps between checkpoints; the last step always saves, and with -1 or 0 only it does"`
+	SaveIntervalMinutes float64   `key:"save_interval_minutes" default:"30" in:"[0,)" help:"after this long without a checkpoint, save one that the next replaces; 0 never does"`
+	SaveCheckpoints     bool      `key:"save_checkpoints" default:"true" help:"false saves no checkpoint at all, so the trained weights are lost"`
 	ProjectName         string    `key:"project_name" default:"treepo" help:"names the folder of related runs"`
 	ExperimentName      string    `key:"experiment_name" default:"run" help:"names the run"`
 	DefaultLocalDir     string    `key:"default_local_dir" default:"checkpoints/${trainer.project_name}/${trainer.experiment_name}" path:"true" help:"the folder for metrics and checkpoints"`

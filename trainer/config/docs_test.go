@@ -100,29 +100,17 @@ func otherTables() string {
 	for _, a := range aliases() {
 		fmt.Fprintf(&out, "| %s | %s |\n", star.Replace(code(a.old)), star.Replace(code(a.current)))
 	}
-	out.WriteString("\n## Read, but not run\n\n`--dry-run` accepts these features and their keys; " +
-		"a run refuses them.\n\n| key | feature | what to do |\n|---|---|---|\n")
-	for _, f := range Default().features() {
-		if f.key != "" {
-			fmt.Fprintf(&out, "| %s | %s | %s |\n", code(f.key), f.name, f.hint)
-		}
-	}
-	var ignored, warned, refused string
+	var ignored, refused string
 	for _, f := range foreigns() {
 		harmless := code(append([]string{"null"}, f.harmless...)...)
-		switch {
-		case f.harmless == nil:
+		if f.harmless == nil {
 			ignored += fmt.Sprintf("| %s | %s |\n", f.about, code(f.patterns...))
-		case f.instead != "":
-			warned += fmt.Sprintf("| %s | %s | %s | %s |\n", code(f.patterns...), f.about, harmless, f.instead)
-		default:
+		} else {
 			refused += fmt.Sprintf("| %s | %s | %s |\n", code(f.patterns...), f.about, harmless)
 		}
 	}
 	out.WriteString("\n## No effect\n\n`*` is any text, dots too. Where two patterns fit a key, " +
 		"the more exact one counts.\n\n| about | keys |\n|---|---|\n" + ignored)
-	out.WriteString("\n## Accepted with a warning\n\n| keys | ask for | no warning at | otherwise |\n" +
-		"|---|---|---|---|\n" + warned)
 	out.WriteString("\n## Refused\n\n| keys | ask for | accepted values |\n|---|---|---|\n" + refused)
 	return out.String()
 }

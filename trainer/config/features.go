@@ -15,7 +15,7 @@ const (
 	estimatorKey      = "algorithm.adv_estimator"
 	inputTokenizerKey = "reward_model.model.input_tokenizer"
 	managerKey        = "reward.reward_manager.name"
-	legacyManagerKey  = "reward_model.reward_manager"
+	modelEngineKey    = "model_engine"
 	otbEstimator      = "optimal_token_baseline"
 	treeEstimator     = "tree_reinforce_plus_plus_baseline"
 )
@@ -24,12 +24,10 @@ const (
 type feature struct {
 	on   bool
 	keys []string // patterns of the keys that have no effect while it is off
-	// For a feature that the trainer lacks: the key that turns it on, what it is, and the hint.
-	key, name, hint string
 }
 
 func (c *Config) features() []feature {
-	p, a, algorithm := &c.planned, &c.ActorRolloutRef.Actor, &c.Algorithm
+	a, algorithm := &c.ActorRolloutRef.Actor, &c.Algorithm
 	estimator := algorithm.AdvEstimator
 	var primeKeys []string
 	for _, f := range dotted.Fields(&c.Prime) {
@@ -50,7 +48,8 @@ func (c *Config) features() []feature {
 				c.UsesCritic() && c.Critic.LossAggMode == "seq-mean-token-sum-norm",
 			keys: under(actor, "loss_scale_factor"),
 		},
-		{on: a.Optim.LRSchedulerType == "cosine", keys: under(actor, "optim.min_lr_ratio optim.num_cycles")},
+		{on: a.Optim.LRSchedulerType == "cosine", keys: under(actor, "optim.num_cycles")},
+		{on: a.Optim.LRSchedulerType != "constant", keys: under(actor, "optim.min_lr_ratio")},
 		{on: algorithm.FilterGroups.Enable, keys: under("", "algorithm.filter_groups.m* data.gen_batch_size")},
 		{
 			on: c.RewardModel.OverlongBuffer.Enable,
@@ -59,6 +58,7 @@ func (c *Config) features() []feature {
 		},
 		{on: c.ActorRolloutRef.Rollout.ValKwargs.DoSample, keys: under(rollout, "val_kwargs.t*")},
 		{on: c.Trainer.ResumeMode == "resume_path", keys: under("trainer.", "resume_from_path")},
+		{on: c.Trainer.SaveCheckpoints, keys: under("trainer.", "save_freq save_interval_minutes max_*_ckpt_to_keep")},
 		{on: c.Trainer.ServePort >= 0, keys: under("trainer.", "serve_host")},
 		{on: c.Nano.Enable, keys: under("nano.", "warmup_* task")},
 		{on: c.HasTools(), keys: under(rollout, "multi_turn.*")},
@@ -101,14 +101,6 @@ func (c *Config) features() []feature {
 		},
 		{on: c.Rewards.Safety.JudgeURL != "", keys: under("rewards.safety.", "judge_model judge_prompt")},
 		{on: c.Rewards.Writing.LanguageToolURL != "", keys: under("rewards.writing.", "language")},
-
-		{p.TokenizerPath != "" && p.TokenizerPath != c.ActorRolloutRef.Model.Path, nil,
-			model + "tokenizer_path", "a separate tokenizer",
-			"copy its files into the model's folder, and remove the key"},
-		{p.DatasetPath != "" || p.DatasetName != "", nil, "data.custom_cls", "a dataset class in Python",
-			"save the rows that it makes as Parquet or JSONL, and remove the keys"},
-		{p.CustomChatTemplate != "", nil, model + "custom_chat_template", "a separate chat template",
-			"save it as chat_template.jinja in the model's folder, and remove the key"},
 	}
 }
 
@@ -120,19 +112,12 @@ func idle(features []feature, key string) bool {
 }
 
 // Runnable returns an error, with a line for each cause, if a run cannot start
-// from c: it lacks a model or data, needs a feature that the trainer does not
-// have, or has a field that was assigned a value out of range.
+// from c: it lacks a model or data, or has a field that was assigned a value out of range.
 func (c *Config) Runnable() error {
 	if err := c.validate(); err != nil {
 		return err
 	}
 	var problems []error
-	for _, f := range c.features() {
-		if f.on && f.key != "" {
-			problems = append(problems,
-				fmt.Errorf("%s asks for %s, which treepo does not support; %s", f.key, f.name, f.hint))
-		}
-	}
 	metrics := []string{"acc", "score", "reward", "seq_reward", "seq_final_reward"}
 	filter := c.Algorithm.FilterGroups
 	if filter.Enable && filter.Metric != "" && !slices.Contains(metrics, filter.Metric) &&

@@ -13,8 +13,6 @@ type foreign struct {
 	patterns []string // * is any text
 	// harmless lists the values besides null that change no result. If it is nil, no value does.
 	harmless []string
-	// instead says what treepo does for any other value. If it is empty, that value is refused.
-	instead string
 }
 
 func under(prefix, names string) []string {
@@ -27,7 +25,7 @@ func under(prefix, names string) []string {
 
 // foreigns covers each key in the default configs of verl 0.6.1 to 0.9.1.
 func foreigns() []foreign {
-	return slices.Concat(keysWithoutEffect(), keysWithWarning(), refusedKeys())
+	return slices.Concat(keysWithoutEffect(), refusedKeys())
 }
 
 func keysWithoutEffect() []foreign {
@@ -68,6 +66,10 @@ func keysWithoutEffect() []foreign {
 				tree_cal_entropy cal_prob_block_size skip_tokenizer_init full_determinism scheduling_policy
 				router_config_path standalone_gpu_memory_utilization
 				update_weights_bucket_megabytes layer_name_map.*`)),
+		keys("the sampler's share of the GPU: sampler and trainer share the weights, and kv_cache_memory sizes the cache",
+			under(rollout, "gpu_memory_utilization")),
+		keys("replayed expert routing: on the same weights, sampler and trainer pick the same experts anyway",
+			under("*.", "router_replay.*"), under(rollout, "enable_rollout_routing_replay")),
 		keys("workers, profilers and traces",
 			under("reward_model.", "use_reward_loop num_workers launch_reward_fn_async rollout.*"),
 			under("data.", `return_raw_chat return_raw_input_ids return_full_prompt dataloader_num_workers
@@ -81,46 +83,16 @@ func keysWithoutEffect() []foreign {
 			under("critic.model.", "tokenizer_path custom_chat_template")),
 		keys("details of features that are refused, or of how verl runs them",
 			under("algorithm.", "pf_ppo.* rollout_correction.*"),
-			under(roles,
-				"rollout.multi_turn.* rollout.quantization_config_file actor.router_replay.* ref.router_replay.*"),
+			under(rollout, "multi_turn.* quantization_config_file"),
 			under(roles, "actor.qat.* rollout.skip.* rollout.skip_dump_dir"),
 			under(actor, `tau_pos tau_neg policy_loss.clip_cov_* policy_loss.kl_cov_ratio policy_loss.ppo_kl_coef
 				policy_loss.dro_beta`),
 			under("*.", `model.mtp.* optim.muon_* optim.lr_wsd_* model.lora.dropout_position model.lora.a2a_experimental
 				model.lora.freeze_*`),
 			under("critic.model.", "lora_alpha lora.alpha target_modules exclude_modules"),
-			under("data.", "tool_config_path function_tool_path image_patch_size return_multi_modal_inputs"),
+			under("data.", "custom_cls.name tool_config_path function_tool_path image_patch_size return_multi_modal_inputs"),
 			under("data.", "mm_processor_kwargs.* continuous_token.*"),
 			under("", "reward.reward_manager.module.* trainer.v1.* async_training.* distillation.* skip.*")),
-	}
-}
-
-// keysWithWarning are those that treepo runs without, though in verl they have an effect.
-func keysWithWarning() []foreign {
-	const differs = "treepo runs without that, so its result differs from verl's"
-	onlyNull := []string{}
-	whole := []string{"[model, optimizer, extra]", "[model, optimizer, extra, hf_model]"}
-	return []foreign{
-		{"a share of the GPU for the sampler", under(rollout, "gpu_memory_utilization"), onlyNull,
-			"it has no effect, as sampler and trainer share the weights; " + rollout +
-				"kv_cache_memory sizes the cache"},
-		{"a choice of what is saved", under("*.", "checkpoint.save_contents"), whole,
-			"treepo always saves the model for transformers, the optimizer's state and the position in the data"},
-		{"a choice of what is resumed", under("*.", "checkpoint.load_contents"), append(whole, "${.save_contents}"),
-			"treepo always resumes the optimizer too, so its result differs from verl's; " +
-				"for a fresh one, start a new run with the checkpoint as " + model + "path"},
-		{"a sampler whose model is not the trainer's", under(rollout+"engine_kwargs.*", `hf_overrides* rope_scaling*
-			json_model_override_args* override_generation_config* quantization kv_cache_dtype`), []string{"auto"},
-			differs},
-		{"quantization-aware training", under("*.", "fsdp_config.qat.enable fsdp.qat.enable megatron.qat.enable"),
-			[]string{"false"}, differs},
-		{"replayed expert routing", under("*.", "megatron.router_replay.mode veomni.router_replay.mode"),
-			[]string{"disabled"}, differs},
-		{"weights from another folder", under("*.", "megatron.dist_checkpointing_path veomni.load_checkpoint_path"),
-			onlyNull, differs},
-		{"a back end whose learning rate decays by default", []string{"model_engine"}, []string{"dp", "megatron"},
-			"treepo follows optim.lr_scheduler_type, which is constant unless it is set"},
-		{"TorchTitan's schedule", under("*.", "optim.decay_type"), onlyNull, "treepo follows optim.lr_scheduler_type"},
 	}
 }
 
@@ -155,11 +127,23 @@ func refusedKeys() []foreign {
 		unless("an agent loop in verl's own classes", under(rollout+"agent.", "agent_loop_config_path"),
 			"single_turn_agent"),
 		unless("a quantized sampler", under(rollout, "quantization")),
-		unless("quantization-aware training", under(actor, "qat.enable"), off),
+		unless("quantization-aware training", under("*.",
+			"actor.qat.enable fsdp_config.qat.enable fsdp.qat.enable megatron.qat.enable"), off),
 		unless("multi-token prediction", under("*.", "model.mtp.enable"), off),
-		unless("replayed expert routing",
-			under(roles, "actor.router_replay.mode rollout.enable_rollout_routing_replay"),
-			"disabled", off),
+		unless("a sampler whose model is not the trainer's", under(rollout+"engine_kwargs.*", `hf_overrides* rope_scaling*
+			rope_theta json_model_override_args* override_generation_config* quantization kv_cache_dtype
+			logits_processors`), "auto", "[]"),
+		unless("weights from another folder than model.path",
+			under("*.", "megatron.dist_checkpointing_path veomni.load_checkpoint_path")),
+		unless("a resume without the optimizer; for that, start a new run with the checkpoint as model.path",
+			under("*.", "checkpoint.load_contents"),
+			"[model, optimizer, extra]", "[model, optimizer, extra, hf_model]", "${.save_contents}"),
+		unless("a term that Megatron adds to the model or the loss", under("*.megatron.override_transformer_config.",
+			"*dropout moe_aux_loss_coeff moe_z_loss_coeff rotary_base rope_scaling*"), "0"),
+		unless("a simulated user", under(rollout, "multi_turn.interaction_config_path")),
+		unless("a dataset class in Python; save the rows that it makes as Parquet or JSONL",
+			under("data.", "custom_cls.path")),
+		unless("another back end", []string{modelEngineKey}, "dp", "megatron", "veomni", "torchtitan"),
 		unless("images", under("data.", "image_key"), "images"),
 		unless("videos", under("data.", "video_key"), "videos"),
 		unless("audio", under("data.", "audio_key"), "audios"),
@@ -167,7 +151,6 @@ func refusedKeys() []foreign {
 		unless("a Python hook", under("", `data.sampler.* data.datagen.* *.external_lib
 			*.custom_async_server.path *.custom_async_server.name trainer.checkpoint_callback_class
 			trainer.v1.sampler.custom_sampler.*`)),
-		unless("another reward manager", []string{legacyManagerKey}, "naive", "prime", "dapo"),
 		unless("a reward manager of your own",
 			under("", "reward.reward_manager.source reward_model.reward_loop_*"), "register"),
 		unless("a change to the model's config.json", under("*.", "override_config.* model.hf_config_path")),

@@ -33,7 +33,8 @@ func TestKeysWithoutEffectAreNamed(t *testing.T) {
 		algorithm.rollout_correction.rollout_is=False trainer.v1.sampler.max_off_policy_threshold=2
 		A.rollout.prompt_length=512 A.rollout.response_length=512 trainer.use_v1=true
 		trainer.v1.separate_async.parameter_sync_step=2 distillation.enabled=false
-		rollout.n=4 skip.rollout.enable=false A.actor.data_loader_seed=1`) {
+		rollout.n=4 skip.rollout.enable=false A.actor.data_loader_seed=1 A.rollout.gpu_memory_utilization=0.6
+		A.actor.checkpoint.save_contents=[hf_model] A.actor.megatron.router_replay.mode=R3`) {
 		c, notices := load(t, append(words(runnable), arg)...)
 		key, _, _ := strings.Cut(arg, "=")
 		wantIn(t, notices, key, "no effect")
@@ -43,23 +44,30 @@ func TestKeysWithoutEffectAreNamed(t *testing.T) {
 	}
 }
 
-func TestKeysThatWouldChangeTheResultAreWarnedOf(t *testing.T) {
-	for arg, want := range map[string]string{
-		"A.actor.checkpoint.save_contents=[hf_model]":                      "always saves",
-		"A.actor.checkpoint.load_contents=[model]":                         "its result differs",
-		"+A.rollout.engine_kwargs.vllm.hf_overrides.rope_scaling.factor=4": "its result differs",
-		"A.rollout.gpu_memory_utilization=0.6":                             "kv_cache_memory",
-		"A.model.lora.rank=8":                                              "32 in verl",
+func TestVerlsOtherDefaultsAreFollowed(t *testing.T) {
+	whole := recipeFile(t, "actor_rollout_ref.model: {lora_rank: 0, lora_alpha: 16, lora: {rank: 8, alpha: 32}}")
+	for args, want := range map[string]string{
+		"A.model.lora.rank=8":                      "A.model.lora_alpha=32.0",
+		"A.model.lora.rank=8 A.model.lora.alpha=4": "A.model.lora_alpha=4.0",
+		"A.model.lora_rank=8":                      "A.model.lora_alpha=16.0",
+		"model_engine=veomni":                      "A.actor.optim.lr_scheduler_type=cosine",
+		"model_engine=torchtitan":                  "critic.optim.lr_scheduler_type=linear",
+		"A.actor.optim.decay_type=linear":          "A.actor.optim.lr_scheduler_type=linear",
+		whole:                                      "A.model.lora_alpha=32.0",
 	} {
-		_, notices := load(t, words(runnable+arg)...)
-		wantIn(t, notices, want)
+		c, _ := load(t, words(runnable+args)...)
+		wantPrinted(t, c, want)
 	}
 }
 
 func TestFeaturesThatTreepoLacksAreRefusedByName(t *testing.T) {
 	for _, arg := range words(`reward.reward_manager.name=batch A.rollout.prompt_length=7 A.rollout.response_length=7
 		trainer.v1.sampler.custom_sampler.path=a.py algorithm.rollout_correction.rollout_rs=token_k4
-		distillation.enabled=true skip.rollout.enable=true`) {
+		distillation.enabled=true skip.rollout.enable=true A.actor.checkpoint.load_contents=[model]
+		A.rollout.engine_kwargs.vllm.hf_overrides.rope_scaling.factor=4 A.actor.megatron.dist_checkpointing_path=a
+		A.actor.fsdp_config.qat.enable=true A.actor.optim.decay_type=sqrt data.custom_cls.path=a.py
+		A.actor.megatron.override_transformer_config.moe_aux_loss_coeff=0.01
+		A.rollout.multi_turn.interaction_config_path=a.yaml`) {
 		key, _, _ := strings.Cut(arg, "=")
 		if _, _, err := Load(append(words(runnable), arg), nil); err == nil || !strings.Contains(err.Error(), key) {
 			t.Errorf("%s: got %v", arg, err)
@@ -80,7 +88,7 @@ func TestTheRewardManagerDecidesOnTheOverlongPenalty(t *testing.T) {
 	}{
 		older: {penalty, false},
 		older + "reward_model.reward_manager=dapo":  {penalty, false},
-		older + "reward_model.reward_manager=naive": {penalty, true},
+		older + "reward_model.reward_manager=naive": {warns: true},
 		older + "reward.reward_manager.name=naive":  {warns: true},
 		newer: {warns: true},
 		newer + "reward.reward_manager.name=dapo":  {penalty, false},

@@ -28,7 +28,7 @@ func Default() *Config {
 //
 // The notices are for the user, one line each: keys that have no effect, and
 // warnings. An error is the user's mistake, and has a line for each cause. Load
-// accepts features that the trainer lacks; call [Config.Runnable] before a run.
+// accepts a config with no model or data; call [Config.Runnable] before a run.
 func Load(args []string, fallback []byte) (c *Config, notices []string, err error) {
 	a, err := parseArguments(args)
 	if err != nil {

@@ -13,8 +13,7 @@ import (
 
 // fields returns every key that has a type and a default.
 func (c *Config) fields() []dotted.Field {
-	return slices.Concat(dotted.Fields(c), dotted.Fields(&c.Prime), dotted.Fields(&c.Rewards),
-		dotted.Fields(&c.planned))
+	return slices.Concat(dotted.Fields(c), dotted.Fields(&c.Prime), dotted.Fields(&c.Rewards))
 }
 
 // A resolution is the work of turning settings into a config.
@@ -100,8 +99,13 @@ func newResolution(settings []dotted.Setting) *resolution {
 	}) {
 		r.defaults[managerKey] = "naive" // as in the verl that has this spelling
 	}
-	legacyManager, _ := dotted.Text(r.given[legacyManagerKey].Value)
-	c.legacyManager = strings.ToLower(legacyManager)
+	engine, _ := dotted.Text(r.given[modelEngineKey].Value)
+	if decay, ok := map[string]string{"veomni": "cosine", "torchtitan": "linear"}[strings.ToLower(engine)]; ok {
+		r.defaults[actor+"optim.lr_scheduler_type"], r.defaults["critic.optim.lr_scheduler_type"] = decay, decay
+	}
+	if usesMegatronLoRA(settings) {
+		r.defaults[model+"lora_alpha"] = "32"
+	}
 	r.values.Lookup = r.lookup
 	r.selectAsyncTraining()
 	return r
@@ -187,11 +191,6 @@ func (r *resolution) apply(key string, s dotted.Setting, off bool) (noEffect boo
 	case !known:
 		return false, r.unknown(s)
 	case f.harmless == nil || r.isHarmless(v, f.harmless):
-	case f.instead != "":
-		c.departures = append(c.departures,
-			fmt.Sprintf("%s is %s, which asks for %s; %s", s.Key, dotted.Brief(dotted.Guess(v)), f.about, f.instead))
-		c.given = append(c.given, dotted.Setting{Key: s.Key, Value: dotted.Guess(v)})
-		return false, nil
 	default:
 		hint := "remove it"
 		if len(f.harmless) > 0 {

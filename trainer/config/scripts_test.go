@@ -184,8 +184,7 @@ func TestTreeDefaultsAreARequests(t *testing.T) {
 }
 
 func TestRunnableRefusesByName(t *testing.T) {
-	for _, arg := range words(`A.model.tokenizer_path=other A.model.custom_chat_template=x
-		reward_model.enable=true A.model.path= data.train_files=[]`) {
+	for _, arg := range words("reward_model.enable=true A.model.path= data.train_files=[]") {
 		c, _ := load(t, append(words(runnable), arg)...)
 		key, _, _ := strings.Cut(arg, "=")
 		if err := c.Runnable(); err == nil || !strings.HasPrefix(err.Error(), key+" ") {

@@ -2,7 +2,6 @@ package config
 
 import (
 	"fmt"
-	"slices"
 
 	"treepo/internal/options/dotted"
 )
@@ -10,7 +9,6 @@ import (
 // warnings returns what a valid config does that its author may not expect.
 func (c *Config) warnings() (warnings []string) {
 	warn := func(format string, args ...any) { warnings = append(warnings, fmt.Sprintf(format, args...)) }
-	warnings = slices.Clone(c.departures)
 	options, params := c.TrainSampling()
 	if c.ActorRolloutRef.Rollout.InferMode == "tree" {
 		if cause := c.whyNoBranches(); cause != "" && options.Policy() == nil {
@@ -35,10 +33,6 @@ func (c *Config) warnings() (warnings []string) {
 		warn("separate_async overlaps the rollout with the update only on %sreplicas; "+
 			"without them the result is the same, and no sooner", rollout)
 	}
-	if c.Overlong().Buffer > 0 && c.legacyManager != "" && c.legacyManager != "dapo" {
-		warn("%s is %s, under which verl applies no overlong penalty, but treepo does; for verl's result, set %s=%[2]s",
-			legacyManagerKey, c.legacyManager, managerKey)
-	}
 	if c.RewardModel.OverlongBuffer.Enable && !c.managerPenalizes() {
 		warn("the reward manager is %s, so there is no overlong penalty, as in verl; set %s=dapo to apply it",
 			c.Reward.Manager, managerKey)
@@ -46,10 +40,6 @@ func (c *Config) warnings() (warnings []string) {
 	if c.UsesRewardModel() && c.Rewards.Custom.Path != "" && c.RewardModel.RuleWeight == 0 {
 		warn("the reward model's score is trained on, and custom_reward_function gives only acc; " +
 			"set reward_model.rule_weight to add its score")
-	}
-	byMegatronsKey := slices.ContainsFunc(c.given, func(s dotted.Setting) bool { return s.Key == model+"lora.rank" })
-	if byMegatronsKey && c.ActorRolloutRef.Model.LoRARank > 0 && !slices.Contains(c.Given(), model+"lora_alpha") {
-		warn("%slora.alpha is 16 here and 32 in verl unless it is set; set it", model)
 	}
 	for _, logger := range c.Trainer.Logger {
 		if logger != "console" && logger != "tensorboard" && logger != "file" && logger != "wandb" {

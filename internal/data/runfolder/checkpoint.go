@@ -13,7 +13,7 @@ import (
 
 const (
 	// formatVersion rises when a checkpoint changes in a way that an older treepo would misread.
-	formatVersion = 1
+	formatVersion = 2
 
 	checkpointPrefix = "global_step_"
 	stateName        = "state.json"
@@ -31,6 +31,12 @@ type State struct {
 	Config        string  `json:"config"`    // resolved, as YAML
 	// DivergedAt is the first step whose update ruined the policy, or 0.
 	DivergedAt int `json:"diverged_at,omitempty"`
+	// Origins has a fingerprint of the weights that each role started from, under the key that names them.
+	// Files has a hash of each file of a reward or a tool, likewise. Format 1 has neither.
+	Origins map[string]string `json:"origins,omitempty"`
+	Files   map[string]string `json:"files,omitempty"`
+	// Interim marks a checkpoint that was saved by the clock. The next checkpoint replaces it.
+	Interim bool `json:"interim,omitempty"`
 	// Open has a file of its own, which [ReadOpenGroups] reads.
 	Open OpenGroups `json:"-"`
 }
@@ -53,7 +59,7 @@ func (f *Folder) Steps() ([]int, error) {
 }
 
 // Save makes the checkpoint of s.Step, into which write puts the roles. Only
-// then does it remove all but the last keep checkpoints; 0 keeps all.
+// then does it remove an earlier interim checkpoint, and all but the last keep others; 0 keeps all.
 func (f *Folder) Save(s State, keep int, write func(dir string) error) error {
 	s.FormatVersion = formatVersion
 	text, err := json.MarshalIndent(s, "", "  ")
@@ -75,10 +81,28 @@ func (f *Folder) Save(s State, keep int, write func(dir string) error) error {
 	if err != nil {
 		return fmt.Errorf("saving %s: %w", f.Path(Checkpoint(s.Step)), err)
 	}
-	return f.Prune(keep)
+	return errors.Join(f.removeInterim(s.Step), f.Prune(keep))
 }
 
-// Prune removes all but the last keep checkpoints; 0 keeps all. The last sound one stays in any case.
+// removeInterim removes the interim checkpoints just before a step. A run that was killed may have left two.
+func (f *Folder) removeInterim(step int) error {
+	steps, err := f.Steps()
+	before, _ := slices.BinarySearch(steps, step)
+	for _, earlier := range steps[max(0, before-2):before] {
+		if f.isInterim(earlier) && earlier != f.LastSound() {
+			err = errors.Join(err, f.Remove(Checkpoint(earlier)))
+		}
+	}
+	return err
+}
+
+func (f *Folder) isInterim(step int) bool {
+	s, err := ReadState(f.Path(Checkpoint(step)))
+	return err == nil && s.Interim
+}
+
+// Prune removes all but the last keep checkpoints; 0 keeps all. An interim one does not count,
+// and the last sound one stays in any case.
 func (f *Folder) Prune(keep int) error { return f.PruneRole("", keep) }
 
 // PruneRole is [Folder.Prune] for one role's folder in the checkpoints.
@@ -86,6 +110,9 @@ func (f *Folder) PruneRole(role string, keep int) error {
 	steps, err := f.Steps()
 	if err != nil || keep <= 0 || len(steps) <= keep {
 		return err
+	}
+	if f.isInterim(steps[len(steps)-1]) {
+		steps = steps[:len(steps)-1]
 	}
 	sound := f.LastSound()
 	for _, step := range steps[:len(steps)-keep] {
@@ -105,6 +132,20 @@ func (f *Folder) LastSound() int {
 		}
 	}
 	return 0
+}
+
+// FindState reads the state of the checkpoint that dir is, or lies in as a role or a role's model.
+// It reports false if there is no such checkpoint.
+func FindState(dir string) (s State, found bool, err error) {
+	for _, up := range []string{".", "..", "../.."} {
+		checkpoint := filepath.Join(dir, up)
+		_, noState := os.Stat(filepath.Join(checkpoint, stateName))
+		if _, noActor := os.Stat(filepath.Join(checkpoint, "actor")); noState == nil && noActor == nil {
+			s, err = ReadState(checkpoint)
+			return s, true, err
+		}
+	}
+	return s, false, nil
 }
 
 // ReadState reads the state of the checkpoint at dir.

@@ -73,7 +73,7 @@ func TestOldCheckpointsOutliveAFailedSave(t *testing.T) {
 
 func TestBadStates(t *testing.T) {
 	for text, want := range map[string]string{
-		`{"format_version": 2, "step": "x"}`:    "newer treepo",
+		`{"format_version": 3, "step": "x"}`:    "newer treepo",
 		`{"format_version": 1, "st`:             "damaged",
 		`{"step": 3}`:                           "damaged",
 		`{"format_version": 1, "position": -1}`: "damaged",

@@ -14,8 +14,16 @@ const NoSource = "unknown"
 // A Field is a number in a verdict.
 type Field func(reward.Result) float64
 
-// Acc is 1 for a right answer.
-func Acc(r reward.Result) float64 { return r.Acc }
+// Acc is 1 for a right answer, and 0 for any other: partial credit does not count.
+func Acc(r reward.Result) float64 {
+	if r.Acc == 1 {
+		return 1
+	}
+	return 0
+}
+
+// RawAcc is the acc that the reward gave, partial credit included.
+func RawAcc(r reward.Result) float64 { return r.Acc }
 
 // Score is what training maximizes.
 func Score(r reward.Result) float64 { return r.Score }
@@ -35,6 +43,15 @@ type Groups [][]reward.Result
 func (g Groups) Any(is func(reward.Result) bool) bool {
 	return slices.ContainsFunc(g, func(group []reward.Result) bool { return slices.ContainsFunc(group, is) })
 }
+
+// HaveAccuracy reports whether [Acc] means anything. A reward that gives only a score from 0 to 1 is taken
+// to pay 1 for a right answer; on any other scale, which answers are right is not known.
+func (g Groups) HaveAccuracy() bool {
+	return !g.Any(func(r reward.Result) bool { return r.Acc < 0 || r.Acc > 1 })
+}
+
+// HaveOwnAcc reports whether the reward gives an acc beside its score.
+func (g Groups) HaveOwnAcc() bool { return g.Any(func(r reward.Result) bool { return !r.AccIsScore }) }
 
 // HaveAnswers reports whether [Format] and [Groups.Majority] mean anything.
 func (g Groups) HaveAnswers() bool { return g.Any(func(r reward.Result) bool { return !r.NoAnswers }) }

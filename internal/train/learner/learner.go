@@ -22,6 +22,7 @@ type Learner struct {
 	weights *model.Weights
 	served  bool // they are the engine's
 	lora    *model.LoRA
+	start   *model.Weights // under LoRA, the policy before training
 
 	limit     int // rows in a micro-batch
 	pass      *model.Pass
@@ -51,6 +52,13 @@ func New(ctx context.Context, r *runner.Runner, o Options) (_ *Learner, err erro
 		if err := l.weights.Adapt(ctx, d, o.LoRA, max(r.StepRows(), o.rows(d.Sizes()))); err != nil {
 			return nil, err
 		}
+		l.start = l.weights.Base()
+	}
+	if o.KeepStart {
+		l.start, err = l.weights.WithStartingAdapters(ctx, lease.Device())
+		if err != nil {
+			return nil, err
+		}
 	}
 	return l, l.prepare(ctx, lease, o)
 }
@@ -73,10 +81,11 @@ func Load(ctx context.Context, r *runner.Runner, dir string, c *model.Config, o 
 	return l, l.prepare(ctx, lease, o)
 }
 
-// Base returns the actor without its adapters, frozen. It takes no memory.
-func (l *Learner) Base() *Learner {
+// Start returns a LoRA actor as it was before training, frozen: the base weights, which it shares, and with
+// [Options.KeepStart] the adapters that it was given.
+func (l *Learner) Start() *Learner {
 	return &Learner{
-		runner: l.runner, config: l.config, weights: l.weights.Base(), limit: l.limit, pass: l.pass,
+		runner: l.runner, config: l.config, weights: l.start, limit: l.limit, pass: l.pass,
 		aliasesKV: l.aliasesKV, group: l.group,
 	}
 }

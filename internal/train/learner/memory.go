@@ -71,6 +71,9 @@ func Estimate(c *model.Config, sizes device.Sizes, o Options) Memory {
 		var rowBytes int64
 		learnt, rowBytes = c.AdapterSizes(o.LoRA)
 		m.Weights += 2 * learnt
+		if o.KeepStart {
+			m.Weights += 2 * learnt
+		}
 		largest, atOnce = learnt/int64(c.Layers), learnt/int64(c.Layers)
 		m.Activations += rowBytes * int64(max(o.rows(sizes), sizes.Sequences+sizes.PrefillRows))
 	}

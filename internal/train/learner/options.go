@@ -18,6 +18,7 @@ type Options struct {
 	OffloadInputs    bool        // and, with Recompute, each layer's input
 	OffloadWeights   bool        // and the weights of a frozen role other than the actor
 	LoRA             *model.LoRA // the actor learns only these adapters; or nil
+	KeepStart        bool        // hold a second copy of the adapters that it starts from, for [Learner.Start]
 	Seed             int64       // of new adapters, or a new head
 
 	Ranks collective.Group `json:"-"` // that share the work and the optimizer; the zero value is one

@@ -1,0 +1,38 @@
+package cli
+
+import (
+	"cmp"
+
+	"treepo/engine"
+	"treepo/internal/data/runfolder"
+	"treepo/trainer/config"
+)
+
+// promptAsTrained makes prompts reach a checkpoint in the form that it was trained on, where d does not say
+// otherwise. It does nothing for a model that is no checkpoint of treepo.
+func promptAsTrained(o engine.Options, d *config.Data) error {
+	path := cmp.Or(o.LoRAAdapter, o.Model)
+	if path == "" {
+		return nil
+	}
+	state, found, err := runfolder.FindState(path)
+	if !found {
+		return nil
+	}
+	var trained *config.Config
+	if err == nil {
+		trained, err = config.LoadStored(state.Config, state.FormatVersion)
+	}
+	if err != nil {
+		return mistakef("%s: %w", path, err)
+	}
+	if apply := trained.Data.ApplyChatTemplate; d.ApplyChatTemplate == nil && apply != nil {
+		d.ApplyChatTemplate = apply
+		notef("taking data.apply_chat_template=%t from the checkpoint", *apply)
+	}
+	if variables := trained.Data.ApplyChatTemplateKwargs; len(d.ApplyChatTemplateKwargs) == 0 && len(variables) > 0 {
+		d.ApplyChatTemplateKwargs = variables
+		notef("taking data.apply_chat_template_kwargs from the checkpoint")
+	}
+	return nil
+}

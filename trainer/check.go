@@ -1,0 +1,42 @@
+package trainer
+
+import (
+	"treepo/internal/client/replica"
+	"treepo/internal/device/backend"
+	"treepo/internal/text/grammar"
+	"treepo/trainer/config"
+	"treepo/trainer/reward"
+)
+
+// Check returns what [Open] would refuse from the config's keys alone. It opens no model, data or connection.
+func Check(c *config.Config) error {
+	if err := c.Runnable(); err != nil {
+		return badInput{err}
+	}
+	if _, err := backend.Parse(c.Trainer.Device); err != nil {
+		return badInputf("trainer.device %w", err)
+	}
+	_, params := c.TrainSampling()
+	if _, err := grammar.NewCompiler(noVocabulary{}, []int32{0}).Compile(params.StructuredOutputs); err != nil {
+		return badInputf("among the keys under actor_rollout_ref.rollout, %w", err)
+	}
+	scorer, err := reward.New(c.Rewards)
+	if err != nil {
+		return badInput{err}
+	}
+	scorer.Close()
+	if addresses := c.ActorRolloutRef.Rollout.Replicas; len(addresses) > 0 {
+		pool, err := replica.New(addresses, func(string, ...any) {})
+		if err != nil {
+			return badInputf("in actor_rollout_ref.rollout.replicas, the %w", err)
+		}
+		pool.Close()
+	}
+	return nil
+}
+
+// noVocabulary lets a grammar be compiled, and so checked, with no tokenizer.
+type noVocabulary struct{}
+
+func (noVocabulary) Size() int              { return 1 }
+func (noVocabulary) TextBytes(int32) string { return "" }
