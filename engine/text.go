@@ -1,6 +1,29 @@
 package engine
 
-import "treepo/internal/text"
+import (
+	"treepo/internal/model"
+	"treepo/internal/model/runner"
+	"treepo/internal/text"
+)
+
+// readFolder reads all of a model but its weights. An adapter brings the tokenizer and the chat template that it
+// was trained with, if it has them.
+func readFolder(dir string, o Options) (*runner.Folder, error) {
+	config, err := model.ReadConfig(dir, model.Overrides{Positions: o.MaxPositionEmbeddings})
+	if err != nil {
+		return nil, err
+	}
+	adapter := o.LoRAAdapter
+	if adapter != "" {
+		adapter, _ = model.Find(adapter, model.Actor)
+	}
+	folder, err := runner.ReadTokenizer(text.FolderOf(dir, adapter), config)
+	if err != nil {
+		return nil, err
+	}
+	folder.Dir = dir
+	return folder, nil
+}
 
 // Encode returns the ids of a text. With addSpecial it adds what the tokenizer puts
 // around a text, such as BOS.
@@ -40,12 +63,6 @@ func (e *Engine) RenderChat(messages []byte, o ChatOptions) (text.RenderedChat, 
 // chat is the messages up to and including that turn, and more those after it, such as the results of tools.
 func (e *Engine) EncodeContinuation(last int32, chat, more []byte, o ChatOptions) ([]int32, error) {
 	return e.runner.Tokenizer.EncodeContinuation(last, e.runner.EOS, chat, more, text.ChatOptions(o))
-}
-
-// ChatContinuation returns the ids that go between a sampled turn, whose last id is given, and the next one.
-// messages are those between the two, such as the results of tools.
-func (e *Engine) ChatContinuation(last int32, messages []byte, o ChatOptions) ([]int32, error) {
-	return e.runner.Tokenizer.Continuation(last, e.runner.EOS, messages, text.ChatOptions(o))
 }
 
 // ChatAbilities returns the name of the parser for the model's tool calls, and whether it writes its reasoning.

@@ -45,11 +45,6 @@ func (t *Tokenizer) EncodeContinuation(last int32, eos []int32, chat, more []byt
 	return t.continuation(r, last, eos, history, lists[1])
 }
 
-// Continuation is [Tokenizer.EncodeContinuation] where the chat is not known.
-func (t *Tokenizer) Continuation(last int32, eos []int32, messages []byte, o ChatOptions) ([]int32, error) {
-	return t.EncodeContinuation(last, eos, nil, messages, o)
-}
-
 // continuation renders the chat with a mark in place of the turn's text, and encodes what follows the mark.
 func (t *Tokenizer) continuation(r renderer, last int32, eos []int32, history, more []jinja.Value) ([]int32, error) {
 	mark := newMark()

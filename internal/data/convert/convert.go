@@ -22,12 +22,12 @@ type Columns struct {
 // A Converter makes a row of a record.
 type Converter func(r dataset.Record, info dataset.RowInfo) (dataset.Row, error)
 
-// need reads the column that was named, or else one with a usual name.
-func need(r dataset.Record, named string, usual ...string) (gjson.Result, error) {
+// need reads the column that a flag has named, or else one with a usual name.
+func need(r dataset.Record, flag, named string, usual ...string) (gjson.Result, error) {
 	if named != "" {
 		usual = []string{named}
 	}
-	value, err := r.Need(usual...)
+	value, err := r.NeedBy(flag, usual...)
 	if err == nil && strings.TrimSpace(value.String()) == "" {
 		err = fmt.Errorf("%s: %q is empty; fill it in, or remove the row", r.Where, usual[0])
 	}
@@ -35,11 +35,11 @@ func need(r dataset.Record, named string, usual ...string) (gjson.Result, error)
 }
 
 func (c Columns) read(r dataset.Record) (question, answer string, err error) {
-	q, err := need(r, c.Question, "question", "problem")
+	q, err := need(r, "--question-column", c.Question, "question", "problem")
 	if err != nil {
 		return "", "", err
 	}
-	a, err := need(r, c.Answer, "solution", "answer")
+	a, err := need(r, "--answer-column", c.Answer, "solution", "answer")
 	if err == nil && (q.Type == gjson.JSON || a.Type == gjson.JSON) {
 		err = fmt.Errorf("%s: the question or the answer is a list or an object; name columns that hold text", r.Where)
 	}

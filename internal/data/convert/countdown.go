@@ -19,11 +19,11 @@ type CountdownColumns struct {
 
 // Task reads a record. The numbers may be a list, or a text such as [3 5 7].
 func (c CountdownColumns) Task(r dataset.Record) (t countdown.Task, err error) {
-	numbers, err := need(r, c.Numbers, "nums", "numbers")
+	numbers, err := need(r, "--numbers-column", c.Numbers, "nums", "numbers")
 	if err != nil {
 		return t, err
 	}
-	target, err := need(r, c.Target, "target")
+	target, err := need(r, "--target-column", c.Target, "target")
 	if err != nil {
 		return t, err
 	}
