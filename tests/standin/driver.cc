@@ -7,13 +7,21 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <memory>
 #include <mutex>
 
 #include "machine.h"
 #include "stream.h"
 
 using namespace standin;
-using Work = std::vector<std::function<bool()>>;  // each says whether it is done
+
+struct Job {
+  std::function<bool()> attempt;  // says whether the job is done
+  std::shared_ptr<const Launch> launch;  // of a kernel
+  bool early = false;  // it may start while the kernels before it run
+  std::vector<EarlyRead> reads;
+};
+using Work = std::vector<Job>;
 
 struct CUgraph_st {
   Work work;
@@ -34,6 +42,7 @@ struct Allocation {
 std::mutex mutex;
 std::map<size_t, Allocation> allocations;
 size_t used;
+bool faulted;  // as after an illegal address, which only a new process clears
 thread_local bool hasContext, capturing;
 
 size_t setting(const char* name, size_t otherwise) { return getenv(name) && *getenv(name) ? atoll(getenv(name)) : otherwise; }
@@ -53,13 +62,19 @@ struct Call : std::lock_guard<std::mutex> {
   }
 };
 
+// The driver gives an allocation of over 1 MiB whole pages of 2 MiB.
+size_t cost(size_t bytes, bool pinned) {
+  constexpr size_t Page = 2 << 20;
+  return pinned ? 0 : bytes > Page / 2 ? (bytes + Page - 1) / Page * Page : bytes;
+}
+
 CUresult allocate(void** p, size_t bytes, bool pinned) {
   const Call call;
   require(bytes > 0, "an allocation of nothing");
-  if ((!pinned && bytes > total_bytes() - used) || posix_memalign(p, 256, bytes)) return CUDA_ERROR_OUT_OF_MEMORY;
+  if (cost(bytes, pinned) > total_bytes() - used || posix_memalign(p, 256, bytes)) return CUDA_ERROR_OUT_OF_MEMORY;
   memset(*p, 0xff, bytes);
   allocations[(size_t)*p] = {bytes, pinned};
-  used += pinned ? 0 : bytes;
+  used += cost(bytes, pinned);
   return CUDA_SUCCESS;
 }
 
@@ -71,16 +86,21 @@ bool holds(size_t address, size_t bytes, bool pinned) {
 CUresult release(size_t address, bool pinned) {
   const Call call;
   require(allocations.count(address) && holds(address, 0, pinned), "a free of what was not allocated so");
-  used -= pinned ? 0 : allocations[address].bytes;
+  used -= cost(allocations[address].bytes, pinned);
   allocations.erase(address);
   free((void*)address);
   return CUDA_SUCCESS;
 }
 
-CUresult enqueue(CUstream stream, std::function<void()> work) {
+CUresult enqueue(CUstream stream, std::function<void()> work, std::shared_ptr<const Launch> launch = nullptr, bool early = false) {
   require(!stream->capture == !capturing, "a capture has moved to another thread");
-  (stream->capture ? stream->capture->work : stream->work).push_back([work] { return work(), true; });
+  (stream->capture ? stream->capture->work : stream->work).push_back({[work] { return work(), true; }, launch, early});
   return CUDA_SUCCESS;
+}
+
+// An early kernel may let the next start before its own wait, so a whole run of them can overlap the first.
+void rehearse_overlap(Work::iterator first, Work::iterator end) {
+  for (auto job = first + 1; job != end && job->early; ++job) job->reads = rehearse(*job->launch);
 }
 
 }  // namespace
@@ -90,7 +110,7 @@ void standin::require_context() { const Call call; }
 void standin::enqueue_wait(CUstream stream, const void* memory, size_t bytes, std::function<bool()> attempt) {
   const Call call;
   require(holds((size_t)memory, bytes, false), "a message that is not in the device's memory");
-  stream->work.push_back(std::move(attempt));
+  stream->work.push_back({std::move(attempt)});
 }
 
 CUresult cuInit(unsigned) { return setting("STANDIN_GPUS", 1) ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE; }
@@ -111,7 +131,7 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
   return CUDA_SUCCESS;
 }
 
-CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) { return *context = (CUcontext)&mutex, CUDA_SUCCESS; }
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) { return *context = (CUcontext)&mutex, faulted ? CUDA_ERROR_ILLEGAL_ADDRESS : CUDA_SUCCESS; }
 CUresult cuDevicePrimaryCtxRelease(CUdevice) { return CUDA_SUCCESS; }
 CUresult cuCtxSetCurrent(CUcontext context) { return hasContext = context == (CUcontext)&mutex, CUDA_SUCCESS; }
 
@@ -175,9 +195,11 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* c, CUfunction f, void** paramete
   const bool early = c->numAttrs > 0;
   require(!early || (c->numAttrs == 1 && c->attrs->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION && c->attrs->value.programmaticStreamSerializationAllowed == 1 && capability() == 90),
           k->name + ": a wrong attribute of the launch");
-  const Launch launch{k, {c->gridDimX, c->gridDimY, 1}, {c->blockDimX, 1, 1}, c->sharedMemBytes, {(char*)extra[1], (char*)extra[1] + bytes}};
+  const auto launch = std::make_shared<const Launch>(
+      Launch{k, {c->gridDimX, c->gridDimY, 1}, {c->blockDimX, 1, 1}, c->sharedMemBytes, {(char*)extra[1], (char*)extra[1] + bytes}});
   if (k->name == (getenv("STANDIN_DROP") ? getenv("STANDIN_DROP") : "")) return CUDA_SUCCESS;  // as a faulty GPU might
-  return enqueue(c->hStream, [launch] { run(launch); });
+  const bool faulty = k->name == (getenv("STANDIN_FAULT") ? getenv("STANDIN_FAULT") : "");
+  return enqueue(c->hStream, [launch, faulty] { faulty ? void(faulted = true) : run(*launch); }, launch, early);
 }
 
 CUresult cuStreamCreate(CUstream* stream, unsigned) {
@@ -190,14 +212,21 @@ CUresult cuStreamDestroy(CUstream stream) { return delete stream, CUDA_SUCCESS; 
 CUresult cuStreamQuery(CUstream stream) {
   const Call call;
   auto next = stream->work.begin();
-  while (next != stream->work.end() && (*next)()) ++next;
+  for (bool overlapping = false; next != stream->work.end() && !faulted; ++next) {
+    if (next->launch && !(overlapping && next->early)) rehearse_overlap(next, stream->work.end());
+    if (next->launch) require_unchanged(*next->launch, next->reads);
+    if (!next->attempt()) break;
+    overlapping = next->launch != nullptr;
+  }
   stream->work.erase(stream->work.begin(), next);
+  if (faulted) return CUDA_ERROR_ILLEGAL_ADDRESS;
   return stream->work.empty() ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
 CUresult cuStreamSynchronize(CUstream stream) {
-  while (cuStreamQuery(stream) != CUDA_SUCCESS) usleep(1000);
-  return CUDA_SUCCESS;
+  CUresult result;
+  while ((result = cuStreamQuery(stream)) == CUDA_ERROR_NOT_READY) usleep(1000);
+  return result;
 }
 
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {

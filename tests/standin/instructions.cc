@@ -26,6 +26,7 @@ void check_shared(const void* p, size_t bytes, size_t alignment) {
 void check_global(const void* p, size_t bytes) {
   if (__asan_region_is_poisoned((void*)p, bytes)) fail("a copy reads outside an allocation");
   if ((size_t)p % 16) fail("a copy's source is misaligned");
+  note_copy(p, bytes);
 }
 
 // Sixteen terms in one fixed order, for mma and wgmma alike.

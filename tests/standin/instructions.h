@@ -10,7 +10,7 @@ unsigned round_pair(float low, float high);
 float power_of_two(float x);
 
 inline void let_next_start() {}
-inline void await_previous() { standin::block.awaitedPrevious = true; }
+inline void await_previous() { standin::await_previous_kernel(); }
 
 void copy_async(void* to, const void* from, bool wanted);
 inline void commit_copies() { standin::thread->copies.commit(); }

@@ -1,5 +1,6 @@
 #include "machine.h"
 
+#include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
 #include <ucontext.h>
 #include <unistd.h>
@@ -50,6 +51,7 @@ struct Fiber : Thread {
   bool done;
   const unsigned* word;  // it waits while this is value
   unsigned value;
+  char* deepest;  // about where its stack ends while it waits
 };
 
 struct Gate {
@@ -66,6 +68,7 @@ Gate blockGate;
 unsigned live;
 const Launch* launch;
 bool backwards;
+std::vector<EarlyRead>* rehearsal;  // null in a real run
 
 Context host;
 
@@ -110,6 +113,20 @@ bool run_warp(unsigned warp) {
   return moved;
 }
 
+// Drops the threads that a rehearsal has left waiting, with the sanitizer's marks on their stacks.
+void abandon_block() {
+  for (unsigned t = 0; t < block.threads.x; t++) {
+    Fiber& f = fibers[t];
+    if (f.done) continue;
+    __asan_unpoison_memory_region(f.deepest, f.stack + StackBytes - f.deepest);
+    make_context(&f.context, f.stack, fiber_main);
+    f.word = nullptr;
+    f.matmuls.clear();
+    warps[t / 32].arrived = 0;
+  }
+  blockGate.arrived = 0;
+}
+
 void run_block() {
   memset(block.shared, 0xff, block.sharedBytes);  // NaNs
   block.barriers.clear();
@@ -126,8 +143,25 @@ void run_block() {
   for (const unsigned count = live / 32; live > 0;) {
     bool moved = false;
     for (unsigned w = 0; w < count; w++) moved |= run_warp(backwards ? count - 1 - w : w);
+    if (!moved && rehearsal) return abandon_block();
     if (!moved) fail("deadlock: threads wait for others that have left, or wait elsewhere");
   }
+}
+
+void begin(const Launch& l) {
+  launch = &l;
+  block.grid = l.grid, block.threads = l.threads, block.sharedBytes = l.sharedBytes, block.awaitedPrevious = false;
+  if (posix_memalign((void**)&block.shared, 1024, l.sharedBytes)) fail("no memory");
+}
+
+void run_block(unsigned index) {
+  block.index = {index % block.grid.x, index / block.grid.x, 0};
+  run_block();
+}
+
+void end() {
+  free(block.shared);
+  launch = nullptr;
 }
 
 }  // namespace
@@ -149,8 +183,18 @@ void fail(const std::string& what) {
 void wait_while(const unsigned& word, unsigned value) {
   if (word != value) return;
   auto* f = static_cast<Fiber*>(thread);
-  f->word = &word, f->value = value;
+  f->word = &word, f->value = value, f->deepest = (char*)__builtin_frame_address(0);
   yield();
+}
+
+void await_previous_kernel() {
+  static const unsigned forever = 0;
+  block.awaitedPrevious = true;
+  if (rehearsal) wait_while(forever, 0);
+}
+
+void note_copy(const void* from, size_t bytes) {
+  if (rehearsal) rehearsal->push_back({from, {(const char*)from, (const char*)from + bytes}});
 }
 
 void wait_for_block() { pass(blockGate, live); }
@@ -172,19 +216,31 @@ std::map<std::string, Kernel>& kernels() {
 void run(const Launch& l) {
   static unsigned coin = 1;
   auto toss = [] { return (coin = coin * 1664525 + 1013904223) >> 31; };
-  launch = &l;
-  block.grid = l.grid, block.threads = l.threads, block.sharedBytes = l.sharedBytes, block.awaitedPrevious = false;
-  if (posix_memalign((void**)&block.shared, 1024, l.sharedBytes)) fail("no memory");
+  begin(l);
   const bool lastFirst = toss();
   for (unsigned i = 0, count = l.grid.x * l.grid.y; i < count; i++) {
-    const unsigned index = lastFirst ? count - 1 - i : i;
-    block.index = {index % l.grid.x, index / l.grid.x, 0};
     backwards = toss();
-    run_block();
+    run_block(lastFirst ? count - 1 - i : i);
   }
   if (!block.awaitedPrevious) fail("it may start early, and never waits for the kernel before");
-  free(block.shared);
-  launch = nullptr;
+  end();
+}
+
+// For speed, the first block stands for all if it copies nothing.
+std::vector<EarlyRead> rehearse(const Launch& l) {
+  std::vector<EarlyRead> reads;
+  rehearsal = &reads;
+  begin(l);
+  for (unsigned i = 0; i < l.grid.x * l.grid.y && (i == 0 || !reads.empty()); i++) run_block(i);
+  end();
+  rehearsal = nullptr;
+  return reads;
+}
+
+void require_unchanged(const Launch& l, const std::vector<EarlyRead>& reads) {
+  for (const EarlyRead& read : reads)
+    if (memcmp(read.from, read.bytes.data(), read.bytes.size()))
+      fail(l.kernel->name + ": before its wait, it reads what an unfinished kernel writes");
 }
 
 }  // namespace standin

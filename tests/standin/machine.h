@@ -91,4 +91,20 @@ struct Launch {
 
 void run(const Launch& launch);
 
+// What a kernel copied from the GPU's memory before it waited for the kernel before it.
+struct EarlyRead {
+  const void* from;
+  std::vector<char> bytes;
+};
+
+// Runs each thread of a launch up to await_previous, and returns what they copied. Called before the kernels
+// that the launch may overlap have run, it gives the oldest values that the hardware could have read.
+std::vector<EarlyRead> rehearse(const Launch& launch);
+
+// Fails if the kernels in between have changed what the rehearsal read.
+void require_unchanged(const Launch& launch, const std::vector<EarlyRead>& reads);
+
+void note_copy(const void* from, size_t bytes);
+void await_previous_kernel();
+
 }  // namespace standin

@@ -46,6 +46,8 @@ struct Operation {
   bool adding = false;
 };
 
+constexpr int VersionAt = 124;  // in an id, after the folder
+
 thread_local int depth;
 thread_local std::vector<Operation> grouped;
 
@@ -94,7 +96,8 @@ const char* ncclGetLastError(ncclComm_t) { return ""; }
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   static_assert(sizeof *id == 128);
-  snprintf(id->internal, sizeof *id, "%s/nccl-XXXXXX", getenv("TMPDIR") ? getenv("TMPDIR") : "/tmp");
+  snprintf(id->internal, VersionAt, "%s/nccl-XXXXXX", getenv("TMPDIR") ? getenv("TMPDIR") : "/tmp");
+  ncclGetVersion((int*)(id->internal + VersionAt));
   return mkdtemp(id->internal) ? ncclSuccess : ncclSystemError;
 }
 
@@ -104,6 +107,9 @@ ncclResult_t ncclCommInitRankScalable(ncclComm_t* comm, int size, int rank, int 
                  config->size > offsetof(ncclConfig_t, minCTAs) || config->cgaClusterSize != NCCL_CONFIG_UNDEF_INT))
     fail("NCCL: a wrong config");
   if (ids != 1 || rank < 0 || rank >= size || access(id->internal, W_OK)) return ncclInvalidArgument;
+  int version;
+  ncclGetVersion(&version);
+  if (version != *(int*)(id->internal + VersionAt)) return ncclInvalidUsage;  // as NCCL refuses ranks of unequal versions
   const bool blocking = !config || config->blocking;
   *comm = new ncclComm{id->internal, rank, size, blocking, blocking ? 0 : 2};
   return blocking ? ncclSuccess : ncclInProgress;

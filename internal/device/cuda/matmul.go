@@ -10,10 +10,12 @@ const rowBytes = 2 * blockColumns
 
 // A matmul is the kernels' Matmul: out = left * right transposed.
 type matmul struct {
-	out          floats
-	left, right  tiles
-	bias         driver.Address
-	add, settled bool
+	out         floats
+	left, right tiles
+	bias        driver.Address
+	add         bool
+	// settled lets the kernel fetch the right side while earlier kernels still run, so none of them may write it.
+	settled bool
 }
 
 // A tiling is one of the matmul's kernels. They all give the same bits.
@@ -56,7 +58,8 @@ func (d *Device) project(out floats, x tiles, weight parameter, bias driver.Addr
 			d.launch("slice_tiles", eachChunk(right.rows, right.columns), right, d.fetchedOf, 0)
 		}
 	}
-	d.multiply(matmul{out: out, left: x, right: right, bias: bias, settled: !weight.offloaded})
+	settled := !weight.offloaded && !d.queue.writesWeights
+	d.multiply(matmul{out: out, left: x, right: right, bias: bias, settled: settled})
 }
 
 func (d *Device) multiply(p matmul) {

@@ -41,7 +41,6 @@ func (d *Device) Zero(all []device.Parameter, s device.Slot) error {
 
 // AdamW implements [device.Training].
 func (d *Device) AdamW(all []device.Parameter, s device.Step) (int64, error) {
-	d.back.flippedOf = tiles{}
 	c := s.Constants()
 	bytes := make([]int, len(all))
 	for i, handle := range all {
@@ -53,8 +52,8 @@ func (d *Device) AdamW(all []device.Parameter, s device.Step) (int64, error) {
 		if p.vector {
 			vector = p.slots[device.Served]
 		}
-		d.launch("adamw", shape, figures, p.tiles(), vector, p.slots[device.Master], p.slots[device.Gradient],
-			p.slots[device.ExpAvg], p.slots[device.ExpAvgSq],
+		d.launchWeightWrite("adamw", shape, figures, p.tiles(), vector, p.slots[device.Master],
+			p.slots[device.Gradient], p.slots[device.ExpAvg], p.slots[device.ExpAvgSq],
 			c.Scale, c.Beta1, c.Rest1, c.Beta2, c.Rest2, c.Root, c.Epsilon, c.Decay, c.StepLen)
 	})
 	changed := 0.0

@@ -16,7 +16,11 @@ import (
 // been seen before, to the byte, is replayed as a graph: so no graph can be stale.
 type queue struct {
 	recording
-	running   bool // the GPU may have work
+	running bool // the GPU may have work
+	// writesWeights says that a queued launch writes a served matrix. On Hopper, any later launch in the
+	// queue may start before that one has ended. The first launch of the next submission does not.
+	writesWeights bool
+
 	functions map[string]driver.Function
 	graphs    *simplelru.LRU[uint64, *graph]
 	seed      maphash.Seed
@@ -94,6 +98,13 @@ func (d *Device) launch(name string, shape driver.Shape, arguments ...any) {
 	q.launches = append(q.launches, launch{function, shape, from, len(q.arguments)})
 }
 
+// launchWeightWrite is launch for a kernel that may write a served matrix. Copies that were made of a matrix
+// become stale, and no matmul behind it in the queue may fetch its weight early.
+func (d *Device) launchWeightWrite(name string, shape driver.Shape, arguments ...any) {
+	d.launch(name, shape, arguments...)
+	d.back.flippedOf, d.fetchedOf, d.queue.writesWeights = tiles{}, tiles{}, true
+}
+
 func (r *recording) align() {
 	if len(r.arguments)%8 != 0 {
 		r.word(0)
@@ -165,7 +176,7 @@ func (d *Device) submit(replayable bool) {
 			d.ok(d.launchEach())
 		}
 	}
-	q.launches, q.arguments = q.launches[:0], q.arguments[:0]
+	q.launches, q.arguments, q.writesWeights = q.launches[:0], q.arguments[:0], false
 }
 
 func (d *Device) launchEach() error {

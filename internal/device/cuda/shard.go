@@ -55,10 +55,9 @@ func (d *Device) Floats(handle device.Buffer, rows int) collective.Memory {
 
 // CopyRows implements [device.Sharding]. In each block of columns the rows are one run, which is copied as floats.
 func (d *Device) CopyRows(dst device.Matrix, to int, src device.Matrix, from, rows int) {
-	d.back.flippedOf, d.fetchedOf = tiles{}, tiles{}
 	a, b := parameterOf(dst).tiles(), parameterOf(src).tiles()
 	words := func(rows int) int { return roundUp(rows, 8) * rowBytes / 4 }
-	d.launch("copy_floats", driver.Shape{X: ceil(a.columns, blockColumns), Y: 1, Threads: 256},
+	d.launchWeightWrite("copy_floats", driver.Shape{X: ceil(a.columns, blockColumns), Y: 1, Threads: 256},
 		a.address+driver.Address(to*rowBytes), words(a.rows), b.address+driver.Address(from*rowBytes), words(b.rows),
 		words(rows))
 }

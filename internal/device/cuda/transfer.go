@@ -35,7 +35,6 @@ func (d *Device) ImportBF16(handle device.Parameter, first int, raw []byte) bool
 	if d.conservative || p.vector || p.columns%8 != 0 {
 		return false
 	}
-	d.back.flippedOf, d.fetchedOf = tiles{}, tiles{}
 	row := 2 * p.columns
 	step := min(len(raw), max(1, 4*stagingValues/row)*row)
 	d.grow(&d.staging, 2*step)
@@ -43,7 +42,7 @@ func (d *Device) ImportBF16(handle device.Parameter, first int, raw []byte) bool
 		piece, half := raw[at:min(len(raw), at+step)], at/step%2*step
 		copy(view[byte](d.staging, 2*step)[half:], piece)
 		d.drain()
-		d.launch("import_bf16", eachChunk(len(piece)/row, p.columns), p.tiles(),
+		d.launchWeightWrite("import_bf16", eachChunk(len(piece)/row, p.columns), p.tiles(),
 			d.staging.address+driver.Address(half), first/p.columns+at/row)
 		d.submit(false)
 	}
@@ -67,7 +66,7 @@ func (d *Device) exportFloats(values []float32, src floats) {
 
 func (d *Device) importTiles(dst tiles, top int, values []float32) {
 	d.stage(values, dst.columns, true, func(host driver.Address, first, rows int) {
-		d.launch("import_tiles", eachChunk(rows, dst.columns), dst, host, top+first)
+		d.launchWeightWrite("import_tiles", eachChunk(rows, dst.columns), dst, host, top+first)
 	})
 }
 
