@@ -64,8 +64,8 @@ type buffer struct {
 func (d *Device) NewBuffer(maxRows, columns int) (device.Buffer, error) {
 	bytes := floats{0, roundUp(maxRows, 8), columns}.bytes() // twice what its tiles take
 	if d.offload {
-		b, err := d.memory.allocate(bytes, true)
-		return &buffer{grid: grid{b.address, 0, columns}}, err
+		address, err := d.memory.lasting(bytes, true)
+		return &buffer{grid: grid{address, 0, columns}}, err
 	}
 	address, err := d.memory.transient(bytes)
 	return &buffer{grid: grid{address, 0, columns}}, err

@@ -22,6 +22,9 @@ var fatbin []byte
 // Set to conservative, it leaves out the kernels that no real GPU has yet been seen to run.
 const KernelsVariable = "TREEPO_CUDA"
 
+// ConservativeKernels is that value of [KernelsVariable].
+const ConservativeKernels = "conservative"
+
 // Sizes are those that suit a GPU.
 func Sizes() device.Sizes {
 	return device.Sizes{Sequences: logitRows, PrefillRows: 2048, HeadRows: 1024, HeadAlign: 64, OwnMemory: true}
@@ -57,7 +60,7 @@ type Device struct {
 // Open takes the GPU with this number. The error may be [driver.ErrNoGPU].
 func Open(ordinal int) (*Device, error) {
 	kernels := os.Getenv(KernelsVariable)
-	if kernels != "" && kernels != "sm80" && kernels != "conservative" {
+	if kernels != "" && kernels != "sm80" && kernels != ConservativeKernels {
 		return nil, fmt.Errorf("%s is %q; unset it, or use sm80 or conservative", KernelsVariable, kernels)
 	}
 	gpu, err := driver.Open(ordinal)
@@ -69,8 +72,9 @@ func Open(ordinal int) (*Device, error) {
 	}
 	d := &Device{
 		gpu: gpu, ordinal: ordinal,
-		hopper: gpu.Major == 9 && kernels != "sm80", conservative: kernels == "conservative",
-		memory: arena{gpu: gpu, owned: map[driver.Address]block{}}, tables: map[*parameter]driver.Address{},
+		hopper: gpu.Major == 9 && kernels != "sm80", conservative: kernels == ConservativeKernels,
+		memory: arena{gpu: gpu, owned: map[driver.Address]block{}, slabs: map[slabKind]slab{}},
+		tables: map[*parameter]driver.Address{},
 	}
 	d.staging.pinned, d.results.pinned, d.step.staging.pinned = true, true, true
 	d.openQueue()

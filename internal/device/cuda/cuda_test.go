@@ -160,6 +160,29 @@ func TestEveryTilingGivesTheSameBits(t *testing.T) {
 	}
 }
 
+// Tensor parallelism copies a rank's rows of a weight just ahead of the matmul that uses them. On Hopper that
+// matmul starts while the copy still runs.
+func TestAMatmulSeesTheRowsJustCopiedToItsWeight(t *testing.T) {
+	outputs, inputs := 64, 200
+	if !testing.Short() {
+		outputs, inputs = 18944, 3584
+	}
+	d := open(t)
+	x, y := bufferOf(t, d, inputs, normal(1, 3*inputs)), must(d.NewBuffer(3, outputs))(t)
+	copied := must(d.NewMatrix(outputs, inputs))(t)
+	for seed := range uint64(2) {
+		w := matrixOf(t, d, inputs, normal(2+seed, outputs*inputs))
+		d.Linear(y, x, device.Projection{Weight: w})
+		want := d.Read(y)
+		d.CopyRows(copied, 0, w, 0, outputs)
+		d.Linear(y, x, device.Projection{Weight: copied})
+		if !slices.Equal(d.Read(y), want) {
+			t.Errorf("after copy %d, the matmul has used stale weights", seed)
+		}
+	}
+	must(d.Wait())(t)
+}
+
 func TestAttentionGivesTheSameBitsInAnyBatch(t *testing.T) {
 	shapes := []device.CacheShape{{Layers: 1, Heads: 2, KVHeads: 1, HeadDim: 16}}
 	length := 2*partKeys + 41
@@ -304,6 +327,39 @@ func TestARepeatedStepIsReplayedOnNewData(t *testing.T) {
 	held := slices.DeleteFunc(d.queue.graphs.Values(), func(g *graph) bool { return g.handle == 0 })
 	if len(held) != 2 || d.queue.graphBytes != 2*one {
 		t.Errorf("a budget of two graphs holds %d, in %d bytes", len(held), d.queue.graphBytes)
+	}
+}
+
+// The shapes are those of an expert in Qwen3-30B-A3B: 3 MiB whole, and half that under tensor parallelism.
+func TestExpertsTakeTheMemoryThatAPlanCounts(t *testing.T) {
+	count := 16
+	if !testing.Short() {
+		count = 1024
+	}
+	for _, outputs := range []int{2048, 1024} {
+		d := open(t)
+		must(d.NewMatrix(8, 8))(t) // the first launch may take memory too
+		before, _, err := d.gpu.Memory()
+		must(0, err)(t)
+		experts := make([]device.Matrix, count)
+		for i := range experts {
+			experts[i] = must(d.NewMatrix(outputs, 768))(t)
+		}
+		after, _, err := d.gpu.Memory()
+		must(0, err)(t)
+		// The first few have slabs too small to fill their pages, and the last slab may have items to spare.
+		if planned := int64(count * outputs * 768 * 2); before-after > planned+planned/100+6<<20 {
+			t.Errorf("matrices of %d MiB in all take %d MiB", planned>>20, (before-after)>>20)
+		}
+		row := make([]float32, 768)
+		for i, e := range experts {
+			d.Import(e, device.Served, (outputs-1)*768, slices.Repeat([]float32{float32(i % 200)}, 768))
+		}
+		for i, e := range experts {
+			if d.Export(e, device.Served, (outputs-1)*768, row); row[767] != float32(i%200) {
+				t.Fatalf("expert %d shares its memory", i)
+			}
+		}
 	}
 }
 

@@ -23,7 +23,8 @@ func view[T any](b block, n int) []T { return unsafe.Slice((*T)(b.host), n) }
 type arena struct {
 	gpu     *driver.Context
 	owned   map[driver.Address]block
-	used    int64 // on the GPU
+	slabs   map[slabKind]slab
+	used    int64 // on the GPU, with what the driver adds
 	aliased block // what is left of a cache that is aliased
 }
 
@@ -35,7 +36,7 @@ func (a *arena) allocate(bytes int, pinned bool) (b block, err error) {
 	} else {
 		b.address, err = a.gpu.Allocate(b.bytes)
 		if err == nil {
-			a.used += int64(b.bytes)
+			a.used += int64(cost(b.bytes))
 		}
 	}
 	switch {
@@ -54,15 +55,14 @@ func (a *arena) allocate(bytes int, pinned bool) (b block, err error) {
 	return block{pinned: pinned}, err
 }
 
-// transient is allocate for what may live in an aliased cache.
+// transient is lasting for what may live in an aliased cache.
 func (a *arena) transient(bytes int) (driver.Address, error) {
 	if step := roundUp(bytes, 256); step <= a.aliased.bytes {
 		address := a.aliased.address
 		a.aliased.address, a.aliased.bytes = address+driver.Address(step), a.aliased.bytes-step
 		return address, nil
 	}
-	b, err := a.allocate(bytes, false)
-	return b.address, err
+	return a.lasting(bytes, false)
 }
 
 func (a *arena) free(b block) error {
@@ -70,7 +70,7 @@ func (a *arena) free(b block) error {
 	if b.pinned {
 		return a.gpu.Unpin(b.address)
 	}
-	a.used -= int64(b.bytes)
+	a.used -= int64(cost(b.bytes))
 	return a.gpu.Free(b.address)
 }
 

@@ -44,17 +44,17 @@ func (d *Device) NewMatrix(outputs, inputs int) (device.Matrix, error) {
 
 // addSlot gives a parameter a slot of zeros.
 func (d *Device) addSlot(p *parameter, s device.Slot, bytes int, pinned bool) (err error) {
-	var b block
+	var address driver.Address
 	if s == device.Gradient {
-		b.address, err = d.memory.transient(bytes)
+		address, err = d.memory.transient(bytes)
 	} else {
-		b, err = d.memory.allocate(bytes, pinned)
+		address, err = d.memory.lasting(bytes, pinned)
 	}
 	if err != nil {
 		return err
 	}
-	p.slots[s] = b.address
-	d.zero(b.address, bytes)
+	p.slots[s] = address
+	d.zero(address, bytes)
 	return d.finish()
 }
 
@@ -78,7 +78,6 @@ func (p parameter) part(s device.Slot, first, values int) floats {
 // Import implements [device.Device].
 func (d *Device) Import(handle device.Parameter, s device.Slot, first int, values []float32) {
 	p := parameterOf(handle)
-	d.back.flippedOf, d.fetchedOf = tiles{}, tiles{}
 	switch {
 	case s != device.Served:
 	case p.vector:
