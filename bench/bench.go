@@ -126,10 +126,7 @@ func Run(ctx context.Context, e *engine.Engine, o Options, report io.Writer) (er
 		return sampling.Invalid("max_model_len", "is %d, and the workloads need %d; raise it, or kv_cache_memory",
 			b.info.MaxModelLen, need)
 	}
-	b.runner, err = runner.Of(ctx, e.Lend)
-	if err != nil {
-		return err
-	}
+	b.runner = runner.From(e)
 	b.scratch, err = os.MkdirTemp("", "treepo-bench-")
 	if err != nil {
 		return err

@@ -28,17 +28,6 @@ func (m Mode) Validate() error {
 	return nil
 }
 
-// Lend lets the running requests finish, holds new ones back, and calls use.
-// It is how treepo's own trainer reaches the device: its argument's type is internal.
-func (e *Engine) Lend(ctx context.Context, use func(*runner.Runner) error) (err error) {
-	lease, err := e.runner.Acquire(ctx)
-	if err != nil {
-		return err
-	}
-	defer lease.Release(&err)
-	return use(e.runner)
-}
-
 // control makes a change from outside under a lease. A trainer's engine takes none.
 func (e *Engine) control(ctx context.Context, mode Mode, change func(*runner.Lease) error) (err error) {
 	if err := mode.Validate(); err != nil {

@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"github.com/valyala/fasthttp"
+
+	"treepo/sampling"
 )
 
 func (s *Server) models(c *fasthttp.RequestCtx) error {
@@ -55,21 +57,31 @@ type serverInfo struct {
 	ServedModelName string `json:"served_model_name"`
 	ModelPath       string `json:"model_path"`
 	Device          string `json:"device"`
+	Numerics        string `json:"numerics" help:"equal on two servers exactly if their devices compute the same bits"`
 	MaxModelLen     int    `json:"max_model_len"`
 	state
 	VLLMConfig vllmConfig `json:"vllm_config"`
 }
 
-// vllmConfig is what TRL reads before it sends weights.
+// vllmConfig is the part of vLLM's config that TRL's trainers read.
 type vllmConfig struct {
 	ModelConfig struct {
-		DType string `json:"dtype"`
+		DType              string `json:"dtype"`
+		LogprobsMode       string `json:"logprobs_mode"`
+		ReturnSamplingMask bool   `json:"return_sampling_mask"`
 	} `json:"model_config"`
+	WeightTransferConfig struct {
+		Backend string `json:"backend"`
+	} `json:"weight_transfer_config"`
+	// LoRAConfig is null, since vLLM's routes for loading an adapter are not served. TRL then merges its adapter.
+	LoRAConfig *struct{} `json:"lora_config"`
 }
 
 func (s *Server) info(c *fasthttp.RequestCtx) error {
 	name, info := s.options.ServedModelName, s.engine.Info()
+	mode, _ := s.options.LogprobsMode.Resolve(sampling.Raw) // New has checked it
 	var config vllmConfig
-	config.ModelConfig.DType = "torch.bfloat16"
-	return writeJSON(c, serverInfo{name, name, info.Device, info.MaxModelLen, s.stateNow(), config})
+	config.ModelConfig.DType, config.ModelConfig.LogprobsMode = "torch.bfloat16", string(mode)+"_logprobs"
+	config.WeightTransferConfig.Backend = "nccl"
+	return writeJSON(c, serverInfo{name, name, info.Device, info.Numerics, info.MaxModelLen, s.stateNow(), config})
 }

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"errors"
 	"strconv"
 	"time"
 
@@ -31,7 +32,7 @@ type updateWeightsRequest struct {
 
 type finishUpdateRequest struct {
 	modelField
-	WeightVersion string `json:"weight_version" help:"the number for these weights, as a string; absent takes the next"`
+	WeightVersion string `json:"weight_version" help:"a whole number from 1, as a string, becomes the version of these weights; any other text is logged, and they take the next number"`
 }
 
 type worldSize struct {
@@ -72,6 +73,12 @@ func (s *Server) inTransfer(
 	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
 	defer cancel()
 	if err := do(ctx); err != nil {
+		if errors.Is(err, context.DeadlineExceeded) { // its message says what may have kept the trainer away
+			return &failure{status: fasthttp.StatusRequestTimeout, message: err.Error()}
+		}
+		if errors.Is(err, context.Cause(ctx)) {
+			return err
+		}
 		return cause(ctx, err)
 	}
 	return s.state(c)
@@ -82,7 +89,7 @@ func (s *Server) initTransfer(c *fasthttp.RequestCtx) error {
 	return s.inTransfer(c, &r, func(ctx context.Context) (err error) {
 		err = s.inbox.receiver.Close()
 		if err == nil {
-			s.inbox.receiver, err = transfer.Join(ctx, s.engine.Lend, r.InitInfo)
+			s.inbox.receiver, err = transfer.Join(ctx, s.engine, r.InitInfo, "")
 		}
 		return err
 	})
@@ -136,15 +143,18 @@ func (s *Server) updateWeights(c *fasthttp.RequestCtx) error {
 func (s *Server) finishUpdate(c *fasthttp.RequestCtx) error {
 	var r finishUpdateRequest
 	return s.inTransfer(c, &r, func(ctx context.Context) error {
-		version, err := strconv.ParseUint(r.WeightVersion, 10, 53)
-		if r.WeightVersion != "" && err != nil {
-			return sampling.Invalid("weight_version", "is %.40q; use a whole number below 2^53", r.WeightVersion)
-		}
 		if !s.inbox.holds(broadcastUpdate) {
 			return outOfTurn("no update is under way, or a part of it was refused; call /start_weight_update")
 		}
 		defer s.inbox.drop()
-		_, err = s.engine.SetWeights(ctx, s.inbox.weights, int64(version), engine.Keep)
+		asked, err := strconv.ParseUint(r.WeightVersion, 10, 53)
+		if err != nil {
+			asked = 0 // vLLM takes any text, and versions here are numbers
+		}
+		version, err := s.engine.SetWeights(ctx, s.inbox.weights, int64(asked), engine.Keep)
+		if err == nil && asked == 0 && r.WeightVersion != "" {
+			s.log.Printf("the weights %.100q are served as version %d", r.WeightVersion, version)
+		}
 		return err
 	})
 }

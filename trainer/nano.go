@@ -119,10 +119,7 @@ func (r *nanoRun) warmUp(ctx context.Context, from, to string) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, e.Close()) }()
-	owner, err := runner.Of(ctx, e.Lend)
-	if err != nil {
-		return err
-	}
+	owner := runner.From(e)
 	l, err := learner.New(ctx, owner, learner.Options{MicroBatchTokens: 2048, LongestPath: 128})
 	if err != nil {
 		return err

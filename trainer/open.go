@@ -158,7 +158,7 @@ func (c *collector) connect(ctx context.Context) (err error) {
 func (c *collector) attach(e *engine.Engine) error {
 	c.source = engineSource{e}
 	if c.replicas != nil {
-		c.source = replicaSource{pool: c.replicas, roles: c.roles, device: e.Info().Device}
+		c.source = replicaSource{pool: c.replicas, roles: c.roles, device: e.Info().Numerics}
 	}
 	if a := c.config.Async(); a != nil {
 		c.partial = &partialRollouts{collector: c, Async: *a, owners: map[int64]int{}}

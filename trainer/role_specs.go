@@ -252,10 +252,7 @@ func (spec *roleSpec) checkIDs(actor *runner.Folder) error {
 
 // load puts the roles on the engine's device.
 func (r *roles) load(ctx context.Context, e *engine.Engine) (err error) {
-	r.runner, err = runner.Of(ctx, e.Lend)
-	if err != nil {
-		return err
-	}
+	r.runner = runner.From(e)
 	for i, spec := range r.specs {
 		if i > 0 {
 			*spec.into, err = learner.Load(ctx, r.runner, spec.dir, spec.config, spec.options)

@@ -71,6 +71,7 @@ func Main(args []string) int {
 	parsed := false // until then, any error is about the command line
 	root.PersistentPreRun = func(*cobra.Command, []string) { parsed = true }
 	cmd, err := root.ExecuteContextC(ctx)
+	err = restartAfterKernelFault(err)
 	status, printed := errors.AsType[reported](err)
 	switch {
 	case err == nil || printed:

@@ -22,6 +22,10 @@ func supervise(ctx context.Context, size int, device string, environment ...stri
 	if _, err := cluster.Survey(device); err != nil {
 		return err
 	}
+	// Only this process can start again after a kernel's fault, so it meets that before the ranks would.
+	if err := cluster.CheckKernels(device); err != nil {
+		return err
+	}
 	err := ranks.Supervise(ctx, size, os.Args[1:], environment)
 	if failure, ok := errors.AsType[*ranks.Failure](err); ok && failure.Exited() && failure.ExitCode() <= exitUsage {
 		return reported(failure.ExitCode())

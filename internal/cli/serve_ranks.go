@@ -54,5 +54,5 @@ func serveAsRank(ctx context.Context, o serveOptions, launch ranks.Launch) (err 
 	if err != nil {
 		return err
 	}
-	return errors.Join(cluster.Follow(e.Lend), e.Close())
+	return errors.Join(cluster.Follow(e), e.Close())
 }

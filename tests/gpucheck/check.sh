@@ -79,6 +79,15 @@ step_weights_over_nccl() {
     one/global_step_*/actor/huggingface/model.safetensors
 }
 
+# Only the stand-in faults on request. The command must start again without the new kernel, alone and as two ranks.
+step_restart_after_fault() {
+  [ -n "${SMALL:-}" ] || return $absent
+  for ranks in 1 2; do
+    STANDIN_FAULT=import_bf16 train_briefly "faulty$ranks" --ranks $ranks 2>&1 | tee fault.log &&
+      grep -q 'CUDA error 700' fault.log && grep -q 'starts again with TREEPO_CUDA=conservative' fault.log || return
+  done
+}
+
 step_sanitizer() {
   [ -z "${SMALL:-}" ] && command -v compute-sanitizer >/dev/null || return $absent
   timeout 100 compute-sanitizer --error-exitcode 1 --print-limit 5 "$here/cuda.test" -test.short
@@ -98,7 +107,7 @@ step_small_model() {
 step_large_model() { LIMIT=${LIMIT:-600} ours treepo bench --device cuda --only $large_parts --shape $large "${sizes[@]}" --optimizer-offload --recompute; }
 
 [ $# -gt 0 ] || set -- machine conformance conformance_sm80 conformance_conservative sampler_bits trainer_bits training_loop \
-  sleep_and_weights nano two_ranks weights_over_nccl sanitizer matmuls small_model large_model
+  sleep_and_weights nano two_ranks weights_over_nccl restart_after_fault sanitizer matmuls small_model large_model
 failed=0 summary=$'| step | result | seconds |\n|---|---|---|'
 echo "# treepo's GPU check" >"$report"
 for step; do

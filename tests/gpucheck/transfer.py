@@ -58,15 +58,19 @@ class Sender:
         check(self.nccl.ncclAllReduce(zero, zero, SIZE(1), FLOAT32, SUM, self.comm, self.stream))
         check(self.cuda.cuStreamSynchronize(self.stream))
 
-    def broadcast(self, tensors, limit):
-        packed = b""
-        for i, tensor in enumerate(tensors):
-            packed += tensor
-            if len(packed) > limit or i == len(tensors) - 1:
-                at = self.upload(packed)
-                check(self.nccl.ncclBroadcast(at, at, SIZE(len(packed)), UINT8, 0, self.comm, self.stream))
-                check(self.cuda.cuStreamSynchronize(self.stream))
-                packed = b""
+    def send(self, data):
+        at = self.upload(data)
+        check(self.nccl.ncclBroadcast(at, at, SIZE(len(data)), UINT8, 0, self.comm, self.stream))
+        check(self.cuda.cuStreamSynchronize(self.stream))
+
+    def broadcast(self, tensors, buffer=None):
+        """Packs as vLLM does from 0.35, if there is a buffer. These tensors need no padding."""
+        if buffer:
+            assert all(len(tensor) % 16 == 0 for tensor in tensors)
+            stream = b"".join(tensors)
+            tensors = [stream[at : at + buffer] for at in range(0, len(stream), buffer)]
+        for data in tensors:
+            self.send(data)
 
 
 def read(file):
@@ -119,7 +123,7 @@ def exercise(url, own, other):
 
     group = {"rank_offset": 1, "world_size": 2}
     by_store = {"master_address": "127.0.0.1", "master_port": port}
-    packing = {"packed": True, "packed_buffer_size_bytes": limit}
+    packing = {"packed": True, "packed_buffer_size_bytes": limit, "use_load_plan": False}
     meanwhile("/init_weight_transfer_engine", {"init_info": group | by_store | packing}, join_by_store)
     info, tensors = read(own)
     post("/pause?mode=keep")
@@ -127,6 +131,12 @@ def exercise(url, own, other):
     meanwhile("/update_weights", {"update_info": info}, lambda: sender.broadcast(tensors, limit))
     assert post("/finish_weight_update", {"weight_version": "7"})["weight_version"] == 7
     post("/resume")
+    assert logprobs() == before
+
+    # Empty lists repeat the last ones, and a version may be any text.
+    post("/start_weight_update")
+    meanwhile("/update_weights", {"update_info": {"names": [], "src": 0}}, lambda: sender.broadcast(tensors, limit))
+    assert post("/finish_weight_update", {"weight_version": "step-8"})["weight_version"] == 8
     assert logprobs() == before
 
     # A refusal must not leave the trainer waiting, or change a weight.
@@ -139,8 +149,14 @@ def exercise(url, own, other):
     sender = Sender()
     by_id = {"nccl_unique_id_b64": base64.b64encode(bytes(sender.id)).decode()}
     meanwhile("/init_weight_transfer_engine", {"init_info": group | by_id}, sender.join)
-    meanwhile("/update_weights", {"update_info": info}, lambda: sender.broadcast(tensors, 0))
+    meanwhile("/update_weights", {"update_info": info}, lambda: sender.broadcast(tensors))
     assert logprobs() == after
+
+    if "stand-in" in json.load(opener.open(url + "/server_info"))["device"]:  # only it can claim another version
+        os.environ["STANDIN_NCCL"] = "22304"
+        by_id = {"nccl_unique_id_b64": base64.b64encode(bytes(Sender().id)).decode()}
+        message = post("/init_weight_transfer_engine", {"init_info": group | by_id})["error"]["message"]
+        assert re.search(r"has loaded NCCL 2\.\d+\.\d+ .*TREEPO_NCCL", message), message
     print("the weights that came over NCCL give the same bits")
 
 

@@ -45,10 +45,7 @@ func (j *job) run(ctx context.Context) error {
 		return err
 	}
 	defer e.Close()
-	r, err := runner.Of(ctx, e.Lend)
-	if err != nil {
-		return err
-	}
+	r := runner.From(e)
 	l, err := learner.New(ctx, r, j.Options)
 	if err != nil {
 		return err

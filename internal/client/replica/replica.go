@@ -43,9 +43,9 @@ type Pool struct {
 
 type server struct {
 	*client.Client
-	device  string
-	version int64 // of its weights; 0 unless it has the pool's
-	failure error // why it is out, until the next push
+	numerics *string // nil until it has answered
+	version  int64   // of its weights; 0 unless it has the pool's
+	failure  error   // why it is out, until the next push
 	// silent keeps it out of pushes too, each of which would wait for it in vain, until a probe has had an answer.
 	silent atomic.Bool
 }
@@ -124,13 +124,13 @@ func (p *Pool) allOut() error {
 
 func (s *server) push(ctx context.Context, w Weights) error {
 	var info struct {
-		Device  string `json:"device"`
-		Version int64  `json:"weight_version"`
+		Numerics string `json:"numerics"`
+		Version  int64  `json:"weight_version"`
 	}
 	if err := s.Call(ctx, http.MethodGet, "/server_info", nil, &info); err != nil {
 		return err
 	}
-	s.device = info.Device
+	s.numerics = &info.Numerics
 	path := fmt.Sprintf("/v1/weights?update=%s&weight_version=%d", rand.Text(), w.Version)
 	if w.Adapter == nil || s.version == 0 || info.Version != s.version {
 		model, err := w.Model()
@@ -197,17 +197,10 @@ func (p *Pool) probe(s *server) {
 	}
 }
 
-// SameBits reports whether each server that has had weights gives the bits of a device, as [engine.Info] names it.
-func (p *Pool) SameBits(device string) bool {
-	kind := func(device string) string {
-		if strings.HasPrefix(device, "cpu") {
-			return "cpu"
-		}
-		_, gpu, _ := strings.Cut(device, " ")
-		return gpu
-	}
+// SameBits reports whether each server that has answered has the given [engine.Info.Numerics].
+func (p *Pool) SameBits(numerics string) bool {
 	for _, s := range p.servers {
-		if s.device != "" && kind(s.device) != kind(device) {
+		if s.numerics != nil && *s.numerics != numerics {
 			return false
 		}
 	}

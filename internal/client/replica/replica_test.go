@@ -61,23 +61,35 @@ func TestASilentServerCostsOneWaitAndComesBack(t *testing.T) {
 	}
 }
 
-// The texts are those that released servers send.
-func TestSameBitsReadsADevicesDescription(t *testing.T) {
-	cpu := device.ID{Kind: "cpu", Kernels: "avx2"}.Describe(4)
-	gpu := device.ID{Kind: "cuda", Ordinal: 1, Model: "NVIDIA H200", Kernels: "sm90"}.Describe(0)
-	if cpu != "cpu (avx2 kernels, threads: 4)" || gpu != "cuda:1 (NVIDIA H200, sm90 kernels)" {
-		t.Errorf("the descriptions have become %q and %q", cpu, gpu)
-	}
-	for theirs, sameAs := range map[string]string{
-		"cpu (avx512 kernels, threads: 2)":   cpu,
-		"cuda:0 (NVIDIA H200, sm90 kernels)": gpu,
-		"cuda:1 (NVIDIA H200, sm80 kernels)": "",
-		"cuda:1 (NVIDIA H100, sm90 kernels)": "",
+func TestSameBitsComparesWhatEachServerReports(t *testing.T) {
+	cpu := device.ID{Kind: "cpu", Kernels: "avx2"}
+	gpu := device.ID{Kind: "cuda", Ordinal: 1, Model: "NVIDIA H200", Kernels: "sm90"}
+	for theirs, sameAs := range map[device.ID]device.ID{
+		{Kind: "cpu", Kernels: "avx512"}:                      cpu,
+		{Kind: "cuda", Model: "NVIDIA H200", Kernels: "sm90"}: gpu,
+		{Kind: "cuda", Model: "NVIDIA H200", Kernels: "sm80"}: {},
+		{Kind: "cuda", Model: "NVIDIA H100", Kernels: "sm90"}: {},
+		{}: {}, // a server that does not say
 	} {
-		p := &Pool{servers: []*server{{device: theirs}}}
-		for _, ours := range []string{cpu, gpu} {
-			if got := p.SameBits(ours); got != (ours == sameAs) {
-				t.Errorf("%q and %q give %v", theirs, ours, got)
+		s := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			if theirs.Kind == "" {
+				fmt.Fprint(w, "{}")
+			} else {
+				fmt.Fprintf(w, `{"numerics": %q}`, theirs.Numerics())
+			}
+		}))
+		defer s.Close()
+		p, err := New([]string{s.URL}, t.Logf)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer p.Close()
+		if err := p.Push(t.Context(), Weights{Version: 1, Model: func() ([]byte, error) { return nil, nil }}); err != nil {
+			t.Fatal(err)
+		}
+		for _, ours := range []device.ID{cpu, gpu} {
+			if got := p.SameBits(ours.Numerics()); got != (ours == sameAs) {
+				t.Errorf("%v and %v give %v", theirs, ours, got)
 			}
 		}
 	}

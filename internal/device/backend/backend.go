@@ -77,19 +77,61 @@ func (n Name) Preview() (device.Sizes, int64, error) {
 	return cuda.Sizes(), room, errors.Join(err, gpu.Close())
 }
 
+// ErrNeedsRestart is in the chain of the error of a GPU that a new process could open with [cuda.ConservativeKernels].
+var ErrNeedsRestart = errors.New("CUDA lets only a new process use the GPU after that; start it with " +
+	cuda.KernelsVariable + "=" + cuda.ConservativeKernels +
+	", which leaves out the newest kernels, and please report it")
+
 // openGPU returns a GPU that has passed its check, if need be without its newest kernels.
 func openGPU(ordinal int) (gpu *cuda.Device, notice string, err error) {
 	gpu, err = cuda.Open(ordinal)
-	if err != nil || selfCheck(gpu) == nil {
-		return gpu, "", err
-	}
-	gpu, err = cuda.Open(ordinal) // anew, as a kernel's fault spoils its context
 	if err != nil {
 		return nil, "", err
 	}
-	gpu.BeConservative()
-	return gpu, "its newest kernels fail their check, so it runs as under " + cuda.KernelsVariable +
-		"=conservative; please report it", selfCheck(gpu)
+	first := selfCheck(gpu)
+	switch {
+	case first == nil:
+		return gpu, "", nil
+	case errors.Is(first, device.ErrNoMemory):
+		return nil, "", first
+	case gpu.Conservative():
+		return nil, "", distrust(gpu, summary(first))
+	case errors.Is(first, driver.ErrFault):
+		return nil, "", fmt.Errorf("a kernel has faulted in the check of %v (%s). %w",
+			gpu, summary(first), ErrNeedsRestart)
+	}
+	again, err := cuda.Open(ordinal)
+	if err == nil {
+		again.BeConservative()
+		err = selfCheck(again)
+	}
+	if err != nil {
+		return nil, "", distrust(gpu, summary(first)+"; without its newest kernels: "+summary(err))
+	}
+	return again, fmt.Sprintf("its newest kernels fail their check (%s), so it runs as under %s=%s; please report it",
+		summary(first), cuda.KernelsVariable, cuda.ConservativeKernels), nil
+}
+
+func summary(err error) string {
+	line, _, _ := strings.Cut(err.Error(), "\n")
+	return line
+}
+
+func distrust(gpu *cuda.Device, why string) error {
+	return fmt.Errorf("%v fails its check against the CPU, so its results cannot be trusted (%s); "+
+		"try another driver or GPU, or the device cpu, and please report it", gpu, why)
+}
+
+// CheckKernels runs the check that Open does, if the name stands for a GPU, and leaves that closed.
+func (n Name) CheckKernels() error {
+	if n.GPUs() == 0 {
+		return nil
+	}
+	gpu, _, err := openGPU(n.ordinal)
+	if err != nil {
+		return err
+	}
+	return gpu.Close()
 }
 
 // selfCheck closes a GPU that does not agree with the CPU.
@@ -115,11 +157,6 @@ func selfCheck(gpu *cuda.Device) error {
 	}
 	if err == nil {
 		return nil
-	}
-	if !errors.Is(err, device.ErrNoMemory) {
-		first, _, _ := strings.Cut(err.Error(), "\n")
-		err = fmt.Errorf("%v fails its check against the CPU, so its results cannot be trusted (%s); "+
-			"try another driver or GPU, or the device cpu, and please report it", gpu, first)
 	}
 	return errors.Join(err, gpu.Close())
 }

@@ -62,6 +62,7 @@ func TestAGPUThatComputesWronglyIsNeverUsed(t *testing.T) {
 		t.Setenv("STANDIN_DROP", kernel)
 		_, _, err := open(t, "auto")
 		says(t, err, "fails its check against the CPU")
+		says(t, err, "without its newest kernels: ")
 	}
 }
 
@@ -71,7 +72,8 @@ func TestAGPUWhoseNewestKernelsAreWrongRunsWithoutThem(t *testing.T) {
 		"delta_rule_128",
 	} {
 		t.Setenv("STANDIN_DROP", kernel)
-		if _, why, err := open(t, "cuda"); err != nil || !strings.Contains(why, "conservative") {
+		if _, why, err := open(t, "cuda"); err != nil ||
+			!strings.Contains(why, "), so it runs as under TREEPO_CUDA=conservative") {
 			t.Errorf("without %s: %q, %v", kernel, why, err)
 		}
 	}

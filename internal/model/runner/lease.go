@@ -114,12 +114,3 @@ func (l *Lease) Grant(settle func(staleKV bool)) {
 	settle(r.staleKV)
 	r.staleKV = false
 }
-
-// Of returns an engine's runner, given its Lend.
-func Of(ctx context.Context, lend func(context.Context, func(*Runner) error) error) (r *Runner, err error) {
-	err = lend(ctx, func(lent *Runner) error {
-		r = lent
-		return nil
-	})
-	return r, err
-}

@@ -8,6 +8,7 @@ import (
 	"runtime"
 
 	"treepo/internal/device/backend"
+	"treepo/internal/device/cuda"
 	"treepo/internal/device/parallel"
 	"treepo/internal/model/runner"
 	"treepo/internal/sys/collective"
@@ -20,13 +21,15 @@ type Cluster struct {
 	Device    string // this rank's
 	LocalSize int    // the ranks on its machine
 
+	cpuSharers int // the ranks that may run on one of its CPUs, itself included
+
 	life  context.Context
 	leave func(cause error) error
 }
 
 // Of returns the cluster of a group that needs no rendezvous, such as [collective.Alone].
 func Of(g collective.Group, device string) *Cluster {
-	return &Cluster{g, device, g.Size, context.Background(), func(error) error { return nil }}
+	return &Cluster{g, device, g.Size, g.Size, context.Background(), func(error) error { return nil }}
 }
 
 // Join meets the other ranks, and connects their devices. ctx bounds only the meeting.
@@ -42,11 +45,33 @@ func Join(ctx context.Context, l ranks.Launch, device string, o ranks.Options) (
 	if err != nil {
 		return nil, err
 	}
+	masks, err := session.Share(cpuMask())
+	if err != nil {
+		return nil, errors.Join(err, session.Leave(err))
+	}
 	transport, device, err := name.Connect(session)
 	if err != nil {
 		return nil, errors.Join(err, session.Leave(err))
 	}
-	return &Cluster{session.Use(transport), device, session.LocalSize, session.Context(), session.Leave}, nil
+	return &Cluster{
+		Group: session.Use(transport), Device: device, LocalSize: session.LocalSize,
+		cpuSharers: sharers(l.Rank, session.Nodes, masks), life: session.Context(), leave: session.Leave,
+	}, nil
+}
+
+// sharers counts the ranks on a rank's machine whose CPU masks overlap its own. Launchers such as srun often bind
+// each rank to CPUs of its own.
+func sharers(rank int, nodes []int, masks [][]byte) (count int) {
+	for other, mask := range masks {
+		overlaps := len(mask) == 0 || len(masks[rank]) == 0 // one that is not known may
+		for i := range min(len(mask), len(masks[rank])) {
+			overlaps = overlaps || mask[i]&masks[rank][i] != 0
+		}
+		if overlaps && nodes[other] == nodes[rank] {
+			count++
+		}
+	}
+	return count
 }
 
 // Survey returns the GPUs that ranks on this machine can take, and why they could not reach each other, or nil.
@@ -58,12 +83,26 @@ func Survey(device string) (gpus int, err error) {
 	return name.GPUs(), name.CheckTransport()
 }
 
-// Threads returns a rank's compute threads. With 0 asked for, the ranks on a machine share its CPUs.
+// CheckKernels checks the kernels of the first GPU that ranks would take, if they take any.
+func CheckKernels(device string) error {
+	name, err := backend.Parse(device)
+	if err != nil {
+		return fmt.Errorf("the device %w", err)
+	}
+	return name.CheckKernels()
+}
+
+// RestartSetting returns the environment variable with which a new process would not meet err, if there is one.
+func RestartSetting(err error) (name, value string, cures bool) {
+	return cuda.KernelsVariable, cuda.ConservativeKernels, errors.Is(err, backend.ErrNeedsRestart)
+}
+
+// Threads returns a rank's compute threads. With 0 asked for, ranks that have the same CPUs divide them.
 func (c *Cluster) Threads(asked int) int {
-	if asked > 0 || c.LocalSize == 1 {
+	if asked > 0 || c.cpuSharers == 1 {
 		return asked
 	}
-	return max(1, min(runtime.GOMAXPROCS(0), runtime.NumCPU())/c.LocalSize)
+	return max(1, min(runtime.GOMAXPROCS(0), runtime.NumCPU())/c.cpuSharers)
 }
 
 // Context ends when a rank is lost, or after Leave.
@@ -88,11 +127,7 @@ func TensorParallel(g collective.Group, trained bool) *parallel.Layout {
 	return &parallel.Layout{Group: g, Trained: trained}
 }
 
-// Follow has a server's rank take the steps of rank 0, until that closes its engine. It takes the engine's Lend.
-func Follow(lend func(context.Context, func(*runner.Runner) error) error) error {
-	r, err := runner.Of(context.Background(), lend)
-	if err != nil {
-		return err
-	}
-	return r.Together(context.Background(), func() {})
+// Follow has a server's rank take the steps of rank 0, until that closes its engine.
+func Follow(engine runner.Owner) error {
+	return runner.From(engine).Together(context.Background(), func() {})
 }

@@ -40,8 +40,7 @@ func open(t *testing.T, model string, threads int, o Options) actor {
 	check(t, err)
 	t.Cleanup(func() { e.Close() })
 	o.LongestPath = 320
-	r, err := runner.Of(t.Context(), e.Lend)
-	check(t, err)
+	r := runner.From(e)
 	l, err := New(t.Context(), r, o)
 	check(t, err)
 	return actor{l, e}

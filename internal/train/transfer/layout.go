@@ -2,7 +2,6 @@ package transfer
 
 import (
 	"fmt"
-	"slices"
 
 	"treepo/internal/model/safetensors"
 	"treepo/sampling"
@@ -56,10 +55,6 @@ type broadcast struct {
 
 func (b *broadcast) add(tensor int, at, bytes int64) {
 	b.pieces, b.bytes = append(b.pieces, piece{tensor, at, bytes}), at+bytes
-}
-
-func (b broadcast) equal(other broadcast) bool {
-	return b.bytes == other.bytes && slices.Equal(b.pieces, other.pieces)
 }
 
 func sizeOf(t safetensors.Tensor) int64 { return t.Offsets[1] - t.Offsets[0] }

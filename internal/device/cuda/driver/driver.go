@@ -18,6 +18,9 @@ import (
 // ErrNoGPU is in the chain of an error that says why this machine has no GPU that treepo can use.
 var ErrNoGPU = errors.New("no usable GPU")
 
+// ErrFault is in the chain of an error after which CUDA refuses all work until the process has ended.
+var ErrFault = errors.New("a kernel has faulted")
+
 // The oldest that the kernels load on.
 const (
 	oldestDriver = 12000
@@ -49,7 +52,15 @@ type result struct {
 
 func (r *result) Error() string { return fmt.Sprintf("%s: %s (CUDA error %d)", r.call, r.text, r.code) }
 
-func (r *result) Is(target error) bool { return r.code == 2 && target == device.ErrNoMemory }
+func (r *result) Is(target error) bool {
+	switch r.code { // as in cuda.h
+	case 2:
+		return target == device.ErrNoMemory
+	case 700, 702, 710, 714, 715, 716, 717, 718, 719:
+		return target == ErrFault
+	}
+	return false
+}
 
 // call makes the GPU's context current on this thread, and calls a function of the driver there.
 //

@@ -24,9 +24,9 @@ func (c *Communicator) WarmUp(ctx context.Context) error {
 	})
 }
 
-// Receive takes a broadcast of so many bytes from rank 0, and writes them. The GPU holds all of them meanwhile.
+// Receive takes a broadcast from the rank source, and writes its bytes. The GPU holds all of them meanwhile.
 // After an error the communicator is closed.
-func (c *Communicator) Receive(ctx context.Context, bytes int, to io.Writer) error {
+func (c *Communicator) Receive(ctx context.Context, source, bytes int, to io.Writer) error {
 	const step = 16 << 20
 	at, err := c.gpu.Allocate(bytes)
 	if err != nil {
@@ -35,7 +35,8 @@ func (c *Communicator) Receive(ctx context.Context, bytes int, to io.Writer) err
 	err = c.staging.grow(min(step, bytes))
 	if err == nil {
 		err = c.run(ctx, func(stream uintptr) uintptr {
-			return dylib.Invoke(c.broadcast, uintptr(at), uintptr(at), uintptr(bytes), typeUint8, 0, c.handle, stream)
+			return dylib.Invoke(c.broadcast, uintptr(at), uintptr(at), uintptr(bytes), typeUint8, uintptr(source),
+				c.handle, stream)
 		})
 	}
 	for from := 0; err == nil && from < bytes; from += step {

@@ -41,6 +41,8 @@ type config struct {
 
 // A Library is NCCL's functions.
 type Library struct {
+	Version string // such as 2.30.7
+
 	version, newID, init, state, abort, describe, lastError uintptr
 	begin, end, send, receive, broadcast, allReduce         uintptr
 }
@@ -54,6 +56,7 @@ func Load() (*Library, error) {
 	}
 	if err == nil {
 		dylib.Invoke(l.version, uintptr(unsafe.Pointer(version)))
+		l.Version = fmt.Sprintf("%d.%d.%d", *version/10000, *version/100%100, *version%100)
 		err = library.Bind(map[string]*uintptr{
 			"ncclGetUniqueId": &l.newID, "ncclCommInitRankScalable": &l.init, "ncclCommGetAsyncError": &l.state,
 			"ncclCommAbort": &l.abort, "ncclGetErrorString": &l.describe, "ncclGetLastError": &l.lastError,
@@ -62,22 +65,25 @@ func Load() (*Library, error) {
 		})
 	}
 	if *version > 0 && *version < oldest {
-		err = fmt.Errorf("its version is %d", *version)
+		err = fmt.Errorf("its version is %s", l.Version)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("GPUs need NCCL 2.23 or later to reach each other (%w); install it with "+
-			"\"pip install nvidia-nccl-cu12\" or \"conda install -c conda-forge nccl\", and set %s to its libnccl.so.2",
-			err, Variable)
+			"\"pip install nvidia-nccl-cu12\" or \"conda install -c conda-forge nccl\", and set %s to its libnccl.so.2; "+
+			"to take weights from an outside trainer, name the one that the trainer's PyTorch loads", err, Variable)
 	}
 	return l, nil
 }
+
+// A failure is an error that NCCL itself reports.
+type failure struct{ error }
 
 func (l *Library) check(code uintptr) error {
 	if code == 0 || code == inProgress {
 		return nil
 	}
-	return fmt.Errorf("NCCL: %s (%s); NCCL_DEBUG=WARN says more",
-		dylib.CallForText(l.describe, code), dylib.CallForText(l.lastError, 0))
+	return failure{fmt.Errorf("NCCL: %s (%s); NCCL_DEBUG=WARN says more",
+		dylib.CallForText(l.describe, code), dylib.CallForText(l.lastError, 0))}
 }
 
 // NewID is for the first rank, which gives the result to the others.
@@ -112,9 +118,18 @@ func (l *Library) Connect(ctx context.Context, ordinal int, id ID, rank, size in
 			uintptr(unsafe.Pointer(&c.id)), uintptr(unsafe.Pointer(&c.config)))
 	})
 	if err != nil {
-		return nil, errors.Join(err, c.Close())
+		return nil, errors.Join(l.explainVersion(err), c.Close())
 	}
 	return c, nil
+}
+
+// explainVersion names the likeliest cause of a failure to connect: NCCL refuses ranks whose versions differ.
+func (l *Library) explainVersion(err error) error {
+	if !errors.As(err, new(failure)) {
+		return err
+	}
+	return fmt.Errorf("%w; treepo has loaded NCCL %s here, and all ranks need exactly one version, so set %s to the "+
+		"same libnccl.so.2 for all; a trainer's PyTorch has it in site-packages/nvidia/nccl/lib", err, l.Version, Variable)
 }
 
 // run makes a call, and waits until NCCL has enqueued its work and the stream has done it.
