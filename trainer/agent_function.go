@@ -190,7 +190,7 @@ func (c *collector) playGroup(ctx context.Context, p *prompt, r engine.RolloutRe
 	for i, e := range owners {
 		r := &g.trajectories[i]
 		r.result, r.score, r.outcome = e.result, e.result.Score, &e.outcome
-		r.extra = i > 0 && owners[i-1] == e
+		r.extra = i+1 < len(owners) && owners[i+1] == e
 	}
 	for i, leaf := range leaves {
 		for _, call := range leaf.Chain() {

@@ -2,6 +2,7 @@ package trainer
 
 import (
 	"context"
+	"slices"
 
 	"treepo/internal/train/learner"
 	"treepo/trainer/advantage"
@@ -45,7 +46,7 @@ type trajectory struct {
 	tokenRewards []float64 // to each token, by the KL penalty or by PRIME; or nil
 
 	outcome *agent.Outcome // of its episode; nil for a single turn
-	extra   bool           // that episode has an earlier trajectory too
+	extra   bool           // the episode has branched, and the next trajectory is also one of its own
 
 	// Of the rollout correction; each may be nil.
 	logRatios  []float64 // the corrected policy's log-probs less the sampler's
@@ -209,13 +210,34 @@ func (b batch) inputs(estimator string) (inputs []advantage.Response) {
 	return inputs
 }
 
+// estimate sets the advantages. Where an estimator gives a response one number, an episode that has branched counts
+// once in the baseline, by its last trajectory, and its other trajectories get the same advantage, as in verl.
 func (b batch) estimate(o advantage.Options) error {
-	result, err := advantage.Estimate(b.inputs(o.Estimator), o)
+	once := slices.Contains([]string{"grpo", "grpo_vectorized", "rloo", "rloo_vectorized"}, o.Estimator)
+	all := b.trajectories()
+	var counted []advantage.Response
+	for i, in := range b.inputs(o.Estimator) {
+		if !once || !all[i].extra {
+			counted = append(counted, in)
+		}
+	}
+	result, err := advantage.Estimate(counted, o)
 	if err != nil {
 		return err
 	}
-	for i, r := range b.trajectories() {
-		r.advantages, r.returns = result.Advantages[i], result.Returns[i]
+	next := 0
+	for _, r := range all {
+		r.advantages, r.returns = result.Advantages[next], result.Returns[next]
+		if !once || !r.extra {
+			next++
+			continue
+		}
+		shared := r.advantages[len(r.advantages)-1] // an episode's trajectory ends in a sampled token
+		r.advantages = make([]float64, len(r.ResponseMask))
+		for t, mask := range r.ResponseMask {
+			r.advantages[t] = shared * float64(mask)
+		}
+		r.returns = r.advantages
 	}
 	return nil
 }

@@ -117,6 +117,16 @@ func TestAnEpisodeThatIsRefusedAConnectionIsLeftOut(t *testing.T) {
 	}
 }
 
+func TestRanksAgreeOnFailedEpisodes(t *testing.T) {
+	for _, function := range []string{"strict", "offline"} {
+		alone := withAgent(t, function).with("A.rollout.agent.num_workers=1", "A.rollout.n=3")
+		shared := alone.anew(t)
+		contains(t, alone.run(t), "of 12 episodes")
+		shared.runOn(t, 2)
+		wantSameRun(t, shared, alone, 1)
+	}
+}
+
 func TestARewardThatTheFunctionPostsIsUsed(t *testing.T) {
 	s := withAgent(t, "posts")
 	s.run(t)

@@ -74,7 +74,7 @@ func (rm *rewardModel) score(ctx context.Context, b batch, m metrics, out *conso
 			}
 			r.score = score + float64(rm.ruleWeight*r.result.Score)
 			if !g.prompt.ruled {
-				r.result = reward.Result{Score: score, Acc: score}
+				r.result = reward.Result{Score: score, Acc: score, AccIsScore: true, NoAnswers: true}
 			}
 		}
 	}

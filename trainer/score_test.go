@@ -86,6 +86,20 @@ func TestValidationKeepsTheSourcesOfAPythonRewardApart(t *testing.T) {
 	s.wantColumn(t, "val-core/B/acc/mean@1")
 }
 
+func TestAnEpisodeThatBranchesCountsOnceInTheBaseline(t *testing.T) {
+	path := func(mask ...int32) *tree.Trajectory { return &tree.Trajectory{ResponseMask: mask} }
+	b := batch{{trajectories: []trajectory{
+		{Trajectory: path(1, 0, 1), extra: true}, {Trajectory: path(1), extra: true}, {Trajectory: path(0, 1)},
+		{Trajectory: path(1), score: 1},
+	}}}
+	must(t, b.estimate(advantage.Options{Estimator: "grpo"}))
+	for i, want := range [][]float64{{-0.5, 0, -0.5}, {-0.5}, {0, -0.5}, {0.5}} {
+		if got := b[0].trajectories[i].advantages; !slices.Equal(got, want) {
+			t.Errorf("trajectory %d has the advantages %v, want %v", i, got, want)
+		}
+	}
+}
+
 func TestACreditIsPaidAtItsToken(t *testing.T) {
 	path := &tree.Trajectory{ResponseMask: []int32{1, 1, 1}}
 	b := batch{{trajectories: []trajectory{{Trajectory: path, score: 0.75, early: []float64{0, 0.25, 0}}}}}

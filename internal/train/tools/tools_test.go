@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -93,7 +94,7 @@ async def anything(how):
         os._exit(1)
     if how == "hang":
         time.sleep(1e6)
-    return {"flood": "a" + "x" * 10**7 + "z", "dict": ({"é": 1}, 2)}[how]
+    return {"flood": "a" + "x" * 10**7 + "z", "dict": ({"é": 1}, 2), "pid": os.getpid()}[how]
 `
 
 const config = "tools:\n  - class_name: mine.Total\n    config: {type: native, scale: 10}\n" +
@@ -117,6 +118,19 @@ func TestVerlsToolsRunUnchanged(t *testing.T) {
 		t.Error("a dead process gave a result")
 	}
 	expect(t, fork, "total", `{"n": 1}`, agent.Result{Text: "45", Reward: 0.5})
+}
+
+func TestAPythonProcessThatEndsBetweenCallsCostsNoEpisode(t *testing.T) {
+	_, s := start(t, map[string]string{"functions.py": functions}, agent.Task{})
+	r, err := s.Call(t.Context(), "act", []byte(`{"how": "pid"}`))
+	pid, _ := strconv.Atoi(r.Text)
+	if err != nil || pid <= 0 {
+		t.Fatalf("got %+v, %v", r, err)
+	}
+	process, _ := os.FindProcess(pid)
+	_ = process.Kill()
+	_, _ = process.Wait()
+	expect(t, s, "act", `{"how": "dict"}`, agent.Result{Text: `{"é": 1}`, Reward: 2})
 }
 
 func TestAPythonToolThatHangsIsKilled(t *testing.T) {
