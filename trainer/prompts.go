@@ -23,7 +23,7 @@ type prompt struct {
 	ids    []int32
 	task   reward.Task
 	ruled  bool           // a rule scores it. If not, a reward model does
-	source dataset.Prompt // kept only for an agent's function, or a reward model that reads text
+	source dataset.Prompt // kept only for tools, an agent's function, or a reward model that reads text
 	tools  []agent.Tool   // nil for a single turn
 	turns  [][]int32      // under supervised training, the rest of the chat; see [demonstration]
 }
@@ -150,6 +150,8 @@ func (r promptReader) read(
 		}
 		if r.config.UsesAgentFunction() {
 			p.source = task.Prompt
+		} else if p.tools != nil {
+			p.source = r.encoder.AsSent(task.Prompt)
 		}
 		prompts = append(prompts, p)
 		if r.rewardModel == nil || r.rewardModel.tokenizer == nil {

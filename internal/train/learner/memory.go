@@ -41,7 +41,7 @@ func (l *Learner) prepare(ctx context.Context, lease *runner.Lease, o Options) (
 		return err
 	}
 	defer checkpoint.Close()
-	return l.weights.Read(ctx, l.optimizer, checkpoint, device.Master)
+	return l.weights.ReadInitial(ctx, l.optimizer, checkpoint, device.Master)
 }
 
 // Memory is what a role takes, in bytes, beside the engine's cache.
