@@ -59,7 +59,7 @@ func (r *roles) backward(u *learner.Update, mini batch, moved bool) (*loss, erro
 	if corrects {
 		l.corrected = mini.correct(correction)
 	}
-	if err := mini.weigh(r.config.LossWeights); err != nil {
+	if err := mini.weigh(r.config.LossWeights, r.config.ActorRolloutRef.Actor.LossAggMode); err != nil {
 		return l, err
 	}
 	if l.policy.KLCoef == 0 && l.policy.EntropyCoeff == 0 && l.distillation == nil {

@@ -157,16 +157,27 @@ func (b batch) annotate(
 	})
 }
 
-// weigh gives each response of a mini-batch its weight in a loss.
-func (b batch) weigh(by func(masks [][]int32) ([]float64, error)) error {
+// weigh gives each response of a mini-batch its weight in a loss, whose loss_agg_mode is mode. As in verl, what the
+// rollout correction has rejected still counts among the batch's tokens and responses, but not in a response's mean.
+func (b batch) weigh(by func(masks [][]int32) ([]float64, error), mode string) error {
 	responses := b.trajectories()
 	masks := make([][]int32, len(responses))
 	for i, r := range responses {
-		masks[i] = r.lossMask()
+		masks[i] = r.ResponseMask
+	}
+	count := func(mask []int32) (tokens float64) {
+		for _, m := range mask {
+			tokens += oneIf(m != 0)
+		}
+		return tokens
 	}
 	weights, err := by(masks)
 	for i, weight := range weights {
-		responses[i].weight = weight
+		r := responses[i]
+		r.weight = weight
+		if r.kept != nil && mode == "seq-mean-token-mean" {
+			r.weight *= count(r.ResponseMask) / max(count(r.kept), 1)
+		}
 	}
 	return err
 }

@@ -79,7 +79,7 @@ func (b batch) correct(c objective.Correction) metrics {
 	return m
 }
 
-// lossMask has 0 on the tokens that the actor's loss leaves out.
+// lossMask has 0 on the tokens that the actor's and the critic's losses leave out.
 func (r *trajectory) lossMask() []int32 {
 	if r.kept != nil {
 		return r.kept

@@ -33,7 +33,7 @@ func (r *roles) updateCritic(ctx context.Context, b batch, step int, m metrics) 
 	}
 	defer u.Release(&err)
 	for _, mini := range miniBatches(b, order, critic.PPOEpochs, critic.PPOMiniBatchSize, critic.Shuffle) {
-		if err := mini.weigh(r.config.CriticWeights); err != nil {
+		if err := mini.weigh(r.config.CriticWeights, critic.LossAggMode); err != nil {
 			return err
 		}
 		loss := objective.Value{Clip: critic.CliprangeValue}
@@ -57,6 +57,9 @@ func (b batch) valueLoss(loss *objective.Value) learner.Loss {
 	return func(token learner.Token) (dValue, _ float64) {
 		if n := b.sampled(token); n != nil {
 			for _, r := range n.trajectories {
+				if r.lossMask()[n.start+token.Index] == 0 {
+					continue
+				}
 				dValue += loss.Add(float64(token.Value), float64(n.values[token.Index]),
 					r.returns[n.start+token.Index], r.weight)
 			}
