@@ -234,3 +234,11 @@ func TestAStepThatComputesNothingReportsNoGap(t *testing.T) {
 	s.wantColumn(t, "training/rollout_probs_diff_max")
 	s.wantColumn(t, "actor/ppo_kl")
 }
+
+func TestToolsThatNoRowUsesAreRefused(t *testing.T) {
+	s := tiny(t).with("A.rollout.multi_turn.function_tool_path=tools.py")
+	if err := s.try(t.Context(), nil); !errors.Is(err, ErrBadInput) || !strings.Contains(err.Error(), "no row uses") {
+		t.Errorf("got %v", err)
+	}
+	s.with("A.rollout.agent.default_agent_loop=single_turn_agent").run(t)
+}

@@ -176,8 +176,11 @@ func (c *collector) attach(e *engine.Engine) error {
 func (c *collector) readData(ctx context.Context, e promptReader) (steps int, err error) {
 	data, run := &c.config.Data, &c.config.Trainer
 	c.val, err = e.read(ctx, "data.val_files", data.ValFiles, data.ValMaxSamples, data.MaxResponseLength)
-	if err != nil || run.ValOnly {
+	if err != nil {
 		return 0, err
+	}
+	if run.ValOnly {
+		return 0, c.checkToolsUsed()
 	}
 	shape, _ := c.config.TrainSampling()
 	c.loader = dataLoader{batchSize: roundSize(c.config), shuffled: data.Shuffle, seed: data.Seed}
@@ -185,9 +188,8 @@ func (c *collector) readData(ctx context.Context, e promptReader) (steps int, er
 	if err != nil {
 		return 0, err
 	}
-	if c.tools.named() && c.tools.set == nil {
-		c.console.notef("warning: no row uses the tools; give rows the agent_name tool_agent, " +
-			"or set actor_rollout_ref.rollout.agent.default_agent_loop=tool_agent")
+	if err := c.checkToolsUsed(); err != nil {
+		return 0, err
 	}
 	key := "data.train_batch_size"
 	if c.config.Algorithm.FilterGroups.Enable {
@@ -208,6 +210,16 @@ func (c *collector) readData(ctx context.Context, e promptReader) (steps int, er
 	c.console.notef("%d training and %d validation prompts; %d steps of %d prompts x %d responses, into %s",
 		len(c.loader.prompts), len(c.val), steps, data.TrainBatchSize, shape.MaxWidth, run.DefaultLocalDir)
 	return steps, nil
+}
+
+// checkToolsUsed refuses a run that names tools and would not offer them, unless it says that this is meant.
+func (c *collector) checkToolsUsed() error {
+	const key = "actor_rollout_ref.rollout.agent.default_agent_loop"
+	if !c.tools.named() || c.tools.set != nil || slices.Contains(c.config.Given(), key) {
+		return nil
+	}
+	return badInputf("no row uses the tools; give rows the agent_name tool_agent, or set %s=tool_agent; "+
+		"to run without the tools, set it to single_turn_agent", key)
 }
 
 // checkSampling finds what only the model's tokenizer can tell, such as a forced tag that is too long.

@@ -44,6 +44,9 @@ func (c *collector) promptReader(context int) promptReader {
 	d := &c.config.Data
 	return promptReader{d, &dataset.Encoder{
 		Tokenize: tokenizeWith(c.folder.Tokenizer), Templating: dataset.TemplatingOf(d.ApplyChatTemplate),
+		Decode: func(_ context.Context, ids []int32) (string, error) {
+			return c.folder.Tokenizer.Decode(ids, false), nil
+		},
 		Variables: d.ApplyChatTemplateKwargs,
 		MaxLength: d.MaxPromptLength, DropOverlong: d.FilterOverlongPrompts, Truncation: d.Truncation,
 		Notef: c.console.notef,

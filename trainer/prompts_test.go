@@ -137,5 +137,8 @@ func TestARunTakesAnotherTokenizerOrTemplate(t *testing.T) {
 		s.wantPrompts(t, want)
 		s.run(t)
 		base.with("A.model.path="+s.path(t, runfolder.Checkpoint(2))).anew(t).wantPrompts(t, want)
+		s = s.with("A.model.lora_rank=2").anew(t)
+		s.run(t)
+		base.with("A.model.lora_adapter_path="+s.path(t, runfolder.Checkpoint(2))).anew(t).wantPrompts(t, want)
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"treepo/internal/sys/hub"
 	"treepo/internal/text"
 	"treepo/internal/train/learner"
+	"treepo/internal/train/overlay"
 )
 
 // A roleSpec is a role before it is loaded.
@@ -64,22 +65,23 @@ func (r *roles) resolve(ctx context.Context, checkpoint string) error {
 			return badInputf("%s: %w", spec.key, err)
 		}
 	}
-	if err := r.replaceTokenizer(ctx); err != nil {
+	if err := r.adapt(r.specs[0], checkpoint); err != nil {
 		return err
 	}
-	return r.adapt(r.specs[0], checkpoint)
+	return r.replaceTokenizer(ctx)
 }
 
 // replaceTokenizer gives the actor, and each role that starts from its folder, the tokenizer and the chat template
-// that the config names.
+// that the config names, or else those of the adapter that it starts from.
 func (r *roles) replaceTokenizer(ctx context.Context) (err error) {
 	m, dir, tokenizer := &r.config.ActorRolloutRef.Model, r.specs[0].dir, ""
+	if lora := r.specs[0].options.LoRA; lora != nil && text.FolderOf(dir, lora.Dir) != dir {
+		tokenizer = lora.Dir
+	}
 	if m.TokenizerPath != "" && m.TokenizerPath != m.Path {
-		tokenizer, err = hub.Resolve(ctx, m.TokenizerPath, r.console.notices)
+		tokenizer = m.TokenizerPath
 	}
-	if err == nil && tokenizer+m.CustomChatTemplate != "" {
-		r.overlay, err = model.Overlay(dir, tokenizer, m.CustomChatTemplate)
-	}
+	r.overlay, err = overlay.Make(ctx, dir, tokenizer, m.CustomChatTemplate, r.console.notices)
 	if err != nil {
 		return badInputf("actor_rollout_ref.model.tokenizer_path: %w", err)
 	}

@@ -27,7 +27,7 @@ type roles struct {
 	specs   []*roleSpec // the actor's first
 	runner  *runner.Runner
 	ranks   collective.Group
-	overlay string // a temporary folder from [model.Overlay], or ""
+	overlay string // a temporary folder from [overlay.Make], or ""
 
 	step, steps int // that the weights have taken, and in the whole run
 

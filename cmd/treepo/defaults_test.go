@@ -77,6 +77,9 @@ func TestACheckpointIsPromptedAsItWasTrained(t *testing.T) {
 	got, _ := input(rawRun, "--set", "data.apply_chat_template=true")
 	same(t, "the input when the key is set", got, templated)
 
+	got, _ = input(model, "--set", "actor_rollout_ref.model.custom_chat_template='({{ messages[0].content }})'")
+	same(t, "the input under the recipe's template", got, `["(Why?)"]`)
+
 	adapter := train("actor_rollout_ref.model.lora_rank=2")
 	_, log := run(t, 0, "eval", "--kv-cache-memory", "8MiB", "--data", rows, "--max-tokens", "1", "--set", function,
 		"--set", "actor_rollout_ref.model.path="+model, "--lora-adapter", adapter)

@@ -92,7 +92,13 @@ func (p process) wait() (status int, log string) {
 
 // on returns a command line that runs a model.
 func on(model, name string, flags ...string) []string {
-	return slices.Concat([]string{name, "--model", model, "--threads", "1", "--kv-cache-memory", "8MiB"}, flags)
+	args := []string{name}
+	for _, flag := range [][]string{{"--model", model}, {"--threads", "1"}, {"--kv-cache-memory", "8MiB"}} {
+		if !slices.Contains(flags, flag[0]) {
+			args = append(args, flag...)
+		}
+	}
+	return append(args, flags...)
 }
 
 func serve(t *testing.T, model string, flags ...string) (p process, url string) {

@@ -106,8 +106,7 @@ func TestRolloutTakesAConfig(t *testing.T) {
 func TestRolloutWithoutAChatTemplateUsesTheText(t *testing.T) {
 	model := testmodel.Write(t, testmodel.Spec{})
 	check(t, os.WriteFile(filepath.Join(model, "tokenizer_config.json"), []byte("{}"), 0o600))
-	stdout, stderr := run(t, 0, on(model, "rollout", small("--data", file(t, "p.txt", "ab\n"))...)...)
-	contains(t, stderr, "using the text as it is")
+	stdout, _ := run(t, 0, on(model, "rollout", small("--data", file(t, "p.txt", "ab\n"))...)...)
 	same(t, "the prompt", fmt.Sprint(rows(t, stdout)[0].PromptTokenIDs), "[97 98]")
 }
 

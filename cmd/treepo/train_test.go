@@ -22,7 +22,7 @@ func TestTrainDryRunOpensNothing(t *testing.T) {
 		"data.train_files=missing.parquet", "actor_rollout_ref.model.tokenizer_path=other",
 		"trainer.default_local_dir="+dir, "--dry-run")
 	contains(t, out, "train_batch_size: 1024\n", "path: no/such-model\n")
-	contains(t, log, "trainer.balance_batch", "cannot run as it is")
+	contains(t, log, "trainer.balance_batch")
 	if _, err := os.Stat(dir); err == nil {
 		t.Error("a dry run made its folder")
 	}

@@ -36,7 +36,7 @@ func TestMistakesExitWith2(t *testing.T) {
 	}{
 		{[]string{"serv"}, "serve"},
 		{[]string{"serve", "some/model"}, "--model some/model"},
-		{serve("--port", "70000"), "port is 70000"},
+		{on(model, "serve", "--port", "70000"), "port is 70000"},
 		{serve("--host", ""), "host is empty"},
 		{serve("--kv-cache-memory", "lots"), "not a size"},
 		{serve("--logprobs-mode", "logits"), "logprobs_mode"},

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"os"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -64,6 +65,11 @@ func evalCommand() *cobra.Command {
 					return err
 				}
 			}
+			replaced, err := recipe.replaceTokenizer(cmd.Context(), &model, o.URL)
+			if err != nil {
+				return err
+			}
+			defer os.RemoveAll(replaced)
 			recipe.applySampling(&o)
 			r := rolloutOptions{
 				URL: o.URL, APIKey: o.APIKey, Concurrency: o.Concurrency, engine: model, tree: tree.Plain(o.N, -1),

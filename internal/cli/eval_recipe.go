@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"os"
 	"path/filepath"
@@ -13,6 +15,7 @@ import (
 	"treepo/internal/data/dataset"
 	"treepo/internal/options"
 	"treepo/internal/options/dotted"
+	"treepo/internal/train/overlay"
 	"treepo/trainer/config"
 )
 
@@ -88,6 +91,25 @@ func (r *evalRecipe) applyModel(o *engine.Options) {
 	take(r, "max_model_len", &o.MaxModelLen, rolloutKeys+"max_model_len", rollout.MaxModelLen)
 	take(r, "device", &o.Device, "trainer.device", r.Trainer.Device)
 	take(r, "threads", &o.Threads, "trainer.threads", r.Trainer.Threads)
+}
+
+// replaceTokenizer gives the model the recipe's tokenizer and chat template. It returns a folder to remove, or "".
+func (r *evalRecipe) replaceTokenizer(ctx context.Context, o *engine.Options, url string) (string, error) {
+	m := r.ActorRolloutRef.Model
+	if m.TokenizerPath == m.Path {
+		m.TokenizerPath = ""
+	}
+	if url != "" && m.TokenizerPath+m.CustomChatTemplate != "" {
+		return "", mistakef("--set replaces the tokenizer or the chat template, which the server at --url would not " +
+			"use; give --model, or serve a checkpoint of that recipe and remove the keys")
+	}
+	r.used = append(r.used, modelKeys+"tokenizer_path", modelKeys+"custom_chat_template")
+	dir, err := overlay.Make(ctx, cmp.Or(o.Model, defaultModel), m.TokenizerPath, m.CustomChatTemplate, os.Stderr)
+	if err != nil {
+		return "", mistake{err}
+	}
+	o.Model = cmp.Or(dir, o.Model)
+	return dir, nil
 }
 
 // applySampling makes eval sample as the recipe's validation does.

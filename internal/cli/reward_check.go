@@ -61,7 +61,7 @@ func (o checkOptions) rows(ctx context.Context, f scoredFile) ([]rewardcheck.Row
 			}
 		}
 		if o.SolutionColumn != "" {
-			solution, err := r.Need(o.SolutionColumn)
+			solution, err := r.NeedBy("--solution-column", o.SolutionColumn)
 			rows[i].Solution = solution.String()
 			if err != nil {
 				return nil, mistake{err}

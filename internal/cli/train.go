@@ -95,6 +95,9 @@ func withConfig(cmd *cobra.Command, load func(args []string) (*config.Config, []
 		if err := trainer.Check(c); err != nil {
 			return mistake{err}
 		}
+		if err := c.CheckToolsNamed(); err != nil { // a program in Go may bring tools of its own, but this one does not
+			return mistake{err}
+		}
 		_, err = os.Stdout.Write(c.YAML())
 		return err
 	}

@@ -157,7 +157,7 @@ type Rollout struct {
 	TreeMaxWidth                  int     `key:"tree_max_width" unset:"-1" request:"max_width" help:"trajectories in each tree; unset takes n"`
 	TreeFixedStepDiv              int     `key:"tree_fixed_step_div" default:"2" request:"fixed_step_width"`
 	TreeMaxTokenPerStep           int     `key:"tree_max_token_per_step" default:"512" request:"max_token_per_step"`
-	TreeMaxDepth                  int     `key:"tree_max_depth" default:"6" request:"max_depth"`
+	TreeMaxDepth                  int     `key:"tree_max_depth" default:"6" request:"max_depth" help:"most segments in a trajectory; unless it is set, it rises until data.max_response_length fits"`
 	TreeRandomFirstDivMin         int     `key:"tree_random_first_div_min" unset:"-1" request:"random_first_div_min"`
 	TreeRandomFirstDivMax         int     `key:"tree_random_first_div_max" unset:"-1" request:"random_first_div_max"`
 	TreeDivergenceBudgetControl   string  `key:"tree_divergence_budget_control" default:"by_fixed_div" request:"divergence_budget_control"`

@@ -113,3 +113,10 @@ func TestTokenSumHasNoDivisor(t *testing.T) {
 		t.Errorf("weights: %v, %v", weights, err)
 	}
 }
+
+func TestTheDefaultDepthDoesNotCutResponses(t *testing.T) {
+	for length, depth := range map[string]string{"100": "6", "3072": "6", "3073": "7", "8192": "16"} {
+		c, _ := load(t, words("A.rollout.tree_growth=split data.max_response_length="+length)...)
+		wantPrinted(t, c, "A.rollout.tree_max_depth="+depth)
+	}
+}

@@ -44,6 +44,9 @@ func resolve(settings []dotted.Setting) (*Config, []string, error) {
 		own.Agent.DefaultAgentLoop == "tool_agent" {
 		own.TreeGrowth = tree.Split
 	}
+	if own := &c.ActorRolloutRef.Rollout; r.given[rollout+"tree_max_depth"].Value == nil && own.TreeMaxTokenPerStep > 0 {
+		own.TreeMaxDepth = max(own.TreeMaxDepth, (c.Data.MaxResponseLength-1)/own.TreeMaxTokenPerStep+1)
+	}
 	features := c.features()
 	var unused []string
 	var problems []error

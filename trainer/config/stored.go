@@ -41,6 +41,10 @@ func (c *Config) Inherit(checkpoint *Config) []Change {
 	if own.Rollout.TreeAnswerStartTag == "" && !slices.Contains(given, rollout+"tree_answer_start_tag") {
 		own.Rollout.TreeAnswerStartTag = stored.Rollout.TreeAnswerStartTag
 	}
+	if !slices.Contains(given, rollout+"tree_max_depth") && c.Data.MaxResponseLength == checkpoint.Data.MaxResponseLength &&
+		own.Rollout.TreeMaxTokenPerStep == stored.Rollout.TreeMaxTokenPerStep {
+		own.Rollout.TreeMaxDepth = stored.Rollout.TreeMaxDepth
+	}
 	if checkpoint.UsesLoRA() && !slices.Contains(given, model+"lora_alpha") {
 		own.Model.LoRAAlpha = stored.Model.LoRAAlpha
 	}

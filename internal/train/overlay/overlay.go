@@ -1,18 +1,40 @@
-package model
+// Package overlay presents a model's folder under another tokenizer or chat template, without copying its weights.
+package overlay
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
+
+	"treepo/internal/model"
+	"treepo/internal/sys/hub"
 )
 
-// Overlay makes a temporary folder of links that is the model in dir, but with the tokenizer of another folder
-// and with a chat template. Either may be "", which keeps the model's own. The caller removes the folder.
-func Overlay(dir, tokenizerDir, template string) (overlay string, err error) {
-	tokenizerDir, _ = Find(cmp.Or(tokenizerDir, dir), Actor)
+// Make returns a temporary folder of links that is a model with the tokenizer of another and with a chat template.
+// The two paths are folders or hub names. An empty tokenizerPath or template keeps the model's own. The caller
+// removes the folder. Make returns "" if there is nothing to replace, or if the model is an adapter.
+func Make(ctx context.Context, path, tokenizerPath, template string, progress io.Writer) (overlay string, err error) {
+	if tokenizerPath+template == "" {
+		return "", nil
+	}
+	dir, err := hub.Resolve(ctx, path, progress)
+	if err != nil {
+		return "", err
+	}
+	dir, isAdapter := model.Find(dir, model.Actor)
+	if isAdapter {
+		return "", nil
+	}
+	tokenizerDir, err := hub.Resolve(ctx, cmp.Or(tokenizerPath, dir), progress)
+	if err != nil {
+		return "", err
+	}
+	tokenizerDir, _ = model.Find(tokenizerDir, model.Actor)
 	if _, err := os.Stat(filepath.Join(tokenizerDir, "tokenizer.json")); err != nil {
 		return "", fmt.Errorf("%s has no tokenizer.json; give a folder that a tokenizer's save_pretrained wrote",
 			tokenizerDir)
