@@ -40,7 +40,7 @@ type promptReader struct {
 	tools       *toolbox
 }
 
-func (c *collector) promptReader(context int) promptReader {
+func (c *collector) promptReader(maxTokens int) promptReader {
 	d := &c.config.Data
 	return promptReader{d, &dataset.Encoder{
 		Tokenize: tokenizeWith(c.folder.Tokenizer), Templating: dataset.TemplatingOf(d.ApplyChatTemplate),
@@ -50,7 +50,7 @@ func (c *collector) promptReader(context int) promptReader {
 		Variables: d.ApplyChatTemplateKwargs,
 		MaxLength: d.MaxPromptLength, DropOverlong: d.FilterOverlongPrompts, Truncation: d.Truncation,
 		Notef: c.console.notef,
-	}, context, c.scorer, c.roles.rewardModel, c.config, c.folder, &c.tools}
+	}, maxTokens, c.scorer, c.roles.rewardModel, c.config, c.folder, &c.tools}
 }
 
 // tokenizeWith gives the ids that a server's /tokenize would.
