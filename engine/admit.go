@@ -20,7 +20,7 @@ func (e *Engine) admit() bool {
 		switch {
 		case len(e.leases) > 0 && (!busy || e.leases[0].Running() != runner.Drain):
 			e.grant()
-		case busy && e.scheduler.HasWork():
+		case busy && e.scheduler.HasWork() && !e.stalled:
 			select {
 			case req := <-arrived:
 				e.accept(req)
@@ -33,6 +33,7 @@ func (e *Engine) admit() bool {
 			}
 		default:
 			e.idle(arrived)
+			e.stalled = false
 		}
 	}
 	return false
@@ -56,6 +57,7 @@ func (e *Engine) idle(arrived <-chan *request) {
 		e.takeRewards(r)
 	case lease := <-e.runner.Leases():
 		e.enqueue(lease)
+	case <-e.masked:
 	case <-tidy:
 	case <-e.runner.Stopped():
 	}

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"treepo/internal/device"
+	"treepo/internal/text"
 	"treepo/kvcache"
 	"treepo/tree"
 )
@@ -18,6 +19,11 @@ type decode struct {
 	textStart int  // where the segment's text starts in the path's
 	ended     bool // the segment is whole
 	gained    int  // its tokens that this request has drawn
+
+	// The segment's first shared tokens were drawn together with the branch sharedWith, from which this has forked.
+	shared, sharedWith int
+
+	speller text.Decoder // after the path's tokens, special ones included; only if the request streams them
 
 	pages  []int32               // of the step that has just ended
 	banned []int32               // the last sample's
@@ -46,6 +52,9 @@ func (d *decode) startPath() {
 		d.path = from.path.prefix(b.Start)
 	}
 	d.textStart = len(d.path.text)
+	if d.request.streamTokens {
+		d.startSpeller()
+	}
 	d.makeRoom()
 }
 
@@ -73,6 +82,9 @@ func (d *decode) fork() *decode {
 	s.Entropy = slices.Clip(s.Entropy)
 	s.SumPiSquared = slices.Clip(s.SumPiSquared)
 	c.makeRoom()
+	if len(s.TokenIDs) > 0 {
+		c.shared, c.sharedWith = len(s.TokenIDs), d.branches[0].ID
+	}
 	c.branches = nil
 	return &c
 }
@@ -108,13 +120,7 @@ func (d *decode) appendSamples(requests []device.SampleRequest, _, most int) []d
 		d.banned = rules.banned(d.banned[:0], response)
 		r.Banned, r.Seen = d.banned, d.path.seen
 	}
-	if d.path.parsed != nil {
-		var err error
-		r.Mask, err = rules.grammar.Mask(d.path.parsed)
-		if err != nil {
-			d.request.fail(err)
-		}
-	}
+	r.Mask = d.path.mask()
 	for i := len(d.drawn); i < min(len(d.drawn)+most, len(d.branches)); i++ {
 		r.Uniform = tree.Uniform(d.branches, i, len(response))
 		requests = append(requests, r)
@@ -172,6 +178,7 @@ func (d *decode) append(r *device.SampleResult) (forced bool) {
 		mask = 0
 	}
 	d.gained++
+	d.countRepeats(len(d.branches) - 1)
 	s := &d.segment
 	s.TokenIDs = append(s.TokenIDs, r.Token)
 	s.Mask = append(s.Mask, mask)

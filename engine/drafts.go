@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"treepo/internal/device"
+	"treepo/internal/text/grammar"
 	"treepo/tree"
 )
 
@@ -62,27 +63,23 @@ func (s *scheduler) draft(seq *sequence, rows, most int) int {
 func (d *decode) prepareDrafts() {
 	rules, p := d.request.rules, d.path
 	d.afterDrafts = d.afterDrafts[:0]
-	var mask []uint32
-	var err error
-	if p.parsed != nil {
-		mask, err = rules.grammar.Mask(p.parsed)
-	}
 	for _, id := range d.drafts {
-		if err != nil || mask != nil && mask[id/32]>>(id%32)&1 == 0 ||
+		if p.parsed != nil && !grammar.Allows(p.mask(), id) ||
 			slices.Contains(rules.eos, id) || slices.Contains(rules.stopIDs, id) {
 			break
 		}
 		p.seen = slices.Clone(p.seen)
 		p.append(id) // into the room after the path's own tokens
+		r := rules.sample
 		if p.parsed != nil {
-			mask, err = rules.grammar.Mask(p.parsed)
+			// A draft is not worth a slow mask. Any error comes again if the token is drawn.
+			if r.Mask, _ = rules.grammar.TryMask(p.parsed, &d.request.masking.budget); r.Mask == nil {
+				break
+			}
 		}
-		if err == nil {
-			r := rules.sample
-			r.Mask, r.Banned, r.Seen = mask, rules.banned(nil, p.response()), p.seen
-			r.Uniform = tree.Uniform(d.branches, 0, len(p.response()))
-			d.afterDrafts = append(d.afterDrafts, r)
-		}
+		r.Banned, r.Seen = rules.banned(nil, p.response()), p.seen
+		r.Uniform = tree.Uniform(d.branches, 0, len(p.response()))
+		d.afterDrafts = append(d.afterDrafts, r)
 	}
 	d.drafts = d.drafts[:len(d.afterDrafts)]
 }
@@ -103,7 +100,10 @@ func (s *scheduler) scheduleDrafts(seq *scheduledSeq, table int32) {
 // verify takes the draws that had the true prefix. The rows of the others are not committed.
 func (d *decode) verify(o *output, results []device.SampleResult, extend func(*decode, *device.SampleResult)) error {
 	for i := range results {
-		if err := fault(results[i : i+1]); err != nil {
+		if i > 0 && results[i].Fault == device.AllMasked {
+			break // the next step finds that again, with the mask at hand that tells its cause
+		}
+		if err := fault(d, results[i:i+1]); err != nil {
 			return err
 		}
 		extend(d, &results[i])

@@ -75,7 +75,7 @@ func TestDraftsChangeNoTreeUnderLinearAttention(t *testing.T) {
 
 // draftsChangeNoTree tries drafters of which a share is wrong; -1 stands for the real one.
 func draftsChangeNoTree(t *testing.T, dir string, tight ram.Bytes, wrongs ...float64) {
-	grow := func(d drafter, cache Bytes) (all []Rollout, stats Stats) {
+	grow := func(d drafter, cache ram.Bytes) (all []Rollout, stats Stats) {
 		e := must(Open(t.Context(), Options{
 			Model: dir, Device: testmodel.Device(), Threads: 1, KVCacheMemory: cache, MaxModelLen: 96,
 		}))(t)

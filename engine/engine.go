@@ -57,6 +57,7 @@ type Engine struct {
 
 	arrived chan *request
 	scored  chan scoredRound
+	masked  chan struct{} // a slow mask has been made
 	stopped chan struct{} // closed once the loop has returned
 	close   func() error
 
@@ -70,6 +71,7 @@ type Engine struct {
 	requests  []*request
 	leases    []*runner.Lease // in order; the first may wait for the requests to end
 	paused    bool
+	stalled   bool // the last step ran nothing, since its sequences wait for masks
 }
 
 // Info describes the model and where it runs.

@@ -19,6 +19,7 @@ type group struct {
 	machine       *tree.Machine // TreePO's or plain sampling's; or nil
 	grower        *tree.Grower  // in its place, a policy's
 	budget        int           // the most tokens in a response; 0 if nothing is to be generated
+	cachedTokens  int           // of the prompt, found in the prefix cache
 	cost          int           // the tokens that it is expected to take
 	width         int           // the most trajectories
 	branching     bool          // it may have more than one round
@@ -32,6 +33,7 @@ type group struct {
 	round     []tree.Branch
 	done      bool
 	progress
+	repeats
 }
 
 // A fork is the end of a node, from which its children start, now or in a fallback.
@@ -70,6 +72,10 @@ func (g *group) prefilled(table *kvcache.Table) {
 // open starts a round.
 func (g *group) open(round []tree.Branch) {
 	g.round, g.running, g.roundStart = round, len(round), g.clock
+	g.countForks(round)
+	if g.request.ended() {
+		return
+	}
 	var stopped []*decode // with no need of the device
 	for rest := slices.Clone(round); len(rest) > 0; {
 		n := together(rest)
@@ -133,7 +139,8 @@ func (g *group) segmentEnded(b tree.Branch, segment tree.Segment, p *path, table
 	}
 	next := g.machine.Finish(b.ID, segment)
 	if trees := g.request.trees; trees != nil {
-		trees.add(RolloutEvent{Index: g.index, Node: new(g.machine.Node(b.ID))})
+		node := g.machine.Node(b.ID)
+		trees.add(RolloutEvent{Index: g.index, Node: &node, FinishReason: g.machine.FinishReason(b.ID)})
 	}
 	if next != nil {
 		g.dropLeaves(next)
@@ -180,8 +187,12 @@ func (g *group) tree() tree.Tree {
 		return g.machine.Tree()
 	}
 	t := g.grower.Tree()
+	reasons := make([]tree.FinishReason, len(t.Nodes))
+	for _, r := range t.Trajectories {
+		reasons[r.NodeIDs[len(r.NodeIDs)-1]] = r.FinishReason
+	}
 	for _, n := range t.Nodes {
-		g.request.trees.add(RolloutEvent{Index: g.index, Node: &n})
+		g.request.trees.add(RolloutEvent{Index: g.index, Node: &n, FinishReason: reasons[n.ID]})
 	}
 	return t
 }

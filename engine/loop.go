@@ -11,7 +11,7 @@ import (
 
 func (e *Engine) start() {
 	e.arrived, e.stopped = make(chan *request), make(chan struct{})
-	e.scored = make(chan scoredRound)
+	e.scored, e.masked = make(chan scoredRound), make(chan struct{}, 1)
 	e.close = sync.OnceValue(func() error {
 		e.runner.Stop(ErrClosed)
 		<-e.stopped
@@ -50,9 +50,18 @@ func contain(f func() error) (err error) {
 
 // step schedules a batch, runs it, and takes up its results.
 func (e *Engine) step() error {
+	for _, req := range e.requests {
+		req.renewMaskBudget()
+	}
 	e.dropCancelled()
 	began := time.Now()
 	batch := e.scheduler.Next()
+	waiting := false
+	for _, req := range e.requests {
+		e.startMasks(req)
+		waiting = waiting || req.masking.running != nil
+	}
+	e.stalled = waiting && len(e.scheduler.Scheduled()) == 0
 	overlaps := e.info.OnGPU && len(batch.Rows) > 0
 	var results []device.SampleResult
 	if len(batch.Rows) > 0 {

@@ -116,6 +116,7 @@ func (e *Engine) load(ctx context.Context, o Options, d device.Device) error {
 	if err != nil {
 		return badModel{err}
 	}
+	folder.Tokenizer.TrustControlTokens = o.TrustControlTokens
 	c := folder.Config
 	if o.MaxModelLen > c.Context {
 		return sampling.Invalid("max_model_len", "is %d, but the model's context is %d; lower it",

@@ -21,13 +21,10 @@ type Options struct {
 	MaxNumSeqs            int       `json:"max_num_seqs" help:"most sequences in a step; 0 takes 256, or 512 on a GPU"`
 	PrefillChunk          int       `json:"prefill_chunk" help:"most prompt tokens in a step; 0 takes 512, or 2048 on a GPU"`
 	SpeculativeTokens     int       `json:"speculative_tokens" help:"most draft tokens for a sequence in a step that has rows to spare; they change no result; 0 is off"`
+	TrustControlTokens    bool      `json:"trust_control_tokens" help:"make control tokens of text such as <|im_start|> in users' messages and tools' results, as transformers does; a fetched page can then write a system turn"`
 
 	// Progress gets download progress and notices. Nil is silent.
 	Progress io.Writer `json:"-"`
 	// TensorParallel is how treepo's own commands spread an engine over ranks: its type is internal. Leave it nil.
 	TensorParallel *parallel.Layout `json:"-"`
 }
-
-// Bytes is a size that text gives as a number with an optional unit, such as 2GiB or 500MB.
-// K, M, G and T count in thousands; Ki, Mi, Gi and Ti in 1,024s.
-type Bytes = ram.Bytes

@@ -1,12 +1,12 @@
 package engine
 
 import (
+	"cmp"
 	"slices"
 	"time"
 	"unicode/utf8"
 
 	"treepo/internal/device"
-	"treepo/sampling"
 	"treepo/tree"
 )
 
@@ -50,7 +50,7 @@ func (o *output) process(results []device.SampleResult) error {
 	if o.drafts > 0 {
 		return o.work.(*decode).verify(o, results, processToken)
 	}
-	if err := fault(results); err != nil {
+	if err := fault(o.work, results); err != nil {
 		return err
 	}
 	switch w := o.work.(type) {
@@ -65,14 +65,13 @@ func (o *output) process(results []device.SampleResult) error {
 	return nil
 }
 
-func fault(results []device.SampleResult) error {
+func fault(w work, results []device.SampleResult) error {
 	for i := range results {
 		switch results[i].Fault {
 		case device.NotFinite:
 			return ErrDiverged
 		case device.AllMasked:
-			return sampling.Invalid("allowed_token_ids",
-				"leaves no token once min_tokens, bad_words and any grammar have banned theirs; allow more ids")
+			return w.(*decode).path.noTokenLeft() // a prompt's tokens are given, not drawn
 		}
 	}
 	return nil
@@ -109,6 +108,9 @@ func processToken(d *decode, r *device.SampleResult) {
 		streamToken(d, r, end)
 		d.offset += utf8.RuneCount(d.path.text[before:])
 	}
+	if d.request.streamTokens {
+		streamTreeToken(d, end)
+	}
 	if d.ended {
 		s := &d.segment
 		s.Text, s.Tail, s.Cut, s.End = d.ownText(), d.path.tail(end), end.cut, end.reason
@@ -138,8 +140,27 @@ func streamToken(d *decode, r *device.SampleResult, end ending) {
 		if routes := d.request.routes; routes != nil && d.ended {
 			piece.RoutedExperts = routes.path(d.pages, d.request.routesFrom, len(d.path.tokens)-1)
 		}
-		d.request.answers.add(GenerateEvent{Index: d.index, Sample: b.ID, Piece: piece})
+		d.request.answers.add(GenerateEvent{Index: d.index, Sample: b.ID, Piece: piece, CachedTokens: d.cachedTokens})
 	}
+}
+
+// streamTreeToken sends the token that a tree's branches have just taken.
+func streamTreeToken(d *decode, end ending) {
+	s, last := &d.segment, len(d.segment.TokenIDs)-1
+	t := &TreeToken{
+		Position: len(d.path.response()) - 1, ID: s.TokenIDs[last], Text: string(d.speller.Append(nil, s.TokenIDs[last])),
+		Logprob: s.Logprobs[last], Entropy: s.Entropy[last], Mask: s.Mask[last],
+	}
+	for _, b := range d.branches {
+		t.Branches = append(t.Branches, b.ID)
+	}
+	if parent := d.branches[0].Parent; parent != promptNode {
+		t.Parent = &parent
+	}
+	if d.ended && d.grower != nil {
+		t.FinishReason = cmp.Or(end.reason, tree.Length)
+	}
+	d.request.trees.add(RolloutEvent{Index: d.index, Token: t})
 }
 
 func newToken(r *device.SampleResult) Token {

@@ -5,16 +5,16 @@ import (
 	"slices"
 
 	"treepo/internal/device"
-	"treepo/sampling"
 	"treepo/tree"
 )
 
 // Partial rollouts. A tree pauses after a number of tokens, never after a time, so where it pauses depends on nothing
 // but the tree. To resume, its branches take their earlier draws as if the device had just made them.
 
-// progress is a group's part in that. Its clock counts the tokens drawn in this request: the branches of a round
-// draw side by side, and a round starts when the last has ended.
+// progress is what a group needs to pause and to resume. Its clock counts the tokens drawn in this request: the
+// branches of a round draw side by side, and a round starts when the last has ended.
 type progress struct {
+	resumed    []tree.Draws // of earlier requests, each branch's in full
 	partial    tree.Partial // grows as branches end
 	roundStart int          // on the clock
 	clock      int          // when the latest branch ended
@@ -23,39 +23,9 @@ type progress struct {
 	rewarded   int          // paths whose rewards the policy has
 }
 
-// resume gives each group the tree that it goes on from, and with it that tree's seed.
-func (req *request) resume(trees []tree.Partial, hasToken func(int32) bool) error {
-	if len(trees) != len(req.groups) {
-		return sampling.Invalid("resume", "has %d trees for %d prompts; give one for each", len(trees), len(req.groups))
-	}
-	for i, p := range trees {
-		for id, d := range p.Draws {
-			n, squares := len(d.TokenIDs), 0
-			if req.rules.sample.SumSquares {
-				squares = n
-			}
-			if len(d.Logprobs) != n || len(d.Entropy) != n || len(d.SumPiSquared) != squares {
-				return inBatch(misfit("the lists of branch %d differ in length", id), i, len(trees))
-			}
-			if err := sampling.CheckIDs("resume", d.TokenIDs, hasToken); err != nil {
-				return inBatch(err, i, len(trees))
-			}
-		}
-		g := req.groups[i]
-		g.seed = p.Seed
-		g.partial = tree.Partial{Draws: slices.Clone(p.Draws), Rewards: slices.Clone(p.Rewards)}
-	}
-	return nil
-}
-
-func misfit(format string, args ...any) error {
-	return sampling.Invalid("resume", "does not fit: "+format+"; send it unchanged, with its own prompt and options",
-		args...)
-}
-
 func (g *group) earlier(b tree.Branch) tree.Draws {
-	if b.ID < len(g.partial.Draws) {
-		return g.partial.Draws[b.ID]
+	if b.ID < len(g.resumed) {
+		return g.resumed[b.ID]
 	}
 	return tree.Draws{}
 }
@@ -75,11 +45,14 @@ func (d *decode) replay() (all []*decode, err error) {
 				break
 			}
 			if len(results) < len(d.branches) || d.ended {
-				return nil, misfit("branch %d has too few or too many tokens", d.branches[0].ID)
+				return nil, badResume("branch %d has too few or too many tokens", d.branches[0].ID)
 			}
 			d.decideForce()
 			var o output
 			d.take(&o, results, processToken)
+			if d.request.ended() {
+				return nil, d.request.end
+			}
 			all = append(all, o.forks...)
 		}
 	}
@@ -118,15 +91,29 @@ func (d *decode) record() {
 	if g.request.pauseAfter == 0 {
 		return
 	}
-	for _, b := range d.branches {
-		if missing := b.ID + 1 - len(g.partial.Draws); missing > 0 {
-			g.partial.Draws = append(g.partial.Draws, make([]tree.Draws, missing)...)
-		}
-		g.partial.Draws[b.ID] = tree.Draws{
-			TokenIDs: slices.Clip(s.TokenIDs), Logprobs: slices.Clip(s.Logprobs), Entropy: slices.Clip(s.Entropy),
-			SumPiSquared: slices.Clip(s.SumPiSquared),
-		}
+	if missing := d.branches[len(d.branches)-1].ID + 1 - len(g.partial.Draws); missing > 0 {
+		g.partial.Draws = append(g.partial.Draws, make([]tree.Draws, missing)...)
 	}
+	first := d.branches[0].ID
+	g.partial.Draws[first] = tree.Draws{
+		Shared: d.shared, SharedWith: d.sharedWith,
+		TokenIDs: after(s.TokenIDs, d.shared), Logprobs: after(s.Logprobs, d.shared),
+		Entropy: after(s.Entropy, d.shared), SumPiSquared: after(s.SumPiSquared, d.shared),
+	}
+	if len(s.TokenIDs) == 0 {
+		return
+	}
+	for _, b := range d.branches[1:] {
+		g.partial.Draws[b.ID] = tree.Draws{Shared: len(s.TokenIDs), SharedWith: first}
+	}
+}
+
+// after returns the values of a list from the n-th on, or nil if it has none.
+func after[T any](list []T, n int) []T {
+	if len(list) <= n {
+		return nil
+	}
+	return slices.Clip(list[n:])
 }
 
 // pause ends a group whose round cannot end in this request.

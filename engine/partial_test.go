@@ -94,3 +94,55 @@ func FuzzResume(f *testing.F) {
 		}
 	})
 }
+
+func TestAPartialIsTakenOnlyByItsOwnRequest(t *testing.T) {
+	e := setup{}.open(t, testmodel.Write(t, testmodel.Spec{}))
+	paused := func() RolloutRequest {
+		r := RolloutRequest{Prompts: [][]int32{{1, 2}, {3, 4}}, Tree: tree.Plain(2, 9), Sampling: seeded(1), PauseAfter: 3}
+		for _, got := range must(e.Rollout(t.Context(), r))(t) {
+			r.Resume = append(r.Resume, *got.Partial)
+		}
+		return r
+	}
+	for name, change := range map[string]func(r *RolloutRequest){
+		"swapped":     func(r *RolloutRequest) { slices.Reverse(r.Resume) },
+		"seed":        func(r *RolloutRequest) { r.Resume[1].Seed++ },
+		"temperature": func(r *RolloutRequest) { r.Sampling.Temperature = 0.5 },
+		"allowed ids": func(r *RolloutRequest) { r.Sampling.AllowedTokenIDs = []int32{1} },
+		"width":       func(r *RolloutRequest) { r.Tree.MaxWidth++ },
+		"log-prob":    func(r *RolloutRequest) { r.Resume[0].Draws[0].Logprobs[0] = 5e30 },
+		"entropy":     func(r *RolloutRequest) { r.Resume[0].Draws[0].Entropy[0] = -1 },
+		"shared":      func(r *RolloutRequest) { r.Resume[0].Draws[1].Shared = 4 },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := paused()
+			change(&r)
+			refusedField(t, e.CheckRollout(r), "resume", "does not fit")
+		})
+	}
+
+	r := paused()
+	want := must(e.Rollout(t.Context(), r))(t)
+	r.Sampling.TopK, r.Sampling.Stop, r.Sampling.LogprobsMode = -1, []string{}, sampling.Tempered
+	same(t, "the result under equal options in other words", must(e.Rollout(t.Context(), r))(t), want)
+	other := setup{}.open(t, testmodel.Write(t, testmodel.Spec{Seed: 5}))
+	must(other.Rollout(t.Context(), r))(t)
+	r.Resume[0].Hash, r.Resume[1].Hash = "", ""
+	same(t, "the result of partials stored without a hash", must(e.Rollout(t.Context(), r))(t), want)
+}
+
+func TestAPartialHoldsASharedTokenOnce(t *testing.T) {
+	e := setup{}.open(t, testmodel.Write(t, testmodel.Spec{}))
+	r := RolloutRequest{Prompts: [][]int32{{1}}, Tree: tree.Plain(32, 40), Sampling: seeded(1)}
+	r.Tree.Growth, r.Sampling.AllowedTokenIDs, r.SumPiSquared = tree.Split, []int32{1, 2}, true
+	want, _ := inRounds(t, e, r, 0)
+	got, pauses := inRounds(t, e, r, 4)
+	same(t, "the tree", got, want)
+	stored := 0
+	for _, d := range pauses[0].Draws {
+		stored += len(d.TokenIDs)
+	}
+	if stored > 2+4+8+16 {
+		t.Errorf("a binary tree of depth 4 is stored as %d tokens", stored)
+	}
+}

@@ -8,6 +8,7 @@ import (
 	"treepo/internal/text"
 	"treepo/internal/text/grammar"
 	"treepo/internal/text/stops"
+	"treepo/sampling"
 	"treepo/tree"
 )
 
@@ -145,4 +146,25 @@ func (p *path) settled() int {
 		return len(p.text)
 	}
 	return len(p.text) - p.rules.stops.Pending(p.stops)
+}
+
+// noTokenLeft returns the error of a path that may not draw any token. It names the field that bans the last ones.
+func (p *path) noTokenLeft() error {
+	r, response := p.rules, p.response()
+	mask := p.mask()
+	open := func(id int32) bool {
+		return (mask == nil || grammar.Allows(mask, id)) && (len(r.sample.Allowed) == 0 || slices.Contains(r.sample.Allowed, id))
+	}
+	banned := r.endingBadWords(nil, response)
+	freeStop := func(id int32) bool { return open(id) && !slices.Contains(banned, id) }
+	switch {
+	case len(response) < r.minTokens && slices.ContainsFunc(slices.Concat(r.eos, r.stopIDs), freeStop):
+		return sampling.Invalid("min_tokens", "is %d, but after %d tokens the other fields allow only an end; lower it",
+			r.minTokens, len(response))
+	case slices.ContainsFunc(banned, open):
+		return sampling.Invalid("bad_words", "bans each token that the other fields allow after %d tokens; "+
+			"remove some words", len(response))
+	}
+	return sampling.Invalid("allowed_token_ids", "has no token that the grammar allows after %d tokens; allow more ids",
+		len(response))
 }

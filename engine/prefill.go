@@ -18,7 +18,8 @@ func (p *prefill) begin() *kvcache.Table {
 		p.scores = append(make([]Token, 0, len(p.prompt)), Token{ID: p.prompt[0]})
 	} else {
 		p.stats.CacheQueries += int64(len(p.prompt))
-		p.stats.CacheHits += int64(table.Reuse(p.tokens()))
+		p.cachedTokens = table.Reuse(p.tokens())
+		p.stats.CacheHits += int64(p.cachedTokens)
 	}
 	return table
 }

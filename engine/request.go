@@ -25,12 +25,19 @@ type request struct {
 	ctx   context.Context
 	flush func() // posts the events and the report to the caller's stream
 
+	repeatLimits RepeatLimits
+	repeated     int    // tokens, in all its trees
+	samplingHash string // only if its trees pause or resume
+	streamTokens bool
+
 	pauseAfter  int // tokens; or 0
 	samples     int // answers to each prompt
 	scorePrompt bool
 	promptTop   int
 	routes      *routeLog // if the answers are to have their experts
 	routesFrom  int       // a position
+
+	masking masking
 
 	submitted  time.Time
 	unfinished int // prompts
@@ -68,6 +75,9 @@ func (req *request) addTrees(o tree.Options, policy tree.Policy, maxModelLen int
 		resolved.Growth = growth
 		if err == nil {
 			err = req.rules.checkMinTokens(resolved.Budget())
+		}
+		if err == nil && req.samplingHash != "" {
+			err = g.setHash(resolved)
 		}
 		if err != nil {
 			return inBatch(err, g.index, len(req.groups))

@@ -94,6 +94,11 @@ func (r *rules) banned(ids, response []int32) []int32 {
 	if len(response) < r.minTokens {
 		ids = append(append(ids, r.eos...), r.stopIDs...)
 	}
+	return r.endingBadWords(ids, response)
+}
+
+// endingBadWords appends the ids that would complete a bad word after a response.
+func (r *rules) endingBadWords(ids, response []int32) []int32 {
 	for _, word := range r.badWords {
 		last := len(word) - 1
 		if last <= len(response) && slices.Equal(response[len(response)-last:], word[:last]) {

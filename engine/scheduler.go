@@ -108,6 +108,10 @@ func (s *scheduler) fill() {
 			if seq.table == nil {
 				seq.table = seq.begin()
 			}
+			if d, ok := seq.work.(*decode); ok && !d.hasMask() {
+				slots += own
+				continue
+			}
 			tokens := seq.tokens()
 			seq.table.Reuse(tokens[:seq.firstSample()])
 			left := len(tokens) - seq.table.Len()

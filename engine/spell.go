@@ -22,3 +22,12 @@ func (e *Engine) NodeSpeller() func(tree.Node) []string {
 		return pieces
 	}
 }
+
+// startSpeller brings a decode's speller to the end of the path that it starts from.
+func (d *decode) startSpeller() {
+	d.speller = d.request.rules.tokenizer.NewDecoder(false, true)
+	var piece []byte
+	for _, id := range d.path.response() {
+		piece = d.speller.Append(piece[:0], id)
+	}
+}

@@ -121,7 +121,10 @@ func (e *Engine) rolloutRequest(r RolloutRequest) (*request, error) {
 	req.rules.sample.EntropyTopK = r.Tree.EntropyTopK
 	req.rules.sample.SumSquares = r.SumPiSquared
 	req.trees, req.reward = new(events[RolloutEvent]), r.Reward
-	req.pauseAfter = r.PauseAfter
+	req.pauseAfter, req.repeatLimits, req.streamTokens = r.PauseAfter, r.RepeatLimits, r.StreamTokens
+	if r.PauseAfter > 0 || r.Resume != nil {
+		req.samplingHash = samplingHash(r.Sampling)
+	}
 	if r.PauseAfter < 0 {
 		return nil, sampling.Invalid("pause_after", "is %d; use 1 or more, or 0 for whole trees", r.PauseAfter)
 	}
@@ -168,7 +171,7 @@ func (e *Engine) checkPrompt(prompt []int32) error {
 	case len(prompt) == 0:
 		return sampling.Invalid("prompt", "has no tokens; give it some text, or a BOS id")
 	case len(prompt) > e.info.MaxModelLen:
-		return sampling.Invalid("prompt", "has %d tokens, over the context of %d; shorten it",
+		return sampling.Invalid("prompt", "has %d tokens, over the model's maximum context length of %d; shorten it",
 			len(prompt), e.info.MaxModelLen)
 	}
 	return sampling.CheckIDs("prompt", prompt, e.HasToken)

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"treepo/internal/sys/ram"
@@ -64,6 +65,8 @@ type Generation struct {
 	// Prompt is set under ScorePrompt. Nothing predicts the first token: it has only its ID.
 	Prompt  []Token
 	Answers []Answer
+
+	texts map[int]*strings.Builder // of the answers that have not ended
 }
 
 // A GenerateEvent has either a prompt's scores or a piece of one of its answers.
@@ -73,6 +76,8 @@ type GenerateEvent struct {
 	Prompt []Token // as in [Generation]; nil in an event with a piece
 	Sample int     // of the answer, from 0 to N-1
 	Piece  Answer
+	// CachedTokens is how many of the prompt's tokens were found in the prefix cache. It comes with each piece.
+	CachedTokens int
 }
 
 // A RolloutRequest asks for a tree of answers to each prompt.
@@ -92,9 +97,14 @@ type RolloutRequest struct {
 	// PauseAfter ends each tree once it has taken so many tokens, with its branches drawing side by side; 0 never does.
 	// One that is not whole by then has only its [Rollout.Partial].
 	PauseAfter int
-	// Resume has, for each prompt, the tree to go on with, under the options that it had; or is nil.
+	// Resume has, for each prompt, the tree to go on with; or is nil. One that had another prompt or other options
+	// is refused, but the weights may have changed.
 	// Their seeds stand in for that of Sampling. On the same weights, pauses change no tree.
 	Resume []tree.Partial
+	// RepeatLimits end a request whose trees would take too much memory.
+	RepeatLimits RepeatLimits
+	// StreamTokens asks [Engine.StreamRollout] for an event for each token, as it is drawn.
+	StreamTokens bool
 }
 
 // A Rollout is the tree of one prompt. Its JSON form is the one that the server sends.
@@ -106,11 +116,30 @@ type Rollout struct {
 	Partial *tree.Partial `json:"partial,omitempty"` // of a tree that has paused; do not change its lists
 }
 
-// A RolloutEvent has either a node that has just ended or a whole tree.
+// A RolloutEvent has one of: a token that has just been drawn, a node that has just ended, and a whole tree.
 type RolloutEvent struct {
 	Index   int // of the prompt
+	Token   *TreeToken
 	Node    *tree.Node
 	Rollout *Rollout
+	// FinishReason comes with a node at which a trajectory ends.
+	FinishReason tree.FinishReason
+}
+
+// A TreeToken is a token that some branches of a growing tree have drawn together. Under TreePO a branch is a
+// segment, and has the id of its node. Under a [tree.Policy] it is a whole path, and has its trajectory's index.
+type TreeToken struct {
+	Branches []int `json:"branches"`
+	// Parent is the branch whose path they follow up to their own first token; nil for the prompt.
+	Parent   *int    `json:"parent"`
+	Position int     `json:"position"` // in the response
+	ID       int32   `json:"token_id"`
+	Text     string  `json:"token_str"` // that it completes
+	Logprob  float32 `json:"logprob"`
+	Entropy  float32 `json:"entropy"`
+	Mask     int32   `json:"response_mask"`
+	// FinishReason is set on the last token of a policy's path. Under TreePO it comes with the node.
+	FinishReason tree.FinishReason `json:"finish_reason,omitempty"`
 }
 
 // Timing is how long a request's stages took, from its submission.
@@ -178,6 +207,27 @@ func (g *Generation) Add(event GenerateEvent) {
 		g.Answers = append(g.Answers, make([]Answer, missing)...)
 	}
 	a, whole := &g.Answers[event.Sample], event.Piece
-	whole.Tokens, whole.Text = append(a.Tokens, whole.Tokens...), a.Text+whole.Text
+	whole.Tokens, whole.Text = append(a.Tokens, whole.Tokens...), g.appendText(event.Sample, a.Text, whole)
 	*a = whole
+}
+
+// appendText returns an answer's text with that of its next piece, without copying what it has so far.
+func (g *Generation) appendText(sample int, before string, piece Answer) string {
+	text := g.texts[sample]
+	if text == nil {
+		text = new(strings.Builder)
+		text.WriteString(before)
+	}
+	text.WriteString(piece.Text)
+	switch {
+	case piece.FinishReason == "" && g.texts == nil:
+		g.texts = map[int]*strings.Builder{sample: text}
+	case piece.FinishReason == "":
+		g.texts[sample] = text
+	case len(g.texts) == 1 && g.texts[sample] != nil:
+		g.texts = nil // so that finished generations are equal if their answers are
+	default:
+		delete(g.texts, sample)
+	}
+	return text.String()
 }

@@ -24,6 +24,7 @@ import (
 	"treepo/internal/sys/ram"
 	"treepo/internal/text/toolcall"
 	"treepo/internal/train/episode"
+	"treepo/internal/train/transfer"
 	"treepo/sampling"
 	"treepo/trainer/reward"
 	"treepo/tree"
@@ -41,7 +42,9 @@ type Options struct {
 	RunsDir          string                `json:"runs_dir" help:"let the page show the training runs under this folder"`
 	AllowCodeReward  bool                  `json:"allow_code_reward" help:"let a request have generated code run, in the sandbox"`
 
-	ToolCallParser                 string `json:"tool_call_parser" help:"how the model writes calls: hermes, qwen3_xml, qwen3_coder, llama3_json or smollm2; if unset, as its chat template does"`
+	TrainerVLLMVersion string `json:"trainer_vllm_version" help:"the vLLM that a trainer sends weights over NCCL with, such as 0.34; needed below 0.35, which packs tensors differently"`
+
+	ToolCallParser                 string `json:"tool_call_parser" help:"how the model writes calls: hermes, qwen3_xml, qwen3_coder, llama3_json, mistral, mistral_args or smollm2; if unset, as its chat template does"`
 	EnableAutoToolChoice           bool   `json:"enable_auto_tool_choice" help:"accepted for vLLM's sake: it is always on"`
 	ExcludeToolsWhenToolChoiceNone bool   `json:"exclude_tools_when_tool_choice_none" help:"leave the tools out of a prompt whose request allows no call"`
 	ReasoningParser                string `json:"reasoning_parser" help:"qwen3 or deepseek_r1: take what is between think tags out of every chat's content; if unset, only where the request has tools or a format"`
@@ -90,6 +93,9 @@ func (o Options) validScorer() (*reward.Scorer, error) {
 	}
 	if !slices.Contains([]string{"", "qwen3", "deepseek_r1"}, o.ReasoningParser) {
 		return nil, sampling.Invalid("reasoning_parser", "is %.40q; use qwen3 or deepseek_r1", o.ReasoningParser)
+	}
+	if _, err := transfer.LayoutOf(o.TrainerVLLMVersion); err != nil {
+		return nil, err
 	}
 	if o.MaxEpisodes < 0 {
 		return nil, sampling.Invalid("max_episodes", "is %d; use 0 or more", o.MaxEpisodes)

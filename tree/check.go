@@ -128,46 +128,62 @@ func parseCount(digits string) int {
 }
 
 // checkGrowth refuses the options that the tree's rule would ignore.
-func (o Options) checkGrowth(policy Policy) error {
+func (o Options) checkGrowth() error {
 	err := oneOf("growth", cmp.Or(o.Growth, TreePO), TreePO, Independent, Split, Entropy, Adaptive, TreeGRPO, ARPO)
 	if err != nil {
 		return err
 	}
-	_, oneRound := policy.(fromPrompt)
-	_, adaptive := policy.(adaptivePolicy)
-	_, evenly := policy.(treeGRPOPolicy)
 	switch {
-	case o.InitialWidth > 0 && (policy == nil || oneRound):
+	case o.InitialWidth > 0 && !o.usesInitialWidth():
 		return sampling.Invalid("initial_width", "has no effect under this rule; "+
 			"remove it, or set growth to entropy, adaptive, tree_grpo or arpo")
 	case o.InitialWidth > o.MaxWidth:
 		return sampling.Invalid("initial_width", "is %d, above max_width=%d; lower it", o.InitialWidth, o.MaxWidth)
-	case o.InitialWidth == 1 && adaptive:
+	case o.InitialWidth == 1 && o.Growth == Adaptive:
 		return sampling.Invalid("initial_width", "is 1, and one reward cannot differ from itself; use 2 or more")
-	case policy == nil:
+	}
+	if unused := o.resetUnused(); len(unused) > 0 {
+		return sampling.Invalid(unused[0], "has no effect under this rule; remove it, or set growth to treepo")
+	}
+	return nil
+}
+
+func (o *Options) usesInitialWidth() bool {
+	return slices.Contains([]string{Entropy, Adaptive, TreeGRPO, ARPO}, o.Growth)
+}
+
+// resetUnused sets those of TreePO's options that the tree's rule does not read to their defaults.
+// It returns the names of those that had asked for something else.
+func (o *Options) resetUnused() (names []string) {
+	if o.Policy() == nil {
 		return nil
 	}
 	d := DefaultOptions()
-	for _, option := range []struct {
-		field string
-		set   bool
-	}{
-		{"fixed_step_width", o.FixedStepWidth != d.FixedStepWidth && (oneRound || adaptive || evenly)},
-		{"random_first_div_max", o.RandomFirstDivMax != unset},
-		{"divergence_budget_control", o.DivergenceBudgetControl != d.DivergenceBudgetControl},
-		{"divergence_policy", o.DivergencePolicy != d.DivergencePolicy},
-		{"logprob_div_temperature", o.LogprobDivTemperature != d.LogprobDivTemperature},
-		{"fallback_traj_policy", o.FallbackTrajPolicy != d.FallbackTrajPolicy},
-		{"fallback_policy", o.FallbackPolicy != d.FallbackPolicy},
-		{"max_fallback_window", o.MaxFallbackWindow != unset},
-		{"repetition_es_policy", o.RepetitionESPolicy == repetitionFirst},
-		{"force_answer_remaining_token", o.ForceAnswerRemainingToken > 0},
-	} {
-		if option.set {
-			return sampling.Invalid(option.field, "has no effect under this rule; remove it, or set growth to treepo")
-		}
+	if o.Growth != Entropy && o.Growth != ARPO {
+		reset(&names, "fixed_step_width", &o.FixedStepWidth, d.FixedStepWidth)
 	}
-	return nil
+	reset(&names, "random_first_div_max", &o.RandomFirstDivMax, unset)
+	reset(&names, "random_first_div_min", &o.RandomFirstDivMin, unset)
+	reset(&names, "divergence_budget_control", &o.DivergenceBudgetControl, d.DivergenceBudgetControl)
+	reset(&names, "divergence_policy", &o.DivergencePolicy, d.DivergencePolicy)
+	reset(&names, "logprob_div_temperature", &o.LogprobDivTemperature, d.LogprobDivTemperature)
+	reset(&names, "fallback_traj_policy", &o.FallbackTrajPolicy, d.FallbackTrajPolicy)
+	reset(&names, "fallback_policy", &o.FallbackPolicy, d.FallbackPolicy)
+	reset(&names, "max_fallback_window", &o.MaxFallbackWindow, unset)
+	if o.RepetitionESPolicy == repetitionFirst {
+		reset(&names, "repetition_es_policy", &o.RepetitionESPolicy, d.RepetitionESPolicy)
+	}
+	if o.ForceAnswerRemainingToken > 0 {
+		reset(&names, "force_answer_remaining_token", &o.ForceAnswerRemainingToken, unset)
+	}
+	return names
+}
+
+// reset gives an option a value, and adds its name to a list if that changes it.
+func reset[T comparable](names *[]string, name string, option *T, value T) {
+	if *option != value {
+		*option, *names = value, append(*names, name)
+	}
 }
 
 // A policy's forks cost next to nothing, but each of its paths is held in full.

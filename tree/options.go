@@ -104,6 +104,16 @@ func (o Options) ForcedText() string {
 	return o.AnswerStartTag
 }
 
+// WithGrowth returns o under another growth rule, with the options that this rule does not read at their defaults.
+func (o Options) WithGrowth(growth string) Options {
+	o.Growth = growth
+	o.resetUnused()
+	if !o.usesInitialWidth() {
+		o.InitialWidth = 0
+	}
+	return o
+}
+
 // Budget returns the most tokens that a path can have, under resolved options.
 func (o Options) Budget() int { return min(o.MaxTokens, o.gridTokens()) }
 
@@ -119,26 +129,21 @@ func (o Options) gridTokens() int {
 // [*sampling.FieldError]. room is the number of tokens that the context leaves
 // after the prompt, and tagTokens the number in [Options.ForcedText].
 func (o Options) Resolve(room, tagTokens int) (Options, error) {
-	return o.ResolveFor(o.Policy(), room, tagTokens)
-}
-
-// ResolveFor is [Options.Resolve] for a tree that grows by a policy, in place of the one that Growth names.
-func (o Options) ResolveFor(policy Policy, room, tagTokens int) (Options, error) {
-	if err := cmp.Or(o.checkNumbers(), o.checkFirstRound(), o.checkPolicies(), o.checkGrowth(policy)); err != nil {
+	if err := cmp.Or(o.checkNumbers(), o.checkFirstRound(), o.checkPolicies(), o.checkGrowth()); err != nil {
 		return Options{}, err
 	}
 	switch {
 	case room < 1:
-		return Options{}, sampling.Invalid("prompt", "fills the model's context, and leaves no room for a response; "+
-			"shorten it")
+		return Options{}, sampling.Invalid("prompt", "fills the model's maximum context length, and leaves no room "+
+			"for a response; shorten it")
 	case o.MaxTokens == unset:
 		o.MaxTokens = min(o.gridTokens(), room)
 	case o.Budget() > room:
 		return Options{}, sampling.Invalid("max_tokens",
-			"is %d, but the context leaves %d tokens after the prompt; lower it, or shorten the prompt",
-			o.MaxTokens, room)
+			"is %d, but the model's maximum context length leaves %d tokens after the prompt; "+
+				"lower it, or shorten the prompt", o.MaxTokens, room)
 	}
-	if policy != nil {
+	if o.Policy() != nil {
 		o.ForceAnswerRemainingToken = 0
 		return o, o.checkSize()
 	}

@@ -1,15 +1,20 @@
 package tree
 
-// A Partial is a tree that has paused. A tree follows from its options, its seed and what its branches draw,
-// so it holds only the last two. One with no draws is a tree that has not begun.
+// A Partial is a tree that has paused. A tree follows from its prompt, its options, its seed and what its branches
+// draw, so it holds only the last two, and a hash. One with no draws is a tree that has not begun.
 type Partial struct {
-	Seed    int64     `json:"seed"`
+	Seed int64 `json:"seed"`
+	// Hash covers the prompt, the seed and the options, but not the weights. An empty one is not checked.
+	Hash    string    `json:"hash,omitempty"`
 	Draws   []Draws   `json:"draws,omitempty"`   // by the id of their branch
 	Rewards []float64 `json:"rewards,omitempty"` // that its policy has been given
 }
 
-// Draws are the tokens that a branch has so far. The lists have one entry for each.
+// Draws are the tokens that a branch has so far. Its first Shared tokens are the first of the earlier branch
+// SharedWith, and are stored only there. The lists have one entry for each token after those.
 type Draws struct {
+	Shared       int       `json:"shared,omitempty"`
+	SharedWith   int       `json:"shared_with,omitempty"`
 	TokenIDs     []int32   `json:"token_ids,omitempty"`
 	Logprobs     []float32 `json:"logprobs,omitempty"`
 	Entropy      []float32 `json:"entropy,omitempty"`

@@ -18,6 +18,9 @@ func (m *Machine) Node(id int) Node {
 	return out
 }
 
+// FinishReason returns why a path ends at the node of a finished branch. It is empty if the path goes on.
+func (m *Machine) FinishReason(id int) FinishReason { return m.nodes[id].reason }
+
 // Tree returns the tree of a machine that is done.
 func (m *Machine) Tree() Tree {
 	t := Tree{Nodes: make([]Node, len(m.nodes)), Trajectories: make([]Trajectory, 0, len(m.leaves))}

@@ -3,7 +3,6 @@ package grammar
 import (
 	"cmp"
 	"encoding/binary"
-	"maps"
 	"slices"
 )
 
@@ -11,26 +10,30 @@ import (
 type automaton struct {
 	program program
 	classes [256]uint8 // bytes of one class have the same transitions
-	dead    *State
+	dead    *dfaState
 
 	// The caches, and their size. A state that is dropped from them stays valid.
-	states map[string]*State
+	states map[string]*dfaState
 	stacks map[string]*stack
 	unions map[[2]*stack]*stack
 	bytes  int
 
-	ids  uint64 // of stacks
-	work int    // instructions visited, since the caller last set it to 0
+	ids      uint64 // of stacks
+	work     int    // instructions visited, since the caller last set it to 0
+	byteWork int    // the most work for one closure
+	deadline int    // the value of work at which the present closure gives up
+
+	reached []*stack // by pc, in the present closure
 }
 
 const cacheBytes = 32 << 20
 
-// A State is the places in a grammar that a text can have reached. It never changes, so a fork may share it.
-type State struct {
+// A dfaState is the places in a grammar that a text can have reached. Its threads never change.
+type dfaState struct {
 	threads []thread // each waits for a byte
 	accepts bool
 
-	next []*State // by class; nil where it is not known
+	next []*dfaState // by class; nil where it is not known
 	mask []uint32
 }
 
@@ -48,8 +51,8 @@ type stack struct {
 
 func newAutomaton(p program) *automaton {
 	a := &automaton{
-		program: p, dead: new(State),
-		states: map[string]*State{}, stacks: map[string]*stack{}, unions: map[[2]*stack]*stack{},
+		program: p, dead: new(dfaState), reached: make([]*stack, len(p)),
+		states: map[string]*dfaState{}, stacks: map[string]*stack{}, unions: map[[2]*stack]*stack{},
 	}
 	var begins [257]bool
 	for _, i := range p {
@@ -66,12 +69,12 @@ func newAutomaton(p program) *automaton {
 	return a
 }
 
-func (a *automaton) start(pc int32) *State {
+func (a *automaton) start(pc int32) *dfaState {
 	return a.closure([]thread{{pc, a.stackOf([]thread{{pc: returnPC}})}})
 }
 
-// step returns the state after a byte, which may be the dead one.
-func (a *automaton) step(s *State, b byte) *State {
+// step returns the state after a byte, which may be the dead one. It is nil if that takes more than byteWork.
+func (a *automaton) step(s *dfaState, b byte) *dfaState {
 	if s.next != nil && s.next[a.classes[b]] != nil {
 		return s.next[a.classes[b]]
 	}
@@ -83,13 +86,15 @@ func (a *automaton) step(s *State, b byte) *State {
 	}
 	a.work += len(s.threads) / 16
 	next := a.closure(moved)
-	a.keep(s)
-	s.next[a.classes[b]] = next
+	if next != nil {
+		a.keep(s)
+		s.next[a.classes[b]] = next
+	}
 	return next
 }
 
 // keep puts a state in the cache, from which trim can then free what is noted on it.
-func (a *automaton) keep(s *State) {
+func (a *automaton) keep(s *dfaState) {
 	if s.next != nil {
 		return
 	}
@@ -97,9 +102,9 @@ func (a *automaton) keep(s *State) {
 	for a.states[key] != nil { // an equal state has been made since s was dropped
 		key += "'"
 	}
-	s.next = make([]*State, int(a.classes[255])+1)
+	s.next = make([]*dfaState, int(a.classes[255])+1)
 	a.states[key] = s
-	a.bytes += 8*len(s.next) + 3*len(key) + 128
+	a.bytes += 8*len(s.next) + len(key) + 16*cap(s.threads) + 128
 }
 
 // trim empties the caches if they are full.
@@ -116,10 +121,27 @@ func (a *automaton) trim() {
 	a.bytes = 0
 }
 
-// closure follows all that takes no byte.
-func (a *automaton) closure(todo []thread) *State {
-	s, reached := new(State), map[int32]*stack{}
-	for len(todo) > 0 && a.work < maxWork {
+// A call is a rule that is about to be entered, and one of the places to which it returns.
+type call struct {
+	entry int32
+	top   thread
+}
+
+// closure follows all that takes no byte. It returns nil if that takes more than byteWork.
+func (a *automaton) closure(todo []thread) *dfaState {
+	s := new(dfaState)
+	var touched []int32
+	var calls []call
+	defer func() {
+		for _, pc := range touched {
+			a.reached[pc] = nil
+		}
+	}()
+	a.deadline = a.work + a.byteWork
+	for len(todo)+len(calls) > 0 && a.work < a.deadline {
+		if len(todo) == 0 {
+			todo, calls = a.enter(todo, calls), calls[:0]
+		}
 		a.work++
 		t := todo[len(todo)-1]
 		todo = todo[:len(todo)-1]
@@ -128,28 +150,40 @@ func (a *automaton) closure(todo []thread) *State {
 		case t.stack == nil:
 			s.accepts = true
 			continue
+		case i.op == opFail: // each rule leads there, so to note it would unite all their stacks
+			continue
 		case i.op == opReturn:
 			todo = append(todo, t.stack.tops...)
 			continue
 		}
-		before := reached[t.pc]
+		before := a.reached[t.pc]
+		if before == nil {
+			touched = append(touched, t.pc)
+		}
 		all := a.union(before, t.stack)
-		reached[t.pc] = all
+		a.reached[t.pc] = all
 		switch {
 		case all == before:
 		case i.op == opSplit:
 			todo = append(todo, thread{i.next, all}, thread{i.alt, all})
 		case i.op == opCall && i.next == returnPC:
-			todo = append(todo, thread{i.alt, all})
+			for _, top := range all.tops {
+				calls = append(calls, call{i.alt, top})
+			}
+			a.work += len(all.tops)
 		case i.op == opCall:
-			todo = append(todo, thread{i.alt, a.stackOf([]thread{{i.next, all}})})
+			calls = append(calls, call{i.alt, thread{i.next, all}})
 		}
 	}
-	for _, pc := range slices.Sorted(maps.Keys(reached)) {
+	if a.work >= a.deadline {
+		return nil
+	}
+	for _, pc := range touched {
 		if a.program[pc].op == opByte {
-			s.threads = append(s.threads, thread{pc, reached[pc]})
+			s.threads = append(s.threads, thread{pc, a.reached[pc]})
 		}
 	}
+	slices.SortFunc(s.threads, byPC)
 	if len(s.threads) == 0 && !s.accepts {
 		return a.dead
 	}
@@ -160,7 +194,23 @@ func (a *automaton) closure(todo []thread) *State {
 	return s
 }
 
-func (s *State) key() string {
+// enter appends a thread for each rule that is called, with one stack for all its callers.
+// To unite their stacks one at a time would take time quadratic in their number.
+func (a *automaton) enter(todo []thread, calls []call) []thread {
+	slices.SortFunc(calls, func(c, d call) int { return cmp.Compare(c.entry, d.entry) })
+	var tops []thread
+	for i, c := range calls {
+		tops = append(tops, c.top)
+		if i+1 == len(calls) || calls[i+1].entry != c.entry {
+			todo, tops = append(todo, thread{c.entry, a.merged(tops)}), tops[:0]
+		}
+	}
+	return todo
+}
+
+func byPC(s, t thread) int { return cmp.Compare(s.pc, t.pc) }
+
+func (s *dfaState) key() string {
 	if s.accepts {
 		return "+" + keyOf(s.threads)
 	}
@@ -195,8 +245,20 @@ func (a *automaton) union(x, y *stack) *stack {
 	if known := a.unions[[2]*stack{x, y}]; known != nil {
 		return known
 	}
-	all := slices.Concat(x.tops, y.tops)
-	slices.SortStableFunc(all, func(s, t thread) int { return cmp.Compare(s.pc, t.pc) })
+	if a.work >= a.deadline {
+		return y // the closure is given up
+	}
+	both := a.merged(slices.Concat(x.tops, y.tops))
+	if a.work < a.deadline {
+		a.unions[[2]*stack{x, y}] = both
+		a.bytes += 48
+	}
+	return both
+}
+
+// merged returns the stack of some tops, among which a pc may recur. It sorts them.
+func (a *automaton) merged(all []thread) *stack {
+	slices.SortFunc(all, byPC)
 	var tops []thread
 	for _, t := range all {
 		if last := len(tops) - 1; last >= 0 && tops[last].pc == t.pc {
@@ -205,8 +267,6 @@ func (a *automaton) union(x, y *stack) *stack {
 			tops = append(tops, t)
 		}
 	}
-	both := a.stackOf(tops)
-	a.unions[[2]*stack{x, y}] = both
-	a.work, a.bytes = a.work+len(all), a.bytes+48
-	return both
+	a.work += len(all)
+	return a.stackOf(tops)
 }

@@ -5,15 +5,18 @@ package grammar
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"encoding/json"
-	"errors"
 	"fmt"
+	"io"
+	"runtime"
 	"slices"
 	"sync"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/tidwall/gjson"
+	"golang.org/x/sync/semaphore"
 
 	"treepo/sampling"
 )
@@ -31,6 +34,9 @@ type Compiler struct {
 	eos        []int32
 	sorted     func() []token
 	recent     *lru.Cache[[sha256.Size]byte, *Grammar]
+
+	// These bound the memory of compilations, and the CPUs that slow masks take from the model.
+	compiling, masking *semaphore.Weighted
 }
 
 // A token is an entry of the vocabulary in byte order, which is a walk of its trie.
@@ -43,6 +49,8 @@ type token struct {
 // NewCompiler takes the ids that end a response. It reads the vocabulary only when a grammar needs it.
 func NewCompiler(v Vocabulary, eos []int32) *Compiler {
 	c := &Compiler{vocabulary: v, eos: eos}
+	c.compiling = semaphore.NewWeighted(2)
+	c.masking = semaphore.NewWeighted(int64(max(1, runtime.GOMAXPROCS(0)/4)))
 	c.sorted = sync.OnceValue(c.sortTokens)
 	c.recent, _ = lru.New[[sha256.Size]byte, *Grammar](16) // the size is valid
 	return c
@@ -74,28 +82,61 @@ func (c *Compiler) Compile(o *sampling.StructuredOutputs) (*Grammar, error) {
 	if len(c.eos) == 0 {
 		return nil, sampling.Invalid(field, "needs a model with an end-of-sequence token; name one in its config")
 	}
-	key := sha256.Sum256(fmt.Appendf(nil, "%#v", *o))
+	hash := sha256.New()
+	writeKey(hash, *o)
+	key := [sha256.Size]byte(hash.Sum(nil))
 	if g, ok := c.recent.Get(key); ok {
 		return g, nil
 	}
+	_ = c.compiling.Acquire(context.Background(), 1) // that context never ends
+	defer c.compiling.Release(1)
+	if g, ok := c.recent.Get(key); ok { // an equal request may have come first
+		return g, nil
+	}
+	g, err := c.compile(*o)
+	if err == nil {
+		c.recent.Add(key, g)
+	}
+	return g, err
+}
+
+// writeKey writes all that tells one constraint from another. A schema goes as it is, since it may be large.
+func writeKey(w io.Writer, o sampling.StructuredOutputs) {
+	fmt.Fprintln(w, o.JSON == nil, len(o.JSON), o.Sequence == nil, len(o.Sequence), o.AnyOf == nil, len(o.AnyOf))
+	_, _ = w.Write(o.JSON) // a hash takes anything
+	for _, part := range slices.Concat(o.Sequence, o.AnyOf) {
+		writeKey(w, part)
+	}
+	o.JSON, o.Sequence, o.AnyOf = nil, nil, nil
+	fmt.Fprintf(w, "%#v", o)
+}
+
+// compile also makes the first mask, which shows whether the grammar can be served.
+func (c *Compiler) compile(o sampling.StructuredOutputs) (*Grammar, error) {
 	b := newBuilder()
-	entry := b.outputs(*o)(returnPC)
+	entry := b.outputs(o)(returnPC)
 	if b.err != nil {
 		return nil, sampling.Invalid(field, "%v", b.err)
 	}
 	b.program.prune()
 	g := &Grammar{compiler: c, automaton: newAutomaton(b.program)}
-	g.first = g.start(entry)
-	if g.work >= maxWork {
+	g.byteWork = maxFirstWork
+	g.first = &State{at: g.start(entry)}
+	switch g.first.at {
+	case nil:
 		return nil, tooAmbiguous()
-	}
-	if g.first == g.dead {
+	case g.dead:
 		return nil, sampling.Invalid(field, "allows no text at all; loosen its bounds")
 	}
-	if _, err := g.Mask(g.first); err != nil {
+	w := walk{Grammar: g, goal: g.first}
+	for work := 0; g.first.made.Load() == nil; work += g.work {
+		if work >= maxFirstWork || !w.run(QuickWork, maxFirstWork) {
+			return nil, tooAmbiguous()
+		}
+	}
+	if _, err := g.first.Made(); err != nil {
 		return nil, err
 	}
-	c.recent.Add(key, g)
 	return g, nil
 }
 
@@ -164,6 +205,7 @@ func (b *builder) schema(source json.RawMessage, o sampling.StructuredOutputs) e
 	d := &document{
 		builder: b, root: gjson.ParseBytes(bytes.TrimSpace(source)), id: fmt.Sprint(len(b.program), ":"),
 		closed: o.DisableAdditionalProperties, refs: map[string]gjson.Result{}, rooted: map[string]bool{},
+		shapes: map[string]shape{},
 	}
 	d.space = b.rule("space"+space, func() expr {
 		return b.pattern(pattern{source: space, most: unbounded, spell: func(c class) expr {
@@ -187,101 +229,4 @@ func nesting(source []byte) (deepest int) {
 			depth--
 		}
 	}
-}
-
-// A Grammar is a set of responses. It is safe for concurrent use.
-type Grammar struct {
-	compiler *Compiler
-	first    *State
-
-	mu sync.Mutex
-	*automaton
-}
-
-// maxWork bounds the time of one mask, which the engine's loop waits for.
-const maxWork = 1 << 21
-
-func tooAmbiguous() error {
-	return sampling.Invalid(field, "can be read in too many ways at once; simplify its patterns or its anyOf")
-}
-
-// Start returns the state of an empty response.
-func (g *Grammar) Start() *State { return g.first }
-
-// Advance returns the state after a token that the mask of s allows.
-func (g *Grammar) Advance(s *State, id int32) *State {
-	if slices.Contains(g.compiler.eos, id) {
-		return s
-	}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.work = 0
-	for _, b := range []byte(g.compiler.vocabulary.TextBytes(id)) {
-		if s != g.dead {
-			s = g.step(s, b)
-		}
-	}
-	return s
-}
-
-// Mask returns the ids that may follow: id i is bit i % 32 of word i / 32. Do not change it.
-func (g *Grammar) Mask(s *State) ([]uint32, error) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if s.mask != nil {
-		return s.mask, nil
-	}
-	g.trim()
-	g.work = 0
-	mask := make([]uint32, (g.compiler.vocabulary.Size()+31)/32)
-	path := []*State{s} // after each byte of the last token, as far as it was allowed
-	for _, t := range g.compiler.sorted() {
-		if s == g.dead || int(t.shared) >= len(path) {
-			continue
-		}
-		path = path[:t.shared+1]
-		for len(path) <= len(t.text) && g.work < maxWork {
-			next := g.step(path[len(path)-1], t.text[len(path)-1])
-			if next == g.dead {
-				break
-			}
-			path = append(path, next)
-		}
-		if len(path) > len(t.text) {
-			mask[t.id/32] |= 1 << (t.id % 32)
-		}
-	}
-	for _, id := range g.compiler.eos {
-		if s.accepts && int(id/32) < len(mask) {
-			mask[id/32] |= 1 << (id % 32)
-		}
-	}
-	switch {
-	case g.work >= maxWork:
-		g.bytes = cacheBytes // some states are unfinished
-		g.trim()
-		return nil, tooAmbiguous()
-	case slices.Max(mask) == 0:
-		return nil, sampling.Invalid(field, "asks for a character that the model's tokens cannot spell; leave it out")
-	}
-	g.keep(s)
-	s.mask = mask
-	g.bytes += 4 * len(mask)
-	return mask, nil
-}
-
-// Replay returns the mask under which each token of a response was drawn.
-func (g *Grammar) Replay(ids []int32) ([][]uint32, error) {
-	masks, s := make([][]uint32, len(ids)), g.Start()
-	for i, id := range ids {
-		mask, err := g.Mask(s)
-		if err != nil {
-			return nil, err
-		}
-		if id < 0 || int(id/32) >= len(mask) || mask[id/32]>>(id%32)&1 == 0 {
-			return nil, errors.New("a response does not follow its grammar")
-		}
-		masks[i], s = mask, g.Advance(s, id)
-	}
-	return masks, nil
 }

@@ -1,10 +1,13 @@
 package grammar
 
 import (
+	"context"
 	"fmt"
 	"math/big"
 	"math/rand/v2"
+	"reflect"
 	"regexp"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -49,7 +52,13 @@ func accepts(g *Grammar, text string) bool {
 	for _, b := range []byte(text) {
 		s = g.Advance(s, int32(b))
 	}
-	return s.accepts
+	mask, _ := g.Mask(context.Background(), s)
+	return Allows(mask, eos)
+}
+
+func isDead(g *Grammar, s *State) bool {
+	_, _ = g.Mask(context.Background(), s) // it reads the tokens
+	return s.at == g.dead
 }
 
 func allowed(mask []uint32) (ids []int32) {
@@ -66,7 +75,7 @@ func write(t testing.TB, g *Grammar, rng *rand.Rand) (text string, ended bool) {
 	t.Helper()
 	s := g.Start()
 	for range 400 {
-		mask, err := g.Mask(s)
+		mask, err := g.Mask(t.Context(), s)
 		if err != nil {
 			t.Fatalf("after %q: %v", text, err)
 		}
@@ -91,11 +100,11 @@ func TestAMaskHasExactlyTheTokensThatCanFollow(t *testing.T) {
 	for s, step := g.Start(), 0; step < 300; step++ {
 		var want []int32
 		for id := range int32(someWords.Size()) {
-			if id == eos && s.accepts || id != eos && g.Advance(s, id) != g.dead {
+			if id == eos && !isDead(g, s) && s.at.accepts || id != eos && !isDead(g, g.Advance(s, id)) {
 				want = append(want, id)
 			}
 		}
-		mask, _ := g.Mask(s)
+		mask, _ := g.Mask(t.Context(), s)
 		if got := allowed(mask); !slices.Equal(got, want) {
 			t.Fatalf("step %d: got %v, want %v", step, got, want)
 		}
@@ -198,12 +207,15 @@ func TestComposedKinds(t *testing.T) {
 func TestRefusalsNameTheirCause(t *testing.T) {
 	deep := strings.Repeat(`{"items": `, 200) + "{}" + strings.Repeat("}", 200)
 	for schema, want := range map[string]string{
-		`{"type": "integer", "multipleOf": 2}`:            "multipleOf at #,",
-		`{"properties": {"a": {"not": {}}}}`:              "not at #/properties/a,",
-		`{"items": {}, "uniqueItems": true}`:              "uniqueItems",
-		`{"type": "string", "format": "hostname"}`:        "format",
-		`{"oneOf": [{"type": "number"}, {"minimum": 1}]}`: "oneOf",
-		`{"allOf": [{}, {}]}`:                             "allOf",
+		`{"type": "integer", "multipleOf": 2}`:                                "multipleOf at #,",
+		`{"properties": {"a": {"not": {}}}}`:                                  "not at #/properties/a,",
+		`{"items": {}, "uniqueItems": true}`:                                  "uniqueItems",
+		`{"type": "string", "format": "hostname"}`:                            "format",
+		`{"oneOf": [{"type": "number"}, {"minimum": 1}]}`:                     "oneOf",
+		`{"oneOf": [{"$ref": "#/a"}, {"$ref": "#/a"}], "a": {"oneOf": [{}]}}`: "could fit both",
+		`{"oneOf": [{"$ref": "#"}, {"$ref": "#"}]}`:                           "leads back to itself",
+		`{"if": {}, "then": {}}`:                                              "if at #",
+		`{"allOf": [{}, {}]}`:                                                 "allOf",
 		`{"enum": ["a"], "minLength": 2}`: "minLength at #, " +
 			"which cannot stand beside enum",
 		`{"$ref": "https://example.com/a"}`:                                         "points to nothing",
@@ -249,4 +261,81 @@ func FuzzRegex(f *testing.F) {
 			t.Fatalf("%q gets through", text)
 		}
 	})
+}
+
+// pairs is a vocabulary with each pair and triple of some characters, so that a mask leads to many states.
+func pairs() (all words) {
+	const letters = "etaoinshrdlu ."
+	for _, a := range letters {
+		for _, b := range letters {
+			all = append(all, string(a)+string(b))
+			for _, c := range letters {
+				all = append(all, string(a)+string(b)+string(c))
+			}
+		}
+	}
+	return all
+}
+
+func TestAGrammarThatCompilesIsServedToItsEndWhateverRanBefore(t *testing.T) {
+	vocabulary, o := pairs(), outputs{Regex: `(\w+ ?){1,400}\.`}
+	newGrammar := func() *Grammar {
+		g, err := NewCompiler(vocabulary, []int32{eos}).Compile(&o)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return g
+	}
+	shared := newGrammar()
+	for seed := range uint64(2) {
+		rng, ids := rand.New(rand.NewPCG(seed, 1)), []int32(nil)
+		for len(ids) < 100 {
+			id := eos + 1 + rng.Int32N(int32(len(vocabulary)))
+			if text := vocabulary.TextBytes(id); !strings.ContainsAny(text[1:], " .") && text[0] != '.' &&
+				(text[0] != ' ' || ids != nil) {
+				ids = append(ids, id)
+			}
+		}
+		got, err := shared.Replay(ids)
+		alone, errAlone := newGrammar().Replay(ids)
+		if err != nil || errAlone != nil || !reflect.DeepEqual(got, alone) {
+			t.Fatalf("seed %d: the masks differ, or fail with %v and %v", seed, err, errAlone)
+		}
+	}
+}
+
+func TestAMaskIsTheSameHoweverItsWorkIsCut(t *testing.T) {
+	o, rng := outputs{Regex: `(?s).*e.{6}`}, rand.New(rand.NewPCG(6, 6))
+	whole, _ := NewCompiler(pairs(), []int32{eos}).Compile(&o)
+	cut, _ := NewCompiler(pairs(), []int32{eos}).Compile(&o)
+	s, other, gaveUp := whole.Start(), cut.Start(), 0
+	for range 40 {
+		want, _ := whole.Mask(t.Context(), s)
+		got, _ := cut.TryMask(other, new(1+rng.IntN(300)))
+		if got == nil {
+			gaveUp++
+		}
+		for w := (walk{Grammar: cut, goal: other}); got == nil; got, _ = other.Made() {
+			w.run(1+rng.IntN(50), maxByteWork)
+			cut.bytes += cacheBytes / 8 // so that the caches are emptied between slices too
+		}
+		if !slices.Equal(got, want) {
+			t.Fatal("the masks differ")
+		}
+		id := allowed(want)[eos+1+rng.IntN(100)]
+		s, other = whole.Advance(s, id), cut.Advance(other, id)
+	}
+	if gaveUp < 20 {
+		t.Errorf("only %d masks were cut", gaveUp)
+	}
+}
+
+func TestAHugeRegexIsRefusedBeforeItIsWrittenOut(t *testing.T) {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	_, err := NewCompiler(someWords, []int32{eos}).Compile(&outputs{Regex: strings.Repeat("a{1000}", 2300)})
+	runtime.ReadMemStats(&after)
+	if taken := after.TotalAlloc - before.TotalAlloc; err == nil || !strings.Contains(err.Error(), "states") || taken > 8<<20 {
+		t.Errorf("it took %d bytes, and gave the error %v", taken, err)
+	}
 }

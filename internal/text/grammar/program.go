@@ -55,11 +55,17 @@ func (b *builder) fail(format string, args ...any) expr {
 	return b.anyOf()
 }
 
-func (b *builder) emit(i instruction) int32 {
-	if len(b.program)+b.parsed >= maxInstructions {
-		b.fail("needs over %d states; lower or remove its largest bounds, such as maxLength", maxInstructions)
+// hasRoom reports whether the program may have that many more instructions. If not, the builder has failed.
+func (b *builder) hasRoom(instructions int) bool {
+	if len(b.program)+b.parsed+instructions > maxInstructions {
+		b.fail("needs over %d states; lower or remove its largest bounds, such as maxLength or a count in a pattern",
+			maxInstructions)
 	}
-	if b.err != nil {
+	return b.err == nil
+}
+
+func (b *builder) emit(i instruction) int32 {
+	if !b.hasRoom(1) {
 		return failPC
 	}
 	b.program = append(b.program, i)

@@ -18,7 +18,7 @@ type pattern struct {
 const maxPatternBytes = 1 << 14
 
 // parseRegex also reads JavaScript's \uXXXX.
-func parseRegex(source string, search bool) (*syntax.Prog, error) {
+func parseRegex(source string, search bool) (*syntax.Regexp, error) {
 	source = regexp.MustCompile(`\\u[[:xdigit:]]{4}|\\.`).ReplaceAllStringFunc(source, func(escape string) string {
 		if digits, ok := strings.CutPrefix(escape, `\u`); ok && digits != "" {
 			return `\x{` + digits + `}`
@@ -33,7 +33,25 @@ func parseRegex(source string, search bool) (*syntax.Prog, error) {
 		rest := &syntax.Regexp{Op: syntax.OpStar, Sub: []*syntax.Regexp{{Op: syntax.OpAnyChar}}}
 		parsed = &syntax.Regexp{Op: syntax.OpConcat, Sub: []*syntax.Regexp{rest, parsed, rest}}
 	}
-	return syntax.Compile(parsed.Simplify())
+	return parsed, nil
+}
+
+// expandedSize returns about how many instructions an expression has once its counts are written out.
+// The parser bounds the product of nested counts, so this cannot overflow.
+func expandedSize(r *syntax.Regexp) int {
+	size := 0
+	for _, sub := range r.Sub {
+		size += expandedSize(sub)
+	}
+	switch r.Op {
+	case syntax.OpLiteral:
+		return len(r.Rune)
+	case syntax.OpConcat:
+		return size
+	case syntax.OpRepeat:
+		return size*max(1, r.Min, r.Max) + max(0, r.Max-r.Min)
+	}
+	return size + 1
 }
 
 // A place is where a text can stand in a pattern.
@@ -47,11 +65,15 @@ func (b *builder) pattern(p pattern) expr {
 	if len(p.source) > maxPatternBytes {
 		return b.fail("has a regular expression of over %d bytes; shorten it", maxPatternBytes)
 	}
-	regex, err := parseRegex(p.source, p.search)
+	parsed, err := parseRegex(p.source, p.search)
 	if err != nil {
 		return b.fail("has the regular expression %.80q: %.200v; use RE2's syntax, which cannot look around",
 			p.source, err)
 	}
+	if !b.hasRoom(2 * expandedSize(parsed)) { // each is parsed, and then written at least once
+		return b.anyOf()
+	}
+	regex, _ := syntax.Compile(parsed.Simplify()) // it never fails
 	b.parsed += len(regex.Inst)
 	return func(next int32) int32 {
 		written, todo := map[place]int32{}, []place(nil)
@@ -62,7 +84,7 @@ func (b *builder) pattern(p pattern) expr {
 			return written[at]
 		}
 		first := visit(place{pc: uint32(regex.Start)})
-		runes := map[uint32]expr{}
+		runes := map[classKey]expr{}
 		for ; len(todo) > 0 && b.err == nil; todo = todo[1:] {
 			at, to := todo[0], failPC
 			i := &regex.Inst[at.pc]
@@ -86,18 +108,33 @@ func (b *builder) pattern(p pattern) expr {
 					to = visit(after)
 				}
 			default:
-				if runes[at.pc] == nil {
-					runes[at.pc] = p.spell(classOf(i))
+				key := keyOfClass(i)
+				if runes[key] == nil {
+					runes[key] = p.spell(classOf(i))
 				}
 				after.count = min(at.count+1, max(1, p.least, p.most))
 				if !at.ended && at.count != p.most {
-					to = runes[at.pc](visit(after))
+					to = runes[key](visit(after))
 				}
 			}
 			b.patch(written[at], to)
 		}
 		return first
 	}
+}
+
+// A classKey is the same for the copies that a count makes of one class, which may have hundreds of ranges.
+type classKey struct {
+	first *rune
+	runes int
+	flags uint32
+}
+
+func keyOfClass(i *syntax.Inst) classKey {
+	if len(i.Rune) == 0 {
+		return classKey{}
+	}
+	return classKey{&i.Rune[0], len(i.Rune), i.Arg}
 }
 
 func classOf(i *syntax.Inst) class {

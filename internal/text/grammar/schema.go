@@ -17,17 +17,6 @@ const (
 	maxSchemaDepth = 128 // of schemas in schemas, and behind references
 )
 
-// The keywords that constrain nothing, those that constrain one type, and those that stand for a whole schema.
-const (
-	annotations = "$schema $comment $defs definitions title description default examples deprecated readOnly " +
-		"writeOnly discriminator"
-	typeKeywords = "type properties required additionalProperties propertyNames items prefixItems minItems maxItems " +
-		"pattern format minLength maxLength minimum maximum exclusiveMinimum exclusiveMaximum"
-	wholeKeywords = "$ref anyOf oneOf allOf const enum"
-)
-
-func among(words, word string) bool { return slices.Contains(strings.Fields(words), word) }
-
 // A document writes the expr of one JSON Schema.
 type document struct {
 	*builder
@@ -38,12 +27,10 @@ type document struct {
 	depth  int
 	refs   map[string]gjson.Result
 	rooted map[string]bool // references that lead to a value, and not only round to themselves
-}
 
-// A schema is an object's keywords, and its place as a JSON pointer.
-type schema struct {
-	keys map[string]gjson.Result
-	at   string
+	shapes        map[string]shape // by the text of their schema
+	scanned       int              // bytes, read to compare the branches of oneOf
+	oneOfBranches int              // so far
 }
 
 func (d *document) failAt(s schema, keyword, problem string) expr {
@@ -51,47 +38,49 @@ func (d *document) failAt(s schema, keyword, problem string) expr {
 }
 
 // value is the JSON values that a schema allows. An absent schema allows all.
-func (d *document) value(source gjson.Result, at string) expr {
-	switch {
-	case d.err != nil || source.Type == gjson.False:
+func (d *document) value(source gjson.Result, at string) expr { return d.valueExcept(source, at, 0) }
+
+// valueExcept leaves out the values of some types.
+func (d *document) valueExcept(source gjson.Result, at string, barred typeSet) expr {
+	if d.err != nil || source.Type == gjson.False {
 		return d.anyOf()
-	case !source.Exists() || source.Type == gjson.True:
-		return d.rule(d.id+"any", func() expr { return d.typed(schema{}) })
-	case !source.IsObject():
-		return d.fail("has %.40s at %.200s, where a schema should be; use an object", source.Raw, at)
-	case d.depth == maxSchemaDepth:
+	}
+	s, name := d.read(source, at, barred), ""
+	if s.keys == nil {
+		name = fmt.Sprint(d.id, "any", barred)
+	}
+	return d.rule(name, func() expr { return d.nested(func() expr { return d.body(s) }) })
+}
+
+// nested bounds the depth of schemas in schemas.
+func (d *document) nested(body func() expr) expr {
+	if d.depth > maxSchemaDepth {
 		return d.fail("nests more than %d deep; flatten it", maxSchemaDepth)
 	}
 	d.depth++
 	defer func() { d.depth-- }()
-	s, whole, others := schema{source.Map(), at}, "", ""
-	for key, value := range source.ForEach {
-		switch name := key.Str; {
-		case among(annotations, name), name == "$id" && at == "#", name == "uniqueItems" && value.Type == gjson.False:
-		case among(wholeKeywords, name) && whole == "":
-			whole = name
-		case !among(wholeKeywords, name) && !among(typeKeywords, name):
-			return d.failAt(s, name, "is not supported; remove it")
-		case name != "type" || !s.keys["enum"].Exists() && !s.keys["const"].Exists():
-			others = name
+	return body()
+}
+
+func (d *document) body(s schema) expr {
+	var choices []expr
+	switch s.whole {
+	case "":
+		return d.typed(s)
+	case "$ref":
+		return d.reference(s)
+	case "oneOf":
+		return d.oneOf(s)
+	case "const", "enum":
+		for _, v := range d.constants(s) {
+			choices = append(choices, d.constant(v))
+		}
+	default:
+		for i, branch := range d.branches(s) {
+			choices = append(choices, d.valueExcept(branch, fmt.Sprint(s.at, "/", s.whole, "/", i), allTypes&^d.types(s)))
 		}
 	}
-	if whole != "" && others != "" {
-		return d.failAt(s, others, "cannot stand beside "+whole+"; remove one of them")
-	}
-	return d.rule("", func() expr {
-		switch whole {
-		case "":
-			return d.typed(s)
-		case "$ref":
-			return d.reference(s)
-		case "const":
-			return d.constants(s, []gjson.Result{s.keys[whole]})
-		case "enum":
-			return d.constants(s, d.list(s, whole))
-		}
-		return d.branches(s, whole)
-	})
+	return d.anyOf(choices...)
 }
 
 func (d *document) list(s schema, keyword string) []gjson.Result {
@@ -101,42 +90,22 @@ func (d *document) list(s schema, keyword string) []gjson.Result {
 	return s.keys[keyword].Array()
 }
 
-func (d *document) branches(s schema, keyword string) expr {
-	all := d.list(s, keyword)
-	if len(all) > 1 && (keyword == "allOf" || keyword == "oneOf" && !d.tagged(all)) {
-		return d.failAt(s, keyword, "is not supported with these branches; use anyOf, or write them as one schema")
+// branches returns those of a schema's anyOf, oneOf or allOf.
+func (d *document) branches(s schema) []gjson.Result {
+	all := d.list(s, s.whole)
+	if len(all) > 1 && s.whole == "allOf" {
+		d.failAt(s, "allOf", "is not supported with several branches; write them as one schema")
 	}
-	choices := make([]expr, len(all))
-	for i, branch := range all {
-		choices[i] = d.value(branch, fmt.Sprint(s.at, "/", keyword, "/", i))
-	}
-	return d.anyOf(choices...)
+	return all
 }
 
-// tagged reports whether schemas are objects that a required property's const tells apart, so that no value fits two.
-func (d *document) tagged(all []gjson.Result) bool {
-	tags := map[string]map[any]bool{}
-	for _, branch := range all {
-		if ref := branch.Map()["$ref"]; ref.Exists() {
-			branch = d.resolve(ref.Str)
-		}
-		properties := branch.Get("properties").Map()
-		seen := map[string]bool{}
-		for _, name := range branch.Get("required").Array() {
-			tag := properties[name.Str].Get("const")
-			if !tag.Exists() || tag.Type == gjson.JSON || seen[name.Str] || branch.Get("type").Str != "object" {
-				continue
-			}
-			if tags[name.Str] == nil {
-				tags[name.Str] = map[any]bool{}
-			}
-			seen[name.Str], tags[name.Str][tag.Value()] = true, true
-			if len(tags[name.Str]) == len(all) {
-				return true
-			}
-		}
+// constants returns those values of a schema's const or enum that have its type.
+func (d *document) constants(s schema) []gjson.Result {
+	values, types := []gjson.Result{s.keys["const"]}, d.types(s)
+	if s.whole == "enum" {
+		values = d.list(s, "enum")
 	}
-	return false
+	return slices.DeleteFunc(values, func(v gjson.Result) bool { return typeOf(v)&types == 0 })
 }
 
 func (d *document) resolve(ref string) gjson.Result {
@@ -155,16 +124,23 @@ func (d *document) resolve(ref string) gjson.Result {
 	return target
 }
 
-func (d *document) reference(s schema) expr {
-	ref := s.keys["$ref"].Str
-	target := d.resolve(ref)
-	switch {
-	case !target.Exists():
-		return d.failAt(s, "$ref", "points to nothing in this schema; use a pointer such as #/$defs/Name")
-	case d.loops(target, 0):
-		return d.failAt(s, "$ref", "leads back to itself with no object or array between; remove it")
+const loopProblem = "leads back to itself with no object or array between; remove it"
+
+// target returns the schema that a $ref points to.
+func (d *document) target(s schema) gjson.Result {
+	target := d.resolve(s.keys["$ref"].Str)
+	if !target.Exists() {
+		d.failAt(s, "$ref", "points to nothing in this schema; use a pointer such as #/$defs/Name")
 	}
-	return d.rule(d.id+ref, func() expr { return d.value(target, ref) })
+	return target
+}
+
+func (d *document) reference(s schema) expr {
+	ref, target, barred := s.keys["$ref"].Str, d.target(s), allTypes&^d.types(s)
+	if d.loops(target, 0) {
+		return d.failAt(s, "$ref", loopProblem)
+	}
+	return d.rule(fmt.Sprint(d.id, barred, ref), func() expr { return d.valueExcept(target, ref, barred) })
 }
 
 // loops reports whether a schema stands for itself, or for too long a chain of others.
@@ -183,41 +159,27 @@ func (d *document) loops(source gjson.Result, depth int) bool {
 	return slices.ContainsFunc(branches, func(branch gjson.Result) bool { return d.loops(branch, depth+1) })
 }
 
-const allTypes = "null boolean integer number string array object"
-
-func (d *document) types(s schema) (names []string) {
-	if !s.keys["type"].Exists() {
-		return strings.Fields(allTypes)
-	}
-	for _, name := range s.keys["type"].Array() {
-		if !among(allTypes, name.Str) {
-			d.failAt(s, "type", "is none of: "+allTypes+"; use one of those")
-		}
-		names = append(names, name.Str)
-	}
-	slices.Sort(names)
-	return slices.Compact(names)
-}
-
 func (d *document) typed(s schema) expr {
 	var choices []expr
-	names := d.types(s)
-	for _, name := range names {
-		switch name {
-		case "null":
-			choices = append(choices, d.literal("null"))
-		case "boolean":
-			choices = append(choices, d.literal("true"), d.literal("false"))
-		case "integer", "number":
-			lo, hi := d.bound(s, "minimum", "exclusiveMinimum", 1), d.bound(s, "maximum", "exclusiveMaximum", -1)
-			choices = append(choices, d.number(lo, hi, name == "integer"))
-		case "string":
-			choices = append(choices, d.text(s))
-		case "array":
-			choices = append(choices, d.array(s))
-		case "object":
-			choices = append(choices, d.object(s))
-		}
+	types := d.types(s)
+	if types&nulls != 0 {
+		choices = append(choices, d.literal("null"))
+	}
+	if types&booleans != 0 {
+		choices = append(choices, d.literal("true"), d.literal("false"))
+	}
+	if types&integers != 0 {
+		lo, hi := d.bound(s, "minimum", "exclusiveMinimum", 1), d.bound(s, "maximum", "exclusiveMaximum", -1)
+		choices = append(choices, d.number(lo, hi, types&fractions == 0))
+	}
+	if types&stringValues != 0 {
+		choices = append(choices, d.text(s))
+	}
+	if types&arrays != 0 {
+		choices = append(choices, d.array(s))
+	}
+	if types&objects != 0 {
+		choices = append(choices, d.object(s))
 	}
 	return d.anyOf(choices...)
 }

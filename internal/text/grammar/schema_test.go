@@ -194,6 +194,103 @@ func TestOptionsAndTaggedUnions(t *testing.T) {
 	}
 }
 
+func TestWideSchemasAreServed(t *testing.T) {
+	var cities, properties []string
+	for i := range 2100 {
+		cities = append(cities, fmt.Sprintf(`"Город %d"`, i))
+	}
+	for i := range 1000 {
+		properties = append(properties, fmt.Sprintf(`"p%d": {"type": "integer"}`, i))
+	}
+	for schema, document := range map[string]string{
+		`{"enum": [` + strings.Join(cities, ",") + `]}`:                             `"Город 2099"`,
+		`{"type": "object", "properties": {` + strings.Join(properties, ",") + `}}`: `{"p1": 1, "p999": 2}`,
+	} {
+		var ids []int32
+		for _, b := range []byte(document) {
+			ids = append(ids, int32(b))
+		}
+		g := compile(t, outputs{JSON: []byte(schema)})
+		if _, err := g.Replay(append(ids, eos)); err != nil || len(g.unions) > 100 {
+			t.Errorf("%s: %d pairs of stacks were united, and the error is %v", document, len(g.unions), err)
+		}
+	}
+}
+
+// wantValidOutput holds what a schema's grammar writes to the validator.
+func wantValidOutput(t *testing.T, g *Grammar, schema string, rng *rand.Rand) {
+	t.Helper()
+	validate, err := validator(schema)
+	if err != nil {
+		t.Fatal(schema, err)
+	}
+	for range 10 {
+		if text, ended := write(t, g, rng); ended && validate(text) != nil {
+			t.Fatalf("%s lets %s through: %v", schema, text, validate(text))
+		}
+	}
+}
+
+func TestSchemasAsGeneratorsWriteThem(t *testing.T) {
+	const pets = `"$defs": {
+		"Cat": {"type": "object", "properties": {"kind": {"const": "cat", "default": "cat", "type": "string"}}},
+		"Dog": {"type": "object", "properties": {"kind": {"enum": ["dog", "pup"]}, "friend": {"$ref": "#"}}},
+		"Pet": {"oneOf": [{"$ref": "#/$defs/Cat"}, {"$ref": "#/$defs/Dog"}], "discriminator": {"propertyName": "kind"}}}`
+	for _, c := range [][3]string{ // a schema, a document that is written, and one that is not
+		{`{"type": "integer", "x-order": 1, "example": true, "nullable": false, "format": "int32"}`, `1`, `true`},
+		{`{"type": "string", "format": "password", "contentMediaType": "text/plain"}`, `"a"`, `1`},
+		{`{"type": "integer", "multipleOf": 1, "minProperties": 0, "patternProperties": {}}`, `3`, `1.5`},
+		{`{"type": "array", "items": {"$id": "item", "type": "null"}, "additionalItems": false}`, `[null]`, `[1]`},
+		{`{"const": "a", "enum": ["a"], "type": "string"}`, `"a"`, `"b"`},
+		{`{"type": "object", "anyOf": [{"required": ["a"]}, {"type": "string"}]}`, `{"a":1}`, `"a"`},
+		{`{"type": "integer", "$ref": "#/$defs/N", "$defs": {"N": {"type": "number"}}}`, `1`, `1.5`},
+		{`{"$ref": "#/$defs/Pet", ` + pets + `}`, `{"kind":"pup","friend":{"kind":"cat"}}`, `{}`},
+		{`{"oneOf": [{"$ref": "#/$defs/Pet"}, {"type": "null"}], ` + pets + `}`, `null`, `{"friend":null}`},
+		{`{"oneOf": [{"const": 1, "title": "One"}, {"const": 2}, {"type": "string"}]}`, `2`, `3`},
+		{`{"oneOf": [{"properties": {"k": {"const": 1}}}, {"properties": {"k": {"const": 2}}}]}`, `{"k":2}`, `1`},
+		{`{"type": "object", "oneOf": [{"properties": {"a": {}}, "required": ["a"]}, ` +
+			`{"properties": {"b": {}}, "required": ["b"]}]}`, `{"b":1}`, `{"a":1,"b":1}`},
+	} {
+		g := compile(t, outputs{JSON: []byte(c[0])})
+		if !accepts(g, c[1]) || accepts(g, c[2]) {
+			t.Errorf("%s: want %s, and not %s", c[0], c[1], c[2])
+		}
+		wantValidOutput(t, g, c[0], rand.New(rand.NewPCG(7, 7)))
+	}
+}
+
+func TestARandomOneOfIsRefusedOrWritesWhatFitsOneBranch(t *testing.T) {
+	m, served := maker{rand.New(rand.NewPCG(8, 8))}, 0
+	scalar := func() string {
+		return m.pick(`{"const": 1}`, `{"const": 1.0}`, `{"const": "x"}`, `{"enum": ["x", "y"]}`, `{"enum": [2, null]}`,
+			`{"type": "integer"}`, `{"type": "null"}`, `{"const": "z"}`, `{"const": {}}`, `false`)
+	}
+	var branch func(depth int) string
+	branch = func(depth int) string {
+		switch m.IntN(5 + depth) {
+		case 0:
+			return scalar()
+		case 1:
+			return m.pick(`{"$ref": "#/$defs/U"}`, scalar())
+		case 5:
+			return fmt.Sprintf(`{%q: [%s, %s]}`, m.pick("anyOf", "oneOf"), branch(0), branch(0))
+		}
+		return fmt.Sprintf(`{%s"properties": {%q: %s, "c": %s}, "required": [%s]%s}`, m.pick("", `"type": "object", `),
+			m.pick("a", "b"), scalar(), scalar(), m.pick("", `"a"`, `"b"`, `"c"`), m.pick("", `, "additionalProperties": false`))
+	}
+	for range 400 {
+		schema := fmt.Sprintf(`{%s"oneOf": [%s, %s], "$defs": {"U": {"oneOf": [{"const": 5}, {"const": 6}]}}}`,
+			m.pick("", `"type": "object", `), branch(1), branch(1))
+		if g, err := NewCompiler(someWords, []int32{eos}).Compile(&outputs{JSON: []byte(schema)}); err == nil {
+			wantValidOutput(t, g, schema, m.Rand)
+			served++
+		}
+	}
+	if served < 150 {
+		t.Errorf("only %d schemas were served", served)
+	}
+}
+
 func FuzzSchema(f *testing.F) {
 	m := maker{rand.New(rand.NewPCG(5, 5))}
 	for range 10 {

@@ -3,7 +3,6 @@ package grammar
 import (
 	"fmt"
 	"maps"
-	"math"
 	"slices"
 	"strings"
 	"unicode"
@@ -97,24 +96,6 @@ func (d *document) otherName(names []string) expr {
 	}
 }
 
-// constants is those of some values that have the schema's type.
-func (d *document) constants(s schema, values []gjson.Result) expr {
-	var choices []expr
-	types := d.types(s)
-	for _, v := range values {
-		kind := map[byte]string{'n': "null", 't': "boolean", 'f': "boolean", '"': "string", '[': "array", '{': "object"}
-		own := kind[v.Raw[0]]
-		if v.Type == gjson.Number {
-			own = "number"
-		}
-		if slices.Contains(types, own) ||
-			own == "number" && v.Num == math.Trunc(v.Num) && slices.Contains(types, "integer") {
-			choices = append(choices, d.constant(v))
-		}
-	}
-	return d.anyOf(choices...)
-}
-
 func (d *document) constant(v gjson.Result) expr {
 	switch {
 	case v.Type == gjson.String:
@@ -187,6 +168,9 @@ func (d *document) members(s schema) (named []member, other expr) {
 	for _, name := range d.list(s, "required") {
 		required[name.Str] = true
 	}
+	for _, name := range s.tags {
+		required[name] = true
+	}
 	add := func(name string, value expr) {
 		if len(name) > maxNameBytes {
 			d.failAt(s, "a property", fmt.Sprint("has a name of over ", maxNameBytes, " bytes; shorten it"))
@@ -206,7 +190,7 @@ func (d *document) members(s schema) (named []member, other expr) {
 		return nil, d.failAt(s, "propertyNames", "cannot stand beside properties or required; remove one of them")
 	case !anyKey:
 		return nil, d.member(d.key(keys, s.at+"/propertyNames"), value)
-	case additional.Type == gjson.False && additional.Exists(), d.closed && properties.Exists() && !additional.Exists():
+	case additional.Type == gjson.False, s.closed, d.closed && properties.Exists() && !additional.Exists():
 		return named, d.anyOf()
 	}
 	return named, d.member(d.sequence(d.literal(`"`), d.otherName(slices.Sorted(maps.Keys(listed)))), value)

@@ -1,0 +1,48 @@
+package engine
+
+import (
+	"treepo/sampling"
+	"treepo/tree"
+)
+
+// RepeatLimits bound the tokens that trajectories have in common with earlier ones. Those cost no computation, but
+// each trajectory holds them in full, so a small request could otherwise ask for any amount of memory.
+// A limit of 0 is none.
+type RepeatLimits struct {
+	InTree, InRequest int
+}
+
+// repeats counts a group's repeated tokens as they arise, so that a request ends before it has taken the memory.
+type repeats struct {
+	repeated  int
+	continued map[int]bool // the nodes of a machine that have a child
+}
+
+// countForks counts the tokens that the branches of a new round keep of their parents.
+func (g *group) countForks(round []tree.Branch) {
+	if g.continued == nil {
+		g.continued = map[int]bool{}
+	}
+	for _, b := range round {
+		if g.grower != nil || g.continued[b.Parent] { // a node's first child only makes its trajectory longer
+			g.countRepeats(b.Start)
+		}
+		g.continued[b.Parent] = true
+	}
+}
+
+// countRepeats fails the request once it is past a limit.
+func (g *group) countRepeats(tokens int) {
+	req := g.request
+	g.repeated += tokens
+	req.repeated += tokens
+	switch limits := req.repeatLimits; {
+	case req.ended():
+	case limits.InTree > 0 && g.repeated > limits.InTree:
+		req.fail(sampling.Invalid("max_width", "gives a tree whose trajectories repeat over %d tokens; lower it",
+			limits.InTree))
+	case limits.InRequest > 0 && req.repeated > limits.InRequest:
+		req.fail(sampling.Invalid("prompt", "gives trees whose trajectories repeat over %d tokens; "+
+			"split the batch, or set stream", limits.InRequest))
+	}
+}
