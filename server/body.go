@@ -28,6 +28,10 @@ func (s *Server) decodeFrom(
 	if err != nil {
 		return err
 	}
+	return s.decodeBody(body, request, other)
+}
+
+func (s *Server) decodeBody(body []byte, request interface{ modelName() string }, other options.Other) error {
 	if err := checkShape(body); err != nil {
 		return err
 	}
@@ -35,7 +39,7 @@ func (s *Server) decodeFrom(
 	if !utf8.Valid(body) {
 		return badBody("the body is not UTF-8; send JSON in UTF-8, uncompressed")
 	}
-	err = options.Of(request).DecodeJSON(bytes.TrimPrefix(body, []byte("\ufeff")), other)
+	err := options.Of(request).DecodeJSON(bytes.TrimPrefix(body, []byte("\ufeff")), other)
 	if err == nil {
 		return s.checkModel(request.modelName())
 	}

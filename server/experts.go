@@ -7,7 +7,26 @@ import (
 	"strings"
 
 	"treepo/engine"
+	"treepo/sampling"
 )
+
+// checkRepeatedExperts bounds the memory of a request whose answers each hold a copy of their prompt's experts.
+func checkRepeatedExperts(r engine.GenerateRequest, model engine.Info) error {
+	if !r.RoutedExperts || r.RoutedExpertsPromptStart < 0 { // the engine refuses that start
+		return nil
+	}
+	tokens := 0
+	for _, prompt := range r.Prompts {
+		tokens += max(0, len(prompt)-r.RoutedExpertsPromptStart)
+	}
+	repeated := float64(tokens) * float64(r.N-1) * float64(model.Layers*model.ExpertsPerToken)
+	if repeated > maxRepeatedExperts {
+		return sampling.Invalid("n", "is %d, so the response would repeat %.0f routed experts of the prompts, over the "+
+			"limit of %d; lower it, split the batch, or leave the prompt out with routed_experts_prompt_start",
+			r.N, repeated, maxRepeatedExperts)
+	}
+	return nil
+}
 
 // encodeExperts returns an answer's routed experts as vLLM sends them: a NumPy file of [token][layer][top k],
 // in base64. An id takes one byte if it can.

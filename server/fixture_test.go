@@ -196,6 +196,9 @@ func events[T any](t *testing.T, r result) (list []T) {
 		t.Fatalf("got %d, %s: %.1000s", r.status, r.header.Get("Content-Type"), r.body)
 	}
 	for event := range strings.SplitSeq(strings.TrimSuffix(body, "\n\n"), "\n\n") {
+		if name, rest, named := strings.Cut(event, "\n"); named && strings.HasPrefix(name, "event: ") {
+			event = rest
+		}
 		data, ok := strings.CutPrefix(event, "data: ")
 		if !ok || strings.Contains(data, "\n") {
 			t.Fatalf("an event is %q", event)

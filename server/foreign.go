@@ -13,7 +13,7 @@ func foreignField(name string, value json.RawMessage) (known bool, err error) {
 	switch name {
 	case "user", "request_id", "rid", "priority", "cache_salt", "metadata", "store", "service_tier",
 		"safety_identifier", "prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "prediction",
-		"parallel_tool_calls",
+		"session_id", "parallel_tool_calls",
 		"separate_reasoning", "stream_reasoning", "include_reasoning":
 		return true, nil
 	case "best_of", "length_penalty", "typical_p":

@@ -82,6 +82,9 @@ func (s *Server) generate(c *fasthttp.RequestCtx, request engine.GenerateRequest
 	request.RoutedExperts = valueOr(r.fields.ReturnRoutedExperts,
 		s.options.EnableReturnRoutedExperts && request.MaxTokens != 0)
 	request.RoutedExpertsPromptStart, r.model = r.fields.RoutedExpertsPromptStart, s.engine.Info()
+	if err := checkRepeatedExperts(request, r.model); err != nil {
+		return err
+	}
 	r.tally = newTally(r.batch)
 	r.generations = make([]engine.Generation, len(r.batch))
 	r.lengths = make(map[int]int)

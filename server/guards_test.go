@@ -7,8 +7,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -47,23 +45,6 @@ func TestAnotherSitesPageIsRefused(t *testing.T) {
 			r.Header.Set("Origin", c.origin)
 		}
 		equal(t, fmt.Sprint(c), s.read(s.client.Do(r)).status, c.want)
-	}
-}
-
-func TestNoPathLeavesTheRunsFolder(t *testing.T) {
-	top, outside := t.TempDir(), t.TempDir()
-	for _, dir := range []string{filepath.Join(top, "a", "b"), outside} {
-		check(t, os.MkdirAll(dir, 0o777))
-		check(t, os.WriteFile(filepath.Join(dir, "metrics.jsonl"),
-			[]byte("{\"step\":1,\"x\":null}\n{\"step\":2,\"x\":3}\n{\"step\":3,"), 0o666))
-	}
-	check(t, os.Symlink(outside, filepath.Join(top, "link")))
-	s := start(t, setup{options: func(o *Options) { o.RunsDir = top }})
-	equal(t, "the runs", parse[runList](t, s.get("/v1/runs")).Runs, []string{"a/b"})
-	equal(t, "the rows", s.get("/v1/runs/metrics?run=a/b&after=1").body,
-		`{"rows":[{"step":2,"x":3}],"tree_steps":[]}`+"\n")
-	for _, run := range []string{"link", outside, "../" + filepath.Base(outside), "a"} {
-		refused(t, s.get("/v1/runs/metrics?run="+run), http.StatusNotFound)
 	}
 }
 

@@ -26,6 +26,8 @@ const (
 	maxTextBytes, maxTokenBytes = 4 << 20, 16
 	// maxRepeatedLogprobs bounds the prompts' log-probs that a response repeats for each answer after the first.
 	maxRepeatedLogprobs = 1 << 24
+	// maxRepeatedExperts bounds the experts of the prompts' tokens that a request repeats in the same way.
+	maxRepeatedExperts = 1 << 27
 	// The trajectories of a tree, and of all the trees of a response that is not streamed, may repeat so many tokens.
 	maxRepeatedInTree, maxRepeatedInResponse = 1 << 22, 1 << 25
 	// heldBodies of the largest size may be in memory at once.
@@ -90,7 +92,8 @@ func checkShape(text []byte) error {
 // checkText refuses a text or a chat that no context could hold, before it is tokenized.
 func (s *Server) checkText(field string, size int) error {
 	if limit := max(maxTextBytes, maxTokenBytes*s.engine.Info().MaxModelLen); size > limit {
-		return sampling.Invalid(field, "has %d bytes, over the limit of %d; shorten it", size, limit)
+		return sampling.Invalid(field, "has %d bytes, over the limit of %d, which is far past the model's "+
+			"maximum context length; shorten it", size, limit)
 	}
 	return nil
 }

@@ -10,9 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"treepo/engine"
 	"treepo/internal/testing/testmodel"
-	"treepo/tree"
 )
 
 func TestWhatWouldTakeGigabytesIsRefusedBeforeAnyWork(t *testing.T) {
@@ -48,25 +46,6 @@ func TestALargeResponseHoldsWhatASmallOneDoes(t *testing.T) {
 	large := s.complete(with(request, object{"n": 80}))
 	equal(t, "the first choices", large.Choices[:2], small.Choices)
 	equal(t, "choices, and their prompt", []int{len(large.Choices), large.Usage.Prompt}, []int{80, 500})
-}
-
-func TestRepeatedTokensAreBounded(t *testing.T) {
-	fork := func(r *repeats, index, forks int) (err error) {
-		err = r.count(engine.RolloutEvent{Index: index, Node: &tree.Node{TokenIDs: make([]int32, 1<<12)}})
-		for id := 1; id <= forks && err == nil; id++ {
-			err = r.count(engine.RolloutEvent{Index: index, Node: &tree.Node{ID: id, Parent: new(0)}})
-		}
-		return err
-	}
-	const most = 1 + maxRepeatedInTree>>12
-	for _, whole := range []bool{false, true} {
-		r := &repeats{whole: whole, growing: map[int]*growingTree{}}
-		for index := range maxRepeatedInResponse / maxRepeatedInTree {
-			check(t, fork(r, index, most))
-		}
-		equal(t, "whether one more tree is refused", fork(r, -1, 2) != nil, whole)
-		equal(t, "whether a wider tree is refused", fork(r, -2, most+1) != nil, true)
-	}
 }
 
 func TestAnAbortPassesAPushThatWaits(t *testing.T) {

@@ -16,7 +16,7 @@ type speller struct {
 
 func (s speller) name(id int32) string {
 	if s.fields.ReturnTokensAsTokenIDs {
-		return "token_id:" + strconv.Itoa(int(id))
+		return tokenAsID(id)
 	}
 	return tokenText(s.engine, id)
 }
@@ -101,3 +101,5 @@ func (s speller) ranked(token engine.Token, k int) map[int32]rankedToken {
 	}
 	return entries
 }
+
+func tokenAsID(id int32) string { return "token_id:" + strconv.Itoa(int(id)) }

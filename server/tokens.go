@@ -32,6 +32,7 @@ type tokensLogprobs struct {
 }
 
 type tokenEntry struct {
+	Token       string       `json:"token"` // token_id:123, as vLLM writes it
 	TokenID     int32        `json:"token_id"`
 	Logprob     float32      `json:"logprob"`
 	Rank        *int         `json:"rank"` // null if it is not among the alternatives
@@ -63,7 +64,7 @@ func (s *Server) generateTokens(c *fasthttp.RequestCtx) error {
 	f, batch := &params.generateFields, prompts{{ids: r.TokenIDs}}
 	f.streamFields, f.ReturnTokenIDs = r.streamFields, true
 	err := cmp.Or(s.encode(batch, f.textFields), f.constrain(&f.Params))
-	request, wrong := f.engineRequest(batch, defaultCompletionTokens)
+	request, wrong := f.engineRequest(batch, -1) // as many as the context leaves
 	if err := cmp.Or(err, wrong); err != nil {
 		return err
 	}
@@ -86,9 +87,11 @@ func (s *Server) generateTokens(c *fasthttp.RequestCtx) error {
 func tokenEntries(tokens []engine.Token) []tokenEntry {
 	entries := make([]tokenEntry, len(tokens))
 	for i, t := range tokens {
-		e := tokenEntry{TokenID: t.ID, Logprob: t.Logprob, TopLogprobs: []tokenEntry{}}
+		e := tokenEntry{Token: tokenAsID(t.ID), TokenID: t.ID, Logprob: t.Logprob, TopLogprobs: []tokenEntry{}}
 		for place, a := range t.Top {
-			e.TopLogprobs = append(e.TopLogprobs, tokenEntry{TokenID: a.ID, Logprob: a.Logprob, Rank: new(place + 1)})
+			e.TopLogprobs = append(e.TopLogprobs, tokenEntry{
+				Token: tokenAsID(a.ID), TokenID: a.ID, Logprob: a.Logprob, Rank: new(place + 1),
+			})
 		}
 		if place := slices.IndexFunc(t.Top, func(a engine.Alternative) bool { return a.ID == t.ID }); place >= 0 {
 			e.Rank = new(place + 1)

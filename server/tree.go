@@ -1,9 +1,11 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"iter"
 
+	"github.com/tidwall/gjson"
 	"github.com/valyala/fasthttp"
 
 	"treepo/engine"
@@ -12,12 +14,22 @@ import (
 )
 
 func (s *Server) treeRollout(c *fasthttp.RequestCtx) error {
-	r := treeRequest{Params: s.defaultParams(), Options: s.options.Tree}
-	if err := s.decode(c, &r, foreignTreeField); err != nil {
+	body, err := s.readBody(c, s.bodyOf(c))
+	if err != nil {
+		return err
+	}
+	r := treeRequest{Params: s.defaultParams(), Options: s.defaultTreeOptions(body)}
+	if err := s.decodeBody(body, &r, foreignTreeField); err != nil {
 		return err
 	}
 	if err := r.constrain(&r.Params); err != nil {
 		return err
+	}
+	if r.StreamTokens && !r.Stream {
+		return sampling.Invalid("stream_tokens", "needs stream to be true; set that, or remove it")
+	}
+	if !r.StructuredOutputs.IsZero() && gjson.GetBytes(body, "force_answer_remaining_token").Type == gjson.Null {
+		r.ForceAnswerRemainingToken = 0 // the server's default is for free text
 	}
 	names := r.blame(map[string]string{})
 	if r.Messages != nil {
@@ -35,7 +47,7 @@ func (s *Server) treeRollout(c *fasthttp.RequestCtx) error {
 	if err != nil {
 		return err
 	}
-	if err := batch.checkSize(r.Options.MaxWidth); err != nil {
+	if err := cmp.Or(batch.checkSize(r.Options.MaxWidth), checkResumeSize(r.Resume)); err != nil {
 		return err
 	}
 	scoring, err := s.newScoring(r.rewardFields, len(batch), r.Stream)
@@ -44,7 +56,8 @@ func (s *Server) treeRollout(c *fasthttp.RequestCtx) error {
 	}
 	request := engine.RolloutRequest{
 		Prompts: batch.ids(), Tree: r.Options, Sampling: r.Params, SumPiSquared: r.ReturnSumPiSquared,
-		PauseAfter: r.PauseAfter, Resume: r.Resume,
+		PauseAfter: r.PauseAfter, Resume: r.Resume, StreamTokens: r.StreamTokens,
+		RepeatLimits: engine.RepeatLimits{InTree: maxRepeatedInTree},
 	}
 	if scoring != nil && (r.PauseAfter > 0 || r.Resume != nil) {
 		return sampling.Invalid("reward", "scores whole trees, and this request pauses or resumes its own; remove one")
@@ -57,18 +70,29 @@ func (s *Server) treeRollout(c *fasthttp.RequestCtx) error {
 		envelope: newEnvelope("tree", "tree_rollout", s.options.ServedModelName),
 		fields:   r.streamFields,
 		scoring:  scoring,
-		repeats:  repeats{whole: !r.Stream, growing: map[int]*growingTree{}},
+	}
+	if r.PauseAfter > 0 {
+		const keyBytes = len(`, "resume": []`)
+		reply.resumeRoom = int(s.options.MaxRequestSize) - (len(body) - len(gjson.GetBytes(body, "resume").Raw)) - keyBytes
 	}
 	if r.ReturnTokenStrs {
 		reply.spelling = &spelling{s.engine, map[int]func(tree.Node) []string{}}
 	}
 	if !r.Stream {
-		reply.trees = make([]scoredTree, len(batch))
+		reply.trees, request.RepeatLimits.InRequest = make([]scoredTree, len(batch)), maxRepeatedInResponse
 	}
 	return renamed(relay(s, c, r.streamFields, len(batch)*min(max(r.Options.MaxWidth, 0), maxAnswers), reply,
 		func(ctx context.Context) (*engine.Stream[engine.RolloutEvent], error) {
 			return s.engine.StreamRollout(ctx, request)
 		}), names)
+}
+
+// defaultTreeOptions returns the server's defaults, less those that the rule which a request names does not read.
+func (s *Server) defaultTreeOptions(body []byte) tree.Options {
+	if growth := gjson.GetBytes(body, "growth"); growth.Type == gjson.String {
+		return s.options.Tree.WithGrowth(growth.Str)
+	}
+	return s.options.Tree
 }
 
 // A treeReply is the [reply] of /v1/tree_rollout.
@@ -80,21 +104,22 @@ type treeReply struct {
 	grown    int          // trees so far
 	scoring  *scoring     // or nil
 	spelling *spelling    // or nil
-	repeats  repeats
+
+	resumeRoom int // the bytes that a request like this one has left for a partial
 }
 
 func (r *treeReply) take(ctx context.Context, e engine.RolloutEvent) ([]any, error) {
-	if err := r.repeats.count(e); err != nil {
-		return nil, err
-	}
-	if r.spelling != nil && (r.fields.Stream || e.Node == nil) {
+	if r.spelling != nil && (e.Rollout != nil || e.Node != nil && r.fields.Stream) {
 		r.spelling.add(e)
 	}
-	event := treeResponse{envelope: r.envelope, Index: &e.Index, Node: e.Node}
-	if e.Node != nil {
+	event := treeResponse{envelope: r.envelope, Index: &e.Index, Token: e.Token, Node: e.Node, FinishReason: e.FinishReason}
+	switch {
+	case e.Token != nil:
+		event.Object += ".token"
+	case e.Node != nil:
 		event.Object += ".node"
 		r.generated += len(e.Node.TokenIDs)
-	} else {
+	default:
 		event.Object, event.Tree = event.Object+".tree", &scoredTree{Rollout: *e.Rollout}
 		for _, t := range e.Rollout.Trajectories {
 			r.trajectory += len(t.TokenIDs)
@@ -136,6 +161,11 @@ func (s *spelling) add(e engine.RolloutEvent) {
 
 // keep scores a tree while the engine grows the others.
 func (r *treeReply) keep(ctx context.Context, t *scoredTree) error {
+	if t.Partial != nil {
+		if err := checkResumable(t.Partial, r.resumeRoom); err != nil {
+			return err
+		}
+	}
 	if r.scoring != nil {
 		if err := r.scoring.score(ctx, t); err != nil {
 			return err

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"time"
 
+	"treepo/engine"
 	"treepo/tree"
 )
 
@@ -168,11 +169,13 @@ type tokenLogprob struct {
 // A treeResponse has Trees, or as an event of a stream Index and one of Node and Tree.
 type treeResponse struct {
 	envelope
-	Trees []scoredTree `json:"trees,omitzero"`
-	Index *int         `json:"index,omitempty"`
-	Node  *tree.Node   `json:"node,omitempty"`
-	Tree  *scoredTree  `json:"tree,omitempty"`
-	Usage *usage       `json:"usage,omitempty"`
+	Trees        []scoredTree      `json:"trees,omitzero"`
+	Index        *int              `json:"index,omitempty"`
+	Token        *engine.TreeToken `json:"token,omitempty"`
+	Node         *tree.Node        `json:"node,omitempty"`
+	FinishReason tree.FinishReason `json:"finish_reason,omitempty"` // of a node that ends a trajectory
+	Tree         *scoredTree       `json:"tree,omitempty"`
+	Usage        *usage            `json:"usage,omitempty"`
 }
 
 type modelList struct {

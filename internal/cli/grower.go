@@ -76,7 +76,7 @@ func (g *grower) encode(ctx context.Context, e *dataset.Encoder, prompts []datas
 	if err := g.meet(ctx); err != nil {
 		return nil, err
 	}
-	e.Tokenize = g.tokenize
+	e.Tokenize, e.Decode = g.tokenize, g.decode
 	all, err := e.Encode(ctx, "the data", prompts)
 	if errors.As(err, new(connectionError)) {
 		return nil, err
