@@ -2,8 +2,12 @@
 
 import json
 import subprocess
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import pandas
+import pyarrow.parquet
 import pytest
 import tiny_models
 import torch
@@ -32,13 +36,19 @@ ROWS = [
         ],
     },
 ]
+ONE_STEP = "data.train_batch_size=2 trainer.total_epochs=1 "
+Run = Callable[[str, str], pandas.DataFrame]
+
+
+def write_rows(path: Path, rows: list[Any]) -> None:
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
 
 
 @pytest.fixture
 def sft(treepo, tmp_path):
     model = tiny_models.write_with_chat(tmp_path / "model", 0)
     (model / "chat_template.jinja").write_text(TEMPLATE)
-    (tmp_path / "chats.jsonl").write_text("".join(json.dumps(row) + "\n" for row in ROWS))
+    write_rows(tmp_path / "chats.jsonl", ROWS)
 
     def run(folder, settings):
         common = "model.path=model data.train_files=chats.jsonl data.val_files=chats.jsonl engine.strategy=fsdp"
@@ -73,3 +83,59 @@ def test_a_resumed_run_with_lora_ends_on_the_same_weights(sft, tmp_path):
     sft("resumed", settings + "1")
     assert list(sft("resumed", settings + "3")["val/loss"]) == list(whole["val/loss"])
     assert whole["val/loss"].iloc[-1] < whole["val/loss"].iloc[0]
+
+
+def test_a_table_gives_the_loss_of_its_rows(sft: Run, tmp_path: Path) -> None:
+    def row(name: str, key: str, value: Any, **schema: Any) -> dict[str, Any]:
+        tool = {"name": name, "parameters": {"type": "object", "properties": {key: schema}}}
+        turn = {"role": "assistant", "tool_calls": [{"function": {"name": name, "arguments": {key: value}}}]}
+        return {"chat": [{"role": "user", "content": "Go"}, turn], "tools": [{"type": "function", "function": tool}]}
+
+    (tmp_path / "model/chat_template.jinja").write_text("{{ enable_thinking }}" + TEMPLATE)
+    rows = [row("note", "text", "milk", type="string", default=None), row("wait", "seconds", 3, type="integer")]
+    rows[1]["enable_thinking"] = True
+    write_rows(tmp_path / "chats.jsonl", rows)
+    pyarrow.parquet.write_table(pyarrow.Table.from_struct_array(pyarrow.array(rows)), tmp_path / "chats.parquet")
+    settings = ONE_STEP + "data.messages_key=chat data.train_files="
+    lines, table = (sft(kind, f"{settings}chats.{kind}").iloc[0] for kind in ("jsonl", "parquet"))
+    assert table["train/loss"] == lines["train/loss"]
+
+
+def test_a_turn_of_weight_0_is_only_shown(sft: Run, tmp_path: Path) -> None:
+    question, shown, learnt = ({"role": r, "content": "Hi"} for r in ("user", "assistant", "assistant"))
+    messages = [question, shown | {"weight": 0}, question, learnt]
+    write_rows(tmp_path / "chats.jsonl", [{"messages": messages}] * 2)
+    ids = AutoTokenizer.from_pretrained(tmp_path / "model").apply_chat_template(messages)["input_ids"]
+    model = tiny_models.round_operands(tiny_models.load(tmp_path / "model"))
+    logprobs = tiny_models.chosen(tiny_models.log_softmax(model, ids, tiny_models.TOKENS), ids[1:])
+    want = -logprobs[-len("Hi!;") :].mean().item()
+    assert sft("run", ONE_STEP).iloc[0]["train/loss"] == pytest.approx(want, rel=1e-3)
+
+
+@pytest.mark.parametrize(("settings", "rate"), [("", 1e-5), ("model.lora_rank=4", 1e-4)], ids=["full", "lora"])
+def test_the_saved_template_gives_the_ids_that_were_trained_on(
+    sft: Run, treepo: str, tmp_path: Path, settings: str, rate: float
+) -> None:
+    (tmp_path / "model/chat_template.jinja").write_text(
+        "{% for m in messages %}{{ m.role }}:{% if m.role == 'assistant' %}{% generation %}{{ m.content }}!"
+        "{% endgeneration %}{% else %}{{ m.content }}!{% endif %}{% endfor %}"
+        "{{ 'assistant:' if add_generation_prompt }}"
+    )
+    chat = ROWS[1]
+    write_rows(tmp_path / "chats.jsonl", [chat] * 2)
+    row = sft("run", ONE_STEP + "model.override_config.max_position_embeddings=1024 " + settings).iloc[0]
+    assert row["train/lr"] == pytest.approx(rate)
+    saved = tmp_path / "run/global_step_1/actor/huggingface"
+    if settings:
+        saved = tmp_path / "merged"
+        merge = [treepo, "merge", "--lora-adapter", "run/global_step_1", "--out", str(saved)]
+        subprocess.run(merge, cwd=tmp_path, check=True)
+    tokenizer = AutoTokenizer.from_pretrained(saved)
+    encoded = tokenizer.apply_chat_template(chat["messages"], tools=TOOLS, return_assistant_tokens_mask=True)
+    ids, mask = encoded["input_ids"], torch.tensor(encoded["assistant_masks"][1:], dtype=torch.bool)
+    assert '<tool_call>[{"name": "add", "arguments": {"a": 1, "b": 2}}]</tool_call>' in tokenizer.decode(ids)
+    model = tiny_models.round_operands(tiny_models.load(tmp_path / "model"))
+    logprobs = tiny_models.chosen(tiny_models.log_softmax(model, ids, tiny_models.TOKENS), ids[1:])
+    assert row["train/loss"] == pytest.approx(-logprobs[mask].mean().item(), rel=1e-3)
+    plain = ROWS[0]["messages"]
+    assert tokenizer.apply_chat_template(plain, tokenize=False) == "user:Héllo!assistant:Hi!"

@@ -81,6 +81,12 @@ func (t *Tokenizer) continuation(r renderer, last int32, eos []int32, history, m
 			func(jinja.Value) jinja.Value { return jinja.NewString(`{"` + mark + `": 1}`) })
 	}
 	ids, err := after(r.prompting(true), slices.Concat(history[:len(history)-1], []jinja.Value{turn}, more)...)
+	if err != nil {
+		// A template may refuse what its model has written, as Llama's does two calls in a turn.
+		keepsCalls = false
+		ids, err = after(r.prompting(true),
+			slices.Concat(shortHistory(history[:len(history)-1]), []jinja.Value{newMessage("assistant", mark)}, more)...)
+	}
 	switch end := slices.IndexFunc(ids, isEOS); {
 	case isEOS(last) && (endsInEOS || end == 0):
 		ids = ids[end+1:]

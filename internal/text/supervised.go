@@ -47,6 +47,11 @@ func (t *Tokenizer) Turns(messages []byte, eos []int32, o ChatOptions) (d Demons
 			d.Mismatch = fmt.Sprintf("the chat template leaves out or rewrites the text of message %d, "+
 				"as some do beside tool calls", i)
 		}
+		// Some templates open another turn whether or not they are asked to.
+		end := turnEndAt(own, eos) + 1
+		if slices.ContainsFunc(own[end:], func(id int32) bool { return t.controls.ids[id] }) {
+			own = own[:end]
+		}
 		d.Parts, after = append(d.Parts, lead, own), i+1
 	}
 	if d.Parts == nil {
@@ -71,12 +76,17 @@ func (t *Tokenizer) lead(r renderer, parts [][]int32, eos []int32, history, more
 	}
 	// The last turn has what follows its EOS, such as a newline.
 	turn := parts[len(parts)-1]
-	end := len(turn) - 1
-	for i, id := range turn {
-		if slices.Contains(eos, id) {
-			end = i
-		}
-	}
+	end := turnEndAt(turn, eos)
 	ids, err := t.continuation(r, turn[end], eos, history, more)
 	return ids[min(len(ids), len(turn)-1-end):], err
+}
+
+// turnEndAt returns the index of a turn's last EOS, or failing that of its last id.
+func turnEndAt(turn, eos []int32) int {
+	for i, id := range slices.Backward(turn) {
+		if slices.Contains(eos, id) {
+			return i
+		}
+	}
+	return len(turn) - 1
 }

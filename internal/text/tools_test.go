@@ -49,14 +49,14 @@ func TestTheFormatFollowsTheTemplate(t *testing.T) {
 			"{{ c.function.arguments|tojson }}{% endfor %}{% endfor %}"
 	}
 	for source, want := range map[string]toolcall.Format{
-		"":                                   toolcall.SmolLM2,
-		calls("<tool_call>"):                 toolcall.Hermes,
-		calls("<tool_call><function=f>"):     toolcall.XML,
-		calls(`{"name": "f", "parameters":`): toolcall.Llama,
-		calls(`[TOOL_CALLS] [{"arguments": `):             toolcall.Mistral,
-		calls("[TOOL_CALLS]f[ARGS]"):         toolcall.MistralArgs,
-		calls("[CALLS]"):                     toolcall.SmolLM2,
-		"{{ xml_tools }}</think>":            toolcall.Hermes,
+		"":                                    toolcall.SmolLM2,
+		calls("<tool_call>"):                  toolcall.Hermes,
+		calls("<tool_call><function=f>"):      toolcall.XML,
+		calls(`{"name": "f", "parameters":`):  toolcall.Llama,
+		calls(`[TOOL_CALLS] [{"arguments": `): toolcall.Mistral,
+		calls("[TOOL_CALLS]f[ARGS]"):          toolcall.MistralArgs,
+		calls("[CALLS]"):                      toolcall.SmolLM2,
+		"{{ xml_tools }}</think>":             toolcall.Hermes,
 	} {
 		got := withTemplate(t, source).Abilities()
 		if got.Format != want || got.Thinks != strings.Contains(source, "think") {

@@ -21,13 +21,9 @@ func (t *Tokenizer) encodeTurn(r renderer, history []jinja.Value, turn jinja.Val
 	if !member(turn, "function_call").IsUndefined() {
 		return nil, false, errors.New("has a function_call, which no chat template reads; list it under tool_calls")
 	}
-	// How a turn is written depends on the instructions and the question, so the rest need not be rendered.
-	w := turnWriter{t: t, r: r, history: opening(history)}
-	if i := lastUser(history); i >= 0 {
-		w.history = append(w.history, history[i])
-	}
+	w := turnWriter{t: t, r: r, history: shortHistory(history)}
 	var err error
-	if w.prompt, err = t.guard(w.history, r); err != nil || len(w.history) == 0 {
+	if w.prompt, err = t.guard(w.history, r); err != nil {
 		w.history = history
 		if w.prompt, err = t.guard(history, r); err != nil {
 			return nil, false, fmt.Errorf("has no prompt: %w", err)
@@ -45,6 +41,14 @@ func (t *Tokenizer) encodeTurn(r renderer, history []jinja.Value, turn jinja.Val
 	}
 	lastLine := w.prompt[strings.LastIndex(strings.TrimRight(w.prompt, "\n"), "\n")+1:]
 	return t.encodeAfter(lastLine, text), whole, err
+}
+
+// shortHistory returns the messages on which it depends how a turn is written: the instructions and the question.
+func shortHistory(history []jinja.Value) []jinja.Value {
+	if i := lastUser(history); i >= 0 {
+		return append(opening(history), history[i])
+	}
+	return history
 }
 
 // A turnWriter writes assistant's turns that follow one generation prompt.
@@ -85,7 +89,10 @@ func (w turnWriter) write(turn jinja.Value) (text string, whole bool, err error)
 			return "", false, err
 		}
 	}
-	if follows && (!m.reasons() || bare != full && holdsInOrder(own, m.reasoning+closeThought+m.inline)) {
+	// Some templates take no thought from the content, and write an empty one of their own before it.
+	addsThought := m.reasoning == "" && strings.Count(own, closeThought) > strings.Count(m.inline, closeThought)
+	keepsReasoning := bare != full && !addsThought && holdsInOrder(own, m.reasoning+closeThought+m.inline)
+	if follows && (keepsReasoning || !m.reasons()) {
 		return own, holdsInOrder(own, m.answer()), nil
 	}
 

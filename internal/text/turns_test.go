@@ -73,6 +73,12 @@ func TestAContinuationIsWrittenForItsOwnChat(t *testing.T) {
 		chatOf("system", "/no_think", "user", "Q", "assistant", "A"), chatOf("user", "S"), ChatOptions{})
 	wantText(t, "", tok.Decode(ids, false), err, "<|im_start|>4S<|im_end|><think></think>")
 
+	tok = withTemplate(t, eachMessage("{{ raise_exception('no calls') if m.tool_calls }}{{ m.content }}"))
+	ids, err = tok.EncodeContinuation(turnEnd, []int32{turnEnd},
+		[]byte(`[{"role": "user", "content": "Q"}, {"role": "assistant", "tool_calls": [{}]}]`),
+		chatOf("tool", "R"), ChatOptions{})
+	wantText(t, "", tok.Decode(ids, false), err, "<|im_start|>R<|im_end|>")
+
 	tok = withTemplate(t, "{% for m in messages if m.role == 'system' %}{{ m.content }}{% endfor %}"+
 		eachMessage("{{ m.content if m.role != 'system' }}"))
 	_, err = tok.EncodeContinuation(turnEnd, []int32{turnEnd}, nil, chatOf("system", "Be brief."), ChatOptions{})
@@ -88,6 +94,9 @@ func TestATurnIsLearntAsTheModelWouldWriteIt(t *testing.T) {
 			"{% if add_generation_prompt %}assistant:" + opening + "{% endif %}"
 	}
 	opens, off := cutting("<think>\n"), cutting("<think></think>")
+	// This writes a thought of its own before the content, and always opens another turn.
+	adding := eachMessage("{{ '<think></think>' if m.role == 'assistant' }}{{ m.content }}") +
+		"<|im_start|>"
 	for _, c := range []struct{ template, turn, want string }{
 		{opens, `"content": "<think>Add them.</think>7"`, "Add them.</think>7<|im_end|>"},
 		{opens, `"content": "<think>\nAdd.\n</think>\n\n7"`, "Add.\n</think>\n\n7<|im_end|>"},
@@ -99,6 +108,7 @@ func TestATurnIsLearntAsTheModelWouldWriteIt(t *testing.T) {
 		{opens, `"content": "7", "reasoning": ["Add."]`, "error: no string"},
 		{cutting(""), `"content": "<think>7</think>7"`, "<think>7</think>7<|im_end|>"},
 		{cutting(""), `"content": "7", "reasoning": "7"`, "<think>\n7\n</think>\n\n7<|im_end|>"},
+		{adding, `"content": "<think>Add.</think>7"`, "<think>Add.</think>7<|im_end|>"},
 		{off, `"content": "7"`, "7<|im_end|>"},
 		{off, `"content": "<think>Add.</think>7"`, "error: turns thinking off"},
 		{chatML, `"content": "<think>Add.</think>7"`, "<think>Add.</think>7<|im_end|>\n"},
