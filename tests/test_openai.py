@@ -3,6 +3,7 @@
 import asyncio
 
 import openai
+import pydantic
 import pytest
 from transformers import AutoTokenizer
 
@@ -138,3 +139,16 @@ def test_errors(client, model):
             with pytest.raises(openai.BadRequestError) as caught:
                 client.chat.completions.create(model=model, messages=QUESTION, stream=stream, **{field: value})
             assert caught.value.param == field
+
+
+def test_responses_have_the_clients_types(client: openai.OpenAI, model: str) -> None:
+    request = dict(model=model, input=QUESTION, temperature=0, max_output_tokens=4)
+    openai.types.responses.Response.model_validate(client.responses.create(**request).to_dict())
+    event_type = pydantic.TypeAdapter(openai.types.responses.ResponseStreamEvent)
+    events = [event_type.validate_python(event.to_dict()) for event in client.responses.create(**request, stream=True)]
+    assert [event.sequence_number for event in events] == list(range(len(events)))
+    assert [event.type for event in (*events[:2], events[-1])] == [
+        "response.created",
+        "response.in_progress",
+        "response.incomplete",
+    ]
