@@ -19,7 +19,7 @@ func (e *Engine) ReadAnswer(prompt, answer []int32, end tree.FinishReason, o tex
 
 // FeedAnswer gives a parser the next piece of an answer. end is empty while more is to come.
 func FeedAnswer(p *toolcall.Parser, piece string, end tree.FinishReason) toolcall.Message {
-	if end == "" || end == tree.EOS || end == tree.Stop {
+	if end == "" || end == tree.EOS {
 		return p.Feed(piece, end != "")
 	}
 	return p.Cut(piece)

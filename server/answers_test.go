@@ -69,6 +69,7 @@ func TestOnlyANaturalEndTurnsAnUnclosedThoughtIntoACall(t *testing.T) {
 	pieces := []string{"<think>", "Hm.", "<tool_call>" + scriptedCall + "</tool_call>"}
 	s := start(t, setup{dir: testmodel.Script{Pieces: pieces, Template: thinkingTemplate}.Write(t)})
 	equal(t, "at EOS", s.answer(mayCall), [4]string{"Hm.", "", `f{"n": 12}`, "tool_calls"})
+	equal(t, "at a stop", s.answer(with(mayCall, object{"stop": "</tool_call>"}))[2], "")
 	equal(t, "at the limit", s.answer(with(mayCall, object{"max_tokens": 3})),
 		[4]string{"Hm." + pieces[2], "", "", "length"})
 }
@@ -119,6 +120,16 @@ func TestResponsesCountReasoningAndNameTheirEvents(t *testing.T) {
 		}
 		equal(t, "streamed reasoning tokens", last.Get("response."+reasoningTokens).Int(), want)
 	}
+}
+
+func TestResponsesCountCachedTokens(t *testing.T) {
+	s := start(t, setup{})
+	request := object{"input": strings.Repeat("go ", 100), "max_output_tokens": 1}
+	const cached = "usage.input_tokens_details.cached_tokens"
+	equal(t, "at first", gjson.Get(s.post(responsesPath, request).body, cached).Raw, "0")
+	again := gjson.Get(s.post(responsesPath, request).body, cached).Int()
+	eventually(t, "the engine has counted as many", func() bool { return s.engine.Stats().CacheHits > 0 })
+	equal(t, "the second time", again, s.engine.Stats().CacheHits)
 }
 
 func TestResponsesKeepTheWholeHistory(t *testing.T) {

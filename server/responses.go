@@ -151,7 +151,7 @@ func (r *responsesReply) take(_ context.Context, e engine.GenerateEvent) ([]any,
 		})
 	}
 	if e.Piece.FinishReason != "" {
-		r.end(e.Piece.FinishReason)
+		r.end(e.Piece.FinishReason, e.CachedTokens)
 	}
 	events := r.events
 	r.events = nil
@@ -211,7 +211,7 @@ func (r *responsesReply) closeItem(status string) {
 	r.itemEvent("output_item.done", spec{"item": item})
 }
 
-func (r *responsesReply) end(reason tree.FinishReason) {
+func (r *responsesReply) end(reason tree.FinishReason, cachedTokens int) {
 	if r.items == nil {
 		r.openPart("output_text")
 	}
@@ -230,7 +230,7 @@ func (r *responsesReply) end(reason tree.FinishReason) {
 	}
 	r.Usage = spec{
 		"input_tokens": r.prompt, "output_tokens": r.generated, "total_tokens": r.prompt + r.generated,
-		"input_tokens_details":  spec{"cached_tokens": 0},
+		"input_tokens_details":  spec{"cached_tokens": cachedTokens, "cache_write_tokens": r.prompt - cachedTokens},
 		"output_tokens_details": spec{"reasoning_tokens": r.reasoningTokens()},
 	}
 	if r.record != nil {

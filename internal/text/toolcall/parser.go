@@ -67,7 +67,7 @@ type Parser struct {
 // Parse reads a whole response.
 func (p Parser) Parse(text string) Message { return p.Feed(text, true) }
 
-// Cut is the last [Parser.Feed] of a response that the model did not end itself, as at a limit of tokens.
+// Cut is the last [Parser.Feed] of a response that the model did not end itself, as at a stop or a limit.
 // A call inside an unclosed thought then stays a draft.
 func (p *Parser) Cut(text string) Message {
 	p.cut = true
