@@ -75,9 +75,11 @@ func TestCodeHasTheLimitsOfAContestJudge(t *testing.T) {
 	}
 
 	const depth = "def depth(n):\n    return n and depth(n - 1) + 1\n"
+	// From 3.12 on, Python has its own limit on recursion through C, which no judge can lift.
+	const cached = "@(cache if sys.version_info < (3, 12) else lambda f: f)\n"
 	expect(t, s, taskOf("treepo/code", `{"inputs": ["200000"], "outputs": ["200000"]}`), map[string]float64{
-		depth + "print(depth(int(input())))":              1,
-		"@cache\n" + depth + "print(depth(int(input())))": 1,
+		depth + "print(depth(int(input())))":          1,
+		cached + depth + "print(depth(int(input())))": 1,
 		depth + "import threading\nthreading.stack_size(1 << 30)\n" +
 			"threading.Thread(target=lambda: print(depth(int(input())))).start()": 1,
 		depth + "print(depth(-1))":                  -1,
