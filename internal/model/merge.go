@@ -75,10 +75,10 @@ func (m *Merger) Write(ctx context.Context, out string, bf16 bool) error {
 			return values
 		}})
 	}
-	return m.config.Export(m.dir, out, map[bool]string{true: "bfloat16", false: "float32"}[bf16],
-		func(w io.Writer) error {
-			return errors.Join(safetensors.Write(w, entries), m.err)
-		})
+	dtype := map[bool]string{true: "bfloat16", false: "float32"}[bf16]
+	return m.config.ExportMerged(m.dir, m.lora.Dir, out, dtype, func(w io.Writer) error {
+		return errors.Join(safetensors.Write(w, entries), m.err)
+	})
 }
 
 func (m *Merger) read(t safetensors.Tensor) []float32 {
