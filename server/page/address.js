@@ -19,15 +19,45 @@ export function getNumber(name) {
   return Number.isFinite(value) ? value : null;
 }
 
+/** @typedef {Record<string, string | number | string[] | null>} Changes null removes a value */
+
+/** @type {Map<string, Changes>} Changes to the address of a tab that is not shown. */
+const postponed = new Map();
+
 /**
- * Changes some values; null removes one. It adds nothing to the browser's history, and fires no event.
- * @param {Record<string, string | number | string[] | null>} changes
+ * @param {Changes} changes
+ * @param {string} toTab
  */
-export function set(changes, toTab = tab()) {
+function changed(changes, toTab) {
   const { query } = parts();
   for (const [name, value] of Object.entries(changes)) {
     query.delete(name);
     for (const item of [value ?? []].flat()) query.append(name, String(item));
   }
-  history.replaceState(null, "", query.size > 0 ? `#${toTab}?${query}` : `#${toTab}`);
+  query.sort();
+  return query.size > 0 ? `#${toTab}?${query}` : `#${toTab}`;
+}
+
+/**
+ * Changes some values of a tab, at once or when it is next shown. It adds nothing to the history, and fires no event.
+ * @param {Changes} changes
+ */
+export function set(changes, ofTab = tab()) {
+  if (ofTab !== tab()) postponed.set(ofTab, { ...postponed.get(ofTab), ...changes });
+  else if (changed(changes, ofTab) !== location.hash) history.replaceState(null, "", changed(changes, ofTab));
+}
+
+/**
+ * Is like set, for a choice that the browser's Back undoes.
+ * @param {Changes} changes
+ */
+export function go(changes, ofTab = tab()) {
+  if (ofTab !== tab()) set(changes, ofTab);
+  else if (changed(changes, ofTab) !== changed({}, ofTab)) history.pushState(null, "", changed(changes, ofTab));
+}
+
+/** @param {string} name of the tab that is now shown */
+export function enter(name) {
+  history.replaceState(null, "", changed(postponed.get(name) ?? {}, name));
+  postponed.delete(name);
 }

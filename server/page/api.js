@@ -15,6 +15,7 @@ export class Refusal extends Error {
   }
 }
 
+const patienceMilliseconds = 60_000;
 const whatToDo = `Check that treepo is running at ${location.host}, and try again.`;
 
 /**
@@ -25,13 +26,14 @@ async function call(path, options = {}) {
   const key = byId("key", HTMLInputElement).value.trim();
   // A header is bytes, which fetch takes as one character each.
   const keyBytes = String.fromCharCode(...new TextEncoder().encode(key));
-  const headers = new Headers(key ? { Authorization: `Bearer ${keyBytes}` } : {});
+  const headers = new Headers(options.headers);
+  if (key) headers.set("Authorization", `Bearer ${keyBytes}`);
   const response = await fetch(path, { ...options, headers }).catch(() => {
     throw new Error(`The server does not answer. ${whatToDo}`);
   });
   const { status } = response;
   byId("key-form", HTMLFormElement).hidden = status !== 401;
-  if (response.ok) return response;
+  if (response.ok || status === 304) return response;
   if (status === 401) {
     const message = key ? "That API key is wrong. Enter the server's." : "This server needs its API key. Enter it.";
     throw new Refusal(message, { status });
@@ -45,15 +47,66 @@ function brokeOff() {
   return new Error(`The server's answer broke off. ${whatToDo}`);
 }
 
+/** @typedef {Record<string, string | number>} Query */
+/** @typedef {{poll: boolean, signal: AbortSignal}} Asking with poll, the server is asked what has changed */
+
+/**
+ * Returns an answer and its ETag. The answer is null if the ETag is the known one.
+ * @param {string} path
+ * @param {Query} query
+ * @param {AbortSignal} [signal]
+ * @returns {Promise<{value: any, text: string, tag: string}>}
+ */
+export async function readTagged(path, query, signal, known = "") {
+  const pairs = Object.entries(query).map(([name, value]) => [name, String(value)]);
+  const response = await call(`${path}?${new URLSearchParams(pairs)}`, {
+    headers: known ? { "If-None-Match": known } : {},
+    signal: AbortSignal.any([AbortSignal.timeout(patienceMilliseconds), ...(signal ? [signal] : [])]),
+  });
+  try {
+    const text = response.status === 304 ? "null" : await response.text();
+    return { value: JSON.parse(text), text, tag: response.headers.get("ETag") ?? "" };
+  } catch {
+    throw brokeOff();
+  }
+}
+
 /**
  * @param {string} path
- * @param {Record<string, string | number>} query
- * @returns {Promise<any>}
+ * @param {Query} query
+ * @param {AbortSignal} [signal]
  */
-export async function read(path, query = {}) {
-  const pairs = Object.entries(query).map(([name, value]) => [name, String(value)]);
-  const response = await call(`${path}?${new URLSearchParams(pairs)}`);
-  return response.json().catch(() => Promise.reject(brokeOff()));
+export const read = async (path, query = {}, signal = undefined) => (await readTagged(path, query, signal)).value;
+
+/**
+ * A Resource holds a route's last answer. It is the same object until the server has another.
+ * @template Value
+ */
+export class Resource {
+  /** @type {Value | undefined} */ #value;
+  /** The answer's JSON. */ text = "";
+  #query = "";
+  #tag = "";
+
+  /** @param {string} path */
+  constructor(path) {
+    this.path = path;
+  }
+
+  /**
+   * @param {Query} query
+   * @param {Asking} asking
+   */
+  async get(query, { poll, signal }) {
+    const known = JSON.stringify(query) === this.#query;
+    if (poll || !known) {
+      const { value, text, tag } = await readTagged(this.path, query, signal, known ? this.#tag : "");
+      this.#query = JSON.stringify(query);
+      this.#tag = tag;
+      if (value !== null && text !== this.text) [this.#value, this.text] = [value, text];
+    }
+    return /** @type {Value} */ (this.#value);
+  }
 }
 
 /**

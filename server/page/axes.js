@@ -1,5 +1,7 @@
 // A chart's axes, whose labels are short, distinct, and given the room that they need.
 
+import { largestSize } from "./numbers.js";
+
 /** @import uPlot from "./uplot/uPlot.esm.js" */
 
 const font = "11px system-ui, sans-serif";
@@ -40,7 +42,7 @@ function roomBetween(low, high) {
  * @param {number[][]} lists
  */
 export function unitFor(lists) {
-  const largest = Math.max(...lists.map((list) => list.reduce((most, value) => Math.max(most, Math.abs(value)), 0)));
+  const largest = largestSize(lists.map(largestSize));
   const usual = largest === 0 || (largest > 1e-4 && largest < 1e9);
   return usual ? 1 : Number(`1e${Math.max(-300, Math.floor(Math.log10(largest)))}`);
 }

@@ -3,6 +3,7 @@
 import { html } from "./dom.js";
 import { count, signed } from "./numbers.js";
 import { textOf } from "./passage.js";
+import { marked } from "./search.js";
 import { gauge } from "./shading.js";
 
 /** @import { Passage } from "./passage.js" */
@@ -46,12 +47,13 @@ function credit(tree, node) {
   const line = html("div", { class: "credit" });
   if (Number.isNaN(node.value)) return line;
   if (node.children.length > 0) line.append(gauge("value", node.value, tree));
-  const change = node.value - (node.parent ?? node).value;
+  const change = tree.gain(node, node.parent ?? node);
   if (change !== 0) {
     const attributes = { class: change > 0 ? "gain" : "loss", title: "its value less its parent's" };
     line.append(html("span", attributes, signed(change)));
   }
-  if (node === tree.decidingFork) line.append(html("b", {}, "deciding fork"));
+  const fork = tree.decidingFork;
+  if (fork?.after ? node === fork.after : fork?.nodes.has(node)) line.append(html("b", {}, "deciding fork"));
   return line;
 }
 
@@ -60,12 +62,27 @@ function credit(tree, node) {
  * @param {Passage} passage
  */
 function excerpt(node, passage) {
-  const { start, tokens } = node;
-  const end = start + tokens.length;
+  const { start, end, tokens } = node;
   const left = tokens.length - firstTokens - lastTokens;
   if (left < lastTokens) return [passage.slice(start, end)];
   const gap = html("span", { class: "gap" }, count(left, "more token"));
   return [passage.slice(start, start + firstTokens), gap, passage.slice(end - lastTokens, end)];
+}
+
+/**
+ * Describes a node whose text cannot be seen. Returns "" for any other.
+ * @param {TreeNode} node
+ */
+function inPlaceOfBlank({ tokens }) {
+  const text = textOf(tokens);
+  if (text === "") return tokens.length > 0 ? "part of a character" : "no tokens";
+  if (/[^\s\p{Cc}\p{Cf}]/u.test(text)) return "";
+  const kinds = [...Map.groupBy(text, (letter) => letter)].map(([letter, all]) => {
+    const code = `U+${letter.codePointAt(0)?.toString(16).toUpperCase().padStart(4, "0")}`;
+    const name = { " ": "space", "\n": "line break", "\t": "tab" }[letter];
+    return name ? count(all.length, name) : `${all.length} × ${code}`;
+  });
+  return kinds.join(", ");
 }
 
 /**
@@ -85,13 +102,15 @@ export function card(tree, node, passage) {
   const element = html("div", attributes, credit(tree, node), text, ...endings(tree, node));
   if (node.parent) {
     text.append(...excerpt(node, passage));
-    text.classList.toggle("unspelled", textOf(node.tokens) === "");
+    const note = inPlaceOfBlank(node);
+    if (note) text.dataset.blank = note;
   } else {
     const letters = [...tree.prompt];
-    text.append(letters.length > promptLetters ? `…${letters.slice(-promptLetters).join("")}` : tree.prompt);
+    const shown = letters.length > promptLetters ? `…${letters.slice(-promptLetters).join("")}` : tree.prompt;
+    text.append(...marked(shown, tree.search));
     element.classList.add("prompt");
   }
-  if (node.parent && node.parent === tree.decidingFork) element.classList.add("decided");
+  if (tree.decidingFork?.nodes.has(node)) element.classList.add("decided");
   const compare = html("button", { type: "button", class: "compare", tabindex: -1 }, "compare");
   element.querySelector(".leaf")?.append(compare);
   return element;

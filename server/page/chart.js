@@ -13,6 +13,21 @@ import uPlot from "./uplot/uPlot.esm.js";
 /** @typedef {{onZoom: (zoom: Zoom) => void, onStep: (run: Run, step: number) => void}} Actions */
 
 const height = 170;
+const doubleClickMilliseconds = 300;
+
+/**
+ * Where the points are too dense to draw, returns those between two gaps, which no line reaches.
+ * A null is a gap. An undefined is a step that only another run has, which the line passes.
+ * @type {(plot: uPlot, series: number, all: boolean) => number[] | null}
+ */
+function pointsToDraw({ data }, series, all) {
+  if (all) return null;
+  const ys = data[series];
+  const own = [...ys.keys()].filter((i) => ys[i] !== undefined);
+  /** @param {number} place */
+  const has = (place) => typeof ys[own[place]] === "number";
+  return own.filter((_, place) => has(place) && !has(place - 1) && !has(place + 1));
+}
 
 export class Chart {
   #area = html("div", { class: "plot", tabindex: 0, role: "application" });
@@ -64,8 +79,8 @@ export class Chart {
   }
 
   #draw() {
-    const unit = unitFor(this.#lines.map(({ points }) => points.y));
-    const data = uPlot.join(this.#lines.map(({ points }) => [points.x, points.y.map((y) => y / unit)]));
+    const unit = unitFor(this.#lines.map(({ points }) => points.y.map(Number)));
+    const data = uPlot.join(this.#lines.map(({ points }) => [points.x, points.y.map((y) => y && y / unit)]));
     const styles = this.#lines.map(({ run }) => lineStyle(run.slot));
     const madeFor = JSON.stringify([styles, unit, this.#shown.axis]);
     if (this.#plot && madeFor === this.#madeFor) return this.#plot.setData(data);
@@ -74,8 +89,16 @@ export class Chart {
     this.#pointed = 0;
     this.#plot = new uPlot(this.#options(styles, unit), data, this.#area);
     this.#plot.over.append(this.#openMark);
-    this.#plot.over.onclick = () => this.#openStep();
-    this.#plot.over.ondblclick = () => this.actions.onZoom([null, null]);
+    // Opening a step scrolls away, so a zoomed chart first waits for the second half of a double click.
+    let opening = 0;
+    this.#plot.over.onclick = ({ detail }) => {
+      const zoomed = this.#shown.zoom.some((end) => end !== null);
+      if (detail < 2) opening = setTimeout(this.#stepOpener(), zoomed ? doubleClickMilliseconds : 0);
+    };
+    this.#plot.over.ondblclick = () => {
+      clearTimeout(opening);
+      this.actions.onZoom([null, null]);
+    };
   }
 
   /**
@@ -89,7 +112,7 @@ export class Chart {
       height,
       ...axes(this.#area, this.#shown.axis !== "seconds", unit),
       legend: { show: false },
-      series: [{}, ...styles.map((style) => ({ ...style, width: 1.5, spanGaps: true }))],
+      series: [{}, ...styles.map((style) => ({ ...style, width: 1.5, points: { filter: pointsToDraw } }))],
       scales: {
         x: { time: false, range: (plot) => this.#range(plot.data[0]) },
         y: { range: (_plot, low, high) => (low || high ? uPlot.rangeNum(low, high, 0.1, true) : [0, 1]) },
@@ -159,15 +182,17 @@ export class Chart {
         { class: this.#cursor !== null && line === this.#pointed ? "pointed" : "" },
         html("th", { scope: "row" }, swatch(run.slot), run.label),
         html("td", { class: "quiet" }, `step ${points.steps[i]}${amount}`),
-        html("td", { class: "value" }, String(points.y[i])),
+        html("td", { class: "value" }, String(points.y[i] ?? "not finite")),
       );
     });
     this.#legend.replaceChildren(...rows);
   }
 
-  #openStep() {
+  /** Returns a function that opens the step that is now under the cursor. */
+  #stepOpener() {
     const { run, points } = this.#lines[this.#pointed];
-    this.actions.onStep(run, points.steps[this.#indexIn(points)]);
+    const step = points.steps[this.#indexIn(points)];
+    return () => this.actions.onStep(run, step);
   }
 
   /**
@@ -199,7 +224,7 @@ export class Chart {
       "=": () => zoomBy(0.5),
       "-": () => zoomBy(2),
       Escape: () => this.actions.onZoom([null, null]),
-      Enter: () => this.#openStep(),
+      Enter: this.#stepOpener(),
     };
     actions[key]?.();
     return key in actions;

@@ -6,6 +6,7 @@ import { byId, html, setChildren } from "./dom.js";
 import { tieToAddress } from "./fields.js";
 import { summed } from "./run.js";
 import { darkScheme } from "./run-style.js";
+import { literal } from "./search.js";
 
 /** @import { Zoom } from "./chart.js" */
 /** @import { Run } from "./run.js" */
@@ -26,7 +27,7 @@ const grid = byId("charts", HTMLElement);
 
 function wanted() {
   const typed = address.get("metrics")?.trim() ?? "";
-  return typed === "" ? mainMetrics : typed.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+  return typed === "" ? mainMetrics : literal(typed);
 }
 
 /** @param {string} metric */
@@ -108,6 +109,7 @@ function note(runs, axis, [from, to], metrics) {
   const lacking = runs.filter((run) => !run.hasAxis(axis)).map((run) => run.label);
   if (runs.length === 0) return "Choose a run.";
   if (lacking.length > 0) return `Left out, for lack of the metric ${summed[axis]}: ${lacking.join(", ")}.`;
+  if (runs.every((run) => run.steps.length === 0)) return "No step has been written.";
   if (metrics.length === 0) return "No metric has such a name. Type a part of another.";
   if (from !== null && to !== null && from >= to) return "From is not below To. Lower it, or press Whole run.";
   return "Drag to zoom, and click to open a step. By keyboard: the arrows, + and -, and Enter.";

@@ -32,6 +32,7 @@ export class Diagram {
   /** @type {Map<TreeNode, number>} */ #rowOf = new Map();
   /** @type {Map<TreeNode, HTMLElement>} */ #cards = new Map();
   /** @type {Map<TreeNode, HTMLElement>} By their first nodes. */ #rowElements = new Map();
+  /** @type {Map<TreeNode, string>} What each card was drawn for. */ #drawnAs = new Map();
   #longestText = 0;
 
   /**
@@ -56,10 +57,10 @@ export class Diagram {
     };
   }
 
-  /** Draws the nodes that are new; or all anew, once the tree has its values. */
+  /** Draws the nodes that are new or have grown; or all anew. */
   draw(anew = false) {
     const hadFocus = this.element.contains(document.activeElement);
-    if (anew) this.#cards.clear();
+    if (anew) this.#drawnAs.clear();
     this.#rows = rowsOf(this.tree.root);
     this.#rowOf = new Map(this.#rows.flatMap((row, index) => row.map((node) => [node, index])));
     const rows = this.#rows.map((row, index) => this.#row(row, index));
@@ -101,7 +102,9 @@ export class Diagram {
     let passage;
     const cards = nodes.map((node) => {
       const drawn = this.#cards.get(node);
-      if (drawn) return drawn;
+      const drawnAs = [node.start, node.end, node.depth, node.leaves.length].join();
+      if (drawn && drawnAs === this.#drawnAs.get(node)) return drawn;
+      this.#drawnAs.set(node, drawnAs);
       passage ??= new Passage(this.tree, nodes[nodes.length - 1]);
       const element = card(this.tree, node, passage);
       this.#cards.set(node, element);
@@ -123,7 +126,10 @@ export class Diagram {
    */
   #stem(fork) {
     const [first, last] = [fork, fork.children[fork.children.length - 1]].map((node) => this.#rowOf.get(node) ?? 0);
-    const element = html("div", { class: fork === this.tree.decidingFork ? "stem decided" : "stem", role: "none" });
+    const element = html("div", {
+      class: fork === this.tree.decidingFork?.after ? "stem decided" : "stem",
+      role: "none",
+    });
     element.style.gridRow = `${first + 1} / ${last + 1}`;
     element.style.setProperty("--depth", String(fork.depth + 1));
     return element;

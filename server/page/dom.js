@@ -49,6 +49,15 @@ export function setChildren(parent, children) {
   }
 }
 
+/**
+ * Writes only a text that is new, or a screen reader would repeat it at each poll.
+ * @param {Element} element
+ * @param {string} text
+ */
+export function setText(element, text) {
+  if (element.textContent !== text) element.textContent = text;
+}
+
 /** @type {WeakMap<Element, () => void>} */
 const waiting = new WeakMap();
 const sight = new IntersectionObserver((entries) => {

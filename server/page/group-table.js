@@ -2,7 +2,8 @@
 
 import * as address from "./address.js";
 import { button, byId, html, setChildren } from "./dom.js";
-import { count, figure, mean, percent } from "./numbers.js";
+import { figure, largestSize, mean, withoutRounding } from "./numbers.js";
+import { marked } from "./search.js";
 import { gauge } from "./shading.js";
 
 /**
@@ -21,6 +22,7 @@ import { gauge } from "./shading.js";
 
 const filtered = ["reward", "spread", "length"];
 const rowsAtOnce = 200;
+const box = byId("group-table", HTMLElement);
 const body = byId("group-rows", HTMLElement);
 const more = byId("more-groups", HTMLButtonElement);
 const headings = /** @type {HTMLElement[]} */ ([...document.querySelectorAll("[data-sort]")]);
@@ -33,7 +35,7 @@ const headings = /** @type {HTMLElement[]} */ ([...document.querySelectorAll("[d
 function rowOf(group, place) {
   const { scores, lengths } = group;
   const equal = scores.every((score) => score === scores[0]);
-  const reward = equal ? (scores[0] ?? 0) : mean(scores);
+  const reward = equal ? (scores[0] ?? 0) : withoutRounding(mean(scores), largestSize(scores));
   const spread = Math.sqrt(mean(scores.map((score) => (score - reward) ** 2)));
   return { group, figures: { place, reward, spread, length: mean(lengths) } };
 }
@@ -76,11 +78,14 @@ export class GroupTable {
     };
   }
 
-  /** @param {Group[]} groups */
-  show(groups) {
+  /**
+   * @param {Group[]} groups
+   * @param {string} search
+   */
+  show(groups, search) {
     const { by, falling } = order();
     const bounds = filtered.flatMap((name) => [address.get(`${name}_min`), address.get(`${name}_max`)]);
-    const shownFor = JSON.stringify([by, falling, bounds, this.#limit]);
+    const shownFor = JSON.stringify([by, falling, bounds, search, this.#limit]);
     if (groups === this.#groups && shownFor === this.#shownFor) return;
     this.#groups = groups;
     this.#shownFor = shownFor;
@@ -92,14 +97,21 @@ export class GroupTable {
       highestReward: all.reduce((high, { figures }) => Math.max(high, figures.reward), 1),
     };
     this.listed = rows.map(({ group }) => group);
-    this.#elements = new Map(rows.slice(0, this.#limit).map((row) => [row.group, this.#element(row, scale)]));
+    const focused = [...this.#elements].find(([, element]) => element.contains(document.activeElement))?.[0];
+    const focusedButton = document.activeElement?.className;
+    this.#elements = new Map(rows.slice(0, this.#limit).map((row) => [row.group, this.#element(row, scale, search)]));
     setChildren(body, [...this.#elements.values()]);
+    for (const [{ step, index }, element] of this.#elements) {
+      if (step !== focused?.step || index !== focused.index) continue;
+      [...element.querySelectorAll("button")]
+        .find((b) => b.className === focusedButton)
+        ?.focus({ preventScroll: true });
+    }
     more.hidden = rows.length <= this.#limit;
     for (const heading of headings) {
       heading.ariaSort = heading.dataset.sort !== by ? null : falling ? "descending" : "ascending";
     }
-    byId("group-table", HTMLElement).hidden = rows.length === 0;
-    byId("group-count", HTMLElement).textContent = summary(all, rows.length);
+    box.hidden = rows.length === 0;
   }
 
   /** @param {Group | undefined} open */
@@ -107,12 +119,21 @@ export class GroupTable {
     for (const [group, element] of this.#elements) element.ariaCurrent = group === open ? "true" : null;
   }
 
+  /** Scrolls the table, and not the window, to the open group. */
+  revealMarked() {
+    const row = body.querySelector("[aria-current]")?.getBoundingClientRect();
+    const { top, bottom, height } = box.getBoundingClientRect();
+    if (row && (row.top < top || row.bottom > bottom)) box.scrollBy(0, row.top - top - height / 3);
+  }
+
   /**
    * @param {Row} row
    * @param {{lowestReward: number, highestReward: number}} scale
+   * @param {string} search
    */
-  #element({ group, figures }, scale) {
-    const open = button(group.prompt, () => this.actions.onOpen(group));
+  #element({ group, figures }, scale, search) {
+    const open = button("", () => this.actions.onOpen(group));
+    open.append(...marked(group.prompt, search));
     open.className = "open";
     const follow = button("Follow", () => this.actions.onFollow(group));
     const cells = [
@@ -126,15 +147,4 @@ export class GroupTable {
     ];
     return html("tr", {}, ...cells.map((cell) => html("td", {}, cell)));
   }
-}
-
-/**
- * @param {Row[]} all
- * @param {number} passed
- */
-function summary(all, passed) {
-  if (all.length === 0) return "";
-  const flat = all.filter(({ figures }) => figures.spread === 0).length;
-  const share = `No signal in ${flat} of ${count(all.length, "group")} (${percent(flat / all.length)}).`;
-  return passed < all.length ? `${share} The filters leave ${passed}.` : share;
 }

@@ -1,168 +1,213 @@
 // Finds the groups of a step or of a prompt, and opens one's tree.
 
 import * as address from "./address.js";
-import { read } from "./api.js";
-import { byId, html } from "./dom.js";
+import { Resource } from "./api.js";
+import { byId, html, setText } from "./dom.js";
+import { reachOfSearch, signalOf, whyNoGroups, whyNoTree } from "./explanations.js";
 import { tieToAddress } from "./fields.js";
 import { GroupTable } from "./group-table.js";
-import { figure } from "./numbers.js";
 import { StepBar } from "./step-bar.js";
-import { Tree } from "./tree.js";
+import { finishedTree } from "./tree.js";
 import { TreePanel } from "./tree-panel.js";
 
+/** @import { Changes } from "./address.js" */
+/** @import { Asking } from "./api.js" */
 /** @import { Group } from "./group-table.js" */
 /** @import { Run } from "./run.js" */
 
 const section = byId("groups", HTMLElement);
+const title = byId("group-title", HTMLElement);
+const groupCount = byId("group-count", HTMLElement);
 const sample = byId("sample", HTMLElement);
 const unfollow = byId("unfollow", HTMLButtonElement);
 
-/** @param {string} text */
-const sayInPlaceOfTree = (text) => sample.replaceChildren(html("p", { class: "none" }, text));
-
 export class Groups {
-  /** @type {Group[]} */ #groups = [];
-  /** @type {TreePanel | null} */ #panel = null;
-  #groupsFor = "";
-  #treeFor = "";
-  #runName = "";
+  /** @type {Resource<Group[]>} */ #list = new Resource("v1/runs/groups");
+  /** @type {Resource<any[]>} */ #trees = new Resource("v1/runs/trees");
+  /** @type {{panel: TreePanel, text: string, place: Changes} | null} The tree that is shown. */ #open = null;
+  /** @type {{of: string, step: number} | null} Whose groups the table lists. */ #listed = null;
+  /** @type {"step" | "group" | "address" | null} What the next show brings into view. */ #toReveal = null;
 
-  /** @param {() => void} onChange */
-  constructor(onChange) {
+  /**
+   * @param {() => void} onChange
+   * @param {() => Changes} chosenRuns gives the ticked runs and their colours, as the address holds them
+   */
+  constructor(onChange, chosenRuns) {
     this.onChange = onChange;
-    this.stepBar = new StepBar((run, step) => this.openStep(run, step));
-    this.restoreFields = tieToAddress(byId("group-form", HTMLFormElement), onChange);
+    this.chosenRuns = chosenRuns;
+    this.stepBar = new StepBar((of, step) => this.#go({ of, step, group: null, leaf: null }));
+    this.restoreFields = tieToAddress(byId("group-form", HTMLFormElement), (name) => {
+      if (name === "search") address.set({ group: null, leaf: null });
+      onChange();
+    });
     this.table = new GroupTable({
       onChange,
-      onOpen: (group) => {
-        this.#pin(group);
-        address.set({ leaf: null });
-        onChange();
+      onOpen: ({ step, index }) => {
+        this.#toReveal = "group";
+        this.#go({ ...this.#listed, step, group: index, leaf: null });
       },
-      onFollow: (group) => {
-        this.#pin(group);
-        address.set({ follow: group.prompt_key, leaf: null });
+      onFollow: ({ step, index, prompt_key }) => {
         unfollow.hidden = false;
         unfollow.focus();
-        onChange();
+        this.#go({ ...this.#listed, step, group: index, follow: prompt_key, leaf: null });
       },
     });
     unfollow.onclick = () => {
-      address.set({ follow: null });
       byId("step", HTMLElement).focus();
-      onChange();
+      this.#go({ follow: null });
     };
+    // What has the focus stays, where a run's next step would otherwise take its place.
+    byId("group-rows", HTMLElement).addEventListener("focusin", () => this.#hold(this.#listed));
+    sample.addEventListener("focusin", () => this.#hold(this.#open?.place));
   }
 
   /**
-   * @param {string} run
-   * @param {number | null} step
+   * Opens a step, and brings it into view.
+   * @param {string} of the run
+   * @param {number} step
    */
-  openStep(run, step) {
-    address.set({ of: run, step, group: null, leaf: null });
-    this.onChange();
+  openStep(of, step) {
+    this.#toReveal = "step";
+    this.#go({ of, step, group: null, leaf: null });
   }
 
-  /** @param {Run[]} runs */
-  async show(runs) {
-    section.hidden = runs.length === 0;
-    if (runs.length === 0) return;
+  /** Has the next show bring what the address names into view. */
+  revealAddress() {
+    this.#toReveal = ["step", "group", "leaf", "follow"].some((name) => address.get(name)) ? "address" : null;
+  }
+
+  /**
+   * @param {Run[]} runs
+   * @param {Asking} asking
+   */
+  async show(runs, asking) {
+    section.hidden = runs.length === 0 && address.get("of") === null;
+    if (section.hidden) return;
     this.restoreFields();
     const { run, step } = this.stepBar.show(runs);
     const follow = address.get("follow");
-    this.#runName = run.name;
     unfollow.hidden = !follow;
-    byId("group-title", HTMLElement).textContent = follow ? "One prompt across steps" : `Groups of step ${step}`;
-    await this.#list(run, step, follow);
-
-    const ofStep = this.#groups.filter((group) => group.step === step);
-    const named = ofStep.find((group) => group.index === address.getNumber("group"));
-    const listed = this.table.listed.filter((group) => group.step === step);
-    const open = named ?? listed.find((group) => group.has_tree) ?? listed[0];
-    this.table.mark(open);
-    if (open?.has_tree) return this.#showTree(run, open);
-    this.#treeFor = "";
-    if (open) {
-      const rewards = `Its rewards are ${open.scores.map(figure).join(", ")}.`;
-      sayInPlaceOfTree(`The run kept no tree of group ${step}:${open.index}. ${rewards} Raise trainer.log_trees.`);
-    } else if (ofStep.length > 0) {
-      sayInPlaceOfTree(`No group of step ${step} passes the filters.`);
-    } else if (follow) {
-      sayInPlaceOfTree(`Step ${step} has no group of this prompt.`);
-    } else {
-      sayInPlaceOfTree(`Step ${step} has no trees. A run keeps trainer.log_trees of each step that it trains by RL.`);
+    setText(title, follow ? "One prompt across steps" : `Groups of step ${step}`);
+    try {
+      if (run) await this.#showStep(run, step, follow, asking);
+      else this.#showNothing(`The run ${address.get("of")} is gone from this folder. Choose another.`);
+    } catch (error) {
+      if (!asking.signal.aborted) this.#sayInPlaceOfTree("This step could not be read.");
+      throw error;
     }
+    this.#reveal();
   }
 
-  /** Shows the answers that a new address names. */
-  restore() {
-    this.#panel?.restore();
+  /** @param {Changes} changes */
+  #go(changes) {
+    address.go({ ...this.chosenRuns(), ...changes });
+    this.onChange();
   }
 
-  /**
-   * Keeps a group open while its run goes on.
-   * @param {Group} group
-   */
-  #pin({ step, index }) {
-    address.set({ of: this.#runName, step, group: index });
+  /** @param {Changes | null | undefined} place */
+  #hold(place) {
+    if (!place || section.ariaBusy === "true") return;
+    const followedLatest = address.get("step") === null;
+    address.set({ ...this.chosenRuns(), ...place });
+    if (followedLatest) this.onChange();
   }
 
   /**
    * @param {Run} run
    * @param {number} step
    * @param {string | null} follow
+   * @param {Asking} asking
    */
-  async #list(run, step, follow) {
-    const query = {
-      run: run.name,
-      search: address.get("search") ?? "",
-      ...(follow ? { prompt_key: follow } : { step }),
-    };
-    const written = follow ? run.treeSteps.length : Number(run.treeSteps.includes(step));
-    const groupsFor = JSON.stringify([query, run.rewinds, written]);
-    if (groupsFor !== this.#groupsFor) {
-      this.#groups = written > 0 ? await this.#read("v1/runs/groups", query, true) : [];
-      this.#groupsFor = groupsFor;
-    }
-    this.table.show(this.#groups);
+  async #showStep(run, step, follow, asking) {
+    const groups = await this.#showTable(run, step, follow, asking);
+    const ofStep = groups.filter((group) => group.step === step);
+    const listed = this.table.listed.filter((group) => group.step === step);
+    const named = address.getNumber("group");
+    const unnamed = listed.find((group) => group.has_tree) ?? listed[0];
+    const open = named === null ? unnamed : ofStep.find((group) => group.index === named);
+    this.table.mark(open);
+    if (open?.has_tree) await this.#showTree(run, open, asking);
+    else if (open) this.#sayInPlaceOfTree(whyNoTree(run, open));
+    else if (ofStep.length > 0 && named !== null) this.#sayInPlaceOfTree(`Step ${step} has no group ${named}.`);
+    else if (ofStep.length > 0) this.#sayInPlaceOfTree(`No group of step ${step} passes the filters.`);
+    else if (follow) this.#sayInPlaceOfTree(`Step ${step} has no group of this prompt.`);
+    else this.#sayInPlaceOfTree(whyNoGroups(run, step));
+  }
+
+  /**
+   * If the server fails, nothing of another step stays under this one's number.
+   * @param {Run} run
+   * @param {number} step
+   * @param {string | null} follow
+   * @param {Asking} asking
+   */
+  async #showTable(run, step, follow, asking) {
+    const search = address.get("search") ?? "";
+    const query = { run: run.name, search, ...(follow ? { prompt_key: follow } : { step }) };
+    const written = follow ? run.treeSteps.length > 0 : run.treeSteps.includes(step);
+    const groups = await (written ? this.#list.get(query, asking) : Promise.resolve([])).catch((error) => {
+      if (!asking.signal.aborted) this.#showNothing("");
+      throw error;
+    });
+    asking.signal.throwIfAborted();
+    this.#listed = { of: run.name, step };
+    this.table.show(groups, search);
+    const passed = this.table.listed.length;
+    const sentences = [
+      signalOf(groups, run, follow ? null : step),
+      passed < groups.length ? `The filters leave ${passed}.` : "",
+      search && groups.length > 0 ? reachOfSearch(groups) : "",
+    ];
+    setText(groupCount, sentences.filter(Boolean).join(" "));
+    return groups;
   }
 
   /**
    * @param {Run} run
    * @param {Group} group
+   * @param {Asking} asking
    */
-  async #showTree(run, group) {
-    const query = { run: run.name, step: group.step, group: group.index };
-    const treeFor = JSON.stringify([query, run.rewinds]);
-    if (treeFor === this.#treeFor) return;
-    const [wire] = await this.#read("v1/runs/trees", query, false);
-    const tree = new Tree(wire.prompt, { episodes: wire.episodes });
-    for (const node of wire.nodes ?? []) tree.add(node);
-    tree.finish(wire.leaves ?? [], wire.advantages);
-    this.#panel = new TreePanel(tree, () => this.#pin(group));
-    this.#panel.note(`group ${group.step}:${group.index}`);
-    if (group.truth) this.#panel.note(`truth ${group.truth}`);
-    sample.replaceChildren(this.#panel.element);
-    this.#treeFor = treeFor;
+  async #showTree(run, { step, index, truth }, asking) {
+    const trees = await this.#trees.get({ run: run.name, step, group: index }, asking);
+    asking.signal.throwIfAborted();
+    const place = { of: run.name, step, group: index };
+    if (address.get("leaf")) address.set({ ...this.chosenRuns(), ...place });
+    const samePlace = JSON.stringify(place) === JSON.stringify(this.#open?.place);
+    if (this.#open && samePlace && this.#open.text === this.#trees.text) return this.#open.panel.restore();
+    const [wire] = trees;
+    if (!wire) return this.#sayInPlaceOfTree(`The tree of group ${step}:${index} is gone from the run's folder.`);
+    const name = `${run.label}, group ${step}:${index}`;
+    const tree = finishedTree(wire.prompt, { name, truth, episodes: wire.episodes }, wire);
+    const panel = new TreePanel(tree, "runs", () => ({ ...this.chosenRuns(), ...place }));
+    if (samePlace) panel.note("written anew while it was open", "stopped");
+    sample.replaceChildren(panel.element);
+    this.#open = { panel, text: this.#trees.text, place };
   }
 
-  /**
-   * Reads from the server. If that fails, nothing of another step stays under this one's number.
-   * @param {string} path
-   * @param {Record<string, string | number>} query
-   * @param {boolean} isList
-   */
-  async #read(path, query, isList) {
-    try {
-      return await read(path, query);
-    } catch (error) {
-      this.#treeFor = "";
-      sayInPlaceOfTree("This step could not be read.");
-      if (isList) {
-        this.#groupsFor = "";
-        this.table.show([]);
-      }
-      throw error;
-    }
+  /** @param {string} text */
+  #sayInPlaceOfTree(text) {
+    this.#open = null;
+    if (sample.textContent !== text) sample.replaceChildren(html("p", { class: "none" }, text));
+  }
+
+  /** @param {string} why */
+  #showNothing(why) {
+    this.#listed = null;
+    this.table.show([], "");
+    setText(groupCount, "");
+    this.#sayInPlaceOfTree(why);
+  }
+
+  #reveal() {
+    const wanted = this.#toReveal;
+    const panel = this.#open?.panel;
+    this.#toReveal = null;
+    if (!wanted) return;
+    this.table.revealMarked();
+    if (wanted === "step") title.focus({ preventScroll: true });
+    if (wanted === "group") panel?.chooseFirstHit();
+    if (panel?.revealChoice()) return;
+    if (wanted === "group") sample.scrollIntoView({ block: "nearest" });
+    else section.scrollIntoView();
   }
 }

@@ -21,30 +21,44 @@ function showWhatCounts() {
   }
   byId("truth-unused", HTMLElement).hidden = named.ground_truth.value === "" || named.reward.value !== "";
 }
-form.oninput = showWhatCounts;
+form.oninput = ({ target }) => {
+  fields.find((field) => field === target)?.setCustomValidity("");
+  showWhatCounts();
+};
 
-const inAddress = () => JSON.stringify([...fields.map(({ name }) => name), "chat"].map(address.get));
+const names = [...fields.map(({ name }) => name), "chat"];
+
+/** Returns a key for the tree that the address asks for. */
+export const formInAddress = () => JSON.stringify(names.map(address.get));
 
 /** Fills the form from the address, if that asks for another tree than before. Reports whether it does. */
 export function restoreForm() {
-  if (form.dataset.inAddress === inAddress()) return false;
-  form.dataset.inAddress = inAddress();
-  for (const field of fields) field.value = address.get(field.name) ?? field.value;
+  if (form.dataset.inAddress === formInAddress()) return false;
+  form.dataset.inAddress = formInAddress();
+  form.reset();
+  for (const field of fields) {
+    const wanted = address.get(field.name) ?? field.value;
+    field.value = wanted;
+    field.ariaInvalid = null;
+    // A list or a number field drops a value that it cannot hold, and the server's default would take its place.
+    const dropped = wanted !== "" && field.value === "";
+    field.setCustomValidity(dropped ? `the link asks for "${wanted}", which is not offered; choose another` : "");
+    if (dropped) blame(new Refusal(field.validationMessage, { param: field.name }));
+  }
   if (address.get("chat") !== null) chat.checked = address.get("chat") === "true";
   showWhatCounts();
   return true;
 }
 
 /**
- * Puts the form in the address. What was chosen in another tree is dropped.
- * @param {bigint} seed
+ * Puts a form's values in the address, and returns their key. What was chosen in another tree is dropped.
+ * @param {Record<string, string>} values
  */
-export function rememberForm(seed) {
-  const before = inAddress();
-  const values = Object.fromEntries(fields.map((field) => [field.name, field.value]));
-  address.set({ ...values, seed: String(seed), chat: String(chat.checked) });
-  form.dataset.inAddress = inAddress();
-  if (inAddress() !== before) address.set({ leaf: null });
+function remember(values) {
+  const key = JSON.stringify(names.map((name) => values[name]));
+  if (key !== form.dataset.inAddress) address.go({ ...values, leaf: null }, "grow");
+  form.dataset.inAddress = key;
+  return key;
 }
 
 /** The page draws a missing seed itself, so that a tree has one however early it stops. */
@@ -56,7 +70,7 @@ function readSeed() {
   throw new Refusal(`use a whole number from ${-limit} to ${limit - 1n}, or leave it empty`, { param: "seed" });
 }
 
-/** Returns the request, or throws a Refusal. */
+/** Returns the request and a function that puts it in the address, or throws a Refusal. */
 export function readForm() {
   for (const field of fields) field.ariaInvalid = null;
   const invalid = fields.find((field) => !field.checkValidity());
@@ -70,10 +84,13 @@ export function readForm() {
     ...(options.reward ? { ground_truth } : {}),
     ...(chat.checked ? { messages: [{ role: "user", content: prompt }] } : { prompt }),
     stream: true,
+    stream_tokens: true,
     return_token_strs: true,
   };
   const seed = readSeed();
-  return { prompt: named.prompt.value, seed, body: jsonWithSeed(request, seed) };
+  const typed = Object.fromEntries(fields.map((field) => [field.name, field.value]));
+  const values = { ...typed, seed: String(seed), chat: String(chat.checked) };
+  return { prompt: named.prompt.value, seed, body: jsonWithSeed(request, seed), remember: () => remember(values) };
 }
 
 /**

@@ -1,19 +1,24 @@
 // The tab that grows a tree from a prompt.
 
-import * as address from "./address.js";
 import { stream } from "./api.js";
 import { byId } from "./dom.js";
-import { blame, form, readForm, rememberForm, restoreForm } from "./grow-form.js";
+import { Draft } from "./draft.js";
+import { blame, form, formInAddress, readForm, restoreForm } from "./grow-form.js";
 import { clearProblem } from "./problem.js";
-import { Tree } from "./tree.js";
+import { finishedTree } from "./tree.js";
 import { TreePanel } from "./tree-panel.js";
 
 /** @typedef {{trajectories: {node_ids: number[], finish_reason: string}[], rewards?: {score: number}[]}} WireTree */
 
 const redrawMilliseconds = 150;
+const treesKept = 8;
 const go = byId("go", HTMLButtonElement);
 const stop = byId("stop", HTMLButtonElement);
+const waiting = byId("waiting", HTMLElement);
 const grown = byId("grown", HTMLElement);
+
+/** @type {Map<string, TreePanel>} The last few trees, by the form that grew them, for the browser's Back. */
+const panels = new Map();
 
 /** @param {WireTree} wire */
 function leavesOf({ trajectories, rewards }) {
@@ -24,45 +29,66 @@ function leavesOf({ trajectories, rewards }) {
   }));
 }
 
+/**
+ * Puts a new tree in the place of the last one, which has stayed until the server began this.
+ * @param {Draft} draft
+ * @param {string} formKey
+ */
+function begin(draft, formKey) {
+  const panel = new TreePanel(draft, "grow");
+  panel.note(`seed ${draft.seed}`);
+  panels.delete(formKey);
+  panels.set(formKey, panel);
+  for (const old of [...panels.keys()].slice(0, -treesKept)) panels.delete(old);
+  waiting.hidden = true;
+  grown.replaceChildren(panel.element);
+  return panel;
+}
+
 /** @param {AbortSignal} signal */
 async function grow(signal) {
-  const { prompt, seed, body } = readForm();
-  rememberForm(seed);
-  const tree = new Tree(prompt, { seed });
-  const panel = new TreePanel(tree);
-  panel.note(`seed ${seed}`);
-  grown.replaceChildren(panel.element);
-  let drawnNodes = 0;
+  const { prompt, seed, body, remember } = readForm();
+  const draft = new Draft(prompt, { seed });
+  /** @type {TreePanel | undefined} */
+  let panel;
+  let changed = false;
   const redraws = setInterval(() => {
-    if (drawnNodes < tree.nodes.size && tree.leaves.length === 0) panel.draw();
-    drawnNodes = tree.nodes.size;
+    if (changed) panel?.draw();
+    changed = false;
   }, redrawMilliseconds);
   try {
     for await (const event of await stream("v1/tree_rollout", body, signal)) {
-      if (event.node) tree.add(event.node);
+      panel ??= begin(draft, remember());
+      changed = !event.tree;
+      if (event.token) draft.addToken(event.token);
+      if (event.node && event.finish_reason) draft.endBranch(event.node.id, event.finish_reason);
       if (!event.tree) continue;
-      tree.finish(leavesOf(event.tree));
+      panel.settle(finishedTree(prompt, { seed }, { nodes: event.tree.nodes, leaves: leavesOf(event.tree) }));
       panel.note(`weights ${event.weight_version}`);
     }
   } finally {
     clearInterval(redraws);
-    if (tree.leaves.length === 0) panel.note(signal.aborted ? "stopped" : "broke off", "stopped");
-    if (tree.nodes.size === 0 && !signal.aborted) panel.element.remove();
-    panel.draw();
-    if (address.tab() === "grow") panel.restore();
+    draft.growing = false;
+    if (panel?.tree === draft) {
+      panel.note(signal.aborted ? "stopped" : "broke off", "stopped");
+      panel.settle(draft);
+    }
   }
 }
 
-/** @param {boolean} busy */
+/**
+ * Neither button takes the focus from the other, so a key that is pressed twice does no more than once.
+ * @param {boolean} busy
+ */
 function setBusy(busy) {
-  const [on, off] = busy ? [stop, go] : [go, stop];
-  on.disabled = false;
-  if (document.activeElement === off) on.focus();
-  off.disabled = true;
+  go.ariaDisabled = String(busy);
+  stop.ariaDisabled = String(!busy);
+  waiting.hidden = !busy;
 }
 
 form.onsubmit = async (event) => {
   event.preventDefault();
+  if (go.ariaDisabled === "true") return;
   const work = new AbortController();
   stop.onclick = () => work.abort();
   clearProblem();
@@ -73,7 +99,10 @@ form.onsubmit = async (event) => {
 
 /** A link only fills the form: no other site's page may set this server to work. */
 export function showGrowTab() {
-  if (!restoreForm()) return;
-  stop.click();
-  grown.replaceChildren();
+  const panel = panels.get(formInAddress());
+  if (restoreForm()) {
+    stop.click();
+    grown.replaceChildren(...(panel ? [panel.element] : []));
+  }
+  panel?.restore();
 }

@@ -5,7 +5,7 @@ import { Refusal, read } from "./api.js";
 import { byId } from "./dom.js";
 import { showGrowTab } from "./grow-tab.js";
 import { clearProblem, complain } from "./problem.js";
-import { pollRuns, showRunsTab } from "./runs-tab.js";
+import { leaveRunsTab, pollRuns, showRunsTab } from "./runs-tab.js";
 
 const pollMilliseconds = 3000;
 const keyForm = byId("key-form", HTMLFormElement);
@@ -21,12 +21,13 @@ function showTab() {
   if (!started) return;
   const offered = tabs.filter(({ link }) => !link.hidden);
   const current = offered.find(({ name }) => name === address.tab()) ?? offered[0];
-  address.set({}, current.name);
+  address.enter(current.name);
   for (const { name, element, link } of tabs) {
     element.hidden = name !== current.name;
     link.ariaCurrent = name === current.name ? "page" : null;
   }
   clearProblem();
+  leaveRunsTab();
   current.show();
 }
 

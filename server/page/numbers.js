@@ -15,8 +15,21 @@ export const percent = (share) => `${Math.round(100 * share)}%`;
  */
 export const count = (n, one, many = `${one}s`) => `${n.toLocaleString("en")} ${n === 1 ? one : many}`;
 
+/**
+ * Returns 0 for a result that is only the rounding error of sums.
+ * @param {number} x
+ * @param {number} size of the numbers that were summed
+ */
+export const withoutRounding = (x, size) => (Math.abs(x) <= 1e-12 * size ? 0 : x);
+
 /** @param {number[]} values */
-export const mean = (values) => values.reduce((sum, value) => sum + value, 0) / Math.max(values.length, 1);
+export const largestSize = (values) => values.reduce((most, value) => Math.max(most, Math.abs(value) || 0), 0);
+
+/** @param {number[]} values */
+export const sum = (values) => values.reduce((total, value) => total + value, 0);
+
+/** @param {number[]} values */
+export const mean = (values) => sum(values) / Math.max(values.length, 1);
 
 /**
  * Returns the first item with the greatest measure.

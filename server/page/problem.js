@@ -1,13 +1,12 @@
 // The line that says what went wrong.
 
-import { byId } from "./dom.js";
+import { byId, setText } from "./dom.js";
 
 const line = byId("problem", HTMLElement);
 
 /** @param {unknown} error */
 export function complain(error) {
-  const message = error instanceof Error ? error.message : String(error);
-  if (line.textContent !== message) line.textContent = message; // or a screen reader would repeat it at each poll
+  setText(line, error instanceof Error ? error.message : String(error));
   line.hidden = false;
 }
 

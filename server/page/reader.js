@@ -5,6 +5,8 @@ import { copyButton } from "./clipboard.js";
 import { button, html, whenSeen } from "./dom.js";
 import { count, jsonWithSeed } from "./numbers.js";
 import { Passage, textOf } from "./passage.js";
+import { marked } from "./search.js";
+import { tokenFigures } from "./token-cursor.js";
 
 /** @import { Tree, TreeNode } from "./tree.js" */
 
@@ -36,7 +38,8 @@ function asJSON(node, { tree, tokens, parts }) {
  * @param {(node: TreeNode) => void} onClose
  */
 function column(node, passage, from, onClose) {
-  const ended = node.leaves.length > 0 ? endings(passage.tree, node) : [html("b", {}, "unfinished")];
+  const unended = passage.tree.growing ? "still growing" : "unfinished";
+  const ended = node.leaves.length > 0 ? endings(passage.tree, node) : [html("b", {}, unended)];
   const heading = html(
     "div",
     { class: "bar" },
@@ -46,16 +49,24 @@ function column(node, passage, from, onClose) {
     copyButton("Copy JSON", () => asJSON(node, passage)),
     button("Close", () => onClose(node)),
   );
-  return html("article", {}, heading, html("div", { class: "text", tabindex: 0 }, passage.slice(from)));
+  const text = html("div", { class: "text", tabindex: 0 }, passage.slice(from));
+  return html("article", {}, heading, text, tokenFigures(text));
 }
 
 /**
+ * Says how two passages differ, and how many tokens come before that.
  * @param {Passage} first
  * @param {Passage} second
  */
-function sharedLength(first, second) {
-  const differs = first.tokens.findIndex((token, i) => token.id !== second.tokens[i]?.id);
-  return differs < 0 ? first.tokens.length : differs;
+function comparison({ tokens: first }, { tokens: second }) {
+  const differs = first.findIndex((token, i) => token.id !== second[i]?.id);
+  const shared = differs < 0 ? first.length : differs;
+  if (shared === Math.max(first.length, second.length)) {
+    return { shared: 0, verdict: `They are equal: the same ${count(shared, "token")}` };
+  }
+  const where = shared > 0 ? `after ${count(shared, "shared token")}` : "at their first token";
+  const sameText = textOf(first) === textOf(second);
+  return { shared, verdict: sameText ? `Their texts are equal, but their tokens part ${where}` : `They part ${where}` };
 }
 
 /**
@@ -66,18 +77,17 @@ function sharedLength(first, second) {
 export function reading(tree, chosen, onClose) {
   if (chosen.length === 0) return [];
   const passages = chosen.map((node) => new Passage(tree, node));
-  const prompt = html("details", {}, html("summary", {}, "Prompt"), html("div", { class: "text" }, tree.prompt));
+  const promptText = html("div", { class: "text" }, ...marked(tree.prompt, tree.search));
+  const prompt = html("details", {}, html("summary", {}, "Prompt"), promptText);
+  prompt.open = promptText.childElementCount > 0;
   /** @type {HTMLElement[]} */
-  const above = [prompt];
-  const shared = chosen.length === 2 ? sharedLength(passages[0], passages[1]) : 0;
-  if (chosen.length === 2) {
-    const where = shared > 0 ? `after ${count(shared, "shared token")}` : "at their first token";
-    above.push(html("h3", {}, `They part ${where}`));
-  }
+  const above = tree.name ? [html("p", { class: "origin" }, tree.name), prompt] : [prompt];
+  const { shared, verdict } = chosen.length === 2 ? comparison(passages[0], passages[1]) : { shared: 0, verdict: "" };
+  if (verdict) above.push(html("h3", {}, verdict));
   if (shared > 0) {
     const text = html("div", { class: "text shared", tabindex: 0 }, passages[0].slice(0, shared));
-    whenSeen(text, () => text.scrollTo(0, text.scrollHeight));
-    above.push(text);
+    if (!text.querySelector("mark")) whenSeen(text, () => text.scrollTo(0, text.scrollHeight));
+    above.push(text, tokenFigures(text));
   }
   const columns = chosen.map((node, i) => column(node, passages[i], shared, onClose));
   return [...above, html("div", { class: "columns" }, ...columns)];

@@ -1,5 +1,7 @@
 // Divides a trajectory by who wrote what.
 
+import { inMatches } from "./search.js";
+
 /** @import { Token } from "./tree.js" */
 
 /** @typedef {"sampled" | "call" | "result" | "forced"} Role */
@@ -12,29 +14,9 @@ const calls = /<tool_call>.*?(?:<\/tool_call>|$)|^\s*(?:<\|python_tag\|>)?\{\s*"
  * Returns the stretches [start, end) over which a list does not change.
  * @param {unknown[]} values
  */
-function stretches(values) {
+export function stretches(values) {
   const starts = [...values.keys()].filter((i) => i === 0 || values[i] !== values[i - 1]);
   return starts.map((start, i) => ({ start, end: starts[i + 1] ?? values.length }));
-}
-
-/**
- * Says of each token whether it holds any of a call.
- * @param {Token[]} turn
- */
-function inCalls(turn) {
-  const found = [
-    ...turn
-      .map((token) => token.text)
-      .join("")
-      .matchAll(calls),
-  ];
-  let next = 0;
-  let offset = 0;
-  return turn.map(({ text }) => {
-    while (next < found.length && found[next].index + found[next][0].length <= offset) next++;
-    offset += text.length;
-    return next < found.length && found[next].index < offset;
-  });
 }
 
 /**
@@ -50,7 +32,7 @@ export function partsOf(tokens, episodes) {
       parts.push({ role: episodes ? "result" : "forced", start, end });
       continue;
     }
-    const called = inCalls(tokens.slice(start, end));
+    const called = inMatches(tokens.slice(start, end), calls);
     for (const own of stretches(called)) {
       parts.push({
         role: called[own.start] ? "call" : "sampled",

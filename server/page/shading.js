@@ -1,7 +1,7 @@
 // Colours tokens and rewards, and says what the colours mean.
 
 import { html } from "./dom.js";
-import { figure, percent, signed } from "./numbers.js";
+import { figure, mean, percent, signed, sum } from "./numbers.js";
 
 /** @import { Token, Tree } from "./tree.js" */
 
@@ -9,14 +9,20 @@ const darkestEntropy = 4; // in nats
 
 /**
  * Returns a token with all its shades. The style sheet picks one, so a change of shade redraws nothing.
- * @param {Token} token
+ * A character of several tokens has the product of their probabilities, and the sum of their entropies.
+ * @param {Token[]} tokens one, or those of a character
  * @param {Tree} tree
  */
-export function shadedToken({ id, text, logprob, entropy, advantage }, tree) {
-  const probability = Math.exp(logprob);
+export function shadedText(tokens, tree) {
+  const probability = Math.exp(sum(tokens.map((token) => token.logprob)));
+  const entropy = sum(tokens.map((token) => token.entropy));
+  const advantage = mean(tokens.map((token) => token.advantage));
+  const ids = `${tokens.length > 1 ? "ids" : "id"} ${tokens.map((token) => token.id).join(" ")}`;
   const credit = Number.isNaN(advantage) ? "" : `, advantage ${signed(advantage)}`;
-  const title = `id ${id}, probability ${figure(probability)}, entropy ${figure(entropy)}${credit}`;
-  const element = html("span", { class: advantage < 0 ? "token blamed" : "token", title }, text);
+  const title = `${ids}, probability ${figure(probability)}, entropy ${figure(entropy)}${credit}`;
+  const element = html("span", { class: "token", title }, tokens[tokens.length - 1].text);
+  if (advantage < 0) element.classList.add("blamed");
+  if (tokens.some((token) => tree.decidingFork?.tokens.has(token))) element.classList.add("parting");
   element.style.setProperty("--probability", percent((1 - probability) ** 2));
   element.style.setProperty("--entropy", percent(Math.min(1, entropy / darkestEntropy)));
   element.style.setProperty("--advantage", percent(Math.abs(advantage) / tree.largestAdvantage || 0));

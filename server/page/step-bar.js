@@ -14,7 +14,7 @@ const latest = byId("latest", HTMLButtonElement);
 export class StepBar {
   /** @type {number[]} */ #steps = [];
   #names = "";
-  #step = Number.NaN;
+  /** @type {number | null} */ #namedStep = null;
 
   /** @param {(run: string, step: number | null) => void} onStep null follows the run's latest step */
   constructor(onStep) {
@@ -30,27 +30,35 @@ export class StepBar {
 
   /**
    * Shows and returns the run and the step that the address names; by default, the latest that has trees.
-   * @param {Run[]} runs at least one
+   * There is no run if the named one is gone.
+   * @param {Run[]} runs
    */
   show(runs) {
-    const named = runs.find(({ name }) => name === address.get("of"));
-    const run = named ?? runs.find(({ treeSteps }) => treeSteps.length > 0) ?? runs[0];
-    const step = address.getNumber("step") ?? run.treeSteps.at(-1) ?? run.steps.at(-1) ?? 0;
+    const named = address.get("of");
+    const byDefault = runs.find(({ treeSteps }) => treeSteps.length > 0) ?? runs.at(0);
+    const run = named === null ? byDefault : runs.find(({ name }) => name === named);
+    const steps = run?.steps ?? [];
+    const namedStep = address.getNumber("step");
+    const step = namedStep ?? run?.treeSteps.at(-1) ?? steps.at(-1) ?? 0;
     const names = JSON.stringify(runs.map(({ name }) => name));
     if (names !== this.#names) {
       const options = runs.map(({ name, label }) => html("option", { value: name }, label));
       setChildren(runField, options);
     }
-    runField.value = run.name;
-    slider.max = String(run.steps.length - 1);
-    // Only a change is written, so that a poll undoes no typing.
-    if (step !== this.#step) number.valueAsNumber = step;
-    if (step !== this.#step || run.steps !== this.#steps) slider.valueAsNumber = nearest(run.steps, step);
-    slider.ariaValueText = `step ${step}`;
-    latest.ariaPressed = String(address.getNumber("step") === null);
+    if (runField.value !== run?.name) runField.value = run?.name ?? "";
+    latest.ariaPressed = String(namedStep === null);
+    // A run's next step leaves the controls alone while one is in use. Only a new address moves them then.
+    const inUse = number.matches(":focus") || slider.matches(":focus");
+    const moved = namedStep !== this.#namedStep;
     this.#names = names;
-    this.#steps = run.steps;
-    this.#step = step;
+    this.#namedStep = namedStep;
+    if (moved || !inUse) {
+      this.#steps = steps;
+      number.valueAsNumber = step;
+      slider.max = String(steps.length - 1);
+      slider.valueAsNumber = nearest(steps, step);
+      slider.ariaValueText = `step ${step}`;
+    }
     return { run, step };
   }
 }

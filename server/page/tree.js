@@ -1,6 +1,9 @@
 // A tree of answers, and the credit that its rewards give each node. It knows no elements.
 
-import { greatest } from "./numbers.js";
+import { decidingFork, endsAt, pooled } from "./fork.js";
+import { greatest, largestSize, withoutRounding } from "./numbers.js";
+
+/** @import { Fork } from "./fork.js" */
 
 /**
  * @typedef {object} WireNode
@@ -14,6 +17,14 @@ import { greatest } from "./numbers.js";
  */
 /** @typedef {{node: number, finish_reason: string, score?: number}} Leaf the end of one trajectory */
 /** @typedef {{id: number, text: string, logprob: number, entropy: number, mask: number, advantage: number}} Token */
+
+/**
+ * @typedef {object} Origin
+ * @property {boolean} [episodes] whether tokens that were not sampled came between turns
+ * @property {bigint} [seed]
+ * @property {string} [name] its run and its group
+ * @property {string} [truth]
+ */
 
 export class TreeNode {
   /** @type {Token[]} */ tokens;
@@ -34,7 +45,12 @@ export class TreeNode {
     this.parent = parent;
     this.tokens = tokens;
     this.depth = parent ? parent.depth + 1 : 0;
-    this.start = parent ? parent.start + parent.tokens.length : 0;
+    this.start = parent ? parent.end : 0;
+  }
+
+  /** @returns {number} the position after its last token */
+  get end() {
+    return this.start + this.tokens.length;
   }
 
   /** Returns the nodes from the prompt's child to this one. */
@@ -62,7 +78,11 @@ export class Tree {
   root = new TreeNode(-1, null, []);
   /** @type {Map<number, TreeNode>} */ nodes = new Map();
   /** @type {Leaf[]} */ leaves = [];
-  /** @type {TreeNode | null} The fork that explains the most of the rewards' variance. */ decidingFork = null;
+  /** @type {Fork | null} */ decidingFork = null;
+  /** Its nodes' ids are the page's own, and it has no rewards. */ isDraft = false;
+  growing = false;
+  /** The text to mark in it. */ search = "";
+  /** The largest of its rewards, without sign. */ rewardSize = 0;
   generatedTokens = 0;
   trajectoryTokens = 0;
   lowestReward = 0;
@@ -72,9 +92,11 @@ export class Tree {
 
   /**
    * @param {string} prompt
-   * @param {{episodes?: boolean, seed?: bigint}} origin with episodes, tokens that were not sampled came between turns
+   * @param {Origin} origin
    */
-  constructor(prompt, { episodes = false, seed } = {}) {
+  constructor(prompt, { episodes = false, seed, name = "", truth = "" }) {
+    this.name = name;
+    this.truth = truth;
     this.prompt = prompt;
     this.episodes = episodes;
     this.seed = seed;
@@ -92,8 +114,7 @@ export class Tree {
     }));
     const parent = this.nodes.get(wire.parent ?? -1) ?? this.root;
     const node = new TreeNode(wire.id, parent, tokens);
-    const before = parent.children.findLastIndex((sibling) => sibling.id < node.id);
-    parent.children.splice(before + 1, 0, node);
+    parent.children.push(node);
     this.nodes.set(node.id, node);
     this.generatedTokens += tokens.length;
   }
@@ -107,40 +128,71 @@ export class Tree {
     for (const leaf of leaves) {
       const node = this.nodes.get(leaf.node);
       node?.leaves.push(leaf);
-      this.trajectoryTokens += node ? node.start + node.tokens.length : 0;
+      this.trajectoryTokens += node ? node.end : 0;
       this.lowestReward = Math.min(this.lowestReward, leaf.score ?? 0);
       this.highestReward = Math.max(this.highestReward, leaf.score ?? 1);
     }
+    this.rewardSize = largestSize(leaves.map((leaf) => leaf.score ?? 0));
     this.#setValues();
+    this.decidingFork = decidingFork(this);
     this.#setAdvantages(advantages);
   }
 
+  /**
+   * Returns one node's value less another's.
+   * @param {TreeNode} node
+   * @param {TreeNode} other
+   */
+  gain(node, other) {
+    return withoutRounding(node.value - other.value, this.rewardSize);
+  }
+
+  /**
+   * Returns the end of a trajectory that begins with as many of some tokens as any does.
+   * @param {Token[]} tokens
+   */
+  closestTo(tokens) {
+    const matching = [this.root];
+    let closest = { node: this.root, length: 0 };
+    for (const node of matching) {
+      const differs = node.tokens.findIndex(({ id }, i) => id !== tokens[node.start + i]?.id);
+      const length = differs < 0 ? node.end : node.start + differs;
+      if (length > closest.length) closest = { node, length };
+      if (differs < 0) matching.push(...node.children);
+    }
+    return closest.node.descend();
+  }
+
   #setValues() {
-    let mostExplained = 0;
     for (const node of [this.root, ...this.nodes.values()].reverse()) {
-      const ends = node.leaves.map((leaf) => ({ paths: 1, value: leaf.score ?? Number.NaN }));
-      for (const { paths, value } of [...ends, ...node.children.filter((child) => child.paths > 0)]) {
-        // A running mean of equal values is exactly that value, so rounding makes no fork decide.
-        const before = node.paths === 0 ? value : node.value;
-        node.paths += paths;
-        node.value = before + ((value - before) * paths) / node.paths;
-      }
-      const explained = node.children.reduce((sum, child) => sum + child.paths * (child.value - node.value) ** 2, 0);
-      if (node.children.length > 1 && explained > 0 && explained >= mostExplained) {
-        mostExplained = explained;
-        this.decidingFork = node;
-      }
+      const { paths, value } = pooled([...endsAt(node), ...node.children]);
+      node.paths = paths;
+      node.value = withoutRounding(value, this.rewardSize);
     }
   }
 
   /** @param {number[][]} [advantages] */
   #setAdvantages(advantages) {
     this.hasTrainersAdvantages = advantages !== undefined;
+    const size = largestSize(advantages?.map(largestSize) ?? []);
     for (const node of this.nodes.values()) {
       node.tokens.forEach((token, i) => {
-        token.advantage = advantages?.[node.id][i] ?? (node.value - this.root.value) * token.mask;
+        const advantage = advantages?.[node.id][i] ?? this.gain(node, this.root) * token.mask;
+        token.advantage = withoutRounding(advantage, size);
         this.largestAdvantage = Math.max(this.largestAdvantage, Math.abs(token.advantage) || 0);
       });
     }
   }
+}
+
+/**
+ * @param {string} prompt
+ * @param {Origin} origin
+ * @param {{nodes: WireNode[] | null, leaves: Leaf[] | null, advantages?: number[][]}} wire
+ */
+export function finishedTree(prompt, origin, { nodes, leaves, advantages }) {
+  const tree = new Tree(prompt, origin);
+  for (const node of nodes ?? []) tree.add(node);
+  tree.finish(leaves ?? [], advantages);
+  return tree;
 }

@@ -6,7 +6,7 @@ import re
 import subprocess
 
 from page import folders
-from page.driver import copied, grow, look, read_lines, selection, settle
+from page.driver import chosen_ids, copied, grow, look, read_lines, settle
 from playwright.sync_api import expect
 
 pytest_plugins = ["page.fixtures"]
@@ -41,13 +41,13 @@ def test_a_large_or_deep_tree_draws_only_the_tokens_in_view(page, viewer, tmp_pa
     page.locator("#group-rows .open").last.click()
     expect(page.locator("#sample .summary")).to_contain_text("1 trajectory of 4,000 tokens")
     page.locator(".prompt").click()
-    assert selection(page)["leaf"] == ["3999"] and copied(page, "Copy text") == "a" * 4000
+    assert chosen_ids(page) == [3999] and copied(page, "Copy text") == "a" * 4000
 
 
 def test_a_run_with_tools_is_watched_while_it_learns(page, viewer, treepo, tmp_path):
     page.goto(viewer)
     expect(page.get_by_role("alert")).to_contain_text("No run has written a step")
-    settings = ["actor_rollout_ref.rollout.infer_mode=tree", "trainer.log_trees=16"]
+    settings = ["actor_rollout_ref.rollout.infer_mode=tree"]
     command = [treepo, "train", "calculator-nano", *settings, f"trainer.default_local_dir={tmp_path}"]
     scores = page.locator("figure", has_text="critic/score/mean").locator("td")
     for steps in (10, 20):  # the second resumes the first

@@ -39,6 +39,10 @@ def selection(page):
     return urllib.parse.parse_qs(page.evaluate("location.hash").partition("?")[2])
 
 
+def chosen_ids(page):
+    return [int(name.partition("-")[0]) for name in selection(page)["leaf"]]
+
+
 def copied(page, label, column=0):
     button = page.locator(".reader article").nth(column).get_by_role("button", name=label)
     button.click()
@@ -61,6 +65,19 @@ def grow(page, prompt, **fields):
 def settle(page):
     """Waits until what is in view has been drawn."""
     page.evaluate("async () => { for (let i = 0; i < 4; i++) await new Promise(requestAnimationFrame) }")
+
+
+def poll(page):
+    """Has a page whose clock is installed ask what is new."""
+    page.clock.fast_forward(3000)
+
+
+def card(page, id):
+    return page.locator(f'.node[data-id="{id}"]')
+
+
+def places(page):
+    return page.locator("#group-rows td:first-child")
 
 
 def look(page, name):

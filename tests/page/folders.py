@@ -52,6 +52,22 @@ def wide_tree(tokens_in_node):
     return tree(nodes, {id: draw.choice([0, 0.1, 1]) for id in range(254, 510)})
 
 
+def write_steps(folder, steps):
+    """Each step has three groups, of the same prompts in every step. Each answer names its run, step and group."""
+    for step in range(1, steps + 1):
+        trees = [
+            tree([node(0, None, [f"{folder.name} {step}:{i}"]), node(1, None, ["b"])], {0: 1, 1: 0}, f"prompt {i}")
+            for i in range(3)
+        ]
+        groups = [
+            {"prompt_key": str(i) * 16, "prompt": f"prompt {i}", "scores": [1, 0], "lengths": [1, 1]} for i in range(3)
+        ]
+        for name, rows in {"groups": groups, "trees": trees}.items():
+            if not (path := folder / f"{name}/{step}.jsonl").exists():
+                write_lines(path, rows)
+    write_run(folder, steps)
+
+
 def write_trees(folder, *trees):
     write_run(folder, 1)
     write_lines(folder / "trees/1.jsonl", trees)

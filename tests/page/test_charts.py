@@ -6,7 +6,7 @@ import re
 from playwright.sync_api import expect
 
 from page import folders
-from page.driver import NARROW, look, selection, settle, style, viewing
+from page.driver import NARROW, look, poll, selection, settle, style, viewing
 
 pytest_plugins = ["page.fixtures"]
 
@@ -33,10 +33,6 @@ def chart(page, metric=SCORE):
 
 def shows(page, step):
     expect(chart(page).locator("td")).to_have_text([f"step {step}", repr(folders.score(step))])
-
-
-def poll(page):
-    page.clock.fast_forward(3000)
 
 
 def test_any_step_of_a_long_run_gives_its_exact_value(page, viewer, tmp_path):
@@ -76,6 +72,44 @@ def test_any_step_of_a_long_run_gives_its_exact_value(page, viewer, tmp_path):
     shows(page, 1)
     plot.locator(".u-over").click()
     expect(page.locator("#group-title")).to_have_text(re.compile(r"^Groups of step (99|100)\d\d$"))
+
+
+def test_a_null_is_a_gap_and_a_step_that_did_not_measure_is_not(page, viewer, tmp_path):
+    rows = [{"step": step, SCORE: None if 100 < step < 300 and step != 200 else 1} for step in range(1, 401)]
+    folders.write_lines(
+        tmp_path / "metrics.jsonl", [r | {"val-core/a": 1} if r["step"] % 399 == 1 else r for r in rows]
+    )
+    page.goto(viewer)
+    coloured = """(over, steps) => {
+      const canvas = over.parentElement.querySelector("canvas");
+      return steps.map((step) => {
+        const x = over.offsetLeft + (over.offsetWidth * (step - 1)) / 399;
+        const { data } = canvas.getContext("2d").getImageData(x - 1, 0, 3, over.offsetHeight);
+        return data.some((red, i) => i % 4 === 0 && data[i + 3] > 50 && data[i + 2] - red > 60);
+      });
+    }"""
+    expect(page.locator("canvas")).to_have_count(2)
+    settle(page)
+    steps = [50, 150, 200, 250, 350]
+    assert chart(page).locator(".u-over").evaluate(coloured, steps) == [True, False, True, False, True]
+    assert all(chart(page, "val-core/a").locator(".u-over").evaluate(coloured, steps))
+    for key in ["Home", "PageDown", "PageDown", "PageDown"]:
+        chart(page).locator(".plot").press(key)
+    expect(chart(page).locator("td")).to_have_text(["step 121", "not finite"])
+    look(page, "gap")
+
+
+def test_a_click_brings_its_step_into_view_and_a_double_click_only_zooms_out(page, viewer, tmp_path):
+    folders.write_run(tmp_path, 9, **{f"critic/{i}": int for i in range(20)})
+    page.goto(viewer + "/#runs?metrics=critic&from=2&to=4")
+    chart(page).locator(".u-over").dblclick()
+    expect(page.locator("[name=from]")).to_have_value("")
+    expect(page.locator("#group-title")).not_to_be_in_viewport()
+    chart(page).locator(".u-over").click()
+    expect(page.locator("#group-title")).to_have_text("Groups of step 5")
+    expect(page.locator("#group-title")).to_be_in_viewport()
+    page.go_back()
+    expect(page.locator("#group-title")).to_have_text("Groups of step 9")
 
 
 def test_seconds_and_tokens_are_summed_along_the_x_axis(page, viewer, tmp_path):

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 from treepo import Server
 
-from page.driver import MARKUP, copied, grow, look, selection, style
+from page.driver import MARKUP, card, chosen_ids, copied, grow, look, selection, style
 from page.folders import RELEASED
 
 pytest_plugins = ["page.fixtures"]
@@ -34,10 +34,6 @@ def spelled(tree, trajectory):
     return [piece for id in trajectory["node_ids"] for piece in tree["nodes"][id]["token_strs"]]
 
 
-def card(page, id):
-    return page.locator(f'.node[data-id="{id}"]')
-
-
 def finished(page):
     expect(page.locator(".summary")).to_contain_text("weights 0")
     expect(page.locator("#go")).to_be_enabled()
@@ -53,13 +49,20 @@ def allow_only(page, *texts):
 
 
 def cut_stream(page, events, then):
-    """Lets only the server's first events through. Then the stream ends, or waits until it is aborted."""
+    """Lets through so many of the server's events, or those before the first that holds a text.
+
+    Then the stream ends; or it waits until it is aborted, or the page calls sendTheRest.
+    """
     script = """([events, then]) => {
       const real = fetch;
       window.fetch = async (path, options) => {
-        const kept = (await (await real(path, options)).text()).split("\\n\\n").slice(0, events);
+        if (options.method !== "POST") return real(path, options);
+        const all = (await (await real(path, options)).text()).split("\\n\\n");
+        const cut = typeof events === "number" ? events : all.findIndex((event) => event.includes(events));
         return new Response(new ReadableStream({ start(stream) {
-          stream.enqueue(new TextEncoder().encode(kept.join("\\n\\n") + "\\n\\n"));
+          const send = (some) => stream.enqueue(new TextEncoder().encode(some.join("\\n\\n") + "\\n\\n"));
+          send(all.slice(0, cut));
+          window.sendTheRest = () => send(all.slice(cut));
           if (then === "end") stream.close();
           else options.signal.onabort = () => stream.error(options.signal.reason);
         }}));
@@ -195,18 +198,112 @@ def test_a_truth_without_a_reward_is_called_unused(page, url):
     expect(note).to_be_hidden()
 
 
-def test_a_stopped_tree_is_marked_and_its_seed_replays_it(page, url):
+@pytest.mark.parametrize("growth", ["treepo", "independent", "split", "entropy", "adaptive", "tree_grpo", "arpo"])
+def test_a_stopped_tree_keeps_what_had_grown_and_its_seed_replays_it(page, url, growth):
+    texts = ["no", "yes, " + "very " * 9 + "much", "yes, " + "quite " * 9 + "so"]
+    fields = {"growth": growth, "max_width": 8, "max_token_per_step": 12, "max_depth": 6, "temperature": 100}
+    fields |= {"reward": "writing", "seed": 3}
     page.goto(url)
-    cut_stream(page, 2, then="wait")
-    grow(page, "Hello", **SMALL)
-    expect(page.locator(".node:not(.prompt)")).to_have_count(2)
+    allow_only(page, *texts)
+    cut_stream(page, 40, then="wait")
+    grow(page, "Hello", **fields)
+    expect(page.locator(".summary")).to_contain_text(re.compile(r"^[34]\d tokens so far, [1-9] trajector"))
+    page.locator(".node:not(:has(.leaf))").last.click()
+    expect(page.locator(".reader")).to_contain_text("still growing")
     page.click("#stop")
-    expect(page.locator(".summary .stopped")).to_have_text("stopped")
-    seed = int(re.search(r"seed (\d+)", page.locator(".summary").text_content())[1])
-    card(page, 1).click()
+    expect(page.locator(".summary")).to_contain_text("seed 3stopped")
     expect(page.locator(".reader")).to_contain_text("unfinished")
-    want = ask(url, "Hello", seed=seed, **SMALL)["nodes"][1]["token_ids"]
-    assert json.loads(copied(page, "Copy JSON"))["token_ids"] == want
+    part = json.loads(copied(page, "Copy JSON"))["token_ids"]
+    page.locator(".leaf .reason").first.click()
+    ended = json.loads(copied(page, "Copy JSON"))
+    paths = ask(url, "Hello", structured_outputs={"choice": texts}, **fields)["trajectories"]
+    assert part and part in [path["token_ids"][: len(part)] for path in paths]
+    assert (ended["token_ids"], ended["finish_reason"]) in [(path["token_ids"], "eos") for path in paths]
+
+
+@pytest.mark.parametrize("growth", ["treepo", "entropy", "tree_grpo"])
+def test_the_tokens_of_a_stream_make_the_trajectories_of_its_tree(page, url, growth):
+    fields = {"growth": growth, "seed": 2, **SMALL}
+    page.goto(url)
+    cut_stream(page, "tree_rollout.tree", then="end")
+    grow(page, "Hello", **fields)
+    expect(page.locator(".summary")).to_contain_text("6 trajectories ended")
+    got = set()
+    for end in page.locator(".node:has(.leaf)").all():
+        end.locator(".reason").first.click()
+        got.add(tuple(json.loads(copied(page, "Copy JSON"))["token_ids"]))
+    assert got == {tuple(path["token_ids"]) for path in ask(url, "Hello", **fields)["trajectories"]}
+
+
+def test_a_tree_that_ends_behind_the_other_tab_is_current_on_return(page, url):
+    page.goto(url)
+    cut_stream(page, 5, then="wait")
+    grow(page, "Hello", seed=2, **SMALL)
+    page.locator(".node:not(.prompt)").first.click()
+    begun = json.loads(copied(page, "Copy JSON"))["token_ids"]
+    page.click("#runs-link")
+    expect(page.locator("#grow")).to_be_hidden()
+    page.evaluate("sendTheRest()")
+    finished(page)
+    assert "leaf" not in selection(page)
+    page.click("#grow-link")
+    expect(page.locator(".reader .reason")).to_be_visible()
+    whole = json.loads(copied(page, "Copy JSON"))
+    assert whole["token_ids"][: len(begun)] == begun and chosen_ids(page) == whole["node_ids"][-1:]
+
+
+def test_a_second_enter_does_not_stop_the_tree(page, url):
+    page.goto(url)
+    cut_stream(page, 5, then="wait")
+    page.press("#go", "Enter")
+    expect(page.locator(".summary")).to_contain_text("so far")
+    page.keyboard.press("Enter")
+    page.evaluate("sendTheRest()")
+    finished(page)
+
+
+def test_a_refused_request_leaves_the_tree_and_back_returns_to_it(page, url):
+    page.goto(url)
+    grow(page, "Hello", **SMALL)
+    finished(page)
+    summary, address = page.locator(".summary").text_content(), page.url
+    grow(page, "a" * 2000)
+    expect(page.get_by_role("alert")).to_contain_text("Prompt: ")
+    assert (page.locator(".summary").text_content(), page.url) == (summary, address)
+    assert f"seed {selection(page)['seed'][0]}weights" in summary
+
+    grow(page, "Goodbye")
+    expect(page.locator(".prompt .text")).to_have_text("Goodbye")
+    finished(page)
+    page.go_back()
+    expect(page.locator(".summary")).to_have_text(summary)
+    expect(page.locator("#prompt")).to_have_value("Hello")
+
+
+def test_an_unknown_rule_in_a_link_grows_nothing(page, url):
+    page.goto(url + "/#grow?growth=beam")
+    refusal = 'Growth: the link asks for "beam", which is not offered; choose another'
+    expect(page.get_by_role("alert")).to_have_text(refusal)
+    page.click("#go")
+    expect(page.get_by_role("alert")).to_have_text(refusal)
+    expect(page.locator(".node")).to_have_count(0)
+    grow(page, "Hello", growth="split", **SMALL)
+    finished(page)
+
+
+def test_a_servers_defaults_for_one_rule_leave_the_others_alone(page, treepo):
+    with Server(MODEL, threads=1, kv_cache_memory="32MiB", random_first_div_max=8) as server:
+        page.goto(server.url)
+        grow(page, "Hello", growth="split", **SMALL)
+        finished(page)
+
+
+def test_the_longest_seed_and_a_puzzles_truth_fit_their_fields(page, url):
+    page.goto(url)
+    for name, value in {"seed": str(-(2**63)), "ground_truth": '{"numbers": [19, 2, 5], "target": 33}'}.items():
+        field = page.locator(f"[name={name}]")
+        field.fill(value)
+        assert field.evaluate("field => field.scrollWidth <= field.clientWidth")
 
 
 @pytest.mark.parametrize("seed", [2**53 + 1, -(2**63)])
