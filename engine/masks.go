@@ -7,6 +7,7 @@ import "treepo/internal/text/grammar"
 
 // masking is a request's share of that work.
 type masking struct {
+	cut     int              // how many times the budget of a step is halved, since slow masks tend to follow one another
 	budget  int              // the work that the loop may still do for it in this step
 	wanted  []*grammar.State // whose masks were too slow for this step
 	running chan error       // gets the result of the goroutine that makes those; nil if there is none
@@ -17,7 +18,7 @@ func (req *request) renewMaskBudget() {
 	m := &req.masking
 	select {
 	case err := <-m.running:
-		m.running = nil
+		m.running, m.cut = nil, 5
 		if err != nil {
 			req.fail(err)
 		}
@@ -25,7 +26,7 @@ func (req *request) renewMaskBudget() {
 	}
 	m.budget = 0
 	if m.running == nil {
-		m.budget = grammar.QuickWork
+		m.budget, m.cut = grammar.QuickWork>>m.cut, max(0, m.cut-1)
 	}
 }
 
