@@ -36,6 +36,12 @@ func TestRepeatLimitsCountWhatTrajectoriesRepeat(t *testing.T) {
 			refusedField(t, err, "prompt", "repeat over")
 		}
 	}
+	equal := GenerateRequest{Prompts: [][]int32{{1}}, N: 4, MaxTokens: 10, Sampling: seeded(1), MaxRepeatedTokens: 30}
+	equal.Sampling.Temperature, equal.Sampling.IgnoreEOS = 0, true
+	must(e.Generate(t.Context(), equal))(t)
+	equal.MaxRepeatedTokens--
+	_, err := e.Generate(t.Context(), equal)
+	refusedField(t, err, "n", "repeat over")
 	awaitIdle(t, e)
 }
 

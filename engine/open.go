@@ -112,7 +112,7 @@ func (e *Engine) load(ctx context.Context, o Options, d device.Device) error {
 	if err != nil {
 		return err
 	}
-	folder, err := runner.Read(dir, model.Overrides{Positions: o.MaxPositionEmbeddings})
+	folder, err := readFolder(dir, o)
 	if err != nil {
 		return badModel{err}
 	}

@@ -41,7 +41,11 @@ func (g *group) countRepeats(tokens int) {
 	case limits.InTree > 0 && g.repeated > limits.InTree:
 		req.fail(sampling.Invalid("max_width", "gives a tree whose trajectories repeat over %d tokens; lower it",
 			limits.InTree))
-	case limits.InRequest > 0 && req.repeated > limits.InRequest:
+	case limits.InRequest == 0 || req.repeated <= limits.InRequest:
+	case req.answers != nil:
+		req.fail(sampling.Invalid("n", "gives equal answers that repeat over %d tokens; lower it, or split the batch",
+			limits.InRequest))
+	default:
 		req.fail(sampling.Invalid("prompt", "gives trees whose trajectories repeat over %d tokens; "+
 			"split the batch, or set stream", limits.InRequest))
 	}

@@ -101,7 +101,7 @@ func (e *Engine) generateRequest(r GenerateRequest) (*request, error) {
 	if r.RoutedExperts {
 		req.routes, req.routesFrom = e.routes, r.RoutedExpertsPromptStart
 	}
-	req.samples = r.N
+	req.samples, req.repeatLimits.InRequest = r.N, r.MaxRepeatedTokens
 	req.scorePrompt = r.ScorePrompt
 	req.promptTop = r.PromptTopLogprobs
 	req.rules.sample.Top = r.TopLogprobs

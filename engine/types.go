@@ -28,6 +28,8 @@ type GenerateRequest struct {
 	// RoutedExperts asks a mixture of experts for [Answer.RoutedExperts], less those of so many prompt tokens.
 	RoutedExperts            bool
 	RoutedExpertsPromptStart int
+	// MaxRepeatedTokens ends a request whose answers draw more tokens than this in common with others; 0 never does.
+	MaxRepeatedTokens int
 }
 
 // A Token is a token of a prompt or an answer, and what the model made of it.

@@ -28,6 +28,17 @@ func checkRepeatedExperts(r engine.GenerateRequest, model engine.Info) error {
 	return nil
 }
 
+// maxRepeatedInAnswers returns how many tokens a request's answers may have in common, or 0 for any number.
+func maxRepeatedInAnswers(r engine.GenerateRequest, model engine.Info, streamed bool) int {
+	switch perToken := model.Layers * model.ExpertsPerToken; {
+	case r.RoutedExperts && perToken > 0: // they all come with an answer's last piece, even in a stream
+		return min(maxRepeatedInResponse, maxRepeatedExperts/perToken)
+	case streamed:
+		return 0
+	}
+	return maxRepeatedInResponse
+}
+
 // encodeExperts returns an answer's routed experts as vLLM sends them: a NumPy file of [token][layer][top k],
 // in base64. An id takes one byte if it can.
 func encodeExperts(ids []uint16, model engine.Info) string {

@@ -85,6 +85,7 @@ func (s *Server) generate(c *fasthttp.RequestCtx, request engine.GenerateRequest
 	if err := checkRepeatedExperts(request, r.model); err != nil {
 		return err
 	}
+	request.MaxRepeatedTokens = maxRepeatedInAnswers(request, r.model, r.fields.Stream)
 	r.tally = newTally(r.batch)
 	r.generations = make([]engine.Generation, len(r.batch))
 	r.lengths = make(map[int]int)
