@@ -272,7 +272,7 @@ type Trainer struct {
 	LogValGenerations   int       `key:"log_val_generations" default:"0" in:"[0,)" help:"responses to show at each validation"`
 	RolloutDataDir      string    `key:"rollout_data_dir" path:"true" help:"write each step's responses here, as text and ids, with their scores"`
 	ValidationDataDir   string    `key:"validation_data_dir" path:"true" help:"write each validation's responses and scores here"`
-	Device              string    `key:"device" default:"auto" help:"auto, cpu, cuda or cuda:N; auto takes a GPU if there is one"`
+	Device              string    `key:"device" default:"auto" help:"auto, cpu, cuda or cuda:N; auto takes a GPU if there is one, and npu means auto"`
 	NGPUsPerNode        int       `key:"n_gpus_per_node" unset:"-1" empty:"unset" in:"[0,)" help:"ranks to start on this machine, as far as it has GPUs; it changes no result"`
 	NNodes              int       `key:"nnodes" unset:"-1" empty:"unset" in:"[0,)" help:"machines on which a launcher starts those ranks"`
 	Threads             int       `key:"threads" default:"0" in:"[0,)" help:"compute threads of each rank; 0 shares out the CPUs that the process may use"`

@@ -50,6 +50,7 @@ func TestVerlsOtherDefaultsAreFollowed(t *testing.T) {
 		"A.model.lora.rank=8":                      "A.model.lora_alpha=32.0",
 		"A.model.lora.rank=8 A.model.lora.alpha=4": "A.model.lora_alpha=4.0",
 		"A.model.lora_rank=8":                      "A.model.lora_alpha=16.0",
+		"trainer.device=npu":                       "trainer.device=auto",
 		"model_engine=veomni":                      "A.actor.optim.lr_scheduler_type=cosine",
 		"model_engine=torchtitan":                  "critic.optim.lr_scheduler_type=linear",
 		"A.actor.optim.decay_type=linear":          "A.actor.optim.lr_scheduler_type=linear",

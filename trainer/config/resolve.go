@@ -47,6 +47,9 @@ func resolve(settings []dotted.Setting) (*Config, []string, error) {
 	if own := &c.ActorRolloutRef.Rollout; r.given[rollout+"tree_max_depth"].Value == nil && own.TreeMaxTokenPerStep > 0 {
 		own.TreeMaxDepth = max(own.TreeMaxDepth, (c.Data.MaxResponseLength-1)/own.TreeMaxTokenPerStep+1)
 	}
+	if c.Trainer.Device == "npu" { // verl's Ascend scripts name it, and it changes no result
+		c.Trainer.Device = "auto"
+	}
 	features := c.features()
 	var unused []string
 	var problems []error
