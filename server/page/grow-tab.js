@@ -53,7 +53,9 @@ async function grow(signal) {
   let panel;
   let changed = false;
   const redraws = setInterval(() => {
-    if (changed) panel?.draw();
+    // A card that is drawn anew between a press and its release would get no click.
+    if (!changed || grown.matches(":active")) return;
+    panel?.draw();
     changed = false;
   }, redrawMilliseconds);
   try {

@@ -62,7 +62,7 @@ def cut_stream(page, events, then):
         return new Response(new ReadableStream({ start(stream) {
           const send = (some) => stream.enqueue(new TextEncoder().encode(some.join("\\n\\n") + "\\n\\n"));
           send(all.slice(0, cut));
-          window.sendTheRest = () => send(all.slice(cut));
+          window.sendTheRest = (most = Infinity) => send(all.slice(cut, cut + most));
           if (then === "end") stream.close();
           else options.signal.onabort = () => stream.error(options.signal.reason);
         }}));
@@ -250,6 +250,19 @@ def test_a_tree_that_ends_behind_the_other_tab_is_current_on_return(page, url):
     expect(page.locator(".reader .reason")).to_be_visible()
     whole = json.loads(copied(page, "Copy JSON"))
     assert whole["token_ids"][: len(begun)] == begun and chosen_ids(page) == whole["node_ids"][-1:]
+
+
+def test_a_slow_click_reads_a_node_that_grows_under_it(page, url):
+    page.clock.install()
+    page.goto(url)
+    cut_stream(page, 2, then="wait")
+    grow(page, "Hello", seed=2, growth="split", max_width=1)
+    card(page, 0).hover()
+    page.mouse.down()
+    page.evaluate("sendTheRest(1)")
+    page.clock.run_for(500)
+    page.mouse.up()
+    expect(page.locator(".reader")).to_contain_text("still growing3 tokens")
 
 
 def test_a_second_enter_does_not_stop_the_tree(page, url):
