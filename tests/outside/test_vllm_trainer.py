@@ -40,7 +40,7 @@ def run_sender(version, *arguments, prefix=STANDIN):
 
 @pytest.fixture(scope="module")
 def serve_on_standin(serve):
-    subprocess.run(["make", "-s", "standin"], cwd=ROOT, check=True)
+    subprocess.run(["make", "-s", "-o", ".cache/venv/ready", "standin"], cwd=ROOT, check=True)
     listing = subprocess.run([*STANDIN, "env", "-0"], check=True, capture_output=True, text=True).stdout
     environment = dict(entry.split("=", 1) for entry in listing.split("\0") if entry)
 
