@@ -89,7 +89,7 @@ func (s *Server) initTransfer(c *fasthttp.RequestCtx) error {
 	return s.inTransfer(c, &r, func(ctx context.Context) (err error) {
 		err = s.inbox.receiver.Close()
 		if err == nil {
-			s.inbox.receiver, err = transfer.Join(ctx, s.engine, r.InitInfo, "")
+			s.inbox.receiver, err = transfer.Join(ctx, s.engine, r.InitInfo, s.options.TrainerVLLMVersion)
 		}
 		return err
 	})

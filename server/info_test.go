@@ -1,0 +1,21 @@
+package server
+
+import (
+	"encoding/json"
+	"testing"
+
+	"treepo/sampling"
+)
+
+// TRL's trainers index each of these keys, and stop with a KeyError if one is missing.
+func TestServerInfoHasWhatTRLReads(t *testing.T) {
+	for mode, spelling := range map[sampling.LogprobsMode]string{
+		"": "raw_logprobs", sampling.Processed: "processed_logprobs", "processed_logprobs": "processed_logprobs",
+	} {
+		s := start(t, setup{options: func(o *Options) { o.LogprobsMode = mode }})
+		info := parse[map[string]json.RawMessage](t, s.get("/server_info?config_format=json"))
+		equal(t, "vllm_config", string(info["vllm_config"]),
+			`{"model_config":{"dtype":"torch.bfloat16","logprobs_mode":"`+spelling+`","return_sampling_mask":false},`+
+				`"weight_transfer_config":{"backend":"nccl"},"lora_config":null}`)
+	}
+}
