@@ -57,12 +57,15 @@ func (s turnSampler) Continuation(last int32, chat, results []json.RawMessage) (
 
 func (s turnSampler) Spell(ids []int32) []string { return s.folder.Tokenizer.Spell(ids, true) }
 
+// anyQuestion stands for the messages of a prompt that was not made from any.
+const anyQuestion = `{"role": "user", "content": "a"}`
+
 // toolLoop returns the tool agent of a prompt. request is that of the prompts that have no tools.
 func (c *collector) toolLoop(p *prompt, request engine.RolloutRequest) agent.Loop {
 	limits := &c.config.ActorRolloutRef.Rollout.MultiTurn
 	model := turnSampler{source: c.source, folder: c.folder, request: request}
 	if json.Unmarshal(p.source.Messages, &model.opening) != nil { // the prompt was given as ids or as rendered text
-		model.opening = []json.RawMessage{[]byte(`{"role": "user", "content": "a"}`)}
+		model.opening = []json.RawMessage{[]byte(anyQuestion)}
 	}
 	model.chat.Tools = agent.Schemas(p.tools)
 	if variables := c.config.Data.ApplyChatTemplateKwargs; variables != nil {
@@ -82,6 +85,13 @@ func (c *collector) toolLoop(p *prompt, request engine.RolloutRequest) agent.Loo
 func (c *collector) growEpisodes(
 	ctx context.Context, p *prompt, request engine.RolloutRequest, seed int64, shareCalls bool,
 ) (*group, error) {
+	if p.source.Messages == nil {
+		_, err := c.folder.Tokenizer.EncodeChat([]byte("["+anyQuestion+"]"), text.ChatOptions{})
+		if errors.Is(err, text.ErrNoTemplate) {
+			return nil, badInputf("%s: the row uses tools, but the model has no chat template to show them and their "+
+				"results; set actor_rollout_ref.model.custom_chat_template", p.where)
+		}
+	}
 	loop, shape := c.toolLoop(p, request), request.Tree
 	chains := shape.Policy() == nil || shape.Growth == tree.Independent
 	if chains {

@@ -164,6 +164,26 @@ func TestResultsAreAddedAsTheTemplateWritesThemInThisChat(t *testing.T) {
 	}
 }
 
+func TestATextPromptGetsItsToolsFromTheTemplateOrIsRefused(t *testing.T) {
+	s := scripted(t, thinkingTemplate).with("data.train_files="+questions(t, "openai/gsm8k", 1),
+		"data.apply_chat_template=null")
+	tool := new(notebook).tool("RESULT")
+	_, _, err := s.playScript(t, tool, func(prompt string, _ int) string {
+		contains(t, prompt, "echo[user:q0]")
+		return "done"
+	})
+	must(t, err)
+	_, err = s.with("data.apply_chat_template=false").open(t.Context(), Options{Environments: []agent.Environment{tool}})
+	contains(t, fmt.Sprint(err), "data.apply_chat_template=true")
+
+	c, err := s.load()
+	must(t, err)
+	must(t, os.Remove(filepath.Join(c.ActorRolloutRef.Model.Path, "chat_template.jinja")))
+	write(t, filepath.Join(c.ActorRolloutRef.Model.Path, "tokenizer_config.json"), "{}")
+	_, _, err = s.playScript(t, tool, firstTurn("done"))
+	contains(t, fmt.Sprint(err), "no chat template", "custom_chat_template")
+}
+
 // forkingScript has all rows make the same first call. They then make one of two others, and answer.
 func forkingScript(prompt string, row int) string {
 	return []string{echoCall(0), echoCall(1 + row%2), "done"}[strings.Count(prompt, "RESULT")]

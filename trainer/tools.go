@@ -61,6 +61,7 @@ func (t *toolbox) named() bool { return t.config.HasTools() || len(t.own) > 0 }
 // of returns the tools of a row: none, unless its agent is the tool agent.
 func (t *toolbox) of(ctx context.Context, task dataset.Task) ([]agent.Tool, error) {
 	byDefault := t.config.ActorRolloutRef.Rollout.Agent.DefaultAgentLoop
+	applyTemplate := t.config.Data.ApplyChatTemplate
 	switch name := cmp.Or(gjson.GetBytes(task.ExtraInfo, "agent_name").Str, byDefault); {
 	case !t.named() && byDefault == toolAgent:
 		return nil, t.config.CheckToolsNamed()
@@ -68,7 +69,7 @@ func (t *toolbox) of(ctx context.Context, task dataset.Task) ([]agent.Tool, erro
 		return nil, nil
 	case name != toolAgent:
 		return nil, task.At(fmt.Errorf("agent_name is %.60q; use tool_agent or single_turn_agent", name))
-	case task.Messages == nil && task.IDs == nil && !valueOf(t.config.Data.ApplyChatTemplate):
+	case task.Messages == nil && task.IDs == nil && applyTemplate != nil && !*applyTemplate:
 		return nil, task.At(errors.New("the prompt is a text, so no chat template would show it the tools; " +
 			"give a list of messages, or set data.apply_chat_template=true"))
 	}
@@ -91,5 +92,3 @@ func (t *toolbox) of(ctx context.Context, task dataset.Task) ([]agent.Tool, erro
 	}
 	return selected, nil
 }
-
-func valueOf(b *bool) bool { return b != nil && *b }
