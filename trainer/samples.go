@@ -38,7 +38,8 @@ func (r *reporter) saveSamples(b batch, step int) error {
 	return r.folder.SaveTrees(step, func(yield func(runfolder.SampleTree) bool) {
 		for _, i := range order {
 			t := r.sampleTree(b[i], prompts[i])
-			if t.Group = i; !yield(t) {
+			t.Group = i
+			if !yield(t) {
 				return
 			}
 		}

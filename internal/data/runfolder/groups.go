@@ -108,9 +108,13 @@ func groupsOfStep(top fs.FS, run string, step int, q GroupQuery) (found []FoundG
 	}
 	for _, i := range indices {
 		g := FoundGroup{Step: step, Index: i, HasTree: trees[i] != nil}
-		if !hasList {
+		var err error
+		if hasList {
+			g.Group, err = parseGroup(listed[i])
+		} else {
 			g.PromptKey = promptKey(gjson.GetBytes(trees[i], "prompt").Str)
-		} else if g.Group, err = parseGroup(listed[i]); err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
 		if q.PromptKey != "" && g.PromptKey != q.PromptKey {
@@ -118,9 +122,10 @@ func groupsOfStep(top fs.FS, run string, step int, q GroupQuery) (found []FoundG
 		}
 		var t SampleTree
 		if !hasList || g.HasTree && q.Search != "" {
-			if t, err = parseTree(trees[i], i); err != nil {
-				return nil, err
-			}
+			t, err = parseTree(trees[i], i)
+		}
+		if err != nil {
+			return nil, err
 		}
 		if !hasList {
 			g.Group = t.group()

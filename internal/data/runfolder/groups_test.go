@@ -145,7 +145,8 @@ func TestTheTreesThatFitAreKeptUnderTheirOwnGroups(t *testing.T) {
 		var kept []int
 		for group := range sizes {
 			trees, readErr := ReadTree(os.DirFS(f.dir), ".", 1, group)
-			if err = errors.Join(err, readErr); len(trees) == 1 && trees[0].Prompt[:1] == strconv.Itoa(group) {
+			err = errors.Join(err, readErr)
+			if len(trees) == 1 && trees[0].Prompt[:1] == strconv.Itoa(group) {
 				kept = append(kept, group)
 			}
 		}

@@ -61,7 +61,8 @@ func (f *Folder) SaveTrees(step int, offered iter.Seq[SampleTree], budget int64)
 		if len(kept) == 0 || keptBytes+size <= budget {
 			kept[t.Group], keptBytes = line.Bytes(), keptBytes+size
 		}
-		if offeredBytes += size; offeredBytes/2 >= budget {
+		offeredBytes += size
+		if offeredBytes/2 >= budget {
 			break
 		}
 	}
