@@ -52,7 +52,8 @@ func TestSpecialTagsAreReadAndConstrainedAsOthersAre(t *testing.T) {
 	pieces := []string{"<think>", "Hm.", "</think>", "<tool_call>", "\n" + scriptedCall + "\n", "</tool_call>"}
 	tags := []string{pieces[0], pieces[2], pieces[3], pieces[5]}
 	for _, special := range [][]string{nil, tags} {
-		s := start(t, setup{dir: testmodel.Script{Pieces: pieces, Special: special, Template: thinkingTemplate}.Write(t)})
+		script := testmodel.Script{Pieces: pieces, Special: special, Template: thinkingTemplate}
+		s := start(t, setup{dir: script.Write(t)})
 		for _, choice := range []string{"auto", "required"} {
 			equal(t, choice, s.answer(with(mayCall, object{"tool_choice": choice})),
 				[4]string{"Hm.", "", `f{"n": 12}`, "tool_calls"})
@@ -147,7 +148,8 @@ func TestResponsesKeepTheWholeHistory(t *testing.T) {
 		{"role": "assistant", "reasoning": "a\nb", "tool_calls": [
 			{"id": "1", "type": "function", "function": {"name": "f", "arguments": "{\"n\":12}"}},
 			{"id": "2", "type": "function", "function": {"name": "f", "arguments": "{\"n\":13}"}}]},
-		{"role": "tool", "content": "ok", "tool_call_id": "1"}, {"role": "assistant", "content": "Done."}]`, "@ugly").Raw)
+		{"role": "tool", "content": "ok", "tool_call_id": "1"},
+		{"role": "assistant", "content": "Done."}]`, "@ugly").Raw)
 }
 
 func TestResponsesRefuseWhatTheyWouldLose(t *testing.T) {

@@ -65,7 +65,8 @@ func (s *Server) newTurn(
 			return t, err
 		}
 	}
-	if t.reader, err = s.newReader(r, choice, t.batch[0].ids, alwaysReasons); err != nil {
+	t.reader, err = s.newReader(r, choice, t.batch[0].ids, alwaysReasons)
+	if err != nil {
 		return t, err
 	}
 	t.request, err = r.engineRequest(t.batch, restOfContext)

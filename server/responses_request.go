@@ -64,7 +64,8 @@ func (r *responsesRequest) chat() (c *chatRequest, err error) {
 		return nil, sampling.Invalid("text.format", `is %.40s; use an object such as {"type": "json_object"}`,
 			format.Raw)
 	}
-	if c.Tools, err = r.chatTools(); err != nil {
+	c.Tools, err = r.chatTools()
+	if err != nil {
 		return nil, err
 	}
 	c.Messages, err = r.messages()
@@ -150,7 +151,8 @@ func (h *history) addItem(item gjson.Result) error {
 	case kind == "function_call":
 		return h.addCall(item)
 	case kind == "function_call_output":
-		if content, ok = textOf(item.Get("output")); !ok || !item.Get("output").Exists() {
+		content, ok = textOf(item.Get("output"))
+		if !ok || !item.Get("output").Exists() {
 			return errors.New("whose output is not text; give a text, or a list of text parts")
 		}
 		h.add("tool", content).ToolCallID = id.Str

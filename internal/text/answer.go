@@ -32,7 +32,8 @@ func (t *Tokenizer) AnswerParser(prompt []int32, o ParserOptions) (p toolcall.Pa
 	if o.AssumeThinking || a.Thinks && (o.Reasoning || len(o.Tools) > 0) {
 		p.Reasoning = toolcall.ReasoningAfter(end, o.Prefill)
 	}
-	if p.Prefill = o.Prefill; !strings.HasSuffix(end, o.Prefill) { // the template has trimmed it
+	p.Prefill = o.Prefill
+	if !strings.HasSuffix(end, o.Prefill) { // the template has trimmed it
 		p.Prefill = strings.TrimSpace(o.Prefill)
 	}
 	return p

@@ -65,7 +65,8 @@ const maxNarrowingBytes, maxNarrowingDepth = 64 << 20, 128
 func (n *narrower) objects(schema gjson.Result) string {
 	n.depth++
 	defer func() { n.depth-- }()
-	if n.budget -= len(schema.Raw); n.budget < 0 || n.depth > maxNarrowingDepth {
+	n.budget -= len(schema.Raw)
+	if n.budget < 0 || n.depth > maxNarrowingDepth {
 		n.budget = -1
 		return ""
 	}

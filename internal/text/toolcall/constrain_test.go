@@ -67,7 +67,8 @@ func TestForcedArgumentsAreAnObject(t *testing.T) {
 func TestAConstraintAllowsWhatItsFamilyWrites(t *testing.T) {
 	parameters := string(tools[0].Parameters)
 	for _, f := range []Format{Hermes, XML, SmolLM2, Mistral, MistralArgs} {
-		if !allows(t, f, parameters, f.Write([]Call{one, one})) || allows(t, f, parameters, f.Write([]Call{{"g", "{}"}})) {
+		if !allows(t, f, parameters, f.Write([]Call{one, one})) ||
+			allows(t, f, parameters, f.Write([]Call{{"g", "{}"}})) {
 			t.Errorf("%s allows the wrong calls", f)
 		}
 	}

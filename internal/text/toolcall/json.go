@@ -57,7 +57,8 @@ func callOf(object gjson.Result) (c Call, ok bool) {
 			if c.Arguments != "" {
 				return c, false
 			}
-			if c.Arguments, ok = argumentsOf(value); !ok {
+			c.Arguments, ok = argumentsOf(value)
+			if !ok {
 				return c, false
 			}
 		case "id", "type":

@@ -60,7 +60,8 @@ func jsonNumber(word string) string {
 	if word == "" || strings.Trim(word, "0123456789+-.eE") != "" {
 		return ""
 	}
-	if word = strings.TrimPrefix(word, "+"); json.Valid([]byte(word)) {
+	word = strings.TrimPrefix(word, "+")
+	if json.Valid([]byte(word)) {
 		return word
 	}
 	if number, err := strconv.ParseFloat(word, 64); err == nil && strings.Contains(word, ".") {
@@ -124,7 +125,7 @@ func (r *pythonReader) quoted() bool {
 			return true
 		case r.sees(`\'`, `\"`):
 			text, r.at = append(text, r.rest()[1]), r.at+2
-		case len(r.rest()) > 1 && !strings.Contains("\\abfnrtvxuUN01234567\n", r.rest()[1:2]):
+		case len(r.rest()) > 1 && !strings.ContainsAny(r.rest()[1:2], "\\abfnrtvxuUN01234567\n"):
 			text, r.at = append(text, '\\'), r.at+1 // Python keeps the backslash of an unknown escape, as in '\d'
 		default:
 			character, _, tail, err := strconv.UnquoteChar(r.rest(), 0)

@@ -89,7 +89,8 @@ func (p *Parser) Feed(text string, last bool) Message {
 	}
 	p.held, p.unread = p.held+string(p.unread), p.unread[:0]
 	var out output
-	for p.held != "" && p.advance(&out) {
+	for more := true; more && p.held != ""; {
+		more = p.advance(&out)
 	}
 	return Message{out.reasoning.String(), out.content.String(), out.calls}
 }

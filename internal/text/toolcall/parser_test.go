@@ -199,7 +199,8 @@ func TestParsingIsLinear(t *testing.T) {
 	} {
 		for _, p := range []Parser{xml, mistral, {Format: Llama}, {Format: Hermes, Reasoning: Begun}} {
 			for _, piece := range []int{4, 1 << 30} {
-				short, long := allocated(p, strings.Repeat(loop, 200), piece), allocated(p, strings.Repeat(loop, 1600), piece)
+				short := allocated(p, strings.Repeat(loop, 200), piece)
+				long := allocated(p, strings.Repeat(loop, 1600), piece)
 				if long > 16*short {
 					t.Errorf("%s, %q in pieces of %d: %d bytes, and %d for 8 times the text",
 						p.Format, loop, piece, short, long)
@@ -240,8 +241,8 @@ func checkAnyText(t *testing.T, p Parser, text string) {
 func TestRandomMarkupParsesAlikeWholeAndInPieces(t *testing.T) {
 	pieces := []string{
 		openCall, closeCall, openThink, closeThink, "<function=f>", closeFunction, "<parameter=s>", "<parameter=n>\n",
-		closeParameter, "\n", "\n", "\r\n", " ", "a", "1", "<", "[", "]", "{", `"`, mistralCalls, "f[ARGS]{}", list, call,
-		`{"name": "f", "parameters": {}}`, function("f", "s", "x"),
+		closeParameter, "\n", "\n", "\r\n", " ", "a", "1", "<", "[", "]", "{", `"`, mistralCalls, "f[ARGS]{}",
+		list, call, `{"name": "f", "parameters": {}}`, function("f", "s", "x"),
 	}
 	rng, all := rand.New(rand.NewPCG(2, 1)), slices.Concat(cases, xmlCases)
 	for range 20000 {

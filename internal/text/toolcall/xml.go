@@ -138,6 +138,6 @@ func endsValue(c *cursor) bool {
 			return true
 		}
 		return c.sees(closeFunction, closeCall, openFunction, openCall) &&
-			!(c.seek(closeParameter, openFunction, openCall) && c.sees(closeParameter))
+			(!c.seek(closeParameter, openFunction, openCall) || !c.sees(closeParameter))
 	})
 }

@@ -44,7 +44,7 @@ var xmlCases = []example{
 	noCall(xml, strings.Replace(twoArguments, "<parameter=n>", "and then\n<parameter=n>", 1)),
 	noCall(xml, "<tool_call><function=f><parameter=s>Oslo<parameter=n>3</parameter></function></tool_call>"),
 	noCall(xml, `<tool_call><function=f>{"n": 1}</function></tool_call>`),
-	noCall(xml, twoArguments[:strings.Index(twoArguments, "<parameter=n>")]),
+	noCall(xml, strings.Split(twoArguments, "<parameter=n>")[0]),
 	noCall(xml, strings.TrimSuffix(function("f", "s", "Like\n"+second), "\n</parameter>\n</function>\n</tool_call>")),
 
 	{xml, "So.\n" + without(first, openCall), Message{"", "So.", firstOnly.Calls}},
@@ -77,7 +77,8 @@ func TestAnXMLValueMayHoldTags(t *testing.T) {
 
 func TestAnXMLValueGetsTheTypeOfItsSchema(t *testing.T) {
 	const definitions = `"$defs": {"S": {"type": "string"}, "a/b": {"type": "object"}, ` +
-		`"Loop": {"anyOf": [{"$ref": "#/$defs/Loop"}, {"type": "integer"}]}, "Root": {"properties": {"v": {"const": 1}}}}`
+		`"Loop": {"anyOf": [{"$ref": "#/$defs/Loop"}, {"type": "integer"}]}, ` +
+		`"Root": {"properties": {"v": {"const": 1}}}}`
 	check := func(root, text, want string) {
 		t.Helper()
 		p := Parser{Format: XML, Tools: []Tool{{"f", []byte("{" + root + ", " + definitions + "}")}}}
