@@ -73,7 +73,8 @@ func (d *decode) prepareDrafts() {
 		r := rules.sample
 		if p.parsed != nil {
 			// A draft is not worth a slow mask. Any error comes again if the token is drawn.
-			if r.Mask, _ = rules.grammar.TryMask(p.parsed, &d.request.masking.budget); r.Mask == nil {
+			r.Mask, _ = rules.grammar.TryMask(p.parsed, &d.request.masking.budget)
+			if r.Mask == nil {
 				break
 			}
 		}

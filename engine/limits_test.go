@@ -31,7 +31,8 @@ func TestRepeatLimitsCountWhatTrajectoriesRepeat(t *testing.T) {
 			_, err := e.Rollout(t.Context(), r)
 			refusedField(t, err, "max_width", "repeat over")
 
-			r.Prompts, r.RepeatLimits = append(r.Prompts, []int32{3}, []int32{4}), RepeatLimits{InRequest: all - generated - 1}
+			r.Prompts = append(r.Prompts, []int32{3}, []int32{4})
+			r.RepeatLimits = RepeatLimits{InRequest: all - generated - 1}
 			_, err = e.Rollout(t.Context(), r)
 			refusedField(t, err, "prompt", "repeat over")
 		}
@@ -52,7 +53,8 @@ func TestThePathWithNoTokenLeftNamesTheFieldAtFault(t *testing.T) {
 		"bad_words":         func(p *sampling.Params) { p.BadWords, p.MinTokens = []string{"e"}, 4 },
 		"allowed_token_ids": func(p *sampling.Params) { p.AllowedTokenIDs, p.MinTokens = []int32{'t', 'f'}, 4 },
 	} {
-		r := GenerateRequest{Prompts: [][]int32{e.Encode("true false true false ", false)}, N: 1, MaxTokens: 40, Sampling: seeded(1)}
+		prompt := e.Encode("true false true false ", false) // so that there are drafts
+		r := GenerateRequest{Prompts: [][]int32{prompt}, N: 1, MaxTokens: 40, Sampling: seeded(1)}
 		r.Sampling.StructuredOutputs = &sampling.StructuredOutputs{JSON: []byte(`{"type": "boolean"}`)}
 		change(&r.Sampling)
 		_, err := e.Generate(t.Context(), r)

@@ -7,7 +7,7 @@ import "treepo/internal/text/grammar"
 
 // masking is a request's share of that work.
 type masking struct {
-	cut     int              // how many times the budget of a step is halved, since slow masks tend to follow one another
+	cut     int              // how often a step's budget is halved, since slow masks come in runs
 	budget  int              // the work that the loop may still do for it in this step
 	wanted  []*grammar.State // whose masks were too slow for this step
 	running chan error       // gets the result of the goroutine that makes those; nil if there is none

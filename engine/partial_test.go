@@ -98,7 +98,8 @@ func FuzzResume(f *testing.F) {
 func TestAPartialIsTakenOnlyByItsOwnRequest(t *testing.T) {
 	e := setup{}.open(t, testmodel.Write(t, testmodel.Spec{}))
 	paused := func() RolloutRequest {
-		r := RolloutRequest{Prompts: [][]int32{{1, 2}, {3, 4}}, Tree: tree.Plain(2, 9), Sampling: seeded(1), PauseAfter: 3}
+		r := RolloutRequest{Prompts: [][]int32{{1, 2}, {3, 4}}, Tree: tree.Plain(2, 9), Sampling: seeded(1)}
+		r.PauseAfter = 3
 		for _, got := range must(e.Rollout(t.Context(), r))(t) {
 			r.Resume = append(r.Resume, *got.Partial)
 		}

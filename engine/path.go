@@ -153,7 +153,8 @@ func (p *path) noTokenLeft() error {
 	r, response := p.rules, p.response()
 	mask := p.mask()
 	open := func(id int32) bool {
-		return (mask == nil || grammar.Allows(mask, id)) && (len(r.sample.Allowed) == 0 || slices.Contains(r.sample.Allowed, id))
+		return (mask == nil || grammar.Allows(mask, id)) &&
+			(len(r.sample.Allowed) == 0 || slices.Contains(r.sample.Allowed, id))
 	}
 	banned := r.endingBadWords(nil, response)
 	freeStop := func(id int32) bool { return open(id) && !slices.Contains(banned, id) }

@@ -52,7 +52,8 @@ func checkDraws(draws []tree.Draws, withSquares bool, hasToken func(int32) bool)
 		switch {
 		case len(d.Logprobs) != n || len(d.Entropy) != n || len(d.SumPiSquared) != squares:
 			return badResume("the lists of branch %d differ in length", id)
-		case d.Shared < 0 || d.Shared > 0 && (d.SharedWith < 0 || d.SharedWith >= id || d.Shared > lengths[d.SharedWith]):
+		case d.Shared < 0,
+			d.Shared > 0 && (d.SharedWith < 0 || d.SharedWith >= id || d.Shared > lengths[d.SharedWith]):
 			return badResume("branch %d shares tokens that no earlier branch has", id)
 		}
 		lengths[id] = d.Shared + n

@@ -21,8 +21,8 @@ func checkRepeatedExperts(r engine.GenerateRequest, model engine.Info) error {
 	}
 	repeated := float64(tokens) * float64(r.N-1) * float64(model.Layers*model.ExpertsPerToken)
 	if repeated > maxRepeatedExperts {
-		return sampling.Invalid("n", "is %d, so the response would repeat %.0f routed experts of the prompts, over the "+
-			"limit of %d; lower it, split the batch, or leave the prompt out with routed_experts_prompt_start",
+		return sampling.Invalid("n", "is %d, so the response would repeat %.0f routed experts of the prompts, "+
+			"over the limit of %d; lower it, split the batch, or leave the prompt out with routed_experts_prompt_start",
 			r.N, repeated, maxRepeatedExperts)
 	}
 	return nil

@@ -54,8 +54,8 @@ func TestRepeatedExpertsAreBounded(t *testing.T) {
 	s := start(t, setup{spec: testmodel.Spec{Config: object{"model_type": "qwen3_moe"}}})
 	request := object{"prompt": strings.Repeat("a", 1000), "max_tokens": 1, "return_routed_experts": true}
 	for _, stream := range []bool{false, true} {
-		p := refused(t, s.post(completionsPath, with(request, object{"n": 60000, "stream": stream})), http.StatusBadRequest)
-		equal(t, "the field", p.Param, "n")
+		got := s.post(completionsPath, with(request, object{"n": 60000, "stream": stream}))
+		equal(t, "the field", refused(t, got, http.StatusBadRequest).Param, "n")
 	}
 	equal(t, "choices", len(s.complete(with(request, object{"n": 3})).Choices), 3)
 }

@@ -72,8 +72,8 @@ func (s *Server) treeRollout(c *fasthttp.RequestCtx) error {
 		scoring:  scoring,
 	}
 	if r.PauseAfter > 0 {
-		const keyBytes = len(`, "resume": []`)
-		reply.resumeRoom = int(s.options.MaxRequestSize) - (len(body) - len(gjson.GetBytes(body, "resume").Raw)) - keyBytes
+		otherFields := len(body) - len(gjson.GetBytes(body, "resume").Raw)
+		reply.resumeRoom = int(s.options.MaxRequestSize) - otherFields - len(`, "resume": []`)
 	}
 	if r.ReturnTokenStrs {
 		reply.spelling = &spelling{s.engine, map[int]func(tree.Node) []string{}}
@@ -112,7 +112,9 @@ func (r *treeReply) take(ctx context.Context, e engine.RolloutEvent) ([]any, err
 	if r.spelling != nil && (e.Rollout != nil || e.Node != nil && r.fields.Stream) {
 		r.spelling.add(e)
 	}
-	event := treeResponse{envelope: r.envelope, Index: &e.Index, Token: e.Token, Node: e.Node, FinishReason: e.FinishReason}
+	event := treeResponse{
+		envelope: r.envelope, Index: &e.Index, Token: e.Token, Node: e.Node, FinishReason: e.FinishReason,
+	}
 	switch {
 	case e.Token != nil:
 		event.Object += ".token"

@@ -24,7 +24,8 @@ func TestTextIsForcedOnlyWhenAskedFor(t *testing.T) {
 		got := parse[struct{ Trees []engine.Rollout }](t, s.post(treePath, with(request, more)))
 		for _, r := range got.Trees[0].Trajectories {
 			want := forced != ""
-			if r.ForcedAnswer != want || slices.Contains(r.ResponseMask, 0) != want || !strings.Contains(r.Text, forced) {
+			if r.ForcedAnswer != want || slices.Contains(r.ResponseMask, 0) != want ||
+				!strings.Contains(r.Text, forced) {
 				t.Errorf("with %v, forced_answer is %v, and the text is %q", more, r.ForcedAnswer, r.Text)
 			}
 		}
@@ -40,7 +41,8 @@ func TestAServersDefaultsForOneRuleDoNotTouchTheOthers(t *testing.T) {
 	forEntropy := start(t, setup{options: func(o *Options) { o.Tree.Growth, o.Tree.InitialWidth = tree.Entropy, 3 }})
 	request := object{"prompt": "a", "max_tokens": 6, "seed": 1}
 	grow := func(s *site, growth string) []engine.Rollout {
-		return parse[struct{ Trees []engine.Rollout }](t, s.post(treePath, with(request, object{"growth": growth}))).Trees
+		got := s.post(treePath, with(request, object{"growth": growth}))
+		return parse[struct{ Trees []engine.Rollout }](t, got).Trees
 	}
 	for _, growth := range []string{tree.Split, tree.Independent, tree.TreeGRPO} {
 		equal(t, growth, grow(forTreePO, growth), grow(plain, growth))
@@ -50,7 +52,7 @@ func TestAServersDefaultsForOneRuleDoNotTouchTheOthers(t *testing.T) {
 	}
 	parse[object](t, forTreePO.post(treePath, with(request, object{"structured_outputs": object{"regex": "a+"}})))
 	sent := forTreePO.post(treePath, with(request, object{"growth": tree.Split, "random_first_div_max": 8}))
-	equal(t, "the field of an option that is sent", refused(t, sent, http.StatusBadRequest).Param, "random_first_div_max")
+	equal(t, "the field at fault", refused(t, sent, http.StatusBadRequest).Param, "random_first_div_max")
 }
 
 func TestStreamedTokensAddUpToTheTreeUnderEveryRule(t *testing.T) {
@@ -82,7 +84,8 @@ func TestStreamedTokensAddUpToTheTreeUnderEveryRule(t *testing.T) {
 						p = path{slices.Clone(from.ids[:at]), slices.Clone(from.text[:at])}
 					}
 					equal(t, "the position", e.Token.Position, len(p.ids))
-					paths[id], reasons[id] = path{append(p.ids, e.Token.ID), append(p.text, e.Token.Text)}, e.Token.FinishReason
+					paths[id] = path{append(p.ids, e.Token.ID), append(p.text, e.Token.Text)}
+					reasons[id] = e.Token.FinishReason
 				}
 			case e.Node != nil && e.FinishReason != "":
 				leaves[e.Node.ID] = e.FinishReason

@@ -335,7 +335,8 @@ func TestAHugeRegexIsRefusedBeforeItIsWrittenOut(t *testing.T) {
 	runtime.ReadMemStats(&before)
 	_, err := NewCompiler(someWords, []int32{eos}).Compile(&outputs{Regex: strings.Repeat("a{1000}", 2300)})
 	runtime.ReadMemStats(&after)
-	if taken := after.TotalAlloc - before.TotalAlloc; err == nil || !strings.Contains(err.Error(), "states") || taken > 8<<20 {
+	taken := after.TotalAlloc - before.TotalAlloc
+	if err == nil || !strings.Contains(err.Error(), "states") || taken > 8<<20 {
 		t.Errorf("it took %d bytes, and gave the error %v", taken, err)
 	}
 }

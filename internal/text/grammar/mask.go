@@ -21,7 +21,7 @@ type Grammar struct {
 
 // Work is counted in instructions visited, each of which takes some tens of nanoseconds.
 const (
-	// QuickWork takes a few milliseconds. A slower mask is made in slices of this size, between which others get a turn.
+	// QuickWork takes a few milliseconds. A slower mask is made in slices of this size, and others run between them.
 	QuickWork = 1 << 16
 	// maxFirstWork bounds a grammar's first mask. That is made with empty caches, so the limit refuses the same
 	// grammars whatever ran before. Later masks have no limit.
@@ -150,7 +150,8 @@ func (g *Grammar) read(s *State) bool {
 	at := s.before.at
 	for _, b := range []byte(g.compiler.vocabulary.TextBytes(s.token)) {
 		g.work++
-		if at = g.step(at, b); at == nil {
+		at = g.step(at, b)
+		if at == nil {
 			return false
 		}
 	}

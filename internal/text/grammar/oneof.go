@@ -182,9 +182,10 @@ func (d *document) keepObjectsApart(a, b *alternative) bool {
 		a.tags = append(a.tags, tag)
 		return true
 	}
+	canClose := a.properties != nil && (!othersOfA.Exists() || othersOfA.Type == gjson.False)
 	for name := range b.required {
 		_, listed := a.properties[name]
-		if !listed && !a.required[name] && a.properties != nil && (!othersOfA.Exists() || othersOfA.Type == gjson.False) {
+		if !listed && !a.required[name] && canClose {
 			a.closed = true
 			return true
 		}

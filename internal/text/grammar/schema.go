@@ -77,7 +77,8 @@ func (d *document) body(s schema) expr {
 		}
 	default:
 		for i, branch := range d.branches(s) {
-			choices = append(choices, d.valueExcept(branch, fmt.Sprint(s.at, "/", s.whole, "/", i), allTypes&^d.types(s)))
+			at := fmt.Sprint(s.at, "/", s.whole, "/", i)
+			choices = append(choices, d.valueExcept(branch, at, allTypes&^d.types(s)))
 		}
 	}
 	return d.anyOf(choices...)

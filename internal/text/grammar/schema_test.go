@@ -235,7 +235,8 @@ func TestSchemasAsGeneratorsWriteThem(t *testing.T) {
 	const pets = `"$defs": {
 		"Cat": {"type": "object", "properties": {"kind": {"const": "cat", "default": "cat", "type": "string"}}},
 		"Dog": {"type": "object", "properties": {"kind": {"enum": ["dog", "pup"]}, "friend": {"$ref": "#"}}},
-		"Pet": {"oneOf": [{"$ref": "#/$defs/Cat"}, {"$ref": "#/$defs/Dog"}], "discriminator": {"propertyName": "kind"}}}`
+		"Pet": {"oneOf": [{"$ref": "#/$defs/Cat"}, {"$ref": "#/$defs/Dog"}],
+			"discriminator": {"propertyName": "kind"}}}`
 	for _, c := range [][3]string{ // a schema, a document that is written, and one that is not
 		{`{"type": "integer", "x-order": 1, "example": true, "nullable": false, "format": "int32"}`, `1`, `true`},
 		{`{"type": "string", "format": "password", "contentMediaType": "text/plain"}`, `"a"`, `1`},
@@ -276,7 +277,8 @@ func TestARandomOneOfIsRefusedOrWritesWhatFitsOneBranch(t *testing.T) {
 			return fmt.Sprintf(`{%q: [%s, %s]}`, m.pick("anyOf", "oneOf"), branch(0), branch(0))
 		}
 		return fmt.Sprintf(`{%s"properties": {%q: %s, "c": %s}, "required": [%s]%s}`, m.pick("", `"type": "object", `),
-			m.pick("a", "b"), scalar(), scalar(), m.pick("", `"a"`, `"b"`, `"c"`), m.pick("", `, "additionalProperties": false`))
+			m.pick("a", "b"), scalar(), scalar(), m.pick("", `"a"`, `"b"`, `"c"`),
+			m.pick("", `, "additionalProperties": false`))
 	}
 	for range 400 {
 		schema := fmt.Sprintf(`{%s"oneOf": [%s, %s], "$defs": {"U": {"oneOf": [{"const": 5}, {"const": 6}]}}}`,
