@@ -11,12 +11,6 @@ func (e *Engine) AnswerParser(prompt []int32, o text.ParserOptions) toolcall.Par
 	return e.runner.Tokenizer.AnswerParser(prompt, o)
 }
 
-// ReadAnswer parses the ids of a finished answer to a prompt, as the chat routes do.
-func (e *Engine) ReadAnswer(prompt, answer []int32, end tree.FinishReason, o text.ParserOptions) toolcall.Message {
-	parser := e.AnswerParser(prompt, o)
-	return FeedAnswer(&parser, e.runner.Tokenizer.AnswerText(answer, e.runner.EOS), end)
-}
-
 // FeedAnswer gives a parser the next piece of an answer. end is empty while more is to come.
 func FeedAnswer(p *toolcall.Parser, piece string, end tree.FinishReason) toolcall.Message {
 	if end == "" || end == tree.EOS {
