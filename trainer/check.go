@@ -17,7 +17,7 @@ func Check(c *config.Config) error {
 		return badInputf("trainer.device %w", err)
 	}
 	_, params := c.TrainSampling()
-	if _, err := grammar.NewCompiler(noVocabulary{}, []int32{0}).Compile(params.StructuredOutputs); err != nil {
+	if _, err := grammar.NewCompiler(byteVocabulary{}, []int32{0}).Compile(params.StructuredOutputs); err != nil {
 		return badInputf("among the keys under actor_rollout_ref.rollout, %w", err)
 	}
 	scorer, err := reward.New(c.Rewards)
@@ -35,8 +35,15 @@ func Check(c *config.Config) error {
 	return nil
 }
 
-// noVocabulary lets a grammar be compiled, and so checked, with no tokenizer.
-type noVocabulary struct{}
+// byteVocabulary lets a grammar be compiled, and so checked, with no tokenizer. Id 0 ends a text, and each of the
+// others is a byte.
+type byteVocabulary struct{}
 
-func (noVocabulary) Size() int              { return 1 }
-func (noVocabulary) TextBytes(int32) string { return "" }
+func (byteVocabulary) Size() int { return 257 }
+
+func (byteVocabulary) TextBytes(id int32) string {
+	if id == 0 {
+		return ""
+	}
+	return string([]byte{byte(id - 1)})
+}
