@@ -130,7 +130,7 @@ func (e *Encoder) decide(ctx context.Context, prompts []Prompt, variables json.R
 	}
 	shape, err := text.ProbeChatShape(func(messages []byte) (string, error) {
 		ids, err := e.Tokenize(ctx, Prompt{Messages: messages}, variables)
-		if err != nil || e.Decode == nil {
+		if err != nil {
 			return "", err
 		}
 		return e.Decode(ctx, ids)
