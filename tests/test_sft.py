@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import httpx
 import pandas
 import pyarrow.parquet
 import pytest
@@ -139,3 +140,16 @@ def test_the_saved_template_gives_the_ids_that_were_trained_on(
     assert row["train/loss"] == pytest.approx(-logprobs[mask].mean().item(), rel=1e-3)
     plain = ROWS[0]["messages"]
     assert tokenizer.apply_chat_template(plain, tokenize=False) == "user:Héllo!assistant:Hi!"
+
+
+def test_an_adapter_brings_the_template_that_it_was_trained_with(
+    sft: Run, serve: Any, treepo: str, tmp_path: Path
+) -> None:
+    sft("run", ONE_STEP + "model.lora_rank=4")
+    (tmp_path / "model/chat_template.jinja").write_text("another")
+    adapter = str(tmp_path / "run/global_step_1")
+    with serve(tmp_path / "model", "--lora-adapter", adapter) as url:
+        ids = httpx.post(f"{url}/tokenize", json={"messages": ROWS[0]["messages"][:1]}).json()["tokens"]
+    subprocess.run([treepo, "merge", "--lora-adapter", adapter, "--out", "merged"], cwd=tmp_path, check=True)
+    merged = AutoTokenizer.from_pretrained(tmp_path / "merged")
+    assert (merged.decode(ids), merged.chat_template) == ("user:Héllo!;assistant:", TEMPLATE)

@@ -57,7 +57,8 @@ func (c *Config) ExportMerged(from, adapter, to, dtype string, weights func(io.W
 	if err != nil {
 		return err
 	}
-	if files["config.json"], err = c.exportConfig(from, dtype); err != nil {
+	files["config.json"], err = c.exportConfig(from, dtype)
+	if err != nil {
 		return err
 	}
 	const generation = "generation_config.json"

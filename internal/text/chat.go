@@ -121,7 +121,8 @@ func (c chatTemplates) renderer(o ChatOptions, tools jinja.Value) (r renderer, e
 		return r, errors.New("add_generation_prompt and continue_final_message are both set; set only one")
 	}
 	r.openEnded = o.ContinueFinalMessage
-	if r.variables, err = c.variables(o); err != nil {
+	r.variables, err = c.variables(o)
+	if err != nil {
 		return r, err
 	}
 	if !tools.IsUndefined() {

@@ -26,7 +26,8 @@ func (t *Tokenizer) EncodeContinuation(last int32, eos []int32, chat, more []byt
 			continue
 		}
 		var err error
-		if lists[i], err = parseMessages(messages); err != nil {
+		lists[i], err = parseMessages(messages)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -107,7 +107,8 @@ func (t *Tokenizer) guard(chat []jinja.Value, r renderer) (string, error) {
 		return plain, nil
 	}
 	text, err := r.prompt(doubled)
-	if text = strings.NewReplacer(pairs...).Replace(text); err == nil && unguard(text) == plain {
+	text = strings.NewReplacer(pairs...).Replace(text)
+	if err == nil && unguard(text) == plain {
 		return text, nil
 	}
 	// The template cuts or rewrites messages at the token, so it must not find one.

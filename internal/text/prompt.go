@@ -62,7 +62,8 @@ func (t *Tokenizer) newRenderer(chat []jinja.Value, o ChatOptions) (renderer, er
 	tools := jinja.Undefined()
 	if o.Tools != nil {
 		var err error
-		if tools, err = template.ParseJSON(o.Tools); err != nil {
+		tools, err = template.ParseJSON(o.Tools)
+		if err != nil {
 			return renderer{}, fmt.Errorf("tools: %w", err)
 		}
 	}

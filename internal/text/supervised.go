@@ -68,6 +68,10 @@ func (t *Tokenizer) Turns(messages []byte, eos []int32, o ChatOptions) (d Demons
 	return d, err
 }
 
+// longHistory is the most messages that are rendered again for each turn, so that time stays linear in the
+// length of a chat. If a template needs more of them, the chat has a Mismatch.
+const longHistory = 32
+
 // lead returns the ids between the parts of a history and the assistant's turn after more messages.
 func (t *Tokenizer) lead(r renderer, parts [][]int32, eos []int32, history, more []jinja.Value) ([]int32, error) {
 	if parts == nil {
@@ -77,6 +81,9 @@ func (t *Tokenizer) lead(r renderer, parts [][]int32, eos []int32, history, more
 	// The last turn has what follows its EOS, such as a newline.
 	turn := parts[len(parts)-1]
 	end := turnEndAt(turn, eos)
+	if last := len(history) - 1; last > longHistory {
+		history = append(slices.Clip(shortHistory(history[:last])), history[last])
+	}
 	ids, err := t.continuation(r, turn[end], eos, history, more)
 	return ids[min(len(ids), len(turn)-1-end):], err
 }

@@ -93,7 +93,8 @@ func TestASavedTemplateShowsToolsByItself(t *testing.T) {
 			after.Abilities().Format != before.Abilities().Format {
 			t.Errorf("got %q, %v in the format %s; want %q", got, err, after.Abilities().Format, want)
 		}
-		if files, _ = SavedFiles(after.dir); string(files["chat_template.jinja"]) != saved {
+		files, _ = SavedFiles(after.dir)
+		if string(files["chat_template.jinja"]) != saved {
 			t.Errorf("saved again, the template is %s", files["chat_template.jinja"])
 		}
 	}
@@ -114,19 +115,27 @@ func TestCallsGetTheIDsThatATemplateDemands(t *testing.T) {
 	}
 }
 
-func TestRewritingCallsTakesLinearMemory(t *testing.T) {
-	tokenizer := withTemplate(t, "")
-	allocated := func(messages int) uint64 {
-		chat := "[" + strings.Repeat(`{"role": "user", "content": "a"},`, messages) + usedTools[1:]
+// wantLinear checks that 8 times the work allocates little more than 8 times the memory.
+func wantLinear(t *testing.T, size int, work func(size int)) {
+	t.Helper()
+	allocated := func(size int) uint64 {
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
-		if _, err := tokenizer.ChatPrompt([]byte(chat), ChatOptions{Tools: []byte(someTools)}); err != nil {
-			t.Fatal(err)
-		}
+		work(size)
 		runtime.ReadMemStats(&after)
 		return after.TotalAlloc - before.TotalAlloc
 	}
-	if small, large := allocated(1000), allocated(8000); large > 12*small {
-		t.Errorf("1,000 messages take %d bytes, and 8,000 take %d", small, large)
+	if small, large := allocated(size), allocated(8*size); large > 12*small {
+		t.Errorf("a size of %d takes %d bytes, and 8 times that takes %d", size, small, large)
 	}
+}
+
+func TestRewritingCallsTakesLinearMemory(t *testing.T) {
+	tok := withTemplate(t, "")
+	wantLinear(t, 1000, func(messages int) {
+		chat := "[" + strings.Repeat(`{"role": "user", "content": "a"},`, messages) + usedTools[1:]
+		if _, err := tok.ChatPrompt([]byte(chat), ChatOptions{Tools: []byte(someTools)}); err != nil {
+			t.Fatal(err)
+		}
+	})
 }

@@ -23,9 +23,11 @@ func (t *Tokenizer) encodeTurn(r renderer, history []jinja.Value, turn jinja.Val
 	}
 	w := turnWriter{t: t, r: r, history: shortHistory(history)}
 	var err error
-	if w.prompt, err = t.guard(w.history, r); err != nil {
+	w.prompt, err = t.guard(w.history, r)
+	if err != nil {
 		w.history = history
-		if w.prompt, err = t.guard(history, r); err != nil {
+		w.prompt, err = t.guard(history, r)
+		if err != nil {
 			return nil, false, fmt.Errorf("has no prompt: %w", err)
 		}
 	}
@@ -85,7 +87,8 @@ func (w turnWriter) write(turn jinja.Value) (text string, whole bool, err error)
 	}
 	bare := full
 	if m.reasons() {
-		if bare, err = w.render(m.bare); err != nil {
+		bare, err = w.render(m.bare)
+		if err != nil {
 			return "", false, err
 		}
 	}
@@ -189,7 +192,8 @@ func cutEmptyThought(text string) (rest string, found bool) {
 // thoughtParts returns the texts around the tags of thoughts, without the white space that templates change.
 func thoughtParts(text string) (parts []string) {
 	for part := range strings.SplitSeq(strings.ReplaceAll(text, openThought, closeThought), closeThought) {
-		if part = strings.TrimSpace(part); part != "" {
+		part = strings.TrimSpace(part)
+		if part != "" {
 			parts = append(parts, part)
 		}
 	}
@@ -199,7 +203,8 @@ func thoughtParts(text string) (parts []string) {
 func holdsInOrder(written, text string) bool {
 	for _, part := range thoughtParts(text) {
 		var found bool
-		if _, written, found = strings.Cut(written, part); !found {
+		_, written, found = strings.Cut(written, part)
+		if !found {
 			return false
 		}
 	}

@@ -2,6 +2,7 @@ package text
 
 import (
 	"errors"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -132,4 +133,14 @@ func TestATurnIsLearntAsTheModelWouldWriteIt(t *testing.T) {
 	if err != nil || !strings.Contains(d.Mismatch, "drops earlier reasoning") {
 		t.Errorf("a history that loses its thought gives %q, %v", d.Mismatch, err)
 	}
+}
+
+func TestALongDemonstrationTakesLinearMemory(t *testing.T) {
+	tok := withTemplate(t, "")
+	wantLinear(t, 100, func(turns int) {
+		chat := chatOf(slices.Repeat([]string{"user", "Q", "assistant", "A"}, turns)...)
+		if d, err := tok.Turns(chat, []int32{turnEnd}, ChatOptions{}); err != nil || d.Mismatch != "" {
+			t.Fatal(d.Mismatch, err)
+		}
+	})
 }
