@@ -82,9 +82,13 @@ step_weights_over_nccl() {
 # Only the stand-in faults on request. The command must start again without the new kernel, alone and as two ranks.
 step_restart_after_fault() {
   [ -n "${SMALL:-}" ] || return $absent
+  [ -d one ] || train_briefly one || return
   for ranks in 1 2; do
-    STANDIN_FAULT=import_bf16 train_briefly "faulty$ranks" --ranks $ranks 2>&1 | tee fault.log &&
-      grep -q 'CUDA error 700' fault.log && grep -q 'starts again with TREEPO_CUDA=conservative' fault.log || return
+    STANDIN_FAULT=import_bf16 ours treepo serve --model one/warm_start --device cuda --port 0 --kv-cache-memory 8MiB \
+      --max-num-seqs 8 --prefill-chunk 8 --tensor-parallel-size $ranks --until-stdin-closes >fault.log 2>&1 \
+      < <(for _ in $(seq 3000); do grep -qsE ' at http|^treepo:' fault.log && break; sleep 0.2; done)
+    cat fault.log
+    grep -q 'CUDA error 700' fault.log && grep -q ' at http' fault.log && rm fault.log || return
   done
 }
 

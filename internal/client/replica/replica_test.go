@@ -84,7 +84,8 @@ func TestSameBitsComparesWhatEachServerReports(t *testing.T) {
 			t.Fatal(err)
 		}
 		defer p.Close()
-		if err := p.Push(t.Context(), Weights{Version: 1, Model: func() ([]byte, error) { return nil, nil }}); err != nil {
+		weights := Weights{Version: 1, Model: func() ([]byte, error) { return nil, nil }}
+		if err := p.Push(t.Context(), weights); err != nil {
 			t.Fatal(err)
 		}
 		for _, ours := range []device.ID{cpu, gpu} {

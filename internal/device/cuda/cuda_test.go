@@ -63,7 +63,8 @@ func TestConformance(t *testing.T) {
 		},
 		"widest": {
 			Heads: 2, KVHeads: 1, HeadDim: 256, Hidden: 136, Inner: 140, Vocabulary: 67, Prompt: 70,
-			Branches: []int{2, 9}, HeadNorms: true, Unrotated: 192, Router: device.Router{Experts: 3, TopK: 2, Normalize: true},
+			Branches: []int{2, 9}, HeadNorms: true, Unrotated: 192,
+			Router:    device.Router{Experts: 3, TopK: 2, Normalize: true},
 			Recurrent: device.StateShape{KeyHeads: 1, ValueHeads: 1, KeyDim: 128, ValueDim: 128, Taps: 4},
 		},
 		"window": {
@@ -356,7 +357,8 @@ func TestExpertsTakeTheMemoryThatAPlanCounts(t *testing.T) {
 			d.Import(e, device.Served, (outputs-1)*768, slices.Repeat([]float32{float32(i % 200)}, 768))
 		}
 		for i, e := range experts {
-			if d.Export(e, device.Served, (outputs-1)*768, row); row[767] != float32(i%200) {
+			d.Export(e, device.Served, (outputs-1)*768, row)
+			if row[767] != float32(i%200) {
 				t.Fatalf("expert %d shares its memory", i)
 			}
 		}

@@ -142,7 +142,8 @@ func (c *cutCheck) see(tensor int, data []byte) {
 
 func (s *sample) resemblesOriginal() bool {
 	header, err := safetensors.Header([]safetensors.Tensor{s.tensor})
-	decoded, values := safetensors.Checkpoint{Tensors: map[string]safetensors.Tensor{}}, make([]float32, len(s.original))
+	values := make([]float32, len(s.original))
+	decoded := safetensors.Checkpoint{Tensors: map[string]safetensors.Tensor{}}
 	defer decoded.Close()
 	if err == nil {
 		err = decoded.Receive(io.MultiReader(bytes.NewReader(header), bytes.NewReader(s.received)),
@@ -151,7 +152,8 @@ func (s *sample) resemblesOriginal() bool {
 	if err == nil {
 		err = new(safetensors.Reader).Read(values, decoded.Tensors[s.tensor.Name], 0)
 	}
-	return err == nil && dot(values, s.original) > leastCosine*math.Sqrt(dot(values, values)*dot(s.original, s.original))
+	lengths := math.Sqrt(dot(values, values) * dot(s.original, s.original))
+	return err == nil && dot(values, s.original) > leastCosine*lengths
 }
 
 // errUnchecked is the verdict of a check that has nothing to compare.

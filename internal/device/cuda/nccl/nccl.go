@@ -70,7 +70,8 @@ func Load() (*Library, error) {
 	if err != nil {
 		return nil, fmt.Errorf("GPUs need NCCL 2.23 or later to reach each other (%w); install it with "+
 			"\"pip install nvidia-nccl-cu12\" or \"conda install -c conda-forge nccl\", and set %s to its libnccl.so.2; "+
-			"to take weights from an outside trainer, name the one that the trainer's PyTorch loads", err, Variable)
+			"to take weights from an outside trainer, name the one that the trainer's PyTorch loads",
+			err, Variable)
 	}
 	return l, nil
 }
@@ -129,7 +130,8 @@ func (l *Library) explainVersion(err error) error {
 		return err
 	}
 	return fmt.Errorf("%w; treepo has loaded NCCL %s here, and all ranks need exactly one version, so set %s to the "+
-		"same libnccl.so.2 for all; a trainer's PyTorch has it in site-packages/nvidia/nccl/lib", err, l.Version, Variable)
+		"same libnccl.so.2 for all; a trainer's PyTorch has it in site-packages/nvidia/nccl/lib",
+		err, l.Version, Variable)
 }
 
 // run makes a call, and waits until NCCL has enqueued its work and the stream has done it.
