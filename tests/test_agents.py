@@ -68,6 +68,8 @@ def test_the_nano_model_calls_a_real_mcp_server(treepo, tmp_path):
         f"{ROLLOUT}multi_turn.tool_config_path=examples/agents/mcp_tools.yaml",
         f"{ROLLOUT}infer_mode=tree",
         "nano.warmup_steps=100",
+        "data.val_max_samples=4",
+        "actor_rollout_ref.actor.entropy_coeff=0.01",  # so that the update computes tokens that have no advantage
         f"trainer={{total_training_steps:2,rollout_data_dir:{tmp_path}/dump}}",
     )
     assert (rows["training/rollout_probs_diff_max"] == 0).all()

@@ -105,13 +105,15 @@ type openEnvSession struct {
 // Otherwise uvicorn would close the connection during any turn of the model that takes over 40 seconds.
 func (s *openEnvSession) read(ctx context.Context) {
 	defer close(s.messages)
-	for s.failure == nil {
-		var message []byte
-		if _, message, s.failure = s.conn.Read(ctx); s.failure == nil {
-			select {
-			case s.messages <- message:
-			case <-ctx.Done():
-			}
+	for {
+		_, message, err := s.conn.Read(ctx)
+		if err != nil {
+			s.failure = err
+			return
+		}
+		select {
+		case s.messages <- message:
+		case <-ctx.Done():
 		}
 	}
 }
