@@ -194,7 +194,8 @@ func (c *collector) playGroup(ctx context.Context, p *prompt, r engine.RolloutRe
 	}
 	for i, leaf := range leaves {
 		for _, call := range leaf.Chain() {
-			if err := c.replayMasks(g, i, call.PromptLength()-len(own.ids), call.Response, call.Constraint); err != nil {
+			start := call.PromptLength() - len(own.ids)
+			if err := c.replayMasks(g, i, start, call.Response, call.Constraint); err != nil {
 				return nil, err
 			}
 		}

@@ -137,7 +137,7 @@ func (c *collector) growEpisodes(
 func (c *collector) scoreEpisode(ctx context.Context, p *prompt, r *trajectory) error {
 	if r.outcome.Lost != nil {
 		r.result = lostResult(r.outcome.Lost)
-		return nil
+		return nil //nolint:nilerr // the failure ends only this episode
 	}
 	if !p.ruled {
 		return nil

@@ -173,7 +173,8 @@ func TestATextPromptGetsItsToolsFromTheTemplateOrIsRefused(t *testing.T) {
 		return "done"
 	})
 	must(t, err)
-	_, err = s.with("data.apply_chat_template=false").open(t.Context(), Options{Environments: []agent.Environment{tool}})
+	raw := s.with("data.apply_chat_template=false")
+	_, err = raw.open(t.Context(), Options{Environments: []agent.Environment{tool}})
 	contains(t, fmt.Sprint(err), "data.apply_chat_template=true")
 
 	c, err := s.load()

@@ -132,7 +132,8 @@ func TestARewardThatTheFunctionPostsIsUsed(t *testing.T) {
 	s.run(t)
 	s.wantColumn(t, "critic/score/min", 5)
 	s.wantColumn(t, "critic/score/max", 7)
-	contains(t, fmt.Sprint(withAgent(t, "disagrees").try(t.Context(), io.Discard)), "posted the reward", "give only one")
+	contains(t, fmt.Sprint(withAgent(t, "disagrees").try(t.Context(), io.Discard)),
+		"posted the reward", "give only one")
 }
 
 // A fragile environment has the tool echo, which cannot fork.
@@ -206,7 +207,8 @@ func TestToolsThatNeverAnswerStopTheRun(t *testing.T) {
 }
 
 func TestARewardThatRunsOutOfTimeRanksLast(t *testing.T) {
-	function := write(t, filepath.Join(t.TempDir(), "f.py"), "import time\ndef compute_score(**_):\n    time.sleep(99)\n")
+	function := write(t, filepath.Join(t.TempDir(), "f.py"),
+		"import time\ndef compute_score(**_):\n    time.sleep(99)\n")
 	s := tiny(t).with("custom_reward_function.path="+function, "rewards.timeout=0.01", "trainer.val_only=true",
 		"data.val_files="+questions(t, "own", 1))
 	contains(t, fmt.Sprint(s.try(t.Context(), io.Discard)), "1 of 1 episodes got no reward", "raise rewards.timeout")

@@ -133,8 +133,9 @@ func (c *Config) checkAgents() error {
 			what, cure string
 		}{
 			{c.HasTools(), "tools of the run",
-				"remove " + rollout + "multi_turn.tool_config_path and function_tool_path, and call them in the function"},
-			{r.Agent.DefaultAgentLoop == "tool_agent", "the tool agent", "remove " + rollout + "agent.default_agent_loop"},
+				"remove " + rollout + "multi_turn.tool_config_path and function_tool_path"},
+			{r.Agent.DefaultAgentLoop == "tool_agent", "the tool agent",
+				"remove " + rollout + "agent.default_agent_loop"},
 			{r.InferMode == "tree", "trees, as a Python process cannot be forked",
 				"set " + rollout + "infer_mode=vanilla"},
 			{c.UsesSumPiSquared(), "the optimal token baseline or its variance proxies",
@@ -142,7 +143,8 @@ func (c *Config) checkAgents() error {
 			{c.UsesRewardModel(), "a reward model", "set reward_model.enable=false"},
 		} {
 			if other.on {
-				problems = append(problems, fmt.Errorf("%s does not work with %s; %s", function, other.what, other.cure))
+				problems = append(problems,
+					fmt.Errorf("%s does not work with %s; %s", function, other.what, other.cure))
 			}
 		}
 		return errors.Join(problems...)
