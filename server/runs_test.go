@@ -25,7 +25,8 @@ func TestLinkedRunsAreShownButNoLinkLeadsOutOfARun(t *testing.T) {
 			`{"rows":[{"step":2,"x":3}],"tree_steps":[]}`+"\n")
 	}
 	refused(t, s.get("/v1/runs/config?run=link"), http.StatusNotFound)
-	for _, run := range []string{private, "../" + filepath.Base(private), "link/../" + filepath.Base(private), "a", ""} {
+	beside := "../" + filepath.Base(private)
+	for _, run := range []string{private, beside, "link/" + beside, "a", ""} {
 		refused(t, s.get("/v1/runs/metrics?run="+run), http.StatusNotFound)
 	}
 }
