@@ -69,9 +69,8 @@ func Load() (*Library, error) {
 	}
 	if err != nil {
 		return nil, fmt.Errorf("GPUs need NCCL 2.23 or later to reach each other (%w); install it with "+
-			"\"pip install nvidia-nccl-cu12\" or \"conda install -c conda-forge nccl\", and set %s to its libnccl.so.2; "+
-			"to take weights from an outside trainer, name the one that the trainer's PyTorch loads",
-			err, Variable)
+			"\"pip install nvidia-nccl-cu12\" or \"conda install -c conda-forge nccl\", and set %s to its "+
+			"libnccl.so.2; to take weights from an outside trainer, name the one that its PyTorch loads", err, Variable)
 	}
 	return l, nil
 }
