@@ -75,18 +75,17 @@ func (t *Tokenizer) continuation(r renderer, last int32, eos []int32, history, m
 	}
 	endsInEOS := slices.ContainsFunc(closing, isEOS)
 	// Templates check results against their calls, so the calls stay if an EOS shows where they end.
-	sampled := history[len(history)-1]
+	earlier, sampled := history[:len(history)-1], history[len(history)-1]
 	keepsCalls := endsInEOS && hasCalls(sampled)
 	if keepsCalls {
 		turn = mapArguments(with(turn, "tool_calls", member(sampled, "tool_calls")),
 			func(jinja.Value) jinja.Value { return jinja.NewString(`{"` + mark + `": 1}`) })
 	}
-	ids, err := after(r.prompting(true), slices.Concat(history[:len(history)-1], []jinja.Value{turn}, more)...)
+	ids, err := after(r.prompting(true), slices.Concat(earlier, []jinja.Value{turn}, more)...)
 	if err != nil {
 		// A template may refuse what its model has written, as Llama's does two calls in a turn.
-		keepsCalls = false
-		ids, err = after(r.prompting(true),
-			slices.Concat(shortHistory(history[:len(history)-1]), []jinja.Value{newMessage("assistant", mark)}, more)...)
+		keepsCalls, turn = false, newMessage("assistant", mark)
+		ids, err = after(r.prompting(true), slices.Concat(shortHistory(earlier), []jinja.Value{turn}, more)...)
 	}
 	switch end := slices.IndexFunc(ids, isEOS); {
 	case isEOS(last) && (endsInEOS || end == 0):

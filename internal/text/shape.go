@@ -24,7 +24,8 @@ func ProbeChatShape(render func(messages []byte) (string, error)) (s ChatShape, 
 	}
 	_, end, _ := strings.Cut(prompt, probe)
 	s.end = withoutSpace(end)
-	withSystem, _ := render([]byte(`[{"role": "system", "content": "` + probe + `"}, ` + user + "]")) // it may have none
+	// A template may refuse a system message.
+	withSystem, _ := render([]byte(`[{"role": "system", "content": "` + probe + `"}, ` + user + "]"))
 	// A prompt starts with one tag or, if the first is BOS, with two. Failing that, it starts with a label.
 	tags := regexp.MustCompile(`^(<[^<>\s]+>|\[[^\[\]\s]+\])\s*(<[^<>\s]+>|\[[^\[\]\s]+\])?`)
 	for _, prompt := range []string{prompt, withSystem} {

@@ -129,7 +129,8 @@ func TestATurnIsLearntAsTheModelWouldWriteIt(t *testing.T) {
 		wantText(t, c.turn, got, err, c.want)
 	}
 	d, err := withTemplate(t, opens).Turns(
-		chatOf("user", "Q", "assistant", "<think>a</think>b", "user", "S", "assistant", "c"), []int32{turnEnd}, ChatOptions{})
+		chatOf("user", "Q", "assistant", "<think>a</think>b", "user", "S", "assistant", "c"),
+		[]int32{turnEnd}, ChatOptions{})
 	if err != nil || !strings.Contains(d.Mismatch, "drops earlier reasoning") {
 		t.Errorf("a history that loses its thought gives %q, %v", d.Mismatch, err)
 	}

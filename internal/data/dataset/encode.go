@@ -45,10 +45,11 @@ func TemplatingOf(apply *bool) Templating {
 
 // An Encoder turns prompts into ids, the same way for every command.
 type Encoder struct {
-	Tokenize   Tokenize
-	Decode     func(ctx context.Context, ids []int32) (string, error) // keeps special tokens
-	Templating Templating                                             // Encode makes it Never or Always if any prompt is a text
-	Variables  map[string]any                                         // of the chat template
+	Tokenize Tokenize
+	Decode   func(ctx context.Context, ids []int32) (string, error) // keeps special tokens
+
+	Templating Templating     // Encode makes it Never or Always if any prompt is a text
+	Variables  map[string]any // of the chat template
 	Notef      func(format string, args ...any)
 
 	// A prompt of more tokens than MaxLength, unless that is 0, is dropped, or cut by a Truncation of verl's.

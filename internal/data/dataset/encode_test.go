@@ -79,8 +79,10 @@ func TestATextGetsTheChatTemplateOnce(t *testing.T) {
 
 func TestANullThatPadsATableIsAbsent(t *testing.T) {
 	rows := []json.RawMessage{
-		[]byte(`{"chat":[{"role":"assistant","tool_calls":[{"arguments":{"text":"a"}}]}],"fns":[{"text":{"type":"string"}}]}`),
-		[]byte(`{"chat":[{"role":"assistant","tool_calls":[{"arguments":{"time":3}}]}],"fns":[{"time":{"minimum":0}}]}`),
+		[]byte(`{"chat":[{"role":"assistant","tool_calls":[{"arguments":{"text":"a"}}]}],` +
+			`"fns":[{"text":{"type":"string"}}]}`),
+		[]byte(`{"chat":[{"role":"assistant","tool_calls":[{"arguments":{"time":3}}]}],` +
+			`"fns":[{"time":{"minimum":0}}]}`),
 	}
 	path := filepath.Join(t.TempDir(), "chats.parquet")
 	if err := WriteParquet(path, rows); err != nil {
