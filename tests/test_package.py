@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import peft
 import pytest
@@ -12,6 +13,7 @@ import tiny_models
 import torch
 from conftest import ROOT
 from treepo import AsyncClient, Client, Server, TreepoError, to_batch, tree_advantages, weights
+from treepo.trl import TreeRollouts
 
 TREE = {"max_width": 4, "max_token_per_step": 4, "max_depth": 3, "seed": 1, "answer_detector": "none"}
 VECTORS = json.loads((ROOT / "trainer/advantage/testdata/advantage_tree.json").read_text())["cases"]
@@ -155,6 +157,12 @@ def test_a_peft_model_sends_its_adapter(server, tiny, tmp_path):
     assert (theirs - torch.tensor(choice["logprobs"]["token_logprobs"][1:])).abs().max() < 0.05
     with pytest.raises(ValueError, match="merge_and_unload"):
         server.push_weights(peft.get_peft_model(tiny_models.load(tiny[0]), peft.LoraConfig(use_dora=True)))
+
+
+def test_trl_may_not_drop_the_trajectories_that_end_on_an_answer(server):
+    trainer = SimpleNamespace(args=SimpleNamespace(mask_truncated_completions=True))
+    with pytest.raises(ValueError, match='answer_detector="none"'):
+        TreeRollouts(server)(["a"], trainer)
 
 
 def test_a_run_logs_to_wandb_offline(treepo, tmp_path):

@@ -22,6 +22,11 @@ class TreeRollouts:
         self._calls = 0  # since then
 
     def __call__(self, prompts: list[Any], trainer: Any) -> dict[str, list[Any]]:
+        if trainer.args.mask_truncated_completions and self.fields.get("answer_detector") != "none":
+            raise ValueError(
+                "mask_truncated_completions would drop every trajectory that ends on its answer, which TRL takes for "
+                'a truncated one; turn it off, or give TreeRollouts answer_detector="none"'
+            )
         self._push(trainer)
         # The trainer has repeated each prompt. A group may be cut in two where there are several processes.
         size = trainer.num_generations if trainer.model.training else trainer.num_generations_eval
