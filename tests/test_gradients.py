@@ -4,10 +4,12 @@ PyTorch gets every trajectory in full; treepo gets them as trees. The build tag 
 turns off the rounding to bf16, and leaves all other code as it is.
 """
 
+import copy
 import json
 import random
+import statistics
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
@@ -22,6 +24,10 @@ CLIP_LOW, CLIP_HIGH, CLIP_C = 0.2, 0.28, 3.0
 # (most of a key's bias). A low clip keeps that noise far below the 1e-8, in both programs.
 ADAMW = {"Rate": 1e-3, "Beta1": 0.9, "Beta2": 0.99, "WeightDecay": 0.1, "Clip": 5e-4}
 KINDS = ["llama3-rope", "llama-biases-tied", "qwen2-yarn", "qwen3", "qwen3-yarn", "gemma3", "qwen3-moe", "qwen3.5"]
+# Sums of about a thousand float32 terms in another order differ by about 1e-6, and a few layers make that up to 1e-5.
+FLOAT32 = 1e-4
+# The gradient jumps where a ratio meets a clip or two experts tie. No token may come so near that a CPU matters.
+CLEARANCE = 1e-5
 PARENTS = [-1, -1, 0, 0, 0, 1, 2, 2, 6, 6]
 
 
@@ -67,11 +73,13 @@ def make_batch(model):
     return trees, trajectories
 
 
-def loss(model, trajectories):
+def loss(model, trajectories, checks_clearance=False):
     total, clipped = 0, 0
     for t in trajectories:
         distributions = t.distributions(model)
         ratio = (t.logprobs(distributions) - t.old).exp()
+        edges = torch.tensor([1 - CLIP_LOW, 1 + CLIP_HIGH, CLIP_C])
+        assert not checks_clearance or (ratio[:, None] / edges - 1).abs().min() > CLEARANCE, "take another seed"
         terms = torch.maximum(-t.advantage * ratio, -t.advantage * ratio.clamp(1 - CLIP_LOW, 1 + CLIP_HIGH))
         if t.advantage < 0:
             terms = terms.clamp(max=-t.advantage * CLIP_C)
@@ -79,6 +87,11 @@ def loss(model, trajectories):
         total += (terms + ENTROPY * (distributions.exp() * distributions).sum(-1))[t.mask].sum()
     assert clipped > 100
     return total / sum(t.mask.sum() for t in trajectories)
+
+
+def check_routers_clearance(router, _, out):
+    logits = out[0].topk(router.top_k + 1).values
+    assert (logits[:, -2] - logits[:, -1]).min() > CLEARANCE, "take another seed"
 
 
 @dataclass
@@ -109,13 +122,16 @@ def make_case(kind, serve, folder):
     policy = {"ClipLow": CLIP_LOW, "ClipHigh": CLIP_HIGH, "ClipC": CLIP_C, "EntropyCoeff": ENTROPY}
     job = {"Model": str(folder), "Temperature": TEMPERATURE, "Policy": policy, "AdamW": ADAMW}
 
+    for layer in model.model.layers:
+        if hasattr(layer.mlp, "experts"):
+            layer.mlp.gate.register_forward_hook(check_routers_clearance)
     parameters = dict(model.named_parameters())
     start = as_saved(parameters)
     betas = ADAMW["Beta1"], ADAMW["Beta2"]
     optimizer = torch.optim.AdamW(model.parameters(), ADAMW["Rate"], betas, weight_decay=ADAMW["WeightDecay"])
     for step in range(3):
         optimizer.zero_grad()
-        loss(model, trajectories).backward()
+        loss(model, trajectories, checks_clearance=True).backward()
         if step == 0:
             gradient = as_saved({name: p.grad for name, p in parameters.items()})
         assert torch.nn.utils.clip_grad_norm_(model.parameters(), ADAMW["Clip"]) > ADAMW["Clip"]
@@ -164,29 +180,54 @@ def assert_close(got, want, tolerance):
     assert {name: error for name, error in errors.items() if not error <= tolerance} == {}
 
 
+def assert_only_rounding_differs(got, exact, rounded):
+    """Bounds each parameter's error by twice that of PyTorch in float32 with its operands rounded to bf16.
+
+    The two errors are draws of the same noise, so over a tensor they have nearly the same size. But PyTorch rounds
+    nothing in its backward pass, so a tensor that it leaves nearly exact gets the error of the median one. And a tensor
+    of a few numbers, such as A_log, is too small a sample of the noise, so it gets the error of the worst.
+    """
+    errors, rounding = relative_errors(got, exact), relative_errors(rounded, exact)
+    median, worst = statistics.median(rounding.values()), max(rounding.values())
+    ratios = {name: errors[name] / (max(rounding[name], median) if got[name].numel() >= 16 else worst) for name in got}
+    print(f"largest relative error {max(errors.values()):.2e} against {worst:.2e}; ratio {max(ratios.values()):.2f}")
+    assert {name: ratio for name, ratio in ratios.items() if not ratio <= 2} == {}
+
+
 def test_float32_gradients_and_three_steps(case, learn):
     out = learn(case, "float32", steps=3)
-    assert_close(load_file(out / "gradient.safetensors"), case.gradient, 1e-4)
-    masters = load_file(out / "master.safetensors")
-    assert_close({name: masters[name] - case.start[name] for name in masters}, case.change, 1e-4)
+    assert_close(load_file(out / "gradient.safetensors"), case.gradient, FLOAT32)
+    masters, shares = load_file(out / "master.safetensors"), {}
+    for name, change in case.change.items():
+        # Each program also rounds a weight to float32 twice in each step. Those twelve errors, of up to 2^-24 of the
+        # weight each, add up to at most about 2^-23 of it, however small its change is.
+        bound = FLOAT32 * change.norm() + 2**-23 * case.start[name].norm()
+        shares[name] = ((masters[name] - case.start[name] - change).norm() / bound).item()
+    print(f"the error of the change is {max(shares.values()):.2f} of its bound")
+    assert {name: share for name, share in shares.items() if not share <= 1} == {}
 
 
 def test_float32_gradients_of_cut_trees_with_recomputation(case, learn):
     out = learn(case, "float32", steps=1, micro_batch=1, recompute=True)
-    assert_close(load_file(out / "gradient.safetensors"), case.gradient, 1e-4)
+    assert_close(load_file(out / "gradient.safetensors"), case.gradient, FLOAT32)
 
 
 def test_bf16_gradients(case, learn):
     out = learn(case, "bf16", steps=1)
-    got = load_file(out / "gradient.safetensors")
-    assert_close(got, case.rounded_gradient, 3e-2)
-    # On Qwen3 with YaRN, rounding the operands alone takes one norm's gradient 3.2e-2 from float32's.
-    floors = relative_errors(case.rounded_gradient, case.routed_gradient)
-    reachable = [name for name, floor in floors.items() if floor <= 3e-2]
-    assert len(reachable) >= len(floors) - 1
-    assert_close(*({name: gradient[name] for name in reachable} for gradient in (got, case.routed_gradient)), 3e-2)
+    assert_only_rounding_differs(load_file(out / "gradient.safetensors"), case.routed_gradient, case.rounded_gradient)
 
     exported, masters = load(out / "huggingface"), load_file(out / "master.safetensors")
     saved = as_saved(dict(exported.named_parameters()))
     assert all(torch.equal(p, masters[name].bfloat16().float()) for name, p in saved.items())
     assert exported.config.rope_parameters == load(case.job["Model"]).config.rope_parameters
+
+
+def test_a_small_fault_breaks_each_bound(case, learn):
+    less_decay = replace(case, job=case.job | {"AdamW": ADAMW | {"WeightDecay": 0.099}})
+    with pytest.raises(AssertionError, match="norm.weight"):
+        test_float32_gradients_and_three_steps(less_decay, learn)
+    terms = copy.deepcopy(case.job["Terms"])
+    for token in terms[0][-1]:  # the last node of one of the 18 trajectories
+        token.clear()
+    with pytest.raises(AssertionError, match="weight"):
+        test_bf16_gradients(replace(case, job=case.job | {"Terms": terms}), learn)

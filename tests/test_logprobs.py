@@ -1,8 +1,9 @@
-"""treepo's log-probs are as close to transformers in float32 as transformers' own bf16 run is."""
+"""treepo's log-probs differ from those of transformers in float32 only as much as rounding to bf16 explains."""
 
 import json
 import math
 import os
+import pathlib
 import random
 
 import pytest
@@ -22,17 +23,27 @@ def score(url, ids):
     return complete(url, prompt=ids, echo=True, max_tokens=0)[0].logprobs.token_logprobs[1:]
 
 
-def assert_as_close_as_bf16(folder, sequences, ours, tokens):
+def logprobs_of(model, sequences, tokens):
     with torch.no_grad():
-        exact, rounded = (
-            torch.cat([chosen(log_softmax(model, ids, tokens), ids[1:]) for ids in sequences])
-            for model in (load(folder), load(folder, torch.bfloat16))
-        )
-    our_error, their_error = (torch.tensor(ours) - exact).abs(), (rounded - exact).abs()
-    print(f"mean error {our_error.mean():.5f} against {their_error.mean():.5f};", end=" ")
-    print(f"largest {our_error.max():.5f} against {their_error.max():.5f}")
-    assert our_error.mean() <= their_error.mean()
-    assert our_error.norm() <= their_error.norm()
+        return torch.cat([chosen(log_softmax(model, ids, tokens), ids[1:]) for ids in sequences])
+
+
+def assert_only_rounding_differs(folder, sequences, ours, tokens, routes=None):
+    """Compares our error with that of PyTorch in float32 with the operands of its products rounded as treepo's are.
+
+    That run uses no bf16 kernel, so its error is the same on every CPU. The two errors are draws of the same noise.
+    Over hundreds of tokens their ratio stays within 0.1 of 1, and the bound is 1.25. The largest of them varies more,
+    and its bound is 2: it is there for a fault at only a few positions. Both runs take our routed experts, since one
+    near tie in a router would outweigh all the rounding.
+    """
+    model = tiny_models.replay(load(folder), routes) if routes else load(folder)
+    exact = logprobs_of(model, sequences, tokens)
+    error = (torch.as_tensor(ours) - exact).abs()
+    rounding = (logprobs_of(tiny_models.round_operands(model), sequences, tokens) - exact).abs()
+    print(f"mean error {error.mean():.5f} against {rounding.mean():.5f};", end=" ")
+    print(f"largest {error.max():.5f} against {rounding.max():.5f}")
+    assert error.mean() <= 1.25 * rounding.mean()
+    assert error.max() <= 2 * rounding.max()
 
 
 @pytest.mark.parametrize("kind", [kind for kind in tiny_models.KINDS if kind not in tiny_models.OUTSIDE])
@@ -41,7 +52,27 @@ def test_each_family_and_rope(kind, serve, tmp_path):
     sequences = [rng.choices(range(tiny_models.TOKENS), k=length) for length in (2, 33, 400, 1000)]
     with serve(tiny_models.write(kind, tmp_path)) as url:
         ours = [logprob for ids in sequences for logprob in score(url, ids)]
-    assert_as_close_as_bf16(tmp_path, sequences, ours, tiny_models.TOKENS)
+        routes = {tuple(ids): tiny_models.routed_experts(url, ids) for ids in sequences if "moe" in kind}
+    assert_only_rounding_differs(tmp_path, sequences, ours, tiny_models.TOKENS, routes)
+
+
+@pytest.mark.parametrize(
+    "kind, fault",
+    [
+        ("llama", {"rope_parameters": {"rope_type": "default", "rope_theta": 10_100}}),
+        ("mistral", {"sliding_window": 41}),
+        ("qwen3-moe", {"rms_norm_eps": 1e-3}),
+    ],
+)
+def test_a_small_fault_breaks_the_bound(kind, fault, serve, tmp_path):
+    ids, path = random.Random(1).choices(range(tiny_models.TOKENS), k=400), tmp_path / "config.json"
+    config = (tiny_models.write(kind, tmp_path) / path.name).read_text()
+    path.write_text(json.dumps(json.loads(config) | fault))
+    with serve(tmp_path) as url:
+        ours, routes = score(url, ids), {tuple(ids): tiny_models.routed_experts(url, ids)} if "moe" in kind else None
+    path.write_text(config)
+    with pytest.raises(AssertionError, match="tensor"):
+        assert_only_rounding_differs(tmp_path, [ids], ours, tiny_models.TOKENS, routes)
 
 
 def test_attn_factor_multiplies_yarns_gain(serve, tmp_path):
@@ -54,7 +85,7 @@ def test_attn_factor_multiplies_yarns_gain(serve, tmp_path):
         ours = score(url, ids)
     gain = 0.878 * (1 + 0.1 * math.log(rope["factor"]))
     path.write_text(json.dumps(config | {"rope_parameters": rope | {"attention_factor": gain}}))
-    assert_as_close_as_bf16(tmp_path, [ids], ours, tiny_models.TOKENS)
+    assert_only_rounding_differs(tmp_path, [ids], ours, tiny_models.TOKENS)
 
 
 def test_real_model(smol, smol_url):
@@ -64,7 +95,7 @@ def test_real_model(smol, smol_url):
     ours = [logprob for c in choices for logprob in c.logprobs.token_logprobs[1:]]
     assert len(ours) > 200
     assert ours == [logprob for ids in sequences for logprob in score(smol_url, ids)]
-    assert_as_close_as_bf16(smol, sequences, ours, tokens=None)
+    assert_only_rounding_differs(smol, sequences, ours, tokens=None)
 
 
 def test_real_model_gives_the_same_bits_anywhere(smol, smol_url, serve):
@@ -77,7 +108,7 @@ def test_real_model_gives_the_same_bits_anywhere(smol, smol_url, serve):
     }
     want = complete(smol_url, **request)
     assert len(want[0].prompt_token_ids) > 256
-    with open("/proc/cpuinfo") as cpu:
-        env = os.environ | ({"TREEPO_CPU": "avx2"} if " avx2 " in cpu.read() else {})
+    cpu = pathlib.Path("/proc/cpuinfo")
+    env = os.environ | ({"TREEPO_CPU": "avx2"} if cpu.exists() and " avx2 " in cpu.read_text() else {})
     with serve(smol, "--threads", "1", "--kv-cache-memory", "8MiB", "--prefill-chunk", "77", env=env) as url:
         assert complete(url, **request) == want

@@ -83,8 +83,7 @@ KINDS = {
     ),
     "qwen3-moe": ("qwen3_moe", EXPERTS | {"norm_topk_prob": True, "mlp_only_layers": [0]}, {}),
     "qwen3-moe-unnormalized": ("qwen3_moe", EXPERTS | {"decoder_sparse_step": 2}, {}),
-    # With more layers, the rounding of operands alone moves its gradients by over 3e-2.
-    "qwen3.5": ("qwen3_5_text", DELTA | {"num_hidden_layers": 2, "full_attention_interval": 2}, {}),
+    "qwen3.5": ("qwen3_5_text", DELTA | {"full_attention_interval": 2}, {}),
     "qwen3.5-wrapped": (
         "qwen3_5_text",
         DELTA | {"full_attention_interval": 3, "rope_parameters": MROPE},
@@ -95,11 +94,11 @@ KINDS = {
         {"sliding_window": 40, "layer_types": ["sliding_attention", "full_attention", "sliding_attention"]},
         {},
     ),
-    "qwen3.5-deeper": ("qwen3_5_text", DELTA | {"full_attention_interval": 2}, {}),
+    # transformers starts these two so that most heads forget nearly all of their state at each token.
+    "qwen3.5-strong-decay": ("qwen3_5_text", DELTA | {"full_attention_interval": 2}, {"keep": ("A_log", "dt_bias")}),
 }
 # CI has no time for these, so tests/outside takes them.
 OUTSIDE = ["smollm3-window", "gemma3-wrapped", "qwen3-moe-unnormalized", "qwen3.5-wrapped", "mistral-alternating"]
-OUTSIDE += ["qwen3.5-deeper"]
 
 
 def loader(kind):
@@ -108,7 +107,7 @@ def loader(kind):
 
 def centre(model_type, name):
     if name.endswith(("A_log", "dt_bias")):
-        return -1.5  # so that a recurrent state lasts; further out, float32 is too coarse to compare steps
+        return -1.5  # so that a recurrent state lasts
     offset = model_type in ("gemma3_text", "qwen3_5_text") and "linear_attn" not in name  # it adds 1 itself
     return float(name.endswith("norm.weight") and not offset)
 
@@ -116,14 +115,18 @@ def centre(model_type, name):
 def write(kind, folder, seed=None, sizes=SIZES):
     """Saves a model whose weights are all bf16 values, whatever their type."""
     model_type, changes, saving = KINDS[kind]
-    torch.manual_seed(list(KINDS).index(kind) if seed is None else seed)
+    seed = list(KINDS).index(kind) if seed is None else seed
+    torch.manual_seed(seed)
+    rng = np.random.default_rng(seed)  # PyTorch's normal values differ with the CPU's instruction set
     config = AutoConfig.for_model(model_type, **copy.deepcopy(sizes | changes))
     if wrapper := saving.get("wrapper"):
         config = AutoConfig.for_model(wrapper, text_config=config, vision_config=WRAPPERS[wrapper])
     model = loader(kind).from_config(config)
     with torch.no_grad():
         for name, p in model.named_parameters():
-            p.normal_(centre(model_type, name), p.shape[-1] ** -0.5 if p.dim() >= 2 else 0.2)
+            if not name.endswith(saving.get("keep", ())):
+                spread = p.shape[-1] ** -0.5 if p.dim() >= 2 else 0.2
+                p.copy_(torch.from_numpy(rng.normal(centre(model_type, name), spread, p.shape)))
             p.copy_(p.half().bfloat16().half())
     model.to(saving.get("dtype", torch.bfloat16))
     model.save_pretrained(folder, max_shard_size=saving.get("max_shard_size", "1GB"))

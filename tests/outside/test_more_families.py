@@ -29,12 +29,6 @@ def test_gradients_and_steps(kind, serve, learn, tmp_path):  # noqa: F811
     test_gradients.test_bf16_gradients(case, learn)
 
 
-def test_float32_gradients_through_two_layers_of_linear_attention(serve, learn, tmp_path):  # noqa: F811
-    case = test_gradients.make_case("qwen3.5-deeper", serve, tmp_path)
-    test_gradients.test_float32_gradients_and_three_steps(case, learn)
-    test_gradients.test_float32_gradients_of_cut_trees_with_recomputation(case, learn)
-
-
 @pytest.mark.parametrize("kind", ["gemma3-wrapped", "qwen3.5-wrapped"])
 def test_an_adapter_of_a_wrapped_model_merges_into_a_text_model(kind, treepo, tmp_path):
     base = tiny_models.write(kind, tmp_path / "base")
