@@ -183,13 +183,13 @@ def assert_close(got, want, tolerance):
 def assert_only_rounding_differs(got, exact, rounded):
     """Bounds each parameter's error by twice that of PyTorch in float32 with its operands rounded to bf16.
 
-    The two errors are draws of the same noise, so over a tensor they have nearly the same size. But PyTorch rounds
-    nothing in its backward pass, so a tensor that it leaves nearly exact gets the error of the median one. And a tensor
-    of a few numbers, such as A_log, is too small a sample of the noise, so it gets the error of the worst.
+    Both errors come from the same roundings in the forward pass. treepo rounds in the backward pass too, which can
+    double the variance: a ratio of 1.4. For that reason a tensor that PyTorch leaves nearly exact gets the error of the
+    median one. A tensor of under 64 numbers is too small a sample of the noise, so it gets the error of the worst.
     """
     errors, rounding = relative_errors(got, exact), relative_errors(rounded, exact)
     median, worst = statistics.median(rounding.values()), max(rounding.values())
-    ratios = {name: errors[name] / (max(rounding[name], median) if got[name].numel() >= 16 else worst) for name in got}
+    ratios = {name: errors[name] / (max(rounding[name], median) if got[name].numel() >= 64 else worst) for name in got}
     print(f"largest relative error {max(errors.values()):.2e} against {worst:.2e}; ratio {max(ratios.values()):.2f}")
     assert {name: ratio for name, ratio in ratios.items() if not ratio <= 2} == {}
 

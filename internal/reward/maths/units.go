@@ -67,8 +67,9 @@ var qualifiers = func() map[string]string {
 }()
 
 var (
-	unitPhrases = strings.NewReplacer(".", "", "~", " ", `\,`, " ", `\cdot`, " ", "·", " ", "mph", "mi/h", "kph", "km/h")
-	unitPiece   = regexp.MustCompile(`\^-?\d+|[/°%]|\pL+`)
+	unitPhrases = strings.NewReplacer(".", "", "~", " ", `\,`, " ", `\cdot`, " ", "·", " ",
+		"mph", "mi/h", "kph", "km/h")
+	unitPiece = regexp.MustCompile(`\^-?\d+|[/°%]|\pL+`)
 )
 
 // readUnit reads text such as "square feet", "m / s ^2" or "km east", up to the first word that it does not know.
