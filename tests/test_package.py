@@ -16,6 +16,9 @@ from treepo import AsyncClient, Client, Server, TreepoError, to_batch, tree_adva
 from treepo.trl import TreeRollouts
 
 TREE = {"max_width": 4, "max_token_per_step": 4, "max_depth": 3, "seed": 1, "answer_detector": "none"}
+# bf16 moves a log-prob of these models by 0.006 on average, and by up to 0.025 here, with the same bits on every CPU.
+# A wrong position, mask or weight moves it by about 1.
+ROUNDING = 0.05
 VECTORS = json.loads((ROOT / "trainer/advantage/testdata/advantage_tree.json").read_text())["cases"]
 
 
@@ -96,7 +99,7 @@ def test_transformers_reads_a_batch_as_it_is(server, tiny):
     inputs = {name: batch[name] for name in ("input_ids", "attention_mask", "position_ids")}
     logits = tiny_models.load(tiny[0])(**inputs).logits[:, 14:-1, : tiny_models.TOKENS]
     theirs = logits.log_softmax(-1).gather(2, batch["responses"][..., None])[..., 0]
-    assert (theirs - batch["rollout_log_probs"])[sampled].abs().max() < 0.05
+    assert (theirs - batch["rollout_log_probs"])[sampled].abs().max() < ROUNDING
     with pytest.raises(ValueError, match="over prompt_length=3"):
         to_batch(trees, 0, prompt_length=3)
 
@@ -147,6 +150,7 @@ def test_pushed_weights_give_the_bits_of_a_fresh_server(server, tiny, monkeypatc
 
 
 def test_a_peft_model_sends_its_adapter(server, tiny, tmp_path):
+    torch.manual_seed(0)
     config = peft.LoraConfig(r=4, lora_alpha=12, target_modules=["q_proj", "down_proj"], init_lora_weights=False)
     model, before = peft.get_peft_model(tiny_models.load(tiny[0]), config), nodes(server)
     model.save_pretrained(tmp_path)
@@ -154,7 +158,7 @@ def test_a_peft_model_sends_its_adapter(server, tiny, tmp_path):
     assert nodes(server) == nodes_of(tiny[0], lora_adapter=tmp_path) != before
     [choice] = server.complete(ids := list(range(1, 30)), echo=True, logprobs=0, max_tokens=0)["choices"]
     theirs = tiny_models.chosen(tiny_models.log_softmax(model, ids), ids[1:])
-    assert (theirs - torch.tensor(choice["logprobs"]["token_logprobs"][1:])).abs().max() < 0.05
+    assert (theirs - torch.tensor(choice["logprobs"]["token_logprobs"][1:])).abs().max() < ROUNDING
     with pytest.raises(ValueError, match="merge_and_unload"):
         server.push_weights(peft.get_peft_model(tiny_models.load(tiny[0]), peft.LoraConfig(use_dora=True)))
 

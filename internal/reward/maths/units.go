@@ -67,8 +67,8 @@ var qualifiers = func() map[string]string {
 }()
 
 var (
-	unitPhrases = strings.NewReplacer(".", "", "~", " ", `\,`, " ", `\cdot`, " ", "·", " ",
-		"mph", "mi/h", "kph", "km/h")
+	unitPhrases = strings.NewReplacer(".", "", "~", " ", `\,`, " ", `\cdot`, " ",
+		"·", " ", "mph", "mi/h", "kph", "km/h")
 	unitPiece = regexp.MustCompile(`\^-?\d+|[/°%]|\pL+`)
 )
 
