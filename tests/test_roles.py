@@ -25,6 +25,14 @@ COMMON = f"""countdown-nano trainer.threads=1 trainer.total_training_steps=1 tra
     trainer.test_freq=-1 trainer.default_local_dir=run trainer.rollout_data_dir=dump data.train_batch_size=8
     algorithm.filter_groups.enable=false A.rollout.infer_mode=tree A.rollout.n={N}
     A.actor.optim.lr=0 A.actor.grad_clip=1e9"""
+# PRIME needs groups with right and wrong responses, and this model is too seldom right to count on that.
+COIN = """
+import zlib
+
+def compute_score(solution_str, **_):
+    right = zlib.crc32(solution_str.encode()) % 2
+    return {"score": right, "acc": right}
+"""
 
 
 def train(binary, cwd, settings):
@@ -119,8 +127,10 @@ def test_ppo(step, models):
 
 
 @pytest.mark.parametrize("loss_type", ["ce", "dpo"])
-def test_prime(step, models, loss_type):
+def test_prime(step, models, loss_type, tmp_path):
+    (tmp_path / "reward.py").write_text(COIN)
     s = step(f"""algorithm.adv_estimator=prime data.oversample_factor=2 A.actor.entropy_coeff=0
+        custom_reward_function.path={tmp_path}/reward.py
         reward_model.mini_batch_size=48 reward_model.prime_norm=none reward_model.model.path={models[1]}
         reward_model.model={{ref_path:{models[0]},loss_type:{loss_type},optim:{{lr:0,grad_clip:1e9}}}}""")
     assert s.acc.view(-1, N).std(1).max() > 0

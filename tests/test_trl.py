@@ -9,6 +9,9 @@ from treepo.trl import TreeRollouts
 from trl import GRPOConfig, GRPOTrainer
 
 STEPS = 16
+# PyTorch's kernels differ by CPU, so each CPU takes its own course, as each seed does. Over five seeds the reward rises
+# 2.6 to 3.6 times with a gap of 0.02 to 0.06; without the weights, 0.9 to 1.2 times with a gap of 5 to 9.
+GAP = 0.2
 
 
 def train(model, folder, chat, seed=0):
@@ -53,10 +56,10 @@ def train(model, folder, chat, seed=0):
 @pytest.mark.parametrize("chat", [False, True])
 def test_the_reward_rises_and_the_server_follows_the_weights(tiny, tmp_path, chat):
     rise, gap, version = train(tiny[0], tmp_path, chat)
-    assert rise > 1.5 and gap < 0.1 and version == STEPS
+    assert rise > 1.5 and gap < GAP and version == STEPS
 
 
 def test_without_the_weights_it_does_neither(tiny, tmp_path, monkeypatch):
     monkeypatch.setattr(TreeRollouts, "_push", lambda *_: None)
     rise, gap, version = train(tiny[0], tmp_path, chat=False)
-    assert rise < 1.5 and gap > 0.1 and version == 0
+    assert rise < 1.5 and gap > GAP and version == 0
