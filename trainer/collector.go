@@ -144,7 +144,7 @@ func (c *collector) generateRound(ctx context.Context, next *runfolder.State, ro
 			responses[i].acc, responses[j].acc = responses[j].acc, responses[i].acc
 		})
 	}
-	b.describeSignal(round, m)
+	b.describeSignal(m)
 	return b, nil
 }
 

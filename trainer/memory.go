@@ -137,6 +137,7 @@ func newPlan(c *config.Config, specs []*roleSpec, h hardware, limit int64) plan 
 		Device: c.Trainer.Device, Threads: c.Trainer.Threads, MaxModelLen: cmp.Or(rollout.MaxModelLen, longest),
 	}
 	p.engine.MaxNumSeqs, p.engine.SpeculativeTokens = sizes.Sequences, rollout.SpeculativeTokens
+	p.engine.TrustControlTokens = c.Data.TrustControlTokens
 	p.engine.MaxPositionEmbeddings = c.ActorRolloutRef.Model.MaxPositionEmbeddings
 	pages := (p.engine.MaxModelLen + device.PageSize - 1) / device.PageSize
 	onePath := product(pages, int(sizes.PageBytes(parallel.LargestShare(m.CacheShape, h.samplers))))

@@ -119,7 +119,7 @@ func (g *group) meanAdvantages() [][]float32 {
 
 // describeSignal adds a round to the step's counts of groups: all that were sampled, whether or not a filter then
 // drops them, and those whose scores are all equal.
-func (b batch) describeSignal(_ int, m metrics) {
+func (b batch) describeSignal(m metrics) {
 	for _, g := range b {
 		differs := func(r trajectory) bool { return r.score != g.trajectories[0].score }
 		m["groups/no_signal"] += oneIf(!slices.ContainsFunc(g.trajectories, differs))

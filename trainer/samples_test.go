@@ -105,8 +105,8 @@ func TestPastItsBudgetAStepKeepsTheTellingTreesFirst(t *testing.T) {
 func TestTheShareWithoutSignalCoversEveryRound(t *testing.T) {
 	scored := func(a, b float64) *group { return &group{trajectories: []trajectory{{score: a}, {score: b}}} }
 	m := metrics{}
-	batch{scored(0, 0), scored(1, 1)}.describeSignal(0, m)
-	batch{scored(0.1, 0.1), scored(0.1, 1)}.describeSignal(1, m)
+	batch{scored(0, 0), scored(1, 1)}.describeSignal(m)
+	batch{scored(0.1, 0.1), scored(0.1, 1)}.describeSignal(m)
 	if got := m["groups/no_signal_ratio"]; got != 0.75 {
 		t.Errorf("the share is %v", got)
 	}

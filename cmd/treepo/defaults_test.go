@@ -2,6 +2,7 @@ package main
 
 import (
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -67,12 +68,19 @@ func TestACheckpointIsPromptedAsItWasTrained(t *testing.T) {
 	templated, _ := input(model)
 	contains(t, templated, "user", "Why?")
 	rawRun := train("data.apply_chat_template=false")
+	lengths := map[string][]int{} // of the prompts of rollout
 	for path, want := range map[string]string{
 		train(): templated, rawRun: raw, filepath.Join(rawRun, "actor", "huggingface"): raw,
 		"../../trainer/testdata/runs/release2-async/run/global_step_2": raw,
 	} {
 		got, _ := input(path)
 		same(t, "the input of "+path, got, want)
+		run(t, 0, on(path, "rollout", "--data", rows, "--out", out, "--max-token-per-step", "1", "--max-depth", "1",
+			"--max-width", "1")...)
+		lengths[want] = append(lengths[want], strings.Count(column(contents(t, out), "prompt_token_ids"), ","))
+	}
+	if slices.Max(lengths[raw]) >= lengths[templated][0] {
+		t.Errorf("rollout gave a checkpoint of raw prompts the chat template: %v", lengths)
 	}
 	got, _ := input(rawRun, "--set", "data.apply_chat_template=true")
 	same(t, "the input when the key is set", got, templated)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"treepo/engine"
+	"treepo/internal/data/dataset"
 	"treepo/internal/data/runfolder"
 	"treepo/trainer/config"
 )
@@ -35,4 +36,11 @@ func promptAsTrained(o engine.Options, d *config.Data) error {
 		notef("taking data.apply_chat_template_kwargs from the checkpoint")
 	}
 	return nil
+}
+
+// encoderOf returns an encoder that applies the chat template as d says.
+func encoderOf(d *config.Data) *dataset.Encoder {
+	return &dataset.Encoder{
+		Templating: dataset.TemplatingOf(d.ApplyChatTemplate), Variables: d.ApplyChatTemplateKwargs, Notef: notef,
+	}
 }

@@ -89,6 +89,7 @@ func (r *evalRecipe) applyModel(o *engine.Options) {
 	take(r, "max_position_embeddings", &o.MaxPositionEmbeddings, modelKeys+"override_config.max_position_embeddings",
 		m.MaxPositionEmbeddings)
 	take(r, "max_model_len", &o.MaxModelLen, rolloutKeys+"max_model_len", rollout.MaxModelLen)
+	take(r, "trust_control_tokens", &o.TrustControlTokens, "data.trust_control_tokens", r.Data.TrustControlTokens)
 	take(r, "device", &o.Device, "trainer.device", r.Trainer.Device)
 	take(r, "threads", &o.Threads, "trainer.threads", r.Trainer.Threads)
 }
@@ -148,9 +149,7 @@ func (r *evalRecipe) applySampling(o *evalOptions) {
 
 func (r *evalRecipe) encoder() *dataset.Encoder {
 	d := &r.Data
-	e := &dataset.Encoder{
-		Templating: dataset.TemplatingOf(d.ApplyChatTemplate), Variables: d.ApplyChatTemplateKwargs, Notef: notef,
-	}
+	e := encoderOf(d)
 	// A run refuses an overlong prompt for want of memory, which is no reason here.
 	if d.FilterOverlongPrompts || d.Truncation != "error" {
 		e.MaxLength = d.MaxPromptLength

@@ -19,6 +19,7 @@ import (
 	"treepo/internal/options"
 	"treepo/internal/sys/ordered"
 	"treepo/sampling"
+	"treepo/trainer/config"
 	"treepo/trainer/reward"
 	"treepo/tree"
 )
@@ -131,6 +132,19 @@ func (o rolloutOptions) dial(ctx context.Context) (*connection, error) {
 	return dialModel(ctx, o.engine, o.Concurrency)
 }
 
+func (o rolloutOptions) newEncoder() (*dataset.Encoder, error) {
+	var d config.Data
+	if o.Raw {
+		d.ApplyChatTemplate = new(bool)
+	}
+	if o.URL == "" {
+		if err := promptAsTrained(o.engine, &d); err != nil {
+			return nil, err
+		}
+	}
+	return encoderOf(&d), nil
+}
+
 // A rolloutRun is one run of the command.
 type rolloutRun struct {
 	rolloutOptions
@@ -148,6 +162,10 @@ func rollout(ctx context.Context, o rolloutOptions, args []string) (err error) {
 	r.prompts, err = readPrompts(o.Data, o.PromptKey, args)
 	if err != nil {
 		return mistake{err}
+	}
+	r.encoder, err = o.newEncoder()
+	if err != nil {
+		return err
 	}
 	if o.score.Reward != "" {
 		r.scorer, err = o.score.open(ctx, r.prompts)
@@ -179,10 +197,6 @@ func (r *rolloutRun) run(ctx context.Context) error {
 	}
 	defer c.close()
 	g := &grower{client: c, tree: r.tree, sampling: r.sampling}
-	r.encoder = &dataset.Encoder{Templating: dataset.IfPossible, Notef: notef}
-	if r.Raw {
-		r.encoder.Templating = dataset.Never
-	}
 	ids, err := g.encode(ctx, r.encoder, r.prompts)
 	if err != nil {
 		return err

@@ -11,8 +11,10 @@ import (
 )
 
 const (
-	openGroupsName    = "open_groups.json"
-	openGroupsVersion = 1
+	openGroupsName = "open_groups.json"
+	// In version 2, a branch may refer to the tokens of another, and a partial tree has a hash. Version 1 is the
+	// same without them.
+	openGroupsVersion = 2
 )
 
 // OpenGroups are the prompts that an asynchronous run has drawn and not yet trained on.
