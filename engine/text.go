@@ -65,12 +65,6 @@ func (e *Engine) EncodeContinuation(last int32, chat, more []byte, o ChatOptions
 	return e.runner.Tokenizer.EncodeContinuation(last, e.runner.EOS, chat, more, text.ChatOptions(o))
 }
 
-// ChatAbilities returns the name of the parser for the model's tool calls, and whether it writes its reasoning.
-func (e *Engine) ChatAbilities() (toolCallParser string, thinks bool) {
-	a := e.runner.Tokenizer.Abilities()
-	return string(a.Format), a.Thinks
-}
-
 // Spell returns the text that each of a response's ids completes: nothing, for all but the last of a character's.
 func (e *Engine) Spell(ids []int32) []string { return e.runner.Tokenizer.Spell(ids, false) }
 

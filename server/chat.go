@@ -58,7 +58,7 @@ func (s *Server) newTurn(
 		return t, err
 	}
 	if recording != nil {
-		t.batch = prompts{{ids: recording.call.Prompt}}
+		t.batch = prompts{{ids: recording.prompt}}
 	} else {
 		t.batch, err = s.encodeChat(r.chatFields, r.textFields)
 		if err != nil {

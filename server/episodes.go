@@ -132,13 +132,8 @@ func (s *Server) closeEpisode(c *fasthttp.RequestCtx) error {
 type recording struct {
 	episode *episode.Episode
 	history episode.History
-	call    pendingCall
-}
-
-// A pendingCall is a call and its whole prompt. The episode keeps only what the call adds.
-type pendingCall struct {
-	*episode.Call
-	Prompt []int32
+	call    *episode.Call
+	prompt  []int32 // whole; the episode keeps only what the call adds
 }
 
 // newRecording returns nil outside an episode. Inside, it makes the prompt, and sets how the request samples.
@@ -156,22 +151,22 @@ func (s *Server) newRecording(c *fasthttp.RequestCtx, r *chatRequest) (*recordin
 	case r.TruncatePromptTokens != nil:
 		return nil, sampling.Invalid("truncate_prompt_tokens", "cannot be used in an episode; remove it")
 	}
-	rec := &recording{episode: e, call: pendingCall{Call: new(episode.Call)}}
+	rec := &recording{episode: e, call: new(episode.Call)}
 	if err := s.setPrompt(rec, r); err != nil {
 		return nil, err
 	}
-	rec.call.Prompt = rec.call.TokenIDs()
+	rec.prompt = rec.call.TokenIDs()
 	limit := cmp.Or(e.MaxTokens, s.engine.Info().MaxModelLen)
-	room := limit - len(rec.call.Prompt)
+	room := limit - len(rec.prompt)
 	if room < 1 {
 		return nil, sampling.Invalid("prompt", "has %d tokens, and an episode's call may have %d with its response; "+
-			"shorten it", len(rec.call.Prompt), limit)
+			"shorten it", len(rec.prompt), limit)
 	}
 	r.MaxTokens = new(min(valueOr(r.MaxTokens, room), room))
 	if *r.MaxTokens < 1 {
 		return nil, sampling.Invalid("max_tokens", "is %d, which leaves nothing to record; raise it", *r.MaxTokens)
 	}
-	seed, err := s.options.Episodes.Begin(e, rec.call.Call)
+	seed, err := s.options.Episodes.Begin(e, rec.call)
 	if errors.Is(err, episode.ErrNoMemory) {
 		return nil, storeIsFull(c, fmt.Sprintf("%v, over %d MiB in all; close some with a reward",
 			err, s.options.Episodes.MaxBytes>>20))
@@ -220,7 +215,7 @@ func (rec *recording) finish(
 		if len(a.Tokens) == 0 { // it was aborted at once
 			return
 		}
-		call := rec.call.Call
+		call := rec.call
 		for _, t := range a.Tokens {
 			call.Response = append(call.Response, t.ID)
 			call.Logprobs, call.Entropy = append(call.Logprobs, t.Logprob), append(call.Entropy, t.Entropy)

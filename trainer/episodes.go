@@ -102,7 +102,7 @@ func (c *collector) growEpisodes(
 		return nil, badInputf("among the keys under actor_rollout_ref.rollout, %w", err)
 	}
 	// Prompts under one seed must not share their environments' noise.
-	task := agent.Task{Seed: int64(sampling.RootKey(seed, p.ids) >> 11), ExtraInfo: p.task.ExtraInfo}
+	task := agent.Task{Seed: int64(sampling.RootKey(seed, p.ids) >> 11), ExtraInfo: p.task.ExtraInfo, Plain: chains}
 	loop.Share = shareCalls && !c.unrepeatable.Load()
 	episodes, err := loop.Grow(ctx, p.ids, task, shape)
 	if chains && errors.Is(err, agent.ErrReplay) { // chains need no fork: each can have a session of its own

@@ -49,7 +49,7 @@ func (s engineSource) rollout(ctx context.Context, r engine.RolloutRequest, use 
 type replicaSource struct {
 	pool   *replica.Pool
 	roles  *roles
-	device string // the actor's, as [engine.Info] names it
+	device string // the Numerics of [engine.Info] for the actor's device
 }
 
 func (s replicaSource) sameBits() bool { return s.pool.SameBits(s.device) }

@@ -20,6 +20,9 @@ type Environment interface {
 type Task struct {
 	Seed      int64
 	ExtraInfo json.RawMessage // the row's; an object, or nil
+	// Plain says that the user has asked for independent episodes and no tree. Forks then only save calls, so a
+	// session that cannot be sure that a copy is independent should not make one.
+	Plain bool
 }
 
 // A Session is an environment in one episode. It gets one call at a time.

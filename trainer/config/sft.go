@@ -2,7 +2,6 @@ package config
 
 import (
 	"errors"
-	"math"
 	"slices"
 	"strings"
 
@@ -63,7 +62,7 @@ func sftKey(key string) string {
 	return key
 }
 
-// LoadSFT is [Load] for the arguments of "treepo sft". As in verl, the last step always saves and validates.
+// LoadSFT is [Load] for the arguments of "treepo sft".
 func LoadSFT(args []string) (c *Config, notices []string, err error) {
 	a, err := parseArguments(args)
 	var recipe []dotted.Setting
@@ -93,11 +92,6 @@ func LoadSFT(args []string) (c *Config, notices []string, err error) {
 	}
 	if err != nil {
 		return nil, nil, err
-	}
-	for _, every := range []*int{&c.Trainer.SaveFreq, &c.Trainer.TestFreq} {
-		if *every <= 0 {
-			*every = math.MaxInt32
-		}
 	}
 	if unused := slices.Concat(unused, idle); len(unused) > 0 {
 		notices = append(notices, "these keys have no effect in this run: "+strings.Join(unused, ", "))

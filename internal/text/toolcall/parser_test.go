@@ -133,7 +133,7 @@ func checkExamples(t *testing.T, examples ...example) {
 			t.Errorf("%q: got %q, want %q", c.text, got, c.want)
 			continue
 		}
-		for range 10 {
+		for range 50 {
 			if got := inPieces(c.parser, c.text, rng); !reflect.DeepEqual(got, c.want) {
 				t.Fatalf("%q in pieces: got %q, want %q", c.text, got, c.want)
 			}

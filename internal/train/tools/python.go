@@ -62,14 +62,15 @@ func (p *pythonTools) ask(ctx context.Context, keywords map[string]any, answer a
 func (p *pythonTools) Tools() []json.RawMessage { return p.schemas }
 
 func (p *pythonTools) Start(_ context.Context, t agent.Task) (agent.Session, error) {
-	return &pythonSession{pythonTools: p, info: t.ExtraInfo}, nil
+	return &pythonSession{pythonTools: p, info: t.ExtraInfo, plain: t.Plain}, nil
 }
 
 // A pythonSession holds all of an episode's state, so any process can take its next call.
 type pythonSession struct {
 	*pythonTools
 	info  json.RawMessage
-	state string // agent_data.extra_fields, pickled
+	plain bool   // see [agent.Task]
+	state string // agent_data.extra_fields, pickled; empty while it has no entry
 }
 
 func (s *pythonSession) Call(ctx context.Context, tool string, arguments json.RawMessage) (agent.Result, error) {
@@ -85,6 +86,13 @@ func (s *pythonSession) Call(ctx context.Context, tool string, arguments json.Ra
 	return answer.Result, err
 }
 
-func (s *pythonSession) Fork() agent.Session { return new(*s) }
+// Fork copies no state in a plain run. The state may be a handle, such as the id of a container, and verl gives each
+// episode its own.
+func (s *pythonSession) Fork() agent.Session {
+	if s.plain && s.state != "" {
+		return nil
+	}
+	return new(*s)
+}
 
 func (*pythonSession) Close() {}

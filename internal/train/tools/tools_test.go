@@ -294,3 +294,16 @@ func FuzzConfig(f *testing.F) {
 		}
 	})
 }
+
+func TestAPlainRunCopiesNoStateOfATool(t *testing.T) {
+	_, s := start(t, map[string]string{"tools.yaml": config, "mine.py": class, "functions.py": functions},
+		agent.Task{Plain: true, ExtraInfo: []byte(`{"tools_kwargs": {"total": {"create_kwargs": {"start": 5}}}}`)})
+	expect(t, s, "act", `{"how": "dict"}`, agent.Result{Text: `{"é": 1}`, Reward: 2})
+	if s.Fork() == nil {
+		t.Error("a session with no state cannot fork")
+	}
+	expect(t, s, "total", `{"n": 1}`, agent.Result{Text: "15", Reward: 0.5})
+	if s.Fork() != nil {
+		t.Error("two episodes got one state, which may be the handle of a sandbox")
+	}
+}

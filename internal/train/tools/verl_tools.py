@@ -145,7 +145,7 @@ async def handle(tool: str = "", arguments: Any = None, info: Any = None, state:
     keep = settings["keep"] + 1  # treepo cuts the rest, whichever end it keeps
     if len(text) > 2 * keep:
         text = text[:keep] + text[-keep:]
-    state = base64.b64encode(pickle.dumps(data.extra_fields)).decode()
+    state = base64.b64encode(pickle.dumps(data.extra_fields)).decode() if data.extra_fields else ""
     return json.dumps({"text": text, "reward": reward, "failed": failed, "state": state}, allow_nan=False)
 
 
