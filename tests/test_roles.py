@@ -6,7 +6,7 @@ from, and AdamW's first moment there is a tenth of the gradient. PyTorch gets th
 
 import json
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas
@@ -16,7 +16,7 @@ import tiny_models
 import torch
 import transformers
 from safetensors.torch import load_file
-from test_gradients import assert_close
+from test_gradients import assert_close, assert_only_rounding_differs
 from tiny_models import chosen, load, log_softmax
 
 N = 6
@@ -58,9 +58,22 @@ class Step:
     lengths: list  # of the responses
     score: torch.Tensor
     acc: torch.Tensor
+    rounds: bool = False
+    exact: dict = field(default_factory=dict)  # each role's gradient, by PyTorch with no rounding
+
+    def references(self):
+        """Yields for each run of PyTorch: one in float32, and for bf16 another with its operands rounded."""
+        yield
+        if self.tolerance == TOLERANCES[""]:
+            self.like_treepo()
+            yield
+
+    def like_treepo(self):
+        self.rounds = self.tolerance == TOLERANCES[""]
+        return self
 
     def like_ours(self, model):
-        return tiny_models.round_operands(model) if self.tolerance == TOLERANCES[""] else model
+        return tiny_models.round_operands(model) if self.rounds else model
 
     def distributions(self, model):
         model = self.like_ours(model)
@@ -75,7 +88,13 @@ class Step:
         loss.backward()
         want = {name.replace(".default", ""): p.grad for name, p in model.named_parameters() if p.requires_grad}
         moments = load_file(self.checkpoint / role / "exp_avg.safetensors")
-        assert_close({name: 10 * moment for name, moment in moments.items()}, want, self.tolerance)
+        got = {name: 10 * moment for name, moment in moments.items()}
+        if self.tolerance == TOLERANCES["fullprecision"]:
+            assert_close(got, want, self.tolerance)
+        elif self.rounds:
+            assert_only_rounding_differs(got, self.exact[role], want)
+        else:
+            self.exact[role] = want
 
     def check_actor(self, model, advantages):
         self.check("actor", model, -(torch.cat(self.logprobs(model)) * advantages.detach()).mean())
@@ -119,11 +138,13 @@ def test_ppo(step, models):
     assert not any(problems.values())
     if s.tolerance < 1e-3:  # the new head is not rounded there
         critic.score.weight.data = load_file(s.checkpoint / "critic/master.safetensors")["score.weight"]
-    pairs = zip(s.ids, s.lengths, strict=True)
-    values = torch.cat([s.like_ours(critic)(torch.tensor([ids])).logits[0, -n - 1 : -1, 0] for ids, n in pairs])
-    misses = s.score.repeat_interleave(torch.tensor(s.lengths)) - values
-    s.check("critic", critic, misses.square().mean() / 2)
-    s.check_actor(load(models[0]), whiten(misses))
+    for _ in s.references():
+        pairs = zip(s.ids, s.lengths, strict=True)
+        critic = s.like_ours(critic)
+        values = torch.cat([critic(torch.tensor([ids])).logits[0, -n - 1 : -1, 0] for ids, n in pairs])
+        misses = s.score.repeat_interleave(torch.tensor(s.lengths)) - values
+        s.check("critic", critic, misses.square().mean() / 2)
+        s.check_actor(load(models[0]), whiten(misses))
 
 
 @pytest.mark.parametrize("loss_type", ["ce", "dpo"])
@@ -134,24 +155,26 @@ def test_prime(step, models, loss_type, tmp_path):
         reward_model.mini_batch_size=48 reward_model.prime_norm=none reward_model.model.path={models[1]}
         reward_model.model={{ref_path:{models[0]},loss_type:{loss_type},optim:{{lr:0,grad_clip:1e9}}}}""")
     assert s.acc.view(-1, N).std(1).max() > 0
-    model, actor = load(models[1]), load(models[0])
-    q = [0.05 * (own - other.detach()) for own, other in zip(s.logprobs(model), s.logprobs(actor), strict=True)]
-    sums = torch.stack([row.sum() for row in q])
-    if loss_type == "ce":
-        loss = torch.nn.functional.binary_cross_entropy_with_logits(sums, s.acc)
-    else:
-        rivals = s.acc.view(-1, N, 1) != s.acc.view(-1, 1, N)
-        theirs = (rivals * sums.detach().view(-1, 1, N)).sum(2) / rivals.sum(2).clamp(min=1)
-        loss = -torch.nn.functional.logsigmoid((2 * s.acc - 1) * (sums - theirs.flatten())).mean()
-    s.check("reward_model", model, loss)
+    for _ in s.references():
+        model, actor = load(models[1]), load(models[0])
+        pairs = zip(s.logprobs(model), s.logprobs(actor), strict=True)
+        q = [0.05 * (own - other.detach()) for own, other in pairs]
+        sums = torch.stack([row.sum() for row in q])
+        if loss_type == "ce":
+            loss = torch.nn.functional.binary_cross_entropy_with_logits(sums, s.acc)
+        else:
+            rivals = s.acc.view(-1, N, 1) != s.acc.view(-1, 1, N)
+            theirs = (rivals * sums.detach().view(-1, 1, N)).sum(2) / rivals.sum(2).clamp(min=1)
+            loss = -torch.nn.functional.logsigmoid((2 * s.acc - 1) * (sums - theirs.flatten())).mean()
+        s.check("reward_model", model, loss)
 
-    paid = [torch.cat([row[:-1], torch.zeros(1)]).detach() for row in q]
-    baselines = leave_one_out(0, torch.stack([row.mean() for row in paid]))
-    returns = [
-        (N / (N - 1) * row + baseline).flip(0).cumsum(0).flip(0) + outcome
-        for row, baseline, outcome in zip(paid, baselines, leave_one_out(s.acc, s.acc), strict=True)
-    ]
-    s.check_actor(actor, whiten(5 * torch.cat(returns)))
+        paid = [torch.cat([row[:-1], torch.zeros(1)]).detach() for row in q]
+        baselines = leave_one_out(0, torch.stack([row.mean() for row in paid]))
+        returns = [
+            (N / (N - 1) * row + baseline).flip(0).cumsum(0).flip(0) + outcome
+            for row, baseline, outcome in zip(paid, baselines, leave_one_out(s.acc, s.acc), strict=True)
+        ]
+        s.check_actor(actor, whiten(5 * torch.cat(returns)))
 
 
 @pytest.mark.parametrize("targets", ["all-linear", ["q_proj", "v_proj", "layers.1.mlp.up_proj"]], ids=["all", "some"])
@@ -168,11 +191,12 @@ def test_lora(step, models, targets, tmp_path):
     saved = peft.PeftModel.from_pretrained(load(models[0]), s.checkpoint / "actor/lora_adapter", is_trainable=True)
     probe = torch.tensor(s.ids[:1])
     assert torch.equal(saved(probe).logits, start(probe).logits)
-    s.check_actor(saved, leave_one_out(s.score, s.score).repeat_interleave(torch.tensor(s.lengths)))
+    for _ in s.references():
+        s.check_actor(saved, leave_one_out(s.score, s.score).repeat_interleave(torch.tensor(s.lengths)))
 
 
 def test_the_sampler_sums_squared_probabilities(step, models):
-    s = step("algorithm.adv_estimator=optimal_token_baseline")
+    s = step("algorithm.adv_estimator=optimal_token_baseline").like_treepo()
     model = load(models[0])
     energy = 1 - 2 * torch.cat(s.logprobs(model)).exp() + (2 * torch.cat(s.distributions(model))).exp().sum(1)
     assert s.metrics["variance_proxy/expected_w"] == pytest.approx(energy.sum().item() / len(s.ids), s.tolerance)
@@ -210,15 +234,16 @@ def test_distillation(step, models, by_policy_gradient):
         f"distillation.enabled=true distillation.teacher_models.teacher_model.model_path={models[1]} "
         f"distillation.distillation_loss={{{keys},distillation_loss_coef:30}} algorithm.norm_adv_by_std_in_grpo=false"
     )
-    actor = load(models[0])
-    logprobs = torch.cat(s.logprobs(actor))
-    gap = logprobs - torch.cat(s.logprobs(load(models[1]))).detach()
-    ratio = (logprobs - logprobs.detach()).exp()
-    if by_policy_gradient:
-        loss = total = (ratio * gap.detach()).mean()
-    else:
-        loss = ((-gap).exp() + gap - 1).mean()
-        advantages = (s.score.view(-1, N) - s.score.view(-1, N).mean(1, keepdim=True)).flatten()
-        total = 30 * loss - (ratio * advantages.repeat_interleave(torch.tensor(s.lengths))).mean()
+    for _ in s.references():
+        actor = load(models[0])
+        logprobs = torch.cat(s.logprobs(actor))
+        gap = logprobs - torch.cat(s.logprobs(load(models[1]))).detach()
+        ratio = (logprobs - logprobs.detach()).exp()
+        if by_policy_gradient:
+            loss = total = (ratio * gap.detach()).mean()
+        else:
+            loss = ((-gap).exp() + gap - 1).mean()
+            advantages = (s.score.view(-1, N) - s.score.view(-1, N).mean(1, keepdim=True)).flatten()
+            total = 30 * loss - (ratio * advantages.repeat_interleave(torch.tensor(s.lengths))).mean()
+        s.check("actor", actor, total)
     assert s.metrics["distillation/loss"] == pytest.approx(loss.item(), rel=10 * s.tolerance)
-    s.check("actor", actor, total)

@@ -205,8 +205,8 @@ def compute_score(data_source, extra_info, **_):
 
 // Plain and independent sampling draw the same responses, so their updates must cost the same and report the same.
 func TestPlainSamplingGetsTheSavingsOfATree(t *testing.T) {
-	plain := tiny(t).with("A.rollout.n=3", "A.rollout.top_k=2", "A.actor.ppo_epochs=2", "trainer.total_training_steps=1",
-		"data.train_batch_size=16", "A.actor.optim.lr=1e-2")
+	plain := tiny(t).with("A.rollout.n=3", "A.rollout.top_k=2", "A.actor.ppo_epochs=2",
+		"trainer.total_training_steps=1", "data.train_batch_size=16", "A.actor.optim.lr=1e-2")
 	tree := plain.with("A.rollout.tree_growth=independent").anew(t)
 	whole := plain.with("A.actor.entropy_coeff=1e-30").anew(t) // nothing may be skipped
 	for _, s := range []setup{plain, tree, whole} {

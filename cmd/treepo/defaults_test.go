@@ -33,10 +33,11 @@ func TestADryRunRefusesWhatARunWould(t *testing.T) {
 }
 
 func TestEvalCountsOnlyRightAnswers(t *testing.T) {
-	rows := file(t, "rows.jsonl", `{"prompt": "a", "credit": 1}`+"\n"+strings.Repeat(`{"prompt": "b", "credit": 0.5}`+"\n", 3))
+	rows := file(t, "rows.jsonl", `{"prompt": "a", "credit": 1}`+"\n"+
+		strings.Repeat(`{"prompt": "b", "credit": 0.5}`+"\n", 3))
 	function := file(t, "f.py", "def compute_score(extra_info, **_):\n    return extra_info['credit']\n")
-	out, _ := run(t, 0, on(testmodel.Write(t, testmodel.Spec{}), "eval", "--data", rows, "--n", "2", "--max-tokens", "2",
-		"--set", "custom_reward_function.path="+function)...)
+	out, _ := run(t, 0, on(testmodel.Write(t, testmodel.Spec{}), "eval", "--data", rows, "--n", "2",
+		"--max-tokens", "2", "--set", "custom_reward_function.path="+function)...)
 	contains(t, out, `"accuracy":0.25`, `"pass_at_k":{"1":0.25,"2":0.25}`, `"best_at_k":{"1":0.625,"2":0.625}`)
 }
 
@@ -58,9 +59,9 @@ func TestACheckpointIsPromptedAsItWasTrained(t *testing.T) {
 	}
 	train := func(keys ...string) string {
 		dir := t.TempDir()
-		run(t, 0, append([]string{"train", "actor_rollout_ref.model.path=" + model, "data.train_files=" + rows, function,
+		run(t, 0, append([]string{"train", "actor_rollout_ref.model.path=" + model, "data.train_files=" + rows,
 			"data={train_batch_size:1,max_response_length:2}", "algorithm.adv_estimator=reinforce_plus_plus",
-			"actor_rollout_ref.rollout.n=2",
+			"actor_rollout_ref.rollout.n=2", function,
 			"trainer={total_training_steps:1,threads:1}", "trainer.default_local_dir=" + dir}, keys...)...)
 		return filepath.Join(dir, "global_step_1")
 	}

@@ -66,7 +66,7 @@ func keysWithoutEffect() []foreign {
 				tree_cal_entropy cal_prob_block_size skip_tokenizer_init full_determinism scheduling_policy
 				router_config_path standalone_gpu_memory_utilization
 				update_weights_bucket_megabytes layer_name_map.*`)),
-		keys("the sampler's share of the GPU: sampler and trainer share the weights, and kv_cache_memory sizes the cache",
+		keys("the sampler's share of the GPU: it has the trainer's weights, and kv_cache_memory sizes its cache",
 			under(rollout, "gpu_memory_utilization")),
 		keys("replayed expert routing: on the same weights, sampler and trainer pick the same experts anyway",
 			under("*.", "router_replay.*"), under(rollout, "enable_rollout_routing_replay")),
@@ -90,7 +90,8 @@ func keysWithoutEffect() []foreign {
 			under("*.", `model.mtp.* optim.muon_* optim.lr_wsd_* model.lora.dropout_position model.lora.a2a_experimental
 				model.lora.freeze_*`),
 			under("critic.model.", "lora_alpha lora.alpha target_modules exclude_modules"),
-			under("data.", "custom_cls.name tool_config_path function_tool_path image_patch_size return_multi_modal_inputs"),
+			under("data.", `custom_cls.name tool_config_path function_tool_path image_patch_size
+				return_multi_modal_inputs`),
 			under("data.", "mm_processor_kwargs.* continuous_token.*"),
 			under("", "reward.reward_manager.module.* trainer.v1.* async_training.* distillation.* skip.*")),
 	}
@@ -130,8 +131,8 @@ func refusedKeys() []foreign {
 		unless("quantization-aware training", under("*.",
 			"actor.qat.enable fsdp_config.qat.enable fsdp.qat.enable megatron.qat.enable"), off),
 		unless("multi-token prediction", under("*.", "model.mtp.enable"), off),
-		unless("a sampler whose model is not the trainer's", under(rollout+"engine_kwargs.*", `hf_overrides* rope_scaling*
-			rope_theta json_model_override_args* override_generation_config* quantization kv_cache_dtype
+		unless("a sampler whose model is not the trainer's", under(rollout+"engine_kwargs.*", `hf_overrides*
+			rope_scaling* rope_theta json_model_override_args* override_generation_config* quantization kv_cache_dtype
 			logits_processors`), "auto", "[]"),
 		unless("weights from another folder than model.path",
 			under("*.", "megatron.dist_checkpointing_path veomni.load_checkpoint_path")),

@@ -44,7 +44,8 @@ func resolve(settings []dotted.Setting) (*Config, []string, error) {
 		own.Agent.DefaultAgentLoop == "tool_agent" {
 		own.TreeGrowth = tree.Split
 	}
-	if own := &c.ActorRolloutRef.Rollout; r.given[rollout+"tree_max_depth"].Value == nil && own.TreeMaxTokenPerStep > 0 {
+	depthIsSet := r.given[rollout+"tree_max_depth"].Value != nil
+	if own := &c.ActorRolloutRef.Rollout; !depthIsSet && own.TreeMaxTokenPerStep > 0 {
 		own.TreeMaxDepth = max(own.TreeMaxDepth, (c.Data.MaxResponseLength-1)/own.TreeMaxTokenPerStep+1)
 	}
 	if c.Trainer.Device == "npu" { // verl's Ascend scripts name it, and it changes no result

@@ -41,7 +41,8 @@ func (c *Config) Inherit(checkpoint *Config) []Change {
 	if own.Rollout.TreeAnswerStartTag == "" && !slices.Contains(given, rollout+"tree_answer_start_tag") {
 		own.Rollout.TreeAnswerStartTag = stored.Rollout.TreeAnswerStartTag
 	}
-	if !slices.Contains(given, rollout+"tree_max_depth") && c.Data.MaxResponseLength == checkpoint.Data.MaxResponseLength &&
+	if !slices.Contains(given, rollout+"tree_max_depth") &&
+		c.Data.MaxResponseLength == checkpoint.Data.MaxResponseLength &&
 		own.Rollout.TreeMaxTokenPerStep == stored.Rollout.TreeMaxTokenPerStep {
 		own.Rollout.TreeMaxDepth = stored.Rollout.TreeMaxDepth
 	}
