@@ -27,8 +27,8 @@ func TestADryRunRefusesWhatARunWould(t *testing.T) {
 	} {
 		args := []string{"train", "countdown-nano", "trainer.default_local_dir=" + t.TempDir(), arg}
 		_, dry := run(t, 2, append(args, "--dry-run")...)
-		_, real := run(t, 2, args...)
-		same(t, "the refusal of "+arg, dry, real)
+		_, refusal := run(t, 2, args...)
+		same(t, "the refusal of "+arg, dry, refusal)
 	}
 }
 
