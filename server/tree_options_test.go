@@ -79,8 +79,8 @@ func TestStreamedTokensAddUpToTheTreeUnderEveryRule(t *testing.T) {
 			case e.Token != nil:
 				for _, id := range e.Token.Branches {
 					p, begun := paths[id]
-					if at := e.Token.Position; !begun && e.Token.Parent != nil {
-						from := paths[*e.Token.Parent]
+					if !begun && e.Token.Parent != nil {
+						from, at := paths[*e.Token.Parent], e.Token.Position
 						p = path{slices.Clone(from.ids[:at]), slices.Clone(from.text[:at])}
 					}
 					equal(t, "the position", e.Token.Position, len(p.ids))

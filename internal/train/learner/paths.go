@@ -21,7 +21,8 @@ func NewForest(paths []Path) *Forest {
 		if i == 0 || !slices.Equal(p.Prompt, paths[i-1].Prompt) {
 			f.Trees, f.paths = append(f.Trees, Tree{Prompt: p.Prompt}), append(f.paths, nil)
 		}
-		if last := len(f.Trees) - 1; len(p.Response) > 0 {
+		if len(p.Response) > 0 {
+			last := len(f.Trees) - 1
 			f.Trees[last].Nodes = append(f.Trees[last].Nodes, Node{Parent: -1, Tokens: p.Response})
 			f.paths[last] = append(f.paths[last], i)
 		}
