@@ -180,14 +180,16 @@ def assert_close(got, want, tolerance):
     assert {name: error for name, error in errors.items() if not error <= tolerance} == {}
 
 
-def assert_only_rounding_differs(got, exact, rounded):
+def assert_only_rounding_differs(got, exact, *rounded):
     """Bounds each parameter's error by twice that of PyTorch in float32 with its operands rounded to bf16.
 
     Both errors come from the same roundings in the forward pass. treepo rounds in the backward pass too, which can
     double the variance: a ratio of 1.4. For that reason a tensor that PyTorch leaves nearly exact gets the error of the
     median one. A tensor of under 64 numbers is too small a sample of the noise, so it gets the error of the worst.
+    Of several rounded runs, the worst counts.
     """
-    errors, rounding = relative_errors(got, exact), relative_errors(rounded, exact)
+    errors, draws = relative_errors(got, exact), [relative_errors(draw, exact) for draw in rounded]
+    rounding = {name: max(draw[name] for draw in draws) for name in got}
     median, worst = statistics.median(rounding.values()), max(rounding.values())
     ratios = {name: errors[name] / (max(rounding[name], median) if got[name].numel() >= 64 else worst) for name in got}
     print(f"largest relative error {max(errors.values()):.2e} against {worst:.2e}; ratio {max(ratios.values()):.2f}")

@@ -22,7 +22,7 @@ from tiny_models import chosen, load, log_softmax
 N = 6
 TOLERANCES = {"fullprecision": 1e-4, "": 3e-2}
 COMMON = f"""countdown-nano trainer.threads=1 trainer.total_training_steps=1 trainer.val_before_train=false
-    trainer.test_freq=-1 trainer.default_local_dir=run trainer.rollout_data_dir=dump data.train_batch_size=8
+    data.val_max_samples=4 trainer.default_local_dir=run trainer.rollout_data_dir=dump data.train_batch_size=8
     algorithm.filter_groups.enable=false A.rollout.infer_mode=tree A.rollout.n={N}
     A.actor.optim.lr=0 A.actor.grad_clip=1e9"""
 # PRIME needs groups with right and wrong responses, and this model is too seldom right to count on that.
@@ -58,22 +58,26 @@ class Step:
     lengths: list  # of the responses
     score: torch.Tensor
     acc: torch.Tensor
-    rounds: bool = False
-    exact: dict = field(default_factory=dict)  # each role's gradient, by PyTorch with no rounding
+    scale: float = 0  # of the rounding in PyTorch's run; 0 for none
+    gradients: dict = field(default_factory=dict)  # each role's, from each of PyTorch's runs
 
     def references(self):
-        """Yields for each run of PyTorch: one in float32, and for bf16 another with its operands rounded."""
+        """Yields for each run of PyTorch: one in float32, and for bf16 five with their operands rounded.
+
+        A few tokens dominate a trained model's gradient, so the error of one rounded run varies fivefold by chance.
+        """
         yield
         if self.tolerance == TOLERANCES[""]:
-            self.like_treepo()
-            yield
+            for scale in (1.8, 1.6, 1.4, 1.2, 1):
+                self.scale = scale
+                yield
 
     def like_treepo(self):
-        self.rounds = self.tolerance == TOLERANCES[""]
+        self.scale = int(self.tolerance == TOLERANCES[""])
         return self
 
     def like_ours(self, model):
-        return tiny_models.round_operands(model) if self.rounds else model
+        return tiny_models.round_operands(model, self.scale) if self.scale else model
 
     def distributions(self, model):
         model = self.like_ours(model)
@@ -89,12 +93,11 @@ class Step:
         want = {name.replace(".default", ""): p.grad for name, p in model.named_parameters() if p.requires_grad}
         moments = load_file(self.checkpoint / role / "exp_avg.safetensors")
         got = {name: 10 * moment for name, moment in moments.items()}
+        self.gradients.setdefault(role, []).append(want)
         if self.tolerance == TOLERANCES["fullprecision"]:
             assert_close(got, want, self.tolerance)
-        elif self.rounds:
-            assert_only_rounding_differs(got, self.exact[role], want)
-        else:
-            self.exact[role] = want
+        elif self.scale == 1:  # the last run
+            assert_only_rounding_differs(got, *self.gradients[role])
 
     def check_actor(self, model, advantages):
         self.check("actor", model, -(torch.cat(self.logprobs(model)) * advantages.detach()).mean())
@@ -242,7 +245,7 @@ def test_distillation(step, models, by_policy_gradient):
         if by_policy_gradient:
             loss = total = (ratio * gap.detach()).mean()
         else:
-            loss = ((-gap).exp() + gap - 1).mean()
+            loss = ((-gap).exp() + gap - 1).clamp(max=10).mean()  # as verl's kl_penalty has it
             advantages = (s.score.view(-1, N) - s.score.view(-1, N).mean(1, keepdim=True)).flatten()
             total = 30 * loss - (ratio * advantages.repeat_interleave(torch.tensor(s.lengths))).mean()
         s.check("actor", actor, total)

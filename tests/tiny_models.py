@@ -204,29 +204,34 @@ def replay(model, routes):
     return model
 
 
-def rounded(x):
-    return x + (x.bfloat16().float() - x).detach()
+def rounded(x, config):
+    scale = getattr(config, "rounding_scale", 1)
+    return x + ((x * scale).bfloat16().float() / scale - x).detach()
 
 
 def rounded_attention(module, query, key, value, attention_mask, scaling, sliding_window=None, **_):
-    key, value = (rounded(x).repeat_interleave(module.num_key_value_groups, 1) for x in (key, value))
-    scores = rounded(query) @ key.mT * scaling
+    key, value = (rounded(x, module.config).repeat_interleave(module.num_key_value_groups, 1) for x in (key, value))
+    scores = rounded(query, module.config) @ key.mT * scaling
     seen = torch.ones_like(scores, dtype=torch.bool).tril().triu(1 - (sliding_window or scores.shape[-1]))
     scores = scores.masked_fill(~seen, -torch.inf)
     weights = (scores - scores.detach().amax(-1, keepdim=True)).exp()
-    return (rounded(weights) @ value / weights.sum(-1, keepdim=True)).transpose(1, 2), None
+    return (rounded(weights, module.config) @ value / weights.sum(-1, keepdim=True)).transpose(1, 2), None
 
 
 AttentionInterface.register("rounded", rounded_attention)
 
 
-def round_operands(model):
-    """Rounds what enters each product to bf16, as a forward pass in bf16 must. All else stays in float32."""
+def round_operands(model, scale=1):
+    """Rounds what enters each product to bf16, as a forward pass in bf16 must. All else stays in float32.
+
+    A scale between 1 and 2 shifts the values that it rounds to, and so gives another draw of the same noise.
+    """
+    model.config.rounding_scale = scale
     if model.config._attn_implementation != "rounded":
         model.config._attn_implementation = "rounded"
         for module in model.modules():
             if isinstance(module, torch.nn.Linear) or hasattr(module, "experts"):
-                module.register_forward_pre_hook(lambda _, inputs: rounded(inputs[0]))
+                module.register_forward_pre_hook(lambda _, inputs: rounded(inputs[0], model.config))
     return model
 
 
