@@ -385,7 +385,9 @@ func TestEveryGrowthRuleTrainsOnTheSamplersBitsAndRepeats(t *testing.T) {
 	for _, rule := range []string{"split", "entropy", "adaptive"} {
 		s := tiny(t).with("A.rollout.tree_growth="+rule, "A.rollout.n=6", "algorithm.adv_estimator=node")
 		s.run(t)
-		s.wantColumn(t, "training/rollout_probs_diff_max", 0, 0)
+		// A step in which no token has an advantage computes none, so it has neither a gradient nor a gap.
+		learning := slices.DeleteFunc(s.column(t, "actor/grad_norm"), func(norm float64) bool { return norm == 0 })
+		s.wantColumn(t, "training/rollout_probs_diff_max", make([]float64, len(learning))...)
 		if changed := s.column(t, "actor/weights_changed"); changed[0] == 0 {
 			t.Errorf("%s changed no weight", rule)
 		}
