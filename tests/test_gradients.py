@@ -6,6 +6,7 @@ turns off the rounding to bf16, and leaves all other code as it is.
 
 import copy
 import json
+import os
 import random
 import statistics
 import subprocess
@@ -28,6 +29,8 @@ KINDS = ["llama3-rope", "llama-biases-tied", "qwen2-yarn", "qwen3", "qwen3-yarn"
 FLOAT32 = 1e-4
 # The gradient jumps where a ratio meets a clip or two experts tie. No token may come so near that a CPU matters.
 CLEARANCE = 1e-5
+# The build with the tag fullprecision has only the portable kernels, and refuses a request for others.
+FULL_PRECISION_ENV = os.environ | {"TREEPO_CPU": "portable"}
 PARENTS = [-1, -1, 0, 0, 0, 1, 2, 2, 6, 6]
 
 
@@ -163,7 +166,8 @@ def learn(tmp_path_factory):
         out = tmp_path_factory.mktemp("out")
         options = {"MicroBatchTokens": micro_batch, "LongestPath": 400, "Recompute": recompute}
         job = case.job | {"Out": str(out), "Steps": steps, "Options": options}
-        subprocess.run([drivers / precision], input=json.dumps(job).encode(), check=True)
+        env = FULL_PRECISION_ENV if precision == "float32" else None
+        subprocess.run([drivers / precision], input=json.dumps(job).encode(), env=env, check=True)
         return out
 
     return run

@@ -16,7 +16,7 @@ import tiny_models
 import torch
 import transformers
 from safetensors.torch import load_file
-from test_gradients import assert_close, assert_only_rounding_differs
+from test_gradients import FULL_PRECISION_ENV, assert_close, assert_only_rounding_differs
 from tiny_models import chosen, load, log_softmax
 
 N = 6
@@ -35,9 +35,9 @@ def compute_score(solution_str, **_):
 """
 
 
-def train(binary, cwd, settings):
+def train(binary, cwd, settings, env=None):
     arguments = f"{COMMON} {settings}".replace("A.", "actor_rollout_ref.").split()
-    subprocess.run([binary, "train", *arguments], cwd=cwd, check=True)
+    subprocess.run([binary, "train", *arguments], cwd=cwd, env=env, check=True)
     return [json.loads(line) for line in (cwd / "dump/1.jsonl").read_text().split("\n")[:-1]]
 
 
@@ -112,7 +112,7 @@ def step(request, models, tmp_path_factory):
 
     def run(settings):
         cwd = tmp_path_factory.mktemp("step")
-        rows = train(binary, cwd, f"A.model.path={models[0]} {settings}")
+        rows = train(binary, cwd, f"A.model.path={models[0]} {settings}", FULL_PRECISION_ENV if request.param else None)
         responses = [row["output_ids"] for row in rows]
         metrics = pandas.read_json(cwd / "run/metrics.jsonl", lines=True, precise_float=True).iloc[0]
         lengths = [len(ids) for ids in responses]
