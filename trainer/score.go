@@ -15,13 +15,6 @@ import (
 	"treepo/tree"
 )
 
-// sample is sampleGroups for a validation, whose samples must be independent even where a tool is random.
-func (c *collector) sample(
-	ctx context.Context, prompts []*prompt, shape tree.Options, params sampling.Params,
-) (b batch, scored func() error) {
-	return c.sampleGroups(ctx, prompts, shape, params, false)
-}
-
 // sampleGroups grows a tree for each prompt, and scores each by its rule while the others still grow.
 // It returns once this rank's last has grown; scored then waits for the rewards, and for the other ranks' trees.
 // With shareCalls, paths with identical tokens share one execution of a tool call.

@@ -55,7 +55,8 @@ func (c *collector) measure(ctx context.Context, m metrics) (batch, error) {
 	shape, params := c.config.ValSampling()
 	// the same noise at every step, and in "treepo eval --seed"
 	params.Seed = new(seedOr(c.config, c.config.ActorRolloutRef.Rollout.Seed))
-	b, scored := c.sample(ctx, c.val, shape, params)
+	// No calls are shared, since the samples must be independent even where a tool is random.
+	b, scored := c.sampleGroups(ctx, c.val, shape, params, false)
 	if err := scored(); err != nil {
 		return nil, err
 	}

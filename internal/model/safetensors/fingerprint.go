@@ -25,7 +25,7 @@ func (c *Checkpoint) Fingerprint() (string, error) {
 		if elementBytes(t.DType) == 0 { // a buffer of integers, which no model here reads
 			continue
 		}
-		size := int(t.Offsets[1]-t.Offsets[0]) / elementBytes(t.DType)
+		size := t.Size()
 		values := buffer[:min(size, stretchValues)]
 		for i := 0; i < fingerprintStretches && size > 0; i++ {
 			if err := reader.Read(values, t, (size-len(values))*i/(fingerprintStretches-1)); err != nil {

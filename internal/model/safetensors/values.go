@@ -121,3 +121,12 @@ func widenHalf(h uint16) float32 {
 	}
 	return math.Float32frombits(sign | (rest<<13 + (127-15)<<23))
 }
+
+// Size returns the number of the tensor's elements.
+func (t Tensor) Size() int {
+	size := 1
+	for _, n := range t.Shape {
+		size *= max(n, 0)
+	}
+	return size
+}

@@ -4,12 +4,13 @@ import (
 	"fmt"
 	"math"
 	"math/big"
-	"net/url"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/tidwall/gjson"
+
+	"treepo/internal/text/jsonpointer"
 )
 
 const (
@@ -113,14 +114,7 @@ func (d *document) resolve(ref string) gjson.Result {
 	if target, known := d.refs[ref]; known {
 		return target
 	}
-	pointer, err := url.PathUnescape(ref)
-	steps, target := strings.Split(pointer, "/"), d.root
-	if err != nil || steps[0] != "#" {
-		return gjson.Result{}
-	}
-	for _, step := range steps[1:] {
-		target = target.Get(gjson.Escape(strings.NewReplacer("~1", "/", "~0", "~").Replace(step)))
-	}
+	target := jsonpointer.Resolve(d.root, ref)
 	d.refs[ref] = target
 	return target
 }

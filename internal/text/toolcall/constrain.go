@@ -8,6 +8,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"treepo/internal/text/jsonpointer"
 	"treepo/sampling"
 )
 
@@ -120,16 +121,10 @@ func (n *narrower) objects(schema gjson.Result) string {
 }
 
 func (n *narrower) resolve(ref string) gjson.Result {
-	steps, ok := pointerSteps(ref)
-	if !ok {
-		return gjson.Result{}
+	if _, local := jsonpointer.Steps(ref); local {
+		n.budget -= len(n.root.Raw)
 	}
-	n.budget -= len(n.root.Raw)
-	target := n.root
-	for _, step := range steps {
-		target = target.Get(gjson.Escape(step))
-	}
-	return target
+	return jsonpointer.Resolve(n.root, ref)
 }
 
 func objectOrNothing(value gjson.Result) string {

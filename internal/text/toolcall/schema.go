@@ -3,12 +3,12 @@ package toolcall
 import (
 	"encoding/json"
 	"math"
-	"net/url"
 	"reflect"
 	"regexp"
 	"slices"
 	"strconv"
-	"strings"
+
+	"treepo/internal/text/jsonpointer"
 )
 
 // A schema is the JSON Schema of a tool's parameters. It gives types to values that a model wrote as plain text.
@@ -158,18 +158,8 @@ func listOf(value any) []any {
 	return []any{value}
 }
 
-// pointerSteps returns the keys on the way from the root to a $ref, and false if that lies in another document.
-func pointerSteps(ref string) (steps []string, ok bool) {
-	pointer, err := url.PathUnescape(ref)
-	steps = strings.Split(pointer, "/")
-	for i, step := range steps {
-		steps[i] = strings.ReplaceAll(strings.ReplaceAll(step, "~1", "/"), "~0", "~")
-	}
-	return steps[1:], err == nil && steps[0] == "#"
-}
-
 func (s *schema) resolve(ref string) any {
-	steps, ok := pointerSteps(ref)
+	steps, ok := jsonpointer.Steps(ref)
 	if !ok {
 		return nil
 	}

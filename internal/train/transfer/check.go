@@ -98,18 +98,10 @@ func newCutCheck(dir string, tensors []safetensors.Tensor, assumed, other []broa
 // textName leaves out the prefix that a multimodal checkpoint has, and a trainer of its text model has not.
 func textName(name string) string { return strings.Replace(name, "language_model.", "", 1) }
 
-func elements(t safetensors.Tensor) int {
-	count := 1
-	for _, n := range t.Shape {
-		count *= n
-	}
-	return count
-}
-
 // newSample returns nil if the original is missing, has another size, or ends in zeros.
 func newSample(t, original safetensors.Tensor) *sample {
-	total := elements(t)
-	if original.DType == "" || elements(original) != total {
+	total := t.Size()
+	if original.DType == "" || original.Size() != total {
 		return nil
 	}
 	count := min(total, sampleValues)

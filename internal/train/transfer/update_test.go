@@ -106,7 +106,7 @@ func newToy(seed uint64) (m toy) {
 			name, shape, mean = fmt.Sprintf("layers.%d.norm.weight", i), []int{33}, 1
 		}
 		var data []byte
-		for range elements(safetensors.Tensor{Shape: shape}) {
+		for range (safetensors.Tensor{Shape: shape}).Size() {
 			data = binary.LittleEndian.AppendUint32(data, math.Float32bits(float32(mean+random.NormFloat64()/10)))
 		}
 		m.Names, m.Shapes, m.data = append(m.Names, name), append(m.Shapes, shape), append(m.data, data)
