@@ -9,7 +9,7 @@ linters:
       line-length: 120
       tab-width: 4
     # A group imports itself and the groups to its right, never one beside it:
-    #   cmd > cli > bench > trainer > server > client > engine, train > trainer/*
+    #   cmd > cli > bench > trainer > rollout/setup > server > rollout > client > engine, train > trainer/*
     #       > model, data, reward > tree, kvcache, device, options > text > sampling > sys
     depguard:
       rules:
@@ -22,7 +22,8 @@ linters:
           files: ["${config-path}/internal/cli/**", "!$test"]
           list-mode: lax
           deny: *others
-          allow: [treepo/internal/cli, treepo/bench, treepo/server, treepo/trainer$, treepo/internal/client,
+          allow: [treepo/internal/rollout,
+            treepo/internal/cli, treepo/bench, treepo/server, treepo/trainer$, treepo/internal/client,
             treepo/engine, treepo/internal/train/, treepo/trainer/, treepo/internal/data, treepo/internal/reward,
             treepo/tree, treepo/kvcache, treepo/internal/options, treepo/sampling, treepo/internal/text,
             treepo/internal/sys, treepo/examples]
@@ -30,7 +31,8 @@ linters:
           files: ["${config-path}/bench/**", "!$test"]
           list-mode: lax
           deny: *others
-          allow: [treepo/bench, treepo/server, treepo/trainer$, treepo/internal/client, treepo/engine,
+          allow: [treepo/internal/rollout,
+            treepo/bench, treepo/server, treepo/trainer$, treepo/internal/client, treepo/engine,
             treepo/internal/train/, treepo/trainer/, treepo/internal/model, treepo/internal/data,
             treepo/internal/reward, treepo/tree, treepo/kvcache, treepo/internal/device, treepo/internal/options,
             treepo/sampling, treepo/internal/text, treepo/internal/sys, treepo/examples]
@@ -38,16 +40,32 @@ linters:
           files: ["${config-path}/server/**", "!$test"]
           list-mode: lax
           deny: *others
-          allow: [treepo/server, treepo/internal/client, treepo/engine, treepo/internal/train/, treepo/trainer/,
+          allow: [treepo/internal/rollout,
+            treepo/server, treepo/internal/client, treepo/engine, treepo/internal/train/, treepo/trainer/,
             treepo/internal/data, treepo/internal/reward, treepo/tree, treepo/kvcache, treepo/internal/options,
             treepo/sampling, treepo/internal/text, treepo/internal/sys]
         trainer:
           files: ["${config-path}/trainer/*.go", "!$test"]
           list-mode: lax
           deny: *others
-          allow: [treepo/trainer$, treepo/server, treepo/internal/client, treepo/engine, treepo/internal/train/, treepo/trainer/,
+          allow: [treepo/internal/rollout,
+            treepo/trainer$, treepo/server, treepo/internal/client, treepo/engine, treepo/internal/train/, treepo/trainer/,
             treepo/internal/model, treepo/internal/data, treepo/internal/reward, treepo/tree, treepo/kvcache,
             treepo/internal/device, treepo/internal/options, treepo/sampling, treepo/internal/text,
+            treepo/internal/sys]
+        rollout-setup:
+          files: ["${config-path}/internal/rollout/setup/**", "!$test"]
+          list-mode: lax
+          deny: *others
+          allow: [treepo/server, treepo/internal/rollout, treepo/internal/client, treepo/engine, treepo/internal/train/,
+            treepo/trainer/, treepo/internal/data, treepo/tree, treepo/internal/options, treepo/sampling,
+            treepo/internal/text, treepo/internal/sys]
+        rollout:
+          files: ["${config-path}/internal/rollout/**", "!${config-path}/internal/rollout/setup/**", "!$test"]
+          list-mode: lax
+          deny: *others
+          allow: [treepo/internal/rollout, treepo/internal/client, treepo/engine, treepo/trainer/, treepo/internal/data,
+            treepo/internal/grow, treepo/tree, treepo/internal/options, treepo/sampling, treepo/internal/text,
             treepo/internal/sys]
         client:
           files: ["${config-path}/internal/client/**", "!$test"]

@@ -14,12 +14,12 @@ import (
 	"sync"
 
 	"treepo/internal/model/runner"
+	"treepo/internal/sys/badinput"
 )
 
 var (
-	// ErrBadModel is in the chain of an error from [Open] that another model, or a
-	// repair of its files, would cure.
-	ErrBadModel = errors.New("bad model")
+	// ErrBadInput is in the chain of an error from [Open] that another model, or a repair of its files, would cure.
+	ErrBadInput = badinput.Err
 	// ErrClosed ends the requests of an engine that has been closed.
 	ErrClosed = errors.New("the engine is closed")
 	// ErrAsleep refuses the requests of an engine that sleeps, or that dropped its weights to sleep

@@ -11,6 +11,7 @@ import (
 	"treepo/internal/device/backend"
 	"treepo/internal/model"
 	"treepo/internal/model/runner"
+	"treepo/internal/sys/badinput"
 	"treepo/internal/sys/hub"
 	"treepo/internal/sys/ram"
 	"treepo/sampling"
@@ -74,16 +75,11 @@ func (o Options) validate() error {
 	return nil
 }
 
-// badModel marks an error as [ErrBadModel], and keeps its words.
-type badModel struct{ error }
-
-func (b badModel) Unwrap() []error { return []error{b.error, ErrBadModel} }
-
 // findModel returns the folder of the model. If that names an adapter, it becomes o's, and the model is its base.
 func (o *Options) findModel(ctx context.Context) (string, error) {
 	dir, err := hub.Resolve(ctx, o.Model, o.Progress)
 	if errors.Is(err, hub.ErrNotFound) {
-		return "", badModel{err}
+		return "", badinput.Mark(err)
 	} else if err != nil {
 		return "", err
 	}
@@ -93,7 +89,7 @@ func (o *Options) findModel(ctx context.Context) (string, error) {
 	}
 	lora, err := model.ReadLoRAConfig(os.DirFS(dir))
 	if err != nil {
-		return "", badModel{fmt.Errorf("%s: %w", dir, err)}
+		return "", badinput.Mark(fmt.Errorf("%s: %w", dir, err))
 	}
 	o.Model, o.LoRAAdapter = lora.BaseName, dir
 	base, err := o.findModel(ctx)
@@ -114,7 +110,7 @@ func (e *Engine) load(ctx context.Context, o Options, d device.Device) error {
 	}
 	folder, err := readFolder(dir, o)
 	if err != nil {
-		return badModel{err}
+		return badinput.Mark(err)
 	}
 	folder.Tokenizer.TrustControlTokens = o.TrustControlTokens
 	c := folder.Config
@@ -140,7 +136,7 @@ func (e *Engine) load(ctx context.Context, o Options, d device.Device) error {
 	case ctx.Err() != nil:
 		return ctx.Err()
 	case err != nil:
-		return badModel{err}
+		return badinput.Mark(err)
 	}
 	if err := e.runner.AllocateBuffers(); err != nil {
 		return fmt.Errorf("%w; lower max_num_seqs or prefill_chunk", err)
@@ -180,7 +176,7 @@ func (e *Engine) makeCache(o Options, d device.Device) (err error) {
 	if err := e.runner.AllocateCache(pages, states); errors.Is(err, device.ErrNoMemory) {
 		return fmt.Errorf("%w; lower kv_cache_memory", err)
 	} else if err != nil {
-		return badModel{err}
+		return badinput.Mark(err)
 	}
 	e.scheduler = newScheduler(pages, states, o.MaxNumSeqs, o.PrefillChunk)
 	e.routes = newRouteLog(pages, c.RoutesPerToken())

@@ -23,7 +23,7 @@ func refused(t *testing.T, model, words string) {
 	if err == nil {
 		e.Close()
 	}
-	if !errors.Is(err, ErrBadModel) || !strings.Contains(err.Error(), words) {
+	if !errors.Is(err, ErrBadInput) || !strings.Contains(err.Error(), words) {
 		t.Errorf("got the error %v, want a bad model and %q", err, words)
 	}
 }

@@ -22,6 +22,9 @@ func (k Key) Child(ordinal int) Key { return k.derive(purposeChild, uint64(ordin
 // Round returns the stream for the tree's own decisions in a round.
 func (k Key) Round(round int) Key { return k.derive(purposeRound, uint64(round)) }
 
+// Seed returns the key as a seed of 53 bits, which every JSON reader keeps exactly.
+func (k Key) Seed() int64 { return int64(k >> 11) }
+
 // Uniform returns draw number counter, in [0, 1).
 func (k Key) Uniform(counter int) float64 {
 	return float64(float64(k.derive(purposeDraw, uint64(counter))>>11) * 0x1p-53)
@@ -63,7 +66,7 @@ func Seeds(seed *int64, prompts [][]int32) []int64 {
 		key := RootKey(base, prompt)
 		seeds[i] = base
 		if n := repeats[key]; n > 0 {
-			seeds[i] = int64(key.derive(purposeRepeat, n) >> 11)
+			seeds[i] = key.derive(purposeRepeat, n).Seed()
 		}
 		repeats[key]++
 	}

@@ -11,8 +11,8 @@ import (
 	"github.com/valyala/fasthttp"
 
 	"treepo/engine"
+	"treepo/internal/rollout/episode"
 	"treepo/internal/text"
-	"treepo/internal/train/episode"
 	"treepo/sampling"
 	"treepo/tree"
 )

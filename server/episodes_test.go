@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"treepo/internal/train/episode"
+	"treepo/internal/rollout/episode"
 )
 
 // openEpisode returns the path under which its routes lie.

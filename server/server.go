@@ -21,9 +21,9 @@ import (
 	"github.com/valyala/fasthttp"
 
 	"treepo/engine"
+	"treepo/internal/rollout/episode"
 	"treepo/internal/sys/ram"
 	"treepo/internal/text/toolcall"
-	"treepo/internal/train/episode"
 	"treepo/internal/train/transfer"
 	"treepo/sampling"
 	"treepo/trainer/reward"

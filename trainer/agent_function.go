@@ -15,8 +15,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"treepo/engine"
-	"treepo/internal/reward/pyworker"
-	"treepo/internal/train/episode"
+	"treepo/internal/rollout/episode"
+	"treepo/internal/sys/badinput"
+	"treepo/internal/sys/pyworker"
 	"treepo/sampling"
 	"treepo/server"
 	"treepo/trainer/agent"
@@ -43,7 +44,7 @@ func (c *collector) openFunction(ctx context.Context) (err error) {
 		Limit: seconds(a.FunctionTimeout), Env: []string{"OPENAI_API_KEY=" + f.key}, Log: c.console,
 	})
 	if err != nil {
-		return badInputf("%s does not load: %w; check actor_rollout_ref.rollout.agent.function.path and .name, "+
+		return badinput.Errorf("%s does not load: %w; check actor_rollout_ref.rollout.agent.function.path and .name, "+
 			"and that agent.python, now %s, has its packages", a.FunctionPath, err, a.Python)
 	}
 	c.function = f
@@ -115,14 +116,14 @@ func (c *collector) play(ctx context.Context, p *prompt, o episode.Options) (e p
 	if posted := record.Reward(); posted != nil {
 		e.result, err = postedResult(*posted, value)
 		if err != nil {
-			return e, badInputf("%s: %w", p.where, err)
+			return e, badinput.Errorf("%s: %w", p.where, err)
 		}
 		return e, nil
 	}
 	if returned.Type != gjson.String && returned.Type != gjson.Null {
 		e.result, err = reward.ParseResult(value)
 		if err != nil {
-			return e, badInputf("%s: the agent's function: %w, or the answer as a text", p.where, err)
+			return e, badinput.Errorf("%s: the agent's function: %w, or the answer as a text", p.where, err)
 		}
 		return e, nil
 	}
@@ -155,7 +156,7 @@ func (c *collector) playGroup(ctx context.Context, p *prompt, r engine.RolloutRe
 	all, ctx := errgroup.WithContext(ctx)
 	for i := range episodes {
 		o := episode.Options{
-			Seed: int64(sampling.RootKey(seed, p.ids).Child(i) >> 11), Sampling: &r.Sampling,
+			Seed: sampling.RootKey(seed, p.ids).Child(i).Seed(), Sampling: &r.Sampling,
 			MaxTokens: c.function.context,
 		}
 		all.Go(func() (err error) {
@@ -176,7 +177,7 @@ func (c *collector) playGroup(ctx context.Context, p *prompt, r engine.RolloutRe
 	own := *p
 	ids, t, err := episode.Tree(leaves, func(ids []int32) []string { return c.folder.Tokenizer.Spell(ids, true) })
 	if err != nil {
-		return nil, badInputf("%s: %w", p.where, err)
+		return nil, badinput.Errorf("%s: %w", p.where, err)
 	}
 	if ids != nil {
 		own.ids = ids

@@ -1,8 +1,9 @@
 package trainer
 
 import (
-	"treepo/internal/client/replica"
 	"treepo/internal/device/backend"
+	"treepo/internal/rollout/replica"
+	"treepo/internal/sys/badinput"
 	"treepo/internal/text/grammar"
 	"treepo/trainer/config"
 	"treepo/trainer/reward"
@@ -11,24 +12,24 @@ import (
 // Check returns what [Open] would refuse from the config's keys alone. It opens no model, data or connection.
 func Check(c *config.Config) error {
 	if err := c.Runnable(); err != nil {
-		return badInput{err}
+		return badinput.Mark(err)
 	}
 	if _, err := backend.Parse(c.Trainer.Device); err != nil {
-		return badInputf("trainer.device %w", err)
+		return badinput.Errorf("trainer.device %w", err)
 	}
 	_, params := c.TrainSampling()
 	if _, err := grammar.NewCompiler(byteVocabulary{}, []int32{0}).Compile(params.StructuredOutputs); err != nil {
-		return badInputf("among the keys under actor_rollout_ref.rollout, %w", err)
+		return badinput.Errorf("among the keys under actor_rollout_ref.rollout, %w", err)
 	}
 	scorer, err := reward.New(c.Rewards)
 	if err != nil {
-		return badInput{err}
+		return badinput.Mark(err)
 	}
 	scorer.Close()
 	if addresses := c.ActorRolloutRef.Rollout.Replicas; len(addresses) > 0 {
 		pool, err := replica.New(addresses, func(string, ...any) {})
 		if err != nil {
-			return badInputf("in actor_rollout_ref.rollout.replicas, the %w", err)
+			return badinput.Errorf("in actor_rollout_ref.rollout.replicas, the %w", err)
 		}
 		pool.Close()
 	}

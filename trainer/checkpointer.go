@@ -14,6 +14,7 @@ import (
 	"treepo/engine"
 	"treepo/internal/data/runfolder"
 	"treepo/internal/model"
+	"treepo/internal/sys/badinput"
 	"treepo/internal/sys/ram"
 	"treepo/trainer/config"
 	"treepo/tree"
@@ -78,7 +79,7 @@ func (c *checkpointer) read(files map[string]string) (state runfolder.State, err
 		c.stored, err = config.LoadStored(state.Config, state.FormatVersion)
 	}
 	if err != nil {
-		return state, badInputf("%w; %s", err, resumeHint)
+		return state, badinput.Errorf("%w; %s", err, resumeHint)
 	}
 	from, _ := os.Stat(c.from)
 	own, _ := os.Stat(c.folder.Path(runfolder.Checkpoint(state.Step)))
@@ -121,7 +122,7 @@ func (c *checkpointer) restore(ctx context.Context, state *runfolder.State, prom
 		c.console.notef("  the training prompts have changed; going on at position %d of the new ones", state.Position)
 	}
 	if err := c.restoreOpenGroups(state, len(prompts), before == state.DataHash); err != nil {
-		return badInputf("%w; %s", err, resumeHint)
+		return badinput.Errorf("%w; %s", err, resumeHint)
 	}
 	for name, role := range c.roles.learning() {
 		dir := filepath.Join(c.from, name)
@@ -133,7 +134,7 @@ func (c *checkpointer) restore(ctx context.Context, state *runfolder.State, prom
 		if ctx.Err() != nil {
 			return ctx.Err()
 		} else if err != nil {
-			return badInputf("%w; %s", err, resumeHint)
+			return badinput.Errorf("%w; %s", err, resumeHint)
 		}
 	}
 	return nil

@@ -8,9 +8,10 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"treepo/internal/client/replica"
 	"treepo/internal/data/runfolder"
 	"treepo/internal/model/runner"
+	"treepo/internal/rollout/replica"
+	"treepo/internal/sys/badinput"
 	"treepo/trainer/config"
 	"treepo/trainer/objective"
 	"treepo/trainer/reward"
@@ -156,7 +157,7 @@ func (c *collector) nextTrees(ctx context.Context, next *runfolder.State, round 
 	}
 	shape, params := c.config.TrainSampling()
 	key := stream(seedOr(c.config, c.config.ActorRolloutRef.Rollout.Seed), streamRollout, next.Step, round)
-	params.Seed = new(int64(key >> 11))
+	params.Seed = new(key.Seed())
 	return c.sampleGroups(ctx, c.loader.next(next), shape, params, true)
 }
 
@@ -186,7 +187,7 @@ func (c *collector) filter(ctx context.Context, b batch, next *runfolder.State, 
 				if !reported && metric == "reward" {
 					values[i] = r.reward()
 				} else if !reported && !r.result.TimedOut && !r.result.Lost {
-					err = badInputf("%s: algorithm.filter_groups.metric is %s, which its reward does not report; "+
+					err = badinput.Errorf("%s: algorithm.filter_groups.metric is %s, which its reward does not report; "+
 						"use acc, score, or one of %q",
 						g.prompt.where, metric, slices.Sorted(maps.Keys(r.result.Parts)))
 				}

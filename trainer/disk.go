@@ -1,6 +1,7 @@
 package trainer
 
 import (
+	"treepo/internal/sys/badinput"
 	"treepo/internal/sys/ram"
 	"treepo/trainer/config"
 )
@@ -39,7 +40,7 @@ func (c *checkpointer) checkDisk(step, steps int) error {
 	}
 	switch {
 	case free > 0 && free < each: // a file system that keeps no count reports 0
-		return badInputf("a checkpoint takes %v, but the disk of %s has %v free, so the run's work would be lost; "+
+		return badinput.Errorf("a checkpoint takes %v, but the disk of %s has %v free, so the run's work would be lost; "+
 			"make room, or choose another trainer.default_local_dir", each, c.folder.Path(), free)
 	case int64(count) > int64(free/each):
 		c.console.notef("warning: this run needs room for %d more checkpoints of %v, but its disk has %v free; "+

@@ -11,6 +11,7 @@ import (
 
 	"treepo/engine"
 	"treepo/internal/model/runner"
+	"treepo/internal/sys/badinput"
 	"treepo/internal/text"
 	"treepo/internal/text/toolcall"
 	"treepo/sampling"
@@ -50,7 +51,7 @@ func (s turnSampler) Continuation(last int32, chat, results []json.RawMessage) (
 		ids, err = s.folder.Tokenizer.EncodeContinuation(last, s.folder.EOS, plain, after, s.chat)
 	}
 	if err != nil {
-		return nil, badInputf("the results of tools cannot be added to a chat: %w", err)
+		return nil, badinput.Errorf("the results of tools cannot be added to a chat: %w", err)
 	}
 	return ids, nil
 }
@@ -88,7 +89,7 @@ func (c *collector) growEpisodes(
 	if p.source.Messages == nil {
 		_, err := c.folder.Tokenizer.EncodeChat([]byte("["+anyQuestion+"]"), text.ChatOptions{})
 		if errors.Is(err, text.ErrNoTemplate) {
-			return nil, badInputf("%s: the row uses tools, but the model has no chat template to show them and their "+
+			return nil, badinput.Errorf("%s: the row uses tools, but the model has no chat template to show them and their "+
 				"results; set actor_rollout_ref.model.custom_chat_template", p.where)
 		}
 	}
@@ -99,10 +100,10 @@ func (c *collector) growEpisodes(
 	}
 	shape, err := shape.Resolve(math.MaxInt, 0)
 	if err != nil {
-		return nil, badInputf("among the keys under actor_rollout_ref.rollout, %w", err)
+		return nil, badinput.Errorf("among the keys under actor_rollout_ref.rollout, %w", err)
 	}
 	// Prompts under one seed must not share their environments' noise.
-	task := agent.Task{Seed: int64(sampling.RootKey(seed, p.ids) >> 11), ExtraInfo: p.task.ExtraInfo, Plain: chains}
+	task := agent.Task{Seed: sampling.RootKey(seed, p.ids).Seed(), ExtraInfo: p.task.ExtraInfo, Plain: chains}
 	loop.Share = shareCalls && !c.unrepeatable.Load()
 	episodes, err := loop.Grow(ctx, p.ids, task, shape)
 	if chains && errors.Is(err, agent.ErrReplay) { // chains need no fork: each can have a session of its own
@@ -113,7 +114,7 @@ func (c *collector) growEpisodes(
 		episodes, err = loop.Grow(ctx, p.ids, task, shape)
 	}
 	if errors.Is(err, agent.ErrReplay) {
-		return nil, badInputf("%s: %w; make it follow its seed, or set actor_rollout_ref.rollout.infer_mode=vanilla",
+		return nil, badinput.Errorf("%s: %w; make it follow its seed, or set actor_rollout_ref.rollout.infer_mode=vanilla",
 			p.where, err)
 	} else if err != nil {
 		return nil, err
@@ -150,7 +151,7 @@ func (c *collector) scoreEpisode(ctx context.Context, p *prompt, r *trajectory) 
 	var err error
 	own.task.ExtraInfo, err = json.Marshal(info)
 	if err != nil {
-		return badInputf("%s: a tool's reward is not finite: %w", p.where, err)
+		return badinput.Errorf("%s: a tool's reward is not finite: %w", p.where, err)
 	}
 	results, err := c.score(ctx, &own, []string{r.Text})
 	if err == nil {

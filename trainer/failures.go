@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 
+	"treepo/internal/sys/badinput"
 	"treepo/trainer/agent"
 	"treepo/trainer/reward"
 )
@@ -72,12 +73,12 @@ func (c *collector) dropFailed(b batch, when string, least int) (batch, error) {
 	counts := fmt.Sprintf("%s: %d of %d episodes", when, len(causes), total)
 	switch cause, useless := printable(causes[0]), b.failures().finished == 0; {
 	case useless && f.broken == 0:
-		return nil, badInputf("%s got no reward: %s; make the reward faster, or raise rewards.timeout", counts, cause)
+		return nil, badinput.Errorf("%s got no reward: %s; make the reward faster, or raise rewards.timeout", counts, cause)
 	case useless && c.function != nil:
-		return nil, badInputf("%s failed, such as by: %s; correct the agent's function, "+
+		return nil, badinput.Errorf("%s failed, such as by: %s; correct the agent's function, "+
 			"and have it return a low reward for a reply that it cannot use", counts, cause)
 	case useless, f.tools.Calls > 0 && f.tools.Failed == f.tools.Calls && f.broken >= brokenToolEpisodes:
-		return nil, badInputf("%s failed in a tool, such as by: %s; correct or restart the tool, "+
+		return nil, badinput.Errorf("%s failed in a tool, such as by: %s; correct or restart the tool, "+
 			"or raise actor_rollout_ref.rollout.multi_turn.tool_timeout if it is only slow", counts, cause)
 	}
 	if len(f.lost) > 0 {

@@ -10,6 +10,7 @@ import (
 	"treepo/internal/device/backend"
 	"treepo/internal/device/parallel"
 	"treepo/internal/model"
+	"treepo/internal/sys/badinput"
 	"treepo/internal/sys/ram"
 	"treepo/internal/train/learner"
 	"treepo/trainer/config"
@@ -38,7 +39,7 @@ type hardware struct {
 func findHardware(deviceName string, host ram.Limit) (hardware, error) {
 	name, err := backend.Parse(deviceName)
 	if err != nil {
-		return hardware{}, badInputf("trainer.device %w", err)
+		return hardware{}, badinput.Errorf("trainer.device %w", err)
 	}
 	sizes, gpu, err := name.Preview()
 	if err != nil {
@@ -64,7 +65,7 @@ type plan struct {
 func planMemory(c *config.Config, specs []*roleSpec, h hardware, out *console) (plan, error) {
 	m := specs[0].config
 	if n := c.ActorRolloutRef.Rollout.MaxModelLen; n > m.Context {
-		return plan{}, badInputf("actor_rollout_ref.rollout.max_model_len is %d, but the model's context is %d; "+
+		return plan{}, badinput.Errorf("actor_rollout_ref.rollout.max_model_len is %d, but the model's context is %d; "+
 			"lower it, or raise actor_rollout_ref.model.override_config.max_position_embeddings", n, m.Context)
 	}
 	if h.localRanks > 1 {
@@ -77,11 +78,11 @@ func planMemory(c *config.Config, specs []*roleSpec, h hardware, out *console) (
 	p := newPlan(c, specs, h, limit.Bytes)
 	p.engine.Model, p.engine.Progress = specs[0].dir, out.notices
 	if limit.Bytes > 0 && p.total() > limit.Bytes {
-		return plan{}, badInputf("this run needs about %v of memory (%v), but the %s has %v; %s",
+		return plan{}, badinput.Errorf("this run needs about %v of memory (%v), but the %s has %v; %s",
 			ram.Bytes(p.total()), p, limit.Of, ram.Bytes(limit.Bytes), p.hint(c, limit.Bytes))
 	}
 	if h.host.Bytes > 0 && p.beside > h.host.Bytes {
-		return plan{}, badInputf("beside the GPU's memory this run needs about %v, but the %s has %v; "+
+		return plan{}, badinput.Errorf("beside the GPU's memory this run needs about %v, but the %s has %v; "+
 			"turn off %s, or lower data.train_batch_size",
 			ram.Bytes(p.beside), h.host.Of, ram.Bytes(h.host.Bytes), offloadKey)
 	}

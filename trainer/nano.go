@@ -12,6 +12,7 @@ import (
 	"treepo/internal/data/dataset"
 	"treepo/internal/data/runfolder"
 	"treepo/internal/model/runner"
+	"treepo/internal/sys/badinput"
 	"treepo/internal/train/learner"
 	"treepo/internal/train/nano"
 	"treepo/trainer/config"
@@ -88,7 +89,7 @@ func (r *nanoRun) ensureWarmStart(ctx context.Context) error {
 		return nil
 	}
 	if err == nil && r.guest {
-		return badInputf("the run in %s needs its warm start, which was made with other settings; "+
+		return badinput.Errorf("the run in %s needs its warm start, which was made with other settings; "+
 			"validate in another folder, with trainer.experiment_name", r.folder.Path())
 	}
 	if dir, err := r.folder.SetAside([]string{warmStartName}); err != nil {

@@ -8,7 +8,8 @@ import (
 	"slices"
 
 	"treepo/engine"
-	"treepo/internal/client/replica"
+	"treepo/internal/rollout/replica"
+	"treepo/internal/sys/badinput"
 	"treepo/internal/sys/ram"
 	"treepo/internal/train/cluster"
 	"treepo/trainer/config"
@@ -56,7 +57,7 @@ func (t *Trainer) open(ctx context.Context, o Options) error {
 	}
 	h.ranks, h.localRanks, h.samplers = t.peers.Size, t.peers.LocalSize, t.peers.samplers.Size
 	if h.samplers > 1 && c.Trainer.ServePort >= 0 {
-		return badInputf("trainer.serve_port does not work with " +
+		return badinput.Errorf("trainer.serve_port does not work with " +
 			"actor_rollout_ref.rollout.tensor_model_parallel_size; unset one of them")
 	}
 	t.roles = &roles{config: c, console: t.console, ranks: t.peers.Group}
@@ -140,7 +141,7 @@ func (c *collector) connect(ctx context.Context) (err error) {
 	rewards.Log = cmp.Or[io.Writer](rewards.Log, c.console)
 	c.scorer, err = reward.New(rewards)
 	if err != nil {
-		return badInput{err}
+		return badinput.Mark(err)
 	}
 	if addresses := c.config.ActorRolloutRef.Rollout.Replicas; len(addresses) > 0 {
 		c.replicas, err = replica.New(addresses, c.console.notef)
@@ -163,7 +164,7 @@ func (c *collector) attach(e *engine.Engine) error {
 	if a := c.config.Async(); a != nil {
 		c.partial = &partialRollouts{collector: c, Async: *a, owners: map[int64]int{}}
 		if slices.ContainsFunc(c.loader.prompts, func(p *prompt) bool { return p.tools != nil }) {
-			return badInputf("some rows use tools, which only trainer.v1.trainer_mode=sync runs; set that")
+			return badinput.Errorf("some rows use tools, which only trainer.v1.trainer_mode=sync runs; set that")
 		}
 	}
 	if c.function != nil {
@@ -200,7 +201,7 @@ func (c *collector) readData(ctx context.Context, e promptReader) (steps int, er
 		c.loader.batchSize = int(min(float64(roundSize(c.config))*c.config.Prime.OversampleFactor, 1<<50))
 	}
 	if c.loader.batchesIn(1) == 0 {
-		return 0, badInputf("there are %d training prompts, fewer than %s=%d; lower it, or add data",
+		return 0, badinput.Errorf("there are %d training prompts, fewer than %s=%d; lower it, or add data",
 			len(c.loader.prompts), key, c.loader.batchSize)
 	}
 	steps = cmp.Or(run.TotalTrainingSteps, c.loader.batchesIn(run.TotalEpochs))
@@ -218,7 +219,7 @@ func (c *collector) checkToolsUsed() error {
 	if !c.tools.named() || c.tools.set != nil || slices.Contains(c.config.Given(), key) {
 		return nil
 	}
-	return badInputf("no row uses the tools; give rows the agent_name tool_agent, or set %s=tool_agent; "+
+	return badinput.Errorf("no row uses the tools; give rows the agent_name tool_agent, or set %s=tool_agent; "+
 		"to run without the tools, set it to single_turn_agent", key)
 }
 
@@ -232,7 +233,7 @@ func (c *collector) checkSampling(e *engine.Engine) error {
 		Prompts: [][]int32{c.loader.prompts[0].ids}, Tree: shape, Sampling: params, Policy: shape.Policy(),
 	})
 	if err != nil {
-		return badInputf("among the keys under actor_rollout_ref.rollout, %w", err)
+		return badinput.Errorf("among the keys under actor_rollout_ref.rollout, %w", err)
 	}
 	return nil
 }

@@ -12,6 +12,7 @@ import (
 	"treepo/internal/data/runfolder"
 	"treepo/internal/model"
 	"treepo/internal/model/safetensors"
+	"treepo/internal/sys/badinput"
 	"treepo/internal/sys/hub"
 	"treepo/trainer/config"
 )
@@ -61,12 +62,12 @@ func fingerprint(key, dir string) (string, error) {
 	}
 	weights, err := open(dir)
 	if err != nil {
-		return "", badInputf("%s: %w", key, err)
+		return "", badinput.Errorf("%s: %w", key, err)
 	}
 	defer weights.Close()
 	hash, err := weights.Fingerprint()
 	if err != nil {
-		return "", badInputf("%s: %w", key, err)
+		return "", badinput.Errorf("%s: %w", key, err)
 	}
 	return hash, nil
 }
@@ -114,7 +115,7 @@ func (c *checkpointer) foldersToValidate(ctx context.Context) (map[string]string
 	}
 	dir, err := hub.Resolve(ctx, c.config.ActorRolloutRef.Model.Path, c.console.notices)
 	if err != nil {
-		return nil, badInputf("%s: %w", modelKey, err)
+		return nil, badinput.Errorf("%s: %w", modelKey, err)
 	}
 	return map[string]string{modelKey: dir}, nil
 }
@@ -134,7 +135,7 @@ func (c *checkpointer) deduceOrigin(key, now string) (before string, known bool,
 	case filepath.Base(was) == filepath.Base(is), c.config.Trainer.ResumeMode == "resume_path":
 		return "", false, nil
 	}
-	return "", false, badInputf("%s was trained from %s=%q, which is not there to compare with %q. If these are "+
+	return "", false, badinput.Errorf("%s was trained from %s=%q, which is not there to compare with %q. If these are "+
 		"the same weights, set trainer.resume_mode=resume_path trainer.resume_from_path=%[1]s; if not, %[5]s",
 		c.from, key, was, is, newRunHint)
 }
@@ -152,7 +153,7 @@ func (c *checkpointer) otherOrigin(key string) error {
 		}
 		return "a nano model"
 	}
-	return badInputf("%s was trained from other weights than %s now gives: it started from %s, and this run from %s. "+
+	return badinput.Errorf("%s was trained from other weights than %s now gives: it started from %s, and this run from %s. "+
 		"To resume it, name the weights that it started from; or %s",
 		c.from, key, describe(originPaths(c.stored)[key]), describe(c.named[key]), newRunHint)
 }

@@ -148,7 +148,7 @@ func (p *partialRollouts) refill(next *runfolder.State, step int, m metrics) []r
 	for len(open.Groups) < size {
 		for _, prompt := range p.loader.nextPlaces(next) {
 			key := stream(seedOr(p.config, p.config.ActorRolloutRef.Rollout.Seed), streamOpenGroup, open.Drawn)
-			o := runfolder.OpenGroup{Prompt: prompt, Partial: tree.Partial{Seed: int64(key >> 11)}}
+			o := runfolder.OpenGroup{Prompt: prompt, Partial: tree.Partial{Seed: key.Seed()}}
 			open.Groups, open.Drawn = append(open.Groups, o), open.Drawn+1
 		}
 	}

@@ -12,6 +12,7 @@ import (
 
 	"treepo/engine"
 	"treepo/internal/data/runfolder"
+	"treepo/internal/sys/badinput"
 	"treepo/internal/sys/collective"
 	"treepo/internal/sys/ranks"
 	"treepo/internal/train/cluster"
@@ -39,7 +40,7 @@ func meet(ctx context.Context, c *config.Config, o Options, out *console) (*peer
 		launch, err = ranks.Find(os.Getenv)
 	}
 	if err != nil {
-		return nil, nil, badInput{err}
+		return nil, nil, badinput.Mark(err)
 	}
 	dir := c.Trainer.DefaultLocalDir
 	folder := runfolder.At(dir)
@@ -47,7 +48,7 @@ func meet(ctx context.Context, c *config.Config, o Options, out *console) (*peer
 		folder, err = runfolder.Open(dir)
 	}
 	if err != nil {
-		return nil, nil, badInputf("trainer.default_local_dir=%s: %w; choose another folder", dir, err)
+		return nil, nil, badinput.Errorf("trainer.default_local_dir=%s: %w; choose another folder", dir, err)
 	}
 	p := &peers{signal: ctx, cancel: func() {}}
 	p.Cluster, err = cluster.Join(ctx, launch, c.Trainer.Device, ranks.Options{
@@ -160,7 +161,7 @@ func gather[T any](p *peers, g collective.Group, value T, failure error) ([]T, e
 		case rank == g.Rank:
 			err = failure
 		case r.BadInput:
-			err = badInputf("rank %d: %s", rank, r.Error)
+			err = badinput.Errorf("rank %d: %s", rank, r.Error)
 		case r.Diverged:
 			err = engine.ErrDiverged
 		default:
@@ -196,7 +197,7 @@ func (p *peers) compare(failure error, read map[string]any) error {
 	for rank := 0; err == nil && rank < len(all); rank++ {
 		for _, name := range slices.Sorted(maps.Keys(read)) {
 			if fmt.Sprint(all[rank][name]) != fmt.Sprint(all[0][name]) {
-				return badInputf("rank %d has read other %s than rank 0; give all ranks the same files", rank, name)
+				return badinput.Errorf("rank %d has read other %s than rank 0; give all ranks the same files", rank, name)
 			}
 		}
 	}

@@ -10,6 +10,7 @@ import (
 
 	"treepo/internal/data/dataset"
 	"treepo/internal/model/runner"
+	"treepo/internal/sys/badinput"
 	"treepo/internal/text"
 	"treepo/sampling"
 	"treepo/trainer/agent"
@@ -114,7 +115,7 @@ func (r promptReader) read(
 ) (prompts []*prompt, err error) {
 	defer func() {
 		if err != nil && ctx.Err() == nil {
-			err = badInput{err}
+			err = badinput.Mark(err)
 		}
 	}()
 	if r.config.SFT.Enable {

@@ -13,6 +13,7 @@ import (
 	"treepo/internal/device"
 	"treepo/internal/model"
 	"treepo/internal/model/runner"
+	"treepo/internal/sys/badinput"
 	"treepo/internal/sys/hub"
 	"treepo/internal/text"
 	"treepo/internal/train/learner"
@@ -55,14 +56,14 @@ func (r *roles) resolve(ctx context.Context, checkpoint string) error {
 		var err error
 		spec.dir, err = hub.Resolve(ctx, spec.dir, r.console.notices)
 		if errors.Is(err, hub.ErrNotFound) {
-			return badInputf("%s: %w", spec.key, err)
+			return badinput.Errorf("%s: %w", spec.key, err)
 		} else if err != nil {
 			return err
 		}
 		spec.dir = spec.findIn(spec.dir)
 		spec.config, err = model.ReadConfig(spec.dir, spec.overrides)
 		if err != nil {
-			return badInputf("%s: %w", spec.key, err)
+			return badinput.Errorf("%s: %w", spec.key, err)
 		}
 	}
 	if err := r.adapt(r.specs[0], checkpoint); err != nil {
@@ -83,7 +84,7 @@ func (r *roles) replaceTokenizer(ctx context.Context) (err error) {
 	}
 	r.overlay, err = overlay.Make(ctx, dir, tokenizer, m.CustomChatTemplate, r.console.notices)
 	if err != nil {
-		return badInputf("actor_rollout_ref.model.tokenizer_path: %w", err)
+		return badinput.Errorf("actor_rollout_ref.model.tokenizer_path: %w", err)
 	}
 	for _, spec := range r.specs {
 		if r.overlay != "" && spec.dir == dir {
@@ -171,7 +172,7 @@ func (r *roles) adapt(actor *roleSpec, checkpoint string) (err error) {
 	if checkpoint != "" {
 		switch saved := exists(adaptersIn(checkpoint)); {
 		case saved != r.config.UsesLoRA() && !r.config.Trainer.ValOnly:
-			return badInputf("%s and this config differ in whether the actor has LoRA; "+
+			return badinput.Errorf("%s and this config differ in whether the actor has LoRA; "+
 				"set actor_rollout_ref.model.lora_rank as it was, or %s", checkpoint, resumeHint)
 		case !saved:
 			return nil
@@ -184,10 +185,10 @@ func (r *roles) adapt(actor *roleSpec, checkpoint string) (err error) {
 	case from != "":
 		lora, err = actor.config.ReadLoRA(from)
 		if err != nil {
-			return badInputf("%s: %w", key, err)
+			return badinput.Errorf("%s: %w", key, err)
 		}
 		if m.LoRARank > 0 && m.LoRARank != lora.Rank {
-			return badInputf("actor_rollout_ref.model.lora_rank is %d, but the adapters in %s have rank %d; use that",
+			return badinput.Errorf("actor_rollout_ref.model.lora_rank is %d, but the adapters in %s have rank %d; use that",
 				m.LoRARank, from, lora.Rank)
 		}
 	case m.LoRARank == 0 || r.config.Trainer.ValOnly: // new adapters add nothing
@@ -195,12 +196,12 @@ func (r *roles) adapt(actor *roleSpec, checkpoint string) (err error) {
 	default:
 		lora.Modules, err = actor.config.SelectModules(m.TargetModules, m.ExcludeModules)
 		if err != nil {
-			return badInputf("actor_rollout_ref.model.target_modules: %w", err)
+			return badinput.Errorf("actor_rollout_ref.model.target_modules: %w", err)
 		}
 	}
 	if saved, err := model.ReadLoRAConfig(os.DirFS(adaptersIn(checkpoint))); checkpoint != "" && err == nil &&
 		from == "" && saved.Alpha != lora.Alpha {
-		return badInputf("actor_rollout_ref.model.lora_alpha is %v, which would rescale the adapters that %s has "+
+		return badinput.Errorf("actor_rollout_ref.model.lora_alpha is %v, which would rescale the adapters that %s has "+
 			"learnt with %v; set it to that, or %s", lora.Alpha, checkpoint, saved.Alpha, newRunHint)
 	}
 	lora.BaseName, actor.options.LoRA = m.Path, lora
@@ -213,19 +214,19 @@ func (r *roles) adapt(actor *roleSpec, checkpoint string) (err error) {
 func (r *roles) readTokenizers() (*runner.Folder, error) {
 	actor, err := runner.ReadTokenizer(r.specs[0].dir, r.specs[0].config)
 	if err != nil {
-		return nil, badInput{err}
+		return nil, badinput.Mark(err)
 	}
 	actor.Tokenizer.TrustControlTokens = r.config.Data.TrustControlTokens
 	for _, spec := range r.specs[1:] {
 		if rm := r.rewardModel; rm != nil && spec == rm.spec && rm.readsText {
 			own, err := runner.ReadTokenizer(spec.dir, spec.config)
 			if err != nil {
-				return nil, badInputf("%s: %w", spec.key, err)
+				return nil, badinput.Errorf("%s: %w", spec.key, err)
 			}
 			own.Tokenizer.TrustControlTokens = r.config.Data.TrustControlTokens
 			rm.tokenizer, rm.actors = own.Tokenizer, actor.Tokenizer
 		} else if err := spec.checkIDs(actor); err != nil {
-			return nil, badInputf("%s: the %s in %s %w; use a model with the actor's tokenizer",
+			return nil, badinput.Errorf("%s: the %s in %s %w; use a model with the actor's tokenizer",
 				spec.key, spec.name, spec.dir, err)
 		}
 	}
@@ -266,11 +267,11 @@ func (r *roles) load(ctx context.Context, e *engine.Engine) (err error) {
 		case ctx.Err() != nil || errors.Is(err, device.ErrNoMemory):
 			return fmt.Errorf("loading the %s: %w", spec.name, err)
 		default:
-			return badInputf("%s: %w", spec.key, err)
+			return badinput.Errorf("%s: %w", spec.key, err)
 		}
 	}
 	if rm := r.rewardModel; rm != nil && rm.model.Headless() {
-		return badInputf("reward_model.model.path: %s has no score.weight, so it is not a classifier; "+
+		return badinput.Errorf("reward_model.model.path: %s has no score.weight, so it is not a classifier; "+
 			"use a checkpoint of AutoModelForSequenceClassification", rm.spec.dir)
 	}
 	if r.reference == nil && r.config.UsesReference() && !r.config.Trainer.ValOnly {

@@ -7,8 +7,8 @@ import (
 	"io"
 
 	"treepo/engine"
-	"treepo/internal/client/replica"
 	"treepo/internal/device"
+	"treepo/internal/rollout/replica"
 )
 
 // A rolloutSource grows trees on the actor's present weights.

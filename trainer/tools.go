@@ -11,7 +11,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"treepo/internal/data/dataset"
-	"treepo/internal/train/tools"
+	"treepo/internal/rollout/tools"
 	"treepo/trainer/agent"
 	"treepo/trainer/config"
 )

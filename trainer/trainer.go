@@ -6,12 +6,12 @@ package trainer
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"os"
 
 	"treepo/engine"
 	"treepo/internal/data/runfolder"
+	"treepo/internal/sys/badinput"
 	"treepo/internal/sys/collective"
 	"treepo/internal/sys/ram"
 	"treepo/trainer/agent"
@@ -19,13 +19,7 @@ import (
 )
 
 // ErrBadInput is in the chain of an error that the user can cure by changing the config or a file that it names.
-var ErrBadInput = errors.New("bad input")
-
-type badInput struct{ error }
-
-func (b badInput) Unwrap() []error { return []error{b.error, ErrBadInput} }
-
-func badInputf(format string, args ...any) error { return badInput{fmt.Errorf(format, args...)} }
+var ErrBadInput = badinput.Err
 
 // Options are what a run needs besides its config.
 type Options struct {

@@ -6,6 +6,7 @@ import (
 	"treepo/engine"
 	"treepo/internal/data/dataset"
 	"treepo/internal/data/runfolder"
+	"treepo/internal/sys/badinput"
 	"treepo/trainer/config"
 )
 
@@ -25,7 +26,7 @@ func promptAsTrained(o engine.Options, d *config.Data) error {
 		trained, err = config.LoadStored(state.Config, state.FormatVersion)
 	}
 	if err != nil {
-		return mistakef("%s: %w", path, err)
+		return badinput.Errorf("%s: %w", path, err)
 	}
 	if apply := trained.Data.ApplyChatTemplate; d.ApplyChatTemplate == nil && apply != nil {
 		d.ApplyChatTemplate = apply

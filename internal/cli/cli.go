@@ -16,9 +16,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"treepo/engine"
 	"treepo/internal/client"
 	"treepo/internal/options"
+	"treepo/internal/sys/badinput"
 	"treepo/sampling"
 )
 
@@ -91,19 +91,11 @@ func Main(args []string) int {
 	return exitFailure
 }
 
-// A mistake is an error in the user's input, as opposed to a failure.
-type mistake struct{ error }
-
-func (m mistake) Unwrap() error { return m.error }
-
-func mistakef(format string, args ...any) error { return mistake{fmt.Errorf(format, args...)} }
-
 func isMistake(err error) bool {
 	if r, ok := errors.AsType[*client.Refusal](err); ok {
 		return r.Mistake()
 	}
-	return errors.As(err, new(mistake)) || errors.As(err, new(*sampling.FieldError)) ||
-		errors.Is(err, engine.ErrBadModel)
+	return errors.Is(err, badinput.Err) || errors.As(err, new(*sampling.FieldError))
 }
 
 func suggestFlag(cmd *cobra.Command, err error) error {
@@ -135,7 +127,7 @@ func configure(cmd *cobra.Command, targets ...any) {
 			return nil
 		}
 		if err := set.ReadYAML(*path, flags); err != nil {
-			return mistake{err}
+			return badinput.Mark(err)
 		}
 		return nil
 	}

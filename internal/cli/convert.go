@@ -10,6 +10,7 @@ import (
 	"treepo/internal/data/convert"
 	"treepo/internal/data/countdown"
 	"treepo/internal/data/dataset"
+	"treepo/internal/sys/badinput"
 	"treepo/internal/sys/hub"
 	"treepo/trainer/reward"
 )
@@ -29,7 +30,7 @@ func (o sourceOptions) read(ctx context.Context) (train, test []dataset.Record, 
 		files, err = hub.ResolveDataset(ctx, o.From, o.Subset, os.Stderr)
 	}
 	if errors.Is(err, hub.ErrNotFound) {
-		return nil, nil, mistake{err}
+		return nil, nil, badinput.Mark(err)
 	} else if err != nil {
 		return nil, nil, err
 	}
@@ -41,7 +42,7 @@ func (o sourceOptions) read(ctx context.Context) (train, test []dataset.Record, 
 			records, wrong := dataset.ReadRecords(path)
 			all = append(all, records...)
 			if wrong != nil {
-				err = mistake{wrong}
+				err = badinput.Mark(wrong)
 			}
 		}
 		return all
@@ -85,10 +86,10 @@ func convertSplit(
 			notef("warning: %v, so the row is left out", err)
 			continue
 		} else if err != nil {
-			return nil, mistake{err}
+			return nil, badinput.Mark(err)
 		}
 		if err := scorer.Check(ctx, reward.Task(row.Truth())); err != nil {
-			return nil, mistakef("%s: %w", r.Where, err)
+			return nil, badinput.Errorf("%s: %w", r.Where, err)
 		}
 		rows = append(rows, row)
 	}
@@ -100,7 +101,7 @@ func readCountdown(
 	ctx context.Context, source sourceOptions, columns convert.CountdownColumns, o countdown.Options,
 ) (train, test []countdown.Task, err error) {
 	if o.Train < 1 || o.Test < 1 {
-		return nil, nil, mistakef("--train and --test are %d and %d; use 1 or more", o.Train, o.Test)
+		return nil, nil, badinput.Errorf("--train and --test are %d and %d; use 1 or more", o.Train, o.Test)
 	}
 	trainRecords, testRecords, err := source.read(ctx)
 	tasks := make([]countdown.Task, len(trainRecords)+len(testRecords))
@@ -110,7 +111,7 @@ func readCountdown(
 		}
 		tasks[i], err = columns.Task(r)
 		if err != nil {
-			err = mistake{err}
+			err = badinput.Mark(err)
 		}
 	}
 	train = tasks[:min(o.Train, len(trainRecords))]

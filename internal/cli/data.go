@@ -12,6 +12,7 @@ import (
 	"treepo/internal/data/convert"
 	"treepo/internal/data/countdown"
 	"treepo/internal/data/dataset"
+	"treepo/internal/sys/badinput"
 )
 
 func dataCommand() *cobra.Command {
@@ -48,7 +49,7 @@ func countdownCommand() *cobra.Command {
 		case source == sourceOptions{} && columns == convert.CountdownColumns{}:
 			train, test, err = countdown.Generate(o)
 		case source.From == "" && source.FromTest == "" || o != sizes:
-			err = mistakef("these flags are partly for generating tasks and partly for converting them; " +
+			err = badinput.Errorf("these flags are partly for generating tasks and partly for converting them; " +
 				"give --from, with only --train, --test and the columns")
 		default:
 			train, test, err = readCountdown(ctx, source, columns, o)
@@ -82,14 +83,14 @@ func taskCommand(
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if o.Out == "" {
-				return mistakef("there is no --out; name the folder to write to")
+				return badinput.Errorf("there is no --out; name the folder to write to")
 			}
 			train, test, err := generate(cmd.Context())
 			if err != nil {
 				return err
 			}
 			if err := os.MkdirAll(o.Out, 0o777); err != nil {
-				return mistakef("%w; choose another --out", err)
+				return badinput.Errorf("%w; choose another --out", err)
 			}
 			if err := writeRows(filepath.Join(o.Out, "train.parquet"), train); err != nil {
 				return err

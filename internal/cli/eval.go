@@ -14,6 +14,7 @@ import (
 
 	"treepo/engine"
 	"treepo/internal/data/dataset"
+	"treepo/internal/sys/badinput"
 	"treepo/internal/sys/ordered"
 	"treepo/internal/train/evaluate"
 	"treepo/sampling"
@@ -88,7 +89,7 @@ func evalCommand() *cobra.Command {
 func (o evalOptions) validate() error {
 	switch {
 	case len(o.Data) == 0:
-		return mistakef("there is no --data; give a file of prompts with their ground truth")
+		return badinput.Errorf("there is no --data; give a file of prompts with their ground truth")
 	case slices.ContainsFunc(o.Data, func(data string) bool { return sameFile(data, o.Out) }):
 		return sampling.Invalid("out", "is a file of prompts; choose another name")
 	case o.N < 1 || o.N > 1<<16:
@@ -144,17 +145,17 @@ func (o evalOptions) run(ctx context.Context, source rolloutOptions, recipe *eva
 	recipe.noteUnused()
 	r.scorer, err = reward.New(recipe.Rewards)
 	if err != nil {
-		return mistake{err}
+		return badinput.Mark(err)
 	}
 	defer r.scorer.Close()
 	tasks, err := o.readTasks(ctx, r.scorer, &recipe.Data)
 	if err != nil {
-		return mistake{err}
+		return badinput.Mark(err)
 	}
 	if o.Out != "" {
 		r.writer, err = dataset.Create(o.Out)
 		if err != nil {
-			return mistake{err}
+			return badinput.Mark(err)
 		}
 		defer func() { err = errors.Join(err, r.writer.Close()) }()
 	}

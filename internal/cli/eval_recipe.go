@@ -15,6 +15,7 @@ import (
 	"treepo/internal/data/dataset"
 	"treepo/internal/options"
 	"treepo/internal/options/dotted"
+	"treepo/internal/sys/badinput"
 	"treepo/internal/train/overlay"
 	"treepo/trainer/config"
 )
@@ -36,13 +37,13 @@ type evalRecipe struct {
 func newEvalRecipe(o *evalOptions, model *engine.Options, flags *pflag.FlagSet) (*evalRecipe, error) {
 	c, _, err := loadConfig(o.Set, "")
 	if err != nil {
-		return nil, mistake{err}
+		return nil, badinput.Mark(err)
 	}
 	rollout := &c.ActorRolloutRef.Rollout
 	_, params := c.ValSampling()
 	if c.UsesAgentFunction() || rollout.Agent.DefaultAgentLoop == "tool_agent" || params.StructuredOutputs != nil {
-		return nil, mistake{errors.New("--set asks for an agent or for structured outputs, which eval does not run; " +
-			validateInstead)}
+		return nil, badinput.Mark(errors.New("--set asks for an agent or for structured outputs, which eval does not run; " +
+			validateInstead))
 	}
 	c.Rewards.Log = os.Stderr
 	r := &evalRecipe{Config: c, given: c.Given(), byFlag: map[string]bool{}}
@@ -101,13 +102,13 @@ func (r *evalRecipe) replaceTokenizer(ctx context.Context, o *engine.Options, ur
 		m.TokenizerPath = ""
 	}
 	if url != "" && m.TokenizerPath+m.CustomChatTemplate != "" {
-		return "", mistakef("--set replaces the tokenizer or the chat template, which the server at --url would not " +
+		return "", badinput.Errorf("--set replaces the tokenizer or the chat template, which the server at --url would not " +
 			"use; give --model, or serve a checkpoint of that recipe and remove the keys")
 	}
 	r.used = append(r.used, modelKeys+"tokenizer_path", modelKeys+"custom_chat_template")
 	dir, err := overlay.Make(ctx, cmp.Or(o.Model, defaultModel), m.TokenizerPath, m.CustomChatTemplate, os.Stderr)
 	if err != nil {
-		return "", mistake{err}
+		return "", badinput.Mark(err)
 	}
 	o.Model = cmp.Or(dir, o.Model)
 	return dir, nil

@@ -8,6 +8,7 @@ import (
 	"treepo/engine"
 	"treepo/internal/client"
 	"treepo/internal/data/dataset"
+	"treepo/internal/sys/badinput"
 	"treepo/sampling"
 	"treepo/tree"
 )
@@ -81,11 +82,11 @@ func (g *grower) encode(ctx context.Context, e *dataset.Encoder, prompts []datas
 	if errors.As(err, new(connectionError)) {
 		return nil, err
 	} else if err != nil {
-		return nil, mistake{err}
+		return nil, badinput.Mark(err)
 	}
 	for i, ids := range all {
 		if len(ids) >= g.maxModelLen {
-			err = mistakef("the prompt has %d tokens, which leaves no room in a context of %d; "+
+			err = badinput.Errorf("the prompt has %d tokens, which leaves no room in a context of %d; "+
 				"shorten it, or raise --max-model-len", len(ids), g.maxModelLen)
 		} else {
 			_, err = g.tree.Resolve(g.maxModelLen-len(ids), g.tagTokens)

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"treepo/internal/client"
+	"treepo/internal/sys/badinput"
 )
 
 type address struct {
@@ -20,9 +21,9 @@ func defaultAddress() address { return address{"127.0.0.1", 8000} }
 func (a address) listen(hostKey, portKey string) (net.Listener, error) {
 	switch {
 	case a.Host == "": // net.Listen would take every interface
-		return nil, mistakef("%s is empty; use 127.0.0.1, or 0.0.0.0 to open the server to the network", hostKey)
+		return nil, badinput.Errorf("%s is empty; use 127.0.0.1, or 0.0.0.0 to open the server to the network", hostKey)
 	case a.Port < 0 || a.Port > 65535:
-		return nil, mistakef("%s is %d; use 0 to 65535", portKey, a.Port)
+		return nil, badinput.Errorf("%s is %d; use 0 to 65535", portKey, a.Port)
 	}
 	l, err := net.Listen("tcp", net.JoinHostPort(strings.Trim(a.Host, "[]"), strconv.Itoa(a.Port)))
 	if err != nil {

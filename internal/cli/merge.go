@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"treepo/internal/sys/badinput"
 	"treepo/internal/train/merge"
 	"treepo/sampling"
 )
@@ -39,9 +40,9 @@ func (o mergeOptions) validate() error {
 	entries, err := os.ReadDir(o.Out)
 	switch {
 	case o.LoRAAdapter == "":
-		return mistakef("there is no --lora-adapter; name a PEFT folder, or a checkpoint of LoRA")
+		return badinput.Errorf("there is no --lora-adapter; name a PEFT folder, or a checkpoint of LoRA")
 	case o.Out == "":
-		return mistakef("there is no --out; name a new folder")
+		return badinput.Errorf("there is no --out; name a new folder")
 	case len(entries) > 0 || err != nil && !errors.Is(err, os.ErrNotExist):
 		return sampling.Invalid("out", "is %s, which is not a new or empty folder; name another", o.Out)
 	case o.DType != "bfloat16" && o.DType != "float32":
@@ -56,7 +57,7 @@ func (o mergeOptions) run(ctx context.Context) error {
 	}
 	merger, err := merge.Open(ctx, o.Model, o.LoRAAdapter, os.Stderr)
 	if errors.As(err, new(merge.InputError)) {
-		return mistake{err}
+		return badinput.Mark(err)
 	} else if err != nil {
 		return err
 	}

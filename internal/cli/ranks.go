@@ -7,6 +7,7 @@ import (
 	"os"
 	"time"
 
+	"treepo/internal/sys/badinput"
 	"treepo/internal/sys/ranks"
 	"treepo/internal/train/cluster"
 	"treepo/trainer/config"
@@ -37,7 +38,7 @@ func supervise(ctx context.Context, size int, device string, environment ...stri
 func findLaunch() (ranks.Launch, error) {
 	launch, err := ranks.Find(os.Getenv)
 	if err != nil {
-		return launch, mistake{err}
+		return launch, badinput.Mark(err)
 	}
 	if launch.Supervised() {
 		go ranks.FollowSupervisor()
@@ -51,7 +52,7 @@ func ranksToStart(c *config.Config, asked int, launch ranks.Launch) (int, error)
 	case launch.Supervised():
 		return 1, nil
 	case asked > 1 && launch.Size > 1:
-		return 0, mistakef("--ranks is %d, but %s has started %d ranks already; leave it out, or run without that",
+		return 0, badinput.Errorf("--ranks is %d, but %s has started %d ranks already; leave it out, or run without that",
 			asked, launch.By, launch.Size)
 	case asked > 0 || launch.Size > 1 || c.Trainer.NGPUsPerNode <= 1:
 		return max(1, asked), nil

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"treepo/internal/data/dataset"
+	"treepo/internal/sys/badinput"
 	"treepo/internal/sys/ordered"
 	"treepo/trainer/config"
 	"treepo/trainer/reward"
@@ -34,7 +35,7 @@ func rewardCommand() *cobra.Command {
 func rewardConfig(args []string) (*config.Config, error) {
 	c, notices, err := loadConfig(args, defaultFallback)
 	if err != nil {
-		return nil, mistake{err}
+		return nil, badinput.Mark(err)
 	}
 	for _, notice := range notices {
 		if strings.Contains(notice, "reward") {
@@ -78,12 +79,12 @@ func (o rowOptions) with(args []string, limit int, use func(scoredFile) error) e
 	}
 	f.scorer, err = reward.New(c.Rewards)
 	if err != nil {
-		return mistake{err}
+		return badinput.Mark(err)
 	}
 	defer f.scorer.Close()
 	f.records, err = dataset.ReadRecords(args[0])
 	if err != nil {
-		return mistake{err}
+		return badinput.Mark(err)
 	}
 	f.records = f.records[:min(cmp.Or(limit, len(f.records)), len(f.records))]
 	return use(f)
@@ -99,7 +100,7 @@ func (f scoredFile) tasks(ctx context.Context, rows []dataset.Record) ([]reward.
 	for i, r := range rows {
 		t, err := f.columns.ReadTruth(r)
 		if err != nil {
-			return nil, mistake{err}
+			return nil, badinput.Mark(err)
 		}
 		if flat := r.Column("ground_truth"); flat.Exists() && f.columns.Truth == "" { // here it beats verl's column
 			t.GroundTruth = json.RawMessage(flat.Raw)
@@ -111,9 +112,9 @@ func (f scoredFile) tasks(ctx context.Context, rows []dataset.Record) ([]reward.
 		tasks[i] = reward.Task(t)
 		switch err := f.scorer.Check(ctx, tasks[i]); {
 		case errors.Is(err, reward.ErrUnknownSource):
-			return nil, mistakef("%s: %w, or give --data-source", r.Where, err)
+			return nil, badinput.Errorf("%s: %w, or give --data-source", r.Where, err)
 		case err != nil:
-			return nil, mistakef("%s: %w", r.Where, err)
+			return nil, badinput.Errorf("%s: %w", r.Where, err)
 		}
 	}
 	return tasks, nil
@@ -163,7 +164,7 @@ func (o scoreOptions) run(ctx context.Context, f scoredFile) error {
 		var err error
 		responses[i], inputs[i], err = r.SplitResponse(column)
 		if err != nil {
-			return mistake{err}
+			return badinput.Mark(err)
 		}
 	}
 	tasks, err := f.tasks(ctx, inputs)

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"treepo/internal/cli/rewardcheck"
+	"treepo/internal/sys/badinput"
 	"treepo/internal/sys/ordered"
 	"treepo/sampling"
 )
@@ -64,7 +65,7 @@ func (o checkOptions) rows(ctx context.Context, f scoredFile) ([]rewardcheck.Row
 			solution, err := r.NeedBy("--solution-column", o.SolutionColumn)
 			rows[i].Solution = solution.String()
 			if err != nil {
-				return nil, mistake{err}
+				return nil, badinput.Mark(err)
 			}
 		}
 	}

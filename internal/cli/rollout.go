@@ -17,6 +17,7 @@ import (
 	"treepo/internal/client"
 	"treepo/internal/data/dataset"
 	"treepo/internal/options"
+	"treepo/internal/sys/badinput"
 	"treepo/internal/sys/ordered"
 	"treepo/sampling"
 	"treepo/trainer/config"
@@ -76,7 +77,7 @@ func (o *rolloutOptions) chooseSource(flags *pflag.FlagSet) error {
 	case o.URL == "":
 		return nil
 	case o.engine.Model != "" && byModel == byURL:
-		return mistakef("both a model and a url are given; keep one")
+		return badinput.Errorf("both a model and a url are given; keep one")
 	case o.engine.Model != "" && byModel:
 		o.URL = ""
 		return nil
@@ -161,7 +162,7 @@ func rollout(ctx context.Context, o rolloutOptions, args []string) (err error) {
 	r := rolloutRun{rolloutOptions: o}
 	r.prompts, err = readPrompts(o.Data, o.PromptKey, args)
 	if err != nil {
-		return mistake{err}
+		return badinput.Mark(err)
 	}
 	r.encoder, err = o.newEncoder()
 	if err != nil {
@@ -171,7 +172,7 @@ func rollout(ctx context.Context, o rolloutOptions, args []string) (err error) {
 		r.scorer, err = o.score.open(ctx, r.prompts)
 		defer func() { err = errors.Join(err, r.scorer.close()) }()
 		if err != nil {
-			return mistake{err}
+			return badinput.Mark(err)
 		}
 	}
 	if o.Data == "" && o.Out == "" {
@@ -179,7 +180,7 @@ func rollout(ctx context.Context, o rolloutOptions, args []string) (err error) {
 	}
 	r.writer, err = dataset.Create(o.Out)
 	if err != nil {
-		return mistake{err}
+		return badinput.Mark(err)
 	}
 	err = r.run(ctx)
 	closeErr := r.writer.Close()

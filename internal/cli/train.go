@@ -16,6 +16,7 @@ import (
 
 	"treepo/examples"
 	"treepo/internal/client"
+	"treepo/internal/sys/badinput"
 	"treepo/internal/sys/ranks"
 	"treepo/server"
 	"treepo/trainer"
@@ -76,27 +77,27 @@ func withConfig(cmd *cobra.Command, load func(args []string) (*config.Config, []
 			}
 		}
 		if err := flags.Parse(own); err != nil {
-			return mistake{err}
+			return badinput.Mark(err)
 		}
 		if flags.Changed("help") {
 			return cmd.Help()
 		}
 		c, notices, err := load(rest)
 		if err != nil {
-			return mistake{err}
+			return badinput.Mark(err)
 		}
 		if *count < 0 || *count > ranks.Most {
-			return mistakef("--ranks is %d; use 1 to %d", *count, ranks.Most)
+			return badinput.Errorf("--ranks is %d; use 1 to %d", *count, ranks.Most)
 		}
 		if !*dryRun {
 			return launchRun(cmd.Context(), c, notices, *count)
 		}
 		warn(notices)
 		if err := trainer.Check(c); err != nil {
-			return mistake{err}
+			return badinput.Mark(err)
 		}
 		if err := c.CheckToolsNamed(); err != nil { // a program in Go may bring tools of its own, but this one does not
-			return mistake{err}
+			return badinput.Mark(err)
 		}
 		_, err = os.Stdout.Write(c.YAML())
 		return err
@@ -148,7 +149,7 @@ func launchRun(ctx context.Context, c *config.Config, notices []string, count in
 		return train(ctx, c, launch)
 	}
 	if err := trainer.Check(c); err != nil {
-		return mistake{err}
+		return badinput.Mark(err)
 	}
 	return supervise(ctx, count, c.Trainer.Device)
 }
@@ -163,9 +164,7 @@ func train(ctx context.Context, c *config.Config, launch ranks.Launch) (err erro
 		defer listener.Close()
 	}
 	t, err := trainer.Open(ctx, c, trainer.Options{Log: os.Stderr, Distributed: launch.Size > 1})
-	if errors.Is(err, trainer.ErrBadInput) {
-		return mistake{err}
-	} else if err != nil {
+	if err != nil {
 		return err
 	}
 	defer exitWhenLost(t.Lost)()

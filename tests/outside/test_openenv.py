@@ -28,7 +28,7 @@ def test_an_episode_outlasts_a_long_turn(kind):
             assert server.poll() is None and time.monotonic() < deadline
             time.sleep(0.2)
         env = os.environ | {"OPENENV_URL": f"http://127.0.0.1:{port}", "OPENENV_KIND": kind}
-        test = ["go", "test", "-count=1", "-tags=openenv", "-run=RealOpenEnv", "./internal/train/tools"]
+        test = ["go", "test", "-count=1", "-tags=openenv", "-run=RealOpenEnv", "./internal/rollout/tools"]
         subprocess.run(test, cwd=HERE.parent.parent, env=env, check=True)
     finally:
         server.terminate()

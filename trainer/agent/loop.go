@@ -203,7 +203,7 @@ func (g *growth) takeTurn(ctx context.Context, p path, rows []tree.Branch) error
 	} else if g.Share {
 		shape.Growth = tree.Independent
 	}
-	seed := int64(rows[0].Key.Child(len(p.TokenIDs)) >> 11)
+	seed := rows[0].Key.Child(len(p.TokenIDs)).Seed()
 	turns, err := g.Model.Sample(ctx, slices.Concat(g.prompt, p.TokenIDs), shape, seed)
 	if err != nil {
 		p.sessions.close()

@@ -10,7 +10,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"treepo/internal/reward/pyworker"
+	"treepo/internal/sys/pyworker"
 	"treepo/internal/sys/webcall"
 )
 

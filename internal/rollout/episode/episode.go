@@ -155,7 +155,7 @@ func (e *Episode) begin(c *Call) (seed int64, err error) {
 	prompt := sampling.RootKey(e.Seed, c.TokenIDs())
 	c.key = prompt.Child(e.asked[prompt])
 	e.asked[prompt]++
-	return int64(c.key >> 11), nil
+	return c.key.Seed(), nil
 }
 
 // Record adds a call that has ended. h is the history of its prompt, and reply what the agent was sent.

@@ -7,7 +7,7 @@ import (
 	"errors"
 	"fmt"
 
-	"treepo/internal/reward/pyworker"
+	"treepo/internal/sys/pyworker"
 	"treepo/trainer/agent"
 )
 
