@@ -16,7 +16,7 @@ linters:
         cmd:
           files: ["${config-path}/cmd/**", "!$test"]
           list-mode: lax
-          deny: &others [{ pkg: treepo/, desc: "see the import rule in docs/architecture.md" }]
+          deny: &others [{ pkg: treepo/, desc: "see the import rule in docs/internals/architecture.md" }]
           allow: [treepo/cmd, treepo/internal/cli]
         cli:
           files: ["${config-path}/internal/cli/**", "!$test"]

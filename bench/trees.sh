@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Trains by one of the schemes that docs/learning.md and docs/agents.md compare, on one thread. bench/trees.py then reads the runs.
+# Trains, on one thread, by one of the schemes that docs/internals/learning.md and docs/guides/agents.md compare.
+# bench/trees.py then reads the runs.
 # Usage: trees.sh TREEPO WORK_DIR SCHEME SEED. A run that has ended in WORK_DIR is not repeated.
 set -euo pipefail
 treepo=$1 work=$2 scheme=$3 seed=$4

@@ -12,7 +12,7 @@ import (
 	"treepo/internal/testing/doctable"
 )
 
-const apiPage = "../docs/api.md"
+const apiPage = "../docs/reference/api.md"
 
 func TestDocsTables(t *testing.T) {
 	defaults := (&Server{options: DefaultOptions()}).defaultGenerateFields()

@@ -12,7 +12,7 @@ import (
 )
 
 // A pointer in these types is nil when its field is absent, where that differs from 0 or false.
-// The tables in docs/api.md are made from the tags.
+// The tables in docs/reference/api.md are made from the tags.
 
 type modelField struct {
 	Model string `json:"model" help:"the served model's name; any other is a 404"`

@@ -13,7 +13,7 @@ import (
 
 func TestDocsTables(t *testing.T) {
 	serve, rollout := defaultServeOptions(), defaultRolloutOptions()
-	doctable.Check(t, "../../docs/cli.md", map[string]string{
+	doctable.Check(t, "../../docs/reference/cli.md", map[string]string{
 		"model":      doctable.Flags(options.Of(&serve.engine)),
 		"serve":      doctable.Flags(options.Of(&serve, &serve.server)),
 		"rollout":    doctable.Flags(options.Of(&rollout, &rollout.score)),

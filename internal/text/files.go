@@ -48,7 +48,7 @@ func stages(stage gjson.Result, key string) []gjson.Result {
 
 func unsupported(format string, args ...any) error {
 	return fmt.Errorf("%s is not supported; "+
-		"use a model whose tokenizer is byte-level or byte-fallback BPE (docs/text.md lists the options)",
+		"use a model whose tokenizer is byte-level or byte-fallback BPE (docs/reference/text.md lists the options)",
 		fmt.Sprintf(format, args...))
 }
 

@@ -15,10 +15,10 @@ import (
 	"treepo/tree"
 )
 
-var update = flag.Bool("update", false, "rewrite the key reference in docs/config.md")
+var update = flag.Bool("update", false, "rewrite the key reference in docs/reference/config.md")
 
 const (
-	docsPath = "../../docs/config.md"
+	docsPath = "../../docs/reference/config.md"
 	marker   = "<!-- The rest is generated: go test ./trainer/config -run Docs -update -->\n"
 )
 
@@ -34,7 +34,7 @@ func TestDocsAreCurrent(t *testing.T) {
 			t.Fatal(err)
 		}
 	} else if string(page) != want {
-		t.Error("docs/config.md is stale; run: go test ./trainer/config -run Docs -update")
+		t.Error("docs/reference/config.md is stale; run: go test ./trainer/config -run Docs -update")
 	}
 }
 
