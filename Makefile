@@ -120,7 +120,7 @@ bench: build $(VENV)/ready
 	$(PYTHON) bench/plot.py .cache/bench.svg .cache/bench.json
 
 learning: build $(VENV)/ready
-	bench/learning.sh bin/treepo $(PYTHON) .cache/learning docs
+	bench/learning.sh bin/treepo $(PYTHON) .cache/learning docs/images
 
 $(VENV)/ready: tests/requirements.txt
 	python3 -m venv $(VENV)
