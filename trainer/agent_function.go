@@ -18,6 +18,7 @@ import (
 	"treepo/internal/rollout/episode"
 	"treepo/internal/sys/badinput"
 	"treepo/internal/sys/pyworker"
+	"treepo/internal/train/report"
 	"treepo/sampling"
 	"treepo/server"
 	"treepo/trainer/agent"
@@ -51,7 +52,7 @@ func (c *collector) openFunction(ctx context.Context) (err error) {
 	return nil
 }
 
-func (f *agentFunction) serve(e *engine.Engine, context int, log *console) (err error) {
+func (f *agentFunction) serve(e *engine.Engine, context int, log *report.Console) (err error) {
 	o := server.DefaultOptions()
 	o.APIKey, o.Episodes, o.Log, o.AnyModelName = f.key, f.episodes, log, true
 	o.Tree = tree.Plain(1, -1)

@@ -16,6 +16,7 @@ import (
 	"treepo/internal/model"
 	"treepo/internal/sys/badinput"
 	"treepo/internal/sys/ram"
+	"treepo/internal/train/report"
 	"treepo/trainer/config"
 	"treepo/tree"
 )
@@ -23,7 +24,7 @@ import (
 // A checkpointer finds, restores and saves the checkpoints in a run's folder.
 type checkpointer struct {
 	config   *config.Config
-	console  *console
+	console  *report.Console
 	peers    *peers
 	folder   *runfolder.Folder
 	roles    *roles
@@ -90,19 +91,19 @@ func (c *checkpointer) read(files map[string]string) (state runfolder.State, err
 		return state, c.otherOrigin(modelKey)
 	}
 
-	c.console.notef("resuming from %s", c.from)
+	c.console.Notef("resuming from %s", c.from)
 	if state.DivergedAt > 0 {
-		c.console.notef("warning: its weights diverged at step %d; %s", state.DivergedAt, c.divergenceHint())
+		c.console.Notef("warning: its weights diverged at step %d; %s", state.DivergedAt, c.divergenceHint())
 	}
 	for _, kept := range c.config.Inherit(c.stored) {
-		c.console.notef("  %s is not set, so it stays %s as in the checkpoint", kept.Key, kept.New)
+		c.console.Notef("  %s is not set, so it stays %s as in the checkpoint", kept.Key, kept.New)
 	}
 	for _, change := range c.config.Diff(c.stored) {
-		c.console.notef("  %s has changed from %s to %s", change.Key, change.Old, change.New)
+		c.console.Notef("  %s has changed from %s to %s", change.Key, change.Old, change.New)
 	}
 	for _, key := range slices.Sorted(maps.Keys(files)) {
 		if before, known := state.Files[key]; known && before != files[key] {
-			c.console.notef("  the file that %s names has changed", key)
+			c.console.Notef("  the file that %s names has changed", key)
 		}
 	}
 	return state, nil
@@ -119,7 +120,7 @@ func (c *checkpointer) restore(ctx context.Context, state *runfolder.State, prom
 		return nil
 	}
 	if before != state.DataHash {
-		c.console.notef("  the training prompts have changed; going on at position %d of the new ones", state.Position)
+		c.console.Notef("  the training prompts have changed; going on at position %d of the new ones", state.Position)
 	}
 	if err := c.restoreOpenGroups(state, len(prompts), before == state.DataHash); err != nil {
 		return badinput.Errorf("%w; %s", err, resumeHint)
@@ -127,7 +128,7 @@ func (c *checkpointer) restore(ctx context.Context, state *runfolder.State, prom
 	for name, role := range c.roles.learning() {
 		dir := filepath.Join(c.from, name)
 		if _, err := os.Stat(dir); name != actorName && errors.Is(err, os.ErrNotExist) {
-			c.console.notef("  it has no %s, so that starts anew", name)
+			c.console.Notef("  it has no %s, so that starts anew", name)
 			continue
 		}
 		err := role.Restore(ctx, dir)
@@ -147,12 +148,12 @@ func (c *checkpointer) restoreOpenGroups(state *runfolder.State, prompts int, sa
 	switch {
 	case err != nil || len(open.Groups) == 0:
 	case c.config.Async() == nil || !sameData:
-		c.console.notef("  its %d open groups are dropped, as the mode or the prompts have changed", len(open.Groups))
+		c.console.Notef("  its %d open groups are dropped, as the mode or the prompts have changed", len(open.Groups))
 		open.Groups = nil
 	case slices.ContainsFunc(open.Groups, func(o runfolder.OpenGroup) bool { return o.Prompt >= prompts }):
 		return fmt.Errorf("%s is damaged: an open group has no prompt", c.from)
 	case open.Sampling != samplingHash(c.config):
-		c.console.notef("  its %d open groups start anew, as the sampling has changed", len(open.Groups))
+		c.console.Notef("  its %d open groups start anew, as the sampling has changed", len(open.Groups))
 		for i, o := range open.Groups {
 			open.Groups[i] = runfolder.OpenGroup{Prompt: o.Prompt, Partial: tree.Partial{Seed: o.Partial.Seed}}
 		}
@@ -201,7 +202,7 @@ func (c *checkpointer) setAside(last int) error {
 	if dir == "" {
 		return err
 	}
-	c.console.notef("moved what an earlier run left to %s", dir)
+	c.console.Notef("moved what an earlier run left to %s", dir)
 	// The metrics of those checkpoints are about to be cut off.
 	if journal, missing := os.ReadFile(c.folder.Path(runfolder.Metrics)); missing == nil {
 		err = errors.Join(err, os.WriteFile(filepath.Join(dir, runfolder.Metrics), journal, 0o666))
@@ -269,11 +270,11 @@ func (c *checkpointer) stop(ctx context.Context, state runfolder.State, cause er
 	}
 	if !saved[0] {
 		if err := c.save(context.WithoutCancel(ctx), state, nil); err != nil {
-			c.console.notef("stopped: %v", cause)
+			c.console.Notef("stopped: %v", cause)
 			return err
 		}
 	}
-	c.console.notef("saved %s; the same command resumes from it", c.folder.Path(name))
+	c.console.Notef("saved %s; the same command resumes from it", c.folder.Path(name))
 	return cause
 }
 

@@ -12,6 +12,7 @@ import (
 	"treepo/internal/model/runner"
 	"treepo/internal/rollout/replica"
 	"treepo/internal/sys/badinput"
+	"treepo/internal/train/report"
 	"treepo/trainer/config"
 	"treepo/trainer/objective"
 	"treepo/trainer/reward"
@@ -28,7 +29,7 @@ const (
 // A collector turns prompts into batches of rewarded trees. It changes no weight.
 type collector struct {
 	config   *config.Config
-	console  *console
+	console  *report.Console
 	peers    *peers
 	roles    *roles         // those that score
 	folder   *runner.Folder // the actor's
@@ -82,7 +83,7 @@ func (c *collector) collect(ctx context.Context, next *runfolder.State, m metric
 		}
 		if round == warnAt {
 			warnAt *= 10
-			c.console.notef("warning: step %d has only %d of %d groups after %d rounds of the group filter; "+
+			c.console.Notef("warning: step %d has only %d of %d groups after %d rounds of the group filter; "+
 				"the run stops at %d rounds (algorithm.filter_groups.max_num_gen_batches), "+
 				"or after %d in a row that give none", next.Step, len(kept), size, round, limit, patience)
 		}

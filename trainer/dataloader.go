@@ -50,7 +50,7 @@ type dataLoader struct {
 }
 
 func (d *dataLoader) batchesIn(epochs int) int {
-	return int(product(epochs, len(d.prompts)/d.batchSize))
+	return int(min(float64(epochs)*float64(len(d.prompts)/d.batchSize), 1<<52))
 }
 
 func (d *dataLoader) epochOfNextBatch(s runfolder.State) int {

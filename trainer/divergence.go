@@ -40,7 +40,7 @@ func (t *Trainer) checkDivergence(ctx context.Context, b batch, next *runfolder.
 	case next.DivergedAt == 0 && (shift.mean()*temperature(t.config) > ruinousShift ||
 		m["actor/lr"] >= ruinousRate && m["actor/weights_changed"] > 0):
 		next.DivergedAt = next.Step
-		t.console.notef("warning: step %d: the weights have diverged, "+
+		t.console.Notef("warning: step %d: the weights have diverged, "+
 			"as an update at a rate of %g took %.3g nats a token from a response that they had just given; %s",
 			next.Step, m["actor/lr"], shift.mean(), t.checkpointer.divergenceHint())
 	}

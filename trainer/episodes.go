@@ -14,6 +14,7 @@ import (
 	"treepo/internal/sys/badinput"
 	"treepo/internal/text"
 	"treepo/internal/text/toolcall"
+	"treepo/internal/train/report"
 	"treepo/sampling"
 	"treepo/trainer/agent"
 	"treepo/tree"
@@ -108,7 +109,7 @@ func (c *collector) growEpisodes(
 	episodes, err := loop.Grow(ctx, p.ids, task, shape)
 	if chains && errors.Is(err, agent.ErrReplay) { // chains need no fork: each can have a session of its own
 		if !c.unrepeatable.Swap(true) {
-			c.console.notef("from here on, every episode makes its own tool calls, since %s", printable(err.Error()))
+			c.console.Notef("from here on, every episode makes its own tool calls, since %s", report.Printable(err.Error()))
 		}
 		loop.Share = false
 		episodes, err = loop.Grow(ctx, p.ids, task, shape)

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"treepo/internal/sys/badinput"
+	"treepo/internal/train/report"
 	"treepo/trainer/agent"
 	"treepo/trainer/reward"
 )
@@ -71,7 +72,7 @@ func (c *collector) dropFailed(b batch, when string, least int) (batch, error) {
 	})
 	total := f.finished + len(causes)
 	counts := fmt.Sprintf("%s: %d of %d episodes", when, len(causes), total)
-	switch cause, useless := printable(causes[0]), b.failures().finished == 0; {
+	switch cause, useless := report.Printable(causes[0]), b.failures().finished == 0; {
 	case useless && f.broken == 0:
 		return nil, badinput.Errorf("%s got no reward: %s; make the reward faster, or raise rewards.timeout", counts, cause)
 	case useless && c.function != nil:
@@ -82,12 +83,12 @@ func (c *collector) dropFailed(b batch, when string, least int) (batch, error) {
 			"or raise actor_rollout_ref.rollout.multi_turn.tool_timeout if it is only slow", counts, cause)
 	}
 	if len(f.lost) > 0 {
-		c.console.notef("%s: %d of %d episodes were lost and get the lowest score, such as by: %s",
-			when, len(f.lost), total, printable(f.lost[0]))
+		c.console.Notef("%s: %d of %d episodes were lost and get the lowest score, such as by: %s",
+			when, len(f.lost), total, report.Printable(f.lost[0]))
 	}
 	if len(f.excluded) > 0 {
-		c.console.notef("%s: %d of %d episodes failed through no fault of the model and are left out, such as by: %s",
-			when, len(f.excluded), total, printable(f.excluded[0]))
+		c.console.Notef("%s: %d of %d episodes failed through no fault of the model and are left out, such as by: %s",
+			when, len(f.excluded), total, report.Printable(f.excluded[0]))
 	}
 	return b, nil
 }

@@ -17,7 +17,7 @@ func (t *Trainer) Run(ctx context.Context) error {
 	if err := t.run(t.peers.synchronize(ctx)); err != nil {
 		t.failure = cmp.Or(t.peers.Lost(), err)
 	}
-	t.reporter.recordEnding(t.state.Step, t.failure)
+	t.reporter.RecordEnding(t.state.Step, t.failure)
 	return t.failure
 }
 
@@ -33,13 +33,13 @@ func (t *Trainer) run(ctx context.Context) error {
 		if err := t.validate(ctx, m); err != nil {
 			return err
 		}
-		if err := t.reporter.log(t.state.Step, m); err != nil {
+		if err := t.reporter.Log(t.state.Step, m); err != nil {
 			return err
 		}
 	}
 	t.checkpointer.lastSaved = time.Now()
-	t.console.start(t.state.Step, t.steps)
-	defer t.console.stop()
+	t.console.Start(t.state.Step, t.steps)
+	defer t.console.Stop()
 	step := t.step
 	if t.config.SFT.Enable {
 		step = t.supervisedStep
@@ -69,11 +69,11 @@ func (t *Trainer) begin() error {
 	if err := t.checkpointer.rewind(t.state); err != nil {
 		return err
 	}
-	if err := t.reporter.start(t.state, t.checkpointer.continuing); err != nil {
+	if err := t.reporter.Start(t.state, t.checkpointer.continuing); err != nil {
 		return err
 	}
 	if !t.config.Trainer.ValOnly && t.finished() {
-		t.console.notef("the run ended at step %d; "+
+		t.console.Notef("the run ended at step %d; "+
 			"to go on, raise trainer.total_training_steps, or to start anew set trainer.resume_mode=disable",
 			t.state.Step)
 	}
@@ -103,7 +103,7 @@ func (t *Trainer) step(ctx context.Context) error {
 
 	// Update. From here on the weights change, so an interruption waits for the step's end.
 	defer context.AfterFunc(t.peers.signal, func() {
-		t.console.notef("stopping after step %d; a second signal ends the run now, unsaved", next.Step)
+		t.console.Notef("stopping after step %d; a second signal ends the run now, unsaved", next.Step)
 	})()
 	ctx = context.WithoutCancel(ctx)
 	err = t.roles.update(ctx, b, next.Step, m)
@@ -118,7 +118,7 @@ func (t *Trainer) step(ctx context.Context) error {
 	stopClock()
 
 	// Save.
-	if err := t.reporter.describe(b, t.state, m); err != nil {
+	if err := t.describe(b, t.state, m); err != nil {
 		return err
 	}
 	if ahead != nil {
@@ -147,21 +147,21 @@ func (t *Trainer) validateAndSave(ctx context.Context, m metrics) error {
 		interim.Interim = true
 		return t.save(ctx, interim, m)
 	}
-	return t.reporter.log(t.state.Step, m)
+	return t.reporter.Log(t.state.Step, m)
 }
 
 // save logs the step just before its checkpoint gets its name, so that no checkpoint lacks its metrics.
 func (t *Trainer) save(ctx context.Context, state runfolder.State, m metrics) error {
 	if !t.config.Trainer.SaveCheckpoints {
-		return t.reporter.log(state.Step, m)
+		return t.reporter.Log(state.Step, m)
 	}
 	stopClock := m.time("save_checkpoint")
 	err := t.checkpointer.save(ctx, state, func() error {
 		stopClock()
-		return t.reporter.log(t.state.Step, m)
+		return t.reporter.Log(t.state.Step, m)
 	})
 	if err == nil {
-		t.console.notef("saved %s", t.folder.Path(runfolder.Checkpoint(t.state.Step)))
+		t.console.Notef("saved %s", t.folder.Path(runfolder.Checkpoint(t.state.Step)))
 	}
 	return err
 }

@@ -10,6 +10,8 @@ import (
 	"treepo/examples"
 	"treepo/internal/device/cuda"
 	"treepo/internal/sys/ram"
+	"treepo/internal/train/plan"
+	"treepo/internal/train/report"
 	"treepo/trainer/config"
 )
 
@@ -63,13 +65,13 @@ actor_rollout_ref:
   rollout: {n: 5}
   ref: {fsdp_config: {param_offload: true}}`))
 	must(t, err)
-	r := &roles{config: c, console: &console{}}
+	r := &roles{config: c, console: &report.Console{}}
 	must(t, r.resolve(t.Context(), ""))
 	const room = 70 << 30
-	p := newPlan(c, r.specs, hardware{sizes: cuda.Sizes(), samplers: 1}, room)
+	p := plan.Estimate(c, r.sizes(), plan.Hardware{Sizes: cuda.Sizes()}, room)
 	t.Log(p)
-	if p.total() > room || p.beside < 14*r.specs[0].config.Parameters() {
-		t.Errorf("it takes %d GiB: %v", p.total()>>30, p)
+	if p.Total() > room || p.BesideGPU < 14*r.specs[0].Config.Parameters() {
+		t.Errorf("it takes %d GiB: %v", p.Total()>>30, p)
 	}
 }
 
@@ -82,11 +84,11 @@ func TestLargeRecipesStateTheirMemory(t *testing.T) {
 		must(t, err)
 		c.ActorRolloutRef.Model.Path = qwen(t, size)
 		c.Critic.Path = c.ActorRolloutRef.Model.Path
-		r := &roles{config: c, console: &console{}}
+		r := &roles{config: c, console: &report.Console{}}
 		must(t, r.resolve(t.Context(), ""))
-		p := newPlan(c, r.specs, hardware{sizes: cuda.Sizes(), samplers: 1}, 0)
+		p := plan.Estimate(c, r.sizes(), plan.Hardware{Sizes: cuda.Sizes()}, 0)
 		contains(t, string(recipe), "NOT YET RUN",
-			fmt.Sprintf("Memory: about %.0f GiB", math.Ceil(float64(p.total())/(1<<30))),
-			fmt.Sprintf("and %.0f GiB on the host", math.Ceil(float64(p.beside)/(1<<30))))
+			fmt.Sprintf("Memory: about %.0f GiB", math.Ceil(float64(p.Total())/(1<<30))),
+			fmt.Sprintf("and %.0f GiB on the host", math.Ceil(float64(p.BesideGPU)/(1<<30))))
 	}
 }

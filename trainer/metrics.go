@@ -1,11 +1,7 @@
 package trainer
 
 import (
-	"encoding/json"
-	"fmt"
-	"maps"
 	"math"
-	"slices"
 	"time"
 
 	"treepo/internal/data/runfolder"
@@ -25,26 +21,6 @@ func (m metrics) add(more map[string]float64) {
 func (m metrics) time(phase string) (stop func()) {
 	start := time.Now()
 	return func() { m["timing_s/"+phase] += time.Since(start).Seconds() }
-}
-
-// A metricsRow is a line of metrics.jsonl.
-type metricsRow struct {
-	step int
-	metrics
-}
-
-// MarshalJSON puts the step first, and null for what is not finite.
-func (r metricsRow) MarshalJSON() ([]byte, error) {
-	out := fmt.Appendf(nil, `{"step":%d`, r.step)
-	for _, name := range slices.Sorted(maps.Keys(r.metrics)) {
-		key, _ := json.Marshal(name)
-		value, err := json.Marshal(r.metrics[name])
-		if err != nil {
-			value = []byte("null")
-		}
-		out = fmt.Appendf(out, ",%s:%s", key, value)
-	}
-	return append(out, '}'), nil
 }
 
 // A runningStats is the mean and the ends of some values. All are 0 while it has none.

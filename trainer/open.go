@@ -11,7 +11,7 @@ import (
 	"treepo/internal/rollout/replica"
 	"treepo/internal/sys/badinput"
 	"treepo/internal/sys/ram"
-	"treepo/internal/train/cluster"
+	"treepo/internal/train/report"
 	"treepo/trainer/config"
 	"treepo/trainer/reward"
 )
@@ -32,10 +32,10 @@ func Open(ctx context.Context, c *config.Config, o Options) (*Trainer, error) {
 	own := *c // the nano run fills in its paths
 	t := &Trainer{
 		config:  &own,
-		console: &console{out: log, notices: log, quiet: !slices.Contains(c.Trainer.Logger, "console")},
+		console: &report.Console{Out: log, Notices: log, Quiet: !slices.Contains(c.Trainer.Logger, "console")},
 	}
 	var err error
-	t.peers, t.folder, err = meet(ctx, c, o, t.console)
+	t.peers, t.folder, err = joinRanks(ctx, c, o, t.console)
 	if err != nil {
 		return nil, err
 	}
@@ -49,14 +49,9 @@ func Open(ctx context.Context, c *config.Config, o Options) (*Trainer, error) {
 }
 
 // open builds the parts. What can be refused without the weights is refused before they are loaded.
-func (t *Trainer) open(ctx context.Context, o Options) error {
+func (t *Trainer) open(ctx context.Context, o Options) (err error) {
 	c := t.config
-	h, err := findHardware(t.peers.Device, o.findMemory())
-	if err != nil {
-		return err
-	}
-	h.ranks, h.localRanks, h.samplers = t.peers.Size, t.peers.LocalSize, t.peers.samplers.Size
-	if h.samplers > 1 && c.Trainer.ServePort >= 0 {
+	if t.peers.samplers.Size > 1 && c.Trainer.ServePort >= 0 {
 		return badinput.Errorf("trainer.serve_port does not work with " +
 			"actor_rollout_ref.rollout.tensor_model_parallel_size; unset one of them")
 	}
@@ -74,23 +69,20 @@ func (t *Trainer) open(ctx context.Context, o Options) error {
 		return err
 	}
 	if c.Nano.Enable {
-		n := nanoRun{
-			config: c, console: t.console, folder: t.folder, continuing: t.checkpointer.continuing,
-			guest: t.checkpointer.guest, device: t.peers.Device,
-		}
-		if err := t.peers.firstAlone(func() error { return n.prepare(ctx) }); err != nil {
+		task, err := t.prepareNano(ctx)
+		if err != nil {
 			return err
 		}
 		if m := c.ActorRolloutRef.Rollout.MultiTurn; m.ToolConfigPath+m.FunctionToolPath == "" &&
 			o.Environments == nil {
-			t.collector.tools.own = n.task.Tools
+			t.collector.tools.own = task.Tools
 		}
 	}
 
-	if err := t.peers.firstAlone(func() error { return t.roles.resolve(ctx, t.checkpointer.from) }); err != nil {
+	if err := t.peers.rank0First(func() error { return t.roles.resolve(ctx, t.checkpointer.from) }); err != nil {
 		return err
 	}
-	p, err := planMemory(c, t.roles.specs, h, t.console)
+	p, err := t.planMemory(o.findMemory())
 	if err != nil {
 		return err
 	}
@@ -98,7 +90,7 @@ func (t *Trainer) open(ctx context.Context, o Options) error {
 	if err != nil {
 		return err
 	}
-	t.steps, err = t.collector.readData(ctx, t.collector.promptReader(p.context))
+	t.steps, err = t.collector.readData(ctx, t.collector.promptReader(p.Context))
 	if err != nil {
 		return err
 	}
@@ -106,16 +98,14 @@ func (t *Trainer) open(ctx context.Context, o Options) error {
 		return err
 	}
 
-	p.engine.Device, p.engine.Threads = t.peers.Device, t.peers.Threads(c.Trainer.Threads)
-	p.engine.TensorParallel = cluster.TensorParallel(t.peers.samplers, true)
-	t.engine, err = engine.Open(ctx, p.engine)
+	t.engine, err = t.openEngine(ctx, p)
 	if err != nil {
 		return err
 	}
 	if info := t.engine.Info(); info.DeviceReason != "" {
-		t.console.notef("trainer.device=%s takes %s: %s", t.config.Trainer.Device, info.Device, info.DeviceReason)
+		t.console.Notef("trainer.device=%s takes %s: %s", t.config.Trainer.Device, info.Device, info.DeviceReason)
 	}
-	t.reporter = &reporter{config: c, console: t.console, folder: t.folder, engine: t.engine, silent: t.peers.Rank > 0}
+	t.reporter = &report.Reporter{Config: c, Console: t.console, Folder: t.folder, Silent: t.peers.Rank > 0}
 	if err := t.collector.attach(t.engine); err != nil {
 		return err
 	}
@@ -144,7 +134,7 @@ func (c *collector) connect(ctx context.Context) (err error) {
 		return badinput.Mark(err)
 	}
 	if addresses := c.config.ActorRolloutRef.Rollout.Replicas; len(addresses) > 0 {
-		c.replicas, err = replica.New(addresses, c.console.notef)
+		c.replicas, err = replica.New(addresses, c.console.Notef)
 		if err != nil {
 			return err
 		}
@@ -168,7 +158,7 @@ func (c *collector) attach(e *engine.Engine) error {
 		}
 	}
 	if c.function != nil {
-		return c.function.serve(e, min(c.roles.specs[0].options.LongestPath, e.Info().MaxModelLen), c.console)
+		return c.function.serve(e, min(c.roles.specs[0].Options.LongestPath, e.Info().MaxModelLen), c.console)
 	}
 	return nil
 }
@@ -208,7 +198,7 @@ func (c *collector) readData(ctx context.Context, e promptReader) (steps int, er
 	if most := c.config.TotalPrompts; most > 0 {
 		steps = min(steps, max(1, most/data.TrainBatchSize))
 	}
-	c.console.notef("%d training and %d validation prompts; %d steps of %d prompts x %d responses, into %s",
+	c.console.Notef("%d training and %d validation prompts; %d steps of %d prompts x %d responses, into %s",
 		len(c.loader.prompts), len(c.val), steps, data.TrainBatchSize, shape.MaxWidth, run.DefaultLocalDir)
 	return steps, nil
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"treepo/internal/train/learner"
+	"treepo/internal/train/report"
 	"treepo/sampling"
 	"treepo/trainer/config"
 )
@@ -13,7 +14,7 @@ import (
 type optimizer struct {
 	learner.AdamW
 	role    string // as the metrics name it
-	console *console
+	console *report.Console
 	prefix  string // of a notice
 
 	taken, skipped int
@@ -41,7 +42,7 @@ func (o *optimizer) step(u *learner.Update, figures metrics) error {
 	o.taken++
 	if outcome.Skipped {
 		o.skipped++
-		o.console.notef("%s: the %s's gradient of mini-batch %d is not finite, so its update was skipped; "+
+		o.console.Notef("%s: the %s's gradient of mini-batch %d is not finite, so its update was skipped; "+
 			"if this goes on, lower the learning rate", o.prefix, o.role, o.taken)
 	}
 	figures[o.role+"/grad_norm"], figures[o.role+"/weights_changed"] = outcome.Norm, outcome.Changed

@@ -14,6 +14,7 @@ import (
 	"treepo/internal/model/safetensors"
 	"treepo/internal/sys/badinput"
 	"treepo/internal/sys/hub"
+	"treepo/internal/train/plan"
 	"treepo/trainer/config"
 )
 
@@ -38,7 +39,7 @@ func originPaths(c *config.Config) map[string]string {
 func (r *roles) originFolders() map[string]string {
 	folders := map[string]string{adapterKey: r.config.ActorRolloutRef.Model.LoRAAdapterPath}
 	for _, spec := range r.specs {
-		if !spec.options.Frozen {
+		if !spec.Options.Frozen {
 			folders[spec.key] = spec.dir
 		}
 	}
@@ -51,7 +52,7 @@ func fingerprint(key, dir string) (string, error) {
 		return "", nil
 	}
 	if key == criticKey {
-		dir = (&roleSpec{name: criticName}).findIn(dir)
+		dir = (&roleSpec{Role: plan.Role{Name: criticName}}).findIn(dir)
 	}
 	dir, isAdapter := model.Find(dir, actorName)
 	open := safetensors.OpenFolder
@@ -113,7 +114,7 @@ func (c *checkpointer) foldersToValidate(ctx context.Context) (map[string]string
 	case c.named[modelKey] == originPaths(c.stored)[modelKey]:
 		return nil, nil
 	}
-	dir, err := hub.Resolve(ctx, c.config.ActorRolloutRef.Model.Path, c.console.notices)
+	dir, err := hub.Resolve(ctx, c.config.ActorRolloutRef.Model.Path, c.console.Notices)
 	if err != nil {
 		return nil, badinput.Errorf("%s: %w", modelKey, err)
 	}

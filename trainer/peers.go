@@ -16,6 +16,7 @@ import (
 	"treepo/internal/sys/collective"
 	"treepo/internal/sys/ranks"
 	"treepo/internal/train/cluster"
+	"treepo/internal/train/report"
 	"treepo/trainer/config"
 )
 
@@ -31,8 +32,8 @@ type peers struct {
 	cancel context.CancelFunc
 }
 
-// meet opens the run's folder, which rank 0 locks, and finds the other ranks there.
-func meet(ctx context.Context, c *config.Config, o Options, out *console) (*peers, *runfolder.Folder, error) {
+// joinRanks opens the run's folder, which rank 0 locks, and finds the other ranks there.
+func joinRanks(ctx context.Context, c *config.Config, o Options, out *report.Console) (*peers, *runfolder.Folder, error) {
 	launch, err := ranks.Launch{Size: 1}, error(nil)
 	if o.group != nil {
 		launch = ranks.Launch{Rank: o.group.Rank, Size: 1}
@@ -53,7 +54,7 @@ func meet(ctx context.Context, c *config.Config, o Options, out *console) (*peer
 	p := &peers{signal: ctx, cancel: func() {}}
 	p.Cluster, err = cluster.Join(ctx, launch, c.Trainer.Device, ranks.Options{
 		Dir: dir, Same: map[string]string{"config": string(c.Redacted())},
-		Timeout: timeout(c), Notef: out.notef,
+		Timeout: timeout(c), Notef: out.Notef,
 	})
 	if err != nil {
 		return nil, nil, errors.Join(err, folder.Close())
@@ -62,7 +63,7 @@ func meet(ctx context.Context, c *config.Config, o Options, out *console) (*peer
 		p.Cluster = cluster.Of(*o.group, c.Trainer.Device)
 	}
 	if p.Rank > 0 {
-		out.notices = io.Discard
+		out.Notices = io.Discard
 	}
 	p.samplers = p.Split(tensorParallelSize(c, p.Size))
 	p.describe(c, out)
@@ -89,16 +90,16 @@ func tensorParallelSize(c *config.Config, ranks int) int {
 	return size
 }
 
-func (p *peers) describe(c *config.Config, out *console) {
+func (p *peers) describe(c *config.Config, out *report.Console) {
 	if p.Size > 1 {
-		out.notef("%d ranks share the run, %d of them on this machine", p.Size, p.LocalSize)
+		out.Notef("%d ranks share the run, %d of them on this machine", p.Size, p.LocalSize)
 	}
 	if named := c.Ranks(); named > 0 && named != p.Size {
-		out.notef("trainer.nnodes x trainer.n_gpus_per_node is %d, and the number of ranks is %d; "+
+		out.Notef("trainer.nnodes x trainer.n_gpus_per_node is %d, and the number of ranks is %d; "+
 			"the result is the same", named, p.Size)
 	}
 	if asked := c.ActorRolloutRef.Rollout.TensorModelParallelSize; asked > p.samplers.Size {
-		out.notef("actor_rollout_ref.rollout.tensor_model_parallel_size is %d, and this run takes %d; "+
+		out.Notef("actor_rollout_ref.rollout.tensor_model_parallel_size is %d, and this run takes %d; "+
 			"the result is the same", asked, p.samplers.Size)
 	}
 }
@@ -130,8 +131,8 @@ func (p *peers) local(ctx context.Context) (context.Context, func()) {
 	}
 }
 
-// A report is how a rank's part of some work has ended.
-type report[T any] struct {
+// A outcome is how a rank's part of some work has ended.
+type outcome[T any] struct {
 	Value                           T
 	Error                           string
 	BadInput, Diverged, Interrupted bool
@@ -139,9 +140,9 @@ type report[T any] struct {
 
 // gather returns each rank's value, or on all ranks the error of the first that has one.
 func gather[T any](p *peers, g collective.Group, value T, failure error) ([]T, error) {
-	own := report[T]{Value: value, Interrupted: p.signal.Err() != nil}
+	own := outcome[T]{Value: value, Interrupted: p.signal.Err() != nil}
 	if failure != nil {
-		own = report[T]{
+		own = outcome[T]{
 			Error: failure.Error(), Interrupted: own.Interrupted,
 			BadInput: errors.Is(failure, ErrBadInput), Diverged: errors.Is(failure, engine.ErrDiverged),
 		}
@@ -177,8 +178,8 @@ func (p *peers) agree(failure error) error {
 	return err
 }
 
-// firstAlone has rank 0 do some work, for however long, and then the others.
-func (p *peers) firstAlone(work func() error) (err error) {
+// rank0First has rank 0 do some work, for however long, and then the others.
+func (p *peers) rank0First(work func() error) (err error) {
 	for _, turn := range []bool{p.Rank == 0, p.Rank > 0} {
 		if turn {
 			err = work()

@@ -50,7 +50,7 @@ func (c *collector) promptReader(maxTokens int) promptReader {
 		},
 		Variables: d.ApplyChatTemplateKwargs,
 		MaxLength: d.MaxPromptLength, DropOverlong: d.FilterOverlongPrompts, Truncation: d.Truncation,
-		Notef: c.console.notef,
+		Notef: c.console.Notef,
 	}, maxTokens, c.scorer, c.roles.rewardModel, c.config, c.folder, &c.tools}
 }
 

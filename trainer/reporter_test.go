@@ -36,8 +36,8 @@ func TestARunRecordsWhyItEnded(t *testing.T) {
 	if trainer.folder.Has(runfolder.EndingName) {
 		t.Error("a run that goes on keeps the record of its earlier end")
 	}
-	trainer.reporter.recordEnding(2, context.Canceled)
+	trainer.reporter.RecordEnding(2, context.Canceled)
 	ended(runfolder.Interrupted, 2, "")
-	trainer.reporter.recordEnding(2, errors.New(`Post "http://me:hunter2@judge/v1?key=hunter2": refused`))
+	trainer.reporter.RecordEnding(2, errors.New(`Post "http://me:hunter2@judge/v1?key=hunter2": refused`))
 	ended(runfolder.Failed, 2, `Post "http://xxxxx@judge/v1?key=xxxxx": refused`)
 }

@@ -10,6 +10,7 @@ import (
 
 	"treepo/internal/text"
 	"treepo/internal/train/learner"
+	"treepo/internal/train/report"
 	"treepo/trainer/reward"
 )
 
@@ -32,8 +33,8 @@ func (r *roles) computeRMScores(ctx context.Context, b batch, m metrics) error {
 	return r.rewardModel.score(ctx, b, m, r.console)
 }
 
-func (rm *rewardModel) score(ctx context.Context, b batch, m metrics, out *console) error {
-	limit := rm.spec.options.LongestPath
+func (rm *rewardModel) score(ctx context.Context, b batch, m metrics, out *report.Console) error {
+	limit := rm.spec.Options.LongestPath
 	var sequences [][]int32
 	for _, g := range b {
 		for _, r := range g.trajectories {
@@ -48,7 +49,7 @@ func (rm *rewardModel) score(ctx context.Context, b batch, m metrics, out *conso
 			m["reward_model/truncated"] += oneIf(len(ids) > limit)
 			if len(ids) > limit && !rm.warned {
 				rm.warned = true
-				out.notef("warning: the reward model reads only the first %d of a response's %d tokens; "+
+				out.Notef("warning: the reward model reads only the first %d of a response's %d tokens; "+
 					"raise reward_model.max_length, if its context allows", limit, len(ids))
 			}
 			sequences = append(sequences, ids[:min(len(ids), limit)])

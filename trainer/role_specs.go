@@ -18,31 +18,22 @@ import (
 	"treepo/internal/text"
 	"treepo/internal/train/learner"
 	"treepo/internal/train/overlay"
+	"treepo/internal/train/plan"
 )
 
 // A roleSpec is a role before it is loaded.
 type roleSpec struct {
-	name, key string // for users: what it is, and the key of its path
+	plan.Role
+	key       string // the config key of its path
+	dir       string // as the config names it, and after resolve a local folder
 	into      **learner.Learner
-	dir       string // first as the config names it
 	overrides model.Overrides
-	options   learner.Options
-	groups    int // in a mini-batch
-
-	config           *model.Config
-	lengthFrom       func(actorsLongest int) int // the longest path of a role that does not read the actor's; or nil
-	bytes, transient int64                       // on the device; the actor's are counted apart
-}
-
-// idle reports whether the role is an actor that the engine alone runs.
-func (spec *roleSpec) idle() bool {
-	return spec.name == actorName && spec.options.Frozen && spec.options.LoRA == nil
 }
 
 // findIn returns the role's model in a folder that may be a checkpoint. A critic takes the
 // checkpoint's critic, if there is one.
 func (spec *roleSpec) findIn(dir string) string {
-	if spec.name == criticName && exists(filepath.Join(dir, criticName)) {
+	if spec.Name == criticName && exists(filepath.Join(dir, criticName)) {
 		dir = filepath.Join(dir, criticName)
 	}
 	dir, _ = model.Find(dir, actorName)
@@ -54,14 +45,14 @@ func (r *roles) resolve(ctx context.Context, checkpoint string) error {
 	r.specs = r.list(checkpoint)
 	for _, spec := range r.specs {
 		var err error
-		spec.dir, err = hub.Resolve(ctx, spec.dir, r.console.notices)
+		spec.dir, err = hub.Resolve(ctx, spec.dir, r.console.Notices)
 		if errors.Is(err, hub.ErrNotFound) {
 			return badinput.Errorf("%s: %w", spec.key, err)
 		} else if err != nil {
 			return err
 		}
 		spec.dir = spec.findIn(spec.dir)
-		spec.config, err = model.ReadConfig(spec.dir, spec.overrides)
+		spec.Config, err = model.ReadConfig(spec.dir, spec.overrides)
 		if err != nil {
 			return badinput.Errorf("%s: %w", spec.key, err)
 		}
@@ -76,13 +67,13 @@ func (r *roles) resolve(ctx context.Context, checkpoint string) error {
 // that the config names, or else those of the adapter that it starts from.
 func (r *roles) replaceTokenizer(ctx context.Context) (err error) {
 	m, dir, tokenizer := &r.config.ActorRolloutRef.Model, r.specs[0].dir, ""
-	if lora := r.specs[0].options.LoRA; lora != nil && text.FolderOf(dir, lora.Dir) != dir {
+	if lora := r.specs[0].Options.LoRA; lora != nil && text.FolderOf(dir, lora.Dir) != dir {
 		tokenizer = lora.Dir
 	}
 	if m.TokenizerPath != "" && m.TokenizerPath != m.Path {
 		tokenizer = m.TokenizerPath
 	}
-	r.overlay, err = overlay.Make(ctx, dir, tokenizer, m.CustomChatTemplate, r.console.notices)
+	r.overlay, err = overlay.Make(ctx, dir, tokenizer, m.CustomChatTemplate, r.console.Notices)
 	if err != nil {
 		return badinput.Errorf("actor_rollout_ref.model.tokenizer_path: %w", err)
 	}
@@ -110,12 +101,14 @@ func (r *roles) list(checkpoint string) []*roleSpec {
 
 	var specs []*roleSpec
 	add := func(name, key, dir string, into **learner.Learner, o learner.Options) *roleSpec {
-		specs = append(specs, &roleSpec{
-			name: name, key: key, dir: cmp.Or(dir, path), into: into, options: o, groups: actor.PPOMiniBatchSize,
-		})
-		specs[len(specs)-1].options.Ranks = r.ranks
-		specs[len(specs)-1].overrides.Positions = c.ActorRolloutRef.Model.MaxPositionEmbeddings
-		return specs[len(specs)-1]
+		o.Ranks = r.ranks
+		spec := &roleSpec{
+			Role: plan.Role{Name: name, Options: o, Groups: actor.PPOMiniBatchSize},
+			key:  key, dir: cmp.Or(dir, path), into: into,
+			overrides: model.Overrides{Positions: c.ActorRolloutRef.Model.MaxPositionEmbeddings},
+		}
+		specs = append(specs, spec)
+		return spec
 	}
 	spec := add(actorName, modelKey, path, &r.actor, trained)
 	if valOnly && checkpoint != "" && !exists(adaptersIn(checkpoint)) {
@@ -127,8 +120,8 @@ func (r *roles) list(checkpoint string) []*roleSpec {
 		}
 		spec := add("reward model", "reward_model.model.path", c.RewardModel.Path, &r.rewardModel.model, frozen)
 		spec.overrides, r.rewardModel.spec = model.Overrides{Scalar: true}, spec
-		spec.lengthFrom = func(longest int) int {
-			return min(cmp.Or(c.RewardModel.MaxLength, 2*longest+256), spec.config.Context)
+		spec.LengthFrom = func(longest int) int {
+			return min(cmp.Or(c.RewardModel.MaxLength, 2*longest+256), spec.Config.Context)
 		}
 	}
 	if valOnly {
@@ -136,7 +129,7 @@ func (r *roles) list(checkpoint string) []*roleSpec {
 	}
 	if ref := c.ActorRolloutRef.Ref.ModelPath; c.UsesReference() && (ref != "" || !c.UsesLoRA()) {
 		spec := add("reference policy", "actor_rollout_ref.ref.model.path", ref, &r.reference, frozen)
-		spec.options.OffloadWeights = c.ActorRolloutRef.Ref.ParamOffload
+		spec.Options.OffloadWeights = c.ActorRolloutRef.Ref.ParamOffload
 	}
 	if d := &c.Distillation; d.Enabled {
 		add("teacher", "distillation.teacher_models.teacher_model.model_path", d.TeacherPath, &r.teacher, frozen)
@@ -149,7 +142,7 @@ func (r *roles) list(checkpoint string) []*roleSpec {
 		})
 		spec.overrides.Scalar = true
 		spec.overrides.Positions = critic.MaxPositionEmbeddings
-		spec.groups = critic.PPOMiniBatchSize
+		spec.Groups = critic.PPOMiniBatchSize
 	}
 	if c.UsesPrime() && c.RewardModel.Enable {
 		trained.Frozen, trained.Offload = c.Prime.Update == "none", c.RewardModel.OptimizerOffload
@@ -183,7 +176,7 @@ func (r *roles) adapt(actor *roleSpec, checkpoint string) (err error) {
 	lora := &model.LoRA{Rank: m.LoRARank, Alpha: m.LoRAAlpha}
 	switch {
 	case from != "":
-		lora, err = actor.config.ReadLoRA(from)
+		lora, err = actor.Config.ReadLoRA(from)
 		if err != nil {
 			return badinput.Errorf("%s: %w", key, err)
 		}
@@ -194,7 +187,7 @@ func (r *roles) adapt(actor *roleSpec, checkpoint string) (err error) {
 	case m.LoRARank == 0 || r.config.Trainer.ValOnly: // new adapters add nothing
 		return nil
 	default:
-		lora.Modules, err = actor.config.SelectModules(m.TargetModules, m.ExcludeModules)
+		lora.Modules, err = actor.Config.SelectModules(m.TargetModules, m.ExcludeModules)
 		if err != nil {
 			return badinput.Errorf("actor_rollout_ref.model.target_modules: %w", err)
 		}
@@ -204,22 +197,22 @@ func (r *roles) adapt(actor *roleSpec, checkpoint string) (err error) {
 		return badinput.Errorf("actor_rollout_ref.model.lora_alpha is %v, which would rescale the adapters that %s has "+
 			"learnt with %v; set it to that, or %s", lora.Alpha, checkpoint, saved.Alpha, newRunHint)
 	}
-	lora.BaseName, actor.options.LoRA = m.Path, lora
-	actor.options.KeepStart = lora.Dir != "" && r.config.UsesReference() && !r.config.Trainer.ValOnly &&
+	lora.BaseName, actor.Options.LoRA = m.Path, lora
+	actor.Options.KeepStart = lora.Dir != "" && r.config.UsesReference() && !r.config.Trainer.ValOnly &&
 		r.config.ActorRolloutRef.Ref.ModelPath == ""
 	return nil
 }
 
 // readTokenizers returns the actor's folder, and refuses a role that would misread its ids.
 func (r *roles) readTokenizers() (*runner.Folder, error) {
-	actor, err := runner.ReadTokenizer(r.specs[0].dir, r.specs[0].config)
+	actor, err := runner.ReadTokenizer(r.specs[0].dir, r.specs[0].Config)
 	if err != nil {
 		return nil, badinput.Mark(err)
 	}
 	actor.Tokenizer.TrustControlTokens = r.config.Data.TrustControlTokens
 	for _, spec := range r.specs[1:] {
 		if rm := r.rewardModel; rm != nil && spec == rm.spec && rm.readsText {
-			own, err := runner.ReadTokenizer(spec.dir, spec.config)
+			own, err := runner.ReadTokenizer(spec.dir, spec.Config)
 			if err != nil {
 				return nil, badinput.Errorf("%s: %w", spec.key, err)
 			}
@@ -227,15 +220,15 @@ func (r *roles) readTokenizers() (*runner.Folder, error) {
 			rm.tokenizer, rm.actors = own.Tokenizer, actor.Tokenizer
 		} else if err := spec.checkIDs(actor); err != nil {
 			return nil, badinput.Errorf("%s: the %s in %s %w; use a model with the actor's tokenizer",
-				spec.key, spec.name, spec.dir, err)
+				spec.key, spec.Name, spec.dir, err)
 		}
 	}
 	return actor, nil
 }
 
 func (spec *roleSpec) checkIDs(actor *runner.Folder) error {
-	if spec.config.Vocabulary < actor.Vocabulary.Size {
-		return fmt.Errorf("has %d ids, and the actor's tokenizer %d", spec.config.Vocabulary, actor.Vocabulary.Size)
+	if spec.Config.Vocabulary < actor.Vocabulary.Size {
+		return fmt.Errorf("has %d ids, and the actor's tokenizer %d", spec.Config.Vocabulary, actor.Vocabulary.Size)
 	}
 	if spec.dir == actor.Dir || !exists(filepath.Join(spec.dir, "tokenizer.json")) {
 		return nil
@@ -258,14 +251,14 @@ func (r *roles) load(ctx context.Context, e *engine.Engine) (err error) {
 	r.runner = runner.From(e)
 	for i, spec := range r.specs {
 		if i > 0 {
-			*spec.into, err = learner.Load(ctx, r.runner, spec.dir, spec.config, spec.options)
-		} else if !spec.idle() || r.config.SFT.Enable {
-			*spec.into, err = learner.New(ctx, r.runner, spec.options)
+			*spec.into, err = learner.Load(ctx, r.runner, spec.dir, spec.Config, spec.Options)
+		} else if !spec.OnlySamples() || r.config.SFT.Enable {
+			*spec.into, err = learner.New(ctx, r.runner, spec.Options)
 		}
 		switch {
 		case err == nil:
 		case ctx.Err() != nil || errors.Is(err, device.ErrNoMemory):
-			return fmt.Errorf("loading the %s: %w", spec.name, err)
+			return fmt.Errorf("loading the %s: %w", spec.Name, err)
 		default:
 			return badinput.Errorf("%s: %w", spec.key, err)
 		}

@@ -10,6 +10,7 @@ import (
 	"treepo/internal/model/runner"
 	"treepo/internal/sys/collective"
 	"treepo/internal/train/learner"
+	"treepo/internal/train/report"
 	"treepo/trainer/config"
 )
 
@@ -23,7 +24,7 @@ const (
 // roles are a run's models. One that the config does not need is nil.
 type roles struct {
 	config  *config.Config
-	console *console
+	console *report.Console
 	specs   []*roleSpec // the actor's first
 	runner  *runner.Runner
 	ranks   collective.Group

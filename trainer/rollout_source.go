@@ -65,7 +65,7 @@ func (s replicaSource) rollout(ctx context.Context, r engine.RolloutRequest, use
 func (s replicaSource) push(ctx context.Context) (err error) {
 	w := replica.Weights{Version: int64(s.roles.step) + 1}
 	w.Model = func() ([]byte, error) { return s.serialize(ctx, false) }
-	if lora := s.roles.specs[0].options.LoRA; lora != nil {
+	if lora := s.roles.specs[0].Options.LoRA; lora != nil {
 		w.LoRAAlpha, w.RSLoRA = lora.Alpha, lora.Stabilized
 		w.Adapter, err = s.serialize(ctx, true)
 		if err != nil {

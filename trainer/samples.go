@@ -1,88 +1,91 @@
 package trainer
 
 import (
-	"cmp"
+	"errors"
 	"math"
 	"slices"
 
+	"treepo/internal/data/dataset"
 	"treepo/internal/data/runfolder"
-	"treepo/trainer/config"
 )
 
-// By default each early step keeps this many bytes of trees. Later steps keep less, so that the disk which a run
-// takes grows only with the logarithm of its length.
-const (
-	earlyTreeBytes = 4 << 20
-	earlySteps     = 500
-)
+// describe adds the figures of a finished step's batch, and keeps its responses and its trees.
+func (t *Trainer) describe(b batch, state runfolder.State, m metrics) error {
+	if t.reporter.Silent {
+		return nil
+	}
+	b.describe(t.config, state, m)
+	step := state.Step
+	shape, _ := t.config.TrainSampling()
+	if step == 1 && shape.Policy() == nil && shape.Budget() > shape.MaxTokenPerStep && m["tree/depth/mean"] == 1 {
+		t.console.Notef("warning: no response got past its first segment, so the trees did not branch; " +
+			"lower actor_rollout_ref.rollout.tree_max_token_per_step")
+	}
+	if count := m["reward/timeouts"]; count > 0 {
+		t.console.Notef("step %d: %.0f responses count as wrong because their reward reached its limit", step, count)
+	}
+	return errors.Join(t.dump(t.config.Trainer.RolloutDataDir, b, step), t.saveTrees(b, step))
+}
 
-// saveSamples keeps a few figures of each of the step's groups, and all or some of their trees, for the web page.
-func (r *reporter) saveSamples(b batch, step int) error {
-	run := &r.config.Trainer
-	if run.LogTrees == 0 || len(b) == 0 {
+func (t *Trainer) generations(b batch, step int) []dataset.Generation {
+	var all []dataset.Generation
+	for _, g := range b {
+		input := t.engine.Decode(g.prompt.ids, true)
+		for _, trajectory := range g.trajectories {
+			row := dataset.NewGeneration(dataset.Truth(g.prompt.task), input, trajectory.Text, trajectory.TokenIDs)
+			row.Step = step
+			row.Score = trajectory.score
+			row.Acc = trajectory.result.Acc
+			row.Parts = trajectory.result.Parts
+			row.Why = trajectory.result.Why
+			all = append(all, row)
+		}
+	}
+	return all
+}
+
+func (t *Trainer) dump(dir string, b batch, step int) error {
+	if dir == "" || t.reporter.Silent {
+		return nil
+	}
+	return runfolder.Dump(dir, step, t.generations(b, step))
+}
+
+// showSamples prints and returns a response to each of a few prompts, the same ones each time.
+func (t *Trainer) showSamples(b batch, step int) []dataset.Generation {
+	var samples []dataset.Generation
+	count := min(t.config.Trainer.LogValGenerations, len(b))
+	for i := range count {
+		g := b[i*len(b)/count]
+		samples = append(samples, t.generations(batch{g}, step)[0])
+		t.console.Sample(samples[i])
+	}
+	return samples
+}
+
+// saveTrees keeps the step's groups for the web page.
+func (t *Trainer) saveTrees(b batch, step int) error {
+	if t.config.Trainer.LogTrees == 0 || len(b) == 0 {
 		return nil
 	}
 	groups, prompts := make([]runfolder.Group, len(b)), make([]string, len(b))
 	for i, g := range b {
-		prompts[i] = r.engine.Decode(g.prompt.ids, false)
+		prompts[i] = t.engine.Decode(g.prompt.ids, false)
 		groups[i] = runfolder.NewGroup(prompts[i], g.prompt.task.GroundTruth)
 		for _, trajectory := range g.trajectories {
 			groups[i].Scores = append(groups[i].Scores, trajectory.score)
 			groups[i].Lengths = append(groups[i].Lengths, len(trajectory.TokenIDs))
 		}
 	}
-	if err := runfolder.Dump(r.folder.Path(runfolder.Groups), step, groups); err != nil {
-		return err
-	}
-	order, budget := treesToKeep(run, groups, step)
-	return r.folder.SaveTrees(step, func(yield func(runfolder.SampleTree) bool) {
-		for _, i := range order {
-			t := r.sampleTree(b[i], prompts[i])
-			t.Group = i
-			if !yield(t) {
-				return
-			}
-		}
-	}, budget)
+	return t.reporter.SaveTrees(step, groups, func(i int) runfolder.SampleTree { return t.sampleTree(b[i], prompts[i]) })
 }
 
-// treesToKeep returns the indices of the groups whose trees a step would keep, the most wanted first, and its budget.
-func treesToKeep(run *config.Trainer, groups []runfolder.Group, step int) (order []int, budget int64) {
-	all := make([]int, len(groups))
-	scores, flat := make([]runningStats, len(groups)), []int{}
-	for i, g := range groups {
-		all[i] = i
-		for _, score := range g.Scores {
-			scores[i].add(score)
-		}
-		if scores[i].min == scores[i].max {
-			flat = append(flat, i)
-		}
-	}
-	if run.LogTrees > 0 {
-		return all[:min(run.LogTrees, len(all))], math.MaxInt64
-	}
-	byMean := func(i, j int) int { return cmp.Compare(scores[i].mean(), scores[j].mean()) }
-	bySpread := func(i, j int) int { return cmp.Compare(scores[i].squaredSpread(), scores[j].squaredSpread()) }
-	first := []int{slices.MaxFunc(all, byMean), slices.MinFunc(all, byMean), slices.MaxFunc(all, bySpread)}
-	taken := make([]bool, len(groups))
-	for _, i := range slices.Concat(first, flat[:min(1, len(flat))], all) {
-		if !taken[i] {
-			order, taken[i] = append(order, i), true
-		}
-	}
-	return order, cmp.Or(int64(run.LogTreesBytes), earlyTreeBytes*earlySteps/int64(max(step, earlySteps)))
-}
-
-// squaredSpread is the variance of the values themselves, by which the web page sorts groups.
-func (s *runningStats) squaredSpread() float64 { return s.variance() * (s.count - 1) / max(s.count, 1) }
-
-func (r *reporter) sampleTree(g *group, prompt string) runfolder.SampleTree {
+func (t *Trainer) sampleTree(g *group, prompt string) runfolder.SampleTree {
 	s := runfolder.SampleTree{
 		Prompt: prompt, GroundTruth: g.prompt.task.GroundTruth, Nodes: slices.Clone(g.tree.Nodes),
 		Advantages: g.meanAdvantages(), Episodes: g.trajectories[0].outcome != nil,
 	}
-	spell := r.engine.NodeSpeller()
+	spell := t.engine.NodeSpeller()
 	for i := range s.Nodes {
 		n := &s.Nodes[i]
 		n.TokenStrs = spell(*n)

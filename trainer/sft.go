@@ -61,7 +61,9 @@ func (t *Trainer) supervisedStep(ctx context.Context) error {
 	m, next := metrics{}, t.state
 	next.Step++
 	stopClock := m.time("step")
-	if err := t.roles.imitate(ctx, demonstrations(t.collector.loader.next(&next)), next.Step, m); err != nil {
+	actor := &t.config.ActorRolloutRef.Actor
+	o := t.roles.newOptimizer("train", actor.Optim, actor.GradClip, next.Step, t.state.Step)
+	if err := t.roles.imitate(ctx, demonstrations(t.collector.loader.next(&next)), o, "optim.lr", m); err != nil {
 		return err
 	}
 	t.state = next
@@ -70,9 +72,8 @@ func (t *Trainer) supervisedStep(ctx context.Context) error {
 	return t.validateAndSave(ctx, m)
 }
 
-func (r *roles) imitate(ctx context.Context, trees []learner.Tree, step int, m metrics) (err error) {
-	actor := &r.config.ActorRolloutRef.Actor
-	o := r.newOptimizer("train", actor.Optim, actor.GradClip, step, step-1)
+// imitate takes one optimizer step on the demonstrations. rateKey is the key to lower if the weights diverge.
+func (r *roles) imitate(ctx context.Context, trees []learner.Tree, o *optimizer, rateKey string, m metrics) (err error) {
 	u, err := r.actor.BeginUpdate(ctx)
 	if err != nil {
 		return err
@@ -83,7 +84,7 @@ func (r *roles) imitate(ctx context.Context, trees []learner.Tree, step int, m m
 		return err
 	}
 	if math.IsNaN(loss) {
-		return fmt.Errorf("step %d: the weights have diverged, and are not saved; lower optim.lr", step)
+		return fmt.Errorf("%s: the weights have diverged, and are not saved; lower %s", o.prefix, rateKey)
 	}
 	defer o.report(m)
 	return o.step(u, metrics{"train/loss": loss, "perf/trained_tokens": float64(learner.Tokens(trees))})

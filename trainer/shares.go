@@ -134,5 +134,5 @@ func (c *collector) sampling(ctx context.Context, rollouts func()) error {
 		rollouts()
 		return nil
 	}
-	return c.roles.runner.Together(context.WithoutCancel(ctx), rollouts)
+	return c.roles.runner.WithFollowers(context.WithoutCancel(ctx), rollouts)
 }

@@ -12,6 +12,7 @@ import (
 
 	"treepo/internal/data/dataset"
 	"treepo/internal/rollout/tools"
+	"treepo/internal/train/report"
 	"treepo/trainer/agent"
 	"treepo/trainer/config"
 )
@@ -21,7 +22,7 @@ const toolAgent = "tool_agent"
 // A toolbox is a run's tools. It opens them when a row first asks for them.
 type toolbox struct {
 	config  *config.Config
-	console *console
+	console *report.Console
 	own     []agent.Environment // the caller's, or the nano task's
 
 	set *tools.Set

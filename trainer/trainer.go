@@ -14,6 +14,7 @@ import (
 	"treepo/internal/sys/badinput"
 	"treepo/internal/sys/collective"
 	"treepo/internal/sys/ram"
+	"treepo/internal/train/report"
 	"treepo/trainer/agent"
 	"treepo/trainer/config"
 )
@@ -41,7 +42,7 @@ type Options struct {
 // A Trainer is one run.
 type Trainer struct {
 	config  *config.Config
-	console *console
+	console *report.Console
 	folder  *runfolder.Folder
 	engine  *engine.Engine
 	peers   *peers
@@ -50,7 +51,7 @@ type Trainer struct {
 	collector    *collector
 	roles        *roles
 	checkpointer *checkpointer
-	reporter     *reporter
+	reporter     *report.Reporter
 
 	steps int             // in the whole run
 	state runfolder.State // after the last whole step
@@ -76,7 +77,7 @@ func (t *Trainer) Close() (err error) {
 		err = errors.Join(err, os.RemoveAll(t.roles.overlay))
 	}
 	if t.reporter != nil {
-		err = errors.Join(err, t.reporter.close())
+		err = errors.Join(err, t.reporter.Close())
 	}
 	return errors.Join(err, t.folder.Close())
 }

@@ -16,11 +16,11 @@ func (t *Trainer) validate(ctx context.Context, m metrics) error {
 	if err != nil {
 		return err
 	}
-	if samples := t.reporter.showSamples(b, t.state.Step); len(samples) > 0 && !t.reporter.silent {
+	if samples := t.showSamples(b, t.state.Step); len(samples) > 0 && !t.reporter.Silent {
 		err = runfolder.Append(t.folder, runfolder.Generations, samples...)
 	}
 	if err == nil {
-		err = t.reporter.dump(t.config.Trainer.ValidationDataDir, b, t.state.Step)
+		err = t.dump(t.config.Trainer.ValidationDataDir, b, t.state.Step)
 	}
 	return t.peers.agree(err)
 }
@@ -33,9 +33,9 @@ func (t *Trainer) validateOnly(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		t.reporter.showSamples(b, t.state.Step)
-		t.console.validation(t.state.Step, m)
-		return t.reporter.dump(t.config.Trainer.ValidationDataDir, b, t.state.Step)
+		t.showSamples(b, t.state.Step)
+		t.console.Validation(t.state.Step, m)
+		return t.dump(t.config.Trainer.ValidationDataDir, b, t.state.Step)
 	}
 	if err := t.begin(); err != nil {
 		return err
@@ -43,7 +43,7 @@ func (t *Trainer) validateOnly(ctx context.Context) error {
 	if err := t.validate(ctx, m); err != nil {
 		return err
 	}
-	return t.reporter.log(t.state.Step, m)
+	return t.reporter.Log(t.state.Step, m)
 }
 
 // measure samples and scores the validation prompts.

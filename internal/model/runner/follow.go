@@ -132,9 +132,9 @@ func (l *listener) Read(p []byte) (n int, err error) {
 	return n, nil
 }
 
-// Together is for all ranks. It calls work, and has the others follow the steps that rank 0 takes meanwhile.
+// WithFollowers is for all ranks. It calls work, and has the others follow the steps that rank 0 takes meanwhile.
 // A server's rank 0 need not call it: there the others follow until it closes.
-func (r *Runner) Together(ctx context.Context, work func()) (err error) {
+func (r *Runner) WithFollowers(ctx context.Context, work func()) (err error) {
 	work()
 	lease, err := r.Acquire(ctx)
 	if err != nil {

@@ -129,5 +129,5 @@ func TensorParallel(g collective.Group, trained bool) *parallel.Layout {
 
 // Follow has a server's rank take the steps of rank 0, until that closes its engine.
 func Follow(engine runner.Owner) error {
-	return runner.From(engine).Together(context.Background(), func() {})
+	return runner.From(engine).WithFollowers(context.Background(), func() {})
 }

@@ -1,6 +1,6 @@
 // Package nano makes a model and a task that are small enough to learn in minutes
 // on a CPU, with no download: an untrained Llama, and short tasks with
-// worked solutions. It trains nothing.
+// worked solutions. Its caller does the training.
 package nano
 
 import (

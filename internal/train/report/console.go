@@ -1,4 +1,4 @@
-package trainer
+package report
 
 import (
 	"fmt"
@@ -11,18 +11,18 @@ import (
 	"sync"
 	"time"
 
-	"treepo/internal/data/dataset"
-
 	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
+
+	"treepo/internal/data/dataset"
 )
 
-// A console is what the user watches: lines, and on a terminal a bar below them.
-// A write that fails is no reason to stop a run.
-type console struct {
-	out     io.Writer // for what rewards and tools print
-	notices io.Writer // for the rest; only rank 0 has a reader
-	quiet   bool      // notices only
+// A Console is what the user watches: lines of text, and on a terminal a progress bar below them.
+// It ignores failed writes, which are no reason to stop a run. Any goroutine may use it.
+type Console struct {
+	Out     io.Writer // gets what rewards and tools print
+	Notices io.Writer // gets everything else; ranks other than 0 discard it
+	Quiet   bool      // print no metrics and no sample responses
 
 	mu           sync.Mutex
 	bar          *progressbar.ProgressBar
@@ -30,32 +30,33 @@ type console struct {
 	started      time.Time
 }
 
-func (c *console) notef(format string, args ...any) {
+// Notef prints one line above the progress bar.
+func (c *Console) Notef(format string, args ...any) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.bar != nil {
 		_ = c.bar.Clear()
 		defer c.bar.RenderBlank() //nolint:errcheck
 	}
-	fmt.Fprintf(c.notices, format+"\n", args...)
+	fmt.Fprintf(c.Notices, format+"\n", args...)
 }
 
 // Write passes on what a reward prints.
-func (c *console) Write(text []byte) (int, error) {
+func (c *Console) Write(text []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	_, _ = c.out.Write(text)
+	_, _ = c.Out.Write(text)
 	return len(text), nil
 }
 
-// start begins a stretch of steps, of which some may be done already.
-func (c *console) start(done, total int) {
+// Start begins a progress bar of total steps, of which done have been taken already.
+func (c *Console) Start(done, total int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.first, c.total, c.started = done, total, time.Now()
-	if file, ok := c.notices.(*os.File); ok && term.IsTerminal(int(file.Fd())) && done < total {
+	if file, ok := c.Notices.(*os.File); ok && term.IsTerminal(int(file.Fd())) && done < total {
 		c.bar = progressbar.NewOptions(total,
-			progressbar.OptionSetWriter(c.notices),
+			progressbar.OptionSetWriter(c.Notices),
 			progressbar.OptionShowCount(),
 			progressbar.OptionSetPredictTime(false), // it would count the steps of an earlier process
 			progressbar.OptionSetElapsedTime(false),
@@ -65,7 +66,8 @@ func (c *console) start(done, total int) {
 	}
 }
 
-func (c *console) stop() {
+// Stop removes the progress bar.
+func (c *Console) Stop() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.bar != nil {
@@ -74,8 +76,8 @@ func (c *console) stop() {
 	c.bar = nil
 }
 
-// advance moves the bar to a step, and returns the time left, in words.
-func (c *console) advance(step int) string {
+// Advance moves the bar to a step, and returns the time left, in words.
+func (c *Console) Advance(step int) string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	pace := time.Since(c.started) / time.Duration(step-c.first)
@@ -87,23 +89,23 @@ func (c *console) advance(step int) string {
 	return left
 }
 
-func (c *console) step(step int, m metrics) {
+func (c *Console) step(step int, m map[string]float64) {
 	if _, trained := m["timing_s/step"]; trained {
-		left := c.advance(step)
-		if !c.quiet {
-			c.notef("step %d/%d  %s  %s", step, c.total, stepLine(m), left)
+		left := c.Advance(step)
+		if !c.Quiet {
+			c.Notef("step %d/%d  %s  %s", step, c.total, stepLine(m), left)
 		}
 	}
-	if !c.quiet {
-		c.validation(step, m)
+	if !c.Quiet {
+		c.Validation(step, m)
 	}
 }
 
-func stepLine(m metrics) string {
+func stepLine(m map[string]float64) string {
 	if loss, supervised := m["train/loss"]; supervised {
 		return fmt.Sprintf("loss %.4f  %.2fs", loss, m["timing_s/step"])
 	}
-	kl := m["actor/ppo_kl"] // with no reference policy, the drift within the step
+	kl := m["actor/ppo_kl"] // without a reference policy, show the KL from the old policy
 	for _, name := range []string{"actor/reward_kl_penalty", "actor/kl_loss"} {
 		if value, ok := m[name]; ok {
 			kl = value
@@ -120,25 +122,27 @@ func stepLine(m metrics) string {
 		m["timing_s/step"], strings.Join(phases, ", "))
 }
 
-func (c *console) validation(step int, m metrics) {
+// Validation prints the headline validation metrics, if m has any.
+func (c *Console) Validation(step int, m map[string]float64) {
 	if loss, supervised := m["val/loss"]; supervised {
-		c.notef("validation at step %d: loss %.4f", step, loss)
+		c.Notef("validation at step %d: loss %.4f", step, loss)
 	}
 	for _, name := range slices.Sorted(maps.Keys(m)) {
 		if rest, ok := strings.CutPrefix(name, "val-core/"); ok {
-			c.notef("validation at step %d: %s %.4f", step, printable(rest), m[name])
+			c.Notef("validation at step %d: %s %.4f", step, Printable(rest), m[name])
 		}
 	}
 }
 
-func (c *console) sample(g dataset.Generation) {
-	if !c.quiet {
-		c.notef("  prompt: %s\n  scored %.3g: %s", printable(g.Input), g.Score, printable(g.Output))
+// Sample prints one response with its prompt and score.
+func (c *Console) Sample(g dataset.Generation) {
+	if !c.Quiet {
+		c.Notef("  prompt: %s\n  scored %.3g: %s", Printable(g.Input), g.Score, Printable(g.Output))
 	}
 }
 
-// printable keeps a text on one line, and keeps it from commanding the terminal.
-func printable(text string) string {
+// Printable escapes newlines and control characters, so that a text stays on one line and cannot drive the terminal.
+func Printable(text string) string {
 	quoted := strconv.QuoteToGraphic(text)
 	return quoted[1 : len(quoted)-1]
 }

@@ -1,4 +1,4 @@
-package trainer
+package report
 
 import (
 	"context"
@@ -15,15 +15,15 @@ import (
 // wandbWait is how long the logger may take to upload at the end of a run.
 const wandbWait = 2 * time.Minute
 
-// A wandb hands the metrics to the Python package, which logs them to Weights & Biases. Whatever
-// becomes of that, the run goes on.
+// A wandb pipes the metrics to treepo's Python package, which logs them to Weights & Biases.
+// If that process fails or falls behind, the run goes on without it.
 type wandb struct {
 	rows  chan any
 	kill  context.CancelFunc
 	ended chan struct{}
 }
 
-func startWandb(c *config.Config, out *console, settings string, resume bool) *wandb {
+func startWandb(c *config.Config, out *Console, settings string, resume bool) *wandb {
 	ctx, kill := context.WithCancel(context.Background())
 	run := &c.Trainer
 	w := &wandb{make(chan any, 1<<16), kill, make(chan struct{})}
@@ -35,7 +35,7 @@ func startWandb(c *config.Config, out *console, settings string, resume bool) *w
 		defer close(w.ended)
 		// With -P, a folder named treepo in the working directory is not taken for the package.
 		if why := w.feed(child.Command(ctx, run.Python, "-P", "-m", "treepo.wandb")); why != "" {
-			out.notef("warning: nothing more goes to Weights & Biases (%s); "+
+			out.Notef("warning: nothing more goes to Weights & Biases (%s); "+
 				"install the Python package with its extra wandb, "+
 				"and name that Python in trainer.python. The metrics are in metrics.jsonl", why)
 		}
@@ -43,7 +43,7 @@ func startWandb(c *config.Config, out *console, settings string, resume bool) *w
 	return w
 }
 
-// feed returns why the logger failed, or "".
+// feed runs the logger until the rows end, and returns why it failed, or "".
 func (w *wandb) feed(cmd *exec.Cmd) string {
 	log := &child.Capped{Limit: 1 << 20, Full: func() {}}
 	cmd.Stderr = log
@@ -57,7 +57,7 @@ func (w *wandb) feed(cmd *exec.Cmd) string {
 	go func(in io.WriteCloser) {
 		defer in.Close()
 		for row := range w.rows {
-			_ = json.NewEncoder(in).Encode(row) // Wait tells of a logger that has gone
+			_ = json.NewEncoder(in).Encode(row) // if the logger has died, Wait reports it
 		}
 	}(in)
 	if err := cmd.Wait(); err != nil {
