@@ -24,6 +24,8 @@ func (e *Engine) admit() bool {
 			select {
 			case req := <-arrived:
 				e.accept(req)
+			case req := <-e.held:
+				e.accept(req)
 			case lease := <-e.runner.Leases():
 				e.enqueue(lease)
 			case r := <-e.scored:
@@ -53,25 +55,41 @@ func (e *Engine) idle(arrived <-chan *request) {
 	select {
 	case req := <-arrived:
 		e.accept(req)
+	case req := <-e.held:
+		e.accept(req)
 	case r := <-e.scored:
 		e.takeRewards(r)
 	case lease := <-e.runner.Leases():
 		e.enqueue(lease)
-	case <-e.masked:
+	case <-e.wake:
 	case <-tidy:
 	case <-e.runner.Stopped():
 	}
 }
 
+// wakeLoop makes an idle loop look at its requests again.
+func (e *Engine) wakeLoop() {
+	select {
+	case e.wake <- struct{}{}:
+	default: // the loop has a signal that it has not yet taken
+	}
+}
+
 func (e *Engine) accept(req *request) {
 	req.weightVersion = e.runner.Version()
-	if e.runner.Asleep() {
+	if req.hold != nil {
+		req.fail(req.hold.end)
+	} else if e.runner.Asleep() {
 		req.fail(ErrAsleep)
+	}
+	if req.ended() {
 		req.flush()
 		return
 	}
 	e.requests = append(e.requests, req)
-	e.scheduler.Add(req)
+	if len(req.groups) > 0 { // a hold has none
+		e.scheduler.Add(req)
+	}
 }
 
 // enqueue aborts at once for a lease that asks for it, so those before it have nothing left to wait for.
@@ -79,6 +97,9 @@ func (e *Engine) enqueue(lease *runner.Lease) {
 	e.leases = append(e.leases, lease)
 	if lease.Running() == runner.Abort && !lease.Abandoned() {
 		e.scheduler.Abort()
+		for _, req := range e.requests {
+			req.fail(ErrAborted) // only holds have not ended
+		}
 		e.deliver()
 	}
 }

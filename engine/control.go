@@ -28,6 +28,24 @@ func (m Mode) Validate() error {
 	return nil
 }
 
+// holdKey finds an engine's hold in a context.
+type holdKey struct{ engine *Engine }
+
+// Hold makes several requests count as one, so that they run on one version of the weights: for example, those of a
+// tree that pauses for its rewards. Submit them with the returned context, and call release after the last.
+//
+// The hold is a running request until then. A change in [Wait] mode waits for it, while its own requests are still
+// admitted; after one in [Abort] mode they fail with [ErrAborted]; and [Keep] keeps it.
+func (e *Engine) Hold(ctx context.Context) (held context.Context, release func(), err error) {
+	hold := new(request)
+	s, err := submit(ctx, e, hold, new(events[struct{}]))
+	if err != nil {
+		return nil, nil, err
+	}
+	context.AfterFunc(s.ctx, e.wakeLoop)
+	return context.WithValue(s.ctx, holdKey{e}, hold), s.Close, nil
+}
+
 // control makes a change from outside under a lease. A trainer's engine takes none.
 func (e *Engine) control(ctx context.Context, mode Mode, change func(*runner.Lease) error) (err error) {
 	if err := mode.Validate(); err != nil {

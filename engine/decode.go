@@ -209,6 +209,6 @@ func (d *decode) end(table *kvcache.Table) {
 		}
 	}
 	if pauses {
-		d.pause()
+		d.pause(nil)
 	}
 }

@@ -56,8 +56,9 @@ type Engine struct {
 	info   Info
 
 	arrived chan *request
+	held    chan *request // those that run under a hold, which a waiting lease does not keep out
 	scored  chan scoredRound
-	masked  chan struct{} // a slow mask has been made
+	wake    chan struct{} // a slow mask has been made, or a hold released
 	stopped chan struct{} // closed once the loop has returned
 	close   func() error
 

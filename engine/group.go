@@ -86,6 +86,10 @@ func (g *group) open(round []tree.Branch) {
 		}
 		for _, d := range decodes {
 			d.gained = 0
+			if !d.ended && d.scored() {
+				g.request.fail(badResume("it has a reward for path %d, which has not ended", d.branches[0].ID))
+				return
+			}
 			if d.stopped() {
 				stopped = append(stopped, d)
 			} else {
@@ -155,13 +159,19 @@ func (g *group) pathEnded(b tree.Branch, segment tree.Segment, p *path, table *k
 	if !g.grower.Full() {
 		g.forks[b.ID] = &fork{*p, table.Fork()}
 	}
-	switch last := g.grower.Finish(b, segment); {
-	case last && g.request.reward != nil && len(g.partial.Rewards) >= g.rewarded+len(g.round):
-		g.nextRound(g.partial.Rewards[g.rewarded:][:len(g.round)])
-	case last && g.request.reward != nil && !g.grower.Full():
-		g.request.unscored = append(g.request.unscored, g) // it holds no place in a step meanwhile
-	case last:
+	last := g.grower.Finish(b, segment)
+	switch rewards := g.partial.Rewards[g.rewarded:]; {
+	case !last:
+	case !g.request.needsRewards || g.grower.Full():
 		g.nextRound(nil)
+	case len(rewards) >= len(g.round):
+		g.nextRound(rewards[:len(g.round)])
+	case len(rewards) > 0:
+		g.request.fail(badResume("it has %d new rewards for %d unscored paths", len(rewards), len(g.round)))
+	case g.request.reward != nil:
+		g.request.unscored = append(g.request.unscored, g) // it holds no place in a step meanwhile
+	default:
+		g.pause(g.grower.Unscored())
 	}
 }
 

@@ -1,8 +1,6 @@
 package engine
 
 import (
-	"context"
-	"errors"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -102,14 +100,9 @@ func TestEveryRuleGivesWholeTreesWithTheModelsBits(t *testing.T) {
 		r := growth([]string{tree.Split, tree.Entropy, tree.Adaptive}[seed%3], 9, 50, seed)
 		r.Prompts = [][]int32{randomIDs(rand.New(rand.NewPCG(uint64(seed), 0)), 20+int(seed))}
 		r.Sampling.Temperature, r.Sampling.FrequencyPenalty, r.SumPiSquared = 1, 0.2, true
-		r.Reward = func(_ context.Context, _ int, texts []string) (rewards []float64, _ error) {
-			for _, text := range texts {
-				rewards = append(rewards, float64(len(text)))
-			}
-			return rewards, nil
-		}
-		got := must(roomy.Rollout(t.Context(), r))(t)[0]
-		same(t, "the tree under pressure", must(tight.Rollout(t.Context(), r))(t)[0], got)
+		got, _ := inRounds(t, roomy, r, 0)
+		pressed, _ := inRounds(t, tight, r, 0)
+		same(t, "the tree under pressure", pressed, got)
 		same(t, "its width", len(got.Trajectories), 9)
 		for _, path := range got.Trajectories {
 			var text string
@@ -140,35 +133,55 @@ func TestAForkInsideAPathComputesNothingAgain(t *testing.T) {
 	}
 }
 
-func TestATreeThatWaitsForItsRewardHoldsUpNoOther(t *testing.T) {
-	e := setup{Options: Options{MaxNumSeqs: 1}}.open(t, testmodel.Write(t, testmodel.Spec{}))
-	r, secondDone := growth(tree.Adaptive, 6, 4, 1), make(chan struct{})
-	r.Prompts = [][]int32{{1}, {2}}
-	r.Reward = func(_ context.Context, prompt int, _ []string) ([]float64, error) {
-		if prompt == 1 {
-			return []float64{1, 1, 1}, nil
-		}
-		<-secondDone
-		return []float64{0, 1, 1}, nil
+func TestATreeThatNeedsRewardsPauses(t *testing.T) {
+	e := setup{}.open(t, testmodel.Write(t, testmodel.Spec{}))
+	r := growth(tree.Adaptive, 6, 4, 1)
+	r.StreamTokens = true
+	streamed := map[int]int{} // tokens, by branch
+	run := func() (got Rollout) {
+		must(0, must(e.StreamRollout(t.Context(), r))(t).drain(func(event RolloutEvent) {
+			if event.Rollout != nil {
+				got = *event.Rollout
+			}
+			for i := 0; event.Token != nil && i < len(event.Token.Branches); i++ {
+				streamed[event.Token.Branches[i]]++
+			}
+		}))(t)
+		return got
 	}
-	var widths []int
-	must(0, must(e.StreamRollout(t.Context(), r))(t).drain(func(event RolloutEvent) {
-		if event.Rollout == nil {
-			return
-		}
-		widths = append(widths, len(event.Rollout.Trajectories))
-		if event.Index == 1 {
-			close(secondDone)
-		}
-	}))(t)
-	same(t, "the widths, in the order in which the trees ended", widths, []int{3, 6})
+	paused := run()
+	r.Resume = []tree.Partial{*paused.Partial}
+	same(t, "a tree that is resumed without rewards", must(e.Rollout(t.Context(), r))(t)[0], paused)
+	r.Resume[0].Rewards = []float64{1, 1, 1}
+	same(t, "the width if the rewards agree", len(run().Trajectories), 3)
+	r.Resume[0].Rewards = []float64{0, 1, 1}
+	whole := run()
+	same(t, "the tokens sent", streamed, map[int]int{0: 4, 1: 4, 2: 4, 3: 4, 4: 4, 5: 4})
+	for i := range 3 {
+		whole.Trajectories[i].NodeIDs = []int{}
+	}
+	same(t, "the unscored paths", paused.Unscored, whole.Trajectories[:3])
+
+	for rewards, words := range map[int]string{2: "2 new rewards for 3", 4: "has not asked for"} {
+		r.Resume[0].Rewards = make([]float64, rewards)
+		_, err := e.Rollout(t.Context(), r)
+		refusedField(t, err, "resume", words)
+	}
+	r.Resume, r.PauseAfter = nil, 2
+	r.Resume = []tree.Partial{*run().Partial}
+	r.Resume[0].Rewards = make([]float64, 3)
+	_, err := e.Rollout(t.Context(), r)
+	refusedField(t, err, "resume", "has not ended")
+
+	r.Resume, r.PauseAfter, r.Tree.InitialWidth = nil, 0, 6
+	same(t, "the width of a tree that its first round fills", len(run().Trajectories), 6)
 }
 
 type policyFunc func(tree.State) []tree.Fork
 
 func (f policyFunc) Grow(s tree.State) []tree.Fork { return f(s) }
 
-func TestAFaultyPolicyOrRewardEndsOnlyItsRequest(t *testing.T) {
+func TestAFaultyPolicyEndsOnlyItsRequest(t *testing.T) {
 	e := setup{}.open(t, testmodel.Write(t, testmodel.Spec{}))
 	then := func(f tree.Fork) tree.Policy {
 		return policyFunc(func(s tree.State) []tree.Fork {
@@ -178,22 +191,15 @@ func TestAFaultyPolicyOrRewardEndsOnlyItsRequest(t *testing.T) {
 			return []tree.Fork{f}
 		})
 	}
-	type reward = func(context.Context, int, []string) ([]float64, error)
-	for want, change := range map[string]any{
+	for want, policy := range map[string]tree.Policy{
 		"starts no path":     policyFunc(func(tree.State) []tree.Fork { return nil }),
 		"has a bug":          policyFunc(func(tree.State) []tree.Fork { panic("mine") }),
 		"room for 1 to 3":    then(tree.Fork{Rows: 4}),
 		"only 1 paths":       then(tree.Fork{Path: 1, Rows: 1}),
 		"has no token there": then(tree.Fork{At: 4, Rows: 1}),
-		"0 scores for 2":     func(context.Context, int, []string) ([]float64, error) { return nil, nil },
-		"no judge": func(context.Context, int, []string) ([]float64, error) {
-			return nil, errors.New("no judge")
-		},
-		"give a reward": nil,
 	} {
 		r := growth(tree.Adaptive, 4, 4, 1)
-		r.Policy, _ = change.(tree.Policy)
-		r.Reward, _ = change.(reward)
+		r.Policy = policy
 		if _, err := e.Rollout(t.Context(), r); err == nil || !strings.Contains(err.Error(), want) || e.Err() != nil {
 			t.Errorf("got %v, and not %q; the engine says %v", err, want, e.Err())
 		}

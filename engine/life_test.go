@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"treepo/internal/device"
 	"treepo/internal/model/runner"
@@ -169,4 +170,54 @@ func TestAWarmStepOfATreeAllocatesNothing(t *testing.T) {
 			t.Errorf("%v allocations a step", n)
 		}
 	})
+}
+
+func TestAHoldKeepsItsRequestsOnOneVersion(t *testing.T) {
+	e := setup{}.open(t, testmodel.Write(t, testmodel.Spec{}))
+	r := endless(1)
+	r.MaxTokens = 2
+	held, release, err := e.Hold(t.Context())
+	must(0, err)(t)
+	changed := make(chan error)
+	go func() {
+		changed <- e.control(t.Context(), Wait, func(l *runner.Lease) error {
+			l.WeightsChanged()
+			return nil
+		})
+	}()
+	for waiting := false; !waiting; { // until the lease keeps other requests out
+		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+		_, err := e.StreamGenerate(ctx, r)
+		waiting = err != nil
+		cancel()
+		same(t, "the version under the hold", e.Stats().WeightVersion, int64(0))
+	}
+	s := must(e.StreamGenerate(held, r))(t)
+	must(0, s.drain(func(GenerateEvent) {}))(t)
+	release()
+	must(0, <-changed)(t)
+	same(t, "the versions", []int64{s.WeightVersion(), e.Stats().WeightVersion}, []int64{0, 1})
+
+	held, release, err = e.Hold(t.Context())
+	must(0, errors.Join(err, e.AbortAll(t.Context())))(t)
+	defer release()
+	if _, err := e.Generate(held, r); !errors.Is(err, ErrAborted) {
+		t.Errorf("a request under an aborted hold got %v", err)
+	}
+}
+
+func TestGenerateReportsTheSumOfSquaresOfATree(t *testing.T) {
+	e := setup{}.open(t, testmodel.Write(t, testmodel.Spec{}))
+	r := growth(tree.TreePO, 1, 5, 1)
+	r.SumPiSquared = true
+	want := must(e.Rollout(t.Context(), r))(t)[0].Nodes[0].SumPiSquared
+	for _, asked := range []bool{true, false} {
+		plain := GenerateRequest{Prompts: r.Prompts, N: 1, MaxTokens: 5, Sampling: r.Sampling, SumPiSquared: asked}
+		var got []float32
+		for _, token := range must(e.Generate(t.Context(), plain))(t)[0].Answers[0].Tokens {
+			got = append(got, token.SumPiSquared)
+		}
+		same(t, "the sums", got, want)
+		clear(want)
+	}
 }

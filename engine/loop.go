@@ -10,8 +10,8 @@ import (
 )
 
 func (e *Engine) start() {
-	e.arrived, e.stopped = make(chan *request), make(chan struct{})
-	e.scored, e.masked = make(chan scoredRound), make(chan struct{}, 1)
+	e.arrived, e.held, e.stopped = make(chan *request), make(chan *request), make(chan struct{})
+	e.scored, e.wake = make(chan scoredRound), make(chan struct{}, 1)
 	e.close = sync.OnceValue(func() error {
 		e.runner.Stop(ErrClosed)
 		<-e.stopped

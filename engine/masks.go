@@ -72,9 +72,6 @@ func (e *Engine) startMasks(req *request) {
 			}
 			return nil
 		})
-		select {
-		case e.masked <- struct{}{}:
-		default: // the loop has a signal that it has not yet taken
-		}
+		e.wakeLoop()
 	}()
 }

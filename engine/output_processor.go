@@ -108,7 +108,7 @@ func processToken(d *decode, r *device.SampleResult) {
 		streamToken(d, r, end)
 		d.offset += utf8.RuneCount(d.path.text[before:])
 	}
-	if d.request.streamTokens {
+	if d.request.streamTokens && !d.scored() {
 		streamTreeToken(d, end)
 	}
 	if d.ended {
@@ -165,7 +165,7 @@ func streamTreeToken(d *decode, end ending) {
 }
 
 func newToken(r *device.SampleResult) Token {
-	t := Token{ID: r.Token, Logprob: r.Logprob, Entropy: r.Entropy, Rank: int(r.Rank)}
+	t := Token{ID: r.Token, Logprob: r.Logprob, Entropy: r.Entropy, SumPiSquared: r.SumSquares, Rank: int(r.Rank)}
 	for _, a := range r.Top[:r.Tops] {
 		t.Top = append(t.Top, Alternative(a))
 	}

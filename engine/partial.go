@@ -88,7 +88,7 @@ func (d *decode) record() {
 	g.clock = max(g.clock, g.roundStart+d.gained)
 	g.paused = g.paused || !d.ended
 	g.running -= len(d.branches)
-	if g.request.pauseAfter == 0 {
+	if g.request.pauseAfter == 0 && !g.request.needsRewards {
 		return
 	}
 	if missing := d.branches[len(d.branches)-1].ID + 1 - len(g.partial.Draws); missing > 0 {
@@ -116,10 +116,13 @@ func after[T any](list []T, n int) []T {
 	return slices.Clip(list[n:])
 }
 
-// pause ends a group whose round cannot end in this request.
-func (g *group) pause() {
+// scored reports whether the caller has given the reward of a decode's paths, and so has seen their tokens.
+func (d *decode) scored() bool { return d.branches[0].ID < len(d.partial.Rewards) }
+
+// pause ends a group that has drawn its allowance of tokens, or that needs the rewards of the unscored paths.
+func (g *group) pause(unscored []tree.Trajectory) {
 	g.partial.Seed = g.seed
-	r := &Rollout{Index: g.index, Seed: g.seed, PromptTokenIDs: g.prompt, Partial: &g.partial}
+	r := &Rollout{Index: g.index, Seed: g.seed, PromptTokenIDs: g.prompt, Partial: &g.partial, Unscored: unscored}
 	g.request.trees.add(RolloutEvent{Index: g.index, Rollout: r})
 	g.done = true
 	g.request.finishPrompt()

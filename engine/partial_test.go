@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"context"
 	"errors"
 	"reflect"
 	"slices"
@@ -22,6 +21,9 @@ func inRounds(t *testing.T, e *Engine, r RolloutRequest, tokens int) (whole Roll
 		if whole.Partial == nil {
 			return whole, pauses
 		}
+		for i := range whole.Unscored {
+			whole.Partial.Rewards = append(whole.Partial.Rewards, float64(i%2))
+		}
 		pauses = append(pauses, *whole.Partial)
 		r.Resume, r.Sampling.Seed = pauses[len(pauses)-1:], nil
 	}
@@ -36,14 +38,10 @@ func TestPausesChangeNoTreeAndDependOnNoSchedule(t *testing.T) {
 	tight := must(Open(t.Context(), o))(t)
 	defer tight.Close()
 
-	requests, scored := draftRequests(), 0
+	requests := draftRequests()
 	adaptive := requests[0]
 	adaptive.Tree, adaptive.SumPiSquared = tree.Plain(6, 40), true
 	adaptive.Tree.Growth = tree.Adaptive
-	adaptive.Reward = func(context.Context, int, []string) ([]float64, error) {
-		scored++
-		return []float64{0, 1, 0}, nil
-	}
 	for i, r := range append(requests, adaptive) {
 		want, _ := inRounds(t, roomy, r, 0)
 		before := roomy.Stats().GeneratedTokens
@@ -59,8 +57,8 @@ func TestPausesChangeNoTreeAndDependOnNoSchedule(t *testing.T) {
 			t.Errorf("request %d: tokens were drawn twice", i)
 		}
 	}
-	if scored != 3 || roomy.Stats().PagesInUse+tight.Stats().PagesInUse != 0 {
-		t.Errorf("three trees were scored %d times, or pages are still held", scored)
+	if roomy.Stats().PagesInUse+tight.Stats().PagesInUse != 0 {
+		t.Error("pages are still held")
 	}
 }
 
@@ -145,5 +143,23 @@ func TestAPartialHoldsASharedTokenOnce(t *testing.T) {
 	}
 	if stored > 2+4+8+16 {
 		t.Errorf("a binary tree of depth 4 is stored as %d tokens", stored)
+	}
+}
+
+// A caller can continue a response from its middle by writing the draws itself. The stop spans the two parts.
+func TestResumeTakesDrawsThatTheCallerWrote(t *testing.T) {
+	e := setup{}.open(t, testmodel.Write(t, testmodel.Spec{}))
+	for _, rule := range []string{tree.TreePO, tree.Independent, tree.Split} {
+		r := growth(rule, 3, 9, 1)
+		r.Sampling.AllowedTokenIDs, r.Sampling.Stop = []int32{'b', 'c'}, []string{"ab", "ac"}
+		r.Resume = []tree.Partial{{Seed: 4, Draws: []tree.Draws{
+			{TokenIDs: []int32{'x', 'a'}, Logprobs: []float32{-1, -2}, Entropy: []float32{1, 2}},
+			{Shared: 2}, {Shared: 2},
+		}}}
+		got := must(e.Rollout(t.Context(), r))(t)[0]
+		same(t, rule+"'s texts", got.Texts(), []string{"x", "x", "x"})
+		for _, path := range got.Trajectories {
+			same(t, "a path", []any{len(path.TokenIDs), path.Logprobs[1]}, []any{3, float32(-2)})
+		}
 	}
 }

@@ -29,6 +29,7 @@ type request struct {
 	repeated     int    // tokens, in all its trees
 	samplingHash string // only if its trees pause or resume
 	streamTokens bool
+	needsRewards bool
 
 	pauseAfter  int // tokens; or 0
 	samples     int // answers to each prompt
@@ -38,6 +39,7 @@ type request struct {
 	routesFrom  int       // a position
 
 	masking masking
+	hold    *request // from [Engine.Hold], which this request runs under; or nil
 
 	submitted  time.Time
 	unfinished int // prompts

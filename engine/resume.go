@@ -24,6 +24,9 @@ func (req *request) resume(trees []tree.Partial, hasToken func(int32) bool) erro
 		if err := checkDraws(p.Draws, req.rules.sample.SumSquares, hasToken); err != nil {
 			return inBatch(err, i, len(trees))
 		}
+		if len(p.Rewards) > 0 && !req.needsRewards || len(p.Rewards) > len(p.Draws) {
+			return inBatch(badResume("it has rewards that its growth rule has not asked for"), i, len(trees))
+		}
 	}
 	for i, p := range trees {
 		g := req.groups[i]

@@ -1,6 +1,10 @@
 package engine
 
-import "fmt"
+import (
+	"fmt"
+
+	"treepo/tree"
+)
 
 // A scoredRound is a reward's answer for a group that waits for it.
 type scoredRound struct {
@@ -13,7 +17,7 @@ type scoredRound struct {
 func (e *Engine) startRewards(req *request) {
 	for _, g := range req.unscored {
 		if !req.ended() {
-			go e.score(g, g.grower.Texts())
+			go e.score(g, tree.Tree{Trajectories: g.grower.Unscored()}.Texts())
 		}
 	}
 	req.unscored = nil

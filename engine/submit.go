@@ -67,8 +67,12 @@ func (e *Engine) CheckRollout(r RolloutRequest) error {
 
 func submit[E any](ctx context.Context, e *Engine, req *request, pending *events[E]) (*Stream[E], error) {
 	s := newStream(ctx, req, pending)
+	queue := e.arrived
+	if hold, ok := ctx.Value(holdKey{e}).(*request); ok {
+		req.hold, queue = hold, e.held
+	}
 	select {
-	case e.arrived <- req:
+	case queue <- req:
 		return s, nil
 	case <-s.ctx.Done():
 		return nil, s.ctx.Err()
@@ -104,7 +108,7 @@ func (e *Engine) generateRequest(r GenerateRequest) (*request, error) {
 	req.samples, req.repeatLimits.InRequest = r.N, r.MaxRepeatedTokens
 	req.scorePrompt = r.ScorePrompt
 	req.promptTop = r.PromptTopLogprobs
-	req.rules.sample.Top = r.TopLogprobs
+	req.rules.sample.Top, req.rules.sample.SumSquares = r.TopLogprobs, r.SumPiSquared
 	req.answers = new(events[GenerateEvent])
 	if r.MaxTokens == 0 {
 		return req, req.rules.checkMinTokens(0)
@@ -122,7 +126,12 @@ func (e *Engine) rolloutRequest(r RolloutRequest) (*request, error) {
 	req.rules.sample.SumSquares = r.SumPiSquared
 	req.trees, req.reward = new(events[RolloutEvent]), r.Reward
 	req.pauseAfter, req.repeatLimits, req.streamTokens = r.PauseAfter, r.RepeatLimits, r.StreamTokens
-	if r.PauseAfter > 0 || r.Resume != nil {
+	policy := r.Policy
+	if policy == nil {
+		policy = r.Tree.Policy()
+	}
+	req.needsRewards = tree.NeedsRewards(policy) || r.Reward != nil && policy != nil
+	if r.PauseAfter > 0 || r.Resume != nil || req.needsRewards {
 		req.samplingHash = samplingHash(r.Sampling)
 	}
 	if r.PauseAfter < 0 {
@@ -139,13 +148,6 @@ func (e *Engine) rolloutRequest(r RolloutRequest) (*request, error) {
 				"does not know; set it to 0")
 		}
 		r.Tree.ForceAnswerRemainingToken = 0
-	}
-	policy := r.Policy
-	if policy == nil {
-		policy = r.Tree.Policy()
-	}
-	if r.Policy == nil && r.Tree.Growth == tree.Adaptive && r.Reward == nil {
-		return nil, sampling.Invalid("growth", "is adaptive, which follows the rewards; give a reward, or use split")
 	}
 	return req, req.addTrees(r.Tree, policy, e.info.MaxModelLen)
 }

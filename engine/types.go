@@ -22,6 +22,8 @@ type GenerateRequest struct {
 	MaxTokens int
 	// TopLogprobs is how many of the likeliest ids each generated token reports.
 	TopLogprobs int
+	// SumPiSquared asks for [Token.SumPiSquared].
+	SumPiSquared bool
 	// ScorePrompt asks for the prompts' own log-probs, each with PromptTopLogprobs alternatives.
 	ScorePrompt       bool
 	PromptTopLogprobs int
@@ -40,6 +42,8 @@ type Token struct {
 	Rank    int           // 1 for the likeliest id; set for prompt tokens only
 	Top     []Alternative // the likeliest ids, in falling order
 	Offset  int           // where its text starts, in code points: of the answer, or of the decoded prompt
+	// SumPiSquared is the sum of the tempered distribution's squared probabilities; 0 unless it was asked for.
+	SumPiSquared float32
 }
 
 // An Alternative is an id that could have stood in a token's place.
@@ -106,6 +110,7 @@ type RolloutRequest struct {
 	// RepeatLimits end a request whose trees would take too much memory.
 	RepeatLimits RepeatLimits
 	// StreamTokens asks [Engine.StreamRollout] for an event for each token, as it is drawn.
+	// A resumed tree sends its earlier tokens again, except for the paths whose rewards are in Resume.
 	StreamTokens bool
 }
 
@@ -116,6 +121,9 @@ type Rollout struct {
 	PromptTokenIDs []int32 `json:"prompt_token_ids"`
 	tree.Tree
 	Partial *tree.Partial `json:"partial,omitempty"` // of a tree that has paused; do not change its lists
+	// Unscored is set if the tree has paused because its policy needs rewards. It has the last round's paths, in
+	// order and without node ids. Append their rewards to a copy of Partial.Rewards, and resume.
+	Unscored []tree.Trajectory `json:"unscored,omitempty"`
 }
 
 // A RolloutEvent has one of: a token that has just been drawn, a node that has just ended, and a whole tree.

@@ -100,14 +100,16 @@ func (g *Grower) Finish(b Branch, s Segment) (last bool) {
 	return g.pending == 0
 }
 
-// Texts returns those of the last round's paths, as their trajectories will have them.
-func (g *Grower) Texts() []string {
-	texts := make([]string, len(g.round))
-	for i, b := range g.round {
-		p := &g.state.Paths[b.ID]
-		texts[i] = p.shown(p.Text)
+// Unscored returns the last round's paths as trajectories. They have no node ids, since later paths may split nodes.
+func (g *Grower) Unscored() (all []Trajectory) {
+	for _, p := range g.state.Paths[g.state.Newest:] {
+		t := p.trajectory([]int{})
+		if answer := g.state.Options.answerIn(p.Text); answer != "" {
+			t.Answer = &answer
+		}
+		all = append(all, t)
 	}
-	return texts
+	return all
 }
 
 // Tree returns the tree of a grower that is done. Trajectory i is path i.

@@ -9,18 +9,30 @@ import (
 
 // A Policy is a growth rule: it says where a tree's paths start. Each path then runs to its end.
 // Its decisions must depend on the state alone, so that one seed gives one tree.
+//
+// A policy that reads [State.Rewards] must also have the method NeedsRewards() bool; see [NeedsRewards].
 type Policy interface {
 	// Grow is called at the start, and again each time all paths have ended, until the tree has
 	// MaxWidth of them. It returns the next forks, or none to end the tree with fewer.
 	Grow(s State) []Fork
 }
 
+// NeedsRewards reports whether p has a method NeedsRewards that returns true. The tree of such a policy
+// pauses after each round that does not fill it, until its caller has scored that round's paths.
+func NeedsRewards(p Policy) bool {
+	needy, ok := p.(interface{ NeedsRewards() bool })
+	return ok && needy.NeedsRewards()
+}
+
+// NeedsRewards reports whether the rule that Growth names reads rewards.
+func (o Options) NeedsRewards() bool { return NeedsRewards(o.Policy()) }
+
 // A State is a tree so far. Do not change its lists.
 type State struct {
 	Options Options      // resolved
 	Paths   []Path       // in the order of their forks
 	Newest  int          // the first path of the last round
-	Rewards []float64    // one for each path; nil unless the request has a reward
+	Rewards []float64    // one for each path; nil unless the policy needs rewards
 	Key     sampling.Key // this call's own random stream
 }
 
@@ -120,6 +132,8 @@ func (p Path) byEntropy() []int {
 
 // adaptivePolicy gives the rest of the paths only to a prompt whose first ones differ in reward.
 type adaptivePolicy struct{}
+
+func (adaptivePolicy) NeedsRewards() bool { return true }
 
 func (adaptivePolicy) Grow(s State) []Fork {
 	if len(s.Paths) == 0 {
