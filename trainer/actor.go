@@ -23,7 +23,7 @@ func (r *roles) updateActor(ctx context.Context, b batch, step int, m metrics) (
 	}
 	defer u.Release(&err)
 	for i, mini := range miniBatches(b, order, actor.PPOEpochs, actor.PPOMiniBatchSize, actor.Shuffle) {
-		l, err := r.backward(u, mini, i > 0)
+		l, err := r.actorGradient(u, mini, i > 0)
 		if err != nil {
 			return err
 		}
@@ -44,8 +44,8 @@ func (r *roles) updateActor(ctx context.Context, b batch, step int, m metrics) (
 	return nil
 }
 
-// backward adds the actor's gradient on a mini-batch. moved says that the weights may have changed since the rollout.
-func (r *roles) backward(u *learner.Update, mini batch, moved bool) (*loss, error) {
+// actorGradient adds a mini-batch's gradient. moved says that the weights may have changed since the rollout.
+func (r *roles) actorGradient(u *learner.Update, mini batch, moved bool) (*loss, error) {
 	l, trees := &loss{mini: mini, policy: r.config.Policy(), distillation: r.config.Distillation.Loss()}, mini.trees()
 	// GSPO must know a whole response's ratio at its first token. Until the weights move, that is exactly 1.
 	// Under bypass_mode it is not, and a correction needs it too.
@@ -65,12 +65,11 @@ func (r *roles) backward(u *learner.Update, mini batch, moved bool) (*loss, erro
 	if l.policy.KLCoef == 0 && l.policy.EntropyCoeff == 0 && l.distillation == nil {
 		l.skipIdle(trees)
 	}
-	own := *l // its sums are of this rank's tokens alone
-	if err := u.Backward(trees, temperature(r.config), own.at); err != nil {
+	if err := backward(u, trees, temperature(r.config), l, (*loss).at); err != nil {
 		return l, err
 	}
-	l.trained = learner.Tokens(trees)
-	return l, u.EachToken(func(token learner.Token) { l.at(token) })
+	l.trained = u.Tokens()
+	return l, nil
 }
 
 // skipIdle leaves out the subtrees that have no gradient, as no token there has an advantage.

@@ -37,11 +37,7 @@ func (r *roles) updateCritic(ctx context.Context, b batch, step int, m metrics) 
 			return err
 		}
 		loss := objective.Value{Clip: critic.CliprangeValue}
-		if err := u.Backward(mini.trees(), 1, mini.valueLoss(new(loss))); err != nil {
-			return err
-		}
-		sum := mini.valueLoss(&loss)
-		if err := u.EachToken(func(token learner.Token) { sum(token) }); err != nil {
+		if err := backward(u, mini.trees(), 1, &loss, mini.valueLoss); err != nil {
 			return err
 		}
 		if err := o.step(u, loss.Metrics()); err != nil {
@@ -53,19 +49,16 @@ func (r *roles) updateCritic(ctx context.Context, b batch, step int, m metrics) 
 }
 
 // valueLoss gives a shared token the terms of all its responses, each with its own target.
-func (b batch) valueLoss(loss *objective.Value) learner.Loss {
-	return func(token learner.Token) (dValue, _ float64) {
-		if n := b.sampled(token); n != nil {
-			for _, r := range n.trajectories {
-				if r.lossMask()[n.start+token.Index] == 0 {
-					continue
-				}
-				dValue += loss.Add(float64(token.Value), float64(n.values[token.Index]),
-					r.returns[n.start+token.Index], r.weight)
+func (b batch) valueLoss(loss *objective.Value, token learner.Token) (dValue, _ float64) {
+	if n := b.sampled(token); n != nil {
+		at := n.start + token.Index
+		for _, r := range n.trajectories {
+			if r.lossMask()[at] != 0 {
+				dValue += loss.Add(float64(token.Value), float64(n.values[token.Index]), r.returns[at], r.weight)
 			}
 		}
-		return dValue, 0
 	}
+	return dValue, 0
 }
 
 func (b batch) describeValues(m metrics) {

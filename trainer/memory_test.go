@@ -68,7 +68,7 @@ actor_rollout_ref:
 	r := &roles{config: c, console: &report.Console{}}
 	must(t, r.resolve(t.Context(), ""))
 	const room = 70 << 30
-	p := plan.Estimate(c, r.sizes(), plan.Hardware{Sizes: cuda.Sizes()}, room)
+	p := plan.Estimate(c, r.sizes(), plan.Hardware{Sizes: cuda.Sizes(), TensorParallel: 1}, room)
 	t.Log(p)
 	if p.Total() > room || p.BesideGPU < 14*r.specs[0].Config.Parameters() {
 		t.Errorf("it takes %d GiB: %v", p.Total()>>30, p)
@@ -86,7 +86,7 @@ func TestLargeRecipesStateTheirMemory(t *testing.T) {
 		c.Critic.Path = c.ActorRolloutRef.Model.Path
 		r := &roles{config: c, console: &report.Console{}}
 		must(t, r.resolve(t.Context(), ""))
-		p := plan.Estimate(c, r.sizes(), plan.Hardware{Sizes: cuda.Sizes()}, 0)
+		p := plan.Estimate(c, r.sizes(), plan.Hardware{Sizes: cuda.Sizes(), TensorParallel: 1}, 0)
 		contains(t, string(recipe), "NOT YET RUN",
 			fmt.Sprintf("Memory: about %.0f GiB", math.Ceil(float64(p.Total())/(1<<30))),
 			fmt.Sprintf("and %.0f GiB on the host", math.Ceil(float64(p.BesideGPU)/(1<<30))))

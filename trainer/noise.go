@@ -79,7 +79,7 @@ func sampleGradient(ctx context.Context, c *collector, r *roles, next *runfolder
 		return g, err
 	}
 	defer u.Release(&err)
-	l, err := r.backward(u, b, false)
+	l, err := r.actorGradient(u, b, false)
 	if err != nil {
 		return g, err
 	}

@@ -10,7 +10,7 @@ import (
 	"treepo/trainer/config"
 )
 
-// An optimizer takes one role's AdamW steps in one training step, and keeps the means of their figures.
+// An optimizer takes one role's AdamW steps within one training step, and averages their metrics.
 type optimizer struct {
 	learner.AdamW
 	role    string // as the metrics name it
@@ -18,10 +18,10 @@ type optimizer struct {
 	prefix  string // of a notice
 
 	taken, skipped int
-	sums, counts   metrics // a mini-batch may lack a figure
+	sums, counts   metrics // counted by name, since a mini-batch may lack a metric
 }
 
-// newOptimizer takes the number of training steps that have updated the role.
+// newOptimizer returns a role's optimizer for a step. done counts the earlier steps that updated the role.
 func (r *roles) newOptimizer(role string, o config.Optim, clip float64, step, done int) *optimizer {
 	adamW := learner.AdamW{
 		Rate: o.Schedule(r.steps).At(done), Beta1: o.Betas[0], Beta2: o.Betas[1], Epsilon: o.Eps,
@@ -33,7 +33,7 @@ func (r *roles) newOptimizer(role string, o config.Optim, clip float64, step, do
 	}
 }
 
-// step follows the gradient of a mini-batch, whose loss gave these figures.
+// step applies the accumulated gradient of a mini-batch, and records the metrics of its loss.
 func (o *optimizer) step(u *learner.Update, figures metrics) error {
 	outcome, err := u.Step(o.AdamW)
 	if err != nil {
@@ -60,7 +60,21 @@ func (o *optimizer) report(m metrics) {
 	}
 }
 
-// miniBatches returns mini-batches of whole groups, for so many passes over the batch.
+// backward adds the gradient of a loss, which also adds each token's terms to the sums that it is given. The backward
+// pass sees only this rank's tokens, so it runs on a scratch copy, and sums then gets the tokens of all ranks.
+func backward[Sums any](
+	u *learner.Update, trees []learner.Tree, temperature float64, sums *Sums,
+	loss func(*Sums, learner.Token) (dLogprob, dEntropy float64),
+) error {
+	scratch := *sums
+	err := u.Backward(trees, temperature, func(t learner.Token) (float64, float64) { return loss(&scratch, t) })
+	if err != nil {
+		return err
+	}
+	return u.EachToken(func(t learner.Token) { loss(sums, t) })
+}
+
+// miniBatches cuts the batch into mini-batches of size whole groups, once for each pass (PPO epoch).
 func miniBatches(b batch, order sampling.Key, passes, size int, shuffled bool) (all []batch) {
 	for pass := range passes {
 		groups := slices.Clone(b)

@@ -8,7 +8,7 @@ import (
 	"treepo/internal/train/learner"
 )
 
-// A demonstration is a chain of nodes: turns to learn, and between them what the model is only shown.
+// demonstration returns a chat as a chain. Even nodes are the turns to learn; odd nodes are masked out of the loss.
 func demonstration(prompt []int32, parts [][]int32) learner.Tree {
 	t := learner.Tree{Prompt: prompt}
 	for i, part := range parts {
@@ -17,31 +17,25 @@ func demonstration(prompt []int32, parts [][]int32) learner.Tree {
 	return t
 }
 
-// crossEntropy returns the loss that is the mean over the demonstrations' own tokens. It adds that to sum as it goes.
-func crossEntropy(trees []learner.Tree, sum *float64) learner.Loss {
-	tokens := 0.0
+// A crossEntropy is the loss of supervised training: the mean negative log-prob of the turns to learn.
+type crossEntropy struct{ tokens, sum float64 }
+
+func newCrossEntropy(trees []learner.Tree) *crossEntropy {
+	loss := new(crossEntropy)
 	for _, t := range trees {
 		for i := 0; i < len(t.Nodes); i += 2 {
-			tokens += float64(len(t.Nodes[i].Tokens))
+			loss.tokens += float64(len(t.Nodes[i].Tokens))
 		}
 	}
-	return func(token learner.Token) (dLogprob, dEntropy float64) {
-		if token.Node%2 != 0 {
-			return 0, 0
-		}
-		*sum -= float64(token.Logprob) / tokens
-		return -1 / tokens, 0
-	}
+	return loss
 }
 
-// backwardCrossEntropy adds that loss's gradient, and returns the loss.
-func backwardCrossEntropy(u *learner.Update, trees []learner.Tree) (loss float64, err error) {
-	if err := u.Backward(trees, 1, crossEntropy(trees, new(float64))); err != nil {
-		return 0, err
+func (loss *crossEntropy) add(token learner.Token) (dLogprob, dEntropy float64) {
+	if token.Node%2 != 0 {
+		return 0, 0
 	}
-	sum := crossEntropy(trees, &loss)
-	err = u.EachToken(func(token learner.Token) { sum(token) })
-	return loss, err
+	loss.sum -= float64(token.Logprob) / loss.tokens
+	return -1 / loss.tokens, 0
 }
 
 func demonstrations(chats []*prompt) []learner.Tree {
@@ -72,28 +66,28 @@ func (t *Trainer) supervisedStep(ctx context.Context) error {
 	return t.validateAndSave(ctx, m)
 }
 
-// imitate takes one optimizer step on the demonstrations. rateKey is the key to lower if the weights diverge.
-func (r *roles) imitate(ctx context.Context, trees []learner.Tree, o *optimizer, rateKey string, m metrics) (err error) {
+// imitate takes one optimizer step on the demonstrations. lrKey is the key to lower if the weights diverge.
+func (r *roles) imitate(ctx context.Context, trees []learner.Tree, o *optimizer, lrKey string, m metrics) (err error) {
 	u, err := r.actor.BeginUpdate(ctx)
 	if err != nil {
 		return err
 	}
 	defer u.Release(&err)
-	loss, err := backwardCrossEntropy(u, trees)
-	if err != nil {
+	loss := newCrossEntropy(trees)
+	if err := backward(u, trees, 1, loss, (*crossEntropy).add); err != nil {
 		return err
 	}
-	if math.IsNaN(loss) {
-		return fmt.Errorf("%s: the weights have diverged, and are not saved; lower %s", o.prefix, rateKey)
+	if math.IsNaN(loss.sum) {
+		return fmt.Errorf("%s: the weights have diverged, and are not saved; lower %s", o.prefix, lrKey)
 	}
 	defer o.report(m)
-	return o.step(u, metrics{"train/loss": loss, "perf/trained_tokens": float64(learner.Tokens(trees))})
+	return o.step(u, metrics{"train/loss": loss.sum, "perf/trained_tokens": float64(u.Tokens())})
 }
 
 func (c *collector) measureLoss(ctx context.Context, m metrics) error {
-	trees, sum := demonstrations(c.val), 0.0
-	loss := crossEntropy(trees, &sum)
-	err := c.roles.actor.Score(ctx, trees, 1, func(token learner.Token) { loss(token) })
-	m["val/loss"] = sum
+	trees := demonstrations(c.val)
+	loss := newCrossEntropy(trees)
+	err := c.roles.actor.Score(ctx, trees, 1, func(token learner.Token) { loss.add(token) })
+	m["val/loss"] = loss.sum
 	return err
 }

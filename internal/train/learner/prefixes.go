@@ -55,20 +55,6 @@ func mergePrefixes(index int, t Tree) (prefixTree, error) {
 	return merged, nil
 }
 
-// Tokens counts what a pass over the trees computes: each distinct prefix that is not skipped, and the prompts.
-func Tokens(trees []Tree) (count int) {
-	for i, t := range trees {
-		merged, _ := mergePrefixes(i, t) // the pass refuses a malformed tree
-		if len(merged.Nodes) > 0 {
-			count += len(t.Prompt)
-		}
-		for _, n := range merged.Nodes {
-			count += len(n.Tokens)
-		}
-	}
-	return count
-}
-
 // groupEqual groups the positions that hold the same token, in the order of their first appearance.
 func (t Tree) groupEqual(positions []position) (groups [][]position) {
 	byToken := map[int32][]int{}

@@ -85,6 +85,19 @@ func (u *Update) Backward(trees []Tree, temperature float64, loss Loss) error {
 // Their order depends on the trees and the options alone.
 func (u *Update) EachToken(each func(Token)) error { return u.last.eachToken(each) }
 
+// Tokens counts what the last Backward computed on all ranks: the prompts, and each distinct prefix not skipped.
+func (u *Update) Tokens() (count int) {
+	for _, t := range u.last.trees {
+		if len(t.Nodes) > 0 {
+			count += len(t.Prompt)
+		}
+		for _, n := range t.Nodes {
+			count += len(n.Tokens)
+		}
+	}
+	return count
+}
+
 // WriteGradient writes the gradient so far as safetensors, under the weights' names.
 func (u *Update) WriteGradient(w io.Writer) error {
 	return u.learner.weights.Write(w, u.learner.optimizer, device.Gradient)
