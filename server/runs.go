@@ -131,7 +131,7 @@ func (s *Server) runTrees(c *fasthttp.RequestCtx) error {
 	var q stepQuery
 	return s.showRun(c, &q, func(run fs.FS) (any, error) {
 		if q.Group != nil {
-			return runfolder.ReadTree(run, ".", q.Step, *q.Group)
+			return runfolder.ReadTrees(run, ".", q.Step, *q.Group)
 		}
 		return runfolder.ReadTrees(run, ".", q.Step)
 	})

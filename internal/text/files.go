@@ -3,6 +3,7 @@ package text
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -77,9 +78,7 @@ func readConfig(dir string) (config, error) {
 		if err != nil && !errors.Is(err, os.ErrNotExist) {
 			return config{}, err
 		}
-		for name, token := range older {
-			fields[name] = token
-		}
+		maps.Copy(fields, older)
 	}
 
 	c := config{named: map[string]addedToken{}, chatTemplate: fields["chat_template"]}

@@ -41,33 +41,27 @@ func Generate(o Options) (train, test []dataset.Row, err error) {
 		return nil, nil, sampling.Invalid("max_value", "is %d, which gives %d pairs for %d tasks; "+
 			"raise it, or ask for fewer", o.MaxValue, pairs, o.Train+o.Test)
 	}
-	d := dealer{Options: o, key: sampling.RootKey(o.Seed, nil), used: map[[2]int]bool{}}
+	d := dealer{o, dataset.Dice{Key: sampling.RootKey(o.Seed, nil)}, map[[2]int]bool{}}
 	test = d.deal("test", o.Test) // first, so that the number of training tasks does not change them
 	return d.deal("train", o.Train), test, nil
 }
 
 type dealer struct {
 	Options
-	draws int
-	key   sampling.Key
-	used  map[[2]int]bool
-}
-
-func (d *dealer) below(n int) int {
-	d.draws++
-	return int(d.key.Uniform(d.draws) * float64(n))
+	dataset.Dice
+	used map[[2]int]bool
 }
 
 func (d *dealer) deal(split string, n int) (rows []dataset.Row) {
 	for len(rows) < n {
-		a, b := 1+d.below(d.MaxValue), 1+d.below(d.MaxValue)
+		a, b := 1+d.Below(d.MaxValue), 1+d.Below(d.MaxValue)
 		pair := [2]int{max(a, b), min(a, b)}
 		if d.used[pair] {
 			continue
 		}
 		d.used[pair] = true
 		question, answer := fmt.Sprintf("%d + %d", a, b), strconv.Itoa(a+b)
-		if d.below(2) == 0 {
+		if d.Below(2) == 0 {
 			question = fmt.Sprintf("%d - %d", pair[0], pair[1])
 			answer = strconv.Itoa(pair[0] - pair[1])
 		}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"treepo/internal/data/dataset"
 	"treepo/sampling"
 )
 
@@ -76,9 +77,9 @@ func (o Options) validate() error {
 }
 
 func (o Options) side(field string, count int, test bool) ([]Task, error) {
-	d := rng{key: sampling.RootKey(o.Seed, nil)}
+	d := dataset.Dice{Key: sampling.RootKey(o.Seed, nil)}
 	if test {
-		d.key = d.key.Child(1)
+		d.Key = d.Key.Child(1)
 	}
 	tasks, seen := make([]Task, 0, count), map[string]bool{}
 	for misses := 0; len(tasks) < count; misses++ {
@@ -86,9 +87,9 @@ func (o Options) side(field string, count int, test bool) ([]Task, error) {
 			return nil, sampling.Invalid(field, "is %d, but only %d distinct tasks were found; "+
 				"lower it, raise max_value or widen the targets", count, len(tasks))
 		}
-		numbers := make([]int, o.MinNumbers+d.below(o.MaxNumbers-o.MinNumbers+1))
+		numbers := make([]int, o.MinNumbers+d.Below(o.MaxNumbers-o.MinNumbers+1))
 		for i := range numbers {
-			numbers[i] = 1 + d.below(o.MaxValue)
+			numbers[i] = 1 + d.Below(o.MaxValue)
 		}
 		if isTest(numbers) != test {
 			continue
@@ -116,14 +117,4 @@ func isTest(numbers []int) bool {
 	}
 	slices.Sort(ids)
 	return sampling.RootKey(0, ids)%testShare == 0
-}
-
-type rng struct {
-	key   sampling.Key
-	drawn int
-}
-
-func (d *rng) below(n int) int {
-	d.drawn++
-	return int(d.key.Uniform(d.drawn) * float64(n))
 }

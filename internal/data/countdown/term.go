@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+
+	"treepo/internal/data/dataset"
 )
 
 // A term is a number, or an operation on two terms. Its value is a whole number above 0.
@@ -14,21 +16,21 @@ type term struct {
 }
 
 // combine joins the numbers, two terms at a time, by random operations.
-func combine(numbers []int, d *rng) *term {
+func combine(numbers []int, d *dataset.Dice) *term {
 	terms := make([]*term, len(numbers))
 	for i, n := range numbers {
 		terms[i] = &term{value: n}
 	}
 	for len(terms) > 1 {
-		i := d.below(len(terms) - 1)
-		j := i + 1 + d.below(len(terms)-1-i)
+		i := d.Below(len(terms) - 1)
+		j := i + 1 + d.Below(len(terms)-1-i)
 		joined := join(terms[i], terms[j], d)
 		terms = slices.Insert(slices.Delete(slices.Delete(terms, j, j+1), i, i+1), 0, joined)
 	}
 	return terms[0]
 }
 
-func join(a, b *term, d *rng) *term {
+func join(a, b *term, d *dataset.Dice) *term {
 	choices := []term{{a.value + b.value, '+', a, b}, {a.value * b.value, '*', a, b}}
 	if a.value < b.value {
 		a, b = b, a
@@ -39,7 +41,7 @@ func join(a, b *term, d *rng) *term {
 	if a.value%b.value == 0 {
 		choices = append(choices, term{a.value / b.value, '/', a, b})
 	}
-	return &choices[d.below(len(choices))]
+	return &choices[d.Below(len(choices))]
 }
 
 // String puts brackets around every operation but the last.

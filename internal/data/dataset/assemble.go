@@ -13,6 +13,8 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"treepo/internal/sys/plainjson"
+
 	"github.com/parquet-go/parquet-go"
 	"github.com/parquet-go/parquet-go/format"
 )
@@ -88,7 +90,7 @@ func (a *assembler) group(c *parquet.Column) {
 		if len(a.out) > start {
 			a.out = append(a.out, ',')
 		}
-		a.out = append(append(a.out, quote(f.Name())...), ':')
+		a.out = append(append(a.out, plainjson.Quote(f.Name())...), ':')
 		a.field(f)
 	}
 	a.out = append(a.out, '}')
@@ -105,7 +107,7 @@ func (a *assembler) mapEntry(key, value *parquet.Column) {
 	start := len(a.out)
 	a.field(key)
 	if a.out[start] != '"' {
-		a.out = append(a.out[:start], quote(string(a.out[start:]))...)
+		a.out = append(a.out[:start], plainjson.Quote(string(a.out[start:]))...)
 	}
 	a.out = append(a.out, ':')
 	a.field(value)
@@ -179,12 +181,12 @@ func (a *assembler) leaf(c *parquet.Column, v parquet.Value) {
 		_, isString := logicalType(c).(*format.StringType)
 		switch {
 		case utf8.Valid(data):
-			a.out = append(a.out, quote(string(data))...)
+			a.out = append(a.out, plainjson.Quote(string(data))...)
 		case isString || a.inChat:
 			a.err = errors.New("a text in column " + strconv.Quote(c.Path()[0]) + " is not UTF-8")
 			fallthrough
 		default:
-			a.out = append(a.out, quote(base64.StdEncoding.EncodeToString(data))...)
+			a.out = append(a.out, plainjson.Quote(base64.StdEncoding.EncodeToString(data))...)
 		}
 	}
 }

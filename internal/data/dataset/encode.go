@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"treepo/internal/sys/ordered"
+	"treepo/internal/sys/plainjson"
 	"treepo/internal/text"
 )
 
@@ -113,7 +114,7 @@ func (p Prompt) isPlainText() bool {
 func (e *Encoder) isRendered(p Prompt) bool { return e.shape != nil && e.shape.IsRendered(p.Text) }
 
 func userMessage(text string) Prompt {
-	return Prompt{Messages: fmt.Appendf(nil, `[{"role":"user","content":%s}]`, quote(text))}
+	return Prompt{Messages: fmt.Appendf(nil, `[{"role":"user","content":%s}]`, plainjson.Quote(text))}
 }
 
 // AsSent returns a prompt in the form that [Encoder.Encode] has given the tokenizer.

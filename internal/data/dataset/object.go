@@ -1,11 +1,14 @@
 package dataset
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/tidwall/gjson"
+
+	"treepo/internal/sys/plainjson"
 )
 
 // An object is a JSON object that keeps its order, and its values' spelling.
@@ -16,27 +19,17 @@ type member struct {
 	value json.RawMessage
 }
 
-func parseObject(data []byte) (object, error) {
-	decoder := json.NewDecoder(bytes.NewReader(data))
-	if token, err := decoder.Token(); err != nil || token != json.Delim('{') {
+// parseObject splits valid JSON into its members. It refuses a value that is no object, or that repeats a name.
+func parseObject(data []byte) (o object, _ error) {
+	whole, seen := gjson.ParseBytes(data), map[string]bool{}
+	if !whole.IsObject() {
 		return nil, fmt.Errorf("%.40s is not a JSON object", data)
 	}
-	var o object
-	seen := map[string]bool{}
-	for decoder.More() {
-		token, err := decoder.Token()
-		if err != nil {
-			return nil, err
+	for name, value := range whole.ForEach {
+		if seen[name.Str] {
+			return nil, fmt.Errorf("the name %q occurs twice; remove or rename one", name.Str)
 		}
-		m := member{name: fmt.Sprint(token)}
-		if err := decoder.Decode(&m.value); err != nil {
-			return nil, err
-		}
-		if seen[m.name] {
-			return nil, fmt.Errorf("the name %q occurs twice; remove or rename one", m.name)
-		}
-		seen[m.name] = true
-		o = append(o, m)
+		seen[name.Str], o = true, append(o, member{name.Str, []byte(value.Raw)})
 	}
 	return o, nil
 }
@@ -67,23 +60,9 @@ func (o object) appendJSON(out []byte) []byte {
 		if i > 0 {
 			out = append(out, ',')
 		}
-		out = append(append(append(out, quote(m.name)...), ':'), m.value...)
+		out = append(append(append(out, plainjson.Quote(m.name)...), ':'), m.value...)
 	}
 	return append(out, '}')
-}
-
-// marshal is json.Marshal, but leaves <think> and the like readable.
-func marshal(value any) ([]byte, error) {
-	var out bytes.Buffer
-	encoder := json.NewEncoder(&out)
-	encoder.SetEscapeHTML(false)
-	err := encoder.Encode(value)
-	return bytes.TrimSuffix(out.Bytes(), []byte("\n")), err
-}
-
-func quote(text string) []byte {
-	out, _ := marshal(text) // every string has a JSON form
-	return out
 }
 
 func isNull(value []byte) bool { return len(value) == 0 || value[0] == 'n' }

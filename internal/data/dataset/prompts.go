@@ -87,10 +87,7 @@ func (c promptColumns) parseRow(r Record) (Prompt, error) {
 	if err == nil && r.AllText {
 		err = p.readChatInText()
 	}
-	if err != nil {
-		return Prompt{}, fmt.Errorf("%s: %w", r.Where, err)
-	}
-	return p, nil
+	return p, r.At(err)
 }
 
 // chatStart is how a list of messages opens, in JSON or as Python prints it.

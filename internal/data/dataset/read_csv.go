@@ -8,6 +8,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"treepo/internal/sys/plainjson"
 )
 
 var (
@@ -143,7 +145,7 @@ func csvRow(header, cells []string) (row object, err error) {
 		} else if row.index(name) >= 0 {
 			return nil, fmt.Errorf("the header has %q twice; remove or rename one", name)
 		}
-		row = append(row, member{name, quote(cells[i])})
+		row = append(row, member{name, []byte(plainjson.Quote(cells[i]))})
 	}
 	return row, nil
 }

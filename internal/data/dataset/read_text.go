@@ -10,6 +10,8 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"treepo/internal/sys/plainjson"
+
 	textunicode "golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
@@ -26,7 +28,7 @@ func parseLines(path string, data []byte) ([]Record, error) {
 		line = strings.TrimRightFunc(line, unicode.IsSpace)
 		if line != "" {
 			records = append(records, Record{
-				Where: fmt.Sprintf("%s line %d", path, i+1), JSON: quote(line), AllText: true,
+				Where: fmt.Sprintf("%s line %d", path, i+1), JSON: []byte(plainjson.Quote(line)), AllText: true,
 			})
 		}
 	}

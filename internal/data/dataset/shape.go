@@ -99,6 +99,13 @@ func (s *shape) widen(value []byte) {
 	}
 }
 
+// widenRows makes s hold each line of JSONL.
+func (s *shape) widenRows(lines []byte) {
+	for line := range bytes.Lines(lines) {
+		s.widen(line)
+	}
+}
+
 func (s *shape) widenFields(members object) {
 	for _, m := range members {
 		f := s.field(m.name)

@@ -5,9 +5,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
+
+	"treepo/internal/sys/plainjson"
 
 	"github.com/tidwall/gjson"
 )
@@ -137,28 +138,13 @@ func holdsMedia(row Record, messages []byte) bool {
 // WriteParquet writes rows, each of which marshals to a JSON object. A file that
 // is already at path stays until the new one is whole.
 func WriteParquet[Row any](path string, rows []Row) error {
-	var lines bytes.Buffer
-	columns := &shape{}
-	for _, row := range rows {
-		line, err := marshal(row)
-		if err != nil {
-			return err
-		}
-		columns.widen(line)
-		lines.Write(append(line, '\n'))
-	}
-	w := Writer{path: path}
-	out, err := w.createBeside(".tmp")
-	if err != nil {
-		return fmt.Errorf("%s cannot be written: %w; choose a folder that you may write", path, errors.Unwrap(err))
-	}
-	err = writeParquet(out, &lines, columns)
+	w := Writer{path: path, columns: &shape{}}
+	lines, err := plainjson.Lines(rows...)
 	if err == nil {
-		err = w.install(out)
+		w.columns.widenRows(lines)
+		err = w.convert(bytes.NewReader(lines))
 	}
 	if err != nil {
-		out.Close()
-		os.Remove(out.Name())
 		return fmt.Errorf("writing %s: %w", path, err)
 	}
 	return nil

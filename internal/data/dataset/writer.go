@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"treepo/internal/sys/plainjson"
 	"treepo/tree"
 )
 
@@ -61,12 +62,11 @@ func Create(path string) (*Writer, error) {
 	if info, err := os.Stat(w.path); err == nil && !info.Mode().IsRegular() {
 		return nil, fmt.Errorf("%s exists and is not a plain file; choose another name", path)
 	}
-	var err error
-	w.journal, err = w.createBeside(".partial.jsonl")
+	journal, err := w.createBeside(".partial.jsonl")
 	if err != nil {
-		return nil, fmt.Errorf("%s cannot be written: %w; choose a folder that exists and that you may write",
-			path, errors.Unwrap(err))
+		return nil, err
 	}
+	w.journal = journal
 	return w, nil
 }
 
@@ -76,7 +76,12 @@ func (w *Writer) createBeside(suffix string) (*os.File, error) {
 	if info, err := os.Stat(w.path); err == nil {
 		mode = info.Mode().Perm()
 	}
-	return os.OpenFile(w.path+"."+rand.Text()[:8]+suffix, os.O_RDWR|os.O_CREATE|os.O_EXCL|os.O_APPEND, mode)
+	file, err := os.OpenFile(w.path+"."+rand.Text()[:8]+suffix, os.O_RDWR|os.O_CREATE|os.O_EXCL|os.O_APPEND, mode)
+	if err != nil {
+		return nil, fmt.Errorf("%s cannot be written: %w; choose a folder that exists and that you may write to",
+			w.path, errors.Unwrap(err))
+	}
+	return file, nil
 }
 
 // Write adds the trajectories of p's tree: all of them, or none.
@@ -106,11 +111,11 @@ func (w *Writer) Write(p Prompt, index int, seed int64, ids []int32, t tree.Tree
 				r.NodeValues = append(r.NodeValues, values[id])
 			}
 		}
-		row, err := marshal(r)
+		row, err := plainjson.Lines(r)
 		if err != nil {
 			return fmt.Errorf("%s: %w", p.Where, err)
 		}
-		lines = append(append(lines, row[:len(row)-1]...), end...)
+		lines = append(append(lines, row[:len(row)-len("}\n")]...), end...)
 	}
 	if err := w.append(lines); err != nil {
 		return fmt.Errorf("saving the trajectories of %s: %w", p.Where, err)
@@ -126,16 +131,12 @@ func (w *Writer) Write(p Prompt, index int, seed int64, ids []int32, t tree.Tree
 
 // WriteRows adds all of the rows, or none.
 func WriteRows[Row any](w *Writer, rows []Row) error {
-	var lines []byte
-	for _, row := range rows {
-		line, err := marshal(row)
-		if err != nil {
-			return err
-		}
-		if w.columns != nil {
-			w.columns.widen(line)
-		}
-		lines = append(append(lines, line...), '\n')
+	lines, err := plainjson.Lines(rows...)
+	if err != nil {
+		return err
+	}
+	if w.columns != nil {
+		w.columns.widenRows(lines)
 	}
 	return w.append(lines)
 }
@@ -185,7 +186,7 @@ func (w *Writer) Close() error {
 			return nil
 		}
 	default:
-		err = w.convert()
+		err = w.convert(io.NewSectionReader(w.journal, 0, w.size))
 	}
 	w.journal.Close()
 	if err != nil {
@@ -194,12 +195,13 @@ func (w *Writer) Close() error {
 	return os.Remove(w.journal.Name())
 }
 
-func (w *Writer) convert() error {
+// convert writes JSONL rows to the destination as Parquet.
+func (w *Writer) convert(rows io.Reader) error {
 	out, err := w.createBeside(".tmp")
 	if err != nil {
 		return err
 	}
-	err = writeParquet(out, io.NewSectionReader(w.journal, 0, w.size), w.columns)
+	err = writeParquet(out, rows, w.columns)
 	if err == nil {
 		err = w.install(out)
 	}

@@ -95,7 +95,7 @@ func TestADamagedTreeIsNamed(t *testing.T) {
 		{`0.1}]}`, `0.1`, "damaged"},
 	} {
 		top := fstest.MapFS{"trees/1.jsonl": {Data: []byte(strings.Replace(oneTree, c.old, c.new, 1))}}
-		if _, err := ReadTree(top, ".", 1, 0); err == nil || !strings.Contains(err.Error(), c.want) {
+		if _, err := ReadTrees(top, ".", 1, 0); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("with %s the error is %v", c.new, err)
 		}
 	}
@@ -144,7 +144,7 @@ func TestTheTreesThatFitAreKeptUnderTheirOwnGroups(t *testing.T) {
 		}, budget)
 		var kept []int
 		for group := range sizes {
-			trees, readErr := ReadTree(os.DirFS(f.dir), ".", 1, group)
+			trees, readErr := ReadTrees(os.DirFS(f.dir), ".", 1, group)
 			err = errors.Join(err, readErr)
 			if len(trees) == 1 && trees[0].Prompt[:1] == strconv.Itoa(group) {
 				kept = append(kept, group)

@@ -2,7 +2,6 @@ package runfolder
 
 import (
 	"bufio"
-	"bytes"
 	"encoding/json"
 	"errors"
 	"io"
@@ -11,6 +10,8 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+
+	"treepo/internal/sys/plainjson"
 )
 
 // Append adds rows to a journal: a JSONL file whose rows each have a "step", in
@@ -47,7 +48,7 @@ func Dump[Row any](dir string, step int, rows []Row) error {
 	if err := os.MkdirAll(dir, 0o777); err != nil {
 		return err
 	}
-	return writeRows(filepath.Join(dir, strconv.Itoa(step)+".jsonl"), os.O_TRUNC, rows)
+	return writeRows(dumpName(dir, step), os.O_TRUNC, rows)
 }
 
 // CutDumps removes the dumps of the steps after step.
@@ -71,18 +72,19 @@ func dumpStep(name string) (step int, ok bool) {
 }
 
 func writeRows[Row any](path string, mode int, rows []Row) error {
-	var text bytes.Buffer
-	encoder := json.NewEncoder(&text)
-	encoder.SetEscapeHTML(false)
-	for _, row := range rows {
-		if err := encoder.Encode(row); err != nil {
-			return err
-		}
+	text, err := plainjson.Lines(rows...)
+	if err != nil {
+		return err
 	}
+	return writeSynced(path, mode, text)
+}
+
+// writeSynced returns once the text is on the disk.
+func writeSynced(path string, mode int, text []byte) error {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|mode, 0o666)
 	if err != nil {
 		return err
 	}
-	_, err = file.Write(text.Bytes())
+	_, err = file.Write(text)
 	return errors.Join(err, file.Sync(), file.Close())
 }

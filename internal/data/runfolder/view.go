@@ -9,12 +9,14 @@ import (
 	"io/fs"
 	"iter"
 	"maps"
+	"os"
 	"path"
 	"slices"
 	"strconv"
 
 	"github.com/tidwall/gjson"
 
+	"treepo/internal/sys/plainjson"
 	"treepo/tree"
 )
 
@@ -47,39 +49,41 @@ type Leaf struct {
 // SaveTrees keeps those of a step's trees that fit a budget of bytes. It is offered the most wanted first, and keeps
 // that one at any size. It stops asking after twice the budget, so a large batch costs no more than a small one.
 func (f *Folder) SaveTrees(step int, offered iter.Seq[SampleTree], budget int64) error {
-	kept := map[int]json.RawMessage{} // by group
+	kept := map[int][]byte{} // by group
 	var keptBytes, offeredBytes int64
 	for t := range offered {
 		t.FormatVersion = treesVersion
-		var line bytes.Buffer
-		encoder := json.NewEncoder(&line)
-		encoder.SetEscapeHTML(false)
-		if err := encoder.Encode(t); err != nil {
+		line, err := plainjson.Lines(t)
+		if err != nil {
 			return err
 		}
-		size := int64(line.Len())
+		size := int64(len(line))
 		if len(kept) == 0 || keptBytes+size <= budget {
-			kept[t.Group], keptBytes = line.Bytes(), keptBytes+size
+			kept[t.Group], keptBytes = line, keptBytes+size
 		}
 		offeredBytes += size
 		if offeredBytes/2 >= budget {
 			break
 		}
 	}
-	var lines []json.RawMessage
+	var lines []byte
 	for _, group := range slices.Sorted(maps.Keys(kept)) {
-		lines = append(lines, kept[group])
+		lines = append(lines, kept[group]...)
 	}
-	return Dump(f.Path(Trees), step, lines)
+	if err := os.MkdirAll(f.Path(Trees), 0o777); err != nil {
+		return err
+	}
+	return writeSynced(f.Path(dumpName(Trees, step)), os.O_TRUNC, lines)
 }
 
-// ReadTrees returns a step's sample trees.
-func ReadTrees(top fs.FS, run string, step int) ([]SampleTree, error) {
+// ReadTrees returns the trees that a step has kept: all of them, or only those of the given groups.
+func ReadTrees(top fs.FS, run string, step int, groups ...int) ([]SampleTree, error) {
 	text, err := readDump(top, run, Trees, step)
 	if err != nil {
 		return nil, err
 	}
 	trees, lines := []SampleTree{}, treesByGroup(text)
+	maps.DeleteFunc(lines, func(group int, _ []byte) bool { return len(groups) > 0 && !slices.Contains(groups, group) })
 	for _, group := range slices.Sorted(maps.Keys(lines)) {
 		t, err := parseTree(lines[group], group)
 		if err != nil {
@@ -88,17 +92,6 @@ func ReadTrees(top fs.FS, run string, step int) ([]SampleTree, error) {
 		trees = append(trees, t)
 	}
 	return trees, nil
-}
-
-// ReadTree returns the tree of one of a step's groups, in a list; or none, if it was not kept.
-func ReadTree(top fs.FS, run string, step, group int) ([]SampleTree, error) {
-	text, err := readDump(top, run, Trees, step)
-	line, kept := treesByGroup(text)[group]
-	if !kept {
-		return []SampleTree{}, err
-	}
-	t, err := parseTree(line, group)
-	return []SampleTree{t}, err
 }
 
 func dumpName(dir string, step int) string { return path.Join(dir, strconv.Itoa(step)+".jsonl") }

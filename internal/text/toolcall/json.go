@@ -198,11 +198,3 @@ func (p *Parser) readLlama(c *cursor) (calls []Call) {
 func (p *Parser) hasTool(name string) bool {
 	return slices.ContainsFunc(p.Tools, func(t Tool) bool { return t.Name == name })
 }
-
-func quote(text string) string {
-	var out strings.Builder
-	encoder := json.NewEncoder(&out)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(text) // a string always encodes
-	return strings.TrimSpace(out.String())
-}

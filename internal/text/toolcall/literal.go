@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode/utf8"
+
+	"treepo/internal/sys/plainjson"
 )
 
 // literalToJSON converts a text that is JSON or a Python literal. Templates print values with Python's str,
@@ -105,7 +107,7 @@ func (r *pythonReader) key(depth int) bool {
 		return false
 	}
 	if r.out[start] != '"' {
-		r.out = append(r.out[:start], quote(string(r.out[start:]))...)
+		r.out = append(r.out[:start], plainjson.Quote(string(r.out[start:]))...)
 	}
 	r.out = append(r.out, ": "...)
 	return r.eat(":")
@@ -121,7 +123,7 @@ func (r *pythonReader) quoted() bool {
 		case r.atEnd():
 			return false
 		case r.eat(mark):
-			r.out = append(r.out, quote(string(text))...)
+			r.out = append(r.out, plainjson.Quote(string(text))...)
 			return true
 		case r.sees(`\'`, `\"`):
 			text, r.at = append(text, r.rest()[1]), r.at+2

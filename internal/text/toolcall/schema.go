@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 
+	"treepo/internal/sys/plainjson"
 	"treepo/internal/text/jsonpointer"
 )
 
@@ -80,14 +81,14 @@ func (s *schema) typed(key, text string) string {
 	literal, ok := literalToJSON(text)
 	var value any
 	if !ok || literal[0] == '"' || json.Unmarshal([]byte(literal), &value) != nil {
-		return quote(text)
+		return plainjson.Quote(text)
 	}
 	_, isNumber := value.(float64)
 	asLiteral, asString := s.argumentFit(key, value), s.argumentFit(key, text)
 	if asLiteral > asString || asLiteral == asString && (asLiteral == wrongType || asLiteral == expected && !isNumber) {
 		return literal
 	}
-	return quote(text)
+	return plainjson.Quote(text)
 }
 
 func (s *schema) argumentFit(key string, value any) fit {

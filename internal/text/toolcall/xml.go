@@ -1,6 +1,10 @@
 package toolcall
 
-import "strings"
+import (
+	"strings"
+
+	"treepo/internal/sys/plainjson"
+)
 
 // Qwen's templates write a call as follows, and escape nothing in a value:
 //
@@ -71,7 +75,7 @@ func readArguments(c *cursor, s *schema) (arguments string, r result) {
 	}
 	members := make([]string, len(keys))
 	for i, key := range keys {
-		members[i] = quote(key) + ": " + s.typed(key, values[key])
+		members[i] = plainjson.Quote(key) + ": " + s.typed(key, values[key])
 	}
 	arguments = "{" + strings.Join(members, ", ") + "}"
 	if repeatsKey(arguments) {

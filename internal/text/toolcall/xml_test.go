@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"treepo/internal/sys/plainjson"
 )
 
 var xml = Parser{Format: XML, Tools: tools}
@@ -70,7 +72,7 @@ func TestAnXMLValueMayHoldTags(t *testing.T) {
 		"a\n</parameter>\nb", "a\n</parameter>\n</function>\n</tool_call>\nb", "<think>a</think>", call,
 	} {
 		checkExamples(t, example{xml, function("f", "n", "1", "s", value, "b", "None") + "\n" + first, Message{
-			Calls: []Call{{"f", `{"n": 1, "s": ` + quote(value) + `, "b": null}`}, firstOnly.Calls[0]},
+			Calls: []Call{{"f", `{"n": 1, "s": ` + plainjson.Quote(value) + `, "b": null}`}, firstOnly.Calls[0]},
 		}})
 	}
 }
@@ -157,7 +159,7 @@ func TestRandomCallsReadBackTheSame(t *testing.T) {
 			for range rng.IntN(6) {
 				value += words[rng.IntN(len(words))]
 			}
-			want.Calls = append(want.Calls, Call{"f", `{"s": ` + quote(value) + `, "n": 7}`})
+			want.Calls = append(want.Calls, Call{"f", `{"s": ` + plainjson.Quote(value) + `, "n": 7}`})
 			inXML = append(inXML, function("f", "s", value, "n", "7"))
 		}
 		checkExamples(t, example{xml, strings.Join(inXML, "\n"), want})
