@@ -78,9 +78,7 @@ func (o Options) validate() error {
 // findModel returns the folder of the model. If that names an adapter, it becomes o's, and the model is its base.
 func (o *Options) findModel(ctx context.Context) (string, error) {
 	dir, err := hub.Resolve(ctx, o.Model, o.Progress)
-	if errors.Is(err, hub.ErrNotFound) {
-		return "", badinput.Mark(err)
-	} else if err != nil {
+	if err != nil {
 		return "", err
 	}
 	dir, isAdapter := model.Find(dir, model.Actor)

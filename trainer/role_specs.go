@@ -46,7 +46,7 @@ func (r *roles) resolve(ctx context.Context, checkpoint string) error {
 	for _, spec := range r.specs {
 		var err error
 		spec.dir, err = hub.Resolve(ctx, spec.dir, r.console.Notices)
-		if errors.Is(err, hub.ErrNotFound) {
+		if errors.Is(err, badinput.Err) {
 			return badinput.Errorf("%s: %w", spec.key, err)
 		} else if err != nil {
 			return err

@@ -29,9 +29,7 @@ func (o sourceOptions) read(ctx context.Context) (train, test []dataset.Record, 
 	} else if o.From != "" {
 		files, err = hub.ResolveDataset(ctx, o.From, o.Subset, os.Stderr)
 	}
-	if errors.Is(err, hub.ErrNotFound) {
-		return nil, nil, badinput.Mark(err)
-	} else if err != nil {
+	if err != nil {
 		return nil, nil, err
 	}
 	if o.FromTest != "" {

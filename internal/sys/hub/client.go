@@ -14,19 +14,19 @@ import (
 	"strings"
 )
 
-// A client asks the hub about one repo.
-type client struct {
+// A fetcher brings one repo from the hub into the cache.
+type fetcher struct {
 	repo      repo
 	settings  settings
+	cache     cache
 	transport *http.Transport
 	progress  io.Writer
 }
 
-func newClient(r repo, s settings, progress io.Writer) *client {
-	return &client{r, s, &http.Transport{Proxy: http.ProxyFromEnvironment, DisableCompression: true}, progress}
+func newFetcher(r repo, s settings, progress io.Writer) *fetcher {
+	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, DisableCompression: true}
+	return &fetcher{r, s, newCache(r, s), transport, cmp.Or(progress, io.Discard)}
 }
-
-func (c *client) close() { c.transport.CloseIdleConnections() }
 
 // A listing is a revision's commit, and the names of its files.
 type listing struct {
@@ -34,17 +34,17 @@ type listing struct {
 	files  []string
 }
 
-func (c *client) list(ctx context.Context, attempts int) (listing, error) {
+func (f *fetcher) list(ctx context.Context, attempts int) (listing, error) {
 	var body struct {
 		SHA      string
 		Siblings []struct{ Rfilename string }
 	}
 	address := fmt.Sprintf("%s/api/%s/%s/revision/%s",
-		c.settings.endpoint, c.repo.kind(), c.repo.name, url.PathEscape(c.repo.revision))
-	err := c.retry(ctx, attempts, func() error {
-		ctx, cancel := context.WithTimeoutCause(ctx, c.settings.lookupTimeout, errSlowLookup)
+		f.settings.endpoint, f.repo.kind(), f.repo.name, url.PathEscape(f.repo.revision))
+	err := f.retry(ctx, attempts, func() error {
+		ctx, cancel := context.WithTimeoutCause(ctx, f.settings.lookupTimeout, errSlowLookup)
 		defer cancel()
-		response, err := c.send(ctx, http.MethodGet, address, 0)
+		response, err := f.send(ctx, http.MethodGet, address, 0)
 		if err != nil {
 			return err
 		}
@@ -55,7 +55,7 @@ func (c *client) list(ctx context.Context, attempts int) (listing, error) {
 		}
 		if json.Unmarshal(data, &body) != nil || !commitHash.MatchString(body.SHA) {
 			return fmt.Errorf("%s answers, but not as the hub does; check HF_ENDPOINT and any proxy",
-				c.settings.endpoint.Host)
+				f.settings.endpoint.Host)
 		}
 		return nil
 	})
@@ -75,16 +75,16 @@ type remoteFile struct {
 
 var safeEtag = regexp.MustCompile(`^\w[\w-]{0,127}$`)
 
-func (c *client) describe(ctx context.Context, commit, name string) (remoteFile, error) {
+func (f *fetcher) describe(ctx context.Context, commit, name string) (remoteFile, error) {
 	escaped := (&url.URL{Path: name}).EscapedPath()
 	file := remoteFile{
-		name: name, address: fmt.Sprintf("%s/%s/resolve/%s/%s", c.settings.endpoint, c.repo.path(), commit, escaped),
+		name: name, address: fmt.Sprintf("%s/%s/resolve/%s/%s", f.settings.endpoint, f.repo.path(), commit, escaped),
 		size: -1,
 	}
-	err := c.retry(ctx, maxAttempts, func() error {
-		ctx, cancel := context.WithTimeoutCause(ctx, c.settings.lookupTimeout, errSlowLookup)
+	err := f.retry(ctx, maxAttempts, func() error {
+		ctx, cancel := context.WithTimeoutCause(ctx, f.settings.lookupTimeout, errSlowLookup)
 		defer cancel()
-		response, err := c.send(ctx, http.MethodHead, file.address, 0)
+		response, err := f.send(ctx, http.MethodHead, file.address, 0)
 		if err != nil {
 			return err
 		}
@@ -93,7 +93,7 @@ func (c *client) describe(ctx context.Context, commit, name string) (remoteFile,
 		file.etag = strings.Trim(strings.TrimPrefix(cmp.Or(header.Get("X-Linked-Etag"), header.Get("ETag")), "W/"), `"`)
 		if !safeEtag.MatchString(file.etag) {
 			return fmt.Errorf("%s gives no usable ETag (%q); check HF_ENDPOINT and any proxy",
-				c.settings.endpoint.Host, file.etag)
+				f.settings.endpoint.Host, file.etag)
 		}
 		if size, err := strconv.ParseUint(header.Get("X-Linked-Size"), 10, 63); err == nil {
 			file.size = int64(size)
@@ -106,7 +106,7 @@ func (c *client) describe(ctx context.Context, commit, name string) (remoteFile,
 }
 
 // send makes one request, for the bytes from offset on. A status of 400 or more is a [*statusError].
-func (c *client) send(ctx context.Context, method, address string, offset int64) (*http.Response, error) {
+func (f *fetcher) send(ctx context.Context, method, address string, offset int64) (*http.Response, error) {
 	request, err := http.NewRequestWithContext(ctx, method, address, nil)
 	if err != nil {
 		return nil, err
@@ -116,8 +116,8 @@ func (c *client) send(ctx context.Context, method, address string, offset int64)
 	if offset > 0 {
 		request.Header.Set("Range", fmt.Sprintf("bytes=%d-", offset))
 	}
-	c.authorize(request)
-	response, err := (&http.Client{Transport: c.transport, CheckRedirect: c.redirect}).Do(request)
+	f.authorize(request)
+	response, err := (&http.Client{Transport: f.transport, CheckRedirect: f.redirect}).Do(request)
 	if err != nil {
 		return nil, newNetworkError(ctx, err)
 	}
@@ -130,28 +130,28 @@ func (c *client) send(ctx context.Context, method, address string, offset int64)
 
 // redirect follows all but a HEAD's redirect to storage: there the hub's own
 // answer describes the file, and the storage's ETag is something else.
-func (c *client) redirect(next *http.Request, earlier []*http.Request) error {
+func (f *fetcher) redirect(next *http.Request, earlier []*http.Request) error {
 	if len(earlier) >= 10 {
 		return errors.New("too many redirects")
 	}
 	header := next.Response.Header
-	described := header.Get("X-Linked-Etag") != "" || header.Get("ETag") != "" && !c.isHub(next.URL)
+	described := header.Get("X-Linked-Etag") != "" || header.Get("ETag") != "" && !f.isHub(next.URL)
 	if next.Method == http.MethodHead && described {
 		return http.ErrUseLastResponse
 	}
-	c.authorize(next)
+	f.authorize(next)
 	return nil
 }
 
 // authorize shows the token to the hub alone. Left to itself, net/http would
 // pass it on to subdomains and to other ports.
-func (c *client) authorize(request *http.Request) {
+func (f *fetcher) authorize(request *http.Request) {
 	request.Header.Del("Authorization")
-	if c.settings.token != "" && c.isHub(request.URL) {
-		request.Header.Set("Authorization", "Bearer "+c.settings.token)
+	if f.settings.token != "" && f.isHub(request.URL) {
+		request.Header.Set("Authorization", "Bearer "+f.settings.token)
 	}
 }
 
-func (c *client) isHub(u *url.URL) bool {
-	return u.Scheme == c.settings.endpoint.Scheme && strings.EqualFold(u.Host, c.settings.endpoint.Host)
+func (f *fetcher) isHub(u *url.URL) bool {
+	return u.Scheme == f.settings.endpoint.Scheme && strings.EqualFold(u.Host, f.settings.endpoint.Host)
 }

@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"treepo/internal/sys/badinput"
 )
 
 // Splits holds the data files of a data set's two sides, each in the order of their names.
@@ -23,7 +25,7 @@ func ResolveDataset(ctx context.Context, name, subset string, progress io.Writer
 	}
 	r, err := parseRepo(name)
 	if err != nil {
-		return Splits{}, notFound("there is no file or folder %s; "+
+		return Splits{}, badinput.Errorf("there is no file or folder %s; "+
 			"check the path, or name a data set on the hub as owner/name", name)
 	}
 	s, err := readSettings()
@@ -32,11 +34,11 @@ func ResolveDataset(ctx context.Context, name, subset string, progress io.Writer
 	}
 	r.dataset = true
 	f := newFetcher(r, s, progress)
-	defer f.client.close()
+	defer f.transport.CloseIdleConnections()
 	var l listing
 	err = fmt.Errorf("%s forbids a download", s.offlineBy)
 	if s.offlineBy == "" {
-		l, err = f.client.list(ctx, maxAttempts)
+		l, err = f.list(ctx, maxAttempts)
 	}
 	if commit := f.cache.commitOf(r.revision); err != nil && commit != "" && ctx.Err() == nil {
 		f.notice("Using the cached copy of %s: %v", r, err)
@@ -47,15 +49,12 @@ func ResolveDataset(ctx context.Context, name, subset string, progress io.Writer
 		chosen, err = chooseSplits(name, l.files, subset)
 	}
 	if err == nil {
-		err = f.fetch(ctx, l.commit, slices.Concat(chosen.Train, chosen.Test), progress)
+		err = f.fetch(ctx, l.commit, slices.Concat(chosen.Train, chosen.Test), f.progress)
 	}
 	if err != nil {
 		return Splits{}, fmt.Errorf("%w; or download the data set yourself, and name its file", f.explain(err))
 	}
-	if err := f.cache.setRef(r.revision, l.commit); err != nil {
-		f.notice("%s will not be found offline: %v", r, err)
-	}
-	return chosen.under(f.cache.snapshot(l.commit)), nil
+	return chosen.under(f.finish(l.commit)), nil
 }
 
 func splitsIn(dir, subset string) (Splits, error) {
@@ -93,6 +92,6 @@ func chooseSplits(where string, names []string, subset string) (Splits, error) {
 			}
 		}
 	}
-	return Splits{}, notFound("%s has no data file named train or test in the folders %q; name another subset",
+	return Splits{}, badinput.Errorf("%s has no data file named train or test in the folders %q; name another subset",
 		where, folders)
 }

@@ -27,7 +27,7 @@ func (f *fetcher) fetch(ctx context.Context, commit string, names []string, out 
 		if f.cache.has(commit, name) {
 			continue
 		}
-		file, err := f.client.describe(ctx, commit, name)
+		file, err := f.describe(ctx, commit, name)
 		if err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
@@ -67,7 +67,7 @@ func (f *fetcher) fetchFile(ctx context.Context, commit string, file remoteFile,
 		return nil
 	}
 	if !f.hasBlob(file) {
-		if err := f.client.download(ctx, file, f.cache.blob(file.etag), m.show); err != nil {
+		if err := f.download(ctx, file, f.cache.blob(file.etag), m.show); err != nil {
 			return err
 		}
 		m.nextFile()
@@ -96,7 +96,7 @@ func (p *partial) reset() error {
 }
 
 // download writes a file to path, whole and checked or not at all. The caller holds the blob's lock.
-func (c *client) download(ctx context.Context, file remoteFile, path string, show func(size int64)) error {
+func (f *fetcher) download(ctx context.Context, file remoteFile, path string, show func(size int64)) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
 		return err
 	}
@@ -111,7 +111,7 @@ func (c *client) download(ctx context.Context, file remoteFile, path string, sho
 		return err
 	}
 	for {
-		if err := c.complete(ctx, file, p); err != nil {
+		if err := f.complete(ctx, file, p); err != nil {
 			return err
 		}
 		err := verify(file, io.NewSectionReader(out, 0, p.size))
@@ -134,10 +134,10 @@ func (c *client) download(ctx context.Context, file remoteFile, path string, sho
 
 // complete gets the rest of a file. It gives up only after a series of attempts
 // that got no further, so a bad line is slow but not fatal.
-func (c *client) complete(ctx context.Context, file remoteFile, p *partial) error {
+func (f *fetcher) complete(ctx context.Context, file remoteFile, p *partial) error {
 	p.resumed = p.size > 0
 	for furthest := p.size; ; furthest = p.size {
-		err := c.retry(ctx, maxAttempts, func() error { return c.transfer(ctx, file, p) })
+		err := f.retry(ctx, maxAttempts, func() error { return f.transfer(ctx, file, p) })
 		if _, again := transient(err); !again || p.size <= furthest {
 			return err
 		}
@@ -145,17 +145,17 @@ func (c *client) complete(ctx context.Context, file remoteFile, p *partial) erro
 }
 
 // transfer makes one request for the bytes that p lacks.
-func (c *client) transfer(ctx context.Context, file remoteFile, p *partial) error {
+func (f *fetcher) transfer(ctx context.Context, file remoteFile, p *partial) error {
 	if file.size >= 0 && p.size >= file.size {
 		p.show(p.size)
 		return nil
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	watchdog := time.AfterFunc(c.settings.stallTimeout, func() { cancel(errStalled) })
+	watchdog := time.AfterFunc(f.settings.stallTimeout, func() { cancel(errStalled) })
 	defer watchdog.Stop()
 
-	response, err := c.send(ctx, http.MethodGet, file.address, p.size)
+	response, err := f.send(ctx, http.MethodGet, file.address, p.size)
 	refusal, ok := errors.AsType[*statusError](err)
 	if ok && refusal.status == http.StatusRequestedRangeNotSatisfiable && p.size > 0 {
 		return nil // p is whole or too long; the checksum tells which
@@ -169,7 +169,7 @@ func (c *client) transfer(ctx context.Context, file remoteFile, p *partial) erro
 			return err
 		}
 	}
-	var body io.Reader = watchedReader{ctx, response.Body, func() { watchdog.Reset(c.settings.stallTimeout) }}
+	var body io.Reader = watchedReader{ctx, response.Body, func() { watchdog.Reset(f.settings.stallTimeout) }}
 	if file.size >= 0 {
 		body = io.LimitReader(body, file.size-p.size)
 	}

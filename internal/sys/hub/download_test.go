@@ -74,7 +74,7 @@ func TestAServerThatIgnoresRange(t *testing.T) {
 func TestAStalledDownloadIsGivenUp(t *testing.T) {
 	h := newFakeHub(t)
 	h.storageAnswers(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
-	c := h.fetcher(model, nil).client
+	c := h.fetcher(model, nil)
 	c.settings.stallTimeout = time.Millisecond
 	err := c.download(t.Context(), remoteFile{address: h.storage.URL + "/storage/x", size: 9},
 		h.path("x"), func(int64) {})
@@ -90,9 +90,9 @@ func TestACancelledDownloadResumes(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	f := h.fetcher(model, nil)
-	file, err := f.client.describe(ctx, h.commit, singleWeights)
+	file, err := f.describe(ctx, h.commit, singleWeights)
 	must(t, err)
-	err = f.client.download(ctx, file, f.cache.blob(file.etag), func(size int64) {
+	err = f.download(ctx, file, f.cache.blob(file.etag), func(size int64) {
 		if size == 3000 {
 			cancel()
 		}

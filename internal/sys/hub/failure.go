@@ -11,6 +11,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"treepo/internal/sys/badinput"
 )
 
 const maxAttempts = 5
@@ -76,7 +78,7 @@ func transient(err error) (pause time.Duration, ok bool) {
 }
 
 // retry calls try until it succeeds, fails for good, or has had its attempts.
-func (c *client) retry(ctx context.Context, attempts int, try func() error) error {
+func (f *fetcher) retry(ctx context.Context, attempts int, try func() error) error {
 	for attempt := 1; ; attempt++ {
 		err := try()
 		if err != nil && ctx.Err() != nil {
@@ -87,10 +89,10 @@ func (c *client) retry(ctx context.Context, attempts int, try func() error) erro
 			return err
 		}
 		if pause > 2*time.Second {
-			fmt.Fprintf(c.progress, "%v, and asks for a pause of %v\n", err, pause)
+			fmt.Fprintf(f.progress, "%v, and asks for a pause of %v\n", err, pause)
 		}
 		select {
-		case <-time.After(max(pause, c.settings.firstPause<<(attempt-1))):
+		case <-time.After(max(pause, f.settings.firstPause<<(attempt-1))):
 		case <-ctx.Done():
 			return ctx.Err()
 		}
@@ -99,7 +101,7 @@ func (c *client) retry(ctx context.Context, attempts int, try func() error) erro
 
 // explain adds the model's name and the hint to an error of a download.
 func (f *fetcher) explain(err error) error {
-	if errors.Is(err, ErrNotFound) {
+	if errors.Is(err, badinput.Err) {
 		return err
 	}
 	if _, ok := transient(err); ok {
@@ -117,16 +119,16 @@ func (f *fetcher) explain(err error) error {
 		}
 		switch {
 		case refusal.code == "GatedRepo":
-			return notFound("%s is gated; ask for access at %s/%s, and %s",
+			return badinput.Errorf("%s is gated; ask for access at %s/%s, and %s",
 				f.repo, f.settings.endpoint.Redacted(), f.repo.path(), access)
 		case refusal.code == "RevisionNotFound":
-			return notFound("%s has no revision %s; give a branch, a tag or a commit that it has",
+			return badinput.Errorf("%s has no revision %s; give a branch, a tag or a commit that it has",
 				f.repo.name, f.repo.revision)
 		case refusal.code == "EntryNotFound":
-			return notFound("%s lacks a file that it needs (%v); try another revision", f.repo, err)
+			return badinput.Errorf("%s lacks a file that it needs (%v); try another revision", f.repo, err)
 		case refusal.status == http.StatusUnauthorized, refusal.status == http.StatusForbidden,
 			refusal.status == http.StatusNotFound:
-			return notFound("%s is neither a folder nor a %s that the hub will give (%v); "+
+			return badinput.Errorf("%s is neither a folder nor a %s that the hub will give (%v); "+
 				"check the spelling, or if the %[2]s is private, %[4]s",
 				f.repo, strings.TrimSuffix(f.repo.kind(), "s"), err, access)
 		}

@@ -12,7 +12,7 @@ import (
 func TestARateLimitIsWaitedOut(t *testing.T) {
 	for name, format := range map[string]string{"RateLimit": `"api";r=0;t=%d`, "Retry-After": "%d"} {
 		synctest.Test(t, func(t *testing.T) {
-			c, open, tries := &client{progress: io.Discard}, time.Now().Add(9*time.Second), 0
+			c, open, tries := &fetcher{progress: io.Discard}, time.Now().Add(9*time.Second), 0
 			err := c.retry(t.Context(), maxAttempts, func() error {
 				tries++
 				left := time.Until(open)

@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"treepo/internal/sys/badinput"
 )
 
 const (
@@ -64,12 +66,12 @@ func readShardNames(snapshot string) ([]string, error) {
 		WeightMap map[string]string `json:"weight_map"`
 	}
 	if err := json.Unmarshal(data, &index); err != nil || len(index.WeightMap) == 0 {
-		return nil, notFound("%s lists no weights; try another revision of the model", path)
+		return nil, badinput.Errorf("%s lists no weights; try another revision of the model", path)
 	}
 	shards := slices.Compact(slices.Sorted(maps.Values(index.WeightMap)))
 	for _, name := range shards {
 		if !isWeights(name) {
-			return nil, notFound("%s names %q, which is not a safetensors file inside the repository; "+
+			return nil, badinput.Errorf("%s names %q, which is not a safetensors file inside the repository; "+
 				"try another revision of the model", path, name)
 		}
 	}

@@ -1,7 +1,7 @@
 // Package hub turns the name of a model or a data set into local files. It downloads from the
 // Hugging Face hub into the cache that huggingface_hub keeps, so that each
 // program finds what the other fetched. It knows which files make a model, and
-// nothing of what is in them.
+// nothing of what is in them. A wrong name, or a lack of access, gives an error marked with [badinput.Err].
 package hub
 
 import (
@@ -14,18 +14,9 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+
+	"treepo/internal/sys/badinput"
 )
-
-// ErrNotFound is in the chain of an error that the user can cure by naming
-// another model, or by getting access to this one.
-var ErrNotFound = errors.New("model not found")
-
-type notFoundError string
-
-func (e notFoundError) Error() string { return string(e) }
-func (e notFoundError) Unwrap() error { return ErrNotFound }
-
-func notFound(format string, args ...any) error { return notFoundError(fmt.Sprintf(format, args...)) }
 
 // Resolve returns the folder of a model. A folder that exists is returned as it
 // is. owner/name[@revision] is looked up on the hub, and the files that the cache
@@ -36,9 +27,9 @@ func Resolve(ctx context.Context, model string, progress io.Writer) (dir string,
 	case err == nil && info.IsDir():
 		return model, nil
 	case err == nil:
-		return "", notFound("%s is a file; give the folder that holds the model's config.json and safetensors", model)
+		return "", badinput.Errorf("%s is a file; give the folder that holds the model's config.json and safetensors", model)
 	case errors.Is(err, fs.ErrPermission) && filepath.IsAbs(model):
-		return "", notFound("the model folder %s cannot be opened: permission denied; check who may read it", model)
+		return "", badinput.Errorf("the model folder %s cannot be opened: permission denied; check who may read it", model)
 	}
 	r, err := parseRepo(model)
 	if err != nil {
@@ -47,9 +38,6 @@ func Resolve(ctx context.Context, model string, progress io.Writer) (dir string,
 	s, err := readSettings()
 	if err != nil {
 		return "", err
-	}
-	if progress == nil {
-		progress = io.Discard
 	}
 	return newFetcher(r, s, progress).resolve(ctx)
 }
@@ -92,49 +80,36 @@ func parseRepo(model string) (repo, error) {
 	}
 	switch {
 	case model == "":
-		return repo{}, notFound("no model is given; name a folder, or a model on the hub as owner/name")
+		return repo{}, badinput.Errorf("no model is given; name a folder, or a model on the hub as owner/name")
 	case strings.Contains(model, "://"):
-		return repo{}, notFound("%s is a web address; name the model as owner/name, and a mirror in HF_ENDPOINT", model)
+		return repo{}, badinput.Errorf("%s is a web address; name the model as owner/name, and a mirror in HF_ENDPOINT", model)
 	case !repoName.MatchString(name) || strings.Contains(name, "--") || strings.Contains(name, ".."):
-		return repo{}, notFound("there is no folder %s; check the path, or name a model on the hub as owner/name",
+		return repo{}, badinput.Errorf("there is no folder %s; check the path, or name a model on the hub as owner/name",
 			model)
 	case !staysInside(revision):
-		return repo{}, notFound("%s has no valid revision after the @; give a branch, a tag or a commit", model)
+		return repo{}, badinput.Errorf("%s has no valid revision after the @; give a branch, a tag or a commit", model)
 	}
 	return repo{name: name, revision: revision}, nil
-}
-
-// A fetcher brings one repo into the cache.
-type fetcher struct {
-	client   *client
-	cache    cache
-	repo     repo
-	settings settings
-	progress io.Writer
-}
-
-func newFetcher(r repo, s settings, progress io.Writer) *fetcher {
-	return &fetcher{client: newClient(r, s, progress), cache: newCache(r, s), repo: r, settings: s, progress: progress}
 }
 
 func (f *fetcher) resolve(ctx context.Context) (string, error) {
 	cached, whole := f.cache.lookUp(f.repo.revision)
 	if f.settings.offlineBy != "" {
 		if !whole {
-			return "", notFound("%s is not a folder, nor wholly in the cache at %s, and %s forbids a download; "+
+			return "", badinput.Errorf("%s is not a folder, nor wholly in the cache at %s, and %s forbids a download; "+
 				"check the name, or unset the variable",
 				f.repo, f.settings.cacheRoot, f.settings.offlineBy)
 		}
 		return cached, nil
 	}
-	defer f.client.close()
+	defer f.transport.CloseIdleConnections()
 
 	// With a copy to fall back on, the hub gets a single try.
 	attempts := maxAttempts
 	if whole {
 		attempts = 1
 	}
-	l, err := f.client.list(ctx, attempts)
+	l, err := f.list(ctx, attempts)
 	if err != nil && whole && ctx.Err() == nil {
 		f.notice("Using the cached copy of %s: %v", f.repo, err)
 		return cached, nil
@@ -145,18 +120,23 @@ func (f *fetcher) resolve(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", f.explain(err)
 	}
-	// The ref moves last, so that it never leaves a whole snapshot for a partial one.
-	if err := f.cache.setRef(f.repo.revision, l.commit); err != nil {
+	return f.finish(l.commit), nil
+}
+
+// finish points the revision at a commit, and returns the commit's snapshot. It comes after the download, so that a
+// revision never moves from a complete snapshot to a partial one.
+func (f *fetcher) finish(commit string) string {
+	if err := f.cache.setRef(f.repo.revision, commit); err != nil {
 		f.notice("%s will not be found offline: %v", f.repo, err)
 	}
-	return f.cache.snapshot(l.commit), nil
+	return f.cache.snapshot(commit)
 }
 
 // fetchModel gets the weights after all else, so that a snapshot that has them is whole.
 func (f *fetcher) fetchModel(ctx context.Context, l listing) error {
 	small, weights, err := chooseFiles(l.files)
 	if err != nil {
-		return notFound("%s %v", f.repo, err)
+		return badinput.Errorf("%s %v", f.repo, err)
 	}
 	if err := f.fetch(ctx, l.commit, small, io.Discard); err != nil {
 		return err

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"treepo/internal/sys/badinput"
 )
 
 func TestCacheLayout(t *testing.T) {
@@ -155,8 +157,8 @@ func TestFoldersAndBadNames(t *testing.T) {
 	} {
 		_, err := Resolve(t.Context(), name, nil)
 		wantError(t, err, want)
-		if !errors.Is(err, ErrNotFound) {
-			t.Errorf("%q: %v is not ErrNotFound", name, err)
+		if !errors.Is(err, badinput.Err) {
+			t.Errorf("%q: %v is not badinput.Err", name, err)
 		}
 	}
 	if got := h.requests(); len(got) > 0 {
@@ -204,8 +206,8 @@ func TestErrorsNameTheCure(t *testing.T) {
 			c.prepare(h)
 			_, err := h.try(c.name)
 			wantError(t, err, c.want)
-			if errors.Is(err, ErrNotFound) != c.notFound {
-				t.Errorf("ErrNotFound in %v: want %v", err, c.notFound)
+			if errors.Is(err, badinput.Err) != c.notFound {
+				t.Errorf("badinput.Err in %v: want %v", err, c.notFound)
 			}
 		})
 	}

@@ -10,6 +10,7 @@ import (
 	"os"
 
 	"treepo/internal/model"
+	"treepo/internal/sys/badinput"
 	"treepo/internal/sys/hub"
 )
 
@@ -26,7 +27,7 @@ func Open(ctx context.Context, base, adapter string, progress io.Writer) (*model
 		return nil, InputError{fmt.Errorf("%s: %w", adapter, err)}
 	}
 	base, err = hub.Resolve(ctx, cmp.Or(base, lora.BaseName), progress)
-	if errors.Is(err, hub.ErrNotFound) {
+	if errors.Is(err, badinput.Err) {
 		return nil, InputError{fmt.Errorf("%w; give the adapter's base as --model", err)}
 	} else if err != nil {
 		return nil, err
