@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -21,13 +22,13 @@ func (s Set) ReadYAML(path string, flags *pflag.FlagSet) error {
 	if err != nil {
 		return fmt.Errorf("cannot read the config: %w", err)
 	}
-	pairs, err := topLevel(data)
+	mapping, err := ParseMapping(path, data)
 	if err != nil {
-		return fmt.Errorf("%s: %w", path, err)
+		return err
 	}
 	lines := make(map[string]int)
-	for i := 0; i < len(pairs); i += 2 {
-		key, node := pairs[i], resolve(pairs[i+1])
+	for pair := range slices.Chunk(mapping.Content, 2) {
+		key, node := pair[0], resolve(pair[1])
 		fail := func(format string, args ...any) error {
 			return fmt.Errorf("%s line %d: %s %s", path, key.Line, brief(key.Value), fmt.Sprintf(format, args...))
 		}
@@ -54,25 +55,25 @@ func (s Set) ReadYAML(path string, flags *pflag.FlagSet) error {
 	return nil
 }
 
-// topLevel returns the keys and values of the file's one map, in turn.
-func topLevel(data []byte) ([]*yaml.Node, error) {
-	var pairs []*yaml.Node
+// ParseMapping returns the one top-level map of a YAML file, which may be empty. name is the file's, for messages.
+func ParseMapping(name string, data []byte) (*yaml.Node, error) {
+	mapping := new(yaml.Node)
 	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
 		var doc yaml.Node
 		switch err := decoder.Decode(&doc); {
 		case errors.Is(err, io.EOF):
-			return pairs, nil
+			return mapping, nil
 		case err != nil:
-			return nil, fmt.Errorf("%w; write YAML in UTF-8, indented with spaces", err)
+			return nil, fmt.Errorf("%s: %w; write YAML in UTF-8, indented with spaces", name, err)
 		}
 		switch root := doc.Content[0]; {
 		case isNull(root):
 		case root.Kind != yaml.MappingNode:
-			return nil, fmt.Errorf("line %d is not an option; write each as \"key: value\"", root.Line)
-		case pairs != nil:
-			return nil, fmt.Errorf("a second document starts at line %d; remove the ---", root.Line)
+			return nil, fmt.Errorf(`%s line %d is not a setting; write each as "key: value"`, name, root.Line)
+		case len(mapping.Content) > 0:
+			return nil, fmt.Errorf("%s line %d starts a second document; remove the ---", name, root.Line)
 		default:
-			pairs = root.Content
+			mapping = root
 		}
 	}
 }

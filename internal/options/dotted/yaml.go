@@ -2,12 +2,12 @@ package dotted
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
-	"io"
 	"reflect"
 	"slices"
 	"strings"
+
+	"treepo/internal/options"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -15,32 +15,13 @@ import (
 // maxNodes bounds what a file's aliases may expand to.
 const maxNodes = 100_000
 
-// ParseYAML reads a file of nested maps, whose keys may be dotted too. name is for messages.
+// ParseYAML reads a file of nested maps, whose keys may be dotted too. name is the file's, for messages.
 func ParseYAML(name string, data []byte) ([]Setting, error) {
-	r := reader{name: name}
-	var settings []Setting
-	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
-		var document yaml.Node
-		err := decoder.Decode(&document)
-		if errors.Is(err, io.EOF) {
-			return settings, nil
-		}
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w; write YAML in UTF-8, indented with spaces", name, err)
-		}
-		switch root := document.Content[0]; {
-		case root.ShortTag() == "!!null":
-		case root.Kind != yaml.MappingNode:
-			return nil, fmt.Errorf(`%s is not a setting; write each as "key: value"`, r.where(root))
-		case settings != nil:
-			return nil, fmt.Errorf("%s starts a second document; remove the ---", r.where(root))
-		default:
-			settings, err = r.settings("", root, 0)
-			if err != nil {
-				return nil, err
-			}
-		}
+	mapping, err := options.ParseMapping(name, data)
+	if err != nil {
+		return nil, err
 	}
+	return (&reader{name: name}).settings("", mapping, 0)
 }
 
 type reader struct {
