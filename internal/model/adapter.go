@@ -83,18 +83,29 @@ func (c *Config) AdapterSizes(lora *LoRA) (weights, rowBytes int64) {
 func (w *Weights) Adapt(ctx context.Context, d device.Device, lora *LoRA, maxRows int) error {
 	memory := &allocator{device: d, maxRows: maxRows}
 	w.layOutAdapters(lora, memory)
-	err := memory.err
-	for _, p := range w.adapters {
-		err = cmp.Or(err, p.allocate(d))
-	}
-	if err != nil {
+	if err := cmp.Or(memory.err, allocateAll(d, w.adapters)); err != nil {
 		return err
 	}
 	return w.ReadAdapters(ctx, d, device.Served)
 }
 
-// LoRA describes the adapters, or is nil.
-func (w *Weights) LoRA() *LoRA { return w.lora }
+// WithStartingAdapters returns the same base weights under a second copy of the adapters, as their folder has them.
+// The copy shares the scratch of w's adapters, so the two must not run at once.
+func (w *Weights) WithStartingAdapters(ctx context.Context, d device.Device) (*Weights, error) {
+	start := w.Base()
+	start.layOutAdapters(w.lora, new(allocator))
+	for p, a := range start.adapterOf {
+		own := w.adapterOf[p]
+		a.low, a.lowPart, a.input = own.low, own.lowPart, own.input
+		for i := range a.parts {
+			a.parts[i].delta = own.parts[i].delta
+		}
+	}
+	if err := allocateAll(d, start.adapters); err != nil {
+		return nil, err
+	}
+	return start, start.ReadAdapters(ctx, d, device.Served)
+}
 
 // Base returns the same weights without their adapters.
 func (w *Weights) Base() *Weights {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"os"
 	"runtime"
 	"slices"
 	"strings"
@@ -18,62 +19,66 @@ const pieceValues = 1 << 17
 
 // Load reads a folder's safetensors onto the device. Every weight is rounded to bf16: see [dither].
 func Load(ctx context.Context, d device.Device, c *Config, dir string) (*Weights, error) {
-	checkpoint, err := safetensors.OpenFolder(dir)
+	checkpoint, err := c.layout().open(dir) // first, as a wrong config may ask for any amount of memory
 	if err != nil {
 		return nil, err
 	}
 	defer checkpoint.Close()
-	l := &loader{device: d}
-	l.tensors, err = c.ownTensors(checkpoint.Tensors)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", dir, err)
-	}
-	if err := l.check(c); err != nil { // first, as a wrong config may ask for any amount of memory
-		return nil, fmt.Errorf("%s: %w", dir, err)
-	}
 	w, err := Allocate(d, c)
 	if err != nil {
 		return nil, err
 	}
-	_, hasScore := l.tensors[scoreName]
+	_, hasScore := checkpoint.Tensors[scoreName]
 	w.headless = c.Scalar && !hasScore
-	return w, l.readModel(ctx, w, device.Served)
+	return w, (&loader{device: d, tensors: checkpoint.Tensors}).readModel(ctx, w, device.Served)
 }
 
-// Read restores some slots of the weights that learn from a file that [Weights.Write] wrote. It never dithers, so
-// saved masters give the served weights that the optimizer had rounded them to.
-func (w *Weights) Read(
-	ctx context.Context, d device.Device, checkpoint *safetensors.Checkpoint, slots ...device.Slot,
-) error {
-	l, err := w.checkedLoader(d, checkpoint)
+// Read restores slots of the trainable weights from a file that [Weights.Write] wrote. It never dithers, so saved
+// master weights give the same served weights that the optimizer had rounded them to.
+func (w *Weights) Read(ctx context.Context, d device.Device, path string, slots ...device.Slot) error {
+	checkpoint, err := w.open(path)
 	if err != nil {
 		return err
 	}
-	return l.read(ctx, w, slots...)
+	defer checkpoint.Close()
+	return (&loader{device: d, tensors: checkpoint.Tensors}).read(ctx, w, slots...)
 }
 
-// ReadInitial fills a slot of the weights that learn from the model or adapter that training starts from. If [Load]
-// dithers it, so does this: otherwise the first step would round the masters to other weights than were being served.
-func (w *Weights) ReadInitial(
-	ctx context.Context, d device.Device, checkpoint *safetensors.Checkpoint, slot device.Slot,
-) error {
-	l, err := w.checkedLoader(d, checkpoint)
+// ReadInitial fills a slot of the trainable weights from the model folder or adapter file that training starts from.
+// It dithers if [Load] does: otherwise the first step would round the masters to other weights than were being served.
+func (w *Weights) ReadInitial(ctx context.Context, d device.Device, path string, slot device.Slot) error {
+	checkpoint, err := w.open(path)
 	if err != nil {
 		return err
 	}
-	return l.readModel(ctx, w, slot)
+	defer checkpoint.Close()
+	return (&loader{device: d, tensors: checkpoint.Tensors}).readModel(ctx, w, slot)
 }
 
-func (w *Weights) checkedLoader(d device.Device, checkpoint *safetensors.Checkpoint) (*loader, error) {
-	tensors, err := w.config.ownTensors(checkpoint.Tensors)
+// open opens a model's folder or one safetensors file, and gives the tensors this model's names. It refuses a
+// checkpoint that does not hold exactly the trainable weights of w.
+func (w *Weights) open(path string) (checkpoint *safetensors.Checkpoint, err error) {
+	if info, _ := os.Stat(path); info != nil && info.IsDir() {
+		checkpoint, err = safetensors.OpenFolder(path)
+	} else {
+		checkpoint, err = safetensors.Open(path)
+	}
 	if err != nil {
 		return nil, err
 	}
-	l := &loader{device: d, tensors: tensors}
-	if w.lora != nil {
-		return l, l.checkAdapters(w)
+	checkpoint.Tensors, err = w.config.ownTensors(checkpoint.Tensors)
+	switch l := (&loader{tensors: checkpoint.Tensors}); {
+	case err != nil:
+	case w.lora != nil:
+		err = l.checkAdapters(w)
+	default:
+		err = l.check(w.config)
 	}
-	return l, l.check(w.config)
+	if err != nil {
+		checkpoint.Close()
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return checkpoint, nil
 }
 
 type loader struct {
@@ -158,7 +163,7 @@ func (p *piece) read(t safetensors.Tensor, first, n int, dithers bool) {
 
 // eachPiece passes on a tensor's pieces in order, while the next few are being read. A vector is one row.
 func (l *loader) eachPiece(t safetensors.Tensor, use func(first int, values []float32) error) error {
-	columns, size := t.Shape[len(t.Shape)-1], Tensor{Shape: t.Shape}.Size()
+	columns, size := t.Shape[len(t.Shape)-1], t.Size()
 	step := max(64, pieceValues/columns&^63) * columns
 	ahead := l.ahead[:min(len(l.ahead), runtime.GOMAXPROCS(0))]
 	begin := func(i int) {

@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"path/filepath"
 
 	"treepo/internal/model/safetensors"
 )
@@ -32,23 +30,14 @@ func NewMerger(dir, adapterDir string) (_ *Merger, err error) {
 	if err != nil {
 		return nil, err
 	}
-	m.base, err = safetensors.OpenFolder(dir)
+	m.base, err = m.config.layout().open(dir)
 	if err != nil {
 		return nil, err
 	}
-	m.base.Tensors, err = m.config.ownTensors(m.base.Tensors)
-	if err == nil {
-		err = (&loader{tensors: m.base.Tensors}).check(m.config)
-	}
-	if err == nil {
-		m.adapter, err = safetensors.Open(filepath.Join(m.lora.Dir, AdapterWeightsFile))
-	}
-	if err == nil {
-		m.adapter.Tensors, _ = m.config.ownTensors(m.adapter.Tensors) // ReadLoRA has taken them
-	}
+	m.adapter, err = m.config.layoutWith(m.lora).open(m.lora.weightsPath())
 	if err != nil {
 		m.base.Close()
-		return nil, fmt.Errorf("%s: %w", dir, err)
+		return nil, err
 	}
 	return m, nil
 }
@@ -76,13 +65,13 @@ func (m *Merger) Write(ctx context.Context, out string, bf16 bool) error {
 		}})
 	}
 	dtype := map[bool]string{true: "bfloat16", false: "float32"}[bf16]
-	return m.config.ExportMerged(m.dir, m.lora.Dir, out, dtype, func(w io.Writer) error {
+	return m.config.Export(m.dir, m.lora.Dir, out, dtype, func(w io.Writer) error {
 		return errors.Join(safetensors.Write(w, entries), m.err)
 	})
 }
 
 func (m *Merger) read(t safetensors.Tensor) []float32 {
-	values := make([]float32, Tensor{Shape: t.Shape}.Size())
+	values := make([]float32, t.Size())
 	m.err = errors.Join(m.err, new(safetensors.Reader).Read(values, t, 0))
 	return values
 }

@@ -19,6 +19,7 @@ import (
 
 	"treepo/internal/device"
 	"treepo/internal/model/safetensors"
+	"treepo/internal/text"
 )
 
 // PEFT's names.
@@ -50,6 +51,8 @@ func (l *LoRA) scale() float32 {
 	return float32(l.Alpha / float64(l.Rank))
 }
 
+func (l *LoRA) weightsPath() string { return filepath.Join(l.Dir, AdapterWeightsFile) }
+
 // moduleOf returns PEFT's name for a projection's weight.
 func (c *Config) moduleOf(t Tensor) string { return c.module(strings.TrimSuffix(t.Name, ".weight")) }
 
@@ -75,9 +78,7 @@ func moduleKinds(modules []string) string {
 
 // checkExpertsAlike refuses a choice of modules that has some of a layer's experts and not the others.
 func (c *Config) checkExpertsAlike(modules []string) error {
-	w := c.layout()
-	w.layOutAdapters(&LoRA{Rank: 1, Modules: modules}, new(allocator))
-	if len(tensorsOf(w.adapters)) != 2*len(modules) {
+	if len(tensorsOf(c.layoutWith(&LoRA{Rank: 1, Modules: modules}).adapters)) != 2*len(modules) {
 		return errors.New("an adapter on only some of a layer's experts is not supported; name all of them, or none")
 	}
 	return nil
@@ -124,7 +125,8 @@ func (c *Config) ReadLoRA(dir string) (*LoRA, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", dir, err)
 	}
-	checkpoint, err := safetensors.Open(filepath.Join(dir, AdapterWeightsFile))
+	lora.Dir = dir
+	checkpoint, err := safetensors.Open(lora.weightsPath())
 	if err != nil {
 		return nil, err
 	}
@@ -132,7 +134,6 @@ func (c *Config) ReadLoRA(dir string) (*LoRA, error) {
 	if err := c.fitLoRA(lora, checkpoint.Tensors); err != nil {
 		return nil, fmt.Errorf("%s: %w", dir, err)
 	}
-	lora.Dir = dir
 	return lora, nil
 }
 
@@ -186,9 +187,14 @@ func (c *Config) fitLoRA(lora *LoRA, tensors map[string]safetensors.Tensor) erro
 			lora.Modules, lora.Rank = append(lora.Modules, name), cmp.Or(lora.Rank, t.Shape[0])
 		}
 	}
+	return (&loader{tensors: tensors}).checkAdapters(c.layoutWith(lora))
+}
+
+// layoutWith is [Config.layout] with lora's adapters.
+func (c *Config) layoutWith(lora *LoRA) *Weights {
 	w := c.layout()
 	w.layOutAdapters(lora, new(allocator))
-	return (&loader{tensors: tensors}).checkAdapters(w)
+	return w
 }
 
 func (l *loader) checkAdapters(w *Weights) error {
@@ -214,12 +220,7 @@ func (w *Weights) ReadAdapters(ctx context.Context, d device.Device, slot device
 	if w.lora.Dir == "" {
 		return nil
 	}
-	checkpoint, err := safetensors.Open(filepath.Join(w.lora.Dir, AdapterWeightsFile))
-	if err != nil {
-		return err
-	}
-	defer checkpoint.Close()
-	return w.ReadInitial(ctx, d, checkpoint, slot)
+	return w.ReadInitial(ctx, d, w.lora.weightsPath(), slot)
 }
 
 // targets returns target_modules. Under transformers 5, PEFT takes one name for all of a layer's experts.
@@ -233,9 +234,13 @@ func (l *LoRA) targets() (names []string) {
 	return names
 }
 
-// Export makes a folder that PEFT loads.
-func (l *LoRA) Export(dir string, weights func(io.Writer) error) error {
-	config, err := json.MarshalIndent(map[string]any{
+// Export writes a folder that PEFT loads, with the tokenizer and chat template of the model folder from.
+func (l *LoRA) Export(from, to string, weights func(io.Writer) error) error {
+	files, err := text.SavedFiles(from)
+	if err != nil {
+		return err
+	}
+	files[AdapterConfigFile], err = json.MarshalIndent(map[string]any{
 		"peft_type": "LORA", "task_type": "CAUSAL_LM", "base_model_name_or_path": l.BaseName,
 		"target_modules": l.targets(),
 		"r":              l.Rank, "lora_alpha": l.Alpha, "use_rslora": l.Stabilized, "lora_dropout": 0, "bias": "none",
@@ -243,5 +248,5 @@ func (l *LoRA) Export(dir string, weights func(io.Writer) error) error {
 	if err != nil {
 		return err
 	}
-	return writeFolder(dir, map[string][]byte{AdapterConfigFile: config}, AdapterWeightsFile, weights)
+	return writeFolder(to, files, AdapterWeightsFile, weights)
 }

@@ -46,13 +46,9 @@ func (w *Weights) Values(d device.Device, slot device.Slot) ([]float32, error) {
 	return all, err
 }
 
-// Export makes a folder that transformers loads, of new weights and the other files of the folder that they came from.
-func (c *Config) Export(from, to, dtype string, weights func(io.Writer) error) error {
-	return c.ExportMerged(from, "", to, dtype, weights)
-}
-
-// ExportMerged is [Config.Export] for weights that hold an adapter. They get its tokenizer, if it has one.
-func (c *Config) ExportMerged(from, adapter, to, dtype string, weights func(io.Writer) error) error {
+// Export writes a folder that transformers loads: new weights, and the other files of the model folder from.
+// adapter is "", or the folder of an adapter that was merged into the weights; its tokenizer is used, if it has one.
+func (c *Config) Export(from, adapter, to, dtype string, weights func(io.Writer) error) error {
 	files, err := text.SavedFiles(text.FolderOf(from, adapter))
 	if err != nil {
 		return err
@@ -70,24 +66,8 @@ func (c *Config) ExportMerged(from, adapter, to, dtype string, weights func(io.W
 	return writeFolder(to, files, "model.safetensors", weights)
 }
 
-// ExportTokenizer gives an adapter's folder the tokenizer and the chat template of the folder that it was trained on.
-func ExportTokenizer(from, to string) error {
-	files, err := text.SavedFiles(from)
-	if err != nil {
-		return err
-	}
-	return writeFiles(to, files)
-}
-
 // writeFolder writes some files, and a file of weights beside them.
 func writeFolder(dir string, files map[string][]byte, weightsName string, weights func(io.Writer) error) error {
-	if err := writeFiles(dir, files); err != nil {
-		return err
-	}
-	return WriteFile(filepath.Join(dir, weightsName), weights)
-}
-
-func writeFiles(dir string, files map[string][]byte) error {
 	for name, data := range files {
 		path := filepath.Join(dir, name)
 		if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
@@ -101,7 +81,7 @@ func writeFiles(dir string, files map[string][]byte) error {
 			return err
 		}
 	}
-	return nil
+	return WriteFile(filepath.Join(dir, weightsName), weights)
 }
 
 // WriteFile returns once the file is on the disk.

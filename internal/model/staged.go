@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"strings"
 
@@ -117,6 +118,21 @@ func (s *Staged) Check(alpha float64, stabilized bool) error {
 	return s.config.fitLoRA(s.lora, s.adapter)
 }
 
+// Scaling returns what checked weights were checked with.
+func (s *Staged) Scaling() (alpha float64, stabilized bool) {
+	lora := cmp.Or(s.lora, new(LoRA))
+	return lora.Alpha, lora.Stabilized
+}
+
+// Write writes the tensors as a stream that [Staged.Receive] takes.
+func (s *Staged) Write(w io.Writer) error {
+	var tensors []safetensors.Tensor
+	for _, name := range slices.Sorted(maps.Keys(s.received.Tensors)) {
+		tensors = append(tensors, s.received.Tensors[name])
+	}
+	return safetensors.Copy(w, tensors)
+}
+
 // Stage copies the served weights to the host: any adapter's, and if asked the model's own.
 func (w *Weights) Stage(d device.Device, withBase bool) (*Staged, error) {
 	s := NewStaged(w.config)
@@ -151,10 +167,8 @@ func (w *Weights) Stage(d device.Device, withBase bool) (*Staged, error) {
 // Allocate returns weights on a device that are all zero.
 func Allocate(d device.Device, c *Config) (*Weights, error) {
 	w := c.layout()
-	for _, p := range w.parameters {
-		if err := p.allocate(d); err != nil {
-			return nil, err
-		}
+	if err := allocateAll(d, w.parameters); err != nil {
+		return nil, err
 	}
 	if c.TiedHead {
 		w.head = w.embedding

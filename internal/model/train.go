@@ -74,13 +74,9 @@ func NewPass(d device.Device, c *Config, v device.Vocabulary, maxRows int, keep 
 	d.Offload(true)
 	defer d.Offload(false)
 	for range c.Layers {
-		input, err := d.NewBuffer(maxRows, c.Hidden)
-		if err != nil {
-			return nil, err
-		}
-		p.onHost = append(p.onHost, input)
+		p.onHost = append(p.onHost, a.buffer(maxRows, c.Hidden))
 	}
-	return p, nil
+	return p, a.err
 }
 
 // passPages returns the size of a new pass's cache. The host's memory costs nothing until it is touched,

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"treepo/internal/device"
+	"treepo/internal/model/safetensors"
 )
 
 // Weights are one set of a model's parameters, on a device.
@@ -47,13 +48,7 @@ type Tensor struct {
 }
 
 // Size returns the number of elements.
-func (t Tensor) Size() int {
-	size := 1
-	for _, n := range t.Shape {
-		size *= n
-	}
-	return size
-}
+func (t Tensor) Size() int { return safetensors.Tensor{Shape: t.Shape}.Size() }
 
 // A parameter is one matrix or vector on the device: some tensors, one below the other.
 type parameter struct {
@@ -82,17 +77,21 @@ func (p parameter) parts() iter.Seq2[int, Tensor] {
 	}
 }
 
-func (p parameter) allocate(d device.Device) (err error) {
-	outputs := 0
-	for _, t := range p.tensors {
-		outputs += t.Shape[0]
+// allocateAll gives each parameter zeroed memory on the device.
+func allocateAll(d device.Device, parameters []parameter) (err error) {
+	for _, p := range parameters {
+		size := int(count(p.tensors))
+		if p.matrix != nil {
+			inputs := p.tensors[0].Shape[1]
+			*p.matrix, err = d.NewMatrix(size/inputs, inputs)
+		} else {
+			*p.vector, err = d.NewVector(make([]float32, size))
+		}
+		if err != nil {
+			return err
+		}
 	}
-	if p.matrix != nil {
-		*p.matrix, err = d.NewMatrix(outputs, p.tensors[0].Shape[1])
-	} else {
-		*p.vector, err = d.NewVector(make([]float32, count(p.tensors)))
-	}
-	return err
+	return nil
 }
 
 // learnt returns the parameters that training changes: with adapters, only theirs.

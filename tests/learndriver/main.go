@@ -6,12 +6,12 @@ package main
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"log"
 	"os"
 	"path/filepath"
 
 	"treepo/engine"
+	"treepo/internal/model"
 	"treepo/internal/model/runner"
 	"treepo/internal/train/learner"
 	"treepo/trainer/objective"
@@ -77,11 +77,7 @@ func (j *job) step(ctx context.Context, l *learner.Learner, step int) (err error
 		return err
 	}
 	if step == 0 {
-		f, err := os.Create(filepath.Join(j.Out, "gradient.safetensors"))
-		if err != nil {
-			return err
-		}
-		if err := errors.Join(u.WriteGradient(f), f.Close()); err != nil {
+		if err := model.WriteFile(filepath.Join(j.Out, "gradient.safetensors"), u.WriteGradient); err != nil {
 			return err
 		}
 	}

@@ -1,6 +1,8 @@
 package cpu
 
 import (
+	"sync/atomic"
+
 	"treepo/internal/device"
 	"treepo/internal/device/cpu/kernel"
 )
@@ -29,25 +31,6 @@ func piecesOf(all []device.Parameter) []piece {
 	return pieces
 }
 
-// sumParts adds up a figure of each part of the parameters, in a fixed order.
-func (d *Device) sumParts(all []device.Parameter, figure func(part piece, worker int) float64) float64 {
-	pieces := piecesOf(all)
-	sums := make([]float64, len(pieces))
-	d.inGroups(len(pieces), 1, func(i, worker int) {
-		part, sum := pieces[i], 0.0
-		for ; part.from < pieces[i].to; part.from = part.to {
-			part.to = min(part.from+partSize, pieces[i].to)
-			sum += figure(part, worker)
-		}
-		sums[i] = sum
-	})
-	total := 0.0
-	for _, sum := range sums {
-		total += sum
-	}
-	return total
-}
-
 func (p piece) of(s device.Slot) []float32 { return p.slots[s][p.from:p.to] }
 
 // Zero implements [device.Training].
@@ -60,17 +43,28 @@ func (d *Device) Zero(all []device.Parameter, s device.Slot) error {
 // AdamW implements [device.Training].
 func (d *Device) AdamW(all []device.Parameter, s device.Step) (int64, error) {
 	d.back.flipped = nil
-	step := new(kernel.AdamStep(s.Constants()))
-	return int64(d.sumParts(all, func(p piece, worker int) float64 {
-		master := p.of(device.Master)
-		d.kernels.AdamW(master, p.of(device.Gradient), p.of(device.ExpAvg), p.of(device.ExpAvgSq), step)
-		m, ok := p.parameter.(*matrix)
-		if !ok {
-			return float64(roundInto(p.of(device.Served), master))
+	step, pieces := new(kernel.AdamStep(s.Constants())), piecesOf(all)
+	var changed atomic.Int64
+	d.inGroups(len(pieces), 1, func(i, worker int) {
+		count := int64(0)
+		for part := pieces[i]; part.from < pieces[i].to; part.from = part.to {
+			part.to = min(part.from+partSize, pieces[i].to)
+			count += d.updatePart(part, step, &d.workers[worker])
 		}
-		w := &d.workers[worker]
-		w.terms = grown(w.terms, partSize)
-		d.kernels.PackPanel(w.terms, master)
-		return float64(kernel.Replace(m.data[p.from:p.to], w.terms))
-	})), nil
+		changed.Add(count)
+	})
+	return changed.Load(), nil
+}
+
+// updatePart returns how many of the part's served weights the step changed.
+func (d *Device) updatePart(p piece, step *kernel.AdamStep, w *workerScratch) int64 {
+	master := p.of(device.Master)
+	d.kernels.AdamW(master, p.of(device.Gradient), p.of(device.ExpAvg), p.of(device.ExpAvgSq), step)
+	m, ok := p.parameter.(*matrix)
+	if !ok {
+		return roundInto(p.of(device.Served), master)
+	}
+	w.terms = grown(w.terms, partSize)
+	d.kernels.PackPanel(w.terms, master)
+	return int64(kernel.Replace(m.data[p.from:p.to], w.terms))
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math"
+	"slices"
 	"unsafe"
 )
 
@@ -47,9 +48,7 @@ func (r *Reader) Read(dst []float32, t Tensor, first int) error {
 	if err := t.checkType(); err != nil {
 		return fmt.Errorf("%s: %w", t.file.Name(), err)
 	}
-	if cap(r.raw) < len(dst)*size {
-		r.raw = make([]byte, len(dst)*size)
-	}
+	r.raw = slices.Grow(r.raw[:0], len(dst)*size)
 	raw := r.raw[:len(dst)*size]
 	if _, err := t.file.ReadAt(raw, t.base+t.Offsets[0]+int64(first*size)); err != nil {
 		return fmt.Errorf("%s: reading %s: %w", t.file.Name(), t.Name, err)

@@ -7,7 +7,6 @@ import (
 	"treepo/internal/device/parallel"
 	"treepo/internal/model"
 	"treepo/internal/model/runner"
-	"treepo/internal/model/safetensors"
 )
 
 // prepare allocates what [Estimate] counts, and reads the masters.
@@ -36,12 +35,7 @@ func (l *Learner) prepare(ctx context.Context, lease *runner.Lease, o Options) (
 	if l.lora != nil {
 		return l.weights.ReadAdapters(ctx, l.optimizer, device.Master)
 	}
-	checkpoint, err := safetensors.OpenFolder(l.dir)
-	if err != nil {
-		return err
-	}
-	defer checkpoint.Close()
-	return l.weights.ReadInitial(ctx, l.optimizer, checkpoint, device.Master)
+	return l.weights.ReadInitial(ctx, l.optimizer, l.dir, device.Master)
 }
 
 // Memory is what a role takes, in bytes, beside the engine's cache.

@@ -10,7 +10,6 @@ import (
 
 	"treepo/internal/device"
 	"treepo/internal/model"
-	"treepo/internal/model/safetensors"
 )
 
 // A saved learner is a folder with huggingface/ or lora_adapter/, optimizer.json and a file for each float32 slot.
@@ -52,11 +51,12 @@ func (l *Learner) Save(ctx context.Context, dir string) (err error) {
 		}
 		return err
 	}
-	export, folder := l.export, model.ModelFolder
 	if l.lora != nil {
-		export, folder = l.exportAdapters, model.AdapterFolder
+		err = l.lora.Export(l.dir, filepath.Join(dir, model.AdapterFolder), l.slotWriter(d, device.Served))
+	} else {
+		err = l.export(d, filepath.Join(dir, model.ModelFolder))
 	}
-	if err := export(d, filepath.Join(dir, folder)); err != nil {
+	if err != nil {
 		return err
 	}
 	for _, f := range slotFiles() {
@@ -79,15 +79,8 @@ func (l *Learner) Export(ctx context.Context, dir string) (err error) {
 	return l.export(lease.Device(), dir)
 }
 
-func (l *Learner) exportAdapters(d device.Device, dir string) error {
-	if err := l.lora.Export(dir, l.slotWriter(d, device.Served)); err != nil {
-		return err
-	}
-	return model.ExportTokenizer(l.dir, dir)
-}
-
 func (l *Learner) export(d device.Device, dir string) error {
-	return l.config.Export(l.dir, dir, "bfloat16", l.slotWriter(d, device.Served))
+	return l.config.Export(l.dir, "", dir, "bfloat16", l.slotWriter(d, device.Served))
 }
 
 func (l *Learner) slotWriter(d device.Device, slot device.Slot) func(io.Writer) error {
@@ -119,21 +112,9 @@ func (l *Learner) Restore(ctx context.Context, dir string) (err error) {
 		lease.WeightsChanged()
 	}
 	for _, f := range slotFiles() {
-		if err := l.readSlots(ctx, l.optimizer, filepath.Join(dir, f.name), f.slots); err != nil {
-			return err
+		if err := l.weights.Read(ctx, l.optimizer, filepath.Join(dir, f.name), f.slots...); err != nil {
+			return fmt.Errorf("the checkpoint is damaged, or does not fit the model in %s: %w", l.dir, err)
 		}
-	}
-	return nil
-}
-
-func (l *Learner) readSlots(ctx context.Context, d device.Device, path string, slots []device.Slot) error {
-	checkpoint, err := safetensors.Open(path)
-	if err != nil {
-		return err
-	}
-	defer checkpoint.Close()
-	if err := l.weights.Read(ctx, d, checkpoint, slots...); err != nil {
-		return fmt.Errorf("%s does not fit the model in %s: %w", path, l.dir, err)
 	}
 	return nil
 }

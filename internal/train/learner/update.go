@@ -3,7 +3,6 @@ package learner
 import (
 	"cmp"
 	"context"
-	"errors"
 	"io"
 	"math"
 
@@ -141,15 +140,4 @@ func (u *Update) Step(a AdamW) (Outcome, error) {
 		GradientScale: min(1, a.Clip/(norm+1e-6)), Count: l.steps,
 	})
 	return Outcome{Norm: norm, Changed: float64(changed) / float64(l.elements)}, err
-}
-
-// ResetOptimizer forgets AdamW's moments and steps, and keeps the weights.
-func (l *Learner) ResetOptimizer(ctx context.Context) (err error) {
-	lease, err := l.runner.Acquire(ctx)
-	if err != nil {
-		return err
-	}
-	defer lease.Release(&err)
-	l.steps = 0
-	return errors.Join(l.optimizer.Reset(device.ExpAvg), l.optimizer.Reset(device.ExpAvgSq))
 }
