@@ -1,5 +1,6 @@
-// Package replica spreads trees over servers that hold the same weights. A tree depends on
-// its seed and not on its server, so one that a server loses is grown again elsewhere.
+// Package replica spreads rollouts over remote servers that hold the same weights. A tree depends on its seed and
+// not on its server, so a tree that one server loses is grown again on another. The package knows nothing of
+// rewards, agents or training.
 package replica
 
 import (
@@ -16,6 +17,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 
 	"treepo/engine"
 	"treepo/internal/client"
@@ -23,55 +25,131 @@ import (
 )
 
 const (
-	// answersEach keeps a server's steps full, and leaves the rest of a batch to whichever is free first.
+	// answersEach bounds the trajectories in flight on one server. It is enough to keep the server's batches full.
 	answersEach = 1024
-	// A server is dead once a check of its health, made every so often, has failed or taken this long.
+	// A busy server's health is checked every healthEvery. It is out once a check fails or takes healthWait.
 	healthEvery, healthWait = 5 * time.Second, time.Minute
 )
 
-// A Pool is some servers. It is not safe for concurrent use.
+// errSilent is the failure of a server that has not answered a health check in time.
+var errSilent = errors.New("it has stopped answering")
+
+// A Pool is a set of servers. Calls of [Pool.Sample] may overlap each other, but not a [Pool.Push].
 type Pool struct {
 	servers []*server
 	notef   func(format string, args ...any)
+	// unplaced makes new groups queue until the pool has room, so that each goes to the server that is free first.
+	unplaced *semaphore.Weighted
 
-	life   context.Context // of the probes
-	end    context.CancelFunc
-	probes sync.WaitGroup
+	life     context.Context // ends with Close
+	end      context.CancelFunc
+	watchers sync.WaitGroup
 
-	healthEvery, healthWait time.Duration // tests shorten them
+	mu    sync.Mutex
+	homes map[int64]*server // by group: the server whose prefix cache holds the group's tokens
 }
 
 type server struct {
 	*client.Client
-	numerics *string // nil until it has answered
-	version  int64   // of its weights; 0 unless it has the pool's
-	failure  error   // why it is out, until the next push
-	// silent keeps it out of pushes too, each of which would wait for it in vain, until a probe has had an answer.
+	slots    *semaphore.Weighted // of answersEach
+	load     atomic.Int64        // trajectories running or waiting for a slot, and 1 for a push
+	numerics *string             // nil until the server has answered
+	version  int64               // of the last push
+	// silent keeps the server out of pushes, each of which would wait for it in vain, until it passes a health check.
 	silent atomic.Bool
+
+	groups int   // placed here since the last push; guarded by the pool's mutex
+	duty   *duty // replaced only by a push, under that mutex
 }
 
-// New returns a pool of the servers at the addresses. Their key is that of [client.KeyVariable].
+// A duty is a server's time in service. It ends, and cancels the calls in flight, when the server fails.
+type duty struct {
+	context.Context
+	end     context.CancelCauseFunc
+	warning sync.Once
+}
+
+// New returns a pool of the servers at the addresses. Their API key is read from [client.KeyVariable].
 func New(addresses []string, notef func(format string, args ...any)) (*Pool, error) {
-	p := &Pool{notef: notef, healthEvery: healthEvery, healthWait: healthWait}
+	return newPool(addresses, notef, healthEvery, healthWait)
+}
+
+func newPool(addresses []string, notef func(string, ...any), every, wait time.Duration) (*Pool, error) {
+	p := &Pool{
+		notef: notef, unplaced: semaphore.NewWeighted(int64(answersEach * len(addresses))), homes: map[int64]*server{},
+	}
 	p.life, p.end = context.WithCancel(context.Background())
 	for _, address := range addresses {
 		c, err := client.New(address, os.Getenv(client.KeyVariable), &http.Transport{
 			Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: answersEach,
 		})
 		if err != nil {
+			p.Close()
 			return nil, err
 		}
-		p.servers = append(p.servers, &server{Client: c})
+		s := &server{Client: c, slots: semaphore.NewWeighted(answersEach)}
+		p.enlist(s)
+		p.servers = append(p.servers, s)
+		p.watchers.Go(func() { p.watch(s, every, wait) })
 	}
 	return p, nil
 }
 
-// Close frees the connections.
+// Close stops the health checks and frees the connections.
 func (p *Pool) Close() {
 	p.end()
-	p.probes.Wait()
+	p.watchers.Wait()
 	for _, s := range p.servers {
 		s.Close()
+	}
+}
+
+// enlist returns the server's duty, which is a new one if the server was out.
+func (p *Pool) enlist(s *server) (d *duty, wasOut bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if wasOut = s.duty == nil || s.duty.Err() != nil; wasOut {
+		s.duty = new(duty)
+		s.duty.Context, s.duty.end = context.WithCancelCause(p.life)
+	}
+	return s.duty, wasOut
+}
+
+// run does some work on the server, and cancels it if the duty ends.
+func (d *duty) run(ctx context.Context, work func(context.Context) error) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(d, cancel)()
+	return work(ctx)
+}
+
+// watch checks the server's health while it is busy or silent, since a machine that has gone closes no connection.
+func (p *Pool) watch(s *server, every, wait time.Duration) {
+	for {
+		select {
+		case <-p.life.Done():
+			return
+		case <-time.After(every):
+		}
+		if s.load.Load() == 0 && !s.silent.Load() {
+			continue
+		}
+		p.mu.Lock()
+		d := s.duty
+		p.mu.Unlock()
+		check, cancel := context.WithTimeoutCause(p.life, wait, errSilent)
+		err := s.Call(check, http.MethodGet, "/health", nil, new(struct{}))
+		if err == nil { // A push needs this route too.
+			err = s.Call(check, http.MethodGet, "/server_info", nil, new(struct{}))
+		}
+		if err != nil {
+			err = cmp.Or(context.Cause(check), err)
+			s.silent.CompareAndSwap(false, errors.Is(err, errSilent))
+			d.end(err)
+		} else {
+			s.silent.Store(false)
+		}
+		cancel()
 	}
 }
 
@@ -85,39 +163,52 @@ type Weights struct {
 	RSLoRA    bool
 }
 
-// Push gives weights to each server that lacks them, those that were out included. It fails only if none has them.
+// Push sends the weights to each server that lacks them, which brings back a server that was out.
+// It fails only if no server has them.
 func (p *Pool) Push(ctx context.Context, w Weights) error {
 	w.Model = sync.OnceValues(w.Model)
+	clear(p.homes) // New weights empty the prefix caches.
 	var pushes sync.WaitGroup
 	for _, s := range p.servers {
-		if s.version != w.Version && !s.silent.Load() {
-			pushes.Go(func() {
-				wasOut := s.failure != nil
-				s.failure = p.watch(ctx, s, func(ctx context.Context) error { return s.push(ctx, w) })
-				s.version = w.Version
-				if s.failure != nil {
-					s.version = 0
-				}
-				switch {
-				case s.failure == nil && wasOut:
-					p.notef("the replica %v is back", s)
-				case s.failure != nil && !wasOut && ctx.Err() == nil:
-					p.notef("warning: the replica %v is out until it takes weights again: %v", s, s.failure)
-				}
-			})
+		s.groups = 0
+		if s.silent.Load() {
+			s.duty.end(errSilent) // It must not sample on the weights of an earlier push.
+			continue
 		}
+		if s.version == w.Version && s.duty.Err() == nil {
+			continue
+		}
+		pushes.Go(func() {
+			s.load.Add(1)
+			defer s.load.Add(-1)
+			d, wasOut := p.enlist(s)
+			if wasOut {
+				s.version = 0
+			}
+			if err := d.run(ctx, func(ctx context.Context) error { return s.push(ctx, w) }); err != nil {
+				d.end(err)
+			}
+			s.version = w.Version
+			switch err := context.Cause(d); {
+			case err == nil && wasOut:
+				p.notef("the replica %v is back", s)
+			case err != nil && !wasOut && ctx.Err() == nil:
+				p.notef("warning: the replica %v is out until it takes weights again: %v", s, err)
+			}
+		})
 	}
 	pushes.Wait()
 	return p.allOut()
 }
 
+// allOut returns every server's failure, or nil if some server is in service.
 func (p *Pool) allOut() error {
 	var failures []error
 	for _, s := range p.servers {
-		if s.failure == nil {
+		if s.duty.Err() == nil {
 			return nil
 		}
-		failures = append(failures, fmt.Errorf("%v: %w", s, s.failure))
+		failures = append(failures, fmt.Errorf("%v: %w", s, context.Cause(s.duty)))
 	}
 	return fmt.Errorf("no replica is left:\n%w", errors.Join(failures...))
 }
@@ -148,55 +239,6 @@ func (s *server) push(ctx context.Context, w Weights) error {
 	return s.Call(ctx, http.MethodPost, path, w.Adapter, new(struct{}))
 }
 
-// errSilent is the failure of a server that has not answered in time.
-var errSilent = errors.New("it has stopped answering")
-
-// checkHealth waits for the next check, and makes it. It asks for what a push needs too.
-func (p *Pool) checkHealth(ctx context.Context, s *server) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(p.healthEvery):
-	}
-	check, cancel := context.WithTimeoutCause(ctx, p.healthWait, errSilent)
-	defer cancel()
-	err := cmp.Or(s.Call(check, http.MethodGet, "/health", nil, new(struct{})),
-		s.Call(check, http.MethodGet, "/server_info", nil, new(struct{})))
-	if err != nil {
-		return cmp.Or(context.Cause(check), err)
-	}
-	return nil
-}
-
-// watch ends some work if the server stops answering: a machine that has gone closes no connection.
-func (p *Pool) watch(ctx context.Context, s *server, work func(context.Context) error) error {
-	ctx, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
-	go func() {
-		for ctx.Err() == nil {
-			if err := p.checkHealth(ctx, s); err != nil {
-				stop(err)
-			}
-		}
-	}()
-	err := work(ctx)
-	if err != nil && ctx.Err() != nil {
-		err = context.Cause(ctx)
-	}
-	if errors.Is(err, errSilent) {
-		s.silent.Store(true)
-		p.probes.Go(func() { p.probe(s) })
-	}
-	return err
-}
-
-// probe lets a silent server take weights again, once it is well.
-func (p *Pool) probe(s *server) {
-	for p.life.Err() == nil && s.silent.Load() {
-		s.silent.Store(p.checkHealth(p.life, s) != nil)
-	}
-}
-
 // SameBits reports whether each server that has answered has the given [engine.Info.Numerics].
 func (p *Pool) SameBits(numerics string) bool {
 	for _, s := range p.servers {
@@ -207,73 +249,107 @@ func (p *Pool) SameBits(numerics string) bool {
 	return true
 }
 
-// Rollout gives each tree to use as it ends, on the weights of the last push. It calls use from many goroutines.
-func (p *Pool) Rollout(ctx context.Context, r engine.RolloutRequest, use func(engine.Rollout)) error {
-	seeds, grown := sampling.Seeds(r.Sampling.Seed, r.Prompts), make([]bool, len(r.Prompts))
-	grow := func(ctx context.Context, s *server, i int) error {
-		one := r
-		one.Prompts, one.Sampling.Seed = r.Prompts[i:i+1], &seeds[i]
-		if r.Resume != nil {
-			one.Resume = r.Resume[i : i+1]
+type groupKey struct{}
+
+// WithGroup marks the calls of [Pool.Sample] that share a prefix, such as the turns of one prompt's episodes, so
+// that they go to the same server and hit its prefix cache. Without it, the seed of the resumed tree is the group.
+func WithGroup(ctx context.Context, group int64) context.Context {
+	return context.WithValue(ctx, groupKey{}, group)
+}
+
+// Sample grows the tree of a request's one prompt on the weights of the last push. The request must have a Resume.
+// If the server fails, the tree is grown again on another. Sample fails if none is left, or with a
+// [client.Refusal] if the request itself is at fault.
+func (p *Pool) Sample(ctx context.Context, r engine.RolloutRequest) (t engine.Rollout, err error) {
+	group, named := ctx.Value(groupKey{}).(int64)
+	if !named {
+		group = r.Resume[0].Seed
+	}
+	width := int64(min(max(r.Tree.MaxWidth, 1), answersEach))
+	p.mu.Lock()
+	placed := p.homes[group] != nil
+	p.mu.Unlock()
+	if !placed {
+		if err := p.unplaced.Acquire(ctx, width); err != nil {
+			return t, err
 		}
-		t, version, err := s.Rollout(ctx, one)
-		if err == nil && version != s.version {
-			return fmt.Errorf("it serves weights %d, and was given %d; let no other run use it", version, s.version)
-		} else if err == nil {
-			t.Index, grown[i] = i, true
-			use(t)
-		}
-		return err
+		defer p.unplaced.Release(width)
 	}
 	for {
-		left := make(chan int, len(grown))
-		for i, done := range grown {
-			if !done {
-				left <- i
-			}
+		s, err := p.place(group, width)
+		if err != nil {
+			return t, err
 		}
-		close(left)
-		if len(left) == 0 {
-			return nil
-		}
-		if err := errors.Join(ctx.Err(), p.allOut()); err != nil {
+		err = s.duty.run(ctx, func(ctx context.Context) (err error) {
+			t, err = s.sample(ctx, r, width)
 			return err
+		})
+		s.load.Add(-width)
+		if refusal, ok := errors.AsType[*client.Refusal](err); err == nil || ok && refusal.Mistake() {
+			return t, err
 		}
-		p.share(ctx, left, max(1, answersEach/r.Tree.MaxWidth), grow)
+		if ctx.Err() != nil {
+			return t, ctx.Err()
+		}
+		s.duty.end(err)
+		s.duty.warning.Do(func() {
+			p.notef("warning: the replica %v is out, and the others grow its trees: %v", s, context.Cause(s.duty))
+		})
 	}
 }
 
-// share has the live servers take trees until there are no more, each at most so many at a time.
-func (p *Pool) share(ctx context.Context, left chan int, most int, grow func(context.Context, *server, int) error) {
-	var live []*server
-	for _, s := range p.servers {
-		if s.failure == nil {
-			live = append(live, s)
-		}
-	}
-	lanes := min(most, (len(left)+len(live)-1)/len(live))
-	var servers sync.WaitGroup
-	for _, s := range live {
-		servers.Go(func() {
-			err := p.watch(ctx, s, func(ctx context.Context) error {
-				group, ctx := errgroup.WithContext(ctx)
-				for range lanes {
-					group.Go(func() error {
-						for i := range left {
-							if err := grow(ctx, s, i); err != nil {
-								return err
-							}
-						}
-						return nil
-					})
-				}
-				return group.Wait()
-			})
-			if err != nil && ctx.Err() == nil {
-				s.failure, s.version = err, 0
-				p.notef("warning: the replica %v is out, and the others grow its trees: %v", s, err)
+// place adds width to the load of the group's server. A group that has no live server gets the least loaded one.
+func (p *Pool) place(group, width int64) (*server, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	home := p.homes[group]
+	if home == nil || home.duty.Err() != nil {
+		home = nil
+		for _, s := range p.servers {
+			if s.duty.Err() == nil &&
+				(home == nil || cmp.Or(int(s.load.Load()-home.load.Load()), s.groups-home.groups) < 0) {
+				home = s
 			}
+		}
+		if home == nil {
+			return nil, p.allOut()
+		}
+		p.homes[group] = home
+		home.groups++
+	}
+	home.load.Add(width)
+	return home, nil
+}
+
+func (s *server) sample(ctx context.Context, r engine.RolloutRequest, width int64) (engine.Rollout, error) {
+	if err := s.slots.Acquire(ctx, width); err != nil {
+		return engine.Rollout{}, err
+	}
+	defer s.slots.Release(width)
+	t, version, err := s.Rollout(ctx, r)
+	if err == nil && version != s.version {
+		err = fmt.Errorf("it serves weight version %d, and this run gave it %d; let no other run use it",
+			version, s.version)
+	}
+	return t, err
+}
+
+// Rollout gives each tree to use as it ends, on the weights of the last push. It calls use from many goroutines.
+func (p *Pool) Rollout(ctx context.Context, r engine.RolloutRequest, use func(engine.Rollout)) error {
+	group, ctx := errgroup.WithContext(ctx)
+	for i, seed := range sampling.Seeds(r.Sampling.Seed, r.Prompts) {
+		one := r
+		one.Prompts, one.Sampling.Seed = r.Prompts[i:i+1], &seed
+		if r.Resume != nil {
+			one.Resume = r.Resume[i : i+1]
+		}
+		group.Go(func() error {
+			t, err := p.Sample(WithGroup(ctx, seed), one)
+			if t.Index = i; err == nil {
+				use(t)
+			}
+			return err
 		})
 	}
-	servers.Wait()
+	return group.Wait()
 }
