@@ -4,6 +4,7 @@
 package sampling
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -149,7 +150,7 @@ func (p *Params) Validate(known func(id int32) bool) error {
 	if p.IgnoreEOS && !p.StructuredOutputs.IsZero() {
 		return Invalid("ignore_eos", "cannot be used with a constrained response, which ends with EOS; remove it")
 	}
-	return p.validateIDs(known)
+	return cmp.Or(p.StructuredOutputs.validate(), p.validateIDs(known))
 }
 
 func (p *Params) validateIDs(known func(id int32) bool) error {

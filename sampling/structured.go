@@ -3,6 +3,8 @@ package sampling
 import (
 	"encoding/json"
 	"reflect"
+	"slices"
+	"strings"
 )
 
 // StructuredOutputs constrain a response. Set one of the kinds; the zero value constrains nothing.
@@ -19,12 +21,30 @@ type StructuredOutputs struct {
 	DisableAdditionalProperties bool   `json:"disable_additional_properties,omitempty"`
 	WhitespacePattern           string `json:"whitespace_pattern,omitempty"`
 
-	// Only Go has these kinds. Tool calls and reasoning are made of them.
-	Sequence []StructuredOutputs `json:"-"`
-	AnyOf    []StructuredOutputs `json:"-"`
-	Until    string              `json:"-"` // any text, to the end of this marker, whose first byte must not recur in it
-	Repeat   bool                `json:"-"` // the kind may come any number of times, or never
+	// The grammars of tool calls and of reasoning are built from these kinds, which a trainer sends to its replicas.
+	Sequence []StructuredOutputs `json:"sequence,omitempty"`
+	AnyOf    []StructuredOutputs `json:"any_of,omitempty"`
+	Until    string              `json:"until,omitempty"`  // any text, up to and including this marker
+	Repeat   bool                `json:"repeat,omitempty"` // the kind may come any number of times, or never
 }
 
 // IsZero reports whether o, which may be nil, constrains nothing.
 func (o *StructuredOutputs) IsZero() bool { return o == nil || reflect.ValueOf(*o).IsZero() }
+
+// validate checks the markers of o and of its parts. The grammar's compiler checks all else.
+func (o *StructuredOutputs) validate() error {
+	const maxMarker = 64
+	if o == nil {
+		return nil
+	}
+	if m := o.Until; len(m) > maxMarker || m != "" && strings.Contains(m[1:], m[:1]) {
+		return Invalid("structured_outputs", "has the until marker %.80q; "+
+			"use one of at most %d bytes whose first byte does not recur in it", m, maxMarker)
+	}
+	for _, part := range slices.Concat(o.Sequence, o.AnyOf) {
+		if err := part.validate(); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -28,10 +28,10 @@ func (s *Server) chat(c *fasthttp.RequestCtx) error {
 
 // A turn is a chat that is ready for the engine.
 type turn struct {
-	batch   prompts
-	request engine.GenerateRequest
-	reader  *messageReader
-	record  func(a engine.Answer, weightVersion int64) // gets the whole answer, in an episode; or is nil
+	batch     prompts
+	request   engine.GenerateRequest
+	reader    *messageReader
+	recording *recording // nil outside an episode
 }
 
 // newTurn adds to names the field that an error in the grammar is about.
@@ -53,12 +53,12 @@ func (s *Server) newTurn(
 	if choice.tools == nil && s.options.ExcludeToolsWhenToolChoiceNone {
 		r.Tools = nil
 	}
-	recording, err := s.newRecording(c, r)
+	t.recording, err = s.newRecording(c, r)
 	if err != nil {
 		return t, err
 	}
-	if recording != nil {
-		t.batch = prompts{{ids: recording.prompt}}
+	if t.recording != nil {
+		t.batch = prompts{{ids: t.recording.prompt}}
 	} else {
 		t.batch, err = s.encodeChat(r.chatFields, r.textFields)
 		if err != nil {
@@ -70,8 +70,8 @@ func (s *Server) newTurn(
 		return t, err
 	}
 	t.request, err = r.engineRequest(t.batch, restOfContext)
-	if recording != nil {
-		t.record = recording.finish(t.request.Sampling.StructuredOutputs, t.reader)
+	if t.recording != nil {
+		t.recording.reader = t.reader
 	}
 	return t, err
 }
@@ -94,12 +94,12 @@ func (s *Server) answerChat(c *fasthttp.RequestCtx, r *chatRequest, names map[st
 		object, choices = "chat.completion.chunk", format.deltas
 	}
 	return s.generate(c, t.request, &generateReply{
-		envelope: newEnvelope("chatcmpl", object, s.options.ServedModelName),
-		fields:   &r.generateFields,
-		batch:    t.batch,
-		choices:  choices,
-		top:      format.promptReport,
-		record:   t.record,
+		envelope:  newEnvelope("chatcmpl", object, s.options.ServedModelName),
+		fields:    &r.generateFields,
+		batch:     t.batch,
+		choices:   choices,
+		top:       format.promptReport,
+		recording: t.recording,
 	})
 }
 

@@ -84,9 +84,9 @@ func TestOnlyWhiteSpaceAroundAReplyIsExcused(t *testing.T) {
 }
 
 func TestOpenEpisodesHoldOnlyWhatTheirCallsAddUpToALimit(t *testing.T) {
-	store := episode.NewStore(2, time.Hour)
-	store.MaxBytes = 10_000 // ten calls that each kept the prompt of 200 tokens would pass that
-	s := start(t, setup{options: func(o *Options) { o.Episodes = store }})
+	s := start(t, setup{episodes: func(store *episode.Store) {
+		store.MaxBytes = 10_000 // ten calls that each kept the prompt of 200 tokens would pass that
+	}})
 	path, messages := s.openEpisode(0), userSays(strings.Repeat("x", 200))
 	for range 10 {
 		r := parse[chatResult](t, s.post(path+chatPath, object{"messages": messages, "max_tokens": 1}))
@@ -112,7 +112,7 @@ func TestEpisodesAreLimitedAndNeedTheKey(t *testing.T) {
 	equal(t, "an empty tree", len(parse[closedEpisode](t, s.post(path+"/reward", object{"reward": 1})).Nodes), 0)
 	s.openEpisode(0)
 
-	old := start(t, setup{options: func(o *Options) { o.Episodes = episode.NewStore(1, -time.Hour) }})
+	old := start(t, setup{episodes: func(store *episode.Store) { store.MaxOpen, store.MaxAge = 1, -time.Hour }})
 	old.openEpisode(0)
 	refused(t, old.post(old.openEpisode(0)+chatPath, withTools), 404)
 }

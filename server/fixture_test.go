@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"treepo/engine"
+	"treepo/internal/rollout/episode"
 	"treepo/internal/sys/ram"
 	"treepo/internal/testing/testmodel"
 )
@@ -81,11 +82,12 @@ func eventually(t *testing.T, what string, holds func() bool) {
 }
 
 type setup struct {
-	spec    testmodel.Spec
-	dir     string // of the model, in place of spec
-	options func(*Options)
-	cache   ram.Bytes
-	exposed bool // it takes its address for one on the network
+	spec     testmodel.Spec
+	dir      string // of the model, in place of spec
+	options  func(*Options)
+	episodes func(*episode.Store)
+	cache    ram.Bytes
+	exposed  bool // it takes its address for one on the network
 }
 
 // A site is a server of the tiny model on a loopback port, and a client of it.
@@ -118,6 +120,9 @@ func start(t *testing.T, c setup) *site {
 	}
 	s, err := New(e, o)
 	check(t, err)
+	if c.episodes != nil {
+		c.episodes(episode.StoreOf(s))
+	}
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	check(t, err)
 	url := "http://" + l.Addr().String()

@@ -70,8 +70,8 @@ type generateReply struct {
 	choices func(piece) []any
 	// top, if set, reports on the prompt at the top of the response or of its first chunk.
 	top func(piece) promptReport
-	// record, if set, gets each whole answer before the client does.
-	record func(a engine.Answer, weightVersion int64)
+	// recording is nil outside an episode.
+	recording *recording
 
 	model       engine.Info
 	generations []engine.Generation // a stream keeps only the prompts' scores
@@ -90,13 +90,11 @@ func (s *Server) generate(c *fasthttp.RequestCtx, request engine.GenerateRequest
 	r.generations = make([]engine.Generation, len(r.batch))
 	r.lengths = make(map[int]int)
 	return relay(s, c, r.fields.streamFields, len(r.batch)*min(max(request.N, 0), maxAnswers), r,
-		func(ctx context.Context) (*engine.Stream[engine.GenerateEvent], error) {
-			return s.engine.StreamGenerate(ctx, request)
-		})
+		s.startAnswers(request, r.fields.Stream, r.recording))
 }
 
 func (r *generateReply) take(_ context.Context, e engine.GenerateEvent) (chunks []any, _ error) {
-	if e.Prompt != nil || !r.fields.Stream || r.record != nil {
+	if e.Prompt != nil || !r.fields.Stream {
 		r.generations[e.Index].Add(e)
 	}
 	if e.Prompt != nil {
@@ -109,9 +107,6 @@ func (r *generateReply) take(_ context.Context, e engine.GenerateEvent) (chunks 
 	r.generated += len(p.Tokens)
 	if p.FinishReason != "" {
 		r.ended(p.FinishReason, r.lengths[p.index])
-	}
-	if p.FinishReason != "" && r.record != nil {
-		r.record(r.generations[e.Index].Answers[e.Sample], r.WeightVersion)
 	}
 	if !r.fields.Stream {
 		return nil, nil

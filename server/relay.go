@@ -29,10 +29,28 @@ type reply[E any] interface {
 	setWeightVersion(int64)
 }
 
+// A source gives the events of a request, as an [engine.Stream] does.
+type source[E any] interface {
+	Next() ([]E, error)
+	WeightVersion() int64
+	Timing() engine.Timing
+}
+
+// A starter submits a request's work, which lasts no longer than the context.
+type starter[E any] func(context.Context) (source[E], error)
+
+// checkAwake refuses a stream while the engine sleeps, which the stream itself would report only after its headers.
+func (s *Server) checkAwake(stream bool) error {
+	if stream && s.engine.Stats().Asleep {
+		return engine.ErrAsleep
+	}
+	return nil
+}
+
 // A job is work that the engine has accepted for one client.
 type job[E any] struct {
 	ctx     context.Context
-	events  *engine.Stream[E]
+	events  source[E]
 	reply   reply[E]
 	metrics *metrics
 	began   time.Time
@@ -40,10 +58,7 @@ type job[E any] struct {
 
 // relay starts work, and answers with its result, whole or as server-sent events.
 // The work ends when the client leaves.
-func relay[E any](
-	s *Server, c *fasthttp.RequestCtx, f streamFields, answers int, r reply[E],
-	start func(context.Context) (*engine.Stream[E], error),
-) error {
+func relay[E any](s *Server, c *fasthttp.RequestCtx, f streamFields, answers int, r reply[E], start starter[E]) error {
 	if f.StreamOptions != nil && !f.Stream {
 		return sampling.Invalid("stream_options", "needs stream to be true; set that, or remove it")
 	}
@@ -57,9 +72,6 @@ func relay[E any](
 	}
 	began := time.Now()
 	events, err := start(ctx)
-	if err == nil && f.Stream && s.engine.Stats().Asleep { // the stream would say so only after its headers
-		err = engine.ErrAsleep
-	}
 	if err != nil {
 		defer release()
 		return cause(ctx, err)

@@ -46,10 +46,7 @@ func (s *Server) responses(c *fasthttp.RequestCtx) error {
 	if r.Tools != nil {
 		reply.Tools = r.Tools
 	}
-	return renamed(relay(s, c, chat.streamFields, 1, reply,
-		func(ctx context.Context) (*engine.Stream[engine.GenerateEvent], error) {
-			return s.engine.StreamGenerate(ctx, t.request)
-		}), names)
+	return renamed(relay(s, c, chat.streamFields, 1, reply, s.startAnswers(t.request, r.Stream, t.recording)), names)
 }
 
 const inProgress, completed, incomplete = "in_progress", "completed", "incomplete"
@@ -232,9 +229,6 @@ func (r *responsesReply) end(reason tree.FinishReason, cachedTokens int) {
 		"input_tokens": r.prompt, "output_tokens": r.generated, "total_tokens": r.prompt + r.generated,
 		"input_tokens_details":  spec{"cached_tokens": cachedTokens, "cache_write_tokens": r.prompt - cachedTokens},
 		"output_tokens_details": spec{"reasoning_tokens": r.reasoningTokens()},
-	}
-	if r.record != nil {
-		r.record(r.whole.Answers[0], r.WeightVersion)
 	}
 }
 

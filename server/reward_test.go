@@ -5,6 +5,9 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+
+	"treepo/engine"
+	"treepo/tree"
 )
 
 type scored struct {
@@ -94,4 +97,24 @@ func TestAdaptiveGrowsOnlyTheTreesWhoseRewardsDiffer(t *testing.T) {
 		equal(t, "the first node's value", trees[0].NodeValues[path.NodeIDs[0]], trees[0].Rewards[j].Score)
 		equal(t, "the first token's credit", trees[0].Advantages[j][0] > 0, right)
 	}
+}
+
+func TestACallerScoresAnAdaptiveTreeBetweenRequests(t *testing.T) {
+	s := start(t, setup{})
+	withReward := with(twoLetters, object{
+		"growth": "adaptive", "prompt": "x", "ground_truths": []object{{"pattern": "^a"}},
+	})
+	want := parse[struct{ Trees []engine.Rollout }](t, s.post(treePath, withReward)).Trees[0]
+	request := with(withReward, object{"reward": nil, "ground_truths": nil})
+	equal(t, "with no way to pause", refused(t, s.post(treePath, request), http.StatusBadRequest).Param, "growth")
+	got, rounds := engine.Rollout{Partial: &tree.Partial{Seed: 3}}, 0
+	for ; got.Partial != nil; rounds++ {
+		for _, path := range got.Unscored {
+			got.Partial.Rewards = append(got.Partial.Rewards, map[bool]float64{true: 1}[path.Text[0] == 'a'])
+		}
+		request["resume"] = []*tree.Partial{got.Partial}
+		got = parse[struct{ Trees []engine.Rollout }](t, s.post(treePath, request)).Trees[0]
+	}
+	equal(t, "it paused", rounds > 1, true)
+	equal(t, "the tree", got, want)
 }

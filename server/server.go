@@ -58,8 +58,6 @@ type Options struct {
 	Rewards reward.Options `json:"-"`
 	// AnyModelName answers a request whatever model it names.
 	AnyModelName bool `json:"-"`
-	// Episodes is set by the trainer, which opens and closes its own.
-	Episodes *episode.Store `json:"-"`
 	// Log gets the faults that are not a client's. Nil is silent.
 	Log io.Writer `json:"-"`
 
@@ -131,6 +129,7 @@ type Server struct {
 	http    *fasthttp.Server
 	exposed atomic.Bool // it listens on more than loopback
 	inbox   inbox
+	episodeHost
 
 	answers, bodies quota
 
@@ -138,6 +137,9 @@ type Server struct {
 	life context.Context
 	end  context.CancelCauseFunc
 }
+
+// episodeHost gives the embedded field an unexported name.
+type episodeHost = episode.Host
 
 // New returns a server for e. An error is a [*sampling.FieldError] about o.
 func New(e *engine.Engine, o Options) (*Server, error) {
@@ -153,12 +155,11 @@ func New(e *engine.Engine, o Options) (*Server, error) {
 	if o.ServedModelName == "" {
 		o.ServedModelName = e.Info().Architecture
 	}
-	if o.Episodes == nil {
-		age := time.Duration(cmp.Or(o.MaxEpisodeSeconds, 3600)) * time.Second
-		o.Episodes = episode.NewStore(cmp.Or(o.MaxEpisodes, 1024), age)
-	}
 	s := newServer(o, scorer)
 	s.engine, s.metrics = e, newMetrics(e, o.ServedModelName)
+	episodes := episode.StoreOf(s)
+	episodes.MaxOpen, episodes.MaxBytes = cmp.Or(o.MaxEpisodes, 1024), 1<<30
+	episodes.MaxAge = time.Duration(cmp.Or(o.MaxEpisodeSeconds, 3600)) * time.Second
 	maps.Copy(s.routes, s.engineRoutes())
 	return s, nil
 }

@@ -131,6 +131,8 @@ func TestMistakesInToolsAndFormatsAreNamed(t *testing.T) {
 		{object{"tools": []object{{"type": "web_search"}}}, "tools", "web_search"},
 		{object{"tools": []object{{"function": object{"name": "f", "parameters": odd}}}}, "tools", "multipleOf"},
 		{object{"ignore_eos": true}, "ignore_eos", "constrained"},
+		{object{"tool_choice": "none", "structured_outputs": object{"sequence": []object{{"until": "aba"}}}},
+			"structured_outputs", "first byte"},
 		{object{"structured_outputs": object{"grammar": "a"}}, "structured_outputs.grammar", "not a known field"},
 		{object{"tool_choice": "none", "structured_outputs": object{"regex": "a", "json": odd}}, "structured_outputs",
 			"multipleOf"},

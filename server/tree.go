@@ -31,6 +31,7 @@ func (s *Server) treeRollout(c *fasthttp.RequestCtx) error {
 	if !r.StructuredOutputs.IsZero() && gjson.GetBytes(body, "force_answer_remaining_token").Type == gjson.Null {
 		r.ForceAnswerRemainingToken = 0 // the server's default is for free text
 	}
+	r.Params.KeepTags = r.KeepTags
 	names := r.blame(map[string]string{})
 	if r.Messages != nil {
 		names["prompt"] = "messages"
@@ -62,6 +63,10 @@ func (s *Server) treeRollout(c *fasthttp.RequestCtx) error {
 	if scoring != nil && (r.PauseAfter > 0 || r.Resume != nil) {
 		return sampling.Invalid("reward", "scores whole trees, and this request pauses or resumes its own; remove one")
 	}
+	if scoring == nil && r.NeedsRewards() && r.PauseAfter == 0 && r.Resume == nil {
+		return sampling.Invalid("growth", "is %s, which follows the rewards; give a reward, use split, or set "+
+			"pause_after and score the unscored paths of each partial yourself", r.Growth)
+	}
 	if scoring != nil && r.Growth == tree.Adaptive {
 		request.Reward = scoring.scoreRound
 	}
@@ -71,7 +76,7 @@ func (s *Server) treeRollout(c *fasthttp.RequestCtx) error {
 		fields:   r.streamFields,
 		scoring:  scoring,
 	}
-	if r.PauseAfter > 0 {
+	if r.PauseAfter > 0 || r.Resume != nil {
 		otherFields := len(body) - len(gjson.GetBytes(body, "resume").Raw)
 		reply.resumeRoom = int(s.options.MaxRequestSize) - otherFields - len(`, "resume": []`)
 	}
@@ -82,8 +87,9 @@ func (s *Server) treeRollout(c *fasthttp.RequestCtx) error {
 		reply.trees, request.RepeatLimits.InRequest = make([]scoredTree, len(batch)), maxRepeatedInResponse
 	}
 	return renamed(relay(s, c, r.streamFields, len(batch)*min(max(r.Options.MaxWidth, 0), maxAnswers), reply,
-		func(ctx context.Context) (*engine.Stream[engine.RolloutEvent], error) {
-			return s.engine.StreamRollout(ctx, request)
+		func(ctx context.Context) (source[engine.RolloutEvent], error) {
+			events, err := s.engine.StreamRollout(ctx, request)
+			return events, cmp.Or(err, s.checkAwake(r.Stream))
 		}), names)
 }
 

@@ -104,6 +104,7 @@ type treeRequest struct {
 	ReturnTokenStrs    bool    `json:"return_token_strs" help:"add to each node the text of each token, as token_strs"`
 	ReturnSumPiSquared bool    `json:"return_sum_pi_squared" help:"add to each node each token's sum of squared probabilities, as sum_pi_squared"`
 	StreamTokens       bool    `json:"stream_tokens" help:"with stream, also send each token as it is drawn"`
+	KeepTags           bool    `json:"keep_tags" help:"keep the tags of reasoning and of tool calls in the text even if they are special tokens, as the chat routes do"`
 
 	PauseAfter int            `json:"pause_after" help:"pause each tree after so many tokens, and return it as partial; 0 never does"`
 	Resume     []tree.Partial `json:"resume" help:"for each prompt, the partial of an earlier response with the same options"`

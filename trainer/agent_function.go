@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"math"
 	"net"
 	"runtime"
 	"time"
@@ -38,8 +37,7 @@ type agentFunction struct {
 
 func (c *collector) openFunction(ctx context.Context) (err error) {
 	a := &c.config.ActorRolloutRef.Rollout.Agent
-	f := &agentFunction{key: rand.Text(), episodes: episode.NewStore(math.MaxInt, math.MaxInt64)}
-	f.episodes.MaxBytes = math.MaxInt // agent.num_workers bounds the open episodes
+	f := &agentFunction{key: rand.Text()}
 	f.pool, err = pyworker.Open(ctx, pyworker.Options{
 		Python: a.Python, Path: a.FunctionPath, Name: a.FunctionName, Workers: a.NumWorkers,
 		Limit: seconds(a.FunctionTimeout), Env: []string{"OPENAI_API_KEY=" + f.key}, Log: c.console,
@@ -54,12 +52,13 @@ func (c *collector) openFunction(ctx context.Context) (err error) {
 
 func (f *agentFunction) serve(e *engine.Engine, context int, log *report.Console) (err error) {
 	o := server.DefaultOptions()
-	o.APIKey, o.Episodes, o.Log, o.AnyModelName = f.key, f.episodes, log, true
+	o.APIKey, o.Log, o.AnyModelName = f.key, log, true
 	o.Tree = tree.Plain(1, -1)
 	f.server, err = server.New(e, o)
 	if err != nil {
 		return err
 	}
+	f.episodes = episode.StoreOf(f.server).Unlimited() // agent.num_workers bounds the open episodes
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return fmt.Errorf("the agent needs a port on loopback: %w", err)

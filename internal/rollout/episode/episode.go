@@ -1,9 +1,10 @@
-// Package episode records the calls that an agent makes to a model, as a tree of tokens.
-// It knows no HTTP and no engine.
+// Package episode records the calls that an agent makes to a model, and joins them into a tree of tokens.
+// It knows no HTTP, and samples nothing itself.
 package episode
 
 import (
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"treepo/engine"
 	"treepo/internal/text/toolcall"
 	"treepo/sampling"
 	"treepo/tree"
@@ -22,10 +24,16 @@ import (
 // Options say how an episode samples.
 type Options struct {
 	Seed int64
-	// Sampling, if set, replaces the temperature, filters and penalties that the agent asks for.
+	// Sampling, if set, replaces the temperature, filters and penalties that the agent asks for. Its stops are added
+	// to the agent's, and its StructuredOutputs constrain each call that brings no constraint of its own.
 	Sampling *sampling.Params
 	// MaxTokens bounds a call's prompt and response together. 0 leaves that to the model's context.
 	MaxTokens int
+	// SumPiSquared records each token's sum of squared probabilities, for the optimal token baseline.
+	SumPiSquared bool
+	// Sample, if set, draws each call's response in place of the server's engine, which then only tokenizes.
+	// It gets a request for a plain tree of one answer, with the seed in Resume, and must be safe for concurrent use.
+	Sample func(context.Context, engine.RolloutRequest) (engine.Rollout, error)
 }
 
 // An Episode is safe for concurrent use.
@@ -55,6 +63,7 @@ type Call struct {
 
 	Response          []int32
 	Logprobs, Entropy []float32
+	SumPiSquared      []float32 // only under [Options.SumPiSquared]
 	Content           string
 	End               tree.FinishReason
 	WeightVersion     int64
@@ -164,7 +173,7 @@ func (e *Episode) Record(c *Call, h History, reply toolcall.Message) {
 	defer e.mu.Unlock()
 	e.calls = append(e.calls, c)
 	e.byHistory[h.withReply(reply)] = c
-	e.bytes += 4*(cap(c.Response)+cap(c.Logprobs)+cap(c.Entropy)) + len(c.Content)
+	e.bytes += 4*(cap(c.Response)+cap(c.Logprobs)+cap(c.Entropy)+cap(c.SumPiSquared)) + len(c.Content)
 }
 
 func (c *Call) promptBytes() int { return callBytes + 4*cap(c.Added) }
@@ -233,11 +242,17 @@ func Tree(leaves []*Call, spell func([]int32) []string) (prompt []int32, t tree.
 			TokenIDs: ids, Mask: make([]int32, len(ids)), End: leaf.End,
 			Logprobs: make([]float32, len(ids)), Entropy: make([]float32, len(ids)),
 		}
+		if leaf.SumPiSquared != nil {
+			p.SumPiSquared = make([]float32, len(ids))
+		}
 		for _, c := range leaf.Chain() {
 			at := c.PromptLength() - len(prompt)
 			copy(p.Mask[at:], slices.Repeat([]int32{1}, len(c.Response)))
 			copy(p.Logprobs[at:], c.Logprobs)
 			copy(p.Entropy[at:], c.Entropy)
+			if c.SumPiSquared != nil {
+				copy(p.SumPiSquared[at:], c.SumPiSquared)
+			}
 		}
 		p.SetText(spell(ids))
 		paths[i] = p

@@ -4,19 +4,18 @@ import (
 	"crypto/rand"
 	"errors"
 	"maps"
+	"math"
 	"sync"
 	"time"
 
 	"treepo/sampling"
 )
 
-// A Store holds the open episodes. It is safe for concurrent use.
+// A Store holds the open episodes. It is safe for concurrent use, once its limits are set.
 type Store struct {
-	// MaxBytes bounds the memory that all open episodes hold together. Set it before the first opens.
-	MaxBytes int
-
-	most int
-	age  time.Duration
+	MaxOpen  int           // episodes
+	MaxAge   time.Duration // at which an open episode is dropped
+	MaxBytes int           // that all open episodes hold together
 
 	mu   sync.Mutex
 	open map[string]entry
@@ -27,9 +26,18 @@ type entry struct {
 	expires time.Time
 }
 
-// NewStore holds up to most episodes and 1 GiB. An episode is dropped once it reaches age.
-func NewStore(most int, age time.Duration) *Store {
-	return &Store{MaxBytes: 1 << 30, most: most, age: age, open: map[string]entry{}}
+// A Host is embedded in a server, so that [StoreOf] can reach its episodes though its public API does not show them.
+type Host struct{ store Store }
+
+func (h *Host) episodes() *Store { return &h.store }
+
+// StoreOf returns a server's episodes, for a caller that opens and closes its own.
+func StoreOf(server interface{ episodes() *Store }) *Store { return server.episodes() }
+
+// Unlimited lifts the limits, for a caller that bounds its episodes itself. It returns s.
+func (s *Store) Unlimited() *Store {
+	s.MaxOpen, s.MaxAge, s.MaxBytes = math.MaxInt, math.MaxInt64, math.MaxInt
+	return s
 }
 
 // ErrFull says that the store has as many open episodes as it may.
@@ -64,10 +72,13 @@ func (s *Store) Open(o Options) (id string, expires time.Time, err error) {
 	defer s.mu.Unlock()
 	now := time.Now()
 	s.dropExpired(now)
-	if len(s.open) >= s.most {
+	if len(s.open) >= s.MaxOpen {
 		return "", now, ErrFull
 	}
-	id, expires = "ep-"+rand.Text(), now.Add(s.age)
+	if s.open == nil {
+		s.open = map[string]entry{}
+	}
+	id, expires = "ep-"+rand.Text(), now.Add(s.MaxAge)
 	s.open[id] = entry{&Episode{Options: o, byHistory: map[History]*Call{}, asked: map[sampling.Key]int{}}, expires}
 	return id, expires, nil
 }

@@ -1,0 +1,25 @@
+package engine
+
+import "treepo/tree"
+
+// Replay returns the events that [Engine.StreamGenerate] would send for a request of one prompt and one answer, had it
+// drawn the given tokens. It uses no device, so the tokens may come from a replica while this engine sleeps.
+func (e *Engine) Replay(r GenerateRequest, drawn tree.Draws) ([]GenerateEvent, error) {
+	req, err := e.generateRequest(r)
+	if err != nil {
+		return nil, err
+	}
+	g := req.groups[0]
+	g.resumed, g.forks = []tree.Draws{drawn}, map[int]*fork{promptNode: {path: newPath(req.rules, g.prompt)}}
+	if err := checkDraws(g.resumed, r.SumPiSquared, e.HasToken); err != nil {
+		return nil, err
+	}
+	d := &decode{group: g, branches: []tree.Branch{{Parent: promptNode, End: g.budget}}}
+	if _, err := d.replay(); err != nil {
+		return nil, err
+	}
+	if !d.ended {
+		return nil, badResume("the answer has not ended after its %d tokens", len(drawn.TokenIDs))
+	}
+	return *req.answers, nil
+}

@@ -1,0 +1,203 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/valyala/fasthttp"
+
+	"treepo/engine"
+	"treepo/internal/client"
+	"treepo/internal/rollout/episode"
+	"treepo/internal/text"
+	"treepo/sampling"
+	"treepo/tree"
+)
+
+// A recording is one chat request inside an episode. It passes the answer's events on, and records the call in the
+// episode before the client gets the last of them.
+type recording struct {
+	source[engine.GenerateEvent]
+	episode *episode.Episode
+	history episode.History
+	call    episode.Call
+	prompt  []int32 // in full; the episode keeps only the tokens that the call adds
+	reader  *messageReader
+	whole   engine.Generation
+}
+
+// newRecording returns nil outside an episode. Inside, it builds the prompt, and applies the episode's options to r.
+func (s *Server) newRecording(c *fasthttp.RequestCtx, r *chatRequest) (*recording, error) {
+	id, store := episodeID(c), episode.StoreOf(s)
+	if id == "" {
+		return nil, nil
+	}
+	e := store.Get(id)
+	switch {
+	case e == nil:
+		return nil, noEpisode(id)
+	case r.N != 1:
+		return nil, sampling.Invalid("n", "is %d, but an episode records one answer to a call; use 1", r.N)
+	case r.TruncatePromptTokens != nil:
+		return nil, sampling.Invalid("truncate_prompt_tokens", "cannot be used in an episode; remove it")
+	case e.Sample == nil:
+	case r.TopLogprobs > 0:
+		return nil, notFromReplicas("top_logprobs")
+	case r.PromptLogprobs != nil:
+		return nil, notFromReplicas("prompt_logprobs")
+	case valueOr(r.ReturnRoutedExperts, s.options.EnableReturnRoutedExperts):
+		return nil, notFromReplicas("return_routed_experts")
+	}
+	rec := &recording{episode: e}
+	if err := s.setPrompt(rec, r); err != nil {
+		return nil, err
+	}
+	rec.prompt = rec.call.TokenIDs()
+	limit := cmp.Or(e.MaxTokens, s.engine.Info().MaxModelLen)
+	room := limit - len(rec.prompt)
+	if room < 1 {
+		return nil, sampling.Invalid("prompt", "has %d tokens, and an episode's call may have %d with its response; "+
+			"shorten it", len(rec.prompt), limit)
+	}
+	r.MaxTokens = new(min(valueOr(r.MaxTokens, room), room))
+	if *r.MaxTokens < 1 {
+		return nil, sampling.Invalid("max_tokens", "is %d, which leaves nothing to record; raise it", *r.MaxTokens)
+	}
+	seed, err := store.Begin(e, &rec.call)
+	if errors.Is(err, episode.ErrNoMemory) {
+		return nil, storeIsFull(c, fmt.Sprintf("%v, over %d MiB in all; close some with a reward",
+			err, store.MaxBytes>>20))
+	} else if err != nil {
+		return nil, sampling.Invalid("prompt", "%v", err)
+	}
+	if e.Sampling != nil {
+		own := *e.Sampling
+		own.Stop, own.IncludeStop = slices.Concat(r.Stop, own.Stop), r.IncludeStop
+		if !r.StructuredOutputs.IsZero() {
+			own.StructuredOutputs = r.StructuredOutputs
+		}
+		r.Params = own
+	}
+	r.Seed, r.LogprobsMode = &seed, sampling.Tempered
+	return rec, nil
+}
+
+func notFromReplicas(field string) error {
+	return sampling.Invalid(field, "is not available in an episode that is sampled on replicas; remove it")
+}
+
+// setPrompt continues the token ids of the earlier call whose reply is among the messages, so that sampled tokens are
+// never tokenized again. If there is no such call, it renders the whole chat.
+func (s *Server) setPrompt(rec *recording, r *chatRequest) error {
+	plain, o, err := s.readChat(r.chatFields)
+	if err != nil {
+		return err
+	}
+	history, parent, before, after := rec.episode.Find(fmt.Sprintf("%q %q", o.Tools, o.Variables), plain)
+	rec.history = history
+	if parent != nil && o.AddGenerationPrompt {
+		more, err := s.engine.EncodeContinuation(parent.Response[len(parent.Response)-1], before, after, o)
+		if err == nil {
+			rec.call.Parent, rec.call.Added = parent, more
+			return nil
+		} else if !errors.Is(err, text.ErrNotAppendable) {
+			return sampling.Invalid("messages", "cannot be made into a prompt: %v", err)
+		}
+	}
+	batch, err := s.encodeChat(r.chatFields, r.textFields)
+	if err == nil {
+		rec.call.Added = batch[0].ids
+	}
+	return err
+}
+
+// startAnswers returns the function that starts a request. rec is nil outside an episode.
+func (s *Server) startAnswers(r engine.GenerateRequest, stream bool, rec *recording) starter[engine.GenerateEvent] {
+	local := func(ctx context.Context) (source[engine.GenerateEvent], error) {
+		events, err := s.engine.StreamGenerate(ctx, r)
+		return events, cmp.Or(err, s.checkAwake(stream))
+	}
+	if rec == nil {
+		return local
+	}
+	r.SumPiSquared = rec.episode.SumPiSquared
+	if rec.episode.Sampling != nil {
+		rec.call.Constraint = r.Sampling.StructuredOutputs
+	}
+	return func(ctx context.Context) (_ source[engine.GenerateEvent], err error) {
+		if rec.episode.Sample == nil {
+			rec.source, err = local(ctx)
+		} else {
+			rec.source, err = s.sampleElsewhere(ctx, r, rec.episode)
+		}
+		return rec, err
+	}
+}
+
+func (rec *recording) Next() ([]engine.GenerateEvent, error) {
+	events, err := rec.source.Next()
+	for _, e := range events {
+		rec.whole.Add(e)
+		if e.Piece.FinishReason != "" && len(rec.whole.Answers[0].Tokens) > 0 { // an abort may leave no token
+			rec.record(rec.whole.Answers[0])
+		}
+	}
+	return events, err
+}
+
+func (rec *recording) record(a engine.Answer) {
+	call := rec.call // a copy, so that the episode does not keep the whole recording alive
+	for _, t := range a.Tokens {
+		call.Response = append(call.Response, t.ID)
+		call.Logprobs, call.Entropy = append(call.Logprobs, t.Logprob), append(call.Entropy, t.Entropy)
+		if rec.episode.SumPiSquared {
+			call.SumPiSquared = append(call.SumPiSquared, t.SumPiSquared)
+		}
+	}
+	reply, _ := rec.reader.begin(0).read(piece{Answer: a})
+	call.Content, call.End, call.WeightVersion = reply.Content, a.FinishReason, rec.WeightVersion()
+	rec.episode.Record(&call, rec.history, reply)
+}
+
+// sampleElsewhere has the episode's own function draw the answer. The engine turns those tokens into the events that
+// it would have sent had it drawn them, which takes no device.
+func (s *Server) sampleElsewhere(ctx context.Context, r engine.GenerateRequest, e *episode.Episode) (*replay, error) {
+	request := engine.RolloutRequest{
+		Prompts: r.Prompts, Tree: tree.Plain(1, r.MaxTokens), Sampling: r.Sampling, SumPiSquared: r.SumPiSquared,
+		Resume: []tree.Partial{{Seed: *r.Sampling.Seed}},
+	}
+	if err := s.engine.CheckRollout(request); err != nil {
+		return nil, err
+	}
+	answer, err := e.Sample(ctx, request)
+	if refusal, ok := errors.AsType[*client.Refusal](err); ok && refusal.Mistake() && refusal.Param != "" {
+		return nil, sampling.Invalid(refusal.Param, "%s", strings.TrimPrefix(refusal.Message, refusal.Param+" "))
+	} else if err != nil {
+		return nil, err
+	}
+	var d tree.Draws
+	for _, n := range answer.Nodes {
+		d.TokenIDs, d.Logprobs = append(d.TokenIDs, n.TokenIDs...), append(d.Logprobs, n.Logprobs...)
+		d.Entropy, d.SumPiSquared = append(d.Entropy, n.Entropy...), append(d.SumPiSquared, n.SumPiSquared...)
+	}
+	events, err := s.engine.Replay(r, d)
+	if err != nil { // it is no fault of the agent's, and so must not wrap a field's error
+		return nil, errors.New("the sampler's answer does not fit the call: " + err.Error())
+	}
+	return &replay{events, s.engine.Stats().WeightVersion}, nil
+}
+
+// A replay is the [source] of an answer that is already complete.
+type replay struct {
+	events        []engine.GenerateEvent
+	weightVersion int64
+}
+
+func (r *replay) Next() ([]engine.GenerateEvent, error) { return r.events, io.EOF }
+func (r *replay) WeightVersion() int64                  { return r.weightVersion }
+func (r *replay) Timing() engine.Timing                 { return engine.Timing{} }
