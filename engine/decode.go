@@ -64,9 +64,7 @@ func (d *decode) makeRoom() {
 	d.path.tokens, d.path.text = slices.Grow(d.path.tokens, room), slices.Grow(d.path.text, 4*room)
 	s.TokenIDs, s.Mask = slices.Grow(s.TokenIDs, room), slices.Grow(s.Mask, room)
 	s.Logprobs, s.Entropy = slices.Grow(s.Logprobs, room), slices.Grow(s.Entropy, room)
-	if d.grower != nil {
-		s.TextEnds = slices.Grow(s.TextEnds, room)
-	}
+	s.TextEnds = slices.Grow(s.TextEnds, room)
 }
 
 // fork returns a copy with no branches, which goes on independently.
@@ -99,12 +97,12 @@ func (d *decode) ownText() string { return string(d.path.text[d.textStart:]) }
 
 // decideForce starts the answer's tag, if the next token is its place and the path has no answer.
 func (d *decode) decideForce() {
-	if d.machine == nil || len(d.path.response()) != d.machine.ForceAt() {
+	if len(d.path.response()) != d.grower.ForceAt() {
 		return
 	}
 	text := d.ownText()
 	for _, b := range d.branches {
-		if d.machine.Force(b.ID, text) {
+		if d.grower.Force(b.ID, text) {
 			d.path.tagLeft = d.request.rules.tag
 		}
 	}
@@ -165,7 +163,7 @@ func (d *decode) take(o *output, results []device.SampleResult, extend func(*dec
 		extend(fork, &results[firsts[i]])
 	}
 	o.finished, o.generated = d.stopped(), len(results)
-	if d.grower != nil { // its nodes hold a shared token once
+	if !d.segmented { // its nodes hold a shared token once
 		o.generated = 1 + len(o.forks)
 	}
 }
@@ -200,12 +198,8 @@ func (d *decode) end(table *kvcache.Table) {
 	d.record()
 	pauses := d.paused && d.running == 0
 	for _, b := range d.branches {
-		switch {
-		case !d.ended:
-		case d.grower != nil:
-			d.pathEnded(b, d.segment, &d.path, table)
-		default:
-			d.segmentEnded(b, d.segment, &d.path, table)
+		if d.ended {
+			d.segmentEnded(b.ID, d.segment, &d.path, table)
 		}
 	}
 	if pauses {

@@ -48,8 +48,8 @@ func (s *scheduler) draft(seq *sequence, rows, most int) int {
 	}
 	length := len(d.path.response())
 	most = min(most, d.branches[0].End-length-1, d.allowance()-d.gained-1)
-	if d.machine != nil && d.machine.ForceAt() >= length {
-		most = min(most, d.machine.ForceAt()-length-1) // whether an answer is forced there depends on the text
+	if d.grower.ForceAt() >= length {
+		most = min(most, d.grower.ForceAt()-length-1) // whether an answer is forced there depends on the text
 	}
 	if most <= 0 || len(d.path.tagLeft) > 0 {
 		return 0

@@ -8,43 +8,42 @@ import (
 	"treepo/tree"
 )
 
-// A group is one prompt's tree in the making: it carries out what the machine decides.
+// A group is one prompt's tree in the making: it carries out what its grower decides.
 // First one sequence prefills the prompt; then one decodes each branch of the round.
 type group struct {
 	request       *request
 	index         int // of the prompt
 	seed          int64
 	prompt        []int32
-	promptKey     sampling.Key  // the same under any seed
-	machine       *tree.Machine // TreePO's or plain sampling's; or nil
-	grower        *tree.Grower  // in its place, a policy's
-	budget        int           // the most tokens in a response; 0 if nothing is to be generated
-	cachedTokens  int           // of the prompt, found in the prefix cache
-	cost          int           // the tokens that it is expected to take
-	width         int           // the most trajectories
-	branching     bool          // it may have more than one round
-	virtualFinish float64       // in the scheduler's virtual time
+	promptKey     sampling.Key // the same under any seed
+	grower        *tree.Grower
+	segmented     bool    // each branch is a node, as under TreePO; else nodes are known only when the tree is done
+	budget        int     // the most tokens in a response; 0 if nothing is to be generated
+	cachedTokens  int     // of the prompt, found in the prefix cache
+	cost          int     // the tokens that it is expected to take
+	width         int     // the most trajectories
+	branching     bool    // it may have more than one round
+	virtualFinish float64 // in the scheduler's virtual time
 
 	cache     *kvcache.Cache
 	recurrent bool // its tables have states
 	stats     *Stats
 	sequences []*sequence
-	forks     map[int]*fork // by branch; the prompt's is -1
+	forks     map[int]*fork // by branch; the prompt's is [tree.Prompt]
 	round     []tree.Branch
 	done      bool
+	repeated  int // tokens; see [RepeatLimits]
 	progress
-	repeats
 }
 
 // A fork is the end of a node, from which its children start, now or in a fallback.
 // Its table pins the pages until memory runs short; without them a child finds what
 // it can in the prefix index, and computes the rest again.
 type fork struct {
-	path  path
-	table *kvcache.Table
+	path      path
+	table     *kvcache.Table
+	continued bool // a child starts at its end
 }
-
-const promptNode = -1
 
 func (g *group) start(cache *kvcache.Cache, recurrent bool, stats *Stats) {
 	g.cache, g.recurrent, g.stats = cache, recurrent, stats
@@ -55,12 +54,8 @@ func (g *group) start(cache *kvcache.Cache, recurrent bool, stats *Stats) {
 // prefilled starts the first round, from the table of all but the prompt's last token.
 func (g *group) prefilled(table *kvcache.Table) {
 	if g.budget > 0 {
-		g.forks = map[int]*fork{promptNode: {newPath(g.request.rules, g.prompt), table.Fork()}}
-		if g.grower != nil {
-			g.nextRound(nil)
-		} else {
-			g.open(g.machine.Start())
-		}
+		g.forks = map[int]*fork{tree.Prompt: {path: newPath(g.request.rules, g.prompt), table: table.Fork()}}
+		g.advance(g.grower.Start())
 		return
 	}
 	for sample := range g.request.samples {
@@ -78,7 +73,11 @@ func (g *group) open(round []tree.Branch) {
 	}
 	var stopped []*decode // with no need of the device
 	for rest := slices.Clone(round); len(rest) > 0; {
-		n := together(rest)
+		n := len(rest)
+		if !rest[0].Split {
+			n = min(n, mostTogether)
+		}
+		n = tree.Together(rest[:n])
 		decodes, err := (&decode{group: g, branches: rest[:n:n]}).replay()
 		if err != nil {
 			g.request.fail(err)
@@ -106,97 +105,47 @@ func (g *group) open(round []tree.Branch) {
 	}
 }
 
-// dropLeaves frees the forks of the round's nodes that get no child in the next. No fallback starts at a leaf's end.
-func (g *group) dropLeaves(next []tree.Branch) {
-	parents := make(map[int]bool, len(next))
-	for _, b := range next {
-		parents[b.Parent] = true
-	}
-	for _, b := range g.round {
-		if f := g.forks[b.ID]; f != nil && !parents[b.ID] {
-			f.table.Release()
-			delete(g.forks, b.ID)
-		}
-	}
-}
-
 // mostTogether bounds the independent branches of one decode, since each of its forks takes memory at once.
 const mostTogether = 256
 
-// together returns how many of the first branches start as one sequence.
-func together(branches []tree.Branch) (n int) {
-	first := branches[0]
-	for _, b := range branches {
-		if b.Parent != first.Parent || b.Start != first.Start || b.Split != first.Split ||
-			n == mostTogether && !b.Split {
-			break
-		}
-		n++
-	}
-	return n
-}
-
 // segmentEnded takes a finished segment, and the path and table at its end.
-func (g *group) segmentEnded(b tree.Branch, segment tree.Segment, p *path, table *kvcache.Table) {
-	if segment.End == "" && b.End < g.budget {
-		g.forks[b.ID] = &fork{p.fork(), table.Fork()}
+func (g *group) segmentEnded(id int, segment tree.Segment, p *path, table *kvcache.Table) {
+	next := g.grower.Finish(id, segment)
+	if g.grower.MayFork(id) {
+		g.forks[id] = &fork{path: p.fork(), table: table.Fork()}
 	}
-	next := g.machine.Finish(b.ID, segment)
-	if trees := g.request.trees; trees != nil {
-		node := g.machine.Node(b.ID)
-		trees.add(RolloutEvent{Index: g.index, Node: &node, FinishReason: g.machine.FinishReason(b.ID)})
+	if trees := g.request.trees; trees != nil && g.segmented {
+		node, reason := g.grower.Node(id)
+		trees.add(RolloutEvent{Index: g.index, Node: &node, FinishReason: reason})
 	}
-	if next != nil {
-		g.dropLeaves(next)
-		g.open(next)
-	} else if g.machine.Done() {
-		g.finish()
-	}
+	g.advance(next)
 }
 
-// pathEnded is segmentEnded under a policy, which may later fork at any token of the path.
-func (g *group) pathEnded(b tree.Branch, segment tree.Segment, p *path, table *kvcache.Table) {
-	if !g.grower.Full() {
-		g.forks[b.ID] = &fork{*p, table.Fork()}
-	}
-	last := g.grower.Finish(b, segment)
-	switch rewards := g.partial.Rewards[g.rewarded:]; {
-	case !last:
-	case !g.request.needsRewards || g.grower.Full():
-		g.nextRound(nil)
-	case len(rewards) >= len(g.round):
-		g.nextRound(rewards[:len(g.round)])
+// advance opens the grower's next round. If there is none, it finds out whether the tree has ended or must pause.
+func (g *group) advance(next []tree.Branch) {
+	unscored, rewards := g.grower.Unscored(), g.partial.Rewards[g.rewarded:]
+	switch {
+	case next != nil:
+		g.open(next)
+	case g.grower.Err() != nil:
+		g.request.fail(g.grower.Err())
+	case g.grower.Done():
+		g.finish()
+	case unscored == nil: // other branches of the round have not ended
+	case len(rewards) >= len(unscored):
+		g.rewarded += len(unscored)
+		g.advance(g.grower.Score(rewards[:len(unscored)]))
 	case len(rewards) > 0:
-		g.request.fail(badResume("it has %d new rewards for %d unscored paths", len(rewards), len(g.round)))
+		g.request.fail(badResume("it has %d new rewards for %d unscored paths", len(rewards), len(unscored)))
 	case g.request.reward != nil:
 		g.request.unscored = append(g.request.unscored, g) // it holds no place in a step meanwhile
 	default:
-		g.pause(g.grower.Unscored())
+		g.pause(unscored)
 	}
 }
 
-// nextRound asks the policy how the tree goes on, given the rewards of the last round.
-func (g *group) nextRound(rewards []float64) {
-	if len(g.partial.Rewards) < g.rewarded+len(rewards) {
-		g.partial.Rewards = append(g.partial.Rewards[:g.rewarded], rewards...)
-	}
-	g.rewarded += len(rewards)
-	switch round, err := g.grower.Next(rewards); {
-	case err != nil:
-		g.request.fail(err)
-	case round == nil:
-		g.finish()
-	default:
-		g.open(round)
-	}
-}
-
-// tree returns the finished tree. A policy's nodes are known only now, so it sends their events too.
-func (g *group) tree() tree.Tree {
-	if g.machine != nil {
-		return g.machine.Tree()
-	}
-	t := g.grower.Tree()
+// sendNodes sends an event for each node of a finished tree.
+func (g *group) sendNodes(t tree.Tree) {
 	reasons := make([]tree.FinishReason, len(t.Nodes))
 	for _, r := range t.Trajectories {
 		reasons[r.NodeIDs[len(r.NodeIDs)-1]] = r.FinishReason
@@ -204,12 +153,14 @@ func (g *group) tree() tree.Tree {
 	for _, n := range t.Nodes {
 		g.request.trees.add(RolloutEvent{Index: g.index, Node: &n, FinishReason: reasons[n.ID]})
 	}
-	return t
 }
 
 func (g *group) finish() {
 	if trees := g.request.trees; trees != nil {
-		r := &Rollout{Index: g.index, Seed: g.seed, PromptTokenIDs: g.prompt, Tree: g.tree()}
+		r := &Rollout{Index: g.index, Seed: g.seed, PromptTokenIDs: g.prompt, Tree: g.grower.Tree()}
+		if !g.segmented {
+			g.sendNodes(r.Tree)
+		}
 		generated, trajectory := r.Tokens()
 		g.stats.TrajectoryTokens += int64(trajectory)
 		g.stats.SavedTokens += int64(trajectory - generated)
@@ -221,11 +172,11 @@ func (g *group) finish() {
 
 // unpin lets go of the pages that only forks hold, the latest nodes' first.
 func (g *group) unpin() {
-	last := promptNode
+	last := tree.Prompt
 	if len(g.round) > 0 {
 		last = g.round[len(g.round)-1].ID
 	}
-	for id := last; id >= promptNode; id-- {
+	for id := last; id >= tree.Prompt; id-- {
 		if f := g.forks[id]; f != nil {
 			f.table.Release()
 		}

@@ -101,9 +101,7 @@ func processToken(d *decode, r *device.SampleResult) {
 	forced := d.append(r)
 	end := d.path.detokenize(r.Token, forced)
 	d.ended = end.reason != "" || d.full()
-	if d.grower != nil {
-		d.segment.TextEnds = append(d.segment.TextEnds, int32(len(d.path.text)-d.textStart))
-	}
+	d.segment.TextEnds = append(d.segment.TextEnds, int32(len(d.path.text)-d.textStart))
 	if d.request.answers != nil {
 		streamToken(d, r, end)
 		d.offset += utf8.RuneCount(d.path.text[before:])
@@ -155,10 +153,10 @@ func streamTreeToken(d *decode, end ending) {
 	for _, b := range d.branches {
 		t.Branches = append(t.Branches, b.ID)
 	}
-	if parent := d.branches[0].Parent; parent != promptNode {
+	if parent := d.branches[0].Parent; parent != tree.Prompt {
 		t.Parent = &parent
 	}
-	if d.ended && d.grower != nil {
+	if d.ended && !d.segmented {
 		t.FinishReason = cmp.Or(end.reason, tree.Length)
 	}
 	d.request.trees.add(RolloutEvent{Index: d.index, Token: t})

@@ -12,26 +12,18 @@ type RepeatLimits struct {
 	InTree, InRequest int
 }
 
-// repeats counts a group's repeated tokens as they arise, so that a request ends before it has taken the memory.
-type repeats struct {
-	repeated  int
-	continued map[int]bool // the nodes of a machine that have a child
-}
-
 // countForks counts the tokens that the branches of a new round keep of their parents.
 func (g *group) countForks(round []tree.Branch) {
-	if g.continued == nil {
-		g.continued = map[int]bool{}
-	}
 	for _, b := range round {
-		if g.grower != nil || g.continued[b.Parent] { // a node's first child only makes its trajectory longer
+		if from := g.forks[b.Parent]; b.Start == len(from.path.response()) && !from.continued {
+			from.continued = true // a node's first child only makes its trajectory longer
+		} else {
 			g.countRepeats(b.Start)
 		}
-		g.continued[b.Parent] = true
 	}
 }
 
-// countRepeats fails the request once it is past a limit.
+// countRepeats counts repeated tokens as they arise, so that a request fails before it has taken the memory.
 func (g *group) countRepeats(tokens int) {
 	req := g.request
 	g.repeated += tokens

@@ -10,11 +10,11 @@ func (e *Engine) Replay(r GenerateRequest, drawn tree.Draws) ([]GenerateEvent, e
 		return nil, err
 	}
 	g := req.groups[0]
-	g.resumed, g.forks = []tree.Draws{drawn}, map[int]*fork{promptNode: {path: newPath(req.rules, g.prompt)}}
+	g.resumed, g.forks = []tree.Draws{drawn}, map[int]*fork{tree.Prompt: {path: newPath(req.rules, g.prompt)}}
 	if err := checkDraws(g.resumed, r.SumPiSquared, e.HasToken); err != nil {
 		return nil, err
 	}
-	d := &decode{group: g, branches: []tree.Branch{{Parent: promptNode, End: g.budget}}}
+	d := &decode{group: g, branches: []tree.Branch{{Parent: tree.Prompt, End: g.budget}}}
 	if _, err := d.replay(); err != nil {
 		return nil, err
 	}

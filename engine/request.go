@@ -66,10 +66,10 @@ func newRequest(r *rules, prompts [][]int32, seed *int64) *request {
 // usualAnswerTokens is what fair queuing counts for an answer that has no limit of its own.
 const usualAnswerTokens = 1024
 
-// addTrees gives each of a request's prompts the machine of its tree, or with a policy the grower.
+// addTrees gives each of a request's prompts its grower. policy is the caller's own, or nil.
 func (req *request) addTrees(o tree.Options, policy tree.Policy, maxModelLen int) error {
 	growth := o.Growth
-	if policy != o.Policy() {
+	if policy != nil {
 		o.Growth = tree.Entropy // a caller's own policy may use the options that this rule uses
 	}
 	for _, g := range req.groups {
@@ -84,13 +84,12 @@ func (req *request) addTrees(o tree.Options, policy tree.Policy, maxModelLen int
 		if err != nil {
 			return inBatch(err, g.index, len(req.groups))
 		}
-		key := sampling.RootKey(g.seed, g.prompt)
-		if policy == nil {
-			g.machine = tree.New(resolved, len(req.rules.tag), key)
-		} else {
-			g.grower = tree.NewGrower(resolved, policy, key)
+		g.grower = tree.New(resolved, len(req.rules.tag), sampling.RootKey(g.seed, g.prompt))
+		if policy != nil {
+			g.grower.WithPolicy(policy)
 		}
-		g.budget, g.width, g.branching = resolved.Budget(), resolved.MaxWidth, policy != nil || resolved.MaxDepth > 1
+		g.budget, g.width, g.segmented = resolved.Budget(), resolved.MaxWidth, o.IsTreePO()
+		g.branching = !g.segmented || resolved.MaxDepth > 1
 		expected := g.budget
 		if o.MaxTokens < 0 { // few answers fill the context
 			expected = min(expected, usualAnswerTokens)

@@ -42,7 +42,8 @@ func (e *Engine) takeRewards(r scoredRound) {
 	req := r.group.request
 	if r.err == nil && !req.ended() {
 		r.err = contain(func() error {
-			r.group.nextRound(r.rewards)
+			r.group.partial.Rewards = append(r.group.partial.Rewards, r.rewards...)
+			r.group.advance(nil)
 			return nil
 		})
 	}

@@ -43,7 +43,7 @@ func (s *simulation) add(r RolloutRequest) *request {
 	req := newRequest(&rules{stopIDs: r.Sampling.StopTokenIDs, tag: []int32{1, 2}}, r.Prompts, r.Sampling.Seed)
 	req.rules.sample.Given = -1
 	req.trees = new(events[RolloutEvent])
-	must(0, req.addTrees(r.Tree, r.Tree.Policy(), 1024))(s.t)
+	must(0, req.addTrees(r.Tree, nil, 1024))(s.t)
 	s.running = append(s.running, req)
 	s.Add(req)
 	return req

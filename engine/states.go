@@ -5,6 +5,7 @@ import (
 
 	"treepo/internal/device"
 	"treepo/kvcache"
+	"treepo/tree"
 )
 
 // The scheduler's part in linear attention. A sequence has one recurrent state, which cannot be rewound. So a row that
@@ -95,7 +96,7 @@ func (g *group) handOverStates() {
 			seq.table = seq.begin()
 		}
 	}
-	for id := promptNode; id <= g.round[len(g.round)-1].ID; id++ {
+	for id := tree.Prompt; id <= g.round[len(g.round)-1].ID; id++ {
 		if f := g.forks[id]; f != nil {
 			f.table.Loosen()
 		}

@@ -126,11 +126,7 @@ func (e *Engine) rolloutRequest(r RolloutRequest) (*request, error) {
 	req.rules.sample.SumSquares = r.SumPiSquared
 	req.trees, req.reward = new(events[RolloutEvent]), r.Reward
 	req.pauseAfter, req.repeatLimits, req.streamTokens = r.PauseAfter, r.RepeatLimits, r.StreamTokens
-	policy := r.Policy
-	if policy == nil {
-		policy = r.Tree.Policy()
-	}
-	req.needsRewards = tree.NeedsRewards(policy) || r.Reward != nil && policy != nil
+	req.needsRewards = tree.NeedsRewards(r.Policy) || r.Policy == nil && r.Tree.NeedsRewards()
 	if r.PauseAfter > 0 || r.Resume != nil || req.needsRewards {
 		req.samplingHash = samplingHash(r.Sampling)
 	}
@@ -149,7 +145,7 @@ func (e *Engine) rolloutRequest(r RolloutRequest) (*request, error) {
 		}
 		r.Tree.ForceAnswerRemainingToken = 0
 	}
-	return req, req.addTrees(r.Tree, policy, e.info.MaxModelLen)
+	return req, req.addTrees(r.Tree, r.Policy, e.info.MaxModelLen)
 }
 
 func (e *Engine) newRequest(prompts [][]int32, p sampling.Params, mode sampling.LogprobsMode) (*request, error) {

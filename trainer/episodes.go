@@ -95,7 +95,7 @@ func (c *collector) growEpisodes(
 		}
 	}
 	loop, shape := c.toolLoop(p, request), request.Tree
-	chains := shape.Policy() == nil || shape.Growth == tree.Independent
+	chains := shape.IsTreePO() || shape.Growth == tree.Independent
 	if chains {
 		shape.Growth = tree.Independent
 	}

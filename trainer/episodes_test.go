@@ -36,7 +36,7 @@ func (s scriptedSource) rollout(_ context.Context, r engine.RolloutRequest, use 
 			TokenIDs: append(ids, testmodel.EndOfText), Mask: slices.Repeat([]int32{1}, n), End: tree.EOS,
 			Logprobs: make([]float32, n), Entropy: make([]float32, n), TextEnds: make([]int32, n),
 		}
-		if r.Tree.Policy() == nil { // plain samples share no node
+		if r.Tree.IsTreePO() { // plain samples share no node
 			paths[row].Logprobs[0] = -float32(row)
 		}
 	}

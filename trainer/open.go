@@ -220,7 +220,7 @@ func (c *collector) checkSampling(e *engine.Engine) error {
 	}
 	shape, params := c.config.TrainSampling()
 	err := e.CheckRollout(engine.RolloutRequest{
-		Prompts: [][]int32{c.loader.prompts[0].ids}, Tree: shape, Sampling: params, Policy: shape.Policy(),
+		Prompts: [][]int32{c.loader.prompts[0].ids}, Tree: shape, Sampling: params,
 	})
 	if err != nil {
 		return badinput.Errorf("among the keys under actor_rollout_ref.rollout, %w", err)

@@ -17,7 +17,7 @@ func (t *Trainer) describe(b batch, state runfolder.State, m metrics) error {
 	b.describe(t.config, state, m)
 	step := state.Step
 	shape, _ := t.config.TrainSampling()
-	if step == 1 && shape.Policy() == nil && shape.Budget() > shape.MaxTokenPerStep && m["tree/depth/mean"] == 1 {
+	if step == 1 && shape.IsTreePO() && shape.Budget() > shape.MaxTokenPerStep && m["tree/depth/mean"] == 1 {
 		t.console.Notef("warning: no response got past its first segment, so the trees did not branch; " +
 			"lower actor_rollout_ref.rollout.tree_max_token_per_step")
 	}

@@ -134,6 +134,9 @@ func (o Options) checkGrowth() error {
 		return err
 	}
 	switch {
+	case o.MaxWidth > splitWidthLimit && !o.IsTreePO() && o.Growth != Independent:
+		return sampling.Invalid("max_width", "is %d, but this rule grows at most %d paths; lower it",
+			o.MaxWidth, splitWidthLimit)
 	case o.InitialWidth > 0 && !o.usesInitialWidth():
 		return sampling.Invalid("initial_width", "has no effect under this rule; "+
 			"remove it, or set growth to entropy, adaptive, tree_grpo or arpo")
@@ -155,7 +158,7 @@ func (o *Options) usesInitialWidth() bool {
 // resetUnused sets those of TreePO's options that the tree's rule does not read to their defaults.
 // It returns the names of those that had asked for something else.
 func (o *Options) resetUnused() (names []string) {
-	if o.Policy() == nil {
+	if o.IsTreePO() {
 		return nil
 	}
 	d := DefaultOptions()
@@ -176,6 +179,10 @@ func (o *Options) resetUnused() (names []string) {
 	if o.ForceAnswerRemainingToken > 0 {
 		reset(&names, "force_answer_remaining_token", &o.ForceAnswerRemainingToken, unset)
 	}
+	// A tag alone asks for forcing too. The default one does not count, since stored runs of every rule have it.
+	if o.ForceAnswerRemainingToken == unset && o.AnswerStartTag != defaultTag {
+		reset(&names, "answer_start_tag", &o.AnswerStartTag, "")
+	}
 	return names
 }
 
@@ -184,19 +191,4 @@ func reset[T comparable](names *[]string, name string, option *T, value T) {
 	if *option != value {
 		*option, *names = value, append(*names, name)
 	}
-}
-
-// A policy's forks cost next to nothing, but each of its paths is held in full.
-const (
-	policyWidthLimit = 1 << 12
-	policyTokenLimit = 1 << 24
-)
-
-func (o Options) checkSize() error {
-	if most := min(policyWidthLimit, policyTokenLimit/o.Budget()); o.MaxWidth > most {
-		return sampling.Invalid("max_width", "is %d, but this rule grows at most %d paths of %d tokens; "+
-			"lower it or max_tokens",
-			o.MaxWidth, most, o.Budget())
-	}
-	return nil
 }

@@ -9,7 +9,7 @@ import (
 	"treepo/tree"
 )
 
-// The caller generates what the machine asks for. Here a list stands in for the
+// The caller generates what the grower asks for. Here a list stands in for the
 // model, and each segment is one token.
 func Example() {
 	says := []string{"Add 6 seven times.", "Take 7 from 49.", `\boxed{42}`, `\boxed{36}`, `\boxed{42}`, "Done."}
@@ -20,16 +20,16 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	machine := tree.New(options, 0, sampling.RootKey(1, []int32{1}))
-	for queue := machine.Start(); len(queue) > 0; queue = queue[1:] {
+	grower := tree.New(options, 0, sampling.RootKey(1, []int32{1}))
+	for queue := grower.Start(); len(queue) > 0; queue = queue[1:] {
 		id := queue[0].ID
-		queue = append(queue, machine.Finish(id, tree.Segment{
+		queue = append(queue, grower.Finish(id, tree.Segment{
 			Text: says[id], TokenIDs: []int32{int32(id)}, Logprobs: []float32{-1}, Entropy: []float32{1},
 			Mask: []int32{1},
 		})...)
 	}
 
-	grown := machine.Tree()
+	grown := grower.Tree()
 	if err := grown.Draw(os.Stdout, tree.DrawOptions{Prompt: "What is 6 x 7?"}); err != nil {
 		log.Fatal(err)
 	}

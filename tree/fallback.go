@@ -27,22 +27,22 @@ const (
 )
 
 // fallBack starts new paths in a tree whose paths have all ended, too few of them.
-func (p *treePO) fallBack(prompt *node, leaves []*node, random *rng) (all []expansion) {
+func (p *treePO) fallBack(leaves []*node, random *rng) (all []Fork) {
 	room := p.options.MaxWidth - len(leaves)
 	if p.options.FallbackPolicy == fillFromPrompt {
-		return []expansion{{prompt, room}}
+		return []Fork{{Path: Prompt, Rows: room}}
 	}
 	var candidates []*node
 	if p.options.FallbackPolicy != forkAtPrompt {
 		candidates = p.candidates(leaves, random)
 	}
 	if len(candidates) == 0 {
-		return []expansion{{prompt, min(p.stepWidth(random), room)}}
+		return []Fork{{Path: Prompt, Rows: min(p.stepWidth(random), room)}}
 	}
 	for _, leaf := range candidates {
 		parent := p.forkPoint(leaf, random).parent
 		count := min(p.stepWidth(random), room)
-		all = append(all, expansion{parent, count})
+		all = append(all, parent.fork(count))
 		room -= count
 		if room == 0 {
 			break
@@ -70,7 +70,7 @@ func (p *treePO) candidates(leaves []*node, random *rng) []*node {
 	default:
 		segments, _ := parseLongAnswers(policy)
 		leaves = slices.DeleteFunc(leaves, func(n *node) bool {
-			return n.reason != Answer || p.options.wholeSegments(n.length()) < segments
+			return n.reason != Answer || n.length()/p.options.MaxTokenPerStep < segments
 		})
 	}
 	return random.shuffle(leaves, func(*node) int { return 1 })
@@ -97,7 +97,7 @@ func (p *treePO) forkPoint(leaf *node, random *rng) *node {
 	nodes := leaf.path()
 	if leaf.forced {
 		// A later fork would branch a forced path.
-		nodes = slices.DeleteFunc(nodes, func(n *node) bool { return n.Start >= p.forceAt() })
+		nodes = slices.DeleteFunc(nodes, func(n *node) bool { return n.Start >= p.options.forceAt() })
 	}
 	if window := p.options.MaxFallbackWindow; window != unset {
 		nodes = nodes[max(0, len(nodes)-window):]

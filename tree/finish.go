@@ -1,39 +1,71 @@
 package tree
 
 import (
+	"slices"
 	"strings"
 
 	"treepo/internal/text/boxed"
 )
 
-// finishReason returns the reason for which a path ends at its last node, if it does.
-func (p *treePO) finishReason(n *node) FinishReason {
+// judge fills in what TreePO knows of a path whose last segment has just arrived.
+func (p *treePO) judge(n *node) {
 	o, s := &p.options, &n.segment
-	switch {
-	case n.forced && n.length() < p.forceAt()+p.tagTokens:
-		return "" // in the middle of the tag
-	case o.RepetitionESPolicy == repetitionFirst && repeats(s.Text):
-		return Repetition
-	case n.answer != "" && (o.BoxedEOSPolicy == answerEnds || s.End != ""):
-		return Answer
-	case s.End != "":
-		return s.End
-	case n.length() == o.MaxTokens:
-		return Length
-	case n.Depth == o.MaxDepth:
-		return MaxDepth
-	case o.RepetitionESPolicy == repetitionLast && repeats(s.Text):
-		return Repetition
+	n.sum, n.sampled = n.parent.sum, n.parent.sampled
+	for i, logprob := range s.Logprobs {
+		if s.Mask[i] != 0 {
+			n.sum += float64(logprob)
+			n.sampled++
+		}
 	}
-	return ""
+	text := o.withoutResults(s, len(s.Mask))
+	n.answer = o.findAnswer(n.parent, text)
+	switch {
+	case n.forced && n.length() < o.forceAt()+p.tagTokens: // in the middle of the tag
+	case o.RepetitionESPolicy == repetitionFirst && repeats(text):
+		n.reason = Repetition
+	case n.answer != "" && (o.BoxedEOSPolicy == answerEnds || s.End != ""):
+		n.reason = Answer
+	case s.End != "":
+		n.reason = s.End
+	case n.depth == o.MaxDepth && n.length() < o.MaxTokens:
+		n.reason = MaxDepth
+	case n.length() == o.Budget():
+		n.reason = Length
+	case o.RepetitionESPolicy == repetitionLast && repeats(text):
+		n.reason = Repetition
+	}
 }
 
-// findAnswer returns the answer of the path to n followed by more text, or "".
-func (p *treePO) findAnswer(n *node, more string) string {
-	// Only the last character of a box or a tag can change the answer, so most nodes need not read their path.
-	detector := p.options.AnswerDetector
+// withoutResults returns the text of a segment's first tokens, less that of tool results. Forcing and tools never
+// combine, so under forcing the tokens with mask 0 are the answer tag's, which may open the answer.
+func (o *Options) withoutResults(s *Segment, tokens int) string {
+	if o.forceAt() >= 0 || !slices.Contains(s.Mask, 0) {
+		return s.textOf(0, tokens)
+	}
+	var text strings.Builder
+	for i, mask := range s.Mask[:tokens] {
+		if mask != 0 {
+			text.WriteString(s.textOf(i, i+1))
+		}
+	}
+	return text.String()
+}
+
+// answerAfter returns the answer in the path to n followed by more text, or "".
+func (o *Options) answerAfter(n *node, more string) string {
+	var text strings.Builder
+	for s, count := range n.parts() {
+		text.WriteString(o.withoutResults(s, count))
+	}
+	return o.answerIn(text.String() + more)
+}
+
+// findAnswer is answerAfter for a node whose own answer is known. Only the last character
+// of a box or a tag can change that answer, so most calls need not read the path.
+func (o *Options) findAnswer(n *node, more string) string {
+	detector := o.AnswerDetector
 	if detector == detectBoxed && strings.Contains(more, "}") || detector == detectTags && strings.Contains(more, ">") {
-		return p.options.answerIn(n.textWith(more))
+		return o.answerAfter(n, more)
 	}
 	return n.answer
 }
@@ -73,9 +105,10 @@ func repeats(text string) bool {
 	return false
 }
 
-func (p *treePO) forceAt() int {
-	if p.options.ForceAnswerRemainingToken == 0 {
+// forceAt returns the response position at which an answer is forced, or -1.
+func (o *Options) forceAt() int {
+	if o.ForceAnswerRemainingToken == 0 {
 		return -1
 	}
-	return p.options.Budget() - p.options.ForceAnswerRemainingToken
+	return o.Budget() - o.ForceAnswerRemainingToken
 }

@@ -1,128 +1,276 @@
 package tree
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 
 	"treepo/sampling"
 )
 
-// A Grower grows one tree by a [Policy], a round of whole paths at a time. It is not safe for concurrent use.
+// A Grower grows one tree by its [Policy], a round of branches at a time. It is not safe for concurrent use.
 //
-// The caller generates a [Segment] for each branch of Next, with its TextEnds, and hands it to Finish.
-// A branch's ID is the index of its path, and so is its Parent.
+// The caller generates a [Segment] for each branch of a round and hands it to Finish, whose last call returns the next
+// round. If there is none, the tree is Done, has failed with Err, or waits for the rewards of its Unscored paths.
 type Grower struct {
 	policy Policy
+	treePO *treePO // the policy, if it is TreePO: the one rule whose segments may end before their paths do
 	state  State
-	root   sampling.Key
 
-	round   []Branch
-	rounds  int
-	pending int // of the round's branches
+	prompt  *node
+	rounds  int // planned so far
+	pending int // branches of the current round that are not finished
+	done    bool
+	err     error
 }
 
-// NewGrower takes options that [Options.Resolve] gave. The key decides all of the tree's randomness.
-func NewGrower(resolved Options, policy Policy, key sampling.Key) *Grower {
-	return &Grower{policy: policy, state: State{Options: resolved}, root: key}
+// New returns a grower for options that [Options.Resolve] gave, with the same
+// tagTokens. The key decides all of the tree's randomness.
+func New(resolved Options, tagTokens int, key sampling.Key) *Grower {
+	g := &Grower{policy: resolved.policy(tagTokens), state: State{Options: resolved}}
+	g.treePO, _ = g.policy.(*treePO)
+	g.prompt = &node{Branch: Branch{ID: Prompt, Key: key}}
+	return g
 }
 
-// Next returns the next round, or nil if the tree is done. rewards are those of the last round's paths, or nil.
-// It fails if the policy asks for what cannot be.
-func (g *Grower) Next(rewards []float64) ([]Branch, error) {
-	s := &g.state
-	s.Rewards = append(s.Rewards, rewards...)
-	g.round = nil
-	if g.Full() {
-		return nil, nil
+// WithPolicy makes a new grower follow the caller's own policy in place of [Options.Growth], and returns it.
+func (g *Grower) WithPolicy(p Policy) *Grower {
+	g.policy, g.treePO, g.state.Options.ForceAnswerRemainingToken = p, nil, 0
+	return g
+}
+
+// Start returns the first round. Call it once.
+func (g *Grower) Start() []Branch {
+	if g.rounds > 0 {
+		panic("tree: Start called twice")
 	}
-	s.Key = g.root.Round(g.rounds)
+	return g.nextRound()
+}
+
+// ForceAt returns the response position at which an answer may be forced, or -1 if forcing is off.
+func (g *Grower) ForceAt() int { return g.state.Options.forceAt() }
+
+// Force reports whether branch id must write the answer start tag next. Ask when the branch is about to draw the
+// token at [Grower.ForceAt], even if that is its first; text is the branch's own so far.
+// If the tag does not fit into the branch, the rest of it opens the branch's only child.
+func (g *Grower) Force(id int, text string) bool {
+	n := g.open(id)
+	n.forced = g.state.Options.findAnswer(n.parent, text) == ""
+	return n.forced
+}
+
+// Finish takes a copy of the segment of branch id. The branches of a round may finish in any order; the last returns
+// the next round, if there is one. A segment that ends in a tool's result may pass its branch's End, but not the budget.
+func (g *Grower) Finish(id int, s Segment) []Branch {
+	g.record(g.open(id), s)
+	g.pending--
+	if g.pending > 0 {
+		return nil
+	}
+	for _, n := range g.state.lastRound() {
+		if n.reason != "" {
+			g.state.leaves = append(g.state.leaves, n)
+		}
+	}
+	g.done = len(g.state.leaves) == g.state.Options.MaxWidth
+	if g.done || g.needsRewards() {
+		return nil
+	}
+	return g.nextRound()
+}
+
+// MayFork reports whether a later round may start from the path of a finished branch.
+func (g *Grower) MayFork(id int) bool {
+	if g.treePO != nil { // a fallback starts at the end of a leaf's ancestor, never at the leaf's own
+		return g.state.nodes[id].reason == ""
+	}
+	return id < g.state.Newest || len(g.state.nodes) < g.state.Options.MaxWidth
+}
+
+func (g *Grower) needsRewards() bool {
+	return g.pending == 0 && !g.done && NeedsRewards(g.policy) && len(g.state.Rewards) < len(g.state.nodes)
+}
+
+// Unscored returns the last round's paths if the policy waits for their rewards, and else nil.
+// They have no node ids, since later paths may still divide their nodes.
+func (g *Grower) Unscored() (all []Trajectory) {
+	if !g.needsRewards() {
+		return nil
+	}
+	for _, n := range g.state.lastRound() {
+		whole := n.whole()
+		all = append(all, n.label(whole.trajectory([]int{})))
+	}
+	return all
+}
+
+// Score takes one reward for each path of [Grower.Unscored], and returns the next round, if there is one.
+func (g *Grower) Score(rewards []float64) []Branch {
+	if !g.needsRewards() || len(rewards) != len(g.state.lastRound()) {
+		panic(fmt.Sprintf("tree: %d rewards for %d unscored paths", len(rewards), len(g.Unscored())))
+	}
+	g.state.Rewards = append(g.state.Rewards, rewards...)
+	return g.nextRound()
+}
+
+// Done reports whether the tree has all of its trajectories.
+func (g *Grower) Done() bool { return g.done }
+
+// Err returns an error if the policy has asked for an impossible fork. The tree then grows no further.
+func (g *Grower) Err() error { return g.err }
+
+// open returns the node of a branch that is being generated.
+func (g *Grower) open(id int) *node {
+	if id < 0 || id >= len(g.state.nodes) || g.state.nodes[id].segment.TokenIDs != nil {
+		panic(fmt.Sprintf("tree: branch %d is not being generated", id))
+	}
+	return g.state.nodes[id]
+}
+
+// record stores a segment, and decides whether its path ends. No other path
+// has a say in that, which is why the order of arrival leaves no trace.
+func (g *Grower) record(n *node, s Segment) {
+	o, count := &g.state.Options, len(s.TokenIDs)
+	switch {
+	case len(s.Logprobs) != count || len(s.Entropy) != count || len(s.Mask) != count:
+		panic(fmt.Sprintf("tree: the lists of segment %d differ in length", n.ID))
+	case count == 0 || n.Start+count > o.Budget() || n.Start+count < n.End && s.End == "":
+		panic(fmt.Sprintf("tree: segment %d has %d tokens for %d positions", n.ID, count, n.End-n.Start))
+	}
+	n.segment = Segment{Text: s.Text, TextEnds: make([]int32, count), Tail: s.Tail, Cut: s.Cut, End: s.End}
+	n.segment.extend(&s, count)
+	copy(n.segment.TextEnds, s.TextEnds)
+	n.segment.TextEnds[count-1] = int32(len(s.Text))
+	if g.treePO != nil {
+		g.treePO.judge(n)
+		return
+	}
+	n.answer, n.reason = o.answerAfter(n, ""), cmp.Or(s.End, Length)
+}
+
+// nextRound asks the policy for its forks, and returns their branches.
+func (g *Grower) nextRound() (round []Branch) {
+	s := &g.state
+	for i := len(s.Paths); g.treePO == nil && i < len(s.nodes); i++ {
+		s.Paths = append(s.Paths, Path{s.nodes[i].whole(), s.nodes[i].Start})
+	}
+	s.Key = g.prompt.Key.Round(g.rounds)
 	g.rounds++
-	for _, f := range g.policy.Grow(*s) {
-		if err := f.check(s.Paths, s.Left()-len(g.round)); err != nil {
-			return nil, err
+	forks := g.policy.Grow(*s)
+	s.Newest = len(s.nodes)
+	for _, f := range forks {
+		g.err = g.check(f, len(round))
+		if g.err != nil {
+			return nil
 		}
 		for range f.Rows {
-			id := len(s.Paths) + len(g.round)
-			g.round = append(g.round, Branch{
-				ID: id, Parent: f.Path, Start: f.At, End: s.Options.Budget(), Key: g.root.Child(id), Split: f.Split,
-			})
+			round = append(round, g.addBranch(f))
 		}
 	}
-	if len(s.Paths)+len(g.round) == 0 {
-		return nil, errors.New("the growth policy starts no path; fork from the prompt in its first round")
+	if len(s.nodes) == 0 {
+		g.err = errors.New("the growth policy starts no path; fork from the prompt in its first round")
 	}
-	s.Newest = len(s.Paths)
-	s.Paths = append(s.Paths, make([]Path, len(g.round))...)
-	g.pending = len(g.round)
-	return g.round, nil
+	g.pending, g.done = len(round), round == nil && g.err == nil
+	return round
 }
 
-func (f Fork) check(paths []Path, left int) error {
+// check refuses a fork that cannot be made in a round that already has some branches.
+func (g *Grower) check(f Fork, branches int) error {
+	left := g.state.Options.MaxWidth - len(g.state.leaves) - branches
 	switch {
 	case f.Rows < 1 || f.Rows > left:
 		return fmt.Errorf("the growth policy asks for %+v, but the tree has room for 1 to %d rows", f, left)
-	case f.Path < Prompt || f.Path >= len(paths):
-		return fmt.Errorf("the growth policy asks for %+v, but only %d paths have ended", f, len(paths))
-	case f.Path == Prompt && f.At != 0, f.Path != Prompt && (f.At < 0 || f.At >= len(paths[f.Path].TokenIDs)):
-		return fmt.Errorf("the growth policy asks for %+v, but that has no token there", f)
-	case f.Path != Prompt && paths[f.Path].Mask[f.At] == 0:
+	case f.Path < Prompt || f.Path >= g.state.Newest:
+		return fmt.Errorf("the growth policy asks for %+v, but only %d paths have ended", f, g.state.Newest)
+	}
+	switch from := g.node(f.Path); {
+	case f.At == from.length() && from.reason == "": // it continues the prompt, or a path that has not ended
+	case f.At < 0 || f.At >= from.length():
+		return fmt.Errorf("the growth policy asks for %+v, but that path has no token there", f)
+	case from.owner(f.At).segment.Mask[f.At-from.owner(f.At).Start] == 0:
 		return fmt.Errorf("the growth policy asks for %+v, but that token is a tool's, and cannot be drawn", f)
 	}
 	return nil
 }
 
-// Full reports whether the tree has started all the paths that it may have, so that none will be forked.
-func (g *Grower) Full() bool { return g.state.Left() == 0 }
-
-// Finish takes a copy of a branch's segment, in any order, and reports whether it was the last of its round.
-func (g *Grower) Finish(b Branch, s Segment) (last bool) {
-	var from Segment
-	textKept := 0
-	if b.Start > 0 {
-		from = g.state.Paths[b.Parent].Segment
-		textKept = int(from.TextEnds[b.Start-1])
+func (g *Grower) node(id int) *node {
+	if id == Prompt {
+		return g.prompt
 	}
-	s.TokenIDs = slices.Concat(from.TokenIDs[:b.Start], s.TokenIDs)
-	s.Mask = slices.Concat(from.Mask[:b.Start], s.Mask)
-	s.Logprobs = slices.Concat(from.Logprobs[:b.Start], s.Logprobs)
-	s.Entropy = slices.Concat(from.Entropy[:b.Start], s.Entropy)
-	if s.SumPiSquared != nil {
-		s.SumPiSquared = slices.Concat(from.SumPiSquared[:b.Start], s.SumPiSquared)
-	}
-	s.Text = from.Text[:textKept] + s.Text
-	s.TextEnds = slices.Concat(from.TextEnds[:b.Start], s.TextEnds)
-	for i := b.Start; i < len(s.TextEnds); i++ {
-		s.TextEnds[i] += int32(textKept)
-	}
-	g.state.Paths[b.ID] = Path{s, b.Start}
-	g.pending--
-	return g.pending == 0
+	return g.state.nodes[id]
 }
 
-// Unscored returns the last round's paths as trajectories. They have no node ids, since later paths may split nodes.
-func (g *Grower) Unscored() (all []Trajectory) {
-	for _, p := range g.state.Paths[g.state.Newest:] {
-		t := p.trajectory([]int{})
-		if answer := g.state.Options.answerIn(p.Text); answer != "" {
-			t.Answer = &answer
-		}
-		all = append(all, t)
+// addBranch starts one row of a fork. Its key follows those of its earlier
+// siblings, so that a fallback does not sample a sibling again.
+func (g *Grower) addBranch(f Fork) Branch {
+	s, parent := &g.state, g.node(f.Path).owner(f.At-1)
+	keyed, end := g.prompt, s.Options.Budget()
+	if g.treePO != nil {
+		keyed, end = parent, s.Options.segmentEnd(f.At)
 	}
-	return all
+	n := &node{parent: parent, depth: parent.depth + 1, forced: parent.forced, Branch: Branch{
+		ID: len(s.nodes), Parent: f.Path, Start: f.At, End: end, Key: keyed.Key.Child(len(keyed.children)),
+		Split: f.Split,
+	}}
+	keyed.children, s.nodes = append(keyed.children, n), append(s.nodes, n)
+	return n.Branch
 }
 
-// Tree returns the tree of a grower that is done. Trajectory i is path i.
-func (g *Grower) Tree() Tree {
-	paths := make([]Segment, len(g.state.Paths))
-	for i, p := range g.state.Paths {
-		paths[i] = p.Segment
+// Node returns a finished branch as a node of TreePO's tree, and why its path ends there, if it does.
+// Do not change its lists. Under the other rules, nodes are known only once the tree is done.
+func (g *Grower) Node(id int) (Node, FinishReason) {
+	n := g.state.nodes[id]
+	out := n.segment.node(0, len(n.segment.TokenIDs))
+	out.ID, out.Depth = id, n.depth
+	if n.Parent != Prompt {
+		out.Parent = new(n.Parent)
 	}
-	t := Join(paths)
-	for i, p := range paths {
-		if answer := g.state.Options.answerIn(p.Text); answer != "" {
-			t.Trajectories[i].Answer = &answer
+	if n.reason != "" {
+		out.Text = n.segment.shown(out.Text)
+	}
+	return out, n.reason
+}
+
+// Leaves returns, for each trajectory of a tree that is done, the id of the branch that ended it.
+func (g *Grower) Leaves() (ids []int) {
+	var visit func(*node)
+	visit = func(n *node) {
+		if n.reason != "" {
+			ids = append(ids, n.ID)
 		}
+		for _, child := range n.children {
+			visit(child)
+		}
+	}
+	visit(g.prompt)
+	return ids
+}
+
+// Tree returns a tree that is done. TreePO's nodes are its segments, and its trajectories are in depth-first order.
+// Under the other rules trajectory i is path i, and the nodes are those of [Join].
+func (g *Grower) Tree() (t Tree) {
+	if g.treePO == nil {
+		var paths []Segment
+		for _, n := range g.state.nodes {
+			paths = append(paths, n.whole())
+		}
+		t = Join(paths)
+		for i, n := range g.state.nodes {
+			t.Trajectories[i] = n.label(t.Trajectories[i])
+		}
+		return t
+	}
+	for id := range g.state.nodes {
+		n, _ := g.Node(id)
+		t.Nodes = append(t.Nodes, n)
+	}
+	for _, id := range g.Leaves() {
+		var ids []int
+		for _, step := range g.node(id).path() {
+			ids = append(ids, step.ID)
+		}
+		whole := g.node(id).whole()
+		t.Trajectories = append(t.Trajectories, g.node(id).label(whole.trajectory(ids)))
 	}
 	return t
 }

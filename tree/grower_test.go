@@ -19,18 +19,18 @@ type token struct {
 	end     FinishReason
 }
 
-// A grower stands in for the engine: it asks a model for each token of a branch,
-// and writes the tag when the machine says so.
-type grower struct {
-	*Machine
+// A driver stands in for the engine: it asks a model for each token of a branch,
+// and writes the tag when the grower says so.
+type driver struct {
+	*Grower
 	tag    []string
 	model  func(b Branch, position int) token
 	rounds [][]Branch
 	forced map[int]bool // by node id
 }
 
-// newGrower takes each word of the tag for a token.
-func newGrower(t *testing.T, o Options, seed int64, model func(Branch, int) token) *grower {
+// newDriver takes each word of the tag for a token.
+func newDriver(t *testing.T, o Options, seed int64, model func(Branch, int) token) *driver {
 	t.Helper()
 	tag := strings.SplitAfter(o.AnswerStartTag, " ")
 	if tag[len(tag)-1] == "" {
@@ -40,13 +40,13 @@ func newGrower(t *testing.T, o Options, seed int64, model func(Branch, int) toke
 	if err != nil {
 		t.Fatal(err)
 	}
-	return &grower{
-		Machine: New(resolved, len(tag), sampling.RootKey(seed, []int32{1})), tag: tag, model: model,
+	return &driver{
+		Grower: New(resolved, len(tag), sampling.RootKey(seed, []int32{1})), tag: tag, model: model,
 		forced: map[int]bool{},
 	}
 }
 
-func (g *grower) generate(b Branch) Segment {
+func (g *driver) generate(b Branch) Segment {
 	var s Segment
 	forced := g.forced[b.Parent]
 	for position := b.Start; position < b.End && s.End == ""; position++ {
@@ -66,7 +66,7 @@ func (g *grower) generate(b Branch) Segment {
 }
 
 // run grows the whole tree. Each round comes back shuffled, unless arrival is nil.
-func (g *grower) run(arrival *rand.Rand) Tree {
+func (g *driver) run(arrival *rand.Rand) Tree {
 	for round := g.Start(); len(round) > 0; {
 		g.rounds = append(g.rounds, round)
 		waiting := append([]Branch(nil), round...)

@@ -1,9 +1,7 @@
 package tree
 
 import (
-	"cmp"
 	"slices"
-	"strings"
 )
 
 // Join returns the tree of whole responses, none of them empty, each with its TextEnds. Trajectory i is path i.
@@ -18,17 +16,8 @@ func Join(paths []Segment) Tree {
 	return t
 }
 
-// SetText sets Text and TextEnds from the text that each token completes.
-func (s *Segment) SetText(pieces []string) {
-	s.Text, s.TextEnds = strings.Join(pieces, ""), make([]int32, len(pieces))
-	end := 0
-	for i, piece := range pieces {
-		end += len(piece)
-		s.TextEnds[i] = int32(end)
-	}
-}
-
-// A step is what paths must agree in to share a token. Under other weights or another grammar, the log-prob differs.
+// A step is what must be equal for paths to share a token. That includes the log-prob, since
+// paths that were sampled under different weights or grammars give one token different log-probs.
 type step struct {
 	token, mask int32
 	logprob     float32
@@ -36,7 +25,7 @@ type step struct {
 
 func (s *Segment) step(at int) step { return step{s.TokenIDs[at], s.Mask[at], s.Logprobs[at]} }
 
-// addChildren adds the nodes below some, for the paths that pass through those and go on from start.
+// addChildren adds the subtrees of the member paths, which pass through the nodes above and go on from start.
 func (t *Tree) addChildren(paths []Segment, above, members []int, start int) {
 	for _, same := range byStep(paths, members, start) {
 		lead := &paths[same[0]]
@@ -81,28 +70,4 @@ func byStep(paths []Segment, members []int, position int) (parts [][]int) {
 		parts[places[own]] = append(parts[places[own]], i)
 	}
 	return parts
-}
-
-// node returns the tokens at the positions [start, end).
-func (s *Segment) node(start, end int) Node {
-	n := Node{
-		TokenIDs: s.TokenIDs[start:end:end], Logprobs: s.Logprobs[start:end:end],
-		Entropy: s.Entropy[start:end:end], ResponseMask: s.Mask[start:end:end],
-	}
-	if s.SumPiSquared != nil {
-		n.SumPiSquared = s.SumPiSquared[start:end:end]
-	}
-	n.Text = s.Text[:s.TextEnds[end-1]]
-	if start > 0 {
-		n.Text = n.Text[s.TextEnds[start-1]:]
-	}
-	return n
-}
-
-func (s *Segment) trajectory(nodeIDs []int) Trajectory {
-	return Trajectory{
-		NodeIDs: slices.Clone(nodeIDs), TokenIDs: slices.Clone(s.TokenIDs), Logprobs: slices.Clone(s.Logprobs),
-		ResponseMask: slices.Clone(s.Mask), Entropy: float32(sampledMean(s.Entropy, s.Mask)),
-		Text: s.shown(s.Text), FinishReason: cmp.Or(s.End, Length),
-	}
 }

@@ -42,7 +42,10 @@ type Options struct {
 
 const (
 	unset      = -1
+	defaultTag = "\n\nIn conclusion, the final answer is"
 	widthLimit = 1 << 16
+	// Rows that split draw in one sequence, and each that parts from it takes its memory at once.
+	splitWidthLimit = 1 << 12
 )
 
 // Values of the options that choose among a few rules. Those of branching and
@@ -99,7 +102,7 @@ func Plain(n, maxTokens int) Options {
 // ForcedText returns the text that opens a forced answer. It is empty if the options ask for none.
 func (o Options) ForcedText() string {
 	if o.AnswerStartTag == "" && o.ForceAnswerRemainingToken > 0 {
-		return "\n\nIn conclusion, the final answer is"
+		return defaultTag
 	}
 	return o.AnswerStartTag
 }
@@ -143,9 +146,9 @@ func (o Options) Resolve(room, tagTokens int) (Options, error) {
 			"is %d, but the model's maximum context length leaves %d tokens after the prompt; "+
 				"lower it, or shorten the prompt", o.MaxTokens, room)
 	}
-	if o.Policy() != nil {
+	if !o.IsTreePO() {
 		o.ForceAnswerRemainingToken = 0
-		return o, o.checkSize()
+		return o, nil
 	}
 	if o.RandomFirstDivMax != unset && o.RandomFirstDivMin == unset {
 		o.RandomFirstDivMin = min(o.FixedStepWidth, o.RandomFirstDivMax)

@@ -56,7 +56,8 @@ func TestBadOptionsNameTheirField(t *testing.T) {
 		`"fallback_traj_policy": "boxed_ge_window_0"`, `"fallback_traj_policy": "2"`,
 		`"answer_detector": "box"`, `"boxed_eos_policy": "x"`, `"repetition_es_policy": "x"`,
 		`"force_answer_remaining_token": -2`, `"force_answer_remaining_token": 8`,
-		`"force_answer_remaining_token": 3072`,
+		`"force_answer_remaining_token": 3072`, `"answer_start_tag": "So", "growth": "split"`,
+		`"max_width": 4097, "growth": "split"`, `"max_width": 65537, "growth": "independent"`,
 	} {
 		_, err := resolve(t, changes)
 		if bad, ok := errors.AsType[*sampling.FieldError](err); !ok || !strings.HasPrefix(changes, `"`+bad.Field+`"`) {

@@ -25,7 +25,7 @@ func NeedsRewards(p Policy) bool {
 }
 
 // NeedsRewards reports whether the rule that Growth names reads rewards.
-func (o Options) NeedsRewards() bool { return NeedsRewards(o.Policy()) }
+func (o Options) NeedsRewards() bool { return NeedsRewards(o.policy(0)) }
 
 // A State is a tree so far. Do not change its lists.
 type State struct {
@@ -34,7 +34,13 @@ type State struct {
 	Newest  int          // the first path of the last round
 	Rewards []float64    // one for each path; nil unless the policy needs rewards
 	Key     sampling.Key // this call's own random stream
+
+	// TreePO reads these in place of Paths.
+	nodes  []*node // by branch id
+	leaves []*node // the nodes that end a path, by id
 }
+
+func (s *State) lastRound() []*node { return s.nodes[s.Newest:] }
 
 // Left returns how many more paths the tree may get.
 func (s State) Left() int { return s.Options.MaxWidth - len(s.Paths) }
@@ -67,16 +73,24 @@ const (
 	ARPO        = "arpo"
 )
 
-// Policy returns the rule that Growth names, or nil for TreePO, whose segments a [Machine] grows.
-func (o Options) Policy() Policy {
-	return map[string]Policy{
-		Independent: fromPrompt{},
-		Split:       fromPrompt{split: true},
-		Entropy:     entropyPolicy{},
-		Adaptive:    adaptivePolicy{},
-		TreeGRPO:    treeGRPOPolicy{},
-		ARPO:        arpoPolicy{},
-	}[o.Growth]
+// IsTreePO reports whether Growth names TreePO, as the empty string does too.
+func (o Options) IsTreePO() bool { return o.Growth == TreePO || o.Growth == "" }
+
+// policy returns the rule that Growth names.
+func (o Options) policy(tagTokens int) Policy {
+	switch o.Growth {
+	case Independent, Split:
+		return fromPrompt{split: o.Growth == Split}
+	case Entropy:
+		return entropyPolicy{}
+	case Adaptive:
+		return adaptivePolicy{}
+	case TreeGRPO:
+		return treeGRPOPolicy{}
+	case ARPO:
+		return arpoPolicy{}
+	}
+	return &treePO{o, tagTokens}
 }
 
 // fromPrompt starts all paths at once. The tree is what they have in common.

@@ -63,7 +63,7 @@ func TestRandomTrees(t *testing.T) {
 	for seed := range int64(3000) {
 		r := rand.New(rand.NewPCG(uint64(seed), 0))
 		o := randomOptions(r)
-		g := newGrower(t, o, seed, babble)
+		g := newDriver(t, o, seed, babble)
 		tree := g.run(nil)
 		problem := checkRounds(g, tree, seen)
 		if len(tree.Trajectories) != o.MaxWidth {
@@ -77,12 +77,12 @@ func TestRandomTrees(t *testing.T) {
 				problem = fmt.Sprintf("path %v: %s", trajectory.NodeIDs, p)
 			}
 		}
-		other := newGrower(t, o, seed, babble)
+		other := newDriver(t, o, seed, babble)
 		if !reflect.DeepEqual(other.run(r), tree) || !reflect.DeepEqual(other.rounds, g.rounds) {
 			problem = "the order of arrival changed the tree"
 		}
 		if problem != "" {
-			t.Fatalf("seed %d: %s\n%+v\n%s", seed, problem, g.policy.options, drawn(t, tree, DrawOptions{}))
+			t.Fatalf("seed %d: %s\n%+v\n%s", seed, problem, g.state.Options, drawn(t, tree, DrawOptions{}))
 		}
 	}
 	for _, event := range []string{
@@ -95,12 +95,12 @@ func TestRandomTrees(t *testing.T) {
 }
 
 // checkRounds replays the rounds against the finished tree.
-func checkRounds(g *grower, tree Tree, seen map[string]int) string {
+func checkRounds(g *driver, tree Tree, seen map[string]int) string {
 	isLeaf, keys := map[int]bool{}, map[sampling.Key]bool{}
 	for _, trajectory := range tree.Trajectories {
 		isLeaf[trajectory.NodeIDs[len(trajectory.NodeIDs)-1]] = true
 	}
-	o, finished, next := g.policy.options, 0, 0
+	o, finished, next := g.state.Options, 0, 0
 	var live []int
 	for i, round := range g.rounds {
 		if finished+len(round) > o.MaxWidth {
@@ -111,12 +111,12 @@ func checkRounds(g *grower, tree Tree, seen map[string]int) string {
 			switch {
 			case b.ID != next || keys[b.Key]:
 				return fmt.Sprintf("branch %d is out of order, or has another's key", b.ID)
-			case b.Start != (b.Depth-1)*o.MaxTokenPerStep ||
-				b.End != min(b.Depth*o.MaxTokenPerStep, o.Budget()) || b.Start >= b.End:
+			case b.Start != (g.node(b.ID).depth-1)*o.MaxTokenPerStep ||
+				b.End != min(g.node(b.ID).depth*o.MaxTokenPerStep, o.Budget()) || b.Start >= b.End:
 				return fmt.Sprintf("branch %d is off the grid", b.ID)
 			case isLeaf[b.Parent]:
 				return fmt.Sprintf("branch %d continues a finished path", b.ID)
-			case g.forced[b.ID] && b.Start >= g.ForceAt() && len(g.nodes[b.Parent].children) != 1:
+			case g.forced[b.ID] && b.Start >= g.ForceAt() && len(g.state.nodes[b.Parent].children) != 1:
 				return fmt.Sprintf("the forced path of branch %d forks", b.ID)
 			case isLeaf[b.ID]:
 				finished++
@@ -136,7 +136,7 @@ func checkRounds(g *grower, tree Tree, seen map[string]int) string {
 	return ""
 }
 
-func checkTrajectory(g *grower, tree Tree, t Trajectory, seen map[string]int) string {
+func checkTrajectory(g *driver, tree Tree, t Trajectory, seen map[string]int) string {
 	var ids []int32
 	var text, textAtForce string
 	for i, id := range t.NodeIDs {
@@ -145,11 +145,11 @@ func checkTrajectory(g *grower, tree Tree, t Trajectory, seen map[string]int) st
 			return "its nodes are no path"
 		}
 		for position := len(ids); position < min(len(ids)+len(n.TokenIDs), g.ForceAt()); position++ {
-			textAtForce += babble(g.nodes[id].Branch, position).text
+			textAtForce += babble(g.state.nodes[id].Branch, position).text
 		}
 		ids, text = append(ids, n.TokenIDs...), text+n.Text
 	}
-	o := g.policy.options
+	o := g.state.Options
 	reached := g.ForceAt() >= 0 && len(ids) > g.ForceAt()
 	forced := reached && slowAnswer(o, textAtForce) == ""
 	mask := slices.Repeat([]int32{1}, len(ids))
@@ -231,7 +231,7 @@ func TestLogprobsThatAreNoNumbers(t *testing.T) {
 	for seed := range int64(500) {
 		r := rand.New(rand.NewPCG(uint64(seed), 1))
 		o, bad := randomOptions(r), float32(anyOf(r, math.NaN(), math.Inf(-1)))
-		tree := newGrower(t, o, seed, func(b Branch, position int) token {
+		tree := newDriver(t, o, seed, func(b Branch, position int) token {
 			next := babble(b, position)
 			if next.logprob < -2 {
 				next.logprob = bad

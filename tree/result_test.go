@@ -23,7 +23,7 @@ func TestWhatAPathShows(t *testing.T) {
 		s := segmentOf([]float32{-1, -2})
 		s.Text, s.Tail = "ab", "\ufffd"
 		next := m.Finish(m.Start()[0].ID, s)
-		s.Logprobs[0] = -7 // the machine has its own copy
+		s.Logprobs[0] = -7 // the grower has its own copy
 		s.Text, s.Cut, s.End = "cd", c.cut, Stop
 		m.Finish(next[0].ID, s)
 		tree := m.Tree()
@@ -36,12 +36,12 @@ func TestWhatAPathShows(t *testing.T) {
 
 func TestMisusePanics(t *testing.T) {
 	full := segmentOf([]float32{-1, -1})
-	for want, misuse := range map[string]func(*Machine){
-		"Start called twice":              func(m *Machine) { m.Start() },
-		"branch 2 is not being generated": func(m *Machine) { m.Finish(2, full) },
-		"branch 0 is not being generated": func(m *Machine) { m.Finish(0, full); m.Finish(0, full) },
-		"1 tokens for 2 positions":        func(m *Machine) { m.Finish(0, segmentOf([]float32{-1})) },
-		"differ in length":                func(m *Machine) { m.Finish(0, Segment{TokenIDs: []int32{1, 2}}) },
+	for want, misuse := range map[string]func(*Grower){
+		"Start called twice":              func(m *Grower) { m.Start() },
+		"branch 2 is not being generated": func(m *Grower) { m.Finish(2, full) },
+		"branch 0 is not being generated": func(m *Grower) { m.Finish(0, full); m.Finish(0, full) },
+		"1 tokens for 2 positions":        func(m *Grower) { m.Finish(0, segmentOf([]float32{-1})) },
+		"differ in length":                func(m *Grower) { m.Finish(0, Segment{TokenIDs: []int32{1, 2}}) },
 	} {
 		m := New(Plain(2, 2), 0, 0)
 		m.Start()

@@ -55,9 +55,10 @@ func TestOddsOfTheFirstRound(t *testing.T) {
 }
 
 func TestOddsOfTheFirstCandidate(t *testing.T) {
-	m := &Machine{policy: treePO{options: Options{MaxTokenPerStep: 2}}}
+	p := &treePO{options: Options{MaxTokenPerStep: 2}}
+	var leaves []*node
 	for id, reason := range []FinishReason{Repetition, Length, MaxDepth, Stop, Answer, Answer} {
-		m.leaves = append(m.leaves, &node{Branch: Branch{ID: id, Start: id + 1}, reason: reason})
+		leaves = append(leaves, &node{Branch: Branch{ID: id, Start: id + 1}, reason: reason})
 	}
 	for policy, weights := range map[string][]float64{
 		finishedFirst:       {2, 3, 4, 5, 7, 7},
@@ -69,9 +70,9 @@ func TestOddsOfTheFirstCandidate(t *testing.T) {
 		"boxed_ge_window_3": {0, 0, 0, 0, 0, 1},
 	} {
 		t.Run(policy, func(t *testing.T) {
-			m.policy.options.FallbackTrajPolicy = policy
+			p.options.FallbackTrajPolicy = policy
 			checkOdds(t, weights, func(key sampling.Key) int {
-				return m.policy.candidates(m.leaves, &rng{key: key})[0].ID
+				return p.candidates(leaves, &rng{key: key})[0].ID
 			})
 		})
 	}
@@ -84,8 +85,7 @@ func TestOddsOfTheForkPoint(t *testing.T) {
 	}, 2, 0)
 	leaf := m.prompt
 	for _, logprobs := range [][]float32{{-1, -1}, {-1, -3}, {-3, -50}, {-50, -9}} {
-		m.grow(leaf, 1)
-		leaf = m.nodes[len(m.nodes)-1]
+		leaf = m.node(m.addBranch(leaf.fork(1)).ID)
 		leaf.segment = segmentOf(logprobs)
 	}
 	leaf.forced, leaf.segment.Mask[0], leaf.parent.segment.Mask[1] = true, 0, 0
@@ -96,8 +96,8 @@ func TestOddsOfTheForkPoint(t *testing.T) {
 		forkAtLikelyNode:   {math.Exp(-1), math.Exp(-2), math.Exp(-3), 0},
 	} {
 		t.Run(policy, func(t *testing.T) {
-			m.policy.options.FallbackPolicy = policy
-			checkOdds(t, weights, func(key sampling.Key) int { return m.policy.forkPoint(leaf, &rng{key: key}).ID })
+			m.treePO.options.FallbackPolicy = policy
+			checkOdds(t, weights, func(key sampling.Key) int { return m.treePO.forkPoint(leaf, &rng{key: key}).ID })
 		})
 	}
 }

@@ -168,7 +168,7 @@ func TestScripts(t *testing.T) {
 			if err := options.Decode(&o); err != nil {
 				t.Fatal(err)
 			}
-			tree := newGrower(t, o, 1, scripted(script.nodes)).run(nil)
+			tree := newDriver(t, o, 1, scripted(script.nodes)).run(nil)
 			shorten := func(text *string) { *text = strings.ReplaceAll(*text, loop, "LOOP") }
 			for i := range tree.Nodes {
 				shorten(&tree.Nodes[i].Text)

@@ -1,9 +1,9 @@
 // Package tree decides how a token tree grows, and is the tree that results.
 //
-// A [Machine] is TreePO's tree sampling, in segments of one length. A [Grower] follows a [Policy], which may
-// fork at any token. Each names the branches to grow; the caller generates a [Segment] for each and hands it
-// back, until the tree is done. The package knows no model, no tokenizer and no clock: the same options, key
-// and segments give the same tree, whatever the order in which the segments arrive.
+// A [Grower] follows a [Policy]: TreePO's tree sampling, in segments of one length, or a rule that may fork at
+// any token. It names the branches to grow; the caller generates a [Segment] for each and hands it back, until
+// the tree is done. The package knows no model, no tokenizer and no clock: the same options, key and segments
+// give the same tree, whatever the order in which the segments arrive.
 package tree
 
 // A FinishReason says why a path ended.

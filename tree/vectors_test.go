@@ -49,24 +49,22 @@ func TestBudgetVectors(t *testing.T) {
 		o := in.Options
 		o.MaxTokenPerStep, o.MaxDepth, o.MaxTokens = len(in.Paths[0][0]), math.MaxInt, math.MaxInt
 		m := New(o, 0, 0)
-		m.leaves = make([]*node, in.Finished)
 		var live []*node
 		for _, path := range in.Paths {
 			n := m.prompt
 			for _, logprobs := range path {
-				m.grow(n, 1)
-				n = m.nodes[len(m.nodes)-1]
+				n = m.node(m.addBranch(n.fork(1)).ID)
 				m.record(n, segmentOf(logprobs))
 			}
 			live = append(live, n)
 		}
-		round := m.startRound(m.policy.branch(live, in.Ended, len(m.leaves), m.roundRNG()))
 		var children []int
-		for _, n := range live {
-			children = append(children, len(n.children))
+		total := 0
+		for _, f := range m.treePO.branch(live, in.Ended, in.Finished, &rng{}) {
+			children, total = append(children, f.Rows), total+f.Rows
 		}
-		if len(round) != want.Total || !reflect.DeepEqual(children, want.Children) {
-			t.Errorf("got %d as %v, want %+v", len(round), children, want)
+		if total != want.Total || !reflect.DeepEqual(children, want.Children) {
+			t.Errorf("got %d as %v, want %+v", total, children, want)
 		}
 	})
 }

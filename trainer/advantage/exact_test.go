@@ -110,33 +110,13 @@ func (m *toy) grow(t *testing.T, rule string, key sampling.Key) tree.Tree {
 		t.Fatal(err)
 	}
 	paths := map[int][]int32{}
-	run := func(round []tree.Branch, finish func(tree.Branch, tree.Segment)) {
-		for len(round) > 0 {
-			first, n := round[0], 1
-			for n < len(round) && round[n].Parent == first.Parent && round[n].Start == first.Start {
-				n++
-			}
-			m.generate(round[:n], paths[first.Parent][:first.Start], func(b tree.Branch, all []int32, s tree.Segment) {
-				paths[b.ID] = all
-				finish(b, s)
-			})
-			round = round[n:]
-		}
-	}
-	if rule == tree.TreePO {
-		machine := tree.New(o, 0, key)
-		for round := machine.Start(); round != nil; {
-			run(round, func(b tree.Branch, s tree.Segment) { round = machine.Finish(b.ID, s) })
-		}
-		return machine.Tree()
-	}
-	grower := tree.NewGrower(o, o.Policy(), key)
-	for !grower.Full() {
-		round, err := grower.Next(nil)
-		if err != nil {
-			t.Fatal(err)
-		}
-		run(round, func(b tree.Branch, s tree.Segment) { grower.Finish(b, s) })
+	grower := tree.New(o, 0, key)
+	for queue := grower.Start(); len(queue) > 0; {
+		first, n := queue[0], tree.Together(queue)
+		m.generate(queue[:n], paths[first.Parent][:first.Start], func(b tree.Branch, all []int32, s tree.Segment) {
+			paths[b.ID], queue = all, append(queue, grower.Finish(b.ID, s)...)
+		})
+		queue = queue[n:]
 	}
 	return grower.Tree()
 }

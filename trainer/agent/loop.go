@@ -82,6 +82,7 @@ type growth struct {
 
 	mu     sync.Mutex
 	grower *tree.Grower
+	next   []tree.Branch
 	ended  map[int]path       // by branch
 	rounds map[string]*answer // by the tokens before them, if paths share
 	counts Counts
@@ -111,26 +112,22 @@ type answer struct {
 // Grow returns the episodes of a prompt, by the resolved options of their tree.
 // The same task gives the same tree, in whatever order the tools answer.
 func (l *Loop) Grow(ctx context.Context, prompt []int32, t Task, shape tree.Options) (Episodes, error) {
-	if shape.Policy() == nil || shape.Growth == tree.Adaptive {
+	if shape.IsTreePO() || shape.NeedsRewards() {
 		return Episodes{}, fmt.Errorf("the growth rule %s does not work with tools; "+
 			"use independent, split, entropy, tree_grpo or arpo", cmp.Or(shape.Growth, tree.TreePO))
 	}
 	g := &growth{
 		Loop: l, prompt: prompt, shape: shape, task: t,
-		grower: tree.NewGrower(shape, shape.Policy(), sampling.RootKey(t.Seed, prompt)),
+		grower: tree.New(shape, 0, sampling.RootKey(t.Seed, prompt)),
 		ended:  map[int]path{}, rounds: map[string]*answer{},
 	}
-	for {
-		round, err := g.grower.Next(nil)
-		if err == nil && round != nil {
-			err = g.growRound(ctx, round)
-		}
-		if err != nil {
+	for g.next = g.grower.Start(); g.next != nil; {
+		if err := g.growRound(ctx, g.next); err != nil {
 			return Episodes{}, err
 		}
-		if round == nil {
-			break
-		}
+	}
+	if err := g.grower.Err(); err != nil {
+		return Episodes{}, err
 	}
 	e := Episodes{Counts: g.counts}
 	var kept []tree.Segment
@@ -352,6 +349,6 @@ func (g *growth) finish(p path, rows []tree.Branch) {
 	defer g.mu.Unlock()
 	for _, b := range rows {
 		g.ended[b.ID] = p
-		g.grower.Finish(b, own)
+		g.next = g.grower.Finish(b.ID, own)
 	}
 }

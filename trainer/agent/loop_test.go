@@ -32,7 +32,7 @@ func (dice) Sample(_ context.Context, prompt []int32, shape tree.Options, seed i
 			TokenIDs: []int32{addOne + int32(2.4*key.Uniform(i))}, Mask: []int32{1}, Logprobs: []float32{-1},
 			Entropy: []float32{1}, TextEnds: []int32{0}, End: tree.EOS,
 		}
-		if shape.Policy() == nil { // plain samples share nothing
+		if shape.IsTreePO() { // plain samples share nothing
 			paths[i].Logprobs[0] -= float32(i)
 		}
 	}

@@ -11,7 +11,7 @@ func (c *Config) warnings() (warnings []string) {
 	warn := func(format string, args ...any) { warnings = append(warnings, fmt.Sprintf(format, args...)) }
 	options, params := c.TrainSampling()
 	if c.ActorRolloutRef.Rollout.InferMode == "tree" {
-		if cause := c.whyNoBranches(); cause != "" && options.Policy() == nil {
+		if cause := c.whyNoBranches(); cause != "" && options.IsTreePO() {
 			warn("the trees cannot branch, so they save no tokens: %s", cause)
 		}
 		if options.Budget() < c.Data.MaxResponseLength {

@@ -6,18 +6,27 @@ import (
 	"slices"
 )
 
-// treePO makes TreePO's decisions: where a tree branches, where it falls back, and when a path ends.
-// It changes no node; the [Machine] does the bookkeeping.
+// treePO is TreePO's policy (arXiv 2508.17445). Paths grow in segments of MaxTokenPerStep tokens, and branch at the end
+// of each. Once all have ended, a fallback forks finished paths until the tree is full.
 type treePO struct {
 	options   Options
 	tagTokens int
 }
 
-// An expansion is a decision to give a node more children.
-type expansion struct {
-	parent   *node
-	children int
+func (p *treePO) Grow(s State) []Fork {
+	random := &rng{key: s.Key}
+	live := slices.DeleteFunc(slices.Clone(s.lastRound()), func(n *node) bool { return n.reason != "" })
+	switch {
+	case len(s.nodes) == 0:
+		return []Fork{{Path: Prompt, Rows: p.firstWidth(random)}}
+	case len(live) > 0:
+		return p.branch(live, len(s.lastRound())-len(live), len(s.leaves), random)
+	}
+	return p.fallBack(s.leaves, random)
 }
+
+// segmentEnd returns the position at which a segment that starts at start ends, unless its path ends first.
+func (o *Options) segmentEnd(start int) int { return start + min(o.MaxTokenPerStep, o.Budget()-start) }
 
 // The values of DivergenceBudgetControl.
 const (
@@ -36,8 +45,8 @@ const (
 	highNodeMean = "inverse_node_logprob_weighted_div"
 )
 
-// stepWidth returns the step width for one use. It is at most the tree's width,
-// so that products with it do not overflow.
+// stepWidth returns the number of branches for one fork, drawn anew if it is random.
+// It is at most the tree's width, so that products with it do not overflow.
 func (p *treePO) stepWidth(random *rng) int {
 	width := p.options.FixedStepWidth
 	if lo, hi, ok := parseStepRange(p.options.DivergenceBudgetControl); ok {
@@ -57,9 +66,9 @@ func (p *treePO) firstWidth(random *rng) int {
 	return p.stepWidth(random)
 }
 
-// branch gives children to the live paths of a round in which ended others finished.
-// The tree has so many leaves, those included.
-func (p *treePO) branch(live []*node, ended, leaves int, random *rng) (all []expansion) {
+// branch gives children to the live paths of a round. ended counts the paths that
+// finished in that round, and leaves those that have finished in any.
+func (p *treePO) branch(live []*node, ended, leaves int, random *rng) (all []Fork) {
 	free := slices.DeleteFunc(slices.Clone(live), p.held)
 	var shares []int
 	if len(free) > 0 {
@@ -71,14 +80,14 @@ func (p *treePO) branch(live []*node, ended, leaves int, random *rng) (all []exp
 		if !p.held(n) {
 			count, shares = shares[0], shares[1:]
 		}
-		all = append(all, expansion{n, count})
+		all = append(all, n.fork(count))
 	}
 	return all
 }
 
-// held reports whether a live path may not branch: it holds the tag, or the tag comes next.
+// held reports whether a live path may not branch: it holds the forced answer tag, or that tag comes next.
 func (p *treePO) held(n *node) bool {
-	return n.forced || n.End == p.forceAt() && n.answer == ""
+	return n.forced || n.End == p.options.forceAt() && n.answer == ""
 }
 
 // split shares total children among the paths. Each gets at least one.
@@ -107,9 +116,9 @@ func (p *treePO) score(n *node) float64 {
 	case highPathSum:
 		return n.sum
 	case lowPathMean:
-		return -n.sum / float64(n.length())
+		return -n.sum / float64(n.sampled)
 	case highPathMean:
-		return n.sum / float64(n.length())
+		return n.sum / float64(n.sampled)
 	case lowNodeMean:
 		return -n.meanLogprob()
 	default:
