@@ -22,9 +22,7 @@ type connection struct {
 }
 
 func dialURL(address, key string, connections int) (*connection, error) {
-	c, err := client.New(address, key, &http.Transport{
-		Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: connections,
-	})
+	c, err := client.New(address, key, connections)
 	if err != nil {
 		return nil, err
 	}
@@ -48,10 +46,11 @@ func dialModel(ctx context.Context, o engine.Options, connections int) (*connect
 	}
 	pipe := fasthttputil.NewInmemoryListener()
 	go s.Serve(pipe) //nolint:errcheck // it returns only when the pipe is closed, below
-	c, err := client.New("model", "", &http.Transport{
+	c, err := client.New("model", "", connections)
+	c.HTTP.Transport = &http.Transport{
 		DialContext:         func(context.Context, string, string) (net.Conn, error) { return pipe.Dial() },
 		MaxIdleConnsPerHost: connections,
-	})
+	}
 	return &connection{c, func() {
 		c.Close()
 		now, cancel := context.WithCancel(ctx)

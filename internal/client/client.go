@@ -2,16 +2,17 @@
 package client
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
-	"io"
+	"math"
 	"net/http"
-	"net/url"
 	"strings"
 
 	"treepo/engine"
+	"treepo/internal/sys/plainjson"
+	"treepo/internal/sys/webcall"
 	"treepo/sampling"
 	"treepo/tree"
 )
@@ -20,29 +21,25 @@ import (
 const KeyVariable = "TREEPO_API_KEY"
 
 // A Client calls one server.
-type Client struct {
-	base *url.URL
-	key  string
-	http http.Client
-}
+type Client struct{ *webcall.Service }
 
 // New returns a client for the server at address, which may end in /v1 as OpenAI's clients want it.
-func New(address, key string, transport *http.Transport) (*Client, error) {
+// It keeps up to the given number of connections open.
+func New(address, key string, connections int) (*Client, error) {
 	if !strings.Contains(address, "://") {
 		address = "http://" + address
 	}
-	base, err := url.Parse(strings.TrimSuffix(strings.TrimRight(address, "/"), "/v1"))
-	if err != nil || base.Host == "" || base.Scheme != "http" && base.Scheme != "https" {
-		return nil, sampling.Invalid("url", "is %q; use one such as http://127.0.0.1:8000", address)
+	s, err := webcall.New(strings.TrimSuffix(strings.TrimRight(address, "/"), "/v1"), "", key, 0)
+	if err != nil {
+		return nil, sampling.Invalid("url", "is %q; use an address such as http://127.0.0.1:8000", address)
 	}
-	return &Client{base, key, http.Client{Transport: transport}}, nil
+	s.HTTP.Transport = &http.Transport{Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: connections}
+	s.MaxReply = math.MaxInt64
+	return &Client{s}, nil
 }
 
-// String names the server, without any password.
-func (c *Client) String() string { return c.base.Redacted() }
-
 // Close frees the idle connections.
-func (c *Client) Close() { c.http.CloseIdleConnections() }
+func (c *Client) Close() { c.HTTP.CloseIdleConnections() }
 
 // A Refusal is a server's error object.
 type Refusal struct {
@@ -59,55 +56,45 @@ func (r *Refusal) Mistake() bool {
 		r.Status != http.StatusTooManyRequests
 }
 
-// Post sends a request as JSON.
+// Post sends a request as JSON. It writes no HTML escapes, since a grammar takes a schema's constants as written.
 func (c *Client) Post(ctx context.Context, path string, request, response any) error {
-	body, err := json.Marshal(request)
+	body, err := plainjson.Lines(request)
 	if err != nil {
 		return err
 	}
 	return c.Call(ctx, http.MethodPost, path, body, response)
 }
 
-// Call sends a body as it is.
+// Call sends a body that is already encoded. If the server refuses it, the error is a [Refusal].
 func (c *Client) Call(ctx context.Context, method, path string, body []byte, response any) error {
-	r, err := http.NewRequestWithContext(ctx, method, c.base.String()+path, bytes.NewReader(body))
-	if err != nil {
-		return err
+	contentType := "application/json"
+	if strings.HasPrefix(path, "/v1/weights") {
+		contentType = "application/octet-stream"
 	}
-	if !strings.HasPrefix(path, "/v1/weights") {
-		r.Header.Set("Content-Type", "application/json")
-	}
-	if c.key != "" {
-		r.Header.Set("Authorization", "Bearer "+c.key)
-	}
-	answer, err := c.http.Do(r)
-	if err == nil {
-		defer answer.Body.Close()
-		body, err = io.ReadAll(answer.Body)
-	}
-	if err != nil {
-		return fmt.Errorf("%w; check that \"treepo serve\" is running there", err)
-	}
+	err := c.Service.Call(ctx, method, path, contentType, body, response)
 	var failed struct {
 		Error *Refusal `json:"error"`
 	}
-	switch status := answer.StatusCode; {
-	case status == http.StatusOK && json.Unmarshal(body, response) == nil:
+	switch reply, answered := errors.AsType[*webcall.BadReply](err); {
+	case err == nil:
 		return nil
-	case status == http.StatusUnauthorized:
+	case !answered:
+		return fmt.Errorf("%w; check that \"treepo serve\" is running there", err)
+	case reply.Status == http.StatusUnauthorized:
 		return &Refusal{
-			Message: "the server's API key is missing or wrong; give it as --api-key or " + KeyVariable, Status: status,
+			Message: "the server's API key is missing or wrong; give it as --api-key or " + KeyVariable,
+			Status:  reply.Status,
 		}
-	case json.Unmarshal(body, &failed) != nil || failed.Error == nil:
-		return fmt.Errorf("%s answered %s with %.80q; check that it is a treepo server",
-			r.URL.Redacted(), answer.Status, body)
+	case json.Unmarshal(reply.Body, &failed) != nil || failed.Error == nil:
+		return fmt.Errorf("%w; check that it is a treepo server", err)
+	default:
+		failed.Error.Status = reply.Status
+		return failed.Error
 	}
-	failed.Error.Status = answer.StatusCode
-	return failed.Error
 }
 
-// Rollout grows the tree of a request's one prompt, and names the weights that it came from. It sends every
-// option, so that the server's own defaults play no part.
+// Rollout grows the tree of a request's one prompt, and returns the version of the weights that grew it. It sends
+// every option, so that the server's own defaults play no part.
 func (c *Client) Rollout(
 	ctx context.Context, r engine.RolloutRequest,
 ) (_ engine.Rollout, weightVersion int64, _ error) {
@@ -116,9 +103,10 @@ func (c *Client) Rollout(
 		SumPiSquared bool    `json:"return_sum_pi_squared"`
 		tree.Options
 		sampling.Params
+		KeepTags   bool           `json:"keep_tags,omitempty"`
 		PauseAfter int            `json:"pause_after,omitempty"`
 		Resume     []tree.Partial `json:"resume,omitempty"`
-	}{r.Prompts[0], r.SumPiSquared, r.Tree, r.Sampling, r.PauseAfter, r.Resume}
+	}{r.Prompts[0], r.SumPiSquared, r.Tree, r.Sampling, r.Sampling.KeepTags, r.PauseAfter, r.Resume}
 	if request.LogprobsMode == "" {
 		request.LogprobsMode = sampling.Tempered
 	}

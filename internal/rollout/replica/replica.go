@@ -80,9 +80,7 @@ func newPool(addresses []string, notef func(string, ...any), every, wait time.Du
 	}
 	p.life, p.end = context.WithCancel(context.Background())
 	for _, address := range addresses {
-		c, err := client.New(address, os.Getenv(client.KeyVariable), &http.Transport{
-			Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: answersEach,
-		})
+		c, err := client.New(address, os.Getenv(client.KeyVariable), answersEach)
 		if err != nil {
 			p.Close()
 			return nil, err

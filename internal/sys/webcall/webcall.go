@@ -1,4 +1,4 @@
-// Package webcall posts to a service that answers in JSON.
+// Package webcall calls an HTTP service that answers in JSON. It knows no particular service.
 package webcall
 
 import (
@@ -14,17 +14,17 @@ import (
 	"time"
 )
 
-const maxReply = 64 << 20
-
-// A Service is one address.
+// A Service is an HTTP endpoint. Change its fields only before the first call.
 type Service struct {
+	HTTP     http.Client
+	MaxReply int64 // in bytes
+
 	address *url.URL
 	key     string
-	client  *http.Client
 }
 
 // New returns the service at an address, to which it adds the part of path that the address lacks.
-// A key that is not empty is sent as a bearer token.
+// A key that is not empty is sent as a bearer token. limit bounds the time of a call, unless it is 0.
 func New(address, path, key string, limit time.Duration) (*Service, error) {
 	u, err := url.Parse(address)
 	if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
@@ -38,45 +38,61 @@ func New(address, path, key string, limit time.Duration) (*Service, error) {
 		}
 		u.Path = base + path[shared:]
 	}
-	return &Service{u, key, &http.Client{Timeout: limit}}, nil
+	return &Service{http.Client{Timeout: limit}, 64 << 20, u, key}, nil
+}
+
+// A BadReply has a status other than 200, or a body that is not the expected JSON.
+type BadReply struct {
+	From   string
+	Status int
+	Body   []byte
+}
+
+func (r *BadReply) Error() string {
+	if r.Status != http.StatusOK {
+		return fmt.Sprintf("%s answers %d %s: %.200q", r.From, r.Status, http.StatusText(r.Status), r.Body)
+	}
+	return fmt.Sprintf("%s answers %.200q, which is not the JSON that is expected; check the address", r.From, r.Body)
 }
 
 // Post sends [url.Values] as a form, and anything else as JSON, and decodes the reply.
 func (s *Service) Post(ctx context.Context, request, reply any) error {
+	if form, ok := request.(url.Values); ok {
+		return s.Call(ctx, http.MethodPost, "", "application/x-www-form-urlencoded", []byte(form.Encode()), reply)
+	}
 	body, err := json.Marshal(request)
 	if err != nil {
 		return err
 	}
-	kind := "application/json"
-	if form, ok := request.(url.Values); ok {
-		body, kind = []byte(form.Encode()), "application/x-www-form-urlencoded"
-	}
-	r, err := http.NewRequestWithContext(ctx, http.MethodPost, s.address.String(), bytes.NewReader(body))
+	return s.Call(ctx, http.MethodPost, "", "application/json", body, reply)
+}
+
+// Call sends a body to a path below the service's address, and decodes the reply.
+func (s *Service) Call(ctx context.Context, method, path, contentType string, body []byte, reply any) error {
+	r, err := http.NewRequestWithContext(ctx, method, s.address.String()+path, bytes.NewReader(body))
 	if err != nil {
 		return err
 	}
-	r.Header.Set("Content-Type", kind)
+	r.Header.Set("Content-Type", contentType)
 	if s.key != "" {
 		r.Header.Set("Authorization", "Bearer "+s.key)
 	}
-	response, err := s.client.Do(r)
+	response, err := s.HTTP.Do(r)
 	if failed, ok := errors.AsType[*url.Error](err); ok {
-		failed.URL = s.String()
+		failed.URL = s.String() + path
 	}
 	if err != nil {
 		return err
 	}
 	defer response.Body.Close()
-	switch body, err = io.ReadAll(io.LimitReader(response.Body, maxReply)); {
+	switch body, err = io.ReadAll(io.LimitReader(response.Body, s.MaxReply)); {
 	case err != nil:
 		return fmt.Errorf("the reply of %s broke off: %w", s, err)
-	case response.StatusCode != http.StatusOK:
-		return fmt.Errorf("%s answers %s: %.200q", s, response.Status, body)
-	case json.Unmarshal(body, reply) != nil:
-		return fmt.Errorf("%s answers %.200q, which is not the JSON that is expected; check the address", s, body)
+	case response.StatusCode != http.StatusOK || json.Unmarshal(body, reply) != nil:
+		return &BadReply{s.String() + path, response.StatusCode, body}
 	}
 	return nil
 }
 
-// String leaves out the user and the arguments, where keys go.
+// String returns the address without its user and query, which may hold secrets.
 func (s *Service) String() string { return s.address.Scheme + "://" + s.address.Host + s.address.Path }
