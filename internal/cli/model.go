@@ -23,14 +23,19 @@ func openEngine(ctx context.Context, o engine.Options) (*engine.Engine, error) {
 		return nil, err
 	}
 	info := e.Info()
-	// The compute threads spin, and would keep HTTP's goroutines from running.
-	if want := info.Threads + 2; runtime.GOMAXPROCS(0) < want {
-		runtime.GOMAXPROCS(want)
-	}
+	makeRoomForIO(e)
 	if info.DeviceReason != "" {
 		notef("--device %s takes %s: %s", cmp.Or(o.Device, "auto"), info.Device, info.DeviceReason)
 	}
 	notef("%s on %s: %v of weights, %v of KV cache, a context of %d tokens",
 		info.Architecture, info.Device, info.WeightMemory, info.CacheMemory, info.MaxModelLen)
 	return e, nil
+}
+
+// makeRoomForIO raises GOMAXPROCS above the engine's compute threads. They spin, and would otherwise starve the
+// goroutines that serve HTTP and talk to Python workers.
+func makeRoomForIO(e *engine.Engine) {
+	if want := e.Info().Threads + 2; runtime.GOMAXPROCS(0) < want {
+		runtime.GOMAXPROCS(want)
+	}
 }

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"runtime"
 	"slices"
 	"strings"
 	"time"
@@ -169,6 +168,9 @@ func train(ctx context.Context, c *config.Config, launch ranks.Launch) (err erro
 	}
 	defer exitWhenLost(t.Lost)()
 	defer func() { err = errors.Join(err, t.Close()) }()
+	if listener != nil || c.UsesAgentFunction() {
+		makeRoomForIO(t.Engine())
+	}
 	if listener != nil {
 		stop, err := serveLive(t, c, listener)
 		if err != nil {
@@ -193,7 +195,6 @@ func serveLive(t *trainer.Trainer, c *config.Config, l net.Listener) (stop func(
 	if err != nil {
 		return nil, err
 	}
-	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), t.Engine().Info().Threads+2)) // the compute threads spin
 	announce(l, o.ServedModelName, o.APIKey)
 	go func() {
 		if err := s.Serve(l); err != nil {
