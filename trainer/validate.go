@@ -3,7 +3,6 @@ package trainer
 import (
 	"cmp"
 	"context"
-	"fmt"
 
 	"treepo/internal/data/runfolder"
 	"treepo/internal/train/evaluate"
@@ -64,7 +63,7 @@ func (c *collector) measure(ctx context.Context, m metrics) (batch, error) {
 	if err != nil {
 		return nil, err
 	}
-	bySource := map[string]evaluate.Groups{}
+	bySource := map[string][][]reward.Result{}
 	for _, g := range b {
 		var results []reward.Result
 		for _, r := range g.trajectories {
@@ -76,46 +75,7 @@ func (c *collector) measure(ctx context.Context, m metrics) (batch, error) {
 		bySource[source] = append(bySource[source], results)
 	}
 	for source, groups := range bySource {
-		m.addValidation(source, groups, shape.MaxWidth)
+		evaluate.Summarize(groups, shape.MaxWidth).AddMetrics(source, m)
 	}
 	return b, nil
-}
-
-func (m metrics) addValidation(source string, groups evaluate.Groups, n int) {
-	fields, core := map[string]evaluate.Field{"reward": evaluate.Score}, "reward"
-	if groups.HaveAccuracy() {
-		fields["acc"] = evaluate.Acc
-	}
-	if groups.HaveAccuracy() && groups.HaveOwnAcc() {
-		core = "acc"
-	}
-	if groups.Any(func(r reward.Result) bool { return !r.AccIsScore && r.Acc != evaluate.Acc(r) }) {
-		fields["raw_acc"] = evaluate.RawAcc
-	}
-	hasAnswers := groups.HaveAnswers()
-	if hasAnswers {
-		fields["format"] = evaluate.Format
-	}
-	for name, mean := range groups.Parts() {
-		m[fmt.Sprintf("val-aux/%s/parts/%s/mean@%d", source, name, n)] = mean
-	}
-	for name, field := range fields {
-		set := func(statistic string, k int, value float64) {
-			section := "val-aux"
-			if name == core && k == n {
-				section = "val-core"
-			}
-			m[fmt.Sprintf("%s/%s/%s/"+statistic, section, source, name, k)] = value
-		}
-		set("mean@%d", n, groups.Mean(field))
-		if n == 1 || name == "format" {
-			continue
-		}
-		if hasAnswers {
-			set("maj@%d/mean", n, groups.Majority(field))
-		}
-		for _, k := range evaluate.Ks(n)[1:] {
-			set("best@%d/mean", k, groups.Best(field, k))
-		}
-	}
 }

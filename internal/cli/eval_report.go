@@ -6,13 +6,14 @@ import (
 	"os"
 
 	"treepo/internal/train/evaluate"
+	"treepo/trainer/reward"
 	"treepo/tree"
 )
 
 // A tally is what was sampled for one data source.
 type tally struct {
 	source            string
-	groups            evaluate.Groups
+	groups            [][]reward.Result
 	tokens, truncated int
 }
 
@@ -41,37 +42,18 @@ type evalLine struct {
 	Truncated float64         `json:"truncated"`
 }
 
-func (t *tally) line(n int) evalLine {
-	samples := float64(n * len(t.groups))
-	best := func(field evaluate.Field) map[int]float64 {
-		byK := map[int]float64{}
-		for _, k := range evaluate.Ks(n) {
-			byK[k] = t.groups.Best(field, k)
-		}
-		return byK
-	}
-	line := evalLine{
-		Source: t.source, Prompts: len(t.groups), N: n, Reward: t.groups.Mean(evaluate.Score),
-		BestAtK: best(evaluate.Score),
-		Tokens:  float64(t.tokens) / samples, Truncated: float64(t.truncated) / samples,
-	}
-	if t.groups.HaveAccuracy() {
-		line.Accuracy, line.PassAtK = new(t.groups.Mean(evaluate.Acc)), best(evaluate.Acc)
-	}
-	if t.groups.HaveAnswers() {
-		line.Format = new(t.groups.Mean(evaluate.Format))
-	}
-	if t.groups.HaveAnswers() && t.groups.HaveAccuracy() {
-		line.Majority = new(t.groups.Majority(evaluate.Acc))
-	}
-	return line
-}
-
 func (t *tally) print(n int) error {
-	line := t.line(n)
+	s, samples := evaluate.Summarize(t.groups, n), float64(n*len(t.groups))
+	line := evalLine{
+		Source: t.source, Prompts: len(t.groups), N: n, Reward: s.Reward.Mean, BestAtK: s.Reward.Best, Format: s.Format,
+		Tokens: float64(t.tokens) / samples, Truncated: float64(t.truncated) / samples,
+	}
+	if s.Acc != nil {
+		line.Accuracy, line.PassAtK, line.Majority = &s.Acc.Mean, s.Acc.Best, s.Acc.Majority
+	}
 	summary := fmt.Sprintf("mean reward %.4g", line.Reward)
 	several := fmt.Sprintf(", best of %d %.4g", n, line.BestAtK[n])
-	if line.Accuracy != nil && t.groups.HaveOwnAcc() {
+	if s.OwnAcc {
 		summary = fmt.Sprintf("accuracy %.1f%%", 100**line.Accuracy)
 		several = fmt.Sprintf(", pass@%d %.1f%%", n, 100*line.PassAtK[n])
 		if line.Majority != nil {

@@ -1,6 +1,8 @@
 package evaluate
 
 import (
+	"fmt"
+	"maps"
 	"math"
 	"math/bits"
 	"math/rand/v2"
@@ -30,7 +32,7 @@ func TestBestIsTheMeanOverEverySubset(t *testing.T) {
 			}
 			sum, subsets = sum+best, subsets+1
 		}
-		if got := (Groups{group}).Best(Score, k); math.Abs(got-sum/subsets) > 1e-12 {
+		if got := (groups{group}).best(func(r reward.Result) float64 { return r.Score }, k); math.Abs(got-sum/subsets) > 1e-12 {
 			t.Fatalf("the best of %d in %v is %v, want %v", k, group, got, sum/subsets)
 		}
 	}
@@ -51,12 +53,34 @@ func TestMajority(t *testing.T) {
 		{[]reward.Result{wrong, right, right, wrong}, 0.5, 1},
 		{[]reward.Result{none, none}, 0, 0},
 	} {
-		if g := (Groups{c.group}); g.Majority(Acc) != c.vote || g.Mean(Format) != c.format {
-			t.Errorf("%v: vote %v and format %v, want %v and %v",
-				c.group, g.Majority(Acc), g.Mean(Format), c.vote, c.format)
+		if s := Summarize(groups{c.group}, len(c.group)); *s.Acc.Majority != c.vote || *s.Format != c.format {
+			t.Errorf("%v: vote %v and format %v, want %v and %v", c.group, *s.Acc.Majority, *s.Format, c.vote, c.format)
 		}
 	}
-	if got := Ks(6); !slices.Equal(got, []int{1, 2, 4, 6}) {
-		t.Errorf("Ks(6) = %v", got)
+}
+
+func TestWhenAScoreIsAnAccuracy(t *testing.T) {
+	scoreOnly := func(score float64) reward.Result {
+		return reward.Result{Score: score, Acc: score, AccIsScore: true, NoAnswers: true}
+	}
+	for _, c := range []struct {
+		result reward.Result
+		want   string
+	}{
+		{scoreOnly(1), "map[val-aux/s/acc/mean@1:1 val-core/s/reward/mean@1:1]"},
+		{scoreOnly(0.5), "map[val-aux/s/acc/mean@1:0 val-core/s/reward/mean@1:0.5]"},
+		{scoreOnly(3), "map[val-core/s/reward/mean@1:3]"},
+		{reward.Result{Score: 3, Acc: 0.5, NoAnswers: true},
+			"map[val-aux/s/raw_acc/mean@1:0.5 val-aux/s/reward/mean@1:3 val-core/s/acc/mean@1:0]"},
+	} {
+		m := map[string]float64{}
+		Summarize(groups{{c.result}}, 1).AddMetrics("s", m)
+		if got := fmt.Sprint(m); got != c.want {
+			t.Errorf("%+v gives %s", c.result, got)
+		}
+	}
+	best := Summarize(groups{make([]reward.Result, 6)}, 6).Reward.Best
+	if got := slices.Sorted(maps.Keys(best)); !slices.Equal(got, []int{1, 2, 4, 6}) {
+		t.Errorf("the values of k are %v", got)
 	}
 }
