@@ -14,26 +14,26 @@ import (
 
 // MultiTurn says how a model and its tools take turns.
 type MultiTurn struct {
-	Enable                   bool    `key:"enable" default:"false" help:"has no effect, as in verl: agent.default_agent_loop or a row's agent_name turns tools on"`
+	Enable                   bool    `key:"enable" default:"false" help:"has no effect, as in verl; agent.default_agent_loop or a row's agent_name turns tools on"`
 	ToolConfigPath           string  `key:"tool_config_path" path:"true" help:"a YAML list of tools: verl's classes, MCP servers and OpenEnv servers"`
-	FunctionToolPath         string  `key:"function_tool_path" path:"true" help:"a Python file of functions under verl's @function_tool"`
-	Format                   string  `key:"format" help:"how the model writes calls: hermes, qwen3_coder, llama3_json, mistral, mistral_args or smollm2; unset follows its chat template"`
-	MaxAssistantTurns        int     `key:"max_assistant_turns" unset:"0" help:"most turns of the model in an episode"`
-	MaxUserTurns             int     `key:"max_user_turns" unset:"0" help:"most rounds of tool results"`
-	MaxParallelCalls         int     `key:"max_parallel_calls" default:"1" help:"most calls of one turn; further ones are dropped"`
-	MaxToolResponseLength    int     `key:"max_tool_response_length" default:"256" help:"most characters in a result"`
-	ToolResponseTruncateSide string  `key:"tool_response_truncate_side" default:"middle" help:"the part of a longer result that goes: left, right or middle"`
-	ToolTimeout              float64 `key:"tool_timeout" default:"60" in:"(0,1000000]" help:"seconds after which a call ends its episode"`
+	FunctionToolPath         string  `key:"function_tool_path" path:"true" help:"a Python file of functions decorated with verl's @function_tool"`
+	Format                   string  `key:"format" help:"the tool-call parser: hermes, qwen3_coder, llama3_json, mistral, mistral_args or smollm2; unset follows the model's chat template"`
+	MaxAssistantTurns        int     `key:"max_assistant_turns" unset:"0" help:"most assistant turns in an episode; unset is no limit"`
+	MaxUserTurns             int     `key:"max_user_turns" unset:"0" help:"most rounds of tool results in an episode; unset is no limit"`
+	MaxParallelCalls         int     `key:"max_parallel_calls" default:"1" help:"most tool calls in one turn; further calls are dropped"`
+	MaxToolResponseLength    int     `key:"max_tool_response_length" default:"256" help:"most characters in a tool's result"`
+	ToolResponseTruncateSide string  `key:"tool_response_truncate_side" default:"middle" help:"the part of a longer result that is removed: left, right or middle"`
+	ToolTimeout              float64 `key:"tool_timeout" default:"60" in:"(0,1000000]" help:"seconds after which an unfinished tool call ends its episode"`
 }
 
 // Agent says what runs an episode.
 type Agent struct {
-	DefaultAgentLoop string  `key:"default_agent_loop" default:"single_turn_agent" oneof:"single_turn_agent tool_agent" help:"for the rows that have no agent_name"`
-	NumWorkers       int     `key:"num_workers" default:"8" help:"most Python processes, and most connections to each tool server"`
-	Python           string  `key:"python" default:"python3" path:"true" help:"the interpreter of the tools, or of the function"`
-	FunctionPath     string  `key:"function.path" path:"true" help:"a Python file whose function runs an agent against a base URL, for each episode"`
-	FunctionName     string  `key:"function.name" default:"run" help:"that function"`
-	FunctionTimeout  float64 `key:"function.timeout" default:"600" in:"(0,1000000]" help:"seconds after which its episode counts as lost"`
+	DefaultAgentLoop string  `key:"default_agent_loop" default:"single_turn_agent" oneof:"single_turn_agent tool_agent" help:"the agent loop of the rows that have no agent_name: one turn, or turns with tool calls"`
+	NumWorkers       int     `key:"num_workers" default:"8" help:"most Python processes for the tools or the agent function, and most connections to each tool server"`
+	Python           string  `key:"python" default:"python3" path:"true" help:"the Python interpreter of the tools, or of the agent function"`
+	FunctionPath     string  `key:"function.path" path:"true" help:"a Python file with an agent function, which is called once for each episode with an OpenAI-compatible base URL"`
+	FunctionName     string  `key:"function.name" default:"run" help:"the name of the agent function in function.path"`
+	FunctionTimeout  float64 `key:"function.timeout" default:"600" in:"(0,1000000]" help:"seconds after which an unfinished call of the agent function counts as a lost episode"`
 }
 
 // HasTools reports whether a run names any. A row's agent_name may still leave them unused.

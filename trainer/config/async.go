@@ -21,31 +21,31 @@ const (
 
 // V1 says whether a step waits for all of its trees.
 type V1 struct {
-	TrainerMode           string  `key:"trainer_mode" default:"sync" oneof:"sync colocate_async separate_async" help:"colocate_async trains on the trees that end first, and carries the others over; separate_async also grows the next batch during the update"`
-	ColocateWarmupBatches float64 `key:"colocate_async.num_warmup_batches" default:"1" in:"[0,64]" help:"batches of trees that are open besides the step's own"`
-	SeparateWarmupBatches float64 `key:"separate_async.num_warmup_batches" default:"1" in:"[0,64]" help:"the same under separate_async"`
-	MaxOffPolicyThreshold int     `key:"sampler.max_off_policy_threshold" default:"8" in:"[1,)" help:"most steps from a tree's start to its update, both counted; null allows any number"`
-	MaxOffPolicyStrategy  string  `key:"sampler.max_off_policy_strategy" default:"drop" oneof:"drop wait" help:"drop a tree that is too old, or hold the step until it ends"`
-	RoundTokens           int     `key:"sampler.round_tokens" unset:"0" in:"[1,)" help:"tokens that a path gains before the finished trees are counted; unset takes a sixteenth of a response, and at least 32"`
+	TrainerMode           string  `key:"trainer_mode" default:"sync" oneof:"sync colocate_async separate_async" help:"sync waits for every tree of a step; colocate_async trains on the trees that finish first, and resumes the others as partial rollouts; separate_async also samples the next batch during the update"`
+	ColocateWarmupBatches float64 `key:"colocate_async.num_warmup_batches" default:"1" in:"[0,64]" help:"under colocate_async, batches of prompts that are sampled ahead of the current step"`
+	SeparateWarmupBatches float64 `key:"separate_async.num_warmup_batches" default:"1" in:"[0,64]" help:"under separate_async, batches of prompts that are sampled ahead of the current step"`
+	MaxOffPolicyThreshold int     `key:"sampler.max_off_policy_threshold" default:"8" in:"[1,)" help:"the staleness limit: most steps that a tree may span, counting the step that starts it and the step that trains on it; null is no limit"`
+	MaxOffPolicyStrategy  string  `key:"sampler.max_off_policy_strategy" default:"drop" oneof:"drop wait" help:"what happens to a tree at the staleness limit: drop it, or make the step wait until it finishes"`
+	RoundTokens           int     `key:"sampler.round_tokens" unset:"0" in:"[1,)" help:"tokens that each path samples between two checks for a full batch of finished trees; unset takes 1/16 of the response length, and at least 32"`
 }
 
 // AsyncTraining has the keys of verl's fully asynchronous trainer. Any of them selects it, with verl's defaults.
 type AsyncTraining struct {
-	StalenessThreshold       *float64 `key:"staleness_threshold" in:"[0,64]" help:"above 0, separate_async with so many warm-up batches; 0.1 once selected"`
-	TriggerParameterSyncStep int      `key:"trigger_parameter_sync_step" unset:"0" in:"[1,65536]" help:"a step's batch is this times require_batches mini-batches; 4 once selected"`
-	RequireBatches           int      `key:"require_batches" unset:"0" in:"[1,65536]" help:"see above; 1 once selected"`
-	PartialRollout           *bool    `key:"partial_rollout" help:"false ends each tree on the weights that it began with; true once selected"`
+	StalenessThreshold       *float64 `key:"staleness_threshold" in:"[0,64]" help:"a value above 0 selects separate_async with this num_warmup_batches; defaults to 0.1 if any async_training key is set"`
+	TriggerParameterSyncStep int      `key:"trigger_parameter_sync_step" unset:"0" in:"[1,65536]" help:"a step trains on trigger_parameter_sync_step x require_batches mini-batches; defaults to 4 if any async_training key is set"`
+	RequireBatches           int      `key:"require_batches" unset:"0" in:"[1,65536]" help:"the other factor of a step's mini-batches, beside trigger_parameter_sync_step; defaults to 1 if any async_training key is set"`
+	PartialRollout           *bool    `key:"partial_rollout" help:"false finishes each tree on the weights that it began with; defaults to true if any async_training key is set"`
 }
 
 // RolloutCorrection says what becomes of tokens that other weights drew.
 type RolloutCorrection struct {
-	BypassMode       bool   `key:"bypass_mode" default:"false" help:"take the sampler's log-probs as the old ones, in place of the actor's before the update"`
-	LossType         string `key:"loss_type" default:"ppo_clip" oneof:"ppo_clip reinforce" help:"under bypass_mode: the actor's surrogate, or REINFORCE with the weights of rollout_is"`
-	IS               string `key:"rollout_is" help:"token or sequence: weigh each token by its importance ratio, or by its response's"`
-	ISThreshold      string `key:"rollout_is_threshold" default:"2.0" help:"the largest weight; or lower_upper, outside which a weight is 0"`
-	ISBatchNormalize bool   `key:"rollout_is_batch_normalize" default:"false" help:"give the weights a mean of 1"`
-	RS               string `key:"rollout_rs" help:"rules that drop tokens from the loss, such as token_k1 or seq_mean_k3, parted by commas"`
-	RSThreshold      string `key:"rollout_rs_threshold" help:"their bounds: one, or one for each rule"`
+	BypassMode       bool   `key:"bypass_mode" default:"false" help:"use the rollout's log-probs as PPO's old log-probs, in place of recomputing them with the actor"`
+	LossType         string `key:"loss_type" default:"ppo_clip" oneof:"ppo_clip reinforce" help:"under bypass_mode, the actor's usual policy loss (ppo_clip), or REINFORCE with the importance weights of rollout_is"`
+	IS               string `key:"rollout_is" help:"importance sampling for off-policy tokens: token weights each token by its own ratio, and sequence by its whole response's"`
+	ISThreshold      string `key:"rollout_is_threshold" default:"2.0" help:"truncate importance weights at this value; or give two bounds as lower_upper, outside which a weight is 0"`
+	ISBatchNormalize bool   `key:"rollout_is_batch_normalize" default:"false" help:"normalize the importance weights to a mean of 1"`
+	RS               string `key:"rollout_rs" help:"rejection sampling: comma-separated rules that mask tokens too far off policy out of the loss, such as token_k1 or seq_mean_k3"`
+	RSThreshold      string `key:"rollout_rs_threshold" help:"the thresholds of rollout_rs: one for all rules, or a comma-separated list with one for each"`
 }
 
 // Async is asynchronous training in the trainer's terms.

@@ -11,15 +11,15 @@ import (
 
 // Distillation is on-policy: a frozen teacher scores the actor's own samples.
 type Distillation struct {
-	Enabled           bool    `key:"enabled" default:"false" help:"add KL from a teacher to the loss"`
-	TeacherPath       string  `key:"teacher_models.teacher_model.model_path" path:"true" help:"a model with the actor's tokenizer"`
-	LossMode          string  `key:"distillation_loss.loss_mode" default:"k3" help:"the estimator, named as in kl_loss_type"`
-	UsePolicyGradient bool    `key:"distillation_loss.use_policy_gradient" default:"false" help:"take minus the estimate as each token's advantage, in place of differentiating it"`
-	UseTaskRewards    bool    `key:"distillation_loss.use_task_rewards" default:"true" help:"keep the policy's own loss too"`
-	Coef              float64 `key:"distillation_loss.distillation_loss_coef" default:"1.0" help:"weight of the distillation loss beside that"`
-	LossMaxClamp      float64 `key:"distillation_loss.loss_max_clamp" unset:"0" help:"bounds each token's estimate, on both sides"`
-	ClipRatioLow      float64 `key:"distillation_loss.clip_ratio_low" default:"0.2" help:"the policy gradient's ratio is clipped at 1 minus this"`
-	ClipRatioHigh     float64 `key:"distillation_loss.clip_ratio_high" default:"0.2" help:"and at 1 plus this"`
+	Enabled           bool    `key:"enabled" default:"false" help:"on-policy distillation: add KL from a teacher model to the loss"`
+	TeacherPath       string  `key:"teacher_models.teacher_model.model_path" path:"true" help:"the teacher, which must have the actor's tokenizer"`
+	LossMode          string  `key:"distillation_loss.loss_mode" default:"k3" help:"estimator of the KL from the teacher, named as in kl_loss_type"`
+	UsePolicyGradient bool    `key:"distillation_loss.use_policy_gradient" default:"false" help:"use the negative KL estimate as each token's advantage, in place of differentiating the estimate"`
+	UseTaskRewards    bool    `key:"distillation_loss.use_task_rewards" default:"true" help:"also train on the task's rewards; false trains on the distillation loss alone"`
+	Coef              float64 `key:"distillation_loss.distillation_loss_coef" default:"1.0" help:"weight of the distillation loss, when use_task_rewards is on"`
+	LossMaxClamp      float64 `key:"distillation_loss.loss_max_clamp" unset:"0" help:"clamp each token's KL estimate to plus or minus this value"`
+	ClipRatioLow      float64 `key:"distillation_loss.clip_ratio_low" default:"0.2" help:"with use_policy_gradient, the importance ratio is clipped at 1 minus this"`
+	ClipRatioHigh     float64 `key:"distillation_loss.clip_ratio_high" default:"0.2" help:"with use_policy_gradient, the importance ratio is clipped at 1 plus this"`
 }
 
 // Loss returns the term that a valid config adds, or nil.

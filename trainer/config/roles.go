@@ -2,44 +2,44 @@ package config
 
 // Critic is PPO's value model: a language model under a head that gives one number.
 type Critic struct {
-	Enable                      *bool   `key:"enable" help:"train a critic; unset does so under gae alone"`
+	Enable                      *bool   `key:"enable" help:"train a critic; unset does so only under adv_estimator=gae"`
 	Path                        string  `key:"model.path" default:"${actor_rollout_ref.model.path}" path:"true" help:"a language model with the actor's tokenizer, or a saved critic"`
-	EnableGradientCheckpointing bool    `key:"model.enable_gradient_checkpointing" default:"true" help:"recompute activations in the backward pass"`
-	EnableActivationOffload     bool    `key:"model.enable_activation_offload" default:"false" help:"on a GPU, keep what that starts from in the host's memory"`
-	MaxPositionEmbeddings       int     `key:"model.override_config.max_position_embeddings" unset:"0" in:"[2,16777216]" help:"the model's context, in place of that in its config.json"`
-	OptimizerOffload            bool    `key:"model.fsdp_config.optimizer_offload" default:"false" help:"on a GPU, keep the optimizer's state in the host's memory"`
-	CliprangeValue              float64 `key:"cliprange_value" default:"0.5" in:"[0,)" help:"how far a value may move in a step before it loses its gradient"`
-	GradClip                    float64 `key:"grad_clip" default:"1.0" in:"(0,)" help:"largest L2 norm of the gradient"`
+	EnableGradientCheckpointing bool    `key:"model.enable_gradient_checkpointing" default:"true" help:"recompute activations in the backward pass, to save memory"`
+	EnableActivationOffload     bool    `key:"model.enable_activation_offload" default:"false" help:"on a GPU with gradient checkpointing, offload each layer's saved input to CPU memory"`
+	MaxPositionEmbeddings       int     `key:"model.override_config.max_position_embeddings" unset:"0" in:"[2,16777216]" help:"the model's context length, in place of the value in its config.json"`
+	OptimizerOffload            bool    `key:"model.fsdp_config.optimizer_offload" default:"false" help:"on a GPU, keep the critic's optimizer state in CPU memory"`
+	CliprangeValue              float64 `key:"cliprange_value" default:"0.5" in:"[0,)" help:"PPO's value clipping: how far a prediction may move from its value at rollout time"`
+	GradClip                    float64 `key:"grad_clip" default:"1.0" in:"(0,)" help:"clip the gradient to this L2 norm"`
 	PPOMaxTokenLenPerGPU        int     `key:"ppo_max_token_len_per_gpu" default:"32768" in:"[1,)" help:"most tokens in a micro-batch"`
-	PPOMiniBatchSize            int     `key:"ppo_mini_batch_size" default:"${actor_rollout_ref.actor.ppo_mini_batch_size}" in:"[1,)" help:"prompts in an optimizer step"`
+	PPOMiniBatchSize            int     `key:"ppo_mini_batch_size" default:"${actor_rollout_ref.actor.ppo_mini_batch_size}" in:"[1,)" help:"prompts in each mini-batch, which is one optimizer step"`
 	PPOEpochs                   int     `key:"ppo_epochs" default:"${actor_rollout_ref.actor.ppo_epochs}" in:"[1,)" help:"passes over each batch"`
-	Shuffle                     bool    `key:"shuffle" default:"${actor_rollout_ref.actor.shuffle}" help:"deal the groups into mini-batches in a new order each pass"`
-	DataLoaderSeed              *int64  `key:"data_loader_seed" help:"seeds that order; unset takes trainer.seed"`
-	LossAggMode                 string  `key:"loss_agg_mode" default:"${actor_rollout_ref.actor.loss_agg_mode}" oneof:"token-mean token-sum seq-mean-token-sum seq-mean-token-mean seq-mean-token-sum-norm" help:"how the tokens' terms add up to the loss"`
+	Shuffle                     bool    `key:"shuffle" default:"${actor_rollout_ref.actor.shuffle}" help:"shuffle the groups before each pass splits them into mini-batches"`
+	DataLoaderSeed              *int64  `key:"data_loader_seed" help:"seeds the shuffling of mini-batches; unset takes trainer.seed"`
+	LossAggMode                 string  `key:"loss_agg_mode" default:"${actor_rollout_ref.actor.loss_agg_mode}" oneof:"token-mean token-sum seq-mean-token-sum seq-mean-token-mean seq-mean-token-sum-norm" help:"how per-token losses are aggregated over a mini-batch"`
 	Optim                       Optim   `key:"optim"`
 }
 
 // Prime holds the keys that only PRIME has. With rloo, any of them selects it.
 type Prime struct {
-	OversampleFactor   float64 `key:"data.oversample_factor" default:"4" in:"[1,1000]" help:"prompts drawn for each that is kept"`
-	FilterAccuracy     bool    `key:"data.filter_accuracy" default:"true" help:"prefer groups whose mean acc is within the bounds"`
-	AccuracyLowerBound float64 `key:"data.accuracy_lower_bound" default:"0.2" help:"the least such mean"`
-	AccuracyUpperBound float64 `key:"data.accuracy_upper_bound" default:"0.8" help:"the greatest"`
+	OversampleFactor   float64 `key:"data.oversample_factor" default:"4" in:"[1,1000]" help:"sample this many times train_batch_size prompts, and train on the groups that the filters prefer"`
+	FilterAccuracy     bool    `key:"data.filter_accuracy" default:"true" help:"prefer groups whose mean acc lies between accuracy_lower_bound and accuracy_upper_bound"`
+	AccuracyLowerBound float64 `key:"data.accuracy_lower_bound" default:"0.2" help:"the lowest mean acc of a preferred group"`
+	AccuracyUpperBound float64 `key:"data.accuracy_upper_bound" default:"0.8" help:"the highest mean acc of a preferred group"`
 	FilterTruncate     bool    `key:"data.filter_truncate" default:"true" help:"prefer groups with no response at the length limit"`
-	RewardDPOCoef      float64 `key:"algorithm.reward_dpo_coef" default:"5" help:"weight of the process rewards"`
-	RewardGTCoef       float64 `key:"algorithm.reward_gt_coef" default:"5" help:"weight of acc"`
-	Granularity        string  `key:"reward_model.prime_granularity" default:"token" oneof:"token whole" help:"pay each token, or the sum at the end"`
-	Norm               string  `key:"reward_model.prime_norm" default:"batch_norm" oneof:"batch_norm none" help:"scale the process rewards by the batch's largest return"`
-	Lambda             float64 `key:"reward_model.lambda" default:"0" in:"[0,1]" help:"0 is the direct mode; any other value is the GAE mode's discount"`
-	UseGT              bool    `key:"reward_model.prime_use_gt" default:"false" help:"in the GAE mode, make the rewards add up to acc"`
+	RewardDPOCoef      float64 `key:"algorithm.reward_dpo_coef" default:"5" help:"weight of the process rewards in the advantage"`
+	RewardGTCoef       float64 `key:"algorithm.reward_gt_coef" default:"5" help:"weight of the outcome reward, acc, in the advantage"`
+	Granularity        string  `key:"reward_model.prime_granularity" default:"token" oneof:"token whole" help:"give each token its own process reward, or give their sum to the last token"`
+	Norm               string  `key:"reward_model.prime_norm" default:"batch_norm" oneof:"batch_norm none" help:"batch_norm divides the process rewards by the batch's largest absolute return"`
+	Lambda             float64 `key:"reward_model.lambda" default:"0" in:"[0,1]" help:"0 rewards each token with its own log-ratio; above 0, the later tokens' rewards are added with this discount, as in GAE"`
+	UseGT              bool    `key:"reward_model.prime_use_gt" default:"false" help:"with lambda above 0, set the last token's reward so that a response's rewards add up to acc"`
 	MiniBatchSize      int     `key:"reward_model.mini_batch_size" default:"${actor_rollout_ref.actor.ppo_mini_batch_size}" in:"[1,)" help:"responses in an optimizer step of the reward model"`
-	RefPath            string  `key:"reward_model.model.ref_path" default:"${reward_model.model.path}" path:"true" help:"the reward model's frozen reference"`
-	RefType            string  `key:"reward_model.model.ref_type" default:"freeze" oneof:"freeze" help:"what that reference is"`
-	Update             string  `key:"reward_model.model.update" default:"before" oneof:"none before after reverse" help:"whether the reward model learns from a batch before it pays it, or after"`
-	BetaTrain          float64 `key:"reward_model.model.beta_train" default:"0.05" help:"multiplies the log-ratios"`
+	RefPath            string  `key:"reward_model.model.ref_path" default:"${reward_model.model.path}" path:"true" help:"the frozen reference against which the reward model's log-ratios are measured"`
+	RefType            string  `key:"reward_model.model.ref_type" default:"freeze" oneof:"freeze" help:"the kind of reference; treepo supports only a frozen one"`
+	Update             string  `key:"reward_model.model.update" default:"before" oneof:"none before after reverse" help:"when the reward model trains on a batch: before it scores the batch, after it, or never (none); reverse is after, with metrics from both sides of the update"`
+	BetaTrain          float64 `key:"reward_model.model.beta_train" default:"0.05" help:"the beta of the implicit reward, which is beta x the log-ratio of the reward model to its reference"`
 	LossType           string  `key:"reward_model.model.loss_type" default:"ce" oneof:"ce dpo bon_acc bon_rm" help:"the reward model's loss"`
 	Optim              Optim   `key:"reward_model.model.optim"`
-	GradClip           float64 `key:"reward_model.model.optim.grad_clip" default:"10" in:"(0,)" help:"largest L2 norm of its gradient"`
+	GradClip           float64 `key:"reward_model.model.optim.grad_clip" default:"10" in:"(0,)" help:"clip the reward model's gradient to this L2 norm"`
 }
 
 // roleDefaults returns the defaults that differ from their field's tag, as arguments spell them.

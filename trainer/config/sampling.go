@@ -75,9 +75,9 @@ func (r *Rollout) params(sample bool, temperature, topP float64, topK int) sampl
 
 // StructuredOutputs constrain every response, in training and in validation.
 type StructuredOutputs struct {
-	JSON   string   `key:"json" help:"a JSON Schema, as a text"`
-	Regex  string   `key:"regex" help:"a regular expression that the whole response matches"`
-	Choice []string `key:"choice" help:"the texts that a response may be"`
+	JSON   string   `key:"json" help:"constrained decoding: a JSON Schema, as a string, that every response must satisfy"`
+	Regex  string   `key:"regex" help:"constrained decoding: a regular expression that every response must match in full"`
+	Choice []string `key:"choice" help:"constrained decoding: every response must be one of these strings"`
 }
 
 func (s StructuredOutputs) params() *sampling.StructuredOutputs {

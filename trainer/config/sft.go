@@ -10,12 +10,12 @@ import (
 
 // SFT is supervised training on chats. [LoadSFT] reads it under verl's keys for that.
 type SFT struct {
-	Enable                 bool   `key:"enable" default:"false" help:"learn the assistant's turns of the chats in the data files, and sample nothing; treepo sft sets it"`
+	Enable                 bool   `key:"enable" default:"false" help:"supervised fine-tuning on the assistant's turns of the chats in the data files; treepo sft sets it"`
 	MessagesKey            string `key:"messages_key" default:"messages" help:"the column of chats"`
 	ToolsKey               string `key:"tools_key" default:"tools" help:"the column of each chat's tools, if it has any"`
-	EnableThinkingKey      string `key:"enable_thinking_key" default:"enable_thinking" help:"the column of that variable of the chat template"`
+	EnableThinkingKey      string `key:"enable_thinking_key" default:"enable_thinking" help:"the column that gives the chat template's variable enable_thinking"`
 	MaxLength              int    `key:"max_length" default:"1024" in:"[2,)" help:"most tokens in a chat"`
-	IgnoreInputIDsMismatch bool   `key:"ignore_input_ids_mismatch" default:"false" help:"accept a chat whose turns, as the model would see them, differ from the whole chat's rendering"`
+	IgnoreInputIDsMismatch bool   `key:"ignore_input_ids_mismatch" default:"false" help:"accept a chat that tokenizes differently turn by turn than as a whole, and train on the turn-by-turn tokens"`
 }
 
 // sftDefaults are those of verl's SFT trainer that differ from its RL trainer's, under the latter's keys.

@@ -12,22 +12,22 @@ import (
 // CodeOptions say what the code reward pays, and how programs run.
 type CodeOptions struct {
 	Right             float64 `key:"right" default:"1" help:"the score of a program that passes every test"`
-	Wrong             float64 `key:"wrong" default:"-1" help:"the score of one that fails any"`
+	Wrong             float64 `key:"wrong" default:"-1" help:"the score of a program that fails any test"`
 	Invalid           float64 `key:"invalid" default:"-0.2" help:"the score of a response that is not valid Python"`
 	Timeout           float64 `key:"timeout" default:"6" in:"(0,3600]" help:"seconds for one test"`
-	MemoryLimitMB     int     `key:"memory_limit_mb" default:"1024" in:"[32,1048576]" help:"memory of each process, and room for files"`
-	Processes         int     `key:"processes" default:"8" in:"[1,4096]" help:"processes and threads of one test"`
-	OutputLimitMB     int     `key:"output_limit_mb" default:"8" in:"[1,32]" help:"what one test may print"`
+	MemoryLimitMB     int     `key:"memory_limit_mb" default:"1024" in:"[32,1048576]" help:"the memory limit of each process, and the size limit of its files"`
+	Processes         int     `key:"processes" default:"8" in:"[1,4096]" help:"most processes and threads in one test"`
+	OutputLimitMB     int     `key:"output_limit_mb" default:"8" in:"[1,32]" help:"most output that one test may print"`
 	SharedInterpreter bool    `key:"shared_interpreter" default:"false" help:"run assertions in the program's own process, for tests that patch or subclass it; a program can then cheat"`
-	Python            string  `key:"python" default:"/usr/bin/python3" path:"true" help:"the interpreter, of version 3.10 or later"`
-	Sandbox           string  `key:"sandbox" default:"bubblewrap" oneof:"bubblewrap none" help:"none runs generated code with all your rights, files and network"`
+	Python            string  `key:"python" default:"/usr/bin/python3" path:"true" help:"the interpreter that runs generated programs: Python 3.10 or later"`
+	Sandbox           string  `key:"sandbox" default:"bubblewrap" oneof:"bubblewrap none" help:"how generated code is isolated; none runs it with full access to your files and network"`
 }
 
 // SandboxOptions name a service that runs programs in place of this machine.
 type SandboxOptions struct {
 	URL           string `key:"url" help:"a SandboxFusion server that runs the code reward's programs"`
-	MaxConcurrent int    `key:"max_concurrent" default:"64" in:"[1,)" help:"requests that are open there at once"`
-	MemoryLimitMB int    `key:"memory_limit_mb" default:"1024" in:"[1,)" help:"memory of a program there"`
+	MaxConcurrent int    `key:"max_concurrent" default:"64" in:"[1,)" help:"most concurrent requests to the SandboxFusion server"`
+	MemoryLimitMB int    `key:"memory_limit_mb" default:"1024" in:"[1,)" help:"the memory limit of a program on the SandboxFusion server"`
 }
 
 // An examiner runs the tests of programs.

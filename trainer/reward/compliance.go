@@ -10,7 +10,7 @@ import (
 // ComplianceOptions name the rules of the compliance reward.
 type ComplianceOptions struct {
 	Right float64 `key:"right" default:"1" help:"the score of a response that keeps every rule"`
-	Wrong float64 `key:"wrong" default:"0" help:"the score of any other"`
+	Wrong float64 `key:"wrong" default:"0" help:"the score of a response that breaks a rule"`
 	Rules string  `key:"rules" path:"true" help:"a YAML or JSON file of required and forbidden content"`
 }
 

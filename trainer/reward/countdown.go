@@ -15,7 +15,7 @@ import (
 // CountdownOptions say what Countdown pays.
 type CountdownOptions struct {
 	Right  float64 `key:"right" default:"1" help:"the score of a right equation"`
-	Format float64 `key:"format" default:"0.1" help:"the score of anything else in the answer tags"`
+	Format float64 `key:"format" default:"0.1" help:"the score of a wrong answer that is inside answer tags"`
 }
 
 // Countdown scores the last <answer> </answer> pair on a response's last line: 1

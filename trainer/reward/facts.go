@@ -15,8 +15,8 @@ import (
 
 // FactsOptions name the knowledge base of the facts reward.
 type FactsOptions struct {
-	Right float64 `key:"right" default:"1" help:"the score of an answer that agrees with it"`
-	Wrong float64 `key:"wrong" default:"0" help:"the score of any other"`
+	Right float64 `key:"right" default:"1" help:"the score of an answer that agrees with the knowledge base"`
+	Wrong float64 `key:"wrong" default:"0" help:"the score of a wrong response"`
 	File  string  `key:"file" path:"true" help:"the knowledge base: a data file with the columns id, answer and perhaps aliases"`
 }
 

@@ -20,8 +20,8 @@ import (
 // FormatOptions say what the format reward pays, and what it asks of every row.
 type FormatOptions struct {
 	Right float64 `key:"right" default:"1" help:"the score of a response that keeps every rule"`
-	Wrong float64 `key:"wrong" default:"0" help:"the score of any other"`
-	Rules string  `key:"rules" path:"true" help:"a YAML or JSON file of rules that hold besides those in a row's truth"`
+	Wrong float64 `key:"wrong" default:"0" help:"the score of a response that breaks a rule"`
+	Rules string  `key:"rules" path:"true" help:"a YAML or JSON file of format rules for every row, in addition to the rules in a row's ground truth"`
 }
 
 // formatRules are a truth of the format reward.

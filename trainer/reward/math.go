@@ -12,8 +12,8 @@ import (
 // MathOptions say what the math rewards pay.
 type MathOptions struct {
 	Right     float64 `key:"right" default:"1" help:"the score of a right answer"`
-	Wrong     float64 `key:"wrong" default:"0" help:"the score of any other"`
-	WrongDAPO float64 `key:"wrong_dapo" default:"-1" help:"the same, under math_dapo"`
+	Wrong     float64 `key:"wrong" default:"0" help:"the score of a wrong response"`
+	WrongDAPO float64 `key:"wrong_dapo" default:"-1" help:"the score of a wrong answer under the math_dapo reward"`
 }
 
 func openMath(_ context.Context, s *Scorer) (preparer, error) {

@@ -10,13 +10,13 @@ import (
 
 // Options choose and tune the rewards. Start from [DefaultOptions]. The tags define the config's keys.
 type Options struct {
-	Mix         []string `key:"rewards.mix" help:"rules such as \"my/data = math + 0.2*format\", which give a data source its rewards; * in the source is any text"`
-	Timeout     float64  `key:"rewards.timeout" default:"30" in:"(0,86400]" help:"seconds for a function of your own or a JSON Schema to judge a response, and for a service to answer"`
-	Retries     int      `key:"rewards.retries" default:"3" in:"[0,20]" help:"further tries of a reward that breaks"`
-	RetryDelay  float64  `key:"rewards.retry_delay" default:"1" in:"[0,3600]" help:"seconds before the first of those; each later wait is twice as long"`
-	Workers     int      `key:"rewards.workers" default:"0" in:"[0,4096]" help:"Python workers, and generated programs that run at once; 0 takes one for each CPU, up to 32"`
-	Concurrency int      `key:"rewards.concurrency" default:"64" in:"[1,65536]" help:"responses that are being scored at once"`
-	HTTPURL     string   `key:"rewards.http.url" help:"a service that scores every response"`
+	Mix         []string `key:"rewards.mix" help:"rules such as \"my/data = math + 0.2*format\", each of which gives a data source a weighted sum of rewards; * in the source matches any text"`
+	Timeout     float64  `key:"rewards.timeout" default:"30" in:"(0,86400]" help:"seconds that a custom reward function, a JSON Schema check or a web service may take for one response"`
+	Retries     int      `key:"rewards.retries" default:"3" in:"[0,20]" help:"retries of a reward that raises an error"`
+	RetryDelay  float64  `key:"rewards.retry_delay" default:"1" in:"[0,3600]" help:"seconds before the first retry; each later wait is twice as long"`
+	Workers     int      `key:"rewards.workers" default:"0" in:"[0,4096]" help:"most Python reward processes, and most generated programs that run at once; 0 takes one for each CPU, up to 32"`
+	Concurrency int      `key:"rewards.concurrency" default:"64" in:"[1,65536]" help:"most responses that are scored at once"`
+	HTTPURL     string   `key:"rewards.http.url" help:"the URL of a web service that scores every response"`
 
 	Math       MathOptions       `key:"rewards.math"`
 	GSM8K      Pay               `key:"rewards.gsm8k"`
@@ -43,7 +43,7 @@ type Options struct {
 // Pay is what a reward with two outcomes pays.
 type Pay struct {
 	Right float64 `key:"right" default:"1" help:"the score of a right response"`
-	Wrong float64 `key:"wrong" default:"0" help:"the score of any other"`
+	Wrong float64 `key:"wrong" default:"0" help:"the score of a wrong response"`
 }
 
 // DefaultOptions returns each key's default.

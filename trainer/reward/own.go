@@ -17,9 +17,9 @@ import (
 // CustomOptions name a Python function in verl's manner.
 type CustomOptions struct {
 	Path   string         `key:"path" path:"true" help:"a Python file whose function scores every response"`
-	Name   string         `key:"name" default:"compute_score" help:"that function"`
-	Kwargs map[string]any `key:"reward_kwargs" help:"more keywords for it"`
-	Python string         `key:"python" default:"python3" path:"true" help:"the interpreter that has its packages"`
+	Name   string         `key:"name" default:"compute_score" help:"the name of the reward function in that file"`
+	Kwargs map[string]any `key:"reward_kwargs" help:"extra keyword arguments for the reward function"`
+	Python string         `key:"python" default:"python3" path:"true" help:"the Python interpreter that runs the reward function"`
 	Late   float64        `key:"timeout_score" default:"0" help:"the score of a call that reaches rewards.timeout; training lowers it to the lowest score of the other responses"`
 }
 

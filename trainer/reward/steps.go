@@ -15,7 +15,7 @@ import (
 type StepsOptions struct {
 	Step     float64 `key:"step" default:"0.2" help:"the score of a line whose equations hold"`
 	Final    float64 `key:"final" default:"0.5" help:"the score of a right final answer"`
-	MaxSteps int     `key:"max_steps" default:"10" in:"[0,)" help:"pay only this many lines, since true equations never run out"`
+	MaxSteps int     `key:"max_steps" default:"10" in:"[0,)" help:"reward at most this many lines, so that padding with true equations does not pay"`
 }
 
 // maxEquations bounds the work on one response.

@@ -12,14 +12,14 @@ import (
 
 // WritingOptions say what the writing reward asks for.
 type WritingOptions struct {
-	Grammar         float64 `key:"grammar" default:"0.5" help:"the score of a response with few enough faults"`
-	Diversity       float64 `key:"diversity" default:"0.5" help:"the score of one that repeats itself little enough"`
-	MaxFaults       float64 `key:"max_faults" default:"0" in:"[0,)" help:"faults that are allowed in each 100 words"`
+	Grammar         float64 `key:"grammar" default:"0.5" help:"the score for having at most max_faults grammar faults"`
+	Diversity       float64 `key:"diversity" default:"0.5" help:"the score for having at least min_distinct distinct n-grams"`
+	MaxFaults       float64 `key:"max_faults" default:"0" in:"[0,)" help:"grammar faults that are allowed in each 100 words"`
 	Ngram           int     `key:"ngram" default:"2" in:"[1,100]" help:"words in an n-gram"`
 	MinDistinct     float64 `key:"min_distinct" default:"0.8" in:"[0,1]" help:"the share of n-grams that must be distinct"`
-	MinWords        int     `key:"min_words" default:"5" in:"[0,)" help:"a shorter response earns nothing"`
+	MinWords        int     `key:"min_words" default:"5" in:"[0,)" help:"a response with fewer words scores 0"`
 	LanguageToolURL string  `key:"languagetool_url" help:"a LanguageTool server, in place of the built-in rules"`
-	Language        string  `key:"language" default:"en-US" help:"the language that it checks"`
+	Language        string  `key:"language" default:"en-US" help:"the language that LanguageTool checks"`
 }
 
 func openWriting(_ context.Context, s *Scorer) (preparer, error) {
