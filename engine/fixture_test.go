@@ -46,7 +46,7 @@ func (s setup) open(t *testing.T, dir string) *Engine {
 	must(d, err)(t)
 	s.Model, s.KVCacheMemory = dir, 16<<20
 	if s.pages > 0 {
-		c := must(runner.Read(dir, model.Overrides{}))(t).Config
+		c := must(model.ReadConfig(dir, model.Overrides{}))(t)
 		s.KVCacheMemory = ram.Bytes(int64(s.pages)*d.Sizes().PageBytes(c.CacheShape) + c.Recurrent.Bytes())
 	}
 	if s.deferred {

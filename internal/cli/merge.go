@@ -56,9 +56,7 @@ func (o mergeOptions) run(ctx context.Context) error {
 		return err
 	}
 	merger, err := merge.Open(ctx, o.Model, o.LoRAAdapter, os.Stderr)
-	if errors.As(err, new(merge.InputError)) {
-		return badinput.Mark(err)
-	} else if err != nil {
+	if err != nil {
 		return err
 	}
 	defer merger.Close()

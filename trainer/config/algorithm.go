@@ -66,7 +66,7 @@ func (c *Config) weights(mode string, masks [][]int32) ([]float64, error) {
 		cmp.Or(c.ActorRolloutRef.Actor.LossScaleFactor, float64(c.Data.MaxResponseLength)))
 }
 
-// PrimeProcess returns how PRIME pays tokens.
+// PrimeProcess returns how PRIME computes its process rewards.
 func (c *Config) PrimeProcess() prime.Process {
 	p := &c.Prime
 	return prime.Process{
@@ -115,7 +115,7 @@ func (c *Config) managerPenalizes() bool {
 	return c.Reward.Manager == "" || c.Reward.Manager == "dapo"
 }
 
-// Schedule returns the learning rate of a run of so many steps.
+// Schedule returns the learning rate's schedule for a run of the given number of steps.
 func (o Optim) Schedule(steps int) objective.Schedule {
 	s := objective.Schedule{LR: o.LR, Warmup: o.LRWarmupSteps, Steps: steps}
 	if s.Warmup < 0 {

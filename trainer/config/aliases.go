@@ -62,7 +62,7 @@ func canonical(key string) string {
 }
 
 // dropPlaceholders lets a recipe be verl's whole config, which lists some keys under two names.
-// A name that is null there, or at the default of the kind of LoRA that is off, gives way to the other.
+// It drops the name that is null, or that holds the default of the LoRA section (FSDP's or Megatron's) not in use.
 func dropPlaceholders(settings []dotted.Setting) []dotted.Setting {
 	unused := map[string]string{model + "lora.rank": "0", model + "lora.alpha": "32"}
 	if usesMegatronLoRA(settings) {
@@ -90,7 +90,7 @@ func usesMegatronLoRA(settings []dotted.Setting) bool {
 	})
 }
 
-// checkSpellings refuses a recipe that gives a key two values under two names. Only arguments have an order.
+// checkSpellings refuses a recipe that gives a key two values under two names. Among arguments, the later one wins.
 func checkSpellings(settings []dotted.Setting) error {
 	seen := make(map[string]dotted.Setting)
 	for _, s := range settings {

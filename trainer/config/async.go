@@ -19,7 +19,7 @@ const (
 	batchSizeKey  = "data.train_batch_size"
 )
 
-// V1 says whether a step waits for all of its trees.
+// V1 selects synchronous or asynchronous training, under the keys of verl's v1 trainer.
 type V1 struct {
 	TrainerMode           string  `key:"trainer_mode" default:"sync" oneof:"sync colocate_async separate_async" help:"sync waits for every tree of a step; colocate_async trains on the trees that finish first, and resumes the others as partial rollouts; separate_async also samples the next batch during the update"`
 	ColocateWarmupBatches float64 `key:"colocate_async.num_warmup_batches" default:"1" in:"[0,64]" help:"under colocate_async, batches of prompts that are sampled ahead of the current step"`
@@ -37,7 +37,7 @@ type AsyncTraining struct {
 	PartialRollout           *bool    `key:"partial_rollout" help:"false finishes each tree on the weights that it began with; defaults to true if any async_training key is set"`
 }
 
-// RolloutCorrection says what becomes of tokens that other weights drew.
+// RolloutCorrection corrects for off-policy tokens, by importance sampling and rejection sampling.
 type RolloutCorrection struct {
 	BypassMode       bool   `key:"bypass_mode" default:"false" help:"use the rollout's log-probs as PPO's old log-probs, in place of recomputing them with the actor"`
 	LossType         string `key:"loss_type" default:"ppo_clip" oneof:"ppo_clip reinforce" help:"under bypass_mode, the actor's usual policy loss (ppo_clip), or REINFORCE with the importance weights of rollout_is"`
@@ -106,7 +106,7 @@ func (r *RolloutCorrection) parse() (c objective.Correction, err error) {
 	return c, nil
 }
 
-// weighs is false where PPO's own ratio is already that to the sampler.
+// weighs reports whether importance weights apply. Under bypass_mode, PPO's own ratio is to the sampler already.
 func (r *RolloutCorrection) weighs() bool {
 	return isOn(r.IS) && (!r.BypassMode || r.LossType == "reinforce")
 }
@@ -147,7 +147,7 @@ func (r *resolution) selectAsyncTraining() {
 	r.defaults[asyncTraining+"partial_rollout"] = "true"
 	r.defaults["trainer.v1.separate_async.num_warmup_batches"] = "${" + asyncTraining + "staleness_threshold}"
 	r.defaults[correction+"bypass_mode"] = "true"
-	number := func(key string) float64 { // a key that has none reports that itself
+	number := func(key string) float64 { // setFields reports a value that is no number
 		v, _ := r.values.Get(key)
 		text, _ := dotted.Text(v)
 		n, _ := strconv.ParseFloat(text, 64)

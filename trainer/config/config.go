@@ -27,8 +27,8 @@ type Config struct {
 	SFT             SFT             `key:"sft"`
 	AsyncTraining   AsyncTraining   `key:"async_training"`
 	TotalPrompts    int             `key:"rollout.total_rollout_steps" unset:"0" in:"[1,)" help:"end the run after training on this many prompts, unless total_epochs ends it first"`
-	Prime           Prime           // its keys lie in several sections
-	Rewards         reward.Options  // and so do these
+	Prime           Prime           // its keys are full paths, in several sections
+	Rewards         reward.Options  // its keys are full paths too
 
 	prime bool             // the keys select PRIME
 	given []dotted.Setting // each key as it was spelt, with its final value
@@ -220,7 +220,7 @@ type FilterGroups struct {
 	MaxNumGenBatches int    `key:"max_num_gen_batches" default:"0" help:"stop the run if this many rounds of sampling do not fill a batch; with 0 or less it stops after as many rounds as all epochs hold, or after a whole pass over the data that keeps no group"`
 }
 
-// RewardModel is a model that scores responses, or PRIME's, and what else shapes the scores.
+// RewardModel names a classifier that scores responses, or PRIME's reward model, and holds the reward shaping.
 type RewardModel struct {
 	Enable           bool           `key:"enable" default:"false" help:"score responses with a reward model"`
 	Path             string         `key:"model.path" path:"true" help:"a sequence classifier with one label; under PRIME, a language model with the actor's tokenizer"`
@@ -233,7 +233,7 @@ type RewardModel struct {
 	ShuffleRewards   bool           `key:"shuffle_rewards" default:"false" help:"a control experiment: shuffle the scores within each batch, so that nothing can be learnt"`
 }
 
-// Reward holds the one key of verl's section that has no older spelling with the same meaning.
+// Reward holds the one key of verl's reward section that is not an alias of a key under reward_model.
 type Reward struct {
 	Manager string `key:"reward_manager.name" oneof:"naive dapo prime" help:"verl's reward manager: dapo applies the overlong penalty, and naive and prime do not; unset applies it, unless a key under reward.reward_kwargs is set"`
 }
@@ -281,7 +281,7 @@ type Trainer struct {
 	V1                  V1        `key:"v1"`
 }
 
-// Nano is the run that needs no download.
+// Nano sets up a tiny model and its task, for a run that needs no download.
 type Nano struct {
 	Enable          bool    `key:"enable" default:"false" help:"create a tiny model, warm it up and generate its tasks, in place of a model path and data files"`
 	Task            string  `key:"task" default:"countdown" oneof:"countdown calculator" help:"the task of the tiny model; calculator brings its own tool, unless the config names tools"`

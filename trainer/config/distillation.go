@@ -16,10 +16,10 @@ type Distillation struct {
 	LossMode          string  `key:"distillation_loss.loss_mode" default:"k3" help:"estimator of the KL from the teacher, named as in kl_loss_type"`
 	UsePolicyGradient bool    `key:"distillation_loss.use_policy_gradient" default:"false" help:"use the negative KL estimate as each token's advantage, in place of differentiating the estimate"`
 	UseTaskRewards    bool    `key:"distillation_loss.use_task_rewards" default:"true" help:"also train on the task's rewards; false trains on the distillation loss alone"`
-	Coef              float64 `key:"distillation_loss.distillation_loss_coef" default:"1.0" help:"weight of the distillation loss, when use_task_rewards is on"`
-	LossMaxClamp      float64 `key:"distillation_loss.loss_max_clamp" unset:"0" help:"clamp each token's KL estimate to plus or minus this value"`
-	ClipRatioLow      float64 `key:"distillation_loss.clip_ratio_low" default:"0.2" help:"with use_policy_gradient, the importance ratio is clipped at 1 minus this"`
-	ClipRatioHigh     float64 `key:"distillation_loss.clip_ratio_high" default:"0.2" help:"with use_policy_gradient, the importance ratio is clipped at 1 plus this"`
+	Coef              float64 `key:"distillation_loss.distillation_loss_coef" default:"1.0" in:"[0,)" help:"weight of the distillation loss, when use_task_rewards is on"`
+	LossMaxClamp      float64 `key:"distillation_loss.loss_max_clamp" unset:"0" in:"[0,)" help:"clamp each token's KL estimate to plus or minus this value"`
+	ClipRatioLow      float64 `key:"distillation_loss.clip_ratio_low" default:"0.2" in:"[0,)" help:"with use_policy_gradient, the importance ratio is clipped at 1 minus this"`
+	ClipRatioHigh     float64 `key:"distillation_loss.clip_ratio_high" default:"0.2" in:"[0,)" help:"with use_policy_gradient, the importance ratio is clipped at 1 plus this"`
 }
 
 // Loss returns the term that a valid config adds, or nil.
@@ -44,26 +44,25 @@ func (c *Config) checkDistillation() error {
 	_, err := objective.ParseKL(d.LossMode)
 	switch {
 	case !d.Enabled:
+		return nil
 	case d.LossMode == "forward_kl_topk":
 		return errors.New(loss + "loss_mode is forward_kl_topk, which treepo does not support; use k3, or k1 with " +
 			"use_policy_gradient=true")
 	case err != nil:
 		return fmt.Errorf("%sloss_mode: %w", loss, err)
 	case (d.LossMode == "k1" || d.LossMode == "kl") && !d.UsePolicyGradient:
-		return errors.New(loss + "loss_mode is k1, whose derivative says nothing of the teacher; " +
-			"set use_policy_gradient=true, or use k3")
-	case min(d.LossMaxClamp, d.ClipRatioLow, d.ClipRatioHigh, d.Coef) < 0:
-		return errors.New("a number under " + loss[:len(loss)-1] + " is negative; use 0 or more")
+		return fmt.Errorf("%sloss_mode is %s, whose gradient does not depend on the teacher; "+
+			"set use_policy_gradient=true, or use k3", loss, d.LossMode)
 	case d.TeacherPath == "":
 		return errors.New("distillation.enabled needs distillation.teacher_models.teacher_model.model_path; " +
-			"give the one teacher there")
+			"give the teacher's folder or hub name")
 	}
 	for _, s := range c.given {
 		otherTeacher := dotted.Match("distillation.teacher_models.*.model_path", s.Key) &&
 			!strings.Contains(s.Key, ".teacher_model.")
 		otherLoss := s.Key == loss+"policy_loss_mode" && s.Value != "vanilla"
-		if d.Enabled && s.Value != nil && (otherTeacher || otherLoss) {
-			return fmt.Errorf("%s is not supported: treepo has one teacher, and PPO's surrogate; remove it", s.Key)
+		if s.Value != nil && (otherTeacher || otherLoss) {
+			return fmt.Errorf("%s is not supported: treepo distills from one teacher, with PPO's loss; remove it", s.Key)
 		}
 	}
 	return nil

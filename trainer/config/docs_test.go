@@ -101,7 +101,7 @@ func otherTables() string {
 		fmt.Fprintf(&out, "| %s | %s |\n", star.Replace(code(a.old)), star.Replace(code(a.current)))
 	}
 	var ignored, refused string
-	for _, f := range foreigns() {
+	for _, f := range verlOnlyKeys() {
 		harmless := code(append([]string{"null"}, f.harmless...)...)
 		if f.harmless == nil {
 			ignored += fmt.Sprintf("| %s | %s |\n", f.about, code(f.patterns...))

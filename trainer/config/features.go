@@ -34,7 +34,7 @@ func (c *Config) features() []feature {
 		primeKeys = append(primeKeys, f.Key)
 	}
 	return []feature{
-		{on: c.ActorRolloutRef.Rollout.InferMode == "tree", keys: under(rollout, "tree_*")},
+		{on: c.growth() != "", keys: under(rollout, "tree_*")},
 		{
 			on:   estimator == treeEstimator,
 			keys: []string{"algorithm.adv_estimator_param.*", actor + "tree_subgroup_opt"},

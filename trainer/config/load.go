@@ -22,9 +22,9 @@ func Default() *Config {
 }
 
 // Load reads the arguments of "treepo train": key=value overrides, and at most one
-// path of a YAML recipe, which they beat. If they name neither a recipe nor a
+// path of a YAML recipe, which they override. If they name neither a recipe nor a
 // model, fallback is the recipe's text; so Load(nil, c.YAML()) gives c again. The key extends, in
-// the recipe or as an argument, names a built-in recipe that lies under both.
+// the recipe or as an argument, names a built-in recipe that both override.
 //
 // The notices are for the user, one line each: keys that have no effect, and
 // warnings. An error is the user's mistake, and has a line for each cause. Load
@@ -54,24 +54,16 @@ func Load(args []string, fallback []byte) (c *Config, notices []string, err erro
 	if err != nil {
 		return nil, nil, err
 	}
-	// A built-in recipe holds keys in reserve. That they are idle is not the user's doing.
+	// A built-in recipe sets keys for features that are off. Report only the unused keys that the user has set.
 	unused = slices.DeleteFunc(unused, func(key string) bool {
 		return !slices.ContainsFunc(own, func(s dotted.Setting) bool { return s.Key == key })
 	})
-	unused = append(a.flags, unused...)
-	if len(unused) > 0 {
-		notices = append(notices, "these keys have no effect in this run: "+strings.Join(unused, ", "))
-	}
-	if slices.Contains(unused, "algorithm.kl_ctrl.kl_coef") && !c.UsesPrime() && c.Algorithm.KLCtrl.KLCoef > 0 {
-		notices = append(notices, "the KL penalty on the reward is off, so its kl_coef has no effect; "+
-			"set algorithm.use_kl_in_reward=true to apply it")
-	}
-	return c, append(notices, c.warnings()...), nil
+	return c, c.notices(append(a.flags, unused...)), nil
 }
 
 const extendsKey = "extends"
 
-// inherit returns the settings of the built-in recipe that some settings extend, and the rest of those.
+// inherit splits off the key extends, and returns the settings of the built-in recipe that it names, and the others.
 func inherit(settings []dotted.Setting) (inherited, own []dotted.Setting, err error) {
 	for _, s := range settings {
 		if s.Key != extendsKey {
@@ -93,7 +85,7 @@ func inherit(settings []dotted.Setting) (inherited, own []dotted.Setting, err er
 		}
 		inherited = slices.Concat(below, base)
 	}
-	// What is set again goes, or under another spelling it would seem to conflict.
+	// Drop the inherited keys that are set again, since two spellings of one key would look like a conflict.
 	return slices.DeleteFunc(inherited, func(base dotted.Setting) bool {
 		return slices.ContainsFunc(own, func(s dotted.Setting) bool { return canonical(s.Key) == canonical(base.Key) })
 	}), own, nil

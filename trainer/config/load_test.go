@@ -286,3 +286,16 @@ func FuzzLoad(f *testing.F) {
 		}
 	})
 }
+
+func TestARefusalNamesTheKeyAtFault(t *testing.T) {
+	const loss = "distillation.distillation_loss."
+	for key, value := range map[string]string{
+		loss + "distillation_loss_coef": "-1", loss + "loss_max_clamp": "-1", loss + "clip_ratio_low": "-1",
+		loss + "clip_ratio_high": "-1", "nano.enable": "true", "algorithm.use_kl_in_reward": "true",
+		actor + "use_kl_loss": "true", "reward_model.enable": "true", rollout + "replicas": "[http://a]",
+	} {
+		if _, _, err := LoadSFT([]string{key + "=" + value}); err == nil || !strings.Contains(err.Error(), key) {
+			t.Errorf("%s=%s: got %v", key, value, err)
+		}
+	}
+}

@@ -8,7 +8,6 @@ import (
 
 	"treepo/internal/options"
 	"treepo/internal/options/dotted"
-	"treepo/tree"
 )
 
 // fields returns every key that has a type and a default.
@@ -21,7 +20,7 @@ type resolution struct {
 	config   *Config
 	fields   map[string]dotted.Field
 	given    map[string]dotted.Setting // the last under each canonical key
-	defaults map[string]string         // those that beat a field's tag
+	defaults map[string]string         // by key; they take precedence over the field's default tag
 	values   dotted.Resolver
 }
 
@@ -37,17 +36,7 @@ func resolve(settings []dotted.Setting) (*Config, []string, error) {
 	if err := r.setFields(); err != nil {
 		return nil, nil, errors.Join(err, r.unknownKeys(settings))
 	}
-	if own := &c.ActorRolloutRef.Rollout; own.TreeGrowth != tree.TreePO && r.given[rollout+"infer_mode"].Value == nil {
-		own.InferMode = "tree"
-	}
-	if own := &c.ActorRolloutRef.Rollout; own.InferMode == "tree" && r.given[rollout+"tree_growth"].Value == nil &&
-		own.Agent.DefaultAgentLoop == "tool_agent" {
-		own.TreeGrowth = tree.Split
-	}
-	depthIsSet := r.given[rollout+"tree_max_depth"].Value != nil
-	if own := &c.ActorRolloutRef.Rollout; !depthIsSet && own.TreeMaxTokenPerStep > 0 {
-		own.TreeMaxDepth = max(own.TreeMaxDepth, (c.Data.MaxResponseLength-1)/own.TreeMaxTokenPerStep+1)
-	}
+	r.resolveGrowth()
 	if c.Trainer.Device == "npu" { // verl's Ascend scripts name it, and it changes no result
 		c.Trainer.Device = "auto"
 	}
@@ -122,7 +111,7 @@ func newResolution(settings []dotted.Setting) *resolution {
 func (r *resolution) lookup(key string) (dotted.Value, bool) {
 	key = canonical(key)
 	s, given := r.given[key]
-	// For these two alone, verl gives null a meaning of its own.
+	// For these two keys alone, null in verl does not mean the default.
 	if given && s.Value == nil && key == inputTokenizerKey {
 		return dotted.Word(""), true
 	}
@@ -158,20 +147,21 @@ func (r *resolution) setFields() error {
 			inherited = append(inherited, fmt.Errorf("%s %w", f.Key, err))
 		}
 	}
-	// A default is wrong only if the key that it follows is, which says it better.
+	// A default such as ${other.key} fails only if the other key is wrong, and that key's own error is clearer.
 	if problems == nil {
 		problems = inherited
 	}
 	return errors.Join(problems...)
 }
 
-// apply takes a given key after the fields are set: it refuses it, or notes what to print for it.
+// apply checks one given key after the fields are set, and records it for [Config.YAML].
+// off says that the key belongs to a feature that is turned off.
 func (r *resolution) apply(key string, s dotted.Setting, off bool) (noEffect bool, err error) {
 	c := r.config
 	v, err := r.values.Get(key)
 	if f, ok := r.fields[key]; ok {
 		c.given = append(c.given, dotted.Setting{Key: s.Key, Value: dotted.Guess(v)})
-		// A recipe that --dry-run wrote spells out every default, which is no news.
+		// A recipe that --dry-run wrote lists every default, and those deserve no notice.
 		return off && v != nil && (s.Where == "" || !r.isDefault(f)), nil
 	}
 	if f, name, ok := r.mapField(key); ok {
@@ -189,11 +179,11 @@ func (r *resolution) apply(key string, s dotted.Setting, off bool) (noEffect boo
 		return false, s.Errorf("is a section, not a key; set one of the keys under it")
 	}
 	if err != nil {
-		v = s.Value // only verl could resolve it
+		v = s.Value // it refers to something that only verl defines
 	}
-	// Of a role that is off, any key goes.
+	// Any key of a role that is turned off is accepted.
 	roleOff := off && (strings.HasPrefix(key, "critic.") || strings.HasPrefix(key, "reward_model.model."))
-	switch f, known := findForeign(key); {
+	switch f, known := findVerlOnly(key); {
 	case roleOff:
 	case !known:
 		return false, r.unknown(s)
@@ -257,12 +247,12 @@ func (r *resolution) isSection(key string) bool {
 			return true
 		}
 	}
-	_, isKey := findForeign(key)
-	_, holdsKeys := findForeign(key + ".x")
+	_, isKey := findVerlOnly(key)
+	_, holdsKeys := findVerlOnly(key + ".x")
 	return !isKey && holdsKeys
 }
 
-// unknownKeys is for a config too wrong to say which roles are off, so that one attempt shows most mistakes.
+// unknownKeys checks the keys of a config whose fields could not all be set, so that one attempt shows most mistakes.
 func (r *resolution) unknownKeys(settings []dotted.Setting) error {
 	var problems []error
 	for _, s := range settings {
@@ -277,7 +267,7 @@ func (r *resolution) unknown(s dotted.Setting) error {
 	for _, f := range r.config.fields() {
 		known = append(known, f.Key)
 	}
-	for _, f := range foreigns() {
+	for _, f := range verlOnlyKeys() {
 		known = append(known, f.patterns...)
 	}
 	if near := dotted.Suggest(canonical(s.Key), known); near != "" {

@@ -35,7 +35,7 @@ type Prime struct {
 	MiniBatchSize      int     `key:"reward_model.mini_batch_size" default:"${actor_rollout_ref.actor.ppo_mini_batch_size}" in:"[1,)" help:"responses in an optimizer step of the reward model"`
 	RefPath            string  `key:"reward_model.model.ref_path" default:"${reward_model.model.path}" path:"true" help:"the frozen reference against which the reward model's log-ratios are measured"`
 	RefType            string  `key:"reward_model.model.ref_type" default:"freeze" oneof:"freeze" help:"the kind of reference; treepo supports only a frozen one"`
-	Update             string  `key:"reward_model.model.update" default:"before" oneof:"none before after reverse" help:"when the reward model trains on a batch: before it scores the batch, after it, or never (none); reverse is after, with metrics from both sides of the update"`
+	Update             string  `key:"reward_model.model.update" default:"before" oneof:"none before after reverse" help:"when the reward model trains on a batch: before it scores the batch, after it, or never (none); reverse is like after, and also reports its accuracy before the update"`
 	BetaTrain          float64 `key:"reward_model.model.beta_train" default:"0.05" help:"the beta of the implicit reward, which is beta x the log-ratio of the reward model to its reference"`
 	LossType           string  `key:"reward_model.model.loss_type" default:"ce" oneof:"ce dpo bon_acc bon_rm" help:"the reward model's loss"`
 	Optim              Optim   `key:"reward_model.model.optim"`

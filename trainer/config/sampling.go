@@ -7,15 +7,38 @@ import (
 	"treepo/tree"
 )
 
+// resolveGrowth settles the keys of the growth rule that follow from others when they are not given.
+func (r *resolution) resolveGrowth() {
+	own := &r.config.ActorRolloutRef.Rollout
+	unset := func(key string) bool { return r.given[rollout+key].Value == nil }
+	switch {
+	case unset("infer_mode") && own.TreeGrowth != tree.TreePO:
+		own.InferMode = "tree"
+	case unset("tree_growth") && own.InferMode == "tree" && own.Agent.DefaultAgentLoop == "tool_agent":
+		own.TreeGrowth = tree.Split
+	}
+	if unset("tree_max_depth") && own.TreeMaxTokenPerStep > 0 {
+		own.TreeMaxDepth = max(own.TreeMaxDepth, (r.config.Data.MaxResponseLength-1)/own.TreeMaxTokenPerStep+1)
+	}
+}
+
+// growth returns the rule that infer_mode and tree_growth select, or "" for plain sampling, which reads no tree key.
+func (c *Config) growth() string {
+	if r := &c.ActorRolloutRef.Rollout; r.InferMode == "tree" {
+		return r.TreeGrowth
+	}
+	return ""
+}
+
 // TrainSampling returns how a step's responses are drawn. The seed is the caller's to set.
 func (c *Config) TrainSampling() (tree.Options, sampling.Params) {
 	r := &c.ActorRolloutRef.Rollout
 	params := r.params(r.DoSample, r.Temperature, r.TopP, r.TopK)
-	if r.InferMode == "tree" {
+	if c.growth() != "" {
 		return c.treeOptions(), params
 	}
 	plain := tree.Plain(r.N, c.Data.MaxResponseLength)
-	if c.Algorithm.AdvEstimator == "node" { // the same samples, as the tree of what they share
+	if c.Algorithm.AdvEstimator == "node" { // the same samples, with their shared prefixes as nodes
 		plain.Growth = tree.Independent
 	}
 	return plain, params
@@ -66,14 +89,14 @@ func (r *Rollout) params(sample bool, temperature, topP float64, topK int) sampl
 	if !sample {
 		p.Temperature = 0
 	}
-	// A stop such as </answer> is part of what the reward reads.
+	// Keep the stop string in the text, since a reward may look for one such as </answer>.
 	p.Stop, p.IncludeStop = r.Stop, true
 	p.IgnoreEOS, p.LogprobsMode = r.IgnoreEOS, sampling.Tempered
 	p.StructuredOutputs = r.StructuredOutputs.params()
 	return p
 }
 
-// StructuredOutputs constrain every response, in training and in validation.
+// StructuredOutputs turn on constrained decoding, in training and in validation.
 type StructuredOutputs struct {
 	JSON   string   `key:"json" help:"constrained decoding: a JSON Schema, as a string, that every response must satisfy"`
 	Regex  string   `key:"regex" help:"constrained decoding: a regular expression that every response must match in full"`

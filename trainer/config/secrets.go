@@ -15,11 +15,12 @@ var (
 	urlUser     = regexp.MustCompile(`(^|://)[^/@\s]+@`)
 	urlArgument = regexp.MustCompile(`([?&][^=&]*=)[^&]*`)
 	webAddress  = regexp.MustCompile(`(?i)^(https?://|[^/@\s]+:[^/@\s]+@)`)
+	urlInText   = regexp.MustCompile(`(?i)https?://[^\s"]+`)
 	freeKeys    = regexp.MustCompile(`(kwargs|env_vars)\.`)
 )
 
-// Redacted is [Config.YAML] for files and logs. It hides the user and the arguments in a web address,
-// and each free keyword whose name is that of a key, a token or a password.
+// Redacted is [Config.YAML] for files and logs. It hides the credentials and the query values of each URL,
+// and each entry under kwargs or env_vars whose name suggests an API key, a token or a password.
 func (c *Config) Redacted() []byte {
 	settings := c.settings()
 	for i, s := range settings {
@@ -28,20 +29,27 @@ func (c *Config) Redacted() []byte {
 	return dotted.FormatYAML(settings)
 }
 
+// RedactAddresses hides the credentials and the query values of each URL in a text, as [Config.Redacted] does.
+func RedactAddresses(text string) string { return urlInText.ReplaceAllStringFunc(text, redactURL) }
+
+func redactURL(url string) string {
+	return urlArgument.ReplaceAllString(urlUser.ReplaceAllString(url, "${1}"+hidden+"@"), "${1}"+hidden)
+}
+
+func redactEach[T any](key string, values []T) []any {
+	list := make([]any, len(values))
+	for i, value := range values {
+		list[i] = redact(key, value)
+	}
+	return list
+}
+
 func redact(key string, value any) any {
 	switch v := value.(type) {
 	case []any:
-		list := make([]any, len(v))
-		for i := range v {
-			list[i] = redact(key, v[i])
-		}
-		return list
+		return redactEach(key, v)
 	case []string:
-		list := make([]any, len(v))
-		for i := range v {
-			list[i] = redact(key, v[i])
-		}
-		return list
+		return redactEach(key, v)
 	case map[string]any:
 		inner := map[string]any{}
 		for name := range v {
@@ -53,7 +61,7 @@ func redact(key string, value any) any {
 		return hidden
 	}
 	if text, _ := dotted.Text(value); webAddress.MatchString(text) {
-		return urlArgument.ReplaceAllString(urlUser.ReplaceAllString(text, "${1}"+hidden+"@"), "${1}"+hidden)
+		return redactURL(text)
 	}
 	return value
 }

@@ -2,13 +2,15 @@ package config
 
 import (
 	"errors"
+	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
 	"treepo/internal/options/dotted"
 )
 
-// SFT is supervised training on chats. [LoadSFT] reads it under verl's keys for that.
+// SFT is supervised fine-tuning on chats. [LoadSFT] reads it under the keys of verl's SFT trainer.
 type SFT struct {
 	Enable                 bool   `key:"enable" default:"false" help:"supervised fine-tuning on the assistant's turns of the chats in the data files; treepo sft sets it"`
 	MessagesKey            string `key:"messages_key" default:"messages" help:"the column of chats"`
@@ -18,8 +20,8 @@ type SFT struct {
 	IgnoreInputIDsMismatch bool   `key:"ignore_input_ids_mismatch" default:"false" help:"accept a chat that tokenizes differently turn by turn than as a whole, and train on the turn-by-turn tokens"`
 }
 
-// sftDefaults are those of verl's SFT trainer that differ from its RL trainer's, under the latter's keys.
-// The rate is not verl's 1e-3, which ruins a pretrained model in a few steps.
+// sftDefaults are the defaults in which verl's SFT trainer differs from its RL trainer, under the RL trainer's keys.
+// The learning rate is not verl's 1e-3, which ruins a pretrained model in a few steps.
 const sftDefaults = `
 sft.enable: true
 algorithm.adv_estimator: reinforce_plus_plus
@@ -32,7 +34,7 @@ actor_rollout_ref.actor.optim.lr: 1e-5
 trainer: {total_epochs: 4, seed: 1, experiment_name: sft, val_before_train: false}
 `
 
-// sftLoRADefaults follow those where only adapters learn, which need a higher rate.
+// sftLoRADefaults override sftDefaults under LoRA, whose adapters need a higher learning rate.
 const sftLoRADefaults = `actor_rollout_ref.actor.optim.lr: 1e-4`
 
 // sftKey returns the RL trainer's name for a key of verl's SFT trainer, or "" if it changes no result.
@@ -93,24 +95,31 @@ func LoadSFT(args []string) (c *Config, notices []string, err error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	if unused := slices.Concat(unused, idle); len(unused) > 0 {
-		notices = append(notices, "these keys have no effect in this run: "+strings.Join(unused, ", "))
-	}
-	return c, append(notices, c.warnings()...), nil
+	return c, c.notices(slices.Concat(unused, idle)), nil
 }
 
-func (c *Config) checkSFT() error {
-	r := &c.ActorRolloutRef.Rollout
-	switch {
-	case !c.SFT.Enable:
-	case c.UsesCritic() || c.UsesReference() || c.UsesPrime() || c.UsesRewardModel() || c.Distillation.Enabled ||
-		c.UsesAgentFunction() || c.Nano.Enable || len(r.Replicas) > 0 || c.Algorithm.FilterGroups.Enable:
-		return errors.New("sft.enable does not work with a critic, a KL term, a reward model, distillation, " +
-			"an agent, " +
-			"nano, replicas or the group filter; remove those, or use treepo sft")
-	case c.Data.Truncation == "middle":
-		return errors.New("data.truncation is middle, which supervised training does not have; " +
-			"use error, left or right")
+func (c *Config) checkSFT() (err error) {
+	if !c.SFT.Enable {
+		return nil
 	}
-	return nil
+	forRL := map[string]bool{
+		"critic.enable, which " + estimatorKey + "=gae implies": c.UsesCritic(),
+		estimatorKey + "=prime":                                 c.UsesPrime(),
+		actor + "use_kl_loss":                                   c.ActorRolloutRef.Actor.UseKLLoss,
+		"algorithm.use_kl_in_reward":                            c.KLPenalty() != nil,
+		"algorithm.filter_groups.enable":                        c.Algorithm.FilterGroups.Enable,
+		"reward_model.enable":                                   c.UsesRewardModel(), "distillation.enabled": c.Distillation.Enabled,
+		rollout + "agent.function.path": c.UsesAgentFunction(), "nano.enable": c.Nano.Enable,
+		rollout + "replicas": len(c.ActorRolloutRef.Rollout.Replicas) > 0,
+	}
+	for _, key := range slices.Sorted(maps.Keys(forRL)) {
+		if forRL[key] {
+			err = errors.Join(err, fmt.Errorf("supervised training (sft.enable) does not work with %s; "+
+				"turn that off", key))
+		}
+	}
+	if err == nil && c.Data.Truncation == "middle" {
+		err = errors.New("data.truncation is middle, which supervised training does not support; use error, left or right")
+	}
+	return err
 }

@@ -30,8 +30,8 @@ func LoadStored(text string, formatVersion int) (*Config, error) {
 	return r.config, nil
 }
 
-// Inherit gives c a checkpoint's values for the keys that define what its model was trained on, where c leaves
-// them unset. It returns what it has changed.
+// Inherit copies from a checkpoint's config the keys that c leaves unset and whose defaults might differ from
+// what the model was trained with, such as the chat template's use and LoRA's alpha. It returns the changes.
 func (c *Config) Inherit(checkpoint *Config) []Change {
 	before, given := *c, c.Given()
 	if c.Data.ApplyChatTemplate == nil {

@@ -2,15 +2,24 @@ package config
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 
 	"treepo/internal/options/dotted"
 )
 
-// warnings returns what a valid config does that its author may not expect.
-func (c *Config) warnings() (warnings []string) {
+// notices lists the unused keys, and warns of what a valid config does that its author may not expect.
+func (c *Config) notices(unused []string) (warnings []string) {
 	warn := func(format string, args ...any) { warnings = append(warnings, fmt.Sprintf(format, args...)) }
+	if len(unused) > 0 {
+		warn("these keys have no effect in this run: %s", strings.Join(unused, ", "))
+	}
+	if slices.Contains(unused, "algorithm.kl_ctrl.kl_coef") && !c.UsesPrime() && c.Algorithm.KLCtrl.KLCoef > 0 {
+		warn("the KL penalty on the reward is off, so its kl_coef has no effect; " +
+			"set algorithm.use_kl_in_reward=true to apply it")
+	}
 	options, params := c.TrainSampling()
-	if c.ActorRolloutRef.Rollout.InferMode == "tree" {
+	if c.growth() != "" {
 		if cause := c.whyNoBranches(); cause != "" && options.IsTreePO() {
 			warn("the trees cannot branch, so they save no tokens: %s", cause)
 		}
@@ -31,7 +40,7 @@ func (c *Config) warnings() (warnings []string) {
 	}
 	if a := c.Async(); a != nil && a.Overlap && len(c.ActorRolloutRef.Rollout.Replicas) == 0 {
 		warn("separate_async overlaps the rollout with the update only on %sreplicas; "+
-			"without them the result is the same, and no sooner", rollout)
+			"without replicas the result is the same, but no faster", rollout)
 	}
 	if c.RewardModel.OverlongBuffer.Enable && !c.managerPenalizes() {
 		warn("the reward manager is %s, so there is no overlong penalty, as in verl; set %s=dapo to apply it",
@@ -42,7 +51,7 @@ func (c *Config) warnings() (warnings []string) {
 			"set reward_model.rule_weight to add its score")
 	}
 	for _, logger := range c.Trainer.Logger {
-		if logger != "console" && logger != "tensorboard" && logger != "file" && logger != "wandb" {
+		if !slices.Contains([]string{"console", "tensorboard", "file", "wandb"}, logger) {
 			warn("trainer.logger names %s, which treepo does not write to; the metrics are in metrics.jsonl",
 				dotted.Brief(logger))
 		}
@@ -50,7 +59,7 @@ func (c *Config) warnings() (warnings []string) {
 	return warnings
 }
 
-// whyNoBranches returns the reason, with its hint, that no two paths of a tree can share a node, or "".
+// whyNoBranches says why no two paths of a TreePO tree could share a node, and how to cure that; or returns "".
 func (c *Config) whyNoBranches() string {
 	o := c.treeOptions()
 	drawsStep, drawsFirst := o.DivergenceBudgetControl != "by_fixed_div", o.RandomFirstDivMax != -1
@@ -71,7 +80,7 @@ func (c *Config) whyNoBranches() string {
 		return fmt.Sprintf("a response of %d tokens fits in one segment; lower %stree_max_token_per_step from %d",
 			o.Budget(), rollout, o.MaxTokenPerStep)
 	case o.MaxWidth == 1:
-		return "each has one trajectory; raise " + rollout + "n or tree_max_width"
+		return "each tree has one trajectory; raise " + rollout + "n or tree_max_width"
 	case first >= o.MaxWidth:
 		return fmt.Sprintf("the first round starts all %d trajectories; raise %sn or tree_max_width, or lower %s",
 			o.MaxWidth, rollout, firstKey)

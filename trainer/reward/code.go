@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"strings"
 
+	"golang.org/x/sync/semaphore"
+
 	"treepo/internal/reward/sandbox"
 )
 
-// CodeOptions say what the code reward pays, and how programs run.
+// CodeOptions set the scores of the code reward, and how programs run.
 type CodeOptions struct {
 	Right             float64 `key:"right" default:"1" help:"the score of a program that passes every test"`
 	Wrong             float64 `key:"wrong" default:"-1" help:"the score of a program that fails any test"`
@@ -34,8 +36,8 @@ type SandboxOptions struct {
 type examiner struct {
 	runner  sandbox.Runner
 	harness string
-	slots   chan struct{} // one for each program that is being tested
-	share   bool          // pay the share of the tests that pass, as verl does
+	slots   *semaphore.Weighted // limits the programs under test
+	share   bool                // score the fraction of tests that pass, as verl does
 	CodeOptions
 }
 
@@ -83,12 +85,10 @@ func openExaminer(ctx context.Context, s *Scorer, share bool) (_ preparer, err e
 }
 
 func (e examiner) examine(ctx context.Context, program string, tests []codeTest) (Result, error) {
-	select {
-	case e.slots <- struct{}{}:
-		defer func() { <-e.slots }()
-	case <-ctx.Done():
-		return Result{}, ctx.Err()
+	if err := e.slots.Acquire(ctx, 1); err != nil {
+		return Result{}, err
 	}
+	defer e.slots.Release(1)
 	r, passed := Result{NoAnswers: true}, 0
 	for i, test := range tests {
 		fault, err := e.run(ctx, program, test)
@@ -127,7 +127,8 @@ func (e examiner) pay(r Result, score, share float64) Result {
 
 const notPython, tooSlow = "it is not valid Python", "reached the time limit"
 
-// run returns why a test failed, or "". An assertion passes only if the harness hands back a token after it.
+// run returns why a test failed, or "". An assertion passes only if the harness then prints a secret token, so a
+// program cannot pass by exiting early.
 func (e examiner) run(ctx context.Context, program string, test codeTest) (fault string, err error) {
 	if strings.TrimSpace(program) == "" {
 		return notPython, nil

@@ -125,8 +125,8 @@ func outputLines(text string) (lines [][]string) {
 
 var decimalWord = regexp.MustCompile(`^-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?$`)
 
-// sameWord allows an error of a millionth where the wanted word is a number with a point, and else only
-// other zeros after one.
+// sameWord compares two words of output. A wanted decimal has a tolerance of 1e-6, and a wanted integer such as 3
+// also matches 3.0.
 func sameWord(got, want string) bool {
 	if got == want || !decimalWord.MatchString(got) || !decimalWord.MatchString(want) {
 		return got == want

@@ -14,7 +14,7 @@ type ComplianceOptions struct {
 	Rules string  `key:"rules" path:"true" help:"a YAML or JSON file of required and forbidden content"`
 }
 
-// A clause applies if any of when is in the response, or if it has none.
+// A clause is one rule. It applies if when is empty, or if the response contains any of its entries.
 type clause struct {
 	name                      string
 	when, required, forbidden []finder

@@ -12,19 +12,14 @@ import (
 	"unicode"
 )
 
-// CountdownOptions say what Countdown pays.
+// CountdownOptions set the scores of Countdown.
 type CountdownOptions struct {
 	Right  float64 `key:"right" default:"1" help:"the score of a right equation"`
 	Format float64 `key:"format" default:"0.1" help:"the score of a wrong answer that is inside answer tags"`
 }
 
-// Countdown scores the last <answer> </answer> pair on a response's last line: 1
-// for an expression that uses each of numbers once and equals target in exact
-// fractions, 0.1 for anything else in the tags, and 0 with no tags.
-func Countdown(response string, numbers []int, target int) Result {
-	return CountdownOptions{1, 0.1}.judge(response, numbers, target)
-}
-
+// judge scores the last <answer> </answer> pair on a response's last line: Right for an expression that uses each
+// of numbers once and equals target in exact fractions, Format for anything else in the tags, and 0 with no tags.
 func (o CountdownOptions) judge(response string, numbers []int, target int) Result {
 	expression, found := lastAnswer(response)
 	if !found {

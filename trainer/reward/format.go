@@ -17,14 +17,14 @@ import (
 	"github.com/santhosh-tekuri/jsonschema/v6"
 )
 
-// FormatOptions say what the format reward pays, and what it asks of every row.
+// FormatOptions set the scores of the format reward, and what it asks of every row.
 type FormatOptions struct {
 	Right float64 `key:"right" default:"1" help:"the score of a response that keeps every rule"`
 	Wrong float64 `key:"wrong" default:"0" help:"the score of a response that breaks a rule"`
 	Rules string  `key:"rules" path:"true" help:"a YAML or JSON file of format rules for every row, in addition to the rules in a row's ground truth"`
 }
 
-// formatRules are a truth of the format reward.
+// formatRules are what a row's ground truth, or the file of rules, asks of a response.
 type formatRules struct {
 	JSON, XML, Fenced bool
 	Schema            json.RawMessage
@@ -118,7 +118,7 @@ func (r formatRules) syntaxChecks() (checks []formatCheck, err error) {
 	if r.Schema != nil && string(r.Schema) != "null" {
 		schema, err := compileSchema(unquoted(r.Schema))
 		if err != nil {
-			return nil, fmt.Errorf("its schema is not a JSON Schema that stands alone: %w", err)
+			return nil, fmt.Errorf("its schema is not a valid JSON Schema without external references: %w", err)
 		}
 		add("JSON that fits the schema", func(document string) error {
 			value, err := jsonschema.UnmarshalJSON(strings.NewReader(document))
@@ -134,10 +134,13 @@ func (r formatRules) syntaxChecks() (checks []formatCheck, err error) {
 func compileSchema(data []byte) (*jsonschema.Schema, error) {
 	const name = "urn:schema"
 	document, err := jsonschema.UnmarshalJSON(bytes.NewReader(data))
+	if err != nil {
+		return nil, err
+	}
 	compiler := jsonschema.NewCompiler()
 	compiler.UseLoader(jsonschema.SchemeURLLoader{}) // or $ref would read this machine's files
 	compiler.AssertFormat()
-	if err := cmp.Or(err, compiler.AddResource(name, document)); err != nil {
+	if err := compiler.AddResource(name, document); err != nil {
 		return nil, err
 	}
 	return compiler.Compile(name)

@@ -10,24 +10,13 @@ import (
 	"golang.org/x/text/width"
 )
 
-// A Method says where [GSM8K] looks for the answer.
-type Method int
+// A method says where a response's numeric answer is, as in verl's GSM8K reward.
+type method int
 
-// The methods.
 const (
-	Strict   Method = iota // the last number that directly follows "#### "
-	Flexible               // the last number anywhere
+	strict   method = iota // the last number that directly follows "#### "
+	flexible               // the last number anywhere
 )
-
-// GSM8K pays 1 if the response's answer and truth are the same decimal number,
-// whatever their commas, final dots and padding zeros.
-func GSM8K(response, truth string, method Method) Result {
-	answer := decimal(lastNumber(response, method))
-	if answer == "" || answer != decimal(truth) {
-		return Result{Answer: answer}
-	}
-	return Result{Score: 1, Acc: 1, Answer: answer}
-}
 
 // restOfExpression is what makes a number the start of something else, as in 1250/2, 3 x 4, 1e3, 4:30, 2 1/2 or 5 or 6.
 // A unit, as in 1250/day, does not.
@@ -35,9 +24,9 @@ var restOfExpression = regexp.MustCompile(
 	`^(?:[ \t]*(?:[-+*/^xX×÷·−–]|\*\*|\\(?:times|cdot|div)|or\b|to\b)[ \t]*[-$({]*\.?\d|[eE][-+]?\d|:\d|[ ` +
 		`\t]+\d+/\d|[ \t]*(?:\\(?:[dt]?frac|sqrt|pi)|[√π²³½¼¾]))`)
 
-// lastNumber returns the last run of digits, dots and commas that method allows, with its minus sign.
-// Under [Strict] it returns "" if that only begins an expression.
-func lastNumber(text string, method Method) (last string) {
+// lastNumber returns the last run of digits, dots and commas that m allows, with its minus sign.
+// Under [strict] it returns "" if that only begins an expression.
+func lastNumber(text string, m method) (last string) {
 	for i := 0; i < len(text); {
 		rest := strings.TrimLeft(text[i:], "0123456789.,")
 		start, end := i, len(text)-len(rest)
@@ -49,10 +38,10 @@ func lastNumber(text string, method Method) (last string) {
 			start--
 		}
 		run := text[start:end]
-		if method == Flexible && strings.ContainsAny(run, "0123456789") ||
-			method == Strict && strings.HasSuffix(text[:start], "#### ") {
+		if m == flexible && strings.ContainsAny(run, "0123456789") ||
+			m == strict && strings.HasSuffix(text[:start], "#### ") {
 			last = run
-			if method == Strict && restOfExpression.MatchString(rest[:min(len(rest), 32)]) {
+			if m == strict && restOfExpression.MatchString(rest[:min(len(rest), 32)]) {
 				last = ""
 			}
 		}
@@ -61,7 +50,7 @@ func lastNumber(text string, method Method) (last string) {
 	return last
 }
 
-// decimal returns the one spelling of a number, or "" if text is not one.
+// decimal returns the canonical spelling of a number, or "" if text is not one.
 func decimal(text string) string {
 	text, negative := strings.CutPrefix(strings.TrimRight(strings.ReplaceAll(text, ",", ""), "."), "-")
 	whole, fraction, _ := strings.Cut(text, ".")
@@ -80,17 +69,18 @@ func decimal(text string) string {
 }
 
 func openGSM8K(_ context.Context, s *Scorer) (preparer, error) {
-	return Strict.paying(s.options.GSM8K), nil
+	return strict.paying(s.options.GSM8K), nil
 }
 
 func openArithmetic(_ context.Context, s *Scorer) (preparer, error) {
-	return Flexible.paying(s.options.Arithmetic), nil
+	return flexible.paying(s.options.Arithmetic), nil
 }
 
-func (m Method) paying(pay Pay) preparer {
+// paying compares the answer and the truth as decimal numbers, whatever their commas, final dots and padding zeros.
+func (m method) paying(pay Pay) preparer {
 	return func(t Task) (grader, error) {
 		truth, err := t.text()
-		if solved := lastNumber(truth, Strict); solved != "" { // GSM8K's own column is the whole solution
+		if solved := lastNumber(truth, strict); solved != "" { // GSM8K's own column is the whole solution
 			truth = solved
 		}
 		truth = strings.Replace(width.Fold.String(truth), "−", "-", 1)
@@ -99,8 +89,8 @@ func (m Method) paying(pay Pay) preparer {
 				t.GroundTruth)
 		}
 		return pure(func(response string) Result {
-			r := GSM8K(response, truth, m)
-			return pay.verdict(r.Acc == 1, r)
+			answer := decimal(lastNumber(response, m))
+			return pay.verdict(answer != "" && answer == decimal(truth), Result{Answer: answer})
 		}), err
 	}
 }

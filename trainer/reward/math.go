@@ -9,7 +9,7 @@ import (
 	"treepo/internal/text/boxed"
 )
 
-// MathOptions say what the math rewards pay.
+// MathOptions set the scores of the math rewards.
 type MathOptions struct {
 	Right     float64 `key:"right" default:"1" help:"the score of a right answer"`
 	Wrong     float64 `key:"wrong" default:"0" help:"the score of a wrong response"`
@@ -32,8 +32,8 @@ var (
 	otherBox     = regexp.MustCompile(`\\(?:boxed|fbox)\s*\{`)
 )
 
-// labelledAnswer returns what the last "Answer:" introduces. The last box counts where there is no such label,
-// or where it opens prose.
+// labelledAnswer returns what follows the last "Answer:". It takes the last \boxed{} instead if there is no such
+// label, or if prose follows the label.
 func labelledAnswer(response string) string {
 	before, rest, found := cutLabel(response)
 	if !found {

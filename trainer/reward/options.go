@@ -40,7 +40,7 @@ type Options struct {
 	Log io.Writer
 }
 
-// Pay is what a reward with two outcomes pays.
+// Pay is the two scores of a reward that judges a response right or wrong.
 type Pay struct {
 	Right float64 `key:"right" default:"1" help:"the score of a right response"`
 	Wrong float64 `key:"wrong" default:"0" help:"the score of a wrong response"`
@@ -54,8 +54,7 @@ func DefaultOptions() (o Options) {
 	return o
 }
 
-// MayReport reports whether a result's Parts could hold a name.
-// Those of a mix, and of rewards that are not built in, may be any.
+// MayReport reports whether a result's Parts could hold a name. A mix or a custom reward may report any name.
 func (o Options) MayReport(name string) bool {
 	return len(o.Mix)+len(o.Own) > 0 || o.Custom.Path != "" || o.HTTPURL != "" ||
 		slices.Contains([]string{"paid_steps", "false_steps", "grammar", "diversity"}, name)

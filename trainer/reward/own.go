@@ -14,7 +14,7 @@ import (
 	"treepo/internal/sys/webcall"
 )
 
-// CustomOptions name a Python function in verl's manner.
+// CustomOptions name a Python reward function, as verl's custom_reward_function does.
 type CustomOptions struct {
 	Path   string         `key:"path" path:"true" help:"a Python file whose function scores every response"`
 	Name   string         `key:"name" default:"compute_score" help:"the name of the reward function in that file"`
@@ -80,7 +80,7 @@ func openHTTP(_ context.Context, s *Scorer) (preparer, error) {
 	}, nil
 }
 
-// keywords are those with which verl calls a function.
+// keywords returns the keyword arguments with which verl calls a reward function.
 func (t Task) keywords(response string) map[string]any {
 	if t.ExtraInfo == nil {
 		t.ExtraInfo = json.RawMessage("{}")

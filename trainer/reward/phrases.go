@@ -73,7 +73,7 @@ type page struct {
 
 func pageOf(response string) page { return page{visible(response), spacedOut(response)} }
 
-// first returns the first of the finders that is in the page, or with in false the first that is not; or "".
+// first returns, quoted, the first finder whose presence in the page equals in, or "" if there is none.
 func (p page) first(finders []finder, in bool) string {
 	for _, f := range finders {
 		if in == (f.pattern != nil && f.pattern.MatchString(p.text) ||

@@ -26,8 +26,8 @@ var (
 // maxBlocks bounds the work on a response that repeats itself.
 const maxBlocks = 16
 
-// programIn returns the last solution in a response: its last block of Python that is not an example of an earlier
-// one, after the blocks that it needs. A response with no block is its own program.
+// programIn extracts the final solution from a response: the last block of Python that is not a mere usage example,
+// preceded by the earlier blocks whose definitions it needs. A response with no code block is itself the program.
 func programIn(response string, tests []codeTest) string {
 	blocks := pythonBlocks(response)
 	if len(blocks) == 0 {
@@ -67,7 +67,7 @@ func submatches(pattern *regexp.Regexp, text string) (all []string) {
 	return all
 }
 
-// pythonBlocks returns the blocks that are labelled as Python, after those before them that look like it.
+// pythonBlocks returns the blocks that are labelled as Python, and any earlier unlabelled blocks that look like Python.
 func pythonBlocks(response string) (texts []string) {
 	labelled, fallback := false, ""
 	for _, b := range fencedBlocks(response) {

@@ -25,26 +25,26 @@ type Result struct {
 	AccIsScore bool `json:"-"`
 	// Answer is the response's answer in a standard spelling, for majority votes, or "" if it has none.
 	Answer string `json:"answer,omitempty"`
-	// Lost says that there is no verdict, because the episode broke off or a user's reward ran out of time. Score is
-	// then only an upper bound: training lowers it, so that the response outranks none that has a verdict.
+	// Lost says that there is no verdict, because the episode failed or a user's reward timed out. Score is then
+	// only an upper bound: training lowers it, so that the response ranks no higher than any that has a verdict.
 	Lost bool `json:"-"`
 	// NoAnswers says that the reward judges whole responses, and never has an Answer.
 	NoAnswers bool `json:"-"`
 
-	Parts    map[string]float64 `json:"parts,omitempty"`     // other figures, for the log
-	Credits  []Credit           `json:"credits,omitempty"`   // the shares of Score that are paid before the end
-	TimedOut bool               `json:"timed_out,omitempty"` // it counts as wrong for reaching a limit on time or work
-	Why      string             `json:"why,omitempty"`       // it is wrong, where that is not plain to see
+	Parts    map[string]float64 `json:"parts,omitempty"`     // other values that the reward reports
+	Credits  []Credit           `json:"credits,omitempty"`   // the parts of Score that go to earlier tokens
+	TimedOut bool               `json:"timed_out,omitempty"` // wrong because scoring reached a time or work limit
+	Why      string             `json:"why,omitempty"`       // why the response is wrong, if that is not obvious
 }
 
-// A Credit is paid for the text that ends at a byte of the response.
+// A Credit is a process reward: a value for the text that ends at the byte offset End of the response.
 type Credit struct {
 	End   int     `json:"end"`
 	Value float64 `json:"value"`
 }
 
-// PerToken returns each token's credits, or nil if there are none. A credit goes to the last token of its text whose
-// mask is not 0; with no such token, it is paid at the end. length returns the bytes in the text of the first n tokens.
+// PerToken returns each token's credits, or nil if there are none. A credit goes to the last unmasked token of its
+// text, or else stays in the final score. length returns the number of bytes that the first n tokens decode to.
 func (r Result) PerToken(mask []int32, length func(n int) int) []float64 {
 	if len(r.Credits) == 0 || len(mask) == 0 {
 		return nil
@@ -62,7 +62,7 @@ func (r Result) PerToken(mask []int32, length func(n int) int) []float64 {
 	return paid
 }
 
-// A Reward is one of the caller's own, for [Options.Own]. It is called from many goroutines at once, and should
+// A Reward is a reward function in Go, for [Options.Own]. It is called from many goroutines at once, and should
 // return when ctx ends: the result is then Lost. An error or a panic means that the reward is broken.
 type Reward interface {
 	Score(ctx context.Context, t Task, response string) (Result, error)
@@ -94,7 +94,7 @@ func pure(rule func(response string) Result) grader {
 	return func(_ context.Context, response string) (Result, error) { return rule(response), nil }
 }
 
-// verdict pays r as right or as wrong.
+// verdict gives r the score and the accuracy of a right or a wrong answer.
 func (p Pay) verdict(right bool, r Result) Result {
 	r.Score, r.Acc = p.Wrong, 0
 	if right {
@@ -103,7 +103,7 @@ func (p Pay) verdict(right bool, r Result) Result {
 	return r
 }
 
-// unless pays a whole response as right, unless there is a fault.
+// unless scores a whole response as right if fault is "", and otherwise as wrong for that reason.
 func (p Pay) unless(fault string) Result {
 	return p.verdict(fault == "", Result{Why: fault, NoAnswers: true})
 }

@@ -1,6 +1,7 @@
 package reward
 
 import (
+	"context"
 	"encoding/json"
 	"go/token"
 	"go/types"
@@ -21,12 +22,23 @@ type vectorInput struct {
 	Response, Method string
 }
 
+func countdown(response string, numbers []int, target int) Result {
+	return CountdownOptions{1, 0.1}.judge(response, numbers, target)
+}
+
+func gsm8k(response, truth string, m method) Result {
+	quoted, _ := json.Marshal(truth)
+	grade, _ := m.paying(Pay{Right: 1})(Task{GroundTruth: quoted})
+	r, _ := grade(context.Background(), response)
+	return r
+}
+
 func checkVector(t *testing.T, in vectorInput, want struct{ Score float64 }) {
 	got, err := scoreOne(t, Task{in.Source, in.Truth, nil}, in.Response)
 	if in.Method == "flexible" {
 		var truth string
 		err = json.Unmarshal(in.Truth, &truth)
-		got = GSM8K(in.Response, truth, Flexible)
+		got = gsm8k(in.Response, truth, flexible)
 	}
 	if err != nil || got.Score != want.Score || (got.Acc == 1) != (want.Score == 1) || got.Acc != 0 && got.Acc != 1 {
 		t.Errorf("got %+v, %v; want the score %v", got, err, want.Score)
@@ -85,14 +97,14 @@ func TestHostileAnswers(t *testing.T) {
 		{many("<answer>"), 0},
 		{many(tagged("")), 0.1},
 	} {
-		if got := Countdown(c.response, []int{2, 3}, 5); got.Score != c.want {
+		if got := countdown(c.response, []int{2, 3}, 5); got.Score != c.want {
 			t.Errorf("case %d scores %v, want %v", i, got.Score, c.want)
 		}
 	}
 	for i, response := range []string{
 		"#### " + many("9"), many("#### "), many("-"), many("#### 5") + many(",") + "1", "#### 5." + many("0") + "1",
 	} {
-		if GSM8K(response, "5", Strict).Score != 0 || GSM8K(response, "5", Flexible).Score != 0 {
+		if gsm8k(response, "5", strict).Score != 0 || gsm8k(response, "5", flexible).Score != 0 {
 			t.Errorf("GSM8K pays for case %d", i)
 		}
 	}
@@ -103,12 +115,12 @@ func TestAnswersHaveOneSpelling(t *testing.T) {
 		"#### 1,050.": "1050", "#### 01050.00": "1050", "#### -0.0": "0", "#### -.50": "-0.5", "#### 1.2.3": "",
 		"7": "",
 	} {
-		if got := GSM8K(response, "1", Strict).Answer; got != want {
+		if got := gsm8k(response, "1", strict).Answer; got != want {
 			t.Errorf("%q has the answer %q, want %q", response, got, want)
 		}
 	}
 	for inside, want := range map[string]string{" ( 71 +\t19 ) ": "(71+19)", "7  1+19": "7 1+19", " ": ""} {
-		if got := Countdown("<answer>"+inside+"</answer>", []int{71, 19}, 90).Answer; got != want {
+		if got := countdown("<answer>"+inside+"</answer>", []int{71, 19}, 90).Answer; got != want {
 			t.Errorf("%q has the answer %q, want %q", inside, got, want)
 		}
 	}
@@ -150,11 +162,11 @@ func FuzzScore(f *testing.F) {
 	f.Fuzz(func(t *testing.T, response string) {
 		numbers := []int{8, 71, 19}
 		evaluate(response[:min(len(response), 500)])
-		got := Countdown(response, numbers, 82)
-		if got.Acc != Countdown("<answer>"+got.Answer+"</answer>", numbers, 82).Acc && got.Acc == 1 {
+		got := countdown(response, numbers, 82)
+		if got.Acc != countdown("<answer>"+got.Answer+"</answer>", numbers, 82).Acc && got.Acc == 1 {
 			t.Errorf("the answer of %+v is judged otherwise alone", got)
 		}
-		if got := GSM8K(response, "82", Flexible); !reflect.DeepEqual(got, GSM8K("#### "+got.Answer, "82", Strict)) {
+		if got := gsm8k(response, "82", flexible); !reflect.DeepEqual(got, gsm8k("#### "+got.Answer, "82", strict)) {
 			t.Errorf("the answer of %+v is judged otherwise alone", got)
 		}
 	})

@@ -116,7 +116,7 @@ func TestFormat(t *testing.T) {
 		`{"jsn": true}`: `unknown field "jsn"`, `{}`: "asks for nothing", `{"words": 3}`: "cannot be a number",
 		`{"pattern": "(?=a)"}`: "look-ahead", `null`: "has no rules",
 		`{"words": {"min": 3, "max": 2}}`:                                "over its max",
-		`{"schema": {"$ref": "file://` + file(t, "s.json", "{}") + `"}}`: "stands alone",
+		`{"schema": {"$ref": "file://` + file(t, "s.json", "{}") + `"}}`: "external references",
 	} {
 		mentions(t, s.Check(t.Context(), Task{DataSource: "treepo/format", GroundTruth: []byte(rules)}), cause)
 	}

@@ -11,6 +11,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"treepo/internal/options/dotted"
 )
 
@@ -19,9 +21,9 @@ type Scorer struct {
 	options  Options
 	rewards  map[string]*opening
 	mixes    []mix
-	slots    chan struct{} // one for each response that is being scored
-	programs chan struct{} // and for each whose code is being run
-	close    func()        // of the Python workers
+	slots    *semaphore.Weighted // limits the responses that are being scored
+	programs *semaphore.Weighted // limits the responses whose code is being run
+	close    func()              // stops the Python workers
 }
 
 // An opening is a reward that is opened when a task first needs it.
@@ -39,12 +41,13 @@ func New(o Options) (*Scorer, error) {
 		}
 	}
 	o.Workers, o.Log = cmp.Or(o.Workers, min(32, runtime.NumCPU())), cmp.Or(o.Log, io.Discard)
-	s := &Scorer{
-		options: o, rewards: map[string]*opening{}, slots: make(chan struct{}, o.Concurrency), close: func() {},
-	}
-	s.programs = make(chan struct{}, o.Workers)
+	programs := o.Workers
 	if o.Sandbox.URL != "" {
-		s.programs = make(chan struct{}, min(o.Sandbox.MaxConcurrent, o.Concurrency))
+		programs = o.Sandbox.MaxConcurrent
+	}
+	s := &Scorer{
+		options: o, rewards: map[string]*opening{}, close: func() {},
+		slots: semaphore.NewWeighted(int64(o.Concurrency)), programs: semaphore.NewWeighted(int64(programs)),
 	}
 	for name, open := range builtIn() {
 		s.rewards[name] = &opening{open: open}
@@ -68,7 +71,7 @@ func New(o Options) (*Scorer, error) {
 	return s, nil
 }
 
-// Close ends the scorer's processes. Nothing may be being scored.
+// Close ends the scorer's processes. Do not call it while Score is running.
 func (s *Scorer) Close() { s.close() }
 
 // Check returns what is wrong with a task whatever the response: an unknown data source, a reward
@@ -89,19 +92,15 @@ func (s *Scorer) Score(ctx context.Context, t Task, responses ...string) ([]Resu
 	defer fail(nil)
 	results := make([]Result, len(responses))
 	var running sync.WaitGroup
-	for i := 0; i < len(responses) && ctx.Err() == nil; i++ {
-		select {
-		case <-ctx.Done():
-		case s.slots <- struct{}{}:
-			running.Go(func() {
-				defer func() { <-s.slots }()
-				var err error
-				results[i], err = grade(ctx, responses[i])
-				if err != nil {
-					fail(err)
-				}
-			})
-		}
+	for i := 0; i < len(responses) && s.slots.Acquire(ctx, 1) == nil; i++ {
+		running.Go(func() {
+			defer s.slots.Release(1)
+			var err error
+			results[i], err = grade(ctx, responses[i])
+			if err != nil {
+				fail(err)
+			}
+		})
 	}
 	running.Wait()
 	return results, context.Cause(ctx)
@@ -111,11 +110,7 @@ func (o *opening) get(ctx context.Context, s *Scorer) (_ preparer, err error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.prepare == nil {
-		var prepare preparer
-		prepare, err = o.open(ctx, s)
-		if err == nil {
-			o.prepare = prepare
-		}
+		o.prepare, err = o.open(ctx, s)
 	}
 	return o.prepare, err
 }
@@ -188,7 +183,7 @@ func (s *Scorer) retried(name string, grade grader) grader {
 	}
 }
 
-// guarded turns a panic, and a figure that is not finite, into an error.
+// guarded turns a panic, or a result that is not finite, into an error.
 func guarded(ctx context.Context, grade grader, response string) (r Result, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -204,12 +199,12 @@ func guarded(ctx context.Context, grade grader, response string) (r Result, err 
 		all += c.Value
 	}
 	if err == nil && (math.IsNaN(all) || math.IsInf(all, 0)) {
-		err = errors.New("it gave a figure that is not finite")
+		err = errors.New("it gave a number that is not finite")
 	}
 	return r, err
 }
 
-// limited returns late if grade takes too long, whether or not grade then stops.
+// limited wraps a grader with rewards.timeout, after which it returns late, whether or not grade stops.
 func (s *Scorer) limited(grade grader, late Result) grader {
 	late.TimedOut, late.Why = true, "it took longer to judge than rewards.timeout"
 	return func(parent context.Context, response string) (Result, error) {

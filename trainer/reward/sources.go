@@ -135,8 +135,8 @@ func (s *Scorer) Name(source string) string {
 	return parts[0].name
 }
 
-// Source returns the data source that stands for a built-in reward's name, or a data source itself if it has a reward.
-// For anything else it returns "".
+// Source takes the name of a built-in reward, or a data source that has a reward, and returns the data source that
+// selects that reward. For anything else it returns "".
 func (s *Scorer) Source(name string) string {
 	if s.Name(name) == "" || slices.Contains(Names(), name) {
 		name = "treepo/" + name

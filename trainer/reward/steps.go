@@ -11,7 +11,7 @@ import (
 	"treepo/internal/text/boxed"
 )
 
-// StepsOptions say what the steps reward pays.
+// StepsOptions set the scores of the steps reward.
 type StepsOptions struct {
 	Step     float64 `key:"step" default:"0.2" help:"the score of a line whose equations hold"`
 	Final    float64 `key:"final" default:"0.5" help:"the score of a right final answer"`
@@ -42,7 +42,7 @@ func openSteps(_ context.Context, s *Scorer) (preparer, error) {
 func (o StepsOptions) judge(response, truth string) Result {
 	answer, found := boxed.Last(response)
 	if !found {
-		answer = lastNumber(response, Strict)
+		answer = lastNumber(response, strict)
 	}
 	r := Pay{Right: o.Final}.compare(answer, truth)
 	checker, end, wrong := stepChecker{seen: map[string]bool{}}, 0, 0

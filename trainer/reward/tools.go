@@ -6,7 +6,7 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-// openToolRewards pays what an episode's tools or its environment have paid.
+// openToolRewards sums the rewards that an episode's tools or its environment have returned.
 func openToolRewards(context.Context, *Scorer) (preparer, error) {
 	return func(t Task) (grader, error) {
 		sum := 0.0

@@ -14,7 +14,7 @@ import (
 	"treepo/internal/text/boxed"
 )
 
-// forPart returns the task as one part of its sum sees it. The row may give that a truth of its own.
+// forPart returns the task as one reward of a mix sees it: extra_info.truths.NAME replaces the row's ground truth.
 func (t Task) forPart(name string, place int) Task {
 	t.ExtraInfo = unquoted(t.ExtraInfo)
 	if gjson.ParseBytes(t.ExtraInfo).Type != gjson.JSON {
@@ -22,14 +22,14 @@ func (t Task) forPart(name string, place int) Task {
 	}
 	if own := gjson.GetBytes(t.ExtraInfo, "truths."+gjson.Escape(name)); own.Type != gjson.Null {
 		t.GroundTruth = json.RawMessage(own.Raw)
-	} else if name == "format" && place > 0 || string(t.GroundTruth) == "null" { // another reward's truth is no rule
+	} else if name == "format" && place > 0 || string(t.GroundTruth) == "null" { // the truth is the first reward's
 		t.GroundTruth = nil
 	}
 	return t
 }
 
-// unquoted returns the object or the list that a text holds, as in formats that have no structs; or
-// else the value itself.
+// unquoted returns the object or list inside a JSON string, which is how formats such as CSV store them.
+// It returns any other value unchanged.
 func unquoted(value json.RawMessage) json.RawMessage {
 	if text := gjson.ParseBytes(value).Str; gjson.Parse(text).Type == gjson.JSON && json.Valid([]byte(text)) {
 		return json.RawMessage(strings.TrimSpace(text))
@@ -41,7 +41,7 @@ func (t Task) missingTruth() error {
 	if len(t.GroundTruth) > 0 {
 		return nil
 	}
-	return fmt.Errorf("the row has no ground truth, which its reward needs; give it as reward_model.ground_truth")
+	return errors.New("the row has no ground truth, which its reward needs; give it as reward_model.ground_truth")
 }
 
 var (
@@ -50,7 +50,7 @@ var (
 	failedCell        = regexp.MustCompile(`^(?:NaN|nan|#N/A|#[A-Z/0]+[!?])$`)
 )
 
-// answer returns the truth out of the list of one that some data sets keep it in. A table has that list as a text.
+// answer returns the ground truth, unwrapped if it is a list of one item, or such a list written as a string.
 func (t Task) answer() gjson.Result {
 	truth := gjson.ParseBytes(t.GroundTruth)
 	if list := gjson.Parse(truth.Str); list.IsArray() && gjson.Valid(truth.Str) && list.Get("0").Type == gjson.String {
@@ -75,7 +75,7 @@ func (t Task) text() (string, error) {
 	case truth.Type == gjson.Number:
 		return truth.Raw, nil
 	case truth.Exists():
-		return "", fmt.Errorf("the ground truth %.80s is no answer; give one, as a text or a number", t.GroundTruth)
+		return "", fmt.Errorf("the ground truth %.80s is no answer; give a text or a number", t.GroundTruth)
 	}
 	return "", t.missingTruth()
 }

@@ -1,6 +1,7 @@
 package countdown
 
 import (
+	"encoding/json"
 	"fmt"
 	"reflect"
 	"slices"
@@ -11,6 +12,7 @@ import (
 )
 
 func TestTasksAreSolvedDistinctAndApart(t *testing.T) {
+	scorer, _ := reward.New(reward.DefaultOptions())
 	sides := map[string]int{} // of each set of numbers, under any seed
 	for seed := range int64(3) {
 		o := Options{
@@ -26,7 +28,7 @@ func TestTasksAreSolvedDistinctAndApart(t *testing.T) {
 		seen := map[string]bool{}
 		for side, tasks := range [][]Task{train, test} {
 			for _, task := range tasks {
-				if reward.Countdown("<answer>"+task.Equation+"</answer>", task.Numbers, task.Target).Acc != 1 ||
+				if !solves(t, scorer, "<answer>"+task.Equation+"</answer>", task) ||
 					task.Target < 5 || task.Target > 40 || slices.Min(task.Numbers) < 1 ||
 					slices.Max(task.Numbers) > 9 ||
 					len(task.Steps) != len(task.Numbers)-1 ||
@@ -51,4 +53,10 @@ func TestTooFewTasksExist(t *testing.T) {
 	if err == nil || !strings.Contains(err.Error(), "train is 99, but only") {
 		t.Errorf("got %v", err)
 	}
+}
+
+func solves(t *testing.T, scorer *reward.Scorer, response string, task Task) bool {
+	truth, _ := json.Marshal(map[string]any{"numbers": task.Numbers, "target": task.Target})
+	results, err := scorer.Score(t.Context(), reward.Task{DataSource: "countdown", GroundTruth: truth}, response)
+	return err == nil && results[0].Score == 1
 }

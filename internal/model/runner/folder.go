@@ -20,16 +20,7 @@ type Folder struct {
 	Grammars   *grammar.Compiler
 }
 
-// Read reads all of a folder but its weights.
-func Read(dir string, o model.Overrides) (*Folder, error) {
-	config, err := model.ReadConfig(dir, o)
-	if err != nil {
-		return nil, err
-	}
-	return ReadTokenizer(dir, config)
-}
-
-// ReadTokenizer is Read where the config has been read.
+// ReadTokenizer reads the rest of a folder whose config has been read: all but the weights.
 func ReadTokenizer(dir string, config *model.Config) (*Folder, error) {
 	tokenizer, err := text.LoadFor(dir, config.Vocabulary)
 	if err != nil {

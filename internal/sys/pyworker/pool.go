@@ -15,6 +15,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"treepo/internal/sys/child"
 )
 
@@ -45,14 +47,14 @@ type Options struct {
 type Pool struct {
 	Options
 	idle  chan *worker
-	slots chan struct{} // one for each call in progress
+	slots *semaphore.Weighted // limits the calls in progress
 }
 
 const loadLimit = 10 * time.Minute
 
 // Open starts the first worker, and so finds a file that does not load. The others start when they are needed.
 func Open(ctx context.Context, o Options) (*Pool, error) {
-	p := &Pool{o, make(chan *worker, o.Workers), make(chan struct{}, o.Workers)}
+	p := &Pool{o, make(chan *worker, o.Workers), semaphore.NewWeighted(int64(o.Workers))}
 	w, err := p.start(ctx)
 	if err != nil {
 		return nil, err
@@ -61,19 +63,17 @@ func Open(ctx context.Context, o Options) (*Pool, error) {
 	return p, nil
 }
 
-// Call passes keyword arguments, and returns the result as JSON. In it a bool is a number, and what
-// JSON cannot hold, NaN included, is a list with its repr.
+// Call passes keyword arguments, and returns the result as JSON. A bool comes back as a number, and a value that
+// JSON cannot hold, NaN included, as a list that contains its repr.
 func (p *Pool) Call(ctx context.Context, keywords map[string]any) (json.RawMessage, error) {
 	request, err := json.Marshal(keywords)
 	if err != nil {
 		return nil, err
 	}
-	select {
-	case p.slots <- struct{}{}:
-		defer func() { <-p.slots }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	if err := p.slots.Acquire(ctx, 1); err != nil {
+		return nil, err
 	}
+	defer p.slots.Release(1)
 	var w *worker
 	var r reply
 	select {
@@ -100,7 +100,7 @@ func (p *Pool) Call(ctx context.Context, keywords map[string]any) (json.RawMessa
 	return r.Value, nil
 }
 
-// Close ends the workers. It leaves any that is in a call.
+// Close ends the idle workers. A worker that is in a call is left running.
 func (p *Pool) Close() {
 	for {
 		select {
@@ -187,6 +187,6 @@ func (w *worker) end() {
 	w.requests.Close()
 	defer time.AfterFunc(2*time.Second, w.kill).Stop()
 	_ = w.cmd.Wait()   // its state says how it ended
-	_ = w.cmd.Cancel() // the rest of its group, if there is any
+	_ = w.cmd.Cancel() // kills the rest of its process group
 	w.kill()
 }

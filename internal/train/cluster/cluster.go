@@ -32,7 +32,7 @@ func Of(g collective.Group, device string) *Cluster {
 	return &Cluster{g, device, g.Size, g.Size, context.Background(), func(error) error { return nil }}
 }
 
-// Join meets the other ranks, and connects their devices. ctx bounds only the meeting.
+// Join finds the other ranks, and connects their devices. ctx bounds only this rendezvous.
 func Join(ctx context.Context, l ranks.Launch, device string, o ranks.Options) (*Cluster, error) {
 	if l.Size == 1 {
 		return Of(collective.Alone(), device), nil
@@ -63,7 +63,7 @@ func Join(ctx context.Context, l ranks.Launch, device string, o ranks.Options) (
 // each rank to CPUs of its own.
 func sharers(rank int, nodes []int, masks [][]byte) (count int) {
 	for other, mask := range masks {
-		overlaps := len(mask) == 0 || len(masks[rank]) == 0 // one that is not known may
+		overlaps := len(mask) == 0 || len(masks[rank]) == 0 // an unknown mask may overlap
 		for i := range min(len(mask), len(masks[rank])) {
 			overlaps = overlaps || mask[i]&masks[rank][i] != 0
 		}
@@ -74,7 +74,7 @@ func sharers(rank int, nodes []int, masks [][]byte) (count int) {
 	return count
 }
 
-// Survey returns the GPUs that ranks on this machine can take, and why they could not reach each other, or nil.
+// Survey counts the GPUs that ranks on this machine can take. It fails if those ranks could not communicate.
 func Survey(device string) (gpus int, err error) {
 	name, err := backend.Parse(device)
 	if err != nil {
@@ -92,12 +92,12 @@ func CheckKernels(device string) error {
 	return name.CheckKernels()
 }
 
-// RestartSetting returns the environment variable with which a new process would not meet err, if there is one.
+// RestartSetting returns an environment variable and its value, and whether restarting the process with it cures err.
 func RestartSetting(err error) (name, value string, cures bool) {
 	return cuda.KernelsVariable, cuda.ConservativeKernels, errors.Is(err, backend.ErrNeedsRestart)
 }
 
-// Threads returns a rank's compute threads. With 0 asked for, ranks that have the same CPUs divide them.
+// Threads returns a rank's compute threads. If asked is 0, the ranks that share CPUs divide them equally.
 func (c *Cluster) Threads(asked int) int {
 	if asked > 0 || c.cpuSharers == 1 {
 		return asked
@@ -116,10 +116,11 @@ func (c *Cluster) Lost() error {
 	return nil
 }
 
-// Leave waits for the other ranks to end too. With a cause, it ends those that would go on.
+// Leave waits for the other ranks to leave too. A cause that is not nil also stops the ranks that are still working.
 func (c *Cluster) Leave(cause error) error { return c.leave(cause) }
 
-// TensorParallel returns what has an engine share its forward passes with a group, or nil for a group of one.
+// TensorParallel returns the engine option for tensor parallelism over g, or nil for a group of one.
+// trained says that each rank also holds the whole weights, for a learner.
 func TensorParallel(g collective.Group, trained bool) *parallel.Layout {
 	if g.Size == 1 {
 		return nil
@@ -127,7 +128,7 @@ func TensorParallel(g collective.Group, trained bool) *parallel.Layout {
 	return &parallel.Layout{Group: g, Trained: trained}
 }
 
-// Follow has a server's rank take the steps of rank 0, until that closes its engine.
+// Follow makes a tensor-parallel server's rank repeat the steps of rank 0, until rank 0 closes its engine.
 func Follow(engine runner.Owner) error {
 	return runner.From(engine).WithFollowers(context.Background(), func() {})
 }

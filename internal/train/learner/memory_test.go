@@ -30,7 +30,11 @@ func (d *countingDevice) Train(p device.Parameter, offload bool) error {
 
 func TestEstimateCountsWhatIsAllocated(t *testing.T) {
 	dir := testmodel.Write(t, testmodel.Spec{Config: map[string]any{"num_hidden_layers": 3}})
-	folder, err := runner.Read(dir, model.Overrides{})
+	config, err := model.ReadConfig(dir, model.Overrides{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	folder, err := runner.ReadTokenizer(dir, config)
 	check(t, err)
 	scalar, err := model.ReadConfig(dir, model.Overrides{Scalar: true})
 	check(t, err)

@@ -7,11 +7,12 @@ import (
 	"treepo/internal/options/dotted"
 )
 
-// A foreign is a set of verl's keys that no field holds.
-type foreign struct {
+// A verlOnlyKey is a family of verl's keys that no field holds. treepo ignores them, or refuses them if they would
+// change the result.
+type verlOnlyKey struct {
 	about    string   // what they do in verl
 	patterns []string // * is any text
-	// harmless lists the values besides null that change no result. If it is nil, no value does.
+	// harmless lists the values, besides null, that change no result. If it is nil, every value is harmless.
 	harmless []string
 }
 
@@ -23,16 +24,16 @@ func under(prefix, names string) []string {
 	return keys
 }
 
-// foreigns covers each key in the default configs of verl 0.6.1 to 0.9.1.
-func foreigns() []foreign {
+// verlOnlyKeys covers each key in the default configs of verl 0.6.1 to 0.9.1.
+func verlOnlyKeys() []verlOnlyKey {
 	return slices.Concat(keysWithoutEffect(), refusedKeys())
 }
 
-func keysWithoutEffect() []foreign {
-	keys := func(about string, patterns ...[]string) foreign {
-		return foreign{about: about, patterns: slices.Concat(patterns...)}
+func keysWithoutEffect() []verlOnlyKey {
+	keys := func(about string, patterns ...[]string) verlOnlyKey {
+		return verlOnlyKey{about: about, patterns: slices.Concat(patterns...)}
 	}
-	return []foreign{
+	return []verlOnlyKey{
 		keys("placement on GPUs and nodes",
 			under("*.",
 				`nnodes n_gpus_per_node strategy nccl_timeout fsdp.* fsdp_config.* megatron.* veomni.* torchtitan.*
@@ -97,12 +98,12 @@ func keysWithoutEffect() []foreign {
 	}
 }
 
-func refusedKeys() []foreign {
-	unless := func(about string, patterns []string, harmless ...string) foreign {
-		return foreign{about: about, patterns: patterns, harmless: append([]string{}, harmless...)}
+func refusedKeys() []verlOnlyKey {
+	unless := func(about string, patterns []string, harmless ...string) verlOnlyKey {
+		return verlOnlyKey{about: about, patterns: patterns, harmless: append([]string{}, harmless...)}
 	}
 	const off = "false"
-	return []foreign{
+	return []verlOnlyKey{
 		unless("another optimizer", under("*.optim.", "optimizer name"), "AdamW", "adam"),
 		unless("another optimizer", under("*.optim.", "optimizer_impl override_optimizer_config"), "torch.optim"),
 		unless("an optimizer of less precision",
@@ -172,10 +173,10 @@ func refusedKeys() []foreign {
 	}
 }
 
-// findForeign returns the set whose pattern fits key most exactly.
-func findForeign(key string) (best foreign, found bool) {
+// findVerlOnly returns the family whose pattern fits key most exactly.
+func findVerlOnly(key string) (best verlOnlyKey, found bool) {
 	most := 0
-	for _, f := range foreigns() {
+	for _, f := range verlOnlyKeys() {
 		for _, pattern := range f.patterns {
 			if dotted.Match(pattern, key) && dotted.Exactness(pattern) > most {
 				best, most = f, dotted.Exactness(pattern)

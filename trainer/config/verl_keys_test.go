@@ -38,7 +38,7 @@ func TestKeysWithoutEffectAreNamed(t *testing.T) {
 		c, notices := load(t, append(words(runnable), arg)...)
 		key, _, _ := strings.Cut(arg, "=")
 		wantIn(t, notices, key, "no effect")
-		if c.Runnable() != nil || len(c.warnings()) > 0 {
+		if c.Runnable() != nil || len(c.notices(nil)) > 0 {
 			t.Errorf("%s: %v, %s", arg, c.Runnable(), notices)
 		}
 	}
