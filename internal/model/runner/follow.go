@@ -12,7 +12,8 @@ import (
 	"treepo/internal/sys/collective"
 )
 
-// Under tensor parallelism rank 0 has the requests, and tells the other ranks' runners what it does.
+// Under tensor parallelism only rank 0 has requests. It broadcasts each thing that it does as a command, and the
+// other ranks, its followers, repeat it.
 
 type verb uint8
 
@@ -34,7 +35,7 @@ type command struct {
 	WakeWeights, WakeCache bool
 }
 
-// Split has the runner share its forward passes. Call it before anything is loaded.
+// Split turns on tensor parallelism. Call it before anything is loaded.
 func (r *Runner) Split(l parallel.Layout) {
 	r.layout = l
 	r.use(r.device)
@@ -57,7 +58,7 @@ func (r *Runner) CacheShare() device.CacheShape {
 	return parallel.LargestShare(r.Config.CacheShape, max(1, r.layout.Size))
 }
 
-// Agree returns the least of the ranks' numbers, once all have one.
+// Agree waits for every tensor-parallel rank, and returns the least of their numbers.
 func (r *Runner) Agree(own int64) (int64, error) {
 	if r.layout.Size <= 1 {
 		return own, nil
@@ -79,7 +80,7 @@ func (r *Runner) announce(c command) error {
 	return err
 }
 
-// announceStep leaves out how to sample, which is rank 0's alone.
+// announceStep broadcasts a batch without its sampling parameters, since only rank 0 samples.
 func (r *Runner) announceStep(b *device.Batch) error {
 	c := command{Verb: verbStep, Batch: *b}
 	c.Batch.SampleRequests = make([]device.SampleRequest, len(b.SampleRequests))
@@ -132,21 +133,47 @@ func (l *listener) Read(p []byte) (n int, err error) {
 	return n, nil
 }
 
-// WithFollowers is for all ranks. It calls work, and has the others follow the steps that rank 0 takes meanwhile.
-// A server's rank 0 need not call it: there the others follow until it closes.
-func (r *Runner) WithFollowers(ctx context.Context, work func()) (err error) {
+// Admits reports whether the engine may take new requests. In a tensor-parallel trainer the other ranks also work on
+// the update, so requests must wait until those ranks follow; on the following ranks themselves they always wait.
+func (r *Runner) Admits() bool { return !r.layout.Trained || r.followed }
+
+// WithFollowers calls work on every tensor-parallel rank, and has the others repeat the steps that rank 0 takes
+// meanwhile. It returns once rank 0 has finished every request that it has admitted, its caller's or not.
+func (r *Runner) WithFollowers(ctx context.Context, work func()) error {
+	if err := r.Lead(ctx); err != nil {
+		return err
+	}
 	work()
-	lease, err := r.Acquire(ctx)
+	return r.follow(ctx, Drain, r.layout.Group)
+}
+
+// Lead lets a trainer's rank 0 admit requests, until all ranks call [Runner.Follow]. Other ranks do nothing.
+func (r *Runner) Lead(ctx context.Context) (err error) {
+	if !r.leads() {
+		return nil
+	}
+	lease, err := r.AcquireAnyState(ctx, Keep)
+	if err != nil {
+		return err
+	}
+	defer lease.Release(&err)
+	r.followed = true
+	return nil
+}
+
+// Follow repeats the steps of rank 0, however long that is idle, until rank 0 closes a server's runner or calls
+// Follow itself. There it aborts the running requests.
+func (r *Runner) Follow() error { return r.follow(context.Background(), Abort, r.layout.Patient()) }
+
+func (r *Runner) follow(ctx context.Context, running Running, group collective.Group) (err error) {
+	lease, err := r.AcquireAnyState(ctx, running)
 	if err != nil {
 		return err
 	}
 	defer lease.Release(&err)
 	if r.leads() {
+		r.followed = false
 		return r.announce(command{Verb: verbEnd})
-	}
-	group := r.layout.Group
-	if !r.layout.Trained { // a server waits for its clients
-		group = group.Patient()
 	}
 	for {
 		var c command

@@ -55,7 +55,7 @@ func (r *Runner) AcquireAnyState(ctx context.Context, running Running) (*Lease, 
 	}
 }
 
-// Release returns once the engine has taken up what the holder changed. Defer it.
+// Release ends the lease, and returns once the engine has applied the holder's changes. Defer it.
 // A panic of the holder stops the runner, and becomes *err.
 func (l *Lease) Release(err *error) {
 	if value := recover(); value != nil {
@@ -75,7 +75,7 @@ func (l *Lease) Weights() *model.Weights { return l.runner.weights }
 // Cache returns the KV memory.
 func (l *Lease) Cache() device.Cache { return l.runner.cache }
 
-// WeightsChanged gives the served weights their next version: one for the lease, however often it is called.
+// WeightsChanged raises the version of the served weights: by one for the whole lease, however often it is called.
 func (l *Lease) WeightsChanged() {
 	l.runner.version = l.version + 1
 	if l.runner.tensor != nil {
@@ -84,11 +84,8 @@ func (l *Lease) WeightsChanged() {
 	l.KVOverwritten()
 }
 
-// KVOverwritten says that no page may be read again as it is.
+// KVOverwritten invalidates the KV cache, so that the engine drops its cached prefixes.
 func (l *Lease) KVOverwritten() { l.runner.staleKV = true }
-
-// MarkTrained says that the holder keeps handles to the device's memory, so nobody else may change it.
-func (l *Lease) MarkTrained() { l.runner.trained.Store(true) }
 
 // Leases gives the engine's loop each lease that is asked for.
 func (r *Runner) Leases() <-chan *Lease { return r.leases }
@@ -99,7 +96,7 @@ func (l *Lease) Running() Running { return l.running }
 // Abandoned reports whether its caller has stopped waiting for it.
 func (l *Lease) Abandoned() bool { return l.ctx.Err() != nil }
 
-// Grant hands the runner to the lease's caller and waits for its release, which returns after settle has.
+// Grant hands the runner to the lease's caller, waits for Release, and calls settle before Release returns.
 func (l *Lease) Grant(settle func(staleKV bool)) {
 	r := l.runner
 	select {

@@ -32,25 +32,26 @@ type Runner struct {
 	panicked func(value any) error
 
 	device  device.Device // nil while it sleeps
-	sampler device.Device // that, or tensor
+	sampler device.Device // device, or its tensor-parallel wrapper
 	model   *model.Model
 	weights *model.Weights
 	version int64
 	cache   device.Cache
 	staleKV bool // the pages no longer hold what the weights give
 
-	layout  parallel.Layout  // of size 0 for a runner that is alone
-	tensor  *parallel.Tensor // or nil
-	failure error            // to announce the step
+	layout   parallel.Layout  // of size 0 without tensor parallelism
+	tensor   *parallel.Tensor // or nil
+	failure  error            // from broadcasting the current step
+	followed bool             // a trainer's other ranks are ready to repeat this rank's steps
 
-	trained  atomic.Bool      // a trainer holds handles to the device's memory
+	trained  atomic.Bool      // a trainer owns the weights
 	replaced bool             // the model's weights are no longer those of its folder
 	adapters []*model.Weights // each shape of adapter that the device has memory for
 	sleep    sleep
 }
 
 // New takes over a device, for steps of up to stepRows rows. panicked makes the error for a lease holder's panic.
-// Before the first, call LoadWeights, AllocateBuffers and AllocateCache.
+// Before the first step, call LoadWeights, AllocateBuffers and AllocateCache.
 func New(f *Folder, d device.Device, stepRows int, panicked func(value any) error) *Runner {
 	r := &Runner{Folder: f, id: d.ID(), stepRows: stepRows, leases: make(chan *Lease), panicked: panicked}
 	r.use(d)
@@ -114,10 +115,10 @@ func (r *Runner) Version() int64 { return r.version }
 // Asleep reports whether the device is closed.
 func (r *Runner) Asleep() bool { return r.device == nil }
 
-// Close frees the device, and the weights that wait for it.
+// Close frees the device, and the weights that a sleeping runner holds on the host.
 func (r *Runner) Close() (err error) {
 	r.sleep.drop(0)
-	if !r.layout.Trained && r.pages > 0 { // until then, no other rank follows
+	if !r.layout.Trained && r.pages > 0 { // the other ranks follow only once the cache exists
 		err = r.announce(command{Verb: verbEnd})
 	}
 	return errors.Join(err, r.closeDevice())
@@ -142,7 +143,10 @@ func (r *Runner) Threads() int { return r.threads }
 // StepRows returns the most rows in a step.
 func (r *Runner) StepRows() int { return r.stepRows }
 
-// Trained reports whether a trainer holds handles to the device's memory.
+// MarkTrained says that a trainer owns the weights and the device's memory, so nobody else may change them.
+func (r *Runner) MarkTrained() { r.trained.Store(true) }
+
+// Trained reports whether MarkTrained has been called.
 func (r *Runner) Trained() bool { return r.trained.Load() }
 
 // Stop ends all work, for a reason. The first reason stays.

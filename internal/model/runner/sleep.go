@@ -10,7 +10,7 @@ import (
 
 // sleep is the state of a runner that has closed its device.
 type sleep struct {
-	weights, cache bool // have not been woken
+	weights, cache bool // which parts are still asleep
 	// What to install on waking, in order: perhaps a model, and perhaps an adapter that came later.
 	held []*model.Staged
 }
@@ -66,7 +66,7 @@ func (l *Lease) Wake(weights, cache bool) error {
 	return r.wake()
 }
 
-// wake opens the device, if nothing stands in the way. If that fails, the runner sleeps on.
+// wake opens the device once both parts are awake and there are weights to load. If that fails, the runner sleeps on.
 func (r *Runner) wake() error {
 	if r.sleep.weights || r.sleep.cache || r.replaced && !r.sleep.hasBase() {
 		return nil

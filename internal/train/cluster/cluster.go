@@ -129,6 +129,4 @@ func TensorParallel(g collective.Group, trained bool) *parallel.Layout {
 }
 
 // Follow makes a tensor-parallel server's rank repeat the steps of rank 0, until rank 0 closes its engine.
-func Follow(engine runner.Owner) error {
-	return runner.From(engine).WithFollowers(context.Background(), func() {})
-}
+func Follow(engine runner.Owner) error { return runner.From(engine).Follow() }

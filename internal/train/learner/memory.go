@@ -12,7 +12,7 @@ import (
 // prepare allocates what [Estimate] counts, and reads the masters.
 func (l *Learner) prepare(ctx context.Context, lease *runner.Lease, o Options) (err error) {
 	d := lease.Device()
-	lease.MarkTrained()
+	l.runner.MarkTrained()
 	l.group = o.Ranks
 	l.group.Size = max(1, l.group.Size)
 	l.limit = o.rows(d.Sizes())
