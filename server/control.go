@@ -9,6 +9,7 @@ import (
 
 	"treepo/engine"
 	"treepo/sampling"
+	"treepo/server/internal/httpx"
 )
 
 // vLLM's routes for a trainer that shares the device. Their options are in the query.
@@ -40,17 +41,17 @@ func (s *Server) stateNow() state {
 	return state{stats.Asleep, stats.Paused, stats.WeightVersion}
 }
 
-func (s *Server) state(c *fasthttp.RequestCtx) error { return writeJSON(c, s.stateNow()) }
+func (s *Server) state(c *fasthttp.RequestCtx) error { return httpx.WriteJSON(c, s.stateNow()) }
 
 // change reads the query into q, makes a change, and answers with the state that it leaves.
 func (s *Server) change(c *fasthttp.RequestCtx, q any, do func(context.Context) error) error {
-	if err := decodeQuery(c, q); err != nil {
+	if err := httpx.DecodeQuery(c, q); err != nil {
 		return err
 	}
-	if body, err := s.readBody(c, s.bodyOf(c)); err != nil {
+	if body, err := s.bodies.Read(c); err != nil {
 		return err
 	} else if text := strings.TrimSpace(string(body)); text != "" && text != "{}" {
-		return badBody("this route takes no body; put its options in the query")
+		return httpx.Errorf(fasthttp.StatusBadRequest, "this route takes no body; put its options in the query")
 	}
 	ctx, release := s.requestContext(c)
 	defer release()

@@ -46,7 +46,7 @@ func TestDocsNameEveryRouteAndMetric(t *testing.T) {
 	s.complete(object{"prompt": "a"})
 	var names []string
 	for path, r := range s.server.routes {
-		names = append(names, r.method+" "+path)
+		names = append(names, r.Method+" "+path)
 	}
 	for line := range strings.Lines(s.get("/metrics").body) {
 		if rest, ok := strings.CutPrefix(line, "# TYPE "); ok && strings.Contains(rest, ":") {

@@ -10,6 +10,7 @@ import (
 
 	"treepo/internal/rollout/episode"
 	"treepo/sampling"
+	"treepo/server/internal/httpx"
 	"treepo/tree"
 )
 
@@ -62,36 +63,23 @@ func episodeID(c *fasthttp.RequestCtx) string {
 }
 
 func noEpisode(id string) error {
-	return &failure{
-		status: fasthttp.StatusNotFound, code: "episode_not_found",
-		message: fmt.Sprintf("the episode %.60q is unknown, closed or too old; POST %s for a new one",
-			id, episodesPath),
-	}
+	return httpx.Errorf(fasthttp.StatusNotFound, "the episode %.60q is unknown, closed or too old; POST %s for a new one",
+		id, episodesPath).WithCode("episode_not_found")
 }
 
 func (s *Server) openEpisode(c *fasthttp.RequestCtx) error {
 	var r episodeRequest
-	if c.Request.Header.ContentLength() > 0 || c.Request.Header.ContentLength() == chunked {
-		if err := s.decode(c, &r, nil); err != nil {
-			return err
-		}
+	if err := s.decodeOptional(c, &r); err != nil {
+		return err
 	}
 	seed := valueOr(r.Seed, rand.Int64()>>10)
 	id, expires, err := episode.StoreOf(s).Open(episode.Options{Seed: seed})
 	if err != nil {
-		return storeIsFull(c, err.Error()+"; close some with a reward, or raise --max-episodes")
+		return httpx.Busyf("%v; close some with a reward, or raise --max-episodes", err)
 	}
 	base := fmt.Sprintf("http://%s%s/%s/v1", c.Host(), episodesPath, id)
-	return writeJSON(c, episodeResponse{id, "episode", base, seed, expires.Unix()})
+	return httpx.WriteJSON(c, episodeResponse{id, "episode", base, seed, expires.Unix()})
 }
-
-func storeIsFull(c *fasthttp.RequestCtx, message string) error {
-	c.Response.Header.Set(fasthttp.HeaderRetryAfter, "1")
-	return &failure{status: fasthttp.StatusTooManyRequests, code: "queue_full", message: message}
-}
-
-// chunked is fasthttp's length of a body that comes in chunks.
-const chunked = -1
 
 func (s *Server) closeEpisode(c *fasthttp.RequestCtx) error {
 	var r closeRequest
@@ -116,10 +104,10 @@ func (s *Server) closeEpisode(c *fasthttp.RequestCtx) error {
 	slices.Sort(versions)
 	prompt, t, err := episode.Tree(leaves, s.engine.Spell)
 	if err != nil {
-		return &failure{status: fasthttp.StatusConflict, message: err.Error()}
+		return conflict(err.Error())
 	}
 	t.Nodes = append([]tree.Node{}, t.Nodes...)
-	return writeJSON(c, closedEpisode{
+	return httpx.WriteJSON(c, closedEpisode{
 		id, "episode.tree", *r.Reward, e.Seed, slices.Compact(versions), append([]int32{}, prompt...), t,
 	})
 }

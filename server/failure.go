@@ -9,27 +9,15 @@ import (
 
 	"treepo/engine"
 	"treepo/sampling"
+	"treepo/server/internal/httpx"
 )
 
-// statusClientGone is nginx's code for a request that its client left. Only the metrics see it.
-const statusClientGone = 499
-
-// A failure is an error with the status that it is sent under.
-type failure struct {
-	status  int
-	message string
-	param   string // the field at fault, if one is
-	code    string
-}
-
-func (f *failure) Error() string { return f.message }
-
-func (f *failure) wire() errorResponse {
+func errorBody(f *httpx.Error) errorResponse {
 	kind := "invalid_request_error"
-	if f.status >= fasthttp.StatusInternalServerError {
+	if f.Status >= fasthttp.StatusInternalServerError {
 		kind = "server_error"
 	}
-	return errorResponse{errorObject{Message: f.message, Type: kind, Param: orNull(f.param), Code: orNull(f.code)}}
+	return errorResponse{errorObject{Message: f.Message, Type: kind, Param: orNull(f.Param), Code: orNull(f.Code)}}
 }
 
 // guard turns a panic in f into an error. fasthttp would let it end the process.
@@ -44,55 +32,54 @@ func guard(f func() error) (err error) {
 
 // classify decides whose fault err is, and logs it if it is the server's.
 // Routers stop using a worker that answers 5xx, so a client's mistake never gets one.
-func (s *Server) classify(err error) *failure {
-	if f, ok := errors.AsType[*failure](err); ok {
-		return f
+func (s *Server) classify(err error) *httpx.Error {
+	if known, ok := errors.AsType[*httpx.Error](err); ok {
+		return known
 	}
 	if field, ok := errors.AsType[*sampling.FieldError](err); ok {
-		return &failure{status: fasthttp.StatusBadRequest, message: err.Error(), param: field.Field}
+		return &httpx.Error{Status: fasthttp.StatusBadRequest, Message: err.Error(), Param: field.Field}
 	}
 	switch {
 	case errors.Is(err, engine.ErrAsleep):
-		return &failure{
-			status: fasthttp.StatusServiceUnavailable, code: "asleep",
-			message: "the server is asleep; POST /wake_up, and after a sleep at level 2 send weights too",
-		}
+		return httpx.Errorf(fasthttp.StatusServiceUnavailable,
+			"the server is asleep; POST /wake_up, and after a sleep at level 2 send weights too").WithCode("asleep")
 	case errors.Is(err, engine.ErrAborted):
-		return &failure{
-			status: fasthttp.StatusConflict, code: "aborted",
-			message: "a pause, a sleep or new weights aborted the request; send it again",
-		}
+		return conflict("a pause, a sleep or new weights aborted the request; send it again").WithCode("aborted")
 	case errors.Is(err, engine.ErrTrained):
-		return &failure{status: fasthttp.StatusConflict, message: err.Error() + "; use a server of treepo serve"}
+		return conflict(err.Error() + "; send the request to a server that treepo serve has started")
 	}
+	status := fasthttp.StatusInternalServerError
 	if bug, ok := errors.AsType[*engine.Bug](err); ok {
 		s.log.Printf("panic: %v\n%s", bug.Value, bug.Stack)
-		return &failure{status: fasthttp.StatusInternalServerError, message: err.Error()}
+	} else {
+		s.log.Printf("a request failed: %v", err)
+		if s.engine.Err() != nil {
+			status = fasthttp.StatusServiceUnavailable
+		}
 	}
-	s.log.Printf("a request failed: %v", err)
-	if s.engine.Err() != nil {
-		return &failure{status: fasthttp.StatusServiceUnavailable, message: err.Error()}
-	}
-	return &failure{status: fasthttp.StatusInternalServerError, message: err.Error()}
+	return httpx.Errorf(status, "%v", err)
+}
+
+func conflict(message string) *httpx.Error {
+	return httpx.Errorf(fasthttp.StatusConflict, "%s", message)
 }
 
 func (s *Server) writeFailure(c *fasthttp.RequestCtx, err error) {
 	f := s.classify(err)
-	c.SetStatusCode(f.status)
-	_ = writeJSON(c, f.wire()) // strings always encode
+	if f.RetryAfter != "" {
+		c.Response.Header.Set(fasthttp.HeaderRetryAfter, f.RetryAfter)
+	}
+	c.SetStatusCode(f.Status)
+	_ = httpx.WriteJSON(c, errorBody(f)) // strings always encode
 }
 
 // rejectMalformed answers what fasthttp could not read as a request.
 func (s *Server) rejectMalformed(c *fasthttp.RequestCtx, err error) {
-	f := &failure{status: fasthttp.StatusBadRequest, message: "the request is malformed; send HTTP/1.1 without TLS"}
+	f := httpx.Errorf(fasthttp.StatusBadRequest, "the request is malformed; send HTTP/1.1 without TLS")
 	if _, ok := errors.AsType[*fasthttp.ErrSmallBuffer](err); ok {
-		f = &failure{
-			status: fasthttp.StatusRequestHeaderFieldsTooLarge, message: "the headers are over 16KiB; send fewer",
-		}
+		f = httpx.Errorf(fasthttp.StatusRequestHeaderFieldsTooLarge, "the headers are over 16KiB; send fewer")
 	} else if e, ok := errors.AsType[net.Error](err); ok && e.Timeout() {
-		f = &failure{
-			status: fasthttp.StatusRequestTimeout, message: "the request did not arrive in time; send it again",
-		}
+		f = httpx.Errorf(fasthttp.StatusRequestTimeout, "the request did not arrive in time; send it again")
 	}
 	s.writeFailure(c, f)
 }

@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"treepo/internal/options"
+	"treepo/server/internal/httpx"
 )
 
 func FuzzRequest(f *testing.F) {
@@ -19,6 +20,6 @@ func FuzzRequest(f *testing.F) {
 				t.Error("an error says nothing")
 			}
 		}
-		_ = checkShape([]byte(body))
+		_ = httpx.CheckShape([]byte(body))
 	})
 }

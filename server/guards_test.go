@@ -38,7 +38,7 @@ func TestAnotherSitesPageIsRefused(t *testing.T) {
 		// A name that has been made to point here.
 		{"/resume", "other.example:9", "http://other.example:9", 403}, {"/v1/runs", "other.example:9", "", 403},
 	} {
-		r, err := http.NewRequest(s.server.routes[c.path].method, s.url+c.path, nil)
+		r, err := http.NewRequest(s.server.routes[c.path].Method, s.url+c.path, nil)
 		check(t, err)
 		r.Host = c.host
 		if c.origin != "" {
@@ -63,8 +63,8 @@ func TestPastALimitARequestIsRefusedByName(t *testing.T) {
 		return `{"prompt": "[[\"[", "max_tokens": 1, "metadata": ` + strings.Repeat("[", depth) +
 			strings.Repeat("]", depth) + "}"
 	}
-	parse[completion](t, s.post(completionsPath, nested(maxDepth-1)))
-	refused(t, s.post(completionsPath, nested(maxDepth)), http.StatusBadRequest)
+	parse[completion](t, s.post(completionsPath, nested(63)))
+	refused(t, s.post(completionsPath, nested(64)), http.StatusBadRequest)
 }
 
 func TestAFullQueueIsA429UntilThereIsRoom(t *testing.T) {
@@ -79,13 +79,13 @@ func TestAFullQueueIsA429UntilThereIsRoom(t *testing.T) {
 	leave()
 	eventually(t, "there is room", func() bool { return s.post(treePath, valid[treePath]).status == http.StatusOK })
 	eventually(t, "all is given back", func() bool {
-		return s.server.answers.used.Load()+s.server.bodies.used.Load() == 0
+		return s.server.answers.Used.Load()+s.server.bodies.Used.Load() == 0
 	})
 }
 
 func TestBodiesShareACapOnMemory(t *testing.T) {
 	s := start(t, setup{})
-	s.server.bodies.used.Add(s.server.bodies.limit - 100)
+	s.server.bodies.Used.Add(s.server.bodies.Limit - 100)
 	s.complete(valid[completionsPath])
 	refused(t, s.post(completionsPath, with(valid[completionsPath], object{"user": strings.Repeat("a", 200)})),
 		http.StatusTooManyRequests)

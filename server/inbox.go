@@ -5,8 +5,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/valyala/fasthttp"
-
 	"treepo/engine"
 	"treepo/internal/train/transfer"
 )
@@ -32,7 +30,7 @@ type inbox struct {
 }
 
 // enter waits for the turn, unless the upload that has it stalls. It calls meanwhile every so often.
-func (in *inbox) enter(c *fasthttp.RequestCtx, meanwhile func() error) error {
+func (in *inbox) enter(meanwhile func() error) error {
 	const poll = 50 * time.Millisecond
 	for since, received := time.Now(), in.received.Load(); ; {
 		select {
@@ -46,9 +44,10 @@ func (in *inbox) enter(c *fasthttp.RequestCtx, meanwhile func() error) error {
 		if now := in.received.Load(); !in.uploading.Load() || now-received >= stallBytes {
 			since, received = time.Now(), now
 		} else if time.Since(since) > stallWait {
-			c.Response.Header.Set(fasthttp.HeaderRetryAfter, "5")
-			return &failure{status: fasthttp.StatusConflict, code: "upload_stalled",
-				message: "another upload of weights has stalled; end it, or send this again when it has had its minute"}
+			stalled := conflict("another upload of weights has stalled; end it, or try again once it has timed out, " +
+				"which takes a minute")
+			stalled.RetryAfter = "5"
+			return stalled.WithCode("upload_stalled")
 		}
 	}
 }

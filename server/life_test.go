@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 
+	"treepo/server/internal/httpx"
+
 	"github.com/valyala/fasthttp"
 )
 
@@ -107,7 +109,9 @@ func TestAPanicIsA500(t *testing.T) {
 	var log strings.Builder
 	s := start(t, setup{options: func(o *Options) { o.Log = &log }})
 	var c fasthttp.RequestCtx
-	s.server.routes["/bug"] = route{method: get, handle: func(*fasthttp.RequestCtx) error { panic(errors.New("oops")) }}
+	s.server.routes["/bug"] = httpx.Route{
+		Method: fasthttp.MethodGet, Handle: func(*fasthttp.RequestCtx) error { panic(errors.New("oops")) },
+	}
 	c.Request.SetRequestURI("/bug")
 	s.server.handle(&c)
 	p := refused(t, result{status: c.Response.StatusCode(), body: string(c.Response.Body())},

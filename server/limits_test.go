@@ -27,8 +27,8 @@ func TestWhatWouldTakeGigabytesIsRefusedBeforeAnyWork(t *testing.T) {
 		{treePath, object{"prompt": []string{"a", huge}}, "shorten it"},
 		{"/tokenize", object{"prompt": huge}, "shorten it"},
 		{chatPath, object{"messages": userSays(huge)}, "shorten it"},
-		{completionsPath, `{"prompt": [` + strings.Repeat("[1],", maxValues) + `[1]]}`, "split the batch"},
-		{treePath, `{"prompt": [` + strings.Repeat("1,", maxItems) + `1]}`, "split the batch"},
+		{completionsPath, `{"prompt": [` + strings.Repeat("[1],", 1<<21) + `[1]]}`, "split the batch"},
+		{treePath, `{"prompt": [` + strings.Repeat("1,", 1<<22) + `1]}`, "split the batch"},
 	} {
 		if p := refused(t, s.post(c.path, c.request), http.StatusBadRequest); !strings.Contains(p.Message, c.cause) {
 			t.Errorf("%s: %q is not in %q", c.path, c.cause, p.Message)

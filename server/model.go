@@ -1,16 +1,16 @@
 package server
 
 import (
-	"fmt"
 	"strings"
 
 	"github.com/valyala/fasthttp"
 
 	"treepo/sampling"
+	"treepo/server/internal/httpx"
 )
 
 func (s *Server) models(c *fasthttp.RequestCtx) error {
-	return writeJSON(c, modelList{Object: "list", Data: []modelCard{s.modelCard()}})
+	return httpx.WriteJSON(c, modelList{Object: "list", Data: []modelCard{s.modelCard()}})
 }
 
 func (s *Server) model(c *fasthttp.RequestCtx) error {
@@ -19,7 +19,7 @@ func (s *Server) model(c *fasthttp.RequestCtx) error {
 	if strings.Trim(name, "/") != strings.Trim(s.options.ServedModelName, "/") {
 		return s.checkModel(name)
 	}
-	return writeJSON(c, s.modelCard())
+	return httpx.WriteJSON(c, s.modelCard())
 }
 
 func (s *Server) modelCard() modelCard {
@@ -37,19 +37,17 @@ func (s *Server) checkModel(name string) error {
 	if name == "" || name == s.options.ServedModelName || s.options.AnyModelName {
 		return nil
 	}
-	return &failure{
-		status:  fasthttp.StatusNotFound,
-		message: fmt.Sprintf("model %.100q is not served here; use %q", name, s.options.ServedModelName),
-		param:   "model",
-		code:    "model_not_found",
-	}
+	unknown := httpx.Errorf(fasthttp.StatusNotFound, "model %.100q is not served here; use %q",
+		name, s.options.ServedModelName)
+	unknown.Param = "model"
+	return unknown.WithCode("model_not_found")
 }
 
 func (s *Server) health(c *fasthttp.RequestCtx) error {
 	if err := s.engine.Err(); err != nil {
-		return &failure{status: fasthttp.StatusServiceUnavailable, message: fmt.Sprintf("%v; restart the server", err)}
+		return httpx.Errorf(fasthttp.StatusServiceUnavailable, "%v; restart the server", err)
 	}
-	return writeJSON(c, map[string]string{"status": "ok"})
+	return httpx.WriteJSON(c, map[string]string{"status": "ok"})
 }
 
 // serverInfo has the names that sglang-router reads.
@@ -83,5 +81,5 @@ func (s *Server) info(c *fasthttp.RequestCtx) error {
 	var config vllmConfig
 	config.ModelConfig.DType, config.ModelConfig.LogprobsMode = "torch.bfloat16", string(mode)+"_logprobs"
 	config.WeightTransferConfig.Backend = "nccl"
-	return writeJSON(c, serverInfo{name, name, info.Device, info.Numerics, info.MaxModelLen, s.stateNow(), config})
+	return httpx.WriteJSON(c, serverInfo{name, name, info.Device, info.Numerics, info.MaxModelLen, s.stateNow(), config})
 }

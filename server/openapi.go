@@ -10,6 +10,7 @@ import (
 
 	"treepo/internal/options"
 	"treepo/sampling"
+	"treepo/server/internal/httpx"
 )
 
 type spec = map[string]any
@@ -18,7 +19,7 @@ type spec = map[string]any
 func (s *Server) schema(c *fasthttp.RequestCtx) error {
 	paths := spec{}
 	for path, r := range s.routes {
-		operation := r.operation()
+		operation := operationOf(r)
 		if path == modelPath {
 			path += "{model}"
 		}
@@ -28,9 +29,9 @@ func (s *Server) schema(c *fasthttp.RequestCtx) error {
 				"name": name, "in": "path", "required": true, "schema": spec{"type": "string"},
 			}}
 		}
-		paths[path] = spec{strings.ToLower(r.method): operation}
+		paths[path] = spec{strings.ToLower(r.Method): operation}
 	}
-	return writeJSON(c, spec{
+	return httpx.WriteJSON(c, spec{
 		"openapi": "3.1.0", "info": spec{"title": "treepo", "version": "1"}, "paths": paths,
 		"security": []spec{{}, {"key": []string{}}},
 		"components": spec{
@@ -40,30 +41,30 @@ func (s *Server) schema(c *fasthttp.RequestCtx) error {
 	})
 }
 
-func (r route) operation() spec {
+func operationOf(r httpx.Route) spec {
 	asJSON := func(schema spec) spec { return spec{"application/json": spec{"schema": schema}} }
 	ok := spec{"description": "Success"}
-	operation := spec{"summary": r.summary, "responses": spec{
+	operation := spec{"summary": r.Summary, "responses": spec{
 		"200":     ok,
 		"default": spec{"description": "An error", "content": asJSON(spec{"$ref": "#/components/schemas/Error"})},
 	}}
-	if r.response != nil {
-		ok["content"] = asJSON(schemaOf(reflect.TypeOf(r.response)))
+	if r.Response != nil {
+		ok["content"] = asJSON(schemaOf(reflect.TypeOf(r.Response)))
 	}
-	if r.query != nil {
+	if r.Query != nil {
 		var parameters []spec
-		for _, o := range options.Of(r.query) {
+		for _, o := range options.Of(r.Query) {
 			parameters = append(parameters, spec{
 				"name": o.Name, "in": "query", "description": o.Help, "schema": schemaOf(o.Type()),
 			})
 		}
 		operation["parameters"] = parameters
 	}
-	if r.body == nil {
+	if r.Body == nil {
 		return operation
 	}
 	properties := spec{}
-	for _, o := range slices.Backward(options.Of(r.body)) { // of two with one name, the first counts
+	for _, o := range slices.Backward(options.Of(r.Body)) { // of two with one name, the first counts
 		property, _ := properties[o.Name].(spec)
 		if property == nil {
 			property = schemaOf(o.Type())
@@ -77,7 +78,7 @@ func (r route) operation() spec {
 		}
 	}
 	content := asJSON(spec{"type": "object", "properties": properties})
-	if _, takesTensors := r.body.(*weightsRequest); takesTensors {
+	if _, takesTensors := r.Body.(*weightsRequest); takesTensors {
 		content["application/octet-stream"] = spec{"schema": spec{"type": "string", "format": "binary"}}
 	} else if properties["stream"] != nil {
 		ok["content"].(spec)["text/event-stream"] = spec{}

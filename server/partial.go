@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 
 	"treepo/sampling"
+	"treepo/server/internal/httpx"
 	"treepo/tree"
 )
 
@@ -32,7 +33,7 @@ func checkResumable(p *tree.Partial, room int) error {
 	}
 	// Python's json puts a space after each comma and colon.
 	size := len(text) + bytes.Count(text, []byte(",")) + bytes.Count(text, []byte(":"))
-	if size > room || checkShape(text) != nil {
+	if size > room || httpx.CheckShape(text) != nil {
 		return sampling.Invalid("pause_after", "gives a partial of %d bytes, which is too large for a request to "+
 			"resume; lower max_width or max_tokens, grow the tree without a pause, or raise --max-request-size", size)
 	}

@@ -16,6 +16,7 @@ import (
 	"treepo/internal/rollout/episode"
 	"treepo/internal/text"
 	"treepo/sampling"
+	"treepo/server/internal/httpx"
 	"treepo/tree"
 )
 
@@ -70,8 +71,7 @@ func (s *Server) newRecording(c *fasthttp.RequestCtx, r *chatRequest) (*recordin
 	}
 	seed, err := store.Begin(e, &rec.call)
 	if errors.Is(err, episode.ErrNoMemory) {
-		return nil, storeIsFull(c, fmt.Sprintf("%v, over %d MiB in all; close some with a reward",
-			err, store.MaxBytes>>20))
+		return nil, httpx.Busyf("%v, over %d MiB in all; close some with a reward", err, store.MaxBytes>>20)
 	} else if err != nil {
 		return nil, sampling.Invalid("prompt", "%v", err)
 	}

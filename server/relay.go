@@ -14,7 +14,9 @@ import (
 	"github.com/valyala/fasthttp"
 
 	"treepo/engine"
+	"treepo/internal/sys/plainjson"
 	"treepo/sampling"
+	"treepo/server/internal/httpx"
 )
 
 // A reply turns an engine's events into a route's wire form.
@@ -62,13 +64,13 @@ func relay[E any](s *Server, c *fasthttp.RequestCtx, f streamFields, answers int
 	if f.StreamOptions != nil && !f.Stream {
 		return sampling.Invalid("stream_options", "needs stream to be true; set that, or remove it")
 	}
-	if err := s.answers.take(c, int64(answers)); err != nil {
+	if err := s.answers.Take(int64(answers)); err != nil {
 		return err
 	}
 	ctx, unwatch := s.requestContext(c)
 	release := func() {
 		unwatch()
-		s.answers.give(int64(answers))
+		s.answers.Give(int64(answers))
 	}
 	began := time.Now()
 	events, err := start(ctx)
@@ -89,7 +91,7 @@ func relay[E any](s *Server, c *fasthttp.RequestCtx, f streamFields, answers int
 		out := eventWriter{w}
 		// Clients take a stream that merely ends for a success.
 		if err := guard(func() error { return j.stream(out) }); err != nil {
-			_ = out.send([]any{failureChunk(r, s.classify(err).wire())}) // the client may be gone
+			_ = out.send([]any{failureChunk(r, errorBody(s.classify(err)))}) // the client may be gone
 		}
 		out.done()
 	})
@@ -132,24 +134,25 @@ func (j job[E]) answerWhole(c *fasthttp.RequestCtx, answers int, release func())
 }
 
 func (j job[E]) writeWhole(w io.Writer) error {
-	var shell, item bytes.Buffer
-	if err := encodeJSON(&shell, j.reply.finish()); err != nil {
+	shell, err := plainjson.Lines(j.reply.finish())
+	if err != nil {
 		return err
 	}
 	name, items := j.reply.list()
-	before, after, _ := bytes.Cut(shell.Bytes(), []byte(`"`+name+`":[]`))
+	before, after, _ := bytes.Cut(shell, []byte(`"`+name+`":[]`))
 	fmt.Fprintf(w, `%s"%s":[`, before, name)
+	comma := ""
 	for value := range items {
-		if err := encodeJSON(&item, value); err != nil {
+		line, err := plainjson.Lines(value)
+		if err == nil {
+			_, err = fmt.Fprintf(w, "%s%s", comma, line[:len(line)-1])
+		}
+		if err != nil {
 			return err
 		}
-		if _, err := w.Write(bytes.TrimSuffix(item.Bytes(), []byte("\n"))); err != nil {
-			return err
-		}
-		item.Reset()
-		item.WriteByte(',')
+		comma = ","
 	}
-	_, err := fmt.Fprintf(w, "]%s", after)
+	_, err = fmt.Fprintf(w, "]%s", after)
 	return err
 }
 
@@ -157,7 +160,7 @@ func (j job[E]) writeWhole(w io.Writer) error {
 // at the latest on release. The request's body must have been read.
 func (s *Server) requestContext(c *fasthttp.RequestCtx) (ctx context.Context, release func()) {
 	ctx, cancel := context.WithCancelCause(s.life)
-	unwatch := watch(c.Conn(), func() { cancel(clientGone()) })
+	unwatch := httpx.Watch(c.Conn(), func() { cancel(clientGone()) })
 	return ctx, func() {
 		unwatch()
 		cancel(nil)
@@ -212,10 +215,8 @@ func cause(ctx context.Context, err error) error {
 }
 
 func clientGone() error {
-	return &failure{
-		status:  statusClientGone,
-		message: "the client closed its side of the connection; keep it open until the response ends",
-	}
+	const status = 499 // nginx's for a request that its client has left; only the metrics see it
+	return httpx.Errorf(status, "the client closed its side of the connection; keep it open until the response ends")
 }
 
 // A namedEvent is a chunk that is sent with an "event:" line.
@@ -225,16 +226,15 @@ type namedEvent interface{ eventName() string }
 type eventWriter struct{ w *bufio.Writer }
 
 func (e eventWriter) write(chunks []any) error {
-	var event bytes.Buffer
 	for _, chunk := range chunks {
-		event.Reset()
-		if err := encodeJSON(&event, chunk); err != nil {
+		line, err := plainjson.Lines(chunk)
+		if err != nil {
 			return err
 		}
 		if named, ok := chunk.(namedEvent); ok {
 			fmt.Fprintf(e.w, "event: %s\n", named.eventName()) // a failure shows in the next write too
 		}
-		if _, err := fmt.Fprintf(e.w, "data: %s\n", event.Bytes()); err != nil {
+		if _, err := fmt.Fprintf(e.w, "data: %s\n", line); err != nil {
 			return clientGone()
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"treepo/internal/sys/plainjson"
 	"treepo/sampling"
 )
 
@@ -59,7 +60,7 @@ func (r *responsesRequest) chat() (c *chatRequest, err error) {
 	}
 	if format := gjson.GetBytes(r.Text, "format"); format.IsObject() {
 		c.ResponseFormat = fmt.Appendf(nil, `{"type": %s, "json_schema": %s}`,
-			quoted(format.Get("type").Str), format.Raw)
+			plainjson.Quote(format.Get("type").Str), format.Raw)
 	} else if format.Type != gjson.Null {
 		return nil, sampling.Invalid("text.format", `is %.40s; use an object such as {"type": "json_object"}`,
 			format.Raw)
@@ -86,14 +87,9 @@ func (r *responsesRequest) chatTools() (json.RawMessage, error) {
 				"on this route, put a function's name and parameters beside its type", i)
 		}
 		function := tool.Get("{name,description,parameters}").Raw
-		tools = append(tools, fmt.Sprintf(`{"type": %s, "function": %s}`, quoted(kind), function))
+		tools = append(tools, fmt.Sprintf(`{"type": %s, "function": %s}`, plainjson.Quote(kind), function))
 	}
 	return json.RawMessage("[" + strings.Join(tools, ", ") + "]"), nil
-}
-
-func quoted(text string) []byte {
-	data, _ := json.Marshal(text)
-	return data
 }
 
 func (r *responsesRequest) messages() (messages, error) {

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"treepo/internal/testing/testmodel"
+	"treepo/server/internal/viewer"
 )
 
 // chatIDs is what the tiny model's template makes of one message.
@@ -91,8 +92,8 @@ func TestAPIKeyGuardsAllButHealthAndThePage(t *testing.T) {
 	} {
 		s.header.Set("Authorization", header)
 		for path, route := range s.server.routes {
-			r := s.read(s.open(t.Context(), route.method, strings.Replace(path, "{file}", "main.js", 1), valid[path]))
-			if path == "/health" || path == "/" || path == pagePath {
+			r := s.read(s.open(t.Context(), route.Method, strings.Replace(path, "{file}", "main.js", 1), valid[path]))
+			if path == "/health" || path == "/" || path == viewer.FilePath {
 				equal(t, path, r.status, http.StatusOK)
 			} else {
 				equal(t, path, refused(t, r, http.StatusUnauthorized).Code, "invalid_api_key")

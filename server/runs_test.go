@@ -19,7 +19,7 @@ func TestLinkedRunsAreShownButNoLinkLeadsOutOfARun(t *testing.T) {
 	check(t, os.Symlink(top, filepath.Join(top, "a", "loop")))
 	check(t, os.Symlink(filepath.Join(private, "secret.yaml"), filepath.Join(linked, "config.yaml")))
 	s := start(t, setup{options: func(o *Options) { o.RunsDir = top }})
-	equal(t, "the runs", parse[runList](t, s.get("/v1/runs")).Runs, []string{"a/b", "link"})
+	equal(t, "the runs", parse[struct{ Runs []string }](t, s.get("/v1/runs")).Runs, []string{"a/b", "link"})
 	for _, run := range []string{"a/b", "link"} {
 		equal(t, "the rows", s.get("/v1/runs/metrics?after=1&run="+run).body,
 			`{"rows":[{"step":2,"x":3}],"tree_steps":[]}`+"\n")

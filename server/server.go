@@ -15,7 +15,6 @@ import (
 	"net"
 	"os"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/valyala/fasthttp"
@@ -26,6 +25,8 @@ import (
 	"treepo/internal/text/toolcall"
 	"treepo/internal/train/transfer"
 	"treepo/sampling"
+	"treepo/server/internal/httpx"
+	"treepo/server/internal/viewer"
 	"treepo/trainer/reward"
 	"treepo/tree"
 )
@@ -125,13 +126,14 @@ type Server struct {
 	started time.Time
 	log     *log.Logger
 	metrics *metrics
-	routes  map[string]route
+	routes  map[string]httpx.Route
 	http    *fasthttp.Server
-	exposed atomic.Bool // it listens on more than loopback
+	gate    httpx.Gate
 	inbox   inbox
 	episodeHost
 
-	answers, bodies quota
+	answers httpx.Quota
+	bodies  *httpx.Bodies
 
 	// life is the parent of every request's context. Shutdown ends it.
 	life context.Context
@@ -143,7 +145,8 @@ type episodeHost = episode.Host
 
 // New returns a server for e. An error is a [*sampling.FieldError] about o.
 func New(e *engine.Engine, o Options) (*Server, error) {
-	scorer, err := o.validScorer()
+	o.ServedModelName = cmp.Or(o.ServedModelName, e.Info().Architecture)
+	s, err := NewViewer(o)
 	if err != nil {
 		return nil, err
 	}
@@ -152,10 +155,6 @@ func New(e *engine.Engine, o Options) (*Server, error) {
 	if err := e.CheckRollout(shortest); err != nil {
 		return nil, err
 	}
-	if o.ServedModelName == "" {
-		o.ServedModelName = e.Info().Architecture
-	}
-	s := newServer(o, scorer)
 	s.engine, s.metrics = e, newMetrics(e, o.ServedModelName)
 	episodes := episode.StoreOf(s)
 	episodes.MaxOpen, episodes.MaxBytes = cmp.Or(o.MaxEpisodes, 1024), 1<<30
@@ -170,21 +169,17 @@ func NewViewer(o Options) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newServer(o, scorer), nil
-}
-
-func newServer(o Options, scorer *reward.Scorer) *Server {
 	o.patience = cmp.Or(o.patience, patience)
 	s := &Server{
 		options: o, scorer: scorer, started: time.Now(), log: log.New(cmp.Or(o.Log, io.Discard), "", log.LstdFlags),
 	}
-	s.answers.limit = int64(o.MaxQueuedAnswers)
-	s.answers.of = "answers that run or wait; try again, or raise --max-queued-answers"
-	s.bodies.limit = heldBodies * int64(max(min(o.MaxRequestSize, 1<<50), 64<<20))
-	s.bodies.of = "bytes of requests; try again"
+	s.answers.Limit = int64(o.MaxQueuedAnswers)
+	s.answers.Of = "running or waiting answers; try again, or raise --max-queued-answers"
+	s.gate.APIKey, s.bodies = o.APIKey, httpx.NewBodies(o.MaxRequestSize, o.patience)
 	s.inbox.turn = make(chan struct{}, 1)
 	s.life, s.end = context.WithCancelCause(context.Background())
-	s.routes = s.viewerRoutes()
+	s.routes = viewer.Routes(o.RunsDir)
+	s.routes["/openapi.json"] = httpx.Get(keyed, s.schema, "This schema", nil, spec{})
 	s.http = &fasthttp.Server{
 		Handler:      s.handle,
 		ErrorHandler: s.rejectMalformed,
@@ -198,7 +193,7 @@ func newServer(o Options, scorer *reward.Scorer) *Server {
 		NoDefaultServerHeader:        true,
 		CloseOnShutdown:              true,
 	}
-	return s
+	return s, nil
 }
 
 // Serve answers the connections of l, and closes it. It returns nil once
@@ -208,18 +203,16 @@ func (s *Server) Serve(l net.Listener) error {
 	// fasthttp's own shutdown misses a listener that it has not been given yet.
 	defer context.AfterFunc(s.life, func() { l.Close() })()
 	if address, ok := l.Addr().(*net.TCPAddr); ok && !address.IP.IsLoopback() {
-		s.exposed.Store(true)
+		s.gate.Exposed.Store(true)
 	}
-	return s.http.Serve(patientListener{l, s.options.patience})
+	return s.http.Serve(httpx.Listener{Listener: l, Patience: s.options.patience})
 }
 
 // Shutdown takes no more connections and waits for the running requests. If ctx
 // ends first, it fails them with a 503 or an error event, and returns ctx's error.
 func (s *Server) Shutdown(ctx context.Context) error {
 	cut := func() {
-		s.end(&failure{
-			status: fasthttp.StatusServiceUnavailable, message: "the server is shutting down; send the request again",
-		})
+		s.end(httpx.Errorf(fasthttp.StatusServiceUnavailable, "the server is shutting down; send the request again"))
 	}
 	defer s.scorer.Close()
 	defer cut()

@@ -4,6 +4,7 @@ import (
 	"github.com/valyala/fasthttp"
 
 	"treepo/sampling"
+	"treepo/server/internal/httpx"
 )
 
 func (s *Server) tokenize(c *fasthttp.RequestCtx) error {
@@ -29,7 +30,7 @@ func (s *Server) tokenize(c *fasthttp.RequestCtx) error {
 			response.TokenStrs[i] = tokenText(s.engine, id)
 		}
 	}
-	return writeJSON(c, response)
+	return httpx.WriteJSON(c, response)
 }
 
 func (s *Server) detokenize(c *fasthttp.RequestCtx) error {
@@ -43,7 +44,7 @@ func (s *Server) detokenize(c *fasthttp.RequestCtx) error {
 	if err := sampling.CheckIDs("tokens", r.Tokens, s.engine.HasToken); err != nil {
 		return err
 	}
-	return writeJSON(c, detokenizeResponse{Prompt: s.engine.Decode(r.Tokens, false)})
+	return httpx.WriteJSON(c, detokenizeResponse{Prompt: s.engine.Decode(r.Tokens, false)})
 }
 
 func (s *Server) tokenizerInfo(c *fasthttp.RequestCtx) error {
@@ -51,5 +52,5 @@ func (s *Server) tokenizerInfo(c *fasthttp.RequestCtx) error {
 	if err != nil {
 		return err
 	}
-	return writeJSON(c, info)
+	return httpx.WriteJSON(c, info)
 }

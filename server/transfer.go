@@ -11,6 +11,7 @@ import (
 	"treepo/engine"
 	"treepo/internal/train/transfer"
 	"treepo/sampling"
+	"treepo/server/internal/httpx"
 )
 
 // vLLM's routes for a trainer that broadcasts its weights over NCCL.
@@ -46,23 +47,19 @@ const (
 )
 
 // worldSize is 1 under tensor parallelism too: rank 0 passes the weights on.
-func (s *Server) worldSize(c *fasthttp.RequestCtx) error { return writeJSON(c, worldSize{1}) }
+func (s *Server) worldSize(c *fasthttp.RequestCtx) error { return httpx.WriteJSON(c, worldSize{1}) }
 
 // inTransfer decodes a request, whose body may be empty, and takes its turn among the pushes.
 // It logs a refusal, since a trainer that waits in NCCL may never read it.
-func (s *Server) inTransfer(
-	c *fasthttp.RequestCtx, request interface{ modelName() string }, do func(context.Context) error,
-) (err error) {
+func (s *Server) inTransfer(c *fasthttp.RequestCtx, r request, do func(context.Context) error) (err error) {
 	defer func() {
 		if err != nil {
 			s.log.Printf("%s is refused: %q", c.Path(), err)
 		}
 	}()
-	if length := c.Request.Header.ContentLength(); length > 0 || length == -1 { // that is chunked
-		err = s.decode(c, request, nil)
-	}
+	err = s.decodeOptional(c, r)
 	if err == nil {
-		err = s.inbox.enter(c, func() error { return context.Cause(s.life) })
+		err = s.inbox.enter(func() error { return context.Cause(s.life) })
 	}
 	if err != nil {
 		return err
@@ -74,7 +71,7 @@ func (s *Server) inTransfer(
 	defer cancel()
 	if err := do(ctx); err != nil {
 		if errors.Is(err, context.DeadlineExceeded) { // its message says what may have kept the trainer away
-			return &failure{status: fasthttp.StatusRequestTimeout, message: err.Error()}
+			return httpx.Errorf(fasthttp.StatusRequestTimeout, "%v", err)
 		}
 		if errors.Is(err, context.Cause(ctx)) {
 			return err
@@ -99,10 +96,6 @@ func (s *Server) shutDownTransfer(c *fasthttp.RequestCtx) error {
 	return s.inTransfer(c, new(modelField), func(context.Context) error { return s.inbox.receiver.Close() })
 }
 
-func outOfTurn(message string) error {
-	return &failure{status: fasthttp.StatusConflict, message: message}
-}
-
 func (s *Server) startUpdate(c *fasthttp.RequestCtx) error {
 	r := startUpdateRequest{IsCheckpointFormat: true}
 	return s.inTransfer(c, &r, func(context.Context) error {
@@ -121,7 +114,7 @@ func (s *Server) updateWeights(c *fasthttp.RequestCtx) error {
 	return s.inTransfer(c, &r, func(ctx context.Context) error {
 		in := &s.inbox
 		if !in.receiver.Joined() {
-			return outOfTurn("this server is in no trainer's group; call /init_weight_transfer_engine first")
+			return conflict("this server is in no trainer's group; call /init_weight_transfer_engine first")
 		}
 		started := in.holds(broadcastUpdate)
 		if !started {
@@ -144,7 +137,7 @@ func (s *Server) finishUpdate(c *fasthttp.RequestCtx) error {
 	var r finishUpdateRequest
 	return s.inTransfer(c, &r, func(ctx context.Context) error {
 		if !s.inbox.holds(broadcastUpdate) {
-			return outOfTurn("no update is under way, or a part of it was refused; call /start_weight_update")
+			return conflict("no update is under way, or a part of it was refused; call /start_weight_update")
 		}
 		defer s.inbox.drop()
 		asked, err := strconv.ParseUint(r.WeightVersion, 10, 53)

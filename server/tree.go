@@ -14,7 +14,7 @@ import (
 )
 
 func (s *Server) treeRollout(c *fasthttp.RequestCtx) error {
-	body, err := s.readBody(c, s.bodyOf(c))
+	body, err := s.bodies.Read(c)
 	if err != nil {
 		return err
 	}

@@ -14,6 +14,7 @@ import (
 
 	"treepo/engine"
 	"treepo/sampling"
+	"treepo/server/internal/httpx"
 )
 
 // weightsQuery is the query of /v1/weights.
@@ -40,7 +41,7 @@ type weightsResponse struct {
 
 func (s *Server) setWeights(c *fasthttp.RequestCtx) (err error) {
 	q := defaultWeightsQuery()
-	if err := decodeQuery(c, &q); err != nil {
+	if err := httpx.DecodeQuery(c, &q); err != nil {
 		return err
 	}
 	switch {
@@ -52,7 +53,7 @@ func (s *Server) setWeights(c *fasthttp.RequestCtx) (err error) {
 		return sampling.Invalid("update", "is missing; give all the parts one name")
 	}
 	in := &s.inbox
-	err = in.enter(c, func() error {
+	err = in.enter(func() error {
 		if q.Mode == engine.Abort { // the push before it may be waiting for the running requests
 			return cause(s.life, s.engine.AbortAll(s.life))
 		}
@@ -72,7 +73,7 @@ func (s *Server) setWeights(c *fasthttp.RequestCtx) (err error) {
 	err = s.receive(c, w)
 	if err == nil && !q.Commit {
 		in.keep()
-		return writeJSON(c, weightsResponse{s.engine.Stats().WeightVersion})
+		return httpx.WriteJSON(c, weightsResponse{s.engine.Stats().WeightVersion})
 	}
 	defer in.drop()
 	if err != nil {
@@ -84,13 +85,13 @@ func (s *Server) setWeights(c *fasthttp.RequestCtx) (err error) {
 	if err != nil {
 		return cause(ctx, err)
 	}
-	return writeJSON(c, weightsResponse{version})
+	return httpx.WriteJSON(c, weightsResponse{version})
 }
 
 // receive tells tensors from JSON by their eighth byte, the top of a header's length, which no text has.
 func (s *Server) receive(c *fasthttp.RequestCtx, w *engine.Weights) error {
 	defer s.inbox.uploading.Store(false)
-	body := bufio.NewReader(upload{s.bodyOf(c), &s.inbox})
+	body := bufio.NewReader(upload{s.bodies.Stream(c), &s.inbox})
 	start, err := body.Peek(8)
 	switch {
 	case len(start) == 0 && errors.Is(err, io.EOF) && c.Request.Header.ContentLength() <= 0:
@@ -99,7 +100,11 @@ func (s *Server) receive(c *fasthttp.RequestCtx, w *engine.Weights) error {
 		return w.Read(body)
 	}
 	var r weightsRequest
-	if err := s.decodeFrom(c, body, &r, nil); err != nil {
+	text, err := s.bodies.ReadStream(c, body)
+	if err == nil {
+		err = s.decodeBody(text, &r, nil)
+	}
+	if err != nil {
 		return err
 	}
 	return s.readFolder(r.Path, w)
@@ -108,9 +113,9 @@ func (s *Server) receive(c *fasthttp.RequestCtx, w *engine.Weights) error {
 // readFolder follows no path or link out of the weights' folder.
 func (s *Server) readFolder(path string, w *engine.Weights) error {
 	if s.options.WeightsDir == "" {
-		return &failure{
-			status: fasthttp.StatusForbidden, param: "path",
-			message: "path needs a server that was started with --weights-dir; do that, or send the tensors",
+		return &httpx.Error{
+			Status: fasthttp.StatusForbidden, Param: "path",
+			Message: "path needs a server that was started with --weights-dir; do that, or send the tensors",
 		}
 	}
 	top, err := filepath.Abs(s.options.WeightsDir)

@@ -1,11 +1,13 @@
 package server
 
 import (
-	"bytes"
 	"crypto/rand"
+	"encoding/json"
+	"strings"
 	"time"
 
 	"treepo/engine"
+	"treepo/internal/sys/plainjson"
 	"treepo/tree"
 )
 
@@ -101,21 +103,15 @@ func (top topLogprobs) MarshalJSON() ([]byte, error) {
 	if top == nil {
 		return []byte("null"), nil
 	}
-	b := bytes.NewBufferString("{")
+	members := make([]string, len(top))
 	for i, entry := range top {
-		if i > 0 {
-			b.WriteByte(',')
-		}
-		if err := encodeJSON(b, entry.Token); err != nil {
+		value, err := json.Marshal(entry.Logprob)
+		if err != nil {
 			return nil, err
 		}
-		b.WriteByte(':')
-		if err := encodeJSON(b, entry.Logprob); err != nil {
-			return nil, err
-		}
+		members[i] = plainjson.Quote(entry.Token) + ":" + string(value)
 	}
-	b.WriteByte('}')
-	return b.Bytes(), nil
+	return []byte("{" + strings.Join(members, ",") + "}"), nil
 }
 
 type chatChoice struct {

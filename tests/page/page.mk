@@ -1,5 +1,5 @@
 # The web page's tools: a linter, a type checker and a browser. The root Makefile includes this file.
-PAGE := server/page
+PAGE := server/internal/viewer/page
 PAGE_TOOLS := .cache/page
 UPLOT := $(PAGE_TOOLS)/node_modules/uplot
 BROWSER := .cache/browser

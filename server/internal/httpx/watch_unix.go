@@ -1,6 +1,6 @@
 //go:build unix
 
-package server
+package httpx
 
 import (
 	"errors"
@@ -10,10 +10,10 @@ import (
 	"time"
 )
 
-// watch calls gone if the client closes conn, which fasthttp notices only on a
+// Watch calls gone if the client closes conn, which fasthttp notices only on a
 // write. It waits in the runtime's poller, so an idle watch costs nothing. Call
 // stop before conn is read again.
-func watch(conn net.Conn, gone func()) (stop func()) {
+func Watch(conn net.Conn, gone func()) (stop func()) {
 	patient, ok := conn.(patientConn)
 	if !ok {
 		return func() {}

@@ -1,0 +1,75 @@
+// Package viewer serves the web page, and the training runs that it shows. It knows no model.
+package viewer
+
+import (
+	"cmp"
+	"embed"
+	"io/fs"
+	"path"
+	"strings"
+
+	"treepo/internal/data/runfolder"
+	"treepo/server/internal/httpx"
+
+	"github.com/valyala/fasthttp"
+)
+
+//go:embed page/index.html page/*.js page/*.css page/uplot/*.js page/uplot/*.css page/uplot/LICENSE
+var pageFiles embed.FS
+
+const (
+	// Folder starts the path of each of the page's files, and FilePath names their route.
+	Folder   = "/page/"
+	FilePath = Folder + "{file}"
+
+	// Only the page's own files may run, they reach only this server, and no text can become markup.
+	pagePolicy = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; " +
+		"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+)
+
+// Routes returns the routes of the page and of the runs under runsDir, which may be "".
+func Routes(runsDir string) map[string]httpx.Route {
+	const public, private = httpx.Public, httpx.Private
+	get, dir := httpx.Get, runsFolder(runsDir)
+	return map[string]httpx.Route{
+		"/":        get(public, servePage, "The web page", nil, nil),
+		FilePath:   get(public, servePageFile, "A script or style sheet of the web page", nil, nil),
+		"/v1/runs": get(private, dir.list, "The training runs under --runs-dir", nil, runList{}),
+		"/v1/runs/metrics": get(private, dir.metrics, "A run's metrics, and the steps that have sample trees",
+			&runQuery{}, runfolder.History{}),
+		"/v1/runs/trees": get(private, dir.trees, "A step's sample trees", &stepQuery{}, []runfolder.SampleTree{}),
+		"/v1/runs/groups": get(private, dir.groups, "The groups of a step, or of a prompt", &groupsQuery{},
+			[]runfolder.FoundGroup{}),
+		"/v1/runs/config": get(private, dir.config, "A run's config, by dotted key", &runField{}, map[string]string{}),
+	}
+}
+
+// servePage lists the modules for preloading, so that the browser need not discover them one import at a time.
+func servePage(c *fasthttp.RequestCtx) error {
+	for _, pattern := range []string{"page/uplot/*.js", "page/*.js"} {
+		modules, _ := fs.Glob(pageFiles, pattern) // it is well formed
+		for _, name := range modules {
+			c.Response.Header.Add(fasthttp.HeaderLink, "<"+name+">; rel=modulepreload")
+		}
+	}
+	return sendPageFile(c, "index.html")
+}
+
+func servePageFile(c *fasthttp.RequestCtx) error {
+	_, name, _ := strings.Cut(string(c.Path()), Folder)
+	return sendPageFile(c, name)
+}
+
+func sendPageFile(c *fasthttp.RequestCtx, name string) error {
+	file, err := pageFiles.ReadFile("page/" + name)
+	if err != nil {
+		return httpx.Errorf(fasthttp.StatusNotFound, "the page has no file %.80q; load / again", name)
+	}
+	// The system's table of MIME types may lack these, and a browser runs a module only under the right type.
+	kinds := map[string]string{".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
+	c.SetContentType(cmp.Or(kinds[path.Ext(name)], "text/plain") + "; charset=utf-8")
+	c.Response.Header.Set(fasthttp.HeaderContentSecurityPolicy, pagePolicy)
+	c.Response.Header.Set(fasthttp.HeaderCacheControl, "no-cache")
+	c.SetBody(file)
+	return nil
+}
