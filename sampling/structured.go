@@ -1,6 +1,7 @@
 package sampling
 
 import (
+	"bytes"
 	"encoding/json"
 	"reflect"
 	"slices"
@@ -22,10 +23,19 @@ type StructuredOutputs struct {
 	WhitespacePattern           string `json:"whitespace_pattern,omitempty"`
 
 	// The grammars of tool calls and of reasoning are built from these kinds, which a trainer sends to its replicas.
-	Sequence []StructuredOutputs `json:"sequence,omitempty"`
-	AnyOf    []StructuredOutputs `json:"any_of,omitempty"`
-	Until    string              `json:"until,omitempty"`  // any text, up to and including this marker
-	Repeat   bool                `json:"repeat,omitempty"` // the kind may come any number of times, or never
+	Sequence parts  `json:"sequence,omitempty"`
+	AnyOf    parts  `json:"any_of,omitempty"`
+	Until    string `json:"until,omitempty"`  // any text, up to and including this marker
+	Repeat   bool   `json:"repeat,omitempty"` // the kind may come any number of times, or never
+}
+
+// parts decode themselves, since a schema among them may hold a null, which a request's other lists may not.
+type parts []StructuredOutputs
+
+func (p *parts) UnmarshalJSON(data []byte) error {
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.DisallowUnknownFields()
+	return decoder.Decode((*[]StructuredOutputs)(p))
 }
 
 // IsZero reports whether o, which may be nil, constrains nothing.

@@ -100,7 +100,7 @@ func schemaOf(t reflect.Type) spec {
 		return listOf(spec{
 			"type": "object", "required": []string{"role"}, "properties": spec{"role": text, "content": spec{}},
 		})
-	case reflect.TypeFor[[]sampling.StructuredOutputs](): // which nest without end
+	case reflect.TypeOf(sampling.StructuredOutputs{}.AnyOf): // which nest without end
 		return listOf(spec{"type": "object"})
 	case reflect.TypeFor[jsonObject]():
 		return spec{"type": "object"}

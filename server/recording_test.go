@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -34,8 +33,9 @@ func (s *site) adopt(o episode.Options) (path string, recorded func() tree.Tree)
 
 // sampler draws from the site over HTTP, as from a replica.
 func (s *site) sampler() func(context.Context, engine.RolloutRequest) (engine.Rollout, error) {
-	c, err := client.New(s.url, "", s.client.Transport.(*http.Transport))
+	c, err := client.New(s.url, "", 1)
 	check(s.t, err)
+	s.t.Cleanup(c.Close)
 	return func(ctx context.Context, r engine.RolloutRequest) (engine.Rollout, error) {
 		rollout, _, err := c.Rollout(ctx, r)
 		return rollout, err
@@ -58,7 +58,7 @@ func TestAnEpisodeIsTheSameOnAReplica(t *testing.T) {
 	check(t, front.engine.Sleep(t.Context(), 1, engine.Abort))
 	chat := object{"messages": userSays("go"), "max_tokens": 40, "logprobs": true, "return_token_ids": true}
 	letters := with(chat, object{"allowed_token_ids": append(ids("ab"), tag), "temperature": 50})
-	schema := object{"type": "json_schema", "json_schema": object{"schema": object{"enum": []string{"a<b"}}}}
+	schema := object{"type": "json_schema", "json_schema": object{"schema": object{"enum": []any{"a<b", []any{nil, "&"}}}}}
 	volatile := regexp.MustCompile(`"(id":"(chatcmpl|resp)-\w+"|created(_at)?":\d+|cache(d|_write)_tokens":\d+)`)
 	for _, c := range []struct {
 		path    string

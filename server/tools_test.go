@@ -133,6 +133,8 @@ func TestMistakesInToolsAndFormatsAreNamed(t *testing.T) {
 		{object{"ignore_eos": true}, "ignore_eos", "constrained"},
 		{object{"tool_choice": "none", "structured_outputs": object{"sequence": []object{{"until": "aba"}}}},
 			"structured_outputs", "first byte"},
+		{object{"structured_outputs": object{"any_of": []object{{"regexp": "a"}}}},
+			"structured_outputs.any_of", "regexp"},
 		{object{"structured_outputs": object{"grammar": "a"}}, "structured_outputs.grammar", "not a known field"},
 		{object{"tool_choice": "none", "structured_outputs": object{"regex": "a", "json": odd}}, "structured_outputs",
 			"multipleOf"},
