@@ -145,8 +145,8 @@ func TestANaNHarmsOnlyItsOwnRequest(t *testing.T) {
 
 	e, bad := setup{pages: 2}.open(t, model), good
 	underLease(t, e, func(l *runner.Lease) {
-		parameters, _ := l.Weights().Parameters()
-		embedding := parameters[0]
+		stages, _ := l.Weights().Stages()
+		embedding := stages[len(stages)-1][0]
 		l.Device().Import(embedding, device.Served, poisoned*hidden,
 			slices.Repeat([]float32{float32(math.NaN())}, hidden))
 	})

@@ -36,7 +36,7 @@ func (w *Weights) Write(out io.Writer, d device.Device, slot device.Slot) error 
 
 // Values returns one slot of the weights that learn, end to end.
 func (w *Weights) Values(d device.Device, slot device.Slot) ([]float32, error) {
-	all, at := make([]float32, count(tensorsOf(w.learnt()))), int64(0)
+	all, at := make([]float32, w.Trainable()), int64(0)
 	for _, p := range w.learnt() {
 		size := count(p.tensors)
 		d.Export(p.handle(), slot, 0, all[at:at+size])

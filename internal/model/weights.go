@@ -102,13 +102,8 @@ func (w *Weights) learnt() []parameter {
 	return w.parameters
 }
 
-// Parameters returns each matrix and vector that learns, once, and the number of their elements.
-func (w *Weights) Parameters() (all []device.Parameter, elements int64) {
-	for _, p := range w.learnt() {
-		all = append(all, p.handle())
-	}
-	return all, count(tensorsOf(w.learnt()))
-}
+// Trainable counts the weights that training changes.
+func (w *Weights) Trainable() int64 { return count(tensorsOf(w.learnt())) }
 
 // Headless reports whether a scalar head was missing from the checkpoint.
 func (w *Weights) Headless() bool { return w.headless }

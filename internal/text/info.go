@@ -10,20 +10,19 @@ import (
 // Info returns the keys of the tokenizer's tokenizer_config.json. The special tokens are plain texts,
 // and chat_template is the one in use.
 func (t *Tokenizer) Info() (map[string]any, error) {
-	dir := t.dir
-	c, err := readConfig(dir)
+	c, err := readConfig(t.dir)
 	if err != nil {
 		return nil, err
 	}
 	info := map[string]any{}
-	fields, _ := readObject(filepath.Join(dir, "tokenizer_config.json")) // it has just been read, or is absent
+	fields, _ := readObject(filepath.Join(t.dir, "tokenizer_config.json")) // it has just been read, or is absent
 	for name, value := range fields {
 		info[name] = json.RawMessage(value.Raw)
 	}
 	for name, token := range c.named {
 		info[name] = token.content
 	}
-	source, err := os.ReadFile(filepath.Join(dir, "chat_template.jinja"))
+	source, err := os.ReadFile(filepath.Join(t.dir, "chat_template.jinja"))
 	if errors.Is(err, os.ErrNotExist) {
 		return info, nil
 	}

@@ -6,7 +6,7 @@ package main
 import (
 	"bufio"
 	"encoding/json"
-	"fmt"
+	"log"
 	"os"
 
 	"treepo/internal/text"
@@ -33,12 +33,10 @@ type request struct {
 
 func main() {
 	if len(os.Args) != 2 {
-		fmt.Fprintln(os.Stderr, "usage: textdriver MODEL_FOLDER < requests.jsonl")
-		os.Exit(2)
+		log.Fatal("usage: textdriver MODEL_FOLDER < requests.jsonl")
 	}
 	if err := run(os.Args[1]); err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
+		log.Fatal(err)
 	}
 }
 

@@ -46,20 +46,18 @@ func parseJSON(path string, data []byte) ([]Record, error) {
 	if r.rest() != "" && r.rest()[0] == '[' {
 		return r.readArray()
 	}
-	var records []Record
 	for r.rest() != "" {
-		p, err := r.read(fmt.Sprintf("%s line %d", path, r.nextLine()))
-		if err != nil {
+		if err := r.read(fmt.Sprintf("%s line %d", path, r.nextLine())); err != nil {
 			return nil, err
 		}
-		records = append(records, p)
 	}
-	return records, nil
+	return r.records, nil
 }
 
 type jsonRows struct {
 	path, text string
 	decoder    *json.Decoder
+	records    []Record
 
 	line, counted int // text[counted] is on this line
 }
@@ -76,13 +74,10 @@ func (r *jsonRows) nextLine() int {
 
 func (r *jsonRows) readArray() ([]Record, error) {
 	_, _ = r.decoder.Token() // the bracket, which the caller saw
-	var records []Record
 	for r.decoder.More() {
-		p, err := r.read(fmt.Sprintf("%s row %d (line %d)", r.path, len(records)+1, r.nextLine()))
-		if err != nil {
+		if err := r.read(fmt.Sprintf("%s row %d (line %d)", r.path, len(r.records)+1, r.nextLine())); err != nil {
 			return nil, err
 		}
-		records = append(records, p)
 	}
 	if _, err := r.decoder.Token(); err != nil {
 		return nil, fmt.Errorf("%s line %d: the array of rows is not closed; end it with ]", r.path, r.nextLine())
@@ -91,10 +86,10 @@ func (r *jsonRows) readArray() ([]Record, error) {
 		return nil, fmt.Errorf(`%s line %d: more follows the array of rows; `+
 			`keep one array, or write each line as {"prompt": ...}`, r.path, r.nextLine())
 	}
-	return records, nil
+	return r.records, nil
 }
 
-func (r *jsonRows) read(where string) (Record, error) {
+func (r *jsonRows) read(where string) error {
 	var raw json.RawMessage
 	var row bytes.Buffer
 	err := r.decoder.Decode(&raw)
@@ -103,12 +98,13 @@ func (r *jsonRows) read(where string) (Record, error) {
 	}
 	switch {
 	case errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, io.EOF):
-		return Record{}, fmt.Errorf("%s: the file ends in the middle of this row; complete or remove it", where)
+		return fmt.Errorf("%s: the file ends in the middle of this row; complete or remove it", where)
 	case err != nil:
-		return Record{}, fmt.Errorf(`%s: the row is not valid JSON (%w); write it as {"prompt": "..."}, `+
+		return fmt.Errorf(`%s: the row is not valid JSON (%w); write it as {"prompt": "..."}, `+
 			"with double quotes and no comment, NaN or stray comma", where, err)
 	}
-	return Record{Where: where, JSON: row.Bytes()}, nil
+	r.records = append(r.records, Record{Where: where, JSON: row.Bytes()})
+	return nil
 }
 
 // decodeText returns a file's text without byte order marks, and with \n for every line end.

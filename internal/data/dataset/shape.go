@@ -2,8 +2,10 @@ package dataset
 
 import (
 	"bytes"
-	"encoding/json"
 	"strconv"
+	"strings"
+
+	"github.com/tidwall/gjson"
 )
 
 // A shape is the narrowest column type that holds a set of JSON values.
@@ -66,11 +68,11 @@ func (s *shape) field(name string) *shape {
 }
 
 // widen makes s hold one more value, which is valid JSON.
-func (s *shape) widen(value []byte) {
-	if isNull(value) {
+func (s *shape) widen(value gjson.Result) {
+	if value.Type == gjson.Null {
 		return
 	}
-	switch k := kindFor(value); {
+	switch k := kindFor(value.Raw); {
 	case s.kind == kindUnknown || s.kind == k:
 		s.kind = k
 	case min(s.kind, k) == kindInt64 && max(s.kind, k) == kindFloat64:
@@ -83,11 +85,11 @@ func (s *shape) widen(value []byte) {
 		if s.item == nil {
 			s.item = &shape{}
 		}
-		for _, item := range listItems(value) {
+		for _, item := range value.ForEach {
 			s.item.widen(item)
 		}
 	case kindStruct:
-		members, err := parseObject(value)
+		members, err := parseObject([]byte(value.Raw))
 		if err != nil || len(members) > maxFields {
 			s.kind = kindText
 			return
@@ -102,7 +104,7 @@ func (s *shape) widen(value []byte) {
 // widenRows makes s hold each line of JSONL.
 func (s *shape) widenRows(lines []byte) {
 	for line := range bytes.Lines(lines) {
-		s.widen(line)
+		s.widen(gjson.ParseBytes(line))
 	}
 }
 
@@ -113,11 +115,11 @@ func (s *shape) widenFields(members object) {
 			f = &shape{name: m.name}
 			s.fields = append(s.fields, f)
 		}
-		f.widen(m.value)
+		f.widen(gjson.ParseBytes(m.value))
 	}
 }
 
-func kindFor(value []byte) kind {
+func kindFor(value string) kind {
 	switch value[0] {
 	case '{':
 		return kindStruct
@@ -128,18 +130,11 @@ func kindFor(value []byte) kind {
 	case 't', 'f':
 		return kindBool
 	}
-	if _, err := strconv.ParseInt(string(value), 10, 64); err == nil {
+	if _, err := strconv.ParseInt(value, 10, 64); err == nil {
 		return kindInt64
 	}
-	if _, err := strconv.ParseFloat(string(value), 64); err == nil && bytes.ContainsAny(value, ".eE") {
+	if _, err := strconv.ParseFloat(value, 64); err == nil && strings.ContainsAny(value, ".eE") {
 		return kindFloat64
 	}
 	return kindText // a number too large for either keeps its digits
-}
-
-// listItems returns the items of a valid JSON array.
-func listItems(list []byte) []json.RawMessage {
-	var items []json.RawMessage
-	_ = json.Unmarshal(list, &items)
-	return items
 }

@@ -9,6 +9,7 @@ import (
 	"strconv"
 
 	"github.com/parquet-go/parquet-go"
+	"github.com/tidwall/gjson"
 )
 
 // rowGroupBytes of JSON make a row group, which is held in memory until it is written.
@@ -104,26 +105,25 @@ func (sh *shredder) row(columns *shape, line []byte) parquet.Row {
 		sh.columns[i] = sh.columns[i][:0]
 	}
 	sh.next = 0
-	sh.add(columns, line, levels{definition: -1}) // the root alone is not optional
+	sh.add(columns, gjson.ParseBytes(line), levels{definition: -1}) // the root alone is not optional
 	return slices.Concat(sh.columns...)
 }
 
 // add appends at least one value, perhaps a null, to each leaf column of s.
-func (sh *shredder) add(s *shape, value []byte, at levels) {
-	if !isNull(value) {
+func (sh *shredder) add(s *shape, value gjson.Result, at levels) {
+	if value.Type != gjson.Null {
 		at.definition++
 	}
 	switch {
 	case s.isGroup():
-		var members map[string]json.RawMessage
-		_ = json.Unmarshal(value, &members) // a null has none
+		members := value.Map() // a null has none
 		for _, f := range s.fields {
 			sh.add(f, members[f.name], at)
 		}
 	case s.kind == kindList:
-		items, first := listItems(value), sh.next
+		items, first := value.Array(), sh.next
 		if len(items) == 0 {
-			sh.add(s.item, nil, at)
+			sh.add(s.item, gjson.Result{}, at)
 		}
 		at.definition++
 		at.lists++
@@ -143,29 +143,23 @@ func (sh *shredder) add(s *shape, value []byte, at levels) {
 }
 
 // leafValue converts a value that is known to fit k.
-func leafValue(k kind, value []byte) parquet.Value {
-	if isNull(value) {
+func leafValue(k kind, value gjson.Result) parquet.Value {
+	switch {
+	case value.Type == gjson.Null:
 		return parquet.NullValue()
-	}
-	switch k {
-	case kindBool:
-		return parquet.BooleanValue(value[0] == 't')
-	case kindInt32:
-		n, _ := strconv.ParseInt(string(value), 10, 32)
-		return parquet.Int32Value(int32(n))
-	case kindInt64:
-		n, _ := strconv.ParseInt(string(value), 10, 64)
-		return parquet.Int64Value(n)
-	case kindFloat32:
-		x, _ := strconv.ParseFloat(string(value), 32)
+	case k == kindBool:
+		return parquet.BooleanValue(value.Bool())
+	case k == kindInt32:
+		return parquet.Int32Value(int32(value.Int()))
+	case k == kindInt64:
+		return parquet.Int64Value(value.Int())
+	case k == kindFloat32:
+		x, _ := strconv.ParseFloat(value.Raw, 32) // by way of float64 it would be rounded twice
 		return parquet.FloatValue(float32(x))
-	case kindFloat64:
-		x, _ := strconv.ParseFloat(string(value), 64)
-		return parquet.DoubleValue(x)
+	case k == kindFloat64:
+		return parquet.DoubleValue(value.Num)
 	}
-	var text string
-	if json.Unmarshal(value, &text) == nil {
-		value = []byte(text)
-	}
-	return parquet.ByteArrayValue(value)
+	text := value.Raw // a value that is no string keeps its JSON
+	_ = json.Unmarshal([]byte(value.Raw), &text)
+	return parquet.ByteArrayValue([]byte(text))
 }

@@ -3,7 +3,6 @@
 package conformance
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -84,7 +83,6 @@ type run struct {
 	device.Device
 	random  *rand.Rand
 	results []result
-	err     error
 
 	tree    *device.Batch // a prompt and its branches, as the trainer packs them
 	next    *device.Batch // a further row for each branch, after a fork
@@ -92,7 +90,7 @@ type run struct {
 	maxRows int
 }
 
-// stop is the panic that ends a run which cannot allocate.
+// stop is the panic that ends a run at its first error.
 type stop struct{ error }
 
 func record(d device.Device, c Case) (results []result, err error) {
@@ -119,7 +117,7 @@ func record(d device.Device, c Case) (results []result, err error) {
 		check()
 		r.wait()
 	}
-	return r.results, r.err
+	return r.results, nil
 }
 
 func must[T any](value T, err error) T {
@@ -157,9 +155,7 @@ type weight struct {
 }
 
 func (r *run) train(handle device.Parameter, values []float32) weight {
-	if err := r.Train(handle, r.Case.Offload); err != nil {
-		panic(stop{err})
-	}
+	must(0, r.Train(handle, r.Case.Offload))
 	r.Import(handle, device.Served, 0, values)
 	r.Import(handle, device.Master, 0, values)
 	r.Import(handle, device.Gradient, 0, r.normal(len(values), 1))
@@ -179,5 +175,3 @@ func (r *run) slot(w weight, s device.Slot) []float32 {
 	r.Export(w.handle, s, 0, values)
 	return values
 }
-
-func (r *run) fail(err error) { r.err = cmp.Or(r.err, err) }

@@ -69,7 +69,7 @@ func (r *run) sampling() {
 		if p.TopK > 0 || p.TopP < 1 || p.MinP > 0 {
 			// Each device goes through what a filter keeps in its own order.
 			if d.Logprob == device.MinLogprob {
-				r.fail(fmt.Errorf("%s samples an id that its filters remove", name))
+				panic(stop{fmt.Errorf("%s samples an id that its filters remove", name)})
 			}
 			d.Token, d.Logprob = 0, 0
 		}

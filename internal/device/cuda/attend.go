@@ -82,10 +82,8 @@ func (d *Device) Attend(dst, qkv device.Buffer, handle device.Cache, layer int, 
 	}
 	own := c.layer(layer, attention.Window)
 	d.launch(kernel, shape, out, x, partials, own, attention.Scale, d.inStep(0))
-	pairs := out.columns / 2
 	if a.slots > 0 {
-		shape = driver.Shape{X: x.rows, Y: ceil(pairs, 256), Threads: min(256, roundUp(pairs, 32))}
-		d.launch("attend_fold", shape, out, partials, own, d.inStep(0))
+		d.launch("attend_fold", eachColumn(x.rows, out.columns/2), out, partials, own, d.inStep(0))
 	}
 }
 

@@ -41,10 +41,7 @@ func (d *Device) scratchTiles(b *block, rows, columns int) tiles {
 }
 
 // eachChunk is the shape of a launch with a thread for each eight columns.
-func eachChunk(rows, columns int) driver.Shape {
-	chunks := stride(columns) / 8
-	return driver.Shape{X: rows, Y: ceil(chunks, 256), Threads: min(256, roundUp(chunks, 32))}
-}
+func eachChunk(rows, columns int) driver.Shape { return eachColumn(rows, stride(columns)/8) }
 
 // eachRow is the shape of a launch with a block for each row. Its threads set the order of a sum.
 func eachRow(rows, columns, mostThreads int) driver.Shape {

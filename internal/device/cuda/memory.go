@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"unsafe"
@@ -76,10 +77,7 @@ func (a *arena) free(b block) error {
 
 func (a *arena) freeAll() (first error) {
 	for _, b := range a.owned {
-		err := a.free(b)
-		if first == nil {
-			first = err
-		}
+		first = cmp.Or(first, a.free(b))
 	}
 	return first
 }

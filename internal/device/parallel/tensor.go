@@ -243,6 +243,20 @@ func (t *Tensor) Linear(dst, src device.Buffer, p device.Projection) {
 	t.gather(dst, t.Rows(src), w.spans, 1, func(part device.Buffer) { t.Device.Linear(part, src, own) })
 }
 
+// GroupedLinear implements [device.Experts]. Each rank has the same rows of every expert.
+func (t *Tensor) GroupedLinear(dst, src device.Buffer, experts []device.Matrix, r device.Routes) {
+	first := t.matrix(experts[0])
+	if first == nil {
+		t.Device.GroupedLinear(dst, src, experts, r)
+		return
+	}
+	own := make([]device.Matrix, len(experts))
+	for e, m := range experts {
+		own[e] = t.matrix(m).own
+	}
+	t.gather(dst, t.Rows(src), first.spans, 1, func(part device.Buffer) { t.Device.GroupedLinear(part, src, own, r) })
+}
+
 // NewCache implements [device.Device]. It is for this rank's heads. A rank that has none leaves one unused.
 func (t *Tensor) NewCache(shape device.CacheShape, pages int) (device.Cache, error) {
 	t.shape = shape
@@ -254,10 +268,11 @@ func (t *Tensor) heads() []span { return cut(t.shape.KVHeads, 1, t.Size) }
 // RotateStore implements [device.Device]. It leaves dst alone, and keeps this rank's heads for Attend.
 func (t *Tensor) RotateStore(_, qkv, angles device.Buffer, queryNorm, keyNorm device.Norm, c device.Cache, layer int) {
 	heads, dim, queries := t.heads()[t.Rank], t.shape.HeadDim, t.shape.Heads/t.shape.KVHeads
+	t.batchRows = t.Rows(qkv)
 	if heads.rows() == 0 {
 		return
 	}
-	t.rotated = t.buffer(useHeads, t.Rows(qkv), (queries+2)*heads.rows()*dim)
+	t.rotated = t.buffer(useHeads, t.batchRows, (queries+2)*heads.rows()*dim)
 	if t.err != nil {
 		return
 	}
@@ -268,12 +283,6 @@ func (t *Tensor) RotateStore(_, qkv, angles device.Buffer, queryNorm, keyNorm de
 		to, from = to+heads.rows()*width, from+t.shape.KVHeads*width
 	}
 	t.Device.RotateStore(t.rotated, t.rotated, angles, queryNorm, keyNorm, c, layer)
-}
-
-// Load implements [device.Device].
-func (t *Tensor) Load(b *device.Batch) {
-	t.batchRows = len(b.Rows)
-	t.Device.Load(b)
 }
 
 // Attend implements [device.Device].

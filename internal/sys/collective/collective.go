@@ -4,7 +4,6 @@ package collective
 
 import (
 	"context"
-	"encoding/binary"
 	"unsafe"
 )
 
@@ -111,10 +110,10 @@ func (g Group) AllGather(parts []Memory) error {
 
 // AllGatherBytes is [Group.AllGather] where only a part's rank knows its size.
 func (g Group) AllGatherBytes(own []byte) ([][]byte, error) {
-	sizes, parts := make([]byte, 8*g.Size), make([]Memory, g.Size)
-	binary.LittleEndian.PutUint64(sizes[8*g.Rank:], uint64(len(own)))
+	sizes, parts := make([]int64, g.Size), make([]Memory, g.Size)
+	sizes[g.Rank] = int64(len(own))
 	for rank := range parts {
-		parts[rank] = OnHost(sizes[8*rank:][:8])
+		parts[rank] = OnHost(sizes[rank:][:1])
 	}
 	if err := g.AllGather(parts); err != nil {
 		return nil, err
@@ -123,7 +122,7 @@ func (g Group) AllGatherBytes(own []byte) ([][]byte, error) {
 	for rank := range all {
 		all[rank] = own
 		if rank != g.Rank {
-			all[rank] = make([]byte, binary.LittleEndian.Uint64(sizes[8*rank:]))
+			all[rank] = make([]byte, sizes[rank])
 		}
 		parts[rank] = OnHost(all[rank])
 	}

@@ -3,6 +3,7 @@ package hub
 import (
 	"context"
 	"crypto/rand"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -56,11 +57,7 @@ func (c cache) lookUp(revision string) (dir string, whole bool) {
 		return "", false
 	}
 	dir = c.snapshot(commit)
-	entries, _ := os.ReadDir(dir)
-	var names []string
-	for _, entry := range entries {
-		names = append(names, entry.Name())
-	}
+	names, _ := fs.Glob(os.DirFS(dir), "*") // the pattern is valid
 	small, weights, err := chooseFiles(names)
 	if err == nil && len(weights) == 0 {
 		weights, err = readShardNames(dir)

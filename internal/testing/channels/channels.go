@@ -9,52 +9,30 @@ import (
 	"treepo/internal/sys/collective"
 )
 
-// A Transport is a [collective.Transport] for the host's memory.
-type Transport struct {
-	rank   int
-	queues [][]chan []byte // by sender and receiver
-}
-
-// Transports returns each rank's.
-func Transports(size int) (all []Transport) {
-	queues := make([][]chan []byte, size)
-	for from := range queues {
-		for range size {
-			queues[from] = append(queues[from], make(chan []byte, 1<<12))
-		}
-		all = append(all, Transport{from, queues})
-	}
-	return all
-}
-
-// Groups returns each rank's view of a group whose exchanges end with ctx.
+// Groups returns each rank's view of a group that exchanges host memory over channels, until ctx ends.
 func Groups(ctx context.Context, size int) (all []collective.Group) {
-	for rank, t := range Transports(size) {
+	queues := make([]chan []byte, size*size) // [sender][receiver]
+	for i := range queues {
+		queues[i] = make(chan []byte, 1<<12)
+	}
+	for rank := range size {
 		all = append(all, collective.NewGroup(rank, size, func(sends, receives []collective.Message, _ bool) error {
-			return t.Exchange(ctx, sends, receives)
+			for _, m := range sends {
+				queues[rank*size+m.Peer] <- slices.Clone(m.Host)
+			}
+			for _, m := range receives {
+				select {
+				case data := <-queues[m.Peer*size+rank]:
+					if len(data) != m.Bytes {
+						return fmt.Errorf("rank %d sent rank %d %d bytes, not %d", m.Peer, rank, len(data), m.Bytes)
+					}
+					copy(m.Host, data)
+				case <-ctx.Done():
+					return context.Cause(ctx)
+				}
+			}
+			return nil
 		}))
 	}
 	return all
 }
-
-// Exchange implements [collective.Transport].
-func (t Transport) Exchange(ctx context.Context, sends, receives []collective.Message) error {
-	for _, m := range sends {
-		t.queues[t.rank][m.Peer] <- slices.Clone(m.Host)
-	}
-	for _, m := range receives {
-		select {
-		case data := <-t.queues[m.Peer][t.rank]:
-			if len(data) != m.Bytes {
-				return fmt.Errorf("rank %d sent %d bytes, and rank %d expected %d", m.Peer, len(data), t.rank, m.Bytes)
-			}
-			copy(m.Host, data)
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-	}
-	return nil
-}
-
-// Close implements [collective.Transport].
-func (Transport) Close() error { return nil }

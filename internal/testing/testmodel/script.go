@@ -1,7 +1,6 @@
 package testmodel
 
 import (
-	"encoding/json"
 	"os"
 	"path/filepath"
 	"slices"
@@ -42,25 +41,15 @@ func (s Script) Write(t testing.TB) string {
 			}
 		},
 	})
-	write := func(name string, data []byte, err error) {
-		if err == nil {
-			err = os.WriteFile(filepath.Join(dir, name), data, 0o600)
-		}
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
 	file := tokenizer()
 	added := file["added_tokens"].([]map[string]any)
 	for i, piece := range s.Pieces {
 		special := slices.Contains(s.Special, piece)
 		added = append(added, map[string]any{"id": Tokens + i, "content": piece, "special": special})
 	}
-	file["added_tokens"] = added
-	data, err := json.Marshal(file)
-	write("tokenizer.json", data, err)
+	writeJSON(t, dir, "tokenizer.json", file, map[string]any{"added_tokens": added})
 	if s.Template != "" {
-		write("chat_template.jinja", []byte(s.Template), nil)
+		check(t, os.WriteFile(filepath.Join(dir, "chat_template.jinja"), []byte(s.Template), 0o600))
 	}
 	return dir
 }

@@ -61,39 +61,41 @@ type Spec struct {
 func Write(t testing.TB, spec Spec) string {
 	t.Helper()
 	dir := t.TempDir()
-	check := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
-	write := func(name string, content map[string]any, changes ...map[string]any) {
-		for _, c := range changes {
-			maps.Copy(content, c)
-		}
-		data, err := json.Marshal(content)
-		check(err)
-		check(os.WriteFile(filepath.Join(dir, name), data, 0o600))
-	}
-	write("config.json", map[string]any{
+	writeJSON(t, dir, "config.json", map[string]any{
 		"model_type": "qwen2", "vocab_size": Vocabulary, "hidden_size": 48, "intermediate_size": 80,
 		"num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16,
 		"max_position_embeddings": 1024, "eos_token_id": TurnEnd,
 	}, familyConfig(spec.Config["model_type"]), spec.Config)
-	write("generation_config.json", map[string]any{"eos_token_id": []int{TurnEnd, EndOfText}}, spec.GenerationConfig)
-	write("tokenizer.json", tokenizer())
-	write("tokenizer_config.json", map[string]any{
+	writeJSON(t, dir, "generation_config.json", map[string]any{"eos_token_id": []int{TurnEnd, EndOfText}}, spec.GenerationConfig)
+	writeJSON(t, dir, "tokenizer.json", tokenizer())
+	writeJSON(t, dir, "tokenizer_config.json", map[string]any{
 		"eos_token": "<|im_end|>",
 		"chat_template": "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}" +
 			"{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}",
 	})
 
 	config, err := model.ReadConfig(dir, model.Overrides{})
-	check(err)
+	check(t, err)
 	var file bytes.Buffer
-	check(safetensors.Write(&file, weights(config, spec)))
-	check(os.WriteFile(filepath.Join(dir, "model.safetensors"), file.Bytes(), 0o600))
+	check(t, safetensors.Write(&file, weights(config, spec)))
+	check(t, os.WriteFile(filepath.Join(dir, "model.safetensors"), file.Bytes(), 0o600))
 	return dir
+}
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func writeJSON(t testing.TB, dir, name string, content map[string]any, changes ...map[string]any) {
+	for _, c := range changes {
+		maps.Copy(content, c)
+	}
+	data, err := json.Marshal(content)
+	check(t, err)
+	check(t, os.WriteFile(filepath.Join(dir, name), data, 0o600))
 }
 
 func weights(config *model.Config, spec Spec) []safetensors.Entry {

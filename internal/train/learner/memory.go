@@ -25,7 +25,7 @@ func (l *Learner) prepare(ctx context.Context, lease *runner.Lease, o Options) (
 	if err != nil || o.Frozen {
 		return err
 	}
-	_, l.elements = l.weights.Parameters()
+	l.elements = l.weights.Trainable()
 	stages, tied := l.weights.Stages()
 	l.optimizer, err = parallel.NewZeRO(d, l.group, stages, tied, o.Offload)
 	if err != nil {
