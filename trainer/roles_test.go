@@ -182,8 +182,8 @@ func TestARoleThatCannotWorkIsRefused(t *testing.T) {
 	for want, keys := range map[string][]string{
 		"not a classifier":       {"reward_model.enable=true", "reward_model.model.path=" + other},
 		"reads id 256":           {"algorithm.adv_estimator=gae", "critic.model.path=" + other},
-		`"lm_head" fits no`:      {"A.model.lora_rank=2", "A.model.target_modules=[q_proj,lm_head]"},
-		"no projection is left":  {"A.model.lora_rank=2", "A.model.exclude_modules=.*proj"},
+		`"lm_head" matches no`:   {"A.model.lora_rank=2", "A.model.target_modules=[q_proj,lm_head]"},
+		"no module is left":      {"A.model.lora_rank=2", "A.model.exclude_modules=.*proj"},
 		"PEFT's save_pretrained": {"A.model.lora_adapter_path=" + other},
 		"no reward is known": {"reward_model.enable=true", "reward_model.model.path=" + other,
 			"reward_model.rule_weight=1", "data.train_files=" + questions(t, "essays", 4)},

@@ -149,7 +149,7 @@ func TestDataConverts(t *testing.T) {
 		"line 2: the ground truth": {"gsm8k", "--from", file(t, "a.csv", "question,answer\nq,five\n")},
 		`no column "question"`:     {"math", "--from", tasks},
 		"--answer-column":          {"math", "--from", file(t, "a.csv", "problem,solution\nq,It is 2.\n")},
-		"are no task":              {"countdown", "--from", file(t, "a.csv", "nums,target\n[1.5],2\n")},
+		"not a Countdown task":     {"countdown", "--from", file(t, "a.csv", "nums,target\n[1.5],2\n")},
 		"partly for generating":    {"countdown", "--from", tasks, "--seed", "1"},
 		"no file or folder":        {"math", "--from", strings.Repeat("missing/", 2)},
 	} {

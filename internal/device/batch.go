@@ -33,8 +33,8 @@ type Row struct {
 // A PageCopy copies one page, or one state, of every layer.
 type PageCopy struct{ From, To int32 }
 
-// A Mirror is a further page in which a row stores its keys and values. It stands for
-// a copy where a fork's partial page is written in the same step as the fork.
+// A Mirror is a further page in which a row stores its keys and values. It replaces a PageCopy when the partial page at
+// a fork is written in the same step as the fork.
 type Mirror struct{ Row, Page int32 }
 
 // A Distribution is a stage of the logit pipeline.
@@ -50,18 +50,17 @@ const (
 // A SampleRequest asks for the token that follows a row.
 type SampleRequest struct {
 	Row int32
-	// SameRow says that the request before differs in Uniform alone, so one row of logits may serve both.
+	// SameRow says that the previous request differs only in Uniform, so one row of logits may serve both.
 	SameRow bool
-	// Given is a token to score in place of sampling one, or -1. It is scored by
-	// Tempered where Report is Processed.
+	// Given is a token to score instead of sampling one, or -1. If Report is Processed, it is scored under Tempered.
 	Given   int32
 	Uniform float64 // the sample's random number, in [0, 1)
 
 	Temperature, TopP, MinP float64
 	TopK                    int // 0 keeps all
 
-	// Mask has a bit for each id, from the lowest of the first word, or is nil. An id whose bit is 0 or
-	// missing counts as one that the vocabulary lacks: at every stage, and for a given token too.
+	// Mask is the bitmask of constrained decoding, or nil: id i is bit i%32 of word i/32. An id whose bit is 0 or
+	// missing is treated as absent from the vocabulary, at every stage and for a given token too.
 	Mask []uint32
 
 	Allowed []int32 // nil allows all
@@ -72,10 +71,10 @@ type SampleRequest struct {
 	RepetitionPenalty, PresencePenalty, FrequencyPenalty float32
 
 	Report      Distribution // of Logprob and Top
-	Top         int          // alternatives wanted, at most MaxTop
-	Rank        bool         // wanted for the given token
+	Top         int          // the number of top log-probs to report, at most MaxTop
+	Rank        bool         // report the given token's rank
 	EntropyTopK int          // 0 takes all ids
-	SumSquares  bool         // wanted
+	SumSquares  bool         // report the sum of the squared probabilities
 }
 
 // InverseTemperature returns what Tempered multiplies the logits by.
@@ -92,7 +91,7 @@ type Bias struct {
 	Value float32
 }
 
-// Seen is an id of the prompt or response, and how often the response has it.
+// Seen is an id that penalties apply to: it occurs in the prompt or the response, Times times in the response.
 type Seen struct{ ID, Times int32 }
 
 const (

@@ -1,12 +1,12 @@
-// Package device is the interface between the model and the hardware: a few coarse
-// operations on opaque memory. It knows no model, no request and no page's owner.
+// Package device is the interface between the model and the hardware: a few coarse operations on opaque memory. It
+// knows no model and no request, nor which sequence owns a page of the KV cache.
 //
 // Operations only enqueue work, in order; results and failures come from Wait. What
 // differs from step to step is data in a [Batch], never an argument, so a back end
 // may record a step and replay it. One goroutine at a time uses a device.
 //
-// Every back end keeps one promise: a row's results depend on its token, its
-// position and the pages or state before it, and not on the other rows of the batch.
+// Every back end is batch-invariant: a row's results depend on its token, its position and the pages or state before
+// it, and not on the other rows of the batch. A row is one token of one sequence.
 package device
 
 import (
@@ -44,7 +44,7 @@ type CacheShape struct {
 // Attention is what may differ between the layers that share a cache.
 type Attention struct {
 	Scale  float32 // of the scores
-	Window int     // a query sees so many keys, up to its own; 0 for all
+	Window int     // the sliding window in keys, the query's own included; 0 for full attention
 }
 
 // FirstKey returns the first position that a query sees.
@@ -83,27 +83,27 @@ type Vocabulary struct {
 	Holes []int32
 }
 
-// A Span is so many columns, from one on in the source and from another on in the destination.
+// A Span is what Splice copies of each row: Columns columns, from column From of the source to column To of dst.
 type Span struct {
 	To, From, Columns int
 	Scale             float32 // of the source
 	Add               bool    // to what the destination holds
 
-	// It is followed by so many more, each a step further on both sides.
+	// The copy is made Repeats more times, each ToStep and FromStep columns further on.
 	Repeats, ToStep, FromStep int
 }
 
-// Sizes are the numbers of rows that suit a back end.
+// Sizes are the batch sizes that suit a back end.
 type Sizes struct {
-	Sequences      int // in a step
-	PrefillRows    int // of prompts in a step
+	Sequences      int // the most sequences in a step
+	PrefillRows    int // the most prompt tokens in a step (chunked prefill)
 	MicroBatchRows int // past which a backward pass gains no speed; 0 for no limit
 	HeadRows       int // whose logits a backward pass holds at once
 
 	// A head of over 32 elements is padded to HeadAlign, to twice that, or to a multiple of four times that.
 	// If it is 0, a head is padded to a multiple of 32.
 	HeadAlign int
-	OwnMemory bool // it is not the host's
+	OwnMemory bool // the device has memory of its own, as a GPU does
 }
 
 // HeadWidth returns the elements that a head takes in a cache.
@@ -161,16 +161,14 @@ type Device interface {
 	// String is [ID.Describe].
 	String() string
 	Sizes() Sizes
-	// Room returns how much more a cache may take, if the device is to use at most a share of its
-	// own memory.
+	// Room returns the bytes left for a KV cache if the device may use at most share of its memory. It is 0 on a CPU.
 	Room(share float64) int64
 
 	NewBuffer(maxRows, columns int) (Buffer, error)
 	NewVector(values []float32) (Vector, error)
 	NewMatrix(outputs, inputs int) (Matrix, error)
-	// Import and Export copy elements in Hugging Face's layout, from the one numbered first:
-	// of a matrix, whole rows. They are done on return, but Wait tells of a failure.
-	// Import rounds into Served.
+	// Import and Export copy elements in Hugging Face's layout, from the index first on; of a matrix, whole rows. They
+	// are synchronous, but Wait reports their failures. An Import into Served rounds to bf16.
 	Import(p Parameter, s Slot, first int, values []float32)
 	Export(p Parameter, s Slot, first int, values []float32)
 	// Write and Read copy a buffer's rows, for checks. They are done on return.
@@ -182,9 +180,9 @@ type Device interface {
 	Load(b *Batch)
 	// CopyPages makes the batch's copies of pages and of states, in order.
 	CopyPages(c Cache)
-	// Embed writes each row's token's row of the table.
+	// Embed looks up each row's token in the embedding table.
 	Embed(dst Buffer, table Matrix)
-	// Angles writes, for each row, gain times the cosines and then the sines of position * frequencies.
+	// Angles writes each row's RoPE factors: gain times the cosines, and then the sines, of position * frequencies.
 	Angles(dst Buffer, frequencies Vector, gain float32)
 	// AddNorm writes residual + delta to sum, which may be residual, and its norm to dst.
 	// A nil delta is zero.

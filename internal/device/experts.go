@@ -9,10 +9,10 @@ type Router struct {
 	Normalize     bool // the kept probabilities are divided by their sum
 }
 
-// GroupAlign is the most rows that a device pads an expert's group to a multiple of.
+// GroupAlign bounds the padding: a device pads an expert's rows to a multiple of at most GroupAlign.
 const GroupAlign = 16
 
-// RoutedRows returns the most rows that Dispatch makes of so many.
+// RoutedRows returns the most rows that Dispatch writes for an input of rows rows, padding included.
 func (r Router) RoutedRows(rows int) int {
 	return rows*r.TopK + min(r.Experts, rows*r.TopK)*(GroupAlign-1)
 }

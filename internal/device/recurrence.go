@@ -1,7 +1,7 @@
 package device
 
-// A StateShape describes the layers of linear attention, by the gated delta rule. Value head h reads
-// key head h / (ValueHeads / KeyHeads).
+// A StateShape describes the layers of linear attention (Gated DeltaNet). Value head h reads key head h / (ValueHeads /
+// KeyHeads).
 type StateShape struct {
 	Layers               int
 	KeyHeads, ValueHeads int
@@ -91,7 +91,7 @@ func (b *Batch) Links(into []Link) []Link {
 // A Reader is a row whose convolution takes an earlier row's input, or its own, at a tap.
 type Reader struct{ Row, Tap int32 }
 
-// Readers returns those of row r as all[starts[r]:starts[r+1]].
+// Readers returns the readers of every row. Those of row r are all[starts[r]:starts[r+1]].
 func Readers(links []Link, taps int) (starts []int32, all []Reader) {
 	each := func(use func(row int32, by Reader)) {
 		for r := range int32(len(links)) {

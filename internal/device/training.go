@@ -9,7 +9,7 @@ import (
 // A Parameter is a [Matrix] or a [Vector].
 type Parameter any
 
-// A Slot is one of the values that each element of a parameter has.
+// A Slot is one of the tensors that a parameter has in mixed-precision training.
 type Slot uint8
 
 // The slots. All but Served are float32, and exist once the parameter is trained.
@@ -21,7 +21,7 @@ const (
 	ExpAvgSq
 )
 
-// A LossGrad is the derivatives of the loss in a sample request's log-prob and entropy.
+// A LossGrad holds the loss's derivatives with respect to a sample request's log-prob and entropy.
 type LossGrad struct{ Logprob, Entropy float64 }
 
 // A Step is one step of AdamW, as PyTorch takes it.
@@ -53,11 +53,9 @@ func (s Step) Constants() StepConstants {
 
 // Training is the backward pass and the optimizer.
 //
-// An operation named Backward undoes the one that it is named for. It takes that one's
-// input and the gradient of its output, d. It adds to the gradients of its trained
-// parameters and, unless it says otherwise, replaces the input by its gradient.
-// Each element of a gradient has one owner and one order of terms, so the number of
-// threads changes no bit.
+// An operation XBackward is the backward pass of X. It takes X's input and the gradient of X's output, d. It adds to
+// the gradients of its trained parameters and, unless it says otherwise, replaces the input by its gradient. Each
+// element of a gradient is summed by one thread in a fixed order, so the number of threads changes no bit.
 type Training interface {
 	Sharding
 

@@ -8,8 +8,8 @@ import (
 	"treepo/internal/device"
 )
 
-// An adapter adds scale * (x A^T) B^T to some parts of a projection. It is never merged into the
-// weight, where bf16 would round most of it away; the sampler and the trainer run these same operations.
+// An adapter is the LoRA of one fused projection: it adds scale * (x A^T) B^T to some of its parts. It is never merged
+// into the weight, where bf16 would round most of it away; the sampler and the trainer run these same operations.
 type adapter struct {
 	down         stack // the parts' A, one below the other
 	parts        []adapterPart
@@ -78,8 +78,8 @@ func (c *Config) AdapterSizes(lora *LoRA) (weights, rowBytes int64) {
 	return count(tensorsOf(w.adapters)), memory.bytes / int64(memory.maxRows)
 }
 
-// Adapt adds adapters, for batches of up to maxRows rows. From then on only they learn. They are
-// those of lora.Dir, or else zero until Initialize.
+// Adapt adds LoRA adapters, for batches of up to maxRows rows, and freezes the base weights. The adapters are loaded
+// from lora.Dir, or else are zero until Initialize.
 func (w *Weights) Adapt(ctx context.Context, d device.Device, lora *LoRA, maxRows int) error {
 	memory := &allocator{device: d, maxRows: maxRows}
 	w.layOutAdapters(lora, memory)

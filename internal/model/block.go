@@ -3,15 +3,15 @@ package model
 import "treepo/internal/device"
 
 // A block is attention, linear attention, a dense MLP or a mixture of experts. It holds its weights, and says which
-// buffers it needs. Sampling and training run the same up and down.
+// buffers it needs. Its forward pass has two halves, up and down, which sampling and training share.
 type block interface {
 	// layOut places its weights, whose names begin with the layer's prefix.
 	layOut(w *Weights, prefix string)
-	// buffers lists its own. Of those that up writes, down reads only the first.
+	// buffers lists the block's buffers. Of those that up writes, down reads only the first in the list.
 	buffers(c *Config) []bufferSpec
-	// up goes from m.normed as far as the buffers that backward needs.
+	// up is the first half: from m.normed to the activations that backward needs.
 	up(m *core, a buffers)
-	// down goes on from there to the block's output.
+	// down is the second half: from those activations to the block's output.
 	down(m *core, a buffers, dst device.Buffer)
 	// backward takes the gradient of the output, and replaces m.normed by its gradient.
 	// What is cheap is recomputed, and each buffer then becomes its own gradient.
@@ -21,11 +21,11 @@ type block interface {
 // A sublayer is a block with its norms, on the residual stream.
 type sublayer struct {
 	block
-	norm, outputNorm device.Norm // the second may have no weight
+	norm, outputNorm device.Norm // outputNorm has a weight only in Gemma
 	input, output    bufferName  // the residual stream before it; and what the block gives the second norm
 }
 
-// A layer mixes tokens, and then works on each.
+// A layer is attention or linear attention (the mixer), followed by an MLP.
 type layer struct{ mixer, mlp sublayer }
 
 // A bufferName is the same in each layer. One name has one shape.
@@ -45,9 +45,9 @@ type buffers map[bufferName]device.Buffer
 type bufferSpec struct {
 	name    bufferName
 	columns int
-	kept    bool       // from up to backward
-	routed  bool       // it has a row for each of a token's experts
-	within  bufferName // in sampling, it is that one
+	kept    bool       // backward needs what up wrote in it
+	routed  bool       // it has a row for each pair of a token and one of its experts
+	within  bufferName // in sampling, it shares the memory of this other buffer
 }
 
 func (s bufferSpec) rows(c *Config, maxRows int) int {
@@ -92,7 +92,7 @@ func (l *layer) layOut(w *Weights, prefix string) {
 	}
 }
 
-// layerBuffers lists those of a layer.
+// layerBuffers lists the buffers of layer i.
 func (c *Config) layerBuffers(i int) []bufferSpec {
 	l := c.newLayer(i)
 	specs := []bufferSpec{

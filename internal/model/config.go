@@ -20,7 +20,7 @@ import (
 type Config struct {
 	Architecture string
 	Layers       int
-	// CacheShape counts only the layers of its own kind.
+	// CacheShape.Layers counts only the softmax-attention layers, and Recurrent.Layers the linear-attention ones.
 	device.CacheShape
 	Router                           device.Router
 	Vocabulary, Hidden, Intermediate int
@@ -33,7 +33,7 @@ type Config struct {
 	modelType string
 	family    family
 	wrapped   bool // its folder has a vision model too
-	positions int  // that replaced max_position_embeddings, or 0
+	positions int  // Overrides.Positions
 
 	layers                     []layerSpec
 	ropes                      []rope
@@ -41,7 +41,7 @@ type Config struct {
 	expertInner                int
 	qkvBias, outBias, mlpBias  bool
 	headNorms                  bool    // an RMS norm on each query and key head
-	outputNorms                bool    // and on each block's output
+	outputNorms                bool    // an RMS norm on each block's output
 	normOffset                 float32 // is added to a norm's weight
 	gatedAttention             bool
 	scoreScale, embeddingScale float32
@@ -49,10 +49,10 @@ type Config struct {
 
 // A layerSpec is what differs between a model's layers. The zero value is Llama's.
 type layerSpec struct {
-	linear bool // its attention is
-	sparse bool // it has experts
+	linear bool // it has linear attention
+	sparse bool // it has a mixture of experts
 	window int
-	rope   int // which of the model's
+	rope   int // an index into Config.ropes, or noRope
 }
 
 const noRope, slidingRope = -1, 1
@@ -157,8 +157,8 @@ func ReadConfig(dir string, o Overrides) (*Config, error) {
 		c.Architecture = strings.Replace(c.Architecture, "CausalLM", "TokenClassification", 1)
 	}
 
-	// Of generation_config.json only the EOS ids count. Its sampling defaults would
-	// take rollouts off the trainer's policy, unseen.
+	// Only the EOS ids are read from generation_config.json. Its sampling defaults would silently make rollouts
+	// off-policy.
 	var generation struct {
 		EOS idList `json:"eos_token_id"`
 	}
@@ -227,7 +227,7 @@ func decodeJSON(path string, data []byte, into any) error {
 	return nil
 }
 
-// resolve describes a Llama of the file's sizes, and has the family change that.
+// resolve fills in c as for a Llama of the file's sizes, and then applies the family's differences.
 func (c *Config) resolve(f *configFile) (err error) {
 	c.Architecture, c.Layers, c.Context = c.family.architecture, f.Layers, f.Context
 	c.Heads, c.KVHeads = f.Heads, cmp.Or(*cmp.Or(f.KVHeads, new(0)), f.Heads)
@@ -274,7 +274,7 @@ func (c *Config) readActivation(f *configFile) error {
 	case name == "gelu_pytorch_tanh" && c.modelType == "gemma3_text":
 		c.activation = device.GELU
 	default:
-		return fmt.Errorf("%s %q is not supported; only silu is, and for Gemma gelu_pytorch_tanh", key, name)
+		return fmt.Errorf("%s %q is not supported; treepo has silu, and gelu_pytorch_tanh for Gemma", key, name)
 	}
 	return nil
 }
@@ -305,17 +305,17 @@ func (c *Config) refuseUnsupported(f *configFile) error {
 			"use a checkpoint of " + c.family.architecture},
 		{len(f.Quantization) > 0, "quantization_config", "use the bf16, f16 or f32 checkpoint"},
 		{f.UseSlidingWindow && !slices.Contains(types, slidingAttention), "use_sliding_window",
-			"only full attention is, for " + c.modelType},
+			"for " + c.modelType + ", treepo has only full attention"},
 		{slices.ContainsFunc(f.LayerTypes, func(t string) bool { return !slices.Contains(types, t) }),
 			fmt.Sprintf("layer_types %q", slices.Compact(slices.Sorted(slices.Values(f.LayerTypes)))),
 			fmt.Sprintf("%s takes only %s", c.modelType, strings.Join(types, " and "))},
-		{!f.Causal, "is_causal: false", "only causal attention is"},
-		{f.Bidirectional, "use_bidirectional_attention", "only causal attention is"},
-		{f.LogitCap != nil, "final_logit_softcapping", "only null is, as in Google's Gemma 3 checkpoints"},
-		{f.BalancingLoss, "output_router_logits", "training adds no balancing loss, so set it to false"},
-		{len(f.DualChunk) > 0, "dual_chunk_attention_config", "only full attention is"},
+		{!f.Causal, "is_causal: false", "treepo has only causal attention"},
+		{f.Bidirectional, "use_bidirectional_attention", "treepo has only causal attention"},
+		{f.LogitCap != nil, "final_logit_softcapping", "it must be null, as in Google's Gemma 3 checkpoints"},
+		{f.BalancingLoss, "output_router_logits", "treepo has no load-balancing loss, so set it to false"},
+		{len(f.DualChunk) > 0, "dual_chunk_attention_config", "treepo has only full attention"},
 		{len(f.PerLayer) > 0, "per_layer_config", "all layers must have the same sizes"},
-		{f.RopeInterleaved, "rope_interleaved", "only the half-split rotation is"},
+		{f.RopeInterleaved, "rope_interleaved", "treepo has only the half-split (GPT-NeoX) RoPE"},
 	} {
 		if option.set {
 			return fmt.Errorf("%s is not supported; %s", option.name, option.hint)

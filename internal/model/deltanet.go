@@ -2,7 +2,7 @@ package model
 
 import "treepo/internal/device"
 
-// A deltaNet is linear attention by the gated delta rule. Each value head's output is normed, and gated by silu(z).
+// A deltaNet is Gated DeltaNet, Qwen3.5's linear attention. Each value head's output is normed, and gated by silu(z).
 type deltaNet struct {
 	cacheLayer int
 

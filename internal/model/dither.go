@@ -15,12 +15,12 @@ import (
 // lose, and are rounded to the nearest, which adds half as much variance.
 
 const (
-	droppedBits = 0xffff     // of a float32, by rounding to bf16
+	droppedBits = 0xffff     // the bits of a float32 that bf16 lacks
 	exponent    = 0x7f800000 // all ones in an infinity or a NaN
 )
 
-// dither rounds each value to one of the two bf16 values around it, with chances that keep its mean. A value that bf16
-// holds does not change. values are the elements of the named tensor, from the one numbered first.
+// dither is stochastic rounding: it rounds each value to one of the two bf16 values around it, with probabilities that
+// keep its mean. Exact bf16 values do not change. values are the named tensor's elements from the index first on.
 //
 // A draw depends only on the name, the element's number and the two bf16 values. So threads, ranks and the order of
 // tensors do not matter, and a weight that moves one way over several pushes is never rounded back the other way.

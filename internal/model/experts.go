@@ -71,8 +71,8 @@ func (b *experts) backward(m *core, a buffers, dOut device.Buffer) {
 // RoutesPerToken returns how many experts [Model.ReadRoutes] gives for a row, or 0 if the model has none.
 func (c *Config) RoutesPerToken() int { return c.Layers * c.Router.TopK }
 
-// ReadRoutes writes the experts of the last step's rows, once that has ended. Each row has [layer][TopK] of them,
-// the likeliest first. It leaves those of a dense layer.
+// ReadRoutes writes the routed experts of each row r of the last, finished step into row(r), as [layer][TopK] with the
+// likeliest first. It leaves the entries of dense layers unchanged.
 func (m *Model) ReadRoutes(row func(r int) []uint16) {
 	topK := m.config.Router.TopK
 	for layer, routes := range m.layerRoutes {

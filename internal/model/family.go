@@ -14,7 +14,7 @@ type family struct {
 	defaults     string // as config.json would give them, where they differ from Llama's
 	layerTypes   []string
 
-	// describe changes the description of a Llama into its own.
+	// describe turns the Config of a Llama into that of this family.
 	describe func(c *Config, f *configFile) error
 }
 

@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 )
 
-// A role's folder in a checkpoint holds one of these.
+// In a checkpoint, the folder of a role (actor, critic, ...) holds one of these.
 const (
 	ModelFolder   = "huggingface"
 	AdapterFolder = "lora_adapter"
@@ -41,12 +41,11 @@ func Find(dir, role string) (found string, isAdapter bool) {
 	return filepath.Join(dir, sub), isAdapter
 }
 
-// noConfig says what a folder holds in place of a model.
+// noConfig returns the error for a folder without config.json, with a guess at what the folder is.
 func noConfig(dir string) error {
 	if lora, err := ReadLoRAConfig(os.DirFS(dir)); err == nil {
 		return fmt.Errorf("%s has no config.json, as it is a LoRA adapter of %q; "+
-			"give that model and the adapter apart, "+
-			"or join them with treepo merge", dir, lora.BaseName)
+			"give that model and the adapter separately, or combine them with treepo merge", dir, lora.BaseName)
 	}
 	if checkpoints, _ := fs.Glob(os.DirFS(dir), "global_step_*"); len(checkpoints) > 0 {
 		return fmt.Errorf("%s has no config.json, as it is a run's folder; give a checkpoint in it, such as %s",

@@ -103,7 +103,7 @@ func (l *loader) check(c *Config) error {
 		case !ok && (want.Name == scoreName || want.Name == scoreBiasName):
 			continue
 		case want.Name == scoreName && len(got.Shape) == 2 && got.Shape[0] != 1:
-			return fmt.Errorf("its head has %d labels; use a checkpoint with one", got.Shape[0])
+			return fmt.Errorf("its classification head has %d labels; use a checkpoint with one", got.Shape[0])
 		case !ok:
 			return fmt.Errorf("the weights lack %s, which config.json calls for; "+
 				"use the config.json that was saved with them", want.Name)
@@ -190,14 +190,14 @@ func (l *loader) eachPiece(t safetensors.Tensor, use func(first int, values []fl
 	return nil
 }
 
-// importAsItIs reports whether the device took a tensor with no float32 between.
+// importAsItIs tries to copy a bf16 tensor to the device without converting it to float32, and reports success.
 func (l *loader) importAsItIs(p device.Parameter, first int, t safetensors.Tensor, slots []device.Slot) bool {
 	d, ok := l.device.(device.BF16Importer)
 	return ok && t.BF16() != nil && slices.Equal(slots, []device.Slot{device.Served}) &&
 		d.ImportBF16(p, first, t.BF16())
 }
 
-// readModel is read for weights that another program may have trained.
+// readModel is read with dithering where the weights need it, for files that another program may have trained.
 func (l *loader) readModel(ctx context.Context, w *Weights, slot device.Slot) (err error) {
 	l.dithers, err = l.needsDither(w)
 	if err != nil {

@@ -1,6 +1,6 @@
-// Package model is the transformer: its config, its weights, and its forward and backward passes as lists of device
-// operations. A layer is two blocks, and a family is a description of which. It knows no kernel, no request and no
-// page's owner.
+// Package model is the transformer: its config, its weights, and its forward and backward passes, written as sequences
+// of device operations. Each layer has two blocks (attention and an MLP), and a model family says which kinds. The
+// package knows no kernel and no request, nor which sequence owns a page of the KV cache.
 package model
 
 import (
@@ -23,7 +23,7 @@ type core struct {
 
 	weights  *Weights
 	cache    device.Cache
-	oneLayer bool          // the cache has, for all the layers
+	oneLayer bool          // the cache has a single layer, which all layers reuse
 	routes   device.Routes // of the block at work
 }
 
@@ -92,7 +92,7 @@ func (m *core) embed(dst device.Buffer, w *Weights, batch *device.Batch) {
 type Model struct {
 	core
 	all, sampled buffers
-	gathered     []bufferName // in which the sampled rows differ
+	gathered     []bufferName // the buffers that sampled has of its own, for the rows that are sampled from
 }
 
 // New makes room for batches of up to maxRows rows, and as many sample requests.

@@ -18,7 +18,7 @@ const (
 	stackedDown   = "mlp.experts.down_proj"
 )
 
-// ownName returns this model's name for a tensor of weights or of an adapter, or "" if text never reaches it.
+// ownName returns this model's name for a tensor of weights or of an adapter, or "" if the text model does not use it.
 func (c *Config) ownName(name string) string {
 	if c.family.wrapper == "" {
 		return name

@@ -98,7 +98,8 @@ func (c *Config) SelectModules(targets, excluded []string) ([]string, error) {
 	for _, pattern := range targets {
 		matches := matcher(pattern, len(targets) == 1)
 		if !slices.ContainsFunc(all, matches) {
-			return nil, fmt.Errorf("%q fits no projection; use all-linear, or some of %s", pattern, moduleKinds(all))
+			return nil, fmt.Errorf("%q matches no linear layer; use all-linear, or some of %s",
+				pattern, moduleKinds(all))
 		}
 		for _, name := range all {
 			chosen[name] = chosen[name] || matches(name)
@@ -113,7 +114,7 @@ func (c *Config) SelectModules(targets, excluded []string) ([]string, error) {
 	}
 	all = slices.DeleteFunc(all, func(name string) bool { return !chosen[name] })
 	if len(all) == 0 {
-		return nil, errors.New("no projection is left to adapt; name more, or exclude fewer")
+		return nil, errors.New("no module is left for LoRA; name more in target_modules, or fewer in exclude_modules")
 	}
 	return all, c.checkExpertsAlike(all)
 }
@@ -137,7 +138,7 @@ func (c *Config) ReadLoRA(dir string) (*LoRA, error) {
 	return lora, nil
 }
 
-// ReadLoRAConfig reads all of a PEFT folder that its tensors do not tell.
+// ReadLoRAConfig reads a PEFT folder's adapter_config.json. The result has no Modules, which come from the tensors.
 func ReadLoRAConfig(folder fs.FS) (*LoRA, error) {
 	const path = AdapterConfigFile
 	var file struct {

@@ -96,14 +96,14 @@ func (c *Config) readRope(f *configFile, key string, object jsonObject, theta fl
 	}
 	switch kind := r.kind(); {
 	case kind != "default" && kind != "linear" && kind != "llama3" && kind != "yarn":
-		return r, fmt.Errorf("%s of type %q is not supported; only default, linear, llama3 and yarn are", key, kind)
+		return r, fmt.Errorf("%s of type %q is not supported; use default, linear, llama3 or yarn", key, kind)
 	case err != nil:
 		return r, fmt.Errorf("%s is not supported as written: %w", key, err)
 	case r.PartialRotary != 1 && c.modelType != "qwen3_5_text":
-		return r, fmt.Errorf("partial_rotary_factor %v is not supported; only 1 is, for %s",
+		return r, fmt.Errorf("partial_rotary_factor %v is not supported; for %s it must be 1",
 			r.PartialRotary, c.modelType)
 	case r.PartialRotary > 1 || r.turned(c.HeadDim) < 2 || r.turned(c.HeadDim)%2 != 0:
-		return r, fmt.Errorf("partial_rotary_factor is %v; it must leave an even part of head_dim", r.PartialRotary)
+		return r, fmt.Errorf("partial_rotary_factor is %v; times head_dim it must be an even number", r.PartialRotary)
 	case r.Theta <= 1:
 		return r, fmt.Errorf("rope_theta is %v; it must be above 1", r.Theta)
 	case kind != "default" && (r.Factor < 1 || r.Original < 1):
@@ -129,8 +129,8 @@ func (r rope) frequencies(headDim int) []float32 {
 	return out
 }
 
-// slowed returns how far pair i goes from its own frequency (0 and below) to that
-// frequency over the factor (1 and above).
+// slowed returns the interpolation weight of pair i: at 0 or below it keeps its frequency, and at 1 or above the
+// frequency is divided by the scaling factor.
 func (r rope) slowed(i, headDim int, frequency float64) float64 {
 	switch r.kind() {
 	case "linear":
@@ -139,7 +139,7 @@ func (r rope) slowed(i, headDim int, frequency float64) float64 {
 		turns := r.Original * frequency / (2 * math.Pi)
 		return (r.HighFrequency - float64(turns)) / (r.HighFrequency - r.LowFrequency)
 	case "yarn":
-		// The pair that makes so many turns over the original context.
+		// pair returns the index of the pair that rotates turns times over the original context.
 		pair := func(turns float64) float64 {
 			return float64(headDim) * exact.Log(r.Original/(turns*2*math.Pi)) / (2 * exact.Log(r.Theta))
 		}
@@ -153,7 +153,7 @@ func (r rope) slowed(i, headDim int, frequency float64) float64 {
 	return 0
 }
 
-// gain returns the factor on the cosines and sines.
+// gain returns YaRN's attention factor, which multiplies the cosines and sines.
 func (r rope) gain() float32 {
 	scale := func(m float64) float64 { return float64(0.1*m*exact.Log(r.Factor)) + 1 }
 	switch {

@@ -14,8 +14,8 @@ import (
 	"treepo/internal/text"
 )
 
-// Write writes one slot of the weights that learn as safetensors, under Hugging Face's names:
-// the served ones as bf16, and the others as float32.
+// Write writes one slot of the trainable weights as safetensors, under Hugging Face's names. The served slot is written
+// as bf16, and the others as float32.
 func (w *Weights) Write(out io.Writer, d device.Device, slot device.Slot) error {
 	var entries []safetensors.Entry
 	var values []float32
@@ -34,7 +34,7 @@ func (w *Weights) Write(out io.Writer, d device.Device, slot device.Slot) error 
 	return errors.Join(err, failure)
 }
 
-// Values returns one slot of the weights that learn, end to end.
+// Values returns one slot of all trainable weights, concatenated.
 func (w *Weights) Values(d device.Device, slot device.Slot) ([]float32, error) {
 	all, at := make([]float32, w.Trainable()), int64(0)
 	for _, p := range w.learnt() {

@@ -14,7 +14,8 @@ import (
 	"treepo/internal/model/safetensors"
 )
 
-// Staged are weights in the host's memory, on their way to a device: a model's, an adapter's or both.
+// Staged holds the weights of a weight update in host memory, until they are installed: a model's, an adapter's or
+// both.
 type Staged struct {
 	config        *Config
 	base, adapter map[string]safetensors.Tensor // once checked; empty for none
@@ -34,7 +35,7 @@ func NewStaged(c *Config) *Staged {
 // Close frees the memory.
 func (s *Staged) Close() { s.received.Close() }
 
-// HasBase reports whether checked weights have the model's own.
+// HasBase reports whether the weights include the base model's. Call Check first.
 func (s *Staged) HasBase() bool { return len(s.base) > 0 }
 
 // Receive adds the tensors of a safetensors stream.
@@ -65,7 +66,7 @@ func (s *Staged) Receive(r io.Reader) error {
 		case name == "":
 			s.unusedBytes += t.Offsets[1] - t.Offsets[0]
 			if s.unusedBytes > maxUnusedBytes {
-				return fmt.Errorf("with %.200s, over %d GiB are not the text model's; send only that",
+				return fmt.Errorf("with %.200s, over %d GiB are not part of the text model; send only the text model",
 					t.Name, maxUnusedBytes>>30)
 			}
 		case want == nil && strings.HasSuffix(t.Name, "rotary_emb.inv_freq") &&
@@ -81,7 +82,7 @@ func (s *Staged) Receive(r io.Reader) error {
 	})
 }
 
-// Check finds out whether the weights are whole. alpha and stabilized are an adapter's, as in [LoRA].
+// Check refuses weights that are incomplete. alpha and stabilized are an adapter's, as in [LoRA].
 func (s *Staged) Check(alpha float64, stabilized bool) error {
 	s.base, s.adapter = map[string]safetensors.Tensor{}, map[string]safetensors.Tensor{}
 	tensors, err := s.config.ownTensors(s.received.Tensors)
@@ -110,7 +111,7 @@ func (s *Staged) Check(alpha float64, stabilized bool) error {
 	case len(s.adapter) == 0 && alpha == 0:
 		return nil
 	case len(s.adapter) == 0:
-		return errors.New("lora_alpha is given, and no adapter; leave it out")
+		return errors.New("lora_alpha is given, but no adapter's tensors were sent; leave it out")
 	case !(alpha > 0 && alpha < 1e9):
 		return errors.New("an adapter needs its lora_alpha, above 0; give that too")
 	}
@@ -118,7 +119,7 @@ func (s *Staged) Check(alpha float64, stabilized bool) error {
 	return s.config.fitLoRA(s.lora, s.adapter)
 }
 
-// Scaling returns what checked weights were checked with.
+// Scaling returns the alpha and stabilized that Check was given.
 func (s *Staged) Scaling() (alpha float64, stabilized bool) {
 	lora := cmp.Or(s.lora, new(LoRA))
 	return lora.Alpha, lora.Stabilized
@@ -176,9 +177,9 @@ func Allocate(d device.Device, c *Config) (*Weights, error) {
 	return w, nil
 }
 
-// Install writes checked weights over those of w, and returns what is to be served: that, with s's
-// adapter or with none. A device frees nothing, so an adapter takes the memory of a spare one of its
-// shape; the spares gain it otherwise. What fails for want of memory has changed no weight.
+// Install copies checked weights over those of w, and returns the weights to serve: w's base, with s's adapter if it
+// has one. A device never frees memory, so an adapter reuses one of the spares that has its shape, or else is allocated
+// and added to them. A failure to allocate changes no weight.
 func (s *Staged) Install(d device.Device, w *Weights, spares *[]*Weights, maxRows int) (*Weights, error) {
 	ctx, served := context.Background(), w.Base()
 	if s.lora != nil {

@@ -26,7 +26,7 @@ func (c *Config) isTied(p parameter) bool {
 	return c.TiedHead && !c.Scalar && p.tensors[0].Name == embeddingName
 }
 
-// Stages returns the parameters that learn, by the stage that completes their gradient, and the tied one or nil.
+// Stages returns the trainable parameters by the stage that completes their gradient, and the tied embedding or nil.
 func (w *Weights) Stages() (stages [][]device.Parameter, tied device.Parameter) {
 	stages = make([][]device.Parameter, w.config.Layers+2)
 	for _, p := range w.learnt() {
@@ -39,7 +39,7 @@ func (w *Weights) Stages() (stages [][]device.Parameter, tied device.Parameter) 
 	return stages, tied
 }
 
-// StageSizes returns the weights of the largest stage, and the most whose gradients are being written at one time.
+// StageSizes returns the number of weights in the largest stage, and the most whose gradients are in use at one time.
 func (c *Config) StageSizes() (largest, atOnce int64) {
 	sizes, tied := make([]int64, c.Layers+2), int64(0)
 	for _, p := range c.layout().parameters {

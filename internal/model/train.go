@@ -6,19 +6,19 @@ import (
 	"treepo/internal/device"
 )
 
-// Keep says what a [Pass] keeps of its forward half for its backward half.
+// Keep says which activations a [Pass] keeps for its backward pass.
 type Keep int
 
 // The choices.
 const (
 	KeepNothing      Keep = iota // it only scores
-	KeepInputs                   // each layer's input, from which the rest is computed again
+	KeepInputs                   // each layer's input; the rest is recomputed (gradient checkpointing)
 	KeepInputsOnHost             // the same, in the host's memory
 	KeepAll
 )
 
-// A Pass runs whole sequences forward and backward, by the sampler's own operations.
-// A batch brings all the keys and values that it reads, so one layer of cache serves.
+// A Pass runs whole sequences forward and backward with the sampler's own operations, so that its log-probs are the
+// sampler's, bit for bit. A batch holds all the keys and values that it reads, so the cache needs only one layer.
 type Pass struct {
 	// StageDone must be set for ForwardBackward, which calls it at the end of each of [Weights.Stages].
 	StageDone func(stage int)

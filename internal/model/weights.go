@@ -34,7 +34,7 @@ type stack struct {
 	routed   bool
 }
 
-// A projection is some of a checkpoint's, side by side.
+// A projection is several linear layers of a checkpoint, fused side by side, such as q_proj, k_proj and v_proj.
 type projection struct {
 	stack
 	bias    device.Vector
@@ -64,7 +64,7 @@ func (p parameter) handle() device.Parameter {
 	return *p.vector
 }
 
-// parts yields each tensor, after the number of the parameter's element that it starts at.
+// parts yields each tensor, with the index in the parameter at which its elements start.
 func (p parameter) parts() iter.Seq2[int, Tensor] {
 	return func(yield func(int, Tensor) bool) {
 		first := 0
@@ -108,8 +108,8 @@ func (w *Weights) Trainable() int64 { return count(tensorsOf(w.learnt())) }
 // Headless reports whether a scalar head was missing from the checkpoint.
 func (w *Weights) Headless() bool { return w.headless }
 
-// Initialize draws what no checkpoint gave, as PyTorch's libraries would: new adapters, or a missing
-// scalar head. It writes the served weights and their masters.
+// Initialize gives random values to what no checkpoint provided, as PEFT and transformers would: new adapters, or a
+// missing scalar head. It writes the served weights and their masters.
 func (w *Weights) Initialize(d device.Device, seed int64) {
 	random := rand.New(rand.NewPCG(uint64(seed), 1))
 	for _, p := range w.learnt() {
@@ -153,7 +153,7 @@ func (w *Weights) addNorm(into *device.Norm, name string, size int) {
 	w.addVector(&into.Weight, Tensor{name + ".weight", []int{size}})
 }
 
-// A part is one of a checkpoint's projections.
+// A part is one of the linear layers in a projection.
 type part struct {
 	name    string
 	outputs int
@@ -214,7 +214,7 @@ func tensorsOf(parameters []parameter) (tensors []Tensor) {
 // Parameters counts the model's weights.
 func (c *Config) Parameters() int64 { return count(c.Tensors()) }
 
-// ActiveParameters counts those that one token uses: of a mixture of experts, only the experts that it goes to.
+// ActiveParameters counts the weights that one token uses: in a mixture of experts, only its top-k experts count.
 func (c *Config) ActiveParameters() int64 {
 	active := c.Parameters()
 	for _, p := range c.layout().projections {

@@ -12,7 +12,7 @@ import (
 	"treepo/sampling"
 )
 
-// Other decides on a field that is not an option. known false makes it an unknown field.
+// Other handles a JSON field that is not an option. If it returns known false, the field is refused as unknown.
 type Other func(name string, value json.RawMessage) (known bool, err error)
 
 // DecodeJSON sets the options that a JSON object gives; null counts as absent.

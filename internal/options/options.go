@@ -2,8 +2,8 @@
 // help tags of a struct, so that each option is defined once. It checks types
 // only: ranges belong to the package that owns the struct.
 //
-// A value is always replaced, never written through, so a shallow copy of some
-// defaults can be decoded over without changing them.
+// Setting an option replaces its value and never writes through a pointer, slice or map. So a request can be decoded
+// over a shallow copy of the defaults without changing them.
 package options
 
 import (

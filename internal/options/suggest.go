@@ -15,7 +15,7 @@ func Or(choices []string) string {
 	return strings.Join(choices[:last], ", ") + " or " + choices[last]
 }
 
-// Nearest returns the first of the candidates that are fewest edits from name, or "" if that is over limit.
+// Nearest returns the first candidate with the least edit distance to name, or "" if that distance is over limit.
 func Nearest(name string, candidates []string, limit int) (best string) {
 	for _, candidate := range candidates {
 		if d := levenshtein.ComputeDistance(name, candidate); d <= limit {

@@ -14,7 +14,7 @@ import (
 // errType marks a value of the wrong kind. Any other error has its own message.
 var errType = errors.New("wrong type")
 
-// problem finishes a sentence about an option whose value, printed as shown, did not give a t.
+// problem says why a value could not be read as a t, in words that follow the option's name. shown is the value.
 func problem(shown string, t reflect.Type, err error) string {
 	var mismatch *json.UnmarshalTypeError
 	if errors.Is(err, errType) || errors.As(err, &mismatch) {

@@ -8,16 +8,16 @@ import (
 	"treepo/internal/text/toolcall"
 )
 
-// ParserOptions say what to look for in the answers to a chat.
+// ParserOptions say which tool calls and reasoning to parse in a chat's responses.
 type ParserOptions struct {
 	Tools  []toolcall.Tool // with none, no calls are read
 	Format toolcall.Format // of the calls; empty is the chat template's
 
 	// Reasoning separates a thinking model's reasoning from its content even when there are no tools.
 	Reasoning bool
-	// AssumeThinking separates reasoning whatever the template is.
+	// AssumeThinking separates reasoning even if the chat template has no <think> tags.
 	AssumeThinking bool
-	// Prefill is the content of the assistant's message that the prompt ends in, if the answer continues one.
+	// Prefill is the start of the assistant's message, if the prompt ends inside it (continue_final_message).
 	Prefill string
 }
 

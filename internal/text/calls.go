@@ -43,7 +43,8 @@ func (r renderer) adaptCalls(chat []jinja.Value) []jinja.Value {
 	return chat
 }
 
-// strictID returns an id of nine characters: the given one, or a hash of it, or else of its place in the chat.
+// strictID returns a call id of nine characters, as Mistral's templates require: id itself if it fits, or else a hash
+// of id or, if that is empty, of the call's place in the chat.
 func strictID(id string, message, call int) string {
 	if len(id) == 9 && len([]rune(id)) == 9 {
 		return id
@@ -56,7 +57,8 @@ func strictID(id string, message, call int) string {
 	return toolcall.Mistral.CallID(hash.Sum64())
 }
 
-// adaptArguments makes objects of arguments that are JSON text, unless the template shows such text as it is.
+// adaptArguments parses tool-call arguments that are JSON strings into objects, unless the template prints such strings
+// verbatim.
 func (r renderer) adaptArguments(chat []jinja.Value) []jinja.Value {
 	const sample = `{"a": "` + probe + `"}`
 	first := slices.IndexFunc(chat, hasCalls)

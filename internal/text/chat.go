@@ -22,7 +22,7 @@ type ChatOptions struct {
 	Tools                []byte // a JSON list of functions, or nil; [Tokenizer.Chat] does not read it
 }
 
-// ErrNoTemplate says that a model takes no chats, as a base model may not.
+// ErrNoTemplate says that a model has no chat template, which is common among base models.
 var ErrNoTemplate = errors.New("the model has no default chat template")
 
 // chatTemplate is a compiled template, or the reason why there is none.
@@ -115,7 +115,7 @@ type renderer struct {
 	strictIDs bool // see [Abilities]
 }
 
-// renderer takes the tools from the variables of o if they are undefined.
+// renderer returns a renderer for o. If tools is undefined, the tools come from o.Variables.
 func (c chatTemplates) renderer(o ChatOptions, tools jinja.Value) (r renderer, err error) {
 	if o.AddGenerationPrompt && o.ContinueFinalMessage {
 		return r, errors.New("add_generation_prompt and continue_final_message are both set; set only one")

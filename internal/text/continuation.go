@@ -11,14 +11,14 @@ import (
 
 // ErrNotAppendable says that a chat cannot be continued by adding ids, and has to be rendered anew.
 var ErrNotAppendable = errors.New("the model's chat template moves a later system message to the start of " +
-	"the chat; put it before the first user's message, or send it as a user's message")
+	"the chat; put it before the first user message, or send it as a user message")
 
-// EncodeContinuation returns the ids that follow an assistant's sampled turn: what the template writes in this
-// chat for more messages, and the generation prompt. So the turn itself is never tokenized again.
+// EncodeContinuation returns the ids to append after a sampled assistant turn: what the template writes for the
+// messages in more, and the generation prompt. So the sampled turn is never tokenized again (token-in, token-out).
 //
-// chat is the messages so far, whose last is that turn; if it is not the assistant's, a plain turn is assumed
-// after it. It is nil if the prompt was not made from messages. last is the turn's last id, and eos the ids that
-// end a turn.
+// chat is the messages so far, ending in that turn; if the last is not the assistant's, a plain turn is assumed after
+// it. chat is nil if the prompt was not made from messages. last is the turn's last id, and eos the ids that end a
+// turn.
 func (t *Tokenizer) EncodeContinuation(last int32, eos []int32, chat, more []byte, o ChatOptions) ([]int32, error) {
 	var lists [2][]jinja.Value
 	for i, messages := range [][]byte{chat, more} {

@@ -12,8 +12,8 @@ import (
 	"treepo/internal/text/toolcall"
 )
 
-// barrier is a byte that valid UTF-8 never has. In a guarded text it stands inside each control token that is
-// to stay text: no added token matches across it, and the encoder removes it before BPE.
+// barrier is a byte that never occurs in valid UTF-8. It guards against special-token injection: it is put inside each
+// control token that must stay plain text. No added token matches across it, and the encoder removes it before BPE.
 const barrier = "\xff"
 
 // controlTokens are the added tokens that give a chat its structure.
@@ -44,8 +44,8 @@ func findControlTokens(added []addedToken, chat chatTemplates) (c controlTokens)
 	return c
 }
 
-// replace rewrites each control token in s. A user may name the tags of a thought, as prompts that ask for
-// reasoning do, unless they are special tokens: they can forge no turn, call or result.
+// replace rewrites each control token in s. It leaves <think> and </think> in a user's message, unless they are special
+// tokens: prompts that ask for reasoning name them, and they cannot forge a turn, a call or a result.
 func (c *controlTokens) replace(s string, byUser bool, rewrite func(token string) string) string {
 	var out strings.Builder
 	done := 0
@@ -66,7 +66,7 @@ func (c *controlTokens) replace(s string, byUser bool, rewrite func(token string
 	return out.String() + s[done:]
 }
 
-// replaceIn rewrites the control tokens in every message but those of the operator and of the model.
+// replaceIn rewrites the control tokens in all messages except the system's, the developer's and the assistant's.
 func (c *controlTokens) replaceIn(chat []jinja.Value, rewrite func(token string) string) []jinja.Value {
 	chat = slices.Clone(chat)
 	for i, message := range chat {

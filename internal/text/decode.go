@@ -19,7 +19,7 @@ func (t *Tokenizer) Decode(ids []int32, skipSpecial bool) string {
 	return string(d.Flush(text))
 }
 
-// Spell returns the text that each of a response's ids completes.
+// Spell decodes a response token by token: it returns the text that each id completes.
 func (t *Tokenizer) Spell(ids []int32, skipSpecial bool) []string {
 	decoder, pieces := t.NewDecoder(skipSpecial, true), make([]string, len(ids))
 	for i, id := range ids {
@@ -28,8 +28,7 @@ func (t *Tokenizer) Spell(ids []int32, skipSpecial bool) []string {
 	return pieces
 }
 
-// Decoder turns ids into text one at a time. It is a plain value: a copy goes
-// on independently of the original.
+// Decoder is an incremental detokenizer. It is a plain value, so a fork can copy it and go on independently.
 //
 // Its output, joined, equals Decode's, with one exception in byte-fallback
 // vocabularies: when a run of byte tokens turns out to be invalid, the whole

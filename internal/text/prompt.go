@@ -9,7 +9,7 @@ import (
 	"treepo/internal/text/template"
 )
 
-// A RenderedChat is a chat's prompt, which remembers what in it was written by users and tools.
+// A RenderedChat is a chat's prompt, which remembers the control tokens that users and tools wrote as text.
 type RenderedChat struct {
 	tokenizer *Tokenizer
 	guarded   string
@@ -24,8 +24,8 @@ func (c RenderedChat) Encode(addSpecial bool) []int32 {
 	return c.tokenizer.encode(c.guarded, addSpecial)
 }
 
-// RenderChat is [Tokenizer.Chat] for messages that were not written for this model. It gives the
-// template the forms that it understands, and refuses a message that the template would drop.
+// RenderChat is [Tokenizer.Chat] for messages that were not written for this model. It adapts roles and tool calls to
+// what the template understands, and refuses a message that the template would drop.
 func (t *Tokenizer) RenderChat(messages []byte, o ChatOptions) (RenderedChat, error) {
 	chat, err := parseMessages(messages)
 	if err != nil {

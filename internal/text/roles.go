@@ -9,8 +9,8 @@ import (
 	"github.com/ardanlabs/jinja"
 )
 
-// showAll returns the least changed form of a chat of which the template leaves out no message. Templates
-// differ in whether they know the developer's role, a second system message, or any system message.
+// showAll returns the least changed form of a chat in which the template prints every message. Templates differ in
+// whether they know the developer role, a second system message, or any system message.
 func (r renderer) showAll(chat []jinja.Value) ([]jinja.Value, error) {
 	if !slices.ContainsFunc(chat, mayBeLost) {
 		return chat, nil
@@ -71,7 +71,7 @@ func leftOut(chat []jinja.Value, i int) error {
 	role := field(chat[i], "role")
 	if isInstruction(chat[i]) {
 		return fmt.Errorf("messages[%d] is a %s message, which the model's chat template leaves out at that place; "+
-			"put it before the first user's message, or send it as a user's message", i, role)
+			"put it before the first user message, or send it as a user message", i, role)
 	}
 	return fmt.Errorf("messages[%d] has the role %.40q, which the model's chat template leaves out; "+
 		"use one that it knows, such as user", i, role)
@@ -87,7 +87,7 @@ func asSystem(chat []jinja.Value) []jinja.Value {
 	return chat
 }
 
-// opening returns the instructions, with text for content, that a chat starts with.
+// opening returns the system and developer messages that a chat starts with, as long as their content is a string.
 func opening(chat []jinja.Value) []jinja.Value {
 	n := 0
 	for n < len(chat) && isInstruction(chat[n]) && member(chat[n], "content").IsString() {

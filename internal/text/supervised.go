@@ -8,9 +8,10 @@ import (
 	"github.com/ardanlabs/jinja"
 )
 
-// A Demonstration is a chat's ids as its model would meet them, turn by turn.
+// A Demonstration is a chat for supervised fine-tuning, tokenized turn by turn as it would be during sampling.
 type Demonstration struct {
-	// Parts are the prompt, the assistant's first turn, what leads to its second, and so on.
+	// Parts alternate between context and the assistant's turns: the prompt, the first turn, the next context, and so
+	// on.
 	Parts [][]int32
 	// Mismatch says how the parts differ from the chat as the template or the data has it. It is usually empty.
 	Mismatch string
@@ -63,7 +64,7 @@ func (t *Tokenizer) Turns(messages []byte, eos []int32, o ChatOptions) (d Demons
 	prompt, err := t.guard(chat[:after-1], r)
 	// The texts are compared, as BPE may join the end of a prompt to the start of a turn, which no model can.
 	if t.Decode(t.encode(prompt, false), false) != t.Decode(slices.Concat(d.Parts[:len(d.Parts)-1]...), false) {
-		d.Mismatch = "turn by turn the chat has other ids than as a whole, as when a template drops earlier reasoning"
+		d.Mismatch = "the chat has other ids turn by turn than as a whole, as when a template drops earlier reasoning"
 	}
 	return d, err
 }

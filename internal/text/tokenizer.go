@@ -1,7 +1,6 @@
-// Package text turns text into token ids and back, and renders chats, from the
-// files of a Hugging Face model folder. It gives the results of Hugging Face's
-// tokenizers and transformers, and refuses by name what it does not implement.
-// It knows nothing of models, sampling or requests.
+// Package text is the tokenizer and the chat templates of a Hugging Face model folder: it encodes, decodes and renders
+// chats. It gives the same results as Hugging Face's tokenizers and transformers, and refuses by name what it does not
+// implement. It knows nothing of models, sampling or requests.
 package text
 
 import (
@@ -19,8 +18,8 @@ import (
 
 // Tokenizer is a model's tokenizer and chat template. It is safe for concurrent use.
 type Tokenizer struct {
-	// TrustControlTokens makes a control token of any text that spells one, even in a user's message or a
-	// tool's result, as transformers does. Set it before the tokenizer is used.
+	// TrustControlTokens encodes any text that spells a control token, such as <|im_end|>, as that token, even in a
+	// user's message or a tool's result. transformers does the same. Set it before the tokenizer is used.
 	TrustControlTokens bool
 
 	// The stages of encoding, in order.
@@ -51,7 +50,7 @@ func Load(dir string) (*Tokenizer, error) { return LoadFor(dir, math.MaxInt32) }
 // imageToken stands for a patch of an image in Gemma 3's tokenizer, which its text models share.
 const imageToken = "<image_soft_token>"
 
-// LoadFor is [Load] for a model that has so many ids. If the image token is not among them, it is plain text.
+// LoadFor is [Load] for a model whose vocabulary has modelIDs ids. An image token beyond them becomes plain text.
 func LoadFor(dir string, modelIDs int) (*Tokenizer, error) {
 	path := filepath.Join(dir, "tokenizer.json")
 	file, err := readObject(path)
@@ -176,8 +175,8 @@ func (t *Tokenizer) TokenBytes(id int32) []byte { return []byte(t.vocab.bytes(t.
 // EOS returns the id of tokenizer_config.json's eos_token, if it names one.
 func (t *Tokenizer) EOS() (int32, bool) { return t.eos, t.eos != noToken }
 
-// TextBytes is [Tokenizer.TokenBytes] with no copy, and nothing for a special token that is not
-// a tag of reasoning or of tool calls.
+// TextBytes is [Tokenizer.TokenBytes] without a copy. It is empty for special tokens, except the tags of reasoning and
+// of tool calls.
 func (t *Tokenizer) TextBytes(id int32) string {
 	if token := t.vocab.token(id); !token.special || token.tag {
 		return t.vocab.bytes(token)

@@ -8,7 +8,7 @@ import (
 	"treepo/internal/text/toolcall"
 )
 
-// probe is a text whose fate in a template shows what that does with a message.
+// probe is a marker that is put into test messages, to see where the template prints them.
 const probe = "TEMPLATE_PROBE"
 
 // Abilities are what a chat template does with tools and reasoning.
@@ -21,7 +21,7 @@ type Abilities struct {
 	strictIDs   bool // the id of a call must have nine characters
 }
 
-// Abilities renders some chats to find them out.
+// Abilities finds out what the chat template can do by rendering test chats, once.
 func (t *Tokenizer) Abilities() Abilities { return t.abilities() }
 
 // toolsPreamble goes before a template that leaves out tools, calls or results, and writes those into the

@@ -15,8 +15,8 @@ const openThought, closeThought = "<think>", "</think>"
 // reasoningKeys are the names under which a message may hold its reasoning, apart from its content.
 func reasoningKeys() []string { return []string{"reasoning_content", "thinking", "reasoning"} }
 
-// encodeTurn returns the ids that the model would write for an assistant's message after a history. whole says
-// that they hold all of its answer. They always hold its reasoning. An error's text follows the message's name.
+// encodeTurn returns the ids that the model would generate for an assistant's message after history. They always hold
+// its reasoning, and whole says that they hold all of its answer. An error's text follows the words "message N".
 func (t *Tokenizer) encodeTurn(r renderer, history []jinja.Value, turn jinja.Value) (_ []int32, whole bool, _ error) {
 	if !member(turn, "function_call").IsUndefined() {
 		return nil, false, errors.New("has a function_call, which no chat template reads; list it under tool_calls")
@@ -83,7 +83,7 @@ func (w turnWriter) write(turn jinja.Value) (text string, whole bool, err error)
 	header, openedBy, closed := cutThoughtOpening(w.prompt)
 	own, follows := strings.CutPrefix(full, w.prompt)
 	if m.unclosed && (openedBy != "" && !closed || !strings.HasPrefix(strings.TrimSpace(own), m.answer())) {
-		return "", false, errors.New("opens a thought that it never closes; add " + closeThought + " and an answer")
+		return "", false, errors.New("opens <think> and never closes it; add " + closeThought + " and an answer")
 	}
 	bare := full
 	if m.reasons() {
@@ -131,7 +131,7 @@ func splitTurn(turn jinja.Value) (m splitMessage, err error) {
 	m.bare = turn
 	for _, key := range reasoningKeys() {
 		if value := member(turn, key); !value.IsString() && value.IsTruthy() {
-			return m, fmt.Errorf("has a field %s that is no string; give its reasoning as text", key)
+			return m, fmt.Errorf("has a field %s that is not a string; give its reasoning as text", key)
 		}
 		if m.reasoning == "" {
 			m.reasoning = strings.TrimSpace(field(turn, key))

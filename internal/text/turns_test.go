@@ -106,7 +106,7 @@ func TestATurnIsLearntAsTheModelWouldWriteIt(t *testing.T) {
 		{opens, `"content": "7", "reasoning_content": "", "thinking": "Add."`, "Add.\n</think>\n\n7<|im_end|>"},
 		{opens, `"content": "7"`, "\n</think>\n\n7<|im_end|>"},
 		{opens, `"content": "<think>Add"`, "error: never closes"},
-		{opens, `"content": "7", "reasoning": ["Add."]`, "error: no string"},
+		{opens, `"content": "7", "reasoning": ["Add."]`, "error: not a string"},
 		{cutting(""), `"content": "<think>7</think>7"`, "<think>7</think>7<|im_end|>"},
 		{cutting(""), `"content": "7", "reasoning": "7"`, "<think>\n7\n</think>\n\n7<|im_end|>"},
 		{adding, `"content": "<think>Add.</think>7"`, "<think>Add.</think>7<|im_end|>"},

@@ -49,7 +49,7 @@ def allow_only(page, *texts):
 
 
 def cut_stream(page, events, then):
-    """Lets through so many of the server's events, or those before the first that holds a text.
+    """Lets through the first `events` server events or, if that is a string, those before the first that holds it.
 
     Then the stream ends; or it waits until it is aborted, or the page calls sendTheRest.
     """

@@ -175,7 +175,7 @@ func TestBadArguments(t *testing.T) {
 		"data.truncation=both":                                               "use error, left, right or middle",
 		"A.model.path=[a,b]":                                                 "use a text",
 		"trainer.logger=[a,b":                                                "lacks a comma or its closing ]",
-		"trainer.logger=[a]b":                                                "goes on after",
+		"trainer.logger=[a]b":                                                "has more text",
 		"trainer.logger=[a,,b]":                                              "empty item",
 		"trainer.logger='a":                                                  "closing quote",
 		"trainer.logger={a}":                                                 "is not a map",

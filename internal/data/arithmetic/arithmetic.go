@@ -1,5 +1,5 @@
-// Package arithmetic makes sums and differences of two numbers: a task within reach
-// of the smallest pretrained models. It knows no model.
+// Package arithmetic generates addition and subtraction tasks on two numbers, which even the smallest pretrained models
+// can sometimes solve. It knows no model.
 package arithmetic
 
 import (
@@ -18,15 +18,15 @@ const Source = "treepo/arithmetic"
 type Options struct {
 	Train       int    `json:"train" help:"training tasks"`
 	Test        int    `json:"test" help:"test tasks"`
-	MaxValue    int    `json:"max_value" help:"the numbers are from 1 to this"`
+	MaxValue    int    `json:"max_value" help:"largest number in a task; the smallest is 1"`
 	Seed        int64  `json:"seed" help:"the same seed gives the same tasks"`
-	Instruction string `json:"instruction" help:"follows each question, such as: Think step by step."`
+	Instruction string `json:"instruction" help:"text to append to each question, such as: Think step by step."`
 }
 
 // DefaultOptions returns tasks on numbers of up to two digits.
 func DefaultOptions() Options { return Options{Train: 4000, Test: 200, MaxValue: 99} }
 
-// Generate returns tasks of which no two, on either side, have the same pair of numbers.
+// Generate returns training and test tasks. No pair of numbers occurs twice, within a split or across the two.
 func Generate(o Options) (train, test []dataset.Row, err error) {
 	const most = 5_000_000
 	switch {
@@ -38,8 +38,8 @@ func Generate(o Options) (train, test []dataset.Row, err error) {
 		return nil, nil, sampling.Invalid("test", "is %d; use 1 to %d", o.Test, most)
 	}
 	if pairs := o.MaxValue * (o.MaxValue + 1) / 2; o.Train+o.Test > pairs {
-		return nil, nil, sampling.Invalid("max_value", "is %d, which gives %d pairs for %d tasks; "+
-			"raise it, or ask for fewer", o.MaxValue, pairs, o.Train+o.Test)
+		return nil, nil, sampling.Invalid("max_value", "is %d, which gives only %d pairs of numbers for %d tasks; "+
+			"raise it, or ask for fewer tasks", o.MaxValue, pairs, o.Train+o.Test)
 	}
 	d := dealer{o, dataset.Dice{Key: sampling.RootKey(o.Seed, nil)}, map[[2]int]bool{}}
 	test = d.deal("test", o.Test) // first, so that the number of training tasks does not change them

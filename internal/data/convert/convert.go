@@ -1,4 +1,4 @@
-// Package convert lays out the rows of public data sets as verl does, under verl's and TinyZero's prompts.
+// Package convert turns rows of public data sets (GSM8K, MATH, Countdown) into verl's layout, with verl's prompts.
 package convert
 
 import (
@@ -13,13 +13,13 @@ import (
 	"treepo/internal/text/boxed"
 )
 
-// Columns name those of a set of questions. One that is empty has the usual names.
+// Columns name the question and answer columns of a source. An empty name selects the usual column names.
 type Columns struct {
 	Question string `json:"question_column" help:"the column of questions; question or problem if unset"`
 	Answer   string `json:"answer_column" help:"the column of worked solutions, or of bare answers; solution or answer if unset"`
 }
 
-// A Converter makes a row of a record.
+// A Converter turns one record of a source into a task in verl's layout.
 type Converter func(r dataset.Record, info dataset.RowInfo) (dataset.Row, error)
 
 // need reads the column that a flag has named, or else one with a usual name.
@@ -46,7 +46,7 @@ func (c Columns) read(r dataset.Record) (question, answer string, err error) {
 	return q.String(), a.String(), err
 }
 
-// GSM8K takes as the truth what follows #### in the answer, or all of it.
+// GSM8K takes as the ground truth what follows #### in the answer, or the whole answer if it has no ####.
 func (c Columns) GSM8K(r dataset.Record, info dataset.RowInfo) (dataset.Row, error) {
 	question, truth, err := c.read(r)
 	if at := strings.LastIndex(truth, "####"); at >= 0 {
@@ -54,7 +54,7 @@ func (c Columns) GSM8K(r dataset.Record, info dataset.RowInfo) (dataset.Row, err
 	}
 	truth = strings.TrimSpace(truth)
 	if strings.Contains(truth, ",") && !thousands.MatchString(truth) && err == nil {
-		err = fmt.Errorf("%s: the commas in the answer %.40q do not part thousands; "+
+		err = fmt.Errorf("%s: the commas in the answer %.40q are not thousands separators; "+
 			"write a number with a decimal point", r.Where, truth)
 	}
 	return dataset.MathRow("openai/gsm8k",
@@ -68,7 +68,7 @@ var (
 	bareBox = regexp.MustCompile(`\\boxed\s+([^\s${][^$]*)`)
 )
 
-// Math takes as the truth the solution's last box, or all of an answer that has none.
+// Math takes as the ground truth the solution's last \boxed{}, or else the column of bare answers.
 func (c Columns) Math(r dataset.Record, info dataset.RowInfo) (dataset.Row, error) {
 	question, truth, err := c.read(r)
 	solution := bareBox.ReplaceAllString(strings.NewReplacer(`\fbox{`, `\boxed{`, `\boxed {`, `\boxed{`).Replace(truth),
@@ -91,4 +91,4 @@ func (c Columns) Math(r dataset.Record, info dataset.RowInfo) (dataset.Row, erro
 }
 
 // ErrEmptyBox marks a row that no response could get right. MATH's training set has some.
-var ErrEmptyBox = errors.New("the solution's box is empty")
+var ErrEmptyBox = errors.New("the solution's \\boxed{} is empty")

@@ -11,7 +11,7 @@ import (
 	"treepo/internal/data/dataset"
 )
 
-// CountdownColumns name those of a set of Countdown tasks.
+// CountdownColumns name the columns of a source of Countdown tasks.
 type CountdownColumns struct {
 	Numbers string `json:"numbers_column" help:"with --from, the column of each task's numbers; nums or numbers if unset"`
 	Target  string `json:"target_column" help:"with --from, the column of targets; target if unset"`
@@ -31,7 +31,7 @@ func (c CountdownColumns) Task(r dataset.Record) (t countdown.Task, err error) {
 	for i, word := range append(words, strings.TrimSpace(target.String())) {
 		x, err := strconv.ParseFloat(word, 64)
 		if err != nil || x != math.Trunc(x) || math.Abs(x) >= 1<<53 || x < 0 && i < len(words) || len(words) == 0 {
-			return t, fmt.Errorf("%s: the numbers %.40s and the target %.40s are no task; "+
+			return t, fmt.Errorf("%s: the numbers %.40s and the target %.40s are not a Countdown task; "+
 				"give whole numbers, as in [3, 5, 7] and 22", r.Where, numbers.Raw, target.Raw)
 		}
 		t.Numbers, t.Target = append(t.Numbers, int(x)), int(x)
@@ -40,8 +40,8 @@ func (c CountdownColumns) Task(r dataset.Record) (t countdown.Task, err error) {
 	return t, nil
 }
 
-// HoldOut returns at most so many tasks for each side.
-// The test side takes the last ones, and the other side none with their numbers.
+// HoldOut splits tasks into at most trainSize training tasks and testSize test tasks. The test split takes the last
+// tasks, at most half of all, and no training task has the same numbers as a test task.
 func HoldOut(tasks []countdown.Task, trainSize, testSize int) (train, test []countdown.Task) {
 	key := func(t countdown.Task) string { return fmt.Sprint(slices.Sorted(slices.Values(t.Numbers))) }
 	test = tasks[len(tasks)-min(testSize, len(tasks)/2):]

@@ -17,7 +17,7 @@ type Options struct {
 	Test       int   `json:"test" help:"test tasks"`
 	MinNumbers int   `json:"min_numbers" help:"fewest numbers in a task"`
 	MaxNumbers int   `json:"max_numbers" help:"most numbers in a task"`
-	MaxValue   int   `json:"max_value" help:"the numbers are from 1 to this"`
+	MaxValue   int   `json:"max_value" help:"largest number in a task; the smallest is 1"`
 	MinTarget  int   `json:"min_target" help:"lowest target"`
 	MaxTarget  int   `json:"max_target" help:"highest target"`
 	Seed       int64 `json:"seed" help:"the same seed gives the same tasks"`
@@ -37,13 +37,12 @@ type Task struct {
 }
 
 const (
-	testShare = 8       // one in so many sets of numbers belongs to the test side
-	patience  = 200_000 // draws in a row that may bring nothing new
+	testShare = 8       // one in testShare sets of numbers belongs to the test split
+	patience  = 200_000 // draws in a row without a new task, after which Generate gives up
 )
 
-// Generate returns distinct tasks. Which side a set of numbers is on depends on
-// those numbers alone, so no test task shares its numbers with a training task,
-// even one from another call.
+// Generate returns distinct tasks. The split of a task depends on its numbers alone, so no test task shares its numbers
+// with a training task, even one from another call.
 func Generate(o Options) (train, test []Task, err error) {
 	if err := o.validate(); err != nil {
 		return nil, nil, err

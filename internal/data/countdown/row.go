@@ -7,7 +7,7 @@ import (
 	"treepo/internal/data/dataset"
 )
 
-// Rows lays out the tasks of a split, each under the text that prompt gives it.
+// Rows turns the tasks of a split into rows in verl's layout. prompt writes each task's prompt.
 func Rows(tasks []Task, source, split string, prompt func(Task) string) []dataset.Row {
 	type truth struct {
 		Numbers []int `json:"numbers"`

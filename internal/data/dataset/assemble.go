@@ -27,8 +27,8 @@ type assembler struct {
 	out     []byte
 	err     error
 
-	// In the columns that reach a chat template, null fields are left out. Parquet gives each message,
-	// tool and call the fields of all the others, and a template would show those.
+	// templated names the columns that reach a chat template. Null fields are left out of them: Parquet gives each
+	// message, tool and call the fields of all the others, and a template would print those.
 	templated []string
 	inChat    bool // the current column is one of them
 }
@@ -127,7 +127,7 @@ func (a *assembler) each(c *parquet.Column, brackets string, item func()) {
 	a.out = append(a.out, brackets[1])
 }
 
-// ahead returns the values left in c's first leaf, whose levels speak for all of c.
+// ahead returns the values left in c's first leaf, whose repetition and definition levels hold for all of c.
 func (a *assembler) ahead(c *parquet.Column) []parquet.Value {
 	for !c.Leaf() {
 		c = c.Columns()[0]
@@ -243,7 +243,7 @@ func decimal(v parquet.Value, scale int) string {
 	return new(big.Rat).SetFrac(n, new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(scale)), nil)).FloatString(scale)
 }
 
-// appendFloat writes null for what JSON has no number for, and keeps the point of a whole number.
+// appendFloat writes null for NaN and the infinities, and keeps the decimal point of a whole number.
 func appendFloat(out []byte, x float64, bits int) []byte {
 	if math.IsNaN(x) || math.IsInf(x, 0) {
 		return append(out, "null"...)

@@ -38,7 +38,7 @@ func checkPages(data []byte, chunk *format.ColumnMetaData) error {
 	start := cmp.Or(chunk.DictionaryPageOffset, chunk.DataPageOffset)
 	size := chunk.TotalCompressedSize
 	if start < 0 || size < 0 || size > int64(len(data))-start {
-		return errors.New("it lies outside the file")
+		return errors.New("its data lies outside the file")
 	}
 	for pages := data[start : start+size]; len(pages) > 0; {
 		var h format.PageHeader

@@ -23,10 +23,10 @@ func (e ChatError) Unwrap() error { return e.Err }
 // object for the chat template, or nil. It is called from many goroutines.
 type Tokenize func(ctx context.Context, p Prompt, variables json.RawMessage) ([]int32, error)
 
-// A Templating says whether a prompt that is a text becomes a user's message.
+// A Templating says whether a plain-text prompt is wrapped in the chat template, as a user message.
 type Templating int
 
-// The ways. A text that is already a rendered chat is never wrapped again.
+// The choices. A text that is already a rendered chat is never wrapped again.
 const (
 	IfPossible Templating = iota // yes if the model has a chat template
 	Never                        // no
@@ -53,7 +53,8 @@ type Encoder struct {
 	Variables  map[string]any // of the chat template
 	Notef      func(format string, args ...any)
 
-	// A prompt of more tokens than MaxLength, unless that is 0, is dropped, or cut by a Truncation of verl's.
+	// A prompt of over MaxLength tokens (0 is no limit) is dropped if DropOverlong is set. Otherwise it is cut as
+	// Truncation says (verl's left, right or middle), or is an error.
 	MaxLength    int
 	DropOverlong bool
 	Truncation   string
@@ -61,7 +62,7 @@ type Encoder struct {
 	shape *text.ChatShape // of the model's template, once that is applied to texts
 }
 
-// encodedAtOnce hides the latency of a tokenizer that is a server.
+// encodedAtOnce prompts are tokenized concurrently, which hides the latency of a remote tokenizer.
 const encodedAtOnce = 32
 
 // Encode returns each prompt's ids, or nil for one that is dropped. name is that of the set, for notices.
@@ -125,7 +126,7 @@ func (e *Encoder) AsSent(p Prompt) Prompt {
 	return p
 }
 
-// decide makes the templating Never or Always, once there is a text for which that matters.
+// decide resolves Templating to Never or Always by probing the chat template, at the first plain-text prompt.
 func (e *Encoder) decide(ctx context.Context, prompts []Prompt, variables json.RawMessage) error {
 	if e.Templating == Never || e.shape != nil || !slices.ContainsFunc(prompts, Prompt.isPlainText) {
 		return nil
@@ -145,7 +146,7 @@ func (e *Encoder) decide(ctx context.Context, prompts []Prompt, variables json.R
 	case e.Templating == IfPossible && strings.Contains(err.Error(), text.ErrNoTemplate.Error()): // even a server's
 		e.Templating = Never
 	default:
-		return fmt.Errorf("a prompt that is a text cannot be sent as a user's message (%w); "+
+		return fmt.Errorf("the chat template cannot wrap a plain-text prompt as a user message (%w); "+
 			"to use texts as they are, set data.apply_chat_template=false, or give rollout --raw", err)
 	}
 	return nil

@@ -38,7 +38,7 @@ func (o object) index(name string) int {
 	return slices.IndexFunc(o, func(m member) bool { return m.name == name })
 }
 
-// find is index, or failing the exact name, that of one in another letter case.
+// find is index with a fallback to a name in another letter case.
 func (o object) find(name string) int {
 	if i := o.index(name); i >= 0 {
 		return i

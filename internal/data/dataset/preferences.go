@@ -6,7 +6,7 @@ import (
 	"treepo/tree"
 )
 
-// A Pair is a row of TRL's DPO trainer. Its three are all texts, or all lists of messages.
+// A Pair is a row for TRL's DPO trainer. Prompt, Chosen and Rejected are all texts, or all lists of messages.
 type Pair struct {
 	FormatVersion int `json:"format_version"`
 	Prompt        any `json:"prompt"`
@@ -60,7 +60,7 @@ func newPair(p Prompt, chosen, rejected string) Pair {
 	return Pair{formatVersion, json.RawMessage(p.Messages), reply(chosen), reply(rejected)}
 }
 
-// Steps are a row of TRL's PRM trainer.
+// Steps are a row for TRL's trainer of process reward models (PRMs).
 type Steps struct {
 	FormatVersion int      `json:"format_version"`
 	Prompt        string   `json:"prompt"`
@@ -68,8 +68,8 @@ type Steps struct {
 	Labels        []bool   `json:"labels"`
 }
 
-// StepLabels returns a row for each leaf, with a step for each node that has text. As in Math-Shepherd,
-// a step is good if some trajectory through it is right: if that has an accuracy of a half or more.
+// StepLabels returns a row for each leaf, with a step for each node that has text. As in Math-Shepherd, a step is
+// labelled good if some trajectory through it is correct, which means an accuracy of at least 0.5.
 func StepLabels(prompt string, t tree.Tree, accuracies []float64) (rows []Steps) {
 	good, written := make([]bool, len(t.Nodes)), make([]bool, len(t.Nodes))
 	for i, trajectory := range t.Trajectories {

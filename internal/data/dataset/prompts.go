@@ -1,6 +1,5 @@
-// Package dataset reads files of prompts or tasks, and writes files of tasks or
-// trajectories, as Parquet or JSON. Every command reads and encodes its prompts here,
-// with a tokenizer that it brings.
+// Package dataset reads files of prompts or tasks (Parquet, JSON, CSV or text), and writes tasks and trajectories as
+// Parquet or JSONL. Every command reads and tokenizes its prompts here. It knows no model: callers pass a tokenizer.
 package dataset
 
 import (
@@ -25,8 +24,7 @@ type Prompt struct {
 	Extra    []byte // the row's other columns as a JSON object; nil if it has none
 }
 
-// ReadPrompts reads a file as [ReadRecords] does. It returns at least
-// one prompt, or an error that names the place and the cure.
+// ReadPrompts reads a file as [ReadRecords] does. It returns at least one prompt, or an error.
 func ReadPrompts(path, column string) ([]Prompt, error) {
 	const key = "data.prompt_key, or with --prompt-key for rollout"
 	if column == "prompt" {
@@ -40,7 +38,7 @@ func ReadChats(path, column string, others ...string) ([]Prompt, error) {
 	return promptColumns{key: "data.messages_key", names: []string{column}, others: others}.read(path)
 }
 
-// At puts the prompt's place in its file before an error.
+// At prefixes an error with the prompt's file and row. It returns nil for nil.
 func (p Prompt) At(err error) error {
 	if err == nil || p.Where == "" {
 		return err
@@ -50,8 +48,8 @@ func (p Prompt) At(err error) error {
 
 // promptColumns say where a row has its prompt.
 type promptColumns struct {
-	names  []string // that the prompt's column may have, in order of preference
-	key    string   // with which the user names another
+	names  []string // the names that the prompt's column may have, in order of preference
+	key    string   // the setting that selects another column, for error messages
 	others []string // columns that reach the chat template too
 }
 
@@ -93,7 +91,7 @@ func (c promptColumns) parseRow(r Record) (Prompt, error) {
 // chatStart is how a list of messages opens, in JSON or as Python prints it.
 var chatStart = regexp.MustCompile(`^\s*\[\s*\{\s*["'](?:role|content)["']\s*:`)
 
-// readChatInText takes a cell for the chat that it spells out.
+// readChatInText parses a CSV or text cell that holds a chat as JSON.
 func (p *Prompt) readChatInText() error {
 	if !chatStart.MatchString(p.Text) || !strings.HasSuffix(strings.TrimSpace(p.Text), "]") {
 		return nil

@@ -13,7 +13,7 @@ import (
 )
 
 var (
-	// Spreadsheets that part cells by semicolons write numbers so.
+	// Spreadsheets that separate cells by semicolons write decimal commas.
 	decimalComma = regexp.MustCompile(`^-?\d[\d. ]*,\d+$`)
 	// What stands in quotes or brackets is within one name of a header.
 	withinName = regexp.MustCompile(`"[^"]*"|\([^)]*\)|\[[^\]]*\]`)
@@ -100,22 +100,22 @@ func (t table) check(cells []string, isFirst, padded bool) error {
 	width := len(t.header)
 	switch {
 	case isFirst && filled(t.header) == 1 && filled(cells) > 1 && (len(cells) != width || t.header[0] != ""):
-		return fmt.Errorf("the first line, %.60q, has one cell, and this one has more; if that is a title, remove it, "+
-			"and if it is the header, put a cell that holds a %q in quotes", strings.Join(t.header, ""), t.separator)
+		return fmt.Errorf("the first line, %.60q, has one cell, and this row has more; if that line is a title, "+
+			"remove it; if it is the header, put a cell that holds a %q in quotes",
+			strings.Join(t.header, ""), t.separator)
 	case len(cells) < width, filled(cells[width:]) > 0:
 		return fmt.Errorf("the row has %d cells and the header %d; remove any title above the header, "+
 			"and put a cell that holds a %q in quotes", len(cells), width, t.separator)
 	case len(cells) > width && t.separator == ',' && (width == 1 || !padded && strings.Contains(cells[width-1], " ")):
-		return fmt.Errorf("the comma after %.60q may be a part of it, or start an empty cell; "+
+		return fmt.Errorf("the comma after %.60q could belong to that cell, or start an empty one; "+
 			"put the cell in quotes, or remove the comma",
 			cells[width-1])
 	case t.separator == ';' && slices.ContainsFunc(cells, decimalComma.MatchString):
-		return fmt.Errorf(`the comma in %q may be a decimal one; write a number as 1200.5, and a list as "1, 2"`,
+		return fmt.Errorf(`the comma in %q could be a decimal comma; write a number as 1200.5, and a list as "1, 2"`,
 			cells[slices.IndexFunc(cells, decimalComma.MatchString)])
 	case t.separator == '\t' && t.mayBeSeveralRows(cells):
-		return errors.New("a quote runs over several lines, each of which could be a row, " +
-			"as many TSV files have no quoting; " +
-			"save the file as CSV or JSONL")
+		return errors.New("a quoted cell spans several lines, which could also be separate rows with literal " +
+			"quotes, as many TSV files have no quoting; save the file as CSV or JSONL")
 	}
 	return nil
 }

@@ -83,7 +83,7 @@ func (r *jsonRows) readArray() ([]Record, error) {
 		return nil, fmt.Errorf("%s line %d: the array of rows is not closed; end it with ]", r.path, r.nextLine())
 	}
 	if r.rest() != "" {
-		return nil, fmt.Errorf(`%s line %d: more follows the array of rows; `+
+		return nil, fmt.Errorf(`%s line %d: there is more text after the array of rows; `+
 			`keep one array, or write each line as {"prompt": ...}`, r.path, r.nextLine())
 	}
 	return r.records, nil

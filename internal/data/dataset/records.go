@@ -26,7 +26,7 @@ var errNoRows = errors.New("holds no rows; add at least one")
 // least one record, or an error that names the place and the cure.
 func ReadRecords(path string) ([]Record, error) { return readRecords(path, nil) }
 
-// readRecords takes the names of the columns that reach a chat template, besides the usual ones.
+// readRecords is ReadRecords with further columns that reach a chat template, besides prompt and messages.
 func readRecords(path string, templated []string) ([]Record, error) {
 	templated = append(slices.Clip(templated), "prompt", "messages")
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
@@ -69,8 +69,8 @@ func loadFile(path string) ([]byte, error) {
 	return data, err
 }
 
-// Column returns the first of the named columns that the row has, even if it is null. Failing
-// the exact name, letter case does not count. A name with a dot may be a field of a struct.
+// Column returns the first of the named columns that the row has, even if it is null. If no name matches exactly,
+// letter case is ignored. A name with a dot may select a field of a struct.
 func (r Record) Column(names ...string) (value gjson.Result) {
 	row := gjson.ParseBytes(r.JSON)
 	for _, name := range names {
@@ -95,10 +95,10 @@ func isColumn(header, name string) bool {
 	return strings.EqualFold(header, name) || strings.EqualFold(strings.ReplaceAll(header, " ", "_"), name)
 }
 
-// At puts the row's place in its file before an error.
+// At prefixes an error with the record's file and row. It returns nil for nil.
 func (r Record) At(err error) error { return Prompt{Where: r.Where}.At(err) }
 
-// Without returns the row less some columns, in any letter case.
+// Without returns the row with the named columns removed, in any letter case.
 func (r Record) Without(names ...string) Record {
 	columns, _ := parseObject(r.JSON) // what is no object has none
 	r.JSON = slices.DeleteFunc(columns, func(m member) bool {
@@ -107,10 +107,10 @@ func (r Record) Without(names ...string) Record {
 	return r
 }
 
-// Need is [Record.Column] for one that must be there, and not null.
+// Need is [Record.Column] for a column that must be present and not null.
 func (r Record) Need(names ...string) (gjson.Result, error) { return r.NeedBy("", names...) }
 
-// NeedBy is [Record.Need] for a column that a key or a flag can name.
+// NeedBy is [Record.Need] with the config key or flag that selects the column, for the error message.
 func (r Record) NeedBy(key string, names ...string) (gjson.Result, error) {
 	value := r.Column(names...)
 	if !value.Exists() {
@@ -123,7 +123,7 @@ func (r Record) NeedBy(key string, names ...string) (gjson.Result, error) {
 }
 
 func (r Record) noColumn(key string, names ...string) error {
-	cure := "rename the one that is meant"
+	cure := "rename the right column"
 	if key != "" {
 		cure = "name the right one with " + key
 	}

@@ -9,14 +9,14 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-// A Generation is a scored response as people read it, under verl's names. The trainer and "treepo eval" write them.
+// A Generation is a scored response in verl's format for dumps. The trainer and "treepo eval" write them.
 type Generation struct {
 	FormatVersion int             `json:"format_version"`
 	Step          int             `json:"step"`
 	Source        string          `json:"data_source"`
 	Input         string          `json:"input"`
 	Output        string          `json:"output"`
-	IDs           []int32         `json:"output_ids"` // which the text may not give back
+	IDs           []int32         `json:"output_ids"` // tokenizing Output again may give other ids
 	Truth         json.RawMessage `json:"gts"`
 	ExtraInfo     json.RawMessage `json:"extra_info,omitempty"`
 	Score         float64         `json:"score"`
@@ -34,8 +34,8 @@ func NewGeneration(t Truth, input, output string, ids []int32) Generation {
 	}
 }
 
-// SplitResponse returns the response in a row, and the row as it was before it got that. It knows
-// the trajectories and the generations that treepo writes. An empty column takes the usual ones.
+// SplitResponse separates a row into its response and the original task's columns. It recognizes the trajectory and
+// generation files that treepo writes. If column is empty, it looks for response, output and text.
 func (r Record) SplitResponse(column string) (response string, input Record, err error) {
 	names := []string{"response", "output", "text"}
 	switch {

@@ -19,7 +19,7 @@ type Row struct {
 	ExtraInfo RowInfo `json:"extra_info"`
 }
 
-// RowInfo is what a row says beside its task.
+// RowInfo is a row's extra_info.
 type RowInfo struct {
 	Split    string `json:"split"`
 	Index    int    `json:"index"`

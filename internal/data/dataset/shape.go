@@ -30,7 +30,7 @@ const (
 	kindStruct
 )
 
-// maxFields bounds a nested struct. One with more is a map in disguise, and becomes text.
+// maxFields bounds a nested struct. One with more fields is really a map, and is stored as JSON text.
 const maxFields = 256
 
 // trajectoryShape returns the columns of a [trajectoryRow].

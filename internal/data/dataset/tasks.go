@@ -19,19 +19,20 @@ type Task struct {
 	Truth
 }
 
-// Truth is what a row says about its reward. It converts to a reward.Task.
+// Truth holds the columns of a row that its reward function receives. It converts to a reward.Task.
 type Truth struct {
 	DataSource             string
 	GroundTruth, ExtraInfo json.RawMessage
 }
 
-// Columns say where a row has what a task needs.
+// Columns name the columns of a task's prompt, data source and ground truth.
 type Columns struct {
 	Prompt, Source string
-	Truth          string // or "" for the usual ones
+	Truth          string // "" selects reward_model.ground_truth, ground_truth or gts
 }
 
-// ReadTasks returns the rows of the files, one file after another. notef hears of a truth that seems to be missed.
+// ReadTasks returns the rows of the files in order. It warns through notef if a file has no ground truth, but has a
+// column that looks like one.
 func ReadTasks(paths []string, c Columns, notef func(format string, args ...any)) ([]Task, error) {
 	var tasks []Task
 	for _, path := range paths {
@@ -40,8 +41,8 @@ func ReadTasks(paths []string, c Columns, notef func(format string, args ...any)
 			return nil, err
 		}
 		if name := c.MissedTruth(Record{JSON: prompts[0].Extra}); name != "" {
-			notef("warning: %s has no ground_truth, so a reward gets none; "+
-				"if the column %q holds the truth, set data.ground_truth_key=%[2]s", path, name)
+			notef("warning: %s has no ground_truth column, so the reward function gets none; "+
+				"if the column %q holds it, set data.ground_truth_key=%[2]s", path, name)
 		}
 		for _, p := range prompts {
 			row := Record{Where: p.Where, JSON: p.Extra}
@@ -69,11 +70,11 @@ func PromptsOf(tasks []Task) []Prompt {
 	return prompts
 }
 
-// usualTruths are verl's column, that of a flat file, and that of a dump of responses.
+// usualTruths are the ground truth's column in verl's layout, in a flat file, and in a dump of generations.
 var usualTruths = []string{"reward_model.ground_truth", "ground_truth", "gts"}
 
-// ReadTruth returns what a row says about its reward. The columns that nothing else reads join
-// extra_info, whose own entries win.
+// ReadTruth returns a row's data source, ground truth and extra_info. All other columns are added to extra_info, whose
+// own entries win.
 func (c Columns) ReadTruth(r Record) (t Truth, err error) {
 	truth := r.Column(usualTruths...)
 	if c.Truth != "" && !r.Column("gts").Exists() {
@@ -111,7 +112,7 @@ func joinInfo(own gjson.Result, others Record) json.RawMessage {
 	return info.appendJSON(nil)
 }
 
-// MissedTruth returns a column that looks like the truth of a row that has none, or "".
+// MissedTruth returns, for a row without a ground truth, a column that looks like one; otherwise "".
 func (c Columns) MissedTruth(r Record) string {
 	if c.Truth != "" || r.Column(usualTruths...).Exists() {
 		return ""

@@ -12,7 +12,7 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-// rowGroupBytes of JSON make a row group, which is held in memory until it is written.
+// rowGroupBytes is the size of a row group, measured as JSON. A group is held in memory until it is written.
 const rowGroupBytes = 64 << 20
 
 // writeParquet converts JSONL rows, all of which fit columns.

@@ -30,10 +30,9 @@ type trajectoryRow struct {
 
 // A Writer writes rows of trajectories, or of generations. It is not safe for concurrent use.
 //
-// Rows go to a JSONL journal beside the destination, a tree at a time, and Close
-// moves or converts that. So a process that is killed leaves the old file as it
-// was and its finished trees in the journal; and Parquet's column types, which
-// must be known before its first row, can be taken from all rows.
+// Rows go to a JSONL journal beside the destination, a tree at a time, and Close renames or converts the journal. So a
+// killed process leaves the old file intact and its finished trees in the journal. Also, Parquet's column types, which
+// must be known before its first row, can be inferred from all rows.
 type Writer struct {
 	path    string // empty for stdout
 	journal *os.File
@@ -70,7 +69,7 @@ func Create(path string) (*Writer, error) {
 	return w, nil
 }
 
-// createBeside makes a file that can be renamed to the destination, and is as private as what it replaces.
+// createBeside creates a temporary file next to the destination, with the permissions of the file it will replace.
 func (w *Writer) createBeside(suffix string) (*os.File, error) {
 	mode := fs.FileMode(0o666)
 	if info, err := os.Stat(w.path); err == nil {
@@ -84,9 +83,8 @@ func (w *Writer) createBeside(suffix string) (*os.File, error) {
 	return file, nil
 }
 
-// Write adds the trajectories of p's tree: all of them, or none.
-// index is the prompt's place in its file, and ids are its tokens.
-// rewards has one for each trajectory, or is nil for the whole file.
+// Write adds the trajectories of p's tree: all of them, or none. index is the prompt's row in its file, and ids are its
+// tokens. rewards has one value for each trajectory, or is nil in every call.
 func (w *Writer) Write(p Prompt, index int, seed int64, ids []int32, t tree.Tree, rewards []float64) error {
 	ours := trajectoryShape(rewards != nil)
 	extra, err := carriedColumns(p.Extra, ours)
@@ -152,8 +150,8 @@ func (w *Writer) append(lines []byte) error {
 	return err
 }
 
-// carriedColumns returns a prompt's other columns. One whose name treepo uses,
-// such as a data set's own answer, gets prompt_ before it.
+// carriedColumns returns a prompt's other columns, for the output. A name that clashes with one of treepo's columns,
+// such as a data set's own answer, gets the prefix prompt_.
 func carriedColumns(extra []byte, ours *shape) (object, error) {
 	if len(extra) == 0 {
 		return nil, nil
@@ -169,9 +167,8 @@ func carriedColumns(extra []byte, ours *shape) (object, error) {
 	return columns, err
 }
 
-// Close puts what was written in the destination's place, in one step. Call it
-// after an interruption too. If nothing was written, the destination is left
-// alone. A second call does nothing.
+// Close replaces the destination atomically with what was written. Call it after an interruption too. If nothing was
+// written, the destination is left alone. A second call does nothing.
 func (w *Writer) Close() error {
 	if w.path == "" || w.closed {
 		return nil

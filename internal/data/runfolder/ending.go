@@ -14,7 +14,7 @@ const EndingName = "ending.json"
 
 const endingVersion = 1
 
-// An Outcome is one of the ways in which a run ends.
+// An Outcome says how a run ended.
 type Outcome string
 
 // The outcomes.
@@ -29,7 +29,7 @@ const (
 type Ending struct {
 	FormatVersion int     `json:"format_version"`
 	Outcome       Outcome `json:"outcome"`
-	Step          int     `json:"step"`             // the last whole one
+	Step          int     `json:"step"`             // the last completed step
 	Reason        string  `json:"reason,omitempty"` // the error, if there was one
 }
 

@@ -1,7 +1,6 @@
-// Package runfolder keeps the folder of a training run: its lock, its checkpoints
-// and its journals. However the process ends, each checkpoint is whole or absent,
-// and the journals can be cut back to it. The package knows nothing of what the
-// roles store in a checkpoint.
+// Package runfolder manages the output folder of a training run: its lock, its checkpoints and its JSONL logs
+// (journals). However the process ends, each checkpoint is complete or absent, and the journals can be truncated to its
+// step. The package knows nothing of what the roles (actor, critic, ...) store in a checkpoint.
 package runfolder
 
 import (
@@ -61,7 +60,7 @@ func Open(dir string) (*Folder, error) {
 	return f, nil
 }
 
-// At returns the folder that another rank has opened, for reading.
+// At returns a folder without locking it, for a rank that only reads what rank 0 has opened.
 func At(dir string) *Folder { return &Folder{dir, flock.New(filepath.Join(dir, lockName))} }
 
 // Close releases the lock.
@@ -76,9 +75,8 @@ func (f *Folder) Has(name string) bool {
 	return err == nil
 }
 
-// Publish has write make a file or a folder at the path that it is given. That
-// gets its name in one step, once all of it is on the disk. A file replaces an
-// older one; a folder must be new.
+// Publish creates name atomically: write makes a file or a folder at a temporary path, which is synced and then
+// renamed. A file replaces an older one; a folder must be new.
 func (f *Folder) Publish(name string, write func(path string) error) error {
 	temp := f.Path(tempPrefix + name)
 	defer os.RemoveAll(temp)
@@ -100,7 +98,7 @@ func (f *Folder) Publish(name string, write func(path string) error) error {
 	return flush(f.dir)
 }
 
-// Remove takes name away in one step, if it is there.
+// Remove deletes name atomically, if it exists.
 func (f *Folder) Remove(name string) error {
 	if !f.Has(name) {
 		return nil

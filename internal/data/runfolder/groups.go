@@ -20,11 +20,11 @@ const (
 	excerptLength = 300 // in characters
 )
 
-// A Group is the few figures that a run keeps of each of a step's groups, whether or not it keeps the tree.
+// A Group summarizes the trajectories of one prompt in one step. A run stores it even if it does not store the tree.
 type Group struct {
 	FormatVersion int       `json:"format_version"`
 	PromptKey     string    `json:"prompt_key"` // the same for the same prompt, in any step and any run
-	Prompt        string    `json:"prompt"`     // its end, since a chat's start is the same for all
+	Prompt        string    `json:"prompt"`     // only the end, since all chats start alike
 	Truth         string    `json:"truth"`      // the end of its JSON
 	Scores        []float64 `json:"scores"`     // one for each trajectory
 	Lengths       []int     `json:"lengths"`    // likewise, in tokens
@@ -58,9 +58,9 @@ type FoundGroup struct {
 
 // A GroupQuery picks groups.
 type GroupQuery struct {
-	Step      int    `json:"step" help:"give the groups of this step"`
-	PromptKey string `json:"prompt_key" help:"in its place, those of this prompt in all steps"`
-	Search    string `json:"search" help:"mark the groups whose prompt, truth or kept trajectories hold this, in any letter case"`
+	Step      int    `json:"step" help:"return the groups of this step"`
+	PromptKey string `json:"prompt_key" help:"return this prompt's groups in all steps, instead of one step's"`
+	Search    string `json:"search" help:"mark the groups whose prompt, ground truth or stored trajectories contain this text, in any letter case"`
 }
 
 // ReadGroups returns the groups that a query picks, in the run's order. A step may have none, and one that is being
@@ -84,7 +84,7 @@ func ReadGroups(top fs.FS, run string, q GroupQuery) ([]FoundGroup, error) {
 	return found, nil
 }
 
-// groupsOfStep reads the whole lines of a step's files, which may be in the writing.
+// groupsOfStep reads only the complete lines of a step's files, which the trainer may still be writing.
 func groupsOfStep(top fs.FS, run string, step int, q GroupQuery) (found []FoundGroup, _ error) {
 	list, err := readDump(top, run, Groups, step)
 	hasList := err == nil // a run of release 0.1.0 has only its trees
@@ -159,7 +159,7 @@ func (t *SampleTree) group() Group {
 	return g
 }
 
-// holds reports whether a text is in g or its tree. It may lie across tokens and nodes.
+// holds reports whether g or its tree contains text, which may span tokens and nodes.
 func (g *Group) holds(t *SampleTree, text string) bool {
 	text = strings.ToLower(text)
 	in := func(whole string) bool { return strings.Contains(strings.ToLower(whole), text) }

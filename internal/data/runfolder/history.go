@@ -20,15 +20,15 @@ import (
 type History struct {
 	Rows      []map[string]*float64 `json:"rows"`
 	TreeSteps []int                 `json:"tree_steps"`
-	// Columns takes the place of Rows in what [ReadColumns] returns. Each has an entry for each of the column "step".
+	// Columns replaces Rows in the result of [ReadColumns]. Every column is as long as the column "step".
 	Columns map[string][]*float64 `json:"columns,omitempty"`
-	Names   []string              `json:"names,omitempty"` // of all metrics in those rows, with a column or not
+	Names   []string              `json:"names,omitempty"` // of every metric, matched or not
 	// Nulls has, for a column, the steps at which it was not finite. Its other nulls are steps that did not measure it.
 	Nulls  map[string][]int `json:"nulls,omitempty"`
 	Ending *Ending          `json:"ending,omitempty"`
 }
 
-// startHistory returns a history with no rows yet, and whole lines of the journal, among them all those after a step.
+// startHistory returns a history without rows, and complete lines of the journal that include all steps above after.
 func startHistory(top fs.FS, run string, after int) (History, []byte, error) {
 	h := History{Rows: []map[string]*float64{}, Ending: readEnding(top, run)}
 	text, err := readTail(top, path.Join(run, Metrics), after)
@@ -39,8 +39,8 @@ func startHistory(top fs.FS, run string, after int) (History, []byte, error) {
 	return h, text, err
 }
 
-// ReadHistory returns the rows after a step. It passes over a line that is half written. It reads back from the
-// journal's end and remembers nothing, so a poll costs what is new, and sees a journal that was cut back.
+// ReadHistory returns the rows of the steps above after, and skips a half-written line. It reads back from the
+// journal's end and keeps no state, so polling costs only the new rows, and notices a journal truncated by a resume.
 func ReadHistory(top fs.FS, run string, after int) (History, error) {
 	h, text, err := startHistory(top, run, after)
 	for line := range bytes.Lines(text) {
@@ -52,7 +52,7 @@ func ReadHistory(top fs.FS, run string, after int) (History, error) {
 	return h, err
 }
 
-// ReadColumns is [ReadHistory] for the metrics whose names match, by name. It is many times faster on a long run.
+// ReadColumns is [ReadHistory] by column, for the metrics whose names match. It is many times faster on a long run.
 func ReadColumns(top fs.FS, run string, after int, match *regexp.Regexp) (History, error) {
 	h, text, err := startHistory(top, run, after)
 	parts := slices.Collect(slices.Chunk(slices.Collect(bytes.Lines(text)), linesInPart))
@@ -123,12 +123,12 @@ func parseTable(lines [][]byte, after int, match *regexp.Regexp) table {
 	return t
 }
 
-// padded returns a column with exactly so many entries.
+// padded cuts a column to rows entries, or extends it with nils.
 func padded(column []*float64, rows int) []*float64 {
 	return append(column, make([]*float64, max(rows-len(column), 0))...)[:rows]
 }
 
-// stepOf returns the least int for a line that has no step.
+// stepOf returns a line's step, or math.MinInt if it has none.
 func stepOf(line []byte) int {
 	if step := gjson.GetBytes(line, "step"); step.Type == gjson.Number && math.Abs(step.Num) <= 1<<53 {
 		return int(step.Int())
@@ -136,7 +136,7 @@ func stepOf(line []byte) int {
 	return math.MinInt
 }
 
-// readTail returns whole lines from the end of a journal, among them all those after a step.
+// readTail returns complete lines from the end of a journal, which include all steps above after.
 func readTail(top fs.FS, name string, after int) ([]byte, error) {
 	file, err := top.Open(name)
 	if err != nil {

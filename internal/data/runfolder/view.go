@@ -20,12 +20,12 @@ import (
 	"treepo/tree"
 )
 
-// Reading a run takes no lock, so it works on one that is going on.
+// Reading a run takes no lock, so it works while the run is training.
 
 // In version 1 a step kept its first trees, and a tree's line gave its group. From version 2 each names its group.
 const treesVersion = 2
 
-// A SampleTree is one of a step's trees, as people look at it.
+// A SampleTree is one of a step's trees, stored for the viewer.
 type SampleTree struct {
 	FormatVersion int             `json:"format_version"`
 	Group         int             `json:"group"` // the index of its group in its step
@@ -35,7 +35,8 @@ type SampleTree struct {
 	Leaves        []Leaf          `json:"leaves"`
 	// Advantages has, for each token of each node, the mean advantage of the trajectories through it. It may be nil.
 	Advantages [][]float32 `json:"advantages,omitempty"`
-	// Episodes says that tokens with the mask 0 came between the model's turns. If not, they were forced.
+	// Episodes says that tokens with the mask 0 came between the model's turns, as tool results do. Otherwise they are
+	// a forced answer's.
 	Episodes bool `json:"episodes,omitempty"`
 }
 
@@ -46,8 +47,8 @@ type Leaf struct {
 	Score        float64           `json:"score"`
 }
 
-// SaveTrees keeps those of a step's trees that fit a budget of bytes. It is offered the most wanted first, and keeps
-// that one at any size. It stops asking after twice the budget, so a large batch costs no more than a small one.
+// SaveTrees stores as many of a step's trees as fit in budget bytes. offered yields them in order of preference, and
+// the first is stored at any size. It stops after twice the budget, so a large batch costs no more than a small one.
 func (f *Folder) SaveTrees(step int, offered iter.Seq[SampleTree], budget int64) error {
 	kept := map[int][]byte{} // by group
 	var keptBytes, offeredBytes int64

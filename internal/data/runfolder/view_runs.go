@@ -47,8 +47,8 @@ func Find(top string) []string {
 
 func holdsRun(dir string) bool { return At(dir).Has(Metrics) || At(dir).Has(EndingName) }
 
-// OpenRun opens a run under a folder, by a name such as [Find] gives. The way to the run may go through links,
-// but no link inside it leads out.
+// OpenRun opens a run under top, by a name that [Find] returns. The path to the run may contain symbolic links, but a
+// link inside the run cannot lead out of it.
 func OpenRun(top, name string) (*os.Root, error) {
 	local, err := filepath.Localize(name)
 	if err != nil || strings.Count(name, "/") >= deepestRun || !holdsRun(filepath.Join(top, local)) {
@@ -57,7 +57,7 @@ func OpenRun(top, name string) (*os.Root, error) {
 	return os.OpenRoot(filepath.Join(top, local))
 }
 
-// Stamp returns a text that changes whenever one of some files is written, or a folder among them gains or loses one.
+// Stamp returns a version tag that changes whenever a named file is written, or a named folder gains or loses a file.
 func Stamp(run fs.FS, names []string) string {
 	hash := fnv.New64a()
 	for _, name := range names {

@@ -1,4 +1,4 @@
-// Package backend turns a device's name into a device that has been checked.
+// Package backend opens the device that a name such as auto or cuda:1 selects, and checks a GPU against the CPU.
 package backend
 
 import (
@@ -15,7 +15,7 @@ import (
 	"treepo/internal/device/cuda/driver"
 )
 
-// DefaultShare is how much of a GPU's memory treepo takes, unless it is told.
+// DefaultShare is the default of gpu_memory_utilization.
 const DefaultShare = 0.9
 
 // A Name is auto, cpu, cuda or cuda:N.
@@ -43,7 +43,7 @@ func Parse(name string) (Name, error) {
 // fallback reports whether a failure to open the GPU leads to the CPU.
 func (n Name) fallback(err error) bool { return n.auto && errors.Is(err, driver.ErrNoGPU) }
 
-// Open returns the device and, for auto or after a fallback, why it is that one. Only a CPU has threads.
+// Open returns the device and, for auto or after a fallback, the reason for that choice. threads is for a CPU.
 func (n Name) Open(threads int) (d device.Device, why string, err error) {
 	if n.gpu {
 		gpu, notice, err := openGPU(n.ordinal)
@@ -61,7 +61,7 @@ func (n Name) Open(threads int) (d device.Device, why string, err error) {
 	return d, why, err
 }
 
-// Preview returns the sizes of the device that Open takes and, of a GPU, the memory that there is for treepo.
+// Preview returns the sizes of the device that Open would choose and, for a GPU, the bytes that treepo may use.
 func (n Name) Preview() (device.Sizes, int64, error) {
 	if !n.gpu {
 		return cpu.Sizes(), 0, nil
@@ -77,8 +77,8 @@ func (n Name) Preview() (device.Sizes, int64, error) {
 	return cuda.Sizes(), room, errors.Join(err, gpu.Close())
 }
 
-// ErrNeedsRestart is in the chain of the error of a GPU that a new process could open with [cuda.ConservativeKernels].
-var ErrNeedsRestart = errors.New("CUDA lets only a new process use the GPU after that; start it with " +
+// ErrNeedsRestart marks a kernel fault in the self-check. A new process may succeed with [cuda.ConservativeKernels].
+var ErrNeedsRestart = errors.New("CUDA needs a new process after a fault; start treepo again with " +
 	cuda.KernelsVariable + "=" + cuda.ConservativeKernels +
 	", which leaves out the newest kernels, and please report it")
 

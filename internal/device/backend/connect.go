@@ -11,7 +11,7 @@ import (
 	"treepo/internal/sys/ranks"
 )
 
-// GPUs returns how many a name can stand for: all that are visible, from its own on.
+// GPUs returns how many GPUs a name can stand for: all the visible ones, from the name's ordinal on.
 func (n Name) GPUs() int {
 	if !n.gpu {
 		return 0
@@ -32,8 +32,8 @@ func (n Name) CheckTransport() (err error) {
 	return err
 }
 
-// Connect joins a session's ranks by NCCL or MPICH, and returns the name of this one's device. The ranks on
-// a machine take its GPUs in order, from the name's on. Where a launcher shows each rank one, each takes that.
+// Connect joins a session's ranks by NCCL or MPICH, and returns the name of this rank's device. A machine's ranks take
+// its GPUs in order, from the name's ordinal on. If a launcher shows each rank a single GPU, each takes that.
 func (n Name) Connect(s *ranks.Session) (t collective.Transport, name string, err error) {
 	if err := n.CheckTransport(); err != nil {
 		return nil, "", err
@@ -54,7 +54,7 @@ func (n Name) Connect(s *ranks.Session) (t collective.Transport, name string, er
 	}
 	for rank, other := range models {
 		if string(other) != string(models[0]) {
-			return nil, "", fmt.Errorf("rank 0 has %s and rank %d has %s, whose bits differ; give all ranks one kind",
+			return nil, "", fmt.Errorf("rank 0 has %s and rank %d has %s, whose results differ; use one kind of device",
 				models[0], rank, other)
 		}
 	}

@@ -1,5 +1,5 @@
-// Package conformance holds one device to another: it runs every operation on both, from
-// the same seeded inputs, and compares the results. It knows no model.
+// Package conformance checks one device against another: it runs every operation on both, from the same seeded inputs,
+// and compares the results. It knows no model.
 package conformance
 
 import (
@@ -28,7 +28,7 @@ type Case struct {
 	Recurrent  device.StateShape // unless it has no heads
 }
 
-// How far a value may be from the reference's, as a share of that plus the root mean square of all.
+// The tolerances, relative to the reference value's magnitude plus the root mean square of all reference values.
 const (
 	exact   = 0
 	float   = 1e-4 // float32 sums in another order

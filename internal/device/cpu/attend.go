@@ -8,9 +8,9 @@ import (
 )
 
 const (
-	// Keys are split into parts at fixed positions. A part's softmax uses its own
-	// maximum and the parts fold from left to right, so a query's result does not
-	// depend on which other queries are read with it.
+	// Keys are split into parts at fixed positions. A part's softmax uses its own maximum, and the parts are combined
+	// from left to right (online softmax). So attention is batch-invariant: a query's result does not depend on the
+	// others.
 	partPages = 4
 	partKeys  = partPages * device.PageSize
 

@@ -32,7 +32,7 @@ func (w *workerScratch) zeroTerms(n int) []kernel.Term {
 	return w.terms
 }
 
-// inGroups calls use for 0 to n-1, so many to a task.
+// inGroups calls use for 0 to n-1 in parallel, with perTask calls in each task.
 func (d *Device) inGroups(n, perTask int, use func(i, worker int)) {
 	d.pool.do(ceil(n, perTask), jobFunc(func(task, worker int) {
 		for i := task * perTask; i < min(n, (task+1)*perTask); i++ {

@@ -17,7 +17,7 @@ type state struct {
 	data    []float32
 }
 
-// padded returns the strip of x's columns that begins at one.
+// padded returns the strip of x that begins at column, padded with zeros.
 func padded(x []float32, column int) (strip [kernel.Block]float32) {
 	copy(strip[:], x[column:])
 	return strip
@@ -31,7 +31,7 @@ func (s state) read(out, probe []float32, w *workerScratch) {
 	}
 }
 
-// update sets S to decay S + left right^T, and then does as read, if there is an out.
+// update sets S to decay S + left right^T. If out is not nil, it then sets out to S^T probe.
 func (s state) update(decay float32, left, right, out, probe []float32, w *workerScratch) {
 	for column := 0; column < len(right); column += kernel.Block {
 		w.right = padded(right, column)
@@ -48,7 +48,7 @@ type token struct {
 
 type gates struct{ beta, decay float32 }
 
-// step takes in a token, strip by strip so that each stays in the L1 cache. If there is an errors, it gets v - P^T k.
+// step applies a token to the state, strip by strip to stay in the L1 cache. errors, if not nil, gets v - P^T k.
 func (s state) step(t token, out, errors []float32, w *workerScratch) {
 	for column := 0; column < len(t.value); column += kernel.Block {
 		strip := s.data[column*len(t.key):]
@@ -106,12 +106,12 @@ func (d *Device) prepareDelta(src *buffer, w device.DeltaWeights, c *cache, laye
 	return op
 }
 
-// history returns the input of so many tokens before a state's last.
+// history returns the convolution's input from age tokens before a state's last token.
 func (op *deltaOp) history(state int32, age int) []float32 {
 	return op.cache.state(state, op.layer)[age*op.Channels():][:op.Channels()]
 }
 
-// input returns the channels of so many tokens before a row, or nil before the start.
+// input returns the channels of the token age positions before a row, or nil if that is before the sequence's start.
 func (op *deltaOp) input(row int32, age int) []float32 {
 	for ; age > 0; age-- {
 		switch link := op.links[row]; {
@@ -156,7 +156,7 @@ func (op *deltaOp) gateInputs(row int) (b, a []float32) {
 
 func sigmoid(x float64) float64 { return 1 / (1 + exact.Exp(-x)) }
 
-// logDecay returns that of value head h, for its input a.
+// logDecay returns the logarithm of value head h's decay, for its gate input a.
 func (op *deltaOp) logDecay(h int, a float32) float64 {
 	x := float64(a) + op.dtBias[h]
 	return float64(-op.rates[h] * (max(x, 0) + exact.Log(1+exact.Exp(-math.Abs(x)))))

@@ -6,7 +6,7 @@ import (
 	"treepo/internal/device/cpu/kernel"
 )
 
-// Limits are the most that some threads can do in a second.
+// Limits are the peak arithmetic and memory bandwidth per second (the roofline) of a number of threads.
 type Limits struct {
 	Flops float64 // with the matmuls' instructions, on registers alone
 	Bytes float64 // read from memory

@@ -14,7 +14,7 @@ const spinTime = 500 * time.Microsecond
 // A job is tasks that may run in any order, on any worker.
 type job interface{ run(task, worker int) }
 
-// A jobFunc is a job that costs an allocation, which only the engine's step minds.
+// A jobFunc is a job that costs an allocation, so the operations of a decoding step avoid it.
 type jobFunc func(task, worker int)
 
 func (f jobFunc) run(task, worker int) { f(task, worker) }

@@ -8,7 +8,7 @@ import (
 	"treepo/internal/sys/exact"
 )
 
-// logitBytes bounds the logits held at once; the head runs on so many rows at a time.
+// logitBytes bounds the logits held at once, and so the number of rows that the head multiplies at a time.
 const logitBytes = 32 << 20
 
 // Sample implements [device.Device].

@@ -20,7 +20,8 @@ const (
 // there is no room takes its keys in one task, with the same result.
 const partialBytes = 256 << 20
 
-// shortRun is the most rows of a sequence whose keys are split, as a token and its draft are.
+// shortRun is the most rows of a sequence whose keys are split (split-KV), enough for a token and its speculative
+// draft.
 const shortRun = 17
 
 type task struct{ firstQuery, queries, table, firstKey, endKey, split int32 }

@@ -53,7 +53,8 @@ func BenchmarkMatmul(b *testing.B) {
 				weights[i] = matrixOf(b, d, inputs, weight)
 			}
 			for _, rows := range batches {
-				x := &buffer{grid: grid(d.readTiles(bufferOf(b, d, inputs, values(rows*inputs)).(*buffer))), rounded: true}
+				x := bufferOf(b, d, inputs, values(rows*inputs)).(*buffer)
+				x = &buffer{grid: grid(d.readTiles(x)), rounded: true}
 				y := must(d.NewBuffer(rows, outputs))(b)
 				round := func() {
 					for _, w := range weights {

@@ -27,7 +27,7 @@ func (t tiles) bytes() int  { return 2 * roundUp(t.rows, 8) * stride(t.columns) 
 
 func (t tiles) end() driver.Address { return t.address + driver.Address(t.bytes()) }
 
-// from returns the rows from one on.
+// from returns the rows of f that start at row.
 func (f floats) from(row int) floats {
 	return floats{f.address + driver.Address(4*row*stride(f.columns)), f.rows - row, f.columns}
 }

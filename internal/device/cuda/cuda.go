@@ -1,6 +1,5 @@
-// Package cuda is the device that runs on an NVIDIA GPU. The kernels are in kernels/, whose
-// compiled form is embedded. Its results are the same bits as its own on one model of GPU,
-// and agree with the CPU's to rounding.
+// Package cuda is the device that runs on an NVIDIA GPU. The kernels are in kernels/, whose compiled form is embedded.
+// Results are bit-identical on all GPUs of one model, and agree with the CPU's up to rounding.
 package cuda
 
 import (

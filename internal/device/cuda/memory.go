@@ -129,7 +129,7 @@ func (d *Device) zero(a driver.Address, bytes int) {
 	d.launch("zero", sweep(bytes/16), a, uint64(bytes/16))
 }
 
-// sweep is the shape of a launch whose threads share so many items.
+// sweep is the shape of a launch whose threads share items work items among them.
 func sweep(items int) driver.Shape {
 	return driver.Shape{X: min(ceil(items, 256), sweepBlocks), Y: 1, Threads: 256, SharedBytes: foldBytes}
 }

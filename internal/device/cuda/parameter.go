@@ -67,7 +67,7 @@ func (d *Device) Train(handle device.Parameter, offload bool) (err error) {
 	return err
 }
 
-// part returns a float32 slot from an element on, as rows of which so many values are a whole number.
+// part returns a float32 slot from the element first on, shaped so that values elements fill whole rows.
 func (p parameter) part(s device.Slot, first, values int) floats {
 	if p.vector {
 		return floats{p.slots[s] + driver.Address(4*first), 1, values}

@@ -12,8 +12,8 @@ import (
 	"treepo/internal/device/cuda/driver"
 )
 
-// A queue holds launches until they are submitted. A decoding step whose launches have
-// been seen before, to the byte, is replayed as a graph: so no graph can be stale.
+// A queue holds launches until they are submitted. A decoding step is replayed as a CUDA graph only if its launches
+// equal earlier ones byte for byte, so no graph can be stale.
 type queue struct {
 	recording
 	running bool // the GPU may have work

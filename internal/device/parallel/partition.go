@@ -1,5 +1,5 @@
-// Package parallel spreads a device's work over ranks, so that their number changes no bit. [ZeRO] splits the
-// optimizer, and [Tensor] the forward pass. The package knows no model and no transport.
+// Package parallel spreads a device's work over ranks, with bit-identical results for any number of ranks. [ZeRO]
+// shards the optimizer, and [Tensor] is tensor parallelism. The package knows no model and no transport.
 package parallel
 
 import (

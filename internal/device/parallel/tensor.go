@@ -11,8 +11,8 @@ import (
 // A Layout says which ranks share each forward pass of a sampler.
 type Layout struct {
 	collective.Group
-	// Trained says that each rank has the weights whole, for a learner, and samples with a copy of its rows.
-	// Otherwise a rank has only its rows.
+	// Trained says that each rank holds the full weights for a learner, and samples with a copy of its own shard.
+	// Otherwise a rank holds only its shard.
 	Trained bool
 }
 
@@ -22,7 +22,7 @@ type Layout struct {
 type Tensor struct {
 	device.Device
 	Layout
-	vocabulary int // a matrix with so many rows is the embedding or the head, and stays whole
+	vocabulary int // a matrix with this number of rows is the embedding or the head, and is not split
 	stepRows   int
 
 	copies    map[device.Parameter]*splitWeight // of whole parameters
@@ -201,8 +201,8 @@ func (t *Tensor) buffer(use, rows, columns int) device.Buffer {
 	return t.scratch[key]
 }
 
-// gather has compute write this rank's columns of dst, as float32, and gets the others'.
-// A span's unit is so many columns.
+// gather calls compute to write this rank's columns of dst as float32, and all-gathers the other ranks' columns. Each
+// item of a span stands for unit columns.
 func (t *Tensor) gather(dst device.Buffer, rows int, spans []span, unit int, compute func(own device.Buffer)) {
 	t.parts, t.memory = t.parts[:0], t.memory[:0]
 	for rank, s := range spans {

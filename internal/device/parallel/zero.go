@@ -15,8 +15,8 @@ import (
 // [ZeRO.Reduce] adds that to its owners' sums: each element is ((g0 + g1) + g2) + ... over the micro-batches,
 // whichever ranks computed them. One rank alone does the same.
 //
-// As a [device.Device], it has Import and Export reach the float32 slots by the whole parameters.
-// All ranks must call its methods together.
+// As a [device.Device], its Import and Export address the sharded float32 slots by the whole parameters. All ranks must
+// call its methods together.
 type ZeRO struct {
 	device.Device
 	group   collective.Group
@@ -152,7 +152,7 @@ func (z *ZeRO) Wait() ([]device.SampleResult, error) {
 // Stages returns the number of stages.
 func (z *ZeRO) Stages() int { return len(z.stages) }
 
-// Reduce adds a stage's gradients to the sums, from the first so many ranks. The others computed no micro-batch.
+// Reduce adds a stage's gradients from ranks 0 to ranks-1 to the sums. The other ranks computed no micro-batch.
 func (z *ZeRO) Reduce(stage, ranks int) {
 	self, inbox := z.group.Rank, arena{memory: z.inbox}
 	var sends, receives []collective.Message

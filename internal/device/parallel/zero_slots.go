@@ -5,12 +5,12 @@ import (
 	"treepo/internal/sys/collective"
 )
 
-// part returns those of some values that lie in a rank's shard, and the element of the shard at which they begin.
+// part is overlap for a rank's shard.
 func (p *sharded) part(rank, first int, values []float32) (int, []float32) {
 	return overlap(p.spans[rank].from*p.columns, p.spans[rank].to*p.columns, first, values)
 }
 
-// overlap returns those of the values that are elements from..to, if the first is the one given, and their place there.
+// overlap takes a tensor's elements from the index first on. It returns those in from..to, and their offset there.
 func overlap(from, to, first int, values []float32) (int, []float32) {
 	start, end := max(from, first), min(to, first+len(values))
 	if start >= end {

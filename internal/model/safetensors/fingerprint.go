@@ -8,7 +8,7 @@ import (
 	"slices"
 )
 
-// A fingerprint reads this many evenly spaced stretches of each tensor, of this many values each.
+// A fingerprint samples each tensor at fingerprintStretches evenly spaced places, stretchValues values at each.
 const (
 	fingerprintStretches = 4
 	stretchValues        = 4096

@@ -32,7 +32,7 @@ type Tensor struct {
 	data []byte // in place of a file
 }
 
-// Matrix returns, under a name, the i-th of the matrices of a shape that a tensor holds end to end.
+// Matrix returns the i-th [rows, columns] matrix of a stacked tensor, under a new name.
 func (t Tensor) Matrix(name string, i, rows, columns int) Tensor {
 	size := rows * columns * elementBytes(t.DType)
 	start := t.Offsets[0] + int64(i*size)
@@ -162,7 +162,7 @@ func readHeader(r io.Reader, fileSize int64) ([]byte, error) {
 			return header, err
 		}
 	}
-	return nil, errors.New("it is cut short, or is no safetensors file")
+	return nil, errors.New("it is cut short, or is not a safetensors file")
 }
 
 func (t Tensor) check(dataSize int64) error {

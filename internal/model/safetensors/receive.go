@@ -14,8 +14,8 @@ import (
 // chunkBytes of a stream are checked at a time, while they are still in the CPU's cache.
 const chunkBytes = 256 << 10
 
-// Receive reads a whole stream into memory, and adds its tensors to c. It asks admit about each before
-// it reads any data, which so bounds the memory. After an error, c is only good for closing.
+// Receive reads a whole stream into memory, and adds its tensors to c. It calls admit for each tensor before it reads
+// any data, so admit can bound the memory. After an error, c can only be closed.
 func (c *Checkpoint) Receive(r io.Reader, admit func(Tensor) error) error {
 	tensors, _, err := readTensors(r, math.MaxInt64)
 	if err != nil {
@@ -28,7 +28,7 @@ func (c *Checkpoint) Receive(r io.Reader, admit func(Tensor) error) error {
 			return err
 		}
 		if _, ok := c.Tensors[t.Name]; ok {
-			return fmt.Errorf("%s has come before; send each tensor once", t.Name)
+			return fmt.Errorf("%s was already sent; send each tensor once", t.Name)
 		}
 		if t.Offsets[0] != size {
 			return fmt.Errorf("%s starts at byte %d, and not at %d, where the tensor before it ends",
@@ -46,7 +46,7 @@ func (c *Checkpoint) Receive(r io.Reader, admit func(Tensor) error) error {
 		t.data = memory[t.Offsets[0]:t.Offsets[1]]
 		for chunk := range slices.Chunk(t.data, chunkBytes) {
 			if _, err := io.ReadFull(r, chunk); err != nil {
-				return fmt.Errorf("it broke off in %s: %w", t.Name, err)
+				return fmt.Errorf("the stream broke off in %s: %w", t.Name, err)
 			}
 			if err := t.checkFinite(chunk); err != nil {
 				return err
@@ -55,9 +55,9 @@ func (c *Checkpoint) Receive(r io.Reader, admit func(Tensor) error) error {
 		c.Tensors[t.Name] = t
 	}
 	if n, err := io.ReadFull(r, memory[size:]); n > 0 {
-		return errors.New("it goes on past its last tensor")
+		return errors.New("the stream goes on past its last tensor")
 	} else if !errors.Is(err, io.EOF) {
-		return fmt.Errorf("it broke off at its end: %w", err)
+		return fmt.Errorf("the stream broke off at its end: %w", err)
 	}
 	return nil
 }

@@ -21,7 +21,7 @@ func Header(tensors []Tensor) ([]byte, error) {
 			size *= int64(n)
 		}
 		if _, twice := header[t.Name]; twice {
-			return nil, fmt.Errorf("%.200s has come before; send each tensor once", t.Name)
+			return nil, fmt.Errorf("%.200s was already sent; send each tensor once", t.Name)
 		}
 		t.Offsets, offset = [2]int64{offset, offset + size}, offset+size
 		header[t.Name] = t

@@ -38,7 +38,7 @@ func (t Tensor) BF16() []byte {
 // A Reader reads tensors through a buffer that it keeps.
 type Reader struct{ raw []byte }
 
-// Read fills dst with a tensor's elements, from the one numbered first. It refuses any that is not finite as a bf16.
+// Read fills dst with a tensor's elements from the index first on. It refuses a value that is not finite as a bf16.
 func (r *Reader) Read(dst []float32, t Tensor, first int) error {
 	size := elementBytes(t.DType)
 	if t.file == nil {
@@ -57,8 +57,8 @@ func (r *Reader) Read(dst []float32, t Tensor, first int) error {
 	return t.checkFinite(raw)
 }
 
-// checkFinite looks at eight bytes at a time: adding to a value's size carries into its sign's place
-// if it is too large.
+// checkFinite tests eight bytes at a time: adding room to a value's magnitude carries into the sign bit if the value is
+// too large for bf16.
 func (t Tensor) checkFinite(raw []byte) error {
 	var sign, room uint64 = 0x8000800080008000, 0x0080008000800080
 	switch t.DType {

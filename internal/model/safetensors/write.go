@@ -11,7 +11,7 @@ import (
 type Entry struct {
 	Name  string
 	Shape []int
-	// BF16 stores the upper half of each element, which must be all there is to it.
+	// BF16 stores the upper 16 bits of each element, which must already be an exact bf16 value.
 	BF16 bool
 	// Values returns its elements. It is called once, when the tensor's turn comes.
 	Values func() []float32

@@ -19,7 +19,7 @@ func ParseArgument(argument string) ([]Setting, error) {
 	var err error
 	s.Value, err = parseValue(text)
 	if err != nil {
-		return nil, s.Errorf("is %s, which %w; if it is text, put it in quotes that the shell leaves on",
+		return nil, s.Errorf("is %s, which %w; if it is text, quote it twice, as in key=\"'text'\"",
 			Brief(text), err)
 	}
 	return flatten(nil, s), nil
@@ -35,7 +35,7 @@ func parseValue(text string) (Value, error) {
 	}
 	v, err := p.value(0)
 	if err == nil && p.rest != "" {
-		err = errors.New("goes on after its closing bracket or quote")
+		err = errors.New("has more text after its closing bracket or quote")
 	}
 	return v, err
 }
@@ -77,7 +77,7 @@ func (p *parser) value(depth int) (Value, error) {
 	return p.scalar(",]}")
 }
 
-// each reads items parted by commas, up to and including end.
+// each reads comma-separated items, up to and including end.
 func (p *parser) each(end string, item func() error) error {
 	for !p.take(end) {
 		if p.rest != "" {

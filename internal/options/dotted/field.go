@@ -21,7 +21,7 @@ import (
 //	unset    with no default, the number that stands for null
 //	empty    "unset" if an empty text, as a shell variable may leave, stands for null too
 //	in       an interval such as (0,1] or [1,) that each number lies in
-//	oneof    the allowed texts, parted by spaces
+//	oneof    the allowed texts, separated by spaces
 //	path     "true" if a leading ~/ means the home folder
 type Field struct {
 	Key   string
@@ -80,7 +80,7 @@ func (f Field) Put(key string, v Value) {
 	entries[path[len(path)-1]] = Guess(v)
 }
 
-// Set stores a final value and checks it. An error finishes a sentence about the key.
+// Set stores a resolved value and checks it. An error's text follows the key's name, as in "is 0; use ...".
 func (f Field) Set(v Value) error {
 	if text, isText := Text(v); v == nil || isText && text == "" && f.Tag.Get("empty") == "unset" {
 		f.value.SetZero()
@@ -89,7 +89,7 @@ func (f Field) Set(v Value) error {
 		}
 		return nil
 	}
-	// An unset value of 0 is this package's own way to say null, not the user's.
+	// Where 0 stands for null internally, a user who writes 0 gets the range error.
 	if !f.parse(f.value, v) || !f.allows(f.value) && (f.Tag.Get("unset") == "0" || !f.isUnset()) {
 		return fmt.Errorf("is %s; use %s", Brief(Guess(v)), f.Allowed())
 	}
@@ -118,7 +118,7 @@ func (f Field) Get() any {
 	if f.isUnset() {
 		return nil
 	}
-	// A type's own text, such as 2GiB, serves unless it rounds.
+	// Prefer the type's own spelling, such as 2GiB, unless that rounds the value.
 	if s, ok := f.value.Interface().(fmt.Stringer); ok {
 		again := reflect.New(f.value.Type()).Elem()
 		if f.value.IsZero() || !f.parse(again, s.String()) || !again.Equal(f.value) {

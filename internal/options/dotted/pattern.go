@@ -23,12 +23,11 @@ func Match(pattern, key string) bool {
 	return false
 }
 
-// Exactness ranks patterns that fit the same key: the higher, the more of it they spell out.
+// Exactness ranks the patterns that match one key: the more specific pattern gets the higher number.
 func Exactness(pattern string) int { return len(pattern) - 2*strings.Count(pattern, "*") }
 
-// Suggest returns the key that an unknown one was meant to be, or "". It looks
-// for a slip of the hand, then for the same last name in another section, and
-// then for a worse slip.
+// Suggest returns the key that a user probably meant by an unknown one, or "". It looks for a small typo, then for the
+// same last name in another section, and then for a larger typo.
 func Suggest(key string, patterns []string) string {
 	if len(key) > 200 {
 		return ""

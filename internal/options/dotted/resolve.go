@@ -23,7 +23,7 @@ type Resolver struct {
 	open  map[string]bool
 }
 
-// Get returns the final value of a key that Lookup knows. An error finishes a sentence about the key.
+// Get returns the resolved value of a key that Lookup knows. An error's text follows the key's name.
 func (r *Resolver) Get(key string) (Value, error) {
 	if v, ok := r.final[key]; ok {
 		return v, nil
@@ -35,7 +35,7 @@ func (r *Resolver) Get(key string) (Value, error) {
 	switch {
 	case !known:
 		return nil, fmt.Errorf("refers to %s, which is not a key with a value; "+
-			"name one, or write \\${ for the text itself", Brief(key))
+			"name such a key, or write \\${ for a literal ${", Brief(key))
 	case r.open[key]:
 		return nil, fmt.Errorf("refers to %s, whose value depends on itself; give one of the keys a plain value",
 			Brief(key))

@@ -1,6 +1,5 @@
-// Package dotted reads and writes settings under dotted keys, in the manner of
-// Hydra: YAML files, key=value arguments and ${key} references. It binds them to
-// tagged struct fields, and knows no key of its own.
+// Package dotted reads and writes settings under dotted keys, as Hydra does: YAML files, key=value arguments and ${key}
+// interpolation. It binds them to tagged struct fields, and knows no key of its own.
 package dotted
 
 import (
@@ -14,14 +13,14 @@ import (
 	"strings"
 )
 
-// A Setting gives a key a value. A map is never one: each of its entries is.
+// A Setting gives a key a value. The value is never a map: a map is flattened into a setting for each entry.
 type Setting struct {
 	Key   string
 	Value Value
 	Where string // "file line N", or "" for an argument
 }
 
-// Errorf returns an error whose text finishes a sentence about the setting.
+// Errorf returns an error that starts with the setting's place and key, so format should start with a verb.
 func (s Setting) Errorf(format string, args ...any) error {
 	where := ""
 	if s.Where != "" {

@@ -35,7 +35,7 @@ func (r *reader) where(node *yaml.Node) string { return fmt.Sprintf("%s line %d"
 func (r *reader) enter(node *yaml.Node, depth int) (*yaml.Node, error) {
 	r.nodes++
 	if r.nodes > maxNodes || depth > maxDepth {
-		return nil, fmt.Errorf("%s nests too deeply or repeats too much; look for an alias that holds itself",
+		return nil, fmt.Errorf("%s nests too deeply or repeats too much; look for a YAML alias that refers to itself",
 			r.where(node))
 	}
 	if node.Kind == yaml.AliasNode {
@@ -44,7 +44,7 @@ func (r *reader) enter(node *yaml.Node, depth int) (*yaml.Node, error) {
 	return node, nil
 }
 
-// settings returns a map's entries: first those merged in with <<, which its own then beat.
+// settings returns a map's entries. Those merged in with << come first, so that the map's own entries override them.
 func (r *reader) settings(prefix string, mapping *yaml.Node, depth int) ([]Setting, error) {
 	var merged, own []Setting
 	seen := make(map[string]string)

@@ -83,7 +83,7 @@ func (e evaluator) equalRelations(a, b *node) bool {
 	}) && factor != nil
 }
 
-// inEachTrial passes over the trials in which neither side has a value, unless that is all of them.
+// inEachTrial compares a and b at several sample points. It skips points where both are undefined, unless all are.
 func (e evaluator) inEachTrial(a, b *node, agree func(x, y value) bool) bool {
 	count, both := 1, apply("", a, b)
 	e.integers = both.has("!", `\binom`)
@@ -113,7 +113,7 @@ func (e evaluator) inEachTrial(a, b *node, agree func(x, y value) bool) bool {
 	return agreed || e.fail(failure)
 }
 
-// fail returns false for a value that does not exist, which equals nothing, and passes on any other failure.
+// fail returns false for an undefined value, which equals nothing, and panics again with any other failure.
 func (evaluator) fail(failure error) bool {
 	for _, err := range []error{ErrTooHard, errSyntax} {
 		if errors.Is(failure, err) {

@@ -15,10 +15,10 @@ const trials, piecewiseTrials = 6, 42
 type evaluator struct {
 	trial    int
 	integers bool  // the variables are whole numbers, as a factorial needs
-	rounds   bool  // there is a floor or a ceiling, so those that are named as counts are whole
+	rounds   bool  // there is a floor or a ceiling, so variables such as n and k are whole numbers
 	signed   bool  // there is an absolute value, so they are negative in some trials
 	percent  int64 // what a percent sign divides by
-	work     *int  // that is left, in about microseconds
+	work     *int  // the budget that is left; a unit is about a microsecond
 }
 
 func (e evaluator) spend(work int) {
@@ -28,7 +28,8 @@ func (e evaluator) spend(work int) {
 	}
 }
 
-// variable is of another size in each trial, so that |x - 5| differs from 5 - x. In the first few it is positive.
+// variable returns a variable's value in this trial. Its magnitude changes from trial to trial, so that |x - 5| differs
+// from 5 - x. In the first few trials it is positive.
 func (e evaluator) variable(name string) value {
 	h := fnv.New64a()
 	h.Write([]byte(name))

@@ -1,7 +1,6 @@
-// Package maths tells whether two answers in LaTeX are equal as mathematics. Fractions are
-// exact; other numbers carry 512 bits and a bound on their error; expressions in variables
-// are compared at fixed points. It counts its work and reads no clock, so a verdict never
-// depends on the machine's load. It knows nothing of responses or rewards.
+// Package maths tells whether two LaTeX answers are mathematically equal (the job of math-verify). Fractions are exact;
+// other numbers carry 512 bits and an error bound; expressions in variables are compared at fixed sample points. It
+// counts its work and reads no clock, so a verdict never depends on the machine's load. It knows no response or reward.
 package maths
 
 import (
@@ -146,7 +145,7 @@ func plain(text string) string {
 	}, textCommand.ReplaceAllString(text, "")), ".")
 }
 
-// Standard returns a spelling that only equal answers share, but for their units: a fraction in its lowest terms,
+// Standard returns a canonical spelling that only equal answers share, ignoring units: a fraction in its lowest terms,
 // or else the answer with single spaces.
 func Standard(answer string) string {
 	if len(answer) > maxLength {

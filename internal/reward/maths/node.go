@@ -99,7 +99,7 @@ func (n *node) members() (all []*node) {
 	return all
 }
 
-// choose reads the sign plus as +, and the other as -. A set within n keeps both.
+// choose resolves each ± and ∓ in n: the operator plus becomes +, and the other -. A set within n keeps both signs.
 func (n *node) choose(plus string) (_ *node, found bool) {
 	if n.op == opList || len(n.args) == 0 {
 		return n, false
@@ -120,7 +120,7 @@ func (n *node) choose(plus string) (_ *node, found bool) {
 	return &chosen, found
 }
 
-// upright returns a relation with its inequalities rising, and bounds on one variable as its interval.
+// upright normalizes a relation: > and ≥ become < and ≤, and bounds on one variable become an interval.
 func (n *node) upright() *node {
 	if n.op != opRelation {
 		return n

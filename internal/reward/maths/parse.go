@@ -44,7 +44,7 @@ func (p *parser) need(ok bool) {
 	}
 }
 
-// sees reports whether the next tokens are so: a kind, or a symbol's text.
+// sees reports whether the next tokens match want. Each entry is a tokenKind, or the text of a symbol.
 func (p *parser) sees(want ...any) bool {
 	for i, w := range want {
 		if i >= len(p.tokens) || w != p.tokens[i].kind && (p.tokens[i].kind != symbol || w != p.tokens[i].text) {
@@ -378,7 +378,7 @@ func (p *parser) call() *node {
 	return apply("^", n, exponent)
 }
 
-// matrices are the environments that hold one. vmatrix is not among them: it is a determinant.
+// matrices are the LaTeX environments of a matrix. vmatrix is not among them: it is a determinant.
 var matrices = strings.Fields("pmatrix bmatrix Bmatrix matrix array smallmatrix psmallmatrix bsmallmatrix")
 
 // environment reads a matrix, or a system of equations, which is a list of them.

@@ -15,7 +15,7 @@ type value struct {
 
 const (
 	maxBits = 1 << 16 // of a fraction's two parts, and of a point's size
-	// Two values are equal if they are within their errors, and those are this many bits below them, or below 1 at 0.
+	// Two values are equal only if their errors are certainBits below their size (below 1, if both may be 0).
 	certainBits = 200
 )
 

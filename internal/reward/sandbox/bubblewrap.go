@@ -67,9 +67,9 @@ func (r local) try(ctx context.Context) error {
 		err = errors.New(strings.TrimSpace(o.Stderr))
 	}
 	if err != nil {
-		return fmt.Errorf("a trial of %s under bubblewrap failed (%w); "+
-			"it needs version 0.8 or later, user namespaces, "+
-			"and under root a bwrap and a Python that the user nobody may run", r.python, err)
+		return fmt.Errorf("a test run of %s under bubblewrap failed (%w); it needs bubblewrap 0.8 or later and user "+
+			"namespaces, and if treepo runs as root, the user nobody must be able to run bwrap and Python",
+			r.python, err)
 	}
 	return nil
 }

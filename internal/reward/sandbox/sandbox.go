@@ -1,5 +1,5 @@
-// Package sandbox runs a Python program that nobody has read: under bubblewrap, at a
-// sandbox service, or bare. It knows nothing of tests or scores.
+// Package sandbox runs untrusted Python programs: under bubblewrap, on a SandboxFusion server, or with no isolation. It
+// knows nothing of tests or scores.
 package sandbox
 
 import (
@@ -19,7 +19,7 @@ type Limits struct {
 type Outcome struct {
 	Stdout, Stderr    string
 	Failed            bool // it did not exit with 0
-	TimedOut, Flooded bool
+	TimedOut, Flooded bool // it exceeded Time, or OutputBytes
 }
 
 // A Runner runs programs, any number at once. An error is the runner's own failure, or ctx's.

@@ -1,4 +1,4 @@
-// Package child starts processes that can be ended whole, and keeps a bounded part of their output.
+// Package child starts processes that can be killed with their descendants, and caps the output that is kept.
 package child
 
 import (
@@ -7,8 +7,8 @@ import (
 	"time"
 )
 
-// Command is [exec.CommandContext] in a process group of its own. A terminal's signals do not
-// reach that, and the end of ctx kills all of it.
+// Command is [exec.CommandContext] in a new process group. A terminal's signals do not reach the group, and the end of
+// ctx kills all of it.
 func Command(ctx context.Context, name string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, name, args...)
 	cmd.WaitDelay = time.Second // a process that left the group may hold a pipe open

@@ -26,7 +26,7 @@ func DropRoot(cmd *exec.Cmd) {
 	}
 }
 
-// Freeze stops all of a running [Command], or lets it go on.
+// Freeze suspends the process group of a running [Command], or resumes it.
 func Freeze(cmd *exec.Cmd, frozen bool) {
 	signal := syscall.SIGCONT
 	if frozen {

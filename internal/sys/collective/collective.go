@@ -1,5 +1,6 @@
-// Package collective moves bytes between the ranks of a run. It never adds them: whoever receives them does,
-// in an order that the number of ranks cannot change. The package knows no model and no device.
+// Package collective has the collective operations between a run's ranks: all-to-all, all-gather and broadcast. It has
+// no all-reduce: receivers add the values themselves, in an order that does not depend on the number of ranks, which
+// keeps results bit-identical. The package knows no model and no device.
 package collective
 
 import (
@@ -27,7 +28,7 @@ func Values[T any](m Memory) []T {
 	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(m.Host))), m.Bytes/int(unsafe.Sizeof(one)))
 }
 
-// Slice returns so many bytes, from one on.
+// Slice returns the part of m that starts at the offset from and is bytes long.
 func (m Memory) Slice(from, bytes int) Memory {
 	if m.Address != 0 {
 		return Memory{Address: m.Address + uintptr(from), Bytes: bytes}
@@ -43,14 +44,14 @@ type Message struct {
 
 // A Transport is a rank's connection to the others. One goroutine at a time uses it.
 type Transport interface {
-	// Exchange is an uneven all-to-all. It returns once all its messages have gone and come.
-	// Those between two ranks are matched in order, and have one size at both ends.
-	// Once ctx has ended one exchange, the transport is only good for closing.
+	// Exchange is an all-to-all with uneven sizes. It returns once all its messages are sent and received. Messages
+	// between two ranks are matched in order, and must have the same size at both ends. Once ctx has ended an exchange,
+	// the transport can only be closed.
 	Exchange(ctx context.Context, sends, receives []Message) error
 	Close() error
 }
 
-// A Group is some ranks, as one of them sees it. Each must make the same calls, in the same order.
+// A Group is a process group, as one of its ranks sees it. All its ranks must make the same calls in the same order.
 type Group struct {
 	Rank, Size int
 
@@ -59,21 +60,21 @@ type Group struct {
 	exchange func(sends, receives []Message, patient bool) error
 }
 
-// Alone is the group of a rank that has no other.
+// Alone returns the group of a run with a single rank.
 func Alone() Group { return Group{Size: 1} }
 
-// NewGroup returns all ranks. exchange is [Transport.Exchange], under a deadline unless it is told to be patient.
+// NewGroup returns the group of all ranks. exchange is [Transport.Exchange], with a deadline unless patient is set.
 func NewGroup(rank, size int, exchange func(sends, receives []Message, patient bool) error) Group {
 	return Group{Rank: rank, Size: size, exchange: exchange}
 }
 
-// Split returns this rank's group, where the ranks are cut into groups of neighbours. The size must divide g's.
+// Split cuts g into groups of size consecutive ranks, and returns this rank's. size must divide g.Size.
 func (g Group) Split(size int) Group {
 	g.first, g.Rank, g.Size = g.first+g.Rank/size*size, g.Rank%size, size
 	return g
 }
 
-// Patient returns the same group without a deadline, for a wait that no setting bounds. A lost rank still ends that.
+// Patient returns the same group without a deadline, for a wait of unbounded length. A lost rank still ends the wait.
 func (g Group) Patient() Group {
 	g.patient = true
 	return g

@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// Poll calls a transport's test until that says it is done. While bytes move it does not pause. A rank that
-// waits for another sleeps for a twentieth of the time that it has waited, and so leaves its core to the others.
+// Poll calls test until it reports done. While bytes move it does not pause. A rank that waits for another sleeps for a
+// twentieth of the time that it has waited, and so leaves its core to the other ranks.
 func Poll(ctx context.Context, test func() (done, moved bool, err error)) error {
 	const spin, longest = 2 * time.Millisecond, 5 * time.Millisecond
 	for since := time.Now(); ctx.Err() == nil; {

@@ -12,7 +12,7 @@ type Library uintptr
 
 // Open fails with [errors.ErrUnsupported].
 func Open(string) (Library, error) {
-	return 0, fmt.Errorf("%w: this build opens no library; use a Linux build without the tag nocuda",
+	return 0, fmt.Errorf("%w: this build cannot load shared libraries; use a Linux build without the tag nocuda",
 		errors.ErrUnsupported)
 }
 

@@ -1,7 +1,6 @@
-// Package exact has the float64 functions whose bits must not depend on the
-// machine. The standard library's do: it has assembly for some CPUs, and the
-// compiler fuses a*b+c on others. Here every product is converted before it is
-// added, which the Go specification says forbids fusing.
+// Package exact has float64 functions that give the same bits on every machine. The standard library's do not: it has
+// assembly for some CPUs, and the compiler fuses a*b+c on others. Here every product is converted before it is added,
+// which by the Go specification forbids fusing.
 //
 // The results are within a few units in the last place of the true values.
 package exact

@@ -54,7 +54,7 @@ func (f *fetcher) list(ctx context.Context, attempts int) (listing, error) {
 			return newNetworkError(ctx, err)
 		}
 		if json.Unmarshal(data, &body) != nil || !commitHash.MatchString(body.SHA) {
-			return fmt.Errorf("%s answers, but not as the hub does; check HF_ENDPOINT and any proxy",
+			return fmt.Errorf("%s answers, but not with the Hugging Face hub's API; check HF_ENDPOINT and any proxy",
 				f.settings.endpoint.Host)
 		}
 		return nil

@@ -14,7 +14,7 @@ import (
 	"treepo/internal/sys/badinput"
 )
 
-// Splits holds the data files of a data set's two sides, each in the order of their names.
+// Splits holds the files of a data set's train and test splits, each sorted by name.
 type Splits struct{ Train, Test []string }
 
 // ResolveDataset returns the files of a folder, or else of owner/name[@revision] on the hub, which it downloads unless

@@ -16,7 +16,7 @@ import (
 	"time"
 )
 
-var errCorrupt = errors.New("what arrived does not match the hub's checksum; " +
+var errCorrupt = errors.New("the download does not match the hub's checksum; " +
 	"run again, and if it recurs check HF_ENDPOINT and any proxy")
 
 // fetch puts the named files of a commit into its snapshot, and shows its progress on out.
@@ -75,7 +75,7 @@ func (f *fetcher) fetchFile(ctx context.Context, commit string, file remoteFile,
 	return f.cache.link(file.etag, commit, file.name)
 }
 
-// A partial is a blob on its way. It stays on disk after a failure, for the next run to resume.
+// A partial is a blob that is being downloaded. It stays on disk after a failure, for the next run to resume.
 type partial struct {
 	file    *os.File // opened to append
 	size    int64
@@ -132,8 +132,8 @@ func (f *fetcher) download(ctx context.Context, file remoteFile, path string, sh
 	return os.Rename(out.Name(), path)
 }
 
-// complete gets the rest of a file. It gives up only after a series of attempts
-// that got no further, so a bad line is slow but not fatal.
+// complete downloads the rest of a file. It gives up only after maxAttempts attempts that made no progress, so a bad
+// connection is slow but not fatal.
 func (f *fetcher) complete(ctx context.Context, file remoteFile, p *partial) error {
 	p.resumed = p.size > 0
 	for furthest := p.size; ; furthest = p.size {

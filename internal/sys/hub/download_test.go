@@ -116,7 +116,7 @@ func TestWrongContentIsNotKept(t *testing.T) {
 			return hit
 		})
 		_, err := h.try(model)
-		wantError(t, err, name+": what arrived does not match")
+		wantError(t, err, name+": the download does not match")
 		left := namesIn(h.path("blobs"))
 		if strings.Contains(left, etagOf(name, h.files[name])) || namesIn(h.path("refs")) != "" {
 			t.Errorf("the bad %s left a ref, or one of the blobs %s", name, left)

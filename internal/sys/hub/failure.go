@@ -22,7 +22,7 @@ var (
 	errStalled    = errors.New("no data within HF_HUB_DOWNLOAD_TIMEOUT")
 )
 
-// A networkError is a failure on the way, which another try may not meet.
+// A networkError is a transient failure of the connection, which is worth a retry.
 type networkError struct{ cause error }
 
 func (e *networkError) Error() string { return "the connection to the hub failed: " + e.cause.Error() }
@@ -99,13 +99,13 @@ func (f *fetcher) retry(ctx context.Context, attempts int, try func() error) err
 	}
 }
 
-// explain adds the model's name and the hint to an error of a download.
+// explain adds the repo's name and a cure to the error of a download.
 func (f *fetcher) explain(err error) error {
 	if errors.Is(err, badinput.Err) {
 		return err
 	}
 	if _, ok := transient(err); ok {
-		return fmt.Errorf("downloading %s: %w; check the network and HF_ENDPOINT, then run again to go on from there",
+		return fmt.Errorf("downloading %s: %w; check the network and HF_ENDPOINT, then run again to resume",
 			f.repo, err)
 	}
 	if _, ok := errors.AsType[*fs.PathError](err); ok {
@@ -128,7 +128,7 @@ func (f *fetcher) explain(err error) error {
 			return badinput.Errorf("%s lacks a file that it needs (%v); try another revision", f.repo, err)
 		case refusal.status == http.StatusUnauthorized, refusal.status == http.StatusForbidden,
 			refusal.status == http.StatusNotFound:
-			return badinput.Errorf("%s is neither a folder nor a %s that the hub will give (%v); "+
+			return badinput.Errorf("%s is neither a folder nor a %s that you can access on the hub (%v); "+
 				"check the spelling, or if the %[2]s is private, %[4]s",
 				f.repo, strings.TrimSuffix(f.repo.kind(), "s"), err, access)
 		}

@@ -27,9 +27,9 @@ func Resolve(ctx context.Context, model string, progress io.Writer) (dir string,
 	case err == nil && info.IsDir():
 		return model, nil
 	case err == nil:
-		return "", badinput.Errorf("%s is a file; give the folder that holds the model's config.json and safetensors", model)
+		return "", badinput.Errorf("%s is a file; give the folder with the model's config.json and weights", model)
 	case errors.Is(err, fs.ErrPermission) && filepath.IsAbs(model):
-		return "", badinput.Errorf("the model folder %s cannot be opened: permission denied; check who may read it", model)
+		return "", badinput.Errorf("the model folder %s cannot be opened; check its permissions", model)
 	}
 	r, err := parseRepo(model)
 	if err != nil {
@@ -48,7 +48,7 @@ type repo struct {
 	dataset        bool
 }
 
-// kind is the repo's as the hub's addresses and the cache spell it.
+// kind is the repo's type, as the hub's URLs and the cache spell it.
 func (r repo) kind() string {
 	if r.dataset {
 		return "datasets"
@@ -82,9 +82,10 @@ func parseRepo(model string) (repo, error) {
 	case model == "":
 		return repo{}, badinput.Errorf("no model is given; name a folder, or a model on the hub as owner/name")
 	case strings.Contains(model, "://"):
-		return repo{}, badinput.Errorf("%s is a web address; name the model as owner/name, and a mirror in HF_ENDPOINT", model)
+		return repo{}, badinput.Errorf("%s is a URL; name the model as owner/name, and a mirror in HF_ENDPOINT",
+			model)
 	case !repoName.MatchString(name) || strings.Contains(name, "--") || strings.Contains(name, ".."):
-		return repo{}, badinput.Errorf("there is no folder %s; check the path, or name a model on the hub as owner/name",
+		return repo{}, badinput.Errorf("there is no folder %s; check the path, or name a hub model as owner/name",
 			model)
 	case !staysInside(revision):
 		return repo{}, badinput.Errorf("%s has no valid revision after the @; give a branch, a tag or a commit", model)
@@ -96,8 +97,8 @@ func (f *fetcher) resolve(ctx context.Context) (string, error) {
 	cached, whole := f.cache.lookUp(f.repo.revision)
 	if f.settings.offlineBy != "" {
 		if !whole {
-			return "", badinput.Errorf("%s is not a folder, nor wholly in the cache at %s, and %s forbids a download; "+
-				"check the name, or unset the variable",
+			return "", badinput.Errorf("%s is not a folder, nor complete in the cache at %s, and %s forbids a "+
+				"download; check the name, or unset the variable",
 				f.repo, f.settings.cacheRoot, f.settings.offlineBy)
 		}
 		return cached, nil

@@ -92,7 +92,7 @@ func TestShards(t *testing.T) {
 	must(t, os.Remove(dir+"/two.safetensors"))
 	t.Setenv("HF_HUB_OFFLINE", "1")
 	_, err = h.try(model)
-	wantError(t, err, "nor wholly in the cache")
+	wantError(t, err, "nor complete in the cache")
 }
 
 func TestOffline(t *testing.T) {
@@ -150,7 +150,7 @@ func TestFoldersAndBadNames(t *testing.T) {
 		t.Errorf("a folder gave %q, %v", dir, err)
 	}
 	for name, want := range map[string]string{
-		"": "no model is given", model + "/config.json": "is a file", h.hub.URL + "/" + model: "is a web address",
+		"": "no model is given", model + "/config.json": "is a file", h.hub.URL + "/" + model: "is a URL",
 		"tiny": "no folder tiny", "./a/b": "no folder", "a/b/c": "no folder", "a--b/c": "no folder",
 		"a/..": "no folder",
 		"a/b@": "no valid revision", "a/b@../c": "no valid revision",
@@ -193,9 +193,9 @@ func TestErrorsNameTheCure(t *testing.T) {
 		{"lacks a file", model, func(h *fakeHub) { shard(h, "three.safetensors") }, true},
 		{"not a safetensors file inside", model, func(h *fakeHub) { shard(h, "../two.safetensors") }, true},
 		{"run again", model, answering("GET", func(w http.ResponseWriter) { refuse(w, 429, "") }), false},
-		{"not as the hub does", model, answering("GET", func(w http.ResponseWriter) { fmt.Fprint(w, "<html>Sign in") }),
+		{"hub's API", model, answering("GET", func(w http.ResponseWriter) { fmt.Fprint(w, "<html>Sign in") }),
 			false},
-		{"not as the hub does", model,
+		{"hub's API", model,
 			answering("GET", func(w http.ResponseWriter) { fmt.Fprint(w, `{"sha": "../x"}`) }), false},
 		{"no usable ETag", model, answering("HEAD", func(w http.ResponseWriter) { w.Header().Set("ETag", `"../x"`) }),
 			false},

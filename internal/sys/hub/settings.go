@@ -54,7 +54,7 @@ func readSettings() (settings, error) {
 	s.cacheRoot, err = expand(cmp.Or(os.Getenv("HF_HUB_CACHE"), os.Getenv("HUGGINGFACE_HUB_CACHE"),
 		filepath.Join(home, "hub")))
 	if err != nil {
-		return s, fmt.Errorf("the model cache has no place: %w; set HF_HOME to a folder", err)
+		return s, fmt.Errorf("the folder of the model cache cannot be found: %w; set HF_HOME to a folder", err)
 	}
 	if !isOn("HF_HUB_DISABLE_IMPLICIT_TOKEN") {
 		s.token = readToken(home)

@@ -6,7 +6,7 @@ import (
 	"sync"
 )
 
-// lookahead times the width is how many results may wait for an earlier, slower one.
+// At most lookahead * width results may wait for an earlier, slower one.
 const lookahead = 4
 
 // Map runs work on 0 to n-1, width at a time, and passes the results to use

@@ -1,4 +1,4 @@
-// Package ram finds out how much memory this process may use, and maps large pieces of it.
+// Package ram finds out how much memory and disk space this process may use, parses sizes, and maps large blocks.
 package ram
 
 import (

@@ -1,5 +1,6 @@
-// Package ranks makes one run of several processes. It starts them or reads what a launcher has told them,
-// has them meet, and ends them all when one is lost. Their data goes by a [collective.Transport].
+// Package ranks runs one job as several processes. It starts them, or reads the environment that torchrun, mpiexec or
+// srun has set; it holds their rendezvous; and it ends them all when one is lost. Data goes by a
+// [collective.Transport].
 package ranks
 
 import (
@@ -8,7 +9,7 @@ import (
 	"strconv"
 )
 
-// Most is the limit on ranks.
+// Most is the largest number of ranks in a run.
 const Most = 4096
 
 // A Launch is a process's place in a run.
@@ -44,7 +45,7 @@ func Find(getenv func(string) string) (Launch, error) {
 		size, badSize := strconv.Atoi(getenv(by.size))
 		if badRank != nil || badSize != nil || rank < 0 || rank >= size || size > Most {
 			return Launch{}, fmt.Errorf("the environment has %s=%.20q and %s=%.20q; "+
-				"use a count of 1 to %d and a rank below it, or unset them",
+				"use a world size of 1 to %d and a rank below it, or unset them",
 				by.rank, getenv(by.rank), by.size, getenv(by.size), Most)
 		}
 		l := Launch{Rank: rank, Size: size, By: by.name, Job: getenv(by.job)}

@@ -134,7 +134,7 @@ func TestTheRendezvousIsOnLoopbackAndNeedsItsSecret(t *testing.T) {
 		t.Errorf("it answers %s", answer)
 	}
 	cancel()
-	if err := <-ended; !strings.Contains(fmt.Sprint(err), "rank 1 has not come") {
+	if err := <-ended; !strings.Contains(fmt.Sprint(err), "rank 1 has not joined") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -32,10 +32,10 @@ type hello struct {
 	Same            map[string]string // digests of what all ranks must have in common
 }
 
-// Options say where ranks meet, and on what terms.
+// Options configure the rendezvous.
 type Options struct {
-	Dir string // which all of them can read. Rank 0 must have it to itself
-	// Same is what each rank must have as rank 0 has it, besides the build. A refusal names the key.
+	Dir string // a folder that all ranks can read, and that no other run uses
+	// Same holds values that must be equal on all ranks, as the build must. A mismatch is reported by its key.
 	Same map[string]string
 	// Timeout bounds the wait for the others to start, and for each exchange.
 	Timeout time.Duration
@@ -45,7 +45,7 @@ type Options struct {
 // patience is how long a rank waits for the others before it says so.
 const patience = 15 * time.Second
 
-// Join returns once all ranks have met. ctx bounds only that.
+// Join returns once all ranks have met. ctx bounds only the rendezvous, not the session.
 func Join(ctx context.Context, l Launch, o Options) (*Session, error) {
 	own, err := newHello(l, o.Same)
 	if err != nil {
@@ -54,7 +54,7 @@ func Join(ctx context.Context, l Launch, o Options) (*Session, error) {
 	ctx, cancel := context.WithTimeout(ctx, o.Timeout)
 	defer cancel()
 	defer time.AfterFunc(patience, func() {
-		o.Notef("rank %d of %d, as %s has it, waits for the others in %s; to run alone, give --ranks 1",
+		o.Notef("rank %d of %d (set by %s) waits for the other ranks in %s; to run alone, give --ranks 1",
 			l.Rank, l.Size, l.By, o.Dir)
 	}).Stop()
 	path := filepath.Join(o.Dir, invitationName)
@@ -66,8 +66,8 @@ func Join(ctx context.Context, l Launch, o Options) (*Session, error) {
 		links, machines, err = visit(ctx, path, own)
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
-		err = fmt.Errorf("%w, which is %v; all ranks must see %s, and with several machines MASTER_ADDR must name "+
-			"that of rank 0", err, o.Timeout, o.Dir)
+		err = fmt.Errorf("%w after %v; all ranks must be able to read %s, and with several machines MASTER_ADDR "+
+			"must name the machine of rank 0", err, o.Timeout, o.Dir)
 	}
 	if err != nil {
 		return nil, err
@@ -103,7 +103,7 @@ func hashOfProgram() (string, error) {
 	return fmt.Sprintf("%x", hash.Sum(nil)), err
 }
 
-// listen takes every interface for a machine's name, which may stand for loopback on the machine itself.
+// listen binds all interfaces if host is a name, since a machine's own name may resolve to loopback.
 func listen(host string) (listener net.Listener, address string, err error) {
 	if host == "" || host == "localhost" {
 		host = "127.0.0.1"
@@ -150,7 +150,7 @@ func host(ctx context.Context, path string, l Launch, own hello) (links []*link,
 		select {
 		case v := <-visitors:
 			if v.Rank < 1 || v.Rank >= l.Size || links[v.Rank-1] != nil {
-				err = fmt.Errorf("a process came as rank %d of %d, which is taken or out of range", v.Rank, l.Size)
+				err = fmt.Errorf("a process joined as rank %d of %d, which is taken or out of range", v.Rank, l.Size)
 				links = append(links, v.link)
 				break
 			}
@@ -160,7 +160,7 @@ func host(ctx context.Context, path string, l Launch, own hello) (links []*link,
 				defer time.AfterFunc(Grace, cancel).Stop()
 			}
 		case <-ctx.Done():
-			err = fmt.Errorf("rank %d has not come: %w", slices.Index(links, nil)+1, ctx.Err())
+			err = fmt.Errorf("rank %d has not joined: %w", slices.Index(links, nil)+1, ctx.Err())
 		}
 	}
 	err = cmp.Or(refused, err)
@@ -209,7 +209,7 @@ func greet(ctx context.Context, listener net.Listener, secret string, visitors c
 	}
 }
 
-// visit tries until rank 0 answers. The file may be absent still, half written, or a killed run's.
+// visit retries until rank 0 answers. The invitation file may still be absent, half written, or left by a killed run.
 func visit(ctx context.Context, path string, own hello) ([]*link, []string, error) {
 	var last error
 	for {

@@ -218,7 +218,7 @@ func (s *Session) set(own status, timed bool) {
 	}
 }
 
-// Share returns what each rank has given it. It is for the few bytes with which a transport starts.
+// Share is an all-gather over the control connections, for the few bytes that a transport needs to start.
 func (s *Session) Share(own []byte) ([][]byte, error) {
 	s.set(status{Waiting: true}, true)
 	defer s.set(status{}, false)
@@ -264,7 +264,8 @@ func (s *Session) Use(t collective.Transport) collective.Group {
 	})
 }
 
-// Leave waits for the other ranks to leave too, and closes the transport. With an error, it ends those that do not.
+// Leave waits for the other ranks to leave too, and closes the transport. If cause is not nil, ranks that do not leave
+// soon are ended with that error.
 func (s *Session) Leave(cause error) error {
 	own := status{Waiting: true, Left: true}
 	if cause != nil {

@@ -24,8 +24,8 @@ type Failure struct {
 
 func (f *Failure) Error() string { return fmt.Sprintf("rank %d has ended (%v)", f.Rank, f.ExitError) }
 
-// Supervise runs so many ranks of this program, and returns when none is left. The end of ctx interrupts them.
-// If one fails, those that outlast [Grace] are killed. Rank 0 has the standard output.
+// Supervise starts size ranks of this program, and returns when all have exited. The end of ctx sends them SIGTERM. If
+// one fails, the ranks that outlast [Grace] are killed. Only rank 0 writes to the standard output.
 func Supervise(ctx context.Context, size int, args, environment []string) (first error) {
 	program, err := os.Executable()
 	if err != nil {

@@ -66,7 +66,8 @@ func Write(t testing.TB, spec Spec) string {
 		"num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16,
 		"max_position_embeddings": 1024, "eos_token_id": TurnEnd,
 	}, familyConfig(spec.Config["model_type"]), spec.Config)
-	writeJSON(t, dir, "generation_config.json", map[string]any{"eos_token_id": []int{TurnEnd, EndOfText}}, spec.GenerationConfig)
+	writeJSON(t, dir, "generation_config.json", map[string]any{"eos_token_id": []int{TurnEnd, EndOfText}},
+		spec.GenerationConfig)
 	writeJSON(t, dir, "tokenizer.json", tokenizer())
 	writeJSON(t, dir, "tokenizer_config.json", map[string]any{
 		"eos_token": "<|im_end|>",

@@ -1,4 +1,4 @@
-// Package boxed finds the answer that a text marks as its last.
+// Package boxed extracts a response's final answer from \boxed{} or from <answer> tags.
 package boxed
 
 import "strings"

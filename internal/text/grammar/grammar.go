@@ -1,5 +1,5 @@
-// Package grammar constrains a response to a JSON Schema, a regular expression or a choice. It gives, for the
-// tokens so far, the mask of those that may follow. It knows no model and no logits.
+// Package grammar implements constrained decoding (vLLM's structured outputs): it holds a response to a JSON Schema, a
+// regular expression or a choice, by a mask of the tokens that may come next. It knows no model and no logits.
 package grammar
 
 import (
@@ -28,7 +28,7 @@ type Vocabulary interface {
 	TextBytes(id int32) string
 }
 
-// A Compiler makes the grammars of one model, and keeps the latest. It is safe for concurrent use.
+// A Compiler compiles grammars for one vocabulary, and caches the latest. It is safe for concurrent use.
 type Compiler struct {
 	vocabulary Vocabulary
 	eos        []int32
@@ -197,7 +197,7 @@ func (b *builder) schema(source json.RawMessage, o sampling.StructuredOutputs) e
 	if nesting(source) > 2*maxSchemaDepth {
 		return b.fail("nests more than %d deep; flatten it", maxSchemaDepth)
 	}
-	// Free white space lets a small model write that for ever.
+	// Unbounded white space would let a small model write white space for ever.
 	space := cmp.Or(o.WhitespacePattern, `( |\n[ \t]{0,32})?`)
 	if o.DisableAnyWhitespace {
 		space = ""

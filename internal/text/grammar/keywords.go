@@ -64,7 +64,7 @@ func (d *document) read(source gjson.Result, at string, barred typeSet) schema {
 		}
 	}
 	if s.whole != "" && other != "" {
-		d.failAt(s, other, "cannot stand beside "+s.whole+"; remove one of them")
+		d.failAt(s, other, "cannot be combined with "+s.whole+"; remove one of them")
 	}
 	return s
 }

@@ -31,10 +31,11 @@ const (
 )
 
 func tooAmbiguous() error {
-	return sampling.Invalid(field, "can be read in too many ways at once; simplify its patterns or its anyOf")
+	return sampling.Invalid(field, "is too ambiguous to follow; simplify its patterns or its anyOf")
 }
 
-// A State is a response so far. Forks may share it. Its tokens are read only when its mask is asked for.
+// A State is the grammar's state after part of a response. Forks may share it. It is lazy: its tokens are consumed only
+// when its mask is asked for.
 type State struct {
 	// These are guarded by the grammar's lock. at is nil until the token has been read, and before is nil after that.
 	at     *dfaState
@@ -73,7 +74,7 @@ func (g *Grammar) Advance(s *State, id int32) *State {
 	return &State{before: s, token: id}
 }
 
-// Mask returns the ids that may follow, however long that takes. Do not change it.
+// Mask returns the bitmask of the ids that may follow, however long that takes. The caller must not change it.
 func (g *Grammar) Mask(ctx context.Context, s *State) ([]uint32, error) {
 	for w := (walk{Grammar: g, goal: s}); s.made.Load() == nil; {
 		if err := g.compiler.masking.Acquire(ctx, 1); err != nil {

@@ -63,8 +63,8 @@ func (d *document) oneOf(s schema) expr {
 		}
 		for _, b := range all {
 			if d.err == nil && a.branch != b.branch && !d.keepApart(a, b) {
-				return d.failAt(s, "oneOf", fmt.Sprintf("has branches that one value could fit both of, at %.200s and "+
-					"%.200s; use anyOf, or give each a property with its own const", a.at, b.at))
+				return d.failAt(s, "oneOf", fmt.Sprintf("has two branches that could match the same value, at "+
+					"%.200s and %.200s; use anyOf, or give each a property with its own const", a.at, b.at))
 			}
 		}
 		name := fmt.Sprintf("%soneOf %d %v %q %s", d.id, a.barred, a.closed, a.tags, a.raw)

@@ -55,7 +55,7 @@ func (b *builder) fail(format string, args ...any) expr {
 	return b.anyOf()
 }
 
-// hasRoom reports whether the program may have that many more instructions. If not, the builder has failed.
+// hasRoom reports whether instructions more fit in the program. If not, the builder has failed.
 func (b *builder) hasRoom(instructions int) bool {
 	if len(b.program)+b.parsed+instructions > maxInstructions {
 		b.fail("needs over %d states; lower or remove its largest bounds, such as maxLength or a count in a pattern",
@@ -120,7 +120,7 @@ func (b *builder) anyOf(choices ...expr) expr {
 
 func (b *builder) optional(e expr) expr { return b.anyOf(e, b.sequence()) }
 
-// unbounded is the most of a count that has no limit.
+// unbounded is the maximum of a repetition that has no limit.
 const unbounded = -1
 
 // repeat writes e once for each count, so a large one should be a rule.

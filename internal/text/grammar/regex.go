@@ -67,7 +67,7 @@ func (b *builder) pattern(p pattern) expr {
 	}
 	parsed, err := parseRegex(p.source, p.search)
 	if err != nil {
-		return b.fail("has the regular expression %.80q: %.200v; use RE2's syntax, which cannot look around",
+		return b.fail("has the regular expression %.80q: %.200v; use RE2's syntax, which has no lookaround",
 			p.source, err)
 	}
 	if !b.hasRoom(2 * expandedSize(parsed)) { // each is parsed, and then written at least once

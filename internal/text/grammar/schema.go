@@ -87,7 +87,7 @@ func (d *document) body(s schema) expr {
 
 func (d *document) list(s schema, keyword string) []gjson.Result {
 	if v := s.keys[keyword]; v.Exists() && !v.IsArray() {
-		d.failAt(s, keyword, "is no list; make it one")
+		d.failAt(s, keyword, "is not a list; make it one")
 	}
 	return s.keys[keyword].Array()
 }

@@ -42,7 +42,7 @@ func (d *document) text(s schema) expr {
 	p := pattern{least: d.count(s, "minLength", 0), most: d.count(s, "maxLength", unbounded), spell: d.jsonRune}
 	switch own, format := s.keys["pattern"], s.keys["format"]; {
 	case own.Exists() && own.Type != gjson.String:
-		return d.failAt(s, "pattern", "is no string; give a regular expression")
+		return d.failAt(s, "pattern", "is not a string; give a regular expression")
 	case own.Exists(): // Zod spells a format out so
 		p.source, p.search = own.Str, true
 	case !format.Exists():
@@ -68,7 +68,7 @@ func (d *document) name(text string) expr {
 	return d.quoted(d.sequence(parts...))
 }
 
-// otherName is the rest of any string but some, after its opening quote.
+// otherName matches the rest of any JSON string that is not among names, after its opening quote.
 func (d *document) otherName(names []string) expr {
 	return func(next int32) int32 {
 		end := d.literal(`"`)(next)
@@ -162,7 +162,7 @@ func (d *document) member(key, value expr) expr {
 func (d *document) members(s schema) (named []member, other expr) {
 	properties, additional, keys := s.keys["properties"], s.keys["additionalProperties"], s.keys["propertyNames"]
 	if properties.Exists() && !properties.IsObject() {
-		return nil, d.failAt(s, "properties", "is no object; make it one")
+		return nil, d.failAt(s, "properties", "is not an object; make it one")
 	}
 	required, listed := map[string]bool{}, map[string]bool{}
 	for _, name := range d.list(s, "required") {
@@ -187,7 +187,7 @@ func (d *document) members(s schema) (named []member, other expr) {
 	}
 	switch anyKey := !keys.Exists() || strings.Join(strings.Fields(keys.Raw), "") == `{"type":"string"}`; {
 	case !anyKey && named != nil:
-		return nil, d.failAt(s, "propertyNames", "cannot stand beside properties or required; remove one of them")
+		return nil, d.failAt(s, "propertyNames", "cannot be combined with properties or required; remove one of them")
 	case !anyKey:
 		return nil, d.member(d.key(keys, s.at+"/propertyNames"), value)
 	case additional.Type == gjson.False, s.closed, d.closed && properties.Exists() && !additional.Exists():

@@ -1,7 +1,6 @@
-// Package template runs chat templates as transformers runs them. The engine is
-// ardanlabs/jinja. Where that departs from Python's Jinja, the source is
-// rewritten before it is compiled, to call functions of this package instead.
-// It knows nothing of messages or tokens.
+// Package template renders Jinja chat templates as transformers does, on top of ardanlabs/jinja (here "the engine").
+// Where that departs from Python's Jinja, the source is rewritten before it is compiled, to call functions of this
+// package instead. It knows nothing of messages or tokens.
 package template
 
 import (

@@ -18,8 +18,8 @@ func literal(text string) outputs { return outputs{Choice: []string{text}} }
 
 func sequence(parts ...outputs) outputs { return outputs{Sequence: parts} }
 
-// Constrain returns the texts that call one of the tools, or with several any number of them.
-// Arguments are always an object. The error completes a sentence about the list of tools.
+// Constrain returns the grammar of a call to one of the tools or, if several is set, of one or more calls. Arguments
+// are always an object. An error's text follows the name of the field that lists the tools.
 func (f Format) Constrain(tools []Tool, several bool) (sampling.StructuredOutputs, error) {
 	var call outputs
 	for _, t := range tools {
@@ -148,8 +148,8 @@ func keepItems(list gjson.Result, narrow func(gjson.Result) string) string {
 	return "[" + strings.Join(kept, ", ") + "]"
 }
 
-// AfterPreamble lets one sentence come before a JSON object, for a model that may also call a tool. One that is
-// ready to answer wants to write prose. Were that barred, it would take the call for the next best thing, for ever.
+// AfterPreamble lets one sentence come before a JSON object, for a model that may also call a tool. A model that is
+// ready to answer tends to start with prose. If prose were masked, it would call a tool instead, again and again.
 func AfterPreamble(object sampling.StructuredOutputs) sampling.StructuredOutputs {
 	return sequence(outputs{Regex: `(([^<{\[\s.!?:]|\.\d)([^<{\n.!?:]|\.\d){0,160}[.!?:]?\s{0,2})?`}, object)
 }

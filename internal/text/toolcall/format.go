@@ -1,5 +1,5 @@
-// Package toolcall reads reasoning and tool calls out of a model's text, and says how to constrain that
-// text to a call. It knows no tokens and no wire format.
+// Package toolcall is the tool-call parser and the reasoning parser: it extracts both from a model's text, and builds
+// the grammars that force a call (tool_choice). It knows no tokens and no wire format.
 package toolcall
 
 import (
@@ -68,7 +68,7 @@ type Tool struct {
 func ParseTools(list []byte) (tools []Tool, err error) {
 	all, names := gjson.ParseBytes(list), map[string]bool{}
 	if !all.IsArray() {
-		return nil, errors.New("is no list; give a list of functions")
+		return nil, errors.New("is not a list; give a list of functions")
 	}
 	for i, item := range all.Array() {
 		name, parameters := item.Get("function.name").Str, item.Get("function.parameters")
@@ -76,13 +76,13 @@ func ParseTools(list []byte) (tools []Tool, err error) {
 		case kind.Exists() && kind.Str != "function":
 			return nil, fmt.Errorf("has the type %.40s at index %d; use only functions", kind.Raw, i)
 		case name == "" || strings.ContainsAny(name, "\"\\<>") || strings.ContainsFunc(name, isControl):
-			return nil, fmt.Errorf("has no plain function.name at index %d; give one of letters, digits and _", i)
+			return nil, fmt.Errorf("has no valid function.name at index %d; use letters, digits and _", i)
 		case names[name]:
 			return nil, fmt.Errorf("has two functions named %.60q; rename one", name)
 		case parameters.Type == gjson.Null, parameters.IsObject() && len(parameters.Map()) == 0:
 			parameters.Raw = `{"type": "object", "properties": {}}`
 		case !parameters.IsObject():
-			return nil, fmt.Errorf("has parameters at index %d that are no object; give a JSON Schema", i)
+			return nil, fmt.Errorf("has parameters at index %d that are not an object; give a JSON Schema", i)
 		}
 		names[name], tools = true, append(tools, Tool{name, json.RawMessage(parameters.Raw)})
 	}

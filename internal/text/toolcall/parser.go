@@ -2,18 +2,18 @@ package toolcall
 
 import "strings"
 
-// Reasoning says whether a text starts with thoughts between <think> and </think>.
+// Reasoning says whether a response starts with reasoning between <think> and </think>.
 type Reasoning int
 
 // The cases.
 const (
-	Absent   Reasoning = iota // or it stays in the content
-	Possible                  // the model may open them
-	Begun                     // the prompt has opened them
+	Absent   Reasoning = iota // there is no reasoning, or it stays in the content
+	Possible                  // the model may write <think>
+	Begun                     // the prompt ends in <think>
 )
 
-// ReasoningAfter returns the case of a model that thinks, from the end of its prompt. prefill is the content of
-// the assistant's message that the prompt ends in and the answer continues, if there is one.
+// ReasoningAfter returns the Reasoning of a thinking model, from the end of its prompt. prefill is the start of the
+// assistant's message, if the prompt ends inside it.
 func ReasoningAfter(prompt, prefill string) Reasoning {
 	prefill = strings.Trim(prefill, space)
 	before := strings.TrimRight(strings.TrimSuffix(strings.TrimRight(prompt, space), prefill), space)
@@ -28,14 +28,14 @@ func ReasoningAfter(prompt, prefill string) Reasoning {
 	return Possible
 }
 
-// A Message is a response in its parts, or the next pieces of those.
+// A Message is a parsed response, or the next delta of a streamed one.
 type Message struct {
 	Reasoning, Content string
 	Calls              []Call
 }
 
-// A Parser takes a response in pieces of any size, and the result does not depend on those. It gives a call once
-// that is whole. What does not parse as a call is content. Its time is linear in the length of the response.
+// A Parser is a streaming parser: the result does not depend on how the response is cut into pieces. It returns a call
+// only once that is complete. Text that does not parse as a call is content. Its time is linear in the length.
 type Parser struct {
 	Format    Format // empty reads no calls
 	Tools     []Tool

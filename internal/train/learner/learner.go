@@ -1,6 +1,6 @@
-// Package learner runs the roles of training on a runner's device: it takes trees of tokens
-// forward and backward, each node once, and takes AdamW steps. The actor's go straight into the
-// weights that the engine reads. It knows no reward and no loss, only the loss gradients that it is given.
+// Package learner runs the models of training (actor, critic, reference, reward model) on a runner's device. It takes
+// trees of tokens forward and backward, computing each shared prefix once, and takes AdamW steps. The actor's steps
+// update the engine's weights in place. It knows no reward and no loss function: callers supply the loss gradients.
 package learner
 
 import (
@@ -13,14 +13,14 @@ import (
 	"treepo/internal/sys/collective"
 )
 
-// A Learner is one role: a model, and unless it is frozen its optimizer. It lives as long as its
-// runner, and is not safe for concurrent use. With several ranks, each makes the same calls with the same trees.
+// A Learner is one role, such as the actor or the critic: a model and, unless it is frozen, its optimizer. It lives as
+// long as its runner, and is not safe for concurrent use. All ranks must make the same calls with the same trees.
 type Learner struct {
 	runner  *runner.Runner
 	dir     string
 	config  *model.Config
 	weights *model.Weights
-	served  bool // they are the engine's
+	served  bool // weights are the ones that the engine samples from
 	lora    *model.LoRA
 	start   *model.Weights // under LoRA, the policy before training
 
@@ -28,9 +28,9 @@ type Learner struct {
 	pass      *model.Pass
 	group     collective.Group
 	optimizer *parallel.ZeRO // nil if the role is frozen
-	elements  int64          // that it trains
-	steps     int            // that AdamW has taken
-	aliasesKV bool           // the pass and the gradients live in the engine's cache, as those of other roles do
+	elements  int64          // the number of trainable weights
+	steps     int            // the number of AdamW steps so far
+	aliasesKV bool           // activations and gradients reuse the memory of the engine's KV cache
 
 	pending bool // the gradient is not zero
 
@@ -38,7 +38,7 @@ type Learner struct {
 	grads  []device.LossGrad
 }
 
-// New makes the actor. It starts from the engine's folder, at the precision that the weights have there.
+// New makes the actor. Its master weights start from the engine's model folder, at the precision of those files.
 func New(ctx context.Context, r *runner.Runner, o Options) (_ *Learner, err error) {
 	lease, err := r.Acquire(ctx)
 	if err != nil {
@@ -63,8 +63,8 @@ func New(ctx context.Context, r *runner.Runner, o Options) (_ *Learner, err erro
 	return l, l.prepare(ctx, lease, o)
 }
 
-// Load makes another role, from a folder and its config. Unless that has a scalar head, it
-// takes the actor's vocabulary.
+// Load makes a role other than the actor from a model folder. Unless it has a scalar head, it uses the actor's
+// vocabulary.
 func Load(ctx context.Context, r *runner.Runner, dir string, c *model.Config, o Options) (_ *Learner, err error) {
 	lease, err := r.Acquire(ctx)
 	if err != nil {
@@ -81,8 +81,8 @@ func Load(ctx context.Context, r *runner.Runner, dir string, c *model.Config, o 
 	return l, l.prepare(ctx, lease, o)
 }
 
-// Start returns a LoRA actor as it was before training, frozen: the base weights, which it shares, and with
-// [Options.KeepStart] the adapters that it was given.
+// Start returns the reference policy of a LoRA actor: the frozen base weights, which it shares, and with
+// [Options.KeepStart] the adapters that training started from.
 func (l *Learner) Start() *Learner {
 	return &Learner{
 		runner: l.runner, config: l.config, weights: l.start, limit: l.limit, pass: l.pass,
@@ -93,22 +93,22 @@ func (l *Learner) Start() *Learner {
 // Trained returns the number of weights that the role trains.
 func (l *Learner) Trained() int64 { return l.elements }
 
-// Headless reports whether the folder lacked the scalar head. Unless the role is frozen, that has been drawn.
+// Headless reports whether the folder lacked the scalar head. A role that is not frozen has initialized it at random.
 func (l *Learner) Headless() bool { return l.weights.Headless() }
 
-// A Token is a token of a node, and what a forward pass made of it at the given
-// temperature. Where the logits are not finite, its figures are NaN.
+// A Token is the result of a forward pass for one token of a node, at the pass's temperature. Where the logits are not
+// finite, the results are NaN.
 type Token struct {
 	Tree, Node, Index int
 	Logprob, Entropy  float32
-	Value             float32 // in their place, a scalar head's output at the position before the token
+	Value             float32 // instead of those, a scalar head's output at the preceding position
 }
 
-// A Loss returns its derivatives in a token's log-prob, or its value, and in its entropy. It is
-// called once for each token that this rank computes, so sums belong in [Update.EachToken].
+// A Loss returns the loss's derivatives with respect to a token's log-prob (or value) and entropy. It is called only
+// for the tokens that this rank computes, so accumulate metrics in [Update.EachToken] instead.
 type Loss func(Token) (dLogprob, dEntropy float64)
 
-// Score runs the trees forward, and gives each the tokens of their nodes.
+// Score runs the trees forward, and calls each for every token of their nodes.
 func (l *Learner) Score(ctx context.Context, trees []Tree, temperature float64, each func(Token)) (err error) {
 	lease, err := l.runner.Acquire(ctx)
 	if err != nil {

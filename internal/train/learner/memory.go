@@ -9,7 +9,7 @@ import (
 	"treepo/internal/model/runner"
 )
 
-// prepare allocates what [Estimate] counts, and reads the masters.
+// prepare allocates what [Estimate] counts, and loads the float32 master weights.
 func (l *Learner) prepare(ctx context.Context, lease *runner.Lease, o Options) (err error) {
 	d := lease.Device()
 	l.runner.MarkTrained()
@@ -41,12 +41,12 @@ func (l *Learner) prepare(ctx context.Context, lease *runner.Lease, o Options) (
 // Memory is what a role takes, in bytes, beside the engine's cache.
 type Memory struct {
 	Weights, Optimizer, Activations int64
-	Exchange                        int64 // a stage's gradient, and what other ranks send of theirs
+	Exchange                        int64 // one stage's gradient, and the receive buffer for other ranks'
 	Scratch                         int64 // the device's, which roles share
 
-	Host        int64 // beside a device with memory of its own
-	Offloadable int64 // of Optimizer
-	Transient   int64 // of the first four, what a pass alone needs: a GPU keeps it in the cache's memory
+	Host        int64 // host memory, if the device is a GPU
+	Offloadable int64 // the part of Optimizer that can be offloaded to the host
+	Transient   int64 // the part needed only during a pass, for which a GPU reuses the KV cache's memory
 }
 
 // Estimate returns the memory of a role on one rank, its served weights included.

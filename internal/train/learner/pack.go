@@ -9,7 +9,7 @@ import (
 	"treepo/internal/device"
 )
 
-// A Tree is responses to one prompt. A pass also finds the common prefixes that its nodes do not show.
+// A Tree is the responses to one prompt. A pass also merges common prefixes that the nodes do not already share.
 type Tree struct {
 	Prompt []int32
 	Nodes  []Node
@@ -19,7 +19,7 @@ type Tree struct {
 type Node struct {
 	Parent int // an earlier node, or -1 for the prompt
 	Tokens []int32
-	Masks  [][]uint32 // under which each token was drawn, as in a sample request; or nil
+	Masks  [][]uint32 // each token's mask under constrained decoding, as in device.SampleRequest; or nil
 	Skip   bool       // leave it out, with all below it
 }
 
@@ -32,9 +32,8 @@ type piece struct {
 	rows    int
 }
 
-// cut returns a tree as pieces of at most limit rows. Most trees are one piece; the others pay for the cut by
-// computing the nodes above it again. It cuts only where a path begins, so that a tree never costs more than its
-// paths would apart.
+// cut splits a tree into pieces of at most limit rows. Most trees are one piece; a further piece recomputes the
+// ancestors of its first node. A piece ends only at a leaf, so a tree never costs more than its paths would separately.
 func cut(index int, t Tree, limit int) ([]piece, error) {
 	children := make([][]int, len(t.Nodes)+1)
 	for id, n := range t.Nodes {
@@ -70,8 +69,7 @@ func cut(index int, t Tree, limit int) ([]piece, error) {
 	return pieces, err
 }
 
-// plan returns micro-batches of about equal length. They depend on the trees and
-// the limit alone.
+// plan packs the trees into micro-batches of about equal size. The result depends only on the trees and the limit.
 func plan(trees []Tree, limit int) ([][]piece, error) {
 	var pieces []piece
 	total := 0

@@ -8,8 +8,8 @@ import (
 // A position is a token of a node in the caller's tree.
 type position struct{ node, index int }
 
-// A prefixTree holds each distinct prefix of a caller's tree once, and none of its skipped nodes. So responses
-// that begin alike are computed together, whichever rule sampled them.
+// A prefixTree is the trie of a caller's tree: it holds each distinct prefix once, and no skipped node. So responses
+// that begin alike are computed together, whichever growth rule sampled them.
 type prefixTree struct {
 	Tree
 	origins [][]position // by node: every place where its tokens begin in the caller's tree

@@ -87,7 +87,7 @@ func (l *Learner) slotWriter(d device.Device, slot device.Slot) func(io.Writer) 
 	return func(w io.Writer) error { return l.weights.Write(w, d, slot) }
 }
 
-// Restore takes up what Save wrote. If it fails, the weights are of no use.
+// Restore loads what Save wrote. After an error the weights are undefined.
 func (l *Learner) Restore(ctx context.Context, dir string) (err error) {
 	path := filepath.Join(dir, stateFile)
 	data, err := os.ReadFile(path)

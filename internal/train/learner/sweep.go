@@ -9,8 +9,8 @@ import (
 	"treepo/sampling"
 )
 
-// A sweep is one pass over some trees. They are cut into micro-batches by their shapes and the options alone.
-// In each round every rank takes one of those, in order, so that micro-batch i is rank i % Size's.
+// A sweep is one pass over some trees. Their split into micro-batches depends only on their shapes and the options. In
+// each round every rank takes one micro-batch, so micro-batch i runs on rank i % Size.
 type sweep struct {
 	*Learner
 	trees       []Tree         // the caller's, with equal prefixes merged
@@ -93,7 +93,7 @@ func (s *sweep) with(t Token, figure, entropy float32) Token {
 	return t
 }
 
-// eachToken gives the tokens of all ranks, in the order of the micro-batches.
+// eachToken calls each for the tokens of all ranks, in the order of the micro-batches.
 func (s *sweep) eachToken(each func(Token)) error {
 	all, err := s.group.AllGatherBytes(collective.OnHost(s.figures).Host)
 	if err != nil {

@@ -10,7 +10,7 @@ import (
 	"treepo/internal/model/runner"
 )
 
-// An Update is the learner while it holds a lease. Defer its Release.
+// An Update is a learner with exclusive use of the device, for backward passes and optimizer steps. Defer its Release.
 type Update struct {
 	*runner.Lease
 	ctx     context.Context
@@ -80,8 +80,8 @@ func (u *Update) Backward(trees []Tree, temperature float64, loss Loss) error {
 	})
 }
 
-// EachToken gives the tokens of the last Backward, whichever rank computed them.
-// Their order depends on the trees and the options alone.
+// EachToken calls each for every token of the last Backward, whichever rank computed it. The order depends only on the
+// trees and the options.
 func (u *Update) EachToken(each func(Token)) error { return u.last.eachToken(each) }
 
 // Tokens counts what the last Backward computed on all ranks: the prompts, and each distinct prefix not skipped.
@@ -107,7 +107,7 @@ func (u *Update) Gradient() ([]float32, error) {
 	return u.learner.weights.Values(u.learner.optimizer, device.Gradient)
 }
 
-// AdamW are the settings of a step. The gradient is first scaled down to a norm of Clip.
+// AdamW holds the hyperparameters of a step. The gradient is first clipped to an L2 norm of Clip.
 type AdamW struct {
 	Rate, Beta1, Beta2, WeightDecay, Clip float64
 	Epsilon                               float64 // 0 takes 1e-8
@@ -116,11 +116,11 @@ type AdamW struct {
 // An Outcome describes a step.
 type Outcome struct {
 	Norm    float64 // of the gradient, before clipping
-	Skipped bool    // that is not finite, so nothing has changed
-	Changed float64 // the share of the served weights
+	Skipped bool    // Norm is not finite, so the step was skipped
+	Changed float64 // the fraction of the served bf16 weights that the step changed
 }
 
-// Step takes a step along the gradient, and zeroes it.
+// Step takes an optimizer step, and zeroes the gradient.
 func (u *Update) Step(a AdamW) (Outcome, error) {
 	l := u.learner
 	norm, err := l.optimizer.GradientNorm()

@@ -17,8 +17,8 @@ func (s *Set) PackPanel(dst Panel, x []float32) {
 	s.interleave(&dst[:len(x)][0], 2*Block*termBytes, &x[0], &x[Block], 2*Block*4, uintptr(len(x)/(2*Block)))
 }
 
-// Transpose writes a block of columns of so many rows as [Block] rows, padded with zeros
-// to whole blocks.
+// Transpose writes [Block] columns of a matrix with the given number of rows as [Block] rows, padded with zeros to
+// whole blocks.
 func (s *Set) Transpose(dst []float32, dstStride int, src []float32, srcStride, rows int) {
 	_, _ = dst[(Block-1)*dstStride+Pad(rows)-1], src[(rows-1)*srcStride+Block-1]
 	if rows >= transposeRows {

@@ -23,7 +23,7 @@ func portable() *Set {
 	return s
 }
 
-// blockAt returns the block of float32 that lies so many bytes after p.
+// blockAt returns the block of float32 at a byte offset from p.
 func blockAt[T any](p *T, offset uintptr) *[Block]float32 {
 	return (*[Block]float32)(unsafe.Add(unsafe.Pointer(p), offset))
 }

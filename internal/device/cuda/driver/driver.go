@@ -145,7 +145,7 @@ func (c *Context) find(ordinal int) (err error) {
 	}
 	c.Visible = int(count)
 	if ordinal >= int(count) {
-		return fmt.Errorf("there is no GPU %d, as the visible ones are %d and count from 0; check CUDA_VISIBLE_DEVICES",
+		return fmt.Errorf("there is no GPU %d: %d are visible, numbered from 0; check CUDA_VISIBLE_DEVICES",
 			ordinal, count)
 	}
 	if err := c.call("cuDeviceGet", uintptr(unsafe.Pointer(&c.gpu)), uintptr(ordinal)); err != nil {

@@ -11,7 +11,7 @@ import (
 // pieceBytes of a message in the host's memory cross at a time. Both ends must cut alike.
 const pieceBytes = 1 << 20
 
-// pieces returns a piece of each message that has so many. One on the GPU is a single piece.
+// pieces returns the piece-th piece of each message that is long enough. A message in GPU memory is a single piece.
 func pieces(messages []collective.Message, piece int) (all []collective.Message) {
 	for _, m := range messages {
 		if from := piece * pieceBytes; m.Host != nil && from < m.Bytes {

@@ -11,14 +11,14 @@ import (
 	"treepo/internal/sys/dylib"
 )
 
-// loadSettings have UCX, which MPICH may be built on, leave signals and mmap to Go. It reads them as it loads.
+// loadSettings tell UCX, which MPICH may be built on, to leave signals and mmap to Go. UCX reads them as it loads.
 func loadSettings() map[string]string {
 	return map[string]string{
 		"UCX_ERROR_SIGNALS": "", "UCX_DEBUG_SIGNO": "0", "UCX_MEM_EVENTS": "no", "UCX_WARN_UNUSED_ENV_VARS": "n",
 	}
 }
 
-// initSettings take the socket on which this process answers PMI.
+// initSettings returns the environment for MPI_Init. pmi is the socket on which this process answers PMI requests.
 func initSettings(b Bootstrap, pmi int) map[string]string {
 	settings := map[string]string{
 		"PMI_FD": strconv.Itoa(pmi), "PMI_RANK": strconv.Itoa(b.Rank), "PMI_SIZE": strconv.Itoa(len(b.Nodes)),
@@ -53,8 +53,8 @@ func setEnvironment(settings map[string]string, unset ...string) error {
 
 func cString(text string) *byte { return &append([]byte(text), 0)[0] }
 
-// unlinkSharedMemory takes the names from the segments that all ranks have mapped. MPICH 5 keeps those
-// until MPI_Finalize, so a run that was killed would leave them for good.
+// unlinkSharedMemory unlinks the shared-memory segments once all ranks have mapped them. MPICH 5 keeps them until
+// MPI_Finalize, so a killed run would leak them.
 func unlinkSharedMemory() {
 	mappings, _ := os.ReadFile("/proc/self/maps") // without it they stay
 	for field := range strings.FieldsSeq(string(mappings)) {

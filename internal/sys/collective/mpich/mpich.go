@@ -30,7 +30,7 @@ const (
 	maxVersionString = 8192
 )
 
-// pieceBytes bounds a request, so that a long message is seen to move.
+// pieceBytes bounds one MPI request, so that polling sees the progress of a long message.
 const pieceBytes = 1 << 20
 
 // A Transport is a [collective.Transport]. A process can connect one, once.
@@ -50,7 +50,7 @@ func Load() (t *Transport, err error) {
 		}
 	}
 	if err := setEnvironment(loadSettings()); err != nil {
-		return nil, fmt.Errorf("several ranks need MPICH: %w", err)
+		return nil, fmt.Errorf("running several ranks needs MPICH: %w", err)
 	}
 	var library dylib.Library
 	for _, name := range names {
@@ -78,7 +78,7 @@ func Load() (t *Transport, err error) {
 	return t, nil
 }
 
-// checkMaker refuses Open MPI, whose handles are pointers.
+// checkMaker refuses Open MPI, whose ABI differs from MPICH's: its handles are pointers.
 func (t *Transport) checkMaker() error {
 	text, length := make([]byte, maxVersionString), new(int32)
 	dylib.Invoke(t.version, uintptr(unsafe.Pointer(&text[0])), uintptr(unsafe.Pointer(length)))
@@ -92,7 +92,7 @@ func (t *Transport) checkMaker() error {
 type Bootstrap struct {
 	Rank  int
 	Nodes []int // each rank's machine, numbered from 0
-	// Share returns what each rank has given it.
+	// Share is an all-gather: it returns every rank's own.
 	Share func(own []byte) ([][]byte, error)
 }
 
@@ -101,7 +101,7 @@ func (t *Transport) Connect(ctx context.Context, b Bootstrap) error {
 	started := new(int32)
 	dylib.Invoke(t.initialized, uintptr(unsafe.Pointer(started)))
 	if *started != 0 {
-		return errors.New("MPI starts once in a process; start a process for each run")
+		return errors.New("MPI can start only once in a process; start a new process for each run")
 	}
 	names, err := b.Share([]byte(rand.Text())) // MPICH names its shared memory by the key space
 	if err != nil {

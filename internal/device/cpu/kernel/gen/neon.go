@@ -20,7 +20,7 @@ type neon struct{ strings.Builder }
 
 func (n *neon) op(format string, args ...any) { fmt.Fprintf(n, "\t"+format+"\n", args...) }
 
-// four names so many registers from one on, as a list.
+// four returns an assembly list of the four vector registers that start at first.
 func four(first int) string {
 	return fmt.Sprintf("[V%d.S4, V%d.S4, V%d.S4, V%d.S4]", first, first+1, first+2, first+3)
 }

@@ -34,8 +34,8 @@ func (s isa) operandBytes() int {
 	return 4
 }
 
-// tile emits c (+)= a x b for so many rows and one panel. Where the sums of a
-// whole panel do not fit in registers, it takes the panel's halves in turn.
+// tile emits c (+)= a x b for one panel and the given number of rows. Where the sums of a whole panel do not fit in
+// registers, it takes the panel's halves in turn.
 func (s isa) tile(rows int) {
 	TEXT(fmt.Sprintf("tile%sx%d", s.name, rows), NOSPLIT,
 		"func(a *uint32, b *uint16, c *float32, ahead, aheadStep, aStride, cStride, blocks uintptr, add bool)")
