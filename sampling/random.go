@@ -30,6 +30,13 @@ func (k Key) Uniform(counter int) float64 {
 	return float64(float64(k.derive(purposeDraw, uint64(counter))>>11) * 0x1p-53)
 }
 
+// Shuffle is [rand.Shuffle] by the key's draws.
+func (k Key) Shuffle(n int, swap func(i, j int)) {
+	for i := n - 1; i > 0; i-- {
+		swap(i, int(k.Uniform(i)*float64(i+1)))
+	}
+}
+
 // Each use of a key has its own constant, so that child 3 and draw 3 differ.
 const (
 	purposeRoot   = 0xe7037ed1a0b428db

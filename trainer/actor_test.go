@@ -11,7 +11,7 @@ import (
 
 // Two responses share a node, whose second token was forced, and each ends in a node of its own.
 func TestASharedTokenGetsEachResponsesOwnTerm(t *testing.T) {
-	g := newGroup(nil, tree.Tree{
+	g := groupOf(tree.Tree{
 		Nodes: []tree.Node{
 			{TokenIDs: []int32{1, 2}, Logprobs: []float32{-1, -1}, ResponseMask: []int32{1, 0}},
 			{Parent: new(0), TokenIDs: []int32{3}, Logprobs: []float32{-1}, ResponseMask: []int32{1}},

@@ -19,7 +19,7 @@ import (
 )
 
 // calling is a run of a random model whose spare ids are calls of the tool echo, and answers.
-func calling(t *testing.T) setup {
+func calling(t *testing.T) recipe {
 	t.Helper()
 	dir := guesser(t, testmodel.Spec{})
 	path := filepath.Join(dir, "tokenizer.json")
@@ -41,7 +41,7 @@ def echo(n):
     return str(n), n % 4 / 4
 `
 
-func wantNoGap(t *testing.T, s setup) {
+func wantNoGap(t *testing.T, s recipe) {
 	t.Helper()
 	s.wantColumn(t, "training/rollout_probs_diff_max", 0, 0) // a step that computes no token has no such figure
 	if norm := slices.Min(s.column(t, "actor/grad_norm")); !(norm > 0) {
@@ -53,7 +53,7 @@ func TestEpisodesWithToolsHaveNoGapAndResume(t *testing.T) {
 	base := calling(t).with("A.rollout.multi_turn.function_tool_path="+
 		write(t, filepath.Join(t.TempDir(), "f.py"), echoFile),
 		"A.rollout.agent.num_workers=2", `rewards.mix=["* = tool_rewards"]`, "trainer.save_freq=1")
-	for name, keys := range map[string]setup{
+	for name, keys := range map[string]recipe{
 		"chains": {"algorithm.adv_estimator=optimal_token_baseline"},
 		"split":  {"A.rollout.infer_mode=tree", "algorithm.adv_estimator=gae"},
 		"arpo":   {"A.rollout.tree_growth=arpo", "algorithm.adv_estimator=node", "A.actor.use_kl_loss=true"},
@@ -102,7 +102,7 @@ func TestOnlyRowsOfTheToolAgentGetTheCallersTools(t *testing.T) {
 func TestAConstrainedRunHasNoGap(t *testing.T) {
 	base := tiny(t).with(`A.rollout.structured_outputs.regex="[a-z]{0,4}#### [12]"`, "A.actor.entropy_coeff=0.1",
 		"A.actor.use_kl_loss=true", "A.rollout.temperature=0.8")
-	for _, keys := range []setup{
+	for _, keys := range []recipe{
 		{}, {"A.rollout.tree_growth=entropy", "algorithm.adv_estimator=gae"},
 		{"A.rollout.infer_mode=tree", "A.rollout.tree_max_token_per_step=3"},
 	} {
@@ -163,17 +163,13 @@ func TestWhatAgentsCannotDoIsRefusedByName(t *testing.T) {
 	s := calling(t)
 	for keys, want := range map[string]string{
 		"": "there are no tools",
-		"A.rollout.infer_mode=tree A.rollout.tree_growth=treepo": "tree_growth is treepo",
-		"A.rollout.tree_growth=adaptive":                         "tree_growth is adaptive",
-		"A.rollout.multi_turn.max_parallel_calls=0":              "multi_turn.max_parallel_calls is 0",
-		"A.rollout.multi_turn.max_tool_response_length=0":        "multi_turn.max_tool_response_length is 0",
-		"A.rollout.multi_turn.max_user_turns=-2":                 "multi_turn.max_user_turns is -2",
-		"A.rollout.val_kwargs.n=5000":                            "rollout.val_kwargs.n is 5000",
-		"A.rollout.replicas=[http://127.0.0.1:1]":                "replicas does not work with tools",
-		"A.rollout.structured_outputs.regex=a": "structured_outputs does not work " +
-			"with tools",
+		"A.rollout.tree_growth=treepo A.rollout.tree_force_answer_remaining_token=9": "inside a tool's call",
+		"A.rollout.ignore_eos=true":                                               "a turn would never end",
+		"A.rollout.multi_turn.max_parallel_calls=0":                               "multi_turn.max_parallel_calls is 0",
+		"A.rollout.multi_turn.max_tool_response_length=0":                         "multi_turn.max_tool_response_length is 0",
+		"A.rollout.multi_turn.max_user_turns=-2":                                  "multi_turn.max_user_turns is -2",
 		"A.rollout.multi_turn.format=gpt-oss":                                     "multi_turn.format",
-		"A.rollout.agent.function.path=a.py A.rollout.infer_mode=tree":            "rollout.infer_mode=vanilla",
+		"A.rollout.agent.function.path=a.py":                                      "both say who runs",
 		"distillation.enabled=true":                                               "teacher_model.model_path",
 		"distillation={enabled:true,distillation_loss.loss_mode:k1}":              "use_policy_gradient",
 		"distillation={enabled:true,distillation_loss.loss_mode:forward_kl_topk}": "forward_kl_topk",

@@ -4,9 +4,9 @@ import (
 	"context"
 	"slices"
 
+	"treepo/internal/rollout"
 	"treepo/internal/train/learner"
 	"treepo/trainer/advantage"
-	"treepo/trainer/agent"
 	"treepo/trainer/objective"
 	"treepo/trainer/reward"
 	"treepo/tree"
@@ -18,12 +18,11 @@ type batch []*group
 // A group is the tree of one drawn prompt, and what the step learns about it.
 // Plain samples are a tree of depth one.
 type group struct {
-	prompt       *prompt
+	grown        *rollout.Group
+	prompt       rollout.Prompt // with the ids that the tree follows
 	tree         tree.Tree
 	nodes        []node // indexed as tree.Nodes
 	trajectories []trajectory
-	tools        agent.Counts
-	excluded     []string // why each episode that is not in the tree failed, through no fault of the model
 
 	youngest, oldest int // updates since its last tokens were drawn, and since its first
 }
@@ -45,8 +44,7 @@ type trajectory struct {
 	early        []float64 // the shares of score that go to earlier tokens; or nil
 	tokenRewards []float64 // to each token, by the KL penalty or by PRIME; or nil
 
-	outcome *agent.Outcome // of its episode; nil for a single turn
-	extra   bool           // the episode has branched, and the next trajectory is also one of its own
+	extra bool // see [rollout.Response.Extra]
 
 	// Of the rollout correction; each may be nil.
 	logRatios  []float64 // the corrected policy's log-probs less the sampler's
@@ -58,18 +56,33 @@ type trajectory struct {
 	meanLogRatio        float64 // of its sampled tokens, from the rollout to that mini-batch; for GSPO
 }
 
-func newGroup(p *prompt, r tree.Tree) *group {
-	g := &group{
-		prompt: p, tree: r, nodes: make([]node, len(r.Nodes)),
-		trajectories: make([]trajectory, len(r.Trajectories)),
+func newBatch(groups []rollout.Group) batch {
+	b := make(batch, len(groups))
+	for i := range groups {
+		b[i] = newGroup(&groups[i])
 	}
-	for i := range g.trajectories {
-		g.trajectories[i].Trajectory = &r.Trajectories[i]
-		position := 0
-		for _, id := range r.Trajectories[i].NodeIDs {
+	return b
+}
+
+// newGroup copies the log-probs, since a step may replace them while an earlier state of the run keeps from.
+func newGroup(from *rollout.Group) *group {
+	t := tree.Tree{Nodes: slices.Clone(from.Tree.Nodes), Trajectories: slices.Clone(from.Tree.Trajectories)}
+	g := &group{
+		grown: from, prompt: *from.Prompt, tree: t, nodes: make([]node, len(t.Nodes)),
+		trajectories: make([]trajectory, len(t.Trajectories)),
+	}
+	g.prompt.IDs = from.PromptIDs()
+	for id := range t.Nodes {
+		t.Nodes[id].Logprobs = slices.Clone(t.Nodes[id].Logprobs)
+	}
+	for i, response := range from.Responses {
+		r, position := &g.trajectories[i], 0
+		r.Trajectory, r.result, r.extra = &t.Trajectories[i], response.Result, response.Extra
+		r.score, r.acc, r.Logprobs = response.Score, response.Result.Acc, slices.Clone(r.Logprobs)
+		for _, id := range r.NodeIDs {
 			n := &g.nodes[id]
-			n.start, n.trajectories = position, append(n.trajectories, &g.trajectories[i])
-			position += len(r.Nodes[id].TokenIDs)
+			n.start, n.trajectories = position, append(n.trajectories, r)
+			position += len(t.Nodes[id].TokenIDs)
 		}
 	}
 	return g
@@ -109,7 +122,7 @@ func (b batch) trajectories() []*trajectory {
 func (b batch) trees() []learner.Tree {
 	trees := make([]learner.Tree, len(b))
 	for i, g := range b {
-		trees[i] = learner.Tree{Prompt: g.prompt.ids, Nodes: make([]learner.Node, len(g.nodes))}
+		trees[i] = learner.Tree{Prompt: g.prompt.IDs, Nodes: make([]learner.Node, len(g.nodes))}
 		for id, n := range g.tree.Nodes {
 			trees[i].Nodes[id] = learner.Node{Parent: -1, Tokens: n.TokenIDs, Masks: g.nodes[id].masks}
 			if n.Parent != nil {
@@ -197,14 +210,32 @@ func (b batch) penalize(p *objective.Penalty) []float64 {
 	return means
 }
 
+// rankLostLast lowers the whole reward of each lost response to its [rollout.Floors], whatever the penalties.
+func (b batch) rankLostLast() {
+	floors := rollout.Floors{}
+	for _, g := range b {
+		for _, r := range g.trajectories {
+			if !r.result.Lost {
+				floors.Add(g.prompt.Task.DataSource, r.reward())
+			}
+		}
+	}
+	for _, g := range b {
+		for i := range g.trajectories {
+			if r := &g.trajectories[i]; r.result.Lost {
+				onTheWay := r.reward() - r.score
+				r.score, r.early = min(r.score, floors.Of(g.prompt.Task.DataSource)-onTheWay), nil
+			}
+		}
+	}
+}
+
 // inputs returns the batch as an estimator takes it.
 func (b batch) inputs(estimator string) (inputs []advantage.Response) {
 	for i, g := range b {
 		for _, r := range g.trajectories {
-			in := advantage.Response{
-				Group: i, Score: r.score, TokenRewards: r.tokenRewards, Mask: r.ResponseMask, NodeIDs: r.NodeIDs,
-			}
-			in.NodeLengths = g.tree.Lengths(r.NodeIDs)
+			in := advantage.FromTree(i, g.tree, r.Trajectory, r.score)
+			in.TokenRewards = r.tokenRewards
 			if estimator == "prime" {
 				in.Score = r.acc
 			} else {

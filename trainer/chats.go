@@ -14,6 +14,9 @@ import (
 	"github.com/tidwall/gjson"
 
 	"treepo/internal/data/dataset"
+	"treepo/internal/rollout"
+	"treepo/internal/rollout/setup"
+	"treepo/internal/sys/badinput"
 	"treepo/internal/sys/ordered"
 	"treepo/internal/text"
 	"treepo/internal/text/toolcall"
@@ -22,30 +25,32 @@ import (
 // variablesColumn holds a row's own variables of the chat template, as in TRL's data.
 const variablesColumn = "chat_template_kwargs"
 
-// readChats is [promptReader.read] for supervised training.
-func (r promptReader) readChats(ctx context.Context, key string, files []string, limit int) ([]*prompt, error) {
+// A chatReader reads the demonstrations of supervised training.
+type chatReader struct{ *setup.Reader }
+
+func (r chatReader) read(ctx context.Context, key string, files []string, limit int) ([]*rollout.Prompt, error) {
 	var rows []dataset.Prompt
 	for _, path := range files {
-		more, err := dataset.ReadChats(path, r.config.SFT.MessagesKey, r.config.SFT.ToolsKey, variablesColumn)
+		more, err := dataset.ReadChats(path, r.Config.SFT.MessagesKey, r.Config.SFT.ToolsKey, variablesColumn)
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", key, err)
+			return nil, badinput.Errorf("%s: %w", key, err)
 		}
 		rows = append(rows, more...)
 	}
-	rows = subset(r.data, rows, limit)
-	var chats []*prompt
-	err := ordered.Map(ctx, len(rows), 32, func(_ context.Context, i int) (*prompt, error) {
+	rows = setup.Subset(&r.Config.Data, rows, limit)
+	var chats []*rollout.Prompt
+	err := ordered.Map(ctx, len(rows), 32, func(_ context.Context, i int) (*rollout.Prompt, error) {
 		p, err := r.readChat(rows[i])
-		return p, rows[i].At(err)
-	}, func(_ int, p *prompt) error {
+		return p, badinput.Mark(rows[i].At(err))
+	}, func(_ int, p *rollout.Prompt) error {
 		chats = append(chats, p)
 		return nil
 	})
 	return chats, err
 }
 
-func (r promptReader) readChat(row dataset.Prompt) (*prompt, error) {
-	sft := &r.config.SFT
+func (r chatReader) readChat(row dataset.Prompt) (*rollout.Prompt, error) {
+	sft := &r.Config.SFT
 	if row.Messages == nil {
 		return nil, errors.New("the row has no chat; give a list of messages, each with a role and content")
 	}
@@ -57,7 +62,7 @@ func (r promptReader) readChat(row dataset.Prompt) (*prompt, error) {
 	if err != nil {
 		return nil, err
 	}
-	shown, err := r.folder.Tokenizer.Turns(messages, r.folder.EOS, o)
+	shown, err := r.Folder.Tokenizer.Turns(messages, r.Folder.EOS, o)
 	if err != nil {
 		return nil, err
 	}
@@ -68,22 +73,22 @@ func (r promptReader) readChat(row dataset.Prompt) (*prompt, error) {
 	if err != nil {
 		return nil, err
 	}
-	parts, err = fit(parts, min(sft.MaxLength, r.context), r.data.Truncation)
+	parts, err = fit(parts, min(sft.MaxLength, r.Context), r.Config.Data.Truncation)
 	if err != nil {
 		return nil, err
 	}
-	return &prompt{where: row.Where, ids: parts[0], turns: parts[1:]}, nil
+	return &rollout.Prompt{Where: row.Where, IDs: parts[0], Demonstration: parts[1:]}, nil
 }
 
 // chatOptions reads the columns of a row that reach the chat template. A null or an empty cell is an absent one.
-func (r promptReader) chatOptions(row dataset.Record) (o text.ChatOptions, err error) {
-	sft := &r.config.SFT
+func (r chatReader) chatOptions(row dataset.Record) (o text.ChatOptions, err error) {
+	sft := &r.Config.SFT
 	cell := func(name string) (string, bool) { // a table may hold JSON as text
 		value := strings.TrimSpace(row.Column(name).String())
 		return value, value != "" && value != "null" && value != "[]"
 	}
 	variables := map[string]any{}
-	maps.Copy(variables, r.data.ApplyChatTemplateKwargs)
+	maps.Copy(variables, r.Config.Data.ApplyChatTemplateKwargs)
 	if own, given := cell(variablesColumn); given {
 		var fields map[string]json.RawMessage
 		if json.Unmarshal([]byte(own), &fields) != nil {

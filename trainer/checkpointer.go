@@ -14,11 +14,11 @@ import (
 	"treepo/engine"
 	"treepo/internal/data/runfolder"
 	"treepo/internal/model"
+	"treepo/internal/rollout"
 	"treepo/internal/sys/badinput"
 	"treepo/internal/sys/ram"
 	"treepo/internal/train/report"
 	"treepo/trainer/config"
-	"treepo/tree"
 )
 
 // A checkpointer finds, restores and saves the checkpoints in a run's folder.
@@ -113,7 +113,7 @@ const resumeHint = "name another checkpoint with trainer.resume_mode=resume_path
 	"or start anew with trainer.resume_mode=disable"
 
 // restore gives the roles their saved weights and optimizers, and the state the hash of today's prompts.
-func (c *checkpointer) restore(ctx context.Context, state *runfolder.State, prompts []*prompt) error {
+func (c *checkpointer) restore(ctx context.Context, state *progress, prompts []*rollout.Prompt) error {
 	before := state.DataHash
 	state.DataHash = hashOf(prompts)
 	if c.from == "" {
@@ -122,7 +122,7 @@ func (c *checkpointer) restore(ctx context.Context, state *runfolder.State, prom
 	if before != state.DataHash {
 		c.console.Notef("  the training prompts have changed; going on at position %d of the new ones", state.Position)
 	}
-	if err := c.restoreOpenGroups(state, len(prompts), before == state.DataHash); err != nil {
+	if err := c.restoreOpenGroups(&state.open, prompts, before == state.DataHash); err != nil {
 		return badinput.Errorf("%w; %s", err, resumeHint)
 	}
 	for name, role := range c.roles.learning() {
@@ -142,23 +142,31 @@ func (c *checkpointer) restore(ctx context.Context, state *runfolder.State, prom
 }
 
 // restoreOpenGroups keeps as much of an asynchronous run's open trees as today's config can go on with.
-func (c *checkpointer) restoreOpenGroups(state *runfolder.State, prompts int, sameData bool) (err error) {
-	open := &state.Open
-	*open, err = runfolder.ReadOpenGroups(c.from)
-	switch {
-	case err != nil || len(open.Groups) == 0:
-	case c.config.Async() == nil || !sameData:
+func (c *checkpointer) restoreOpenGroups(open *rollout.OpenGroups, prompts []*rollout.Prompt, sameData bool) (err error) {
+	*open, err = rollout.ReadOpenGroups(c.from)
+	if err != nil || len(open.Groups) == 0 {
+		return err
+	}
+	if c.config.Async() == nil || !sameData {
 		c.console.Notef("  its %d open groups are dropped, as the mode or the prompts have changed", len(open.Groups))
 		open.Groups = nil
-	case slices.ContainsFunc(open.Groups, func(o runfolder.OpenGroup) bool { return o.Prompt >= prompts }):
-		return fmt.Errorf("%s is damaged: an open group has no prompt", c.from)
-	case open.Sampling != samplingHash(c.config):
-		c.console.Notef("  its %d open groups start anew, as the sampling has changed", len(open.Groups))
-		for i, o := range open.Groups {
-			open.Groups[i] = runfolder.OpenGroup{Prompt: o.Prompt, Partial: tree.Partial{Seed: o.Partial.Seed}}
+	}
+	restarted := 0
+	for i := range open.Groups {
+		g := &open.Groups[i]
+		if g.Row >= len(prompts) {
+			return fmt.Errorf("%s is damaged: an open group has no prompt", c.from)
+		}
+		g.Prompt = prompts[g.Row]
+		if open.Sampling != samplingHash(c.config) || g.Agent != g.Prompt.AgentKind() {
+			g.Restart()
+			restarted++
 		}
 	}
-	return err
+	if restarted > 0 {
+		c.console.Notef("  its %d open groups start anew, as the sampling has changed", restarted)
+	}
+	return nil
 }
 
 // rewind makes the run's folder end at the step that the run starts from. Later
@@ -211,7 +219,7 @@ func (c *checkpointer) setAside(last int) error {
 }
 
 // save makes the checkpoint of a state. It calls written, unless that is nil, just before the checkpoint gets its name.
-func (c *checkpointer) save(ctx context.Context, state runfolder.State, written func() error) error {
+func (c *checkpointer) save(ctx context.Context, state progress, written func() error) error {
 	sent := false
 	saveRoles := func(dir string) (err error) {
 		for name, role := range c.roles.learning() {
@@ -229,7 +237,12 @@ func (c *checkpointer) save(ctx context.Context, state runfolder.State, written 
 	if c.peers.Rank > 0 {
 		err = saveRoles("")
 	} else {
-		err = c.folder.Save(state, c.config.Trainer.MaxActorCkptToKeep, saveRoles)
+		err = c.folder.Save(state.State, c.config.Trainer.MaxActorCkptToKeep, func(dir string) error {
+			if err := state.open.Write(dir); err != nil {
+				return err
+			}
+			return saveRoles(dir)
+		})
 	}
 	if !sent { // the ranks are no longer in step
 		return err
@@ -250,7 +263,7 @@ func (c *checkpointer) overdue() (bool, error) {
 }
 
 // stop saves the last whole step of a run that cannot go on, and returns the cause.
-func (c *checkpointer) stop(ctx context.Context, state runfolder.State, cause error) error {
+func (c *checkpointer) stop(ctx context.Context, state progress, cause error) error {
 	if ctx.Err() != nil && cause != nil {
 		cause = ctx.Err()
 	}

@@ -30,7 +30,7 @@ func TestMain(m *testing.M) {
 	if os.Getenv(asRun) == "" {
 		os.Exit(m.Run())
 	}
-	err := setup(os.Args[1:]).try(context.Background(), watcher(func(line string) {
+	err := recipe(os.Args[1:]).try(context.Background(), watcher(func(line string) {
 		fmt.Print(line)
 		if os.Getenv(dieAt) != "" && strings.HasPrefix(line, os.Getenv(dieAt)) {
 			self, _ := os.FindProcess(os.Getpid())
@@ -44,7 +44,7 @@ func TestMain(m *testing.M) {
 }
 
 // kill runs s in a process, and kills that a while after its first step's line, or lets it kill itself at a line.
-func (s setup) kill(t *testing.T, after time.Duration, line string) {
+func (s recipe) kill(t *testing.T, after time.Duration, line string) {
 	t.Helper()
 	cmd := exec.CommandContext(t.Context(), os.Args[0], s...)
 	cmd.Env = append(os.Environ(), asRun+"=1", dieAt+"="+line, "GORACE=atexit_sleep_ms=0")
@@ -194,7 +194,7 @@ func TestTwoRunsCannotShareAFolder(t *testing.T) {
 
 func TestTheNanoWarmStartIsMadeOnce(t *testing.T) {
 	const warming = "warming up"
-	s := setup{"nano={enable:true,warmup_steps:2,warmup_batch_size:2}", "algorithm.adv_estimator=grpo", "A.rollout.n=2",
+	s := recipe{"nano={enable:true,warmup_steps:2,warmup_batch_size:2}", "algorithm.adv_estimator=grpo", "A.rollout.n=2",
 		"A.actor.use_kl_loss=true",
 		"data={train_batch_size:2,max_response_length:4,val_max_samples:1,train_max_samples:8}",
 		"trainer={total_training_steps:1,threads:1}"}.anew(t)

@@ -6,16 +6,18 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
 
 	"treepo/internal/data/runfolder"
 	"treepo/internal/model/runner"
+	"treepo/internal/rollout"
 	"treepo/internal/rollout/replica"
+	"treepo/internal/rollout/setup"
 	"treepo/internal/sys/badinput"
 	"treepo/internal/train/report"
 	"treepo/trainer/config"
 	"treepo/trainer/objective"
-	"treepo/trainer/reward"
 )
 
 const (
@@ -26,43 +28,37 @@ const (
 	leastBarrenGroups = 256
 )
 
+// minGroupSize is the fewest episodes that a group needs for a baseline, once others have been excluded.
+const minGroupSize = 2
+
 // A collector turns prompts into batches of rewarded trees. It changes no weight.
 type collector struct {
-	config   *config.Config
-	console  *report.Console
-	peers    *peers
-	roles    *roles         // those that score
-	folder   *runner.Folder // the actor's
-	scorer   *reward.Scorer
-	replicas *replica.Pool // or nil
-	source   rolloutSource
-	sameBits bool // as rank 0 has it of the source, after a round
-	tools    toolbox
-	function *agentFunction   // or nil
-	partial  *partialRollouts // or nil
-	// unrepeatable is set once an environment has given other results for the same calls. Chains then share none.
-	unrepeatable atomic.Bool
+	config  *config.Config
+	console *report.Console
+	peers   *peers
+	roles   *roles         // for their scores
+	folder  *runner.Folder // the actor's
+
+	setup    *setup.Setup
+	sampler  rollout.Sampler
+	replicas *replica.Pool  // or nil
+	numerics string         // of the actor's device; see [engine.Info]
+	async    *asyncRollouts // or nil
 
 	loader dataLoader
-	val    []*prompt
+	val    []*rollout.Prompt
 }
 
 func (c *collector) close() {
-	if c.scorer != nil {
-		c.scorer.Close()
-	}
+	c.setup.Close()
 	if c.replicas != nil {
 		c.replicas.Close()
 	}
-	if c.function != nil {
-		c.function.close()
-	}
-	c.tools.close()
 }
 
 // collect samples and scores rounds of prompts until it has a batch. Without the
 // group filter that takes one round. It moves next past the prompts that it uses.
-func (c *collector) collect(ctx context.Context, next *runfolder.State, m metrics) (batch, error) {
+func (c *collector) collect(ctx context.Context, next *progress, m metrics) (batch, error) {
 	filter, size := c.config.Algorithm.FilterGroups, c.config.Data.TrainBatchSize
 	limit, patience := filter.MaxNumGenBatches, filter.MaxNumGenBatches
 	if limit <= 0 {
@@ -95,7 +91,7 @@ func (c *collector) collect(ctx context.Context, next *runfolder.State, m metric
 			return b, err // it lacks the groups that failed through no fault of the model
 		}
 		m["train/num_gen_batches"]++
-		b, err = c.filter(ctx, b, next, m)
+		b, err = c.filter(ctx, b, &next.State, m)
 		if err != nil {
 			return nil, err
 		}
@@ -108,39 +104,35 @@ func (c *collector) collect(ctx context.Context, next *runfolder.State, m metric
 }
 
 // generateRound samples a tree for each of the next prompts, and rewards it.
-func (c *collector) generateRound(ctx context.Context, next *runfolder.State, round int, m metrics) (batch, error) {
-	stopClock := m.time("gen")
-	b, scored := c.nextTrees(ctx, next, round, m)
-	stopClock()
-
-	defer m.time("reward")()
-	if err := scored(); err != nil {
-		return nil, err
-	}
-	for _, g := range b {
-		generated, _ := g.tree.Tokens()
-		m["perf/generated_tokens"] += float64(generated)
-		m["perf/prefill_tokens"] += float64(len(g.prompt.ids))
-	}
-	m["reward/timeouts"] += b.timeouts()
-	b.describeEpisodes("", m)
-	b, err := c.dropFailed(b, fmt.Sprint("step ", next.Step), minGroupSize)
+func (c *collector) generateRound(ctx context.Context, next *progress, round int, m metrics) (batch, error) {
+	r := c.runner(ctx, c.setup.Training(c.sampler), m)
+	groups, err := c.nextGroups(ctx, r, next, round, m)
 	if err != nil {
 		return nil, err
 	}
-	if err := c.roles.computeOldLogProbs(ctx, b, c.sameBits, m); err != nil {
+	defer m.time("reward")()
+	for _, g := range groups {
+		generated, _ := g.Tree.Tokens()
+		m["perf/generated_tokens"] += float64(generated)
+		m["perf/prefill_tokens"] += float64(len(g.PromptIDs()))
+	}
+	m["reward/timeouts"] += float64(rollout.Timeouts(groups))
+	rollout.DescribeEpisodes(groups, "", m)
+	groups, err = r.Settle(groups, fmt.Sprint("step ", next.Step), minGroupSize)
+	if err != nil {
 		return nil, err
 	}
-	if err := c.roles.computeRMScores(ctx, b, m); err != nil {
+	b, err := c.trainingBatch(ctx, groups, next.Step, m)
+	if err != nil {
 		return nil, err
 	}
 	responses, overlong := b.trajectories(), c.config.Overlong()
 	for _, r := range responses {
-		r.score, r.acc = r.score-overlong.Penalty(len(r.TokenIDs)), r.result.Acc
+		r.score -= overlong.Penalty(len(r.TokenIDs))
 	}
 	b.rankLostLast()
 	if c.config.RewardModel.ShuffleRewards {
-		shuffle(stream(c.config.Trainer.Seed, streamControl, next.Step, round), len(responses), func(i, j int) {
+		stream(c.config.Trainer.Seed, streamControl, next.Step, round).Shuffle(len(responses), func(i, j int) {
 			responses[i].score, responses[j].score = responses[j].score, responses[i].score
 			responses[i].early, responses[j].early = nil, nil
 			responses[i].acc, responses[j].acc = responses[j].acc, responses[i].acc
@@ -150,16 +142,53 @@ func (c *collector) generateRound(ctx context.Context, next *runfolder.State, ro
 	return b, nil
 }
 
-// nextTrees is [collector.sampleGroups] for the next prompts, or for those whose trees end first.
-func (c *collector) nextTrees(ctx context.Context, next *runfolder.State, round int, m metrics) (batch, func() error) {
-	if c.partial != nil {
-		b, err := c.partial.take(ctx, next, m)
-		return b, func() error { return err }
+// nextGroups returns the whole groups of the next prompts, or in an asynchronous run those that end first.
+func (c *collector) nextGroups(
+	ctx context.Context, r *rollout.Runner, next *progress, round int, m metrics,
+) ([]rollout.Group, error) {
+	if c.async != nil {
+		return c.async.take(ctx, next, m)
 	}
-	shape, params := c.config.TrainSampling()
-	key := stream(seedOr(c.config, c.config.ActorRolloutRef.Rollout.Seed), streamRollout, next.Step, round)
-	params.Seed = new(key.Seed())
-	return c.sampleGroups(ctx, c.loader.next(next), shape, params, true)
+	seed := stream(c.setup.Seed(), streamRollout, next.Step, round).Seed()
+	groups := rollout.NewGroups(c.loader.next(&next.State), &seed)
+	_, err := c.run(ctx, r, groups, nil, m)
+	return groups, err
+}
+
+// trainingBatch returns settled groups with what the loss needs: the masks of their grammars, each token's credits,
+// and old log-probs that are the actor's own.
+func (c *collector) trainingBatch(ctx context.Context, groups []rollout.Group, step int, m metrics) (batch, error) {
+	b := newBatch(groups)
+	_, params := c.config.TrainSampling()
+	var all errgroup.Group
+	for _, g := range b {
+		from := g.grown
+		if c.async != nil {
+			g.youngest, g.oldest = step-from.Ended, step-from.Opened
+		}
+		for k, response := range from.Responses {
+			r := &g.trajectories[k]
+			r.early = from.Credits(k, c.folder.Tokenizer.Decode)
+			for t := 0; response.ScoredByModel && t < len(r.early); t++ {
+				r.early[t] *= c.config.RewardModel.RuleWeight
+			}
+		}
+		all.Go(func() error {
+			masks, err := from.Masks(c.folder.Grammars, params.StructuredOutputs)
+			for id := range masks {
+				g.nodes[id].masks = masks[id]
+			}
+			return err
+		})
+	}
+	if err := all.Wait(); err != nil {
+		return nil, err
+	}
+	sameBits, err := c.sameBits()
+	if err != nil {
+		return nil, err
+	}
+	return b, c.roles.computeOldLogProbs(ctx, b, sameBits, m)
 }
 
 // filter drops the groups that would teach nothing.
@@ -190,7 +219,7 @@ func (c *collector) filter(ctx context.Context, b batch, next *runfolder.State, 
 				} else if !reported && !r.result.TimedOut && !r.result.Lost {
 					err = badinput.Errorf("%s: algorithm.filter_groups.metric is %s, which its reward does not report; "+
 						"use acc, score, or one of %q",
-						g.prompt.where, metric, slices.Sorted(maps.Keys(r.result.Parts)))
+						g.prompt.Where, metric, slices.Sorted(maps.Keys(r.result.Parts)))
 				}
 			}
 		}

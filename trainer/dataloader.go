@@ -1,7 +1,12 @@
 package trainer
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+
 	"treepo/internal/data/runfolder"
+	"treepo/internal/rollout"
 	"treepo/sampling"
 )
 
@@ -9,7 +14,7 @@ import (
 // the run it is. Nothing carries over from draw to draw, so a resumed run needs
 // no generator's state. Checkpoints rely on these numbers: add new ones at the end.
 const (
-	streamSubset = iota
+	_ = iota // that of [setup.Subset]
 	streamEpoch
 	streamRollout
 	streamMiniBatch
@@ -28,19 +33,13 @@ func stream(seed int64, path ...int) sampling.Key {
 	return key
 }
 
-func shuffle(key sampling.Key, n int, swap func(i, j int)) {
-	for i := n - 1; i > 0; i-- {
-		swap(i, int(key.Uniform(i)*float64(i+1)))
-	}
-}
-
 func shuffleSlice[T any](key sampling.Key, s []T) {
-	shuffle(key, len(s), func(i, j int) { s[i], s[j] = s[j], s[i] })
+	key.Shuffle(len(s), func(i, j int) { s[i], s[j] = s[j], s[i] })
 }
 
 // A dataLoader deals the training prompts. Those that do not fill an epoch's last draw sit that epoch out.
 type dataLoader struct {
-	prompts   []*prompt
+	prompts   []*rollout.Prompt
 	batchSize int
 	shuffled  bool
 	seed      int64
@@ -61,21 +60,21 @@ func (d *dataLoader) epochOfNextBatch(s runfolder.State) int {
 }
 
 // batchesDrawn leaves out those whose groups are still open.
-func (d *dataLoader) batchesDrawn(s runfolder.State) int {
+func (d *dataLoader) batchesDrawn(s progress) int {
 	left := max(0, len(d.prompts)-s.Position) / d.batchSize
-	return d.batchesIn(s.Epoch+1) - left - len(s.Open.Groups)/d.batchSize
+	return d.batchesIn(s.Epoch+1) - left - len(s.open.Groups)/d.batchSize
 }
 
 // next returns the next prompts, and moves s past them.
-func (d *dataLoader) next(s *runfolder.State) (prompts []*prompt) {
-	for _, i := range d.nextPlaces(s) {
+func (d *dataLoader) next(s *runfolder.State) (prompts []*rollout.Prompt) {
+	for _, i := range d.nextRows(s) {
 		prompts = append(prompts, d.prompts[i])
 	}
 	return prompts
 }
 
-// nextPlaces is next, with each prompt as its index.
-func (d *dataLoader) nextPlaces(s *runfolder.State) []int {
+// nextRows is next, with each prompt as its index.
+func (d *dataLoader) nextRows(s *runfolder.State) []int {
 	if epoch := d.epochOfNextBatch(*s); epoch != s.Epoch {
 		s.Epoch, s.Position = epoch, 0
 	}
@@ -90,4 +89,16 @@ func (d *dataLoader) nextPlaces(s *runfolder.State) []int {
 	}
 	s.Position += d.batchSize
 	return d.order[s.Position-d.batchSize : s.Position]
+}
+
+// hashOf tells one list of prompts from another, wherever their files lie.
+func hashOf(prompts []*rollout.Prompt) string {
+	h := sha256.New()
+	for _, p := range prompts {
+		fmt.Fprintf(h, "%d %x %q %s\n", len(p.IDs), sampling.RootKey(0, p.IDs), p.Task.DataSource, p.Task.GroundTruth)
+		for _, turn := range p.Demonstration {
+			fmt.Fprintf(h, "%x\n", sampling.RootKey(0, turn))
+		}
+	}
+	return hex.EncodeToString(h.Sum(nil)[:16])
 }

@@ -17,7 +17,7 @@ import (
 )
 
 // snapshot returns the content of each file in the run's folder.
-func (s setup) snapshot(t *testing.T) map[string]string {
+func (s recipe) snapshot(t *testing.T) map[string]string {
 	t.Helper()
 	files := map[string]string{}
 	must(t, filepath.WalkDir(s.path(t), func(path string, entry fs.DirEntry, err error) error {
@@ -30,7 +30,7 @@ func (s setup) snapshot(t *testing.T) map[string]string {
 	return files
 }
 
-func (s setup) wantCheckpoints(t *testing.T, want ...int) {
+func (s recipe) wantCheckpoints(t *testing.T, want ...int) {
 	t.Helper()
 	if got, err := runfolder.At(s.path(t)).Steps(); err != nil || !slices.Equal(got, want) {
 		t.Errorf("the checkpoints are %v (%v), want %v", got, err, want)
@@ -38,7 +38,7 @@ func (s setup) wantCheckpoints(t *testing.T, want ...int) {
 }
 
 // wantRefused checks that a run is refused in some words, and leaves its folder as it was.
-func (s setup) wantRefused(t *testing.T, words ...string) {
+func (s recipe) wantRefused(t *testing.T, words ...string) {
 	t.Helper()
 	before := s.snapshot(t)
 	err := s.try(t.Context(), nil)
@@ -93,7 +93,7 @@ func TestTheClockKeepsOnlyItsNewestCheckpoint(t *testing.T) {
 }
 
 func TestARunThatCouldNotSaveIsRefused(t *testing.T) {
-	start := func(s setup) error {
+	start := func(s recipe) error {
 		trainer, err := s.open(t.Context(), Options{freeDisk: func(string) (ram.Bytes, bool) { return 1000, true }})
 		must(t, err)
 		defer trainer.Close()
@@ -140,7 +140,7 @@ func TestValOnlyLeavesARunAsItIs(t *testing.T) {
 	s := tiny(t).with("data.val_files=" + questions(t, "openai/gsm8k", 2))
 	elsewhere := s.anew(t)
 	elsewhere.run(t)
-	for _, s := range []setup{s, s.with("trainer.save_checkpoints=false").anew(t)} {
+	for _, s := range []recipe{s, s.with("trainer.save_checkpoints=false").anew(t)} {
 		s.run(t)
 		before := s.snapshot(t)
 		for _, keys := range [][]string{
@@ -209,10 +209,10 @@ func TestPlainSamplingGetsTheSavingsOfATree(t *testing.T) {
 		"trainer.total_training_steps=1", "data.train_batch_size=16", "A.actor.optim.lr=1e-2")
 	tree := plain.with("A.rollout.tree_growth=independent").anew(t)
 	whole := plain.with("A.actor.entropy_coeff=1e-30").anew(t) // nothing may be skipped
-	for _, s := range []setup{plain, tree, whole} {
+	for _, s := range []recipe{plain, tree, whole} {
 		s.run(t)
 	}
-	at := func(s setup, name string) float64 { return s.column(t, name)[0] }
+	at := func(s recipe, name string) float64 { return s.column(t, name)[0] }
 	const trained = "perf/trained_tokens"
 	sampled := 2 * (at(plain, "perf/generated_tokens") + at(plain, "perf/prefill_tokens"))
 	if at(plain, trained) != at(tree, trained) || at(plain, trained) >= at(whole, trained) ||

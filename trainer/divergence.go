@@ -23,7 +23,7 @@ const (
 func (t *Trainer) checkDivergence(ctx context.Context, b batch, next *runfolder.State, m metrics) error {
 	r := &b[0].trajectories[0]
 	response := learner.Node{Parent: -1, Tokens: r.TokenIDs, Masks: b[0].masksOf(r)}
-	path := learner.Tree{Prompt: b[0].prompt.ids, Nodes: []learner.Node{response}}
+	path := learner.Tree{Prompt: b[0].prompt.IDs, Nodes: []learner.Node{response}}
 	var shift runningStats
 	err := t.roles.actor.Score(ctx, []learner.Tree{path}, temperature(t.config), func(token learner.Token) {
 		if r.ResponseMask[token.Index] != 0 || math.IsNaN(float64(token.Logprob)) {

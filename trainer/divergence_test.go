@@ -10,7 +10,7 @@ import (
 	"treepo/internal/data/runfolder"
 )
 
-func (s setup) checkpoints(t *testing.T) (names []string) {
+func (s recipe) checkpoints(t *testing.T) (names []string) {
 	t.Helper()
 	paths, err := filepath.Glob(s.path(t, "global_step_*"))
 	must(t, err)

@@ -25,9 +25,7 @@ type scriptedSource struct {
 	turn      func(prompt string, row int) string
 }
 
-func (scriptedSource) sameBits() bool { return true }
-
-func (s scriptedSource) rollout(_ context.Context, r engine.RolloutRequest, use func(engine.Rollout)) error {
+func (s scriptedSource) Sample(_ context.Context, r engine.RolloutRequest) (engine.Rollout, error) {
 	paths := make([]tree.Segment, r.Tree.MaxWidth)
 	for row := range paths {
 		ids := s.tokenizer.Encode(s.turn(s.tokenizer.Decode(r.Prompts[0], false), row), false)
@@ -36,16 +34,12 @@ func (s scriptedSource) rollout(_ context.Context, r engine.RolloutRequest, use 
 			TokenIDs: append(ids, testmodel.EndOfText), Mask: slices.Repeat([]int32{1}, n), End: tree.EOS,
 			Logprobs: make([]float32, n), Entropy: make([]float32, n), TextEnds: make([]int32, n),
 		}
-		if r.Tree.IsTreePO() { // plain samples share no node
-			paths[row].Logprobs[0] = -float32(row)
-		}
 	}
-	use(engine.Rollout{Tree: tree.Join(paths)})
-	return nil
+	return engine.Rollout{Tree: tree.Join(paths)}, nil
 }
 
 // scripted is a run with one prompt, whose model has a chat template and some more special tokens.
-func scripted(t *testing.T, template string, special ...string) setup {
+func scripted(t *testing.T, template string, special ...string) recipe {
 	t.Helper()
 	dir := testmodel.Write(t, testmodel.Spec{
 		Config:           map[string]any{"max_position_embeddings": 2048},
@@ -68,21 +62,28 @@ func scripted(t *testing.T, template string, special ...string) setup {
 		"A.rollout.agent.default_agent_loop=tool_agent", "A.rollout.multi_turn.max_parallel_calls=4")
 }
 
+// A scriptedGroup comes with the metrics of its step.
+type scriptedGroup struct {
+	*group
+	metrics
+}
+
 // playScript returns the log and the group of a run's first step, in which a script writes the turns.
-func (s setup) playScript(
+func (s recipe) playScript(
 	t *testing.T, e agent.Environment, turn func(prompt string, row int) string,
-) (string, *group, error) {
+) (string, scriptedGroup, error) {
 	t.Helper()
 	var log strings.Builder
 	trainer, err := s.open(t.Context(), Options{Environments: []agent.Environment{e}, Log: &log})
 	must(t, err)
 	defer trainer.Close()
-	trainer.collector.source = scriptedSource{trainer.collector.folder.Tokenizer, turn}
-	b, err := trainer.collector.collect(t.Context(), &trainer.state, metrics{})
+	trainer.collector.sampler = scriptedSource{trainer.collector.folder.Tokenizer, turn}
+	m := metrics{}
+	b, err := trainer.collector.collect(t.Context(), &trainer.state, m)
 	if err != nil {
-		return log.String(), nil, err
+		return log.String(), scriptedGroup{}, err
 	}
-	return log.String(), b[0], nil
+	return log.String(), scriptedGroup{b[0], m}, nil
 }
 
 // A notebook has the tool echo, which answers with a result, and lists the values of n that it has been given.
@@ -181,7 +182,7 @@ func TestATextPromptGetsItsToolsFromTheTemplateOrIsRefused(t *testing.T) {
 	must(t, err)
 	must(t, os.Remove(filepath.Join(c.ActorRolloutRef.Model.Path, "chat_template.jinja")))
 	write(t, filepath.Join(c.ActorRolloutRef.Model.Path, "tokenizer_config.json"), "{}")
-	_, _, err = s.playScript(t, tool, firstTurn("done"))
+	_, err = s.open(t.Context(), Options{Environments: []agent.Environment{tool}})
 	contains(t, fmt.Sprint(err), "no chat template", "custom_chat_template")
 }
 
@@ -209,8 +210,8 @@ func TestChainsShareNoCallsOfAnEnvironmentThatDoesNotRepeat(t *testing.T) {
 	log, g, err := s.playScript(t, e, forkingScript)
 	must(t, err)
 	contains(t, log, "every episode makes its own tool calls")
-	if g.tools.Calls != 4*2 {
-		t.Errorf("4 episodes of 2 calls made %+v", g.tools)
+	if g.metrics["tools/calls"] != 4*2 {
+		t.Errorf("4 episodes of 2 calls made %v", g.metrics)
 	}
 	_, _, err = s.with("A.rollout.infer_mode=tree").playScript(t, e, forkingScript)
 	contains(t, fmt.Sprint(err), "cannot be forked", "infer_mode=vanilla")

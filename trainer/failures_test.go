@@ -57,7 +57,7 @@ def disagrees(base_url, row):
     return posts(base_url, row)["reward"] + 1
 `
 
-func withAgent(t *testing.T, function string) setup {
+func withAgent(t *testing.T, function string) recipe {
 	t.Helper()
 	return tiny(t).with("A.rollout.agent.function.path="+write(t, filepath.Join(t.TempDir(), "agent.py"), failingAgent),
 		"A.rollout.agent.function.name="+function, "data.max_response_length=100", "A.rollout.agent.num_workers=2",
@@ -65,7 +65,7 @@ func withAgent(t *testing.T, function string) setup {
 }
 
 // dumped returns the responses of the first step.
-func (s setup) dumped(t *testing.T) []dataset.Generation {
+func (s recipe) dumped(t *testing.T) []dataset.Generation {
 	t.Helper()
 	c, err := s.load()
 	must(t, err)
@@ -158,7 +158,7 @@ func (f fragile) Call(_ context.Context, _ string, arguments json.RawMessage) (a
 }
 
 // tryTools runs with an environment, and with a reward of -1 or -0.5 for every response. It returns the log.
-func (s setup) tryTools(t *testing.T, e agent.Environment) (string, error) {
+func (s recipe) tryTools(t *testing.T, e agent.Environment) (string, error) {
 	t.Helper()
 	c, err := s.with(`rewards.mix=["* = own"]`).load()
 	must(t, err)
@@ -178,7 +178,7 @@ func TestAToolThatDiesRanksLastAndOneThatIsDownIsLeftOut(t *testing.T) {
 	e := fragile(func(n int) (agent.Result, error) {
 		return agent.Result{Text: "ok"}, []error{errors.New("killed"), agent.ErrUnavailable, nil, nil, nil}[n%5]
 	})
-	for name, keys := range map[string]setup{
+	for name, keys := range map[string]recipe{
 		"chains": {"algorithm.adv_estimator=rloo"},
 		"prime":  {"algorithm.adv_estimator=prime", "data.oversample_factor=1"},
 		"split":  {"A.rollout.infer_mode=tree", "algorithm.adv_estimator=gae"},
@@ -213,7 +213,7 @@ func TestARewardThatRunsOutOfTimeRanksLast(t *testing.T) {
 		"data.val_files="+questions(t, "own", 1))
 	contains(t, fmt.Sprint(s.try(t.Context(), io.Discard)), "1 of 1 episodes got no reward", "raise rewards.timeout")
 
-	for _, keys := range []setup{{}, {"trainer.v1.trainer_mode=colocate_async", "A.rollout.tree_growth=entropy"}} {
+	for _, keys := range []recipe{{}, {"trainer.v1.trainer_mode=colocate_async", "A.rollout.tree_growth=entropy"}} {
 		s = tiny(t).with("data.train_files="+questions(t, "own", 16), "trainer.rollout_data_dir="+t.TempDir(),
 			"trainer.total_training_steps=1", "rewards.timeout=0.3").with(keys...)
 		must(t, s.tryWith(t, func(ctx context.Context, _ reward.Task, response string) (reward.Result, error) {
@@ -236,11 +236,11 @@ func randomGroup(random *rand.Rand) *group {
 			Logprobs: slices.Repeat([]float32{-1}, n), Entropy: make([]float32, n), TextEnds: make([]int32, n),
 		}
 	}
-	g := newGroup(&prompt{}, tree.Join(paths))
+	g := groupOf(tree.Join(paths))
 	for i := range g.trajectories {
 		r := &g.trajectories[i]
 		g.nodes[i].ref = slices.Repeat([]float32{-2}, len(r.TokenIDs))
-		r.result = lostResult(io.EOF)
+		r.result = reward.Result{Lost: true}
 		if random.IntN(3) > 0 {
 			r.result = reward.Result{Score: -float64(1 + random.IntN(2))}
 		}

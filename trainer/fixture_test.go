@@ -17,8 +17,10 @@ import (
 	"testing"
 
 	"treepo/internal/data/runfolder"
+	"treepo/internal/rollout"
 	"treepo/internal/testing/testmodel"
 	"treepo/trainer/config"
+	"treepo/tree"
 )
 
 func must(t *testing.T, err error) {
@@ -79,13 +81,13 @@ func questions(t *testing.T, source string, count int) string {
 	return write(t, filepath.Join(t.TempDir(), "rows.jsonl"), rows.String())
 }
 
-// A setup is a run's arguments, in which A. stands for actor_rollout_ref.
-type setup []string
+// A recipe is a run's arguments, in which A. stands for actor_rollout_ref.
+type recipe []string
 
 // tiny is two steps of GRPO on 16 rows.
-func tiny(t *testing.T) setup {
+func tiny(t *testing.T) recipe {
 	t.Helper()
-	return setup{
+	return recipe{
 		"A.model.path=" + guesser(t, testmodel.Spec{}), "data.train_files=" + questions(t, "openai/gsm8k", 16),
 		"data.train_batch_size=4", "data.max_prompt_length=16", "data.max_response_length=12", "A.rollout.n=4",
 		"A.actor.optim.lr=1e-3", "data.apply_chat_template=false",
@@ -95,7 +97,7 @@ func tiny(t *testing.T) setup {
 }
 
 // trees makes a run sample trees with forced answers, under every part of the loop that keeps state.
-func (s setup) trees() setup {
+func (s recipe) trees() recipe {
 	return s.with("A.rollout.infer_mode=tree", "A.rollout.n=6", "A.rollout.tree_max_token_per_step=3",
 		"A.rollout.tree_max_depth=4",
 		"A.rollout.tree_force_answer_remaining_token=4", "A.rollout.tree_answer_start_tag=so",
@@ -108,12 +110,12 @@ func (s setup) trees() setup {
 		"algorithm.filter_groups.enable=true", "algorithm.filter_groups.metric=acc")
 }
 
-func (s setup) with(more ...string) setup { return slices.Concat(s, more) }
+func (s recipe) with(more ...string) recipe { return slices.Concat(s, more) }
 
 // anew is the same run in another folder.
-func (s setup) anew(t *testing.T) setup { return s.with("trainer.default_local_dir=" + t.TempDir()) }
+func (s recipe) anew(t *testing.T) recipe { return s.with("trainer.default_local_dir=" + t.TempDir()) }
 
-func (s setup) load() (*config.Config, error) {
+func (s recipe) load() (*config.Config, error) {
 	args := slices.Clone(s)
 	for i, arg := range args {
 		if rest, ok := strings.CutPrefix(arg, "A."); ok {
@@ -124,7 +126,7 @@ func (s setup) load() (*config.Config, error) {
 	return c, err
 }
 
-func (s setup) open(ctx context.Context, o Options) (*Trainer, error) {
+func (s recipe) open(ctx context.Context, o Options) (*Trainer, error) {
 	c, err := s.load()
 	if err != nil {
 		return nil, err
@@ -132,7 +134,7 @@ func (s setup) open(ctx context.Context, o Options) (*Trainer, error) {
 	return Open(ctx, c, o)
 }
 
-func (s setup) try(ctx context.Context, log io.Writer) error {
+func (s recipe) try(ctx context.Context, log io.Writer) error {
 	trainer, err := s.open(ctx, Options{Log: log})
 	if err != nil {
 		return err
@@ -142,7 +144,7 @@ func (s setup) try(ctx context.Context, log io.Writer) error {
 }
 
 // run returns the log.
-func (s setup) run(t *testing.T) string {
+func (s recipe) run(t *testing.T) string {
 	t.Helper()
 	var log strings.Builder
 	if err := s.try(t.Context(), &log); err != nil {
@@ -151,7 +153,7 @@ func (s setup) run(t *testing.T) string {
 	return log.String()
 }
 
-func (s setup) path(t *testing.T, name ...string) string {
+func (s recipe) path(t *testing.T, name ...string) string {
 	t.Helper()
 	c, err := s.load()
 	must(t, err)
@@ -170,13 +172,13 @@ func readRows[Row any](t *testing.T, path string) []Row {
 	return rows
 }
 
-func (s setup) metrics(t *testing.T) []metrics {
+func (s recipe) metrics(t *testing.T) []metrics {
 	t.Helper()
 	return readRows[metrics](t, s.path(t, runfolder.Metrics))
 }
 
 // column returns a metric at each step that has it.
-func (s setup) column(t *testing.T, name string) (values []float64) {
+func (s recipe) column(t *testing.T, name string) (values []float64) {
 	t.Helper()
 	for _, row := range s.metrics(t) {
 		if value, ok := row[name]; ok {
@@ -186,7 +188,7 @@ func (s setup) column(t *testing.T, name string) (values []float64) {
 	return values
 }
 
-func (s setup) wantColumn(t *testing.T, name string, want ...float64) {
+func (s recipe) wantColumn(t *testing.T, name string, want ...float64) {
 	t.Helper()
 	if got := s.column(t, name); !slices.Equal(got, want) {
 		t.Errorf("%s is %v, want %v", name, got, want)
@@ -194,7 +196,7 @@ func (s setup) wantColumn(t *testing.T, name string, want ...float64) {
 }
 
 // weights digests the tensors of a step's checkpoint: served weights, masters and moments.
-func (s setup) weights(t *testing.T, step int) string {
+func (s recipe) weights(t *testing.T, step int) string {
 	t.Helper()
 	digest, files := sha256.New(), 0
 	must(t, filepath.WalkDir(s.path(t, runfolder.Checkpoint(step)), func(path string, _ fs.DirEntry, err error) error {
@@ -213,7 +215,7 @@ func (s setup) weights(t *testing.T, step int) string {
 }
 
 // wantSameRun compares the weights at a step, and every metric that is not a time.
-func wantSameRun(t *testing.T, got, want setup, step int) {
+func wantSameRun(t *testing.T, got, want recipe, step int) {
 	t.Helper()
 	if got.weights(t, step) != want.weights(t, step) {
 		t.Errorf("the weights of step %d differ", step)
@@ -243,4 +245,10 @@ func readJSON[T any](t *testing.T, path string) (value T) {
 	must(t, err)
 	must(t, json.Unmarshal(data, &value))
 	return value
+}
+
+// groupOf returns the group of a tree that has no rewards yet.
+func groupOf(t tree.Tree) *group {
+	responses := make([]rollout.Response, len(t.Trajectories))
+	return newGroup(&rollout.Group{Prompt: new(rollout.Prompt), Tree: &t, Responses: responses})
 }

@@ -66,10 +66,10 @@ func (t *Trainer) begin() error {
 	if err := t.checkpointer.checkDisk(t.state.Step, t.steps); err != nil {
 		return err
 	}
-	if err := t.checkpointer.rewind(t.state); err != nil {
+	if err := t.checkpointer.rewind(t.state.State); err != nil {
 		return err
 	}
-	if err := t.reporter.Start(t.state, t.checkpointer.continuing); err != nil {
+	if err := t.reporter.Start(t.state.State, t.checkpointer.continuing); err != nil {
 		return err
 	}
 	if !t.config.Trainer.ValOnly && t.finished() {
@@ -92,11 +92,11 @@ func (t *Trainer) step(ctx context.Context) error {
 	}
 
 	// Advantage.
-	if err := t.roles.computeAdvantages(ctx, b, &next, m); err != nil {
+	if err := t.roles.computeAdvantages(ctx, b, &next.State, m); err != nil {
 		return t.checkpointer.stop(ctx, t.state, err)
 	}
 
-	grown, err := t.collector.partial.growAhead(ctx, &next, m)
+	grown, err := t.collector.async.growAhead(ctx, &next, m)
 	if err != nil {
 		return t.checkpointer.stop(ctx, t.state, err)
 	}
@@ -108,7 +108,7 @@ func (t *Trainer) step(ctx context.Context) error {
 	ctx = context.WithoutCancel(ctx)
 	err = t.roles.update(ctx, b, next.Step, m)
 	if err == nil {
-		err = t.checkDivergence(ctx, b, &next, m)
+		err = t.checkDivergence(ctx, b, &next.State, m)
 	}
 	ahead := grown(err)
 	if err != nil {
@@ -118,7 +118,7 @@ func (t *Trainer) step(ctx context.Context) error {
 	stopClock()
 
 	// Save.
-	if err := t.describe(b, t.state, m); err != nil {
+	if err := t.describe(b, t.state.State, m); err != nil {
 		return err
 	}
 	if ahead != nil {
@@ -151,7 +151,7 @@ func (t *Trainer) validateAndSave(ctx context.Context, m metrics) error {
 }
 
 // save logs the step just before its checkpoint gets its name, so that no checkpoint lacks its metrics.
-func (t *Trainer) save(ctx context.Context, state runfolder.State, m metrics) error {
+func (t *Trainer) save(ctx context.Context, state progress, m metrics) error {
 	if !t.config.Trainer.SaveCheckpoints {
 		return t.reporter.Log(state.Step, m)
 	}

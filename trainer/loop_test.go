@@ -28,7 +28,7 @@ func TestItLearnsUnlessRewardsAreShuffled(t *testing.T) {
 		"A.rollout.val_kwargs={n:4,do_sample:true,temperature:1}",
 		"A.rollout.n=8", "data.max_response_length=6", "A.actor.optim.lr=3e-3", "trainer.total_training_steps=16",
 		"trainer.test_freq=16")
-	gain := func(s setup) float64 {
+	gain := func(s recipe) float64 {
 		s.run(t)
 		acc := s.column(t, "val-core/openai/gsm8k/acc/mean@4")
 		return acc[1] - acc[0]
@@ -41,7 +41,7 @@ func TestItLearnsUnlessRewardsAreShuffled(t *testing.T) {
 
 func TestSamplerAndTrainerAgreeExactly(t *testing.T) {
 	base := tiny(t).with("trainer.total_training_steps=3")
-	for name, s := range map[string]setup{
+	for name, s := range map[string]recipe{
 		"plain": base,
 		"trees": base.trees(),
 		"filtered": base.with("A.rollout.temperature=1.7", "A.rollout.top_k=40", "A.rollout.top_p=0.9",
@@ -178,7 +178,7 @@ func TestMicroBatchesChangeOnlyRounding(t *testing.T) {
 
 func TestEquivalentModelFilesTrainAlike(t *testing.T) {
 	base := tiny(t).with("trainer.total_training_steps=1")
-	train := func(spec testmodel.Spec) setup {
+	train := func(spec testmodel.Spec) recipe {
 		s := base.with("A.model.path=" + guesser(t, spec)).anew(t)
 		s.run(t)
 		return s
@@ -189,7 +189,7 @@ func TestEquivalentModelFilesTrainAlike(t *testing.T) {
 		GenerationConfig: map[string]any{"repetition_penalty": 1.1, "top_k": 20, "temperature": 0.7},
 	})
 	wantSameRun(t, other, plain, 1)
-	for _, s := range []setup{plain, other} {
+	for _, s := range []recipe{plain, other} {
 		saved := readJSON[struct {
 			Theta      float64 `json:"rope_theta"`
 			Parameters struct {
@@ -399,7 +399,7 @@ func TestEveryGrowthRuleTrainsOnTheSamplersBitsAndRepeats(t *testing.T) {
 
 // Sharing prefixes and skipping what has no advantage may change how the gradient rounds, and nothing else.
 func TestIndependentHasPlainSamplingsGradientForLess(t *testing.T) {
-	gradient := func(s setup) (g Gradient) {
+	gradient := func(s recipe) (g Gradient) {
 		trainer, err := s.open(t.Context(), Options{})
 		must(t, err)
 		defer trainer.Close()

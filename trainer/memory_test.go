@@ -32,7 +32,7 @@ func qwen(t *testing.T, size string) string {
 
 func TestARunThatCannotFitIsRefused(t *testing.T) {
 	s := tiny(t).with("trainer.device=cpu") // on a GPU, little of it would be in the host's memory
-	refusal := func(s setup, bytes int64) string {
+	refusal := func(s recipe, bytes int64) string {
 		t.Helper()
 		_, err := s.open(t.Context(),
 			Options{findMemory: func() ram.Limit { return ram.Limit{Bytes: bytes, Of: "container"} }})

@@ -61,8 +61,8 @@ func (b batch) describe(c *config.Config, state runfolder.State, m metrics) {
 		for i := range g.trajectories {
 			r := &g.trajectories[i]
 			r.summarize(stats)
-			stats.of("prompt_length").add(float64(len(g.prompt.ids)))
-			means.of("prompt_length/clip_ratio").add(oneIf(len(g.prompt.ids) == c.Data.MaxPromptLength))
+			stats.of("prompt_length").add(float64(len(g.prompt.IDs)))
+			means.of("prompt_length/clip_ratio").add(oneIf(len(g.prompt.IDs) == c.Data.MaxPromptLength))
 			means.of("response_length/clip_ratio").add(oneIf(len(r.TokenIDs) == shape.Budget()))
 			means.of("critic/acc/mean").add(r.result.Acc)
 			for name, value := range r.result.Parts {

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"math"
-
-	"treepo/internal/data/runfolder"
 )
 
 // A Gradient is the actor's on one batch, and what it cost. Each node and each prompt counts once.
@@ -62,13 +60,13 @@ func (t *Trainer) GradientNoise(ctx context.Context, batches int) (float64, erro
 	return math.Inf(1), nil
 }
 
-func sampleGradient(ctx context.Context, c *collector, r *roles, next *runfolder.State) (g Gradient, err error) {
+func sampleGradient(ctx context.Context, c *collector, r *roles, next *progress) (g Gradient, err error) {
 	m := metrics{}
 	b, err := c.collect(ctx, next, m)
 	if err != nil {
 		return g, err
 	}
-	if err := r.computeAdvantages(ctx, b, next, metrics{}); err != nil {
+	if err := r.computeAdvantages(ctx, b, &next.State, metrics{}); err != nil {
 		return g, err
 	}
 	if err := r.computeProcessRewards(ctx, b, next.Step, metrics{}); err != nil {

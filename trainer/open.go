@@ -8,12 +8,13 @@ import (
 	"slices"
 
 	"treepo/engine"
+	"treepo/internal/rollout"
 	"treepo/internal/rollout/replica"
+	"treepo/internal/rollout/setup"
 	"treepo/internal/sys/badinput"
 	"treepo/internal/sys/ram"
 	"treepo/internal/train/report"
 	"treepo/trainer/config"
-	"treepo/trainer/reward"
 )
 
 // Open checks the config, the data and the memory, locks the run's folder, and
@@ -57,14 +58,14 @@ func (t *Trainer) open(ctx context.Context, o Options) (err error) {
 	}
 	t.roles = &roles{config: c, console: t.console, ranks: t.peers.Group}
 	t.collector = &collector{config: c, console: t.console, peers: t.peers, roles: t.roles}
-	t.collector.tools = toolbox{config: c, console: t.console, own: o.Environments}
+	t.collector.setup = &setup.Setup{Config: c, Log: t.console, Notef: t.console.Notef, Environments: o.Environments}
 	if err := t.collector.connect(ctx); err != nil {
 		return err
 	}
 	t.checkpointer = &checkpointer{
 		config: c, console: t.console, peers: t.peers, folder: t.folder, roles: t.roles, freeDisk: o.freeDisk,
 	}
-	t.state, err = t.checkpointer.find()
+	t.state.State, err = t.checkpointer.find()
 	if err != nil {
 		return err
 	}
@@ -75,7 +76,7 @@ func (t *Trainer) open(ctx context.Context, o Options) (err error) {
 		}
 		if m := c.ActorRolloutRef.Rollout.MultiTurn; m.ToolConfigPath+m.FunctionToolPath == "" &&
 			o.Environments == nil {
-			t.collector.tools.own = task.Tools
+			t.collector.setup.Environments = task.Tools
 		}
 	}
 
@@ -90,11 +91,11 @@ func (t *Trainer) open(ctx context.Context, o Options) (err error) {
 	if err != nil {
 		return err
 	}
-	t.steps, err = t.collector.readData(ctx, t.collector.promptReader(p.Context))
+	t.steps, err = t.collector.readData(ctx, t.collector.setup.NewReader(t.collector.folder, p.Context))
 	if err != nil {
 		return err
 	}
-	if err := t.checkpointer.checkOrigins(ctx, &t.state); err != nil {
+	if err := t.checkpointer.checkOrigins(ctx, &t.state.State); err != nil {
 		return err
 	}
 
@@ -125,61 +126,64 @@ func (t *Trainer) open(ctx context.Context, o Options) (err error) {
 	})
 }
 
-// connect opens the rewards, and the replicas or the agent's function if the run has any.
+// connect opens the rewards, and the replicas or the agent function if the run has any.
 func (c *collector) connect(ctx context.Context) (err error) {
-	rewards := c.config.Rewards
-	rewards.Log = cmp.Or[io.Writer](rewards.Log, c.console)
-	c.scorer, err = reward.New(rewards)
-	if err != nil {
-		return badinput.Mark(err)
-	}
 	if addresses := c.config.ActorRolloutRef.Rollout.Replicas; len(addresses) > 0 {
 		c.replicas, err = replica.New(addresses, c.console.Notef)
 		if err != nil {
 			return err
 		}
 	}
-	if c.config.UsesAgentFunction() {
-		return c.openFunction(ctx)
-	}
-	return nil
+	return c.setup.Open(ctx)
 }
 
-// attach chooses the source of rollouts, once the run's own engine is open.
+// attach chooses the sampler, once the run's own engine is open.
 func (c *collector) attach(e *engine.Engine) error {
-	c.source = engineSource{e}
+	c.sampler, c.numerics = rollout.Local(e), e.Info().Numerics
 	if c.replicas != nil {
-		c.source = replicaSource{pool: c.replicas, roles: c.roles, device: e.Info().Numerics}
+		c.sampler = c.replicas
 	}
 	if a := c.config.Async(); a != nil {
-		c.partial = &partialRollouts{collector: c, Async: *a, owners: map[int64]int{}}
-		if slices.ContainsFunc(c.loader.prompts, func(p *prompt) bool { return p.tools != nil }) {
-			return badinput.Errorf("some rows use tools, which only trainer.v1.trainer_mode=sync runs; set that")
+		c.async = &asyncRollouts{c, *a}
+	}
+	return c.setup.ServeFunction(e, c.roles.specs[0].Options.LongestPath, c.replicas != nil)
+}
+
+// read returns the prompts of the files that a key names, or under supervised training their chats.
+func (c *collector) read(
+	ctx context.Context, r *setup.Reader, key string, files []string, limit, responseTokens int,
+) ([]*rollout.Prompt, error) {
+	if c.config.SFT.Enable {
+		return chatReader{r}.read(ctx, key, files, limit)
+	}
+	prompts, err := r.Read(ctx, key, files, limit, responseTokens)
+	if rm := c.roles.rewardModel; rm != nil && rm.readsText {
+		for _, p := range prompts {
+			if _, err := rm.encode(p, ""); err != nil {
+				return nil, badinput.Errorf("%s: %w", p.Where, err)
+			}
 		}
 	}
-	if c.function != nil {
-		return c.function.serve(e, min(c.roles.specs[0].Options.LongestPath, e.Info().MaxModelLen), c.console)
-	}
-	return nil
+	return prompts, err
 }
 
 // readData returns the number of steps in the run.
-func (c *collector) readData(ctx context.Context, e promptReader) (steps int, err error) {
+func (c *collector) readData(ctx context.Context, r *setup.Reader) (steps int, err error) {
 	data, run := &c.config.Data, &c.config.Trainer
-	c.val, err = e.read(ctx, "data.val_files", data.ValFiles, data.ValMaxSamples, data.MaxResponseLength)
+	c.val, err = c.read(ctx, r, "data.val_files", data.ValFiles, data.ValMaxSamples, data.MaxResponseLength)
 	if err != nil {
 		return 0, err
 	}
 	if run.ValOnly {
-		return 0, c.checkToolsUsed()
+		return 0, c.setup.CheckToolsUsed()
 	}
 	shape, _ := c.config.TrainSampling()
 	c.loader = dataLoader{batchSize: roundSize(c.config), shuffled: data.Shuffle, seed: data.Seed}
-	c.loader.prompts, err = e.read(ctx, "data.train_files", data.TrainFiles, data.TrainMaxSamples, shape.Budget())
+	c.loader.prompts, err = c.read(ctx, r, "data.train_files", data.TrainFiles, data.TrainMaxSamples, shape.Budget())
 	if err != nil {
 		return 0, err
 	}
-	if err := c.checkToolsUsed(); err != nil {
+	if err := c.setup.CheckToolsUsed(); err != nil {
 		return 0, err
 	}
 	key := "data.train_batch_size"
@@ -203,26 +207,14 @@ func (c *collector) readData(ctx context.Context, e promptReader) (steps int, er
 	return steps, nil
 }
 
-// checkToolsUsed refuses a run that names tools and would not offer them, unless it says that this is meant.
-func (c *collector) checkToolsUsed() error {
-	const key = "actor_rollout_ref.rollout.agent.default_agent_loop"
-	if !c.tools.named() || c.tools.set != nil || slices.Contains(c.config.Given(), key) {
-		return nil
-	}
-	return badinput.Errorf("no row uses the tools; give rows the agent_name tool_agent, or set %s=tool_agent; "+
-		"to run without the tools, set it to single_turn_agent", key)
-}
-
 // checkSampling finds what only the model's tokenizer can tell, such as a forced tag that is too long.
 func (c *collector) checkSampling(e *engine.Engine) error {
 	if len(c.loader.prompts) == 0 || c.config.SFT.Enable {
 		return nil
 	}
 	shape, params := c.config.TrainSampling()
-	err := e.CheckRollout(engine.RolloutRequest{
-		Prompts: [][]int32{c.loader.prompts[0].ids}, Tree: shape, Sampling: params,
-	})
-	if err != nil {
+	r := engine.RolloutRequest{Prompts: [][]int32{c.loader.prompts[0].IDs}, Tree: shape, Sampling: params}
+	if err := e.CheckRollout(r); err != nil {
 		return badinput.Errorf("among the keys under actor_rollout_ref.rollout, %w", err)
 	}
 	return nil

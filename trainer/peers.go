@@ -72,7 +72,7 @@ func joinRanks(ctx context.Context, c *config.Config, o Options, out *report.Con
 
 func timeout(c *config.Config) time.Duration {
 	if given := c.ActorRolloutRef.NCCLTimeout; given > 0 {
-		return seconds(min(max(given, 1), 1e9))
+		return time.Duration(min(max(given, 1), 1e9) * float64(time.Second))
 	}
 	return 10 * time.Minute
 }

@@ -20,7 +20,7 @@ import (
 
 // tryOn runs so many ranks as goroutines, and returns their errors. A line of rank 0's log, unless it is "",
 // interrupts the last rank alone.
-func (s setup) tryOn(t *testing.T, ranks int, interruption string) (log string, errs []error) {
+func (s recipe) tryOn(t *testing.T, ranks int, interruption string) (log string, errs []error) {
 	t.Helper()
 	if testmodel.Device() != "cpu" {
 		t.Skip("channels carry only the host's memory")
@@ -54,7 +54,7 @@ func (s setup) tryOn(t *testing.T, ranks int, interruption string) (log string, 
 	return log, errs
 }
 
-func (s setup) runOn(t *testing.T, ranks int) string {
+func (s recipe) runOn(t *testing.T, ranks int) string {
 	t.Helper()
 	log, errs := s.tryOn(t, ranks, "")
 	if err := errors.Join(errs...); err != nil {
@@ -64,7 +64,7 @@ func (s setup) runOn(t *testing.T, ranks int) string {
 }
 
 // wide has matrices that each of three ranks gets rows of, and micro-batches of a tree or less.
-func wide(t *testing.T) setup {
+func wide(t *testing.T) recipe {
 	t.Helper()
 	dir := guesser(t, testmodel.Spec{Config: map[string]any{
 		"hidden_size": 144, "intermediate_size": 104, "num_attention_heads": 6, "num_key_value_heads": 3,
@@ -79,7 +79,7 @@ func TestRanksChangeNoBit(t *testing.T) {
 		`{"messages": [{"role": "user", "content": "q"}, {"role": "assistant", "content": "#### 1"}]}`+"\n", 8))
 	tied := guesser(t, testmodel.Spec{Config: map[string]any{"tie_word_embeddings": true}})
 	const split = "A.rollout.tensor_model_parallel_size="
-	runs := map[string]setup{
+	runs := map[string]recipe{
 		"filter": wide(t).trees().with("data.val_files="+questions(t, "openai/gsm8k", 5),
 			"trainer.test_freq=2"),
 		"one micro-batch": tiny(t).with("data.train_batch_size=2", "A.actor.ppo_mini_batch_size=2"),
@@ -155,7 +155,7 @@ func TestRanksResumeStoredRuns(t *testing.T) {
 	for _, dir := range stored {
 		dir, _ := filepath.Abs(dir)
 		t.Run(filepath.Base(dir), func(t *testing.T) {
-			s, weights := setup{"recipe.yaml", "trainer.total_training_steps=3"}, map[string]bool{}
+			s, weights := recipe{"recipe.yaml", "trainer.total_training_steps=3"}, map[string]bool{}
 			for _, ranks := range []int{1, 3} {
 				work := t.TempDir()
 				must(t, os.CopyFS(work, os.DirFS(dir)))
@@ -186,7 +186,7 @@ func TestRankZeroDrivesTheReplicas(t *testing.T) {
 	must(t, err)
 	go replica.Serve(listener)          //nolint:errcheck // the runs would fail
 	defer replica.Shutdown(t.Context()) //nolint:errcheck
-	for _, alone := range []setup{base.anew(t), base.async("separate").with("trainer.total_training_steps=2").anew(t)} {
+	for _, alone := range []recipe{base.anew(t), base.async("separate").with("trainer.total_training_steps=2").anew(t)} {
 		alone.run(t)
 		shared := alone.with("A.rollout.replicas=[http://" + listener.Addr().String() + "]").anew(t)
 		shared.runOn(t, 2)

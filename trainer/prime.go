@@ -47,7 +47,7 @@ func newPrimeBatch(b batch) *primeBatch {
 	a := &primeBatch{trajectories: b.trajectories()}
 	for i, g := range b {
 		for _, r := range g.trajectories {
-			a.paths = append(a.paths, learner.Path{Prompt: g.prompt.ids, Response: r.TokenIDs})
+			a.paths = append(a.paths, learner.Path{Prompt: g.prompt.IDs, Response: r.TokenIDs})
 			a.groups = append(a.groups, i)
 			a.reference = append(a.reference, make([]float32, len(r.TokenIDs)))
 			a.current = append(a.current, make([]float32, len(r.TokenIDs)))

@@ -23,14 +23,14 @@ func rowsOf(t *testing.T, prompts ...string) string {
 	return write(t, filepath.Join(t.TempDir(), "rows.jsonl"), rows.String())
 }
 
-func (s setup) wantPrompts(t *testing.T, want ...string) {
+func (s recipe) wantPrompts(t *testing.T, want ...string) {
 	t.Helper()
 	trainer, err := s.with("data.train_batch_size=1").open(t.Context(), Options{})
 	must(t, err)
 	defer trainer.Close()
 	var got []string
 	for _, p := range trainer.collector.loader.prompts {
-		got = append(got, trainer.engine.Decode(p.ids, false))
+		got = append(got, trainer.engine.Decode(p.IDs, false))
 	}
 	if !slices.Equal(got, want) {
 		t.Errorf("the prompts are %q, want %q", got, want)
@@ -74,7 +74,7 @@ func TestBadInputIsRefusedBeforeTheFirstRollout(t *testing.T) {
 		"has no config.json":                  {"A.model.path=" + t.TempDir()},
 		"is not a checkpoint": {"trainer.resume_mode=resume_path",
 			"trainer.resume_from_path=" + t.TempDir()},
-		"no token after the 9 of answer_start_tag": setup{}.trees().with("A.rollout.tree_answer_start_tag=therefore"),
+		"no token after the 9 of answer_start_tag": recipe{}.trees().with("A.rollout.tree_answer_start_tag=therefore"),
 		"actor_rollout_ref.model.tokenizer_path":   {"A.model.tokenizer_path=other"},
 	} {
 		_, err := s.with(args...).open(t.Context(), Options{})

@@ -115,9 +115,7 @@ func (r *roles) list(checkpoint string) []*roleSpec {
 		spec.dir = exportIn(checkpoint)
 	}
 	if c.UsesRewardModel() {
-		r.rewardModel = &rewardModel{
-			ruleWeight: c.RewardModel.RuleWeight, readsText: c.RewardModel.InputTokenizer != "",
-		}
+		r.rewardModel = &rewardModel{readsText: c.RewardModel.InputTokenizer != ""}
 		spec := add("reward model", "reward_model.model.path", c.RewardModel.Path, &r.rewardModel.model, frozen)
 		spec.overrides, r.rewardModel.spec = model.Overrides{Scalar: true}, spec
 		spec.LengthFrom = func(longest int) int {

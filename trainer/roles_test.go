@@ -47,7 +47,7 @@ func algorithms() map[string]struct{ keys, metrics string } {
 }
 
 // interrupted runs until a step's line, and then goes on from the checkpoint.
-func (s setup) interrupted(t *testing.T, line string) {
+func (s recipe) interrupted(t *testing.T, line string) {
 	t.Helper()
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
@@ -122,7 +122,7 @@ func classifier(t *testing.T) string {
 func TestARewardModelAloneOrBesideARule(t *testing.T) {
 	rule := tiny(t).with("trainer.total_training_steps=1")
 	model := rule.with("reward_model.enable=true", "reward_model.model.path="+classifier(t))
-	score := func(s setup) float64 {
+	score := func(s recipe) float64 {
 		s = s.anew(t)
 		s.run(t)
 		return s.column(t, "critic/score/mean")[0]

@@ -30,14 +30,8 @@ func (t *Trainer) describe(b batch, state runfolder.State, m metrics) error {
 func (t *Trainer) generations(b batch, step int) []dataset.Generation {
 	var all []dataset.Generation
 	for _, g := range b {
-		input := t.engine.Decode(g.prompt.ids, true)
-		for _, trajectory := range g.trajectories {
-			row := dataset.NewGeneration(dataset.Truth(g.prompt.task), input, trajectory.Text, trajectory.TokenIDs)
-			row.Step = step
-			row.Score = trajectory.score
-			row.Acc = trajectory.result.Acc
-			row.Parts = trajectory.result.Parts
-			row.Why = trajectory.result.Why
+		for i, row := range g.grown.Generations(t.engine.Decode(g.prompt.IDs, true)) {
+			row.Step, row.Score = step, g.trajectories[i].score
 			all = append(all, row)
 		}
 	}
@@ -70,8 +64,8 @@ func (t *Trainer) saveTrees(b batch, step int) error {
 	}
 	groups, prompts := make([]runfolder.Group, len(b)), make([]string, len(b))
 	for i, g := range b {
-		prompts[i] = t.engine.Decode(g.prompt.ids, false)
-		groups[i] = runfolder.NewGroup(prompts[i], g.prompt.task.GroundTruth)
+		prompts[i] = t.engine.Decode(g.prompt.IDs, false)
+		groups[i] = runfolder.NewGroup(prompts[i], g.prompt.Task.GroundTruth)
 		for _, trajectory := range g.trajectories {
 			groups[i].Scores = append(groups[i].Scores, trajectory.score)
 			groups[i].Lengths = append(groups[i].Lengths, len(trajectory.TokenIDs))
@@ -82,8 +76,8 @@ func (t *Trainer) saveTrees(b batch, step int) error {
 
 func (t *Trainer) sampleTree(g *group, prompt string) runfolder.SampleTree {
 	s := runfolder.SampleTree{
-		Prompt: prompt, GroundTruth: g.prompt.task.GroundTruth, Nodes: slices.Clone(g.tree.Nodes),
-		Advantages: g.meanAdvantages(), Episodes: g.trajectories[0].outcome != nil,
+		Prompt: prompt, GroundTruth: g.prompt.Task.GroundTruth, Nodes: slices.Clone(g.tree.Nodes),
+		Advantages: g.meanAdvantages(), Episodes: g.prompt.Agent != nil,
 	}
 	spell := t.engine.NodeSpeller()
 	for i := range s.Nodes {

@@ -16,7 +16,7 @@ import (
 )
 
 // tryWith runs with a reward of its own for the data source "own".
-func (s setup) tryWith(t *testing.T, own reward.Func) error {
+func (s recipe) tryWith(t *testing.T, own reward.Func) error {
 	t.Helper()
 	c, err := s.load()
 	must(t, err)
@@ -37,7 +37,7 @@ func TestABrokenRewardStopsTheRunWithACheckpoint(t *testing.T) {
 		"trainer.val_before_train=false")
 	must(t, whole.tryWith(t, byLength))
 	// in the next step, and in a validation
-	for _, s := range []setup{whole.anew(t), whole.with("trainer.test_freq=1").anew(t)} {
+	for _, s := range []recipe{whole.anew(t), whole.with("trainer.test_freq=1").anew(t)} {
 		var calls atomic.Int32
 		err := s.tryWith(t, func(ctx context.Context, task reward.Task, response string) (reward.Result, error) {
 			if calls.Add(1) > 4*4 {

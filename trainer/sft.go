@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 
+	"treepo/internal/rollout"
 	"treepo/internal/train/learner"
 )
 
@@ -38,10 +39,10 @@ func (loss *crossEntropy) add(token learner.Token) (dLogprob, dEntropy float64) 
 	return -1 / loss.tokens, 0
 }
 
-func demonstrations(chats []*prompt) []learner.Tree {
+func demonstrations(chats []*rollout.Prompt) []learner.Tree {
 	trees := make([]learner.Tree, len(chats))
 	for i, p := range chats {
-		trees[i] = demonstration(p.ids, p.turns)
+		trees[i] = demonstration(p.IDs, p.Demonstration)
 	}
 	return trees
 }
@@ -57,7 +58,7 @@ func (t *Trainer) supervisedStep(ctx context.Context) error {
 	stopClock := m.time("step")
 	actor := &t.config.ActorRolloutRef.Actor
 	o := t.roles.newOptimizer("train", actor.Optim, actor.GradClip, next.Step, t.state.Step)
-	if err := t.roles.imitate(ctx, demonstrations(t.collector.loader.next(&next)), o, "optim.lr", m); err != nil {
+	if err := t.roles.imitate(ctx, demonstrations(t.collector.loader.next(&next.State)), o, "optim.lr", m); err != nil {
 		return err
 	}
 	t.state = next

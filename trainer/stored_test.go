@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"treepo/internal/data/runfolder"
+	"treepo/internal/rollout"
 	"treepo/internal/testing/testmodel"
 )
 
@@ -25,7 +26,7 @@ func TestStoredRunsOpenWholeAndResume(t *testing.T) {
 			work := t.TempDir()
 			must(t, os.CopyFS(work, os.DirFS(dir)))
 			t.Chdir(work)
-			s := setup{"recipe.yaml", "trainer.total_training_steps=3"}
+			s := recipe{"recipe.yaml", "trainer.total_training_steps=3"}
 			before := s.column(t, "critic/score/mean")
 			checkpoint := s.path(t, runfolder.Checkpoint(2))
 
@@ -46,7 +47,7 @@ func TestStoredRunsOpenWholeAndResume(t *testing.T) {
 				return err
 			}))
 
-			open, err := runfolder.ReadOpenGroups(checkpoint)
+			open, err := rollout.ReadOpenGroups(checkpoint)
 			must(t, err)
 			if strings.Contains(dir, "async") == (len(open.Groups) == 0) {
 				t.Errorf("it has %d open groups", len(open.Groups))
@@ -74,7 +75,7 @@ func TestStoredRunsOpenWholeAndResume(t *testing.T) {
 func TestAStoredRunResumesOnlyUnderItsOwnModel(t *testing.T) {
 	other := guesser(t, testmodel.Spec{})
 	t.Chdir(copyOf(t, "testdata/runs/0.1.0-lora"))
-	s, opens := setup{"recipe.yaml"}, func(s setup) { must(t, s.try(t.Context(), nil)) }
+	s, opens := recipe{"recipe.yaml"}, func(s recipe) { must(t, s.try(t.Context(), nil)) }
 	must(t, os.CopyFS("sibling", os.DirFS("model")))
 	opens(s.with("A.model.path=sibling"))
 	s.with("A.model.path="+other).wantRefused(t, "other weights")

@@ -11,6 +11,7 @@ import (
 
 	"treepo/engine"
 	"treepo/internal/data/runfolder"
+	"treepo/internal/rollout"
 	"treepo/internal/sys/badinput"
 	"treepo/internal/sys/collective"
 	"treepo/internal/sys/ram"
@@ -53,8 +54,14 @@ type Trainer struct {
 	checkpointer *checkpointer
 	reporter     *report.Reporter
 
-	steps int             // in the whole run
-	state runfolder.State // after the last whole step
+	steps int      // in the whole run
+	state progress // after the last whole step
+}
+
+// progress is all that a run needs to go on after a step, besides the weights and their optimizers.
+type progress struct {
+	runfolder.State
+	open rollout.OpenGroups
 }
 
 // Engine returns the engine that serves the policy as it trains. Requests to it

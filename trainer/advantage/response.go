@@ -1,6 +1,10 @@
 package advantage
 
-import "iter"
+import (
+	"iter"
+
+	"treepo/tree"
+)
 
 // A Response is one trajectory of a batch. Its reward is Score plus the
 // TokenRewards of its sampled tokens.
@@ -16,6 +20,13 @@ type Response struct {
 	// These have one value a token, where the estimator needs them.
 	Values                 []float64 // the critic's, for gae
 	Logprobs, SumPiSquared []float64 // the sampler's, for optimal_token_baseline
+}
+
+// FromTree returns the response of a trajectory of t, with a score that is paid at the end.
+func FromTree(group int, t tree.Tree, path *tree.Trajectory, score float64) Response {
+	return Response{
+		Group: group, Score: score, Mask: path.ResponseMask, NodeIDs: path.NodeIDs, NodeLengths: t.Lengths(path.NodeIDs),
+	}
 }
 
 // PayEarly moves a share of Score to each token. The shares are nil, or one a token and 0 where it was forced.

@@ -1,5 +1,5 @@
-// Package agent grows trees of episodes: a model and its tools take turns, and paths fork between those.
-// It knows no model and no tokenizer. The caller gives it a way to sample, and the environments.
+// Package agent defines the environments that offer tools to a training run. The trainer lets the model and the
+// tools take turns, and forks an environment where a tree of episodes forks. The package knows no model.
 package agent
 
 import (

@@ -3,9 +3,7 @@ package config
 import (
 	"errors"
 	"fmt"
-	"math"
 	"slices"
-	"strings"
 
 	"treepo/internal/options/dotted"
 	"treepo/internal/text/toolcall"
@@ -70,29 +68,11 @@ func (c *Config) CheckTools() error {
 				fmt.Errorf("%smulti_turn.%s is %d; use 1 or more", rollout, limit.key, limit.value))
 		}
 	}
-	problems = append(problems, c.checkChains("val_kwargs.n", r.ValKwargs.N))
-	switch {
-	case r.InferMode != "tree":
-		problems = append(problems, c.checkChains("n", r.N))
-	case r.TreeGrowth == tree.Adaptive:
-		problems = append(problems, errors.New(rollout+"tree_growth is adaptive, which does not work with tools; "+
-			"use split, tree_grpo or arpo"))
-	case r.TreeGrowth == tree.TreePO:
-		problems = append(problems, errors.New(rollout+"tree_growth is treepo, whose segments do not work with "+
-			"tools; use split, tree_grpo or arpo"))
+	if shape, _ := c.TrainSampling(); shape.ForcedText() != "" && shape.ForceAnswerRemainingToken != 0 {
+		problems = append(problems, errors.New(rollout+"tree_force_answer_remaining_token would force an answer at a "+
+			"fixed position, which may lie inside a tool's call or result; set it to 0"))
 	}
 	return errors.Join(problems...)
-}
-
-// checkChains holds a number of episodes to the limit of one tree, since the tool agent grows them as one.
-func (c *Config) checkChains(key string, n int) error {
-	shape := tree.Plain(n, c.Data.MaxResponseLength)
-	shape.Growth = tree.Independent
-	if _, err := shape.Resolve(math.MaxInt, 0); err != nil {
-		return fmt.Errorf("%s%s is %d, more episodes with tools than one prompt can have at this length; "+
-			"lower it or data.max_response_length", rollout, key, n)
-	}
-	return nil
 }
 
 // CheckToolsNamed returns an error if rows get the tool agent by default, but no key names a tool.
@@ -107,15 +87,10 @@ func (c *Config) CheckToolsNamed() error {
 
 func (c *Config) checkEpisodes(what string) (problems []error) {
 	r := &c.ActorRolloutRef.Rollout
-	for key, set := range map[string]bool{
-		rollout + "replicas": len(r.Replicas) > 0, rollout + "ignore_eos": r.IgnoreEOS,
-		rollout + "structured_outputs": r.StructuredOutputs.params() != nil,
-	} {
-		if set {
-			problems = append(problems, fmt.Errorf("%s does not work with %s; remove it", key, what))
-		}
+	if r.IgnoreEOS {
+		problems = append(problems,
+			fmt.Errorf("%signore_eos does not work with %s, since a turn would never end; remove it", rollout, what))
 	}
-	slices.SortFunc(problems, func(a, b error) int { return strings.Compare(a.Error(), b.Error()) })
 	if n := r.Agent.NumWorkers; n < 1 || n > 4096 {
 		problems = append(problems, fmt.Errorf("%sagent.num_workers is %d; use 1 to 4096", rollout, n))
 	}
@@ -123,33 +98,21 @@ func (c *Config) checkEpisodes(what string) (problems []error) {
 }
 
 func (c *Config) checkAgents() error {
-	r := &c.ActorRolloutRef.Rollout
+	const function = rollout + "agent.function.path"
+	toolsByDefault := c.ActorRolloutRef.Rollout.Agent.DefaultAgentLoop == "tool_agent"
+	shape, _ := c.TrainSampling()
 	switch {
-	case c.UsesAgentFunction():
-		const function = rollout + "agent.function.path"
-		problems := c.checkEpisodes(function)
-		for _, other := range []struct {
-			on         bool
-			what, cure string
-		}{
-			{c.HasTools(), "tools of the run",
-				"remove " + rollout + "multi_turn.tool_config_path and function_tool_path"},
-			{r.Agent.DefaultAgentLoop == "tool_agent", "the tool agent",
-				"remove " + rollout + "agent.default_agent_loop"},
-			{r.InferMode == "tree", "trees, as a Python process cannot be forked",
-				"set " + rollout + "infer_mode=vanilla"},
-			{c.UsesSumPiSquared(), "the optimal token baseline or its variance proxies",
-				"set " + estimatorKey + "=grpo and " + actor + "calculate_sum_pi_squared=false"},
-			{c.UsesRewardModel(), "a reward model", "set reward_model.enable=false"},
-		} {
-			if other.on {
-				problems = append(problems,
-					fmt.Errorf("%s does not work with %s; %s", function, other.what, other.cure))
-			}
-		}
-		return errors.Join(problems...)
-	case r.Agent.DefaultAgentLoop == "tool_agent":
+	case !c.UsesAgentFunction() && toolsByDefault:
 		return c.CheckTools()
+	case !c.UsesAgentFunction():
+		return nil
+	case toolsByDefault:
+		return errors.New(function + " and agent.default_agent_loop=tool_agent both say who runs an episode; " +
+			"remove one of them")
+	case c.ActorRolloutRef.Rollout.InferMode == "tree" && shape.Growth != tree.Independent && !shape.NeedsRewards():
+		return fmt.Errorf("%s does not work with the growth rule %s, since a Python call can be neither forked nor "+
+			"sampled in step with others; set %sinfer_mode=vanilla, or tree_growth to independent or adaptive",
+			function, shape.Growth, rollout)
 	}
-	return nil
+	return errors.Join(c.checkEpisodes(function)...)
 }

@@ -125,9 +125,8 @@ func (c *Config) checkAsync() error {
 			"trigger_parameter_sync_step x require_batches x ppo_mini_batch_size, %d; set it to 0",
 			batchSizeKey, c.Data.TrainBatchSize, batch)
 	case a == nil:
-	case c.HasTools() || c.UsesAgentFunction() || c.SFT.Enable ||
-		c.ActorRolloutRef.Rollout.Agent.DefaultAgentLoop == "tool_agent":
-		return fmt.Errorf("%s is %s, which does not work with tools, an agent or sft; use sync",
+	case c.SFT.Enable:
+		return fmt.Errorf("%s is %s, but supervised training has no rollouts to overlap; use sync",
 			modeKey, c.Trainer.V1.TrainerMode)
 	case a.Overlap && a.MaxAge == 1:
 		return errors.New(thresholdKey + " is 1, and under separate_async each tree takes two steps; raise it")

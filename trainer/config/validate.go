@@ -83,11 +83,6 @@ func (c *Config) checkSampling() error {
 		inKeys(train.Validate(nil), rollout, r), inKeys(val.Validate(nil), rollout+"val_kwargs.", &r.ValKwargs),
 		inKeys(treeErr, rollout, r),
 	}
-	if r.InferMode == "tree" && r.TreeGrowth == tree.Adaptive && (len(r.Replicas) > 0 || c.UsesRewardModel()) {
-		problems = append(problems,
-			fmt.Errorf("%stree_growth is adaptive, which scores a tree by rule while it grows in this process; "+
-				"use split with replicas or a reward model", rollout))
-	}
 	if options, _ := c.TrainSampling(); treeErr == nil && r.MaxModelLen > 0 && r.MaxModelLen <= options.Budget() {
 		problems = append(problems, fmt.Errorf("%smax_model_len is %d, "+
 			"which leaves no room for a prompt before a response of %d tokens; "+

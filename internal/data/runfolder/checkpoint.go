@@ -37,8 +37,6 @@ type State struct {
 	Files   map[string]string `json:"files,omitempty"`
 	// Interim marks a checkpoint that was saved by the clock. The next checkpoint replaces it.
 	Interim bool `json:"interim,omitempty"`
-	// Open has a file of its own, which [ReadOpenGroups] reads.
-	Open OpenGroups `json:"-"`
 }
 
 // Checkpoint returns the name of a step's checkpoint.
@@ -71,9 +69,6 @@ func (f *Folder) Save(s State, keep int, write func(dir string) error) error {
 			return err
 		}
 		if err := os.WriteFile(filepath.Join(dir, stateName), append(text, '\n'), 0o666); err != nil {
-			return err
-		}
-		if err := s.Open.write(dir); err != nil {
 			return err
 		}
 		return write(dir)

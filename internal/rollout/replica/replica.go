@@ -16,12 +16,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 
 	"treepo/engine"
 	"treepo/internal/client"
-	"treepo/sampling"
 )
 
 const (
@@ -330,24 +328,4 @@ func (s *server) sample(ctx context.Context, r engine.RolloutRequest, width int6
 			version, s.version)
 	}
 	return t, err
-}
-
-// Rollout gives each tree to use as it ends, on the weights of the last push. It calls use from many goroutines.
-func (p *Pool) Rollout(ctx context.Context, r engine.RolloutRequest, use func(engine.Rollout)) error {
-	group, ctx := errgroup.WithContext(ctx)
-	for i, seed := range sampling.Seeds(r.Sampling.Seed, r.Prompts) {
-		one := r
-		one.Prompts, one.Sampling.Seed = r.Prompts[i:i+1], &seed
-		if r.Resume != nil {
-			one.Resume = r.Resume[i : i+1]
-		}
-		group.Go(func() error {
-			t, err := p.Sample(WithGroup(ctx, seed), one)
-			if t.Index = i; err == nil {
-				use(t)
-			}
-			return err
-		})
-	}
-	return group.Wait()
 }

@@ -122,7 +122,7 @@ func (s *Set) openServer(ctx context.Context, o Options, config, schema json.Raw
 	if err == nil {
 		places := make(chan struct{}, cmp.Or(int(c.MaxConnections), o.Workers))
 		stateful := c.Stateful || c.Type == "openenv"
-		s.Environments = append(s.Environments, gated{agent.Limited(e, o.Limit), places, stateful})
+		s.Environments = append(s.Environments, gated{Limited(e, o.Limit), places, stateful})
 	}
 	return err
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/tidwall/gjson"
 
+	"treepo/internal/rollout"
 	"treepo/trainer/agent"
 )
 
@@ -198,7 +199,7 @@ func TestAnMCPServerMayRefuseRestartOrBeDown(t *testing.T) {
 	t.Cleanup(site.Close)
 	e, s := start(t, map[string]string{"tools.yaml": fmt.Sprintf("tools: [{config: {type: mcp, url: %q}}]", site.URL)},
 		agent.Task{})
-	if _, err := agent.ToolsOf([]agent.Environment{e}); err != nil {
+	if _, err := rollout.ToolsOf([]agent.Environment{e}); err != nil {
 		t.Errorf("MCP allows a dot in a name: %v", err)
 	}
 	expect(t, s, "files.read", `{"fail": true}`,

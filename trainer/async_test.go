@@ -8,14 +8,14 @@ import (
 	"time"
 )
 
-func (s setup) async(mode string) setup {
+func (s recipe) async(mode string) recipe {
 	return s.with("trainer.v1.trainer_mode="+mode+"_async", "trainer.v1.sampler.round_tokens=3",
 		"data.max_response_length=40", "trainer.total_training_steps=6")
 }
 
 func TestAKilledAsynchronousRunEndsAsIfLeftAlone(t *testing.T) {
 	random := rand.New(rand.NewPCG(5, 6))
-	for _, alone := range []setup{
+	for _, alone := range []recipe{
 		tiny(t).async("colocate").trees().with("algorithm.rollout_correction.rollout_is=token",
 			"A.rollout.tree_max_depth=14"),
 		tiny(t).async("separate").with("A.rollout.tree_growth=adaptive", "algorithm.adv_estimator=node",

@@ -1,24 +1,26 @@
-package agent
+package tools
 
 import (
 	"context"
 	"encoding/json"
 	"fmt"
 	"time"
+
+	"treepo/trainer/agent"
 )
 
-// Limited gives each start and each call of an environment a time limit. One that passes it, or panics, is
+// Limited gives each start and each call of an environment a time limit. A call that passes it, or panics, is
 // left behind, and ends only its own episode.
-func Limited(e Environment, limit time.Duration) Environment { return limited{e, limit} }
+func Limited(e agent.Environment, limit time.Duration) agent.Environment { return limited{e, limit} }
 
 type limited struct {
-	Environment
+	agent.Environment
 	limit time.Duration
 }
 
-func (l limited) Start(ctx context.Context, t Task) (Session, error) {
-	s, err := within(ctx, l.limit, func(ctx context.Context) (Session, error) { return l.Environment.Start(ctx, t) },
-		func(late Session) {
+func (l limited) Start(ctx context.Context, t agent.Task) (agent.Session, error) {
+	s, err := within(ctx, l.limit, func(ctx context.Context) (agent.Session, error) { return l.Environment.Start(ctx, t) },
+		func(late agent.Session) {
 			if late != nil {
 				late.Close()
 			}
@@ -30,20 +32,20 @@ func (l limited) Start(ctx context.Context, t Task) (Session, error) {
 }
 
 type limitedSession struct {
-	Session
+	agent.Session
 	limit     time.Duration
 	abandoned bool // its call closes it, should that ever return
 }
 
-func (s *limitedSession) Call(ctx context.Context, tool string, arguments json.RawMessage) (Result, error) {
+func (s *limitedSession) Call(ctx context.Context, tool string, arguments json.RawMessage) (agent.Result, error) {
 	r, err := within(ctx, s.limit,
-		func(ctx context.Context) (Result, error) { return s.Session.Call(ctx, tool, arguments) },
-		func(Result) { s.Session.Close() })
+		func(ctx context.Context) (agent.Result, error) { return s.Session.Call(ctx, tool, arguments) },
+		func(agent.Result) { s.Session.Close() })
 	s.abandoned = err != nil
 	return r, err
 }
 
-func (s *limitedSession) Fork() Session {
+func (s *limitedSession) Fork() agent.Session {
 	if fork := s.Session.Fork(); fork != nil {
 		return &limitedSession{Session: fork, limit: s.limit}
 	}
@@ -60,7 +62,7 @@ func (s *limitedSession) Close() {
 func within[T any](
 	ctx context.Context, limit time.Duration, f func(context.Context) (T, error), discard func(T),
 ) (T, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, limit, ErrTimeLimit)
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, agent.ErrTimeLimit)
 	defer cancel()
 	var value, none T
 	var err error

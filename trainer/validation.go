@@ -5,6 +5,7 @@ import (
 	"context"
 
 	"treepo/internal/data/runfolder"
+	"treepo/internal/rollout"
 	"treepo/internal/train/evaluate"
 	"treepo/trainer/reward"
 )
@@ -51,31 +52,30 @@ func (c *collector) measure(ctx context.Context, m metrics) (batch, error) {
 	if c.config.SFT.Enable {
 		return nil, c.measureLoss(ctx, m)
 	}
-	shape, params := c.config.ValSampling()
-	// the same noise at every step, and in "treepo eval --seed"
-	params.Seed = new(seedOr(c.config, c.config.ActorRolloutRef.Rollout.Seed))
-	// No calls are shared, since the samples must be independent even where a tool is random.
-	b, scored := c.sampleGroups(ctx, c.val, shape, params, false)
-	if err := scored(); err != nil {
+	r, groups := c.runner(ctx, c.setup.Validation(c.sampler), metrics{}), c.setup.ValidationGroups(c.val)
+	if r.Model != nil {
+		r.Model.OnlyUnscored = true
+	}
+	if _, err := c.run(ctx, r, groups, nil, metrics{}); err != nil {
 		return nil, err
 	}
-	b, err := c.settleValidation(ctx, b, m)
+	if count := rollout.Timeouts(groups); count > 0 {
+		m["val-aux/timeouts"] = float64(count)
+	}
+	rollout.DescribeEpisodes(groups, "val-aux/", m)
+	groups, err := r.Settle(groups, "validation", 1)
 	if err != nil {
 		return nil, err
 	}
 	bySource := map[string][][]reward.Result{}
-	for _, g := range b {
-		var results []reward.Result
-		for _, r := range g.trajectories {
-			if !r.extra {
-				results = append(results, r.result)
-			}
-		}
-		source := cmp.Or(g.prompt.task.DataSource, evaluate.NoSource)
-		bySource[source] = append(bySource[source], results)
+	for _, g := range groups {
+		source := cmp.Or(g.Prompt.Task.DataSource, evaluate.NoSource)
+		bySource[source] = append(bySource[source], g.Results())
 	}
-	for source, groups := range bySource {
-		evaluate.Summarize(groups, shape.MaxWidth).AddMetrics(source, m)
+	for source, results := range bySource {
+		evaluate.Summarize(results, r.Request.Tree.MaxWidth).AddMetrics(source, m)
 	}
+	b := newBatch(groups)
+	b.rankLostLast()
 	return b, nil
 }
