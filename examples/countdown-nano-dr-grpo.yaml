@@ -1,4 +1,4 @@
-# GRPO with no division by the group's deviation or the response's length, on the nano model.
+# Dr. GRPO on the nano model: no division by the group's standard deviation or by the response's length.
 #
 #   treepo train countdown-nano-dr-grpo
 extends: countdown-nano-grpo

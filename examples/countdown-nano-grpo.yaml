@@ -1,4 +1,4 @@
-# GRPO on the nano model: the short run that the other algorithms start from.
+# GRPO on the nano model: a short run, which the other algorithms' recipes extend.
 #
 #   treepo train countdown-nano-grpo
 extends: countdown-nano

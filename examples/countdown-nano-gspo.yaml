@@ -1,4 +1,4 @@
-# GSPO on the nano model. Its clip acts on the second mini-batch of each step.
+# GSPO on the nano model. A step has two mini-batches, since clipping affects only an off-policy one.
 #
 #   treepo train countdown-nano-gspo
 extends: countdown-nano-grpo

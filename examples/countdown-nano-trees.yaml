@@ -1,4 +1,5 @@
-# countdown-nano by trees that split, with credit from the values of their nodes.
+# countdown-nano on trees. The split rule spreads a prompt's responses over the likely tokens,
+# and the node advantage credits each token against the mean reward at the fork before it.
 #
 #   treepo train countdown-nano-trees
 extends: countdown-nano
@@ -12,7 +13,7 @@ actor_rollout_ref:
 algorithm:
   adv_estimator: node
   node_prior: 0
-  # The update leaves out what has no advantage, so there is nothing to gain by sampling again.
+  # The update skips tokens whose advantage is zero, so dynamic sampling would save nothing.
   filter_groups: {enable: false}
 
 trainer:

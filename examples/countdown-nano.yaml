@@ -26,7 +26,7 @@ actor_rollout_ref:
       min_lr_ratio: 0.1
   rollout:
     n: 8
-    val_kwargs: {n: 4, do_sample: true, temperature: 1} # the policy that is trained
+    val_kwargs: {n: 4, do_sample: true, temperature: 1} # validate the sampled policy, which is what RL trains
     # The tree keys count only with infer_mode=tree.
     tree_max_token_per_step: 8
     tree_max_depth: 7
@@ -35,7 +35,7 @@ actor_rollout_ref:
 
 algorithm:
   adv_estimator: grpo
-  # Most groups are all right or all wrong, and sampling again costs less than an update on those.
+  # Dynamic sampling: most groups are all right or all wrong, and resampling costs less than training on them.
   filter_groups: {enable: true, metric: acc}
 
 trainer:

@@ -4,8 +4,8 @@
 # NOT YET RUN. It is sized for a GPU.
 # Memory: about 56 GiB on the GPU and 93 GiB on the host, as treepo estimates it.
 #
-# The tree is that of the paper (arXiv 2508.17445). The paper trains on maths with
-# boxed answers, for which treepo has no reward, so this recipe uses Countdown.
+# The tree is that of the paper (arXiv 2508.17445). The paper trains on math;
+# this recipe uses Countdown, whose data treepo can generate.
 #
 #   treepo data countdown --out data/countdown --train 300000
 #   treepo train treepo-qwen2.5-7b

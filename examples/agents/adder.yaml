@@ -7,7 +7,7 @@ extends: arithmetic-smollm2
 data:
   train_batch_size: 4
   val_max_samples: 32
-  # Together they bound each of the agent's calls, with its history.
+  # The sum of these two lengths limits each of the agent's calls, history included.
   max_prompt_length: 320
   max_response_length: 128
 
