@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Trains, on one thread, by one of the schemes that docs/internals/learning.md and docs/guides/agents.md compare.
+# Trains, on one thread, by one of the schemes that docs/internals/learning.md compares.
 # bench/trees.py then reads the runs.
 # Usage: trees.sh TREEPO WORK_DIR SCHEME SEED. A run that has ended in WORK_DIR is not repeated.
 set -euo pipefail
