@@ -23,7 +23,7 @@ type decode struct {
 	// The segment's first shared tokens were drawn together with the branch sharedWith, from which this has forked.
 	shared, sharedWith int
 
-	speller text.Decoder // after the path's tokens, special ones included; only if the request streams them
+	pieces text.Decoder // after the path's tokens, special ones included; only if the request streams them
 
 	pages  []int32               // of the step that has just ended
 	banned []int32               // the last sample's
@@ -53,7 +53,8 @@ func (d *decode) startPath() {
 	}
 	d.textStart = len(d.path.text)
 	if d.request.streamTokens {
-		d.startSpeller()
+		d.pieces = d.request.rules.tokenizer.NewDecoder(false, true)
+		d.pieces.Pieces(d.path.response())
 	}
 	d.makeRoom()
 }

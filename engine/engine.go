@@ -15,6 +15,7 @@ import (
 
 	"treepo/internal/model/runner"
 	"treepo/internal/sys/badinput"
+	"treepo/internal/text"
 )
 
 var (
@@ -45,12 +46,17 @@ func (b *Bug) Error() string { return fmt.Sprintf("treepo has a bug (%v); please
 // newBug is for the function that has just recovered.
 func newBug(value any) error { return &Bug{value, debug.Stack()} }
 
-// runnerHandle is unexported, so that embedding it adds nothing to the API.
-type runnerHandle = runner.Handle
+// These are unexported, so that embedding them adds nothing to the API.
+type (
+	runnerHandle = runner.Handle
+	textOwner    = text.Owner
+	placement    = runner.Placement
+)
 
 // An Engine runs one model. Its methods are safe for concurrent use.
 type Engine struct {
 	runnerHandle // for [runner.From]
+	textOwner    // for [text.From]
 
 	runner *runner.Runner
 	info   Info

@@ -117,10 +117,8 @@ func (e *Engine) load(ctx context.Context, o Options, d device.Device) error {
 			o.MaxModelLen, c.Context)
 	}
 	e.runner = runner.New(folder, d, o.MaxNumSeqs+o.PrefillChunk, newBug)
-	e.runnerHandle = runner.NewHandle(e.runner)
-	if o.TensorParallel != nil {
-		e.runner.Split(*o.TensorParallel)
-	}
+	e.runnerHandle, e.textOwner = runner.NewHandle(e.runner), folder.Tokenizer
+	e.runner.Split(o.placement)
 	e.info = Info{
 		Architecture: c.Architecture, Parameters: c.Parameters(), EOS: folder.EOS,
 		Layers: c.Layers, Experts: c.Router.Experts, ExpertsPerToken: c.Router.TopK,

@@ -147,7 +147,7 @@ func streamTreeToken(d *decode, end ending) {
 	s, last := &d.segment, len(d.segment.TokenIDs)-1
 	t := &TreeToken{
 		Position: len(d.path.response()) - 1, ID: s.TokenIDs[last],
-		Text:    string(d.speller.Append(nil, s.TokenIDs[last])),
+		Text:    string(d.pieces.Append(nil, s.TokenIDs[last])),
 		Logprob: s.Logprobs[last], Entropy: s.Entropy[last], Mask: s.Mask[last],
 	}
 	for _, b := range d.branches {

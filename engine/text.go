@@ -54,19 +54,8 @@ func (e *Engine) EncodeChat(messages []byte, o ChatOptions) ([]int32, error) {
 	return e.runner.Tokenizer.EncodeChat(messages, text.ChatOptions(o))
 }
 
-// RenderChat is the first half of [Engine.EncodeChat], for a caller that limits the text before it is encoded.
-func (e *Engine) RenderChat(messages []byte, o ChatOptions) (text.RenderedChat, error) {
-	return e.runner.Tokenizer.RenderChat(messages, text.ChatOptions(o))
-}
-
 // EncodeContinuation returns the ids that go between a sampled turn, whose last id is given, and the next one.
 // chat is the messages up to and including that turn, and more those after it, such as the results of tools.
 func (e *Engine) EncodeContinuation(last int32, chat, more []byte, o ChatOptions) ([]int32, error) {
 	return e.runner.Tokenizer.EncodeContinuation(last, e.runner.EOS, chat, more, text.ChatOptions(o))
 }
-
-// Spell returns the text that each of a response's ids completes: nothing, for all but the last of a character's.
-func (e *Engine) Spell(ids []int32) []string { return e.runner.Tokenizer.Spell(ids, false) }
-
-// TokenizerInfo returns the keys of tokenizer_config.json, with the chat template that is in use.
-func (e *Engine) TokenizerInfo() (map[string]any, error) { return e.runner.Tokenizer.Info() }

@@ -5,7 +5,6 @@ import (
 	"strings"
 	"time"
 
-	"treepo/internal/sys/ram"
 	"treepo/sampling"
 	"treepo/tree"
 )
@@ -190,8 +189,8 @@ type Info struct {
 	Numerics     string // equal for two engines exactly if their devices compute the same bits
 	OnGPU        bool
 	Threads      int // 0 on a GPU
-	WeightMemory ram.Bytes
-	CacheMemory  ram.Bytes
+	WeightMemory Bytes
+	CacheMemory  Bytes
 
 	Layers                   int
 	Experts, ExpertsPerToken int // in a layer of a mixture of experts; or 0

@@ -9,6 +9,7 @@ import (
 	"github.com/valyala/fasthttp"
 
 	"treepo/internal/rollout/episode"
+	"treepo/internal/text"
 	"treepo/sampling"
 	"treepo/server/internal/httpx"
 	"treepo/tree"
@@ -102,7 +103,9 @@ func (s *Server) closeEpisode(c *fasthttp.RequestCtx) error {
 		}
 	}
 	slices.Sort(versions)
-	prompt, t, err := episode.Tree(leaves, s.engine.Spell)
+	prompt, t, err := episode.Tree(leaves, func(ids []int32) []string {
+		return text.From(s.engine).DecodePieces(ids, false)
+	})
 	if err != nil {
 		return conflict(err.Error())
 	}

@@ -73,7 +73,7 @@ func (s *Server) encodeChat(chat chatFields, f textFields) (prompts, error) {
 	if err != nil {
 		return nil, err
 	}
-	rendered, err := s.engine.RenderChat(plain, o)
+	rendered, err := text.From(s.engine).RenderChat(plain, text.ChatOptions(o))
 	if _, ok := errors.AsType[*sampling.FieldError](err); ok {
 		return nil, err
 	}

@@ -3,6 +3,7 @@ package server
 import (
 	"github.com/valyala/fasthttp"
 
+	"treepo/internal/text"
 	"treepo/sampling"
 	"treepo/server/internal/httpx"
 )
@@ -48,7 +49,7 @@ func (s *Server) detokenize(c *fasthttp.RequestCtx) error {
 }
 
 func (s *Server) tokenizerInfo(c *fasthttp.RequestCtx) error {
-	info, err := s.engine.TokenizerInfo()
+	info, err := text.From(s.engine).Info()
 	if err != nil {
 		return err
 	}

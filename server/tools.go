@@ -6,10 +6,10 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"treepo/engine"
 	"treepo/internal/text"
 	"treepo/internal/text/toolcall"
 	"treepo/sampling"
+	"treepo/tree"
 )
 
 // formatField is OpenAI's way to ask for structured output.
@@ -116,7 +116,7 @@ func (s *Server) newReader(
 	m := &messageReader{toolChoice: choice, key: sampling.RootKey(sampling.Seeds(r.Seed, [][]int32{prompt})[0], prompt)}
 	constrained := !r.StructuredOutputs.IsZero()
 	format, _ := toolcall.ParseFormat(s.options.ToolCallParser) // Options.Validate has checked it
-	m.parser = s.engine.AnswerParser(prompt, text.ParserOptions{
+	m.parser = text.From(s.engine).AnswerParser(prompt, text.ParserOptions{
 		Format: format, Tools: choice.tools, Prefill: r.prefill(),
 		Reasoning: alwaysReasons || constrained, AssumeThinking: s.options.ReasoningParser != "",
 	})
@@ -168,7 +168,7 @@ func (m *messageReader) begin(index int) *reading {
 
 // read returns the next parts of the message, with its new calls in wire form.
 func (r *reading) read(p piece) (m toolcall.Message, calls []toolCall) {
-	m = engine.FeedAnswer(&r.parser, p.Text, p.FinishReason)
+	m = r.parser.FeedSampled(p.Text, p.FinishReason != "", p.FinishReason == tree.EOS)
 	if !r.several {
 		m.Calls = m.Calls[:min(len(m.Calls), 1-r.calls)]
 	}

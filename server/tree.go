@@ -9,6 +9,7 @@ import (
 	"github.com/valyala/fasthttp"
 
 	"treepo/engine"
+	"treepo/internal/text"
 	"treepo/sampling"
 	"treepo/tree"
 )
@@ -81,7 +82,7 @@ func (s *Server) treeRollout(c *fasthttp.RequestCtx) error {
 		reply.resumeRoom = int(s.options.MaxRequestSize) - otherFields - len(`, "resume": []`)
 	}
 	if r.ReturnTokenStrs {
-		reply.spelling = &spelling{s.engine, map[int]func(tree.Node) []string{}}
+		reply.spelling = &spelling{s.engine, map[int]text.NodeDecoder{}}
 	}
 	if !r.Stream {
 		reply.trees, request.RepeatLimits.InRequest = make([]scoredTree, len(batch)), maxRepeatedInResponse
@@ -149,20 +150,20 @@ func (r *treeReply) take(ctx context.Context, e engine.RolloutEvent) ([]any, err
 // A spelling gives the nodes of a request's events their token_strs.
 type spelling struct {
 	engine  *engine.Engine
-	growing map[int]func(tree.Node) []string // by prompt
+	growing map[int]text.NodeDecoder // by prompt
 }
 
 func (s *spelling) add(e engine.RolloutEvent) {
 	if s.growing[e.Index] == nil {
-		s.growing[e.Index] = s.engine.NodeSpeller()
+		s.growing[e.Index] = text.From(s.engine).NewNodeDecoder()
 	}
 	spell := s.growing[e.Index]
 	if e.Node != nil {
-		e.Node.TokenStrs = spell(*e.Node)
+		e.Node.TokenStrs = spell(e.Node.ID, e.Node.Parent, e.Node.TokenIDs)
 		return
 	}
 	for i, n := range e.Rollout.Nodes {
-		e.Rollout.Nodes[i].TokenStrs = spell(n)
+		e.Rollout.Nodes[i].TokenStrs = spell(n.ID, n.Parent, n.TokenIDs)
 	}
 	delete(s.growing, e.Index)
 }

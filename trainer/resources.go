@@ -35,14 +35,15 @@ func (r *roles) sizes() (all []*plan.Role) {
 // openEngine opens the engine that serves the actor, at the planned sizes.
 func (t *Trainer) openEngine(ctx context.Context, p plan.Memory) (*engine.Engine, error) {
 	c := t.config
-	return engine.Open(ctx, engine.Options{
+	o := engine.Options{
 		Model: t.roles.specs[0].dir, Progress: t.console.Notices,
 		Device: t.peers.Device, Threads: t.peers.Threads(c.Trainer.Threads),
-		TensorParallel: cluster.TensorParallel(t.peers.samplers, true),
-		MaxModelLen:    p.MaxModelLen, MaxNumSeqs: p.MaxNumSeqs, KVCacheMemory: p.KVCache,
+		MaxModelLen: p.MaxModelLen, MaxNumSeqs: p.MaxNumSeqs, KVCacheMemory: p.KVCache,
 		SpeculativeTokens: c.ActorRolloutRef.Rollout.SpeculativeTokens, TrustControlTokens: c.Data.TrustControlTokens,
 		MaxPositionEmbeddings: c.ActorRolloutRef.Model.MaxPositionEmbeddings,
-	})
+	}
+	cluster.TensorParallel(&o, t.peers.samplers, true)
+	return engine.Open(ctx, o)
 }
 
 // checkDisk refuses a run that could not save even once. About later checkpoints it only warns, since the user may

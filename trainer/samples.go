@@ -7,6 +7,7 @@ import (
 
 	"treepo/internal/data/dataset"
 	"treepo/internal/data/runfolder"
+	"treepo/internal/text"
 )
 
 // describe adds the figures of a finished step's batch, and keeps its responses and its trees.
@@ -79,10 +80,10 @@ func (t *Trainer) sampleTree(g *group, prompt string) runfolder.SampleTree {
 		Prompt: prompt, GroundTruth: g.prompt.Task.GroundTruth, Nodes: slices.Clone(g.tree.Nodes),
 		Advantages: g.meanAdvantages(), Episodes: g.prompt.Agent != nil,
 	}
-	spell := t.engine.NodeSpeller()
+	spell := text.From(t.engine).NewNodeDecoder()
 	for i := range s.Nodes {
 		n := &s.Nodes[i]
-		n.TokenStrs = spell(*n)
+		n.TokenStrs = spell(n.ID, n.Parent, n.TokenIDs)
 		n.Text, n.SumPiSquared = "", nil
 	}
 	for _, trajectory := range g.trajectories {

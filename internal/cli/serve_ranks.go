@@ -43,7 +43,7 @@ func serveAsRank(ctx context.Context, o serveOptions, launch ranks.Launch) (err 
 		err = errors.Join(err, c.Leave(err))
 	}()
 	o.engine.Device, o.engine.Threads = c.Device, c.Threads(o.engine.Threads)
-	o.engine.TensorParallel = cluster.TensorParallel(c.Group, false)
+	cluster.TensorParallel(&o.engine, c.Group, false)
 	if c.Rank == 0 {
 		ctx, stop := context.WithCancel(ctx)
 		defer stop()

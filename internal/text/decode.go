@@ -19,11 +19,35 @@ func (t *Tokenizer) Decode(ids []int32, skipSpecial bool) string {
 	return string(d.Flush(text))
 }
 
-// Spell decodes a response token by token: it returns the text that each id completes.
-func (t *Tokenizer) Spell(ids []int32, skipSpecial bool) []string {
-	decoder, pieces := t.NewDecoder(skipSpecial, true), make([]string, len(ids))
+// DecodePieces decodes a response token by token: it returns the text that each id completes.
+func (t *Tokenizer) DecodePieces(ids []int32, skipSpecial bool) []string {
+	decoder := t.NewDecoder(skipSpecial, true)
+	return decoder.Pieces(ids)
+}
+
+// A NodeDecoder is [Tokenizer.DecodePieces], special tokens included, for the nodes of one tree. A character
+// whose bytes lie in several nodes belongs to the token that completes it, so each node must come after its parent.
+type NodeDecoder func(id int, parent *int, ids []int32) []string
+
+// NewNodeDecoder returns the decoder of a new tree.
+func (t *Tokenizer) NewNodeDecoder() NodeDecoder {
+	after := map[int]Decoder{} // by node
+	return func(id int, parent *int, ids []int32) []string {
+		decoder := t.NewDecoder(false, true)
+		if parent != nil {
+			decoder = after[*parent]
+		}
+		pieces := decoder.Pieces(ids)
+		after[id] = decoder
+		return pieces
+	}
+}
+
+// Pieces feeds the decoder some ids, and returns the text that each completes.
+func (d *Decoder) Pieces(ids []int32) []string {
+	pieces := make([]string, len(ids))
 	for i, id := range ids {
-		pieces[i] = string(decoder.Append(nil, id))
+		pieces[i] = string(d.Append(nil, id))
 	}
 	return pieces
 }

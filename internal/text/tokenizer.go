@@ -183,3 +183,12 @@ func (t *Tokenizer) TextBytes(id int32) string {
 	}
 	return ""
 }
+
+// An Owner is a tokenizer, or a type that embeds an Owner, as the engine does. Its
+// method is unexported, so the engine's public API gains nothing.
+type Owner interface{ owned() *Tokenizer }
+
+func (t *Tokenizer) owned() *Tokenizer { return t }
+
+// From returns an engine's tokenizer.
+func From(engine Owner) *Tokenizer { return engine.owned() }

@@ -35,10 +35,24 @@ type command struct {
 	WakeWeights, WakeCache bool
 }
 
+// A Placement is a runner's place among tensor-parallel ranks; the zero value runs alone.
+// The engine's options embed one, which adds nothing to their public API.
+type Placement struct{ layout *parallel.Layout }
+
+func (p *Placement) place(l parallel.Layout) { p.layout = &l }
+
+// Placed is a pointer to a type that embeds a [Placement].
+type Placed interface{ place(parallel.Layout) }
+
+// Place sets the placement in an engine's options.
+func Place(options Placed, l parallel.Layout) { options.place(l) }
+
 // Split turns on tensor parallelism. Call it before anything is loaded.
-func (r *Runner) Split(l parallel.Layout) {
-	r.layout = l
-	r.use(r.device)
+func (r *Runner) Split(p Placement) {
+	if p.layout != nil {
+		r.layout = *p.layout
+		r.use(r.device)
+	}
 }
 
 // use makes a device the runner's.

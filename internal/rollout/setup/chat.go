@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"slices"
 
-	"treepo/engine"
 	"treepo/internal/model/runner"
 	"treepo/internal/sys/badinput"
 	"treepo/internal/text"
@@ -25,7 +24,7 @@ const anyQuestion = `[{"role": "user", "content": "a"}]`
 
 func (c chat) ReadCalls(before, turn []int32, end tree.FinishReason) []toolcall.Call {
 	parser := c.folder.Tokenizer.AnswerParser(before, c.parser)
-	return engine.FeedAnswer(&parser, c.folder.Tokenizer.AnswerText(turn, c.folder.EOS), end).Calls
+	return parser.FeedSampled(c.folder.Tokenizer.AnswerText(turn, c.folder.EOS), end != "", end == tree.EOS).Calls
 }
 
 func (c chat) Continuation(last int32, chat, results []json.RawMessage) (ids []int32, _ error) {
@@ -43,4 +42,4 @@ func (c chat) Continuation(last int32, chat, results []json.RawMessage) (ids []i
 	return ids, nil
 }
 
-func (c chat) DecodePieces(ids []int32) []string { return c.folder.Tokenizer.Spell(ids, true) }
+func (c chat) DecodePieces(ids []int32) []string { return c.folder.Tokenizer.DecodePieces(ids, true) }

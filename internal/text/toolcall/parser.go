@@ -67,11 +67,11 @@ type Parser struct {
 // Parse reads a whole response.
 func (p Parser) Parse(text string) Message { return p.Feed(text, true) }
 
-// Cut is the last [Parser.Feed] of a response that the model did not end itself, as at a stop or a limit.
-// A call inside an unclosed thought then stays a draft.
-func (p *Parser) Cut(text string) Message {
-	p.cut = true
-	return p.Feed(text, true)
+// FeedSampled is [Parser.Feed] for a response that is being sampled. If its last piece does not end
+// with EOS, as at a stop or a limit, a call inside an unclosed thought stays a draft.
+func (p *Parser) FeedSampled(text string, last, endsWithEOS bool) Message {
+	p.cut = last && !endsWithEOS
+	return p.Feed(text, last)
 }
 
 // ReasoningBytes returns how much of the response so far is known to be reasoning, with its tags.

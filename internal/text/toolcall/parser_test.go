@@ -145,7 +145,7 @@ func TestTextsParseAlikeWholeAndInPieces(t *testing.T) { checkExamples(t, cases.
 
 func TestACallInAThoughtThatWasCutShortIsADraft(t *testing.T) {
 	p := Parser{Format: Hermes, Reasoning: Begun}
-	if got := p.Cut("a" + call); !reflect.DeepEqual(got, Message{Reasoning: "a" + call}) {
+	if got := p.FeedSampled("a"+call, true, false); !reflect.DeepEqual(got, Message{Reasoning: "a" + call}) {
 		t.Errorf("got %q", got)
 	}
 }

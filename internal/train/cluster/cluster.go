@@ -119,13 +119,12 @@ func (c *Cluster) Lost() error {
 // Leave waits for the other ranks to leave too. A cause that is not nil also stops the ranks that are still working.
 func (c *Cluster) Leave(cause error) error { return c.leave(cause) }
 
-// TensorParallel returns the engine option for tensor parallelism over g, or nil for a group of one.
+// TensorParallel sets an engine's options for tensor parallelism over g, unless that is a group of one.
 // trained says that each rank also holds the whole weights, for a learner.
-func TensorParallel(g collective.Group, trained bool) *parallel.Layout {
-	if g.Size == 1 {
-		return nil
+func TensorParallel(options runner.Placed, g collective.Group, trained bool) {
+	if g.Size > 1 {
+		runner.Place(options, parallel.Layout{Group: g, Trained: trained})
 	}
-	return &parallel.Layout{Group: g, Trained: trained}
 }
 
 // Follow makes a tensor-parallel server's rank repeat the steps of rank 0, until rank 0 closes its engine.
