@@ -8,13 +8,13 @@ import (
 )
 
 // admit takes in requests and leases, waits until there is a step to run, and reports whether the engine still runs.
-// A waiting lease keeps new requests out.
+// A waiting lease keeps new requests out, and so does a tensor-parallel trainer whose other ranks are not following.
 func (e *Engine) admit() bool {
 	for e.Err() == nil {
 		e.leases = slices.DeleteFunc(e.leases, (*runner.Lease).Abandoned)
 		busy := len(e.requests) > 0 && !e.paused && !e.runner.Asleep()
 		arrived := e.arrived
-		if len(e.leases) > 0 {
+		if len(e.leases) > 0 || !e.runner.Admits() {
 			arrived = nil
 		}
 		switch {
