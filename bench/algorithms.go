@@ -22,11 +22,11 @@ import (
 
 // AlgorithmOptions say which algorithms to compare. Start from [DefaultAlgorithmOptions].
 type AlgorithmOptions struct {
-	Algorithms   []string `json:"algorithms" help:"the ends of the names of countdown-nano- recipes; the first is the one to compare with"`
-	Seeds        int      `json:"seeds" help:"runs of each"`
-	NoiseBatches int      `json:"noise_batches" help:"batches whose gradients give the variance; 0 leaves it out"`
+	Algorithms   []string `json:"algorithms" help:"the algorithms to compare, each the NAME of a recipe countdown-nano-NAME; the first is the baseline"`
+	Seeds        int      `json:"seeds" help:"runs of each algorithm, with different seeds"`
+	NoiseBatches int      `json:"noise_batches" help:"batches from which the gradient's variance is estimated; 0 skips that"`
 	Set          []string `json:"set" help:"key=value, for every run; repeat it for more"`
-	Out          string   `json:"out" help:"the folder of the runs, and of a result for each; one that has its result is not run again"`
+	Out          string   `json:"out" help:"the folder for the runs and their results; a run whose result is there already is not repeated"`
 	Scheme       []string `json:"scheme" help:"NAME key=value ...: train nothing, and compare this scheme's gradient with the recipe's own; repeat it for more"`
 	Recipe       string   `json:"recipe" help:"the recipe or YAML file that the schemes change"`
 
@@ -44,7 +44,7 @@ func DefaultAlgorithmOptions() AlgorithmOptions {
 
 const (
 	recipePrefix = "countdown-nano-"
-	// practiceSteps teach a critic or a reward model about the fixed actor whose gradients are measured.
+	// Before the gradient's noise is measured, a critic or a reward model trains for practiceSteps on the fixed actor.
 	practiceSteps = 20
 )
 

@@ -20,17 +20,17 @@ import (
 // Options say what to measure, and against whom. Start from [DefaultOptions].
 type Options struct {
 	Only             []string `json:"only" help:"measure only these parts: sampling, rollouts, overheads, growth, step, update; or long and tree, which run only if they are named"`
-	Rounds           int      `json:"rounds" help:"turns that each contestant takes; the report gives medians"`
+	Rounds           int      `json:"rounds" help:"times that treepo and each peer run each workload; the report gives medians"`
 	Shape            string   `json:"shape" help:"measure random weights in place of a model: tiny, qwen2.5-0.5b, qwen2.5-7b, qwen3.5-0.8b or qwen3-moe-1b"`
 	Prompts          int      `json:"prompts" help:"prompts in a rollout; an RL step has a quarter as many"`
 	Segment          int      `json:"segment" help:"tokens in a tree's segment; a plain answer has four times as many, and a segment of an RL step half"`
-	Scale            int      `json:"scale" help:"multiplies the lengths of the short prefill, the decoding and the update; 4 suits a GPU"`
-	Data             string   `json:"data" help:"a file of prompts, on which to compare trees and plain samples that end by themselves"`
-	Recompute        bool     `json:"recompute" help:"update with activation recomputation"`
-	OptimizerOffload bool     `json:"optimizer_offload" help:"on a GPU, update with the optimizer's state in the host's memory"`
-	Python           string   `json:"python" help:"a Python that has torch, transformers and trl, to compare with those"`
+	Scale            int      `json:"scale" help:"multiplies the lengths in the prefill, decoding and update workloads; 4 suits a GPU"`
+	Data             string   `json:"data" help:"a file of real prompts, on which to compare trees and plain samples that stop at EOS"`
+	Recompute        bool     `json:"recompute" help:"use gradient checkpointing in the update"`
+	OptimizerOffload bool     `json:"optimizer_offload" help:"on a GPU, keep the optimizer's state in CPU memory during the update"`
+	Python           string   `json:"python" help:"a Python that has torch, transformers and trl, to compare with those libraries"`
 	LlamaCpp         string   `json:"llama_cpp" help:"the folder that bench/llama_cpp.sh built, to compare with llama.cpp; needs --python"`
-	VLLM             string   `json:"vllm" help:"a Python that has vLLM's CPU build, to compare with that"`
+	VLLM             string   `json:"vllm" help:"a Python that has vLLM's CPU build, to compare with vLLM"`
 	Without          []string `json:"without" help:"peers to leave out, such as transformers"`
 	Out              string   `json:"out" help:"also write every round's figures to this JSON file"`
 

@@ -15,21 +15,21 @@ import (
 	"treepo/trainer/config"
 )
 
-// What a scheme pays for a gradient of a given precision is its noise times its cost. All schemes see the same
-// batches of prompts twice, with other random numbers: a product of the two passes then holds no sampling noise.
+// The compute that a sampling scheme needs for a gradient of a given precision is its gradient noise times its cost.
+// Each scheme samples the same prompts twice with different seeds, so the two passes' dot product is unbiased.
 
 const (
 	actorKeys   = "actor_rollout_ref.actor."
 	rolloutKeys = "actor_rollout_ref.rollout."
 
-	trueWidth   = 4 // the true gradient has so many times the recipe's answers, in each pass
-	trainedCost = 3 // of a token, in sampled ones
+	trueWidth   = 4 // each pass of the true gradient samples this many times the recipe's responses
+	trainedCost = 3 // training on a token costs as much as sampling this many
 )
 
 // gradients are a scheme's figures for each batch of both passes, and the mean of each pass.
 type gradients struct {
 	means                 [2][]float32
-	squares, along, costs []float64 // along is the product with the true gradient
+	squares, along, costs []float64 // along is the dot product with the true gradient
 }
 
 func dot(a, b []float32) (sum float64) {
@@ -148,7 +148,7 @@ func (o AlgorithmOptions) sampleGradients(
 	return g, nil
 }
 
-// meanWithout is the mean over both passes, less one batch of prompts unless that is -1.
+// meanWithout is the mean over both passes with one batch of prompts left out; -1 leaves out none.
 func meanWithout(values []float64, batch int) float64 {
 	sum, count := 0.0, 0.0
 	for i, value := range values {

@@ -9,8 +9,8 @@ import (
 	"treepo/engine"
 )
 
-// growth reports what ten times the work costs, on a model so small that only the bookkeeping shows, and
-// what twice the threads give.
+// growth measures scaling: the time and memory of ten times the work, on a model so small that only the
+// bookkeeping shows, and the speed-up from twice the threads.
 func (b *bench) growth(ctx context.Context) error {
 	dir := filepath.Join(b.scratch, "tiny")
 	if err := bare(300).write(dir); err != nil {
@@ -83,7 +83,7 @@ func (b *bench) threads(ctx context.Context) error {
 		{b.decoding(half, 32), b.decoding(b.engine, 32)},
 	} {
 		var gains []float64
-		for range 1 + b.Rounds { // the first touches the memory
+		for range 1 + b.Rounds { // the first round is a warm-up
 			var turns [2]measurement
 			for i, w := range pair {
 				turns[i], err = w.ours(ctx)

@@ -25,8 +25,8 @@ const (
 	crowdSteps = 64
 )
 
-// overheads times all of a step but the model. It serves one with the same vocabulary and next to no
-// weights, as a difference between two real steps would be lost in their noise.
+// overheads times everything in a decoding step except the model. It serves a model with the same vocabulary and
+// almost no weights, since the difference between two real steps would be lost in their noise.
 func (b *bench) overheads(ctx context.Context) error {
 	dir := filepath.Join(b.scratch, "bare")
 	if err := bare(b.runner.Config.Vocabulary).write(dir); err != nil {
@@ -49,7 +49,7 @@ func (b *bench) overheads(ctx context.Context) error {
 			return err
 		})
 		err = errors.Join(err, b.serve(ctx, dir, func(url string, _ time.Duration) error {
-			for i, streams := range []bool{false, false, true} { // the first touches the memory
+			for i, streams := range []bool{false, false, true} { // the first is a warm-up
 				start := time.Now()
 				if err := askCrowd(ctx, url, streams); err != nil {
 					return err

@@ -11,7 +11,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
 	"treepo/internal/sys/child"
@@ -20,20 +19,20 @@ import (
 //go:embed peers/*.py
 var peerScripts embed.FS
 
-// The kinds of order.
+// The kinds of peerRequest.
 const (
 	growKind   = "grow"
 	updateKind = "update"
 	stepKind   = "step"
 )
 
-// An peerRequest is a turn's work, as peers/protocol.py reads it.
+// A peerRequest is a turn's work, as peers/protocol.py reads it.
 type peerRequest struct {
 	Kind    string    `json:"kind"`
 	Setting string    `json:"setting"`
 	Prompts [][]int32 `json:"prompts"`
 	Widths  []int     `json:"widths"`  // paths of each prompt, at each depth
-	Segment int       `json:"segment"` // tokens that a path gains at each
+	Segment int       `json:"segment"` // tokens that a path gains at each depth
 	Warm    bool      `json:"warm"`    // the prompts are read before the clock starts
 }
 
@@ -125,7 +124,7 @@ func (p *peer) receive(reply any) error {
 	if err != nil {
 		text, _ := os.ReadFile(p.log)
 		lines := strings.Split(strings.TrimSpace(string(text)), "\n")
-		return fmt.Errorf("its last words were %s", strconv.Quote(lines[len(lines)-1]))
+		return fmt.Errorf("its last line of output was %q", lines[len(lines)-1])
 	}
 	child.Freeze(p.process, true)
 	return json.Unmarshal(line, reply)

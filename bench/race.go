@@ -9,7 +9,7 @@ import (
 	"treepo/internal/device/cpu"
 )
 
-// hopelessSeconds is how long a turn must take before a peer at under half the best peer's speed gets no more.
+// A peer at under half the best peer's speed runs only one round if that takes longer than hopelessSeconds.
 const hopelessSeconds = 30
 
 // A workload is a row of the report.
@@ -20,8 +20,8 @@ type workload struct {
 	flops, bytes float64
 
 	ours func(context.Context) (measurement, error)
-	// peerRequest returns the work for a peer; a short one is a trial of a setting. It is nil where
-	// the peers have the figures of the workload before.
+	// peerRequest returns the work for a peer, shortened for the trial of a setting. If it is nil, the report
+	// repeats the peers' figures of the previous workload.
 	peerRequest func(short bool) peerRequest
 }
 

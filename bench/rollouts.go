@@ -26,7 +26,7 @@ func treeWidths() (widths []int, nodes int) {
 	return widths, nodes
 }
 
-// treeOptions force no answer. With whole, no path ends early either.
+// treeOptions returns TreePO's options with no forced answer. With whole, no path ends before its last segment.
 func treeOptions(segment int, whole bool) tree.Options {
 	o := tree.DefaultOptions()
 	o.MaxWidth = width
@@ -53,7 +53,7 @@ func (b *bench) grow(
 	return t, generated, trajectory, err
 }
 
-// rollout is a workload in which each prompt's tree has so many paths in each of its segments.
+// rollout returns a workload in which each prompt's tree has widths[d] paths in its d-th segment.
 func (b *bench) rollout(name string, o tree.Options, prompts int, widths []int, segment int) workload {
 	tokens, flops := 0, b.reading(0, promptTokens-1)
 	for d, paths := range widths {

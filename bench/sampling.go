@@ -17,7 +17,7 @@ const (
 	decodeTokens = 32
 )
 
-// weights counts those that a token is multiplied by: in the layers, and in the head.
+// weights counts the active parameters of one token, in the layers and in the head.
 func (b *bench) weights() (layers, head float64) {
 	c := b.runner.Config
 	head = float64(c.Vocabulary * c.Hidden)
@@ -28,15 +28,15 @@ func (b *bench) weights() (layers, head float64) {
 	return layers, head
 }
 
-// reading is the arithmetic of the layers' matmuls and attention, for so many tokens after a context.
+// reading returns the FLOPs of the layers' matmuls and attention, for tokens that follow a context.
 func (b *bench) reading(context, tokens int) float64 {
 	c := b.runner.Config
 	layers, _ := b.weights()
-	keys := float64(context) + float64(tokens+1)/2 // that a token sees, on average
+	keys := float64(context) + float64(tokens+1)/2 // the mean number that a token attends to
 	return float64(tokens) * (2*layers + 4*float64(c.CacheShape.Layers*c.Heads*c.HeadDim)*keys)
 }
 
-// generating is reading, and the head.
+// generating is reading plus the FLOPs of the head.
 func (b *bench) generating(context, tokens int) float64 {
 	_, head := b.weights()
 	return b.reading(context, tokens) + 2*head*float64(tokens)
@@ -64,7 +64,7 @@ func (b *bench) prefill(e *engine.Engine, tokens int) workload {
 	}
 }
 
-// cut shortens a length for a trial.
+// cut divides a length for the short trial of a peer's setting.
 func cut(length int, short bool, by int) int {
 	if short {
 		return max(2, length/by)
@@ -106,7 +106,7 @@ func (b *bench) sampling(ctx context.Context) error {
 	for _, n := range batches {
 		workloads = append(workloads, b.decoding(b.engine, n))
 	}
-	// they touch the memory that the rounds use
+	// Warm up, which faults in the memory that the rounds use.
 	for _, w := range []workload{workloads[0], workloads[len(workloads)-1]} {
 		if _, err := w.ours(ctx); err != nil {
 			return err

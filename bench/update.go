@@ -21,7 +21,7 @@ const (
 func (b *bench) update(ctx context.Context) error {
 	b.stopPeers()
 	microBatch := updateTokens
-	if !b.info.OnGPU { // where a larger one only takes more memory
+	if !b.info.OnGPU { // on a CPU, a larger micro-batch only takes more memory
 		microBatch = treeTokens
 	}
 	l, err := learner.New(ctx, b.runner, learner.Options{
@@ -34,7 +34,9 @@ func (b *bench) update(ctx context.Context) error {
 	on := func(name string, trees ...learner.Tree) workload {
 		return workload{name: name, unit: "tokens", amount: float64(b.Scale * updateTokens),
 			ours: func(ctx context.Context) (measurement, error) {
-				return timeUpdate(ctx, l, trees)
+				start := time.Now()
+				err := takeStep(ctx, l, trees)
+				return measurement{Seconds: time.Since(start).Seconds()}, err
 			}}
 	}
 	tree, apart := b.trees()
@@ -45,7 +47,7 @@ func (b *bench) update(ctx context.Context) error {
 			Segment: cut(b.Scale*updateResponse, short, 4),
 		}
 	}
-	if _, err := flat.ours(ctx); err != nil { // it touches the memory that the rounds use
+	if _, err := flat.ours(ctx); err != nil { // a warm-up, which faults in the memory
 		return err
 	}
 	_, err = b.race(ctx, flat, on("update, as one tree in treepo", tree))
@@ -74,12 +76,6 @@ func (b *bench) trees() (tree learner.Tree, apart []learner.Tree) {
 		})
 	}
 	return tree, apart
-}
-
-func timeUpdate(ctx context.Context, l *learner.Learner, trees []learner.Tree) (measurement, error) {
-	start := time.Now()
-	err := takeStep(ctx, l, trees)
-	return measurement{Seconds: time.Since(start).Seconds()}, err
 }
 
 func takeStep(ctx context.Context, l *learner.Learner, trees []learner.Tree) (err error) {

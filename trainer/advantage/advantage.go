@@ -12,22 +12,22 @@ import (
 type Options struct {
 	Estimator string // one of [Estimators]
 
-	NormByStd bool // GRPO divides by the group's deviation
+	NormByStd bool // GRPO divides by the standard deviation of the group's rewards
 
-	Levels      int  // the tree advantage uses only this many levels; below 1 it uses all
+	Levels      int  // TreePO's estimator uses only this many levels of the tree; below 1 it uses all
 	WeighBySize bool // it weighs each level by the size of its sub-group
 	SkipEqual   bool // it skips sub-groups whose rewards are all equal
 
 	Gamma    float64 // the discount of gae and reinforce_plus_plus; 1 is none
-	Lambda   float64 // GAE's
-	ZeroTail bool    // OTB has no baseline where only one response of a group goes on
+	Lambda   float64 // GAE's lambda
+	ZeroTail bool    // the optimal token baseline is 0 at positions that only one response of a group reaches
 
-	NodePrior float64 // in node, a parent's value counts as so many rows of its child
+	NodePrior float64 // under node, a parent's value counts as this many extra trajectories of its child
 
 	ProcessCoef, OutcomeCoef float64 // PRIME's weights of the TokenRewards and of the Score
 }
 
-// A Result has a row for each response and a value for each token, 0 where the mask is.
+// A Result has a row for each response and a value for each token, which is 0 where the mask is 0.
 type Result struct {
 	Advantages [][]float64
 	Returns    [][]float64 // for the metrics; may share its memory with Advantages
@@ -94,22 +94,20 @@ func (r Response) check(estimator string) error {
 			continue
 		}
 		if len(list.values) != len(r.Mask) {
-			return fmt.Errorf("has %d %s for %d tokens; give one a token", len(list.values), list.name, len(r.Mask))
+			return fmt.Errorf("has %d %s for %d tokens; give one for each token", len(list.values), list.name, len(r.Mask))
 		}
 		for t := range r.backward() {
 			if !finite(list.values[t]) {
 				return fmt.Errorf("has %v among its %s; "+
-					"if a model gave it, that has diverged, so lower its learning rate", list.values[t], list.name)
+					"if a model gave it, the model has diverged, so lower its learning rate", list.values[t], list.name)
 			}
-		}
-	}
-	if estimator == "node" {
-		if err := r.checkNodes(); err != nil {
-			return err
 		}
 	}
 	if !finite(r.reward()) {
 		return fmt.Errorf("has the reward %v; a reward must be a finite number", r.reward())
+	}
+	if estimator == "node" {
+		return r.checkNodes()
 	}
 	return nil
 }
@@ -117,15 +115,11 @@ func (r Response) check(estimator string) error {
 func finite(x float64) bool { return !math.IsNaN(x) && !math.IsInf(x, 0) }
 
 // spread gives each response's one advantage to all its sampled tokens.
-func spread(batch []Response, advantages []float64) Result {
+func spread(batch []Response, advantageOf func(i int, r Response) float64) Result {
 	rows := make([][]float64, len(batch))
 	for i, r := range batch {
 		rows[i] = make([]float64, len(r.Mask))
-		for t, mask := range r.Mask {
-			if mask != 0 {
-				rows[i][t] = advantages[i]
-			}
-		}
+		r.fill(rows[i], 0, len(r.Mask), advantageOf(i, r))
 	}
 	return Result{Advantages: rows, Returns: rows}
 }

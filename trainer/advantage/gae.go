@@ -4,12 +4,12 @@ package advantage
 func gae(batch []Response, o Options) Result {
 	var result Result
 	for _, r := range batch {
-		surprises, next := r.rewards(), 0.0
+		tdErrors, next := r.rewards(), 0.0
 		for t := range r.backward() {
-			surprises[t] += float64(o.Gamma*next) - r.Values[t]
+			tdErrors[t] += float64(o.Gamma*next) - r.Values[t]
 			next = r.Values[t]
 		}
-		advantages := r.discounted(surprises, o.Gamma*o.Lambda)
+		advantages := r.discounted(tdErrors, o.Gamma*o.Lambda)
 		returns := make([]float64, len(r.Mask))
 		for t := range r.backward() {
 			returns[t] = advantages[t] + r.Values[t]

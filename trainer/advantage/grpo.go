@@ -5,17 +5,15 @@ import "math"
 // grpo measures each reward against those of its group.
 func grpo(batch []Response, o Options) Result {
 	groups := rewardsBy(batch, byGroup)
-	advantages := make([]float64, len(batch))
-	for i, r := range batch {
+	return spread(batch, func(_ int, r Response) float64 {
 		group := groups[r.Group]
-		advantages[i] = group.centered(r.reward())
-		if o.NormByStd {
-			deviation := 1.0
-			if group.count > 1 {
-				deviation = math.Sqrt(group.variance())
-			}
-			advantages[i] /= deviation + 1e-6
+		if !o.NormByStd {
+			return group.centered(r.reward())
 		}
-	}
-	return spread(batch, advantages)
+		deviation := 1.0
+		if group.count > 1 {
+			deviation = math.Sqrt(group.variance())
+		}
+		return group.centered(r.reward()) / (deviation + 1e-6)
+	})
 }

@@ -5,11 +5,11 @@ import (
 	"slices"
 )
 
-// node measures the reward, at each token, against the value of the last fork before that.
+// node takes as each token's baseline the Monte Carlo value of the last fork before the token.
 // So a token is compared with its own siblings, and not with the whole group.
 //
-// The prompt's value is its group's mean. A node's is the mean of its rows' rewards and of its parent's value,
-// which counts as NodePrior rows. A node of one row keeps its parent's.
+// The prompt's value is the group's mean reward. A node's value is the mean reward of the trajectories through it,
+// with its parent's value counted as NodePrior more of them. A node with one trajectory keeps its parent's value.
 func node(batch []Response, o Options) Result {
 	type key struct{ group, node int }
 	nodes := map[key]*summary{}
@@ -58,7 +58,7 @@ func (r Response) checkNodes() error {
 		left -= max(length, 0)
 	}
 	if len(r.NodeLengths) != len(r.NodeIDs) || len(r.NodeIDs) > 0 && (left != 0 || slices.Min(r.NodeLengths) < 0) {
-		return fmt.Errorf("has %d nodes and %d tokens, which its node lengths do not fit; give one length a node",
+		return fmt.Errorf("has %d nodes and %d tokens, which its node lengths do not fit; give a length for each node",
 			len(r.NodeIDs), len(r.Mask))
 	}
 	return nil

@@ -2,8 +2,8 @@ package advantage
 
 import "treepo/internal/sys/exact"
 
-// energies returns, at each sampled token, the squared length of the log-probs' gradients in the
-// logits, summed up to and including it. total is that of the last.
+// energies returns, at each sampled token, the running sum of the squared norm of the log-prob's gradient with
+// respect to the logits. total is the sum over the whole response.
 func (r Response) energies() (upTo []float64, total float64) {
 	upTo = make([]float64, len(r.Mask))
 	for t, mask := range r.Mask {

@@ -10,14 +10,14 @@ import (
 // TokenRewards of its sampled tokens.
 type Response struct {
 	Group        int       // equal among the responses to one drawn prompt, which need not be adjacent
-	Score        float64   // paid at the end
-	TokenRewards []float64 // paid on the way, such as a KL penalty; nil, or one a token
-	Mask         []int32   // one a token: 0 where it was forced
+	Score        float64   // the outcome reward, which goes to the last sampled token
+	TokenRewards []float64 // nil, or a reward for each token, such as a KL penalty
+	Mask         []int32   // for each token: 1 if the model sampled it, 0 if it was forced or is a tool's
 	NodeIDs      []int     // the path through the group's tree, from depth 1; nil for a plain sample
 
-	NodeLengths []int // the tokens in each of those nodes, for node
+	NodeLengths []int // the number of tokens in each node of NodeIDs; only the estimator node reads it
 
-	// These have one value a token, where the estimator needs them.
+	// These have a value for each token, if the estimator needs them.
 	Values                 []float64 // the critic's, for gae
 	Logprobs, SumPiSquared []float64 // the sampler's, for optimal_token_baseline
 }
@@ -29,7 +29,7 @@ func FromTree(group int, t tree.Tree, path *tree.Trajectory, score float64) Resp
 	}
 }
 
-// PayEarly moves a share of Score to each token. The shares are nil, or one a token and 0 where it was forced.
+// PayEarly turns parts of Score into token rewards. shares is nil, or has a value for each token, 0 where masked.
 func (r *Response) PayEarly(shares []float64) {
 	if shares == nil {
 		return
@@ -69,7 +69,7 @@ func (r Response) reward() float64 {
 	return sum
 }
 
-// rewards returns what each token is paid. The last sampled one gets the score.
+// rewards returns each token's reward. The last sampled token also gets the score.
 func (r Response) rewards() []float64 {
 	paid, score := make([]float64, len(r.Mask)), r.Score
 	for t := range r.backward() {

@@ -9,8 +9,8 @@ func rewardsBy[K comparable](batch []Response, key func(Response) (K, bool)) map
 	return summarize(batch, key, Response.reward)
 }
 
-// summarize collects a figure of the responses that share a key, in the
-// batch's order, and leaves out those that have none.
+// summarize returns the statistics of a figure over each set of responses that share a key. It adds them in the
+// batch's order, and leaves out a response that has no key.
 func summarize[K comparable](
 	batch []Response, key func(Response) (K, bool), figure func(Response) float64,
 ) map[K]*summary {
@@ -46,7 +46,7 @@ func (s *summary) add(x float64) {
 // variance needs a count of two or more.
 func (s *summary) variance() float64 { return s.squares / (s.count - 1) }
 
-// centered returns x less the mean. A lone response has no baseline but 0.
+// centered returns x minus the mean. A group of one response has a baseline of 0, as in verl.
 func (s *summary) centered(x float64) float64 {
 	if s.count < 2 {
 		return x
@@ -54,7 +54,7 @@ func (s *summary) centered(x float64) float64 {
 	return x - s.mean
 }
 
-// leaveOneOut returns x less the mean of the others, if x is among the values.
+// leaveOneOut takes one of the added values, and returns it minus the mean of the others.
 func (s *summary) leaveOneOut(x float64) float64 {
 	if s.count < 2 {
 		return x

@@ -1,9 +1,10 @@
 package advantage
 
-// treeBaseline is TreePO's estimator: the mean of a reward's gaps to the
-// sub-groups along its path, whitened over the batch.
+// treeBaseline is TreePO's estimator. At each level of a response's path it subtracts the mean reward of the
+// responses that share that node, averages these differences, and whitens them over the batch.
 func treeBaseline(batch []Response, o Options) Result {
-	result := spread(batch, subgroupGaps(batch, o))
+	gaps := subgroupGaps(batch, o)
+	result := spread(batch, func(i int, _ Response) float64 { return gaps[i] })
 	whiten(batch, result.Advantages)
 	return result
 }

@@ -10,11 +10,11 @@ import (
 	"treepo/internal/sys/exact"
 )
 
-// A Correction makes up for tokens that another policy drew, by importance sampling (IS) and
+// A Correction corrects for tokens that another policy sampled, by importance sampling (IS) and
 // rejection sampling (RS), as verl's rollout correction does. The zero value changes nothing.
 type Correction struct {
 	IS           string  // token, sequence, or "" for no weights
-	Lower, Upper float64 // a weight is cut at Upper; or, if Lower is above 0, is 0 outside the two
+	Lower, Upper float64 // weights are truncated at Upper; if Lower is above 0, they are 0 outside the bounds
 	Normalize    bool    // the weights get a mean of 1
 	Rejections   []Rejection
 }
@@ -35,7 +35,7 @@ func ParseBounds(text string) (lower, upper float64, err error) {
 		upper, err = strconv.ParseFloat(last, 64)
 	}
 	if err != nil || !(upper > 0) || both && !(lower > 0 && lower <= upper) {
-		return 0, 0, fmt.Errorf("%q is no threshold; use a number above 0, or two in rising order such as 0.5_2", text)
+		return 0, 0, fmt.Errorf("%q is not a threshold; use a number above 0, or two in rising order such as 0.5_2", text)
 	}
 	return lower, upper, nil
 }
@@ -51,7 +51,7 @@ func ParseRejections(names, thresholds string) (all []Rejection, err error) {
 	for i, name := range options {
 		name = strings.TrimSpace(name)
 		if !slices.Contains(known, name) {
-			return nil, fmt.Errorf("%q is no rule; use %s", name, strings.Join(known, ", "))
+			return nil, fmt.Errorf("%q is not a rejection rule; use %s", name, strings.Join(known, ", "))
 		}
 		r := Rejection{Level: name[:len(name)-3], Estimator: name[len(name)-2:], Lower: math.Inf(-1)}
 		lower, upper, err := ParseBounds(bounds[i%len(bounds)])
@@ -78,7 +78,7 @@ func ParseRejections(names, thresholds string) (all []Rejection, err error) {
 func (c Correction) IsZero() bool { return c.IS == "" && len(c.Rejections) == 0 }
 
 // Weights returns each token's weight, or nil if there are none. A log-ratio is the corrected policy's
-// log-prob less the sampler's. There is a row for each response, and masks have 0 on forced tokens.
+// log-prob minus the sampler's. There is a row for each response, and masks have 0 on forced tokens.
 func (c Correction) Weights(logRatios [][]float64, masks [][]int32) [][]float64 {
 	if c.IS == "" {
 		return nil

@@ -10,8 +10,7 @@ type Overlong struct {
 	Factor    float64 // the penalty at MaxLength
 }
 
-// Penalty returns what to take off the score of a response with so many tokens,
-// forced ones included.
+// Penalty returns what to subtract from the score of a response of this length, forced tokens included.
 func (o Overlong) Penalty(tokens int) float64 {
 	if o.Buffer < 1 {
 		return 0
@@ -19,8 +18,8 @@ func (o Overlong) Penalty(tokens int) float64 {
 	return o.Factor * float64(max(0, tokens-(o.MaxLength-o.Buffer))) / float64(o.Buffer)
 }
 
-// KeepGroup is DAPO's group filter. It takes a metric of each response, and
-// keeps a group unless it has several responses that all have the same.
+// KeepGroup is the filter of DAPO's dynamic sampling. It takes a metric of each response, and
+// keeps a group unless it has several responses whose metrics are all equal.
 func KeepGroup(metrics []float64) bool {
 	return len(metrics) == 1 || len(metrics) > 1 && slices.Min(metrics) != slices.Max(metrics)
 }

@@ -70,17 +70,17 @@ func (k KL) At(logprob, refLogprob float64) (value, slope float64) {
 	return value, slope
 }
 
-// A Penalty takes KL off the reward, token by token.
+// A Penalty subtracts KL from the reference policy from each token's reward.
 type Penalty struct {
 	KL   KL
 	Coef float64 // [Penalty.Adapt] moves it, so it belongs in a checkpoint
 
 	Target  float64 // the KL that adaptive control aims for; 0 keeps Coef fixed
-	Horizon int     // responses over which Coef moves by at most a fifth
+	Horizon int     // Coef changes by at most 20% in this many responses
 }
 
-// Rewards returns what each token of one response is paid, 0 where the mask is,
-// and the response's mean KL. The three lists have one value a token.
+// Rewards returns the penalty's reward for each token of one response, 0 where the mask is 0,
+// and the response's mean KL. The three arguments have a value for each token.
 func (p *Penalty) Rewards(oldLogprobs, refLogprobs []float32, mask []int32) (rewards []float64, meanKL float64) {
 	rewards = make([]float64, len(mask))
 	sum, count := 0.0, 0

@@ -9,7 +9,7 @@ import "treepo/internal/sys/exact"
 // logRatioLimit bounds a log-ratio before it is exponentiated.
 const logRatioLimit = 20
 
-// A Surrogate is the first term of the actor's loss.
+// A Surrogate is the policy-gradient term of the actor's loss.
 type Surrogate int
 
 // The surrogates, which verl calls vanilla, gspo and cispo.
@@ -21,7 +21,7 @@ const (
 	REINFORCE // has no ratio and no clip
 )
 
-// Policy is the actor's loss: the surrogate, less an entropy bonus, plus KL.
+// Policy is the actor's loss: the surrogate, minus an entropy bonus, plus KL from the reference policy.
 type Policy struct {
 	Surrogate         Surrogate
 	ClipLow, ClipHigh float64 // the ratio is clipped to [1 - ClipLow, 1 + ClipHigh]
@@ -34,7 +34,7 @@ type Policy struct {
 // A Token is one sampled token of one trajectory. Forced tokens have no loss: leave them out.
 type Token struct {
 	Logprob, Entropy float64 // under the weights being trained
-	OldLogprob       float64 // under those that sampled it
+	OldLogprob       float64 // under the old policy, which sampled it
 	RefLogprob       float64 // under the reference policy; read only for the KL term
 	MeanLogRatio     float64 // of Logprob - OldLogprob over its trajectory's sampled tokens; read only by GSPO
 	Advantage        float64
@@ -89,7 +89,7 @@ func (p *Policy) AddIdle(totals *Totals, t Token) {
 	totals.entropy += float64(t.Weight * t.Entropy)
 }
 
-// clip returns the pessimistic term of a log-ratio, which is raw within its bounds, and its slope.
+// clip returns PPO's clipped term and its slope. logRatio is raw after clamping; a clamped ratio has no gradient.
 func (p *Policy) clip(totals *Totals, advantage, raw, logRatio float64) (term, slope float64) {
 	ratio := exact.Exp(logRatio)
 	term = float64(-advantage * ratio)

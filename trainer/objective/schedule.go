@@ -17,8 +17,7 @@ type Schedule struct {
 	MinRatio float64 // the decay's floor, as a share of LR
 }
 
-// At returns the rate of the step that follows done updated steps. With a
-// warm-up, the first step's rate is 0.
+// At returns the learning rate after done steps. With a warm-up, the first step's rate is 0.
 func (s Schedule) At(done int) float64 {
 	if done < s.Warmup {
 		return s.LR * float64(done) / float64(s.Warmup)

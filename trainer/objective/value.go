@@ -2,7 +2,7 @@ package objective
 
 // Value is the critic's clipped loss on one mini-batch. Set Clip, and add each sampled token.
 type Value struct {
-	Clip float64 // how far a prediction may leave the rollout's before it loses its gradient
+	Clip float64 // how far a prediction may move from its value at rollout time before it is clipped
 
 	tokens, clipped  int
 	loss, prediction float64

@@ -6,7 +6,7 @@ import (
 	"slices"
 )
 
-// A Member is a response as its group sees it: one figure, and how right it is.
+// A Member is one response of a group: the sum of its log-ratios or process rewards, and its accuracy.
 type Member struct{ Sum, Acc float64 }
 
 // Accuracy judges summed process rewards. pairs is the mean over the groups of the share of pairs
@@ -43,13 +43,13 @@ type Filter struct {
 	MaxLength    int     // a group fails with a response that comes within a token of this; 0 is no limit
 }
 
-// A Group is what a [Filter] needs to know of one.
+// A Group is what a [Filter] needs to know of one prompt's responses.
 type Group struct {
 	Acc     []float64 // of each response
 	Longest int       // tokens
 }
 
-// Keep returns the indexes of so many groups: those that pass and then, to fill up, those that fail.
+// Keep returns the indexes of count groups: first the groups that pass, and then, to fill the batch, others.
 func (f Filter) Keep(groups []Group, count int) []int {
 	var passed, failed []int
 	for i, g := range groups {

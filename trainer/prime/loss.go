@@ -12,12 +12,12 @@ type LossType string
 // The losses.
 const (
 	CrossEntropy LossType = "ce"
-	DPO          LossType = "dpo"     // against the mean of a response's rivals
+	DPO          LossType = "dpo"     // against the mean of the group's responses that have the opposite outcome
 	BestOfNAcc   LossType = "bon_acc" // DPO, weighted by the chance to be the best of n by Acc
 	BestOfNModel LossType = "bon_rm"  // likewise, by the reward model
 )
 
-// Loss is the implicit reward model's. A mini-batch's loss is the mean of its responses' terms.
+// Loss is the loss of the implicit reward model. A mini-batch's loss is the mean of its responses' terms.
 type Loss struct {
 	Type LossType
 	Beta float64

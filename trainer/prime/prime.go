@@ -1,5 +1,5 @@
 // Package prime has the formulas of PRIME, in which a second language model learns from right
-// and wrong answers to pay each token. Its advantage is in package advantage. It knows no
+// and wrong answers to reward each token. Its advantage is in package advantage. It knows no
 // model, and gives the same bits on every CPU.
 package prime
 
@@ -7,7 +7,7 @@ import "math"
 
 // A Response is what the implicit reward model made of a trajectory.
 type Response struct {
-	Q   []float64 // at each sampled token, its log-prob less its reference's
+	Q   []float64 // at each sampled token, the reward model's log-prob minus its reference's
 	Acc float64   // how right the answer is, from 0 to 1
 }
 
@@ -24,13 +24,13 @@ func sum(values []float64) (total float64) {
 // Process says how log-ratios become process rewards.
 type Process struct {
 	Beta      float64
-	Lambda    float64 // 0 is the direct mode; any other value discounts the later rewards into each
-	UseTruth  bool    // outside the direct mode, the last token makes the rewards add up to Acc
-	Whole     bool    // pay the sum on the last token. Otherwise that token is paid nothing
+	Lambda    float64 // above 0, each token's reward includes the later tokens' with this discount
+	UseTruth  bool    // with Lambda above 0, the last token makes the rewards add up to Acc
+	Whole     bool    // give the sum to the last token, which otherwise gets nothing
 	BatchNorm bool    // scale the batch so that no suffix sum is above 1 in size
 }
 
-// Rewards returns a reward for each of Q, for a whole batch.
+// Rewards returns the process reward of each sampled token of a whole batch.
 func (p Process) Rewards(batch []Response) [][]float64 {
 	rows, largest := make([][]float64, len(batch)), 0.0
 	for i, r := range batch {

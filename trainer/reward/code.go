@@ -41,14 +41,9 @@ type examiner struct {
 	CodeOptions
 }
 
-func openCode(ctx context.Context, s *Scorer) (preparer, error) { return openExaminer(ctx, s, false) }
-func openCodeShare(ctx context.Context, s *Scorer) (preparer, error) {
-	return openExaminer(ctx, s, true)
-}
-
-func openExaminer(ctx context.Context, s *Scorer, share bool) (_ preparer, err error) {
+func (e examiner) open(ctx context.Context, s *Scorer) (_ preparer, err error) {
 	o, service := s.options.Code, s.options.Sandbox
-	e := examiner{harness: harness(), slots: s.programs, share: share, CodeOptions: o}
+	e.harness, e.slots, e.CodeOptions = harness(), s.programs, o
 	// One more process runs the assertions.
 	limits := sandbox.Limits{
 		Time: seconds(o.Timeout), MemoryMB: o.MemoryLimitMB, Processes: o.Processes + 1,

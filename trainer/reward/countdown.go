@@ -1,7 +1,6 @@
 package reward
 
 import (
-	"context"
 	"encoding/json"
 	"fmt"
 	"math"
@@ -76,10 +75,6 @@ func usesExactly(expression string, numbers []int) bool {
 		}
 	}
 	return len(left) == 0
-}
-
-func openCountdown(_ context.Context, s *Scorer) (preparer, error) {
-	return s.options.Countdown.prepare, nil
 }
 
 func (o CountdownOptions) prepare(t Task) (grader, error) {

@@ -2,7 +2,6 @@ package reward
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"regexp"
 	"strings"
@@ -66,14 +65,6 @@ func decimal(text string) string {
 		return "-" + number
 	}
 	return number
-}
-
-func openGSM8K(_ context.Context, s *Scorer) (preparer, error) {
-	return strict.paying(s.options.GSM8K), nil
-}
-
-func openArithmetic(_ context.Context, s *Scorer) (preparer, error) {
-	return flexible.paying(s.options.Arithmetic), nil
 }
 
 // paying compares the answer and the truth as decimal numbers, whatever their commas, final dots and padding zeros.

@@ -1,7 +1,6 @@
 package reward
 
 import (
-	"context"
 	"fmt"
 	"regexp"
 	"slices"
@@ -15,11 +14,9 @@ import (
 var assignment = regexp.MustCompile(`(` + logic.Name +
 	`)["']?\s*(?::=|=|:|\bis\b)\s*((?i:true|false|t|f|1|0))\b(\s*(?:/|or\b))?`)
 
-func openLogic(_ context.Context, s *Scorer) (preparer, error) {
-	return func(t Task) (grader, error) {
-		formulas, err := t.formulas()
-		return pure(func(response string) Result { return s.options.Logic.judgeAssignment(response, formulas) }), err
-	}, nil
+func (p Pay) prepareLogic(t Task) (grader, error) {
+	formulas, err := t.formulas()
+	return pure(func(response string) Result { return p.judgeAssignment(response, formulas) }), err
 }
 
 func (t Task) formulas() (formulas []logic.Formula, err error) {

@@ -1,7 +1,6 @@
 package reward
 
 import (
-	"context"
 	"regexp"
 	"strings"
 
@@ -14,14 +13,6 @@ type MathOptions struct {
 	Right     float64 `key:"right" default:"1" help:"the score of a right answer"`
 	Wrong     float64 `key:"wrong" default:"0" help:"the score of a wrong response"`
 	WrongDAPO float64 `key:"wrong_dapo" default:"-1" help:"the score of a wrong answer under the math_dapo reward"`
-}
-
-func openMath(_ context.Context, s *Scorer) (preparer, error) {
-	return mathWith(Pay{s.options.Math.Right, s.options.Math.Wrong}, lastBox), nil
-}
-
-func openDAPO(_ context.Context, s *Scorer) (preparer, error) {
-	return mathWith(Pay{s.options.Math.Right, s.options.Math.WrongDAPO}, labelledAnswer), nil
 }
 
 var (

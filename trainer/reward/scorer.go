@@ -46,11 +46,8 @@ func New(o Options) (*Scorer, error) {
 		programs = o.Sandbox.MaxConcurrent
 	}
 	s := &Scorer{
-		options: o, rewards: map[string]*opening{}, close: func() {},
+		options: o, rewards: builtIn(o), close: func() {},
 		slots: semaphore.NewWeighted(int64(o.Concurrency)), programs: semaphore.NewWeighted(int64(programs)),
-	}
-	for name, open := range builtIn() {
-		s.rewards[name] = &opening{open: open}
 	}
 	if o.Custom.Path != "" {
 		s.rewards["custom"] = &opening{open: openPython}

@@ -17,19 +17,25 @@ import (
 // An opener reads a reward's files and starts its processes.
 type opener func(context.Context, *Scorer) (preparer, error)
 
-func builtIn() map[string]opener {
-	return map[string]opener{
-		"math": openMath, "math_dapo": openDAPO, "gsm8k": openGSM8K, "arithmetic": openArithmetic,
-		"countdown": openCountdown,
-		"code":      openCode, "code_share": openCodeShare, "format": openFormat, "safety": openSafety,
-		"steps":   openSteps,
-		"writing": openWriting, "facts": openFacts, "logic": openLogic, "compliance": openCompliance,
-		"tool_rewards": openToolRewards,
+// builtIn returns the built-in rewards by name. Those that need nothing but their options are ready at once.
+func builtIn(o Options) map[string]*opening {
+	return map[string]*opening{
+		"math":         {prepare: mathWith(Pay{o.Math.Right, o.Math.Wrong}, lastBox)},
+		"math_dapo":    {prepare: mathWith(Pay{o.Math.Right, o.Math.WrongDAPO}, labelledAnswer)},
+		"gsm8k":        {prepare: strict.paying(o.GSM8K)},
+		"arithmetic":   {prepare: flexible.paying(o.Arithmetic)},
+		"countdown":    {prepare: o.Countdown.prepare},
+		"steps":        {prepare: o.Steps.prepare},
+		"logic":        {prepare: o.Logic.prepareLogic},
+		"tool_rewards": {prepare: prepareToolRewards},
+		"code":         {open: examiner{}.open}, "code_share": {open: examiner{share: true}.open},
+		"format": {open: openFormat}, "safety": {open: openSafety}, "writing": {open: openWriting},
+		"facts": {open: openFacts}, "compliance": {open: openCompliance},
 	}
 }
 
 // Names lists the built-in rewards. The data source treepo/NAME picks one.
-func Names() []string { return slices.Sorted(maps.Keys(builtIn())) }
+func Names() []string { return slices.Sorted(maps.Keys(builtIn(Options{}))) }
 
 // verlSources are the data sources that verl and its recipes know; * is any text.
 var verlSources = []struct{ reward, patterns string }{

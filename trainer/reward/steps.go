@@ -1,7 +1,6 @@
 package reward
 
 import (
-	"context"
 	"regexp"
 	"slices"
 	"strings"
@@ -32,11 +31,9 @@ var (
 	numeral   = regexp.MustCompile(`\d+(?:,\d{3})*(?:\.\d+)?|\.\d+`)
 )
 
-func openSteps(_ context.Context, s *Scorer) (preparer, error) {
-	return func(t Task) (grader, error) {
-		truth, err := t.text()
-		return pure(func(response string) Result { return s.options.Steps.judge(response, truth) }), err
-	}, nil
+func (o StepsOptions) prepare(t Task) (grader, error) {
+	truth, err := t.text()
+	return pure(func(response string) Result { return o.judge(response, truth) }), err
 }
 
 func (o StepsOptions) judge(response, truth string) Result {

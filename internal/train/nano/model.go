@@ -34,8 +34,8 @@ func (task Task) WriteModel(dir string, seed int64) error {
 		func(i int, t model.Tensor) []float32 { return initial(t, sampling.RootKey(seed, nil).Child(i)) }, false)
 }
 
-// Write makes dir a Hugging Face folder of any config. Its tokenizer has the bytes, and words
-// that no text is encoded to for the rest of vocab_size. With bf16 the values are cut to that.
+// Write makes dir a Hugging Face folder of any config, with weights in bf16 or float32. Its tokenizer has a token
+// for each byte, and fills the rest of vocab_size with tokens that no text encodes to.
 func Write(dir string, settings map[string]any, values func(i int, t model.Tensor) []float32, bf16 bool) error {
 	return Task{}.write(dir, settings, values, bf16)
 }
@@ -81,7 +81,7 @@ func (task Task) write(
 	return errors.Join(safetensors.Write(file, entries), file.Close())
 }
 
-// initial returns ones for a norm, and for a matrix even noise with Llama's deviation of 0.02.
+// initial returns ones for a norm, and for a matrix uniform noise with Llama's standard deviation of 0.02.
 func initial(t model.Tensor, key sampling.Key) []float32 {
 	values := make([]float32, t.Size())
 	for i := range values {

@@ -14,11 +14,11 @@ import (
 type Task struct {
 	Train, Test []dataset.Row
 	Tools       []agent.Environment
-	// Demonstrate returns number i of a random batch for the warm start.
+	// Demonstrate returns the i-th demonstration of the warm start's batch that key selects.
 	Demonstrate func(key sampling.Key, i int) Demonstration
 
-	template string   // for chats; empty joins the contents
-	words    []string // that are one token each
+	template string   // the chat template; an empty one joins the messages' contents
+	words    []string // texts that get a token of their own
 }
 
 // A Demonstration is a solved task. Its parts are the model's turns, and between them the results of tools.

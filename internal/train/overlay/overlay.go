@@ -15,7 +15,7 @@ import (
 	"treepo/internal/sys/hub"
 )
 
-// Make returns a temporary folder of links that is a model with the tokenizer of another and with a chat template.
+// Make returns a temporary folder of symlinks: the model at path, with another tokenizer or chat template.
 // The two paths are folders or hub names. An empty tokenizerPath or template keeps the model's own. The caller
 // removes the folder. Make returns "" if there is nothing to replace, or if the model is an adapter.
 func Make(ctx context.Context, path, tokenizerPath, template string, progress io.Writer) (overlay string, err error) {

@@ -24,9 +24,8 @@ const (
 // A cutCheck finds out whether an update was cut as the trainer cut it. NCCL does not compare the sizes of a
 // broadcast at its two ends: if they differ it hangs, or delivers bytes at wrong places. So the check takes
 // tensors that the two layouts place differently, and compares their last values with those in the model's folder.
-type cutCheck struct {
-	samples map[int]*sample // by the tensor's index
-}
+// Its samples are keyed by the tensor's index. A nil cutCheck accepts everything.
+type cutCheck map[int]*sample
 
 type sample struct {
 	tensor   safetensors.Tensor // the last values alone
@@ -55,9 +54,9 @@ func places(broadcasts []broadcast) map[int]place {
 	return all
 }
 
-// newCutCheck returns nil if the layouts agree. It prefers the weights of norms, which even two unrelated
-// models have alike.
-func newCutCheck(dir string, tensors []safetensors.Tensor, assumed, other []broadcast) *cutCheck {
+// newCutCheck returns nil if the layouts agree. It prefers the weights of norm layers, which are similar even in
+// two unrelated models.
+func newCutCheck(dir string, tensors []safetensors.Tensor, assumed, other []broadcast) cutCheck {
 	var norms, moved []int
 	here, there := places(assumed), places(other)
 	for i, t := range tensors {
@@ -72,7 +71,7 @@ func newCutCheck(dir string, tensors []safetensors.Tensor, assumed, other []broa
 	if len(moved) == 0 {
 		return nil
 	}
-	c := &cutCheck{samples: map[int]*sample{}}
+	c := cutCheck{}
 	folder, err := safetensors.OpenFolder(dir)
 	if err != nil {
 		return c // with no sample, it refuses the update
@@ -85,10 +84,10 @@ func newCutCheck(dir string, tensors []safetensors.Tensor, assumed, other []broa
 	for _, candidates := range [][]int{norms, moved} {
 		for _, i := range candidates {
 			if s := newSample(tensors[i], originals[textName(tensors[i].Name)]); s != nil {
-				c.samples[i] = s
+				c[i] = s
 			}
 		}
-		if len(c.samples) > 0 {
+		if len(c) > 0 {
 			break
 		}
 	}
@@ -122,12 +121,12 @@ func dot(a, b []float32) (sum float64) {
 	return sum
 }
 
-// see takes the next bytes of a tensor. The check may be nil.
-func (c *cutCheck) see(tensor int, data []byte) {
-	if c == nil || c.samples[tensor] == nil {
+// see takes the next bytes of a tensor.
+func (c cutCheck) see(tensor int, data []byte) {
+	if c[tensor] == nil {
 		return
 	}
-	s := c.samples[tensor]
+	s := c[tensor]
 	skipped := min(s.skip, int64(len(data)))
 	s.skip, s.received = s.skip-skipped, append(s.received, data[skipped:]...)
 }
@@ -151,23 +150,20 @@ func (s *sample) resemblesOriginal() bool {
 // errUnchecked is the verdict of a check that has nothing to compare.
 var errUnchecked = errors.New("cannot be checked for having been cut in the right places; " + nameVersion)
 
-// verdict is for when the whole update has been seen. The check may be nil.
-func (c *cutCheck) verdict() error {
-	if c == nil {
-		return nil
-	}
-	if len(c.samples) == 0 {
+// verdict returns the result of the check, once the whole update has been seen.
+func (c cutCheck) verdict() error {
+	if c != nil && len(c) == 0 {
 		return errUnchecked
 	}
 	wrong := 0
-	for _, s := range c.samples {
+	for _, s := range c {
 		if !s.resemblesOriginal() {
 			wrong++
 		}
 	}
 	if wrong > 0 {
 		return fmt.Errorf("seems to have been cut in the wrong places, as %d of %d tensors that were checked are "+
-			"unlike the model's; %s", wrong, len(c.samples), nameVersion)
+			"unlike the model's; %s", wrong, len(c), nameVersion)
 	}
 	return nil
 }

@@ -25,7 +25,7 @@ const (
 	idKey       = "/broadcast_from/0/0"
 )
 
-// fetchID waits for the store to listen, as the trainer opens it while its request is under way.
+// fetchID retries until the store listens, since the trainer opens it only while its HTTP request is under way.
 func fetchID(ctx context.Context, address string) (nccl.ID, error) {
 	var dialer net.Dialer
 	for {
@@ -72,7 +72,7 @@ func readID(store io.ReadWriter) (id nccl.ID, err error) {
 	// The pickle is never run. Its one string of bytes is the id: the opcode SHORT_BINBYTES, and its length.
 	_, rest, _ := bytes.Cut(pickle, []byte{'C', byte(len(id))})
 	if copy(id[:], rest) < len(id) {
-		return id, errors.New("the trainer's TCPStore holds no id of NCCL's")
+		return id, errors.New("the trainer's TCPStore holds no NCCL unique id")
 	}
 	return id, nil
 }

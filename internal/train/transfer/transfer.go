@@ -17,18 +17,18 @@ import (
 
 // Packing says how tensors are cut into broadcasts. Older trainers send it with each update.
 type Packing struct {
-	Packed      *bool `json:"packed" help:"tensors lie end to end in a broadcast; false gives each its own"`
+	Packed      *bool `json:"packed" help:"pack several tensors into each broadcast; false broadcasts each tensor alone"`
 	BufferBytes int64 `json:"packed_buffer_size_bytes" help:"the size at which the trainer cuts packed tensors into broadcasts; 0 is 1GiB"`
 	Buffers     int   `json:"packed_num_buffers" help:"has no effect"`
 }
 
 // InitInfo says where the trainer is. Its ranks come first.
 type InitInfo struct {
-	MasterAddress string `json:"master_address" help:"of the trainer's TCPStore"`
-	MasterPort    int    `json:"master_port" help:"of that store"`
-	UniqueID      string `json:"nccl_unique_id_b64" help:"NCCL's id, in place of those two"`
+	MasterAddress string `json:"master_address" help:"the host of the trainer's TCPStore"`
+	MasterPort    int    `json:"master_port" help:"the port of the trainer's TCPStore"`
+	UniqueID      string `json:"nccl_unique_id_b64" help:"NCCL's unique id in base64, in place of master_address and master_port"`
 	RankOffset    int    `json:"rank_offset" help:"this server's rank"`
-	WorldSize     int    `json:"world_size" help:"the trainer and its servers"`
+	WorldSize     int    `json:"world_size" help:"the number of ranks in the group: the trainer's and all its servers'"`
 	Packing
 	UseLoadPlan bool    `json:"use_load_plan" help:"has no effect: it only changes how fast vLLM loads"`
 	Metadata    [][]any `json:"metadata" help:"has no effect: it goes with use_load_plan"`
@@ -61,12 +61,12 @@ func (i InitInfo) check() (id nccl.ID, err error) {
 			"give master_address and master_port, or else nccl_unique_id_b64")
 	case !byStore && (err != nil || len(raw) != len(id)):
 		return id, sampling.Invalid("init_info.nccl_unique_id_b64",
-			"is not %d bytes in standard base64; encode them so", len(id))
+			"is not %d bytes in standard base64; encode NCCL's unique id that way", len(id))
 	}
 	return id, nil
 }
 
-// Join enters the trainer's group on an engine's GPU. The trainer's version of vLLM may be empty.
+// Join enters the trainer's NCCL group on an engine's GPU. vllmVersion is the trainer's, or "" if that is unknown.
 func Join(ctx context.Context, engine runner.Owner, i InitInfo, vllmVersion string) (*Receiver, error) {
 	id, err := i.check()
 	if err != nil {

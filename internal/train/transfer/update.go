@@ -13,12 +13,12 @@ import (
 
 // UpdateInfo lists the tensors that the trainer is about to broadcast.
 type UpdateInfo struct {
-	Names      []string `json:"names" help:"as save_pretrained gives them; none repeats the three lists that src sent last"`
-	DTypeNames []string `json:"dtype_names" help:"bfloat16, float16 or float32"`
-	Shapes     [][]int  `json:"shapes" help:"of each"`
-	Source     int      `json:"src" help:"the trainer's rank that broadcasts them"`
+	Names      []string `json:"names" help:"the tensors' names, as save_pretrained gives them; if names, dtype_names and shapes are all absent, those of src's last update are used"`
+	DTypeNames []string `json:"dtype_names" help:"each tensor's type: bfloat16, float16 or float32"`
+	Shapes     [][]int  `json:"shapes" help:"each tensor's shape"`
+	Source     int      `json:"src" help:"the rank of the trainer that broadcasts the tensors"`
 	Packing
-	IsCheckpointFormat *bool `json:"is_checkpoint_format" help:"must not be false"`
+	IsCheckpointFormat *bool `json:"is_checkpoint_format" help:"true or absent, as the tensors must be in the format of a Hugging Face checkpoint"`
 }
 
 const (
@@ -30,7 +30,7 @@ const (
 type plan struct {
 	header     []byte // of its safetensors stream
 	broadcasts []broadcast
-	check      *cutCheck // nil if the layout is known, or makes no difference
+	check      cutCheck // nil if the layout is known, or makes no difference
 }
 
 func (u UpdateInfo) tensors() ([]safetensors.Tensor, error) {
@@ -55,7 +55,7 @@ func (u UpdateInfo) tensors() ([]safetensors.Tensor, error) {
 	return tensors, nil
 }
 
-// recall fills in the lists of an update that has none, and remembers those of any other.
+// recall remembers an update's lists of tensors, and reuses them for the same source's updates that list none.
 func (r *Receiver) recall(u UpdateInfo) UpdateInfo {
 	if len(u.Names)+len(u.DTypeNames)+len(u.Shapes) > 0 {
 		r.last[u.Source] = u
@@ -105,7 +105,7 @@ func (r *Receiver) plan(u UpdateInfo) (p plan, err error) {
 type unpacker struct {
 	pieces []piece // those that have not ended
 	at     int64
-	check  *cutCheck
+	check  cutCheck
 	out    io.Writer
 }
 
