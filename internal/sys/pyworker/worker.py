@@ -28,6 +28,7 @@ def load(path: str, name: str, source: str) -> Callable[..., Any]:
     assert spec is not None
     sys.modules[loader.name] = module = importlib.util.module_from_spec(spec)
     if source:
+        del module.__file__  # an empty one breaks inspect, which PyTorch calls on import
         exec(source, vars(module))
     else:
         loader.exec_module(module)
