@@ -2,8 +2,8 @@ package device
 
 import "treepo/internal/sys/collective"
 
-// A shard of a matrix begins at a multiple of ShardRows. From such a row on, a float32 slot is contiguous, and is laid
-// out as a matrix of just those rows would be.
+// ShardRows aligns the shards of a matrix: each begins at a multiple of it. From such a row on, a float32 slot is
+// contiguous, and is laid out as a matrix of just those rows would be.
 const ShardRows = 64
 
 // Sharding lets ranks split a parameter by its rows, and move its slots as bytes.
