@@ -18,7 +18,11 @@ func (t *Trainer) Run(ctx context.Context) error {
 		t.failure = cmp.Or(t.peers.Lost(), err)
 	}
 	t.reporter.RecordEnding(t.state.Step, t.failure)
-	return t.failure
+	if t.failure != nil || t.peers.samplers.Size == 1 {
+		return t.failure
+	}
+	t.servesToClose = true
+	return t.roles.runner.Lead(context.WithoutCancel(ctx))
 }
 
 func (t *Trainer) run(ctx context.Context) error {

@@ -52,10 +52,6 @@ func Open(ctx context.Context, c *config.Config, o Options) (*Trainer, error) {
 // open builds the parts. What can be refused without the weights is refused before they are loaded.
 func (t *Trainer) open(ctx context.Context, o Options) (err error) {
 	c := t.config
-	if t.peers.samplers.Size > 1 && c.Trainer.ServePort >= 0 {
-		return badinput.Errorf("trainer.serve_port does not work with " +
-			"actor_rollout_ref.rollout.tensor_model_parallel_size; unset one of them")
-	}
 	t.roles = &roles{config: c, console: t.console, ranks: t.peers.Group}
 	t.collector = &collector{config: c, console: t.console, peers: t.peers, roles: t.roles}
 	t.collector.setup = &setup.Setup{Config: c, Log: t.console, Notef: t.console.Notef, Environments: o.Environments}

@@ -9,12 +9,17 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"treepo/engine"
 	"treepo/internal/data/runfolder"
 	"treepo/internal/testing/channels"
 	"treepo/internal/testing/testmodel"
+	"treepo/sampling"
 	"treepo/server"
 )
 
@@ -170,9 +175,87 @@ func TestRanksResumeStoredRuns(t *testing.T) {
 	}
 }
 
-func TestALiveServerDoesNotGoWithTensorParallelism(t *testing.T) {
-	_, errs := tiny(t).with("trainer.serve_port=0", "A.rollout.tensor_model_parallel_size=2").tryOn(t, 2, "")
-	contains(t, fmt.Sprint(errs[0]), "trainer.serve_port does not work with")
+func TestATensorParallelRunAnswersOutsideRequests(t *testing.T) {
+	if testmodel.Device() != "cpu" {
+		t.Skip("channels carry only the host's memory")
+	}
+	// It is longer than any response of the run, so it is unfinished whenever the run's own rollouts end.
+	request := engine.GenerateRequest{Prompts: [][]int32{{30}}, N: 2, MaxTokens: 26, Sampling: sampling.DefaultParams()}
+	request.Sampling.Seed, request.Sampling.IgnoreEOS = new(int64(1)), true
+	ask := func(e *engine.Engine) (string, error) {
+		all, err := e.Generate(t.Context(), request)
+		if err != nil {
+			return "", err
+		}
+		return fmt.Sprint(all[0].Answers[1].Tokens), nil
+	}
+	alone := wide(t).with("trainer.serve_port=0", "A.rollout.tensor_model_parallel_size=2",
+		"data.val_files="+questions(t, "openai/gsm8k", 2), "trainer.val_before_train=false")
+	reference, err := alone.open(t.Context(), Options{})
+	must(t, err)
+	defer reference.Close()
+	first, err := ask(reference.Engine())
+	must(t, errors.Join(err, reference.Run(t.Context())))
+	last, err := ask(reference.Engine())
+	must(t, err)
+
+	var answers []string
+	serve := func(trainer *Trainer) error {
+		early, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+		defer cancel()
+		if _, err := trainer.Engine().Generate(early, request); !errors.Is(err, context.DeadlineExceeded) {
+			return fmt.Errorf("a request before the first rollout did not wait: %w", err)
+		}
+		var finished atomic.Bool
+		var client errgroup.Group
+		client.Go(func() error {
+			for afterRun := false; !afterRun; {
+				afterRun = finished.Load()
+				answer, err := ask(trainer.Engine())
+				if err != nil {
+					return err
+				}
+				answers = append(answers, answer)
+			}
+			return nil
+		})
+		time.Sleep(50 * time.Millisecond) // for the first request to be waiting
+		if err := trainer.Run(t.Context()); err != nil {
+			return err
+		}
+		finished.Store(true)
+		err := client.Wait()
+		_, unread := trainer.Engine().StreamGenerate(t.Context(), request) // Close must not hang on it
+		return errors.Join(err, unread)
+	}
+	shared := alone.anew(t)
+	var ranks errgroup.Group
+	for rank, group := range channels.Groups(t.Context(), 4) {
+		ranks.Go(func() error {
+			trainer, err := shared.open(t.Context(), Options{group: &group})
+			if err != nil {
+				return err
+			} else if rank == 0 {
+				return errors.Join(serve(trainer), trainer.Close())
+			}
+			return errors.Join(trainer.Run(t.Context()), trainer.Close())
+		})
+	}
+	must(t, ranks.Wait())
+	if first == last || answers[0] != first || answers[len(answers)-1] != last {
+		t.Errorf("the answers are %q; want first %q, and last %q", answers, first, last)
+	}
+	wantSameRun(t, shared, alone, 2)
+}
+
+func TestOutsideCallersCannotChangeTheEngineOfARunThatOnlyValidates(t *testing.T) {
+	s := tiny(t).with("trainer.val_only=true", "data.val_files="+questions(t, "openai/gsm8k", 2))
+	trainer, err := s.open(t.Context(), Options{})
+	must(t, err)
+	defer trainer.Close()
+	if err := trainer.Engine().Pause(t.Context(), engine.Wait); !errors.Is(err, engine.ErrTrained) {
+		t.Errorf("got %v", err)
+	}
 }
 
 func TestRankZeroDrivesTheReplicas(t *testing.T) {

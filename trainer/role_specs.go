@@ -247,6 +247,7 @@ func (spec *roleSpec) checkIDs(actor *runner.Folder) error {
 // load puts the roles on the engine's device.
 func (r *roles) load(ctx context.Context, e *engine.Engine) (err error) {
 	r.runner = runner.From(e)
+	r.runner.MarkTrained() // even a run that only validates must keep its weights
 	for i, spec := range r.specs {
 		if i > 0 {
 			*spec.into, err = learner.Load(ctx, r.runner, spec.dir, spec.Config, spec.Options)

@@ -49,6 +49,9 @@ type Trainer struct {
 	peers   *peers
 	failure error // of Open or Run, for the other ranks
 
+	// servesToClose is set once a tensor-parallel run has finished: the followers then repeat its steps in Close.
+	servesToClose bool
+
 	collector    *collector
 	roles        *roles
 	checkpointer *checkpointer
@@ -66,6 +69,7 @@ type progress struct {
 
 // Engine returns the engine that serves the policy as it trains. Requests to it
 // wait during an update, and do not change the run's result. The trainer closes it.
+// Under tensor parallelism use rank 0's engine. It starts requests only during rollouts and after Run has succeeded.
 func (t *Trainer) Engine() *engine.Engine { return t.engine }
 
 // Lost returns the error that names a rank which has died, hung or failed, or nil. Any goroutine may call it.
@@ -73,7 +77,11 @@ func (t *Trainer) Lost() error { return t.peers.Lost() }
 
 // Close frees the model and unlocks the run's folder. It saves nothing. It waits for the other ranks to close too.
 func (t *Trainer) Close() (err error) {
-	err = t.peers.Leave(t.failure)
+	if t.servesToClose {
+		t.servesToClose, t.failure = false, t.roles.runner.Follow()
+		err = t.failure
+	}
+	err = errors.Join(err, t.peers.Leave(t.failure))
 	if t.collector != nil {
 		t.collector.close()
 	}
