@@ -42,9 +42,10 @@ SHRINK = (
     "nano.warmup_steps=150 data.val_max_samples=8 data.train_batch_size=2 actor_rollout_ref.actor.ppo_mini_batch_size=2"
 )
 SHRUNK_TREEPO = f"""#!/bin/sh
-case $1 in
-  train) set -- "$@" {SHRINK} ;;
-  eval) set -- "$@" --limit 8 ;;
+case "$*" in
+  *--dry-run*) ;;
+  train*) set -- "$@" {SHRINK} ;;
+  eval*) set -- "$@" --limit 8 ;;
 esac
 exec "$TREEPO_BIN" "$@"
 """
@@ -97,7 +98,7 @@ class Reader:
 
     def __init__(self, treepo, folder, shrink):
         self.treepo, self.folder, self.shrink = treepo, folder, shrink
-        self.followed, self.addresses = set(), {}
+        self.failures, self.addresses = {}, {}
         (folder / "bin").mkdir()
         if shrink:
             (folder / "bin/treepo").write_text(SHRUNK_TREEPO)
@@ -108,12 +109,17 @@ class Reader:
         self.options = {"cwd": folder, "env": os.environ | {"PATH": os.pathsep.join(path), "TREEPO_BIN": treepo}}
 
     def follow(self, name):
-        if name in self.followed:
-            return
+        """Follows a page once, after the page that it needs. A second time its runs would only resume."""
         if name in NEEDS:
             self.follow(NEEDS[name])
-        self.follow_text(PAGES[name].read_text())
-        self.followed.add(name)
+        if name not in self.failures:
+            self.failures[name] = None
+            try:
+                self.follow_text(PAGES[name].read_text())
+            except Exception as error:
+                self.failures[name] = error
+        if self.failures[name]:
+            raise self.failures[name]
 
     def follow_text(self, page):
         printed, self.addresses = "", {}

@@ -4,12 +4,12 @@ import re
 import subprocess
 
 import pytest
+import yaml
 from conftest import ROOT
 from guides import PAGES, Reader
 
-# Where the pages let a key start, when they have named its section.
-SECTIONS = ["", "actor_rollout_ref.", "actor_rollout_ref.rollout.", "trainer.v1."]
-KEY = r"(?:actor_rollout_ref|actor|agent|algorithm|custom_reward_function|data|distillation|multi_turn|rewards|trainer)"
+SECTION = "actor_rollout_ref|actor|agent|algorithm|custom_reward_function|data|distillation|multi_turn|rewards|trainer"
+KEY = rf"`((?:{SECTION})(?:\.[a-z_0-9]+)+|(?:ppo|lora|tree_max)_\w+)[`=]"
 
 
 @pytest.fixture(scope="module")
@@ -22,19 +22,24 @@ def test_the_commands_work(reader, page):
     reader.follow(page)
 
 
-def is_key(treepo, key):
-    """Asks treepo train, and then treepo sft, which has further names."""
-    tries = [["train", f"{section}{key}=null"] for section in SECTIONS] + [["sft", f"{key}=null"]]
-    runs = (subprocess.run([treepo, *words, "--dry-run"], capture_output=True, text=True) for words in tries)
-    return any("is not a known key" not in run.stderr for run in runs)
+def dotted(config, prefix=""):
+    for name, value in config.items():
+        yield f"{prefix}.{name}"
+        if isinstance(value, dict):
+            yield from dotted(value, f"{prefix}.{name}")
 
 
 def test_the_keys_in_the_prose_exist(treepo):
-    assert not is_key(treepo, "trainer.save_frequency")
-    keys = {key for page in PAGES.values() for key in re.findall(rf"`({KEY}(?:\.\w+)+)[`=]", page.read_text())}
-    keys = {key for key in keys if not re.search(r"\.(py|[A-Z]\w+)$", key)}  # files, and names in Go
+    known = list(dotted(yaml.safe_load(subprocess.check_output([treepo, "train", "--dry-run"]))))
+
+    def exists(key):
+        """A page may leave out a key's first sections. treepo sft has further names."""
+        sft = [treepo, "sft", "model.path=m", "data.train_files=f", f"{key}=null", "--dry-run"]
+        return any(name.endswith("." + key) for name in known) or subprocess.run(sft, capture_output=True).stderr == b""
+
+    keys = {key for page in PAGES.values() for key in re.findall(KEY, page.read_text())}
     assert len(keys) > 30
-    assert [key for key in sorted(keys) if not is_key(treepo, key)] == []
+    assert [key for key in [*sorted(keys), "trainer.save_frequency"] if not exists(key)] == ["trainer.save_frequency"]
 
 
 def test_the_messages_in_troubleshooting_exist():
