@@ -3,7 +3,7 @@
 A code block's language and mark, which Markdown does not show, say what is done with it:
 
     sh, python      is run. A block that starts with a comment such as `# reward.py` is saved under that name instead
-    sh not-run      needs a GPU, a cluster or an install, so only its treepo flags and keys, targets and paths are checked
+    sh not-run      needs a GPU, a cluster or an install: only its treepo flags and keys, targets and paths are checked
     python not-run  likewise: it must compile, and its imports from treepo must exist
     text            is output of the block before it, in order. `...` stands for any text, and other lines may intervene
     text trained    is such output, but depends on what a model has learnt, so a shrunk run does not compare it
