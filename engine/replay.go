@@ -1,10 +1,14 @@
 package engine
 
-import "treepo/tree"
+import (
+	"io"
 
-// Replay returns the events that [Engine.StreamGenerate] would send for a request of one prompt and one answer, had it
+	"treepo/tree"
+)
+
+// Replay returns the stream that [Engine.StreamGenerate] would give a request of one prompt and one answer, had it
 // drawn the given tokens. It uses no device, so the tokens may come from a replica while this engine sleeps.
-func (e *Engine) Replay(r GenerateRequest, drawn tree.Draws) ([]GenerateEvent, error) {
+func (e *Engine) Replay(r GenerateRequest, drawn tree.Draws) (*Stream[GenerateEvent], error) {
 	req, err := e.generateRequest(r)
 	if err != nil {
 		return nil, err
@@ -21,5 +25,6 @@ func (e *Engine) Replay(r GenerateRequest, drawn tree.Draws) ([]GenerateEvent, e
 	if !d.ended {
 		return nil, badResume("the answer has not ended after its %d tokens", len(drawn.TokenIDs))
 	}
-	return *req.answers, nil
+	done := report{weightVersion: e.Stats().WeightVersion, end: io.EOF}
+	return &Stream[GenerateEvent]{cancel: func() {}, events: *req.answers, report: done}, nil
 }

@@ -34,7 +34,7 @@ type turn struct {
 	recording *recording // nil outside an episode
 }
 
-// newTurn adds to names the field that an error in the grammar is about.
+// newTurn prepares a chat for the engine. It adds to names the request's field that a grammar's error is about.
 func (s *Server) newTurn(
 	c *fasthttp.RequestCtx, r *chatRequest, names map[string]string, alwaysReasons bool,
 ) (t turn, err error) {
@@ -88,13 +88,13 @@ func (s *Server) answerChat(c *fasthttp.RequestCtx, r *chatRequest, names map[st
 		return err
 	}
 	t.request.TopLogprobs = r.TopLogprobs
-	format := chatFormat{speller{s.engine, &r.generateFields}, r, t.reader, map[int]*reading{}}
+	format := chatFormat{speller{s.engine, &r.generateFields}, r, t.reader, map[int]*messageReader{}}
 	object, choices := "chat.completion", format.message
 	if r.Stream {
 		object, choices = "chat.completion.chunk", format.deltas
 	}
 	return s.generate(c, t.request, &generateReply{
-		envelope:  newEnvelope("chatcmpl", object, s.options.ServedModelName),
+		replyBase: s.newReply("chatcmpl", object, r.streamFields, t.batch),
 		fields:    &r.generateFields,
 		batch:     t.batch,
 		choices:   choices,
@@ -107,12 +107,12 @@ type chatFormat struct {
 	speller
 	request  *chatRequest
 	reader   *messageReader
-	readings map[int]*reading // of a stream's choices
+	readings map[int]*messageReader // of a stream's choices
 }
 
-// choice returns all but the message, and the parts of that which the piece completes.
-func (f chatFormat) choice(r *reading, p piece) (chatChoice, *chatMessage) {
-	m, calls := r.read(p)
+// choice returns a choice without its message, and separately the parts of the message that the piece completes.
+func (f chatFormat) choice(r *messageReader, p piece) (chatChoice, *chatMessage) {
+	m, calls := r.read(p.Answer)
 	choice := chatChoice{choiceFields: f.fields.choiceFields(p)}
 	choice.FinishReason = r.finishReason(choice.FinishReason)
 	if f.request.Logprobs {
@@ -133,8 +133,8 @@ func (f chatFormat) message(p piece) []any {
 	return []any{choice}
 }
 
-// deltas sends the role, the content, each call and the end apart, as OpenAI does: the Go
-// client reports a finished message on the first chunk that has no content.
+// deltas sends the role, the content, each tool call and the finish reason in separate chunks, as OpenAI does.
+// Its Go client reports a finished message on the first chunk that has no content.
 func (f chatFormat) deltas(p piece) (choices []any) {
 	send := func(fields choiceFields, logprobs *chatLogprobs, delta chatMessage) {
 		choices = append(choices, chatChoice{choiceFields: fields, Logprobs: logprobs, Delta: &delta})

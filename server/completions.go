@@ -42,10 +42,10 @@ func (s *Server) completions(c *fasthttp.RequestCtx) error {
 	}
 	format := &completionFormat{speller{s.engine, &r.generateFields}, &r, make(map[int]int)}
 	err = s.generate(c, request, &generateReply{
-		envelope: newEnvelope("cmpl", "text_completion", s.options.ServedModelName),
-		fields:   &r.generateFields,
-		batch:    r.Prompt,
-		choices:  format.choices,
+		replyBase: s.newReply("cmpl", "text_completion", r.streamFields, r.Prompt),
+		fields:    &r.generateFields,
+		batch:     r.Prompt,
+		choices:   format.choices,
 	})
 	return renamed(err, r.blame(map[string]string{}))
 }

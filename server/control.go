@@ -53,10 +53,8 @@ func (s *Server) change(c *fasthttp.RequestCtx, q any, do func(context.Context) 
 	} else if text := strings.TrimSpace(string(body)); text != "" && text != "{}" {
 		return httpx.Errorf(fasthttp.StatusBadRequest, "this route takes no body; put its options in the query")
 	}
-	ctx, release := s.requestContext(c)
-	defer release()
-	if err := do(ctx); err != nil {
-		return cause(ctx, err)
+	if err := s.whileConnected(c, do); err != nil {
+		return err
 	}
 	return s.state(c)
 }

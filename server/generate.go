@@ -2,8 +2,6 @@ package server
 
 import (
 	"cmp"
-	"context"
-	"iter"
 
 	"github.com/valyala/fasthttp"
 
@@ -50,7 +48,7 @@ func checkTopCount(field string, k int) error {
 	return nil
 }
 
-// A piece is an answer on its way to a choice: all of it, or the next part of a stream.
+// A piece is a whole answer, or the next part of a streamed one, with what is needed to render it as a choice.
 type piece struct {
 	engine.Answer
 	index  int // of the choice
@@ -62,13 +60,12 @@ type piece struct {
 
 // A generateReply is the [reply] of completions and of chat.
 type generateReply struct {
-	tally
-	envelope
+	replyBase
 	fields *generateFields
 	batch  prompts
 	// choices renders a piece. In a stream, each choice goes in a chunk of its own.
 	choices func(piece) []any
-	// top, if set, reports on the prompt at the top of the response or of its first chunk.
+	// top, if set, renders the prompt's ids and log-probs for the top level of the response or of its first chunk.
 	top func(piece) promptReport
 	// recording is nil outside an episode.
 	recording *recording
@@ -85,16 +82,15 @@ func (s *Server) generate(c *fasthttp.RequestCtx, request engine.GenerateRequest
 	if err := checkRepeatedExperts(request, r.model); err != nil {
 		return err
 	}
-	request.MaxRepeatedTokens = maxRepeatedInAnswers(request, r.model, r.fields.Stream)
-	r.tally = newTally(r.batch)
+	request.MaxRepeatedTokens = maxRepeatedInAnswers(request, r.model, r.Stream)
 	r.generations = make([]engine.Generation, len(r.batch))
 	r.lengths = make(map[int]int)
-	return relay(s, c, r.fields.streamFields, len(r.batch)*min(max(request.N, 0), maxAnswers), r,
-		s.startAnswers(request, r.fields.Stream, r.recording))
+	return relay(s, c, len(r.batch)*min(max(request.N, 0), maxAnswers), r,
+		s.startAnswers(request, r.Stream, r.recording))
 }
 
-func (r *generateReply) take(_ context.Context, e engine.GenerateEvent) (chunks []any, _ error) {
-	if e.Prompt != nil || !r.fields.Stream {
+func (r *generateReply) take(e engine.GenerateEvent) (chunks []any, _ error) {
+	if e.Prompt != nil || !r.Stream {
 		r.generations[e.Index].Add(e)
 	}
 	if e.Prompt != nil {
@@ -108,14 +104,11 @@ func (r *generateReply) take(_ context.Context, e engine.GenerateEvent) (chunks 
 	if p.FinishReason != "" {
 		r.ended(p.FinishReason, r.lengths[p.index])
 	}
-	if !r.fields.Stream {
+	if !r.Stream {
 		return nil, nil
 	}
 	for _, choice := range r.choices(p) {
-		chunk := generateResponse{envelope: r.envelope, Choices: []any{choice}}
-		if _, running := r.fields.usage(); running {
-			chunk.Usage = r.usage()
-		}
+		chunk := generateResponse{envelope: r.envelope, Choices: []any{choice}, Usage: r.runningUsage()}
 		if r.top != nil {
 			chunk.promptReport, r.top = r.top(p), nil
 		}
@@ -125,28 +118,20 @@ func (r *generateReply) take(_ context.Context, e engine.GenerateEvent) (chunks 
 }
 
 func (r *generateReply) finish() any {
-	response := generateResponse{envelope: r.envelope, Choices: []any{}, Usage: r.usage()}
-	if r.fields.Stream {
-		if final, _ := r.fields.usage(); !final {
-			return nil
-		}
-		return response
+	if r.Stream && !valueOr(r.StreamOptions, streamOptions{}).IncludeUsage {
+		return nil
 	}
-	if r.top != nil {
+	response := generateResponse{envelope: r.envelope, Choices: []any{}, Usage: r.usage()}
+	if r.top != nil && !r.Stream {
 		response.promptReport = r.top(r.piece(0, 0, engine.Answer{}))
 	}
 	return response
 }
 
-func (r *generateReply) list() (string, iter.Seq[any]) {
-	return "choices", func(yield func(any) bool) {
-		for i, generation := range r.generations {
-			for sample, answer := range generation.Answers {
-				if !yield(r.choices(r.piece(i, sample, answer))[0]) {
-					return
-				}
-			}
-		}
+func (r *generateReply) list() (string, int, func(int) any) {
+	n := r.fields.N
+	return "choices", len(r.batch) * n, func(i int) any {
+		return r.choices(r.piece(i/n, i%n, r.generations[i/n].Answers[i%n]))[0]
 	}
 }
 

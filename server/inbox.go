@@ -84,7 +84,13 @@ func (in *inbox) open(name string, e *engine.Engine) {
 // keep holds the parts for a while.
 func (in *inbox) keep() {
 	w := in.weights
-	in.expiry = time.AfterFunc(partsWait, func() { in.expire(w) })
+	in.expiry = time.AfterFunc(partsWait, func() {
+		in.turn <- struct{}{}
+		defer in.leave()
+		if in.weights == w { // no other update has taken its place
+			in.drop()
+		}
+	})
 }
 
 func (in *inbox) drop() {
@@ -92,13 +98,4 @@ func (in *inbox) drop() {
 		in.weights.Close()
 	}
 	in.weights = nil
-}
-
-// expire drops w, unless another update has taken its place.
-func (in *inbox) expire(w *engine.Weights) {
-	in.turn <- struct{}{}
-	defer in.leave()
-	if in.weights == w {
-		in.drop()
-	}
 }

@@ -2,8 +2,6 @@ package server
 
 import (
 	"time"
-
-	"treepo/sampling"
 )
 
 const (
@@ -21,12 +19,3 @@ const (
 	// The trajectories of a tree, and of all the trees of a response that is not streamed, may repeat so many tokens.
 	maxRepeatedInTree, maxRepeatedInResponse = 1 << 22, 1 << 25
 )
-
-// checkText refuses a text or a chat that no context could hold, before it is tokenized.
-func (s *Server) checkText(field string, size int) error {
-	if limit := max(maxTextBytes, maxTokenBytes*s.engine.Info().MaxModelLen); size > limit {
-		return sampling.Invalid(field, "has %d bytes, over the limit of %d, which is far past the model's "+
-			"maximum context length; shorten it", size, limit)
-	}
-	return nil
-}

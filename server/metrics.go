@@ -30,8 +30,9 @@ func newMetrics(e *engine.Engine, model string) *metrics {
 	registry.MustRegister(collectors.NewGoCollector(),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	labels := prometheus.Labels{"model_name": strings.ToValidUTF8(model, "\ufffd")}
-	with := promauto.With(prometheus.WrapRegistererWith(labels, registry))
-	registerStats(with, e)
+	labelled := prometheus.WrapRegistererWith(labels, registry)
+	labelled.MustRegister(prometheus.CollectorFunc(func(out chan<- prometheus.Metric) { collectStats(out, e.Stats()) }))
+	with := promauto.With(labelled)
 
 	counters := func(name, help string, labels ...string) *prometheus.CounterVec {
 		return with.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
@@ -54,7 +55,7 @@ func newMetrics(e *engine.Engine, model string) *metrics {
 			"Mean time between the tokens of a request's longest response, once for each gap."),
 		endToEnd: seconds("vllm:e2e_request_latency_seconds", "From a request's submission to its end."),
 	}
-	// A series that is born at 1 hides its first event from rate().
+	// Each series starts at 0, since Prometheus's rate() misses the first event of a series that first appears at 1.
 	for _, reason := range []tree.FinishReason{
 		tree.Answer, tree.EOS, tree.Stop, tree.Length, tree.MaxDepth, tree.Repetition,
 	} {
@@ -64,56 +65,30 @@ func newMetrics(e *engine.Engine, model string) *metrics {
 	return m
 }
 
-// registerStats exports what the engine counts for itself.
-func registerStats(with promauto.Factory, e *engine.Engine) {
-	gauge := func(name, help string, read func(engine.Stats) float64) {
-		with.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 { return read(e.Stats()) })
+// collectStats exports one snapshot of what the engine counts for itself.
+func collectStats(out chan<- prometheus.Metric, s engine.Stats) {
+	send := func(kind prometheus.ValueType, name string, value float64, help string) {
+		out <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, nil, nil), kind, value)
 	}
-	gauge("vllm:num_requests_running", "Sequences in the last step.", func(s engine.Stats) float64 {
-		return float64(s.Running)
-	})
-	gauge("vllm:num_requests_waiting", "Sequences left out of the last step.", func(s engine.Stats) float64 {
-		return float64(s.Waiting)
-	})
-	gauge("vllm:kv_cache_usage_perc", "Share of the KV cache's pages in use, from 0 to 1.",
-		func(s engine.Stats) float64 {
-			return float64(s.PagesInUse) / float64(max(s.PagesTotal, 1))
-		})
-	gauge("treepo:weight_version", "The number of the weights that are served.", func(s engine.Stats) float64 {
-		return float64(s.WeightVersion)
-	})
+	gauge := func(name string, value float64, help string) { send(prometheus.GaugeValue, name, value, help) }
+	counter := func(name string, n int64, help string) { send(prometheus.CounterValue, name, float64(n), help) }
 
-	counter := func(name, help string, read func(engine.Stats) int64) {
-		with.NewCounterFunc(prometheus.CounterOpts{Name: name, Help: help}, func() float64 {
-			return float64(read(e.Stats()))
-		})
-	}
-	counter("vllm:prompt_tokens_total", "Prompt tokens, each prompt once.", func(s engine.Stats) int64 {
-		return s.PromptTokens
-	})
-	counter("vllm:generation_tokens_total", "Generated tokens, each node once.", func(s engine.Stats) int64 {
-		return s.GeneratedTokens
-	})
-	counter("vllm:prefix_cache_queries_total", "Prompt tokens sought in the prefix cache.", func(s engine.Stats) int64 {
-		return s.CacheQueries
-	})
-	counter("vllm:prefix_cache_hits_total", "Prompt tokens found in the prefix cache.", func(s engine.Stats) int64 {
-		return s.CacheHits
-	})
-	counter("vllm:num_preemptions_total", "Sequences that gave up their pages to others.", func(s engine.Stats) int64 {
-		return s.Preemptions
-	})
-	counter("vllm:spec_decode_num_drafts_total", "Times that a sequence had draft tokens in a step.",
-		func(s engine.Stats) int64 { return s.Drafts })
-	counter("vllm:spec_decode_num_draft_tokens_total", "Draft tokens.",
-		func(s engine.Stats) int64 { return s.DraftTokens })
-	counter("vllm:spec_decode_num_accepted_tokens_total", "Draft tokens that were then drawn.",
-		func(s engine.Stats) int64 { return s.AcceptedTokens })
-	counter("treepo:tree_trajectory_tokens_total", "Tokens of finished trees, each trajectory in full.",
-		func(s engine.Stats) int64 { return s.TrajectoryTokens })
-	counter("treepo:tree_saved_tokens_total", "Trajectory tokens that sharing made free.", func(s engine.Stats) int64 {
-		return s.SavedTokens
-	})
+	gauge("vllm:num_requests_running", float64(s.Running), "Sequences in the last step.")
+	gauge("vllm:num_requests_waiting", float64(s.Waiting), "Sequences left out of the last step.")
+	gauge("vllm:kv_cache_usage_perc", float64(s.PagesInUse)/float64(max(s.PagesTotal, 1)),
+		"Share of the KV cache's pages in use, from 0 to 1.")
+	gauge("treepo:weight_version", float64(s.WeightVersion), "Version of the weights that are served.")
+	counter("vllm:prompt_tokens_total", s.PromptTokens, "Prompt tokens, each prompt once.")
+	counter("vllm:generation_tokens_total", s.GeneratedTokens, "Generated tokens, each node once.")
+	counter("vllm:prefix_cache_queries_total", s.CacheQueries, "Prompt tokens looked up in the prefix cache.")
+	counter("vllm:prefix_cache_hits_total", s.CacheHits, "Prompt tokens found in the prefix cache.")
+	counter("vllm:num_preemptions_total", s.Preemptions, "Sequences preempted to free pages of the KV cache.")
+	counter("vllm:spec_decode_num_drafts_total", s.Drafts, "Drafts proposed by speculative decoding.")
+	counter("vllm:spec_decode_num_draft_tokens_total", s.DraftTokens, "Draft tokens.")
+	counter("vllm:spec_decode_num_accepted_tokens_total", s.AcceptedTokens, "Draft tokens that were accepted.")
+	counter("treepo:tree_trajectory_tokens_total", s.TrajectoryTokens,
+		"Tokens of finished trees, each trajectory in full.")
+	counter("treepo:tree_saved_tokens_total", s.SavedTokens, "Trajectory tokens saved by sharing prefixes.")
 }
 
 func (m *metrics) serve(c *fasthttp.RequestCtx) error {
@@ -125,7 +100,7 @@ func (m *metrics) countResponse(route string, status int) {
 	m.responses.WithLabelValues(route, strconv.Itoa(status)).Inc()
 }
 
-func (m *metrics) countSuccess(t *tally, timing engine.Timing, elapsed time.Duration) {
+func (m *metrics) countSuccess(t *replyBase, timing engine.Timing, elapsed time.Duration) {
 	for _, reason := range t.reasons {
 		m.successes.WithLabelValues(openAIReason(reason)).Inc()
 		if t.trajectory > 0 {

@@ -90,6 +90,9 @@ func (s *Server) encodeChat(chat chatFields, f textFields) (prompts, error) {
 
 // encodeEither serves the routes that take a prompt or a chat.
 func (s *Server) encodeEither(batch prompts, chat chatFields, f textFields) (prompts, error) {
+	needsMessages := func(field string) error {
+		return sampling.Invalid(field, "needs messages; send them in place of prompt, or remove it")
+	}
 	switch {
 	case chat.Messages != nil && batch != nil:
 		return nil, sampling.Invalid("prompt", "and messages are both given; send one of them")
@@ -98,15 +101,13 @@ func (s *Server) encodeEither(batch prompts, chat chatFields, f textFields) (pro
 	case batch == nil:
 		return nil, sampling.Invalid("prompt", "is missing; give a prompt, or messages")
 	case chat.ContinueFinalMessage:
-		return nil, sampling.Invalid("continue_final_message", "needs messages; "+
-			"send those in place of prompt, or remove it")
+		return nil, needsMessages("continue_final_message")
 	case len(chat.ChatTemplateKwargs) > len("{}"):
-		return nil, sampling.Invalid("chat_template_kwargs", "needs messages; "+
-			"send those in place of prompt, or remove it")
+		return nil, needsMessages("chat_template_kwargs")
 	case chat.Tools != nil && gjson.GetBytes(chat.Tools, "@ugly").Raw != "[]":
-		return nil, sampling.Invalid("tools", "needs messages; send those in place of prompt, or remove it")
+		return nil, needsMessages("tools")
 	case chat.ReasoningEffort != "":
-		return nil, sampling.Invalid("reasoning_effort", "needs messages; send those in place of prompt, or remove it")
+		return nil, needsMessages("reasoning_effort")
 	}
 	return batch, s.encode(batch, f)
 }
@@ -153,4 +154,13 @@ func valueOr[T any](p *T, absent T) T {
 		return absent
 	}
 	return *p
+}
+
+// checkText refuses a text or a chat that no context could hold, before it is tokenized.
+func (s *Server) checkText(field string, size int) error {
+	if limit := max(maxTextBytes, maxTokenBytes*s.engine.Info().MaxModelLen); size > limit {
+		return sampling.Invalid(field, "has %d bytes, over the limit of %d, which is far past the model's "+
+			"maximum context length; shorten it", size, limit)
+	}
+	return nil
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 
@@ -20,10 +19,12 @@ import (
 	"treepo/tree"
 )
 
+type answerSource = source[engine.GenerateEvent]
+
 // A recording is one chat request inside an episode. It passes the answer's events on, and records the call in the
 // episode before the client gets the last of them.
 type recording struct {
-	source[engine.GenerateEvent]
+	answerSource
 	episode *episode.Episode
 	history episode.History
 	call    episode.Call
@@ -118,7 +119,7 @@ func (s *Server) setPrompt(rec *recording, r *chatRequest) error {
 
 // startAnswers returns the function that starts a request. rec is nil outside an episode.
 func (s *Server) startAnswers(r engine.GenerateRequest, stream bool, rec *recording) starter[engine.GenerateEvent] {
-	local := func(ctx context.Context) (source[engine.GenerateEvent], error) {
+	local := func(ctx context.Context) (answerSource, error) {
 		events, err := s.engine.StreamGenerate(ctx, r)
 		return events, cmp.Or(err, s.checkAwake(stream))
 	}
@@ -129,18 +130,18 @@ func (s *Server) startAnswers(r engine.GenerateRequest, stream bool, rec *record
 	if rec.episode.Sampling != nil {
 		rec.call.Constraint = r.Sampling.StructuredOutputs
 	}
-	return func(ctx context.Context) (_ source[engine.GenerateEvent], err error) {
+	return func(ctx context.Context) (_ answerSource, err error) {
 		if rec.episode.Sample == nil {
-			rec.source, err = local(ctx)
+			rec.answerSource, err = local(ctx)
 		} else {
-			rec.source, err = s.sampleElsewhere(ctx, r, rec.episode)
+			rec.answerSource, err = s.sampleElsewhere(ctx, r, rec.episode.Options)
 		}
 		return rec, err
 	}
 }
 
 func (rec *recording) Next() ([]engine.GenerateEvent, error) {
-	events, err := rec.source.Next()
+	events, err := rec.answerSource.Next()
 	for _, e := range events {
 		rec.whole.Add(e)
 		if e.Piece.FinishReason != "" && len(rec.whole.Answers[0].Tokens) > 0 { // an abort may leave no token
@@ -159,20 +160,17 @@ func (rec *recording) record(a engine.Answer) {
 			call.SumPiSquared = append(call.SumPiSquared, t.SumPiSquared)
 		}
 	}
-	reply, _ := rec.reader.begin(0).read(piece{Answer: a})
+	reply, _ := rec.reader.begin(0).read(a)
 	call.Content, call.End, call.WeightVersion = reply.Content, a.FinishReason, rec.WeightVersion()
 	rec.episode.Record(&call, rec.history, reply)
 }
 
 // sampleElsewhere has the episode's own function draw the answer. The engine turns those tokens into the events that
 // it would have sent had it drawn them, which takes no device.
-func (s *Server) sampleElsewhere(ctx context.Context, r engine.GenerateRequest, e *episode.Episode) (*replay, error) {
+func (s *Server) sampleElsewhere(ctx context.Context, r engine.GenerateRequest, e episode.Options) (answerSource, error) {
 	request := engine.RolloutRequest{
 		Prompts: r.Prompts, Tree: tree.Plain(1, r.MaxTokens), Sampling: r.Sampling, SumPiSquared: r.SumPiSquared,
 		Resume: []tree.Partial{{Seed: *r.Sampling.Seed}},
-	}
-	if err := s.engine.CheckRollout(request); err != nil {
-		return nil, err
 	}
 	answer, err := e.Sample(ctx, request)
 	if refusal, ok := errors.AsType[*client.Refusal](err); ok && refusal.Mistake() && refusal.Param != "" {
@@ -189,15 +187,5 @@ func (s *Server) sampleElsewhere(ctx context.Context, r engine.GenerateRequest, 
 	if err != nil { // it is no fault of the agent's, and so must not wrap a field's error
 		return nil, errors.New("the sampler's answer does not fit the call: " + err.Error())
 	}
-	return &replay{events, s.engine.Stats().WeightVersion}, nil
+	return events, nil
 }
-
-// A replay is the [source] of an answer that is already complete.
-type replay struct {
-	events        []engine.GenerateEvent
-	weightVersion int64
-}
-
-func (r *replay) Next() ([]engine.GenerateEvent, error) { return r.events, io.EOF }
-func (r *replay) WeightVersion() int64                  { return r.weightVersion }
-func (r *replay) Timing() engine.Timing                 { return engine.Timing{} }

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"iter"
 	"time"
 
 	"github.com/valyala/fasthttp"
@@ -18,18 +17,6 @@ import (
 	"treepo/sampling"
 	"treepo/server/internal/httpx"
 )
-
-// A reply turns an engine's events into a route's wire form.
-type reply[E any] interface {
-	// take returns the chunks to send for an event: none, unless the reply is streamed.
-	take(context.Context, E) ([]any, error)
-	// finish returns a stream's last chunk, or nil; or the whole response, but for one list, which is empty.
-	finish() any
-	// list names that list, and yields its items. Each is rendered when it is asked for.
-	list() (name string, items iter.Seq[any])
-	outcome() *tally
-	setWeightVersion(int64)
-}
 
 // A source gives the events of a request, as an [engine.Stream] does.
 type source[E any] interface {
@@ -58,9 +45,10 @@ type job[E any] struct {
 	began   time.Time
 }
 
-// relay starts work, and answers with its result, whole or as server-sent events.
-// The work ends when the client leaves.
-func relay[E any](s *Server, c *fasthttp.RequestCtx, f streamFields, answers int, r reply[E], start starter[E]) error {
+// relay starts work, and answers with its result, whole or as server-sent events. The work ends when the client
+// leaves. answers is how many it counts for in the server's queue.
+func relay[E any](s *Server, c *fasthttp.RequestCtx, answers int, r reply[E], start starter[E]) error {
+	f := r.base().streamFields
 	if f.StreamOptions != nil && !f.Stream {
 		return sampling.Invalid("stream_options", "needs stream to be true; set that, or remove it")
 	}
@@ -88,22 +76,23 @@ func relay[E any](s *Server, c *fasthttp.RequestCtx, f streamFields, answers int
 	c.Response.ImmediateHeaderFlush = true // a queued request may wait long for its first event
 	c.SetBodyStreamWriter(func(w *bufio.Writer) {
 		defer release()
-		out := eventWriter{w}
-		// Clients take a stream that merely ends for a success.
-		if err := guard(func() error { return j.stream(out) }); err != nil {
-			_ = out.send([]any{failureChunk(r, errorBody(s.classify(err)))}) // the client may be gone
+		var last any
+		err := guard(func() error {
+			err := j.run(w)
+			if err == nil {
+				last = r.finish()
+			}
+			return err
+		})
+		if err != nil { // clients would take a stream that merely ends for a success
+			last = r.failed(errorBody(s.classify(err)))
 		}
-		out.done()
+		if last != nil {
+			_ = writeEvents(w, last) // the client may be gone
+		}
+		fmt.Fprint(w, "data: [DONE]\n\n")
 	})
 	return nil
-}
-
-// failureChunk returns the chunk that ends a failed stream, in the reply's own form if it has one.
-func failureChunk(reply any, problem errorResponse) any {
-	if own, ok := reply.(interface{ failed(errorResponse) any }); ok {
-		return own.failed(problem)
-	}
-	return problem
 }
 
 // largeResponse is the number of tokens from which a response is sent as it is rendered, and never held whole.
@@ -117,11 +106,11 @@ func (j job[E]) answerWhole(c *fasthttp.RequestCtx, answers int, release func())
 			release()
 		}
 	}()
-	if err := j.run(eventWriter{}); err != nil {
+	if err := j.run(nil); err != nil {
 		return err
 	}
 	c.SetContentType("application/json")
-	t := j.reply.outcome()
+	t := j.reply.base()
 	large = answers*t.longestPrompt+t.generated+t.trajectory >= largeResponse
 	if !large {
 		return j.writeWhole(c)
@@ -138,12 +127,12 @@ func (j job[E]) writeWhole(w io.Writer) error {
 	if err != nil {
 		return err
 	}
-	name, items := j.reply.list()
+	name, length, item := j.reply.list()
 	before, after, _ := bytes.Cut(shell, []byte(`"`+name+`":[]`))
 	fmt.Fprintf(w, `%s"%s":[`, before, name)
 	comma := ""
-	for value := range items {
-		line, err := plainjson.Lines(value)
+	for i := range length {
+		line, err := plainjson.Lines(item(i))
 		if err == nil {
 			_, err = fmt.Fprintf(w, "%s%s", comma, line[:len(line)-1])
 		}
@@ -156,8 +145,8 @@ func (j job[E]) writeWhole(w io.Writer) error {
 	return err
 }
 
-// requestContext ends when the client leaves or the server cuts its requests short, and
-// at the latest on release. The request's body must have been read.
+// requestContext returns a context that ends when the client leaves, when a shutdown runs out of time, or
+// on release. The request's body must have been read.
 func (s *Server) requestContext(c *fasthttp.RequestCtx) (ctx context.Context, release func()) {
 	ctx, cancel := context.WithCancelCause(s.life)
 	unwatch := httpx.Watch(c.Conn(), func() { cancel(clientGone()) })
@@ -167,17 +156,24 @@ func (s *Server) requestContext(c *fasthttp.RequestCtx) (ctx context.Context, re
 	}
 }
 
-// run passes each event through the reply to out, until the work ends.
-func (j job[E]) run(out eventWriter) error {
+// whileConnected runs work under the request's context.
+func (s *Server) whileConnected(c *fasthttp.RequestCtx, work func(context.Context) error) error {
+	ctx, release := s.requestContext(c)
+	defer release()
+	if err := work(ctx); err != nil {
+		return cause(ctx, err)
+	}
+	return nil
+}
+
+// run passes each event through the reply until the work ends. It writes the chunks to stream, unless that is nil.
+func (j job[E]) run(stream *bufio.Writer) error {
 	for {
 		events, err := j.events.Next()
-		j.reply.setWeightVersion(j.events.WeightVersion())
-		if failure := j.pass(events, out); failure != nil {
-			err = failure
-		}
-		switch {
+		j.reply.base().WeightVersion = j.events.WeightVersion()
+		switch err = cmp.Or(j.pass(events, stream), err); {
 		case errors.Is(err, io.EOF):
-			j.metrics.countSuccess(j.reply.outcome(), j.events.Timing(), time.Since(j.began))
+			j.metrics.countSuccess(j.reply.base(), j.events.Timing(), time.Since(j.began))
 			return nil
 		case err != nil:
 			j.metrics.aborted.Inc()
@@ -186,27 +182,23 @@ func (j job[E]) run(out eventWriter) error {
 	}
 }
 
-func (j job[E]) pass(events []E, out eventWriter) error {
+func (j job[E]) pass(events []E, stream *bufio.Writer) error {
 	for _, event := range events {
-		chunks, err := j.reply.take(j.ctx, event)
-		if err := cmp.Or(out.write(chunks), err); err != nil {
+		chunks, err := j.reply.take(event)
+		if err == nil && stream != nil {
+			err = writeEvents(stream, chunks...)
+		}
+		if err != nil {
 			return err
 		}
 	}
-	return out.flush()
-}
-
-func (j job[E]) stream(out eventWriter) error {
-	if err := j.run(out); err != nil {
-		return err
-	}
-	if last := j.reply.finish(); last != nil {
-		return out.send([]any{last})
+	if stream != nil && stream.Flush() != nil {
+		return clientGone()
 	}
 	return nil
 }
 
-// cause prefers the reason for a cancellation to the error that it led to.
+// cause returns why ctx was cancelled, if it was, in place of the error that the cancellation led to.
 func cause(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
@@ -219,35 +211,19 @@ func clientGone() error {
 	return httpx.Errorf(status, "the client closed its side of the connection; keep it open until the response ends")
 }
 
-// A namedEvent is a chunk that is sent with an "event:" line.
-type namedEvent interface{ eventName() string }
-
-// An eventWriter writes server-sent events. The zero one serves a reply that has none.
-type eventWriter struct{ w *bufio.Writer }
-
-func (e eventWriter) write(chunks []any) error {
+// writeEvents writes chunks as server-sent events.
+func writeEvents(w *bufio.Writer, chunks ...any) error {
 	for _, chunk := range chunks {
 		line, err := plainjson.Lines(chunk)
 		if err != nil {
 			return err
 		}
-		if named, ok := chunk.(namedEvent); ok {
-			fmt.Fprintf(e.w, "event: %s\n", named.eventName()) // a failure shows in the next write too
+		if named, ok := chunk.(responsesEvent); ok {
+			fmt.Fprintf(w, "event: %s\n", named["type"]) // a failure shows in the next write too
 		}
-		if _, err := fmt.Fprintf(e.w, "data: %s\n", line); err != nil {
+		if _, err := fmt.Fprintf(w, "data: %s\n", line); err != nil {
 			return clientGone()
 		}
 	}
 	return nil
 }
-
-func (e eventWriter) flush() error {
-	if e.w != nil && e.w.Flush() != nil {
-		return clientGone()
-	}
-	return nil
-}
-
-func (e eventWriter) send(chunks []any) error { return cmp.Or(e.write(chunks), e.flush()) }
-
-func (e eventWriter) done() { fmt.Fprint(e.w, "data: [DONE]\n\n") }

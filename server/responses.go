@@ -1,9 +1,7 @@
 package server
 
 import (
-	"context"
 	"fmt"
-	"iter"
 	"sort"
 	"unicode/utf8"
 
@@ -32,21 +30,21 @@ func (s *Server) responses(c *fasthttp.RequestCtx) error {
 	if err != nil {
 		return renamed(err, names)
 	}
-	envelope := newEnvelope("resp", "response", s.options.ServedModelName)
+	base := s.newReply("resp", "response", chat.streamFields, t.batch)
 	reply := &responsesReply{
-		tally: newTally(t.batch), turn: t, reading: t.reader.begin(0), stream: r.Stream,
-		responseObject: responseObject{
-			envelope: envelope, CreatedAt: envelope.Created, Status: inProgress, Output: []*outputItem{},
+		replyBase: base, reader: t.reader.begin(0),
+		response: responseObject{
+			envelope: base.envelope, CreatedAt: base.Created, Status: inProgress, Output: []*outputItem{},
 			ParallelToolCalls: t.reader.several, ToolChoice: "auto", Tools: []any{},
 		},
 	}
 	if r.ToolChoice != nil {
-		reply.ToolChoice = r.ToolChoice
+		reply.response.ToolChoice = r.ToolChoice
 	}
 	if r.Tools != nil {
-		reply.Tools = r.Tools
+		reply.response.Tools = r.Tools
 	}
-	return renamed(relay(s, c, chat.streamFields, 1, reply, s.startAnswers(t.request, r.Stream, t.recording)), names)
+	return renamed(relay(s, c, 1, reply, s.startAnswers(t.request, r.Stream, t.recording)), names)
 }
 
 const inProgress, completed, incomplete = "in_progress", "completed", "incomplete"
@@ -82,13 +80,11 @@ type outputPart struct {
 	Annotations []any  `json:"annotations,omitzero"`
 }
 
-// A responsesReply is the [reply] of /v1/responses. It always makes the events, and sends them in a stream.
+// A responsesReply is the [reply] of /v1/responses. It builds the response from its events, streamed or not.
 type responsesReply struct {
-	tally
-	responseObject
-	turn
-	reading *reading
-	stream  bool
+	replyBase
+	response responseObject
+	reader   *messageReader
 
 	whole  engine.Generation
 	items  []*outputItem
@@ -100,8 +96,6 @@ type responsesReply struct {
 
 // A responsesEvent is sent under the name of its type.
 type responsesEvent spec
-
-func (e responsesEvent) eventName() string { return fmt.Sprint(e["type"]) }
 
 func (r *responsesReply) newEvent(kind string, fields spec) responsesEvent {
 	fields["type"], fields["sequence_number"] = kind, r.sent
@@ -119,7 +113,7 @@ func (r *responsesReply) failed(problem errorResponse) any {
 	return r.newEvent("error", spec{"code": e.Code, "message": e.Message, "param": e.Param, "error": e})
 }
 
-// itemEvent is about the last item.
+// itemEvent adds an event about the last item.
 func (r *responsesReply) itemEvent(kind string, fields spec) {
 	last := len(r.items) - 1
 	fields["output_index"], fields["item_id"] = last, r.items[last].ID
@@ -129,14 +123,15 @@ func (r *responsesReply) itemEvent(kind string, fields spec) {
 	r.event(kind, fields)
 }
 
-func (r *responsesReply) take(_ context.Context, e engine.GenerateEvent) ([]any, error) {
+func (r *responsesReply) take(e engine.GenerateEvent) ([]any, error) {
+	r.response.WeightVersion = r.WeightVersion
 	if r.sent == 0 {
-		r.event("created", spec{"response": r.responseObject})
-		r.event(inProgress, spec{"response": r.responseObject})
+		r.event("created", spec{"response": r.response})
+		r.event(inProgress, spec{"response": r.response})
 	}
 	r.whole.Add(e)
 	r.generated += len(e.Piece.Tokens)
-	m, calls := r.reading.read(piece{Answer: e.Piece})
+	m, calls := r.reader.read(e.Piece)
 	r.addText("reasoning_text", m.Reasoning)
 	r.addText("output_text", m.Content)
 	for _, call := range calls {
@@ -152,9 +147,6 @@ func (r *responsesReply) take(_ context.Context, e engine.GenerateEvent) ([]any,
 	}
 	events := r.events
 	r.events = nil
-	if !r.stream {
-		return nil, nil
-	}
 	return events, nil
 }
 
@@ -213,19 +205,19 @@ func (r *responsesReply) end(reason tree.FinishReason, cachedTokens int) {
 		r.openPart("output_text")
 	}
 	r.ended(reason, r.generated)
-	r.Status = completed
-	if reason == tree.Length || reason == tree.Abort {
-		r.Status, r.IncompleteDetails = incomplete, spec{"reason": nil}
+	r.response.Status = completed
+	switch reason {
+	case tree.Length:
+		r.response.Status, r.response.IncompleteDetails = incomplete, spec{"reason": "max_output_tokens"}
+	case tree.Abort:
+		r.response.Status, r.response.IncompleteDetails = incomplete, spec{"reason": nil}
 	}
-	if reason == tree.Length {
-		r.IncompleteDetails["reason"] = "max_output_tokens"
-	}
-	if r.open == "" { // a call is whole, or it would be text
+	if r.open == "" { // a tool call is complete, since one that was cut off is returned as text
 		r.closeItem(completed)
 	} else {
-		r.closeItem(r.Status)
+		r.closeItem(r.response.Status)
 	}
-	r.Usage = spec{
+	r.response.Usage = spec{
 		"input_tokens": r.prompt, "output_tokens": r.generated, "total_tokens": r.prompt + r.generated,
 		"input_tokens_details":  spec{"cached_tokens": cachedTokens, "cache_write_tokens": r.prompt - cachedTokens},
 		"output_tokens_details": spec{"reasoning_tokens": r.reasoningTokens()},
@@ -235,25 +227,19 @@ func (r *responsesReply) end(reason tree.FinishReason, cachedTokens int) {
 // reasoningTokens counts the tokens that start in the reasoning or in its tags.
 func (r *responsesReply) reasoningTokens() int {
 	answer := r.whole.Answers[0]
-	end := utf8.RuneCountInString(answer.Text[:r.reading.parser.ReasoningBytes()])
+	end := utf8.RuneCountInString(answer.Text[:r.reader.parser.ReasoningBytes()])
 	return sort.Search(len(answer.Tokens), func(i int) bool { return answer.Tokens[i].Offset >= end })
 }
 
 func (r *responsesReply) finish() any {
-	if !r.stream {
-		return r.responseObject
+	if !r.Stream {
+		return r.response
 	}
-	r.Output = r.items
-	r.event(r.Status, spec{"response": r.responseObject})
+	r.response.Output = r.items
+	r.event(r.response.Status, spec{"response": r.response})
 	return r.events[0]
 }
 
-func (r *responsesReply) list() (string, iter.Seq[any]) {
-	return "output", func(yield func(any) bool) {
-		for _, item := range r.items {
-			if !yield(item) {
-				return
-			}
-		}
-	}
+func (r *responsesReply) list() (string, int, func(int) any) {
+	return "output", len(r.items), func(i int) any { return r.items[i] }
 }

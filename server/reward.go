@@ -1,7 +1,6 @@
 package server
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"slices"
@@ -9,6 +8,7 @@ import (
 
 	"treepo/engine"
 	"treepo/internal/options"
+	"treepo/internal/rollout"
 	"treepo/sampling"
 	"treepo/trainer/advantage"
 	"treepo/trainer/reward"
@@ -23,6 +23,7 @@ type rewardFields struct {
 	AdvEstimator string          `json:"adv_estimator" help:"add advantages: grpo, tree_reinforce_plus_plus_baseline, rloo, reinforce_plus_plus, reinforce_plus_plus_baseline or node"`
 }
 
+// A jsonList, unlike a plain slice in a request, may hold null.
 type jsonList []json.RawMessage
 
 func (l *jsonList) UnmarshalJSON(data []byte) error {
@@ -39,23 +40,18 @@ type scoredTree struct {
 	Rewards    []reward.Result `json:"rewards,omitempty"`
 	NodeValues []float64       `json:"node_values,omitempty"`
 	Advantages [][]float64     `json:"advantages,omitempty"`
+
+	group *rollout.Group // nil without a reward
 }
 
-// A scoring is the reward's part in one request.
-type scoring struct {
-	server    *Server
-	tasks     []reward.Task     // one for each prompt
-	known     [][]reward.Result // of each prompt's first trajectories, which its growth rule has asked about
-	estimator string
-}
-
-// The other estimators need a model of the trainer's, or more of the sampler than a tree holds.
+// estimators are those that need only rewards. The others need a critic, a reward model or more from the sampler.
 var estimators = []string{
 	"grpo", "tree_reinforce_plus_plus_baseline", "rloo", "reinforce_plus_plus", "reinforce_plus_plus_baseline", "node",
 }
 
-// newScoring returns nil for a request with no reward.
-func (s *Server) newScoring(f rewardFields, prompts int, stream bool) (*scoring, error) {
+// rewardTasks returns what the reward needs to score each prompt's responses, or nil for a request with no reward.
+func (s *Server) rewardTasks(r *treeRequest, prompts int) (tasks []reward.Task, err error) {
+	f := r.rewardFields
 	source := s.scorer.Source(f.Reward)
 	switch {
 	case f.Reward == "":
@@ -70,17 +66,16 @@ func (s *Server) newScoring(f rewardFields, prompts int, stream bool) (*scoring,
 	case s.scorer.RunsCode(source) && !s.options.AllowCodeReward:
 		return nil, sampling.Invalid("reward", "would run generated code; start the server with --allow-code-reward")
 	case f.GroundTruths != nil && f.GroundTruth != nil:
-		return nil, sampling.Invalid("ground_truths", "takes the place of ground_truth; give one of them")
+		return nil, sampling.Invalid("ground_truths", "and ground_truth are both given; give one of them")
 	case f.GroundTruths != nil && len(f.GroundTruths) != prompts:
 		return nil, sampling.Invalid("ground_truths", "has %d entries for %d prompts; give one for each",
 			len(f.GroundTruths), prompts)
 	case f.AdvEstimator != "" && !slices.Contains(estimators, f.AdvEstimator):
 		return nil, sampling.Invalid("adv_estimator", "is %.80q; use %s", f.AdvEstimator, options.Or(estimators))
-	case f.AdvEstimator != "" && stream:
+	case f.AdvEstimator != "" && (r.Stream || r.PauseAfter > 0):
 		return nil, sampling.Invalid("adv_estimator",
-			"needs the whole batch, and a stream sends each tree as it ends; remove one of the two")
+			"needs the whole batch in one response, which stream and pause_after do not give; remove it or them")
 	}
-	sc := &scoring{server: s, known: make([][]reward.Result, prompts), estimator: f.AdvEstimator}
 	for i := range prompts {
 		field := "ground_truth"
 		task := reward.Task{DataSource: source, GroundTruth: f.GroundTruth, ExtraInfo: json.RawMessage(f.ExtraInfo)}
@@ -91,45 +86,22 @@ func (s *Server) newScoring(f rewardFields, prompts int, stream bool) (*scoring,
 			return nil, sampling.Invalid(field, "cannot be used for prompt %d: %s",
 				i, strings.Replace(err.Error(), "reward_model.ground_truth", "ground_truth", 1))
 		}
-		sc.tasks = append(sc.tasks, task)
+		tasks = append(tasks, task)
 	}
-	return sc, nil
+	return tasks, nil
 }
 
-// scoreRound is an [engine.RolloutRequest]'s Reward.
-func (s *scoring) scoreRound(ctx context.Context, prompt int, texts []string) ([]float64, error) {
-	results, err := s.server.scorer.Score(ctx, s.tasks[prompt], texts...)
-	s.known[prompt] = append(s.known[prompt], results...)
-	return reward.Scores(results), err
-}
-
-func (s *scoring) score(ctx context.Context, t *scoredTree) error {
-	if _, err := s.scoreRound(ctx, t.Index, t.Texts()[len(s.known[t.Index]):]); err != nil {
-		return err
-	}
-	t.Rewards, s.known[t.Index] = s.known[t.Index], nil
-	t.NodeValues = t.Values(reward.Scores(t.Rewards))
-	return nil
-}
-
-// estimate takes the request's trees as one batch.
-func (s *scoring) estimate(trees []scoredTree) error {
+// estimate gives the trees their advantages, as one batch.
+func (s *Server) estimate(trees []scoredTree, estimator string) error {
 	var batch []advantage.Response
 	for group, t := range trees {
-		for i, path := range t.Trajectories {
-			r := advantage.Response{
-				Group: group, Score: t.Rewards[i].Score, Mask: path.ResponseMask, NodeIDs: path.NodeIDs,
-				NodeLengths: t.Lengths(path.NodeIDs),
-			}
-			r.PayEarly(t.Rewards[i].PerToken(path.ResponseMask, func(n int) int {
-				return len(s.server.engine.Decode(path.TokenIDs[:n], true))
-			}))
-			batch = append(batch, r)
+		for i, score := range reward.Scores(t.Rewards) {
+			batch = append(batch, advantage.FromTree(group, t.Tree, &t.Trajectories[i], score))
+			batch[len(batch)-1].PayEarly(t.group.Credits(i, s.engine.Decode))
 		}
 	}
-	result, err := advantage.Estimate(batch, advantage.Options{
-		Estimator: s.estimator, NormByStd: true, Gamma: 1, NodePrior: 1,
-	})
+	options := advantage.Options{Estimator: estimator, NormByStd: true, Gamma: 1, NodePrior: 1}
+	result, err := advantage.Estimate(batch, options)
 	for i := 0; i < len(trees) && err == nil; i++ {
 		n := len(trees[i].Trajectories)
 		trees[i].Advantages, result.Advantages = result.Advantages[:n], result.Advantages[n:]

@@ -1,12 +1,17 @@
 package server
 
 import (
+	"context"
+	"io"
 	"math"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
 	"treepo/engine"
+	"treepo/sampling"
+	"treepo/trainer/reward"
 	"treepo/tree"
 )
 
@@ -62,6 +67,7 @@ func TestRewardsThatAreRefused(t *testing.T) {
 		"for prompt 1":        {"reward": "math", "ground_truths": []any{"1", nil}},
 		"use grpo":            {"adv_estimator": "gae"},
 		"the whole batch":     {"adv_estimator": "grpo", "stream": true},
+		"pause_after do not":  {"adv_estimator": "grpo", "pause_after": 1},
 	} {
 		p := refused(t, s.post(treePath, with(twoLetters, more)), http.StatusBadRequest)
 		if !strings.Contains(p.Message, cause) {
@@ -117,4 +123,131 @@ func TestACallerScoresAnAdaptiveTreeBetweenRequests(t *testing.T) {
 	}
 	equal(t, "it paused", rounds > 1, true)
 	equal(t, "the tree", got, want)
+}
+
+// adaptive grows trees in several rounds, of which the second tree needs only the first.
+var adaptive = with(twoLetters, object{
+	"growth": "adaptive", "prompt": []string{"x", "y", "x"}, "max_width": 12, "initial_width": 4, "max_depth": 4,
+	"ground_truths": []object{{"pattern": "^.?.?a$|aa"}, {"pattern": "c"}, {"pattern": "b$"}},
+})
+
+func TestPausesChangeNoScoredTree(t *testing.T) {
+	s := start(t, setup{})
+	for _, growth := range []object{adaptive, twoLetters, with(twoLetters, object{"growth": "split"})} {
+		request := with(growth, object{"prompt": "x", "ground_truths": []object{{"pattern": "b$"}}})
+		want := parse[struct{ Trees []scoredTree }](t, s.post(treePath, request)).Trees[0]
+		equal(t, "rewards", len(want.Rewards), len(want.Trajectories))
+		request["pause_after"] = 3
+		for pauses := 0; ; pauses++ {
+			got := parse[struct{ Trees []scoredTree }](t, s.post(treePath, request)).Trees[0]
+			if got.Partial == nil {
+				equal(t, "the tree", got, want)
+				equal(t, "it paused", pauses > 0, true)
+				break
+			}
+			equal(t, "what a paused tree has of rewards", len(got.Rewards)+len(got.Unscored), 0)
+			request["resume"] = []any{got.Partial}
+		}
+		delete(request, "pause_after")
+		request["adv_estimator"] = "grpo"
+		got := parse[struct{ Trees []scoredTree }](t, s.post(treePath, request)).Trees[0]
+		equal(t, "advantages of a resumed tree", len(got.Advantages), len(want.Trajectories))
+	}
+}
+
+func TestAStreamOfAdaptiveTreesSendsNothingTwice(t *testing.T) {
+	s := start(t, setup{})
+	want := parse[treeResponse](t, s.post(treePath, adaptive))
+	stream := events[treeResponse](t, s.post(treePath, with(adaptive, object{"stream": true, "stream_tokens": true})))
+	got, tokens, nodes := make([]scoredTree, 3), map[[3]int]int32{}, 0
+	for _, e := range stream {
+		switch {
+		case e.Token != nil:
+			for _, branch := range e.Token.Branches {
+				place := [3]int{*e.Index, branch, e.Token.Position}
+				equal(t, "the token that was sent before", tokens[place], 0)
+				tokens[place] = e.Token.ID
+			}
+		case e.Node != nil:
+			equal(t, "a node", *e.Node, want.Trees[*e.Index].Nodes[e.Node.ID])
+			nodes++
+		case e.Tree != nil:
+			equal(t, "the tree that was sent before", got[*e.Index], scoredTree{})
+			got[*e.Index], nodes = *e.Tree, nodes-len(e.Tree.Nodes)
+		}
+	}
+	equal(t, "trees", got, want.Trees)
+	equal(t, "the widths", []int{len(got[0].Rewards), len(got[1].Rewards), len(got[2].Rewards)}, []int{12, 4, 12})
+	equal(t, "nodes beyond the trees'", nodes, 0)
+	equal(t, "usage", stream[len(stream)-1].Usage, want.Usage)
+	for i, grown := range got {
+		for j, path := range grown.Trajectories {
+			last := len(path.TokenIDs) - 1
+			equal(t, "a path's last token", tokens[[3]int{i, j, last}], path.TokenIDs[last])
+		}
+	}
+}
+
+// runAdaptive starts many adaptive trees without HTTP.
+func (s *site) runAdaptive(ctx context.Context, limits engine.RepeatLimits) *treeRun {
+	run := &treeRun{engine: s.engine, scorer: s.server.scorer, request: engine.RolloutRequest{
+		Prompts: slices.Repeat([][]int32{ids("x")}, 8), Tree: tree.Plain(12, 8), Sampling: sampling.DefaultParams(),
+		RepeatLimits: limits,
+	}}
+	task, r := reward.Task{DataSource: "treepo/format", GroundTruth: []byte(`{"pattern": "b$"}`)}, &run.request
+	run.tasks = slices.Repeat([]reward.Task{task}, 8)
+	r.Tree.Growth, r.Sampling.Seed = tree.Adaptive, new(int64(1))
+	r.Sampling.Temperature, r.Sampling.AllowedTokenIDs = 50, ids("ab")
+	check(s.t, run.start(ctx))
+	return run
+}
+
+// drain returns the trees of a run, and the error that ends it.
+func (r *treeRun) drain() (trees []*engine.Rollout, err error) {
+	for err == nil {
+		var events []treeEvent
+		events, err = r.Next()
+		for _, e := range events {
+			if e.Rollout != nil {
+				trees = append(trees, e.Rollout)
+			}
+		}
+	}
+	return trees, err
+}
+
+func TestAllRoundsOfAdaptiveTreesCountAsOneRequest(t *testing.T) {
+	s := start(t, setup{})
+	want, err := s.runAdaptive(t.Context(), engine.RepeatLimits{}).drain()
+	equal(t, "the end", err.Error(), io.EOF.Error())
+	repeated := 0
+	for _, grown := range want {
+		generated, trajectory := grown.Tokens()
+		repeated += trajectory - generated
+	}
+	_, err = s.runAdaptive(t.Context(), engine.RepeatLimits{InRequest: repeated}).drain()
+	equal(t, "the end at the limit", err.Error(), io.EOF.Error())
+	_, err = s.runAdaptive(t.Context(), engine.RepeatLimits{InRequest: repeated - 1}).drain()
+	equal(t, "the error past it", strings.Contains(err.Error(), "repeat over"), true)
+
+	// A change that waits for running requests must wait for every round, even if no client reads the events.
+	before := s.engine.Stats().TrajectoryTokens
+	run := s.runAdaptive(t.Context(), engine.RepeatLimits{})
+	check(t, s.engine.Pause(t.Context(), engine.Wait))
+	grown := s.engine.Stats().TrajectoryTokens - before
+	for _, whole := range want {
+		_, trajectory := whole.Tokens()
+		grown -= int64(trajectory)
+	}
+	equal(t, "tokens missing at the pause", grown, 0)
+	_, err = run.drain()
+	equal(t, "the end", err.Error(), io.EOF.Error())
+
+	ctx, leave := context.WithCancel(t.Context())
+	run = s.runAdaptive(ctx, engine.RepeatLimits{})
+	leave()
+	_, err = run.drain()
+	equal(t, "the end once the client has left", err.Error(), context.Canceled.Error())
+	check(t, s.engine.Resume(t.Context()))
+	check(t, s.engine.Pause(t.Context(), engine.Wait)) // so nothing is held
 }

@@ -81,26 +81,22 @@ func (o Options) Validate() error {
 }
 
 func (o Options) validScorer() (*reward.Scorer, error) {
-	if o.MaxRequestSize < 1 {
+	switch _, badFormat := toolcall.ParseFormat(o.ToolCallParser); {
+	case o.MaxRequestSize < 1:
 		return nil, sampling.Invalid("max_request_size", "is %d; use a size such as 64MiB", o.MaxRequestSize)
-	}
-	if o.MaxQueuedAnswers < 1 {
+	case o.MaxQueuedAnswers < 1:
 		return nil, sampling.Invalid("max_queued_answers", "is %d; use 1 or more", o.MaxQueuedAnswers)
-	}
-	if _, err := toolcall.ParseFormat(o.ToolCallParser); err != nil {
-		return nil, sampling.Invalid("tool_call_parser", "%v", err)
-	}
-	if !slices.Contains([]string{"", "qwen3", "deepseek_r1"}, o.ReasoningParser) {
+	case badFormat != nil:
+		return nil, sampling.Invalid("tool_call_parser", "%v", badFormat)
+	case !slices.Contains([]string{"", "qwen3", "deepseek_r1"}, o.ReasoningParser):
 		return nil, sampling.Invalid("reasoning_parser", "is %.40q; use qwen3 or deepseek_r1", o.ReasoningParser)
+	case o.MaxEpisodes < 0:
+		return nil, sampling.Invalid("max_episodes", "is %d; use 0 or more", o.MaxEpisodes)
+	case o.MaxEpisodeSeconds < 0 || o.MaxEpisodeSeconds > 1e9:
+		return nil, sampling.Invalid("max_episode_seconds", "is %d; use 0 to 1000000000", o.MaxEpisodeSeconds)
 	}
 	if _, err := transfer.LayoutOf(o.TrainerVLLMVersion); err != nil {
 		return nil, err
-	}
-	if o.MaxEpisodes < 0 {
-		return nil, sampling.Invalid("max_episodes", "is %d; use 0 or more", o.MaxEpisodes)
-	}
-	if o.MaxEpisodeSeconds < 0 || o.MaxEpisodeSeconds > 1e9 {
-		return nil, sampling.Invalid("max_episode_seconds", "is %d; use 0 to 1000000000", o.MaxEpisodeSeconds)
 	}
 	for _, dir := range [][2]string{{"weights_dir", o.WeightsDir}, {"runs_dir", o.RunsDir}} {
 		if info, err := os.Stat(dir[1]); dir[1] != "" && (err != nil || !info.IsDir()) {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
-	"slices"
 
 	"github.com/valyala/fasthttp"
 
@@ -13,7 +12,7 @@ import (
 	"treepo/sampling"
 )
 
-// A tokensRequest is that of vLLM's /inference/v1/generate: ids in, and ids out.
+// A tokensRequest is the body of vLLM's /inference/v1/generate, which takes and returns token ids.
 type tokensRequest struct {
 	modelField
 	streamFields
@@ -24,11 +23,7 @@ type tokensRequest struct {
 
 type tokensChoice struct {
 	choiceFields
-	Logprobs *tokensLogprobs `json:"logprobs"`
-}
-
-type tokensLogprobs struct {
-	Content []tokenEntry `json:"content"`
+	Logprobs *logprobList[tokenEntry] `json:"logprobs"`
 }
 
 type tokenEntry struct {
@@ -40,7 +35,7 @@ type tokenEntry struct {
 }
 
 func foreignSamplingField(name string, value json.RawMessage) (known bool, err error) {
-	if name == "detokenize" || name == "output_kind" { // the response has no text, and stream says its kind
+	if name == "detokenize" || name == "output_kind" { // the response has no text, and stream decides its form
 		return true, nil
 	}
 	return foreignField(name, value)
@@ -62,20 +57,20 @@ func (s *Server) generateTokens(c *fasthttp.RequestCtx) error {
 		}
 	}
 	f, batch := &params.generateFields, prompts{{ids: r.TokenIDs}}
-	f.streamFields, f.ReturnTokenIDs = r.streamFields, true
+	f.ReturnTokenIDs = true
 	err := cmp.Or(s.encode(batch, f.textFields), f.constrain(&f.Params))
-	request, wrong := f.engineRequest(batch, -1) // as many as the context leaves
+	request, wrong := f.engineRequest(batch, restOfContext)
 	if err := cmp.Or(err, wrong); err != nil {
 		return err
 	}
 	request.TopLogprobs = valueOr(params.Logprobs, 0)
 	reply := &generateReply{
-		envelope: newEnvelope("generate", "generate", s.options.ServedModelName), fields: f, batch: batch,
+		replyBase: s.newReply("generate", "generate", r.streamFields, batch), fields: f, batch: batch,
 		top: speller{s.engine, f}.promptReport,
 		choices: func(p piece) []any {
 			choice := tokensChoice{choiceFields: f.choiceFields(p)}
 			if params.Logprobs != nil {
-				choice.Logprobs = &tokensLogprobs{tokenEntries(p.Tokens)}
+				choice.Logprobs = &logprobList[tokenEntry]{tokenEntries(p.Tokens)}
 			}
 			return []any{choice}
 		},
@@ -92,9 +87,9 @@ func tokenEntries(tokens []engine.Token) []tokenEntry {
 			e.TopLogprobs = append(e.TopLogprobs, tokenEntry{
 				Token: tokenAsID(a.ID), TokenID: a.ID, Logprob: a.Logprob, Rank: new(place + 1),
 			})
-		}
-		if place := slices.IndexFunc(t.Top, func(a engine.Alternative) bool { return a.ID == t.ID }); place >= 0 {
-			e.Rank = new(place + 1)
+			if a.ID == t.ID {
+				e.Rank = new(place + 1)
+			}
 		}
 		entries[i] = e
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"treepo/engine"
 	"treepo/internal/text"
 	"treepo/internal/text/toolcall"
 	"treepo/sampling"
@@ -17,7 +18,7 @@ type formatField struct {
 	ResponseFormat jsonObject `json:"response_format" help:"an object whose type is text, json_object, or json_schema with the schema at json_schema.schema"`
 }
 
-// constrain puts the format among the parameters.
+// constrain turns response_format into the structured outputs of p.
 func (f formatField) constrain(p *sampling.Params) error {
 	format := gjson.ParseBytes(f.ResponseFormat)
 	var o sampling.StructuredOutputs
@@ -45,7 +46,7 @@ func (f formatField) constrain(p *sampling.Params) error {
 	return nil
 }
 
-// blame says which field an error in the grammar is about.
+// blame adds to names that an error in the grammar is about response_format, if that gave the grammar.
 func (f formatField) blame(names map[string]string) map[string]string {
 	if kind := gjson.GetBytes(f.ResponseFormat, "type").Str; kind != "" && kind != "text" {
 		names["structured_outputs"] = "response_format"
@@ -53,7 +54,7 @@ func (f formatField) blame(names map[string]string) map[string]string {
 	return names
 }
 
-// tools returns the request's tools, and their list as it came; nil for an empty one.
+// tools returns the request's tools, parsed and as their JSON. Both are nil if the list is empty.
 func (f chatFields) tools() ([]toolcall.Tool, []byte, error) {
 	if f.Tools == nil {
 		return nil, nil, nil
@@ -87,12 +88,12 @@ func (r *chatRequest) toolChoice() (toolChoice, error) {
 		err = sampling.Invalid("tool_choice", `is %.60s; use "auto", "none", "required", `+
 			`or {"type": "function", "function": {"name": ...}}`, given.Raw)
 	case tools == nil:
-		err = sampling.Invalid("tool_choice", "asks for a call, but there are no tools; give some, or remove it")
+		err = sampling.Invalid("tool_choice", "asks for a call, but there are no tools; add tools, or remove it")
 	case name.Exists():
 		c.tools = slices.DeleteFunc(tools, func(t toolcall.Tool) bool { return t.Name != name.Str })
 		c.required, c.named, c.several = true, true, false
 		if len(c.tools) == 0 {
-			err = sampling.Invalid("tool_choice", "names %.60q, which is not among the tools; name one of those",
+			err = sampling.Invalid("tool_choice", "names %.60q, which is not among the tools; name one of them",
 				name.Str)
 		}
 	default:
@@ -101,15 +102,16 @@ func (r *chatRequest) toolChoice() (toolChoice, error) {
 	return c, err
 }
 
-// A messageReader turns the text of a chat's answers into messages.
+// A messageReader parses the text of a chat's answer into a message with reasoning, content and tool calls.
 type messageReader struct {
-	parser toolcall.Parser // at the start of an answer
+	parser toolcall.Parser
 	toolChoice
-	key sampling.Key // of the ids of calls
+	key          sampling.Key // from which the ids of calls are derived
+	index, calls int          // the choice's index, and how many calls it has made so far
 }
 
-// newReader also constrains the request, as its choice of tools asks. alwaysReasons is for a new route, on
-// which no client can expect reasoning inside the content.
+// newReader also constrains the request, as its tool_choice and its format ask. alwaysReasons takes the reasoning
+// out of the content whatever the request has, as the clients of /v1/responses expect.
 func (s *Server) newReader(
 	r *chatRequest, choice toolChoice, prompt []int32, alwaysReasons bool,
 ) (*messageReader, error) {
@@ -150,24 +152,18 @@ func (f chatFields) prefill() string {
 	if !f.ContinueFinalMessage {
 		return ""
 	}
-	content, _ := textOf(gjson.GetBytes(f.Messages, "@reverse.0.content")) // the prompt was made from it
+	content, _ := textOf(gjson.GetBytes(f.Messages, "@reverse.0.content")) // the template has accepted it
 	return content
 }
 
-// A reading is one answer, as far as it has come.
-type reading struct {
-	*messageReader
-	index  int
-	parser toolcall.Parser
-	calls  int
-}
-
-func (m *messageReader) begin(index int) *reading {
-	return &reading{messageReader: m, index: index, parser: m.parser}
+// begin returns a reader for one choice, from a reader that has read nothing.
+func (r messageReader) begin(index int) *messageReader {
+	r.index = index
+	return &r
 }
 
 // read returns the next parts of the message, with its new calls in wire form.
-func (r *reading) read(p piece) (m toolcall.Message, calls []toolCall) {
+func (r *messageReader) read(p engine.Answer) (m toolcall.Message, calls []toolCall) {
 	m = r.parser.FeedSampled(p.Text, p.FinishReason != "", p.FinishReason == tree.EOS)
 	if !r.several {
 		m.Calls = m.Calls[:min(len(m.Calls), 1-r.calls)]
@@ -183,7 +179,7 @@ func (r *reading) read(p piece) (m toolcall.Message, calls []toolCall) {
 }
 
 // finishReason is tool_calls after a natural end, unless the request named the function.
-func (r *reading) finishReason(plain *string) *string {
+func (r *messageReader) finishReason(plain *string) *string {
 	if r.calls > 0 && !r.named && valueOr(plain, "") == "stop" {
 		return new("tool_calls")
 	}

@@ -1,9 +1,10 @@
 package server
 
 import (
+	"bytes"
 	"cmp"
 	"context"
-	"iter"
+	"encoding/json"
 
 	"github.com/tidwall/gjson"
 	"github.com/valyala/fasthttp"
@@ -11,6 +12,8 @@ import (
 	"treepo/engine"
 	"treepo/internal/text"
 	"treepo/sampling"
+	"treepo/server/internal/httpx"
+	"treepo/trainer/reward"
 	"treepo/tree"
 )
 
@@ -19,7 +22,10 @@ func (s *Server) treeRollout(c *fasthttp.RequestCtx) error {
 	if err != nil {
 		return err
 	}
-	r := treeRequest{Params: s.defaultParams(), Options: s.defaultTreeOptions(body)}
+	r := treeRequest{Params: s.defaultParams(), Options: s.options.Tree}
+	if growth := gjson.GetBytes(body, "growth"); growth.Type == gjson.String {
+		r.Options = r.WithGrowth(growth.Str) // drops the server's defaults for options that this rule does not read
+	}
 	if err := s.decodeBody(body, &r, foreignTreeField); err != nil {
 		return err
 	}
@@ -52,73 +58,63 @@ func (s *Server) treeRollout(c *fasthttp.RequestCtx) error {
 	if err := cmp.Or(batch.checkSize(r.Options.MaxWidth), checkResumeSize(r.Resume)); err != nil {
 		return err
 	}
-	scoring, err := s.newScoring(r.rewardFields, len(batch), r.Stream)
+	tasks, err := s.rewardTasks(&r, len(batch))
 	if err != nil {
 		return err
 	}
-	request := engine.RolloutRequest{
+	if tasks == nil && r.NeedsRewards() && r.PauseAfter == 0 && r.Resume == nil {
+		return sampling.Invalid("growth", "is %s, which needs rewards to decide where to fork; give a reward, "+
+			"use split, or set pause_after and score the unscored paths of each paused tree yourself", r.Growth)
+	}
+	run := &treeRun{engine: s.engine, scorer: s.scorer, tasks: tasks, request: engine.RolloutRequest{
 		Prompts: batch.ids(), Tree: r.Options, Sampling: r.Params, SumPiSquared: r.ReturnSumPiSquared,
 		PauseAfter: r.PauseAfter, Resume: r.Resume, StreamTokens: r.StreamTokens,
 		RepeatLimits: engine.RepeatLimits{InTree: maxRepeatedInTree},
-	}
-	if scoring != nil && (r.PauseAfter > 0 || r.Resume != nil) {
-		return sampling.Invalid("reward", "scores whole trees, and this request pauses or resumes its own; remove one")
-	}
-	if scoring == nil && r.NeedsRewards() && r.PauseAfter == 0 && r.Resume == nil {
-		return sampling.Invalid("growth", "is %s, which follows the rewards; give a reward, use split, or set "+
-			"pause_after and score the unscored paths of each partial yourself", r.Growth)
-	}
-	if scoring != nil && r.Growth == tree.Adaptive {
-		request.Reward = scoring.scoreRound
-	}
+	}}
+	otherFields := len(body) - len(gjson.GetBytes(body, "resume").Raw)
 	reply := &treeReply{
-		tally:    newTally(batch),
-		envelope: newEnvelope("tree", "tree_rollout", s.options.ServedModelName),
-		fields:   r.streamFields,
-		scoring:  scoring,
-	}
-	if r.PauseAfter > 0 || r.Resume != nil {
-		otherFields := len(body) - len(gjson.GetBytes(body, "resume").Raw)
-		reply.resumeRoom = int(s.options.MaxRequestSize) - otherFields - len(`, "resume": []`)
+		replyBase: s.newReply("tree", "tree_rollout", r.streamFields, batch), server: s, estimator: r.AdvEstimator,
+		resumeRoom: int(s.options.MaxRequestSize) - otherFields - len(`, "resume": []`),
 	}
 	if r.ReturnTokenStrs {
-		reply.spelling = &spelling{s.engine, map[int]text.NodeDecoder{}}
+		reply.decoders = map[int]text.NodeDecoder{}
 	}
 	if !r.Stream {
-		reply.trees, request.RepeatLimits.InRequest = make([]scoredTree, len(batch)), maxRepeatedInResponse
+		reply.trees, run.request.RepeatLimits.InRequest = make([]scoredTree, len(batch)), maxRepeatedInResponse
 	}
-	return renamed(relay(s, c, r.streamFields, len(batch)*min(max(r.Options.MaxWidth, 0), maxAnswers), reply,
-		func(ctx context.Context) (source[engine.RolloutEvent], error) {
-			events, err := s.engine.StreamRollout(ctx, request)
-			return events, cmp.Or(err, s.checkAwake(r.Stream))
-		}), names)
+	start := func(ctx context.Context) (source[treeEvent], error) {
+		return run, cmp.Or(run.start(ctx), s.checkAwake(r.Stream))
+	}
+	return renamed(relay(s, c, len(batch)*min(max(r.Options.MaxWidth, 0), maxAnswers), reply, start), names)
 }
 
-// defaultTreeOptions returns the server's defaults, less those that the rule which a request names does not read.
-func (s *Server) defaultTreeOptions(body []byte) tree.Options {
-	if growth := gjson.GetBytes(body, "growth"); growth.Type == gjson.String {
-		return s.options.Tree.WithGrowth(growth.Str)
+// checkResumeSize refuses partials whose shared tokens would take too much memory once each branch has its own copy.
+func checkResumeSize(partials []tree.Partial) error {
+	left := maxRepeatedInResponse
+	for _, p := range partials {
+		for _, d := range p.Draws {
+			if d.Shared > left {
+				return sampling.Invalid("resume", "has trees that repeat over %d tokens; split the batch",
+					maxRepeatedInResponse)
+			}
+			left -= max(d.Shared, 0)
+		}
 	}
-	return s.options.Tree
+	return nil
 }
 
 // A treeReply is the [reply] of /v1/tree_rollout.
 type treeReply struct {
-	tally
-	envelope
-	fields   streamFields
-	trees    []scoredTree // nil in a stream
-	grown    int          // trees so far
-	scoring  *scoring     // or nil
-	spelling *spelling    // or nil
-
-	resumeRoom int // the bytes that a request like this one has left for a partial
+	replyBase
+	server     *Server
+	estimator  string
+	resumeRoom int                      // the bytes that a request like this one has left for a partial
+	decoders   map[int]text.NodeDecoder // of the growing trees, by prompt; nil unless token_strs are wanted
+	trees      []scoredTree             // nil in a stream
+	grown      int                      // trees so far
 }
 
-func (r *treeReply) take(ctx context.Context, e engine.RolloutEvent) ([]any, error) {
-	if r.spelling != nil && (e.Rollout != nil || e.Node != nil && r.fields.Stream) {
-		r.spelling.add(e)
-	}
+func (r *treeReply) take(e treeEvent) (_ []any, err error) {
 	event := treeResponse{
 		envelope: r.envelope, Index: &e.Index, Token: e.Token, Node: e.Node, FinishReason: e.FinishReason,
 	}
@@ -128,83 +124,78 @@ func (r *treeReply) take(ctx context.Context, e engine.RolloutEvent) ([]any, err
 	case e.Node != nil:
 		event.Object += ".node"
 		r.generated += len(e.Node.TokenIDs)
+		if r.Stream {
+			r.addTokenStrs(e.Index, e.Node)
+		}
 	default:
-		event.Object, event.Tree = event.Object+".tree", &scoredTree{Rollout: *e.Rollout}
-		for _, t := range e.Rollout.Trajectories {
-			r.trajectory += len(t.TokenIDs)
-			r.ended(t.FinishReason, len(t.TokenIDs))
-		}
-		if err := r.keep(ctx, event.Tree); err != nil {
-			return nil, err
-		}
+		event.Object, event.Tree = event.Object+".tree", &scoredTree{Rollout: *e.Rollout, group: e.group}
+		err = r.takeTree(event.Tree)
 	}
-	if !r.fields.Stream {
-		return nil, nil
-	}
-	if _, running := r.fields.usage(); running {
-		event.Usage = r.usage()
-	}
-	return []any{event}, nil
+	event.Usage = r.runningUsage()
+	return []any{event}, err
 }
 
-// A spelling gives the nodes of a request's events their token_strs.
-type spelling struct {
-	engine  *engine.Engine
-	growing map[int]text.NodeDecoder // by prompt
-}
-
-func (s *spelling) add(e engine.RolloutEvent) {
-	if s.growing[e.Index] == nil {
-		s.growing[e.Index] = text.From(s.engine).NewNodeDecoder()
-	}
-	spell := s.growing[e.Index]
-	if e.Node != nil {
-		e.Node.TokenStrs = spell(e.Node.ID, e.Node.Parent, e.Node.TokenIDs)
+func (r *treeReply) addTokenStrs(prompt int, n *tree.Node) {
+	if r.decoders == nil {
 		return
 	}
-	for i, n := range e.Rollout.Nodes {
-		e.Rollout.Nodes[i].TokenStrs = spell(n.ID, n.Parent, n.TokenIDs)
+	if r.decoders[prompt] == nil {
+		r.decoders[prompt] = text.From(r.server.engine).NewNodeDecoder()
 	}
-	delete(s.growing, e.Index)
+	n.TokenStrs = r.decoders[prompt](n.ID, n.Parent, n.TokenIDs)
 }
 
-// keep scores a tree while the engine grows the others.
-func (r *treeReply) keep(ctx context.Context, t *scoredTree) error {
-	if t.Partial != nil {
-		if err := checkResumable(t.Partial, r.resumeRoom); err != nil {
-			return err
-		}
+// takeTree counts a tree and completes it. Without a stream it keeps it, and after the last adds the advantages.
+func (r *treeReply) takeTree(t *scoredTree) error {
+	for _, path := range t.Trajectories {
+		r.trajectory += len(path.TokenIDs)
+		r.ended(path.FinishReason, len(path.TokenIDs))
 	}
-	if r.scoring != nil {
-		if err := r.scoring.score(ctx, t); err != nil {
-			return err
-		}
+	for i := range t.Nodes {
+		r.addTokenStrs(t.Index, &t.Nodes[i])
 	}
-	if r.fields.Stream {
-		return nil
+	delete(r.decoders, t.Index)
+	if t.Partial == nil && t.group != nil {
+		t.Rewards = t.group.Results()
+		t.NodeValues = t.Values(reward.Scores(t.Rewards))
 	}
-	r.trees[t.Index] = *t
-	r.grown++
-	if r.grown < len(r.trees) || r.scoring == nil || r.scoring.estimator == "" {
-		return nil
+	if !r.Stream {
+		r.trees[t.Index] = *t
+		r.grown++
 	}
-	return r.scoring.estimate(r.trees)
+	switch {
+	case t.Partial != nil:
+		return r.checkResumable(t)
+	case r.estimator != "" && r.grown == len(r.trees):
+		return r.server.estimate(r.trees, r.estimator)
+	}
+	return nil
+}
+
+// checkResumable refuses to return a partial that is too large for the server to accept back.
+func (r *treeReply) checkResumable(t *scoredTree) error {
+	const rewardBytes = len(`"rewards": [-1.2345678901234567e-100], `) // at most, for each that the caller adds
+	partial, err := json.Marshal(t.Partial)
+	if err != nil {
+		return err
+	}
+	// Python's json puts a space after each comma and colon.
+	size := len(partial) + bytes.Count(partial, []byte(",")) + bytes.Count(partial, []byte(":"))
+	if size+rewardBytes*len(t.Unscored) > r.resumeRoom || httpx.CheckShape(partial) != nil {
+		return sampling.Invalid("pause_after", "gives a partial of %d bytes, which is too large for a request to "+
+			"resume; lower max_width or max_tokens, grow the tree without a pause, or raise --max-request-size", size)
+	}
+	return nil
 }
 
 func (r *treeReply) finish() any {
 	response := treeResponse{envelope: r.envelope, Trees: []scoredTree{}, Usage: r.usage()}
-	if r.fields.Stream {
+	if r.Stream {
 		response.Object, response.Trees = response.Object+".usage", nil
 	}
 	return response
 }
 
-func (r *treeReply) list() (string, iter.Seq[any]) {
-	return "trees", func(yield func(any) bool) {
-		for _, t := range r.trees {
-			if !yield(t) {
-				return
-			}
-		}
-	}
+func (r *treeReply) list() (string, int, func(int) any) {
+	return "trees", len(r.trees), func(i int) any { return r.trees[i] }
 }

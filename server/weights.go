@@ -79,13 +79,13 @@ func (s *Server) setWeights(c *fasthttp.RequestCtx) (err error) {
 	if err != nil {
 		return err
 	}
-	ctx, release := s.requestContext(c)
-	defer release()
-	version, err := s.engine.SetWeights(ctx, w, q.WeightVersion, q.Mode)
-	if err != nil {
-		return cause(ctx, err)
-	}
-	return httpx.WriteJSON(c, weightsResponse{version})
+	return s.whileConnected(c, func(ctx context.Context) error {
+		version, err := s.engine.SetWeights(ctx, w, q.WeightVersion, q.Mode)
+		if err != nil {
+			return err
+		}
+		return httpx.WriteJSON(c, weightsResponse{version})
+	})
 }
 
 // receive tells tensors from JSON by their eighth byte, the top of a header's length, which no text has.

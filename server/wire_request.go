@@ -46,12 +46,6 @@ type streamOptions struct {
 	IncludeObfuscation   bool `json:"include_obfuscation"` // OpenAI's padding of chunks; has no effect
 }
 
-// usage reports whether a stream ends with its totals, and whether each chunk has them so far.
-func (f streamFields) usage() (final, running bool) {
-	o := f.StreamOptions
-	return o != nil && o.IncludeUsage, o != nil && o.ContinuousUsageStats
-}
-
 // generateFields are what completions and chat have in common.
 type generateFields struct {
 	modelField

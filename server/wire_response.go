@@ -1,10 +1,8 @@
 package server
 
 import (
-	"crypto/rand"
 	"encoding/json"
 	"strings"
-	"time"
 
 	"treepo/engine"
 	"treepo/internal/sys/plainjson"
@@ -38,12 +36,6 @@ type envelope struct {
 	// WeightVersion is known only once the engine has begun the request.
 	WeightVersion int64  `json:"weight_version"`
 	RequestID     string `json:"request_id,omitempty"`
-}
-
-func (e *envelope) setWeightVersion(v int64) { e.WeightVersion = v }
-
-func newEnvelope(idPrefix, object, model string) envelope {
-	return envelope{ID: idPrefix + "-" + rand.Text(), Object: object, Created: time.Now().Unix(), Model: model}
 }
 
 type usage struct {
@@ -147,8 +139,10 @@ type functionCall struct {
 	Arguments string `json:"arguments"`
 }
 
-type chatLogprobs struct {
-	Content []chatTokenLogprob `json:"content"`
+type chatLogprobs = logprobList[chatTokenLogprob]
+
+type logprobList[Entry any] struct {
+	Content []Entry `json:"content"`
 }
 
 type chatTokenLogprob struct {

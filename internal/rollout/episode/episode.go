@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/tidwall/gjson"
 
@@ -39,27 +41,29 @@ type Options struct {
 // An Episode is safe for concurrent use.
 type Episode struct {
 	Options
+	expires time.Time
+	reward  atomic.Pointer[float64]
+	bytes   atomic.Int64 // roughly the memory that its calls hold
+
 	mu        sync.Mutex
 	calls     []*Call
-	byHistory map[History]*Call // the history that ends with the call's reply
-	asked     map[sampling.Key]int
-	begun     int // calls
-	tokens    int // in their prompts
-	bytes     int // about what the calls hold
-	reward    *float64
+	byHistory map[History]*Call    // by the history that ends with the call's reply
+	asked     map[sampling.Key]int // how often each prompt has been sent
+	begun     int                  // calls, finished or not
+	tokens    int                  // in the prompts of those calls
 }
 
 const (
 	maxCalls  = 1 << 10 // in an episode
 	maxTokens = 1 << 22 // in the prompts of an episode's calls, which bounds the size of its trajectories
-	callBytes = 512     // what a call takes besides its lists
+	callBytes = 512     // a call's memory besides its lists
 )
 
 // A Call is a prompt, and what the model wrote after it.
 type Call struct {
 	Parent     *Call                       // whose prompt and response begin this prompt; or nil
 	Added      []int32                     // the rest of the prompt
-	Constraint *sampling.StructuredOutputs // kept only under [Options.Sampling], for a trainer
+	Constraint *sampling.StructuredOutputs // the grammar that it sampled under; only with [Options.Sampling]
 
 	Response          []int32
 	Logprobs, Entropy []float32
@@ -68,7 +72,7 @@ type Call struct {
 	End               tree.FinishReason
 	WeightVersion     int64
 
-	key sampling.Key // orders the calls, whichever ended first
+	key sampling.Key // sorts the calls in an order that does not depend on timing
 }
 
 // PromptLength counts the tokens of the whole prompt.
@@ -89,10 +93,10 @@ func (c *Call) TokenIDs() []int32 {
 	return ids
 }
 
-// A History stands for some messages, and for the tools and variables that they are rendered with.
+// A History is a hash of some messages, and of the tools and variables that they are rendered with.
 type History [sha256.Size]byte
 
-// withMessage adds a message that the model did not write. All of it counts, but for the id of the call it answers.
+// withMessage adds a message that the model did not write. Every field counts, except its tool_call_id.
 func (h History) withMessage(message gjson.Result) History {
 	fields := map[string]any{}
 	for name, value := range message.Map() {
@@ -103,8 +107,8 @@ func (h History) withMessage(message gjson.Result) History {
 	return sha256.Sum256(text)
 }
 
-// withReply adds a reply of the model. What agents change when they send one back does not count: white space
-// around its content and inside its arguments, its reasoning, and the ids of its calls.
+// withReply adds a reply of the model. It leaves out what agents change when they send a reply back: white space
+// around the content and inside the arguments, the reasoning, and the ids of the tool calls.
 func (h History) withReply(m toolcall.Message) History {
 	parts := []any{h[:], strings.TrimSpace(m.Content)}
 	for _, call := range m.Calls {
@@ -152,7 +156,7 @@ func joinMessages(messages []gjson.Result) []byte {
 	return []byte("[" + strings.Join(texts, ",") + "]")
 }
 
-// begin is [Store.Begin] within the limits of one episode.
+// begin checks the episode's own limits for [Store.Begin], and derives the seed.
 func (e *Episode) begin(c *Call) (seed int64, err error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -160,7 +164,8 @@ func (e *Episode) begin(c *Call) (seed int64, err error) {
 		return 0, fmt.Errorf("would take the episode past %d calls, or its prompts past %d tokens; "+
 			"close it, and open another", maxCalls, maxTokens)
 	}
-	e.begun, e.tokens, e.bytes = e.begun+1, e.tokens+c.PromptLength(), e.bytes+c.promptBytes()
+	e.begun, e.tokens = e.begun+1, e.tokens+c.PromptLength()
+	e.bytes.Add(int64(c.promptBytes()))
 	prompt := sampling.RootKey(e.Seed, c.TokenIDs())
 	c.key = prompt.Child(e.asked[prompt])
 	e.asked[prompt]++
@@ -173,30 +178,16 @@ func (e *Episode) Record(c *Call, h History, reply toolcall.Message) {
 	defer e.mu.Unlock()
 	e.calls = append(e.calls, c)
 	e.byHistory[h.withReply(reply)] = c
-	e.bytes += 4*(cap(c.Response)+cap(c.Logprobs)+cap(c.Entropy)+cap(c.SumPiSquared)) + len(c.Content)
+	e.bytes.Add(int64(4*(cap(c.Response)+cap(c.Logprobs)+cap(c.Entropy)+cap(c.SumPiSquared)) + len(c.Content)))
 }
 
 func (c *Call) promptBytes() int { return callBytes + 4*cap(c.Added) }
 
-func (e *Episode) heldBytes() int {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.bytes
-}
-
-// SetReward notes what the agent says that the episode has earned.
-func (e *Episode) SetReward(reward float64) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.reward = &reward
-}
+// SetReward stores the reward that the agent has posted.
+func (e *Episode) SetReward(reward float64) { e.reward.Store(&reward) }
 
 // Reward returns what [Episode.SetReward] was given, or nil.
-func (e *Episode) Reward() *float64 {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.reward
-}
+func (e *Episode) Reward() *float64 { return e.reward.Load() }
 
 // Leaves returns the calls that no other continues, the longest last. Each ends a trajectory.
 func (e *Episode) Leaves() []*Call {
@@ -222,8 +213,8 @@ func (c *Call) Chain() (chain []*Call) {
 	return chain
 }
 
-// Tree joins the trajectories that end in some calls. Its prompt is what their first prompts have in
-// common. All else that was not sampled has the mask 0. spell gives the text of each id.
+// Tree joins the trajectories that end in some calls. Its prompt is the common prefix of their first
+// prompts. Every other token that the model did not sample has the mask 0. spell gives the text of each id.
 func Tree(leaves []*Call, spell func([]int32) []string) (prompt []int32, t tree.Tree, err error) {
 	for i, leaf := range leaves {
 		first, common := leaf.Chain()[0].Added, 0

@@ -18,12 +18,7 @@ type Store struct {
 	MaxBytes int           // that all open episodes hold together
 
 	mu   sync.Mutex
-	open map[string]entry
-}
-
-type entry struct {
-	*Episode
-	expires time.Time
+	open map[string]*Episode
 }
 
 // A Host is embedded in a server, so that [StoreOf] can reach its episodes though its public API does not show them.
@@ -47,18 +42,18 @@ var ErrFull = errors.New("too many episodes are open")
 var ErrNoMemory = errors.New("the open episodes hold too many tokens")
 
 func (s *Store) dropExpired(now time.Time) {
-	maps.DeleteFunc(s.open, func(_ string, e entry) bool { return now.After(e.expires) })
+	maps.DeleteFunc(s.open, func(_ string, e *Episode) bool { return now.After(e.expires) })
 }
 
-// Begin takes room for a call of an episode, once its prompt is set, and returns the call's seed.
-// A repeated prompt gets another seed.
+// Begin counts a call against the limits, once its prompt is set, and returns the call's seed.
+// The seed depends on the episode's, on the prompt, and on how often that prompt has been sent before.
 func (s *Store) Begin(e *Episode, c *Call) (seed int64, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.dropExpired(time.Now())
 	held := c.promptBytes()
 	for _, other := range s.open {
-		held += other.heldBytes()
+		held += int(other.bytes.Load())
 	}
 	if held > s.MaxBytes {
 		return 0, ErrNoMemory
@@ -76,29 +71,26 @@ func (s *Store) Open(o Options) (id string, expires time.Time, err error) {
 		return "", now, ErrFull
 	}
 	if s.open == nil {
-		s.open = map[string]entry{}
+		s.open = map[string]*Episode{}
 	}
 	id, expires = "ep-"+rand.Text(), now.Add(s.MaxAge)
-	s.open[id] = entry{&Episode{Options: o, byHistory: map[History]*Call{}, asked: map[sampling.Key]int{}}, expires}
+	s.open[id] = &Episode{Options: o, expires: expires, byHistory: map[History]*Call{}, asked: map[sampling.Key]int{}}
 	return id, expires, nil
 }
 
 // Get returns an open episode, or nil.
 func (s *Store) Get(id string) *Episode { return s.find(id, false) }
 
-// Close is [Store.Get] for the last time.
+// Close removes an episode from the store, and returns it; or nil if it was not open.
 func (s *Store) Close(id string) *Episode { return s.find(id, true) }
 
 func (s *Store) find(id string, drop bool) *Episode {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.dropExpired(time.Now())
 	e := s.open[id]
-	expired := time.Now().After(e.expires)
-	if drop || expired {
+	if drop {
 		delete(s.open, id)
 	}
-	if expired {
-		return nil
-	}
-	return e.Episode
+	return e
 }
