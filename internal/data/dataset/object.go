@@ -46,14 +46,6 @@ func (o object) find(name string) int {
 	return slices.IndexFunc(o, func(m member) bool { return strings.EqualFold(m.name, name) })
 }
 
-func (o object) names() []string {
-	names := make([]string, len(o))
-	for i, m := range o {
-		names[i] = m.name
-	}
-	return names
-}
-
 func (o object) appendJSON(out []byte) []byte {
 	out = append(out, '{')
 	for i, m := range o {

@@ -127,6 +127,10 @@ func (r Record) noColumn(key string, names ...string) error {
 	if key != "" {
 		cure = "name the right one with " + key
 	}
+	var present []string
 	columns, _ := parseObject(r.JSON) // what is no object has none
-	return fmt.Errorf(`there is no column "%s" among %.40q; %s`, strings.Join(names, `" or "`), columns.names(), cure)
+	for _, column := range columns {
+		present = append(present, column.name)
+	}
+	return fmt.Errorf(`there is no column "%s" among %.40q; %s`, strings.Join(names, `" or "`), present, cure)
 }

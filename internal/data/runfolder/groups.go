@@ -98,15 +98,14 @@ func groupsOfStep(top fs.FS, run string, step int, q GroupQuery) (found []FoundG
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	listed, trees := slices.Collect(bytes.Lines(list)), treesByGroup(text)
-	indices := slices.Sorted(maps.Keys(trees))
-	if hasList {
-		indices = make([]int, len(listed))
-		for i := range indices {
-			indices[i] = i
-		}
+	trees, listed := treesByGroup(text), map[int][]byte{}
+	for line := range bytes.Lines(list) {
+		listed[len(listed)] = line
 	}
-	for _, i := range indices {
+	if !hasList {
+		listed = trees
+	}
+	for _, i := range slices.Sorted(maps.Keys(listed)) {
 		g := FoundGroup{Step: step, Index: i, HasTree: trees[i] != nil}
 		var err error
 		if hasList {

@@ -3,6 +3,7 @@ package parallel
 import (
 	"cmp"
 	"math"
+	"slices"
 
 	"treepo/internal/device"
 	"treepo/internal/sys/collective"
@@ -53,11 +54,9 @@ func NewZeRO(
 		}
 	}
 	dealer.chunkSize /= mostChunks
-	for _, stage := range z.stages {
-		for _, p := range stage {
-			if err := z.shard(p, &dealer, offload); err != nil {
-				return nil, err
-			}
+	for _, p := range slices.Concat(z.stages...) {
+		if err := z.shard(p, &dealer, offload); err != nil {
+			return nil, err
 		}
 	}
 	if err := z.placeGradients(tied); err != nil {
@@ -113,21 +112,17 @@ func (z *ZeRO) eachShard(stage []*sharded, use func(p *sharded, rank int, shard 
 }
 
 func (z *ZeRO) own(stages ...[]*sharded) (shards []device.Parameter) {
-	for _, stage := range stages {
-		for _, p := range stage {
-			if shard := p.shards[z.group.Rank]; shard != nil {
-				shards = append(shards, shard)
-			}
+	for _, p := range slices.Concat(stages...) {
+		if shard := p.shards[z.group.Rank]; shard != nil {
+			shards = append(shards, shard)
 		}
 	}
 	return shards
 }
 
 func wholes(stages ...[]*sharded) (all []device.Parameter) {
-	for _, stage := range stages {
-		for _, p := range stage {
-			all = append(all, p.whole)
-		}
+	for _, p := range slices.Concat(stages...) {
+		all = append(all, p.whole)
 	}
 	return all
 }

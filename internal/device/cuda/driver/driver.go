@@ -4,7 +4,6 @@
 package driver
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -153,7 +152,7 @@ func (c *Context) find(ordinal int) (err error) {
 	}
 	var name [256]byte
 	err = c.call("cuDeviceGetName", uintptr(unsafe.Pointer(&name)), uintptr(len(name)-1), uintptr(c.gpu))
-	c.Name = string(name[:bytes.IndexByte(name[:], 0)])
+	c.Name = dylib.Text(&name[0])
 	for attribute, into := range map[uintptr]*int{
 		16: &c.Multiprocessors, 75: &c.Major, 76: &c.Minor, 97: &c.SharedBytes,
 	} {
