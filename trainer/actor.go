@@ -11,23 +11,18 @@ import (
 )
 
 // updateActor takes an optimizer step on each mini-batch. When it returns, the engine serves the new weights.
-func (r *roles) updateActor(ctx context.Context, b batch, step int, m metrics) (err error) {
+func (r *roles) updateActor(ctx context.Context, b batch, step int, m metrics) error {
 	defer m.time("update_actor")()
 	actor := &r.config.ActorRolloutRef.Actor
 	o := r.newOptimizer("actor", actor.Optim, actor.GradClip, step, step-max(r.config.Trainer.CriticWarmup, 1))
 	order := stream(seedOr(r.config, actor.DataLoaderSeed), streamMiniBatch, step)
-
-	u, err := r.actor.BeginUpdate(ctx)
-	if err != nil {
-		return err
-	}
-	defer u.Release(&err)
-	for i, mini := range miniBatches(b, order, actor.PPOEpochs, actor.PPOMiniBatchSize, actor.Shuffle) {
-		l, err := r.actorGradient(u, mini, i > 0)
+	minis := miniBatches(b, order, actor.PPOEpochs, actor.PPOMiniBatchSize, actor.Shuffle)
+	return o.update(ctx, r.actor, len(minis), m, func(u *learner.Update, i int) (metrics, error) {
+		l, err := r.actorGradient(u, minis[i], i > 0)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		if i == 0 && l.trained > 0 { // later ones run on other weights than the rollout did
+		if i == 0 && l.trained > 0 { // later mini-batches run on other weights than the rollout
 			m["training/rollout_probs_diff_max"], m["training/rollout_probs_diff_mean"] = l.gap.max, l.gap.mean()
 		}
 		m["perf/trained_tokens"] += float64(l.trained)
@@ -36,19 +31,15 @@ func (r *roles) updateActor(ctx context.Context, b batch, step int, m metrics) (
 		if l.distillation != nil {
 			figures["distillation/loss"] = l.distilled
 		}
-		if err := o.step(u, figures); err != nil {
-			return err
-		}
-	}
-	o.report(m)
-	return nil
+		return figures, nil
+	})
 }
 
 // actorGradient adds a mini-batch's gradient. moved says that the weights may have changed since the rollout.
 func (r *roles) actorGradient(u *learner.Update, mini batch, moved bool) (*loss, error) {
 	l, trees := &loss{mini: mini, policy: r.config.Policy(), distillation: r.config.Distillation.Loss()}, mini.trees()
-	// GSPO must know a whole response's ratio at its first token. Until the weights move, that is exactly 1.
-	// Under bypass_mode it is not, and a correction needs it too.
+	// GSPO needs a whole response's importance ratio before its first token's gradient, which costs a forward pass.
+	// That ratio is exactly 1 until the weights move, except under bypass_mode, whose correction needs it as well.
 	bypass, correction := r.config.Algorithm.RolloutCorrection.BypassMode, r.config.Correction()
 	corrects := bypass && !correction.IsZero()
 	if corrects || (moved || bypass) && l.policy.Surrogate == objective.GSPO {
@@ -59,7 +50,7 @@ func (r *roles) actorGradient(u *learner.Update, mini batch, moved bool) (*loss,
 	if corrects {
 		l.corrected = mini.correct(correction)
 	}
-	if err := mini.weigh(r.config.LossWeights, r.config.ActorRolloutRef.Actor.LossAggMode); err != nil {
+	if err := mini.weigh(r.config, r.config.ActorRolloutRef.Actor.LossAggMode); err != nil {
 		return l, err
 	}
 	if l.policy.KLCoef == 0 && l.policy.EntropyCoeff == 0 && l.distillation == nil {
@@ -72,8 +63,8 @@ func (r *roles) actorGradient(u *learner.Update, mini batch, moved bool) (*loss,
 	return l, nil
 }
 
-// skipIdle leaves out the subtrees that have no gradient, as no token there has an advantage.
-// Their entropy, as the sampler saw it, still counts in the loss's figures.
+// skipIdle leaves out of the pass each subtree whose advantages are all 0, since it has no gradient.
+// Its entropy, as the sampler saw it, still counts in the metrics.
 func (l *loss) skipIdle(trees []learner.Tree) {
 	for i, g := range l.mini {
 		for id, n := range g.nodes {
@@ -96,6 +87,7 @@ func (l *loss) skipIdle(trees []learner.Tree) {
 	}
 }
 
+// measureRatios sets each response's log-ratios of the present weights to its old log-probs, and their mean.
 func (b batch) measureRatios(u *learner.Update, trees []learner.Tree, temperature float64) error {
 	ratios := map[*trajectory]*runningStats{}
 	for _, r := range b.trajectories() {
@@ -122,12 +114,12 @@ type loss struct {
 	mini    batch
 	policy  objective.Policy
 	totals  objective.Totals
-	trained int          // tokens, each distinct prefix and prompt once
+	trained int          // tokens computed: each distinct prefix and prompt once
 	gap     runningStats // between the sampler's and the trainer's probability of each token
 
-	corrected    metrics                 // under bypass_mode
+	corrected    metrics                 // the rollout correction's metrics, under bypass_mode
 	distillation *objective.Distillation // or nil
-	distilled    float64                 // its sum
+	distilled    float64                 // the distillation loss so far
 }
 
 // at returns the loss's derivatives at a token of a node: the sum of the terms
@@ -151,7 +143,7 @@ func (l *loss) at(token learner.Token) (dLogprob, dEntropy float64) {
 			continue
 		}
 		term.Advantage = r.advantages[at]
-		if r.importance != nil { // each surrogate is proportional to the size of the advantage
+		if r.importance != nil { // scaling the advantage scales every surrogate alike
 			term.Advantage *= r.importance[at]
 		}
 		term.Weight = r.weight

@@ -12,9 +12,9 @@ import (
 	"treepo/trainer/config"
 )
 
-// Asynchronous training, by partial rollouts. The run keeps more groups open than a step takes, and gives the step
-// those that end first. The groups grow in rounds of a fixed number of tokens, and are counted only between rounds,
-// so no clock, schedule or replica has a say in a batch. A checkpoint stores the open groups.
+// Asynchronous training, by partial rollouts. The run samples more groups than a step needs, and trains on the groups
+// that finish first. The groups grow in rounds of a fixed number of tokens, and are counted only between rounds,
+// so a batch does not depend on timing or on the replicas. A checkpoint stores the open groups.
 type asyncRollouts struct {
 	*collector
 	config.Async
@@ -22,14 +22,14 @@ type asyncRollouts struct {
 
 const offPolicy = "training/off_policy/"
 
-// samplingHash tells whether paused trees can go on under a config.
+// samplingHash identifies the sampling settings. A paused tree can resume only under the hash that it began with.
 func samplingHash(c *config.Config) string {
 	shape, params := c.TrainSampling()
 	text, _ := json.Marshal([]any{shape, params, c.UsesSumPiSquared()}) // the config has only finite numbers
 	return fmt.Sprintf("%.16x", sha256.Sum256(text))
 }
 
-// take returns the oldest whole groups, as many as the loader deals at once.
+// take returns the oldest finished groups, as many as one batch of the data loader has.
 func (a *asyncRollouts) take(ctx context.Context, next *progress, m metrics) (taken []rollout.Group, _ error) {
 	if err := a.grow(ctx, a.refill(next, next.Step, m), next.Step, next.Step, m); err != nil {
 		return nil, err
@@ -52,8 +52,8 @@ func age(g rollout.Group, step int) int {
 	return step - g.Opened + 1
 }
 
-// refill drops the groups that are too old for a step, and draws new ones. It returns those that may grow,
-// as a part of a list that is next's own.
+// refill drops the groups that would be too stale for a step, and opens groups for new prompts. It returns the groups
+// that may grow, as a slice of next's own list.
 func (a *asyncRollouts) refill(next *progress, step int, m metrics) []rollout.Group {
 	open, before := &next.open, len(next.open.Groups)
 	open.Sampling = samplingHash(a.config)
@@ -87,7 +87,7 @@ func (a *asyncRollouts) ready(open []rollout.Group, step int) func() bool {
 	}
 }
 
-// rounds returns the runner of the rounds that a step's weights draw.
+// rounds returns the runner that samples rounds of partial rollouts on a step's weights.
 func (a *asyncRollouts) rounds(step int) rollout.Runner {
 	r := a.setup.Training(a.sampler)
 	r.Request.PauseAfter, r.Step = a.RoundTokens, step
@@ -101,8 +101,8 @@ func (a *asyncRollouts) grow(ctx context.Context, open []rollout.Group, now, due
 	return err
 }
 
-// growAhead grows the next step's groups on the present weights: during the update if replicas can, and else now.
-// Call wait after the update, with its error; until then the open groups of next are not the caller's.
+// growAhead grows the next step's groups on the present weights: during the update if replicas can, or else at once.
+// Call wait after the update, with its error; until then, do not touch the open groups of next.
 func (a *asyncRollouts) growAhead(ctx context.Context, next *progress, m metrics) (wait func(error) error, _ error) {
 	wait = func(error) error { return nil }
 	if a == nil || !a.Overlap {
@@ -160,7 +160,7 @@ func (a *asyncRollouts) copyFromRank0(open []rollout.Group, failure error) error
 	return err
 }
 
-// describeStaleness adds verl's figures, with each trajectory counted as old as its tree.
+// describeStaleness adds verl's staleness metrics. Each trajectory counts as being as old as its tree.
 func (b batch) describeStaleness(stats summary) {
 	for _, g := range b {
 		for range g.trajectories {

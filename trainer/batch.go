@@ -1,12 +1,14 @@
 package trainer
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
 	"treepo/internal/rollout"
 	"treepo/internal/train/learner"
 	"treepo/trainer/advantage"
+	"treepo/trainer/config"
 	"treepo/trainer/objective"
 	"treepo/trainer/reward"
 	"treepo/tree"
@@ -30,26 +32,26 @@ type group struct {
 type node struct {
 	start        int           // the position of its first token in a response
 	trajectories []*trajectory // those that pass through it
-	ref          []float32     // the reference policy's log-probs; nil until it is asked
+	ref          []float32     // the reference policy's log-probs; nil until they are computed
 	values       []float32     // the critic's, likewise
 	teacher      []float32     // the teacher's log-probs, likewise
-	masks        [][]uint32    // of the grammar under which each token was drawn; or nil
+	masks        [][]uint32    // the ids that constrained decoding allowed at each token; or nil
 }
 
 type trajectory struct {
 	*tree.Trajectory
 	result       reward.Result
-	score        float64   // the result's, less the overlong penalty
-	acc          float64   // the result's
+	score        float64   // result.Score, minus the overlong penalty
+	acc          float64   // result.Acc
 	early        []float64 // the shares of score that go to earlier tokens; or nil
-	tokenRewards []float64 // to each token, by the KL penalty or by PRIME; or nil
+	tokenRewards []float64 // each token's reward from the KL penalty or from PRIME; or nil
 
 	extra bool // see [rollout.Response.Extra]
 
-	// Of the rollout correction; each may be nil.
-	logRatios  []float64 // the corrected policy's log-probs less the sampler's
-	importance []float64 // each token's weight
-	kept       []int32   // its mask without the rejected tokens
+	// The rollout correction sets these; each may be nil.
+	logRatios  []float64 // the corrected policy's log-probs minus the sampler's
+	importance []float64 // each token's importance weight
+	kept       []int32   // ResponseMask, with 0 on the tokens that rejection sampling drops
 
 	advantages, returns []float64
 	weight              float64 // of each of its tokens in the current mini-batch's loss
@@ -88,7 +90,7 @@ func newGroup(from *rollout.Group) *group {
 	return g
 }
 
-// masksOf joins those of the nodes on a response's path. It returns nil if none has any.
+// masksOf joins the grammar masks of the nodes on a response's path. It returns nil if no node has any.
 func (g *group) masksOf(r *trajectory) (masks [][]uint32) {
 	for _, id := range r.NodeIDs {
 		if n := &g.nodes[id]; n.masks != nil {
@@ -99,7 +101,7 @@ func (g *group) masksOf(r *trajectory) (masks [][]uint32) {
 	return masks
 }
 
-// reward is what the response is paid in all.
+// reward returns the response's total reward: its score plus its token rewards.
 func (r *trajectory) reward() float64 {
 	sum := r.score
 	for _, paid := range r.tokenRewards {
@@ -133,7 +135,7 @@ func (b batch) trees() []learner.Tree {
 	return trees
 }
 
-// along joins a list of each node on a response's path.
+// along concatenates the per-token values that of gives for each node on a response's path.
 func along[T float32 | float64](r *trajectory, of func(node int) []float32) (joined []T) {
 	if len(r.NodeIDs) == 0 || of(r.NodeIDs[0]) == nil {
 		return nil
@@ -155,24 +157,29 @@ func (b batch) sampled(t learner.Token) *node {
 	return nil
 }
 
-// annotate gives each node a list, with what a role makes of its tokens.
+// annotate runs a role forward over the batch, unless the role is nil, and times that as a phase. It stores each
+// token's log-prob, or a critic's value, in the list of the token's node.
 func (b batch) annotate(
-	ctx context.Context, role *learner.Learner, temperature float64, list func(*node) *[]float32,
-	figure func(learner.Token) float32,
+	ctx context.Context, role *learner.Learner, temperature float64, m metrics, phase string,
+	list func(*node) *[]float32,
 ) error {
+	if role == nil || len(b) == 0 {
+		return nil
+	}
+	defer m.time(phase)()
 	for _, g := range b {
 		for id := range g.nodes {
 			*list(&g.nodes[id]) = make([]float32, len(g.tree.Nodes[id].TokenIDs))
 		}
 	}
 	return role.Score(ctx, b.trees(), temperature, func(t learner.Token) {
-		(*list(&b[t.Tree].nodes[t.Node]))[t.Index] = figure(t)
+		(*list(&b[t.Tree].nodes[t.Node]))[t.Index] = cmp.Or(t.Value, t.Logprob) // a role gives only one
 	})
 }
 
 // weigh gives each response of a mini-batch its weight in a loss, whose loss_agg_mode is mode. As in verl, what the
 // rollout correction has rejected still counts among the batch's tokens and responses, but not in a response's mean.
-func (b batch) weigh(by func(masks [][]int32) ([]float64, error), mode string) error {
+func (b batch) weigh(c *config.Config, mode string) error {
 	responses := b.trajectories()
 	masks := make([][]int32, len(responses))
 	for i, r := range responses {
@@ -184,7 +191,7 @@ func (b batch) weigh(by func(masks [][]int32) ([]float64, error), mode string) e
 		}
 		return tokens
 	}
-	weights, err := by(masks)
+	weights, err := c.LossWeights(mode, masks)
 	for i, weight := range weights {
 		r := responses[i]
 		r.weight = weight
@@ -195,7 +202,7 @@ func (b batch) weigh(by func(masks [][]int32) ([]float64, error), mode string) e
 	return err
 }
 
-// penalize sets what p pays each token, and returns each response's mean KL.
+// penalize gives each token its KL penalty, and returns each response's mean KL.
 func (b batch) penalize(p *objective.Penalty) []float64 {
 	var means []float64
 	for _, g := range b {
@@ -206,7 +213,7 @@ func (b batch) penalize(p *objective.Penalty) []float64 {
 			r.tokenRewards, means = paid, append(means, mean)
 		}
 	}
-	b.rankLostLast() // an episode that broke off early pays less of a penalty
+	b.rankLostLast() // a failed episode is short, so its KL penalty is small
 	return means
 }
 

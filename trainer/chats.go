@@ -114,7 +114,7 @@ func (r chatReader) chatOptions(row dataset.Record) (o text.ChatOptions, err err
 	return o, nil
 }
 
-// weigh joins each turn that has "weight": 0, as in OpenAI's fine-tuning files, to what the model is only shown.
+// weigh masks out of the loss each assistant turn that has "weight": 0, as in OpenAI's fine-tuning files.
 func weigh(parts [][]int32, messages []byte) (kept [][]int32, err error) {
 	var shown []int32
 	for i, turn := range gjson.GetBytes(messages, `#(role=="assistant")#`).Array() {
@@ -135,7 +135,7 @@ func weigh(parts [][]int32, messages []byte) (kept [][]int32, err error) {
 	return kept, nil
 }
 
-// fit cuts a chat's parts to so many tokens. They still start with a prompt, and take turns.
+// fit truncates a chat to most tokens. Its parts still alternate between context and turns to learn, context first.
 func fit(parts [][]int32, most int, side string) (kept [][]int32, err error) {
 	length := len(slices.Concat(parts...))
 	from := 0

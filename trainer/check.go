@@ -36,8 +36,8 @@ func Check(c *config.Config) error {
 	return nil
 }
 
-// byteVocabulary lets a grammar be compiled, and so checked, with no tokenizer. Id 0 ends a text, and each of the
-// others is a byte.
+// byteVocabulary lets a grammar be compiled, and so checked, with no tokenizer. Id 0 is EOS, and every other
+// id is one byte.
 type byteVocabulary struct{}
 
 func (byteVocabulary) Size() int { return 257 }

@@ -31,14 +31,14 @@ type checkpointer struct {
 	freeDisk func(dir string) (free ram.Bytes, known bool)
 
 	from       string            // the checkpoint that the run starts from, or ""
-	continuing bool              // that one is in this run's folder
-	stored     *config.Config    // that one's, or nil
+	continuing bool              // from is in this run's own folder
+	stored     *config.Config    // the config that from stores, or nil
 	named      map[string]string // the starting weights, as the user named them; see [originPaths]
 	guest      bool              // this run only validates, in the folder of one that trains
 	lastSaved  time.Time
 }
 
-// exportIn and adaptersIn name the policy of a checkpoint, which has one of the two.
+// exportIn and adaptersIn return the folders of a checkpoint's full model and LoRA adapters. It has only one of them.
 func exportIn(checkpoint string) string {
 	return filepath.Join(checkpoint, actorName, model.ModelFolder)
 }
@@ -73,7 +73,7 @@ func (c *checkpointer) holdsTrainingRun() bool {
 	return strings.Contains(settings["trainer.val_only"], "false")
 }
 
-// read takes up the state and the config of the checkpoint to resume. files are today's; see [hashFiles].
+// read loads the state and the config of the checkpoint to resume. files is this run's [hashFiles].
 func (c *checkpointer) read(files map[string]string) (state runfolder.State, err error) {
 	state, err = runfolder.ReadState(c.from)
 	if err == nil {
@@ -85,7 +85,7 @@ func (c *checkpointer) read(files map[string]string) (state runfolder.State, err
 	from, _ := os.Stat(c.from)
 	own, _ := os.Stat(c.folder.Path(runfolder.Checkpoint(state.Step)))
 	c.continuing = os.SameFile(from, own)
-	// A nano run makes its model in the folder, which is too late to find that it is another run's.
+	// Refuse another run's checkpoint here, before a nano run writes its own model into the folder.
 	if c.config.Nano.Enable && c.named[modelKey] == "" &&
 		(!c.stored.Nano.Enable || c.stored.Nano.Task != c.config.Nano.Task) {
 		return state, c.otherOrigin(modelKey)
@@ -112,7 +112,7 @@ func (c *checkpointer) read(files map[string]string) (state runfolder.State, err
 const resumeHint = "name another checkpoint with trainer.resume_mode=resume_path and trainer.resume_from_path, " +
 	"or start anew with trainer.resume_mode=disable"
 
-// restore gives the roles their saved weights and optimizers, and the state the hash of today's prompts.
+// restore loads the roles' saved weights and optimizers, and records the hash of this run's prompts in the state.
 func (c *checkpointer) restore(ctx context.Context, state *progress, prompts []*rollout.Prompt) error {
 	before := state.DataHash
 	state.DataHash = hashOf(prompts)
@@ -141,7 +141,7 @@ func (c *checkpointer) restore(ctx context.Context, state *progress, prompts []*
 	return nil
 }
 
-// restoreOpenGroups keeps as much of an asynchronous run's open trees as today's config can go on with.
+// restoreOpenGroups loads an asynchronous run's partial rollouts, unless the config or the data rules that out.
 func (c *checkpointer) restoreOpenGroups(open *rollout.OpenGroups, prompts []*rollout.Prompt, sameData bool) (err error) {
 	*open, err = rollout.ReadOpenGroups(c.from)
 	if err != nil || len(open.Groups) == 0 {
@@ -211,7 +211,7 @@ func (c *checkpointer) setAside(last int) error {
 		return err
 	}
 	c.console.Notef("moved what an earlier run left to %s", dir)
-	// The metrics of those checkpoints are about to be cut off.
+	// Keep a copy of the metrics with the moved checkpoints, since rewind cuts the journal back.
 	if journal, missing := os.ReadFile(c.folder.Path(runfolder.Metrics)); missing == nil {
 		err = errors.Join(err, os.WriteFile(filepath.Join(dir, runfolder.Metrics), journal, 0o666))
 	}
@@ -244,7 +244,7 @@ func (c *checkpointer) save(ctx context.Context, state progress, written func() 
 			return saveRoles(dir)
 		})
 	}
-	if !sent { // the ranks are no longer in step
+	if !sent { // this rank left the collectives of Save early, so it cannot gather
 		return err
 	}
 	if err == nil && c.peers.Rank == 0 && c.roles.critic != nil {

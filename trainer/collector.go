@@ -21,10 +21,10 @@ import (
 )
 
 const (
-	// The group filter warns at this round of a step, and at each that is ten times as late.
+	// The group filter (DAPO's dynamic sampling) warns at this round of a step, and at 10, 100, ... times this round.
 	firstWarningRound = 20
-	// It gives up after a pass over the data in which it kept nothing. A pass counts as at least so
-	// many groups, lest bad luck end a run on a few prompts.
+	// It gives up after a pass over the data in which it kept nothing. A pass counts as at least this
+	// many groups, so that bad luck cannot end a run on a few prompts.
 	leastBarrenGroups = 256
 )
 
@@ -191,7 +191,7 @@ func (c *collector) trainingBatch(ctx context.Context, groups []rollout.Group, s
 	return b, c.roles.computeOldLogProbs(ctx, b, sameBits, m)
 }
 
-// filter drops the groups that would teach nothing.
+// filter drops the groups whose responses all have the same metric, since those give no gradient.
 func (c *collector) filter(ctx context.Context, b batch, next *runfolder.State, m metrics) (batch, error) {
 	metric := c.config.Algorithm.FilterGroups.Metric
 	if p := klPenalty(c.config, next); p != nil && metric == "seq_final_reward" {

@@ -8,8 +8,9 @@ import (
 	"treepo/trainer/objective"
 )
 
-// computeOldLogProbs replaces log-probs that other weights or another kind of device gave by the actor's own, so that
-// the first ratio of an update is still exactly 1. Each trajectory keeps the difference, for the rollout correction.
+// computeOldLogProbs recomputes PPO's old log-probs with the actor, for the groups that were sampled on stale weights
+// or on another kind of device, so that an update's first importance ratio is exactly 1. Each trajectory keeps the
+// difference to the sampler's log-probs, for the rollout correction.
 func (r *roles) computeOldLogProbs(ctx context.Context, b batch, sameBits bool, m metrics) error {
 	b = slices.DeleteFunc(slices.Clone(b), func(g *group) bool { return sameBits && g.oldest == 0 })
 	if len(b) == 0 || r.config.Algorithm.RolloutCorrection.BypassMode {
@@ -42,8 +43,7 @@ func (b batch) clearRatios() {
 	}
 }
 
-// correct gives the trajectories their importance weights and their rejections, by their log-ratios.
-// It returns verl's figures of that.
+// correct applies importance sampling and rejection sampling to the trajectories, and returns verl's metrics of both.
 func (b batch) correct(c objective.Correction) metrics {
 	all := b.trajectories()
 	logRatios, masks := make([][]float64, len(all)), make([][]int32, len(all))

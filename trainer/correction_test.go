@@ -4,7 +4,7 @@ import (
 	"math"
 	"testing"
 
-	"treepo/trainer/objective"
+	"treepo/trainer/config"
 	"treepo/tree"
 )
 
@@ -20,7 +20,7 @@ func TestRejectedTokensStayInTheDivisorOfTheLoss(t *testing.T) {
 			{Trajectory: &tree.Trajectory{ResponseMask: []int32{1, 0, 1}}, kept: []int32{1, 0, 1}},
 			{Trajectory: &tree.Trajectory{ResponseMask: []int32{1, 1}}, kept: []int32{0, 0}},
 		}}}
-		must(t, b.weigh(func(masks [][]int32) ([]float64, error) { return objective.Weights(mode, masks, 4) }, mode))
+		must(t, b.weigh(&config.Config{Data: config.Data{MaxResponseLength: 4}}, mode))
 		got := 0.0
 		for _, r := range b.trajectories() {
 			for _, kept := range r.kept {

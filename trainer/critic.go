@@ -7,17 +7,7 @@ import (
 	"treepo/trainer/objective"
 )
 
-// computeValues gets each token's value, if the run has a critic.
-func (r *roles) computeValues(ctx context.Context, b batch, m metrics) error {
-	if r.critic == nil {
-		return nil
-	}
-	defer m.time("values")()
-	return b.annotate(ctx, r.critic, 1, func(n *node) *[]float32 { return &n.values },
-		func(token learner.Token) float32 { return token.Value })
-}
-
-func (r *roles) updateCritic(ctx context.Context, b batch, step int, m metrics) (err error) {
+func (r *roles) updateCritic(ctx context.Context, b batch, step int, m metrics) error {
 	if r.critic == nil {
 		return nil
 	}
@@ -26,29 +16,18 @@ func (r *roles) updateCritic(ctx context.Context, b batch, step int, m metrics) 
 	critic := &r.config.Critic
 	order := stream(seedOr(r.config, critic.DataLoaderSeed), streamCriticMiniBatch, step)
 	o := r.newOptimizer(criticName, critic.Optim, critic.GradClip, step, step-1)
-
-	u, err := r.critic.BeginUpdate(ctx)
-	if err != nil {
-		return err
-	}
-	defer u.Release(&err)
-	for _, mini := range miniBatches(b, order, critic.PPOEpochs, critic.PPOMiniBatchSize, critic.Shuffle) {
-		if err := mini.weigh(r.config.CriticWeights, critic.LossAggMode); err != nil {
-			return err
+	minis := miniBatches(b, order, critic.PPOEpochs, critic.PPOMiniBatchSize, critic.Shuffle)
+	return o.update(ctx, r.critic, len(minis), m, func(u *learner.Update, i int) (metrics, error) {
+		if err := minis[i].weigh(r.config, critic.LossAggMode); err != nil {
+			return nil, err
 		}
 		loss := objective.Value{Clip: critic.CliprangeValue}
-		if err := backward(u, mini.trees(), 1, &loss, mini.valueLoss); err != nil {
-			return err
-		}
-		if err := o.step(u, loss.Metrics()); err != nil {
-			return err
-		}
-	}
-	o.report(m)
-	return nil
+		err := backward(u, minis[i].trees(), 1, &loss, minis[i].valueLoss)
+		return loss.Metrics(), err
+	})
 }
 
-// valueLoss gives a shared token the terms of all its responses, each with its own target.
+// valueLoss is the critic's loss at a token: the sum over the responses that share it, each with its own return.
 func (b batch) valueLoss(loss *objective.Value, token learner.Token) (dValue, _ float64) {
 	if n := b.sampled(token); n != nil {
 		at := n.start + token.Index

@@ -10,7 +10,7 @@ import (
 	"treepo/sampling"
 )
 
-// Each use of chance has a stream of its own, named by a seed and by where in
+// Each use of randomness has a stream of its own, named by a seed and by where in
 // the run it is. Nothing carries over from draw to draw, so a resumed run needs
 // no generator's state. Checkpoints rely on these numbers: add new ones at the end.
 const (
@@ -37,14 +37,14 @@ func shuffleSlice[T any](key sampling.Key, s []T) {
 	key.Shuffle(len(s), func(i, j int) { s[i], s[j] = s[j], s[i] })
 }
 
-// A dataLoader deals the training prompts. Those that do not fill an epoch's last draw sit that epoch out.
+// A dataLoader yields batches of training prompts. It drops an epoch's last batch if that is not full (drop_last).
 type dataLoader struct {
 	prompts   []*rollout.Prompt
 	batchSize int
 	shuffled  bool
 	seed      int64
 
-	order []int // of the epoch below
+	order []int // the prompts' order in epoch
 	epoch int
 }
 
@@ -59,7 +59,7 @@ func (d *dataLoader) epochOfNextBatch(s runfolder.State) int {
 	return s.Epoch
 }
 
-// batchesDrawn leaves out those whose groups are still open.
+// batchesDrawn counts the batches so far, without those whose groups an asynchronous run is still sampling.
 func (d *dataLoader) batchesDrawn(s progress) int {
 	left := max(0, len(d.prompts)-s.Position) / d.batchSize
 	return d.batchesIn(s.Epoch+1) - left - len(s.open.Groups)/d.batchSize
@@ -91,7 +91,7 @@ func (d *dataLoader) nextRows(s *runfolder.State) []int {
 	return d.order[s.Position-d.batchSize : s.Position]
 }
 
-// hashOf tells one list of prompts from another, wherever their files lie.
+// hashOf identifies a list of prompts by its contents, whatever the paths of its files.
 func hashOf(prompts []*rollout.Prompt) string {
 	h := sha256.New()
 	for _, p := range prompts {

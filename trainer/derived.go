@@ -8,12 +8,12 @@ import (
 	"treepo/trainer/objective"
 )
 
-// What several parts of a run derive from its config.
+// This file holds the values that several parts of a run derive from its config.
 
 // seedOr returns a key's own seed, or the run's if it has none.
 func seedOr(c *config.Config, own *int64) int64 { return *cmp.Or(own, &c.Trainer.Seed) }
 
-// roundSize is the number of groups that a round offers to the group filter, or to the batch.
+// roundSize is the number of groups that one round of sampling yields, before dynamic sampling drops any.
 func roundSize(c *config.Config) int {
 	if c.Algorithm.FilterGroups.Enable {
 		return c.Data.GenBatchSize
@@ -21,7 +21,7 @@ func roundSize(c *config.Config) int {
 	return c.Data.TrainBatchSize
 }
 
-// temperature is that of the rollout's log-probs. Greedy sampling reports the model's own.
+// temperature is the one at which the rollout reports its log-probs: the sampling temperature, or 1 if greedy.
 func temperature(c *config.Config) float64 {
 	_, params := c.TrainSampling()
 	return cmp.Or(params.Temperature, 1)

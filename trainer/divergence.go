@@ -10,16 +10,16 @@ import (
 )
 
 const (
-	// ruinousShift is how far an update must move the log-probs of a response, in nats a token, to count
-	// as divergence. A sound one moves them by hundredths, and drawing tokens at random costs about 10.
+	// An update that lowers a response's log-probs by ruinousShift nats per token counts as divergence.
+	// A healthy update moves them by hundredths, and a uniform policy lies about 10 lower.
 	ruinousShift = 5
 	// AdamW moves a weight by about the learning rate, so ruinousRate leaves nothing of it. The log-probs
 	// may not show that: activations that overflow make all tokens equally likely.
 	ruinousRate = 1
 )
 
-// checkDivergence scores one of the step's responses on the weights that the update has left. If they are ruined
-// it marks next, which keeps the last sound checkpoint from being pruned. If they cannot sample, it fails.
+// checkDivergence scores one of the step's responses on the updated weights. If they have diverged it marks next,
+// which keeps the last sound checkpoint from being pruned. If they give logits that are not finite, it fails.
 func (t *Trainer) checkDivergence(ctx context.Context, b batch, next *runfolder.State, m metrics) error {
 	r := &b[0].trajectories[0]
 	response := learner.Node{Parent: -1, Tokens: r.TokenIDs, Masks: b[0].masksOf(r)}
@@ -41,7 +41,7 @@ func (t *Trainer) checkDivergence(ctx context.Context, b batch, next *runfolder.
 		m["actor/lr"] >= ruinousRate && m["actor/weights_changed"] > 0):
 		next.DivergedAt = next.Step
 		t.console.Notef("warning: step %d: the weights have diverged, "+
-			"as an update at a rate of %g took %.3g nats a token from a response that they had just given; %s",
+			"as an update at a learning rate of %g lowered a sampled response's log-probs by %.3g nats per token; %s",
 			next.Step, m["actor/lr"], shift.mean(), t.checkpointer.divergenceHint())
 	}
 	return nil

@@ -52,7 +52,7 @@ func (t *Trainer) run(ctx context.Context) error {
 		if err := step(ctx); err != nil {
 			return err
 		}
-		if err := t.peers.agree(nil); err != nil { // on a signal
+		if err := t.peers.agree(nil); err != nil { // the ranks learn here of a signal to any of them
 			return err
 		}
 	}
@@ -131,7 +131,7 @@ func (t *Trainer) step(ctx context.Context) error {
 	return t.validateAndSave(ctx, m)
 }
 
-// validateAndSave does each of the two if it is due, and logs the step.
+// validateAndSave validates and saves a checkpoint, each if it is due, and logs the step.
 func (t *Trainer) validateAndSave(ctx context.Context, m metrics) error {
 	if t.due(t.config.Trainer.TestFreq) && len(t.collector.val) > 0 {
 		err := t.validate(ctx, m)
@@ -175,8 +175,8 @@ func (t *Trainer) due(interval int) bool {
 	return t.finished() || interval > 0 && t.state.Step%interval == 0
 }
 
-// finished also counts epochs, since the group filter may use up the data in fewer steps.
-// Open groups are drawn ahead of their steps, and do not count.
+// finished reports whether the run has taken its steps or used up its epochs, which dynamic sampling may do sooner.
+// The prompts of open groups are drawn ahead of their steps, and do not count as used.
 func (t *Trainer) finished() bool {
 	outOfData := t.config.Trainer.TotalTrainingSteps == 0 &&
 		t.collector.loader.batchesDrawn(t.state) >= t.collector.loader.batchesIn(t.config.Trainer.TotalEpochs)

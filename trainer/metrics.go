@@ -23,7 +23,7 @@ func (m metrics) time(phase string) (stop func()) {
 	return func() { m["timing_s/"+phase] += time.Since(start).Seconds() }
 }
 
-// A runningStats is the mean and the ends of some values. All are 0 while it has none.
+// A runningStats tracks the mean, variance, minimum and maximum of some values. All are 0 while it has none.
 type runningStats struct{ count, sum, squares, min, max float64 }
 
 func (s *runningStats) add(value float64) {
@@ -40,7 +40,7 @@ func (s *runningStats) variance() float64 {
 	return max(0, s.squares-float64(s.sum*s.mean())) / max(s.count-1, 1)
 }
 
-// A summary holds spreads by name.
+// A summary holds statistics by the metric's name.
 type summary map[string]*runningStats
 
 func (s summary) of(name string) *runningStats {

@@ -6,14 +6,14 @@ import (
 	"math"
 )
 
-// A Gradient is the actor's on one batch, and what it cost. Each node and each prompt counts once.
+// A Gradient is the gradient of the actor's loss on one batch, and the tokens that it cost.
 type Gradient struct {
 	Values           []float32 // in an order that is the same each time
-	Sampled, Trained int       // tokens
+	Sampled, Trained int       // tokens; a prompt or a shared prefix counts once
 }
 
-// SampleGradients samples so many batches at the actor's present weights, and gives the gradient of each to use.
-// PRIME's reward model goes on learning, so call it after Run.
+// SampleGradients samples the given number of batches without updating the actor, and passes each batch's gradient
+// to use. It does train PRIME's reward model, so call it only after Run.
 func (t *Trainer) SampleGradients(ctx context.Context, batches int, use func(Gradient)) error {
 	if t.config.Trainer.ValOnly {
 		return errors.New("a run that only validates has no gradient; set trainer.val_only=false")
@@ -30,12 +30,12 @@ func (t *Trainer) SampleGradients(ctx context.Context, batches int, use func(Gra
 	return nil
 }
 
-// GradientNoise returns the variance of [Trainer.SampleGradients] over the squared length of their mean.
-// That ranks estimators, whatever the scale of their advantages; it is +Inf if the batches are too few
-// to tell the mean from 0. It holds two copies of the gradient.
+// GradientNoise returns the gradient noise scale: the variance of [Trainer.SampleGradients] over the squared norm of
+// their mean. It ranks advantage estimators whatever their scale, and is +Inf if the batches are too few to tell
+// the mean from 0. It holds two copies of the gradient.
 func (t *Trainer) GradientNoise(ctx context.Context, batches int) (float64, error) {
-	if batches < 2 || t.config.Trainer.ValOnly {
-		return 0, errors.New("the gradient's noise needs two batches or more, and a run that trains")
+	if batches < 2 {
+		return 0, errors.New("the gradient's noise needs two batches or more")
 	}
 	var sum []float64
 	squares := 0.0
@@ -54,7 +54,7 @@ func (t *Trainer) GradientNoise(ctx context.Context, batches int) (float64, erro
 		mean += float64(s / n * s / n)
 	}
 	variance := (squares - float64(n*mean)) / (n - 1)
-	if signal := mean - variance/n; signal > 0 { // a sample's mean is longer than the true one by that much
+	if signal := mean - variance/n; signal > 0 { // variance/n is the bias of the sample mean's squared norm
 		return variance / signal, nil
 	}
 	return math.Inf(1), nil

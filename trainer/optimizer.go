@@ -1,7 +1,7 @@
 package trainer
 
 import (
-	"fmt"
+	"context"
 	"slices"
 
 	"treepo/internal/train/learner"
@@ -10,54 +10,56 @@ import (
 	"treepo/trainer/config"
 )
 
-// An optimizer takes one role's AdamW steps within one training step, and averages their metrics.
+// An optimizer takes one role's AdamW steps within one training step.
 type optimizer struct {
 	learner.AdamW
 	role    string // as the metrics name it
+	step    int
 	console *report.Console
-	prefix  string // of a notice
-
-	taken, skipped int
-	sums, counts   metrics // counted by name, since a mini-batch may lack a metric
 }
 
 // newOptimizer returns a role's optimizer for a step. done counts the earlier steps that updated the role.
-func (r *roles) newOptimizer(role string, o config.Optim, clip float64, step, done int) *optimizer {
-	adamW := learner.AdamW{
+func (r *roles) newOptimizer(role string, o config.Optim, clip float64, step, done int) optimizer {
+	return optimizer{role: role, step: step, console: r.console, AdamW: learner.AdamW{
 		Rate: o.Schedule(r.steps).At(done), Beta1: o.Betas[0], Beta2: o.Betas[1], Epsilon: o.Eps,
 		WeightDecay: o.WeightDecay, Clip: clip,
-	}
-	return &optimizer{
-		AdamW: adamW, role: role, console: r.console, prefix: fmt.Sprint("step ", step),
-		sums: metrics{}, counts: metrics{},
-	}
+	}}
 }
 
-// step applies the accumulated gradient of a mini-batch, and records the metrics of its loss.
-func (o *optimizer) step(u *learner.Update, figures metrics) error {
-	outcome, err := u.Step(o.AdamW)
+// update takes an AdamW step for each mini-batch, while the engine's requests wait. gradient adds the gradient of
+// mini-batch i and returns its metrics, whose means over the mini-batches go to m.
+func (o optimizer) update(
+	ctx context.Context, role *learner.Learner, miniBatches int, m metrics,
+	gradient func(u *learner.Update, i int) (metrics, error),
+) (err error) {
+	u, err := role.BeginUpdate(ctx)
 	if err != nil {
 		return err
 	}
-	o.taken++
-	if outcome.Skipped {
-		o.skipped++
-		o.console.Notef("%s: the %s's gradient of mini-batch %d is not finite, so its update was skipped; "+
-			"if this goes on, lower the learning rate", o.prefix, o.role, o.taken)
-	}
-	figures[o.role+"/grad_norm"], figures[o.role+"/weights_changed"] = outcome.Norm, outcome.Changed
-	for name, value := range figures {
-		o.sums[name] += value
-		o.counts[name]++
+	defer u.Release(&err)
+	m[o.role+"/lr"], m[o.role+"/skipped_updates"] = o.Rate, 0
+	stats := summary{}
+	for i := range miniBatches {
+		figures, err := gradient(u, i)
+		if err != nil {
+			return err
+		}
+		outcome, err := u.Step(o.AdamW)
+		if err != nil {
+			return err
+		}
+		if outcome.Skipped {
+			m[o.role+"/skipped_updates"]++
+			o.console.Notef("step %d: the %s's gradient of mini-batch %d is not finite, so its update was skipped; "+
+				"if this goes on, lower the learning rate", o.step, o.role, i+1)
+		}
+		figures[o.role+"/grad_norm"], figures[o.role+"/weights_changed"] = outcome.Norm, outcome.Changed
+		for name, value := range figures {
+			stats.of(name).add(value)
+			m[name] = stats[name].mean()
+		}
 	}
 	return nil
-}
-
-func (o *optimizer) report(m metrics) {
-	m[o.role+"/lr"], m[o.role+"/skipped_updates"] = o.Rate, float64(o.skipped)
-	for name, sum := range o.sums {
-		m[name] = sum / o.counts[name]
-	}
 }
 
 // backward adds the gradient of a loss, which also adds each token's terms to the sums that it is given. The backward

@@ -18,8 +18,8 @@ import (
 	"treepo/trainer/config"
 )
 
-// A checkpoint replaces the weights that its roles started from, and LoRA's lie on top of them. So a run
-// that names other starting weights must not resume it. These keys name such weights.
+// These keys name a run's origins: the weights that its roles start from. A checkpoint would silently replace other
+// starting weights, or put its LoRA adapters on the wrong base, so a run with other origins must not resume it.
 const (
 	modelKey    = "actor_rollout_ref.model.path"
 	adapterKey  = "actor_rollout_ref.model.lora_adapter_path"
@@ -103,8 +103,8 @@ func (c *checkpointer) checkOrigins(ctx context.Context, state *runfolder.State)
 	return nil
 }
 
-// foldersToValidate is [roles.originFolders] for a run that only validates. A checkpoint of all the weights
-// does not need its starting model, so that is read only if the config names another than the checkpoint does.
+// foldersToValidate is [roles.originFolders] for a run that only validates. A checkpoint without LoRA does not need
+// its starting model, so that model is read only if the config and the checkpoint name different ones.
 func (c *checkpointer) foldersToValidate(ctx context.Context) (map[string]string, error) {
 	switch {
 	case c.stored == nil:
@@ -126,7 +126,7 @@ func (c *checkpointer) deduceOrigin(key, now string) (before string, known bool,
 	was, is := originPaths(c.stored)[key], c.named[key]
 	roles := map[string]string{criticKey: criticName, implicitKey: implicitName}
 	switch {
-	case was == is, !exists(filepath.Join(c.from, roles[key])): // the second: that role is new
+	case was == is, !exists(filepath.Join(c.from, roles[key])): // the same path, or a role that is new
 		return "", false, nil
 	case key == adapterKey && (was == "" || now == ""):
 		return was, true, nil

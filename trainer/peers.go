@@ -24,10 +24,10 @@ import (
 // They differ only in the trees that they grow, in the micro-batches that they compute, and in that rank 0 writes.
 type peers struct {
 	*cluster.Cluster
-	samplers collective.Group // this rank and those with which it shares a forward pass
+	samplers collective.Group // this rank's tensor-parallel group
 
-	// A signal reaches each rank at another point of its work. So it ends the context of the run only
-	// where they all hear of it.
+	// A signal such as Ctrl-C reaches each rank at a different point of its work. So signal is only watched, and
+	// cancel ends the run's context at the next gather, where all ranks learn of it together.
 	signal context.Context
 	cancel context.CancelFunc
 }
@@ -77,7 +77,7 @@ func timeout(c *config.Config) time.Duration {
 	return 10 * time.Minute
 }
 
-// tensorParallelSize is the largest that is allowed and divides the ranks. Replicas have their own.
+// tensorParallelSize returns the largest divisor of ranks, up to the configured size. It is 1 if no rank samples.
 func tensorParallelSize(c *config.Config, ranks int) int {
 	rollout := &c.ActorRolloutRef.Rollout
 	size := min(max(1, rollout.TensorModelParallelSize), ranks)
@@ -104,7 +104,7 @@ func (p *peers) describe(c *config.Config, out *report.Console) {
 	}
 }
 
-// synchronize returns a context that ends where the ranks have agreed that ctx has, on any of them.
+// synchronize returns a context that ends on all ranks at the first gather after ctx has ended on any of them.
 func (p *peers) synchronize(ctx context.Context) context.Context {
 	p.signal = ctx
 	if p.Size > 1 {
@@ -120,7 +120,7 @@ func (p *peers) local(ctx context.Context) (context.Context, func()) {
 	}
 	own, cancel := context.WithCancel(ctx)
 	stops := []func() bool{context.AfterFunc(p.Context(), cancel)}
-	if ctx.Done() != nil { // or else the step is being finished, whatever comes
+	if ctx.Done() != nil { // a context that cannot end belongs to a step that must finish
 		stops = append(stops, context.AfterFunc(p.signal, cancel))
 	}
 	return own, func() {
@@ -131,14 +131,14 @@ func (p *peers) local(ctx context.Context) (context.Context, func()) {
 	}
 }
 
-// A outcome is how a rank's part of some work has ended.
+// An outcome is how a rank's part of some work has ended.
 type outcome[T any] struct {
 	Value                           T
 	Error                           string
 	BadInput, Diverged, Interrupted bool
 }
 
-// gather returns each rank's value, or on all ranks the error of the first that has one.
+// gather is an all-gather of one value from each rank. If any rank has failed, all return the first such error.
 func gather[T any](p *peers, g collective.Group, value T, failure error) ([]T, error) {
 	own := outcome[T]{Value: value, Interrupted: p.signal.Err() != nil}
 	if failure != nil {
@@ -172,13 +172,13 @@ func gather[T any](p *peers, g collective.Group, value T, failure error) ([]T, e
 	return values, err
 }
 
-// agree returns on all ranks the error of the first that has one.
+// agree is a barrier. If any rank has failed, all return the first such error.
 func (p *peers) agree(failure error) error {
 	_, err := gather(p, p.Group, 0, failure)
 	return err
 }
 
-// rank0First has rank 0 do some work, for however long, and then the others.
+// rank0First runs work on rank 0, with no timeout, and then on the others, which so find what it wrote or downloaded.
 func (p *peers) rank0First(work func() error) (err error) {
 	for _, turn := range []bool{p.Rank == 0, p.Rank > 0} {
 		if turn {
@@ -192,7 +192,7 @@ func (p *peers) rank0First(work func() error) (err error) {
 	return nil
 }
 
-// compare refuses ranks that have read different files under one name. It waits for the slowest to load.
+// compare refuses a run whose ranks have read different data or weights. It waits for the slowest rank to load.
 func (p *peers) compare(failure error, read map[string]any) error {
 	all, err := gather(p, p.Patient(), read, failure)
 	for rank := 0; err == nil && rank < len(all); rank++ {

@@ -26,7 +26,7 @@ func (c *collector) filterPrime(b batch, m metrics, round int) batch {
 	return kept
 }
 
-// A primeBatch is what the implicit reward model and its reference make of a step's responses.
+// A primeBatch is a step's responses, with their log-probs under PRIME's implicit reward model and its reference.
 type primeBatch struct {
 	trajectories []*trajectory
 	paths        []learner.Path
@@ -79,7 +79,7 @@ func (a *primeBatch) all() []prime.Response {
 	return all
 }
 
-// members returns the groups, with the sum of a list of each response, and the mean of those sums.
+// members sums list(i) for each response i, and returns the sums by group, and their mean over the batch.
 func (a *primeBatch) members(list func(i int) []float64) (groups [][]prime.Member, mean float64) {
 	groups = make([][]prime.Member, a.groups[len(a.groups)-1]+1)
 	for i, g := range a.groups {
@@ -90,7 +90,7 @@ func (a *primeBatch) members(list func(i int) []float64) (groups [][]prime.Membe
 	return groups, mean
 }
 
-// setRewards sets the process rewards from the current log-probs, and records their accuracy under a suffix.
+// setRewards sets the process rewards from the current log-probs, and reports their accuracy in metrics that end in suffix.
 func (a *primeBatch) setRewards(p prime.Process, m metrics, suffix string) {
 	all := a.all()
 	rewards := p.Rewards(all)
@@ -108,8 +108,8 @@ func (a *primeBatch) setRewards(p prime.Process, m metrics, suffix string) {
 	}
 }
 
-// computeProcessRewards runs PRIME's reward model in the config's order, if there is one, and
-// estimates the advantages again.
+// computeProcessRewards trains PRIME's reward model and scores with it, in the order of reward_model.model.update,
+// and estimates the advantages again. Without that model it does nothing.
 func (r *roles) computeProcessRewards(ctx context.Context, b batch, step int, m metrics) error {
 	if r.implicit == nil {
 		return nil
@@ -151,45 +151,32 @@ func (r *roles) runImplicit(ctx context.Context, a *primeBatch, step int, m metr
 	return nil
 }
 
-// updateImplicit leaves each response's log-probs as they were just before its own optimizer step.
-// scored says that the batch has those of the present weights.
-func (r *roles) updateImplicit(ctx context.Context, a *primeBatch, scored bool, step int, m metrics) (err error) {
+// updateImplicit trains the implicit reward model, and leaves in a.current each response's log-probs from just before
+// its own optimizer step. scored says that a.current holds the present weights' log-probs already.
+func (r *roles) updateImplicit(ctx context.Context, a *primeBatch, scored bool, step int, m metrics) error {
 	p := &r.config.Prime
 	loss := prime.Loss{Type: prime.LossType(p.LossType), Beta: p.BetaTrain}
 	before, _ := a.members(func(i int) []float64 { return a.response(i).Q })
 	o := r.newOptimizer(implicitName, p.Optim, p.GradClip, step, step-1)
 	m["rm/lr"] = o.Rate
-
-	u, err := r.implicit.BeginUpdate(ctx)
-	if err != nil {
-		return err
-	}
-	defer u.Release(&err)
-	first := 0
-	for paths := range slices.Chunk(a.paths, p.MiniBatchSize) {
-		f := learner.NewForest(paths)
+	minis := slices.Collect(slices.Chunk(a.paths, p.MiniBatchSize))
+	return o.update(ctx, r.implicit, len(minis), m, func(u *learner.Update, mini int) (metrics, error) {
+		f, first := learner.NewForest(minis[mini]), mini*p.MiniBatchSize
 		// Each token's gradient depends on its whole response, so a forward pass must come first.
 		if first > 0 || !scored {
 			if err := fill(a.current[first:], f, u.Score); err != nil {
-				return err
+				return nil, err
 			}
 		}
-		total, grads := 0.0, make([]float64, len(paths))
+		total, grads := 0.0, make([]float64, len(minis[mini]))
 		for i := range grads {
 			term, grad := loss.Term(a.response(first+i), before[a.groups[first+i]])
 			total += term / float64(len(grads))
 			grads[i] = grad / float64(len(grads))
 		}
-		if err := u.Backward(f.Trees, 1, pathLoss(f, a.trajectories[first:], grads)); err != nil {
-			return err
-		}
-		if err := o.step(u, metrics{"reward_model/dpo_loss": total}); err != nil {
-			return err
-		}
-		first += len(paths)
-	}
-	o.report(m)
-	return nil
+		err := u.Backward(f.Trees, 1, pathLoss(f, a.trajectories[first:], grads))
+		return metrics{"reward_model/dpo_loss": total}, err
+	})
 }
 
 // pathLoss gives each sampled token the gradient of its path.

@@ -17,7 +17,7 @@ import (
 type rewardModel struct {
 	model  *learner.Learner
 	spec   *roleSpec
-	warned bool // of a response that it cut
+	warned bool // it has warned of a response that it truncated
 
 	readsText         bool
 	tokenizer, actors *text.Tokenizer // nil unless it reads text

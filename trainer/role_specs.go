@@ -156,7 +156,7 @@ func exists(path string) bool {
 	return err == nil
 }
 
-// adapt describes the actor's adapters, if it has any.
+// adapt sets the actor's LoRA options, from the config, a given adapter or the checkpoint.
 func (r *roles) adapt(actor *roleSpec, checkpoint string) (err error) {
 	m := &r.config.ActorRolloutRef.Model
 	key, from := adapterKey, m.LoRAAdapterPath
@@ -179,7 +179,8 @@ func (r *roles) adapt(actor *roleSpec, checkpoint string) (err error) {
 			return badinput.Errorf("%s: %w", key, err)
 		}
 		if m.LoRARank > 0 && m.LoRARank != lora.Rank {
-			return badinput.Errorf("actor_rollout_ref.model.lora_rank is %d, but the adapters in %s have rank %d; use that",
+			return badinput.Errorf("actor_rollout_ref.model.lora_rank is %d, but the adapters in %s have rank %d; "+
+				"use that rank, or unset the key",
 				m.LoRARank, from, lora.Rank)
 		}
 	case m.LoRARank == 0 || r.config.Trainer.ValOnly: // new adapters add nothing
@@ -201,7 +202,7 @@ func (r *roles) adapt(actor *roleSpec, checkpoint string) (err error) {
 	return nil
 }
 
-// readTokenizers returns the actor's folder, and refuses a role that would misread its ids.
+// readTokenizers returns the actor's folder, and refuses a role whose tokenizer gives the actor's ids other meanings.
 func (r *roles) readTokenizers() (*runner.Folder, error) {
 	actor, err := runner.ReadTokenizer(r.specs[0].dir, r.specs[0].Config)
 	if err != nil {

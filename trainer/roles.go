@@ -21,7 +21,7 @@ const (
 	implicitName = "reward_model"
 )
 
-// roles are a run's models. One that the config does not need is nil.
+// roles are a run's models, as verl names them. A role that the config does not need is nil.
 type roles struct {
 	config  *config.Config
 	console *report.Console
@@ -30,10 +30,10 @@ type roles struct {
 	ranks   collective.Group
 	overlay string // a temporary folder from [overlay.Make], or ""
 
-	step, steps int // that the weights have taken, and in the whole run
+	step, steps int // the steps that the weights have taken, and the steps in the whole run
 
 	actor, reference, critic, teacher *learner.Learner
-	implicit, implicitReference       *learner.Learner // PRIME's
+	implicit, implicitReference       *learner.Learner // PRIME's implicit reward model, and its reference
 	rewardModel                       *rewardModel
 }
 
@@ -52,8 +52,8 @@ func (r *roles) learning() iter.Seq2[string, *learner.Learner] {
 	}
 }
 
-// computeAdvantages asks the reference policy, the critic and the teacher, if there are any, and then the estimator.
-// It moves the KL coefficient in next, and changes no weight.
+// computeAdvantages runs the reference policy, the critic and the teacher, if the run has them, and then the
+// advantage estimator. It adapts the KL coefficient in next, and changes no weight.
 func (r *roles) computeAdvantages(ctx context.Context, b batch, next *runfolder.State, m metrics) error {
 	if c := r.config; !c.Algorithm.RolloutCorrection.BypassMode && (c.Async() != nil || !c.Correction().IsZero()) {
 		m.add(b.correct(c.Correction()))
@@ -66,23 +66,14 @@ func (r *roles) computeAdvantages(ctx context.Context, b batch, next *runfolder.
 		m["actor/reward_kl_penalty"] = p.Adapt(b.penalize(p))
 		next.KLCoef = p.Coef
 	}
-	if err := r.computeValues(ctx, b, m); err != nil {
+	if err := b.annotate(ctx, r.critic, 1, m, "values", func(n *node) *[]float32 { return &n.values }); err != nil {
 		return err
 	}
-	if err := r.computeTeacherLogProbs(ctx, b, m); err != nil {
+	// The teacher scores at temperature 1, whatever the temperature of the samples.
+	if err := b.annotate(ctx, r.teacher, 1, m, "teacher", func(n *node) *[]float32 { return &n.teacher }); err != nil {
 		return err
 	}
 	return r.estimate(b, m)
-}
-
-// computeTeacherLogProbs is at temperature 1, whatever that of the samples.
-func (r *roles) computeTeacherLogProbs(ctx context.Context, b batch, m metrics) error {
-	if r.teacher == nil {
-		return nil
-	}
-	defer m.time("teacher")()
-	return b.annotate(ctx, r.teacher, 1, func(n *node) *[]float32 { return &n.teacher },
-		func(token learner.Token) float32 { return token.Logprob })
 }
 
 func (r *roles) estimate(b batch, m metrics) error {
@@ -90,7 +81,7 @@ func (r *roles) estimate(b batch, m metrics) error {
 	return b.estimate(r.config.Advantage())
 }
 
-// update takes a step of each role that learns.
+// update trains each role that learns on the step's batch.
 func (r *roles) update(ctx context.Context, b batch, step int, m metrics) error {
 	r.step = step
 	if err := r.computeProcessRewards(ctx, b, step, m); err != nil {
@@ -114,14 +105,6 @@ func (r *roles) update(ctx context.Context, b batch, step int, m metrics) error 
 
 // computeRefLogProbs gets the reference policy's log-probs for the groups that lack them, if the run has one.
 func (r *roles) computeRefLogProbs(ctx context.Context, b batch, m metrics) error {
-	if r.reference == nil {
-		return nil
-	}
-	defer m.time("ref")()
 	b = slices.DeleteFunc(slices.Clone(b), func(g *group) bool { return g.nodes[0].ref != nil })
-	if len(b) == 0 {
-		return nil
-	}
-	return b.annotate(ctx, r.reference, temperature(r.config), func(n *node) *[]float32 { return &n.ref },
-		func(token learner.Token) float32 { return token.Logprob })
+	return b.annotate(ctx, r.reference, temperature(r.config), m, "ref", func(n *node) *[]float32 { return &n.ref })
 }

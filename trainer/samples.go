@@ -115,8 +115,8 @@ func (g *group) meanAdvantages() [][]float32 {
 	return means
 }
 
-// describeSignal adds a round to the step's counts of groups: all that were sampled, whether or not a filter then
-// drops them, and those whose scores are all equal.
+// describeSignal counts a round's groups, before any filter drops some, and the groups that give no learning signal
+// because their scores are all equal.
 func (b batch) describeSignal(m metrics) {
 	for _, g := range b {
 		differs := func(r trajectory) bool { return r.score != g.trajectories[0].score }

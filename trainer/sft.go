@@ -68,21 +68,17 @@ func (t *Trainer) supervisedStep(ctx context.Context) error {
 }
 
 // imitate takes one optimizer step on the demonstrations. lrKey is the key to lower if the weights diverge.
-func (r *roles) imitate(ctx context.Context, trees []learner.Tree, o *optimizer, lrKey string, m metrics) (err error) {
-	u, err := r.actor.BeginUpdate(ctx)
-	if err != nil {
-		return err
-	}
-	defer u.Release(&err)
-	loss := newCrossEntropy(trees)
-	if err := backward(u, trees, 1, loss, (*crossEntropy).add); err != nil {
-		return err
-	}
-	if math.IsNaN(loss.sum) {
-		return fmt.Errorf("%s: the weights have diverged, and are not saved; lower %s", o.prefix, lrKey)
-	}
-	defer o.report(m)
-	return o.step(u, metrics{"train/loss": loss.sum, "perf/trained_tokens": float64(u.Tokens())})
+func (r *roles) imitate(ctx context.Context, trees []learner.Tree, o optimizer, lrKey string, m metrics) error {
+	return o.update(ctx, r.actor, 1, m, func(u *learner.Update, _ int) (metrics, error) {
+		loss := newCrossEntropy(trees)
+		if err := backward(u, trees, 1, loss, (*crossEntropy).add); err != nil {
+			return nil, err
+		}
+		if math.IsNaN(loss.sum) {
+			return nil, fmt.Errorf("step %d: the weights have diverged, and are not saved; lower %s", o.step, lrKey)
+		}
+		return metrics{"train/loss": loss.sum, "perf/trained_tokens": float64(u.Tokens())}, nil
+	})
 }
 
 func (c *collector) measureLoss(ctx context.Context, m metrics) error {

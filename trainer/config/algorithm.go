@@ -51,17 +51,8 @@ func (c *Config) Policy() objective.Policy {
 	return p
 }
 
-// LossWeights is [objective.Weights] for the responses of one mini-batch.
-func (c *Config) LossWeights(masks [][]int32) ([]float64, error) {
-	return c.weights(c.ActorRolloutRef.Actor.LossAggMode, masks)
-}
-
-// CriticWeights is LossWeights for the critic.
-func (c *Config) CriticWeights(masks [][]int32) ([]float64, error) {
-	return c.weights(c.Critic.LossAggMode, masks)
-}
-
-func (c *Config) weights(mode string, masks [][]int32) ([]float64, error) {
+// LossWeights is [objective.Weights] for one mini-batch, under the actor's or the critic's loss_agg_mode.
+func (c *Config) LossWeights(mode string, masks [][]int32) ([]float64, error) {
 	return objective.Weights(mode, masks,
 		cmp.Or(c.ActorRolloutRef.Actor.LossScaleFactor, float64(c.Data.MaxResponseLength)))
 }
