@@ -123,9 +123,7 @@ func (e *Engine) grant() {
 // dropCancelled ends the requests whose callers have left.
 func (e *Engine) dropCancelled() {
 	for _, req := range e.requests {
-		if err := req.ctx.Err(); err != nil {
-			req.fail(err)
-		}
+		req.fail(req.ctx.Err())
 	}
 	e.scheduler.DropEnded()
 }

@@ -63,28 +63,23 @@ func (d *decode) startPath() {
 func (d *decode) makeRoom() {
 	room, s := min(d.branches[0].End-len(d.path.response()), 1024), &d.segment
 	d.path.tokens, d.path.text = slices.Grow(d.path.tokens, room), slices.Grow(d.path.text, 4*room)
-	s.TokenIDs, s.Mask = slices.Grow(s.TokenIDs, room), slices.Grow(s.Mask, room)
-	s.Logprobs, s.Entropy = slices.Grow(s.Logprobs, room), slices.Grow(s.Entropy, room)
-	s.TextEnds = slices.Grow(s.TextEnds, room)
+	s.TokenIDs, s.Mask, s.TextEnds = ownCopy(s.TokenIDs, room), ownCopy(s.Mask, room), ownCopy(s.TextEnds, room)
+	s.Logprobs, s.Entropy = ownCopy(s.Logprobs, room), ownCopy(s.Entropy, room)
+	s.SumPiSquared = slices.Clip(s.SumPiSquared) // it stays nil unless it was asked for
 }
+
+// ownCopy returns a list whose appends leave the original alone, with room for more values.
+func ownCopy[T any](list []T, room int) []T { return slices.Grow(slices.Clip(list), room) }
 
 // fork returns a copy with no branches, which goes on independently.
 func (d *decode) fork() *decode {
 	c := *d
-	c.banned, c.drawn, c.drafts, c.afterDrafts = nil, nil, nil, nil
-	p, s := &c.path, &c.segment
-	p.tokens, p.text, p.seen = slices.Clip(p.tokens), slices.Clip(p.text), slices.Clone(p.seen)
-	s.TokenIDs = slices.Clip(s.TokenIDs)
-	s.Mask = slices.Clip(s.Mask)
-	s.TextEnds = slices.Clip(s.TextEnds)
-	s.Logprobs = slices.Clip(s.Logprobs)
-	s.Entropy = slices.Clip(s.Entropy)
-	s.SumPiSquared = slices.Clip(s.SumPiSquared)
+	d.path = c.path.fork() // d keeps the spare capacity
 	c.makeRoom()
-	if len(s.TokenIDs) > 0 {
-		c.shared, c.sharedWith = len(s.TokenIDs), d.branches[0].ID
+	c.branches, c.banned, c.drawn, c.drafts, c.afterDrafts = nil, nil, nil, nil, nil
+	if drawn := len(c.segment.TokenIDs); drawn > 0 {
+		c.shared, c.sharedWith = drawn, d.branches[0].ID
 	}
-	c.branches = nil
 	return &c
 }
 

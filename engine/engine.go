@@ -74,7 +74,7 @@ type Engine struct {
 	// The loop's own, or a lease holder's while the loop waits.
 	scheduler *scheduler
 	routes    *routeLog // or nil
-	processor outputProcessor
+	outputs   []output  // of the last step; kept for its memory
 	requests  []*request
 	leases    []*runner.Lease // in order; the first may wait for the requests to end
 	paused    bool

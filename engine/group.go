@@ -45,12 +45,6 @@ type fork struct {
 	continued bool // a child starts at its end
 }
 
-func (g *group) start(cache *kvcache.Cache, recurrent bool, stats *Stats) {
-	g.cache, g.recurrent, g.stats = cache, recurrent, stats
-	g.sequences = []*sequence{{work: &prefill{group: g}}}
-	stats.PromptTokens += int64(len(g.prompt))
-}
-
 // prefilled starts the first round, from the table of all but the prompt's last token.
 func (g *group) prefilled(table *kvcache.Table) {
 	if g.budget > 0 {

@@ -61,7 +61,7 @@ func (e *Engine) step() error {
 		e.startMasks(req)
 		waiting = waiting || req.masking.running != nil
 	}
-	e.stalled = waiting && len(e.scheduler.Scheduled()) == 0
+	e.stalled = waiting && len(e.scheduler.scheduled) == 0
 	overlaps := e.info.OnGPU && len(batch.Rows) > 0
 	var results []device.SampleResult
 	if len(batch.Rows) > 0 {
@@ -78,8 +78,9 @@ func (e *Engine) step() error {
 			e.routes.record(batch, e.runner.ReadRoutes)
 		}
 	}
-	outputs := e.processor.Process(e.scheduler.Scheduled(), results, began, time.Now())
-	e.scheduler.Advance(outputs)
+	clear(e.outputs)
+	e.outputs = processOutputs(e.outputs[:0], e.scheduler.scheduled, results, began)
+	e.scheduler.Advance(e.outputs)
 	if !overlaps {
 		e.deliver()
 	}

@@ -19,9 +19,7 @@ func (req *request) renewMaskBudget() {
 	select {
 	case err := <-m.running:
 		m.running, m.cut = nil, 5
-		if err != nil {
-			req.fail(err)
-		}
+		req.fail(err)
 	default:
 	}
 	m.budget = 0

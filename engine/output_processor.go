@@ -10,37 +10,24 @@ import (
 	"treepo/tree"
 )
 
-// An outputProcessor turns a step's results into tokens, text, stops and times.
-// A stop changes the next batch, so it runs between the device's step and the scheduler's Advance.
-type outputProcessor struct {
-	outputs []output
-	failed  []*request // in this step
-}
-
-// Process returns an output for each scheduled sequence. They are valid until the next call.
-func (p *outputProcessor) Process(
-	scheduled []scheduledSeq, results []device.SampleResult, began, now time.Time,
-) []output {
-	clear(p.outputs)
-	clear(p.failed)
-	p.outputs, p.failed = p.outputs[:0], p.failed[:0]
-	for _, seq := range scheduled {
-		o, own := output{scheduledSeq: seq}, results[:seq.samples]
+// processOutputs turns a step's results into tokens, text, stops and times, and appends an output for each scheduled
+// sequence. A stop changes the next batch, so this runs between the device's step and the scheduler's Advance.
+func processOutputs(outputs []output, batch []scheduledSeq, results []device.SampleResult, began time.Time) []output {
+	now := time.Now()
+	for _, seq := range batch {
+		req, o, own := seq.request, output{scheduledSeq: seq}, results[:seq.samples]
 		results = results[seq.samples:]
-		seq.request.markScheduled(began)
-		if !slices.Contains(p.failed, seq.request) {
-			// The request's own text is at work here, so a bug ends only that request.
-			o.err = contain(func() error { return o.process(own) })
-		}
-		if o.err != nil {
-			p.failed = append(p.failed, seq.request)
+		req.timing.Queued = cmp.Or(req.timing.Queued, began.Sub(req.submitted))
+		if !req.ended() { // a panic here comes from this request's text, so it ends only this request
+			req.fail(contain(func() error { return o.process(own) }))
 		}
 		if o.generated > 0 {
-			seq.request.markToken(now)
+			req.timing.LastToken = now.Sub(req.submitted)
+			req.timing.FirstToken = cmp.Or(req.timing.FirstToken, req.timing.LastToken)
 		}
-		p.outputs = append(p.outputs, o)
+		outputs = append(outputs, o)
 	}
-	return p.outputs
+	return outputs
 }
 
 func (o *output) process(results []device.SampleResult) error {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 
 	"treepo/internal/device"
-	"treepo/kvcache"
 	"treepo/tree"
 )
 
@@ -64,7 +63,7 @@ func (g *group) statesWanted() (n int) {
 
 // scheduleRun adds the run of a sequence whose rows are the batch's last.
 func (s *scheduler) scheduleRun(seq *scheduledSeq) {
-	s.stateCopies = seq.table.ReserveState(s.stateCopies)
+	s.batch.StateCopies = seq.table.ReserveState(s.batch.StateCopies)
 	seq.kept = seq.rows
 	if d, ok := seq.work.(*decode); ok && seq.samples > 0 && len(d.drawn)+seq.samples < len(d.branches) {
 		seq.kept-- // the last row must run again, for the other branches
@@ -101,11 +100,4 @@ func (g *group) handOverStates() {
 			f.table.Loosen()
 		}
 	}
-}
-
-func appendCopies(to []device.PageCopy, copies []kvcache.Copy) []device.PageCopy {
-	for _, c := range copies {
-		to = append(to, device.PageCopy(c))
-	}
-	return to
 }

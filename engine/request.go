@@ -101,7 +101,7 @@ func (req *request) addTrees(o tree.Options, policy tree.Policy, maxModelLen int
 
 func (req *request) ended() bool { return req.end != nil }
 
-// fail ends the request, unless it has ended.
+// fail ends the request with err, unless err is nil or the request has already ended.
 func (req *request) fail(err error) {
 	if !req.ended() {
 		req.end = err
@@ -112,18 +112,5 @@ func (req *request) finishPrompt() {
 	req.unfinished--
 	if req.unfinished == 0 {
 		req.fail(io.EOF)
-	}
-}
-
-func (req *request) markScheduled(now time.Time) {
-	if req.timing.Queued == 0 {
-		req.timing.Queued = now.Sub(req.submitted)
-	}
-}
-
-func (req *request) markToken(now time.Time) {
-	req.timing.LastToken = now.Sub(req.submitted)
-	if req.timing.FirstToken == 0 {
-		req.timing.FirstToken = req.timing.LastToken
 	}
 }

@@ -27,8 +27,6 @@ func (req *request) resume(trees []tree.Partial, hasToken func(int32) bool) erro
 		if len(p.Rewards) > 0 && !req.needsRewards || len(p.Rewards) > len(p.Draws) {
 			return inBatch(badResume("it has rewards that its growth rule has not asked for"), i, len(trees))
 		}
-	}
-	for i, p := range trees {
 		g := req.groups[i]
 		g.seed, g.resumed = p.Seed, unshared(p.Draws)
 		g.partial = tree.Partial{Hash: p.Hash, Rewards: slices.Clone(p.Rewards)}

@@ -21,9 +21,8 @@ type scheduler struct {
 	virtualTime float64  // the tokens that a request would have got by now, on an even share
 	stats       Stats
 
-	batch               device.Batch
-	scheduled           []scheduledSeq
-	copies, stateCopies []kvcache.Copy
+	batch     device.Batch
+	scheduled []scheduledSeq // the batch's sequences, in the order of their rows
 }
 
 func newScheduler(pages, states, maxSequences, prefillChunk int) *scheduler {
@@ -48,7 +47,9 @@ func (s *scheduler) Add(req *request) {
 	for _, g := range req.groups {
 		finish += float64(g.cost)
 		g.virtualFinish = finish
-		g.start(s.cache, s.states > 0, &s.stats)
+		g.cache, g.recurrent, g.stats = s.cache, s.states > 0, &s.stats
+		g.sequences = []*sequence{{work: &prefill{group: g}}}
+		s.stats.PromptTokens += int64(len(g.prompt))
 	}
 	s.requests++
 	s.groups = append(s.groups, req.groups...)
@@ -68,10 +69,8 @@ func (s *scheduler) Abort() {
 func (s *scheduler) Next() *device.Batch {
 	s.batch.Reset()
 	clear(s.scheduled)
-	s.scheduled, s.copies, s.stateCopies = s.scheduled[:0], s.copies[:0], s.stateCopies[:0]
+	s.scheduled = s.scheduled[:0]
 	s.fill()
-	s.batch.Copies = appendCopies(s.batch.Copies, s.copies)
-	s.batch.StateCopies = appendCopies(s.batch.StateCopies, s.stateCopies)
 	return &s.batch
 }
 
@@ -79,9 +78,6 @@ func (s *scheduler) Next() *device.Batch {
 func (s *scheduler) HasWork() bool {
 	return slices.ContainsFunc(s.groups, func(g *group) bool { return len(g.sequences) > 0 })
 }
-
-// Scheduled returns the sequences of that batch, in the order of their rows.
-func (s *scheduler) Scheduled() []scheduledSeq { return s.scheduled }
 
 // fill goes through the sequences in order, until the step or the cache is full. The
 // rows of a tree come together, so that attention reads their shared pages once.
@@ -167,7 +163,7 @@ func (s *scheduler) makeRoom(index int, seq *sequence, tokens, spare int) bool {
 func (s *scheduler) schedule(seq scheduledSeq) {
 	b := &s.batch
 	if seq.rows > 0 {
-		s.copies, _ = seq.table.Reserve(seq.rows+seq.drafts, s.copies)
+		b.Copies, _ = seq.table.Reserve(seq.rows+seq.drafts, b.Copies)
 	}
 	tokens, table, firstSample := seq.tokens(), int32(len(b.Pages)), seq.firstSample()
 	b.Pages = append(b.Pages, seq.table.Pages()...)
@@ -204,9 +200,7 @@ func (s *scheduler) Advance(outputs []output) {
 			o.table.Commit(o.tokens()[:o.table.Len()+o.rows])
 		}
 		s.stats.GeneratedTokens += int64(o.generated)
-		if o.err != nil {
-			o.request.fail(o.err)
-		} else if s.drafter != nil {
+		if s.drafter != nil && !o.request.ended() {
 			s.observe(&o)
 		}
 		for _, d := range o.forks {

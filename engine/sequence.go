@@ -43,13 +43,10 @@ func (s *sequence) finish(req *request) {
 	if req.ended() {
 		return
 	}
-	err := contain(func() error {
+	req.fail(contain(func() error {
 		s.end(s.table)
 		return nil
-	})
-	if err != nil {
-		req.fail(err)
-	}
+	}))
 	s.done = true
 	s.release()
 }
@@ -71,5 +68,4 @@ type output struct {
 	finished  bool      // its prefill or its segment is whole
 	again     bool      // not all its branches have drawn yet, so its last row must run again
 	forks     []*decode // of the branches that drew other tokens
-	err       error
 }

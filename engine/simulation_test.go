@@ -51,7 +51,7 @@ func (s *simulation) add(r RolloutRequest) *request {
 
 // process stands for the output processor: a token has no text, and only a stop id ends a path.
 func (s *simulation) process(results []device.SampleResult) (outputs []output) {
-	for _, seq := range s.Scheduled() {
+	for _, seq := range s.scheduled {
 		o := output{scheduledSeq: seq}
 		switch w := seq.work.(type) {
 		case *prefill:

@@ -63,6 +63,8 @@ type Answer struct {
 	// RoutedExperts, if asked for, comes with the last piece unless that is an abort. It is [token][layer][top k], for
 	// each token of the prompt and the answer but the last: the likeliest expert first, and zeros for a dense layer.
 	RoutedExperts []uint16
+
+	text *strings.Builder // holds Text while [Generation.Add] extends it, so that it is not copied for each piece
 }
 
 // A Generation is the result for one prompt of a [GenerateRequest].
@@ -70,8 +72,6 @@ type Generation struct {
 	// Prompt is set under ScorePrompt. Nothing predicts the first token: it has only its ID.
 	Prompt  []Token
 	Answers []Answer
-
-	texts map[int]*strings.Builder // of the answers that have not ended
 }
 
 // A GenerateEvent has either a prompt's scores or a piece of one of its answers.
@@ -216,27 +216,14 @@ func (g *Generation) Add(event GenerateEvent) {
 		g.Answers = append(g.Answers, make([]Answer, missing)...)
 	}
 	a, whole := &g.Answers[event.Sample], event.Piece
-	whole.Tokens, whole.Text = append(a.Tokens, whole.Tokens...), g.appendText(event.Sample, a.Text, whole)
+	if a.text == nil {
+		a.text = new(strings.Builder)
+		a.text.WriteString(a.Text)
+	}
+	a.text.WriteString(whole.Text)
+	whole.Tokens, whole.Text = append(a.Tokens, whole.Tokens...), a.text.String()
+	if whole.FinishReason == "" { // finished answers are equal if their exported fields are
+		whole.text = a.text
+	}
 	*a = whole
-}
-
-// appendText returns an answer's text with that of its next piece, without copying what it has so far.
-func (g *Generation) appendText(sample int, before string, piece Answer) string {
-	text := g.texts[sample]
-	if text == nil {
-		text = new(strings.Builder)
-		text.WriteString(before)
-	}
-	text.WriteString(piece.Text)
-	switch {
-	case piece.FinishReason == "" && g.texts == nil:
-		g.texts = map[int]*strings.Builder{sample: text}
-	case piece.FinishReason == "":
-		g.texts[sample] = text
-	case len(g.texts) == 1 && g.texts[sample] != nil:
-		g.texts = nil // so that finished generations are equal if their answers are
-	default:
-		delete(g.texts, sample)
-	}
-	return text.String()
 }

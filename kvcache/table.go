@@ -15,7 +15,7 @@ type Table struct {
 }
 
 // A Copy is a page, or a state, to copy before anything else is written.
-type Copy struct{ From, To Page }
+type Copy = struct{ From, To Page }
 
 // NewTable returns an empty table.
 func (c *Cache) NewTable() *Table { return &Table{cache: c} }

@@ -54,9 +54,7 @@ func (o *Options) withoutResults(s *Segment, tokens int) string {
 // answerAfter returns the answer in the path to n followed by more text, or "".
 func (o *Options) answerAfter(n *node, more string) string {
 	var text strings.Builder
-	for s, count := range n.parts() {
-		text.WriteString(o.withoutResults(s, count))
-	}
+	n.walk(n.length(), func(s *Segment, count int) { text.WriteString(o.withoutResults(s, count)) })
 	return o.answerIn(text.String() + more)
 }
 

@@ -1,9 +1,6 @@
 package tree
 
-import (
-	"iter"
-	"strings"
-)
+import "strings"
 
 // A node is a branch and its segment. It also stands for the path that ends in it.
 type node struct {
@@ -42,19 +39,11 @@ func (n *node) path() []*node {
 	return path
 }
 
-// parts yields the segments along n's path, each with the number of its tokens that are on that path.
-func (n *node) parts() iter.Seq2[*Segment, int] {
-	return func(yield func(*Segment, int) bool) {
-		path := n.path()
-		for i, step := range path {
-			end := n.length()
-			if step != n {
-				end = path[i+1].Start
-			}
-			if !yield(&step.segment, end-step.Start) {
-				return
-			}
-		}
+// walk visits each segment of n's path up to a position, in order, with the number of its tokens that are on that path.
+func (n *node) walk(end int, visit func(s *Segment, count int)) {
+	if n.depth > 0 {
+		n.parent.walk(n.Start, visit)
+		visit(&n.segment, end-n.Start)
 	}
 }
 
@@ -65,13 +54,13 @@ func (n *node) whole() Segment {
 	}
 	whole := Segment{Tail: n.segment.Tail, Cut: n.segment.Cut, End: n.segment.End}
 	var text strings.Builder
-	for s, count := range n.parts() {
+	n.walk(n.length(), func(s *Segment, count int) {
 		whole.extend(s, count)
 		for _, end := range s.TextEnds[:count] {
 			whole.TextEnds = append(whole.TextEnds, int32(text.Len())+end)
 		}
 		text.WriteString(s.textOf(0, count))
-	}
+	})
 	whole.Text = text.String()
 	return whole
 }

@@ -31,7 +31,7 @@ type Row struct {
 }
 
 // A PageCopy copies one page, or one state, of every layer.
-type PageCopy struct{ From, To int32 }
+type PageCopy = struct{ From, To int32 }
 
 // A Mirror is a further page in which a row stores its keys and values. It replaces a PageCopy when the partial page at
 // a fork is written in the same step as the fork.
