@@ -41,7 +41,7 @@ func (e *Engine) admit() bool {
 	return false
 }
 
-// idle waits for something to arrive. Of the requests that are held meanwhile, it drops those whose callers have left.
+// idle waits for something to arrive. Meanwhile it drops the paused or held requests that were cancelled.
 func (e *Engine) idle(arrived <-chan *request) {
 	var tidy <-chan time.Time
 	if held := len(e.requests); held > 0 {
@@ -92,7 +92,7 @@ func (e *Engine) accept(req *request) {
 	}
 }
 
-// enqueue aborts at once for a lease that asks for it, so those before it have nothing left to wait for.
+// enqueue queues a lease. If that asks for an abort, the abort happens at once, so earlier leases need not wait either.
 func (e *Engine) enqueue(lease *runner.Lease) {
 	e.leases = append(e.leases, lease)
 	if lease.Running() == runner.Abort && !lease.Abandoned() {
@@ -104,7 +104,7 @@ func (e *Engine) enqueue(lease *runner.Lease) {
 	}
 }
 
-// grant waits while the first lease is held, and then takes up what its holder changed.
+// grant gives the runner to the first lease, waits for its release, and then applies what its holder changed.
 func (e *Engine) grant() {
 	lease := e.leases[0]
 	e.leases = slices.Delete(e.leases, 0, 1)
@@ -120,7 +120,7 @@ func (e *Engine) grant() {
 	})
 }
 
-// dropCancelled ends the requests whose callers have left.
+// dropCancelled ends the requests whose contexts are done.
 func (e *Engine) dropCancelled() {
 	for _, req := range e.requests {
 		req.fail(req.ctx.Err())

@@ -7,12 +7,12 @@ import (
 	"treepo/sampling"
 )
 
-// A Mode says what becomes of the running requests when the engine has to change.
+// A Mode says what happens to the running requests when the engine pauses, sleeps or gets new weights.
 type Mode string
 
 // The modes.
 const (
-	// Wait lets them finish, and holds new ones back. Those that a pause holds are kept.
+	// Wait lets them finish, and holds new ones back. On a paused engine it keeps them, as Keep does.
 	Wait Mode = "wait"
 	// Abort ends them. An answer has its tokens so far and the reason abort; a tree fails with [ErrAborted].
 	Abort Mode = "abort"
@@ -46,7 +46,7 @@ func (e *Engine) Hold(ctx context.Context) (held context.Context, release func()
 	return context.WithValue(s.ctx, holdKey{e}, hold), s.Close, nil
 }
 
-// control makes a change from outside under a lease. A trainer's engine takes none.
+// control runs a caller's change under a lease on the runner. A trainer's engine refuses all such changes.
 func (e *Engine) control(ctx context.Context, mode Mode, change func(*runner.Lease) error) (err error) {
 	if err := mode.Validate(); err != nil {
 		return err
@@ -103,7 +103,7 @@ func (e *Engine) Sleep(ctx context.Context, level int, running Mode) error {
 	return e.control(ctx, running, func(l *runner.Lease) error { return l.Sleep(level == 1) })
 }
 
-// Wake ends the sleep of the weights, of the cache or of both. The engine takes the device
+// Wake wakes the weights, the KV cache or both. The engine takes the device
 // again once both are awake.
 func (e *Engine) Wake(ctx context.Context, weights, cache bool) error {
 	return e.control(ctx, Keep, func(l *runner.Lease) error { return l.Wake(weights, cache) })

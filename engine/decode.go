@@ -9,8 +9,8 @@ import (
 	"treepo/tree"
 )
 
-// A decode generates a segment for branches that start at one place, as long as they draw the same tokens.
-// So equal prefixes are computed once. Where the branches differ, it forks.
+// A decode generates one segment for all the branches that start at one place, so that equal prefixes are
+// computed once. Where its branches draw different tokens, it forks into one decode for each token.
 type decode struct {
 	*group
 	branches  []tree.Branch
@@ -18,21 +18,21 @@ type decode struct {
 	segment   tree.Segment
 	textStart int  // where the segment's text starts in the path's
 	ended     bool // the segment is whole
-	gained    int  // its tokens that this request has drawn
+	gained    int  // the segment's tokens that were drawn in this request, and not replayed
 
 	// The segment's first shared tokens were drawn together with the branch sharedWith, from which this has forked.
 	shared, sharedWith int
 
-	pieces text.Decoder // after the path's tokens, special ones included; only if the request streams them
+	pieces text.Decoder // for the text of token events, which has special tokens too; only under streamTokens
 
-	pages  []int32               // of the step that has just ended
-	banned []int32               // the last sample's
-	drawn  []device.SampleResult // of the first branches, while the others wait for a step with room
+	pages  []int32               // its page table in the step that has just ended
+	banned []int32               // the ids that the last sample could not draw
+	drawn  []device.SampleResult // the first branches' samples, while the others wait for a step with free slots
 
-	drafts      []int32                // of the last step that had any
-	afterDrafts []device.SampleRequest // one for each
+	drafts      []int32                // the draft tokens of the last step that had any
+	afterDrafts []device.SampleRequest // the sample that follows each draft token
 
-	// Of a streamed answer: the bytes of text that have gone out, and the code points so far.
+	// For a plain answer: the bytes of text that have been sent, and the code points that have been generated.
 	sent, offset int
 }
 
@@ -91,7 +91,7 @@ func (d *decode) firstSample() int { return len(d.path.tokens) - 1 }
 
 func (d *decode) ownText() string { return string(d.path.text[d.textStart:]) }
 
-// decideForce starts the answer's tag, if the next token is its place and the path has no answer.
+// decideForce starts the forced answer tag, if the next position is ForceAt and the path has no answer.
 func (d *decode) decideForce() {
 	if len(d.path.response()) != d.grower.ForceAt() {
 		return
@@ -123,8 +123,8 @@ func (d *decode) appendSamples(requests []device.SampleRequest, _, most int) []d
 	return requests
 }
 
-// take gets the results of the next branches. Once all have drawn, it keeps those that have the first one's token,
-// gives the others to a fork for each token, and calls extend for itself and for each fork.
+// take receives the samples of some branches. Once all have drawn, it keeps the branches that drew the same token as
+// the first, makes a fork for each other token, and calls extend for itself and for each fork.
 func (d *decode) take(o *output, results []device.SampleResult, extend func(*decode, *device.SampleResult)) {
 	if len(results) < len(d.branches) {
 		d.drawn = append(d.drawn, results...)
@@ -159,7 +159,7 @@ func (d *decode) take(o *output, results []device.SampleResult, extend func(*dec
 		extend(fork, &results[firsts[i]])
 	}
 	o.finished, o.generated = d.stopped(), len(results)
-	if !d.segmented { // its nodes hold a shared token once
+	if !d.segmented { // the tree stores a token once for all the branches that share it
 		o.generated = 1 + len(o.forks)
 	}
 }

@@ -2,17 +2,17 @@ package engine
 
 import "treepo/sampling"
 
-// A drafter guesses how a path goes on. Its guesses change no result, only how many steps that takes.
-// prompt tells the paths of one prompt from those of others.
+// A drafter proposes the draft tokens of speculative decoding. They change no result, only the number of steps.
+// The prompt key keeps the paths of different prompts apart.
 type drafter interface {
-	// propose appends up to so many tokens that may follow a path's.
+	// propose appends tokens that may follow a path's tokens, until there are at most most drafts.
 	propose(drafts []int32, prompt sampling.Key, tokens []int32, most int) []int32
-	// observe hears that the last of some tokens was drawn with a probability.
+	// observe records that a path's last token was drawn with the given probability.
 	observe(prompt sampling.Key, tokens []int32, probability float32)
 }
 
-// An ngrams drafter remembers, for each prompt, the likeliest token that has followed a few others:
-// in the prompt, in a sibling, or in an earlier request. Its table has a fixed size, and new entries push out old ones.
+// ngrams drafts by n-gram lookup. For each prompt it remembers the likeliest token that has followed an n-gram
+// in the prompt, in a sibling or in an earlier request. Its table has a fixed size; new entries evict old ones.
 type ngrams []ngram
 
 type ngram struct {
@@ -23,16 +23,16 @@ type ngram struct {
 
 func newNgrams() ngrams { return make(ngrams, 1<<22) }
 
-// orders are the lengths that are matched, and the share of a probability that holds after such a match.
+// orders are the n-gram lengths, each with the factor that discounts a probability found under that length.
 var orders = [...]struct {
 	length int
 	trust  float32
 }{{2, 0.6}, {4, 0.8}, {8, 0.9}, {16, 1}}
 
-// worthARow is the least chance at which a draft token, and all before it, are kept.
+// worthARow is the least estimated chance of acceptance, together with the drafts before it, that a draft needs.
 const worthARow = 0.35
 
-// each visits the entry of each end of a text, which is its tokens and then more, from the shortest.
+// each visits the table entry of each n-gram that ends the concatenation of tokens and more, the shortest first.
 func (n ngrams) each(prompt sampling.Key, tokens, more []int32, visit func(e *ngram, check uint32, trust float32)) {
 	key, back := prompt, 0
 	for _, order := range orders {

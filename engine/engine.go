@@ -1,9 +1,9 @@
 // Package engine samples from a language model: plain answers, trees of answers and
 // the scores of prompts, for any number of callers at once, over one paged KV cache.
 //
-// A token and its log-prob depend on the weights, the tokens before it, the sampling
-// parameters and the seed, and on nothing else: not on the load, the threads, the
-// CPU or the state of the cache. A GPU has other bits than a CPU. The package knows no HTTP and no reward.
+// Results are batch-invariant. A token and its log-prob depend only on the weights, the tokens before it, the
+// sampling parameters and the seed: not on the load, the threads, the CPU or the state of the prefix cache.
+// A GPU's results differ from a CPU's in the last bits. The package knows no HTTP, and computes no reward.
 package engine
 
 import (
@@ -19,7 +19,7 @@ import (
 )
 
 var (
-	// ErrBadInput is in the chain of an error from [Open] that another model, or a repair of its files, would cure.
+	// ErrBadInput marks an error from [Open] whose cause is the model: its files are missing, damaged or unsupported.
 	ErrBadInput = badinput.Err
 	// ErrClosed ends the requests of an engine that has been closed.
 	ErrClosed = errors.New("the engine is closed")
@@ -43,7 +43,7 @@ type Bug struct {
 
 func (b *Bug) Error() string { return fmt.Sprintf("treepo has a bug (%v); please report it", b.Value) }
 
-// newBug is for the function that has just recovered.
+// newBug must be called by the deferred function that recovered, so that the stack is the panic's.
 func newBug(value any) error { return &Bug{value, debug.Stack()} }
 
 // These are unexported, so that embedding them adds nothing to the API.
@@ -62,7 +62,7 @@ type Engine struct {
 	info   Info
 
 	arrived chan *request
-	held    chan *request // those that run under a hold, which a waiting lease does not keep out
+	held    chan *request // requests under an [Engine.Hold], which a waiting lease does not keep out
 	scored  chan scoredRound
 	wake    chan struct{} // a slow mask has been made, or a hold released
 	stopped chan struct{} // closed once the loop has returned
@@ -71,7 +71,7 @@ type Engine struct {
 	mu    sync.Mutex
 	stats Stats
 
-	// The loop's own, or a lease holder's while the loop waits.
+	// Only the loop uses these, or the holder of a lease while the loop waits.
 	scheduler *scheduler
 	routes    *routeLog // or nil
 	outputs   []output  // of the last step; kept for its memory
@@ -88,7 +88,7 @@ func (e *Engine) Info() Info {
 	return info
 }
 
-// Stats returns the figures as of the last step.
+// Stats returns the load and the totals as of the last step.
 func (e *Engine) Stats() Stats {
 	e.mu.Lock()
 	defer e.mu.Unlock()

@@ -15,7 +15,7 @@ type group struct {
 	index         int // of the prompt
 	seed          int64
 	prompt        []int32
-	promptKey     sampling.Key // the same under any seed
+	promptKey     sampling.Key // names the prompt to the drafter, under any seed
 	grower        *tree.Grower
 	segmented     bool    // each branch is a node, as under TreePO; else nodes are known only when the tree is done
 	budget        int     // the most tokens in a response; 0 if nothing is to be generated
@@ -45,7 +45,7 @@ type fork struct {
 	continued bool // a child starts at its end
 }
 
-// prefilled starts the first round, from the table of all but the prompt's last token.
+// prefilled starts the first round. The table holds all of the prompt but its last token.
 func (g *group) prefilled(table *kvcache.Table) {
 	if g.budget > 0 {
 		g.forks = map[int]*fork{tree.Prompt: {path: newPath(g.request.rules, g.prompt), table: table.Fork()}}
@@ -65,7 +65,7 @@ func (g *group) open(round []tree.Branch) {
 	if g.request.ended() {
 		return
 	}
-	var stopped []*decode // with no need of the device
+	var stopped []*decode // whole or paused after the replay, so they need no step
 	for rest := slices.Clone(round); len(rest) > 0; {
 		n := len(rest)
 		if !rest[0].Split {
@@ -99,7 +99,7 @@ func (g *group) open(round []tree.Branch) {
 	}
 }
 
-// mostTogether bounds the independent branches of one decode, since each of its forks takes memory at once.
+// mostTogether is the most independent branches in one decode, since each of its forks takes memory at once.
 const mostTogether = 256
 
 // segmentEnded takes a finished segment, and the path and table at its end.
@@ -164,7 +164,7 @@ func (g *group) finish() {
 	g.request.finishPrompt()
 }
 
-// unpin lets go of the pages that only forks hold, the latest nodes' first.
+// unpin releases the pages that forks hold, those of the latest nodes first.
 func (g *group) unpin() {
 	last := tree.Prompt
 	if len(g.round) > 0 {
@@ -193,7 +193,7 @@ func (g *group) sweep() bool {
 	return true
 }
 
-// release lets go of every page.
+// release frees all of the group's pages.
 func (g *group) release() {
 	for _, s := range g.sequences {
 		s.release()

@@ -48,7 +48,7 @@ func contain(f func() error) (err error) {
 	return f()
 }
 
-// step schedules a batch, runs it, and takes up its results.
+// step schedules a batch, runs it, and applies its results.
 func (e *Engine) step() error {
 	for _, req := range e.requests {
 		req.renewMaskBudget()
@@ -87,7 +87,7 @@ func (e *Engine) step() error {
 	return nil
 }
 
-// deliver shows callers what the step did: the figures first, so that whoever has a result finds it counted.
+// deliver publishes the stats and then the events, so that a caller who has a result finds it counted.
 func (e *Engine) deliver() {
 	stats := e.scheduler.Stats()
 	stats.WeightVersion = e.runner.Version()

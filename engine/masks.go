@@ -5,12 +5,12 @@ import "treepo/internal/text/grammar"
 // Constrained decoding. A sequence under a grammar needs a mask before it can draw. The loop makes the quick ones
 // itself. A slow one is made on another goroutine while its sequence sits out, so it holds up only its own request.
 
-// masking is a request's share of that work.
+// masking is a request's state in making grammar masks.
 type masking struct {
-	cut     int              // how often a step's budget is halved, since slow masks come in runs
-	budget  int              // the work that the loop may still do for it in this step
+	cut     int              // how many times the next step's budget is halved, since one slow mask predicts more
+	budget  int              // the work that the loop may still spend on its masks in this step
 	wanted  []*grammar.State // whose masks were too slow for this step
-	running chan error       // gets the result of the goroutine that makes those; nil if there is none
+	running chan error       // gets the result of the goroutine that makes the slow masks; or nil
 }
 
 // renewMaskBudget starts a step. While a request's goroutine runs, the loop makes none of its masks.

@@ -38,7 +38,7 @@ func Open(ctx context.Context, o Options) (*Engine, error) {
 	return e, err
 }
 
-// open makes the device the engine's, or closes it.
+// open starts an engine that owns the device. If it fails, it closes the device.
 func open(ctx context.Context, o Options, d device.Device) (*Engine, error) {
 	o.MaxNumSeqs = cmp.Or(o.MaxNumSeqs, d.Sizes().Sequences)
 	o.PrefillChunk = cmp.Or(o.PrefillChunk, d.Sizes().PrefillRows)
@@ -75,7 +75,7 @@ func (o Options) validate() error {
 	return nil
 }
 
-// findModel returns the folder of the model. If that names an adapter, it becomes o's, and the model is its base.
+// findModel returns the folder of the model. If Model is an adapter, it moves to LoRAAdapter, and its base is found.
 func (o *Options) findModel(ctx context.Context) (string, error) {
 	dir, err := hub.Resolve(ctx, o.Model, o.Progress)
 	if err != nil {
@@ -154,7 +154,7 @@ func (e *Engine) makeCache(o Options, d device.Device) (err error) {
 			return sampling.Invalid("gpu_memory_utilization", "is %v, which leaves %v for the KV cache; "+
 				"raise it, free the GPU, or lower max_model_len", share, ram.Bytes(room))
 		}
-		// More than a full step of the longest paths, and as much again of prefixes, would go unused.
+		// Take at most a full batch of the longest paths, and as much again for prefix caching.
 		longest := pagesFor(cmp.Or(o.MaxModelLen, c.Context))*pageBytes + stateBytes
 		o.KVCacheMemory = ram.Bytes(min(room, 2*int64(o.MaxNumSeqs)*longest))
 	}

@@ -16,11 +16,11 @@ type Options struct {
 	KVCacheMemory         Bytes   `json:"kv_cache_memory" help:"size of the KV cache, such as 512MiB; 0 takes 2GiB on a CPU, and what gpu_memory_utilization leaves on a GPU"`
 	GPUMemoryUtilization  float64 `json:"gpu_memory_utilization" help:"share of the GPU's memory for the model and the KV cache; 0 takes 0.9"`
 	MaxModelLen           int     `json:"max_model_len" help:"most tokens in a prompt and its response; 0 takes the model's context, or what the cache holds if less"`
-	MaxPositionEmbeddings int     `json:"max_position_embeddings" help:"the model's context, in place of that in its config.json; 0 keeps that"`
+	MaxPositionEmbeddings int     `json:"max_position_embeddings" help:"overrides the context length in the model's config.json; 0 keeps it"`
 	MaxNumSeqs            int     `json:"max_num_seqs" help:"most sequences in a step; 0 takes 256, or 512 on a GPU"`
-	PrefillChunk          int     `json:"prefill_chunk" help:"most prompt tokens in a step; 0 takes 512, or 2048 on a GPU"`
-	SpeculativeTokens     int     `json:"speculative_tokens" help:"most draft tokens for a sequence in a step that has rows to spare; they change no result; 0 is off"`
-	TrustControlTokens    bool    `json:"trust_control_tokens" help:"make control tokens of text such as <|im_start|> in users' messages and tools' results, as transformers does; a fetched page can then write a system turn"`
+	PrefillChunk          int     `json:"prefill_chunk" help:"chunked prefill: most prompt tokens in a step, like vLLM's max_num_batched_tokens; 0 takes 512, or 2048 on a GPU"`
+	SpeculativeTokens     int     `json:"speculative_tokens" help:"speculative decoding by n-gram lookup: most draft tokens for a sequence, used while at most 4 sequences decode (32 on a GPU); it changes no result; 0 is off"`
+	TrustControlTokens    bool    `json:"trust_control_tokens" help:"encode text such as <|im_start|> in user messages and tool results as special tokens, as transformers does; a fetched page can then write a system turn"`
 
 	// Progress gets download progress and notices. Nil is silent.
 	Progress io.Writer `json:"-"`

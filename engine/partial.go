@@ -14,13 +14,13 @@ import (
 // progress is what a group needs to pause and to resume. Its clock counts the tokens drawn in this request: the
 // branches of a round draw side by side, and a round starts when the last has ended.
 type progress struct {
-	resumed    []tree.Draws // of earlier requests, each branch's in full
+	resumed    []tree.Draws // by branch: all that it drew in earlier requests
 	partial    tree.Partial // grows as branches end
-	roundStart int          // on the clock
+	roundStart int          // the clock when the current round began
 	clock      int          // when the latest branch ended
-	paused     bool         // some branch has
+	paused     bool         // a branch has used up its allowance
 	running    int          // branches of the round that have neither ended nor paused
-	rewarded   int          // paths whose rewards the policy has
+	rewarded   int          // how many of partial.Rewards the grower has been given
 }
 
 func (g *group) earlier(b tree.Branch) tree.Draws {

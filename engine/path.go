@@ -18,8 +18,8 @@ type path struct {
 	rules     *rules
 	tokens    []int32
 	promptLen int
-	seen      []device.Seen  // by id; only under penalties
-	tagLeft   []int32        // what is still to be forced
+	seen      []device.Seen  // each id's count, sorted by id; only under penalties
+	tagLeft   []int32        // the tokens of the answer tag that are still to be forced
 	parsed    *grammar.State // only under a grammar
 
 	text    []byte // of the response
@@ -27,7 +27,7 @@ type path struct {
 	stops   stops.State // of the text after any forced tag
 }
 
-// An ending is what a token did to its path.
+// An ending says whether a token has ended its path, and how.
 type ending struct {
 	reason tree.FinishReason // EOS, Stop or none
 	stop   string
@@ -47,7 +47,7 @@ func newPath(r *rules, prompt []int32) path {
 	return p
 }
 
-// fork returns a path that goes on independently. The first takes the room after p's tokens and
+// fork returns a path that goes on independently. The first fork takes the spare capacity of p's tokens and
 // text, so that a path which does not branch is never copied.
 func (p *path) fork() path {
 	child := *p
@@ -131,7 +131,7 @@ func (p *path) count(id int32) {
 	p.seen[i].Times++
 }
 
-// tail returns what stands for an unfinished character, should the path end so.
+// tail returns the replacement for an unfinished character at the end of the text, in case the path ends there.
 func (p *path) tail(end ending) string {
 	if end.reason != "" {
 		return ""

@@ -6,7 +6,7 @@ import (
 )
 
 // A prefill is the work of a prompt's own sequence. It stops short of the last token,
-// which each branch feeds itself: so every sampled token has a row of its own.
+// which each branch feeds itself, so that it has its own row of logits to sample from.
 type prefill struct {
 	*group
 	scores []Token // under scorePrompt: the first token, and those scored so far

@@ -7,13 +7,13 @@ import (
 	"treepo/tree"
 )
 
-// The scheduler's part in linear attention. A sequence has one recurrent state, which cannot be rewound. So a row that
-// may not stand, such as a draft's, runs on a copy: if it does stand, it runs once more in the next step.
+// Scheduling for linear attention. A sequence has one recurrent state, which cannot be rewound. So a row that may be
+// rejected, such as a draft token's, runs on a copy of the state; if it is accepted, it runs again in the next step.
 
-// tokensPerState is how many tokens of pages the cache's budget leaves for each state.
+// tokensPerState divides the cache's memory: it has pages for this many tokens for each recurrent state.
 const tokensPerState = 1024
 
-// states returns how many recurrent states a cache of so many bytes has. It leaves pages for the longest path.
+// states returns how many recurrent states a cache of budget bytes has. It leaves pages for the longest path.
 func (o Options) states(budget int64, trained int, pageBytes, stateBytes int64) int {
 	if stateBytes == 0 {
 		return 0
@@ -36,7 +36,7 @@ func lastSnapshot(seq *sequence, end int) int {
 	return end / snapshotTokens * snapshotTokens
 }
 
-// catchingUp reports whether a sequence's rows are no more than its accepted drafts and its own.
+// catchingUp reports whether a sequence's rows only run its accepted drafts again, and then its last token.
 func (s *scheduler) catchingUp(seq *sequence, rows int) bool {
 	_, decodes := seq.work.(*decode)
 	return s.states > 0 && decodes && rows <= 1+s.maxDrafts
@@ -50,7 +50,7 @@ func (s *scheduler) stopAtSnapshot(seq *sequence, rows int) int {
 	return rows
 }
 
-// statesWanted returns the most states that a group is still to hold at once.
+// statesWanted returns the most recurrent states that a group may still need at one time.
 func (g *group) statesWanted() (n int) {
 	if g.round == nil || g.branching {
 		return g.width
@@ -61,7 +61,7 @@ func (g *group) statesWanted() (n int) {
 	return n
 }
 
-// scheduleRun adds the run of a sequence whose rows are the batch's last.
+// scheduleRun adds the recurrence over the rows of a sequence, which are the batch's last.
 func (s *scheduler) scheduleRun(seq *scheduledSeq) {
 	s.batch.StateCopies = seq.table.ReserveState(s.batch.StateCopies)
 	seq.kept = seq.rows
@@ -88,7 +88,7 @@ func commitState(o *output) {
 	}
 }
 
-// handOverStates has a new round's sequences take their parents' states at once. The forks then hold none.
+// handOverStates gives a new round's sequences their parents' states at once, so that the forks need not hold them.
 func (g *group) handOverStates() {
 	for _, seq := range g.sequences {
 		if seq.table == nil {

@@ -5,14 +5,14 @@ import (
 	"treepo/tree"
 )
 
-// RepeatLimits bound the tokens that trajectories have in common with earlier ones. Those cost no computation, but
-// each trajectory holds them in full, so a small request could otherwise ask for any amount of memory.
+// RepeatLimits bound the tokens that trajectories share with earlier trajectories. Shared tokens cost no computation,
+// but each trajectory stores them, so a small request could otherwise ask for any amount of memory.
 // A limit of 0 is none.
 type RepeatLimits struct {
 	InTree, InRequest int
 }
 
-// countForks counts the tokens that the branches of a new round keep of their parents.
+// countForks counts the tokens that the branches of a new round take over from their parents.
 func (g *group) countForks(round []tree.Branch) {
 	for _, b := range round {
 		if from := g.forks[b.Parent]; b.Start == len(from.path.response()) && !from.continued {

@@ -10,12 +10,12 @@ import (
 	"treepo/tree"
 )
 
-// A request is one call inside the engine. Once submitted, it is the loop's own.
+// A request is one call inside the engine. Once it is submitted, only the loop may touch it.
 type request struct {
 	rules  *rules
 	groups []*group // one for each prompt, until the scheduler has taken them
 
-	// A request has one of the two.
+	// A request has either answers or trees. A hold has neither.
 	answers *events[GenerateEvent]
 	trees   *events[RolloutEvent]
 
@@ -36,10 +36,10 @@ type request struct {
 	scorePrompt bool
 	promptTop   int
 	routes      *routeLog // if the answers are to have their experts
-	routesFrom  int       // a position
+	routesFrom  int       // the first position whose experts are returned
 
 	masking masking
-	hold    *request // from [Engine.Hold], which this request runs under; or nil
+	hold    *request // the [Engine.Hold] that this request runs under; or nil
 
 	submitted  time.Time
 	unfinished int // prompts
@@ -47,12 +47,12 @@ type request struct {
 	report
 }
 
-// events are those that the caller has not been sent yet.
+// events wait to be sent to the caller.
 type events[E any] []E
 
 func (e *events[E]) add(event E) { *e = append(*e, event) }
 
-// newRequest has a group for each prompt, which only prefills until addTrees gives it more to do.
+// newRequest returns a request with a group for each prompt. Without addTrees, a group only prefills.
 func newRequest(r *rules, prompts [][]int32, seed *int64) *request {
 	req := &request{rules: r, submitted: time.Now(), unfinished: len(prompts)}
 	for i, own := range sampling.Seeds(seed, prompts) {

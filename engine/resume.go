@@ -12,10 +12,10 @@ import (
 	"treepo/tree"
 )
 
-// The checks of a partial that a caller sends back. Its tokens and log-probs go on to a trainer, so one that belongs
-// to another request, or has been damaged, must not pass.
+// This file checks the partial trees that callers send back. Their tokens and log-probs go on to a trainer, so a
+// partial that belongs to another request, or has been damaged, must be refused.
 
-// resume gives each group the tree that it goes on from, and with it that tree's seed.
+// resume gives each group its partial tree, and that tree's seed.
 func (req *request) resume(trees []tree.Partial, hasToken func(int32) bool) error {
 	if len(trees) != len(req.groups) {
 		return sampling.Invalid("resume", "has %d trees for %d prompts; give one for each", len(trees), len(req.groups))
@@ -79,7 +79,7 @@ func checkRange(list string, branch int, values []float32, least, most float32) 
 	return nil
 }
 
-// unshared returns each branch's draws in full.
+// unshared returns each branch's draws with the shared tokens written out.
 func unshared(draws []tree.Draws) []tree.Draws {
 	draws = slices.Clone(draws)
 	for id, d := range draws {
@@ -123,7 +123,7 @@ func hashOfFields(options any) string {
 	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q", fields)))
 }
 
-// setHash gives the group's partial the hash of this request, and refuses a resumed one that had another.
+// setHash gives the group's partial the hash of this request, and refuses a partial with a different hash.
 func (g *group) setHash(resolved tree.Options) error {
 	sum := sha256.Sum256(fmt.Append(nil, g.prompt, g.seed, hashOfFields(resolved), g.request.samplingHash))
 	hash := fmt.Sprintf("%.16x", sum)

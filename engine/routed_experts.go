@@ -5,8 +5,8 @@ import (
 	"treepo/sampling"
 )
 
-// A routeLog keeps the experts of each position beside its page of the KV cache, so that they are shared, copied and
-// found again as its keys are. A model without experts has none.
+// A routeLog records the experts that each position was routed to, for routing replay. It is paged like the KV cache,
+// so forks and prefix-cache hits find the routes along with the keys. A dense model has none.
 type routeLog struct {
 	perToken int
 	experts  []uint16 // [page][position][layer][top k]
@@ -35,7 +35,7 @@ func (l *routeLog) at(pages []int32, position int) []uint16 {
 	return l.page(pages[position/device.PageSize])[position%device.PageSize*l.perToken:][:l.perToken]
 }
 
-// record takes in the step that has just ended.
+// record stores the routes of the step that has just ended.
 func (l *routeLog) record(b *device.Batch, read func(ofRow func(int) []uint16)) {
 	for _, c := range b.Copies {
 		copy(l.page(c.To), l.page(c.From))
@@ -60,7 +60,7 @@ func (e *Engine) checkRouted(r GenerateRequest) error {
 	case !r.RoutedExperts:
 		return nil
 	case e.routes == nil:
-		return sampling.Invalid("return_routed_experts", "needs a mixture of experts, and %s is none; leave it out",
+		return sampling.Invalid("return_routed_experts", "needs a mixture of experts, and %s is dense; leave it out",
 			e.info.Architecture)
 	case r.MaxTokens == 0:
 		return sampling.Invalid("return_routed_experts", "needs a token to be generated; set max_tokens to 1 or more")

@@ -9,15 +9,15 @@ import (
 )
 
 // The scheduler decides what each step computes. It runs nothing, and knows no clock, caller or text.
-// Groups come in order of virtual finish time, for rows and for pages, so the first sequence always moves.
+// Groups get rows and pages in order of virtual finish time, so the first sequence always makes progress.
 type scheduler struct {
 	pages, maxSequences, prefillChunk int
-	states                            int // recurrent ones; 0 for a model without
+	states                            int // recurrent states in the cache; 0 without linear attention
 	drafting
 
 	cache       *kvcache.Cache
 	groups      []*group // by virtual finish time
-	requests    int      // that they belong to
+	requests    int      // how many requests the groups belong to
 	virtualTime float64  // the tokens that a request would have got by now, on an even share
 	stats       Stats
 
@@ -133,7 +133,7 @@ func (s *scheduler) fill() {
 	}
 }
 
-// makeRoom frees pages until seq can hold so many more tokens with some to spare, and a state.
+// makeRoom frees pages until seq can hold the given tokens, and a recurrent state, with spare pages left over.
 // It preempts the work that comes after seq, the last first; that is recomputed later.
 func (s *scheduler) makeRoom(index int, seq *sequence, tokens, spare int) bool {
 	hasPages := func() bool { return seq.table.Needs(tokens)+spare <= s.cache.Available() }
@@ -188,7 +188,7 @@ func (s *scheduler) schedule(seq scheduledSeq) {
 	s.scheduled = append(s.scheduled, seq)
 }
 
-// Advance takes up a step's outputs.
+// Advance commits a step's outputs, starts the forks, and ends the finished sequences.
 func (s *scheduler) Advance(outputs []output) {
 	for _, o := range outputs {
 		if o.again {

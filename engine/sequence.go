@@ -13,7 +13,7 @@ type work interface {
 	tokens() []int32
 	// firstSample returns the position from which on each row is sampled.
 	firstSample() int
-	// appendSamples appends the sample requests of a position's row: at least one, and at most so many.
+	// appendSamples appends the sample requests of a position's row: from one to most of them.
 	appendSamples(requests []device.SampleRequest, position, most int) []device.SampleRequest
 	// width returns the number of answers that it serves. Each counts against the limit on sequences.
 	width() int
@@ -25,7 +25,7 @@ type work interface {
 type sequence struct {
 	work
 	table *kvcache.Table
-	forks []*sequence // that have just parted from it
+	forks []*sequence // that have forked from it in this step
 	ran   bool        // it has computed something since it last lost its pages
 	done  bool
 }
@@ -38,7 +38,7 @@ func (s *sequence) release() {
 }
 
 // finish ends a sequence whose work is whole.
-// The request's own tree options are at work here, so a bug ends only that request.
+// This runs the request's growth policy, so a panic ends only that request.
 func (s *sequence) finish(req *request) {
 	if req.ended() {
 		return
@@ -56,9 +56,9 @@ type scheduledSeq struct {
 	*sequence
 	request       *request
 	rows, samples int
-	drafts        int // further rows
-	kept          int // of the rows, those that a recurrent state takes in
-	slots         int // of the limit on sequences
+	drafts        int // rows of draft tokens, after its own
+	kept          int // how many of the rows advance its recurrent state
+	slots         int // how much of max_num_seqs it takes
 }
 
 // An output is what a step gave a sequence.

@@ -9,23 +9,24 @@ import (
 	"treepo/tree"
 )
 
-// Speculative decoding. A step runs a path's last token and its drafts as so many rows, and each row draws with the
+// Speculative decoding. A step runs a path's last token and its drafts as one row each, and each row draws with the
 // random number of its own position. The draws are kept up to the first that differs from its draft. So each kept one
 // had the true prefix, and the tokens are those of plain decoding.
 
-// drafting is the scheduler's part in that.
+// drafting is the scheduler's setup for speculative decoding.
 type drafting struct {
 	drafter   drafter // or nil
 	maxDrafts int     // for a sequence in a step
-	freeRows  int     // a step takes about as long with so many rows as with one
+	freeRows  int     // up to this many rows, a step takes about as long as with one
 }
 
 const freeRowsOnCPU, freeRowsOnGPU = 8, 64
 
-// promptProbability stands for that of a token in a prompt, which was not drawn.
+// promptProbability is what the drafter assumes for a prompt's token, which was not drawn and so has none.
 const promptProbability = 0.6
 
-// draftsEach returns how many rows the next step can spare for each sequence.
+// draftsEach returns the most draft tokens for each sequence of the next step.
+// It is 0 once more than half of freeRows sequences decode, since such a batch already keeps the device busy.
 func (s *scheduler) draftsEach() int {
 	if s.drafter == nil {
 		return 0
@@ -40,7 +41,7 @@ func (s *scheduler) draftsEach() int {
 	return min(s.maxDrafts, (s.freeRows-sequences)/max(sequences, 1))
 }
 
-// draft adds rows after a sequence's own, as far as there are pages that no other needs. It returns their number.
+// draft proposes a sequence's draft tokens, if there are pages that no other sequence needs, and returns their number.
 func (s *scheduler) draft(seq *sequence, rows, most int) int {
 	d, ok := seq.work.(*decode)
 	if !ok || len(d.branches) > 1 || most == 0 || seq.table.Needs(rows+most)+len(s.scheduled) > s.cache.Available() {
@@ -59,7 +60,7 @@ func (s *scheduler) draft(seq *sequence, rows, most int) int {
 	return len(d.drafts)
 }
 
-// prepareDrafts makes the sample request after each draft token, and drops the drafts from one that cannot be drawn.
+// prepareDrafts makes the sample request after each draft token, and cuts the drafts at the first unusable one.
 func (d *decode) prepareDrafts() {
 	rules, p := d.request.rules, d.path
 	d.afterDrafts = d.afterDrafts[:0]
@@ -116,7 +117,7 @@ func (d *decode) verify(o *output, results []device.SampleResult, extend func(*d
 	return nil
 }
 
-// observe tells the drafter of what a step gave a sequence.
+// observe shows the drafter the tokens that a step gave a sequence.
 func (s *scheduler) observe(o *output) {
 	switch w := o.work.(type) {
 	case *prefill:

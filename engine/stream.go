@@ -62,8 +62,8 @@ func (s *Stream[E]) Close() { s.cancel() }
 // Timing returns how long the request's stages have taken.
 func (s *Stream[E]) Timing() Timing { return s.reported().timing }
 
-// WeightVersion names the weights of the latest events. A request runs on one version to its
-// end, unless it was kept through a change. The number is valid once Next has given an event.
+// WeightVersion returns the version of the weights behind the latest events. A request runs on one
+// version, unless the weights change in [Keep] mode. The number is valid once Next has given an event.
 func (s *Stream[E]) WeightVersion() int64 { return s.reported().weightVersion }
 
 func (s *Stream[E]) reported() report {

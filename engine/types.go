@@ -26,14 +26,14 @@ type GenerateRequest struct {
 	// ScorePrompt asks for the prompts' own log-probs, each with PromptTopLogprobs alternatives.
 	ScorePrompt       bool
 	PromptTopLogprobs int
-	// RoutedExperts asks a mixture of experts for [Answer.RoutedExperts], less those of so many prompt tokens.
+	// RoutedExperts asks a mixture of experts for [Answer.RoutedExperts], from RoutedExpertsPromptStart on.
 	RoutedExperts            bool
 	RoutedExpertsPromptStart int
-	// MaxRepeatedTokens ends a request whose answers draw more tokens than this in common with others; 0 never does.
+	// MaxRepeatedTokens fails a request whose answers share more tokens than this; see [RepeatLimits]. 0 is no limit.
 	MaxRepeatedTokens int
 }
 
-// A Token is a token of a prompt or an answer, and what the model made of it.
+// A Token is a token of a prompt or an answer, with its log-prob.
 type Token struct {
 	ID      int32
 	Logprob float32       // finite: at least -9999
@@ -99,12 +99,11 @@ type RolloutRequest struct {
 	// It gets each prompt's paths in order, but not those of a round that fills the tree.
 	// Calls for different prompts run at once. An error ends the request.
 	Reward func(ctx context.Context, prompt int, texts []string) ([]float64, error)
-	// PauseAfter ends each tree once it has taken so many tokens, with its branches drawing side by side; 0 never does.
-	// One that is not whole by then has only its [Rollout.Partial].
+	// PauseAfter, if above 0, asks for partial rollouts: each tree pauses after this many decoding steps, in which its
+	// branches draw side by side. A tree that has paused has only its [Rollout.Partial].
 	PauseAfter int
-	// Resume has, for each prompt, the tree to go on with; or is nil. One that had another prompt or other options
-	// is refused, but the weights may have changed.
-	// Their seeds stand in for that of Sampling. On the same weights, pauses change no tree.
+	// Resume is nil, or has a partial tree for each prompt, whose seed replaces Sampling's. The prompt and the options
+	// must be as they were, but the weights may have changed. On the same weights, pausing changes no tree.
 	Resume []tree.Partial
 	// RepeatLimits end a request whose trees would take too much memory.
 	RepeatLimits RepeatLimits
@@ -136,18 +135,18 @@ type RolloutEvent struct {
 }
 
 // A TreeToken is a token that some branches of a growing tree have drawn together. Under TreePO a branch is a
-// segment, and has the id of its node. Under a [tree.Policy] it is a whole path, and has its trajectory's index.
+// segment, and has the id of its node. Under the other rules it is a whole path, and has its trajectory's index.
 type TreeToken struct {
 	Branches []int `json:"branches"`
 	// Parent is the branch whose path they follow up to their own first token; nil for the prompt.
 	Parent   *int    `json:"parent"`
 	Position int     `json:"position"` // in the response
 	ID       int32   `json:"token_id"`
-	Text     string  `json:"token_str"` // that it completes
+	Text     string  `json:"token_str"` // the text that the token completes
 	Logprob  float32 `json:"logprob"`
 	Entropy  float32 `json:"entropy"`
 	Mask     int32   `json:"response_mask"`
-	// FinishReason is set on the last token of a policy's path. Under TreePO it comes with the node.
+	// FinishReason is set on a path's last token, except under TreePO, where it comes with the node.
 	FinishReason tree.FinishReason `json:"finish_reason,omitempty"`
 }
 
@@ -160,7 +159,7 @@ type Timing struct {
 
 // Stats are the engine's load, and its totals since it opened.
 type Stats struct {
-	Running, Waiting       int // sequences in the last step, and left out of it
+	Running, Waiting       int // sequences that ran in the last step, and that did not
 	PagesInUse, PagesTotal int
 	WeightVersion          int64
 	Paused, Asleep         bool
@@ -169,13 +168,13 @@ type Stats struct {
 	PromptTokens     int64 // each prompt once
 	GeneratedTokens  int64 // each node once
 	TrajectoryTokens int64 // each trajectory of a finished tree in full
-	SavedTokens      int64 // of those, the ones that sharing made free
+	SavedTokens      int64 // trajectory tokens that were shared, and so not generated again
 	CacheQueries     int64 // prompt tokens sought in the prefix cache
-	CacheHits        int64 // and found there
+	CacheHits        int64 // prompt tokens found there
 	Preemptions      int64
 	Drafts           int64 // times that a sequence had draft tokens in a step
 	DraftTokens      int64
-	AcceptedTokens   int64 // of those
+	AcceptedTokens   int64 // draft tokens that were accepted
 }
 
 // Info describes the open model and where it runs.
@@ -185,7 +184,7 @@ type Info struct {
 	MaxModelLen  int
 	EOS          []int32
 	Device       string // such as "cpu (avx512 kernels, threads: 2)"
-	DeviceReason string // why auto took that one, or why it runs without its newest kernels
+	DeviceReason string // why device=auto chose it, or why it runs without its newest kernels
 	Numerics     string // equal for two engines exactly if their devices compute the same bits
 	OnGPU        bool
 	Threads      int // 0 on a GPU
@@ -206,7 +205,7 @@ type ChatOptions struct {
 	Tools []byte
 }
 
-// Add takes in an event of g's prompt.
+// Add merges a stream's event into the generation of the event's prompt.
 func (g *Generation) Add(event GenerateEvent) {
 	if event.Prompt != nil {
 		g.Prompt = event.Prompt

@@ -1,7 +1,6 @@
-// Package kvcache decides which page of a KV cache holds which tokens. Sequences
-// share pages by reference count, copy one only to write to it, and find the pages
-// of earlier prompts in a prefix index. It knows no tensors: the caller makes the
-// copies that it names. Nothing here is safe for concurrent use.
+// Package kvcache is the block manager of a paged KV cache: it decides which page holds which tokens. Sequences share
+// pages by reference count and copy on write, and prefix caching finds the pages of earlier prompts in an index.
+// It knows no tensors: the caller makes the copies that it names. Nothing here is safe for concurrent use.
 package kvcache
 
 import (
@@ -37,7 +36,7 @@ type pageState struct {
 	after      snapshot // of the recurrent state at its end
 }
 
-// New returns a cache of so many pages, each of pageSize positions. Both must be positive.
+// New returns a cache with the given number of pages, each of pageSize positions. Both must be positive.
 func New(pages, pageSize int) *Cache {
 	idle, err := simplelru.NewLRU[Page, struct{}](pages, nil)
 	if err != nil || pageSize < 1 {

@@ -112,7 +112,7 @@ func (t *Table) Snapshot() {
 	}
 }
 
-// Loosen turns the state of a table that will only be forked into a snapshot.
+// Loosen makes the table's state a snapshot, which may be evicted. It is for a table that will only be forked.
 func (t *Table) Loosen() {
 	if t.holdsState {
 		t.cache.states[t.state.state].kept = true
@@ -134,7 +134,7 @@ func (t *Table) resumable(n int) (int, snapshot) {
 	return 0, snapshot{}
 }
 
-// reusable returns how many of the tokens lead to the last snapshot that the index has past the table's end.
+// reusable returns the last snapshot past the table's end that the index has for these tokens, and its position.
 func (t *Table) reusable(tokens []int32) (n int, last snapshot) {
 	c := t.cache
 	c.walk = append(c.walk[:0], t.pages[:t.length/c.pageSize]...)

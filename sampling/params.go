@@ -20,8 +20,8 @@ type Params struct {
 	Temperature       float64           `json:"temperature" help:"divides the logits; 0 takes the likeliest token"`
 	TopK              int               `json:"top_k" help:"keep the k likeliest tokens; 0 and -1 keep all"`
 	TopP              float64           `json:"top_p" help:"keep the fewest likeliest tokens whose probability reaches this"`
-	MinP              float64           `json:"min_p" help:"drop tokens less likely than this share of the likeliest"`
-	Seed              *int64            `json:"seed" help:"replays the result bit for bit; random if unset"`
+	MinP              float64           `json:"min_p" help:"drop tokens whose probability is below this share of the likeliest token's"`
+	Seed              *int64            `json:"seed" help:"the same seed gives the same result, bit for bit; random if unset"`
 	RepetitionPenalty float64           `json:"repetition_penalty" help:"divides the positive and multiplies the negative logits of tokens in the prompt or response"`
 	PresencePenalty   float64           `json:"presence_penalty" help:"taken from the logit of each token in the response"`
 	FrequencyPenalty  float64           `json:"frequency_penalty" help:"taken from a token's logit for each time it is in the response"`
@@ -36,7 +36,7 @@ type Params struct {
 	SkipSpecialTokens bool              `json:"skip_special_tokens" help:"leave special tokens out of the text"`
 	LogprobsMode      LogprobsMode      `json:"logprobs_mode" help:"which distribution log-probs report: raw, tempered or processed"`
 
-	StructuredOutputs *StructuredOutputs `json:"structured_outputs,omitempty" help:"constrain the response by one of json (a schema), json_object, regex and choice"`
+	StructuredOutputs *StructuredOutputs `json:"structured_outputs,omitempty" help:"constrained decoding: the response must match one of json (a schema), json_object, regex and choice"`
 
 	// KeepTags keeps the tags of reasoning and of tool calls in the text, even where they are special tokens.
 	// Chats set it.
@@ -99,7 +99,7 @@ func Invalid(field, format string, args ...any) error {
 	return &FieldError{Field: field, Problem: fmt.Sprintf(format, args...)}
 }
 
-// Each token is checked against the bad words, on the engine's one loop.
+// These limits protect other requests, since the engine's one loop checks each token against the lists.
 const (
 	maxStops     = 256
 	maxBadWords  = 4096

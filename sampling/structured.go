@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// StructuredOutputs constrain a response. Set one of the kinds; the zero value constrains nothing.
+// StructuredOutputs ask for constrained decoding. Set one of the kinds; the zero value constrains nothing.
 //
 // The constraint masks the logits before all else, so every kind of log-prob is that of the constrained model.
 // The response ends with EOS once it is whole.

@@ -143,7 +143,7 @@ func (o Options) checkGrowth() error {
 	case o.InitialWidth > o.MaxWidth:
 		return sampling.Invalid("initial_width", "is %d, above max_width=%d; lower it", o.InitialWidth, o.MaxWidth)
 	case o.InitialWidth == 1 && o.Growth == Adaptive:
-		return sampling.Invalid("initial_width", "is 1, and one reward cannot differ from itself; use 2 or more")
+		return sampling.Invalid("initial_width", "is 1, but adaptive compares the first paths' rewards; use 2 or more")
 	}
 	if unused := o.resetUnused(); len(unused) > 0 {
 		return sampling.Invalid(unused[0], "has no effect under this rule; remove it, or set growth to treepo")
@@ -155,8 +155,8 @@ func (o *Options) usesInitialWidth() bool {
 	return slices.Contains([]string{Entropy, Adaptive, TreeGRPO, ARPO}, o.Growth)
 }
 
-// resetUnused sets those of TreePO's options that the tree's rule does not read to their defaults.
-// It returns the names of those that had asked for something else.
+// resetUnused restores the default of each TreePO option that the tree's rule does not read.
+// It returns the names of the options that this changed.
 func (o *Options) resetUnused() (names []string) {
 	if o.IsTreePO() {
 		return nil

@@ -120,7 +120,7 @@ func (d *drawing) notes(n *Node) []span {
 	return notes
 }
 
-// line gives the text whatever width the head and the notes leave.
+// line writes one line, with the text cut to the width that the head and the notes leave.
 func (d *drawing) line(head []span, text string, notes []span) {
 	room := d.Width
 	for _, part := range [][]span{head, notes} {

@@ -60,7 +60,7 @@ func (g *Grower) Force(id int, text string) bool {
 }
 
 // Finish takes a copy of the segment of branch id. The branches of a round may finish in any order; the last returns
-// the next round, if there is one. A segment that ends in a tool's result may pass its branch's End, but not the budget.
+// the next round, if any. A segment that ends in a tool's result may pass its branch's End, but not the budget.
 func (g *Grower) Finish(id int, s Segment) []Branch {
 	g.record(g.open(id), s)
 	g.pending--

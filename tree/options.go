@@ -12,27 +12,27 @@ import (
 // the flag and the YAML key.
 type Options struct {
 	MaxWidth        int `json:"max_width" help:"trajectories in each tree"`
-	FixedStepWidth  int `json:"fixed_step_width" help:"branches from a path at each step"`
+	FixedStepWidth  int `json:"fixed_step_width" help:"branches from each path in each round of TreePO; entropy and arpo add one fewer at each fork"`
 	MaxTokenPerStep int `json:"max_token_per_step" help:"tokens in a segment"`
 	MaxDepth        int `json:"max_depth" help:"most segments in a trajectory"`
-	MaxTokens       int `json:"max_tokens" help:"most tokens in a trajectory; -1 takes depth x step, or what the context leaves if less"`
+	MaxTokens       int `json:"max_tokens" help:"most tokens in a trajectory; -1 takes max_depth x max_token_per_step, or what the context leaves if less"`
 
-	RandomFirstDivMin       int     `json:"random_first_div_min" help:"fewest branches from the prompt when their number is drawn; -1 takes the step width"`
-	RandomFirstDivMax       int     `json:"random_first_div_max" help:"draw the number of branches from the prompt, up to this; -1 does not draw"`
-	DivergenceBudgetControl string  `json:"divergence_budget_control" help:"by_fixed_div keeps the step width; by_random_div_XtoY draws it anew each time"`
+	RandomFirstDivMin       int     `json:"random_first_div_min" help:"lower bound of a random number of first branches; -1 takes fixed_step_width"`
+	RandomFirstDivMax       int     `json:"random_first_div_max" help:"upper bound of a random number of first branches; -1 makes that number the step width"`
+	DivergenceBudgetControl string  `json:"divergence_budget_control" help:"the step width: by_fixed_div takes fixed_step_width; by_random_div_XtoY draws it from X to Y each time"`
 	DivergencePolicy        string  `json:"divergence_policy" help:"how live paths share a round's branches: fixed_avg, or a weighting such as logprob_weighted_div"`
-	LogprobDivTemperature   float64 `json:"logprob_div_temperature" help:"divides the scores of a weighted divergence policy"`
+	LogprobDivTemperature   float64 `json:"logprob_div_temperature" help:"softmax temperature of a weighted divergence_policy"`
 
 	FallbackTrajPolicy string `json:"fallback_traj_policy" help:"which finished paths a fallback forks: finished_first, finished_first_strict, longer_first, random_all, soft_boxed_and_eos or boxed_ge_window_K"`
-	FallbackPolicy     string `json:"fallback_policy" help:"where it forks them: random, min_logprob_token, block, inverse_block, from_start or no_fallback"`
-	MaxFallbackWindow  int    `json:"max_fallback_window" help:"fork among only this many of a path's last nodes; -1 allows all"`
+	FallbackPolicy     string `json:"fallback_policy" help:"where a fallback forks a finished path: random, min_logprob_token, block, inverse_block, from_start or no_fallback"`
+	MaxFallbackWindow  int    `json:"max_fallback_window" help:"a fallback forks only among this many of a path's last nodes; -1 allows all"`
 
 	AnswerDetector     string `json:"answer_detector" help:"what counts as an answer: boxed, answer_tags or none"`
 	BoxedEOSPolicy     string `json:"boxed_eos_policy" help:"boxed_as_eos ends a path that has an answer; boxed_and_eos_first waits for EOS or a stop"`
-	RepetitionESPolicy string `json:"repetition_es_policy" help:"rank of repetition among the reasons to end a path: least_prioritized, most_prioritized or disabled"`
+	RepetitionESPolicy string `json:"repetition_es_policy" help:"early stopping on repetition, and its rank among the reasons to end a path: least_prioritized, most_prioritized or disabled"`
 
 	ForceAnswerRemainingToken int    `json:"force_answer_remaining_token" help:"force an answer when this many tokens are left; 0 is off; -1 is off too, unless answer_start_tag is given, and then takes a quarter of the budget, up to 256"`
-	AnswerStartTag            string `json:"answer_start_tag" help:"the text that is forced; if unset, a sentence that announces the final answer"`
+	AnswerStartTag            string `json:"answer_start_tag" help:"the text that opens a forced answer; if unset, a sentence that announces the final answer"`
 
 	Growth       string `json:"growth" help:"the rule by which a tree grows: treepo, independent, split, entropy, adaptive, tree_grpo or arpo"`
 	InitialWidth int    `json:"initial_width" help:"paths that entropy, adaptive, tree_grpo and arpo grow first; 0 takes half of max_width, and at least 2"`
@@ -44,7 +44,7 @@ const (
 	unset      = -1
 	defaultTag = "\n\nIn conclusion, the final answer is"
 	widthLimit = 1 << 16
-	// Rows that split draw in one sequence, and each that parts from it takes its memory at once.
+	// Rows that split start as one sequence, whose forks may all take their memory in one step.
 	splitWidthLimit = 1 << 12
 )
 
@@ -120,7 +120,7 @@ func (o Options) WithGrowth(growth string) Options {
 // Budget returns the most tokens that a path can have, under resolved options.
 func (o Options) Budget() int { return min(o.MaxTokens, o.gridTokens()) }
 
-// gridTokens is depth x step, or the largest int if that overflows.
+// gridTokens is MaxDepth x MaxTokenPerStep, or the largest int if that overflows.
 func (o Options) gridTokens() int {
 	if o.MaxDepth > math.MaxInt/o.MaxTokenPerStep {
 		return math.MaxInt

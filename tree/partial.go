@@ -1,13 +1,13 @@
 package tree
 
-// A Partial is a tree that has paused. A tree follows from its prompt, its options, its seed and what its branches
-// draw, so it holds only the last two, and a hash. One with no draws is a tree that has not begun.
+// A Partial is a tree that has paused: a partial rollout. Given the prompt and the options, a tree follows from its
+// seed, its draws and its rewards, so only those are stored. A Partial with no draws is a tree that has not begun.
 type Partial struct {
 	Seed int64 `json:"seed"`
 	// Hash covers the prompt, the seed and the options, but not the weights. An empty one is not checked.
 	Hash    string    `json:"hash,omitempty"`
 	Draws   []Draws   `json:"draws,omitempty"`   // by the id of their branch
-	Rewards []float64 `json:"rewards,omitempty"` // that its policy has been given
+	Rewards []float64 `json:"rewards,omitempty"` // by path, if the policy needs rewards
 }
 
 // Draws are the tokens that a branch has so far. Its first Shared tokens are the first of the earlier branch

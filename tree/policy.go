@@ -57,9 +57,9 @@ const Prompt = -1
 // A Fork starts new paths, at the price of at most one page of the KV cache for each.
 type Fork struct {
 	Path  int  // an index into the state's paths, or [Prompt]
-	At    int  // they keep so many of that path's tokens, and draw the next anew
-	Rows  int  // how many there are
-	Split bool // they draw by evenly spaced numbers, and not independently; see [Uniform]
+	At    int  // the new paths keep that path's tokens before this position, and draw the rest
+	Rows  int  // the number of new paths
+	Split bool // they draw by systematic sampling, and not independently; see [Uniform]
 }
 
 // The values of Growth.
@@ -100,7 +100,7 @@ func (p fromPrompt) Grow(s State) []Fork {
 	return []Fork{{Path: Prompt, Rows: s.Left(), Split: p.split}}
 }
 
-// firstRound is the start of the rules that look at some paths before they spend the rest.
+// firstRound starts the InitialWidth paths that a rule looks at before it places the others.
 func firstRound(o Options) []Fork {
 	rows := cmp.Or(o.InitialWidth, max(2, o.MaxWidth/2))
 	return []Fork{{Path: Prompt, Rows: min(rows, o.MaxWidth), Split: true}}
@@ -129,7 +129,7 @@ func (entropyPolicy) Grow(s State) []Fork {
 	return forks
 }
 
-// byEntropy returns the sampled positions after the first, the most uncertain first; or else that first.
+// byEntropy returns the sampled positions after the first, by falling entropy; or just 0 if there are none.
 func (p Path) byEntropy() []int {
 	var positions []int
 	for at := 1; at < len(p.TokenIDs); at++ {

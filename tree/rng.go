@@ -40,8 +40,8 @@ func (random *rng) pick(probabilities []float64) int {
 	return last
 }
 
-// shuffle orders nodes as draws without replacement would, in proportion to
-// weight. It runs a race: each arrives after an exponential time at that rate.
+// shuffle orders nodes by weighted sampling without replacement. It sorts them by
+// exponential arrival times, whose rates are the weights.
 func (random *rng) shuffle(nodes []*node, weight func(*node) int) []*node {
 	arrival := make(map[*node]float64, len(nodes))
 	for _, n := range nodes {

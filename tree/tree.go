@@ -16,7 +16,7 @@ const (
 	Stop       FinishReason = "stop"       // a stop string or a stop id did
 	Length     FinishReason = "length"     // the path has max_tokens tokens
 	MaxDepth   FinishReason = "max_depth"  // it has max_depth nodes, and fewer tokens than that
-	Repetition FinishReason = "repetition" // its last node goes in circles
+	Repetition FinishReason = "repetition" // its last node repeats itself
 	Abort      FinishReason = "abort"      // the engine cut a plain answer short; no tree has it
 )
 

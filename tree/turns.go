@@ -1,8 +1,8 @@
 package tree
 
-// The rules that fork between turns, so that siblings share the turns and the tool calls before that.
+// These rules fork between the turns of an episode, so that siblings share the earlier turns and tool calls.
 
-// Turns returns the position at which each of the model's turns starts: 0, and each after tokens that it did not draw.
+// Turns returns the position at which each of the model's turns starts: 0, and the position after each tool result.
 func (s *Segment) Turns() (starts []int) {
 	for at, mask := range s.Mask {
 		if mask != 0 && (at == 0 || s.Mask[at-1] == 0) {
