@@ -20,7 +20,7 @@ func (e *Engine) admit() bool {
 		switch {
 		case len(e.leases) > 0 && (!busy || e.leases[0].Running() != runner.Drain):
 			e.grant()
-		case busy && e.scheduler.HasWork() && !e.stalled:
+		case busy && len(e.scheduler.groups) > 0 && !e.stalled:
 			select {
 			case req := <-arrived:
 				e.accept(req)
@@ -28,8 +28,6 @@ func (e *Engine) admit() bool {
 				e.accept(req)
 			case lease := <-e.runner.Leases():
 				e.enqueue(lease)
-			case r := <-e.scored:
-				e.takeRewards(r)
 			default:
 				return true
 			}
@@ -57,8 +55,6 @@ func (e *Engine) idle(arrived <-chan *request) {
 		e.accept(req)
 	case req := <-e.held:
 		e.accept(req)
-	case r := <-e.scored:
-		e.takeRewards(r)
 	case lease := <-e.runner.Leases():
 		e.enqueue(lease)
 	case <-e.wake:

@@ -63,7 +63,6 @@ type Engine struct {
 
 	arrived chan *request
 	held    chan *request // requests under an [Engine.Hold], which a waiting lease does not keep out
-	scored  chan scoredRound
 	wake    chan struct{} // a slow mask has been made, or a hold released
 	stopped chan struct{} // closed once the loop has returned
 	close   func() error

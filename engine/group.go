@@ -131,8 +131,6 @@ func (g *group) advance(next []tree.Branch) {
 		g.advance(g.grower.Score(rewards[:len(unscored)]))
 	case len(rewards) > 0:
 		g.request.fail(badResume("it has %d new rewards for %d unscored paths", len(rewards), len(unscored)))
-	case g.request.reward != nil:
-		g.request.unscored = append(g.request.unscored, g) // it holds no place in a step meanwhile
 	default:
 		g.pause(unscored)
 	}

@@ -11,7 +11,7 @@ import (
 
 func (e *Engine) start() {
 	e.arrived, e.held, e.stopped = make(chan *request), make(chan *request), make(chan struct{})
-	e.scored, e.wake = make(chan scoredRound), make(chan struct{}, 1)
+	e.wake = make(chan struct{}, 1)
 	e.close = sync.OnceValue(func() error {
 		e.runner.Stop(ErrClosed)
 		<-e.stopped
@@ -98,7 +98,6 @@ func (e *Engine) deliver() {
 	e.mu.Unlock()
 	for _, req := range e.requests {
 		req.flush()
-		e.startRewards(req)
 	}
 	e.requests = slices.DeleteFunc(e.requests, (*request).ended)
 }

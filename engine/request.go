@@ -19,9 +19,6 @@ type request struct {
 	answers *events[GenerateEvent]
 	trees   *events[RolloutEvent]
 
-	reward   func(ctx context.Context, prompt int, texts []string) ([]float64, error) // or nil
-	unscored []*group                                                                 // whose round is ready for it
-
 	ctx   context.Context
 	flush func() // posts the events and the report to the caller's stream
 

@@ -74,18 +74,13 @@ func (s *scheduler) Next() *device.Batch {
 	return &s.batch
 }
 
-// HasWork reports whether any group has a sequence. One that waits for its rewards has none.
-func (s *scheduler) HasWork() bool {
-	return slices.ContainsFunc(s.groups, func(g *group) bool { return len(g.sequences) > 0 })
-}
-
 // fill goes through the sequences in order, until the step or the cache is full. The
 // rows of a tree come together, so that attention reads their shared pages once.
 func (s *scheduler) fill() {
 	slots, chunk, draftsEach := s.maxSequences, s.prefillChunk, s.draftsEach()
 	wanted := 0
 	for index, g := range s.groups {
-		if s.states > 0 && len(g.sequences) > 0 {
+		if s.states > 0 {
 			// A tree that starts without room to grow would be preempted, and lose all its work.
 			wanted += g.statesWanted()
 			if wanted > s.states && len(s.scheduled) > 0 && g.sequences[0].table == nil {

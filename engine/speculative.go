@@ -34,7 +34,7 @@ func (s *scheduler) draftsEach() int {
 	sequences := 0
 	for _, g := range s.groups {
 		sequences += len(g.sequences)
-		if sequences >= s.freeRows || len(g.sequences) > 0 && g.forks == nil { // a prefill fills the step
+		if sequences >= s.freeRows || g.forks == nil { // a prefill fills the step
 			return 0
 		}
 	}

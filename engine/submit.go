@@ -124,7 +124,7 @@ func (e *Engine) rolloutRequest(r RolloutRequest) (*request, error) {
 	req.rules.tag = e.Encode(r.Tree.ForcedText(), false)
 	req.rules.sample.EntropyTopK = r.Tree.EntropyTopK
 	req.rules.sample.SumSquares = r.SumPiSquared
-	req.trees, req.reward = new(events[RolloutEvent]), r.Reward
+	req.trees = new(events[RolloutEvent])
 	req.pauseAfter, req.repeatLimits, req.streamTokens = r.PauseAfter, r.RepeatLimits, r.StreamTokens
 	req.needsRewards = tree.NeedsRewards(r.Policy) || r.Policy == nil && r.Tree.NeedsRewards()
 	if r.PauseAfter > 0 || r.Resume != nil || req.needsRewards {

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"context"
 	"strings"
 	"time"
 
@@ -93,12 +92,8 @@ type RolloutRequest struct {
 	// SumPiSquared asks for the sum of each token's squared probabilities, under the temperature alone.
 	SumPiSquared bool
 	// Policy is a growth rule of the caller's own, in place of Tree.Growth; or nil.
-	// The engine's loop calls it, so it must be quick.
+	// The engine's loop calls it, so it must be quick. If it needs rewards, see [Rollout.Unscored].
 	Policy tree.Policy
-	// Reward scores a round of a prompt's paths for their policy, while the other trees grow; or is nil.
-	// It gets each prompt's paths in order, but not those of a round that fills the tree.
-	// Calls for different prompts run at once. An error ends the request.
-	Reward func(ctx context.Context, prompt int, texts []string) ([]float64, error)
 	// PauseAfter, if above 0, asks for partial rollouts: each tree pauses after this many decoding steps, in which its
 	// branches draw side by side. A tree that has paused has only its [Rollout.Partial].
 	PauseAfter int
