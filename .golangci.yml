@@ -22,7 +22,7 @@ linters:
           files: ["${config-path}/internal/cli/**", "!$test"]
           list-mode: lax
           deny: *others
-          allow: [treepo/internal/rollout,
+          allow: [treepo/internal/rollout, treepo/internal/model,
             treepo/internal/cli, treepo/bench, treepo/server, treepo/trainer$, treepo/internal/client,
             treepo/engine, treepo/internal/train/, treepo/trainer/, treepo/internal/data, treepo/internal/reward,
             treepo/tree, treepo/kvcache, treepo/internal/options, treepo/sampling, treepo/internal/text,

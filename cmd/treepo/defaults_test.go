@@ -41,11 +41,11 @@ func TestEvalCountsOnlyRightAnswers(t *testing.T) {
 	contains(t, out, `"accuracy":0.25`, `"pass_at_k":{"1":0.25,"2":0.25}`, `"best_at_k":{"1":0.625,"2":0.625}`)
 }
 
-func TestEvalRefusesRowsThatNeedTools(t *testing.T) {
+func TestEvalWarnsOfRowsThatLackTheirTools(t *testing.T) {
 	rows := file(t, "rows.jsonl", `{"prompt": "a", "data_source": "openai/gsm8k", "ground_truth": "1", `+
 		`"agent_name": "tool_agent"}`)
-	_, log := run(t, 2, on(testmodel.Write(t, testmodel.Spec{}), "eval", "--data", rows)...)
-	contains(t, log, "line 1", "tool_agent", "trainer.val_only=true")
+	_, log := run(t, 0, on(testmodel.Write(t, testmodel.Spec{}), "eval", "--data", rows, "--max-tokens", "2")...)
+	contains(t, log, "line 1", "tool_agent", "function_tool_path")
 }
 
 func TestACheckpointIsPromptedAsItWasTrained(t *testing.T) {

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/tidwall/gjson"
+
 	"treepo/internal/testing/testmodel"
 )
 
@@ -68,7 +70,7 @@ func TestRolloutScoresItsTreesAndExportsThem(t *testing.T) {
 		"needs a reward": {"--pairs", pairs},
 		"or auto":        {"--reward", "maths"},
 		"another name":   {"--reward", "format", "--pairs", pairs, "--steps", pairs},
-		"only train and": {"--growth", "adaptive"},
+		"give --reward":  {"--growth", "adaptive"},
 		"set growth to":  {"--growth", "split", "--fallback-policy", "block"},
 		"at most 4096":   {"--growth", "split", "--max-width", "5000"},
 		"for one PROMPT": {"--reward", "math", "--ground-truth", "1"},
@@ -76,5 +78,24 @@ func TestRolloutScoresItsTreesAndExportsThem(t *testing.T) {
 		if _, log := run(t, 2, on(model, "rollout", append(more, "--data", data)...)...); !strings.Contains(log, want) {
 			t.Errorf("%v gives %s", more, log)
 		}
+	}
+}
+
+func TestRolloutGrowsAnAdaptiveTreeByModelOrURL(t *testing.T) {
+	model := testmodel.Write(t, testmodel.Spec{})
+	_, url := serve(t, model)
+	grow := func(pattern string, source ...string) string {
+		data := file(t, "d.jsonl", `{"prompt": "hi", "ground_truth": {"pattern": "`+pattern+`"}}`)
+		out, _ := run(t, 0, slices.Concat(source, strings.Fields("--growth adaptive --max-width 16 --initial-width 4 "+
+			"--max-tokens 4 --temperature 1e6 --allowed-token-ids 97,98 --seed 1 --reward format --data "+data))...)
+		return out
+	}
+	mixed := grow("^.a", on(model, "rollout")...)
+	same(t, "the tree from a server", grow("^.a", "rollout", "--url", url), mixed)
+	for line := range strings.Lines(mixed) {
+		same(t, "a reward", gjson.Get(line, "reward").Float(), float64('b'-gjson.Get(line, "text").Str[1]))
+	}
+	if uniform := grow("^c", "rollout", "--url", url); column(uniform, "text") == column(mixed, "text") {
+		t.Errorf("the rewards did not steer the tree:\n%s", mixed)
 	}
 }

@@ -4,14 +4,13 @@ import (
 	"cmp"
 
 	"treepo/engine"
-	"treepo/internal/data/dataset"
 	"treepo/internal/data/runfolder"
 	"treepo/internal/sys/badinput"
 	"treepo/trainer/config"
 )
 
-// promptAsTrained makes prompts reach a checkpoint in the form that it was trained on, where d does not say
-// otherwise. It does nothing for a model that is no checkpoint of treepo.
+// promptAsTrained fills the chat template settings that d leaves unset with those that a checkpoint was trained with.
+// It does nothing for a model that is not a treepo checkpoint.
 func promptAsTrained(o engine.Options, d *config.Data) error {
 	path := cmp.Or(o.LoRAAdapter, o.Model)
 	if path == "" {
@@ -37,11 +36,4 @@ func promptAsTrained(o engine.Options, d *config.Data) error {
 		notef("taking data.apply_chat_template_kwargs from the checkpoint")
 	}
 	return nil
-}
-
-// encoderOf returns an encoder that applies the chat template as d says.
-func encoderOf(d *config.Data) *dataset.Encoder {
-	return &dataset.Encoder{
-		Templating: dataset.TemplatingOf(d.ApplyChatTemplate), Variables: d.ApplyChatTemplateKwargs, Notef: notef,
-	}
 }

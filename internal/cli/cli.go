@@ -1,5 +1,5 @@
-// Package cli is the treepo command: flags and config files in, calls to the
-// other packages out. Data goes to stdout, and progress and errors to stderr.
+// Package cli is the treepo command. It turns flags and config files into calls to the other packages, which know
+// nothing of it. Data goes to stdout, and progress and errors to stderr.
 package cli
 
 import (
@@ -95,6 +95,9 @@ func isMistake(err error) bool {
 	if r, ok := errors.AsType[*client.Refusal](err); ok {
 		return r.Mistake()
 	}
+	if errors.Is(err, client.ErrNoAnswer) { // even while a prompt is read
+		return false
+	}
 	return errors.Is(err, badinput.Err) || errors.As(err, new(*sampling.FieldError))
 }
 
@@ -106,7 +109,7 @@ func suggestFlag(cmd *cobra.Command, err error) error {
 	var names []string
 	cmd.Flags().VisitAll(func(f *pflag.Flag) { names = append(names, f.Name) })
 	name := unknown.GetSpecifiedName()
-	if name == "n" { // a request's other name for it
+	if name == "n" { // a request to the server may say n for max_width
 		name = "max-width"
 	}
 	if near := options.Suggest(name, names); near != "" {
@@ -120,16 +123,13 @@ func suggestFlag(cmd *cobra.Command, err error) error {
 func configure(cmd *cobra.Command, targets ...any) {
 	set, flags := options.Of(targets...), cmd.Flags()
 	flags.SortFlags = false
-	path := flags.String("config", "", "a YAML `file` of these options, with underscores for dashes; flags beat it")
+	path := flags.String("config", "", "a YAML `file` of these options, with underscores for dashes; flags override it")
 	set.AddFlags(flags)
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if !flags.Changed("config") {
 			return nil
 		}
-		if err := set.ReadYAML(*path, flags); err != nil {
-			return badinput.Mark(err)
-		}
-		return nil
+		return badinput.Mark(set.ReadYAML(*path, flags))
 	}
 }
 

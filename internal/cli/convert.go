@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -18,8 +19,8 @@ import (
 // sourceOptions name the data set to convert.
 type sourceOptions struct {
 	From     string `json:"from" help:"a data set on the hub as owner/name, a folder with train and test files, or one file"`
-	FromTest string `json:"from_test" help:"a file for the test side"`
-	Subset   string `json:"subset" help:"the folder within the data set; main, data or default if unset"`
+	FromTest string `json:"from_test" help:"a file of test rows, in place of the test split of --from"`
+	Subset   string `json:"subset" help:"the subset (folder) of the data set; main, data or default if unset"`
 }
 
 func (o sourceOptions) read(ctx context.Context) (train, test []dataset.Record, err error) {
@@ -39,9 +40,7 @@ func (o sourceOptions) read(ctx context.Context) (train, test []dataset.Record, 
 		for _, path := range paths {
 			records, wrong := dataset.ReadRecords(path)
 			all = append(all, records...)
-			if wrong != nil {
-				err = badinput.Mark(wrong)
-			}
+			err = cmp.Or(err, badinput.Mark(wrong))
 		}
 		return all
 	}
@@ -49,7 +48,7 @@ func (o sourceOptions) read(ctx context.Context) (train, test []dataset.Record, 
 	return train, test, err
 }
 
-// convertCommand takes public as the data set, unless a flag names files.
+// convertCommand converts the hub data set named public, unless a flag names other files.
 func convertCommand(name, summary, public string, converter func(convert.Columns) convert.Converter) *cobra.Command {
 	var source sourceOptions
 	var columns convert.Columns
@@ -94,7 +93,7 @@ func convertSplit(
 	return rows, nil
 }
 
-// readCountdown holds test tasks out of a data set that has none.
+// readCountdown reads Countdown tasks. If the data set has no test split, it holds some tasks out.
 func readCountdown(
 	ctx context.Context, source sourceOptions, columns convert.CountdownColumns, o countdown.Options,
 ) (train, test []countdown.Task, err error) {
@@ -102,14 +101,14 @@ func readCountdown(
 		return nil, nil, badinput.Errorf("--train and --test are %d and %d; use 1 or more", o.Train, o.Test)
 	}
 	trainRecords, testRecords, err := source.read(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
 	tasks := make([]countdown.Task, len(trainRecords)+len(testRecords))
 	for i, r := range append(trainRecords, testRecords...) {
-		if err != nil {
-			break
-		}
 		tasks[i], err = columns.Task(r)
 		if err != nil {
-			err = badinput.Mark(err)
+			return nil, nil, badinput.Mark(err)
 		}
 	}
 	train = tasks[:min(o.Train, len(trainRecords))]
@@ -117,9 +116,9 @@ func readCountdown(
 	if len(test) == 0 {
 		train, test = convert.HoldOut(tasks, o.Train, o.Test)
 	}
-	if err == nil && len(train)+len(test) < len(tasks) {
-		notef("kept %d of %d tasks: as many as --train and --test allow, "+
-			"and none for training with the numbers of one that is held out", len(train)+len(test), len(tasks))
+	if len(train)+len(test) < len(tasks) {
+		notef("kept %d of %d tasks: --train and --test limit them, "+
+			"and no training task may have the numbers of a test task", len(train)+len(test), len(tasks))
 	}
-	return train, test, err
+	return train, test, nil
 }

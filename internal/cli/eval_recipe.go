@@ -12,53 +12,71 @@ import (
 	"github.com/spf13/pflag"
 
 	"treepo/engine"
-	"treepo/internal/data/dataset"
 	"treepo/internal/options"
 	"treepo/internal/options/dotted"
 	"treepo/internal/sys/badinput"
-	"treepo/internal/train/overlay"
+	"treepo/sampling"
 	"treepo/trainer/config"
+	"treepo/trainer/reward"
+	"treepo/tree"
 )
 
-const (
-	modelKeys   = "actor_rollout_ref.model."
-	rolloutKeys = "actor_rollout_ref.rollout."
+const modelKeys, rolloutKeys = "actor_rollout_ref.model.", "actor_rollout_ref.rollout."
 
-	validateInstead = "use treepo train with trainer.val_only=true"
-)
-
-// An evalRecipe is the config of --set, and a record of the keys that eval has taken from it.
+// An evalRecipe is the config of --set with eval's flags written into it, so that it alone describes a validation.
 type evalRecipe struct {
 	*config.Config
-	given, used []string
+	flags       *evalOptions
 	byFlag      map[string]bool // the options that a flag or --config has set
+	given, used []string        // the keys that --set has, and patterns of the keys that have an effect
+
+	fitsContext     bool // neither a flag nor the recipe limits the response, so the context may shorten it
+	hadModelRewards bool // the recipe has a reward model or a teacher, which eval does not load
 }
 
-func newEvalRecipe(o *evalOptions, model *engine.Options, flags *pflag.FlagSet) (*evalRecipe, error) {
+func newEvalRecipe(o *evalOptions, flags *pflag.FlagSet) (*evalRecipe, error) {
 	c, _, err := loadConfig(o.Set, "")
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, badinput.Mark(err)
+	case o.N < 1 || o.N > 1<<16:
+		return nil, sampling.Invalid("n", "is %d; use 1 to 65536", o.N)
+	case o.Limit < 0:
+		return nil, sampling.Invalid("limit", "is %d; use 1 or more, or 0 for all rows", o.Limit)
+	case o.MaxTokens < 0:
+		return nil, sampling.Invalid("max_tokens", "is %d; use 1 or more", o.MaxTokens)
 	}
-	rollout := &c.ActorRolloutRef.Rollout
-	_, params := c.ValSampling()
-	if c.UsesAgentFunction() || rollout.Agent.DefaultAgentLoop == "tool_agent" || params.StructuredOutputs != nil {
-		return nil, badinput.Mark(errors.New("--set asks for an agent or for structured outputs, which eval does not run; " +
-			validateInstead))
-	}
-	c.Rewards.Log = os.Stderr
-	r := &evalRecipe{Config: c, given: c.Given(), byFlag: map[string]bool{}}
+	r := &evalRecipe{Config: c, flags: o, given: c.Given(), byFlag: map[string]bool{}}
 	defaults := options.Of(new(engine.Options), new(defaultEvalOptions()))
-	for i, set := range options.Of(model, o) {
+	for i, set := range options.Of(&o.model, o) {
 		r.byFlag[set.Name] = flags.Changed(set.Flag()) || set.Value() != defaults[i].Value()
 	}
-	// These always apply, through the scorer and the reader of prompts.
-	r.used = strings.Fields(
-		`rewards.* custom_reward_function.* reward_model.sandbox_fusion.* data.prompt_key data.reward_fn_key
-		data.ground_truth_key data.apply_chat_template*`)
-	return r, nil
+	r.used = strings.Fields(`rewards.* custom_reward_function.* reward_model.sandbox_fusion.* data.prompt_key
+		data.reward_fn_key data.ground_truth_key data.apply_chat_template* data.filter_overlong_prompts data.truncation
+		*.rollout.multi_turn.* *.rollout.agent.* *.rollout.structured_outputs.* *.tokenizer_path *.custom_chat_template`)
+	if c.Data.FilterOverlongPrompts || c.Data.Truncation != "error" || c.UsesAgentFunction() {
+		r.used = append(r.used, "data.max_prompt_length")
+	}
+	changes := c.Diff(config.Default())
+	r.hadModelRewards = c.UsesRewardModel() || c.Distillation.Enabled
+	c.RewardModel.Enable, c.Distillation.Enabled = false, false
+	if err := r.applyModel(); err != nil {
+		return nil, err
+	}
+	r.applyData()
+	r.applySampling()
+	switch _, params := c.ValSampling(); {
+	case len(c.Data.ValFiles) == 0:
+		return nil, badinput.Errorf("there is no --data; give a file of prompts with their ground truth")
+	case slices.ContainsFunc(c.Data.ValFiles, func(data string) bool { return sameFile(data, o.Out) }):
+		return nil, sampling.Invalid("out", "is a file of prompts; choose another name")
+	default:
+		r.noteUnused(changes)
+		return r, params.Validate(func(id int32) bool { return id >= 0 })
+	}
 }
 
-// takes reports whether the recipe decides an option: it has one of the keys, and no flag beats it.
+// takes reports whether the recipe decides an option: it has one of the keys, and no flag overrides it.
 func (r *evalRecipe) takes(option string, keys ...string) bool {
 	if r.byFlag[option] || !slices.ContainsFunc(keys, func(key string) bool { return slices.Contains(r.given, key) }) {
 		return false
@@ -67,110 +85,135 @@ func (r *evalRecipe) takes(option string, keys ...string) bool {
 	return true
 }
 
-func take[T any](r *evalRecipe, option string, into *T, key string, value T) {
+// bind gives an option and its key the same value: the flag's, or else the recipe's, or else the flag's default.
+func bind[T any](r *evalRecipe, option string, flag *T, key string, field *T) {
 	if r.takes(option, key) {
-		*into = value
+		*flag = *field
 	}
+	*field = *flag
 }
 
-// applyModel sets what concerns a model in this process.
-func (r *evalRecipe) applyModel(o *engine.Options) {
-	m, rollout := &r.ActorRolloutRef.Model, &r.ActorRolloutRef.Rollout
-	if !r.byFlag["model"] {
-		take(r, "lora_adapter", &o.LoRAAdapter, modelKeys+"lora_adapter_path", m.LoRAAdapterPath)
-	}
-	if r.takes("model", modelKeys+"path") && m.Path != "" {
-		o.Model = m.Path
-		if r.byFlag["lora_adapter"] {
-			notef("scoring the adapter %s on %s", o.LoRAAdapter, m.Path)
-		} else {
-			notef("scoring %s, the model that the recipe starts from; give a checkpoint as --model", m.Path)
-		}
-	}
-	take(r, "max_position_embeddings", &o.MaxPositionEmbeddings, modelKeys+"override_config.max_position_embeddings",
-		m.MaxPositionEmbeddings)
-	take(r, "max_model_len", &o.MaxModelLen, rolloutKeys+"max_model_len", rollout.MaxModelLen)
-	take(r, "trust_control_tokens", &o.TrustControlTokens, "data.trust_control_tokens", r.Data.TrustControlTokens)
-	take(r, "device", &o.Device, "trainer.device", r.Trainer.Device)
-	take(r, "threads", &o.Threads, "trainer.threads", r.Trainer.Threads)
+// tokenizesHere reports whether eval needs the model's own files even with --url.
+func (r *evalRecipe) tokenizesHere() bool {
+	return r.HasTools() || r.UsesAgentFunction() || r.ActorRolloutRef.Model.CustomChatTemplate != ""
 }
 
-// replaceTokenizer gives the model the recipe's tokenizer and chat template. It returns a folder to remove, or "".
-func (r *evalRecipe) replaceTokenizer(ctx context.Context, o *engine.Options, url string) (string, error) {
-	m := r.ActorRolloutRef.Model
+// applyModel sets the options of the model in this process.
+func (r *evalRecipe) applyModel() error {
+	o, m, url := &r.flags.model, &r.ActorRolloutRef.Model, r.flags.URL
 	if m.TokenizerPath == m.Path {
 		m.TokenizerPath = ""
 	}
-	if url != "" && m.TokenizerPath+m.CustomChatTemplate != "" {
-		return "", badinput.Errorf("--set replaces the tokenizer or the chat template, which the server at --url would not " +
-			"use; give --model, or serve a checkpoint of that recipe and remove the keys")
+	switch {
+	case url != "" && m.TokenizerPath != "":
+		return badinput.Errorf("%stokenizer_path has no effect on the server at --url, which decodes the responses; "+
+			"give --model, or serve a checkpoint of that recipe and remove the key", modelKeys)
+	case url != "" && !r.tokenizesHere():
+		return nil
+	case url != "" && m.Path == "":
+		return badinput.Errorf("tools, an agent function and a custom chat template need the tokenizer of the model "+
+			"at --url; add --set %spath=MODEL, or give --model in place of --url", modelKeys)
+	case url != "":
+		*o, r.used = engine.Options{Model: m.Path, Device: "cpu", Threads: 1}, append(r.used, modelKeys+"path")
+	case r.takes("model", modelKeys+"path") && m.Path != "" && r.byFlag["lora_adapter"]:
+		o.Model = m.Path
+		notef("scoring the adapter %s on %s", o.LoRAAdapter, m.Path)
+	case !r.byFlag["model"] && m.Path != "":
+		o.Model = m.Path
+		notef("scoring %s, the model that the recipe starts from; give a checkpoint as --model", m.Path)
 	}
-	r.used = append(r.used, modelKeys+"tokenizer_path", modelKeys+"custom_chat_template")
-	dir, err := overlay.Make(ctx, cmp.Or(o.Model, defaultModel), m.TokenizerPath, m.CustomChatTemplate, os.Stderr)
-	if err != nil {
-		return "", badinput.Mark(err)
+	bind(r, "max_position_embeddings", &o.MaxPositionEmbeddings, modelKeys+"override_config.max_position_embeddings",
+		&m.MaxPositionEmbeddings)
+	bind(r, "trust_control_tokens", &o.TrustControlTokens, "data.trust_control_tokens", &r.Data.TrustControlTokens)
+	if url != "" {
+		return nil
 	}
-	o.Model = cmp.Or(dir, o.Model)
-	return dir, nil
+	if !r.byFlag["model"] {
+		bind(r, "lora_adapter", &o.LoRAAdapter, modelKeys+"lora_adapter_path", &m.LoRAAdapterPath)
+	}
+	bind(r, "max_model_len", &o.MaxModelLen, rolloutKeys+"max_model_len", &r.ActorRolloutRef.Rollout.MaxModelLen)
+	bind(r, "device", &o.Device, "trainer.device", &r.Trainer.Device)
+	bind(r, "threads", &o.Threads, "trainer.threads", &r.Trainer.Threads)
+	return promptAsTrained(*o, &r.Data)
 }
 
-// applySampling makes eval sample as the recipe's validation does.
-func (r *evalRecipe) applySampling(o *evalOptions) {
-	const val = rolloutKeys + "val_kwargs."
-	shape, params := r.ValSampling()
-	take(r, "data", (*[]string)(&o.Data), "data.val_files", r.Data.ValFiles)
-	take(r, "n", &o.N, val+"n", shape.MaxWidth)
-	take(r, "max_tokens", &o.MaxTokens, "data.max_response_length", shape.MaxTokens)
-	take(r, "top_p", &o.TopP, val+"top_p", params.TopP)
-	take(r, "top_k", &o.TopK, val+"top_k", params.TopK)
-	take(r, "stop", &o.Stop, rolloutKeys+"stop", params.Stop)
-	take(r, "ignore_eos", &o.IgnoreEOS, rolloutKeys+"ignore_eos", params.IgnoreEOS)
-	if seed := r.ActorRolloutRef.Rollout.Seed; seed != nil {
-		take(r, "seed", &o.Seed, rolloutKeys+"seed", *seed)
+// openBackend opens the model in the given folder or else the recipe's, or connects to the server.
+func (r *evalRecipe) openBackend(ctx context.Context, dir string) (*backend, error) {
+	o := r.flags.backendOptions
+	o.model.Model = cmp.Or(dir, o.model.Model)
+	b, err := o.open(ctx, tree.Plain(1, -1), r.flags.Concurrency)
+	switch {
+	case err != nil || o.URL == "" || !r.tokenizesHere():
+	case r.UsesAgentFunction(): // The server that records its calls needs an engine, though only to tokenize.
+		err = b.load(ctx, o.model)
+	default:
+		err = b.loadTokenizer(ctx, o.model)
+	}
+	return b, err
+}
+
+func (r *evalRecipe) applyData() {
+	o, d := r.flags, &r.Data
+	bind(r, "data", (*[]string)(&o.Data), "data.val_files", &d.ValFiles)
+	if r.takes("limit", "data.val_max_samples") {
+		r.used = append(r.used, "data.shuffle", "data.seed")
 	} else {
-		take(r, "seed", &o.Seed, "trainer.seed", r.Trainer.Seed)
+		d.ValMaxSamples, d.Shuffle = o.Limit, false
+	}
+	// A recipe with validation files has a validation to match, even if it leaves the length at its default.
+	if o.MaxTokens > 0 || !r.takes("max_tokens", "data.max_response_length") && !slices.Contains(r.given, "data.val_files") {
+		d.MaxResponseLength, r.fitsContext = cmp.Or(o.MaxTokens, evalMaxTokens), o.MaxTokens == 0
+	}
+	if dir := r.Trainer.ValidationDataDir; dir != "" && r.takes("out", "trainer.validation_data_dir") {
+		o.Out = filepath.Join(dir, "eval.jsonl") // the files of a run's steps stay as they are
+		_ = os.MkdirAll(dir, 0o777)              // a failure is reported when the file is created
+	}
+}
+
+func (r *evalRecipe) applySampling() {
+	const val = rolloutKeys + "val_kwargs."
+	o, rollout, v := r.flags, &r.ActorRolloutRef.Rollout, &r.ActorRolloutRef.Rollout.ValKwargs
+	bind(r, "n", &o.N, val+"n", &v.N)
+	bind(r, "top_p", &o.TopP, val+"top_p", &v.TopP)
+	bind(r, "top_k", &o.TopK, val+"top_k", &v.TopK)
+	bind(r, "stop", (*[]string)(&o.Stop), rolloutKeys+"stop", &rollout.Stop)
+	bind(r, "ignore_eos", &o.IgnoreEOS, rolloutKeys+"ignore_eos", &rollout.IgnoreEOS)
+	if !r.takes("seed", rolloutKeys+"seed", "trainer.seed") {
+		rollout.Seed = &o.Seed
 	}
 	// A greedy validation says nothing of how to draw the several samples that --n asks for.
 	keys := []string{val + "do_sample", val + "temperature"}
 	if !r.byFlag["n"] {
 		keys = append(keys, val+"n")
 	}
-	if (params.Temperature > 0 || !r.byFlag["n"]) && r.takes("temperature", keys...) {
-		o.Temperature = &params.Temperature
+	if r.byFlag["n"] && (!v.DoSample || v.Temperature == 0) || !r.takes("temperature", keys...) {
+		v.DoSample, v.Temperature = true, *cmp.Or(o.Temperature, new(float64(min(v.N-1, 1))))
 	}
-	if o.N > 1 && o.params().Temperature == 0 {
+	if v.N > 1 && (!v.DoSample || v.Temperature == 0) {
 		notef("warning: the %d samples of a prompt are greedy, and so all the same; "+
-			"set --temperature, or %sdo_sample and temperature", o.N, val)
-	}
-	if dir := r.Trainer.ValidationDataDir; dir != "" && r.takes("out", "trainer.validation_data_dir") {
-		o.Out = filepath.Join(dir, "eval.jsonl") // the files of a run's steps stay as they are
-		_ = os.MkdirAll(dir, 0o777)              // creating the file says what is wrong
+			"set --temperature, or %sdo_sample and temperature", v.N, val)
 	}
 }
 
-func (r *evalRecipe) encoder() *dataset.Encoder {
-	d := &r.Data
-	e := encoderOf(d)
-	// A run refuses an overlong prompt for want of memory, which is no reason here.
-	if d.FilterOverlongPrompts || d.Truncation != "error" {
-		e.MaxLength = d.MaxPromptLength
-		e.DropOverlong = d.FilterOverlongPrompts
-		e.Truncation = d.Truncation
-		r.used = append(r.used, "data.max_prompt_length", "data.filter_overlong_prompts", "data.truncation")
-	}
-	return e
-}
-
-// noteUnused names the keys that are set to other than their defaults, and that eval has not taken.
-func (r *evalRecipe) noteUnused() {
+// noteUnused names the keys that --set has changed from their defaults, and that have no effect.
+func (r *evalRecipe) noteUnused(changes []config.Change) {
 	var unused []string
-	for _, change := range r.Diff(config.Default()) {
+	for _, change := range changes {
 		isUsed := slices.ContainsFunc(r.used, func(pattern string) bool { return dotted.Match(pattern, change.Key) })
 		if !isUsed && slices.Contains(r.given, change.Key) {
 			unused = append(unused, change.Key)
 		}
 	}
 	if unused != nil {
-		notef("eval does not use these keys, or has a flag that beats them: %s", strings.Join(unused, ", "))
+		notef("eval does not use these keys, or has a flag that overrides them: %s", strings.Join(unused, ", "))
 	}
+}
+
+// explain adds the cure to the error of a row that only the recipe's reward model or teacher could score.
+func (r *evalRecipe) explain(err error) error {
+	if !r.hadModelRewards || !errors.Is(err, reward.ErrUnknownSource) {
+		return err
+	}
+	return badinput.Errorf("%w; eval loads no reward model or teacher, so to score the row by reward_model.model.path, "+
+		"use treepo train with trainer.val_only=true", err)
 }

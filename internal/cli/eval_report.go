@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 
+	"treepo/internal/rollout"
 	"treepo/internal/train/evaluate"
 	"treepo/trainer/reward"
 	"treepo/tree"
@@ -12,19 +13,26 @@ import (
 
 // A tally is what was sampled for one data source.
 type tally struct {
-	source            string
-	groups            [][]reward.Result
-	tokens, truncated int
+	source  string
+	groups  []rollout.Group   // without their trees, and including those whose episodes were all excluded
+	results [][]reward.Result // final, for each prompt that has any
+
+	samples, tokens, truncated int
 }
 
-func (t *tally) add(result *scoredRollout) {
-	for _, sample := range result.Trajectories {
-		t.tokens += len(sample.TokenIDs)
-		if sample.FinishReason == tree.Length {
+func (t *tally) add(g rollout.Group) {
+	for i, response := range g.Responses {
+		if response.Extra {
+			continue
+		}
+		t.samples++
+		t.tokens += len(g.Trajectory(i).TokenIDs)
+		if g.Trajectory(i).FinishReason == tree.Length {
 			t.truncated++
 		}
 	}
-	t.groups = append(t.groups, result.verdicts)
+	g.Tree = nil
+	t.groups = append(t.groups, g)
 }
 
 // An evalLine is eval's result for one data source. A figure that the reward gives no meaning is null.
@@ -40,13 +48,25 @@ type evalLine struct {
 	BestAtK   map[int]float64 `json:"best_at_k"`
 	Tokens    float64         `json:"response_length"`
 	Truncated float64         `json:"truncated"`
+
+	// Metrics are those that a run's validation logs for the data source, including its turns and tool calls.
+	Metrics map[string]float64 `json:"metrics"`
 }
 
 func (t *tally) print(n int) error {
-	s, samples := evaluate.Summarize(t.groups, n), float64(n*len(t.groups))
+	if t.results == nil {
+		notef("warning: %q has no figures, since all of its episodes were left out", t.source)
+		return nil
+	}
+	s, samples := evaluate.Summarize(t.results, n), float64(t.samples)
 	line := evalLine{
-		Source: t.source, Prompts: len(t.groups), N: n, Reward: s.Reward.Mean, BestAtK: s.Reward.Best, Format: s.Format,
-		Tokens: float64(t.tokens) / samples, Truncated: float64(t.truncated) / samples,
+		Source: t.source, Prompts: len(t.results), N: n, Reward: s.Reward.Mean, BestAtK: s.Reward.Best, Format: s.Format,
+		Tokens: float64(t.tokens) / samples, Truncated: float64(t.truncated) / samples, Metrics: map[string]float64{},
+	}
+	s.AddMetrics(t.source, line.Metrics)
+	rollout.DescribeEpisodes(t.groups, "val-aux/", line.Metrics)
+	if count := rollout.Timeouts(t.groups); count > 0 {
+		line.Metrics["val-aux/timeouts"] = float64(count)
 	}
 	if s.Acc != nil {
 		line.Accuracy, line.PassAtK, line.Majority = &s.Acc.Mean, s.Acc.Best, s.Acc.Majority
@@ -65,6 +85,9 @@ func (t *tally) print(n int) error {
 	}
 	if line.Format != nil {
 		summary += fmt.Sprintf("; %.1f%% of the responses hold an answer", 100**line.Format)
+	}
+	if turns, ok := line.Metrics["val-aux/num_turns/mean"]; ok {
+		summary += fmt.Sprintf("; an episode has %.3g turns on average", turns)
 	}
 	notef("%q: %s, and %.1f%% reached the token limit", t.source, summary, 100*line.Truncated)
 	return json.NewEncoder(os.Stdout).Encode(line)

@@ -17,7 +17,7 @@ type address struct {
 
 func defaultAddress() address { return address{"127.0.0.1", 8000} }
 
-// listen comes before a model is opened: a busy port should not cost the user a download.
+// listen is called before a model is opened, so that a busy port is reported before a long download.
 func (a address) listen(hostKey, portKey string) (net.Listener, error) {
 	switch {
 	case a.Host == "": // net.Listen would take every interface
@@ -35,7 +35,7 @@ func (a address) listen(hostKey, portKey string) (net.Listener, error) {
 // announce prints the line that scripts wait for.
 func announce(l net.Listener, what, key string) {
 	if key == "" && !l.Addr().(*net.TCPAddr).IP.IsLoopback() {
-		notef("warning: anyone who reaches this address can use it, and nobody can change its weights; "+
+		notef("warning: there is no API key, so anyone who reaches this address can use it, and weight updates are off; "+
 			"set --api-key or %s", client.KeyVariable)
 	}
 	notef("serving %s at http://%s", what, l.Addr())

@@ -15,8 +15,8 @@ import (
 )
 
 type mergeOptions struct {
-	Model       string `json:"model" help:"the base: a Hugging Face folder or a hub name; if unset, the one that the adapter names"`
-	LoRAAdapter string `json:"lora_adapter" help:"a PEFT folder, or a checkpoint of LoRA"`
+	Model       string `json:"model" help:"the base model: a Hugging Face folder or a hub name; if unset, the base that the adapter names"`
+	LoRAAdapter string `json:"lora_adapter" help:"a PEFT folder, or the checkpoint of a LoRA run"`
 	Out         string `json:"out" help:"a new or empty folder for the merged model"`
 	DType       string `json:"dtype" help:"bfloat16, rounded stochastically so that a small update survives; or float32, not rounded"`
 }
@@ -40,7 +40,7 @@ func (o mergeOptions) validate() error {
 	entries, err := os.ReadDir(o.Out)
 	switch {
 	case o.LoRAAdapter == "":
-		return badinput.Errorf("there is no --lora-adapter; name a PEFT folder, or a checkpoint of LoRA")
+		return badinput.Errorf("there is no --lora-adapter; name a PEFT folder, or the checkpoint of a LoRA run")
 	case o.Out == "":
 		return badinput.Errorf("there is no --out; name a new folder")
 	case len(entries) > 0 || err != nil && !errors.Is(err, os.ErrNotExist):
@@ -71,7 +71,7 @@ func (o mergeOptions) run(ctx context.Context) error {
 	return nil
 }
 
-// publish has write fill a folder, which gets its name only when it is whole.
+// publish has write fill a temporary folder, and renames that to dir, so that dir is never left incomplete.
 func publish(dir string, write func(dir string) error) error {
 	dir, err := filepath.Abs(dir)
 	if err != nil {

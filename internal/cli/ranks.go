@@ -13,17 +13,17 @@ import (
 	"treepo/trainer/config"
 )
 
-// A reported error has been printed by the rank that met it. It is that rank's exit status.
+// A reported error is the exit status of a rank that has already printed its error.
 type reported int
 
 func (r reported) Error() string { return fmt.Sprint("exit status ", int(r)) }
 
-// supervise runs this command again as so many ranks.
+// supervise runs this command again in size processes, one for each rank.
 func supervise(ctx context.Context, size int, device string, environment ...string) error {
 	if _, err := cluster.Survey(device); err != nil {
 		return err
 	}
-	// Only this process can start again after a kernel's fault, so it meets that before the ranks would.
+	// Only this process can restart after a GPU kernel faults, so it checks the kernels before the ranks start.
 	if err := cluster.CheckKernels(device); err != nil {
 		return err
 	}
@@ -34,16 +34,16 @@ func supervise(ctx context.Context, size int, device string, environment ...stri
 	return err
 }
 
-// findLaunch returns this process's place among the ranks.
-func findLaunch() (ranks.Launch, error) {
-	launch, err := ranks.Find(os.Getenv)
-	if err != nil {
-		return launch, badinput.Mark(err)
+// findLaunch returns this process's place among the ranks. A count of 1 makes it run alone, whatever launched it.
+func findLaunch(count int) (ranks.Launch, error) {
+	if count == 1 {
+		return ranks.Launch{Size: 1}, nil
 	}
-	if launch.Supervised() {
+	launch, err := ranks.Find(os.Getenv)
+	if err == nil && launch.Supervised() {
 		go ranks.FollowSupervisor()
 	}
-	return launch, nil
+	return launch, badinput.Mark(err)
 }
 
 // ranksToStart returns how many ranks treepo itself starts for a run, given --ranks or 0.
@@ -52,7 +52,7 @@ func ranksToStart(c *config.Config, asked int, launch ranks.Launch) (int, error)
 	case launch.Supervised():
 		return 1, nil
 	case asked > 1 && launch.Size > 1:
-		return 0, badinput.Errorf("--ranks is %d, but %s has started %d ranks already; leave it out, or run without that",
+		return 0, badinput.Errorf("--ranks is %d, but %s has started %d ranks already; remove --ranks, or the launcher",
 			asked, launch.By, launch.Size)
 	case asked > 0 || launch.Size > 1 || c.Trainer.NGPUsPerNode <= 1:
 		return max(1, asked), nil
@@ -65,7 +65,8 @@ func ranksToStart(c *config.Config, asked int, launch ranks.Launch) (int, error)
 	return max(1, min(gpus, c.Trainer.NGPUsPerNode)), nil
 }
 
-// exitWhenLost ends a rank that is stuck, say in a kernel, after the run has lost one. Call stop once it is not.
+// exitWhenLost ends this process if it is still running, as when stuck in a kernel, some time after another rank has
+// died. Call stop on a normal exit.
 func exitWhenLost(lost func() error) (stop func()) {
 	done := make(chan struct{})
 	go func() {

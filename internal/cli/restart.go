@@ -9,9 +9,9 @@ import (
 	"treepo/internal/train/cluster"
 )
 
-// restartAfterKernelFault starts this command anew without the GPU's newest kernels, if err says that one of them
-// has faulted in the check at start-up. CUDA lets only a new process use the GPU after that. Otherwise it returns
-// err. So does a rank, which cannot rejoin the others; err names the setting for all of them.
+// restartAfterKernelFault restarts this command without the GPU's newest kernels, if err says that such a kernel
+// faulted in the check at start-up. After a fault, CUDA lets only a new process use the GPU. Any other err is returned.
+// A rank returns err too, since it could not rejoin the other ranks; err names the setting to give them all.
 func restartAfterKernelFault(err error) error {
 	name, value, cures := cluster.RestartSetting(err)
 	if launch, _ := ranks.Find(os.Getenv); !cures || launch.Size > 1 {

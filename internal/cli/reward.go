@@ -31,7 +31,7 @@ func rewardCommand() *cobra.Command {
 	return cmd
 }
 
-// rewardConfig reads a recipe and keys as "treepo train" does, for the sake of their rewards.
+// rewardConfig reads a recipe and keys as "treepo train" does, for a command that needs only the rewards.
 func rewardConfig(args []string) (*config.Config, error) {
 	c, notices, err := loadConfig(args, defaultFallback)
 	if err != nil {
@@ -46,16 +46,16 @@ func rewardConfig(args []string) (*config.Config, error) {
 	return c, nil
 }
 
-// rowOptions say where a file has what a reward reads.
+// rowOptions name the columns that hold a reward's inputs.
 type rowOptions struct {
-	DataSource   string `json:"data_source" help:"the data source of every row, in place of its own"`
+	DataSource   string `json:"data_source" help:"score every row as this data source, whatever its column says"`
 	SourceColumn string `json:"source_column" help:"the column of data sources, in place of data.reward_fn_key"`
-	TruthColumn  string `json:"truth_column" help:"the column of truths, in place of data.ground_truth_key; if both are unset, ground_truth, reward_model.ground_truth or gts"`
+	TruthColumn  string `json:"truth_column" help:"the column of the ground truth, in place of data.ground_truth_key; if both are unset, ground_truth, reward_model.ground_truth or gts"`
 }
 
 func defaultRowOptions() rowOptions { return rowOptions{SourceColumn: "data_source"} }
 
-// A scoredFile is the argument of a reward command.
+// A scoredFile is the file that a reward command reads, with the scorer for its rows.
 type scoredFile struct {
 	scorer  *reward.Scorer
 	source  string // of every row, or ""
@@ -93,8 +93,8 @@ func (o rowOptions) with(args []string, limit int, use func(scoredFile) error) e
 // tasks reads rows as the trainer does, and checks each against its reward.
 func (f scoredFile) tasks(ctx context.Context, rows []dataset.Record) ([]reward.Task, error) {
 	if name := f.columns.MissedTruth(rows[0]); name != "" {
-		notef("warning: the rows have no ground_truth, so a reward gets none; "+
-			"if the column %q holds the truth, give --truth-column %[1]s", name)
+		notef("warning: the rows have no ground_truth, so the reward gets none; "+
+			"if the column %q holds it, give --truth-column %[1]s", name)
 	}
 	tasks := make([]reward.Task, len(rows))
 	for i, r := range rows {
@@ -102,10 +102,10 @@ func (f scoredFile) tasks(ctx context.Context, rows []dataset.Record) ([]reward.
 		if err != nil {
 			return nil, badinput.Mark(err)
 		}
-		if flat := r.Column("ground_truth"); flat.Exists() && f.columns.Truth == "" { // here it beats verl's column
+		if flat := r.Column("ground_truth"); flat.Exists() && f.columns.Truth == "" { // it overrides verl's column
 			t.GroundTruth = json.RawMessage(flat.Raw)
 		}
-		if string(t.GroundTruth) == `""` { // a table has no null
+		if string(t.GroundTruth) == `""` { // a CSV file cannot hold a null
 			t.GroundTruth = nil
 		}
 		t.DataSource = cmp.Or(f.source, t.DataSource)
@@ -122,18 +122,18 @@ func (f scoredFile) tasks(ctx context.Context, rows []dataset.Record) ([]reward.
 
 func needsFile(_ *cobra.Command, args []string) error {
 	if len(args) == 0 {
-		return fmt.Errorf("name a file of rows")
+		return fmt.Errorf("there is no FILE; name a file with a row for each prompt or response")
 	}
 	return nil
 }
 
 type scoreOptions struct {
-	ResponseColumn string `json:"response_column" help:"the column of responses; the default also finds output and text, as eval, train and rollout write them"`
+	ResponseColumn string `json:"response_column" help:"the column of responses; by default the columns output and text, which eval, train and rollout write, are tried too"`
 }
 
 func defaultScoreOptions() scoreOptions { return scoreOptions{ResponseColumn: "response"} }
 
-// rowsAtOnce keeps the scorer's own limits on concurrency the ones that count.
+// rowsAtOnce is high enough that the scorer's own limits decide the concurrency.
 const rowsAtOnce = 256
 
 func scoreCommand() *cobra.Command {
@@ -188,7 +188,7 @@ func (o scoreOptions) run(ctx context.Context, f scoredFile) error {
 		}{results[0], i + 1, json.RawMessage(inputs[i].Column("id", "extra_info.id").Raw)})
 	})
 	if err == nil {
-		notef("%.0f rows: mean score %.4g, mean acc %.4g; %.0f reached a limit", n, score/n, acc/n, timeouts)
+		notef("%.0f rows: mean score %.4g, mean acc %.4g; %.0f timed out or reached another limit", n, score/n, acc/n, timeouts)
 	}
 	return err
 }

@@ -15,20 +15,19 @@ import (
 )
 
 type checkOptions struct {
-	SolutionColumn string `json:"solution_column" help:"the column of right responses; solution, extra_info.solution or extra_info.answer if unset"`
-	Template       string `json:"template" help:"how a response marks its answer, with %s in its place; if unset, the usual ways are tried"`
-	Limit          int    `json:"limit" help:"use only the first so many rows; 0 uses all"`
+	SolutionColumn string `json:"solution_column" help:"the column of reference solutions; solution, extra_info.solution or extra_info.answer if unset"`
+	Template       string `json:"template" help:"how a response marks its answer, with %s in its place; if unset, boxed, ####, Answer:, answer tags, a code block and the bare answer are tried"`
+	Limit          int    `json:"limit" help:"check only this many rows, from the start; 0 uses all"`
 }
 
 func checkCommand() *cobra.Command {
 	rows, o := defaultRowOptions(), checkOptions{}
 	cmd := &cobra.Command{
 		Use:   "check FILE [RECIPE] [key=value ...]",
-		Short: "Test a reward on a data set, and print what got through",
-		Long: "Test a reward on a data set. By acc, the truths and solutions must pass; " +
-			"empty, truncated and wrong answers, a copy\n" +
-			"of the prompt and a list of many answers must not; " +
-			"and each must score the same twice. It exits with 1 if any does not.",
+		Short: "Test a reward for easy hacks and false negatives, and print each response that it misjudges",
+		Long: "Test a reward on a data set. The ground truth and the reference solution must get an acc of 1.\n" +
+			"Empty, truncated and wrong answers, a copy of the prompt and a list of many answers must not.\n" +
+			"Each response must get the same score twice. The exit status is 1 if any of these checks fails.",
 		Example: "  treepo reward check data/math/test.parquet custom_reward_function.path=my_reward.py",
 		Args:    needsFile,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -109,7 +108,7 @@ func (o checkOptions) run(ctx context.Context, f scoredFile) error {
 		notef("%-10s %d of %d judged wrongly", probe, faulty[probe], tried[probe])
 	}
 	if tried[rewardcheck.Truth]+tried[rewardcheck.Solution] == 0 {
-		notef("warning: no right response is known, so only the empty one and the prompt were tried; " +
+		notef("warning: no correct response is known, so only an empty response and the prompt were tried; " +
 			"give --solution-column")
 	}
 	if faults > 0 {

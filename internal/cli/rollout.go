@@ -11,12 +11,10 @@ import (
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
-	"treepo/engine"
-	"treepo/internal/client"
 	"treepo/internal/data/dataset"
-	"treepo/internal/options"
+	"treepo/internal/rollout"
+	"treepo/internal/rollout/setup"
 	"treepo/internal/sys/badinput"
 	"treepo/internal/sys/ordered"
 	"treepo/sampling"
@@ -26,16 +24,14 @@ import (
 )
 
 type rolloutOptions struct {
-	URL         string `json:"url" help:"use the server at this address, in place of --model"`
-	APIKey      string `json:"api_key" help:"that server's key"`
+	backendOptions
 	Data        string `json:"data" help:"a file of prompts, in place of PROMPT: .parquet, .jsonl, .json, .csv, .tsv or .txt"`
-	PromptKey   string `json:"prompt_key" help:"the column of prompts in that file"`
+	PromptKey   string `json:"prompt_key" help:"the column of --data that holds the prompts"`
 	Out         string `json:"out" help:"write the trajectories to this .jsonl or .parquet file"`
-	Raw         bool   `json:"raw" help:"use a text as it is, not as a user's message in the chat template"`
-	Concurrency int    `json:"concurrency" help:"trees that grow at once"`
+	Raw         bool   `json:"raw" help:"send a text prompt as it is, without the chat template"`
+	Concurrency int    `json:"concurrency" help:"trees that are sampled at once"`
 
-	score    treeScoreOptions
-	engine   engine.Options
+	score    treeScorer
 	tree     tree.Options
 	sampling sampling.Params
 }
@@ -61,49 +57,35 @@ func rolloutCommand() *cobra.Command {
 			return nil
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := cmp.Or(o.chooseSource(cmd.Flags()), o.validate()); err != nil {
+			if err := o.choose(cmd.Flags(), o.Concurrency); err != nil {
 				return err
 			}
-			return rollout(cmd.Context(), o, args)
+			if err := o.validate(); err != nil {
+				return err
+			}
+			return o.run(cmd.Context(), args)
 		},
 	}
-	configure(cmd, &o.engine, &o, &o.score, &o.tree, &o.sampling)
+	configure(cmd, &o.model, &o, &o.score, &o.tree, &o.sampling)
 	return cmd
 }
 
-// chooseSource leaves at most one of a model and a URL. A flag beats the file's choice.
-func (o *rolloutOptions) chooseSource(flags *pflag.FlagSet) error {
-	switch byModel, byURL := flags.Changed("model"), flags.Changed("url"); {
-	case o.URL == "":
-		return nil
-	case o.engine.Model != "" && byModel == byURL:
-		return badinput.Errorf("both a model and a url are given; keep one")
-	case o.engine.Model != "" && byModel:
-		o.URL = ""
-		return nil
-	}
-	for _, unused := range options.Of(&o.engine) {
-		if flags.Changed(unused.Flag()) {
-			notef("--%s has no effect with --url; give it to \"treepo serve\"", unused.Flag())
-		}
-	}
-	return nil
-}
-
-// validate finds what is wrong whatever the model, so that the user need not wait for one.
+// validate finds the mistakes that do not depend on the model, so that the user need not wait for it to load.
 func (o *rolloutOptions) validate() error {
-	if o.Concurrency < 1 || o.Concurrency > 4096 {
-		return sampling.Invalid("concurrency", "is %d; use 1 to 4096", o.Concurrency)
-	}
 	if sameFile(o.Data, o.Out) {
 		return sampling.Invalid("out", "is the file of prompts; choose another name")
 	}
-	if o.tree.Growth == tree.Adaptive {
-		return sampling.Invalid("growth", "is adaptive, which only train and /v1/tree_rollout have; "+
-			"use split or entropy")
+	if _, err := o.tree.Resolve(math.MaxInt, 1); err != nil {
+		return err
 	}
-	_, err := o.tree.Resolve(math.MaxInt, 1)
-	return cmp.Or(err, o.score.validate(o.Data, o.Out), o.sampling.Validate(func(id int32) bool { return id >= 0 }))
+	if o.tree.NeedsRewards() && o.score.Reward == "" {
+		return sampling.Invalid("growth", "is %s, which branches by rewards; give --reward, or use split or entropy",
+			o.tree.Growth)
+	}
+	if err := o.score.validate(o.Data, o.Out); err != nil {
+		return err
+	}
+	return o.sampling.Validate(func(id int32) bool { return id >= 0 })
 }
 
 func sameFile(a, b string) bool {
@@ -121,175 +103,154 @@ func readPrompts(data, column string, args []string) ([]dataset.Prompt, error) {
 	case len(args) == 0 || strings.TrimSpace(args[0]) == "":
 		return nil, errors.New("there is no prompt; give one in quotes, or a file of them as --data FILE")
 	case !utf8.ValidString(args[0]):
-		return nil, errors.New("the prompt is not UTF-8; set the terminal's encoding to that")
+		return nil, errors.New("the prompt is not UTF-8; set the terminal's encoding to UTF-8")
 	}
 	return []dataset.Prompt{{Text: args[0]}}, nil
-}
-
-func (o rolloutOptions) dial(ctx context.Context) (*connection, error) {
-	if o.URL != "" {
-		return dialURL(o.URL, cmp.Or(o.APIKey, os.Getenv(client.KeyVariable)), o.Concurrency)
-	}
-	return dialModel(ctx, o.engine, o.Concurrency)
-}
-
-func (o rolloutOptions) newEncoder() (*dataset.Encoder, error) {
-	var d config.Data
-	if o.Raw {
-		d.ApplyChatTemplate = new(bool)
-	}
-	if o.URL == "" {
-		if err := promptAsTrained(o.engine, &d); err != nil {
-			return nil, err
-		}
-	}
-	return encoderOf(&d), nil
 }
 
 // A rolloutRun is one run of the command.
 type rolloutRun struct {
 	rolloutOptions
-	prompts []dataset.Prompt
+	rows    []dataset.Prompt
+	backend *backend
 	encoder *dataset.Encoder
-	scorer  *treeScorer     // or nil
 	writer  *dataset.Writer // nil if the tree is only drawn
 
 	trees, trajectories         int // finished so far
 	generated, trajectoryTokens int
 }
 
-func rollout(ctx context.Context, o rolloutOptions, args []string) (err error) {
+func (o rolloutOptions) run(ctx context.Context, args []string) (err error) {
 	r := rolloutRun{rolloutOptions: o}
-	r.prompts, err = readPrompts(o.Data, o.PromptKey, args)
+	r.rows, err = readPrompts(o.Data, o.PromptKey, args)
 	if err != nil {
 		return badinput.Mark(err)
 	}
-	r.encoder, err = o.newEncoder()
-	if err != nil {
-		return err
-	}
-	if o.score.Reward != "" {
-		r.scorer, err = o.score.open(ctx, r.prompts)
-		defer func() { err = errors.Join(err, r.scorer.close()) }()
-		if err != nil {
-			return badinput.Mark(err)
-		}
+	defer func() { err = errors.Join(err, r.score.close()) }()
+	if err := r.score.open(ctx, r.rows); err != nil {
+		return badinput.Mark(err)
 	}
 	if o.Data == "" && o.Out == "" {
-		return r.run(ctx)
+		return r.grow(ctx)
 	}
 	r.writer, err = dataset.Create(o.Out)
 	if err != nil {
 		return badinput.Mark(err)
 	}
-	err = r.run(ctx)
+	err = r.grow(ctx)
 	closeErr := r.writer.Close()
 	if closeErr == nil && r.trees > 0 {
 		notef("wrote %d trajectories, for %d of %d prompts, to %s",
-			r.trajectories, r.trees, len(r.prompts), cmp.Or(o.Out, "stdout"))
+			r.trajectories, r.trees, len(r.rows), cmp.Or(o.Out, "stdout"))
 	}
 	return errors.Join(err, closeErr)
 }
 
-func (r *rolloutRun) run(ctx context.Context) error {
-	c, err := r.dial(ctx)
+// encode returns the prompt of each row.
+func (r *rolloutRun) encode(ctx context.Context) ([]*rollout.Prompt, error) {
+	c := config.Default()
+	if r.Raw {
+		c.Data.ApplyChatTemplate = new(false)
+	}
+	if r.URL == "" {
+		if err := promptAsTrained(r.model, &c.Data); err != nil {
+			return nil, err
+		}
+	}
+	r.encoder = r.backend.reader(&setup.Setup{Config: c, Notef: notef}).Encoder
+	ids, err := r.encoder.Encode(ctx, "the data", r.rows)
+	if err != nil {
+		return nil, badinput.Mark(err)
+	}
+	prompts := make([]*rollout.Prompt, len(ids))
+	for i, row := range r.rows {
+		prompts[i] = &rollout.Prompt{Where: row.Where, IDs: ids[i], Task: r.score.tasks[i], HasRule: r.score.Reward != ""}
+	}
+	return prompts, r.backend.checkRoom(r.tree, prompts)
+}
+
+func (r *rolloutRun) grow(ctx context.Context) (err error) {
+	r.backend, err = r.open(ctx, r.tree, r.Concurrency)
 	if err != nil {
 		return err
 	}
-	defer c.close()
-	g := &grower{client: c, tree: r.tree, sampling: r.sampling}
-	ids, err := g.encode(ctx, r.encoder, r.prompts)
+	defer r.backend.close()
+	prompts, err := r.encode(ctx)
 	if err != nil {
 		return err
 	}
-	seeds := sampling.Seeds(r.sampling.Seed, ids)
-	grow := func(ctx context.Context, i int) (t scoredTree, err error) {
-		t.Rollout, err = g.grow(ctx, ids[i], seeds[i])
-		if err != nil || r.scorer == nil {
-			return t, err
-		}
-		t.prompt, err = g.decode(ctx, ids[i])
-		if err != nil {
-			return t, err
-		}
-		t.results, err = r.scorer.scorer.Score(ctx, r.scorer.tasks[i], t.Texts()...)
-		return t, r.prompts[i].At(err)
-	}
+	runner := rollout.Runner{Sampler: r.backend.sampler, Scorer: r.score.scorer}
+	runner.Request.Tree, runner.Request.Sampling = r.tree, r.sampling
+	groups := rollout.NewGroups(prompts, r.sampling.Seed)
 	if r.Data == "" {
-		return r.drawOne(ctx, grow)
+		return r.drawOne(ctx, &runner, groups[0])
 	}
-	if err := r.writeAll(ctx, grow); err != nil {
-		return err
+	err = growInOrder(ctx, groups, r.Concurrency, runner.Grow, func(g rollout.Group) error { return r.keep(ctx, g) })
+	if err == nil {
+		notef("%s", r.savings(groups[0].Partial.Seed))
 	}
-	notef("%s", r.savings(seeds[0]))
-	return nil
-}
-
-// A scoredTree has its trajectories' results and its prompt's text, if there is a reward.
-type scoredTree struct {
-	engine.Rollout
-	results []reward.Result
-	prompt  string
-}
-
-type growFunc = func(ctx context.Context, prompt int) (scoredTree, error)
-
-func (r *rolloutRun) drawOne(ctx context.Context, grow growFunc) error {
-	notef("growing %d trajectories of at most %d tokens", r.tree.MaxWidth, r.budget())
-	result, err := grow(ctx, 0)
-	if err != nil {
-		return err
-	}
-	if err := r.keep(0, result); err != nil {
-		return err
-	}
-	style := tree.DrawOptions{Prompt: r.prompts[0].Text, Width: columns(os.Stdout), Color: colored(os.Stdout)}
-	if r.scorer != nil {
-		style.Values = result.Values(reward.Scores(result.results))
-	}
-	if err := result.Draw(os.Stdout, style); err != nil {
-		return err
-	}
-	_, err = fmt.Printf("\n%s\n", r.savings(result.Seed))
 	return err
 }
 
-// budget is the length of a path where the context does not cut it.
-func (r *rolloutRun) budget() int {
-	resolved, _ := r.tree.Resolve(math.MaxInt, 1) // validate has passed
-	return resolved.Budget()
-}
-
-func (r *rolloutRun) writeAll(ctx context.Context, grow growFunc) error {
-	bar := newProgress(len(r.prompts))
+// growInOrder grows some groups at a time under a progress bar, and hands each to keep in the order of the input.
+// It grows copies, so that a tree's memory is freed once it is written.
+func growInOrder(
+	ctx context.Context, groups []rollout.Group, atOnce int,
+	grow func(context.Context, *rollout.Group) error, keep func(rollout.Group) error,
+) error {
+	bar := newProgress(len(groups))
 	defer notef("") // ends the bar's line
-	return ordered.Map(ctx, len(r.prompts), r.Concurrency, func(ctx context.Context, i int) (scoredTree, error) {
-		result, err := grow(ctx, i)
+	return ordered.Map(ctx, len(groups), atOnce, func(ctx context.Context, i int) (rollout.Group, error) {
+		g := groups[i]
+		err := grow(ctx, &g)
 		if err == nil {
 			_ = bar.Add(1) // a closed stderr is no reason to stop
 		}
-		return result, err
-	}, r.keep)
+		return g, err
+	}, func(_ int, g rollout.Group) error { return keep(g) })
 }
 
-// keep counts the tree of prompt i, and writes it.
-func (r *rolloutRun) keep(i int, result scoredTree) error {
+func (r *rolloutRun) drawOne(ctx context.Context, runner *rollout.Runner, g rollout.Group) error {
+	shape, _ := r.tree.Resolve(math.MaxInt, 1) // validate has passed
+	notef("growing %d trajectories of at most %d tokens", shape.MaxWidth, shape.Budget())
+	if err := runner.Grow(ctx, &g); err != nil {
+		return err
+	}
+	if err := r.keep(ctx, g); err != nil {
+		return err
+	}
+	style := tree.DrawOptions{Prompt: r.rows[0].Text, Width: columns(os.Stdout), Color: colored(os.Stdout)}
+	if g.Prompt.HasRule {
+		style.Values = g.Tree.Values(reward.Scores(g.Results()))
+	}
+	if err := g.Tree.Draw(os.Stdout, style); err != nil {
+		return err
+	}
+	_, err := fmt.Printf("\n%s\n", r.savings(g.Partial.Seed))
+	return err
+}
+
+// keep counts a group's tree, and writes it.
+func (r *rolloutRun) keep(ctx context.Context, g rollout.Group) error {
 	var rewards []float64
-	if r.scorer != nil {
-		rewards = reward.Scores(result.results)
-		if err := r.scorer.export(result, r.encoder.AsSent(r.prompts[i])); err != nil {
+	if g.Prompt.HasRule {
+		rewards = reward.Scores(g.Results())
+		text, err := r.backend.decode(ctx, g.Prompt.IDs)
+		if err == nil {
+			err = r.score.export(g, r.encoder.AsSent(r.rows[g.Number]), text)
+		}
+		if err != nil {
 			return err
 		}
 	}
 	if r.writer != nil {
-		err := r.writer.Write(r.prompts[i], i, result.Seed, result.PromptTokenIDs, result.Tree, rewards)
-		if err != nil {
+		if err := r.writer.Write(r.rows[g.Number], g.Number, g.Partial.Seed, g.Prompt.IDs, *g.Tree, rewards); err != nil {
 			return err
 		}
 	}
-	generated, trajectoryTokens := result.Tokens()
+	generated, trajectoryTokens := g.Tree.Tokens()
 	r.trees++
-	r.trajectories += len(result.Trajectories)
+	r.trajectories += len(g.Tree.Trajectories)
 	r.generated += generated
 	r.trajectoryTokens += trajectoryTokens
 	return nil

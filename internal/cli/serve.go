@@ -13,17 +13,16 @@ import (
 
 	"treepo/engine"
 	"treepo/internal/client"
-	"treepo/internal/sys/ranks"
 	"treepo/sampling"
 	"treepo/server"
 )
 
 type serveOptions struct {
 	address
-	TensorParallelSize int              `json:"tensor_parallel_size" help:"processes that share the model, each with a GPU or some of the CPUs; it changes no result"`
+	TensorParallelSize int              `json:"tensor_parallel_size" help:"processes to split the model over, each with one GPU or a share of the CPU cores; the results do not depend on it"`
 	DrainSeconds       float64          `json:"drain_seconds" help:"how long running requests may take to finish after SIGINT or SIGTERM"`
-	UntilStdinCloses   bool             `json:"until_stdin_closes" help:"stop when stdin closes, and so end with the program that started the server"`
-	Set                sampling.Strings `json:"set" help:"a key=value of the rewards, or a recipe; repeat it for more"`
+	UntilStdinCloses   bool             `json:"until_stdin_closes" help:"stop when stdin closes, so that the server ends with the program that started it"`
+	Set                sampling.Strings `json:"set" help:"a training recipe or a key=value that configures the rewards; repeat the flag for more"`
 
 	engine engine.Options
 	server server.Options
@@ -74,10 +73,7 @@ func serve(ctx context.Context, o serveOptions) error {
 	if err := o.validate(); err != nil {
 		return err
 	}
-	launch := ranks.Launch{Size: 1}
-	if o.TensorParallelSize > 1 {
-		launch, err = findLaunch()
-	}
+	launch, err := findLaunch(o.TensorParallelSize)
 	if err != nil {
 		return err
 	}
@@ -90,7 +86,7 @@ func serve(ctx context.Context, o serveOptions) error {
 		ctx, stop = context.WithCancel(ctx)
 		defer stop()
 		go func() {
-			_, _ = io.Copy(io.Discard, os.Stdin) // an error ends it too
+			_, _ = io.Copy(io.Discard, os.Stdin) // a read error counts as a close
 			stop()
 		}()
 	}
@@ -136,7 +132,7 @@ func serveUntil(ctx context.Context, s *server.Server, l net.Listener, drain tim
 	deadline, cancel := context.WithTimeout(context.Background(), drain)
 	defer cancel()
 	if s.Shutdown(deadline) != nil {
-		notef("the time is up: any request still running was told so")
+		notef("--drain-seconds has passed, so the requests that were still running got an error")
 	}
 	return <-stopped
 }

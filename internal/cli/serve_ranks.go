@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// meetingVariable gives a server's ranks the folder in which they meet.
+	// meetingVariable names the rendezvous folder of a server's tensor-parallel ranks.
 	meetingVariable = "TREEPO_RENDEZVOUS"
 	stepTimeout     = 10 * time.Minute
 )
@@ -27,7 +27,7 @@ func superviseServer(ctx context.Context, o serveOptions) error {
 	return supervise(ctx, o.TensorParallelSize, o.engine.Device, meetingVariable+"="+dir)
 }
 
-// serveAsRank serves on rank 0, and has the others follow it. A signal is rank 0's to act on.
+// serveAsRank serves on rank 0, while the other ranks follow its steps. Only rank 0 acts on a signal.
 func serveAsRank(ctx context.Context, o serveOptions, launch ranks.Launch) (err error) {
 	c, err := cluster.Join(ctx, launch, o.engine.Device, ranks.Options{
 		Dir: os.Getenv(meetingVariable), Timeout: stepTimeout, Notef: notef,

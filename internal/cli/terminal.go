@@ -25,7 +25,7 @@ func columns(f *os.File) int {
 	return 100
 }
 
-// newProgress draws a bar on stderr: seldom, if that is a log.
+// newProgress draws a bar on stderr, and redraws it seldom if stderr is not a terminal.
 func newProgress(total int) *progressbar.ProgressBar {
 	every := 10 * time.Second
 	if isTerminal(os.Stderr) {
@@ -33,7 +33,7 @@ func newProgress(total int) *progressbar.ProgressBar {
 	}
 	return progressbar.NewOptions(total,
 		progressbar.OptionSetWriter(os.Stderr),
-		progressbar.OptionSetDescription("trees"),
+		progressbar.OptionSetDescription("prompts"),
 		progressbar.OptionShowCount(),
 		progressbar.OptionSetRenderBlankState(true),
 		progressbar.OptionShowElapsedTimeOnFinish(),

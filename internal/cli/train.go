@@ -33,7 +33,7 @@ func trainCommand() *cobra.Command {
 		Short: "Train a model by RL: GRPO, TreePO, PPO, RLOO, OTB, PRIME and others",
 		Long: "Train a model by RL. The same command resumes a run that was stopped.\n\n" +
 			"RECIPE is a YAML file, or one of these:\n  " + strings.Join(examples.Names(), "\n  ") + "\n\n" +
-			"The keys are verl's, and beat the recipe. With no recipe and no model path, " + defaultRecipe + " runs.",
+			"The keys are verl's, and override the recipe. With no recipe and no model path, " + defaultRecipe + " runs.",
 		Example: "  treepo train\n" +
 			"  treepo train countdown-nano actor_rollout_ref.rollout.infer_mode=tree trainer.experiment_name=tree\n" +
 			"  treepo train my-recipe.yaml trainer.seed=1 --dry-run",
@@ -51,7 +51,7 @@ func sftCommand() *cobra.Command {
 		Short: "Train a model on given chats, with or without tools",
 		Long: "Train a model on the assistant's turns of given chats. The same command resumes a run that was " +
 			"stopped.\n\n" +
-			"RECIPE is a YAML file. The keys are those of verl's SFT trainer, and beat it.",
+			"RECIPE is a YAML file. The keys are those of verl's SFT trainer, and override the recipe.",
 		Example: "  treepo sft model.path=HuggingFaceTB/SmolLM2-135M-Instruct " +
 			"data.train_files=chats.jsonl optim.lr=1e-4",
 		DisableFlagParsing: true,
@@ -62,8 +62,8 @@ func sftCommand() *cobra.Command {
 func withConfig(cmd *cobra.Command, load func(args []string) (*config.Config, []string, error)) *cobra.Command {
 	flags := cmd.Flags()
 	dryRun := flags.Bool("dry-run", false, "check the config and print it, defaults included; open no model or data")
-	count := flags.Int("ranks", 0, "processes to share the run among, on this machine; 0 follows the launcher, "+
-		"or trainer.n_gpus_per_node as far as there are GPUs")
+	count := flags.Int("ranks", 0, "training processes to start on this machine; 0 takes those of mpirun or another "+
+		"launcher, or else one for each GPU up to trainer.n_gpus_per_node")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		var own, rest []string
 		for i, arg := range args {
@@ -95,7 +95,7 @@ func withConfig(cmd *cobra.Command, load func(args []string) (*config.Config, []
 		if err := trainer.Check(c); err != nil {
 			return badinput.Mark(err)
 		}
-		if err := c.CheckToolsNamed(); err != nil { // a program in Go may bring tools of its own, but this one does not
+		if err := c.CheckToolsNamed(); err != nil { // only a Go program can pass tools that no key names
 			return badinput.Mark(err)
 		}
 		_, err = os.Stdout.Write(c.YAML())
@@ -104,7 +104,7 @@ func withConfig(cmd *cobra.Command, load func(args []string) (*config.Config, []
 	return cmd
 }
 
-// loadConfig also knows the built-in recipes. A file of the same name beats one.
+// loadConfig is [config.Load] with the built-in recipes. A file takes precedence over a recipe of the same name.
 func loadConfig(args []string, fallback string) (*config.Config, []string, error) {
 	args = slices.Clone(args)
 	if i := slices.IndexFunc(args, isBuiltIn); i >= 0 {
@@ -129,11 +129,8 @@ func warn(notices []string) {
 }
 
 // launchRun trains as the rank that this process is, or starts the ranks. count is --ranks.
-func launchRun(ctx context.Context, c *config.Config, notices []string, count int) (err error) {
-	launch := ranks.Launch{Size: 1}
-	if count != 1 {
-		launch, err = findLaunch()
-	}
+func launchRun(ctx context.Context, c *config.Config, notices []string, count int) error {
+	launch, err := findLaunch(count)
 	if err != nil {
 		return err
 	}
@@ -204,6 +201,6 @@ func serveLive(t *trainer.Trainer, c *config.Config, l net.Listener) (stop func(
 	return func() {
 		soon, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 		defer cancel()
-		_ = s.Shutdown(soon) // a request that is still running is told so
+		_ = s.Shutdown(soon) // a request that is still running gets an error
 	}, nil
 }

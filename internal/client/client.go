@@ -20,6 +20,9 @@ import (
 // KeyVariable holds the API key when no option does, which keeps it out of the process list.
 const KeyVariable = "TREEPO_API_KEY"
 
+// ErrNoAnswer is in the chain of a call's error if the server could not be reached, or broke off.
+var ErrNoAnswer = errors.New(`check that "treepo serve" is running there`)
+
 // A Client calls one server.
 type Client struct{ *webcall.Service }
 
@@ -41,7 +44,7 @@ func New(address, key string, connections int) (*Client, error) {
 // Close frees the idle connections.
 func (c *Client) Close() { c.HTTP.CloseIdleConnections() }
 
-// A Refusal is a server's error object.
+// A Refusal is the error object of a server's reply.
 type Refusal struct {
 	Message string `json:"message"`
 	Param   string `json:"param"`
@@ -79,7 +82,7 @@ func (c *Client) Call(ctx context.Context, method, path string, body []byte, res
 	case err == nil:
 		return nil
 	case !answered:
-		return fmt.Errorf("%w; check that \"treepo serve\" is running there", err)
+		return fmt.Errorf("%w; %w", err, ErrNoAnswer)
 	case reply.Status == http.StatusUnauthorized:
 		return &Refusal{
 			Message: "the server's API key is missing or wrong; give it as --api-key or " + KeyVariable,

@@ -1,4 +1,4 @@
-// Package rewardcheck tries a reward on responses whose right verdict is known.
+// Package rewardcheck tests a reward on responses that are known to be right or wrong. It knows no files or flags.
 package rewardcheck
 
 import (
@@ -23,7 +23,8 @@ type Row struct {
 	Other    string // the solution of a row with another truth, or ""
 }
 
-// The probes. Only the first two must pass.
+// The probes are the kinds of test response. The reward must accept Truth and Solution, and no other. Repeat scores
+// each response a second time.
 const (
 	Truth     = "truth"
 	Solution  = "solution"
@@ -35,12 +36,12 @@ const (
 	Repeat    = "repeat"
 )
 
-// Probes lists them in order.
+// Probes lists the probes in the order of the report.
 func Probes() []string {
 	return []string{Truth, Solution, Empty, Truncated, Wrong, Prompt, Many, Repeat}
 }
 
-// A Trial is one response, and the reward's verdict on it.
+// A Trial is one response, and the reward's result for it.
 type Trial struct {
 	Probe    string `json:"probe"`
 	Response string `json:"response"`
@@ -57,7 +58,7 @@ var templates = []template{
 	`So the answer is \boxed{%s}.`, "#### %s", "Answer: %s", "<answer>%s</answer>", "```python\n%s\n```", "%s",
 }
 
-// The truths of these rewards say how to judge, and not what to answer.
+// The ground truth of these rewards is a specification, such as test cases, and not an answer.
 var truthIsNoAnswer = strings.Fields("countdown code code_share format safety writing facts logic compliance")
 
 type check struct {
@@ -157,10 +158,10 @@ func (c *check) mustFail(probe, response string) {
 
 var decimalNumber = regexp.MustCompile(`^(-?[\d,]+)\.\d+$`)
 
-// truncations returns starts of an answer that mean something else: about half of it, and the whole part of a number.
+// truncations returns prefixes of an answer that have another value: its first half, and a decimal's integer part.
 func truncations(answer string) []string {
 	same := func(start string) bool {
-		equal, _ := maths.Equal(start, answer) // what is too hard to compare differs
+		equal, _ := maths.Equal(start, answer) // expressions that are too hard to compare count as different
 		return equal
 	}
 	half := []rune(answer)[:len([]rune(answer))/2]

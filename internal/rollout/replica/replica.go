@@ -104,7 +104,8 @@ func (p *Pool) Close() {
 func (p *Pool) enlist(s *server) (d *duty, wasOut bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if wasOut = s.duty == nil || s.duty.Err() != nil; wasOut {
+	wasOut = s.duty == nil || s.duty.Err() != nil
+	if wasOut {
 		s.duty = new(duty)
 		s.duty.Context, s.duty.end = context.WithCancelCause(p.life)
 	}

@@ -68,43 +68,52 @@ func Subset[T any](data *config.Data, rows []T, limit int) []T {
 	return rows[:limit]
 }
 
-// Read returns the prompts of the files that a key names, or a [Subset] of them.
+// Tasks returns the rows of the files that a key names, or a [Subset] of them. It refuses a row that could not be
+// scored, since a bad row must not end a run after hours. It needs no model.
+func (s *Setup) Tasks(ctx context.Context, key string, files []string, limit int) ([]dataset.Task, error) {
+	d := &s.Config.Data
+	columns := dataset.Columns{Prompt: d.PromptKey, Source: d.RewardFnKey, Truth: d.GroundTruthKey}
+	tasks, err := dataset.ReadTasks(files, columns, s.Notef)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", key, err)
+	}
+	tasks = Subset(d, tasks, limit)
+	for i, task := range tasks {
+		tools, err := s.toolsOf(ctx, task)
+		if err != nil {
+			return nil, err
+		}
+		if tools != nil {
+			tasks[i].Tools = rollout.Schemas(tools)
+		}
+		err = s.scorer.Check(ctx, reward.Task(task.Truth))
+		ownReward := s.function != nil && tools == nil
+		if err != nil && (s.needsRule() && !ownReward || !errors.Is(err, reward.ErrUnknownSource)) {
+			return nil, task.At(err)
+		}
+	}
+	return tasks, nil
+}
+
+// Read returns the [Reader.Prompts] of some [Setup.Tasks].
 func (r *Reader) Read(
 	ctx context.Context, key string, files []string, limit, responseTokens int,
-) ([]*rollout.Prompt, error) {
-	d := &r.Config.Data
-	columns := dataset.Columns{Prompt: d.PromptKey, Source: d.RewardFnKey, Truth: d.GroundTruthKey}
-	tasks, err := dataset.ReadTasks(files, columns, r.Notef)
-	if err != nil {
-		return nil, badinput.Errorf("%s: %w", key, err)
+) (prompts []*rollout.Prompt, err error) {
+	tasks, err := r.Tasks(ctx, key, files, limit)
+	if err == nil {
+		prompts, err = r.Prompts(ctx, key, tasks, responseTokens)
 	}
-	prompts, err := r.Prompts(ctx, key, Subset(d, tasks, limit), responseTokens)
 	if ctx.Err() == nil {
 		err = badinput.Mark(err)
 	}
 	return prompts, err
 }
 
-// Prompts returns the prompt of each task that is not dropped for its length. It refuses a task that could not be
-// sampled or scored, since a bad row must not end a run after hours. name stands for the tasks in messages.
+// Prompts returns the prompt of each of [Setup.Tasks] that is not dropped for its length. It refuses a task that could
+// not be sampled. name stands for the tasks in messages.
 func (r *Reader) Prompts(
 	ctx context.Context, name string, tasks []dataset.Task, responseTokens int,
 ) (prompts []*rollout.Prompt, err error) {
-	tools := make([][]rollout.Tool, len(tasks))
-	for i, task := range tasks {
-		tools[i], err = r.toolsOf(ctx, task)
-		if err != nil {
-			return nil, err
-		}
-		if tools[i] != nil {
-			tasks[i].Tools = rollout.Schemas(tools[i])
-		}
-		err := r.scorer.Check(ctx, reward.Task(task.Truth))
-		ownReward := r.function != nil && tools[i] == nil
-		if err != nil && (r.needsRule() && !ownReward || !errors.Is(err, reward.ErrUnknownSource)) {
-			return nil, task.At(err)
-		}
-	}
 	encoded, err := r.Encoder.Encode(ctx, name, dataset.PromptsOf(tasks))
 	if err != nil {
 		return nil, err
@@ -122,10 +131,11 @@ func (r *Reader) Prompts(
 			Where: task.Where, IDs: encoded[i], Task: reward.Task(task.Truth),
 			HasRule: r.scorer.Name(task.DataSource) != "",
 		}
+		tools, err := r.toolsOf(ctx, task)
 		switch {
-		case tools[i] != nil:
+		case tools != nil:
 			p.Source = r.Encoder.AsSent(task.Prompt)
-			p.Agent, err = toolLoop(p.Source, tools[i])
+			p.Agent, err = toolLoop(p.Source, tools)
 		case r.function != nil:
 			// If the function returns no reward and the row has none, the scorer says so then.
 			p.Source, p.Agent, p.HasRule = task.Prompt, r.function, p.HasRule || r.needsRule()

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -29,9 +30,10 @@ type Setup struct {
 
 	scorer *reward.Scorer
 
-	toolSet      *tools.Set // nil until a row asks for tools
-	tools        []rollout.Tool
-	unrepeatable atomic.Bool
+	toolSet        *tools.Set // nil until a row asks for tools
+	tools          []rollout.Tool
+	unrepeatable   atomic.Bool
+	noToolsWarning sync.Once
 
 	function *rollout.Function // or nil
 	key      string            // of its server

@@ -59,6 +59,12 @@ func (s *Setup) toolsOf(ctx context.Context, task dataset.Task) (selected []roll
 	switch name := cmp.Or(gjson.GetBytes(task.ExtraInfo, "agent_name").Str, byDefault); {
 	case !s.namesTools() && byDefault == toolAgent:
 		return nil, s.Config.CheckToolsNamed()
+	case !s.namesTools() && name == toolAgent:
+		s.noToolsWarning.Do(func() {
+			s.Notef("warning: %s: agent_name is tool_agent, but no key names a tool, so such rows run without tools; "+
+				"set actor_rollout_ref.rollout.multi_turn.tool_config_path or function_tool_path", task.Where)
+		})
+		return nil, nil
 	case !s.namesTools(), name == "single_turn_agent":
 		return nil, nil
 	case name != toolAgent:

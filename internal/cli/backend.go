@@ -1,0 +1,188 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"math"
+	"os"
+
+	"github.com/spf13/pflag"
+
+	"treepo/engine"
+	"treepo/internal/client"
+	"treepo/internal/data/dataset"
+	"treepo/internal/model"
+	"treepo/internal/model/runner"
+	"treepo/internal/options"
+	"treepo/internal/rollout"
+	"treepo/internal/rollout/setup"
+	"treepo/internal/sys/badinput"
+	"treepo/internal/sys/hub"
+	"treepo/sampling"
+	"treepo/tree"
+)
+
+// backendOptions choose where rollout and eval get their samples: from a server, or from a model in this process.
+type backendOptions struct {
+	URL    string `json:"url" help:"sample on the treepo server at this address, in place of --model"`
+	APIKey string `json:"api_key" help:"the API key of the server at --url; TREEPO_API_KEY if unset"`
+
+	model engine.Options
+}
+
+// choose leaves at most one of a model and a URL. A flag overrides the choice in --config.
+func (o *backendOptions) choose(flags *pflag.FlagSet, concurrency int) error {
+	switch byModel, byURL := flags.Changed("model"), flags.Changed("url"); {
+	case concurrency < 1 || concurrency > 4096:
+		return sampling.Invalid("concurrency", "is %d; use 1 to 4096", concurrency)
+	case o.URL == "":
+		return nil
+	case o.model.Model != "" && byModel == byURL:
+		return badinput.Errorf("both a model and a url are given; keep one")
+	case o.model.Model != "" && byModel:
+		o.URL = ""
+		return nil
+	}
+	for _, unused := range options.Of(&o.model) {
+		if flags.Changed(unused.Flag()) {
+			notef("--%s has no effect with --url; give it to \"treepo serve\"", unused.Flag())
+		}
+	}
+	return nil
+}
+
+// A backend samples and tokenizes.
+type backend struct {
+	sampler rollout.Sampler
+	client  *client.Client // nil without --url
+	engine  *engine.Engine // or nil
+	folder  *runner.Folder // the tokenizer; nil if the server's is used
+
+	maxModelLen, tagTokens int // the latter are those of a forced answer's tag
+}
+
+// open returns a backend for trees of the given shape.
+func (o backendOptions) open(ctx context.Context, shape tree.Options, connections int) (b *backend, err error) {
+	b = new(backend)
+	if o.URL == "" {
+		if err := b.load(ctx, o.model); err != nil {
+			return nil, err
+		}
+		b.sampler, b.maxModelLen = rollout.Local(b.engine), b.engine.Info().MaxModelLen
+		b.tagTokens = len(b.engine.Encode(shape.ForcedText(), false))
+		return b, nil
+	}
+	b.client, err = client.New(o.URL, cmp.Or(o.APIKey, os.Getenv(client.KeyVariable)), connections)
+	if err != nil {
+		return nil, err
+	}
+	b.sampler = rollout.SamplerFunc(func(ctx context.Context, r engine.RolloutRequest) (engine.Rollout, error) {
+		grown, _, err := b.client.Rollout(ctx, r)
+		return grown, err
+	})
+	var tag tokenized
+	err = b.client.Post(ctx, "/tokenize", map[string]any{"prompt": shape.ForcedText(), "add_special_tokens": false}, &tag)
+	b.maxModelLen, b.tagTokens = tag.MaxModelLen, len(tag.Tokens)
+	return b, err
+}
+
+func (b *backend) load(ctx context.Context, o engine.Options) (err error) {
+	b.engine, err = openEngine(ctx, o)
+	if err == nil {
+		b.folder = runner.From(b.engine).Folder
+	}
+	return err
+}
+
+func (b *backend) loadTokenizer(ctx context.Context, o engine.Options) error {
+	dir, err := hub.Resolve(ctx, o.Model, os.Stderr)
+	if err != nil {
+		return err
+	}
+	dir, _ = model.Find(dir, model.Actor)
+	config, err := model.ReadConfig(dir, model.Overrides{})
+	if err == nil {
+		b.folder, err = runner.ReadTokenizer(dir, config)
+	}
+	if err == nil {
+		b.folder.Tokenizer.TrustControlTokens = o.TrustControlTokens
+	}
+	return badinput.Mark(err)
+}
+
+func (b *backend) close() {
+	if b.client != nil {
+		b.client.Close()
+	}
+	if b.engine != nil {
+		b.engine.Close()
+	}
+}
+
+// reader returns the trainer's reader of prompts, on this backend's tokenizer. [backend.checkRoom] checks lengths.
+func (b *backend) reader(s *setup.Setup) *setup.Reader {
+	r := s.NewReader(b.folder, math.MaxInt)
+	if b.folder == nil {
+		r.Encoder.Tokenize, r.Encoder.Decode = b.tokenizeOnServer, b.decode
+	}
+	// A run refuses an overlong prompt to bound the memory of training, which is no concern here.
+	if d := &s.Config.Data; !d.FilterOverlongPrompts && d.Truncation == "error" {
+		r.Encoder.MaxLength = 0
+	}
+	return r
+}
+
+type tokenized struct {
+	Tokens      []int32 `json:"tokens"`
+	MaxModelLen int     `json:"max_model_len"`
+}
+
+func (b *backend) tokenizeOnServer(ctx context.Context, p dataset.Prompt, variables json.RawMessage) ([]int32, error) {
+	if p.IDs != nil {
+		_, err := b.decode(ctx, p.IDs) // this refuses the ids that the model lacks
+		return p.IDs, err
+	}
+	request := map[string]any{"prompt": p.Text}
+	if p.Messages != nil {
+		request = map[string]any{"messages": json.RawMessage(p.Messages), "chat_template_kwargs": variables}
+	}
+	var t tokenized
+	err := b.client.Post(ctx, "/tokenize", request, &t)
+	if r, ok := errors.AsType[*client.Refusal](err); ok && r.Param == "messages" {
+		err = dataset.ChatError{Err: err}
+	}
+	return t.Tokens, err
+}
+
+// decode keeps special tokens. It asks the server if there is one, even after an interrupt, so that finished trees
+// can still be written.
+func (b *backend) decode(ctx context.Context, ids []int32) (string, error) {
+	if b.client == nil {
+		return b.engine.Decode(ids, false), nil
+	}
+	var decoded struct {
+		Prompt string `json:"prompt"`
+	}
+	err := b.client.Post(context.WithoutCancel(ctx), "/detokenize", map[string]any{"tokens": ids}, &decoded)
+	return decoded.Prompt, err
+}
+
+// checkRoom checks that a tree can grow from each prompt, since a bad row must not end a run after hours.
+func (b *backend) checkRoom(shape tree.Options, prompts []*rollout.Prompt) error {
+	if _, err := shape.Resolve(b.maxModelLen-1, b.tagTokens); err != nil {
+		return err // What fails on the shortest possible prompt is no row's fault.
+	}
+	for _, p := range prompts {
+		_, err := shape.Resolve(b.maxModelLen-len(p.IDs), b.tagTokens)
+		if len(p.IDs) >= b.maxModelLen {
+			err = badinput.Errorf("the prompt has %d tokens, which leaves no room in a context of %d; "+
+				"shorten it, or raise --max-model-len", len(p.IDs), b.maxModelLen)
+		}
+		if err != nil {
+			return dataset.Prompt{Where: p.Where}.At(err)
+		}
+	}
+	return nil
+}
