@@ -132,7 +132,7 @@ func serveUntil(ctx context.Context, s *server.Server, l net.Listener, drain tim
 	deadline, cancel := context.WithTimeout(context.Background(), drain)
 	defer cancel()
 	if s.Shutdown(deadline) != nil {
-		notef("--drain-seconds has passed, so the requests that were still running got an error")
+		notef("the time is up (--drain-seconds), so any request that was still running got an error")
 	}
 	return <-stopped
 }
