@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -20,7 +19,6 @@ import (
 	"treepo/internal/testing/channels"
 	"treepo/internal/testing/testmodel"
 	"treepo/sampling"
-	"treepo/server"
 )
 
 // tryOn runs so many ranks as goroutines, and returns their errors. A line of rank 0's log, unless it is "",
@@ -260,18 +258,10 @@ func TestOutsideCallersCannotChangeTheEngineOfARunThatOnlyValidates(t *testing.T
 
 func TestRankZeroDrivesTheReplicas(t *testing.T) {
 	base := tiny(t)
-	e, err := engine.Open(t.Context(), engine.Options{Model: guesser(t, testmodel.Spec{}), Threads: 1})
-	must(t, err)
-	defer e.Close()
-	replica, err := server.New(e, server.DefaultOptions())
-	must(t, err)
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	go replica.Serve(listener)          //nolint:errcheck // the runs would fail
-	defer replica.Shutdown(t.Context()) //nolint:errcheck
+	replicas := base.startReplicas(t)
 	for _, alone := range []recipe{base.anew(t), base.async("separate").with("trainer.total_training_steps=2").anew(t)} {
 		alone.run(t)
-		shared := alone.with("A.rollout.replicas=[http://" + listener.Addr().String() + "]").anew(t)
+		shared := alone.with(replicas).anew(t)
 		shared.runOn(t, 2)
 		wantSameRun(t, shared, alone, 2)
 	}
