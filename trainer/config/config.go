@@ -152,7 +152,7 @@ type Rollout struct {
 	Agent             Agent             `key:"agent"`
 	StructuredOutputs StructuredOutputs `key:"structured_outputs"`
 
-	TreeGrowth                    string  `key:"tree_growth" default:"treepo" request:"growth" help:"the growth rule, which decides where a tree forks: treepo, independent, split, entropy, adaptive, tree_grpo or arpo; any rule but treepo implies infer_mode=tree; under tool_agent the default is split"`
+	TreeGrowth                    string  `key:"tree_growth" default:"treepo" request:"growth" help:"the growth rule, which decides where a tree forks: treepo, independent, split, entropy, adaptive, tree_grpo or arpo; setting it implies infer_mode=tree; under tool_agent the default is split"`
 	TreeInitialWidth              int     `key:"tree_initial_width" default:"0" request:"initial_width"`
 	TreeMaxWidth                  int     `key:"tree_max_width" unset:"-1" request:"max_width" help:"trajectories in each tree; unset takes n"`
 	TreeFixedStepDiv              int     `key:"tree_fixed_step_div" default:"2" request:"fixed_step_width"`

@@ -12,7 +12,7 @@ func (r *resolution) resolveGrowth() {
 	own := &r.config.ActorRolloutRef.Rollout
 	unset := func(key string) bool { return r.given[rollout+key].Value == nil }
 	switch {
-	case unset("infer_mode") && own.TreeGrowth != tree.TreePO:
+	case unset("infer_mode") && !unset("tree_growth"):
 		own.InferMode = "tree"
 	case unset("tree_growth") && own.InferMode == "tree" && own.Agent.DefaultAgentLoop == "tool_agent":
 		own.TreeGrowth = tree.Split
