@@ -137,8 +137,9 @@ func (g *Grower) record(n *node, s Segment) {
 	case count == 0 || n.Start+count > o.Budget() || n.Start+count < n.End && s.End == "":
 		panic(fmt.Sprintf("tree: segment %d has %d tokens for %d positions", n.ID, count, n.End-n.Start))
 	}
-	n.segment = Segment{Text: s.Text, TextEnds: make([]int32, count), Tail: s.Tail, Cut: s.Cut, End: s.End}
+	n.segment = s.emptied(count)
 	n.segment.extend(&s, count)
+	n.segment.Text, n.segment.TextEnds = s.Text, n.segment.TextEnds[:count]
 	copy(n.segment.TextEnds, s.TextEnds)
 	n.segment.TextEnds[count-1] = int32(len(s.Text))
 	if g.treePO != nil {
@@ -265,12 +266,12 @@ func (g *Grower) Tree() (t Tree) {
 		t.Nodes = append(t.Nodes, n)
 	}
 	for _, id := range g.Leaves() {
-		var ids []int
-		for _, step := range g.node(id).path() {
-			ids = append(ids, step.ID)
+		leaf := g.node(id)
+		whole, ids := leaf.whole(), make([]int, leaf.depth)
+		for n := leaf; n.depth > 0; n = n.parent {
+			ids[n.depth-1] = n.ID
 		}
-		whole := g.node(id).whole()
-		t.Trajectories = append(t.Trajectories, g.node(id).label(whole.trajectory(ids)))
+		t.Trajectories = append(t.Trajectories, leaf.label(whole.trajectory(ids)))
 	}
 	return t
 }

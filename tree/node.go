@@ -52,7 +52,7 @@ func (n *node) whole() Segment {
 	if n.Start == 0 {
 		return n.segment
 	}
-	whole := Segment{Tail: n.segment.Tail, Cut: n.segment.Cut, End: n.segment.End}
+	whole := n.segment.emptied(n.length())
 	var text strings.Builder
 	n.walk(n.length(), func(s *Segment, count int) {
 		whole.extend(s, count)

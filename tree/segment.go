@@ -82,6 +82,15 @@ func (s *Segment) textOf(start, end int) string {
 	return s.Text[s.TextEnds[start-1]:s.TextEnds[end-1]]
 }
 
+// emptied returns a segment that ends as s does, with no tokens and with room for the given number.
+func (s *Segment) emptied(room int) Segment {
+	ints, floats := make([]int32, 3*room), make([]float32, 2*room)
+	return Segment{
+		TokenIDs: ints[:0:room], Mask: ints[room : room : 2*room], TextEnds: ints[2*room : 2*room],
+		Logprobs: floats[:0:room], Entropy: floats[room:room], Tail: s.Tail, Cut: s.Cut, End: s.End,
+	}
+}
+
 // extend appends a copy of the first n tokens of more, without their text.
 func (s *Segment) extend(more *Segment, n int) {
 	s.TokenIDs, s.Mask = append(s.TokenIDs, more.TokenIDs[:n]...), append(s.Mask, more.Mask[:n]...)
