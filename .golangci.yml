@@ -65,7 +65,7 @@ linters:
           list-mode: lax
           deny: *others
           allow: [treepo/internal/rollout, treepo/internal/client, treepo/engine, treepo/trainer/, treepo/internal/data,
-            treepo/internal/grow, treepo/tree, treepo/internal/options, treepo/sampling, treepo/internal/text,
+            treepo/tree, treepo/internal/options, treepo/sampling, treepo/internal/text,
             treepo/internal/sys]
         client:
           files: ["${config-path}/internal/client/**", "!$test"]

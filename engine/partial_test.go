@@ -163,3 +163,17 @@ func TestResumeTakesDrawsThatTheCallerWrote(t *testing.T) {
 		}
 	}
 }
+
+func TestReplayRefusesAllButOneAnswer(t *testing.T) {
+	e := setup{}.open(t, testmodel.Write(t, testmodel.Spec{}))
+	drawn := tree.Draws{TokenIDs: []int32{1}, Logprobs: []float32{-1}, Entropy: []float32{1}}
+	for _, r := range []GenerateRequest{
+		{Prompts: [][]int32{{1}}, N: 1}, {Prompts: [][]int32{{1}}, N: 2, MaxTokens: 1},
+		{Prompts: [][]int32{{1}, {2}}, N: 1, MaxTokens: 1},
+	} {
+		r.Sampling = seeded(1)
+		if _, err := e.Replay(r, drawn); err == nil {
+			t.Errorf("%+v was replayed", r)
+		}
+	}
+}

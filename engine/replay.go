@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"errors"
 	"io"
 
 	"treepo/tree"
@@ -9,6 +10,9 @@ import (
 // Replay returns the stream that [Engine.StreamGenerate] would give a request of one prompt and one answer, had it
 // drawn the given tokens. It uses no device, so the tokens may come from a replica while this engine sleeps.
 func (e *Engine) Replay(r GenerateRequest, drawn tree.Draws) (*Stream[GenerateEvent], error) {
+	if len(r.Prompts) != 1 || r.N != 1 || r.MaxTokens == 0 {
+		return nil, errors.New("only one answer can be replayed; give one prompt, N = 1, and MaxTokens other than 0")
+	}
 	req, err := e.generateRequest(r)
 	if err != nil {
 		return nil, err
