@@ -5,7 +5,6 @@ import (
 
 	"github.com/valyala/fasthttp"
 
-	"treepo/engine"
 	"treepo/sampling"
 )
 
@@ -14,30 +13,37 @@ const (
 	restOfContext = -1
 )
 
-func (s *Server) chat(c *fasthttp.RequestCtx) error {
-	r := chatRequest{generateFields: s.defaultGenerateFields()}
-	if err := s.decode(c, &r, foreignField); err != nil {
-		return err
-	}
+func (s *Server) chat(c *fasthttp.RequestCtx, r *chatRequest) (err error) {
 	names := r.blame(map[string]string{"prompt": "messages"})
 	if r.MaxCompletionTokens != nil {
 		r.MaxTokens, names["max_tokens"] = r.MaxCompletionTokens, "max_completion_tokens"
 	}
-	return renamed(s.answerChat(c, &r, names), names)
-}
-
-// A turn is a chat that is ready for the engine.
-type turn struct {
-	batch     prompts
-	request   engine.GenerateRequest
-	reader    *messageReader
-	recording *recording // nil outside an episode
+	defer func() { err = renamed(err, names) }()
+	if err := checkTopCount("top_logprobs", r.TopLogprobs); err != nil {
+		return err
+	}
+	if r.TopLogprobs > 0 && !r.Logprobs {
+		return sampling.Invalid("top_logprobs", "needs logprobs to be true; set that, or remove it")
+	}
+	t, err := s.newTurn(c, r, names, false)
+	if err != nil {
+		return err
+	}
+	t.request.TopLogprobs = r.TopLogprobs
+	format := chatFormat{tokenFormat{s.engine, t.fields}, r, t.reader, map[int]*messageReader{}}
+	object, choices := "chat.completion", format.message
+	if r.Stream {
+		object, choices = "chat.completion.chunk", format.deltas
+	}
+	base := s.newReply("chatcmpl", object, r.streamFields, t.batch)
+	return s.generate(c, &generateReply{replyBase: base, generation: t, choices: choices, top: format.promptReport})
 }
 
 // newTurn prepares a chat for the engine. It adds to names the request's field that a grammar's error is about.
 func (s *Server) newTurn(
 	c *fasthttp.RequestCtx, r *chatRequest, names map[string]string, alwaysReasons bool,
-) (t turn, err error) {
+) (t generation, err error) {
+	t.fields = &r.generateFields
 	choice, err := r.toolChoice()
 	if err != nil {
 		return t, err
@@ -53,58 +59,23 @@ func (s *Server) newTurn(
 	if choice.tools == nil && s.options.ExcludeToolsWhenToolChoiceNone {
 		r.Tools = nil
 	}
-	t.recording, err = s.newRecording(c, r)
-	if err != nil {
-		return t, err
-	}
-	if t.recording != nil {
-		t.batch = prompts{{ids: t.recording.prompt}}
+	if id := episodeID(c); id != "" {
+		err = s.beginRecording(&t, id, r)
 	} else {
 		t.batch, err = s.encodeChat(r.chatFields, r.textFields)
-		if err != nil {
-			return t, err
-		}
 	}
-	t.reader, err = s.newReader(r, choice, t.batch[0].ids, alwaysReasons)
 	if err != nil {
 		return t, err
 	}
-	t.request, err = r.engineRequest(t.batch, restOfContext)
-	if t.recording != nil {
-		t.recording.reader = t.reader
+	t.reader, err = s.newReader(r, choice, t.batch[0].ids, alwaysReasons)
+	if err == nil {
+		err = t.setRequest(restOfContext)
 	}
 	return t, err
 }
 
-func (s *Server) answerChat(c *fasthttp.RequestCtx, r *chatRequest, names map[string]string) error {
-	if err := checkTopCount("top_logprobs", r.TopLogprobs); err != nil {
-		return err
-	}
-	if r.TopLogprobs > 0 && !r.Logprobs {
-		return sampling.Invalid("top_logprobs", "needs logprobs to be true; set that, or remove it")
-	}
-	t, err := s.newTurn(c, r, names, false)
-	if err != nil {
-		return err
-	}
-	t.request.TopLogprobs = r.TopLogprobs
-	format := chatFormat{speller{s.engine, &r.generateFields}, r, t.reader, map[int]*messageReader{}}
-	object, choices := "chat.completion", format.message
-	if r.Stream {
-		object, choices = "chat.completion.chunk", format.deltas
-	}
-	return s.generate(c, t.request, &generateReply{
-		replyBase: s.newReply("chatcmpl", object, r.streamFields, t.batch),
-		fields:    &r.generateFields,
-		batch:     t.batch,
-		choices:   choices,
-		top:       format.promptReport,
-		recording: t.recording,
-	})
-}
-
 type chatFormat struct {
-	speller
+	tokenFormat
 	request  *chatRequest
 	reader   *messageReader
 	readings map[int]*messageReader // of a stream's choices

@@ -12,46 +12,36 @@ import (
 
 const defaultCompletionTokens = 16
 
-func (s *Server) completions(c *fasthttp.RequestCtx) error {
-	r := completionRequest{generateFields: s.defaultGenerateFields()}
-	if err := s.decode(c, &r, foreignField); err != nil {
-		return err
-	}
+func (s *Server) completions(c *fasthttp.RequestCtx, r *completionRequest) error {
 	if err := cmp.Or(r.constrain(&r.Params), s.encode(r.Prompt, r.textFields)); err != nil {
 		return err
 	}
-	request, err := r.engineRequest(r.Prompt, defaultCompletionTokens)
-	if err != nil {
+	g, top := generation{fields: &r.generateFields, batch: r.Prompt}, valueOr(r.Logprobs, 0)
+	if err := cmp.Or(g.setRequest(defaultCompletionTokens), checkTopCount("logprobs", top)); err != nil {
 		return err
 	}
-	request.TopLogprobs = valueOr(r.Logprobs, 0)
-	if err := checkTopCount("logprobs", request.TopLogprobs); err != nil {
-		return err
-	}
+	request := &g.request
+	request.TopLogprobs = top
 	if r.Echo && r.Logprobs != nil {
 		request.ScorePrompt = true
 		request.PromptTopLogprobs = max(request.PromptTopLogprobs, request.TopLogprobs)
 	}
+	base := s.newReply("cmpl", "text_completion", r.streamFields, r.Prompt)
 	if request.ScorePrompt {
-		repeated := float64(r.Prompt.tokens()) * float64(r.N-1) * float64(1+request.PromptTopLogprobs)
+		repeated := float64(base.prompt) * float64(r.N-1) * float64(1+request.PromptTopLogprobs)
 		if repeated > maxRepeatedLogprobs {
 			return sampling.Invalid("n",
 				"is %d, so the response would repeat %.0f log-probs of the prompts, over the limit of %d; "+
 					"score the prompts in a request of their own, with n of 1", r.N, repeated, maxRepeatedLogprobs)
 		}
 	}
-	format := &completionFormat{speller{s.engine, &r.generateFields}, &r, make(map[int]int)}
-	err = s.generate(c, request, &generateReply{
-		replyBase: s.newReply("cmpl", "text_completion", r.streamFields, r.Prompt),
-		fields:    &r.generateFields,
-		batch:     r.Prompt,
-		choices:   format.choices,
-	})
+	format := &completionFormat{tokenFormat{s.engine, &r.generateFields}, r, make(map[int]int)}
+	err := s.generate(c, &generateReply{replyBase: base, generation: g, choices: format.choices})
 	return renamed(err, r.blame(map[string]string{}))
 }
 
 type completionFormat struct {
-	speller
+	tokenFormat
 	request *completionRequest
 	echoed  map[int]int // code points of echo before each choice's answer
 }
@@ -59,7 +49,7 @@ type completionFormat struct {
 func (f *completionFormat) choices(p piece) []any {
 	choice := completionChoice{choiceFields: f.fields.choiceFields(p)}
 	if f.request.Logprobs != nil {
-		choice.Logprobs = newCompletionLogprobs()
+		choice.Logprobs = &completionLogprobs{[]string{}, []*float32{}, []topLogprobs{}, []int{}}
 	}
 	if p.first {
 		choice.promptReport = f.promptReport(p)
@@ -94,9 +84,8 @@ func (f *completionFormat) echo(p piece, l *completionLogprobs) string {
 	return text
 }
 
-// locate finds the tokens in a text that decoding does not give back: one that
-// spells out special tokens, or that the tokenizer changed. A token that is not
-// near, such as an added BOS, takes no room.
+// locate finds the tokens' offsets in a prompt that differs from its decoded ids, because it spells out special
+// tokens or the tokenizer has normalized it. A token that is not found nearby, such as an added BOS, has no width.
 func (f *completionFormat) locate(ids []int32, text string, offsets []int) {
 	const slack = 8 // bytes that may have been dropped or normalized before a token
 	at, counted, runes := 0, 0, 0

@@ -22,7 +22,7 @@ const (
 
 type episodeRequest struct {
 	modelField
-	Seed *int64 `json:"seed" help:"seeds the episode's calls, which then ignore their own; random if unset"`
+	Seed *int64 `json:"seed" help:"seeds all of the episode's calls, whose own seeds are ignored; random if unset"`
 }
 
 type episodeResponse struct {
@@ -35,7 +35,7 @@ type episodeResponse struct {
 
 type closeRequest struct {
 	modelField
-	Reward *float64 `json:"reward" help:"what the episode has earned"`
+	Reward *float64 `json:"reward" help:"the episode's reward"`
 }
 
 type closedEpisode struct {
@@ -43,7 +43,7 @@ type closedEpisode struct {
 	Object         string  `json:"object"`
 	Reward         float64 `json:"reward"`
 	Seed           int64   `json:"seed"`
-	WeightVersions []int64 `json:"weight_versions"` // that its calls were sampled from
+	WeightVersions []int64 `json:"weight_versions"` // of the weights that sampled its calls
 	PromptTokenIDs []int32 `json:"prompt_token_ids"`
 	tree.Tree
 }
@@ -64,15 +64,11 @@ func episodeID(c *fasthttp.RequestCtx) string {
 }
 
 func noEpisode(id string) error {
-	return httpx.Errorf(fasthttp.StatusNotFound, "the episode %.60q is unknown, closed or too old; POST %s for a new one",
+	return httpx.Errorf(fasthttp.StatusNotFound, "the episode %.60q is unknown, closed or expired; POST %s for another",
 		id, episodesPath).WithCode("episode_not_found")
 }
 
-func (s *Server) openEpisode(c *fasthttp.RequestCtx) error {
-	var r episodeRequest
-	if err := s.decodeOptional(c, &r); err != nil {
-		return err
-	}
+func (s *Server) openEpisode(c *fasthttp.RequestCtx, r *episodeRequest) error {
 	seed := valueOr(r.Seed, rand.Int64()>>10)
 	id, expires, err := episode.StoreOf(s).Open(episode.Options{Seed: seed})
 	if err != nil {
@@ -82,11 +78,7 @@ func (s *Server) openEpisode(c *fasthttp.RequestCtx) error {
 	return httpx.WriteJSON(c, episodeResponse{id, "episode", base, seed, expires.Unix()})
 }
 
-func (s *Server) closeEpisode(c *fasthttp.RequestCtx) error {
-	var r closeRequest
-	if err := s.decode(c, &r, nil); err != nil {
-		return err
-	}
+func (s *Server) closeEpisode(c *fasthttp.RequestCtx, r *closeRequest) error {
 	if r.Reward == nil {
 		return sampling.Invalid("reward", "is missing; give a number")
 	}

@@ -2,6 +2,10 @@ package server
 
 import (
 	"cmp"
+	"encoding/base64"
+	"encoding/binary"
+	"fmt"
+	"strings"
 
 	"github.com/valyala/fasthttp"
 
@@ -10,21 +14,27 @@ import (
 	"treepo/tree"
 )
 
-func (s *Server) defaultParams() sampling.Params {
-	p := sampling.DefaultParams()
-	p.LogprobsMode = s.options.LogprobsMode
-	return p
-}
-
 func (s *Server) defaultGenerateFields() generateFields {
-	return generateFields{N: 1, Params: s.defaultParams()}
+	f := generateFields{N: 1, Params: sampling.DefaultParams()}
+	f.LogprobsMode = s.options.LogprobsMode
+	return f
 }
 
-// engineRequest fills in what completions and chat have in common. maxTokens
-// applies if the request gives no limit.
-func (f *generateFields) engineRequest(batch prompts, maxTokens int) (engine.GenerateRequest, error) {
-	r := engine.GenerateRequest{
-		Prompts:           batch.ids(),
+// A generation is a request for plain answers, from any route, that is ready for the engine.
+type generation struct {
+	fields  *generateFields
+	batch   prompts
+	request engine.GenerateRequest
+
+	reader    *messageReader // only of a chat
+	recording *recording     // only in an episode
+}
+
+// setRequest fills in what all routes have in common. maxTokens applies if the fields give no limit.
+func (g *generation) setRequest(maxTokens int) error {
+	f := g.fields
+	g.request = engine.GenerateRequest{
+		Prompts:           g.batch.ids(),
 		N:                 f.N,
 		Sampling:          f.Params,
 		MaxTokens:         valueOr(f.MaxTokens, maxTokens),
@@ -33,12 +43,12 @@ func (f *generateFields) engineRequest(batch prompts, maxTokens int) (engine.Gen
 	}
 	switch {
 	case valueOr(f.MaxTokens, 0) < 0:
-		return r, sampling.Invalid("max_tokens", "is %d; use 0 or more, or leave it out", *f.MaxTokens)
+		return sampling.Invalid("max_tokens", "is %d; use 0 or more, or leave it out", *f.MaxTokens)
 	case f.BestOf != nil && *f.BestOf != 1 && *f.BestOf != f.N:
-		return r, sampling.Invalid("best_of", "is not supported here, except as 1 or n; "+
+		return sampling.Invalid("best_of", "is not supported here, except as 1 or n; "+
 			"raise n and choose among the answers")
 	}
-	return r, cmp.Or(batch.checkSize(f.N), checkTopCount("prompt_logprobs", r.PromptTopLogprobs))
+	return cmp.Or(g.batch.checkSize(f.N), checkTopCount("prompt_logprobs", g.request.PromptTopLogprobs))
 }
 
 func checkTopCount(field string, k int) error {
@@ -61,32 +71,28 @@ type piece struct {
 // A generateReply is the [reply] of completions and of chat.
 type generateReply struct {
 	replyBase
-	fields *generateFields
-	batch  prompts
+	generation
 	// choices renders a piece. In a stream, each choice goes in a chunk of its own.
 	choices func(piece) []any
 	// top, if set, renders the prompt's ids and log-probs for the top level of the response or of its first chunk.
 	top func(piece) promptReport
-	// recording is nil outside an episode.
-	recording *recording
 
 	model       engine.Info
 	generations []engine.Generation // a stream keeps only the prompts' scores
 	lengths     map[int]int         // tokens so far, of each choice that has begun
 }
 
-func (s *Server) generate(c *fasthttp.RequestCtx, request engine.GenerateRequest, r *generateReply) error {
+func (s *Server) generate(c *fasthttp.RequestCtx, r *generateReply) error {
+	request := &r.request
 	request.RoutedExperts = valueOr(r.fields.ReturnRoutedExperts,
 		s.options.EnableReturnRoutedExperts && request.MaxTokens != 0)
 	request.RoutedExpertsPromptStart, r.model = r.fields.RoutedExpertsPromptStart, s.engine.Info()
-	if err := checkRepeatedExperts(request, r.model); err != nil {
+	if err := checkRepeatedExperts(*request, r.model); err != nil {
 		return err
 	}
-	request.MaxRepeatedTokens = maxRepeatedInAnswers(request, r.model, r.Stream)
-	r.generations = make([]engine.Generation, len(r.batch))
-	r.lengths = make(map[int]int)
-	return relay(s, c, len(r.batch)*min(max(request.N, 0), maxAnswers), r,
-		s.startAnswers(request, r.Stream, r.recording))
+	request.MaxRepeatedTokens = maxRepeatedInAnswers(*request, r.model, r.Stream)
+	r.generations, r.lengths = make([]engine.Generation, len(r.batch)), map[int]int{}
+	return relay(s, c, len(r.batch)*min(max(request.N, 0), maxAnswers), r, s.startAnswers(r.generation))
 }
 
 func (r *generateReply) take(e engine.GenerateEvent) (chunks []any, _ error) {
@@ -165,4 +171,25 @@ func (f *generateFields) choiceFields(p piece) choiceFields {
 		}
 	}
 	return c
+}
+
+// encodeExperts returns an answer's routed experts as vLLM sends them: a NumPy file of [token][layer][top k],
+// in base64. An id takes one byte if it can.
+func encodeExperts(ids []uint16, model engine.Info) string {
+	const magic, align = "\x93NUMPY\x01\x00", 64
+	narrow, dtype := model.Experts <= 256, "<u2"
+	if narrow {
+		dtype = "|u1"
+	}
+	header := fmt.Sprintf("{'descr': '%s', 'fortran_order': False, 'shape': (%d, %d, %d), }",
+		dtype, len(ids)/(model.Layers*model.ExpertsPerToken), model.Layers, model.ExpertsPerToken)
+	header += strings.Repeat(" ", align-1-(len(magic)+2+len(header))%align) + "\n"
+	file := append(binary.LittleEndian.AppendUint16([]byte(magic), uint16(len(header))), header...)
+	for _, id := range ids {
+		file = append(file, byte(id))
+		if !narrow {
+			file = append(file, byte(id>>8))
+		}
+	}
+	return base64.StdEncoding.EncodeToString(file)
 }

@@ -8,13 +8,13 @@ import (
 	"treepo/engine"
 )
 
-// A speller writes out tokens and their log-probs as one request asked.
-type speller struct {
+// A tokenFormat renders tokens and their log-probs in the form that a request has asked for.
+type tokenFormat struct {
 	engine *engine.Engine
 	fields *generateFields
 }
 
-func (s speller) name(id int32) string {
+func (s tokenFormat) name(id int32) string {
 	if s.fields.ReturnTokensAsTokenIDs {
 		return tokenAsID(id)
 	}
@@ -26,17 +26,11 @@ func tokenText(e *engine.Engine, id int32) string {
 	return strings.ToValidUTF8(string(e.TokenBytes(id)), "\ufffd")
 }
 
-func newCompletionLogprobs() *completionLogprobs {
-	return &completionLogprobs{
-		Tokens: []string{}, TokenLogprobs: []*float32{}, TopLogprobs: []topLogprobs{}, TextOffset: []int{},
-	}
-}
-
 // appendToken adds a token with its k likeliest alternatives. Its text starts at offset.
-func (s speller) appendToken(l *completionLogprobs, token engine.Token, k, offset int) {
+func (s tokenFormat) appendToken(l *completionLogprobs, token engine.Token, k, offset int) {
 	var top topLogprobs
 	for _, a := range withChosen(token, k) {
-		// The order is falling, so of two ids that print alike the likelier stays.
+		// The likeliest come first, so of two ids with the same text the likelier is kept.
 		name := s.name(a.ID)
 		if !slices.ContainsFunc(top, func(t tokenLogprob) bool { return t.Token == name }) {
 			top = append(top, tokenLogprob{Token: name, Logprob: a.Logprob})
@@ -57,7 +51,7 @@ func withChosen(token engine.Token, k int) []engine.Alternative {
 	return append(top, engine.Alternative{ID: token.ID, Logprob: token.Logprob})
 }
 
-func (s speller) chatLogprobs(tokens []engine.Token) *chatLogprobs {
+func (s tokenFormat) chatLogprobs(tokens []engine.Token) *chatLogprobs {
 	content := make([]chatTokenLogprob, len(tokens))
 	for i, token := range tokens {
 		content[i] = chatTokenLogprob{s.chatToken(token.ID, token.Logprob), make([]tokenLogprob, len(token.Top))}
@@ -68,7 +62,7 @@ func (s speller) chatLogprobs(tokens []engine.Token) *chatLogprobs {
 	return &chatLogprobs{content}
 }
 
-func (s speller) chatToken(id int32, logprob float32) tokenLogprob {
+func (s tokenFormat) chatToken(id int32, logprob float32) tokenLogprob {
 	t := tokenLogprob{Token: s.name(id), Logprob: logprob, Bytes: []int{}}
 	for _, b := range s.engine.TokenBytes(id) {
 		t.Bytes = append(t.Bytes, int(b))
@@ -76,7 +70,7 @@ func (s speller) chatToken(id int32, logprob float32) tokenLogprob {
 	return t
 }
 
-func (s speller) promptReport(p piece) promptReport {
+func (s tokenFormat) promptReport(p piece) promptReport {
 	var report promptReport
 	if s.fields.ReturnTokenIDs {
 		report.PromptTokenIDs = p.prompt.ids
@@ -90,7 +84,7 @@ func (s speller) promptReport(p piece) promptReport {
 	return report
 }
 
-func (s speller) ranked(token engine.Token, k int) map[int32]rankedToken {
+func (s tokenFormat) ranked(token engine.Token, k int) map[int32]rankedToken {
 	entries := make(map[int32]rankedToken, k+1)
 	for i, a := range withChosen(token, k) {
 		rank := i + 1

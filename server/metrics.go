@@ -1,7 +1,6 @@
 package server
 
 import (
-	"strconv"
 	"strings"
 	"time"
 
@@ -94,10 +93,6 @@ func collectStats(out chan<- prometheus.Metric, s engine.Stats) {
 func (m *metrics) serve(c *fasthttp.RequestCtx) error {
 	m.handler(c)
 	return nil
-}
-
-func (m *metrics) countResponse(route string, status int) {
-	m.responses.WithLabelValues(route, strconv.Itoa(status)).Inc()
 }
 
 func (m *metrics) countSuccess(t *replyBase, timing engine.Timing, elapsed time.Duration) {

@@ -91,7 +91,7 @@ func listOf(item spec) spec { return spec{"type": "array", "items": item} }
 
 func schemaOf(t reflect.Type) spec {
 	text, ids := spec{"type": "string"}, listOf(spec{"type": "integer"})
-	switch t { // the types that read themselves
+	switch t { // the types that decode themselves
 	case reflect.TypeFor[prompts]():
 		return spec{"anyOf": []spec{text, ids, listOf(text), listOf(ids)}}
 	case reflect.TypeFor[sampling.Strings]():

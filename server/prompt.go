@@ -15,7 +15,7 @@ import (
 )
 
 // encode gives each text its ids, and cuts each prompt as the request says. It stops at a prompt that is
-// over the context, as the engine will refuse the batch there.
+// longer than the context, since the engine will refuse the batch anyway.
 func (s *Server) encode(batch prompts, f textFields) error {
 	if batch == nil {
 		return sampling.Invalid("prompt", "is missing; give a text or a list of token ids")
@@ -112,7 +112,7 @@ func (s *Server) encodeEither(batch prompts, chat chatFields, f textFields) (pro
 	return batch, s.encode(batch, f)
 }
 
-// variables returns those of the chat template, as a JSON object, or nil.
+// variables returns the chat template's variables, as a JSON object, or nil.
 func (f chatFields) variables() []byte {
 	const name = "reasoning_effort"
 	if f.ReasoningEffort == "" || gjson.GetBytes(f.ChatTemplateKwargs, name).Exists() {
@@ -125,15 +125,6 @@ func (f chatFields) variables() []byte {
 	return joined
 }
 
-// checkSize bounds the answers of one request.
-func (p prompts) checkSize(each int) error {
-	if len(p) > 1 && each > 0 && len(p) > maxAnswers/each {
-		return sampling.Invalid("prompt", "has %d prompts with %d answers each, over %d in all; split the batch",
-			len(p), each, maxAnswers)
-	}
-	return nil
-}
-
 func (p prompts) ids() [][]int32 {
 	ids := make([][]int32, len(p))
 	for i := range p {
@@ -142,25 +133,9 @@ func (p prompts) ids() [][]int32 {
 	return ids
 }
 
-func (p prompts) tokens() (n int) {
-	for i := range p {
-		n += len(p[i].ids)
-	}
-	return n
-}
-
 func valueOr[T any](p *T, absent T) T {
 	if p == nil {
 		return absent
 	}
 	return *p
-}
-
-// checkText refuses a text or a chat that no context could hold, before it is tokenized.
-func (s *Server) checkText(field string, size int) error {
-	if limit := max(maxTextBytes, maxTokenBytes*s.engine.Info().MaxModelLen); size > limit {
-		return sampling.Invalid(field, "has %d bytes, over the limit of %d, which is far past the model's "+
-			"maximum context length; shorten it", size, limit)
-	}
-	return nil
 }

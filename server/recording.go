@@ -8,8 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/valyala/fasthttp"
-
 	"treepo/engine"
 	"treepo/internal/client"
 	"treepo/internal/rollout/episode"
@@ -28,53 +26,49 @@ type recording struct {
 	episode *episode.Episode
 	history episode.History
 	call    episode.Call
-	prompt  []int32 // in full; the episode keeps only the tokens that the call adds
 	reader  *messageReader
 	whole   engine.Generation
 }
 
-// newRecording returns nil outside an episode. Inside, it builds the prompt, and applies the episode's options to r.
-func (s *Server) newRecording(c *fasthttp.RequestCtx, r *chatRequest) (*recording, error) {
-	id, store := episodeID(c), episode.StoreOf(s)
-	if id == "" {
-		return nil, nil
-	}
+// beginRecording gives g its prompt and its recording, and applies the episode's options to r.
+func (s *Server) beginRecording(g *generation, id string, r *chatRequest) error {
+	store := episode.StoreOf(s)
 	e := store.Get(id)
 	switch {
 	case e == nil:
-		return nil, noEpisode(id)
+		return noEpisode(id)
 	case r.N != 1:
-		return nil, sampling.Invalid("n", "is %d, but an episode records one answer to a call; use 1", r.N)
+		return sampling.Invalid("n", "is %d, but an episode records one answer to a call; use 1", r.N)
 	case r.TruncatePromptTokens != nil:
-		return nil, sampling.Invalid("truncate_prompt_tokens", "cannot be used in an episode; remove it")
+		return sampling.Invalid("truncate_prompt_tokens", "cannot be used in an episode; remove it")
 	case e.Sample == nil:
 	case r.TopLogprobs > 0:
-		return nil, notFromReplicas("top_logprobs")
+		return notFromReplicas("top_logprobs")
 	case r.PromptLogprobs != nil:
-		return nil, notFromReplicas("prompt_logprobs")
+		return notFromReplicas("prompt_logprobs")
 	case valueOr(r.ReturnRoutedExperts, s.options.EnableReturnRoutedExperts):
-		return nil, notFromReplicas("return_routed_experts")
+		return notFromReplicas("return_routed_experts")
 	}
 	rec := &recording{episode: e}
 	if err := s.setPrompt(rec, r); err != nil {
-		return nil, err
+		return err
 	}
-	rec.prompt = rec.call.TokenIDs()
+	prompt := rec.call.TokenIDs()
 	limit := cmp.Or(e.MaxTokens, s.engine.Info().MaxModelLen)
-	room := limit - len(rec.prompt)
+	room := limit - len(prompt)
 	if room < 1 {
-		return nil, sampling.Invalid("prompt", "has %d tokens, and an episode's call may have %d with its response; "+
-			"shorten it", len(rec.prompt), limit)
+		return sampling.Invalid("prompt", "has %d tokens, and an episode's call may have %d with its response; "+
+			"shorten it", len(prompt), limit)
 	}
 	r.MaxTokens = new(min(valueOr(r.MaxTokens, room), room))
 	if *r.MaxTokens < 1 {
-		return nil, sampling.Invalid("max_tokens", "is %d, which leaves nothing to record; raise it", *r.MaxTokens)
+		return sampling.Invalid("max_tokens", "is %d, which leaves nothing to record; raise it", *r.MaxTokens)
 	}
 	seed, err := store.Begin(e, &rec.call)
 	if errors.Is(err, episode.ErrNoMemory) {
-		return nil, httpx.Busyf("%v, over %d MiB in all; close some with a reward", err, store.MaxBytes>>20)
+		return httpx.Busyf("%v, over %d MiB in all; close some with a reward", err, store.MaxBytes>>20)
 	} else if err != nil {
-		return nil, sampling.Invalid("prompt", "%v", err)
+		return sampling.Invalid("prompt", "%v", err)
 	}
 	if e.Sampling != nil {
 		own := *e.Sampling
@@ -85,7 +79,8 @@ func (s *Server) newRecording(c *fasthttp.RequestCtx, r *chatRequest) (*recordin
 		r.Params = own
 	}
 	r.Seed, r.LogprobsMode = &seed, sampling.Tempered
-	return rec, nil
+	g.batch, g.recording = prompts{{ids: prompt}}, rec
+	return nil
 }
 
 func notFromReplicas(field string) error {
@@ -117,16 +112,17 @@ func (s *Server) setPrompt(rec *recording, r *chatRequest) error {
 	return err
 }
 
-// startAnswers returns the function that starts a request. rec is nil outside an episode.
-func (s *Server) startAnswers(r engine.GenerateRequest, stream bool, rec *recording) starter[engine.GenerateEvent] {
+// startAnswers returns the function that starts a request.
+func (s *Server) startAnswers(g generation) starter[engine.GenerateEvent] {
+	r, rec := g.request, g.recording
 	local := func(ctx context.Context) (answerSource, error) {
 		events, err := s.engine.StreamGenerate(ctx, r)
-		return events, cmp.Or(err, s.checkAwake(stream))
+		return events, cmp.Or(err, s.checkAwake(g.fields.Stream))
 	}
 	if rec == nil {
 		return local
 	}
-	r.SumPiSquared = rec.episode.SumPiSquared
+	r.SumPiSquared, rec.reader = rec.episode.SumPiSquared, g.reader
 	if rec.episode.Sampling != nil {
 		rec.call.Constraint = r.Sampling.StructuredOutputs
 	}
@@ -134,7 +130,7 @@ func (s *Server) startAnswers(r engine.GenerateRequest, stream bool, rec *record
 		if rec.episode.Sample == nil {
 			rec.answerSource, err = local(ctx)
 		} else {
-			rec.answerSource, err = s.sampleElsewhere(ctx, r, rec.episode.Options)
+			rec.answerSource, err = s.sampleRemote(ctx, r, rec.episode.Options)
 		}
 		return rec, err
 	}
@@ -165,9 +161,9 @@ func (rec *recording) record(a engine.Answer) {
 	rec.episode.Record(&call, rec.history, reply)
 }
 
-// sampleElsewhere has the episode's own function draw the answer. The engine turns those tokens into the events that
+// sampleRemote has the episode's own function draw the answer. The engine turns those tokens into the events that
 // it would have sent had it drawn them, which takes no device.
-func (s *Server) sampleElsewhere(ctx context.Context, r engine.GenerateRequest, e episode.Options) (answerSource, error) {
+func (s *Server) sampleRemote(ctx context.Context, r engine.GenerateRequest, e episode.Options) (answerSource, error) {
 	request := engine.RolloutRequest{
 		Prompts: r.Prompts, Tree: tree.Plain(1, r.MaxTokens), Sampling: r.Sampling, SumPiSquared: r.SumPiSquared,
 		Resume: []tree.Partial{{Seed: *r.Sampling.Seed}},

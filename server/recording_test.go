@@ -19,13 +19,14 @@ import (
 	"treepo/tree"
 )
 
-// adopt opens an episode as a trainer does. It returns the path under which its routes lie, and a function for its tree.
+// adopt opens an episode as a trainer does. It returns its routes' prefix, and a function that gives its tree.
 func (s *site) adopt(o episode.Options) (path string, recorded func() tree.Tree) {
 	store := episode.StoreOf(s.server)
 	id, _, err := store.Open(o)
 	check(s.t, err)
 	return episodesPath + "/" + id, func() tree.Tree {
-		_, t, err := episode.Tree(store.Get(id).Leaves(), func(ids []int32) []string { return make([]string, len(ids)) })
+		noText := func(ids []int32) []string { return make([]string, len(ids)) }
+		_, t, err := episode.Tree(store.Get(id).Leaves(), noText)
 		check(s.t, err)
 		return t
 	}
@@ -58,7 +59,8 @@ func TestAnEpisodeIsTheSameOnAReplica(t *testing.T) {
 	check(t, front.engine.Sleep(t.Context(), 1, engine.Abort))
 	chat := object{"messages": userSays("go"), "max_tokens": 40, "logprobs": true, "return_token_ids": true}
 	letters := with(chat, object{"allowed_token_ids": append(ids("ab"), tag), "temperature": 50})
-	schema := object{"type": "json_schema", "json_schema": object{"schema": object{"enum": []any{"a<b", []any{nil, "&"}}}}}
+	values := object{"enum": []any{"a<b", []any{nil, "&"}}}
+	schema := object{"type": "json_schema", "json_schema": object{"schema": values}}
 	volatile := regexp.MustCompile(`"(id":"(chatcmpl|resp)-\w+"|created(_at)?":\d+|cache(d|_write)_tokens":\d+)`)
 	for _, c := range []struct {
 		path    string

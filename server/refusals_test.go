@@ -179,13 +179,14 @@ func TestNullsAndNeutralValuesChangeNothing(t *testing.T) {
 func TestBadBodies(t *testing.T) {
 	s := start(t, setup{options: func(o *Options) { o.MaxRequestSize = 1 << 20 }})
 	for _, body := range []string{
-		"", "null", "[]", `"hi"`, `{"prompt": "hi"`, `{"prompt": "hi"} {}`, "{\"prompt\": \"caf\xe9\"}", "prompt=hi",
+		"null", "[]", `"hi"`, `{"prompt": "hi"`, `{"prompt": "hi"} {}`, "{\"prompt\": \"caf\xe9\"}", "prompt=hi",
 	} {
 		p := refused(t, s.post(completionsPath, body), http.StatusBadRequest)
 		if !strings.HasPrefix(p.Message, "the body ") {
 			t.Errorf("%q gave %q", body, p.Message)
 		}
 	}
+	equal(t, "an empty body lacks", refused(t, s.post(completionsPath, ""), http.StatusBadRequest).Param, "prompt")
 	padded := func(size int) string { return `{"prompt": "hi"}` + strings.Repeat(" ", size-16) }
 	refused(t, s.post(completionsPath, padded(1<<20+1)), http.StatusRequestEntityTooLarge)
 	parse[completion](t, s.post(completionsPath, padded(1<<20)))

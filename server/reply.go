@@ -32,10 +32,10 @@ type replyBase struct {
 }
 
 func (s *Server) newReply(idPrefix, object string, f streamFields, batch prompts) replyBase {
-	r := replyBase{streamFields: f, prompt: batch.tokens()}
+	r := replyBase{streamFields: f}
 	r.ID, r.Object, r.Created, r.Model = idPrefix+"-"+rand.Text(), object, time.Now().Unix(), s.options.ServedModelName
 	for _, p := range batch {
-		r.longestPrompt = max(r.longestPrompt, len(p.ids))
+		r.prompt, r.longestPrompt = r.prompt+len(p.ids), max(r.longestPrompt, len(p.ids))
 	}
 	return r
 }

@@ -11,11 +11,7 @@ import (
 	"treepo/tree"
 )
 
-func (s *Server) responses(c *fasthttp.RequestCtx) error {
-	r := responsesRequest{Params: s.defaultParams()}
-	if err := s.decode(c, &r, foreignResponsesField); err != nil {
-		return err
-	}
+func (s *Server) responses(c *fasthttp.RequestCtx, r *responsesRequest) error {
 	chat, err := r.chat()
 	if err != nil {
 		return err
@@ -44,7 +40,7 @@ func (s *Server) responses(c *fasthttp.RequestCtx) error {
 	if r.Tools != nil {
 		reply.response.Tools = r.Tools
 	}
-	return renamed(relay(s, c, 1, reply, s.startAnswers(t.request, r.Stream, t.recording)), names)
+	return renamed(relay(s, c, 1, reply, s.startAnswers(t)), names)
 }
 
 const inProgress, completed, incomplete = "in_progress", "completed", "incomplete"

@@ -13,18 +13,18 @@ import (
 	"treepo/sampling"
 )
 
-// A responsesRequest is a chat in the form of OpenAI's /v1/responses. Nothing is stored, so input has it all.
+// A responsesRequest is a chat for /v1/responses. Nothing is stored, so input is the whole history.
 type responsesRequest struct {
 	modelField
 	sampling.Params
 	Input              json.RawMessage `json:"input" help:"a text, or a list of messages, function calls and their outputs"`
-	Instructions       string          `json:"instructions" help:"a system message before those"`
-	Tools              json.RawMessage `json:"tools" help:"functions, each with its name and parameters at the top"`
+	Instructions       string          `json:"instructions" help:"a system message, put before the input"`
+	Tools              json.RawMessage `json:"tools" help:"the functions that the model may call, each with its name and parameters beside its type"`
 	ToolChoice         json.RawMessage `json:"tool_choice" help:"auto, none, required, or an object with a function's name"`
-	ParallelToolCalls  *bool           `json:"parallel_tool_calls" help:"false keeps only the first call"`
-	Text               jsonObject      `json:"text" help:"its format is text, json_object, or json_schema with a schema"`
-	Reasoning          jsonObject      `json:"reasoning" help:"its effort is a variable of the chat template"`
-	MaxOutputTokens    *int            `json:"max_output_tokens" help:"most tokens in the response; if unset, what the context leaves"`
+	ParallelToolCalls  *bool           `json:"parallel_tool_calls" help:"false keeps only the first tool call"`
+	Text               jsonObject      `json:"text" help:"text.format constrains the answer: its type is text, json_object, or json_schema with a schema"`
+	Reasoning          jsonObject      `json:"reasoning" help:"reasoning.effort is passed to the chat template as reasoning_effort"`
+	MaxOutputTokens    *int            `json:"max_output_tokens" help:"most tokens in the response; if unset, the rest of the context"`
 	ChatTemplateKwargs jsonObject      `json:"chat_template_kwargs" help:"more variables for the chat template"`
 	Stream             bool            `json:"stream" help:"answer with server-sent events"`
 }
@@ -40,7 +40,7 @@ func foreignResponsesField(name string, value json.RawMessage) (known bool, err 
 	case "top_logprobs":
 		return onlyAt(name, value, `0`)
 	case "stream_options":
-		return true, nil // its one field pads the chunks
+		return true, nil // its only field pads the chunks, which changes no content
 	case "previous_response_id", "conversation", "prompt":
 		return true, sampling.Invalid(name, "needs a server that stores responses; send the whole history as input")
 	}
@@ -73,11 +73,11 @@ func (r *responsesRequest) chat() (c *chatRequest, err error) {
 	return c, err
 }
 
-// chatTools nests each function as a chat does.
+// chatTools returns the tools in the nested form of /v1/chat/completions.
 func (r *responsesRequest) chatTools() (json.RawMessage, error) {
 	list := gjson.ParseBytes(r.Tools)
 	if !list.IsArray() && list.Type != gjson.Null {
-		return nil, sampling.Invalid("tools", "is no list; give a list of functions")
+		return nil, sampling.Invalid("tools", "is not a list; give a list of functions")
 	}
 	var tools []string
 	for i, tool := range list.Array() {

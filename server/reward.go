@@ -16,10 +16,10 @@ import (
 
 // rewardFields ask for the trees to be scored.
 type rewardFields struct {
-	Reward       string          `json:"reward" help:"score each trajectory by this built-in reward, or that of this data source"`
-	GroundTruth  json.RawMessage `json:"ground_truth" help:"the truth of every prompt"`
-	GroundTruths jsonList        `json:"ground_truths" help:"in its place, one for each prompt"`
-	ExtraInfo    jsonObject      `json:"extra_info" help:"what the reward may read besides, as in a data row"`
+	Reward       string          `json:"reward" help:"score each trajectory with this built-in reward, named directly or by a data source"`
+	GroundTruth  json.RawMessage `json:"ground_truth" help:"the ground truth, if all prompts have the same"`
+	GroundTruths jsonList        `json:"ground_truths" help:"a list with the ground truth of each prompt, in place of ground_truth"`
+	ExtraInfo    jsonObject      `json:"extra_info" help:"passed to the reward, like a data row's extra_info"`
 	AdvEstimator string          `json:"adv_estimator" help:"add advantages: grpo, tree_reinforce_plus_plus_baseline, rloo, reinforce_plus_plus, reinforce_plus_plus_baseline or node"`
 }
 

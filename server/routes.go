@@ -1,75 +1,73 @@
 package server
 
 import (
+	"io"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/valyala/fasthttp"
 
+	"treepo/engine"
 	"treepo/internal/options"
 	"treepo/server/internal/httpx"
 	"treepo/server/internal/viewer"
 )
 
-const (
-	modelPath = "/v1/models/" // followed by the model's name, which may hold slashes
-
-	public, keyed, changing = httpx.Public, httpx.Keyed, httpx.Changing
-)
+// modelPath is followed by the model's name, which may hold slashes.
+const modelPath = "/v1/models/"
 
 func (s *Server) engineRoutes() map[string]httpx.Route {
-	get, post := httpx.Get, httpx.Post
-	generate, weights := s.defaultGenerateFields(), defaultWeightsQuery()
-	trees := &treeRequest{Params: s.defaultParams(), Options: s.options.Tree}
+	get := func(h httpx.Handler, summary string, response any) httpx.Route {
+		return httpx.Get(httpx.Keyed, h, summary, nil, response)
+	}
+	generate := s.defaultGenerateFields()
 	routes := map[string]httpx.Route{
-		"/v1/responses": post(keyed, s.responses, "An answer to a chat, as OpenAI's Responses API gives it", nil,
-			&responsesRequest{Params: s.defaultParams()}, responseObject{}),
-		"/inference/v1/generate": post(keyed, s.generateTokens, "Token ids that follow token ids", nil,
-			&tokensRequest{}, generateResponse{}),
-		episodesPath: post(keyed, s.openEpisode, "Open an episode, whose base URL records an agent's calls", nil,
-			&episodeRequest{}, episodeResponse{}),
-		episodePath + "/reward": post(keyed, s.closeEpisode, "Close an episode, and get its tree", nil,
-			&closeRequest{}, closedEpisode{}),
-		"/v1/completions": post(keyed, s.completions, "Answers to texts or token ids, and scores of prompts",
-			nil, &completionRequest{generateFields: generate}, generateResponse{}),
-		"/v1/chat/completions": post(keyed, s.chat, "Answers to a chat", nil, &chatRequest{generateFields: generate},
-			generateResponse{}),
-		"/v1/tree_rollout": post(keyed, s.treeRollout, "A tree of answers to each prompt", nil, trees,
-			treeResponse{}),
-		"/v1/models": get(keyed, s.models, "The served model, in a list", nil, modelList{}),
-		modelPath:    get(keyed, s.model, "The served model", nil, modelCard{}),
-		"/tokenize": post(keyed, s.tokenize, "The ids of a text or a chat", nil, &tokenizeRequest{},
-			tokenizeResponse{}),
-		"/detokenize": post(keyed, s.detokenize, "The text of ids", nil, &detokenizeRequest{},
-			detokenizeResponse{}),
-		"/tokenizer_info": get(keyed, s.tokenizerInfo, "The tokenizer's config and chat template", nil,
-			map[string]any{}),
-		"/server_info": get(keyed, s.info, "The model's name, the device and the state", nil,
-			serverInfo{}),
-		"/health":  get(public, s.health, "200 while the engine runs", nil, map[string]string{}),
-		"/metrics": get(keyed, s.metrics.serve, "Prometheus metrics", nil, nil),
+		"/v1/completions": jsonRoute(s, s.completions, "Complete or score texts and token ids",
+			completionRequest{generateFields: generate}, foreignField, generateResponse{}),
+		"/v1/chat/completions": jsonRoute(s, s.chat, "Answer a chat",
+			chatRequest{generateFields: generate}, foreignField, generateResponse{}),
+		"/v1/responses": jsonRoute(s, s.responses, "Answer a chat, in the form of OpenAI's Responses API",
+			responsesRequest{Params: generate.Params}, foreignResponsesField, responseObject{}),
+		"/inference/v1/generate": jsonRoute(s, s.generateTokens, "Continue token ids with token ids",
+			tokensRequest{}, foreignField, generateResponse{}),
+		"/v1/tree_rollout": httpx.Post(httpx.Keyed, s.treeRollout, "Grow or resume, and score, a tree per prompt",
+			nil, &treeRequest{Params: generate.Params, Options: s.options.Tree}, treeResponse{}),
+		episodesPath: jsonRoute(s, s.openEpisode, "Open an episode, whose base URL records an agent's calls",
+			episodeRequest{}, nil, episodeResponse{}),
+		episodePath + "/reward": jsonRoute(s, s.closeEpisode, "Close an episode, and get its tree",
+			closeRequest{}, nil, closedEpisode{}),
+		"/tokenize": jsonRoute(s, s.tokenize, "Turn a text or a chat into token ids",
+			tokenizeRequest{}, foreignField, tokenizeResponse{}),
+		"/detokenize": jsonRoute(s, s.detokenize, "Turn token ids into text",
+			detokenizeRequest{}, foreignField, detokenizeResponse{}),
 
-		"/v1/weights": post(changing, s.setWeights, "Serve new weights: safetensors, or a folder's", &weights,
-			&weightsRequest{}, weightsResponse{}),
-		"/sleep":              post(changing, s.sleep, "Free the device", &sleepQuery{}, nil, state{}),
-		"/wake_up":            post(changing, s.wake, "Take the device again", &wakeQuery{}, nil, state{}),
-		"/pause":              post(changing, s.pause, "Stop generating", &pauseQuery{}, nil, state{}),
-		"/resume":             post(changing, s.resume, "Go on generating", nil, nil, state{}),
-		"/reset_prefix_cache": post(changing, s.resetPrefixCache, "Empty the prefix cache", nil, nil, state{}),
-		"/is_sleeping":        get(keyed, s.state, "The state", nil, state{}),
-		"/is_paused":          get(keyed, s.state, "The state", nil, state{}),
+		"/v1/models":      get(s.models, "The served model, in a list", modelList{}),
+		modelPath:         get(s.model, "The served model", modelCard{}),
+		"/tokenizer_info": get(s.tokenizerInfo, "The tokenizer's config and chat template", spec{}),
+		"/server_info":    get(s.info, "The model's name, the device and the state", serverInfo{}),
+		"/metrics":        get(s.metrics.serve, "Prometheus metrics", nil),
+		"/is_sleeping":    get(s.state, "Whether the server is asleep or paused", state{}),
+		"/is_paused":      get(s.state, "Whether the server is asleep or paused", state{}),
+		"/get_world_size": get(s.worldSize, "How many ranks receive an NCCL broadcast", worldSize{}),
+		"/health":         httpx.Get(httpx.Public, s.health, "200 while the engine runs", nil, map[string]string{}),
 
-		"/get_world_size": get(keyed, s.worldSize, "The ranks that receive a broadcast", nil, worldSize{}),
-		"/init_weight_transfer_engine": post(changing, s.initTransfer, "Join a trainer's NCCL group", nil,
-			&initTransferRequest{}, state{}),
-		"/shutdown_weight_transfer_engine": post(changing, s.shutDownTransfer, "Leave it", nil, nil, state{}),
-		"/start_weight_update": post(changing, s.startUpdate, "Begin an update over NCCL", nil,
-			&startUpdateRequest{IsCheckpointFormat: true}, state{}),
-		"/update_weights": post(changing, s.updateWeights, "Receive tensors over NCCL", nil,
-			&updateWeightsRequest{}, state{}),
-		"/finish_weight_update": post(changing, s.finishUpdate, "Serve the tensors of that update", nil,
-			&finishUpdateRequest{}, state{}),
+		"/v1/weights": httpx.Post(httpx.Changing, s.setWeights, "Serve new weights, from safetensors or from a folder",
+			new(defaultWeightsQuery()), &weightsRequest{}, weightsResponse{}),
+		"/sleep":   controlRoute(s, s.sleep, "Free the device's memory", sleepQuery{Level: 1, Mode: engine.Abort}),
+		"/wake_up": controlRoute(s, s.wake, "Take the device's memory back", wakeQuery{}),
+		"/pause":   controlRoute(s, s.pause, "Pause generation", pauseQuery{Mode: engine.Abort}),
+		"/resume":  controlRoute(s, s.resume, "Resume generation", struct{}{}),
+
+		"/reset_prefix_cache": controlRoute(s, s.resetPrefixCache, "Empty the prefix cache", struct{}{}),
+
+		"/init_weight_transfer_engine":     ncclRoute(s, s.joinGroup, "Join a trainer's NCCL group", joinRequest{}),
+		"/shutdown_weight_transfer_engine": ncclRoute(s, s.leaveGroup, "Leave the trainer's NCCL group", modelField{}),
+		"/start_weight_update": ncclRoute(s, s.startUpdate, "Begin a weight update over NCCL",
+			startUpdateRequest{IsCheckpointFormat: true}),
+		"/update_weights":       ncclRoute(s, s.updateWeights, "Receive tensors over NCCL", updateWeightsRequest{}),
+		"/finish_weight_update": ncclRoute(s, s.finishUpdate, "Serve the received tensors", finishUpdateRequest{}),
 	}
 	for _, path := range []string{"/v1/chat/completions", "/v1/responses", "/v1/models"} {
 		inEpisode := routes[path]
@@ -97,14 +95,14 @@ func (s *Server) handle(c *fasthttp.RequestCtx) {
 		path = "unknown" // a client must not be able to add label values
 	}
 	if s.metrics != nil {
-		s.metrics.countResponse(path, c.Response.StatusCode())
+		s.metrics.responses.WithLabelValues(path, strconv.Itoa(c.Response.StatusCode())).Inc()
 	}
 }
 
 func (s *Server) dispatch(c *fasthttp.RequestCtx, path string) error {
 	r, ok := s.routes[path]
 	if !ok {
-		r.Access = keyed
+		r.Access = httpx.Keyed
 	}
 	if err := s.gate.Admit(c, r.Access); err != nil {
 		return err
@@ -118,32 +116,33 @@ func (s *Server) dispatch(c *fasthttp.RequestCtx, path string) error {
 	return r.Handle(c)
 }
 
-// A request is the body of a POST. Any may name the model.
-type request interface{ modelName() string }
+// jsonRoute returns a route whose handler gets the body, decoded over a copy of defaults.
+func jsonRoute[R any](
+	s *Server, handle func(*fasthttp.RequestCtx, *R) error, summary string, defaults R, other options.Other, reply any,
+) httpx.Route {
+	return httpx.Post(httpx.Keyed, func(c *fasthttp.RequestCtx) error {
+		r := defaults
+		if err := s.decode(c, s.bodies.Stream(c), &r, other); err != nil {
+			return err
+		}
+		return handle(c, &r)
+	}, summary, nil, &defaults, reply)
+}
 
-// decode reads the body into r, which holds the defaults. other decides on the fields that r lacks.
-func (s *Server) decode(c *fasthttp.RequestCtx, r request, other options.Other) error {
-	body, err := s.bodies.Read(c)
+// decode reads a body into r, which embeds [modelField]. other decides on the fields that r lacks.
+func (s *Server) decode(c *fasthttp.RequestCtx, stream io.Reader, r any, other options.Other) error {
+	body, err := s.bodies.Read(c, stream)
 	if err != nil {
 		return err
 	}
 	return s.decodeBody(body, r, other)
 }
 
-func (s *Server) decodeBody(body []byte, r request, other options.Other) error {
+func (s *Server) decodeBody(body []byte, r any, other options.Other) error {
 	if err := httpx.DecodeJSON(body, r, other); err != nil {
 		return err
 	}
-	return s.checkModel(r.modelName())
-}
-
-// decodeOptional is decode for a route whose body may be empty.
-func (s *Server) decodeOptional(c *fasthttp.RequestCtx, r request) error {
-	const chunked = -1
-	if length := c.Request.Header.ContentLength(); length > 0 || length == chunked {
-		return s.decode(c, r, nil)
-	}
-	return nil
+	return s.checkModel(r.(interface{ modelName() string }).modelName())
 }
 
 func (s *Server) noRoute(path string) error {

@@ -1,8 +1,8 @@
 // Package server puts an engine behind HTTP: OpenAI's completions and chat with
-// vLLM's extra fields, tree rollouts, new weights, the tokenizer, metrics and a web page.
+// vLLM's extra fields, tree rollouts, weight updates, the tokenizer, metrics and a web page.
 //
-// It translates and nothing more. What a request may ask of the model is the
-// engine's decision, and the caller opens and closes the engine.
+// It only translates between HTTP and the engine. The engine decides what a request
+// may ask of the model, and the caller opens and closes the engine.
 package server
 
 import (
@@ -36,30 +36,28 @@ import (
 type Options struct {
 	ServedModelName  string                `json:"served_model_name" help:"the model's name in requests and metrics; the value of --model if unset"`
 	APIKey           string                `json:"api_key" help:"require this bearer token on every route but /health and the page"`
-	LogprobsMode     sampling.LogprobsMode `json:"logprobs_mode" help:"for requests that name none: raw, tempered or processed; if unset, raw for completions and tempered for trees"`
+	LogprobsMode     sampling.LogprobsMode `json:"logprobs_mode" help:"the distribution that log-probs report when a request names none: raw, tempered or processed; if unset, raw for completions and tempered for trees"`
 	MaxRequestSize   ram.Bytes             `json:"max_request_size" help:"largest request body"`
-	MaxQueuedAnswers int                   `json:"max_queued_answers" help:"most answers that run or wait, over all requests; past it a request gets a 429"`
-	WeightsDir       string                `json:"weights_dir" help:"let /v1/weights read the folders under this one"`
+	MaxQueuedAnswers int                   `json:"max_queued_answers" help:"most answers that may be running or waiting, over all requests; a request beyond that gets a 429"`
+	WeightsDir       string                `json:"weights_dir" help:"let /v1/weights load checkpoints from under this folder"`
 	RunsDir          string                `json:"runs_dir" help:"let the page show the training runs under this folder"`
-	AllowCodeReward  bool                  `json:"allow_code_reward" help:"let a request have generated code run, in the sandbox"`
+	AllowCodeReward  bool                  `json:"allow_code_reward" help:"let a request choose a reward that runs generated code, in the sandbox"`
 
-	TrainerVLLMVersion string `json:"trainer_vllm_version" help:"the vLLM that a trainer sends weights over NCCL with, such as 0.34; needed below 0.35, which packs tensors differently"`
+	TrainerVLLMVersion string `json:"trainer_vllm_version" help:"the version of vLLM in a trainer that sends weights over NCCL, such as 0.34; needed below 0.35, which packs tensors differently"`
 
-	ToolCallParser                 string `json:"tool_call_parser" help:"how the model writes calls: hermes, qwen3_xml, qwen3_coder, llama3_json, mistral, mistral_args or smollm2; if unset, as its chat template does"`
-	EnableAutoToolChoice           bool   `json:"enable_auto_tool_choice" help:"accepted for vLLM's sake: it is always on"`
-	ExcludeToolsWhenToolChoiceNone bool   `json:"exclude_tools_when_tool_choice_none" help:"leave the tools out of a prompt whose request allows no call"`
-	ReasoningParser                string `json:"reasoning_parser" help:"qwen3 or deepseek_r1: take what is between think tags out of every chat's content; if unset, only where the request has tools or a format"`
-	EnableReturnRoutedExperts      bool   `json:"enable_return_routed_experts" help:"as in vLLM: return_routed_experts is true unless a request says otherwise"`
-	MaxEpisodes                    int    `json:"max_episodes" help:"most episodes that are open at once; 0 takes 1024"`
-	MaxEpisodeSeconds              int    `json:"max_episode_seconds" help:"an episode that is not closed by this age is dropped; 0 takes 3600"`
+	ToolCallParser                 string `json:"tool_call_parser" help:"the format of the model's tool calls: hermes, qwen3_xml, qwen3_coder, llama3_json, mistral, mistral_args or smollm2; if unset, taken from its chat template"`
+	EnableAutoToolChoice           bool   `json:"enable_auto_tool_choice" help:"accepted for compatibility with vLLM; automatic tool choice is always on"`
+	ExcludeToolsWhenToolChoiceNone bool   `json:"exclude_tools_when_tool_choice_none" help:"leave the tools out of the prompt when tool_choice is none"`
+	ReasoningParser                string `json:"reasoning_parser" help:"qwen3 or deepseek_r1: move the text between think tags from content to reasoning in every chat; if unset, only in chats with tools or structured outputs"`
+	EnableReturnRoutedExperts      bool   `json:"enable_return_routed_experts" help:"make return_routed_experts true by default, as in vLLM"`
+	MaxEpisodes                    int    `json:"max_episodes" help:"most episodes that may be open at once; 0 means 1024"`
+	MaxEpisodeSeconds              int    `json:"max_episode_seconds" help:"drop an episode that is still open after this many seconds; 0 means 3600"`
 
 	// Tree holds the defaults of /v1/tree_rollout.
 	Tree tree.Options `json:"-"`
-	// Rewards tunes those that a request may ask for.
+	// Rewards configures the rewards that a request may ask for.
 	Rewards reward.Options `json:"-"`
-	// AnyModelName answers a request whatever model it names.
-	AnyModelName bool `json:"-"`
-	// Log gets the faults that are not a client's. Nil is silent.
+	// Log gets the server's own errors, not those of its clients. Nil discards them.
 	Log io.Writer `json:"-"`
 
 	patience time.Duration // tests shorten it
@@ -100,7 +98,7 @@ func (o Options) validScorer() (*reward.Scorer, error) {
 	}
 	for _, dir := range [][2]string{{"weights_dir", o.WeightsDir}, {"runs_dir", o.RunsDir}} {
 		if info, err := os.Stat(dir[1]); dir[1] != "" && (err != nil || !info.IsDir()) {
-			return nil, sampling.Invalid(dir[0], "is %q, which is no folder; make it, or name another", dir[1])
+			return nil, sampling.Invalid(dir[0], "is %q, which is not a folder; create it, or name another", dir[1])
 		}
 	}
 	if _, err := o.LogprobsMode.Resolve(sampling.Raw); err != nil {
@@ -119,7 +117,7 @@ type Server struct {
 	engine  *engine.Engine
 	scorer  *reward.Scorer
 	options Options
-	started time.Time
+	card    modelCard
 	log     *log.Logger
 	metrics *metrics
 	routes  map[string]httpx.Route
@@ -152,6 +150,10 @@ func New(e *engine.Engine, o Options) (*Server, error) {
 		return nil, err
 	}
 	s.engine, s.metrics = e, newMetrics(e, o.ServedModelName)
+	s.card = modelCard{
+		ID: o.ServedModelName, Object: "model", Created: time.Now().Unix(), OwnedBy: "treepo",
+		MaxModelLen: e.Info().MaxModelLen,
+	}
 	episodes := episode.StoreOf(s)
 	episodes.MaxOpen, episodes.MaxBytes = cmp.Or(o.MaxEpisodes, 1024), 1<<30
 	episodes.MaxAge = time.Duration(cmp.Or(o.MaxEpisodeSeconds, 3600)) * time.Second
@@ -166,16 +168,14 @@ func NewViewer(o Options) (*Server, error) {
 		return nil, err
 	}
 	o.patience = cmp.Or(o.patience, patience)
-	s := &Server{
-		options: o, scorer: scorer, started: time.Now(), log: log.New(cmp.Or(o.Log, io.Discard), "", log.LstdFlags),
-	}
+	s := &Server{options: o, scorer: scorer, log: log.New(cmp.Or(o.Log, io.Discard), "", log.LstdFlags)}
 	s.answers.Limit = int64(o.MaxQueuedAnswers)
 	s.answers.Of = "running or waiting answers; try again, or raise --max-queued-answers"
 	s.gate.APIKey, s.bodies = o.APIKey, httpx.NewBodies(o.MaxRequestSize, o.patience)
 	s.inbox.turn = make(chan struct{}, 1)
 	s.life, s.end = context.WithCancelCause(context.Background())
 	s.routes = viewer.Routes(o.RunsDir)
-	s.routes["/openapi.json"] = httpx.Get(keyed, s.schema, "This schema", nil, spec{})
+	s.routes["/openapi.json"] = httpx.Get(httpx.Keyed, s.schema, "This schema", nil, spec{})
 	s.http = &fasthttp.Server{
 		Handler:      s.handle,
 		ErrorHandler: s.rejectMalformed,
@@ -212,7 +212,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	}
 	defer s.scorer.Close()
 	defer cut()
-	// fasthttp waits in its first shutdown only, so that one must last until the failures are sent.
+	// Only fasthttp's first shutdown call waits, so it must outlast ctx until the errors have been sent.
 	farewell, leave := context.WithCancel(context.Background())
 	defer leave()
 	inTime := context.AfterFunc(ctx, func() {

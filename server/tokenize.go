@@ -8,11 +8,7 @@ import (
 	"treepo/server/internal/httpx"
 )
 
-func (s *Server) tokenize(c *fasthttp.RequestCtx) error {
-	var r tokenizeRequest
-	if err := s.decode(c, &r, foreignField); err != nil {
-		return err
-	}
+func (s *Server) tokenize(c *fasthttp.RequestCtx, r *tokenizeRequest) error {
 	var batch prompts
 	if r.Prompt != nil {
 		batch = prompts{{text: r.Prompt}}
@@ -34,11 +30,7 @@ func (s *Server) tokenize(c *fasthttp.RequestCtx) error {
 	return httpx.WriteJSON(c, response)
 }
 
-func (s *Server) detokenize(c *fasthttp.RequestCtx) error {
-	var r detokenizeRequest
-	if err := s.decode(c, &r, foreignField); err != nil {
-		return err
-	}
+func (s *Server) detokenize(c *fasthttp.RequestCtx, r *detokenizeRequest) error {
 	if r.Tokens == nil {
 		return sampling.Invalid("tokens", "is missing; give a list of token ids")
 	}

@@ -21,28 +21,22 @@ type formatField struct {
 // constrain turns response_format into the structured outputs of p.
 func (f formatField) constrain(p *sampling.Params) error {
 	format := gjson.ParseBytes(f.ResponseFormat)
-	var o sampling.StructuredOutputs
-	switch schema := format.Get("json_schema.schema"); format.Get("type").Str {
-	case "text":
-	case "json_object":
-		o.JSONObject = true
-	case "json_schema":
-		if !schema.Exists() {
-			return sampling.Invalid("response_format", "has no json_schema.schema; give one, or the type json_object")
-		}
-		o.JSON = json.RawMessage(schema.Raw)
-	default:
-		if format.Exists() {
-			return sampling.Invalid("response_format", "has no known type; use text, json_object or json_schema")
-		}
-	}
+	kind, schema := format.Get("type").Str, format.Get("json_schema.schema")
+	o := sampling.StructuredOutputs{JSONObject: kind == "json_object"}
 	switch {
-	case o.IsZero():
-	case p.StructuredOutputs.IsZero():
-		p.StructuredOutputs = &o
-	default:
+	case !format.Exists(), kind == "text":
+		return nil
+	case kind == "json_schema" && schema.Exists():
+		o.JSON = json.RawMessage(schema.Raw)
+	case kind == "json_schema":
+		return sampling.Invalid("response_format", "has no json_schema.schema; give one, or the type json_object")
+	case !o.JSONObject:
+		return sampling.Invalid("response_format", "has no known type; use text, json_object or json_schema")
+	}
+	if !p.StructuredOutputs.IsZero() {
 		return sampling.Invalid("response_format", "and structured_outputs are both given; send one of them")
 	}
+	p.StructuredOutputs = &o
 	return nil
 }
 

@@ -18,11 +18,11 @@ import (
 )
 
 func (s *Server) treeRollout(c *fasthttp.RequestCtx) error {
-	body, err := s.bodies.Read(c)
+	body, err := s.bodies.Read(c, s.bodies.Stream(c))
 	if err != nil {
 		return err
 	}
-	r := treeRequest{Params: s.defaultParams(), Options: s.options.Tree}
+	r := treeRequest{Params: s.defaultGenerateFields().Params, Options: s.options.Tree}
 	if growth := gjson.GetBytes(body, "growth"); growth.Type == gjson.String {
 		r.Options = r.WithGrowth(growth.Str) // drops the server's defaults for options that this rule does not read
 	}
@@ -86,21 +86,6 @@ func (s *Server) treeRollout(c *fasthttp.RequestCtx) error {
 		return run, cmp.Or(run.start(ctx), s.checkAwake(r.Stream))
 	}
 	return renamed(relay(s, c, len(batch)*min(max(r.Options.MaxWidth, 0), maxAnswers), reply, start), names)
-}
-
-// checkResumeSize refuses partials whose shared tokens would take too much memory once each branch has its own copy.
-func checkResumeSize(partials []tree.Partial) error {
-	left := maxRepeatedInResponse
-	for _, p := range partials {
-		for _, d := range p.Draws {
-			if d.Shared > left {
-				return sampling.Invalid("resume", "has trees that repeat over %d tokens; split the batch",
-					maxRepeatedInResponse)
-			}
-			left -= max(d.Shared, 0)
-		}
-	}
-	return nil
 }
 
 // A treeReply is the [reply] of /v1/tree_rollout.

@@ -17,19 +17,18 @@ import (
 	"treepo/server/internal/httpx"
 )
 
-// weightsQuery is the query of /v1/weights.
 type weightsQuery struct {
-	Update        string      `json:"update" help:"any name, the same for all the parts of one update"`
-	Commit        bool        `json:"commit" help:"this is the last part, which may be empty; false only keeps it"`
-	Mode          engine.Mode `json:"mode" help:"what becomes of running requests: wait, abort or keep"`
-	WeightVersion int64       `json:"weight_version" help:"the number for these weights; 0 takes the next"`
-	LoRAAlpha     float64     `json:"lora_alpha" help:"of an adapter among the tensors"`
-	UseRSLoRA     bool        `json:"use_rslora" help:"of that adapter"`
+	Update        string      `json:"update" help:"a name of your choice, which joins the parts of an update that is sent in several requests"`
+	Commit        bool        `json:"commit" help:"true serves the update after this part, which may be empty; false holds the part until then"`
+	Mode          engine.Mode `json:"mode" help:"what happens to running requests: wait, abort or keep"`
+	WeightVersion int64       `json:"weight_version" help:"the version number of these weights; 0 takes the next number"`
+	LoRAAlpha     float64     `json:"lora_alpha" help:"the LoRA alpha, if the tensors include an adapter"`
+	UseRSLoRA     bool        `json:"use_rslora" help:"whether the adapter uses rank-stabilized scaling (rsLoRA)"`
 }
 
 func defaultWeightsQuery() weightsQuery { return weightsQuery{Commit: true, Mode: engine.Wait} }
 
-// weightsRequest is the body that takes the place of tensors.
+// A weightsRequest is a JSON body that names a folder, in place of a body of tensors.
 type weightsRequest struct {
 	modelField
 	Path string `json:"path" help:"a folder under --weights-dir that transformers or PEFT saved"`
@@ -50,7 +49,7 @@ func (s *Server) setWeights(c *fasthttp.RequestCtx) (err error) {
 	case q.WeightVersion < 0 || q.WeightVersion > 1<<53:
 		return sampling.Invalid("weight_version", "is %d; use 1 to 2^53, or 0 for the next", q.WeightVersion)
 	case !q.Commit && q.Update == "":
-		return sampling.Invalid("update", "is missing; give all the parts one name")
+		return sampling.Invalid("update", "is missing, and commit is false; give all the parts of the update one name")
 	}
 	in := &s.inbox
 	err = in.enter(func() error {
@@ -88,7 +87,7 @@ func (s *Server) setWeights(c *fasthttp.RequestCtx) (err error) {
 	})
 }
 
-// receive tells tensors from JSON by their eighth byte, the top of a header's length, which no text has.
+// receive tells safetensors from JSON by the eighth byte: the top of the header's length is 0, which no text has.
 func (s *Server) receive(c *fasthttp.RequestCtx, w *engine.Weights) error {
 	defer s.inbox.uploading.Store(false)
 	body := bufio.NewReader(upload{s.bodies.Stream(c), &s.inbox})
@@ -100,22 +99,18 @@ func (s *Server) receive(c *fasthttp.RequestCtx, w *engine.Weights) error {
 		return w.Read(body)
 	}
 	var r weightsRequest
-	text, err := s.bodies.ReadStream(c, body)
-	if err == nil {
-		err = s.decodeBody(text, &r, nil)
-	}
-	if err != nil {
+	if err := s.decode(c, body, &r, nil); err != nil {
 		return err
 	}
 	return s.readFolder(r.Path, w)
 }
 
-// readFolder follows no path or link out of the weights' folder.
+// readFolder loads a checkpoint. No path or symbolic link can lead it out of --weights-dir.
 func (s *Server) readFolder(path string, w *engine.Weights) error {
 	if s.options.WeightsDir == "" {
 		return &httpx.Error{
 			Status: fasthttp.StatusForbidden, Param: "path",
-			Message: "path needs a server that was started with --weights-dir; do that, or send the tensors",
+			Message: "path needs a server that was started with --weights-dir; restart it so, or send the tensors",
 		}
 	}
 	top, err := filepath.Abs(s.options.WeightsDir)
@@ -125,9 +120,6 @@ func (s *Server) readFolder(path string, w *engine.Weights) error {
 	inner := path
 	if filepath.IsAbs(path) {
 		inner, _ = filepath.Rel(top, path)
-	}
-	if !filepath.IsLocal(inner) {
-		return sampling.Invalid("path", "is %.200q; name a folder under --weights-dir", path)
 	}
 	root, err := os.OpenRoot(top)
 	if err == nil {

@@ -15,7 +15,7 @@ import (
 // The tables in docs/reference/api.md are made from the tags.
 
 type modelField struct {
-	Model string `json:"model" help:"the served model's name; any other is a 404"`
+	Model string `json:"model" help:"the served model's name; any other name gets a 404"`
 }
 
 func (m modelField) modelName() string { return m.Model }
@@ -28,16 +28,16 @@ type textFields struct {
 
 type chatFields struct {
 	Messages             messages        `json:"messages" help:"the chat: objects with a role, and content that is a string or a list of text parts"`
-	AddGenerationPrompt  *bool           `json:"add_generation_prompt" help:"open the assistant's turn; if unset, true unless continue_final_message is"`
-	ContinueFinalMessage bool            `json:"continue_final_message" help:"go on inside the last message"`
+	AddGenerationPrompt  *bool           `json:"add_generation_prompt" help:"end the prompt by opening the assistant's turn; if unset, true unless continue_final_message is true"`
+	ContinueFinalMessage bool            `json:"continue_final_message" help:"continue the last message in place of starting a new one (prefill)"`
 	ChatTemplateKwargs   jsonObject      `json:"chat_template_kwargs" help:"more variables for the chat template, such as Qwen3's enable_thinking"`
-	ReasoningEffort      string          `json:"reasoning_effort" help:"a variable of the chat template, unless chat_template_kwargs has it"`
+	ReasoningEffort      string          `json:"reasoning_effort" help:"passed to the chat template as a variable, unless chat_template_kwargs sets it"`
 	Tools                json.RawMessage `json:"tools" help:"the functions that the model may call"`
 }
 
 type streamFields struct {
 	Stream        bool           `json:"stream" help:"answer with server-sent events"`
-	StreamOptions *streamOptions `json:"stream_options" help:"include_usage adds a last chunk with the totals; continuous_usage_stats puts them in each chunk"`
+	StreamOptions *streamOptions `json:"stream_options" help:"include_usage adds a last chunk with the token counts; continuous_usage_stats puts the counts so far in each chunk"`
 }
 
 type streamOptions struct {
@@ -53,38 +53,38 @@ type generateFields struct {
 	streamFields
 	formatField
 	sampling.Params
-	N                      int  `json:"n" help:"answers to each prompt"`
-	BestOf                 *int `json:"best_of" help:"accepted only as 1 or n"`
-	MaxTokens              *int `json:"max_tokens" help:"most tokens in an answer; if unset, 16 for completions and what the context leaves for chat"`
-	PromptLogprobs         *int `json:"prompt_logprobs" help:"score each prompt token, with this many alternatives: 0 to 20"`
+	N                      int  `json:"n" help:"how many answers to sample for each prompt"`
+	BestOf                 *int `json:"best_of" help:"accepted only if it is 1 or equals n"`
+	MaxTokens              *int `json:"max_tokens" help:"most tokens in an answer; if unset, 16 for completions and the rest of the context for chat"`
+	PromptLogprobs         *int `json:"prompt_logprobs" help:"return each prompt token's log-prob, with this many of the likeliest alternatives: 0 to 20"`
 	ReturnTokenIDs         bool `json:"return_token_ids" help:"add token_ids and prompt_token_ids"`
 	ReturnTokensAsTokenIDs bool `json:"return_tokens_as_token_ids" help:"write the tokens in log-probs as token_id:123"`
 
 	ReturnRoutedExperts      *bool `json:"return_routed_experts" help:"add routed_experts to each choice, for a [mixture of experts](models.md#routed-experts)"`
-	RoutedExpertsPromptStart int   `json:"routed_experts_prompt_start" help:"leave so many prompt tokens out of that"`
+	RoutedExpertsPromptStart int   `json:"routed_experts_prompt_start" help:"leave this many of the prompt's first tokens out of routed_experts"`
 }
 
 type completionRequest struct {
 	generateFields
 	Prompt   prompts `json:"prompt" help:"a text, a list of token ids, or a list of either"`
 	Echo     bool    `json:"echo" help:"put the prompt before the text, and its tokens before the log-probs"`
-	Logprobs *int    `json:"logprobs" help:"report log-probs, with this many alternatives: 0 to 20"`
+	Logprobs *int    `json:"logprobs" help:"report each token's log-prob, with this many of the likeliest alternatives: 0 to 20"`
 }
 
 type chatRequest struct {
 	generateFields
 	chatFields
-	MaxCompletionTokens *int `json:"max_completion_tokens" help:"wins over max_tokens"`
+	MaxCompletionTokens *int `json:"max_completion_tokens" help:"most tokens in an answer; overrides max_tokens"`
 	Logprobs            bool `json:"logprobs" help:"report each token's log-prob"`
-	TopLogprobs         int  `json:"top_logprobs" help:"and this many alternatives: 0 to 20"`
+	TopLogprobs         int  `json:"top_logprobs" help:"with logprobs, also report this many of the likeliest tokens at each position: 0 to 20"`
 
-	ToolChoice        json.RawMessage `json:"tool_choice" help:"auto, none, required, or an object that names a function; the last two constrain the answer"`
-	ParallelToolCalls *bool           `json:"parallel_tool_calls" help:"false keeps only the first call"`
-	IncludeReasoning  *bool           `json:"include_reasoning" help:"false leaves out the reasoning, where it is parsed"`
+	ToolChoice        json.RawMessage `json:"tool_choice" help:"auto, none, required, or an object that names a function; the last two use constrained decoding"`
+	ParallelToolCalls *bool           `json:"parallel_tool_calls" help:"false keeps only the first tool call"`
+	IncludeReasoning  *bool           `json:"include_reasoning" help:"false leaves the parsed reasoning out of the response"`
 }
 
 type treeRequest struct {
-	// MaxWidth stands first, and so hides the one in Options: it tells a given width from the default.
+	// MaxWidth comes first, and so hides the field in Options. Its pointer tells a given width from the default.
 	MaxWidth *int `json:"max_width"`
 	N        *int `json:"n" help:"another name for max_width"`
 	modelField
@@ -100,8 +100,8 @@ type treeRequest struct {
 	StreamTokens       bool    `json:"stream_tokens" help:"with stream, also send each token as it is drawn"`
 	KeepTags           bool    `json:"keep_tags" help:"keep the tags of reasoning and of tool calls in the text even if they are special tokens, as the chat routes do"`
 
-	PauseAfter int            `json:"pause_after" help:"pause each tree after so many tokens, and return it as partial; 0 never does"`
-	Resume     []tree.Partial `json:"resume" help:"for each prompt, the partial of an earlier response with the same options"`
+	PauseAfter int            `json:"pause_after" help:"pause each tree once its branches have drawn this many tokens, and return its state as partial; under adaptive growth the count restarts after each round of rewards; 0 never pauses"`
+	Resume     []tree.Partial `json:"resume" help:"continue paused trees: for each prompt, the partial of an earlier response with the same options, with a reward added to its rewards for each path in unscored"`
 	rewardFields
 }
 
@@ -140,7 +140,7 @@ func (m *messages) UnmarshalJSON(data []byte) error {
 	if !ok {
 		return errors.New(`use a list of objects such as {"role": "user", "content": "Hello"}`)
 	}
-	*m = data // the decoder's own copy
+	*m = data // the decoder has already copied it
 	return nil
 }
 
@@ -178,7 +178,7 @@ func (p *prompt) read(data []byte) bool {
 	if data[0] == '"' {
 		return json.Unmarshal(data, &p.text) == nil
 	}
-	// Checked first, since a batch is then told at its second byte, and a null is not read as id 0.
+	// This recognizes a batch by its second byte, and keeps encoding/json from reading a null as the id 0.
 	for i, b := range data {
 		if b == '"' || b == 'n' || b == '[' && i > 0 {
 			return false

@@ -27,7 +27,7 @@ func orNull(s string) *string {
 	return &s
 }
 
-// An envelope opens a response, and each chunk of a stream.
+// An envelope has the fields that start a response, and each chunk of a stream.
 type envelope struct {
 	ID      string `json:"id"`
 	Object  string `json:"object"`
@@ -53,7 +53,7 @@ type generateResponse struct {
 	promptReport
 }
 
-// A promptReport stands on each choice of a completion, and at the top of a chat.
+// A promptReport is part of each choice of a completion, and of the top level of a chat completion.
 type promptReport struct {
 	PromptTokenIDs []int32                 `json:"prompt_token_ids,omitzero"`
 	PromptLogprobs []map[int32]rankedToken `json:"prompt_logprobs,omitzero"`
@@ -121,7 +121,7 @@ type chatMessage struct {
 	ToolCallID string     `json:"tool_call_id,omitempty"`
 }
 
-// A callingMessage has calls and no content, which is then null.
+// A callingMessage has only tool calls. OpenAI sends its content as null, not as "".
 type callingMessage struct {
 	chatMessage
 	Content *string `json:"content"`
@@ -156,7 +156,7 @@ type tokenLogprob struct {
 	Bytes   []int   `json:"bytes"` // a []byte would be written as base64
 }
 
-// A treeResponse has Trees, or as an event of a stream Index and one of Node and Tree.
+// A treeResponse has Trees. As an event of a stream, it has Index and one of Token, Node and Tree.
 type treeResponse struct {
 	envelope
 	Trees        []scoredTree      `json:"trees,omitzero"`

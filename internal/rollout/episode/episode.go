@@ -98,10 +98,7 @@ type History [sha256.Size]byte
 
 // withMessage adds a message that the model did not write. Every field counts, except its tool_call_id.
 func (h History) withMessage(message gjson.Result) History {
-	fields := map[string]any{}
-	for name, value := range message.Map() {
-		fields[name] = value.Value()
-	}
+	fields, _ := message.Value().(map[string]any) // a message is an object
 	delete(fields, "tool_call_id")
 	text, _ := json.Marshal([]any{h[:], fields})
 	return sha256.Sum256(text)
@@ -233,17 +230,16 @@ func Tree(leaves []*Call, spell func([]int32) []string) (prompt []int32, t tree.
 			TokenIDs: ids, Mask: make([]int32, len(ids)), End: leaf.End,
 			Logprobs: make([]float32, len(ids)), Entropy: make([]float32, len(ids)),
 		}
-		if leaf.SumPiSquared != nil {
-			p.SumPiSquared = make([]float32, len(ids))
-		}
+		squares := make([]float32, len(ids))
 		for _, c := range leaf.Chain() {
 			at := c.PromptLength() - len(prompt)
 			copy(p.Mask[at:], slices.Repeat([]int32{1}, len(c.Response)))
 			copy(p.Logprobs[at:], c.Logprobs)
 			copy(p.Entropy[at:], c.Entropy)
-			if c.SumPiSquared != nil {
-				copy(p.SumPiSquared[at:], c.SumPiSquared)
-			}
+			copy(squares[at:], c.SumPiSquared)
+		}
+		if leaf.SumPiSquared != nil {
+			p.SumPiSquared = squares
 		}
 		p.SetText(spell(ids))
 		paths[i] = p

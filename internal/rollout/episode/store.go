@@ -16,6 +16,7 @@ type Store struct {
 	MaxOpen  int           // episodes
 	MaxAge   time.Duration // at which an open episode is dropped
 	MaxBytes int           // that all open episodes hold together
+	Adopted  bool          // by a trainer, whose agents may call the model by any name
 
 	mu   sync.Mutex
 	open map[string]*Episode
@@ -26,19 +27,16 @@ type Host struct{ store Store }
 
 func (h *Host) episodes() *Store { return &h.store }
 
-// StoreOf returns a server's episodes, for a caller that opens and closes its own.
+// StoreOf returns a server's episodes.
 func StoreOf(server interface{ episodes() *Store }) *Store { return server.episodes() }
 
-// Unlimited lifts the limits, for a caller that bounds its episodes itself. It returns s.
-func (s *Store) Unlimited() *Store {
-	s.MaxOpen, s.MaxAge, s.MaxBytes = math.MaxInt, math.MaxInt64, math.MaxInt
+// Adopt lifts the limits, for a trainer that opens and bounds the episodes itself. It returns s.
+func (s *Store) Adopt() *Store {
+	s.MaxOpen, s.MaxAge, s.MaxBytes, s.Adopted = math.MaxInt, math.MaxInt64, math.MaxInt, true
 	return s
 }
 
-// ErrFull says that the store has as many open episodes as it may.
-var ErrFull = errors.New("too many episodes are open")
-
-// ErrNoMemory says that the open episodes hold all the memory that they may.
+// ErrNoMemory says that the open episodes have reached [Store.MaxBytes].
 var ErrNoMemory = errors.New("the open episodes hold too many tokens")
 
 func (s *Store) dropExpired(now time.Time) {
@@ -68,7 +66,7 @@ func (s *Store) Open(o Options) (id string, expires time.Time, err error) {
 	now := time.Now()
 	s.dropExpired(now)
 	if len(s.open) >= s.MaxOpen {
-		return "", now, ErrFull
+		return "", now, errors.New("too many episodes are open")
 	}
 	if s.open == nil {
 		s.open = map[string]*Episode{}

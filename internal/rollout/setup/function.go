@@ -39,7 +39,7 @@ func (s *Setup) ServeFunction(e *engine.Engine, maxTokens int, remote bool) (err
 		return nil
 	}
 	o := server.DefaultOptions()
-	o.APIKey, o.Log, o.AnyModelName = s.key, s.Log, true
+	o.APIKey, o.Log = s.key, s.Log
 	o.Tree = tree.Plain(1, -1)
 	s.server, err = server.New(e, o)
 	if err != nil {
@@ -50,7 +50,7 @@ func (s *Setup) ServeFunction(e *engine.Engine, maxTokens int, remote bool) (err
 		return fmt.Errorf("the agent function needs a port on loopback: %w", err)
 	}
 	f.URL, f.MaxTokens, f.Remote = "http://"+listener.Addr().String(), min(maxTokens, e.Info().MaxModelLen), remote
-	f.Episodes = episode.StoreOf(s.server).Unlimited() // agent.num_workers bounds the open episodes
+	f.Episodes = episode.StoreOf(s.server).Adopt() // agent.num_workers bounds the open episodes
 	f.DecodePieces = chat{folder: runner.From(e).Folder}.DecodePieces
 	go s.server.Serve(listener) //nolint:errcheck // the agent's calls would fail
 	return nil

@@ -1,12 +1,16 @@
 package httpx
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"sync/atomic"
 	"time"
+	"unicode/utf8"
 
+	"treepo/internal/options"
 	"treepo/internal/sys/ram"
+	"treepo/sampling"
 
 	"github.com/valyala/fasthttp"
 )
@@ -37,7 +41,7 @@ type Bodies struct {
 	patience time.Duration
 }
 
-// NewBodies takes bodies of up to maxSize, from clients that never send nothing for as long as patience.
+// NewBodies accepts bodies of up to maxSize, and gives up on a client that sends nothing for as long as patience.
 func NewBodies(maxSize ram.Bytes, patience time.Duration) *Bodies {
 	const held = 8 // bodies of the largest size
 	b := &Bodies{maxSize: maxSize, patience: patience}
@@ -45,7 +49,7 @@ func NewBodies(maxSize ram.Bytes, patience time.Duration) *Bodies {
 	return b
 }
 
-// A bodyReader lets a body take any time so long as it keeps coming.
+// A bodyReader has a deadline for each read, so that a large upload may take any time while it makes progress.
 type bodyReader struct {
 	c        *fasthttp.RequestCtx
 	patience time.Duration
@@ -89,11 +93,8 @@ func (m *meteredBody) Close() error {
 	return nil
 }
 
-// Read returns a request's whole body.
-func (b *Bodies) Read(c *fasthttp.RequestCtx) ([]byte, error) { return b.ReadStream(c, b.Stream(c)) }
-
-// ReadStream is Read for a caller that has wrapped the body's [Bodies.Stream].
-func (b *Bodies) ReadStream(c *fasthttp.RequestCtx, stream io.Reader) ([]byte, error) {
+// Read returns the whole of a request's [Bodies.Stream], which the caller may have wrapped.
+func (b *Bodies) Read(c *fasthttp.RequestCtx, stream io.Reader) ([]byte, error) {
 	limit, declared := int64(b.maxSize), int64(c.Request.Header.ContentLength())
 	var body []byte
 	var err error
@@ -115,7 +116,7 @@ func (b *Bodies) ReadStream(c *fasthttp.RequestCtx, stream io.Reader) ([]byte, e
 	return body, nil
 }
 
-// DiscardBody reads, for a moment, what is left of a refused request. Most clients
+// DiscardBody reads, for up to 2 s, what is left of a refused request. Most clients
 // finish sending before they listen, and would see a reset in place of the answer.
 func DiscardBody(c *fasthttp.RequestCtx) {
 	stream := c.RequestBodyStream()
@@ -124,4 +125,77 @@ func DiscardBody(c *fasthttp.RequestCtx) {
 			c.SetConnectionClose()
 		}
 	}
+}
+
+const (
+	// maxDepth bounds the nesting of a body.
+	maxDepth = 64
+	// maxValues bounds a body's strings, lists and objects, and maxItems the items of one list or object.
+	// A decoded value takes many times the memory of its text.
+	maxValues, maxItems = 1 << 21, 1 << 22
+)
+
+// DecodeJSON reads a body into request, which holds the defaults. An empty body leaves them.
+// other decides on the fields that request lacks.
+func DecodeJSON(body []byte, request any, other options.Other) error {
+	if err := CheckShape(body); err != nil || len(body) == 0 {
+		return err
+	}
+	// encoding/json would replace the bad bytes, and so silently change the prompt.
+	if !utf8.Valid(body) {
+		return badBody("the body is not UTF-8; send JSON in UTF-8, uncompressed")
+	}
+	err := options.Of(request).DecodeJSON(bytes.TrimPrefix(body, []byte("\ufeff")), other)
+	if _, named := errors.AsType[*sampling.FieldError](err); err == nil || named {
+		return err
+	}
+	return badBody("the body must be a JSON object: %v", err)
+}
+
+// DecodeQuery reads the URL's query into q, which holds the defaults.
+func DecodeQuery(c *fasthttp.RequestCtx, q any) error {
+	set := options.Of(q)
+	for name, value := range c.QueryArgs().All() {
+		if err := set.SetText(string(name), string(value)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// CheckShape refuses JSON that nests too deeply or holds too many values to be decoded in bounded memory.
+func CheckShape(text []byte) error {
+	var items [maxDepth + 1]int // so far, at each depth
+	depth, values, quoted := 0, 0, false
+	for i := 0; i < len(text); i++ {
+		switch b := text[i]; {
+		case b == '\\':
+			i++
+		case b == '"' && quoted:
+			quoted = false
+		case quoted:
+		case b == '"':
+			quoted = true
+			values++
+		case (b == '[' || b == '{') && depth == maxDepth:
+			return badBody("the body nests more than %d deep; flatten it", maxDepth)
+		case b == '[' || b == '{':
+			depth++
+			values++
+			items[depth] = 1
+		case b == ']' || b == '}':
+			depth = max(0, depth-1)
+		case b == ',':
+			items[depth]++
+		}
+		if values > maxValues || items[depth] > maxItems {
+			return badBody("the body has over %d strings, lists and objects, or %d items in one; split the batch",
+				maxValues, maxItems)
+		}
+	}
+	return nil
+}
+
+func badBody(format string, args ...any) error {
+	return Errorf(fasthttp.StatusBadRequest, format, args...)
 }

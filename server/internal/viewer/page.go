@@ -29,18 +29,16 @@ const (
 
 // Routes returns the routes of the page and of the runs under runsDir, which may be "".
 func Routes(runsDir string) map[string]httpx.Route {
-	const public, private = httpx.Public, httpx.Private
-	get, dir := httpx.Get, runsFolder(runsDir)
+	dir := runsFolder(runsDir)
 	return map[string]httpx.Route{
-		"/":        get(public, servePage, "The web page", nil, nil),
-		FilePath:   get(public, servePageFile, "A script or style sheet of the web page", nil, nil),
-		"/v1/runs": get(private, dir.list, "The training runs under --runs-dir", nil, runList{}),
-		"/v1/runs/metrics": get(private, dir.metrics, "A run's metrics, and the steps that have sample trees",
-			&runQuery{}, runfolder.History{}),
-		"/v1/runs/trees": get(private, dir.trees, "A step's sample trees", &stepQuery{}, []runfolder.SampleTree{}),
-		"/v1/runs/groups": get(private, dir.groups, "The groups of a step, or of a prompt", &groupsQuery{},
-			[]runfolder.FoundGroup{}),
-		"/v1/runs/config": get(private, dir.config, "A run's config, by dotted key", &runField{}, map[string]string{}),
+		"/":        httpx.Get(httpx.Public, servePage, "The web page", nil, nil),
+		FilePath:   httpx.Get(httpx.Public, servePageFile, "A script or style sheet of the web page", nil, nil),
+		"/v1/runs": httpx.Get(httpx.Private, dir.list, "The training runs under --runs-dir", nil, runList{}),
+		"/v1/runs/metrics": runRoute(dir, metricsQuery{After: -1}, "A run's metrics, and the steps that have trees",
+			runfolder.History{}),
+		"/v1/runs/trees":  runRoute(dir, treesQuery{}, "A step's sample trees", []runfolder.SampleTree{}),
+		"/v1/runs/groups": runRoute(dir, groupsQuery{}, "The groups of a step or a prompt", []runfolder.FoundGroup{}),
+		"/v1/runs/config": runRoute(dir, runField{}, "A run's config, by dotted key", map[string]string{}),
 	}
 }
 

@@ -18,14 +18,39 @@ type runList struct {
 	Runs []string `json:"runs"`
 }
 
-type runField struct {
-	Run string `json:"run" help:"a name from /v1/runs"`
+// A runQuery is a question about one run.
+type runQuery interface {
+	runName() string
+	files() []string // from which the answer is made
+	read(run fs.FS) (any, error)
 }
 
-type runQuery struct {
+// A runField starts every query. Alone, it asks for the run's config.
+type runField struct {
+	Run string `json:"run" help:"the run's name, as /v1/runs lists it"`
+}
+
+func (q runField) runName() string { return q.Run }
+func (q runField) files() []string {
+	return []string{runfolder.Config, runfolder.Metrics, runfolder.EndingName}
+}
+func (q runField) read(run fs.FS) (any, error) { return runfolder.ReadSettings(run, ".") }
+
+type metricsQuery struct {
 	runField
-	After   int    `json:"after" help:"give only the rows after this step"`
-	Columns string `json:"columns" help:"in place of rows, give a column for each metric whose name matches this regular expression"`
+	After   int    `json:"after" help:"return only the rows after this step"`
+	Columns string `json:"columns" help:"in place of rows, return a column for each metric whose name matches this regular expression"`
+}
+
+func (q metricsQuery) read(run fs.FS) (any, error) {
+	if q.Columns == "" {
+		return runfolder.ReadHistory(run, ".", q.After)
+	}
+	match, err := regexp.Compile(q.Columns)
+	if err != nil {
+		return nil, sampling.Invalid("columns", "is not a regular expression (%.100v); write one such as ^actor/", err)
+	}
+	return runfolder.ReadColumns(run, ".", q.After, match)
 }
 
 type groupsQuery struct {
@@ -33,10 +58,24 @@ type groupsQuery struct {
 	runfolder.GroupQuery
 }
 
-type stepQuery struct {
+func (q groupsQuery) files() []string { return q.Files() }
+func (q groupsQuery) read(run fs.FS) (any, error) {
+	return runfolder.ReadGroups(run, ".", q.GroupQuery)
+}
+
+type treesQuery struct {
 	runField
-	Step  int  `json:"step" help:"one that has sample trees"`
-	Group *int `json:"group" help:"give only the tree of the group with this index"`
+	Step  int  `json:"step" help:"a training step that has sample trees"`
+	Group *int `json:"group" help:"return only the tree of the group with this index"`
+}
+
+func (q treesQuery) files() []string { return runfolder.GroupQuery{Step: q.Step}.Files() }
+
+func (q treesQuery) read(run fs.FS) (any, error) {
+	if q.Group != nil {
+		return runfolder.ReadTrees(run, ".", q.Step, *q.Group)
+	}
+	return runfolder.ReadTrees(run, ".", q.Step)
 }
 
 // A runsFolder is the folder under which the runs lie, or "" for a server that shows none.
@@ -47,7 +86,7 @@ func (dir runsFolder) accept(c *fasthttp.RequestCtx, q any) error {
 	if err := httpx.DecodeQuery(c, q); err != nil || dir != "" {
 		return err
 	}
-	return httpx.Errorf(fasthttp.StatusNotFound, "this server shows no runs; start it with --runs-dir, or use treepo view")
+	return httpx.Errorf(fasthttp.StatusNotFound, "this server has no runs; start it with --runs-dir, or use treepo view")
 }
 
 // unreadable returns a 404 that does not give the file's path away.
@@ -59,25 +98,20 @@ func unreadable(err error) error {
 		"the run cannot be read (%v); use a run and a step that /v1/runs and /v1/runs/metrics list", err)
 }
 
-// A runReader is a query about one run.
-type runReader interface {
-	runName() string
-	files() []string // those that the answer is made from
+// runRoute returns a route that answers a query, decoded over a copy of defaults.
+func runRoute[Q runQuery](dir runsFolder, defaults Q, summary string, response any) httpx.Route {
+	return httpx.Get(httpx.Private, func(c *fasthttp.RequestCtx) error {
+		q := defaults
+		if err := dir.accept(c, &q); err != nil {
+			return err
+		}
+		return dir.show(c, q)
+	}, summary, &defaults, response)
 }
 
-func (q *runField) runName() string { return q.Run }
-func (q *runField) files() []string {
-	return []string{runfolder.Config, runfolder.Metrics, runfolder.EndingName}
-}
-func (q *stepQuery) files() []string   { return runfolder.GroupQuery{Step: q.Step}.Files() }
-func (q *groupsQuery) files() []string { return q.Files() }
-
-// show answers with what read finds in one run's folder, out of which no path or link leads.
+// show answers a query from one run's folder, out of which no path or link leads.
 // The answer's ETag changes with its files, so that polling is cheap while they stay the same.
-func (dir runsFolder) show(c *fasthttp.RequestCtx, q runReader, read func(fs.FS) (any, error)) error {
-	if err := dir.accept(c, q); err != nil {
-		return err
-	}
+func (dir runsFolder) show(c *fasthttp.RequestCtx, q runQuery) error {
 	root, err := runfolder.OpenRun(string(dir), q.runName())
 	if err != nil {
 		return unreadable(err)
@@ -90,7 +124,7 @@ func (dir runsFolder) show(c *fasthttp.RequestCtx, q runReader, read func(fs.FS)
 		c.SetStatusCode(fasthttp.StatusNotModified)
 		return nil
 	}
-	found, err := read(root.FS())
+	found, err := q.read(root.FS())
 	if _, named := errors.AsType[*sampling.FieldError](err); named {
 		return err
 	} else if err != nil {
@@ -108,38 +142,4 @@ func (dir runsFolder) list(c *fasthttp.RequestCtx) error {
 		return unreadable(err)
 	}
 	return httpx.WriteJSON(c, runList{runfolder.Find(string(dir))})
-}
-
-func (dir runsFolder) metrics(c *fasthttp.RequestCtx) error {
-	q := runQuery{After: -1}
-	return dir.show(c, &q, func(run fs.FS) (any, error) {
-		if q.Columns == "" {
-			return runfolder.ReadHistory(run, ".", q.After)
-		}
-		match, err := regexp.Compile(q.Columns)
-		if err != nil {
-			return nil, sampling.Invalid("columns", "is no regular expression (%.100v); write one such as ^actor/", err)
-		}
-		return runfolder.ReadColumns(run, ".", q.After, match)
-	})
-}
-
-func (dir runsFolder) trees(c *fasthttp.RequestCtx) error {
-	var q stepQuery
-	return dir.show(c, &q, func(run fs.FS) (any, error) {
-		if q.Group != nil {
-			return runfolder.ReadTrees(run, ".", q.Step, *q.Group)
-		}
-		return runfolder.ReadTrees(run, ".", q.Step)
-	})
-}
-
-func (dir runsFolder) groups(c *fasthttp.RequestCtx) error {
-	var q groupsQuery
-	return dir.show(c, &q, func(run fs.FS) (any, error) { return runfolder.ReadGroups(run, ".", q.GroupQuery) })
-}
-
-func (dir runsFolder) config(c *fasthttp.RequestCtx) error {
-	var q runField
-	return dir.show(c, &q, func(run fs.FS) (any, error) { return runfolder.ReadSettings(run, ".") })
 }

@@ -10,16 +10,16 @@ import (
 )
 
 const (
-	// partsWait is how long the parts of an update are kept for the next one.
+	// partsWait is how long an unfinished update waits for its next part.
 	partsWait = 10 * time.Minute
 	// An upload has stalled if it brings fewer bytes than stallBytes in stallWait.
 	stallWait, stallBytes = 3 * time.Second, 64 << 10
 )
 
-// An inbox holds the parts of one update. Pushes take turns, so the host never holds more than one copy.
+// An inbox holds the parts of one weight update. Pushes take turns, so the host never holds more than one copy.
 type inbox struct {
 	turn chan struct{} // holds a value while a push has its turn
-	// What the push that has its turn is doing.
+	// The progress of that push, by which a waiting one sees that it has stalled.
 	uploading atomic.Bool
 	received  atomic.Int64
 
@@ -29,7 +29,7 @@ type inbox struct {
 	receiver *transfer.Receiver // or nil
 }
 
-// enter waits for the turn, unless the upload that has it stalls. It calls meanwhile every so often.
+// enter waits for the turn, unless the upload that has it stalls. While it waits, it calls meanwhile at each poll.
 func (in *inbox) enter(meanwhile func() error) error {
 	const poll = 50 * time.Millisecond
 	for since, received := time.Now(), in.received.Load(); ; {
@@ -54,7 +54,7 @@ func (in *inbox) enter(meanwhile func() error) error {
 
 func (in *inbox) leave() { <-in.turn }
 
-// An upload is a body that tells the inbox how it is getting on.
+// An upload is a body that reports its progress to the inbox.
 type upload struct {
 	io.Reader
 	inbox *inbox
@@ -68,7 +68,7 @@ func (u upload) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// holds reports whether the inbox has the parts of an update, which then no longer expire.
+// holds reports whether the inbox has the parts of an update, and stops the timer that would drop them.
 func (in *inbox) holds(name string) bool {
 	if in.expiry != nil {
 		in.expiry.Stop()
@@ -81,7 +81,7 @@ func (in *inbox) open(name string, e *engine.Engine) {
 	in.name, in.weights = name, e.NewWeights()
 }
 
-// keep holds the parts for a while.
+// keep holds the parts for partsWait.
 func (in *inbox) keep() {
 	w := in.weights
 	in.expiry = time.AfterFunc(partsWait, func() {

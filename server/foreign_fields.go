@@ -8,7 +8,7 @@ import (
 )
 
 // foreignField decides on the fields of OpenAI, vLLM and the routers that have no
-// counterpart here. One is accepted where ignoring it gives what was asked for.
+// counterpart here. A field is accepted only where ignoring it gives what was asked for.
 func foreignField(name string, value json.RawMessage) (known bool, err error) {
 	switch name {
 	case "user", "request_id", "rid", "priority", "cache_salt", "metadata", "store", "service_tier",
@@ -44,7 +44,7 @@ func foreignField(name string, value json.RawMessage) (known bool, err error) {
 	return false, nil
 }
 
-// foreignTreeField adds the switches of /v1/completions for what a tree always has.
+// foreignTreeField also accepts the fields that ask for token ids and log-probs, which a tree always has.
 func foreignTreeField(name string, value json.RawMessage) (known bool, err error) {
 	switch name {
 	case "return_token_ids":

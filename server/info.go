@@ -5,36 +5,27 @@ import (
 
 	"github.com/valyala/fasthttp"
 
+	"treepo/internal/rollout/episode"
 	"treepo/sampling"
 	"treepo/server/internal/httpx"
 )
 
 func (s *Server) models(c *fasthttp.RequestCtx) error {
-	return httpx.WriteJSON(c, modelList{Object: "list", Data: []modelCard{s.modelCard()}})
+	return httpx.WriteJSON(c, modelList{Object: "list", Data: []modelCard{s.card}})
 }
 
 func (s *Server) model(c *fasthttp.RequestCtx) error {
-	// A folder's name starts with a slash, which the path has merged with its own.
+	// A folder's name starts with a slash, which the URL's path has merged with the one before it.
 	name := strings.TrimPrefix(string(c.Path()), modelPath)
 	if strings.Trim(name, "/") != strings.Trim(s.options.ServedModelName, "/") {
 		return s.checkModel(name)
 	}
-	return httpx.WriteJSON(c, s.modelCard())
+	return httpx.WriteJSON(c, s.card)
 }
 
-func (s *Server) modelCard() modelCard {
-	return modelCard{
-		ID:          s.options.ServedModelName,
-		Object:      "model",
-		Created:     s.started.Unix(),
-		OwnedBy:     "treepo",
-		MaxModelLen: s.engine.Info().MaxModelLen,
-	}
-}
-
-// checkModel takes no name for the served one.
+// checkModel accepts the served model's name, or no name.
 func (s *Server) checkModel(name string) error {
-	if name == "" || name == s.options.ServedModelName || s.options.AnyModelName {
+	if name == "" || name == s.options.ServedModelName || episode.StoreOf(s).Adopted {
 		return nil
 	}
 	unknown := httpx.Errorf(fasthttp.StatusNotFound, "model %.100q is not served here; use %q",
@@ -76,10 +67,10 @@ type vllmConfig struct {
 }
 
 func (s *Server) info(c *fasthttp.RequestCtx) error {
-	name, info := s.options.ServedModelName, s.engine.Info()
+	name, e := s.options.ServedModelName, s.engine.Info()
 	mode, _ := s.options.LogprobsMode.Resolve(sampling.Raw) // New has checked it
 	var config vllmConfig
 	config.ModelConfig.DType, config.ModelConfig.LogprobsMode = "torch.bfloat16", string(mode)+"_logprobs"
 	config.WeightTransferConfig.Backend = "nccl"
-	return httpx.WriteJSON(c, serverInfo{name, name, info.Device, info.Numerics, info.MaxModelLen, s.stateNow(), config})
+	return httpx.WriteJSON(c, serverInfo{name, name, e.Device, e.Numerics, e.MaxModelLen, s.stateNow(), config})
 }

@@ -84,7 +84,7 @@ func (s *Server) rejectMalformed(c *fasthttp.RequestCtx, err error) {
 	s.writeFailure(c, f)
 }
 
-// renamed gives the fields in an engine's error the names that the request used.
+// renamed gives the field in an engine's error the name that it has in the request.
 func renamed(err error, names map[string]string) error {
 	if field, ok := errors.AsType[*sampling.FieldError](err); ok && names[field.Field] != "" {
 		return &sampling.FieldError{Field: names[field.Field], Problem: field.Problem}

@@ -16,8 +16,8 @@ import (
 type tokensRequest struct {
 	modelField
 	streamFields
-	RequestID      string     `json:"request_id" help:"comes back in the response"`
-	TokenIDs       []int32    `json:"token_ids" help:"the prompt"`
+	RequestID      string     `json:"request_id" help:"returned unchanged in the response"`
+	TokenIDs       []int32    `json:"token_ids" help:"the prompt, as token ids"`
 	SamplingParams jsonObject `json:"sampling_params" help:"the sampling fields of /v1/completions, with n, max_tokens, logprobs and prompt_logprobs"`
 }
 
@@ -41,11 +41,7 @@ func foreignSamplingField(name string, value json.RawMessage) (known bool, err e
 	return foreignField(name, value)
 }
 
-func (s *Server) generateTokens(c *fasthttp.RequestCtx) error {
-	var r tokensRequest
-	if err := s.decode(c, &r, foreignField); err != nil {
-		return err
-	}
+func (s *Server) generateTokens(c *fasthttp.RequestCtx, r *tokensRequest) error {
 	params := struct {
 		generateFields
 		Logprobs *int `json:"logprobs"`
@@ -56,17 +52,16 @@ func (s *Server) generateTokens(c *fasthttp.RequestCtx) error {
 			return sampling.Invalid("sampling_params."+wrong.Field, "%s", wrong.Problem)
 		}
 	}
-	f, batch := &params.generateFields, prompts{{ids: r.TokenIDs}}
-	f.ReturnTokenIDs = true
-	err := cmp.Or(s.encode(batch, f.textFields), f.constrain(&f.Params))
-	request, wrong := f.engineRequest(batch, restOfContext)
-	if err := cmp.Or(err, wrong); err != nil {
+	f := &params.generateFields
+	f.streamFields, f.ReturnTokenIDs = r.streamFields, true
+	g := generation{fields: f, batch: prompts{{ids: r.TokenIDs}}}
+	if err := cmp.Or(s.encode(g.batch, f.textFields), f.constrain(&f.Params), g.setRequest(restOfContext)); err != nil {
 		return err
 	}
-	request.TopLogprobs = valueOr(params.Logprobs, 0)
+	g.request.TopLogprobs = valueOr(params.Logprobs, 0)
 	reply := &generateReply{
-		replyBase: s.newReply("generate", "generate", r.streamFields, batch), fields: f, batch: batch,
-		top: speller{s.engine, f}.promptReport,
+		replyBase: s.newReply("generate", "generate", r.streamFields, g.batch), generation: g,
+		top: tokenFormat{s.engine, f}.promptReport,
 		choices: func(p piece) []any {
 			choice := tokensChoice{choiceFields: f.choiceFields(p)}
 			if params.Logprobs != nil {
@@ -76,7 +71,7 @@ func (s *Server) generateTokens(c *fasthttp.RequestCtx) error {
 		},
 	}
 	reply.RequestID = cmp.Or(r.RequestID, reply.ID)
-	return renamed(s.generate(c, request, reply), map[string]string{"prompt": "token_ids"})
+	return renamed(s.generate(c, reply), map[string]string{"prompt": "token_ids"})
 }
 
 func tokenEntries(tokens []engine.Token) []tokenEntry {
