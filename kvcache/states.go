@@ -1,7 +1,5 @@
 package kvcache
 
-import "github.com/hashicorp/golang-lru/v2/simplelru"
-
 // A recurrent layer keeps one state for a whole prefix. A table of such a model has the state after its last position.
 // Tables share a state by reference count, and copy it only to write to it, as they do a page. A state cannot be
 // rewound, so a table can be cut, or taken from the index, only where a snapshot has been kept.
@@ -15,87 +13,51 @@ type snapshot struct {
 	version uint64
 }
 
-// A statePool owns the states. Each is held by tables, or idle (only a snapshot), or free.
-type statePool struct {
-	states  []stateUse
-	free    []State
-	idle    *simplelru.LRU[State, struct{}]
-	version uint64
-}
-
 type stateUse struct {
-	references int
-	version    uint64
-	kept       bool // a snapshot may refer to it
+	version uint64
+	kept    bool // a snapshot may refer to it
 }
 
 // WithStates gives a new cache room for that many recurrent states, and returns it.
 // A model without recurrent layers has 0.
 func (c *Cache) WithStates(states int) *Cache {
-	if states > 0 {
-		c.states = make([]stateUse, states)
-		c.statePool.idle, _ = simplelru.NewLRU[State, struct{}](states, nil)
-	}
-	for s := states - 1; s >= 0; s-- {
-		c.statePool.free = append(c.statePool.free, State(s))
-	}
+	c.states, c.statePool = make([]stateUse, states), newPool(states)
 	return c
 }
 
-func (p *statePool) recurrent() bool { return len(p.states) > 0 }
+func (c *Cache) recurrent() bool { return len(c.states) > 0 }
 
 // StatesInUse returns how many states tables hold.
-func (c *Cache) StatesInUse() int {
-	if !c.recurrent() {
-		return 0
-	}
-	return len(c.states) - len(c.statePool.free) - c.statePool.idle.Len()
+func (c *Cache) StatesInUse() int { return len(c.states) - c.statePool.available() }
+
+// renew prepares a state for its only holder to write to. Its snapshots lapse.
+func (c *Cache) renew(s State) snapshot {
+	c.version++
+	c.states[s] = stateUse{version: c.version}
+	return snapshot{s, c.version}
 }
 
-// renew gives a state to one table, to write to. Its snapshots lapse.
-func (p *statePool) renew(s State) snapshot {
-	p.version++
-	p.states[s] = stateUse{references: 1, version: p.version}
-	return snapshot{s, p.version}
-}
-
-// takeState returns a free state, or else the one that has been idle longest.
-func (p *statePool) takeState() snapshot {
-	var s State
-	if n := len(p.free); n > 0 {
-		s, p.free = p.free[n-1], p.free[:n-1]
-	} else {
-		s, _, _ = p.idle.RemoveOldest()
-	}
-	return p.renew(s)
-}
-
-func (p *statePool) valid(s snapshot) bool {
-	return s.version != 0 && p.states[s.state].version == s.version
+func (c *Cache) valid(s snapshot) bool {
+	return s.version != 0 && c.states[s.state].version == s.version
 }
 
 // holdState makes a valid snapshot the table's state.
 func (t *Table) holdState(s snapshot) {
-	p := &t.cache.statePool
-	p.states[s.state].references++
-	p.idle.Remove(s.state)
+	t.cache.statePool.hold(s.state)
 	t.dropState()
 	t.state, t.holdsState = s, true
 }
 
 func (t *Table) dropState() {
-	if !t.holdsState {
-		return
+	if c, s := t.cache, t.state.state; t.holdsState && c.statePool.drop(s, c.states[s].kept) {
+		c.states[s].version = 0
 	}
 	t.holdsState = false
-	p, s := &t.cache.statePool, t.state.state
-	switch p.states[s].references--; {
-	case p.states[s].references > 0:
-	case p.states[s].kept:
-		p.idle.Add(s, struct{}{})
-	default:
-		p.states[s].version, p.free = 0, append(p.free, s)
-	}
+}
+
+// ownsState reports whether the table holds a state that no other table does.
+func (t *Table) ownsState() bool {
+	return t.holdsState && t.cache.statePool.references[t.state.state] == 1
 }
 
 // State returns the state after the table's last position. From [Table.ReserveState] on, it is the one to write to.
@@ -153,20 +115,18 @@ func (t *Table) reusable(tokens []int32) (n int, last snapshot) {
 
 // HasRoomForState reports whether the table can get a state of its own, or needs none.
 func (t *Table) HasRoomForState() bool {
-	c := t.cache
-	return !c.recurrent() || c.StatesInUse() < len(c.states) || t.holdsState && c.states[t.state.state].references == 1
+	return !t.cache.recurrent() || t.cache.statePool.available() > 0 || t.ownsState()
 }
 
 // ReserveState gives a table that has room a state of its own, and appends to copies what must be copied first.
 // The last table to hold a state inherits it, unless that is a snapshot and there is room to keep it.
 func (t *Table) ReserveState(copies []Copy) []Copy {
 	c := t.cache
-	use := c.states[t.state.state]
-	if t.holdsState && use.references == 1 && (!use.kept || c.StatesInUse() == len(c.states)) {
+	if t.ownsState() && (!c.states[t.state.state].kept || c.statePool.available() == 0) {
 		t.state = c.renew(t.state.state)
 		return copies
 	}
-	own := c.takeState()
+	own := c.renew(c.statePool.take())
 	if t.holdsState {
 		copies = append(copies, Copy{t.state.state, own.state})
 	}

@@ -41,7 +41,7 @@ func (t *Table) ForkAt(n int) *Table {
 	}
 	pages := slices.Clone(t.pages[:(n+t.cache.pageSize-1)/t.cache.pageSize])
 	for _, p := range pages {
-		t.cache.hold(p)
+		t.cache.pagePool.hold(p)
 	}
 	fork := &Table{cache: t.cache, pages: pages, length: n}
 	if state != (snapshot{}) {
@@ -86,7 +86,7 @@ func (t *Table) Reuse(tokens []int32) int {
 
 // replace makes p the page at an index, which may be the first past the end.
 func (t *Table) replace(index int, p Page) {
-	t.cache.hold(p)
+	t.cache.pagePool.hold(p)
 	if index == len(t.pages) {
 		t.pages = append(t.pages, p)
 		return
@@ -100,8 +100,8 @@ func (t *Table) mustCopy() bool {
 	if t.length%t.cache.pageSize == 0 {
 		return false
 	}
-	page := &t.cache.pages[t.pages[t.length/t.cache.pageSize]]
-	return page.references > 1 || page.key != ""
+	page := t.pages[t.length/t.cache.pageSize]
+	return t.cache.pagePool.references[page] > 1 || t.cache.pages[page].key != ""
 }
 
 // Needs returns how many available pages it takes to reserve n more positions.

@@ -163,15 +163,8 @@ func (p *Params) validateIDs(known func(id int32) bool) error {
 			return Invalid("logit_bias", "is %v for id %d; use -100 to 100", bias, id)
 		}
 	}
-	for _, list := range []struct {
-		field string
-		ids   []int32
-	}{{"logit_bias", biased}, {"allowed_token_ids", p.AllowedTokenIDs}, {"stop_token_ids", p.StopTokenIDs}} {
-		if err := CheckIDs(list.field, list.ids, known); err != nil {
-			return err
-		}
-	}
-	return nil
+	return cmp.Or(CheckIDs("logit_bias", biased, known), CheckIDs("allowed_token_ids", p.AllowedTokenIDs, known),
+		CheckIDs("stop_token_ids", p.StopTokenIDs, known))
 }
 
 // CheckIDs returns a [*FieldError] for field if it holds an id that is not known.

@@ -38,14 +38,9 @@ func (o Options) checkNumbers() error {
 			return sampling.Invalid(n.field, "is %d; use %d or more, or leave it out", n.value, n.least)
 		}
 	}
-	if t := o.LogprobDivTemperature; !(t > 0) || math.IsInf(t, 1) {
+	switch lo, hi, t := o.RandomFirstDivMin, o.RandomFirstDivMax, o.LogprobDivTemperature; {
+	case !(t > 0) || math.IsInf(t, 1):
 		return sampling.Invalid("logprob_div_temperature", "is %v; use a finite number above 0", t)
-	}
-	return nil
-}
-
-func (o Options) checkFirstRound() error {
-	switch lo, hi := o.RandomFirstDivMin, o.RandomFirstDivMax; {
 	case lo != unset && hi == unset:
 		return sampling.Invalid("random_first_div_min", "has no effect alone; set random_first_div_max too")
 	case lo > hi:

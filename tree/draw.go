@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -35,9 +36,7 @@ func (t Tree) Draw(w io.Writer, o DrawOptions) error {
 		return fmt.Errorf("there are %d values for %d nodes; give one for each", len(o.Values), len(t.Nodes))
 	}
 	o.Width = cmp.Or(o.Width, 100)
-	d := drawing{
-		DrawOptions: o, copies: map[int]int{}, children: map[int][]*Node{}, ends: map[int]*Trajectory{},
-	}
+	d := drawing{DrawOptions: o, children: map[int][]*Node{}, ends: map[int][]*Trajectory{}}
 	for i := range t.Nodes {
 		n, parent := &t.Nodes[i], -1
 		if n.Parent != nil {
@@ -51,8 +50,7 @@ func (t Tree) Draw(w io.Writer, o DrawOptions) error {
 	}
 	for i := range t.Trajectories {
 		if ids := t.Trajectories[i].NodeIDs; len(ids) > 0 {
-			d.ends[ids[len(ids)-1]] = &t.Trajectories[i]
-			d.copies[ids[len(ids)-1]]++
+			d.ends[ids[len(ids)-1]] = append(d.ends[ids[len(ids)-1]], &t.Trajectories[i])
 		}
 	}
 	d.line([]span{{"prompt", bold}}, o.Prompt, nil)
@@ -63,9 +61,8 @@ func (t Tree) Draw(w io.Writer, o DrawOptions) error {
 
 type drawing struct {
 	DrawOptions
-	children map[int][]*Node     // by the parent's id
-	ends     map[int]*Trajectory // by the leaf's id
-	copies   map[int]int         // the trajectories that end there
+	children map[int][]*Node       // by the parent's id
+	ends     map[int][]*Trajectory // by the id of their leaf
 	out      strings.Builder
 }
 
@@ -90,20 +87,15 @@ func (d *drawing) subtrees(parent int, indent string) {
 }
 
 // notes mark a node that holds forced tokens or ends a forced path, and say how a leaf ended.
-func (d *drawing) notes(n *Node) []span {
-	end := d.ends[n.ID]
-	forced := end != nil && end.ForcedAnswer
-	for _, mask := range n.ResponseMask {
-		forced = forced || mask == 0
-	}
-	var notes []span
-	if forced {
+func (d *drawing) notes(n *Node) (notes []span) {
+	ends := d.ends[n.ID]
+	if slices.Contains(n.ResponseMask, 0) || ends != nil && ends[0].ForcedAnswer {
 		notes = append(notes, span{"[forced]", magenta})
 	}
-	if end == nil {
+	if ends == nil {
 		return notes
 	}
-	style := yellow
+	end, style := ends[len(ends)-1], yellow
 	switch end.FinishReason {
 	case Answer, EOS, Stop:
 		style = green
@@ -111,8 +103,8 @@ func (d *drawing) notes(n *Node) []span {
 		style = red
 	}
 	notes = append(notes, span{"→ " + escape(string(end.FinishReason)), style})
-	if copies := d.copies[n.ID]; copies > 1 {
-		notes = append(notes, span{fmt.Sprint("×", copies), bold})
+	if len(ends) > 1 {
+		notes = append(notes, span{fmt.Sprint("×", len(ends)), bold})
 	}
 	if end.Answer != nil {
 		notes = append(notes, span{"= " + excerpt(*end.Answer, min(mostAnswer, max(d.Width/4, leastExcerpt))), bold})

@@ -132,7 +132,7 @@ func (o Options) gridTokens() int {
 // [*sampling.FieldError]. room is the number of tokens that the context leaves
 // after the prompt, and tagTokens the number in [Options.ForcedText].
 func (o Options) Resolve(room, tagTokens int) (Options, error) {
-	if err := cmp.Or(o.checkNumbers(), o.checkFirstRound(), o.checkPolicies(), o.checkGrowth()); err != nil {
+	if err := cmp.Or(o.checkNumbers(), o.checkPolicies(), o.checkGrowth()); err != nil {
 		return Options{}, err
 	}
 	switch {
