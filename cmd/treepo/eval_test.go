@@ -94,7 +94,7 @@ func TestACheckpointFolderNamesItsModelOrAdapter(t *testing.T) {
 	same(t, "whether the adapter matters", adapted != sample(model), true)
 	train("actor_rollout_ref.model.path=" + full)
 
-	merged := filepath.Join(t.TempDir(), "merged")
+	merged := filepath.Join(t.TempDir(), "new", "merged")
 	run(t, 0, "merge", "--lora-adapter", lora, "--out", merged)
 	same(t, "whether the merged model differs", sample(merged) != sample(model), true)
 	for want, flags := range map[string][]string{

@@ -62,10 +62,11 @@ func TestEvalGivesTheFiguresOfValidation(t *testing.T) {
 		"one turn of the default length": {"val_max_samples: 2", "", byLength, "val-core/mine/reward/best@4/mean"},
 		"a grammar": {"max_response_length: 9", "structured_outputs: {regex: '[a-z]{3}'}", byLength,
 			"val-core/mine/reward/mean@4"},
-		"tools": {"max_response_length: 200", callOrAnswer + ", agent: {num_workers: 2}, multi_turn: {function_tool_path: " +
-			file(t, "tool.py", echoTool) + "}", byLength, "val-aux/tools/calls"},
+		"tools": {"max_response_length: 200", callOrAnswer + ", agent: {num_workers: 2}, " +
+			"multi_turn: {function_tool_path: " + file(t, "tool.py", echoTool) + "}", byLength, "val-aux/tools/calls"},
 		"a function": {"max_response_length: 9", "agent: {num_workers: 2, function: {name: run, path: " +
-			file(t, "agent.py", moodyAgent) + "}}", byLength, "val-aux/tools/lost_episodes val-aux/tools/excluded_episodes"},
+			file(t, "agent.py", moodyAgent) + "}}", byLength,
+			"val-aux/tools/lost_episodes val-aux/tools/excluded_episodes"},
 		"a slow reward": {"max_response_length: 9, val_max_samples: 1", "structured_outputs: {choice: [a, b, c]}",
 			slowOnC, "val-aux/timeouts"},
 	} {
@@ -114,13 +115,29 @@ trainer: {threads: 1, seed: 3, default_local_dir: %s, validation_data_dir: %[7]s
 		})
 	}
 
-	tools := "actor_rollout_ref.rollout.multi_turn.function_tool_path=" + file(t, "tool.py", echoTool)
-	for want, flags := range map[string][]string{
-		"add --set actor_rollout_ref.model.path": {"--url", url, "--set", tools},
-		"remove the key":                         {"--url", url, "--set", "actor_rollout_ref.model.tokenizer_path=" + model},
-		"trainer.val_only=true":                  {"--url", url, "--set", "reward_model={enable:true,model:{path:" + model + "}}"},
+	for key, want := range map[string]string{
+		"actor_rollout_ref.rollout.multi_turn.function_tool_path=" + file(t, "tool.py", echoTool): "model.path=MODEL",
+
+		"actor_rollout_ref.model.tokenizer_path=" + model:       "remove the key",
+		"reward_model={enable:true,model:{path:" + model + "}}": "trainer.val_only=true",
 	} {
-		_, log := run(t, 2, append([]string{"eval", "--data", data}, flags...)...)
+		_, log := run(t, 2, "eval", "--data", data, "--url", url, "--set", key)
 		contains(t, log, want)
+	}
+}
+
+func TestAnAgentThatAlwaysFailsIsBadInput(t *testing.T) {
+	rows := file(t, "rows.jsonl", `{"prompt": "a"}`)
+	recipe := file(t, "recipe.yaml", fmt.Sprintf(`
+data: {train_files: %s, val_files: %[1]s, train_batch_size: 1, max_response_length: 4}
+actor_rollout_ref:
+  model: {path: %s}
+  rollout: {agent: {num_workers: 1, function: {name: run, path: %s}}}
+algorithm: {adv_estimator: grpo}
+trainer: {threads: 1, default_local_dir: %s}
+`, rows, testmodel.Write(t, testmodel.Spec{}), file(t, "agent.py", "def run(base_url, row): 1 / 0"), t.TempDir()))
+	for _, args := range [][]string{{"train", recipe}, {"eval", "--kv-cache-memory", "8MiB", "--set", recipe}} {
+		_, log := run(t, 2, args...)
+		contains(t, log, "1 of 1 episodes failed", "ZeroDivisionError")
 	}
 }

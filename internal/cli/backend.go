@@ -20,23 +20,25 @@ import (
 	"treepo/internal/rollout/setup"
 	"treepo/internal/sys/badinput"
 	"treepo/internal/sys/hub"
+	"treepo/internal/sys/ordered"
 	"treepo/sampling"
 	"treepo/tree"
 )
 
 // backendOptions choose where rollout and eval get their samples: from a server, or from a model in this process.
 type backendOptions struct {
-	URL    string `json:"url" help:"sample on the treepo server at this address, in place of --model"`
-	APIKey string `json:"api_key" help:"the API key of the server at --url; TREEPO_API_KEY if unset"`
+	URL         string `json:"url" help:"sample on the treepo server at this address, in place of --model"`
+	APIKey      string `json:"api_key" help:"the API key of the server at --url; TREEPO_API_KEY if unset"`
+	Concurrency int    `json:"concurrency" help:"prompts that are sampled at once"`
 
 	model engine.Options
 }
 
 // choose leaves at most one of a model and a URL. A flag overrides the choice in --config.
-func (o *backendOptions) choose(flags *pflag.FlagSet, concurrency int) error {
+func (o *backendOptions) choose(flags *pflag.FlagSet) error {
 	switch byModel, byURL := flags.Changed("model"), flags.Changed("url"); {
-	case concurrency < 1 || concurrency > 4096:
-		return sampling.Invalid("concurrency", "is %d; use 1 to 4096", concurrency)
+	case o.Concurrency < 1 || o.Concurrency > 4096:
+		return sampling.Invalid("concurrency", "is %d; use 1 to 4096", o.Concurrency)
 	case o.URL == "":
 		return nil
 	case o.model.Model != "" && byModel == byURL:
@@ -64,7 +66,7 @@ type backend struct {
 }
 
 // open returns a backend for trees of the given shape.
-func (o backendOptions) open(ctx context.Context, shape tree.Options, connections int) (b *backend, err error) {
+func (o backendOptions) open(ctx context.Context, shape tree.Options) (b *backend, err error) {
 	b = new(backend)
 	if o.URL == "" {
 		if err := b.load(ctx, o.model); err != nil {
@@ -74,7 +76,7 @@ func (o backendOptions) open(ctx context.Context, shape tree.Options, connection
 		b.tagTokens = len(b.engine.Encode(shape.ForcedText(), false))
 		return b, nil
 	}
-	b.client, err = client.New(o.URL, cmp.Or(o.APIKey, os.Getenv(client.KeyVariable)), connections)
+	b.client, err = client.New(o.URL, cmp.Or(o.APIKey, os.Getenv(client.KeyVariable)), o.Concurrency)
 	if err != nil {
 		return nil, err
 	}
@@ -83,7 +85,8 @@ func (o backendOptions) open(ctx context.Context, shape tree.Options, connection
 		return grown, err
 	})
 	var tag tokenized
-	err = b.client.Post(ctx, "/tokenize", map[string]any{"prompt": shape.ForcedText(), "add_special_tokens": false}, &tag)
+	err = b.client.Post(ctx, "/tokenize",
+		map[string]any{"prompt": shape.ForcedText(), "add_special_tokens": false}, &tag)
 	b.maxModelLen, b.tagTokens = tag.MaxModelLen, len(tag.Tokens)
 	return b, err
 }
@@ -185,4 +188,21 @@ func (b *backend) checkRoom(shape tree.Options, prompts []*rollout.Prompt) error
 		}
 	}
 	return nil
+}
+
+// growInOrder grows groups concurrently under a progress bar, and hands each to keep in the order of the input.
+// It grows copies, so that a tree's memory is freed once it is written.
+func (o backendOptions) growInOrder(
+	ctx context.Context, groups []rollout.Group, grow, keep func(context.Context, *rollout.Group) error,
+) error {
+	bar := newProgress(len(groups))
+	defer notef("") // ends the bar's line
+	return ordered.Map(ctx, len(groups), o.Concurrency, func(ctx context.Context, i int) (*rollout.Group, error) {
+		g := new(groups[i])
+		err := grow(ctx, g)
+		if err == nil {
+			_ = bar.Add(1) // a closed stderr is no reason to stop
+		}
+		return g, err
+	}, func(_ int, g *rollout.Group) error { return keep(ctx, g) })
 }

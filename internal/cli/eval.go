@@ -36,11 +36,12 @@ type evalOptions struct {
 	Stop        sampling.Strings `json:"stop" help:"stop strings; the response includes the one that ends it"`
 	IgnoreEOS   bool             `json:"ignore_eos" help:"keep generating after an end-of-sequence token"`
 	Seed        int64            `json:"seed" help:"seeds the sampling; the same seed gives the same result"`
-	Concurrency int              `json:"concurrency" help:"prompts that are sampled at once"`
 	Set         sampling.Strings `json:"set" help:"a training recipe or a key=value, whose validation eval reproduces: model, data, rewards, sampling, tools and agent; other flags override it; repeat the flag for more"`
 }
 
-func defaultEvalOptions() evalOptions { return evalOptions{N: 1, TopP: 1, Concurrency: 64} }
+func defaultEvalOptions() evalOptions {
+	return evalOptions{backendOptions: backendOptions{Concurrency: 64}, N: 1, TopP: 1}
+}
 
 func evalCommand() *cobra.Command {
 	o := defaultEvalOptions()
@@ -53,7 +54,7 @@ func evalCommand() *cobra.Command {
 			"  treepo eval --url http://127.0.0.1:8000 --data test.parquet --limit 200",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := o.choose(cmd.Flags(), o.Concurrency); err != nil {
+			if err := o.choose(cmd.Flags()); err != nil {
 				return err
 			}
 			recipe, err := newEvalRecipe(&o, cmd.Flags())
@@ -101,8 +102,8 @@ func (r *evalRun) run(ctx context.Context) (err error) {
 		}
 		defer func() { err = errors.Join(err, r.writer.Close()) }()
 	}
-	m := &r.ActorRolloutRef.Model
-	dir, err := overlay.Make(ctx, cmp.Or(r.flags.model.Model, defaultModel), m.TokenizerPath, m.CustomChatTemplate, s.Log)
+	m, path := &r.ActorRolloutRef.Model, cmp.Or(r.flags.model.Model, defaultModel)
+	dir, err := overlay.Make(ctx, path, m.TokenizerPath, m.CustomChatTemplate, s.Log)
 	if err != nil {
 		return badinput.Mark(err)
 	}
@@ -117,9 +118,7 @@ func (r *evalRun) run(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	err = growInOrder(ctx, s.ValidationGroups(prompts), r.flags.Concurrency, r.grow,
-		func(g rollout.Group) error { return r.keep(ctx, g) })
-	if err != nil {
+	if err := r.flags.growInOrder(ctx, s.ValidationGroups(prompts), r.grow, r.keep); err != nil {
 		return err
 	}
 	return r.finish(ctx)
@@ -136,8 +135,8 @@ func (r *evalRun) prepare(ctx context.Context, s *setup.Setup, tasks []dataset.T
 		ids := prompts[0].IDs
 		theirs, err := b.decode(ctx, ids)
 		if err == nil && theirs != b.folder.Tokenizer.Decode(ids, false) {
-			err = badinput.Errorf("the server at --url has another tokenizer than %spath; name the model that it serves",
-				modelKeys)
+			err = badinput.Errorf("the server at --url has another tokenizer than %spath; "+
+				"name the model that it serves", modelKeys)
 		}
 		if err != nil {
 			return nil, err
@@ -164,12 +163,12 @@ func (r *evalRun) grow(ctx context.Context, g *rollout.Group) error {
 
 // keep counts and writes a group's responses. A lost response gets the lowest score of its data source, which is
 // known only at the end, so its group is written then.
-func (r *evalRun) keep(ctx context.Context, g rollout.Group) (err error) {
-	r.tallyOf(g).add(g)
+func (r *evalRun) keep(ctx context.Context, g *rollout.Group) (err error) {
+	r.tallyOf(*g).add(*g)
 	if !slices.ContainsFunc(g.Results(), func(result reward.Result) bool { return result.Lost }) {
-		err, g.Tree = r.write(ctx, g), nil
+		err, g.Tree = r.write(ctx, *g), nil
 	}
-	r.groups = append(r.groups, g)
+	r.groups = append(r.groups, *g)
 	return err
 }
 

@@ -53,7 +53,7 @@ func newEvalRecipe(o *evalOptions, flags *pflag.FlagSet) (*evalRecipe, error) {
 	}
 	r.used = strings.Fields(`rewards.* custom_reward_function.* reward_model.sandbox_fusion.* data.prompt_key
 		data.reward_fn_key data.ground_truth_key data.apply_chat_template* data.filter_overlong_prompts data.truncation
-		*.rollout.multi_turn.* *.rollout.agent.* *.rollout.structured_outputs.* *.tokenizer_path *.custom_chat_template`)
+		*.multi_turn.* *.rollout.agent.* *.structured_outputs.* *.tokenizer_path *.custom_chat_template`)
 	if c.Data.FilterOverlongPrompts || c.Data.Truncation != "error" || c.UsesAgentFunction() {
 		r.used = append(r.used, "data.max_prompt_length")
 	}
@@ -141,7 +141,7 @@ func (r *evalRecipe) applyModel() error {
 func (r *evalRecipe) openBackend(ctx context.Context, dir string) (*backend, error) {
 	o := r.flags.backendOptions
 	o.model.Model = cmp.Or(dir, o.model.Model)
-	b, err := o.open(ctx, tree.Plain(1, -1), r.flags.Concurrency)
+	b, err := o.open(ctx, tree.Plain(1, -1))
 	switch {
 	case err != nil || o.URL == "" || !r.tokenizesHere():
 	case r.UsesAgentFunction(): // The server that records its calls needs an engine, though only to tokenize.
@@ -161,7 +161,8 @@ func (r *evalRecipe) applyData() {
 		d.ValMaxSamples, d.Shuffle = o.Limit, false
 	}
 	// A recipe with validation files has a validation to match, even if it leaves the length at its default.
-	if o.MaxTokens > 0 || !r.takes("max_tokens", "data.max_response_length") && !slices.Contains(r.given, "data.val_files") {
+	byRecipe := r.takes("max_tokens", "data.max_response_length") || slices.Contains(r.given, "data.val_files")
+	if o.MaxTokens > 0 || !byRecipe {
 		d.MaxResponseLength, r.fitsContext = cmp.Or(o.MaxTokens, evalMaxTokens), o.MaxTokens == 0
 	}
 	if dir := r.Trainer.ValidationDataDir; dir != "" && r.takes("out", "trainer.validation_data_dir") {
@@ -214,6 +215,6 @@ func (r *evalRecipe) explain(err error) error {
 	if !r.hadModelRewards || !errors.Is(err, reward.ErrUnknownSource) {
 		return err
 	}
-	return badinput.Errorf("%w; eval loads no reward model or teacher, so to score the row by reward_model.model.path, "+
+	return badinput.Errorf("%w; eval loads no reward model or teacher, so for a row that needs one, "+
 		"use treepo train with trainer.val_only=true", err)
 }

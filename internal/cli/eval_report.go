@@ -60,8 +60,9 @@ func (t *tally) print(n int) error {
 	}
 	s, samples := evaluate.Summarize(t.results, n), float64(t.samples)
 	line := evalLine{
-		Source: t.source, Prompts: len(t.results), N: n, Reward: s.Reward.Mean, BestAtK: s.Reward.Best, Format: s.Format,
-		Tokens: float64(t.tokens) / samples, Truncated: float64(t.truncated) / samples, Metrics: map[string]float64{},
+		Source: t.source, Prompts: len(t.results), N: n, Reward: s.Reward.Mean, BestAtK: s.Reward.Best,
+		Format: s.Format, Metrics: map[string]float64{},
+		Tokens: float64(t.tokens) / samples, Truncated: float64(t.truncated) / samples,
 	}
 	s.AddMetrics(t.source, line.Metrics)
 	rollout.DescribeEpisodes(t.groups, "val-aux/", line.Metrics)

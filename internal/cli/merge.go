@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"treepo/internal/data/runfolder"
 	"treepo/internal/sys/badinput"
 	"treepo/internal/train/merge"
 	"treepo/sampling"
@@ -60,7 +61,13 @@ func (o mergeOptions) run(ctx context.Context) error {
 		return err
 	}
 	defer merger.Close()
-	err = publish(o.Out, func(dir string) error { return merger.Write(ctx, dir, o.DType == "bfloat16") })
+	out, err := filepath.Abs(o.Out)
+	if err == nil {
+		err = runfolder.Publish(filepath.Dir(out), filepath.Base(out), func(dir string) error {
+			_ = os.Remove(out) // It is empty, if it is there.
+			return merger.Write(ctx, dir, o.DType == "bfloat16")
+		})
+	}
 	if err != nil {
 		return fmt.Errorf("writing %s: %w", o.Out, err)
 	}
@@ -69,26 +76,4 @@ func (o mergeOptions) run(ctx context.Context) error {
 		notef("load it in float32 in other programs: their rounding to bf16 erases most of a small update")
 	}
 	return nil
-}
-
-// publish has write fill a temporary folder, and renames that to dir, so that dir is never left incomplete.
-func publish(dir string, write func(dir string) error) error {
-	dir, err := filepath.Abs(dir)
-	if err != nil {
-		return err
-	}
-	if err := os.MkdirAll(filepath.Dir(dir), 0o777); err != nil {
-		return err
-	}
-	temp, err := os.MkdirTemp(filepath.Dir(dir), ".unfinished-")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(temp)
-	whole := filepath.Join(temp, "model") // with the usual permissions, which the temporary folder lacks
-	if err := write(whole); err != nil {
-		return err
-	}
-	_ = os.Remove(dir) // it is empty, if it is there
-	return os.Rename(whole, dir)
 }

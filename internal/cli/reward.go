@@ -188,7 +188,8 @@ func (o scoreOptions) run(ctx context.Context, f scoredFile) error {
 		}{results[0], i + 1, json.RawMessage(inputs[i].Column("id", "extra_info.id").Raw)})
 	})
 	if err == nil {
-		notef("%.0f rows: mean score %.4g, mean acc %.4g; %.0f timed out or reached another limit", n, score/n, acc/n, timeouts)
+		notef("%.0f rows: mean score %.4g, mean acc %.4g; %.0f hit a time or size limit",
+			n, score/n, acc/n, timeouts)
 	}
 	return err
 }

@@ -11,12 +11,12 @@ import (
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"treepo/internal/data/dataset"
 	"treepo/internal/rollout"
 	"treepo/internal/rollout/setup"
 	"treepo/internal/sys/badinput"
-	"treepo/internal/sys/ordered"
 	"treepo/sampling"
 	"treepo/trainer/config"
 	"treepo/trainer/reward"
@@ -25,11 +25,10 @@ import (
 
 type rolloutOptions struct {
 	backendOptions
-	Data        string `json:"data" help:"a file of prompts, in place of PROMPT: .parquet, .jsonl, .json, .csv, .tsv or .txt"`
-	PromptKey   string `json:"prompt_key" help:"the column of --data that holds the prompts"`
-	Out         string `json:"out" help:"write the trajectories to this .jsonl or .parquet file"`
-	Raw         bool   `json:"raw" help:"send a text prompt as it is, without the chat template"`
-	Concurrency int    `json:"concurrency" help:"trees that are sampled at once"`
+	Data      string `json:"data" help:"a file of prompts, in place of PROMPT: .parquet, .jsonl, .json, .csv, .tsv or .txt"`
+	PromptKey string `json:"prompt_key" help:"the column of --data that holds the prompts"`
+	Out       string `json:"out" help:"write the trajectories to this .jsonl or .parquet file"`
+	Raw       bool   `json:"raw" help:"send a text prompt as it is, without the chat template"`
 
 	score    treeScorer
 	tree     tree.Options
@@ -38,7 +37,8 @@ type rolloutOptions struct {
 
 func defaultRolloutOptions() rolloutOptions {
 	return rolloutOptions{
-		PromptKey: "prompt", Concurrency: 32, tree: tree.DefaultOptions(), sampling: sampling.DefaultParams(),
+		backendOptions: backendOptions{Concurrency: 32}, PromptKey: "prompt",
+		tree: tree.DefaultOptions(), sampling: sampling.DefaultParams(),
 	}
 }
 
@@ -57,10 +57,7 @@ func rolloutCommand() *cobra.Command {
 			return nil
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := o.choose(cmd.Flags(), o.Concurrency); err != nil {
-				return err
-			}
-			if err := o.validate(); err != nil {
+			if err := o.validate(cmd.Flags()); err != nil {
 				return err
 			}
 			return o.run(cmd.Context(), args)
@@ -71,7 +68,10 @@ func rolloutCommand() *cobra.Command {
 }
 
 // validate finds the mistakes that do not depend on the model, so that the user need not wait for it to load.
-func (o *rolloutOptions) validate() error {
+func (o *rolloutOptions) validate(flags *pflag.FlagSet) error {
+	if err := o.choose(flags); err != nil {
+		return err
+	}
 	if sameFile(o.Data, o.Out) {
 		return sampling.Invalid("out", "is the file of prompts; choose another name")
 	}
@@ -162,15 +162,15 @@ func (r *rolloutRun) encode(ctx context.Context) ([]*rollout.Prompt, error) {
 	if err != nil {
 		return nil, badinput.Mark(err)
 	}
-	prompts := make([]*rollout.Prompt, len(ids))
+	prompts, scored := make([]*rollout.Prompt, len(ids)), r.score.Reward != ""
 	for i, row := range r.rows {
-		prompts[i] = &rollout.Prompt{Where: row.Where, IDs: ids[i], Task: r.score.tasks[i], HasRule: r.score.Reward != ""}
+		prompts[i] = &rollout.Prompt{Where: row.Where, IDs: ids[i], Task: r.score.tasks[i], HasRule: scored}
 	}
 	return prompts, r.backend.checkRoom(r.tree, prompts)
 }
 
 func (r *rolloutRun) grow(ctx context.Context) (err error) {
-	r.backend, err = r.open(ctx, r.tree, r.Concurrency)
+	r.backend, err = r.open(ctx, r.tree)
 	if err != nil {
 		return err
 	}
@@ -185,29 +185,11 @@ func (r *rolloutRun) grow(ctx context.Context) (err error) {
 	if r.Data == "" {
 		return r.drawOne(ctx, &runner, groups[0])
 	}
-	err = growInOrder(ctx, groups, r.Concurrency, runner.Grow, func(g rollout.Group) error { return r.keep(ctx, g) })
+	err = r.growInOrder(ctx, groups, runner.Grow, r.keep)
 	if err == nil {
 		notef("%s", r.savings(groups[0].Partial.Seed))
 	}
 	return err
-}
-
-// growInOrder grows some groups at a time under a progress bar, and hands each to keep in the order of the input.
-// It grows copies, so that a tree's memory is freed once it is written.
-func growInOrder(
-	ctx context.Context, groups []rollout.Group, atOnce int,
-	grow func(context.Context, *rollout.Group) error, keep func(rollout.Group) error,
-) error {
-	bar := newProgress(len(groups))
-	defer notef("") // ends the bar's line
-	return ordered.Map(ctx, len(groups), atOnce, func(ctx context.Context, i int) (rollout.Group, error) {
-		g := groups[i]
-		err := grow(ctx, &g)
-		if err == nil {
-			_ = bar.Add(1) // a closed stderr is no reason to stop
-		}
-		return g, err
-	}, func(_ int, g rollout.Group) error { return keep(g) })
 }
 
 func (r *rolloutRun) drawOne(ctx context.Context, runner *rollout.Runner, g rollout.Group) error {
@@ -216,7 +198,7 @@ func (r *rolloutRun) drawOne(ctx context.Context, runner *rollout.Runner, g roll
 	if err := runner.Grow(ctx, &g); err != nil {
 		return err
 	}
-	if err := r.keep(ctx, g); err != nil {
+	if err := r.keep(ctx, &g); err != nil {
 		return err
 	}
 	style := tree.DrawOptions{Prompt: r.rows[0].Text, Width: columns(os.Stdout), Color: colored(os.Stdout)}
@@ -231,7 +213,7 @@ func (r *rolloutRun) drawOne(ctx context.Context, runner *rollout.Runner, g roll
 }
 
 // keep counts a group's tree, and writes it.
-func (r *rolloutRun) keep(ctx context.Context, g rollout.Group) error {
+func (r *rolloutRun) keep(ctx context.Context, g *rollout.Group) error {
 	var rewards []float64
 	if g.Prompt.HasRule {
 		rewards = reward.Scores(g.Results())
@@ -244,7 +226,8 @@ func (r *rolloutRun) keep(ctx context.Context, g rollout.Group) error {
 		}
 	}
 	if r.writer != nil {
-		if err := r.writer.Write(r.rows[g.Number], g.Number, g.Partial.Seed, g.Prompt.IDs, *g.Tree, rewards); err != nil {
+		err := r.writer.Write(r.rows[g.Number], g.Number, g.Partial.Seed, g.Prompt.IDs, *g.Tree, rewards)
+		if err != nil {
 			return err
 		}
 	}

@@ -100,7 +100,7 @@ func (s *treeScorer) open(ctx context.Context, prompts []dataset.Prompt) error {
 }
 
 // export takes a scored group, its prompt as the tokenizer got it, and the text of the prompt's tokens.
-func (s *treeScorer) export(g rollout.Group, sent dataset.Prompt, text string) error {
+func (s *treeScorer) export(g *rollout.Group, sent dataset.Prompt, text string) error {
 	var rewards, accuracies []float64
 	for _, r := range g.Results() {
 		rewards, accuracies = append(rewards, r.Score), append(accuracies, r.Acc)

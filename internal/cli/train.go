@@ -33,7 +33,8 @@ func trainCommand() *cobra.Command {
 		Short: "Train a model by RL: GRPO, TreePO, PPO, RLOO, OTB, PRIME and others",
 		Long: "Train a model by RL. The same command resumes a run that was stopped.\n\n" +
 			"RECIPE is a YAML file, or one of these:\n  " + strings.Join(examples.Names(), "\n  ") + "\n\n" +
-			"The keys are verl's, and override the recipe. With no recipe and no model path, " + defaultRecipe + " runs.",
+			"The keys are verl's, and override the recipe. With no recipe and no model path, " +
+			defaultRecipe + " runs.",
 		Example: "  treepo train\n" +
 			"  treepo train countdown-nano actor_rollout_ref.rollout.infer_mode=tree trainer.experiment_name=tree\n" +
 			"  treepo train my-recipe.yaml trainer.seed=1 --dry-run",

@@ -78,7 +78,13 @@ func (f *Folder) Has(name string) bool {
 // Publish creates name atomically: write makes a file or a folder at a temporary path, which is synced and then
 // renamed. A file replaces an older one; a folder must be new.
 func (f *Folder) Publish(name string, write func(path string) error) error {
-	temp := f.Path(tempPrefix + name)
+	return Publish(f.dir, name, write)
+}
+
+// Publish is [Folder.Publish] in any folder.
+func Publish(dir, name string, write func(path string) error) error {
+	temp := filepath.Join(dir, tempPrefix+name)
+	_ = os.RemoveAll(temp) // A process that was killed may have left it.
 	defer os.RemoveAll(temp)
 	if err := write(temp); err != nil {
 		return err
@@ -92,10 +98,10 @@ func (f *Folder) Publish(name string, write func(path string) error) error {
 	if err != nil {
 		return err
 	}
-	if err := os.Rename(temp, f.Path(name)); err != nil {
+	if err := os.Rename(temp, filepath.Join(dir, name)); err != nil {
 		return err
 	}
-	return flush(f.dir)
+	return flush(dir)
 }
 
 // Remove deletes name atomically, if it exists.

@@ -32,7 +32,8 @@ func TestBestIsTheMeanOverEverySubset(t *testing.T) {
 			}
 			sum, subsets = sum+best, subsets+1
 		}
-		if got := (groups{group}).best(func(r reward.Result) float64 { return r.Score }, k); math.Abs(got-sum/subsets) > 1e-12 {
+		got := groups{group}.best(func(r reward.Result) float64 { return r.Score }, k)
+		if math.Abs(got-sum/subsets) > 1e-12 {
 			t.Fatalf("the best of %d in %v is %v, want %v", k, group, got, sum/subsets)
 		}
 	}
