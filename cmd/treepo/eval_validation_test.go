@@ -141,3 +141,20 @@ trainer: {threads: 1, default_local_dir: %s}
 		contains(t, log, "1 of 1 episodes failed", "ZeroDivisionError")
 	}
 }
+
+func TestEvalOnAServerTokenizesByTheRecipesModel(t *testing.T) {
+	model, other := testmodel.Write(t, testmodel.Spec{}), testmodel.Write(t, testmodel.Spec{})
+	path := filepath.Join(other, "tokenizer.json")
+	swapped := strings.NewReplacer(`"q":`, `"r":`, `"r":`, `"q":`).Replace(contents(t, path))
+	check(t, os.WriteFile(path, []byte(swapped), 0o600))
+	_, url := serve(t, model)
+	out := filepath.Join(t.TempDir(), "out.jsonl")
+	eval := []string{"eval", "--url", url, "--max-tokens", "2", "--out", out,
+		"--data", file(t, "rows.jsonl", `{"prompt": "q", "data_source": "openai/gsm8k", "ground_truth": "1"}`),
+		"--set", "calculator-nano", "--set", `actor_rollout_ref.model.custom_chat_template=` +
+			`"{{ tools[0].function.name if tools }}{% for m in messages %}[{{ m.content }}]{% endfor %}"`}
+	run(t, 0, append(eval, "--set", "actor_rollout_ref.model.path="+model)...)
+	contains(t, contents(t, out), `"input":"calc`, "[q]")
+	_, log := run(t, 2, append(eval, "--set", "actor_rollout_ref.model.path="+other)...)
+	contains(t, log, "another tokenizer")
+}
