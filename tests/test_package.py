@@ -102,6 +102,8 @@ def test_transformers_reads_a_batch_as_it_is(server, tiny):
     assert (theirs - batch["rollout_log_probs"])[sampled].abs().max() < ROUNDING
     with pytest.raises(ValueError, match="over prompt_length=3"):
         to_batch(trees, 0, prompt_length=3)
+    with pytest.raises(ValueError, match="has paused"):
+        to_batch([trees[0] | {"partial": {}, "trajectories": None}], 0)
 
 
 @pytest.mark.parametrize("case", VECTORS, ids=lambda case: case["name"])

@@ -28,6 +28,9 @@ def test_a_replica_that_dies_midway_changes_no_tree_and_comes_back(tiny, caplog,
         with pytest.raises(TreepoError, match="top_p"):
             pool.rollout("a", top_p=2)
 
+        paused = [tree["partial"] for tree in pool.rollout(PROMPTS[:2], pause_after=3, **TREE)]
+        assert pool.rollout(PROMPTS[:2], resume=paused, **TREE) == want[:2]
+
         victims, get = pool.actors[:1], ray.get
 
         def kill_after_the_first_trees(call):

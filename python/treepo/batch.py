@@ -1,4 +1,4 @@
-"""Trees as tensors, and TreePO's advantage on those."""
+"""Turns trees into a batch of tensors, and computes TreePO's advantage for such a batch."""
 
 from __future__ import annotations
 
@@ -18,10 +18,12 @@ def to_batch(
     """Returns a row for each trajectory, in verl's layout: prompts padded on the left, and responses on the right.
 
     `paths` has each row's tree and then its nodes, padded with -1. `rm_scores` and `advantages` are there if the
-    server was asked for them. A length that is not given is the longest; nothing is ever cut.
+    server was asked for them. A length that is not given is that of the longest row; nothing is truncated.
     """
     import torch
 
+    if any("partial" in tree for tree in trees):
+        raise ValueError("a tree has paused, and has no trajectories yet; resume it until it is whole")
     rows = [(i, tree, j, t) for i, tree in enumerate(trees) for j, t in enumerate(tree["trajectories"])]
     if not rows:
         raise ValueError("there are no trees; give at least one")
@@ -69,7 +71,8 @@ def tree_advantages(
 ) -> torch.Tensor:
     """Returns TreePO's advantage for each token, given each row's reward, and its tree followed by its nodes.
 
-    That is the mean of the reward's gaps to the sub-groups along its path, whitened over the batch's sampled tokens.
+    Each node on a row's path has a sub-group: the rows that pass through it. The advantage is the row's reward minus
+    each sub-group's mean, averaged along the path, and then whitened over the batch's sampled tokens.
     """
     import torch
 

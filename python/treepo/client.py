@@ -47,7 +47,7 @@ class _Routes(Generic[Reply]):
             "headers": {"Authorization": b"Bearer " + key_bytes(key)} if key else {},
             "timeout": httpx.Timeout(timeout, connect=30),
             "limits": httpx.Limits(max_connections=None, max_keepalive_connections=64),
-            "trust_env": httpx.URL(self.url).host not in ("127.0.0.1", "localhost", "::1"),  # no proxy leads there
+            "trust_env": httpx.URL(self.url).host not in ("127.0.0.1", "localhost", "::1"),  # no proxy for those
         }
 
     def _call(self, method: str, path: str, **request: Any) -> Reply:
@@ -74,7 +74,7 @@ class _Routes(Generic[Reply]):
         return self._call("POST", "/sleep", params={"level": level, "mode": mode})
 
     def wake_up(self, tags: Sequence[str] = ()) -> Reply:
-        """Wakes weights, kv_cache, or with no tag both."""
+        """Wakes what the tags name: "weights", "kv_cache", or both if there are none."""
         return self._call("POST", "/wake_up", params={"tags": [tags] if isinstance(tags, str) else list(tags)})
 
     def pause(self, mode: str = "abort") -> Reply:
@@ -147,8 +147,8 @@ class Client(_Routes[Json]):
     def push_weights(self, weights: Any, **query: Any) -> int:
         """Serves a model's weights, and returns their version. The query is that of /v1/weights.
 
-        It takes a PyTorch model, a mapping of names to tensors, or pairs of those. Of a PEFT model only the adapter
-        goes. Nothing changes unless all of it arrives and fits. Give `dither=False` if you compute under bf16 autocast.
+        It takes a PyTorch model, a mapping of names to tensors, or pairs of those. A PEFT model sends only its
+        adapter. The update is atomic. Give `dither=False` if you compute under bf16 autocast.
         """
         return [self.push_part(part) for part in parts(weights, **query)][-1]
 

@@ -34,7 +34,7 @@ class _Replica:
         return await self.client.push_part(part)
 
     async def catch_up(self, stored: list[Any], started: str) -> str:
-        """Takes the parts of earlier pushes, once `start` has given its address, and returns that."""
+        """Loads the parts of earlier pushes once `start` has finished, and returns the address that it gave."""
         for part in stored:
             await self.client.push_part(await part)
         return started
@@ -53,8 +53,8 @@ class _Slot:
 class Pool:
     """Runs servers of one model on a Ray cluster. A batch is the same, bit for bit, as from one of them.
 
-    Further arguments are those of `Server`. With `num_gpus=1`, each takes a GPU. The others grow the trees of a replica
-    that fails. It is started again and given the current weights, unless it has failed `max_restarts` times in a row.
+    Further arguments are those of `Server`. With `num_gpus=1`, each replica takes a GPU. If one fails, the others take
+    over its prompts, and it is restarted with the current weights, up to `max_restarts` times in a row.
     """
 
     def __init__(
@@ -78,20 +78,22 @@ class Pool:
 
     @property
     def actors(self) -> list[Any]:
-        """Those that are alive, and have the current weights."""
+        """The replicas that are alive and have the current weights."""
         self._admit(wait=False)
         return [slot.actor for slot in self._slots if slot.actor and not slot.starting]
 
     def rollout(self, prompt: Prompt | Sequence[Prompt], answers_each: int = 1024, **fields: Any) -> list[Tree]:
-        """Is `Client.rollout`. Each prompt goes to the least busy replica, which holds so many answers at most."""
+        """Like `Client.rollout`. Each prompt goes to the least busy replica, which gets `answers_each` at most."""
         if fields.get("adv_estimator"):
             raise ValueError("adv_estimator needs the whole batch on one server; use treepo.tree_advantages")
-        prompts, truths = as_batch(prompt), fields.get("ground_truths")
-        if truths is not None and len(truths) != len(prompts):
-            raise ValueError(f"ground_truths has {len(truths)} entries for {len(prompts)} prompts; give one for each")
-        if fields.get("seed") is None:  # a second try must have the first one's
+        prompts = as_batch(prompt)
+        lists = {name: fields[name] for name in ("ground_truths", "resume") if fields.get(name) is not None}
+        for name, values in lists.items():
+            if len(values) != len(prompts):
+                raise ValueError(f"{name} has {len(values)} entries for {len(prompts)} prompts; give one for each")
+        if fields.get("seed") is None:  # a retry on another replica must use the same seed
             fields["seed"] = random.SystemRandom().getrandbits(53)
-        repeats: dict[Any, list[int]] = {}  # go together, since the server seeds them apart
+        repeats: dict[Any, list[int]] = {}  # equal prompts share a request, so each gets its own seed
         for i, p in enumerate(prompts):
             repeats.setdefault(p if isinstance(p, str) else tuple(p), []).append(i)
         waiting, most = (
@@ -105,7 +107,7 @@ class Pool:
             while waiting or running:
                 while waiting and load[actor := min(self._alive(), key=load.__getitem__)] < most:
                     indices = waiting.popleft()
-                    own = fields | {"ground_truths": truths and [truths[i] for i in indices]}
+                    own = fields | {name: [values[i] for i in indices] for name, values in lists.items()}
                     running[actor.rollout.remote([prompts[i] for i in indices], own)] = actor, indices
                     load[actor] += len(indices)
                 [done], _ = ray.wait(list(running))
@@ -121,7 +123,7 @@ class Pool:
         return [trees[i] for i in range(len(prompts))]
 
     def push_weights(self, weights: Any, **query: Any) -> int:
-        """Is `Client.push_weights`. Each part goes into the object store once, and from there to each machine."""
+        """Like `Client.push_weights`. Each part goes into the object store once, and from there to each machine."""
         version = query.pop("weight_version", None) or self.weight_version + 1
         actors, stored, has_model = self._alive(), [], False
         for part in parts(weights, weight_version=version, **query):
@@ -143,7 +145,7 @@ class Pool:
         return actors
 
     def _admit(self, wait: bool) -> None:
-        """Takes in the replicas that have started again. With `wait`, it waits for one to succeed or fail."""
+        """Readmits the replicas that have restarted. With `wait`, it waits for one to succeed or fail."""
         calls = [slot.starting for slot in self._slots if slot.starting]
         ready = ray.wait(calls, timeout=None if wait else 0)[0] if calls else []
         for i, slot in enumerate(self._slots):
@@ -186,7 +188,7 @@ class Pool:
             if slot:
                 self._restart(slot, cause or error)
             return None
-        if slot and isinstance(result, list):  # trees, and not a push that any fresh server takes
+        if slot and isinstance(result, list):  # only trees count: any fresh server accepts a push
             slot.failures = 0
         return result
 

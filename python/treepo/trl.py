@@ -12,8 +12,8 @@ from treepo.weights import parts
 class TreeRollouts:
     """A `rollout_func`. It grows each group as one tree, after it has pushed the weights if they have changed.
 
-    The fields are those of /v1/tree_rollout, and beat the trainer's sampling settings. Rewards get `finish_reason`
-    and `node_ids`. Several processes share one server.
+    The fields are those of /v1/tree_rollout, and override the trainer's sampling settings. Reward functions get
+    `finish_reason` and `node_ids`. Several processes share one server.
     """
 
     def __init__(self, client: Client, **fields: Any) -> None:

@@ -17,6 +17,8 @@ class Node(TypedDict):
     entropy: list[float]
     response_mask: list[int]
     text: str
+    token_strs: NotRequired[list[str]]  # with return_token_strs
+    sum_pi_squared: NotRequired[list[float]]  # with return_sum_pi_squared
 
 
 class Trajectory(TypedDict):
@@ -34,7 +36,11 @@ class Trajectory(TypedDict):
 
 
 class Tree(TypedDict):
-    """The answers to one prompt."""
+    """The answers to one prompt.
+
+    A tree that has paused has `partial`, and None for its nodes and trajectories. To continue it, send the partial in
+    `resume`. If it also has `unscored`, first append a reward for each of those paths to the partial's "rewards".
+    """
 
     index: int
     seed: int  # replays this tree alone
@@ -45,6 +51,8 @@ class Tree(TypedDict):
     rewards: NotRequired[list[dict[str, Any]]]
     node_values: NotRequired[list[float]]
     advantages: NotRequired[list[list[float]]]
+    partial: NotRequired[dict[str, Any]]
+    unscored: NotRequired[list[Trajectory]]
 
 
 def as_batch(prompts: Prompt | Sequence[Prompt]) -> list[str | list[int]]:
@@ -56,6 +64,6 @@ def as_batch(prompts: Prompt | Sequence[Prompt]) -> list[str | list[int]]:
 
 
 def segments(max_tokens: int, fields: dict[str, Any]) -> dict[str, Any]:
-    """Returns a request's fields, with a depth and a segment's length that cover a trainer's limit on responses."""
+    """Returns a request's fields, with max_depth and max_token_per_step set so that a path can reach max_tokens."""
     step = fields.get("max_token_per_step") or -(-max_tokens // fields.get("max_depth", 6))
     return {"max_tokens": max_tokens, "max_token_per_step": step, "max_depth": -(-max_tokens // step)} | fields

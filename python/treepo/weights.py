@@ -38,8 +38,8 @@ class Part:
 def parts(weights: Any, dither: bool = True, **query: Any) -> Iterator[Part]:
     """Yields the requests of one update, of which the last commits it.
 
-    `weights` is a model, a mapping of names to tensors, or pairs of those. Of a PEFT model, only the adapter goes.
-    Float32 and float16 tensors go as they are, and the server rounds them stochastically, so that small steps survive.
+    `weights` is a model, a mapping of names to tensors, or pairs of those. A PEFT model sends only its adapter.
+    Float32 and float16 tensors are sent unchanged. The server rounds them stochastically, so small updates survive.
     `dither=False` rounds them to the nearest bf16 here, as a trainer under bf16 autocast does in its own forward pass.
     """
     import torch

@@ -100,7 +100,7 @@ def test_rewritten_files_are_shown_anew(page, viewer, tmp_path):
         path.write_text(path.read_text().replace(old, new))
     poll(page)
     expect(page.locator(".reader article .text")).to_contain_text("new")
-    expect(page.locator("#sample .summary")).to_contain_text("written anew while it was open")
+    expect(page.locator("#sample .summary")).to_contain_text("rewritten while it was open")
     expect(page.locator("#group-rows .open").first).to_have_text("other")
     page.locator(".plot").press("Home")
     expect(page.locator(".values td").first).to_have_text("step 0")

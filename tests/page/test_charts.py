@@ -121,7 +121,7 @@ def test_seconds_and_tokens_are_summed_along_the_x_axis(page, viewer, tmp_path):
     expect(places).to_have_text(["step 4, 2.5 seconds", "step 2, 6 seconds"])
     page.select_option("[name=x]", "tokens")
     expect(places).to_have_text(["step 4, 10 tokens"])
-    expect(page.locator("#chart-note")).to_have_text("Left out, for lack of the metric perf/generated_tokens: old.")
+    expect(page.locator("#chart-note")).to_have_text("Runs without the metric perf/generated_tokens are left out: old.")
     page.fill("[name=metrics]", "GENERATED_")
     expect(page.locator("figcaption")).to_have_text(["perf/generated_tokens"])
     page.select_option("[name=x]", "steps")

@@ -107,7 +107,7 @@ def test_two_leaves_are_shown_from_where_they_part_by_keyboard(page, url):
     page.focus("select.shade")
     for key in ["Tab", "ArrowRight", "ArrowRight", "Enter", "ArrowDown", "Shift+Enter"]:
         page.keyboard.press(key)
-    expect(page.locator(".reader h3")).to_have_text("They part after 10 shared tokens")
+    expect(page.locator(".reader h3")).to_have_text("They split after 10 shared tokens")
     expect(page.locator(".reader .shared")).to_have_text("So it is 4")
     ends = page.locator(".reader article .text")
     assert sorted(text[:2] for text in ends.all_text_contents()) == ["1.", "2!"]
@@ -191,7 +191,7 @@ def test_a_character_in_several_nodes_is_shown_once(page, url):
 
 def test_a_truth_without_a_reward_is_called_unused(page, url):
     page.goto(url)
-    note = page.get_by_text("The truth is unused")
+    note = page.get_by_text("The ground truth is unused")
     page.fill("[name=ground_truth]", "42")
     expect(note).to_be_visible()
     page.select_option("[name=reward]", "math")
@@ -338,7 +338,7 @@ def test_a_bad_value_names_its_field(page, url):
         ("temperature", "1e300", "1", "Temperature: temperature "),
         ("max_width", "0", "2", "Trajectories: "),
         ("max_depth", "1.5", "2", "Depth: "),
-        ("max_token_per_step", "1e30", "2", "Tokens a segment: max_token_per_step "),
+        ("max_token_per_step", "1e30", "2", "Tokens per segment: max_token_per_step "),
         ("seed", str(2**63), "1", "Seed: use a whole number from "),
         ("prompt", "a" * 2000, "a", "Prompt: "),
     ]:

@@ -225,7 +225,7 @@ def test_a_run_of_an_earlier_release_shows_what_it_holds(page, treepo, run):
         ends = [end["score"] for end in tree["leaves"]]
         shown = page.locator(".node .leaf .gauge").evaluate_all("all => all.map((gauge) => Number(gauge.title))")
         assert sorted(shown) == sorted(ends)
-        whose = "the trainer's advantage" if "advantages" in tree else "a node's value less the prompt's"
+        whose = "the trainer's advantage" if "advantages" in tree else "a node's mean reward minus the prompt's"
         expect(page.locator(".legend")).to_contain_text(whose if len(set(ends)) > 1 else "advantage")
         assert copied(page, "Copy text") == text_of(path_to(tree, leaf))
         ratio = next(row for row in rows if row["step"] == 1).get("groups/no_signal_ratio")

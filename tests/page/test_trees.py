@@ -34,7 +34,7 @@ def test_the_deciding_fork_is_where_the_tokens_differ(page, viewer, tmp_path):
     folders.write_trees(tmp_path, folders.tree(nodes, {2: 1, 3: 1, 4: 0, 5: 0}))
     page.goto(viewer)
     page.get_by_role("button", name="Compare at the deciding fork").click()
-    expect(page.locator(".reader h3")).to_have_text("They part after 3 shared tokens")
+    expect(page.locator(".reader h3")).to_have_text("They split after 3 shared tokens")
     expect(page.locator(".node", has_text="deciding fork").locator(".text")).to_have_text(["cd", "cd", "ce", "ce"])
     expect(page.locator(".tree .parting")).to_have_text(["d", "d", "e", "e"])
     look(page, "parting")

@@ -23,7 +23,7 @@ def _replica() -> Any:
 
 
 def _advantage(token_level_rewards: Any, response_mask: Any, index: Sequence[str], config: Any, **_: Any) -> Any:
-    """No tree reaches an estimator, so `trees.TreeManager` writes each row's path into its uid."""
+    """verl gives an estimator no tree, so `trees.TreeManager` writes each row's path into its uid."""
     if not any("/" in uid for uid in index):
         raise ValueError(f"{ESTIMATOR} needs trees; set rollout.agent.agent_loop_manager_class to TreeManager")
     paths, options = [uid.split("/") for uid in index], config.get("adv_estimator_param") or {}

@@ -94,7 +94,7 @@ class Handle:
         )
 
     async def sleep(self) -> None:
-        if self.config.free_cache_engine:  # all the weights come again, unless only an adapter learns
+        if self.config.free_cache_engine:  # verl sends all weights again, unless it trains only an adapter
             await self.client.sleep(level=1 if self.model.lora_rank > 0 else 2)
 
     async def wake_up(self, tags: list[str] | None = None) -> None:

@@ -48,7 +48,7 @@ export function set(changes, ofTab = tab()) {
 }
 
 /**
- * Is like set, for a choice that the browser's Back undoes.
+ * Like set, but adds an entry to the history, so that the browser's Back button undoes the choice.
  * @param {Changes} changes
  */
 export function go(changes, ofTab = tab()) {

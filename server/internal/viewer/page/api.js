@@ -24,7 +24,7 @@ const whatToDo = `Check that treepo is running at ${location.host}, and try agai
  */
 async function call(path, options = {}) {
   const key = byId("key", HTMLInputElement).value.trim();
-  // A header is bytes, which fetch takes as one character each.
+  // fetch takes a header's value as one character for each byte, so the key's UTF-8 is spelt that way.
   const keyBytes = String.fromCharCode(...new TextEncoder().encode(key));
   const headers = new Headers(options.headers);
   if (key) headers.set("Authorization", `Bearer ${keyBytes}`);

@@ -49,7 +49,7 @@ function credit(tree, node) {
   if (node.children.length > 0) line.append(gauge("value", node.value, tree));
   const change = tree.gain(node, node.parent ?? node);
   if (change !== 0) {
-    const attributes = { class: change > 0 ? "gain" : "loss", title: "its value less its parent's" };
+    const attributes = { class: change > 0 ? "gain" : "loss", title: "this node's mean reward minus its parent's" };
     line.append(html("span", attributes, signed(change)));
   }
   const fork = tree.decidingFork;

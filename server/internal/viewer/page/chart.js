@@ -196,7 +196,7 @@ export class Chart {
   }
 
   /**
-   * Reports whether it knows the key.
+   * Handles a key press, and reports whether the chart uses that key.
    * @param {string} key
    */
   #press(key) {

@@ -108,9 +108,9 @@ function suggestNames(runs) {
 function note(runs, axis, [from, to], metrics) {
   const lacking = runs.filter((run) => !run.hasAxis(axis)).map((run) => run.label);
   if (runs.length === 0) return "Choose a run.";
-  if (lacking.length > 0) return `Left out, for lack of the metric ${summed[axis]}: ${lacking.join(", ")}.`;
+  if (lacking.length > 0) return `Runs without the metric ${summed[axis]} are left out: ${lacking.join(", ")}.`;
   if (runs.every((run) => run.steps.length === 0)) return "No step has been written.";
-  if (metrics.length === 0) return "No metric has such a name. Type a part of another.";
+  if (metrics.length === 0) return "No metric has such a name. Type a part of a name, such as reward.";
   if (from !== null && to !== null && from >= to) return "From is not below To. Lower it, or press Whole run.";
   return "Drag to zoom, and click to open a step. By keyboard: the arrows, + and -, and Enter.";
 }

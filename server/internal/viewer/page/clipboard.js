@@ -6,7 +6,7 @@ import { complain } from "./problem.js";
 /** @param {string} text */
 async function copy(text) {
   if (navigator.clipboard) return navigator.clipboard.writeText(text);
-  // A page that came over plain HTTP from another machine has only the older way.
+  // A page that came over plain HTTP from another machine has no Clipboard API, only execCommand.
   /** @param {ClipboardEvent} event */
   const fill = (event) => {
     event.clipboardData?.setData("text/plain", text);

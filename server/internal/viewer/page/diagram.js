@@ -57,7 +57,7 @@ export class Diagram {
     };
   }
 
-  /** Draws the nodes that are new or have grown; or all anew. */
+  /** Draws the nodes that are new or have grown, or on request all of them. */
   draw(anew = false) {
     const hadFocus = this.element.contains(document.activeElement);
     if (anew) this.#drawnAs.clear();

@@ -1,4 +1,4 @@
-// The sentences that say how a run ended, what a step sampled, and why a tree is missing. It knows no elements.
+// The sentences that say how a run ended, what a step sampled, and why a tree is missing. It does not touch the DOM.
 
 import { count, figure, percent } from "./numbers.js";
 import { signalMetrics } from "./run.js";
@@ -19,7 +19,7 @@ export function howItEnded({ ending }) {
 }
 
 /**
- * Gives the share of groups with no signal: of all that a step sampled, where its metrics tell.
+ * Gives the share of groups whose rewards are all equal. It counts dropped groups too, if the step's metrics tell.
  * @param {Group[]} groups those that are listed
  * @param {Run} run
  * @param {number | null} step null for groups of many steps
@@ -34,7 +34,8 @@ export function signalOf(groups, run, step) {
     return dropped > 0 ? `${share} The trainer dropped ${dropped}, and trained on the ${listed} below.` : share;
   }
   if (ratio !== null) {
-    return `No signal in ${percent(ratio)} of the sampled groups, with any dropped. It trained on the ${listed} below.`;
+    const share = `No signal in ${percent(ratio)} of the sampled groups, dropped ones included.`;
+    return `${share} The step trained on the ${listed} below.`;
   }
   const equal = groups.filter(({ scores }) => scores.every((score) => score === scores[0])).length;
   return `No signal in ${equal} of ${count(groups.length, "stored group")} (${percent(equal / groups.length)}).`;
@@ -44,7 +45,8 @@ export function signalOf(groups, run, step) {
 export function reachOfSearch(groups) {
   const read = groups.filter((group) => group.has_tree).length;
   const reach = `The search read the answers of ${read} of ${count(groups.length, "group")}`;
-  return read < groups.length ? `${reach}; of the others, only the truth and the prompt's end.` : `${reach}.`;
+  if (read === groups.length) return `${reach}.`;
+  return `${reach}; of the others, which have no stored tree, only the ground truth and the prompt's end.`;
 }
 
 /**

@@ -56,7 +56,7 @@ export class Groups {
       byId("step", HTMLElement).focus();
       this.#go({ follow: null });
     };
-    // What has the focus stays, where a run's next step would otherwise take its place.
+    // While the user has the focus here, a run's next step does not replace what is shown.
     byId("group-rows", HTMLElement).addEventListener("focusin", () => this.#hold(this.#listed));
     sample.addEventListener("focusin", () => this.#hold(this.#open?.place));
   }
@@ -71,7 +71,7 @@ export class Groups {
     this.#go({ of, step, group: null, leaf: null });
   }
 
-  /** Has the next show bring what the address names into view. */
+  /** Makes the next call of show scroll to what the address names. */
   revealAddress() {
     this.#toReveal = ["step", "group", "leaf", "follow"].some((name) => address.get(name)) ? "address" : null;
   }
@@ -135,7 +135,7 @@ export class Groups {
   }
 
   /**
-   * If the server fails, nothing of another step stays under this one's number.
+   * If the server fails, the previous step's groups are cleared, and not left under this step's number.
    * @param {Run} run
    * @param {number} step
    * @param {string | null} follow
@@ -179,7 +179,7 @@ export class Groups {
     const name = `${run.label}, group ${step}:${index}`;
     const tree = finishedTree(wire.prompt, { name, truth, episodes: wire.episodes }, wire);
     const panel = new TreePanel(tree, "runs", () => ({ ...this.chosenRuns(), ...place }));
-    if (samePlace) panel.note("written anew while it was open", "stopped");
+    if (samePlace) panel.note("rewritten while it was open", "stopped");
     sample.replaceChildren(panel.element);
     this.#open = { panel, text: this.#trees.text, place };
   }

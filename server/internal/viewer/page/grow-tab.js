@@ -30,7 +30,7 @@ function leavesOf({ trajectories, rewards }) {
 }
 
 /**
- * Puts a new tree in the place of the last one, which has stayed until the server began this.
+ * Replaces the last tree, which stays on screen until the server has accepted the new request.
  * @param {Draft} draft
  * @param {string} formKey
  */
@@ -99,7 +99,7 @@ form.onsubmit = async (event) => {
   setBusy(false);
 };
 
-/** A link only fills the form: no other site's page may set this server to work. */
+/** A link only fills the form: another site must not be able to make this server generate. */
 export function showGrowTab() {
   const panel = panels.get(formInAddress());
   if (restoreForm()) {

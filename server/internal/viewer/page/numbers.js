@@ -1,4 +1,4 @@
-// Sums up numbers, and writes them.
+// Summarizes and formats numbers.
 
 /** @param {number} x */
 export const figure = (x) => (Math.abs(x) >= 1000 ? Math.round(x).toString() : String(Number(x.toPrecision(3))));
@@ -56,7 +56,7 @@ export function nearest(rising, x) {
 }
 
 /**
- * Writes an object as JSON, with a seed that a number could not hold.
+ * Writes an object as JSON, with a seed that may be too large for a JavaScript number.
  * @param {object} fields at least one
  * @param {bigint | undefined} seed
  */

@@ -66,7 +66,7 @@ function comparison({ tokens: first }, { tokens: second }) {
   }
   const where = shared > 0 ? `after ${count(shared, "shared token")}` : "at their first token";
   const sameText = textOf(first) === textOf(second);
-  return { shared, verdict: sameText ? `Their texts are equal, but their tokens part ${where}` : `They part ${where}` };
+  return { shared, verdict: sameText ? `Their texts match, but their tokens split ${where}` : `They split ${where}` };
 }
 
 /**

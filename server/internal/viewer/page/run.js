@@ -1,4 +1,4 @@
-// A training run's metrics and config, kept up to date. It knows no elements.
+// A training run's metrics and config, kept up to date. It does not touch the DOM.
 
 import { read, readTagged } from "./api.js";
 
@@ -56,7 +56,7 @@ export class Run {
     const query = { run: this.name, columns: [pattern, ...always.map((name) => `^${name}$`)].join("|") };
     const last = pattern === this.#pattern ? this.steps.at(-1) : undefined;
     let { value: history, tag } = await readTagged("v1/runs/metrics", { ...query, after: (last ?? 0) - 1 }, signal);
-    // The last row comes again. If it has changed, or the files have but give no new row, they were written anew.
+    // The last row is fetched again. If it differs, or the files changed without a new row, they were rewritten.
     const repeated = last === undefined ? 0 : this.steps.length - this.steps.indexOf(last);
     const grown = history.columns.step.length > repeated;
     if (repeated === 0 || !this.#endsAs(history.columns, repeated) || (!grown && tag !== this.#tag)) {

@@ -51,7 +51,7 @@ async function show(asking) {
 }
 
 /**
- * Ends the show that is under way, so that no late answer overwrites a newer one, and no hung request holds it up.
+ * Cancels the refresh in progress, so that no late answer overwrites a newer one, and no hung request holds it up.
  * @param {boolean} poll whether to ask the server what is new
  */
 async function startShow(poll) {

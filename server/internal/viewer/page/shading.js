@@ -54,7 +54,7 @@ function advantageScale(tree) {
   if (tree.largestAdvantage === 0) return ["every advantage is 0"];
   return [
     ramp("of-advantage", signed(-tree.largestAdvantage), signed(tree.largestAdvantage)),
-    tree.hasTrainersAdvantages ? "the trainer's advantage" : "a node's value less the prompt's",
+    tree.hasTrainersAdvantages ? "the trainer's advantage" : "a node's mean reward minus the prompt's",
   ];
 }
 

@@ -7,7 +7,7 @@ import { html } from "./dom.js";
  * @param {HTMLElement} text
  */
 export function tokenFigures(text) {
-  const line = html("p", { class: "figures quiet", role: "status" }, "Tap a token, or press ← or →, for its figures.");
+  const line = html("p", { class: "figures quiet", role: "status" }, "Tap a token, or press ← or →, for its details.");
   /** @param {Element | null | undefined} token */
   const pick = (token) => {
     if (!(token instanceof HTMLElement)) return;

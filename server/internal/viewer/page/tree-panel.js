@@ -12,8 +12,8 @@ import { legend } from "./shading.js";
 /** @import { Tree, TreeNode } from "./tree.js" */
 
 const shades = ["probability", "entropy", "advantage", "none"];
-const changed = "The answer that was chosen is gone: this tree has been grown anew, and differs.";
-const hint = "Choose a node to read its answer. Compare, or Shift, adds a second. The arrow keys move.";
+const changed = "The answer that was chosen is gone: this tree has been grown again, and differs.";
+const hint = "Choose a node to read its answer. Compare or Shift-click adds a second. The arrow keys move.";
 
 /** @param {Tree} tree */
 function counts({ isDraft, leaves, generatedTokens, trajectoryTokens }) {
@@ -74,10 +74,10 @@ export class TreePanel {
     this.draw();
   }
 
-  /** Shows the tokens that have come; or all anew. */
+  /** Shows the tokens that have arrived, or on request redraws everything. */
   draw(anew = false) {
     this.#counts.textContent = counts(this.tree);
-    this.#truth.replaceChildren("truth ", ...marked(this.tree.truth, this.tree.search));
+    this.#truth.replaceChildren("ground truth ", ...marked(this.tree.truth, this.tree.search));
     this.#atFork.hidden = !this.tree.decidingFork;
     this.diagram.draw(anew);
     this.diagram.mark(this.#chosen);

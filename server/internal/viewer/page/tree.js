@@ -1,4 +1,4 @@
-// A tree of answers, and the credit that its rewards give each node. It knows no elements.
+// A tree of answers, and the credit that its rewards give each node. It does not touch the DOM.
 
 import { decidingFork, endsAt, pooled } from "./fork.js";
 import { greatest, largestSize, withoutRounding } from "./numbers.js";
@@ -64,7 +64,7 @@ export class TreeNode {
     return this.path().flatMap((node) => node.tokens);
   }
 
-  /** Returns the end of a trajectory through here: by the best children for 1, the worst for -1, else the first. */
+  /** Returns a leaf below this node, following the best children for 1, the worst for -1, and else the first. */
   descend(direction = 0) {
     let node = /** @type {TreeNode} */ (this);
     while (node.leaves.length === 0 && node.children.length > 0) {
@@ -82,7 +82,7 @@ export class Tree {
   /** Its nodes' ids are the page's own, and it has no rewards. */ isDraft = false;
   growing = false;
   /** The text to mark in it. */ search = "";
-  /** The largest of its rewards, without sign. */ rewardSize = 0;
+  /** The largest absolute value of its rewards. */ rewardSize = 0;
   generatedTokens = 0;
   trajectoryTokens = 0;
   lowestReward = 0;
@@ -139,7 +139,7 @@ export class Tree {
   }
 
   /**
-   * Returns one node's value less another's.
+   * Returns one node's value minus another's.
    * @param {TreeNode} node
    * @param {TreeNode} other
    */
@@ -148,7 +148,7 @@ export class Tree {
   }
 
   /**
-   * Returns the end of a trajectory that begins with as many of some tokens as any does.
+   * Returns the leaf of the trajectory that has the longest common prefix with some tokens.
    * @param {Token[]} tokens
    */
   closestTo(tokens) {
