@@ -14,14 +14,11 @@ const (
 )
 
 func (s *Server) chat(c *fasthttp.RequestCtx, r *chatRequest) (err error) {
-	names := r.blame(map[string]string{"prompt": "messages"})
+	names := r.blame(map[string]string{"prompt": "messages", "logprobs": "top_logprobs"})
 	if r.MaxCompletionTokens != nil {
 		r.MaxTokens, names["max_tokens"] = r.MaxCompletionTokens, "max_completion_tokens"
 	}
 	defer func() { err = renamed(err, names) }()
-	if err := checkTopCount("top_logprobs", r.TopLogprobs); err != nil {
-		return err
-	}
 	if r.TopLogprobs > 0 && !r.Logprobs {
 		return sampling.Invalid("top_logprobs", "needs logprobs to be true; set that, or remove it")
 	}

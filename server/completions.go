@@ -5,6 +5,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"treepo/engine"
 	"treepo/sampling"
 
 	"github.com/valyala/fasthttp"
@@ -16,18 +17,17 @@ func (s *Server) completions(c *fasthttp.RequestCtx, r *completionRequest) error
 	if err := cmp.Or(r.constrain(&r.Params), s.encode(r.Prompt, r.textFields)); err != nil {
 		return err
 	}
-	g, top := generation{fields: &r.generateFields, batch: r.Prompt}, valueOr(r.Logprobs, 0)
-	if err := cmp.Or(g.setRequest(defaultCompletionTokens), checkTopCount("logprobs", top)); err != nil {
+	g := generation{fields: &r.generateFields, batch: r.Prompt}
+	if err := g.setRequest(defaultCompletionTokens); err != nil {
 		return err
 	}
 	request := &g.request
-	request.TopLogprobs = top
-	if r.Echo && r.Logprobs != nil {
-		request.ScorePrompt = true
-		request.PromptTopLogprobs = max(request.PromptTopLogprobs, request.TopLogprobs)
+	request.TopLogprobs = valueOr(r.Logprobs, 0)
+	if r.Echo && r.Logprobs != nil && request.PromptTopLogprobs >= 0 { // the engine refuses counts out of range
+		request.ScorePrompt, request.PromptTopLogprobs = true, max(request.PromptTopLogprobs, request.TopLogprobs)
 	}
 	base := s.newReply("cmpl", "text_completion", r.streamFields, r.Prompt)
-	if request.ScorePrompt {
+	if request.ScorePrompt && request.PromptTopLogprobs <= engine.MaxTopLogprobs {
 		repeated := float64(base.prompt) * float64(r.N-1) * float64(1+request.PromptTopLogprobs)
 		if repeated > maxRepeatedLogprobs {
 			return sampling.Invalid("n",

@@ -1,7 +1,6 @@
 package server
 
 import (
-	"cmp"
 	"encoding/base64"
 	"encoding/binary"
 	"fmt"
@@ -48,14 +47,7 @@ func (g *generation) setRequest(maxTokens int) error {
 		return sampling.Invalid("best_of", "is not supported here, except as 1 or n; "+
 			"raise n and choose among the answers")
 	}
-	return cmp.Or(g.batch.checkSize(f.N), checkTopCount("prompt_logprobs", g.request.PromptTopLogprobs))
-}
-
-func checkTopCount(field string, k int) error {
-	if k < 0 || k > engine.MaxTopLogprobs {
-		return sampling.Invalid(field, "is %d; use 0 to %d", k, engine.MaxTopLogprobs)
-	}
-	return nil
+	return g.batch.checkSize(f.N)
 }
 
 // A piece is a whole answer, or the next part of a streamed one, with what is needed to render it as a choice.

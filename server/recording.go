@@ -42,7 +42,7 @@ func (s *Server) beginRecording(g *generation, id string, r *chatRequest) error 
 	case r.TruncatePromptTokens != nil:
 		return sampling.Invalid("truncate_prompt_tokens", "cannot be used in an episode; remove it")
 	case e.Sample == nil:
-	case r.TopLogprobs > 0:
+	case r.TopLogprobs != 0:
 		return notFromReplicas("top_logprobs")
 	case r.PromptLogprobs != nil:
 		return notFromReplicas("prompt_logprobs")

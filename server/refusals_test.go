@@ -209,3 +209,13 @@ func TestAnotherModelIsNotFound(t *testing.T) {
 	}
 	equal(t, "its card", refused(t, s.get("/v1/models/other"), http.StatusNotFound).Code, "model_not_found")
 }
+
+func TestEchoHidesNoCountOfAlternativesThatIsOutOfRange(t *testing.T) {
+	s := start(t, setup{})
+	for _, count := range []int{-1, 1 << 30} {
+		for _, field := range []string{"logprobs", "prompt_logprobs"} {
+			request := with(object{"prompt": "hi", "echo": true, "logprobs": 2, "n": 2}, object{field: count})
+			equal(t, "the field", refused(t, s.post(completionsPath, request), http.StatusBadRequest).Param, field)
+		}
+	}
+}

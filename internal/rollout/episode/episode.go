@@ -8,7 +8,6 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -151,22 +150,6 @@ func joinMessages(messages []gjson.Result) []byte {
 		texts[i] = message.Raw
 	}
 	return []byte("[" + strings.Join(texts, ",") + "]")
-}
-
-// begin checks the episode's own limits for [Store.Begin], and derives the seed.
-func (e *Episode) begin(c *Call) (seed int64, err error) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if e.begun == maxCalls || e.tokens+c.PromptLength() > maxTokens {
-		return 0, fmt.Errorf("would take the episode past %d calls, or its prompts past %d tokens; "+
-			"close it, and open another", maxCalls, maxTokens)
-	}
-	e.begun, e.tokens = e.begun+1, e.tokens+c.PromptLength()
-	e.bytes.Add(int64(c.promptBytes()))
-	prompt := sampling.RootKey(e.Seed, c.TokenIDs())
-	c.key = prompt.Child(e.asked[prompt])
-	e.asked[prompt]++
-	return c.key.Seed(), nil
 }
 
 // Record adds a call that has ended. h is the history of its prompt, and reply what the agent was sent.

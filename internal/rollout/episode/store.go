@@ -3,6 +3,7 @@ package episode
 import (
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"maps"
 	"math"
 	"sync"
@@ -56,7 +57,18 @@ func (s *Store) Begin(e *Episode, c *Call) (seed int64, err error) {
 	if held > s.MaxBytes {
 		return 0, ErrNoMemory
 	}
-	return e.begin(c)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.begun == maxCalls || e.tokens+c.PromptLength() > maxTokens {
+		return 0, fmt.Errorf("would take the episode past %d calls, or its prompts past %d tokens; "+
+			"close it, and open another", maxCalls, maxTokens)
+	}
+	e.begun, e.tokens = e.begun+1, e.tokens+c.PromptLength()
+	e.bytes.Add(int64(c.promptBytes()))
+	prompt := sampling.RootKey(e.Seed, c.TokenIDs())
+	c.key = prompt.Child(e.asked[prompt])
+	e.asked[prompt]++
+	return c.key.Seed(), nil
 }
 
 // Open returns a new episode's id, which cannot be guessed, and the time at which it is dropped.
