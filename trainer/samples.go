@@ -23,7 +23,7 @@ func (t *Trainer) describe(b batch, state runfolder.State, m metrics) error {
 			"lower actor_rollout_ref.rollout.tree_max_token_per_step")
 	}
 	if count := m["reward/timeouts"]; count > 0 {
-		t.console.Notef("step %d: %.0f responses count as wrong because their reward reached its limit", step, count)
+		t.console.Notef("step %d: %.0f responses count as wrong because scoring them reached a time or work limit", step, count)
 	}
 	return errors.Join(t.dump(t.config.Trainer.RolloutDataDir, b, step), t.saveTrees(b, step))
 }

@@ -34,7 +34,7 @@ type Agent struct {
 	FunctionTimeout  float64 `key:"function.timeout" default:"600" in:"(0,1000000]" help:"seconds after which an unfinished call of the agent function counts as a lost episode"`
 }
 
-// HasTools reports whether a run names any. A row's agent_name may still leave them unused.
+// HasTools reports whether the config names any tools. A row's agent_name may still leave them unused.
 func (c *Config) HasTools() bool {
 	m := &c.ActorRolloutRef.Rollout.MultiTurn
 	return m.ToolConfigPath != "" || m.FunctionToolPath != "" || c.Nano.Enable && c.Nano.Task == "calculator"
@@ -44,7 +44,7 @@ func (c *Config) HasTools() bool {
 func (c *Config) UsesAgentFunction() bool { return c.ActorRolloutRef.Rollout.Agent.FunctionPath != "" }
 
 // CheckTools returns an error, with a line for each cause, if c cannot run episodes with tools.
-// Until a row asks for those, its keys for them may hold anything.
+// The keys of the tools are checked only once a row uses them.
 func (c *Config) CheckTools() error {
 	r := &c.ActorRolloutRef.Rollout
 	m, problems := &r.MultiTurn, c.checkEpisodes("tools")

@@ -22,7 +22,7 @@ func TestTheFullyAsynchronousKeysSelectVerlsDefaults(t *testing.T) {
 func TestWhatAsynchronousTrainingRefuses(t *testing.T) {
 	for args, want := range map[string]string{
 		"async_training.require_batches=2 data.train_batch_size=7":                             "set it to 0",
-		"trainer.v1.trainer_mode=colocate_async sft.enable=true": "use sync",
+		"trainer.v1.trainer_mode=colocate_async sft.enable=true":                               "use sync",
 		"trainer.v1.trainer_mode=separate_async trainer.v1.sampler.max_off_policy_threshold=1": "two steps",
 	} {
 		if _, _, err := Load(words(runnable+args), nil); err == nil {

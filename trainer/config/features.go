@@ -1,12 +1,9 @@
 package config
 
 import (
-	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
-	"treepo/internal/options"
 	"treepo/internal/options/dotted"
 	"treepo/trainer/objective"
 )
@@ -109,43 +106,4 @@ func idle(features []feature, key string) bool {
 	return slices.ContainsFunc(features, func(f feature) bool {
 		return !f.on && slices.ContainsFunc(f.keys, func(pattern string) bool { return dotted.Match(pattern, key) })
 	})
-}
-
-// Runnable returns an error, with a line for each cause, if a run cannot start
-// from c: it lacks a model or data, or has a field that was assigned a value out of range.
-func (c *Config) Runnable() error {
-	if err := c.validate(); err != nil {
-		return err
-	}
-	var problems []error
-	metrics := []string{"acc", "score", "reward", "seq_reward", "seq_final_reward"}
-	filter := c.Algorithm.FilterGroups
-	if filter.Enable && filter.Metric != "" && !slices.Contains(metrics, filter.Metric) &&
-		!c.Rewards.MayReport(filter.Metric) {
-		problems = append(problems, fmt.Errorf("algorithm.filter_groups.metric is %s, which no reward reports; use %s",
-			dotted.Brief(filter.Metric), options.Or(metrics)))
-	}
-	return errors.Join(append(problems, c.missingInputs()...)...)
-}
-
-func (c *Config) missingInputs() (problems []error) {
-	if c.UsesRewardModel() && c.RewardModel.Path == "" {
-		problems = append(problems, errors.New("reward_model.enable needs reward_model.model.path; "+
-			"give a sequence classifier's folder or hub name"))
-	}
-	if c.Nano.Enable {
-		return problems
-	}
-	if c.ActorRolloutRef.Model.Path == "" {
-		problems = append(problems,
-			errors.New(model+"path is not set; give a Hugging Face folder or a hub name, or set nano.enable=true"))
-	}
-	if c.Trainer.ValOnly && len(c.Data.ValFiles) == 0 {
-		problems = append(problems, errors.New("data.val_files is not set, and trainer.val_only needs it; "+
-			"give a parquet or JSONL file of prompts"))
-	}
-	if !c.Trainer.ValOnly && len(c.Data.TrainFiles) == 0 {
-		problems = append(problems, errors.New("data.train_files is not set; give a parquet or JSONL file of prompts"))
-	}
-	return problems
 }

@@ -2,8 +2,6 @@ package config
 
 import (
 	"errors"
-	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -98,28 +96,22 @@ func LoadSFT(args []string) (c *Config, notices []string, err error) {
 	return c, c.notices(slices.Concat(unused, idle)), nil
 }
 
-func (c *Config) checkSFT() (err error) {
-	if !c.SFT.Enable {
-		return nil
+func (c *Config) checkSFT() error {
+	var p problems
+	refuse := func(on bool, key string) {
+		p.addIf(c.SFT.Enable && on, "supervised training (sft.enable) does not work with %s; turn that off", key)
 	}
-	forRL := map[string]bool{
-		"critic.enable, which " + estimatorKey + "=gae implies": c.UsesCritic(),
-		estimatorKey + "=prime":                                 c.UsesPrime(),
-		actor + "use_kl_loss":                                   c.ActorRolloutRef.Actor.UseKLLoss,
-		"algorithm.use_kl_in_reward":                            c.KLPenalty() != nil,
-		"algorithm.filter_groups.enable":                        c.Algorithm.FilterGroups.Enable,
-		"reward_model.enable":                                   c.UsesRewardModel(), "distillation.enabled": c.Distillation.Enabled,
-		rollout + "agent.function.path": c.UsesAgentFunction(), "nano.enable": c.Nano.Enable,
-		rollout + "replicas": len(c.ActorRolloutRef.Rollout.Replicas) > 0,
-	}
-	for _, key := range slices.Sorted(maps.Keys(forRL)) {
-		if forRL[key] {
-			err = errors.Join(err, fmt.Errorf("supervised training (sft.enable) does not work with %s; "+
-				"turn that off", key))
-		}
-	}
-	if err == nil && c.Data.Truncation == "middle" {
-		err = errors.New("data.truncation is middle, which supervised training does not support; use error, left or right")
-	}
-	return err
+	refuse(c.UsesCritic(), "critic.enable, which "+estimatorKey+"=gae implies")
+	refuse(c.UsesPrime(), estimatorKey+"=prime")
+	refuse(c.ActorRolloutRef.Actor.UseKLLoss, actor+"use_kl_loss")
+	refuse(c.KLPenalty() != nil, "algorithm.use_kl_in_reward")
+	refuse(c.Algorithm.FilterGroups.Enable, "algorithm.filter_groups.enable")
+	refuse(c.UsesRewardModel(), "reward_model.enable")
+	refuse(c.Distillation.Enabled, "distillation.enabled")
+	refuse(c.UsesAgentFunction(), rollout+"agent.function.path")
+	refuse(len(c.ActorRolloutRef.Rollout.Replicas) > 0, rollout+"replicas")
+	refuse(c.Nano.Enable, "nano.enable")
+	p.addIf(c.SFT.Enable && c.Data.Truncation == "middle",
+		"data.truncation is middle, which supervised training does not support; use error, left or right")
+	return errors.Join(p...)
 }

@@ -90,9 +90,5 @@ func isDigit(c byte) bool { return '0' <= c && c <= '9' }
 
 // digitsAt returns the run of ASCII digits that text opens with.
 func digitsAt(text string) string {
-	end := 0
-	for end < len(text) && isDigit(text[end]) {
-		end++
-	}
-	return text[:end]
+	return text[:len(text)-len(strings.TrimLeft(text, "0123456789"))]
 }

@@ -232,35 +232,26 @@ func (p Memory) String() string {
 	return strings.Join(parts, ", ")
 }
 
+// hint lists the changes to the config that would lower the run's memory.
 func (p Memory) hint(c *config.Config, limit int64) string {
 	hints := []string{
 		"lower actor_rollout_ref.actor.ppo_max_token_len_per_gpu, data.max_response_length, " +
 			"data.max_prompt_length or data.train_batch_size",
 	}
-	if c.ActorRolloutRef.Rollout.KVCacheMemory > 0 {
-		hints = append(hints, "lower actor_rollout_ref.rollout.kv_cache_memory")
+	add := func(helps bool, hint string) {
+		if helps {
+			hints = append(hints, hint)
+		}
 	}
-	if !c.ActorRolloutRef.Model.EnableGradientCheckpointing {
-		hints = append(hints, "set actor_rollout_ref.model.enable_gradient_checkpointing=true")
-	}
-	if p.onGPU && !c.ActorRolloutRef.Model.EnableActivationOffload {
-		hints = append(hints, "set actor_rollout_ref.model.enable_activation_offload=true")
-	}
-	if p.onGPU && c.UsesReference() && !c.UsesLoRA() && !c.ActorRolloutRef.Ref.ParamOffload {
-		hints = append(hints, "set actor_rollout_ref.ref.fsdp_config.param_offload=true")
-	}
-	if c.UsesReference() && !c.UsesLoRA() {
-		hints = append(hints, "turn off actor_rollout_ref.actor.use_kl_loss and algorithm.use_kl_in_reward")
-	}
-	if c.UsesCritic() {
-		hints = append(hints, "take an algorithm.adv_estimator that needs no critic")
-	}
-	if p.onGPU {
-		hints = append(hints, "run on more ranks")
-	}
-	if !c.UsesLoRA() {
-		hints = append(hints, "set actor_rollout_ref.model.lora_rank")
-	}
+	own, loadsReference := &c.ActorRolloutRef, c.UsesReference() && !c.UsesLoRA()
+	add(own.Rollout.KVCacheMemory > 0, "lower actor_rollout_ref.rollout.kv_cache_memory")
+	add(!own.Model.EnableGradientCheckpointing, "set actor_rollout_ref.model.enable_gradient_checkpointing=true")
+	add(p.onGPU && !own.Model.EnableActivationOffload, "set actor_rollout_ref.model.enable_activation_offload=true")
+	add(p.onGPU && loadsReference && !own.Ref.ParamOffload, "set actor_rollout_ref.ref.fsdp_config.param_offload=true")
+	add(loadsReference, "turn off actor_rollout_ref.actor.use_kl_loss and algorithm.use_kl_in_reward")
+	add(c.UsesCritic(), "take an algorithm.adv_estimator that needs no critic")
+	add(p.onGPU, "run on more ranks")
+	add(!c.UsesLoRA(), "set actor_rollout_ref.model.lora_rank")
 	hint := strings.Join(hints, "; or ")
 	if p.onGPU && !c.ActorRolloutRef.Actor.OptimizerOffload {
 		return "set " + offloadKey + "=true; or " + hint
