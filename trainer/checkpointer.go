@@ -142,7 +142,9 @@ func (c *checkpointer) restore(ctx context.Context, state *progress, prompts []*
 }
 
 // restoreOpenGroups loads an asynchronous run's partial rollouts, unless the config or the data rules that out.
-func (c *checkpointer) restoreOpenGroups(open *rollout.OpenGroups, prompts []*rollout.Prompt, sameData bool) (err error) {
+func (c *checkpointer) restoreOpenGroups(
+	open *rollout.OpenGroups, prompts []*rollout.Prompt, sameData bool,
+) (err error) {
 	*open, err = rollout.ReadOpenGroups(c.from)
 	if err != nil || len(open.Groups) == 0 {
 		return err

@@ -194,7 +194,8 @@ func TestTwoRunsCannotShareAFolder(t *testing.T) {
 
 func TestTheNanoWarmStartIsMadeOnce(t *testing.T) {
 	const warming = "warming up"
-	s := recipe{"nano={enable:true,warmup_steps:2,warmup_batch_size:2}", "algorithm.adv_estimator=grpo", "A.rollout.n=2",
+	s := recipe{"nano={enable:true,warmup_steps:2,warmup_batch_size:2}",
+		"algorithm.adv_estimator=grpo", "A.rollout.n=2",
 		"A.actor.use_kl_loss=true",
 		"data={train_batch_size:2,max_response_length:4,val_max_samples:1,train_max_samples:8}",
 		"trainer={total_training_steps:1,threads:1}"}.anew(t)

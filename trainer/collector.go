@@ -217,8 +217,8 @@ func (c *collector) filter(ctx context.Context, b batch, next *runfolder.State, 
 				if !reported && metric == "reward" {
 					values[i] = r.reward()
 				} else if !reported && !r.result.TimedOut && !r.result.Lost {
-					err = badinput.Errorf("%s: algorithm.filter_groups.metric is %s, which its reward does not report; "+
-						"use acc, score, or one of %q",
+					err = badinput.Errorf("%s: algorithm.filter_groups.metric is %s, "+
+						"which its reward does not report; use acc, score, or one of %q",
 						g.prompt.Where, metric, slices.Sorted(maps.Keys(r.result.Parts)))
 				}
 			}

@@ -154,7 +154,8 @@ func (c *checkpointer) otherOrigin(key string) error {
 		}
 		return "a nano model"
 	}
-	return badinput.Errorf("%s was trained from other weights than %s now gives: it started from %s, and this run from %s. "+
+	return badinput.Errorf("%s was trained from other weights than %s now gives: "+
+		"it started from %s, and this run from %s. "+
 		"To resume it, name the weights that it started from; or %s",
 		c.from, key, describe(originPaths(c.stored)[key]), describe(c.named[key]), newRunHint)
 }

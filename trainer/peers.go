@@ -33,7 +33,9 @@ type peers struct {
 }
 
 // joinRanks opens the run's folder, which rank 0 locks, and finds the other ranks there.
-func joinRanks(ctx context.Context, c *config.Config, o Options, out *report.Console) (*peers, *runfolder.Folder, error) {
+func joinRanks(
+	ctx context.Context, c *config.Config, o Options, out *report.Console,
+) (*peers, *runfolder.Folder, error) {
 	launch, err := ranks.Launch{Size: 1}, error(nil)
 	if o.group != nil {
 		launch = ranks.Launch{Rank: o.group.Rank, Size: 1}
@@ -198,7 +200,8 @@ func (p *peers) compare(failure error, read map[string]any) error {
 	for rank := 0; err == nil && rank < len(all); rank++ {
 		for _, name := range slices.Sorted(maps.Keys(read)) {
 			if fmt.Sprint(all[rank][name]) != fmt.Sprint(all[0][name]) {
-				return badinput.Errorf("rank %d has read other %s than rank 0; give all ranks the same files", rank, name)
+				return badinput.Errorf("rank %d has read other %s than rank 0; give all ranks the same files",
+					rank, name)
 			}
 		}
 	}

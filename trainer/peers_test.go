@@ -259,7 +259,8 @@ func TestOutsideCallersCannotChangeTheEngineOfARunThatOnlyValidates(t *testing.T
 func TestRankZeroDrivesTheReplicas(t *testing.T) {
 	base := tiny(t)
 	replicas := base.startReplicas(t)
-	for _, alone := range []recipe{base.anew(t), base.async("separate").with("trainer.total_training_steps=2").anew(t)} {
+	ahead := base.async("separate").with("trainer.total_training_steps=2")
+	for _, alone := range []recipe{base.anew(t), ahead.anew(t)} {
 		alone.run(t)
 		shared := alone.with(replicas).anew(t)
 		shared.runOn(t, 2)

@@ -90,7 +90,7 @@ func (a *primeBatch) members(list func(i int) []float64) (groups [][]prime.Membe
 	return groups, mean
 }
 
-// setRewards sets the process rewards from the current log-probs, and reports their accuracy in metrics that end in suffix.
+// setRewards sets the process rewards from the current log-probs, and reports their accuracy as NAME+suffix.
 func (a *primeBatch) setRewards(p prime.Process, m metrics, suffix string) {
 	all := a.all()
 	rewards := p.Rewards(all)

@@ -193,8 +193,8 @@ func (r *roles) adapt(actor *roleSpec, checkpoint string) (err error) {
 	}
 	if saved, err := model.ReadLoRAConfig(os.DirFS(adaptersIn(checkpoint))); checkpoint != "" && err == nil &&
 		from == "" && saved.Alpha != lora.Alpha {
-		return badinput.Errorf("actor_rollout_ref.model.lora_alpha is %v, which would rescale the adapters that %s has "+
-			"learnt with %v; set it to that, or %s", lora.Alpha, checkpoint, saved.Alpha, newRunHint)
+		return badinput.Errorf("actor_rollout_ref.model.lora_alpha is %v, which would rescale the adapters "+
+			"that %s has learnt with %v; set it to that, or %s", lora.Alpha, checkpoint, saved.Alpha, newRunHint)
 	}
 	lora.BaseName, actor.Options.LoRA = m.Path, lora
 	actor.Options.KeepStart = lora.Dir != "" && r.config.UsesReference() && !r.config.Trainer.ValOnly &&

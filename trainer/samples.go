@@ -23,7 +23,8 @@ func (t *Trainer) describe(b batch, state runfolder.State, m metrics) error {
 			"lower actor_rollout_ref.rollout.tree_max_token_per_step")
 	}
 	if count := m["reward/timeouts"]; count > 0 {
-		t.console.Notef("step %d: %.0f responses count as wrong because scoring them reached a time or work limit", step, count)
+		t.console.Notef("step %d: %.0f responses count as wrong because scoring them reached a time or work limit",
+			step, count)
 	}
 	return errors.Join(t.dump(t.config.Trainer.RolloutDataDir, b, step), t.saveTrees(b, step))
 }
@@ -72,7 +73,8 @@ func (t *Trainer) saveTrees(b batch, step int) error {
 			groups[i].Lengths = append(groups[i].Lengths, len(trajectory.TokenIDs))
 		}
 	}
-	return t.reporter.SaveTrees(step, groups, func(i int) runfolder.SampleTree { return t.sampleTree(b[i], prompts[i]) })
+	treeOf := func(i int) runfolder.SampleTree { return t.sampleTree(b[i], prompts[i]) }
+	return t.reporter.SaveTrees(step, groups, treeOf)
 }
 
 func (t *Trainer) sampleTree(g *group, prompt string) runfolder.SampleTree {

@@ -94,7 +94,8 @@ func (r Response) check(estimator string) error {
 			continue
 		}
 		if len(list.values) != len(r.Mask) {
-			return fmt.Errorf("has %d %s for %d tokens; give one for each token", len(list.values), list.name, len(r.Mask))
+			return fmt.Errorf("has %d %s for %d tokens; give one for each token",
+				len(list.values), list.name, len(r.Mask))
 		}
 		for t := range r.backward() {
 			if !finite(list.values[t]) {

@@ -25,7 +25,8 @@ type Response struct {
 // FromTree returns the response of a trajectory of t, with a score that is paid at the end.
 func FromTree(group int, t tree.Tree, path *tree.Trajectory, score float64) Response {
 	return Response{
-		Group: group, Score: score, Mask: path.ResponseMask, NodeIDs: path.NodeIDs, NodeLengths: t.Lengths(path.NodeIDs),
+		Group: group, Score: score, Mask: path.ResponseMask,
+		NodeIDs: path.NodeIDs, NodeLengths: t.Lengths(path.NodeIDs),
 	}
 }
 

@@ -62,7 +62,8 @@ func (c *Config) checkDistillation() error {
 			!strings.Contains(s.Key, ".teacher_model.")
 		otherLoss := s.Key == loss+"policy_loss_mode" && s.Value != "vanilla"
 		if s.Value != nil && (otherTeacher || otherLoss) {
-			return fmt.Errorf("%s is not supported: treepo distills from one teacher, with PPO's loss; remove it", s.Key)
+			return fmt.Errorf("%s is not supported: treepo distills from one teacher, with PPO's loss; remove it",
+				s.Key)
 		}
 	}
 	return nil

@@ -53,7 +53,8 @@ func TestScriptInVerlsManner(t *testing.T) {
 	if got != (objective.Schedule{LR: 1e-6, Warmup: 2, Steps: 10, Cycles: 0.5, MinRatio: 0.1}) {
 		t.Errorf("schedule: %+v", got)
 	}
-	if weights, err := c.LossWeights(c.ActorRolloutRef.Actor.LossAggMode, [][]int32{{1}, {1, 1}}); err != nil || weights[1] != 0.01 {
+	mode := c.ActorRolloutRef.Actor.LossAggMode
+	if weights, err := c.LossWeights(mode, [][]int32{{1}, {1, 1}}); err != nil || weights[1] != 0.01 {
 		t.Errorf("weights: %v, %v", weights, err)
 	}
 	options, params := c.TrainSampling()

@@ -110,7 +110,8 @@ func TestANullGivesWayToTheKeysOtherName(t *testing.T) {
 
 func TestTokenSumHasNoDivisor(t *testing.T) {
 	c, _ := load(t, words("A.actor.loss_agg_mode=token-sum")...)
-	if weights, err := c.LossWeights(c.ActorRolloutRef.Actor.LossAggMode, [][]int32{{1}, {1, 1}}); err != nil || weights[0] != 1 || weights[1] != 1 {
+	mode := c.ActorRolloutRef.Actor.LossAggMode
+	if weights, err := c.LossWeights(mode, [][]int32{{1}, {1, 1}}); err != nil || weights[0] != 1 || weights[1] != 1 {
 		t.Errorf("weights: %v, %v", weights, err)
 	}
 }

@@ -35,7 +35,8 @@ func ParseBounds(text string) (lower, upper float64, err error) {
 		upper, err = strconv.ParseFloat(last, 64)
 	}
 	if err != nil || !(upper > 0) || both && !(lower > 0 && lower <= upper) {
-		return 0, 0, fmt.Errorf("%q is not a threshold; use a number above 0, or two in rising order such as 0.5_2", text)
+		return 0, 0, fmt.Errorf("%q is not a threshold; use a number above 0, or two in rising order such as 0.5_2",
+			text)
 	}
 	return lower, upper, nil
 }

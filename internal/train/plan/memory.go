@@ -69,7 +69,8 @@ type Memory struct {
 func Fit(c *config.Config, roles []*Role, h Hardware, notef func(string, ...any)) (Memory, error) {
 	m := roles[0].Config
 	if n := c.ActorRolloutRef.Rollout.MaxModelLen; n > m.Context {
-		return Memory{}, badinput.Errorf("actor_rollout_ref.rollout.max_model_len is %d, but the model's context is %d; "+
+		return Memory{}, badinput.Errorf("actor_rollout_ref.rollout.max_model_len is %d, "+
+			"but the model's context is %d; "+
 			"lower it, or raise actor_rollout_ref.model.override_config.max_position_embeddings", n, m.Context)
 	}
 	if h.LocalRanks > 1 {
