@@ -58,8 +58,8 @@ linters:
           list-mode: lax
           deny: *others
           allow: [treepo/server, treepo/internal/rollout, treepo/internal/client, treepo/engine, treepo/internal/train/,
-            treepo/trainer/, treepo/internal/data, treepo/tree, treepo/internal/options, treepo/sampling,
-            treepo/internal/text, treepo/internal/sys]
+            treepo/trainer/, treepo/internal/model/runner, treepo/internal/data, treepo/tree, treepo/internal/options,
+            treepo/sampling, treepo/internal/text, treepo/internal/sys]
         rollout:
           files: ["${config-path}/internal/rollout/**", "!${config-path}/internal/rollout/setup/**", "!$test"]
           list-mode: lax

@@ -84,7 +84,7 @@ func (r *treeRun) score(ctx context.Context, t *engine.Rollout) error {
 		}
 		return *t, err
 	}
-	runner := rollout.Runner{Sampler: rollout.SamplerFunc(resume), Request: r.request, Scorer: r.scorer}
+	runner := rollout.Runner{Sampler: resume, Request: r.request, Scorer: r.scorer}
 	g := rollout.NewGroup(&rollout.Prompt{IDs: t.PromptTokenIDs, Task: r.tasks[index], HasRule: true}, t.Seed)
 	g.Take(*t)
 	err := runner.Grow(ctx, &g)

@@ -116,8 +116,7 @@ func (c *collector) generateRound(ctx context.Context, next *progress, round int
 		m["perf/generated_tokens"] += float64(generated)
 		m["perf/prefill_tokens"] += float64(len(g.PromptIDs()))
 	}
-	m["reward/timeouts"] += float64(rollout.Timeouts(groups))
-	rollout.DescribeEpisodes(groups, "", m)
+	rollout.Describe(groups, "", m)
 	groups, err = r.Settle(groups, fmt.Sprint("step ", next.Step), minGroupSize)
 	if err != nil {
 		return nil, err

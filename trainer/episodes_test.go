@@ -77,7 +77,7 @@ func (s recipe) playScript(
 	trainer, err := s.open(t.Context(), Options{Environments: []agent.Environment{e}, Log: &log})
 	must(t, err)
 	defer trainer.Close()
-	trainer.collector.sampler = scriptedSource{trainer.collector.folder.Tokenizer, turn}
+	trainer.collector.sampler = scriptedSource{trainer.collector.folder.Tokenizer, turn}.Sample
 	m := metrics{}
 	b, err := trainer.collector.collect(t.Context(), &trainer.state, m)
 	if err != nil {

@@ -137,7 +137,7 @@ func (c *collector) connect(ctx context.Context) (err error) {
 func (c *collector) attach(e *engine.Engine) error {
 	c.sampler, c.numerics = rollout.Local(e), e.Info().Numerics
 	if c.replicas != nil {
-		c.sampler = c.replicas
+		c.sampler = c.replicas.Sample
 	}
 	if a := c.config.Async(); a != nil {
 		c.async = &asyncRollouts{c, *a}

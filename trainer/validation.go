@@ -59,10 +59,7 @@ func (c *collector) measure(ctx context.Context, m metrics) (batch, error) {
 	if _, err := c.run(ctx, r, groups, nil, metrics{}); err != nil {
 		return nil, err
 	}
-	if count := rollout.Timeouts(groups); count > 0 {
-		m["val-aux/timeouts"] = float64(count)
-	}
-	rollout.DescribeEpisodes(groups, "val-aux/", m)
+	rollout.Describe(groups, "val-aux/", m)
 	groups, err := r.Settle(groups, "validation", 1)
 	if err != nil {
 		return nil, err

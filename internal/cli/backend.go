@@ -80,10 +80,10 @@ func (o backendOptions) open(ctx context.Context, shape tree.Options) (b *backen
 	if err != nil {
 		return nil, err
 	}
-	b.sampler = rollout.SamplerFunc(func(ctx context.Context, r engine.RolloutRequest) (engine.Rollout, error) {
+	b.sampler = func(ctx context.Context, r engine.RolloutRequest) (engine.Rollout, error) {
 		grown, _, err := b.client.Rollout(ctx, r)
 		return grown, err
-	})
+	}
 	var tag tokenized
 	err = b.client.Post(ctx, "/tokenize",
 		map[string]any{"prompt": shape.ForcedText(), "add_special_tokens": false}, &tag)
@@ -184,7 +184,7 @@ func (b *backend) checkRoom(shape tree.Options, prompts []*rollout.Prompt) error
 				"shorten it, or raise --max-model-len", len(p.IDs), b.maxModelLen)
 		}
 		if err != nil {
-			return dataset.Prompt{Where: p.Where}.At(err)
+			return p.At(err)
 		}
 	}
 	return nil

@@ -65,10 +65,7 @@ func (t *tally) print(n int) error {
 		Tokens: float64(t.tokens) / samples, Truncated: float64(t.truncated) / samples,
 	}
 	s.AddMetrics(t.source, line.Metrics)
-	rollout.DescribeEpisodes(t.groups, "val-aux/", line.Metrics)
-	if count := rollout.Timeouts(t.groups); count > 0 {
-		line.Metrics["val-aux/timeouts"] = float64(count)
-	}
+	rollout.Describe(t.groups, "val-aux/", line.Metrics)
 	if s.Acc != nil {
 		line.Accuracy, line.PassAtK, line.Majority = &s.Acc.Mean, s.Acc.Best, s.Acc.Majority
 	}

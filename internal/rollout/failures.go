@@ -161,13 +161,15 @@ func rankLostLast(groups []Group) {
 	}
 }
 
-// Timeouts counts the responses that a reward gave up on.
-func Timeouts(groups []Group) int { return failuresIn(groups).timeouts }
-
-// DescribeEpisodes adds the figures of the groups' episodes to m, under verl's names after a prefix.
-// It adds nothing for single turns, and times only under the empty prefix.
-func DescribeEpisodes(groups []Group, prefix string, m map[string]float64) {
+// Describe adds the figures of the groups' episodes to m, under verl's names after a prefix, which is empty in
+// training. Only training gets times. Single turns add only the count of responses that a reward gave up on.
+func Describe(groups []Group, prefix string, m map[string]float64) {
 	f, figures := failuresIn(groups), map[string][]float64{}
+	if prefix == "" {
+		m["reward/timeouts"] += float64(f.timeouts)
+	} else if f.timeouts > 0 {
+		m[prefix+"timeouts"] = float64(f.timeouts)
+	}
 	add := func(name string, value float64) { figures[name] = append(figures[name], value) }
 	for _, g := range groups {
 		for _, r := range g.Responses {
@@ -189,7 +191,8 @@ func DescribeEpisodes(groups []Group, prefix string, m map[string]float64) {
 		for _, value := range values {
 			sum += value
 		}
-		m[name+"/mean"], m[name+"/min"], m[name+"/max"] = sum/float64(len(values)), slices.Min(values), slices.Max(values)
+		m[name+"/mean"] = sum / float64(len(values))
+		m[name+"/min"], m[name+"/max"] = slices.Min(values), slices.Max(values)
 	}
 	for name, count := range map[string]int{
 		"calls": f.tools.Calls, "replayed_calls": f.tools.Replayed, "failures": f.tools.Failed,

@@ -44,7 +44,7 @@ func (f *Function) advance(ctx context.Context, r *Runner, g *Group) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	sample := func(call context.Context, request engine.RolloutRequest) (engine.Rollout, error) {
-		grown, err := r.Sampler.Sample(replica.WithGroup(call, g.key().Seed()), request)
+		grown, err := r.Sampler(replica.WithGroup(call, g.key().Seed()), request)
 		refusal, refused := errors.AsType[*client.Refusal](err)
 		if err != nil && call.Err() == nil && (!refused || !refusal.Mistake()) {
 			fail(err) // the agent will fail too, through no fault of the model
@@ -70,12 +70,12 @@ func (f *Function) advance(ctx context.Context, r *Runner, g *Group) error {
 	}
 	all.Wait()
 	if err := context.Cause(ctx); err != nil {
-		return g.Prompt.at(err)
+		return g.Prompt.At(err)
 	}
 	t, err := f.join(g, episodes)
 	switch {
 	case err != nil:
-		return g.Prompt.at(badinput.Mark(err))
+		return g.Prompt.At(badinput.Mark(err))
 	case len(episodes) > before && len(episodes) < shape.MaxWidth && len(t.Trajectories) > 0:
 		g.played, g.Unscored = episodes, t.Trajectories
 	default:

@@ -25,6 +25,9 @@ type Prompt struct {
 	Demonstration [][]int32
 }
 
+// At prefixes an error with the place of the prompt's row. It returns nil for nil.
+func (p *Prompt) At(err error) error { return dataset.Prompt{Where: p.Where}.At(err) }
+
 // AgentKind returns "tools", "function", or "" for a single turn.
 func (p *Prompt) AgentKind() string {
 	switch p.Agent.(type) {

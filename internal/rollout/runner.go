@@ -16,29 +16,19 @@ import (
 	"treepo/tree"
 )
 
-// A Sampler is an engine, a server or a pool of replicas. It is safe for concurrent use.
-type Sampler interface {
-	// Sample grows the tree of a request's one prompt, until it is whole or pauses.
-	Sample(ctx context.Context, r engine.RolloutRequest) (engine.Rollout, error)
-}
-
-// SamplerFunc makes a function a [Sampler].
-type SamplerFunc func(ctx context.Context, r engine.RolloutRequest) (engine.Rollout, error)
-
-// Sample calls f.
-func (f SamplerFunc) Sample(ctx context.Context, r engine.RolloutRequest) (engine.Rollout, error) {
-	return f(ctx, r)
-}
+// A Sampler grows the tree of a request's one prompt, until it is whole or pauses, on an engine, a server or a pool
+// of replicas. It is safe for concurrent use.
+type Sampler func(ctx context.Context, r engine.RolloutRequest) (engine.Rollout, error)
 
 // Local samples on an engine in this process.
 func Local(e *engine.Engine) Sampler {
-	return SamplerFunc(func(ctx context.Context, r engine.RolloutRequest) (engine.Rollout, error) {
+	return func(ctx context.Context, r engine.RolloutRequest) (engine.Rollout, error) {
 		trees, err := e.Rollout(ctx, r)
 		if err != nil {
 			return engine.Rollout{}, err
 		}
 		return trees[0], nil
-	})
+	}
 }
 
 // An Agent takes the turns of a prompt's episodes: a [ToolLoop] or a [Function].
@@ -109,7 +99,7 @@ type singleTurn struct{}
 func (singleTurn) advance(ctx context.Context, r *Runner, g *Group) error {
 	request := r.Request
 	request.Prompts, request.Resume = [][]int32{g.Prompt.IDs}, []tree.Partial{g.Partial}
-	grown, err := r.Sampler.Sample(ctx, request)
+	grown, err := r.Sampler(ctx, request)
 	if err == nil {
 		g.Take(grown)
 	}

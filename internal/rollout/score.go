@@ -13,14 +13,6 @@ import (
 	"treepo/trainer/reward"
 )
 
-// at adds the place of the prompt's row to an error.
-func (p *Prompt) at(err error) error {
-	if p.Where == "" {
-		return err
-	}
-	return fmt.Errorf("%s: %w", p.Where, err)
-}
-
 func (r *Response) setResult(result reward.Result) {
 	r.Result, r.Score, r.Scored = result, result.Score, true
 }
@@ -62,7 +54,7 @@ func (r *Runner) score(ctx context.Context, g *Group) error {
 		})
 	}
 	if err := all.Wait(); err != nil {
-		return g.Prompt.at(err)
+		return g.Prompt.At(err)
 	}
 	g.setResponses(responses)
 	return nil
@@ -140,7 +132,8 @@ func (r *Runner) scoreByModel(groups []Group, places []int) error {
 	for k, w := range wanted {
 		score, response := scores[k], &w.Responses[w.Index]
 		if math.IsNaN(score) || math.IsInf(score, 0) {
-			return w.Prompt.at(fmt.Errorf("the reward model gives %v; check the weights in reward_model.model.path", score))
+			return w.Prompt.At(fmt.Errorf("the reward model gives %v; check the weights in reward_model.model.path",
+				score))
 		}
 		response.Score, response.ScoredByModel = score+float64(r.Model.RuleWeight*response.Result.Score), true
 		if !response.Scored {

@@ -78,10 +78,7 @@ func (l *ToolLoop) advance(ctx context.Context, r *Runner, g *Group) error {
 	if errors.Is(err, errReplay) {
 		err = badinput.Errorf("%w; make it follow its seed, or set actor_rollout_ref.rollout.infer_mode=vanilla", err)
 	}
-	if err != nil {
-		return g.Prompt.at(err)
-	}
-	return nil
+	return g.Prompt.At(err)
 }
 
 // episodes are one prompt's tree, during one call of advance. That call retraces the journal, and then goes on.
@@ -299,7 +296,7 @@ func (e *episodes) sampleTurn(ctx context.Context, p *path, branches []tree.Bran
 	}
 	if !pausable || p.left > 0 {
 		began := time.Now()
-		grown, err := e.runner.Sampler.Sample(ctx, request)
+		grown, err := e.runner.Sampler(ctx, request)
 		if err != nil {
 			return nil, 0, err
 		}

@@ -118,7 +118,7 @@ func newEpisodes(t *testing.T, e agent.Environment, growth string, seed int64) (
 	t.Helper()
 	all, _ := ToolsOf([]agent.Environment{e})
 	l := &ToolLoop{Chat: dice{}, Tools: all, MaxParallelCalls: 1, MaxResultLength: 8, Unrepeatable: new(atomic.Bool)}
-	r := &Runner{Sampler: dice{}, Scorer: scorerOf(t, byLength), ShareCalls: growth != "", Notef: t.Logf}
+	r := &Runner{Sampler: dice{}.Sample, Scorer: scorerOf(t, byLength), ShareCalls: growth != "", Notef: t.Logf}
 	r.Request.Tree = tree.Plain(12, 20)
 	r.Request.Tree.Growth = cmp.Or(growth, tree.Independent)
 	if growth == tree.TreePO {
@@ -204,7 +204,8 @@ func TestEveryPathOfEveryRuleIsAnEpisodeOfItsOwn(t *testing.T) {
 			for i, trajectory := range got.Tree.Trajectories {
 				checkEpisode(t, trajectory, got.Responses[i].Outcome)
 			}
-			if int(copied.calls.Load()) != got.Tools.Calls || int(replayed.calls.Load()) != again.Tools.Calls+again.Tools.Replayed ||
+			if int(copied.calls.Load()) != got.Tools.Calls ||
+				int(replayed.calls.Load()) != again.Tools.Calls+again.Tools.Replayed ||
 				copied.open.Load() != 0 || replayed.open.Load() != 0 {
 				t.Fatalf("%q: the counts %+v and %+v are wrong, or a session is open", growth, got.Tools, again.Tools)
 			}
@@ -332,7 +333,8 @@ func TestPausesChangeNoEpisodeAndRepeatNoCall(t *testing.T) {
 					t.Fatalf("%q, %+v: got %+v, want %+v; %v", growth, c, got, want, err)
 				}
 				mayRepeat := c.stored || !c.forks && growth != ""
-				if int(e.calls.Load()) != want.Tools.Calls+repeats || c.forks && pauses < 3 || repeats > 0 && !mayRepeat {
+				if int(e.calls.Load()) != want.Tools.Calls+repeats ||
+					c.forks && pauses < 3 || repeats > 0 && !mayRepeat {
 					t.Errorf("%q, %+v: %d pauses, %d calls and %d repeats", growth, c, pauses, e.calls.Load(), repeats)
 				}
 			}
@@ -357,7 +359,9 @@ func TestARandomEnvironmentStartsAnewAfterACheckpoint(t *testing.T) {
 }
 
 func TestAToolsRewardMustBeFinite(t *testing.T) {
-	e := &counter{act: func(context.Context, int) (agent.Result, error) { return agent.Result{Reward: math.NaN()}, nil }}
+	e := &counter{act: func(context.Context, int) (agent.Result, error) {
+		return agent.Result{Reward: math.NaN()}, nil
+	}}
 	if _, err := play(t, e, "", 0); !strings.Contains(fmt.Sprint(err), "add gave the reward NaN") {
 		t.Errorf("got %v", err)
 	}
@@ -388,7 +392,9 @@ func TestLimitsEndAnEpisode(t *testing.T) {
 		r, g := newEpisodes(t, c.e, "", 1)
 		c.change(g.Prompt.Agent.(*ToolLoop))
 		got, _ := growWhole(t, r, g, nil)
-		most := slices.MaxFunc(got.Responses, func(a, b Response) int { return a.Outcome.NumTurns - b.Outcome.NumTurns })
+		most := slices.MaxFunc(got.Responses, func(a, b Response) int {
+			return a.Outcome.NumTurns - b.Outcome.NumTurns
+		})
 		if most.Outcome.NumTurns != c.want {
 			t.Errorf("got %+v, want %d turns", most, c.want)
 		}

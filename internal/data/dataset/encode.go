@@ -23,35 +23,17 @@ func (e ChatError) Unwrap() error { return e.Err }
 // object for the chat template, or nil. It is called from many goroutines.
 type Tokenize func(ctx context.Context, p Prompt, variables json.RawMessage) ([]int32, error)
 
-// A Templating says whether a plain-text prompt is wrapped in the chat template, as a user message.
-type Templating int
-
-// The choices. A text that is already a rendered chat is never wrapped again.
-const (
-	IfPossible Templating = iota // yes if the model has a chat template
-	Never                        // no
-	Always                       // yes, and a model with no template is an error
-)
-
-// TemplatingOf reads data.apply_chat_template.
-func TemplatingOf(apply *bool) Templating {
-	switch {
-	case apply == nil:
-		return IfPossible
-	case *apply:
-		return Always
-	}
-	return Never
-}
-
 // An Encoder turns prompts into ids, the same way for every command.
 type Encoder struct {
 	Tokenize Tokenize
 	Decode   func(ctx context.Context, ids []int32) (string, error) // keeps special tokens
 
-	Templating Templating     // Encode makes it Never or Always if any prompt is a text
-	Variables  map[string]any // of the chat template
-	Notef      func(format string, args ...any)
+	// ApplyTemplate says whether a plain-text prompt is wrapped in the chat template, as a user message. If it is
+	// true, a model with no template is an error; if it is nil, such a model gets the text as it is. A text that is
+	// already a rendered chat is never wrapped again.
+	ApplyTemplate *bool
+	Variables     map[string]any // of the chat template
+	Notef         func(format string, args ...any)
 
 	// A prompt of over MaxLength tokens (0 is no limit) is dropped if DropOverlong is set. Otherwise it is cut as
 	// Truncation says (verl's left, right or middle), or is an error.
@@ -120,15 +102,16 @@ func userMessage(text string) Prompt {
 
 // AsSent returns a prompt in the form that [Encoder.Encode] has given the tokenizer.
 func (e *Encoder) AsSent(p Prompt) Prompt {
-	if e.Templating == Always && p.isPlainText() && !e.isRendered(p) {
+	if e.shape != nil && p.isPlainText() && !e.isRendered(p) {
 		return Prompt{Messages: userMessage(p.Text).Messages, Tools: p.Tools}
 	}
 	return p
 }
 
-// decide resolves Templating to Never or Always by probing the chat template, at the first plain-text prompt.
+// decide probes the chat template at the first plain-text prompt, and so settles whether texts are wrapped in it.
 func (e *Encoder) decide(ctx context.Context, prompts []Prompt, variables json.RawMessage) error {
-	if e.Templating == Never || e.shape != nil || !slices.ContainsFunc(prompts, Prompt.isPlainText) {
+	off := e.ApplyTemplate != nil && !*e.ApplyTemplate
+	if off || e.shape != nil || !slices.ContainsFunc(prompts, Prompt.isPlainText) {
 		return nil
 	}
 	shape, err := text.ProbeChatShape(func(messages []byte) (string, error) {
@@ -140,11 +123,11 @@ func (e *Encoder) decide(ctx context.Context, prompts []Prompt, variables json.R
 	})
 	switch {
 	case err == nil:
-		e.Templating, e.shape = Always, &shape
+		e.shape = &shape
 	case !errors.As(err, new(ChatError)):
 		return err
-	case e.Templating == IfPossible && strings.Contains(err.Error(), text.ErrNoTemplate.Error()): // even a server's
-		e.Templating = Never
+	case e.ApplyTemplate == nil && strings.Contains(err.Error(), text.ErrNoTemplate.Error()): // even a server's
+		e.ApplyTemplate = new(false)
 	default:
 		return fmt.Errorf("the chat template cannot wrap a plain-text prompt as a user message (%w); "+
 			"to use texts as they are, set data.apply_chat_template=false, or give rollout --raw", err)

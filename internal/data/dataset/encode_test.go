@@ -13,7 +13,7 @@ import (
 )
 
 // encoderFor returns an encoder for the test model. Its chat template is the given one, or ChatML, or "none".
-func encoderFor(t *testing.T, template string, templating Templating) (*Encoder, *text.Tokenizer) {
+func encoderFor(t *testing.T, template string, apply *bool) (*Encoder, *text.Tokenizer) {
 	t.Helper()
 	dir := testmodel.Write(t, testmodel.Spec{})
 	var err error
@@ -28,7 +28,7 @@ func encoderFor(t *testing.T, template string, templating Templating) (*Encoder,
 		t.Fatal(err, errLoad)
 	}
 	return &Encoder{
-		Templating: templating, Notef: t.Errorf,
+		ApplyTemplate: apply, Notef: t.Errorf,
 		Decode: func(_ context.Context, ids []int32) (string, error) { return tokenizer.Decode(ids, false), nil },
 		Tokenize: func(_ context.Context, p Prompt, _ json.RawMessage) ([]int32, error) {
 			if p.Messages == nil { // with a BOS, as Llama's tokenizer adds one
@@ -51,21 +51,21 @@ func TestATextGetsTheChatTemplateOnce(t *testing.T) {
 	)
 	for _, c := range []struct {
 		template   string
-		templating Templating
+		apply      *bool
 		text, want string
 	}{
-		{template, TemplatingOf(nil), "Q", bos + rendered},
-		{template, TemplatingOf(new(true)), "Q", bos + rendered},
-		{template, TemplatingOf(new(false)), "Q", bos + "Q"},
-		{template, IfPossible, rendered, bos + rendered},
-		{template, Always, bos + rendered + "Let me", bos + rendered + "Let me"},
-		{template, IfPossible, "a<|im_end|>b", bos + "<|im_start|>a<|im_end|>b<|im_end|><|im_start|>"},
-		{template, IfPossible, "User: Q <think>", bos + "User: Q <think>"},
-		{"none", IfPossible, "Q", bos + "Q"},
-		{"none", Always, "Q", "error: data.apply_chat_template=false"},
-		{"{% if %}", IfPossible, "Q", "error: cannot be parsed"},
+		{template, nil, "Q", bos + rendered},
+		{template, new(true), "Q", bos + rendered},
+		{template, new(false), "Q", bos + "Q"},
+		{template, nil, rendered, bos + rendered},
+		{template, new(true), bos + rendered + "Let me", bos + rendered + "Let me"},
+		{template, nil, "a<|im_end|>b", bos + "<|im_start|>a<|im_end|>b<|im_end|><|im_start|>"},
+		{template, nil, "User: Q <think>", bos + "User: Q <think>"},
+		{"none", nil, "Q", bos + "Q"},
+		{"none", new(true), "Q", "error: data.apply_chat_template=false"},
+		{"{% if %}", nil, "Q", "error: cannot be parsed"},
 	} {
-		e, tokenizer := encoderFor(t, c.template, c.templating)
+		e, tokenizer := encoderFor(t, c.template, c.apply)
 		ids, err := e.Encode(t.Context(), "the data", []Prompt{{Text: c.text}})
 		if cause, fails := strings.CutPrefix(c.want, "error: "); fails || err != nil {
 			if !fails || err == nil || !strings.Contains(err.Error(), cause) {

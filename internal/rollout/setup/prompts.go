@@ -31,8 +31,10 @@ func (s *Setup) NewReader(folder *runner.Folder, contextTokens int) *Reader {
 		Tokenize: func(_ context.Context, p dataset.Prompt, variables json.RawMessage) ([]int32, error) {
 			return tokenize(folder.Tokenizer, p, variables)
 		},
-		Decode:     func(_ context.Context, ids []int32) (string, error) { return folder.Tokenizer.Decode(ids, false), nil },
-		Templating: dataset.TemplatingOf(d.ApplyChatTemplate), Variables: d.ApplyChatTemplateKwargs,
+		Decode: func(_ context.Context, ids []int32) (string, error) {
+			return folder.Tokenizer.Decode(ids, false), nil
+		},
+		ApplyTemplate: d.ApplyChatTemplate, Variables: d.ApplyChatTemplateKwargs,
 		MaxLength: d.MaxPromptLength, DropOverlong: d.FilterOverlongPrompts, Truncation: d.Truncation, Notef: s.Notef,
 	}, contextTokens}
 }
@@ -63,7 +65,8 @@ func Subset[T any](data *config.Data, rows []T, limit int) []T {
 		return rows
 	}
 	if data.Shuffle {
-		sampling.RootKey(data.Seed, nil).Child(0).Shuffle(len(rows), func(i, j int) { rows[i], rows[j] = rows[j], rows[i] })
+		key := sampling.RootKey(data.Seed, nil).Child(0)
+		key.Shuffle(len(rows), func(i, j int) { rows[i], rows[j] = rows[j], rows[i] })
 	}
 	return rows[:limit]
 }

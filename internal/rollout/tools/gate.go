@@ -4,6 +4,8 @@ import (
 	"context"
 	"encoding/json"
 
+	"golang.org/x/sync/semaphore"
+
 	"treepo/trainer/agent"
 )
 
@@ -11,28 +13,17 @@ import (
 // Waiting for a place does not count against a time limit inside it.
 type gated struct {
 	agent.Environment
-	places   chan struct{}
+	places   *semaphore.Weighted
 	stateful bool
 }
 
-func (g gated) enter(ctx context.Context) error {
-	select {
-	case g.places <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func (g gated) leave() { <-g.places }
-
 func (g gated) Start(ctx context.Context, t agent.Task) (agent.Session, error) {
-	if err := g.enter(ctx); err != nil {
+	if err := g.places.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
 	s, err := g.Environment.Start(ctx, t)
 	if err != nil || !g.stateful {
-		g.leave()
+		g.places.Release(1)
 	}
 	if err != nil {
 		return nil, err
@@ -47,10 +38,10 @@ type gatedSession struct {
 
 func (s gatedSession) Call(ctx context.Context, tool string, arguments json.RawMessage) (agent.Result, error) {
 	if !s.gate.stateful {
-		if err := s.gate.enter(ctx); err != nil {
+		if err := s.gate.places.Acquire(ctx, 1); err != nil {
 			return agent.Result{}, err
 		}
-		defer s.gate.leave()
+		defer s.gate.places.Release(1)
 	}
 	return s.Session.Call(ctx, tool, arguments)
 }
@@ -65,6 +56,6 @@ func (s gatedSession) Fork() agent.Session {
 func (s gatedSession) Close() {
 	s.Session.Close()
 	if s.gate.stateful {
-		s.gate.leave()
+		s.gate.places.Release(1)
 	}
 }

@@ -19,7 +19,8 @@ type limited struct {
 }
 
 func (l limited) Start(ctx context.Context, t agent.Task) (agent.Session, error) {
-	s, err := within(ctx, l.limit, func(ctx context.Context) (agent.Session, error) { return l.Environment.Start(ctx, t) },
+	s, err := within(ctx, l.limit,
+		func(ctx context.Context) (agent.Session, error) { return l.Environment.Start(ctx, t) },
 		func(late agent.Session) {
 			if late != nil {
 				late.Close()

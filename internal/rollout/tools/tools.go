@@ -15,6 +15,7 @@ import (
 
 	"github.com/tidwall/gjson"
 	"go.yaml.in/yaml/v3"
+	"golang.org/x/sync/semaphore"
 
 	"treepo/internal/data/dataset"
 	"treepo/trainer/agent"
@@ -120,7 +121,7 @@ func (s *Set) openServer(ctx context.Context, o Options, config, schema json.Raw
 	}
 	e, err := open(ctx, o, c, schema)
 	if err == nil {
-		places := make(chan struct{}, cmp.Or(int(c.MaxConnections), o.Workers))
+		places := semaphore.NewWeighted(cmp.Or(int64(c.MaxConnections), int64(o.Workers)))
 		stateful := c.Stateful || c.Type == "openenv"
 		s.Environments = append(s.Environments, gated{Limited(e, o.Limit), places, stateful})
 	}
