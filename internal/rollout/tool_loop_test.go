@@ -43,7 +43,7 @@ func (dice) Sample(_ context.Context, r engine.RolloutRequest) (engine.Rollout, 
 
 func (d dice) ReadCalls(_, turn []int32, _ tree.FinishReason) []toolcall.Call {
 	parser := toolcall.Parser{Format: toolcall.Hermes, Tools: []toolcall.Tool{{Name: "add"}}}
-	return parser.Parse(strings.Join(d.DecodePieces(turn), "")).Calls
+	return parser.Feed(strings.Join(d.DecodePieces(turn), ""), true).Calls
 }
 
 func (dice) Continuation(_ int32, _, results []json.RawMessage) (ids []int32, _ error) {

@@ -72,8 +72,11 @@ func (c *cursor) seek(tags ...string) (found bool) {
 	}
 }
 
-// peek runs a reader, and then goes back to where it began.
-func (c *cursor) peek(read func() bool) bool {
-	defer func(at int) { c.at = at }(c.at)
-	return read()
+// seesAfter reports whether one of the tags comes next, after any of the given characters. It does not move.
+func (c *cursor) seesAfter(characters string, tags ...string) bool {
+	defer c.moveTo(c.at)
+	c.skip(characters)
+	return c.sees(tags...)
 }
+
+func (c *cursor) moveTo(at int) { c.at = at }

@@ -97,17 +97,6 @@ type Call struct {
 	Arguments string // a JSON object; a [Parser] gives none that repeats a key
 }
 
-// Write returns calls as a model writes them. Under [XML] it gives the JSON that such models also know.
-func (f Format) Write(calls []Call) string {
-	texts := make([]string, len(calls))
-	for i, c := range calls {
-		head, tail := f.aroundArguments(c.Name)
-		texts[i] = head + c.Arguments + tail
-	}
-	before, between, after := f.frame()
-	return before + strings.Join(texts, between) + after
-}
-
 // CallID spells a number as the id of a call. Mistral's templates accept only nine letters or digits.
 func (f Format) CallID(n uint64) string {
 	if f != Mistral && f != MistralArgs {

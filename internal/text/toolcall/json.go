@@ -1,6 +1,7 @@
 package toolcall
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"io"
@@ -71,9 +72,7 @@ func callOf(object gjson.Result) (c Call, ok bool) {
 	}
 	// With no arguments, an id is more likely to be one of those than the id of the call.
 	ok = c.Name != "" && (c.Arguments != "" || !object.Get("id").Exists())
-	if c.Arguments == "" {
-		c.Arguments = "{}"
-	}
+	c.Arguments = cmp.Or(c.Arguments, "{}")
 	return c, ok
 }
 
@@ -120,10 +119,7 @@ func repeatsKey(text string) bool {
 
 // seesJSON reports whether what comes next starts as calls in JSON do.
 func seesJSON(c *cursor) bool {
-	return c.sees("{", "[") && c.peek(func() bool {
-		c.skip("[{" + space)
-		return c.sees(`"`, "]")
-	})
+	return c.sees("{", "[") && c.seesAfter("[{"+space, `"`, "]")
 }
 
 // readTaggedJSON reads what follows <tool_call>. A model may leave out the closing tag.
@@ -153,7 +149,7 @@ func readMistral(c *cursor) (calls []Call, r result) {
 		calls, r = readNameAndArguments(c)
 	}
 	// No tag ends these calls, so a bracket that closed too early shows only by what follows.
-	if r == parsed && c.peek(func() bool { c.skip(space); return c.sees(",", "}", "]") }) {
+	if r == parsed && c.seesAfter(space, ",", "}", "]") {
 		return nil, malformed
 	}
 	return calls, r

@@ -64,9 +64,6 @@ type Parser struct {
 	schemas  map[string]*schema
 }
 
-// Parse reads a whole response.
-func (p Parser) Parse(text string) Message { return p.Feed(text, true) }
-
 // FeedSampled is [Parser.Feed] for a response that is being sampled. If its last piece does not end
 // with EOS, as at a stop or a limit, a call inside an unclosed thought stays a draft.
 func (p *Parser) FeedSampled(text string, last, endsWithEOS bool) Message {

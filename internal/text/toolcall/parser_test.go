@@ -17,6 +17,20 @@ const call = "<tool_call>\n{\"name\": \"f\", \"arguments\": {\"n\": 1}}\n</tool_
 
 var one = Call{"f", `{"n": 1}`}
 
+// Parse reads a whole response.
+func (p Parser) Parse(text string) Message { return p.Feed(text, true) }
+
+// Write returns calls as a model writes them. Under [XML] it gives the JSON that such models also know.
+func (f Format) Write(calls []Call) string {
+	texts := make([]string, len(calls))
+	for i, c := range calls {
+		head, tail := f.aroundArguments(c.Name)
+		texts[i] = head + c.Arguments + tail
+	}
+	before, between, after := f.frame()
+	return before + strings.Join(texts, between) + after
+}
+
 type example struct {
 	parser Parser
 	text   string

@@ -113,7 +113,8 @@ func readValue(c *cursor, s *schema) (value string, doubtful, ok bool) {
 			if startsLine && (endsLine() || !named) || named && (startsLine || endsLine()) && s.mayHave(key) {
 				parameters, doubtful = parameters+1, doubtful || functions == 0 && s.mayHave(key)
 			}
-		case c.eat(closeParameter) && !startsLine && !endsLine() && !beforeFunctionEnd(c): // prose mentions it
+		case c.eat(closeParameter) && !startsLine && !endsLine() && !c.seesAfter(space, closeFunction):
+			// Prose mentions the tag.
 		case parameters > 0:
 			parameters--
 		case endsValue(c):
@@ -125,23 +126,14 @@ func readValue(c *cursor, s *schema) (value string, doubtful, ok bool) {
 	return "", false, false
 }
 
-// beforeFunctionEnd reports whether </function> comes next.
-func beforeFunctionEnd(c *cursor) bool {
-	return c.peek(func() bool {
-		c.skip(space)
-		return c.sees(closeFunction)
-	})
-}
-
 // endsValue reports whether what follows a closing tag is the next parameter, or the end of the function.
 // The function has not ended if another closing tag comes before the next call does.
 func endsValue(c *cursor) bool {
-	return c.peek(func() bool {
-		c.skip(space)
-		if c.sees(openParameter) {
-			return true
-		}
-		return c.sees(closeFunction, closeCall, openFunction, openCall) &&
-			(!c.seek(closeParameter, openFunction, openCall) || !c.sees(closeParameter))
-	})
+	defer c.moveTo(c.at)
+	c.skip(space)
+	if c.sees(openParameter) {
+		return true
+	}
+	return c.sees(closeFunction, closeCall, openFunction, openCall) &&
+		(!c.seek(closeParameter, openFunction, openCall) || !c.sees(closeParameter))
 }
