@@ -24,7 +24,7 @@ type ParserOptions struct {
 // AnswerParser returns a parser for the answers to a prompt. Serving and training both get theirs here, so that
 // they read a turn alike.
 func (t *Tokenizer) AnswerParser(prompt []int32, o ParserOptions) (p toolcall.Parser) {
-	a := t.Abilities()
+	a := t.abilities()
 	if len(o.Tools) > 0 {
 		p.Format, p.Tools = cmp.Or(o.Format, a.Format), o.Tools
 	}

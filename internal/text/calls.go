@@ -1,6 +1,7 @@
 package text
 
 import (
+	"cmp"
 	"fmt"
 	"hash/fnv"
 	"slices"
@@ -32,9 +33,7 @@ func (r renderer) adaptCalls(chat []jinja.Value) []jinja.Value {
 		case field(message, "role") == "tool":
 			id := field(message, "tool_call_id")
 			if len(unanswered) > 0 {
-				if id == "" {
-					id = unanswered[0]
-				}
+				id = cmp.Or(id, unanswered[0])
 				unanswered = unanswered[1:]
 			}
 			chat[i] = withText(message, "tool_call_id", strictID(id, i, 0))

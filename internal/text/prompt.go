@@ -67,7 +67,7 @@ func (t *Tokenizer) newRenderer(chat []jinja.Value, o ChatOptions) (renderer, er
 			return renderer{}, fmt.Errorf("tools: %w", err)
 		}
 	}
-	a := t.Abilities()
+	a := t.abilities()
 	r, err := a.templates.renderer(o, tools)
 	r.strictIDs = a.strictIDs
 	return r, err

@@ -4,7 +4,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"unicode"
 )
 
 // A ChatShape is how a template's prompts start and end. It tells a text that is already a rendered chat from
@@ -50,5 +49,5 @@ func (s ChatShape) IsRendered(text string) bool {
 }
 
 func withoutSpace(text string) string {
-	return strings.Join(strings.FieldsFunc(text, unicode.IsSpace), "")
+	return strings.Join(strings.Fields(text), "")
 }

@@ -37,7 +37,7 @@ type Tokenizer struct {
 	dir      string
 	controls controlTokens
 
-	abilities func() Abilities
+	abilities func() Abilities // probes once
 }
 
 const noToken int32 = -1

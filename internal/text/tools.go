@@ -21,9 +21,6 @@ type Abilities struct {
 	strictIDs   bool // the id of a call must have nine characters
 }
 
-// Abilities finds out what the chat template can do by rendering test chats, once.
-func (t *Tokenizer) Abilities() Abilities { return t.abilities() }
-
 // toolsPreamble goes before a template that leaves out tools, calls or results, and writes those into the
 // messages. It is Jinja so that a saved model carries it, and gets from transformers the prompts that it was
 // trained on.
@@ -36,6 +33,7 @@ const toolSupport = `{#- Added by treepo: this part writes into the messages wha
 {%%- set tool_support = namespace(shows_tools=%t, shows_calls=%t, shows_system=%t, xml_tools=%t, without_tools=%t) %%}
 `
 
+// probeAbilities finds out what the chat template can do by rendering test chats.
 func (t *Tokenizer) probeAbilities() Abilities {
 	const (
 		tools = `[{"type": "function", "function": {"name": "` + probe + `", "description": "d", ` +

@@ -58,7 +58,7 @@ func TestTheFormatFollowsTheTemplate(t *testing.T) {
 		calls("[CALLS]"):                      toolcall.SmolLM2,
 		"{{ xml_tools }}</think>":             toolcall.Hermes,
 	} {
-		got := withTemplate(t, source).Abilities()
+		got := withTemplate(t, source).abilities()
 		if got.Format != want || got.Thinks != strings.Contains(source, "think") {
 			t.Errorf("%s: got %+v, want %s", source, got, want)
 		}
@@ -90,8 +90,8 @@ func TestASavedTemplateShowsToolsByItself(t *testing.T) {
 		want, _ := before.ChatPrompt([]byte(usedTools), ChatOptions{Tools: []byte(someTools)})
 		got, err := after.Chat([]byte(usedTools), ChatOptions{Variables: []byte(`{"tools": ` + someTools + `}`)})
 		if got != want || !strings.Contains(got, `"add", "arguments"`) ||
-			after.Abilities().Format != before.Abilities().Format {
-			t.Errorf("got %q, %v in the format %s; want %q", got, err, after.Abilities().Format, want)
+			after.abilities().Format != before.abilities().Format {
+			t.Errorf("got %q, %v in the format %s; want %q", got, err, after.abilities().Format, want)
 		}
 		files, _ = SavedFiles(after.dir)
 		if string(files["chat_template.jinja"]) != saved {

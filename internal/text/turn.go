@@ -1,6 +1,7 @@
 package text
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -110,7 +111,7 @@ func (w turnWriter) write(turn jinja.Value) (text string, whole bool, err error)
 	case closed && m.reasons():
 		return "", false, errors.New("has reasoning, but its prompt turns thinking off; " +
 			"set enable_thinking to true, or remove the reasoning")
-	case m.reasoning != "" && !w.t.Abilities().Thinks && openedBy == "":
+	case m.reasoning != "" && !w.t.abilities().Thinks && openedBy == "":
 		return "", false, errors.New("has reasoning in a field that the chat template does not show; " +
 			"move it into the content, or remove the field")
 	case !closed:
@@ -133,9 +134,7 @@ func splitTurn(turn jinja.Value) (m splitMessage, err error) {
 		if value := member(turn, key); !value.IsString() && value.IsTruthy() {
 			return m, fmt.Errorf("has a field %s that is not a string; give its reasoning as text", key)
 		}
-		if m.reasoning == "" {
-			m.reasoning = strings.TrimSpace(field(turn, key))
-		}
+		m.reasoning = cmp.Or(m.reasoning, strings.TrimSpace(field(turn, key)))
 		m.bare = with(m.bare, key, jinja.Undefined())
 	}
 	content := field(turn, "content")

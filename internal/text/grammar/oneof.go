@@ -68,7 +68,7 @@ func (d *document) oneOf(s schema) expr {
 			}
 		}
 		name := fmt.Sprintf("%soneOf %d %v %q %s", d.id, a.barred, a.closed, a.tags, a.raw)
-		choices[i] = d.rule(name, func() expr { return d.nested(func() expr { return d.body(a.schema) }) })
+		choices[i] = d.rule(name, func() expr { return d.body(a.schema) })
 	}
 	return d.anyOf(choices...)
 }

@@ -50,20 +50,16 @@ func (d *document) valueExcept(source gjson.Result, at string, barred typeSet) e
 	if s.keys == nil {
 		name = fmt.Sprint(d.id, "any", barred)
 	}
-	return d.rule(name, func() expr { return d.nested(func() expr { return d.body(s) }) })
+	return d.rule(name, func() expr { return d.body(s) })
 }
 
-// nested bounds the depth of schemas in schemas.
-func (d *document) nested(body func() expr) expr {
+// body is the values of a schema that has been read. It bounds the depth of schemas in schemas.
+func (d *document) body(s schema) expr {
 	if d.depth > maxSchemaDepth {
 		return d.fail("nests more than %d deep; flatten it", maxSchemaDepth)
 	}
 	d.depth++
 	defer func() { d.depth-- }()
-	return body()
-}
-
-func (d *document) body(s schema) expr {
 	var choices []expr
 	switch s.whole {
 	case "":
