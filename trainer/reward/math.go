@@ -56,17 +56,12 @@ func lastBox(response string) string {
 	return content
 }
 
-func unboxed(text string) string {
-	if content, found := boxed.Last(text); found {
-		return content
-	}
-	return text
-}
-
 func mathWith(pay Pay, find func(response string) string) preparer {
 	return func(t Task) (grader, error) {
 		truth, err := t.text()
-		truth = unboxed(truth)
+		if content, found := boxed.Last(truth); found {
+			truth = content
+		}
 		return pure(func(response string) Result { return pay.compare(find(response), truth) }), err
 	}
 }

@@ -1,10 +1,10 @@
 package reward
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
-	"math"
 	"regexp"
 	"slices"
 	"strconv"
@@ -72,12 +72,9 @@ func (s *Scorer) parseMix(rule string) (mix, error) {
 		if m.pattern == "" || term == nil || term[1] == "" && m.parts != nil {
 			return m, fmt.Errorf(`rewards.mix has %q; write a rule as "my/data = math + 0.2*format"`, rule)
 		}
-		if term[2] == "" {
-			term[2] = "1"
-		}
-		weight, err := strconv.ParseFloat(term[1]+term[2], 64)
+		weight, err := strconv.ParseFloat(term[1]+cmp.Or(term[2], "1"), 64)
 		switch name := term[3]; {
-		case err != nil || math.IsInf(weight, 0):
+		case err != nil: // also for a weight that overflows
 			return m, fmt.Errorf("rewards.mix has the weight %s in %q; write a number", term[2], rule)
 		case s.rewards[name] == nil:
 			return m, fmt.Errorf("rewards.mix has %s in %q; "+

@@ -1,8 +1,6 @@
 package reward
 
-import (
-	"github.com/tidwall/gjson"
-)
+import "github.com/tidwall/gjson"
 
 // prepareToolRewards sums the rewards that an episode's tools or its environment have returned.
 func prepareToolRewards(t Task) (grader, error) {

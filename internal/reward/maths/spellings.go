@@ -6,39 +6,42 @@ import (
 )
 
 // spellings maps each other spelling of a token to the one that the parser knows, or to "" if it means nothing.
-var spellings = func() map[string]string {
-	m := map[string]string{}
-	for to, from := range map[string]string{
-		"": `$ ~ \, \; \: \! \> \quad \qquad \thinspace \enspace \space \left \right \mleft \mright \middle ` +
-			`\big \Big \bigl \bigr \Bigl \Bigr \bigg \Bigg \biggl \biggr \Biggl \Biggr \displaystyle \textstyle ` +
-			`\( \) \[ \] \mathbf \boldsymbol \bm \mathit \mathsf \rm \bf \underline \boxed \hline`,
-		`\frac`:  `\dfrac \tfrac \cfrac \nicefrac \sfrac`,
-		`\binom`: `\dbinom \tbinom`,
-		`\text`:  `\mbox \hbox \textbf \textit \textrm \textsf \texttt \textup \textnormal \mathrm \operatorname`,
-		"*":      `\cdot \cdotp \times \ast × · ⋅ ∗`,
-		"/":      `\div ÷ ⁄`,
-		"-":      `− –`,
-		"%":      `\%`,
-		"°":      `\degree \textdegree`,
-		"|":      `\vert \lvert \rvert`,
-		"<":      `\lt`, ">": `\gt`, "≤": `\le \leq \leqq \leqslant ⩽ ≦`, "≥": `\ge \geq \geqq \geqslant ⩾ ≧`,
-		"≠": `\ne \neq`, `\$`: `\textdollar`, "€": `\euro`, "£": `\pounds`, `\\`: `\cr \newline`,
-		`\pm`: `±`, `\mp`: `∓`, `\cup`: `∪ \bigcup`, `\in`: `∈`, `\infty`: `∞ inf infty infinity`, `\pi`: `π pi`,
-		`\sqrt`: `√ sqrt`, "(": `\lparen`, ")": `\rparen`, "[": `\lbrack`, "]": `\rbrack`,
-		`\{`: `\lbrace`, `\}`: `\rbrace`, `\langle`: `⟨`, `\rangle`: `⟩`, `\emptyset`: `\varnothing ∅`,
-		",": `; or \lor \vee`, "and": `and \land \wedge`,
-		`\lfloor`: `⌊`, `\rfloor`: `⌋`, `\lceil`: `⌈`, `\rceil`: `⌉`, `\floor`: "floor", `\ceil`: "ceil",
-		`\sin`: "sin", `\cos`: "cos", `\tan`: "tan", `\cot`: "cot", `\csc`: "csc", `\arcsin`: "arcsin",
-		`\arccos`: "arccos", `\arctan`: "arctan", `\ln`: "ln", `\log`: `log \lg`, `\exp`: "exp",
-		`\alpha`: "α", `\beta`: "β", `\gamma`: "γ", `\delta`: "δ", `\epsilon`: "ε", `\theta`: "θ", `\lambda`: "λ",
-		`\mu`: "μ", `\rho`: "ρ", `\sigma`: "σ", `\tau`: "τ", `\phi`: "φ ϕ", `\omega`: "ω",
-	} {
-		for _, spelling := range strings.Fields(from) {
-			m[spelling] = to
+var spellings = byWord(map[string]string{
+	"": `$ ~ \, \; \: \! \> \quad \qquad \thinspace \enspace \space \left \right \mleft \mright \middle ` +
+		`\big \Big \bigl \bigr \Bigl \Bigr \bigg \Bigg \biggl \biggr \Biggl \Biggr \displaystyle \textstyle ` +
+		`\( \) \[ \] \mathbf \boldsymbol \bm \mathit \mathsf \rm \bf \underline \boxed \hline`,
+	`\frac`:  `\dfrac \tfrac \cfrac \nicefrac \sfrac`,
+	`\binom`: `\dbinom \tbinom`,
+	`\text`:  `\mbox \hbox \textbf \textit \textrm \textsf \texttt \textup \textnormal \mathrm \operatorname`,
+	"*":      `\cdot \cdotp \times \ast × · ⋅ ∗`,
+	"/":      `\div ÷ ⁄`,
+	"-":      `− –`,
+	"%":      `\%`,
+	"°":      `\degree \textdegree`,
+	"|":      `\vert \lvert \rvert`,
+	"<":      `\lt`, ">": `\gt`, "≤": `\le \leq \leqq \leqslant ⩽ ≦`, "≥": `\ge \geq \geqq \geqslant ⩾ ≧`,
+	"≠": `\ne \neq`, `\$`: `\textdollar`, "€": `\euro`, "£": `\pounds`, `\\`: `\cr \newline`,
+	`\pm`: `±`, `\mp`: `∓`, `\cup`: `∪ \bigcup`, `\in`: `∈`, `\infty`: `∞ inf infty infinity`, `\pi`: `π pi`,
+	`\sqrt`: `√ sqrt`, "(": `\lparen`, ")": `\rparen`, "[": `\lbrack`, "]": `\rbrack`,
+	`\{`: `\lbrace`, `\}`: `\rbrace`, `\langle`: `⟨`, `\rangle`: `⟩`, `\emptyset`: `\varnothing ∅`,
+	",": `; or \lor \vee`, "and": `and \land \wedge`,
+	`\lfloor`: `⌊`, `\rfloor`: `⌋`, `\lceil`: `⌈`, `\rceil`: `⌉`, `\floor`: "floor", `\ceil`: "ceil",
+	`\sin`: "sin", `\cos`: "cos", `\tan`: "tan", `\cot`: "cot", `\csc`: "csc", `\arcsin`: "arcsin",
+	`\arccos`: "arccos", `\arctan`: "arctan", `\ln`: "ln", `\log`: `log \lg`, `\exp`: "exp",
+	`\alpha`: "α", `\beta`: "β", `\gamma`: "γ", `\delta`: "δ", `\epsilon`: "ε", `\theta`: "θ", `\lambda`: "λ",
+	`\mu`: "μ", `\rho`: "ρ", `\sigma`: "σ", `\tau`: "τ", `\phi`: "φ ϕ", `\omega`: "ω",
+})
+
+// byWord inverts a map whose values are lists of words: it maps each word to its key.
+func byWord(lists map[string]string) map[string]string {
+	keys := map[string]string{}
+	for key, list := range lists {
+		for _, word := range strings.Fields(list) {
+			keys[word] = key
 		}
 	}
-	return m
-}()
+	return keys
+}
 
 // phrases are the spellings that are not one token for one.
 var phrases = strings.NewReplacer(`\\`, ` \\ `, `\ `, " ", `\left.`, "", `\right.`, "",

@@ -52,19 +52,11 @@ var measures = func() map[string]string {
 }()
 
 // qualifiers maps each word that changes what a number means, and is no unit of measure, to its aspect.
-var qualifiers = func() map[string]string {
-	m := map[string]string{}
-	for aspect, all := range map[string]string{
-		"scale": "hundred thousand million billion trillion", "half of the day": "am pm",
-		"direction": "north south east west northeast northwest southeast southwest", "side": "left right",
-		"turn": "clockwise counterclockwise", "change": "increase decrease", "result": "profit loss",
-	} {
-		for _, word := range strings.Fields(all) {
-			m[word] = aspect
-		}
-	}
-	return m
-}()
+var qualifiers = byWord(map[string]string{
+	"scale": "hundred thousand million billion trillion", "half of the day": "am pm",
+	"direction": "north south east west northeast northwest southeast southwest", "side": "left right",
+	"turn": "clockwise counterclockwise", "change": "increase decrease", "result": "profit loss",
+})
 
 var (
 	unitPhrases = strings.NewReplacer(".", "", "~", " ", `\,`, " ", `\cdot`, " ",
