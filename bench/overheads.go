@@ -78,7 +78,7 @@ func (b *bench) serve(ctx context.Context, model string, use func(url string, af
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	cmd := child.Command(ctx, b.Program, "serve", "--model", model, "--port", "0", "--device",
-		b.runner.DeviceID().Name(),
+		b.runner.DeviceID.Name(),
 		"--threads", strconv.Itoa(b.info.Threads), "--kv-cache-memory",
 		strconv.FormatInt(int64(min(b.info.CacheMemory, 2<<30)), 10))
 	cmd.Env = append(cmd.Environ(), "TREEPO_API_KEY=")

@@ -55,10 +55,10 @@ type peer struct {
 }
 
 func (b *bench) listPeers() error {
-	place := b.runner.DeviceID().Name()
+	place := b.runner.DeviceID.Name()
 	setup, _ := json.Marshal(map[string]any{
 		"model": b.runner.Dir, "threads": b.info.Threads, "device": place,
-		"avx2":      b.runner.DeviceID().Kernels == "avx2",
+		"avx2":      b.runner.DeviceID.Kernels == "avx2",
 		"recompute": b.Recompute, "llama_cpp": b.LlamaCpp, "scratch": b.scratch,
 		"context": min(b.info.MaxModelLen, 2*longPrefill),
 	})

@@ -66,7 +66,7 @@ func (s shape) write(dir string) error {
 		"eos_token_id": nano.EOS,
 	}
 	maps.Copy(config, s.family)
-	return nano.Write(dir, config, func(_ int, t model.Tensor) []float32 {
+	return nano.Task{}.Write(dir, config, func(_ int, t model.Tensor) []float32 {
 		if len(t.Shape) == 1 && !strings.HasSuffix(t.Name, "A_log") {
 			return slices.Repeat([]float32{1}, t.Size())
 		}

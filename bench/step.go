@@ -71,7 +71,7 @@ func (b *bench) train(ctx context.Context, prompts, segment int, mode string) (m
 		},
 		"algorithm": section{"adv_estimator": "grpo"},
 		"trainer": section{
-			"total_training_steps": 1, "default_local_dir": folder, "device": b.runner.DeviceID().Name(),
+			"total_training_steps": 1, "default_local_dir": folder, "device": b.runner.DeviceID.Name(),
 			"threads": b.info.Threads, "save_checkpoints": false,
 		},
 		"actor_rollout_ref": section{

@@ -124,7 +124,7 @@ func (e *Engine) load(ctx context.Context, o Options, d device.Device) error {
 		Layers: c.Layers, Experts: c.Router.Experts, ExpertsPerToken: c.Router.TopK,
 		Numerics:     d.ID().Numerics(),
 		WeightMemory: ram.Bytes(2 * c.Parameters()),
-		Device:       d.String(), Threads: e.runner.Threads(),
+		Device:       d.String(), Threads: e.runner.Threads,
 	}
 	switch err := e.runner.LoadWeights(ctx); {
 	case errors.Is(err, device.ErrNoMemory):

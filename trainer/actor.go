@@ -1,6 +1,7 @@
 package trainer
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"math"
@@ -15,7 +16,7 @@ func (r *roles) updateActor(ctx context.Context, b batch, step int, m metrics) e
 	defer m.time("update_actor")()
 	actor := &r.config.ActorRolloutRef.Actor
 	o := r.newOptimizer("actor", actor.Optim, actor.GradClip, step, step-max(r.config.Trainer.CriticWarmup, 1))
-	order := stream(seedOr(r.config, actor.DataLoaderSeed), streamMiniBatch, step)
+	order := stream(*cmp.Or(actor.DataLoaderSeed, &r.config.Trainer.Seed), streamMiniBatch, step)
 	minis := miniBatches(b, order, actor.PPOEpochs, actor.PPOMiniBatchSize, actor.Shuffle)
 	return o.update(ctx, r.actor, len(minis), m, func(u *learner.Update, i int) (metrics, error) {
 		l, err := r.actorGradient(u, minis[i], i > 0)

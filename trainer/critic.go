@@ -1,6 +1,7 @@
 package trainer
 
 import (
+	"cmp"
 	"context"
 
 	"treepo/internal/train/learner"
@@ -14,7 +15,7 @@ func (r *roles) updateCritic(ctx context.Context, b batch, step int, m metrics) 
 	defer m.time("update_critic")()
 	b.describeValues(m)
 	critic := &r.config.Critic
-	order := stream(seedOr(r.config, critic.DataLoaderSeed), streamCriticMiniBatch, step)
+	order := stream(*cmp.Or(critic.DataLoaderSeed, &r.config.Trainer.Seed), streamCriticMiniBatch, step)
 	o := r.newOptimizer(criticName, critic.Optim, critic.GradClip, step, step-1)
 	minis := miniBatches(b, order, critic.PPOEpochs, critic.PPOMiniBatchSize, critic.Shuffle)
 	return o.update(ctx, r.critic, len(minis), m, func(u *learner.Update, i int) (metrics, error) {

@@ -8,6 +8,7 @@ import (
 	"treepo/internal/data/runfolder"
 	"treepo/internal/rollout"
 	"treepo/sampling"
+	"treepo/trainer/config"
 )
 
 // Each use of randomness has a stream of its own, named by a seed and by where in
@@ -101,4 +102,12 @@ func hashOf(prompts []*rollout.Prompt) string {
 		}
 	}
 	return hex.EncodeToString(h.Sum(nil)[:16])
+}
+
+// roundSize is the number of groups that one round of sampling yields, before dynamic sampling drops any.
+func roundSize(c *config.Config) int {
+	if c.Algorithm.FilterGroups.Enable {
+		return c.Data.GenBatchSize
+	}
+	return c.Data.TrainBatchSize
 }

@@ -47,7 +47,7 @@ func (r *roles) originFolders() map[string]string {
 }
 
 // fingerprint identifies the weights of a model, an adapter or a checkpoint. It is "" for no folder.
-func fingerprint(key, dir string) (string, error) {
+func fingerprint(key, dir string) (hash string, err error) {
 	if dir == "" {
 		return "", nil
 	}
@@ -55,18 +55,16 @@ func fingerprint(key, dir string) (string, error) {
 		dir = (&roleSpec{Role: plan.Role{Name: criticName}}).findIn(dir)
 	}
 	dir, isAdapter := model.Find(dir, actorName)
-	open := safetensors.OpenFolder
+	var weights *safetensors.Checkpoint
 	if isAdapter {
-		open = func(dir string) (*safetensors.Checkpoint, error) {
-			return safetensors.Open(filepath.Join(dir, model.AdapterWeightsFile))
-		}
+		weights, err = safetensors.Open(filepath.Join(dir, model.AdapterWeightsFile))
+	} else {
+		weights, err = safetensors.OpenFolder(dir)
 	}
-	weights, err := open(dir)
-	if err != nil {
-		return "", badinput.Errorf("%s: %w", key, err)
+	if err == nil {
+		defer weights.Close()
+		hash, err = weights.Fingerprint()
 	}
-	defer weights.Close()
-	hash, err := weights.Fingerprint()
 	if err != nil {
 		return "", badinput.Errorf("%s: %w", key, err)
 	}

@@ -121,7 +121,7 @@ func (p *peers) local(ctx context.Context) (context.Context, func()) {
 		return ctx, func() {}
 	}
 	own, cancel := context.WithCancel(ctx)
-	stops := []func() bool{context.AfterFunc(p.Context(), cancel)}
+	stops := []func() bool{context.AfterFunc(p.Context, cancel)}
 	if ctx.Done() != nil { // a context that cannot end belongs to a step that must finish
 		stops = append(stops, context.AfterFunc(p.signal, cancel))
 	}

@@ -35,14 +35,6 @@ type primeBatch struct {
 	reference, current [][]float32 // log-probs
 }
 
-type scorer func(trees []learner.Tree, temperature float64, each func(learner.Token)) error
-
-func scorerOf(ctx context.Context, role *learner.Learner) scorer {
-	return func(trees []learner.Tree, temperature float64, each func(learner.Token)) error {
-		return role.Score(ctx, trees, temperature, each)
-	}
-}
-
 func newPrimeBatch(b batch) *primeBatch {
 	a := &primeBatch{trajectories: b.trajectories()}
 	for i, g := range b {
@@ -56,9 +48,9 @@ func newPrimeBatch(b batch) *primeBatch {
 	return a
 }
 
-// fill writes the log-probs of a forest's paths.
-func fill(logprobs [][]float32, f *learner.Forest, score scorer) error {
-	return score(f.Trees, 1, func(token learner.Token) { logprobs[f.PathOf(token)][token.Index] = token.Logprob })
+// fill returns a callback for a pass over f that stores each path's log-probs.
+func fill(logprobs [][]float32, f *learner.Forest) func(learner.Token) {
+	return func(token learner.Token) { logprobs[f.PathOf(token)][token.Index] = token.Logprob }
 }
 
 func (a *primeBatch) response(i int) prime.Response {
@@ -125,11 +117,11 @@ func (r *roles) runImplicit(ctx context.Context, a *primeBatch, step int, m metr
 	order, process := r.config.Prime.Update, r.config.PrimeProcess()
 	whole := learner.NewForest(a.paths)
 	score := func() error {
-		err := fill(a.current, whole, scorerOf(ctx, r.implicit))
+		err := r.implicit.Score(ctx, whole.Trees, 1, fill(a.current, whole))
 		a.setRewards(process, m, "")
 		return err
 	}
-	if err := fill(a.reference, whole, scorerOf(ctx, r.implicitReference)); err != nil {
+	if err := r.implicitReference.Score(ctx, whole.Trees, 1, fill(a.reference, whole)); err != nil {
 		return err
 	}
 	scored := order == "none" || order == "reverse" || r.config.Prime.LossType != string(prime.CrossEntropy)
@@ -164,7 +156,7 @@ func (r *roles) updateImplicit(ctx context.Context, a *primeBatch, scored bool, 
 		f, first := learner.NewForest(minis[mini]), mini*p.MiniBatchSize
 		// Each token's gradient depends on its whole response, so a forward pass must come first.
 		if first > 0 || !scored {
-			if err := fill(a.current[first:], f, u.Score); err != nil {
+			if err := u.Score(f.Trees, 1, fill(a.current[first:], f)); err != nil {
 				return nil, err
 			}
 		}

@@ -1,6 +1,7 @@
 package trainer
 
 import (
+	"cmp"
 	"context"
 	"iter"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"treepo/internal/train/learner"
 	"treepo/internal/train/report"
 	"treepo/trainer/config"
+	"treepo/trainer/objective"
 )
 
 // The folders of a checkpoint.
@@ -107,4 +109,19 @@ func (r *roles) update(ctx context.Context, b batch, step int, m metrics) error 
 func (r *roles) computeRefLogProbs(ctx context.Context, b batch, m metrics) error {
 	b = slices.DeleteFunc(slices.Clone(b), func(g *group) bool { return g.nodes[0].ref != nil })
 	return b.annotate(ctx, r.reference, temperature(r.config), m, "ref", func(n *node) *[]float32 { return &n.ref })
+}
+
+// temperature is the one at which the rollout reports its log-probs: the sampling temperature, or 1 if greedy.
+func temperature(c *config.Config) float64 {
+	_, params := c.TrainSampling()
+	return cmp.Or(params.Temperature, 1)
+}
+
+// klPenalty returns the KL penalty as it stands at s, or nil if it is off.
+func klPenalty(c *config.Config, s *runfolder.State) *objective.Penalty {
+	p := c.KLPenalty()
+	if p != nil && p.Target > 0 && s.KLCoef > 0 {
+		p.Coef = s.KLCoef
+	}
+	return p
 }

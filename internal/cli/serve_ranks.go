@@ -47,10 +47,10 @@ func serveAsRank(ctx context.Context, o serveOptions, launch ranks.Launch) (err 
 	if c.Rank == 0 {
 		ctx, stop := context.WithCancel(ctx)
 		defer stop()
-		defer context.AfterFunc(c.Context(), stop)()
+		defer context.AfterFunc(c.Context, stop)()
 		return serveHere(ctx, o)
 	}
-	e, err := engine.Open(c.Context(), o.engine)
+	e, err := engine.Open(c.Context, o.engine)
 	if err != nil {
 		return err
 	}

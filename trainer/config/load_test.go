@@ -299,3 +299,24 @@ func TestARefusalNamesTheKeyAtFault(t *testing.T) {
 		}
 	}
 }
+
+func TestEveryTreeKeyReachesItsOption(t *testing.T) {
+	c := Default()
+	c.ActorRolloutRef.Rollout.TreeMaxWidth = 5
+	for field, value := range reflect.ValueOf(&c.ActorRolloutRef.Rollout).Elem().Fields() {
+		if !strings.HasPrefix(field.Name, "Tree") {
+			continue
+		}
+		before := c.treeOptions()
+		if value.CanInt() {
+			value.SetInt(value.Int() + 2)
+		} else if value.CanFloat() {
+			value.SetFloat(value.Float() + 2)
+		} else {
+			value.SetString("other")
+		}
+		if c.treeOptions() == before {
+			t.Errorf("%s changes no option", field.Name)
+		}
+	}
+}

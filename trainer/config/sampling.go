@@ -2,6 +2,7 @@ package config
 
 import (
 	"encoding/json"
+	"reflect"
 
 	"treepo/sampling"
 	"treepo/tree"
@@ -44,35 +45,22 @@ func (c *Config) TrainSampling() (tree.Options, sampling.Params) {
 	return plain, params
 }
 
+// treeOptions copies each tree key into the option of a rollout request that the key's request tag names.
 func (c *Config) treeOptions() tree.Options {
-	r := &c.ActorRolloutRef.Rollout
-	width := r.TreeMaxWidth
-	if width == -1 {
-		width = r.N
+	r, keys := &c.ActorRolloutRef.Rollout, map[string]reflect.Value{}
+	for field, value := range reflect.ValueOf(r).Elem().Fields() {
+		keys[field.Tag.Get("request")] = value
 	}
-	return tree.Options{
-		Growth:                    r.TreeGrowth,
-		InitialWidth:              r.TreeInitialWidth,
-		MaxWidth:                  width,
-		FixedStepWidth:            r.TreeFixedStepDiv,
-		MaxTokenPerStep:           r.TreeMaxTokenPerStep,
-		MaxDepth:                  r.TreeMaxDepth,
-		MaxTokens:                 c.Data.MaxResponseLength,
-		RandomFirstDivMin:         r.TreeRandomFirstDivMin,
-		RandomFirstDivMax:         r.TreeRandomFirstDivMax,
-		DivergenceBudgetControl:   r.TreeDivergenceBudgetControl,
-		DivergencePolicy:          r.TreeDivPolicy,
-		LogprobDivTemperature:     r.TreeLogprobDivTemperature,
-		FallbackTrajPolicy:        r.TreeFallbackTrajPolicy,
-		FallbackPolicy:            r.TreeFallbackPolicy,
-		MaxFallbackWindow:         r.TreeMaxFallbackWindow,
-		AnswerDetector:            r.TreeAnswerDetector,
-		BoxedEOSPolicy:            r.TreeBoxedEOSPolicy,
-		RepetitionESPolicy:        r.TreeRepetitionESPolicy,
-		ForceAnswerRemainingToken: r.TreeForceAnswerRemainingToken,
-		AnswerStartTag:            r.TreeAnswerStartTag,
-		EntropyTopK:               r.TreeNLogprob,
+	o := tree.Options{MaxTokens: c.Data.MaxResponseLength}
+	for field, option := range reflect.ValueOf(&o).Elem().Fields() {
+		if name := field.Tag.Get("json"); name != "" && keys[name].IsValid() {
+			option.Set(keys[name])
+		}
 	}
+	if o.MaxWidth == -1 {
+		o.MaxWidth = r.N
+	}
+	return o
 }
 
 // ValSampling returns how validation draws: never as a tree, whose leaves are

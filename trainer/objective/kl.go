@@ -29,15 +29,12 @@ const (
 // low_var_kl or k3. A final + keeps the value and takes k2's derivative.
 func ParseKL(name string) (KL, error) {
 	base, plus := strings.CutSuffix(name, "+")
-	switch base {
-	case "kl", "k1":
-		return KL{klLinear, plus}, nil
-	case "abs":
-		return KL{klAbsolute, plus}, nil
-	case "mse", "k2":
-		return KL{klSquare, plus}, nil
-	case "low_var_kl", "k3":
-		return KL{klLowVariance, plus}, nil
+	form, known := map[string]klForm{
+		"kl": klLinear, "k1": klLinear, "abs": klAbsolute, "mse": klSquare, "k2": klSquare,
+		"low_var_kl": klLowVariance, "k3": klLowVariance,
+	}[base]
+	if known {
+		return KL{form, plus}, nil
 	}
 	return KL{}, fmt.Errorf("%q is not a KL estimator; "+
 		"use kl, k1, abs, mse, k2, low_var_kl or k3, with or without a final +", name)

@@ -20,29 +20,22 @@ func Weights(mode string, masks [][]int32, length float64) ([]float64, error) {
 		tokens += counts[i]
 		responses += min(counts[i], 1)
 	}
-	var divisor func(count float64) float64
-	switch mode {
-	case "token-mean":
-		divisor = func(float64) float64 { return tokens }
-	case "token-sum":
-		divisor = func(float64) float64 { return 1 }
-	case "seq-mean-token-sum":
-		divisor = func(float64) float64 { return responses }
-	case "seq-mean-token-mean":
-		divisor = func(count float64) float64 { return responses * count }
-	case "seq-mean-token-sum-norm":
-		if !(length > 0) {
-			return nil, fmt.Errorf("%s divides by a length of %v; give one above 0", mode, length)
-		}
-		divisor = func(float64) float64 { return responses * length }
-	default:
+	divisor, known := map[string]float64{
+		"token-mean": tokens, "token-sum": 1, "seq-mean-token-sum": responses, "seq-mean-token-mean": responses,
+		"seq-mean-token-sum-norm": responses * length,
+	}[mode]
+	if !known {
 		return nil, fmt.Errorf("%q is not a loss aggregation; "+
 			"use token-mean, token-sum, seq-mean-token-sum, seq-mean-token-mean or seq-mean-token-sum-norm", mode)
+	} else if mode == "seq-mean-token-sum-norm" && !(length > 0) {
+		return nil, fmt.Errorf("%s divides by a length of %v; give one above 0", mode, length)
 	}
 	weights := make([]float64, len(masks))
 	for i, count := range counts {
-		if count > 0 {
-			weights[i] = 1 / divisor(count)
+		if count > 0 && mode == "seq-mean-token-mean" {
+			weights[i] = 1 / (divisor * count)
+		} else if count > 0 {
+			weights[i] = 1 / divisor
 		}
 	}
 	return weights, nil

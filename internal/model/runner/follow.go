@@ -59,7 +59,7 @@ func (r *Runner) Split(p Placement) {
 func (r *Runner) use(d device.Device) {
 	r.device, r.sampler = d, d
 	if r.layout.Size > 1 {
-		r.tensor = parallel.NewTensor(d, r.layout, r.Config.Vocabulary, r.stepRows)
+		r.tensor = parallel.NewTensor(d, r.layout, r.Config.Vocabulary, r.StepRows)
 		r.sampler = r.tensor
 	}
 	if !r.layout.Trained {

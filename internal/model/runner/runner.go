@@ -21,9 +21,10 @@ var ErrAsleep = errors.New("the engine is asleep")
 // Unless a method says otherwise, it is for the goroutine that grants the leases.
 type Runner struct {
 	*Folder
-	id            device.ID
-	threads       int
-	stepRows      int // the most in a step
+	DeviceID device.ID // the exported fields never change, so any goroutine may read them
+	Threads  int       // the compute threads of a CPU, or 0
+	StepRows int       // the most rows in a step
+
 	pages, states int
 
 	life     context.Context // its cause is why the runner stopped
@@ -53,11 +54,11 @@ type Runner struct {
 // New takes over a device, for steps of up to stepRows rows. panicked makes the error for a lease holder's panic.
 // Before the first step, call LoadWeights, AllocateBuffers and AllocateCache.
 func New(f *Folder, d device.Device, stepRows int, panicked func(value any) error) *Runner {
-	r := &Runner{Folder: f, id: d.ID(), stepRows: stepRows, leases: make(chan *Lease), panicked: panicked}
+	r := &Runner{Folder: f, DeviceID: d.ID(), StepRows: stepRows, leases: make(chan *Lease), panicked: panicked}
 	r.use(d)
 	r.life, r.stop = context.WithCancelCause(context.Background())
 	if host, ok := d.(interface{ Threads() int }); ok {
-		r.threads = host.Threads()
+		r.Threads = host.Threads()
 	}
 	return r
 }
@@ -75,12 +76,12 @@ func (r *Runner) LoadAdapter(ctx context.Context, dir string) error {
 		return err
 	}
 	r.adapters = []*model.Weights{r.weights}
-	return r.weights.Adapt(ctx, r.device, lora, r.stepRows)
+	return r.weights.Adapt(ctx, r.device, lora, r.StepRows)
 }
 
 // AllocateBuffers makes room for a step's activations.
 func (r *Runner) AllocateBuffers() (err error) {
-	r.model, err = model.New(r.sampler, r.Config, r.Vocabulary, r.stepRows)
+	r.model, err = model.New(r.sampler, r.Config, r.Vocabulary, r.StepRows)
 	return err
 }
 
@@ -134,16 +135,8 @@ func (r *Runner) closeDevice() error {
 	return d.Close()
 }
 
-// DeviceID says which device this is. Any goroutine may call it, and the methods below.
-func (r *Runner) DeviceID() device.ID { return r.id }
-
-// Threads returns the compute threads of a CPU, or 0.
-func (r *Runner) Threads() int { return r.threads }
-
-// StepRows returns the most rows in a step.
-func (r *Runner) StepRows() int { return r.stepRows }
-
 // MarkTrained says that a trainer owns the weights and the device's memory, so nobody else may change them.
+// Any goroutine may call it, and the methods below.
 func (r *Runner) MarkTrained() { r.trained.Store(true) }
 
 // Trained reports whether MarkTrained has been called.

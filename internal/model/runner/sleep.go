@@ -80,8 +80,8 @@ func (r *Runner) wake() error {
 }
 
 func (r *Runner) reload() error {
-	name, _ := backend.Parse(r.id.Name()) // it was open before
-	d, _, err := name.Open(r.threads)
+	name, _ := backend.Parse(r.DeviceID.Name()) // it was open before
+	d, _, err := name.Open(r.Threads)
 	if err != nil {
 		return err
 	}

@@ -30,7 +30,7 @@ func (l *Lease) SetWeights(staged *model.Staged, version int64) (_ int64, kept b
 }
 
 func (r *Runner) install(s *model.Staged) error {
-	served, err := s.Install(r.device, r.weights, &r.adapters, r.stepRows)
+	served, err := s.Install(r.device, r.weights, &r.adapters, r.StepRows)
 	if err != nil {
 		if !errors.Is(err, device.ErrNoMemory) {
 			r.Stop(fmt.Errorf("the device failed while it took new weights: %w", err))

@@ -24,7 +24,7 @@ func TestEveryHalfIsWidenedAndJudgedAsItsValue(t *testing.T) {
 			if size == 4 {
 				raw[size*at+1] = 0x80
 			}
-			widen(values, raw, dtype)
+			Widen(values, raw, dtype)
 			finite := math.Abs(float64(want)) < 0x1.ffp127
 			err := (Tensor{DType: dtype}).checkFinite(raw)
 			if math.Float32bits(values[at]) != math.Float32bits(want) || finite != (err == nil) {

@@ -42,7 +42,7 @@ type Reader struct{ raw []byte }
 func (r *Reader) Read(dst []float32, t Tensor, first int) error {
 	size := elementBytes(t.DType)
 	if t.file == nil {
-		widen(dst, t.data[first*size:], t.DType)
+		Widen(dst, t.data[first*size:], t.DType)
 		return nil
 	}
 	if err := t.checkType(); err != nil {
@@ -53,7 +53,7 @@ func (r *Reader) Read(dst []float32, t Tensor, first int) error {
 	if _, err := t.file.ReadAt(raw, t.base+t.Offsets[0]+int64(first*size)); err != nil {
 		return fmt.Errorf("%s: reading %s: %w", t.file.Name(), t.Name, err)
 	}
-	widen(dst, raw, t.DType)
+	Widen(dst, raw, t.DType)
 	return t.checkFinite(raw)
 }
 
@@ -77,7 +77,7 @@ func (t Tensor) checkFinite(raw []byte) error {
 		rest = raw
 	}
 	values := make([]float32, len(rest)/elementBytes(t.DType))
-	widen(values, rest, t.DType)
+	Widen(values, rest, t.DType)
 	for _, v := range values {
 		if math.Float32bits(v)&0x7fffffff >= 0x7f7f8000 {
 			return fmt.Errorf("the weight %s holds %v; use a checkpoint from before the training diverged", t.Name, v)
@@ -86,7 +86,8 @@ func (t Tensor) checkFinite(raw []byte) error {
 	return nil
 }
 
-func widen(dst []float32, raw []byte, dtype string) {
+// Widen fills dst from the little-endian bytes of BF16, F16 or F32 values.
+func Widen(dst []float32, raw []byte, dtype string) {
 	switch dtype {
 	case "BF16":
 		// every CPU that treepo builds for is little-endian

@@ -23,8 +23,9 @@ type Cluster struct {
 
 	cpuSharers int // the ranks that may run on one of its CPUs, itself included
 
-	life  context.Context
-	leave func(cause error) error
+	Context context.Context // ends when a rank is lost, or after Leave
+	// Leave waits for the other ranks to leave too. A cause that is not nil also stops the ranks that still work.
+	Leave func(cause error) error
 }
 
 // Of returns the cluster of a group that needs no rendezvous, such as [collective.Alone].
@@ -55,7 +56,7 @@ func Join(ctx context.Context, l ranks.Launch, device string, o ranks.Options) (
 	}
 	return &Cluster{
 		Group: session.Use(transport), Device: device, LocalSize: session.LocalSize,
-		cpuSharers: sharers(l.Rank, session.Nodes, masks), life: session.Context(), leave: session.Leave,
+		cpuSharers: sharers(l.Rank, session.Nodes, masks), Context: session.Context(), Leave: session.Leave,
 	}, nil
 }
 
@@ -105,19 +106,13 @@ func (c *Cluster) Threads(asked int) int {
 	return max(1, min(runtime.GOMAXPROCS(0), runtime.NumCPU())/c.cpuSharers)
 }
 
-// Context ends when a rank is lost, or after Leave.
-func (c *Cluster) Context() context.Context { return c.life }
-
 // Lost returns the error that names a lost rank, or nil.
 func (c *Cluster) Lost() error {
-	if err := context.Cause(c.life); errors.Is(err, ranks.ErrLost) {
+	if err := context.Cause(c.Context); errors.Is(err, ranks.ErrLost) {
 		return err
 	}
 	return nil
 }
-
-// Leave waits for the other ranks to leave too. A cause that is not nil also stops the ranks that are still working.
-func (c *Cluster) Leave(cause error) error { return c.leave(cause) }
 
 // TensorParallel sets an engine's options for tensor parallelism over g, unless that is a group of one.
 // trained says that each rank also holds the whole weights, for a learner.

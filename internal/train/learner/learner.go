@@ -49,7 +49,7 @@ func New(ctx context.Context, r *runner.Runner, o Options) (_ *Learner, err erro
 	if o.LoRA != nil {
 		lease.WeightsChanged()
 		d := lease.Device()
-		if err := l.weights.Adapt(ctx, d, o.LoRA, max(r.StepRows(), o.rows(d.Sizes()))); err != nil {
+		if err := l.weights.Adapt(ctx, d, o.LoRA, max(r.StepRows, o.rows(d.Sizes()))); err != nil {
 			return nil, err
 		}
 		l.start = l.weights.Base()

@@ -30,21 +30,16 @@ func (task Task) WriteModel(dir string, seed int64) error {
 		"max_position_embeddings": 256, "rope_theta": 10000.0, "rms_norm_eps": 1e-6, "tie_word_embeddings": true,
 		"bos_token_id": nil, "eos_token_id": EOS,
 	}
-	return task.write(dir, config,
+	return task.Write(dir, config,
 		func(i int, t model.Tensor) []float32 { return initial(t, sampling.RootKey(seed, nil).Child(i)) }, false)
 }
 
 // Write makes dir a Hugging Face folder of any config, with weights in bf16 or float32. Its tokenizer has a token
 // for each byte, and fills the rest of vocab_size with tokens that no text encodes to.
-func Write(dir string, settings map[string]any, values func(i int, t model.Tensor) []float32, bf16 bool) error {
-	return Task{}.write(dir, settings, values, bf16)
-}
-
-const plainTemplate = "{% for message in messages %}{{ message.content }}{% endfor %}"
-
-func (task Task) write(
+func (task Task) Write(
 	dir string, settings map[string]any, values func(i int, t model.Tensor) []float32, bf16 bool,
 ) error {
+	const plainTemplate = "{% for message in messages %}{{ message.content }}{% endfor %}"
 	if err := os.MkdirAll(dir, 0o777); err != nil {
 		return err
 	}

@@ -1,10 +1,8 @@
 package transfer
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"strings"
 
@@ -28,9 +26,9 @@ const (
 type cutCheck map[int]*sample
 
 type sample struct {
-	tensor   safetensors.Tensor // the last values alone
-	original []float32
-	skip     int64 // bytes of the tensor that are still to come before them
+	dtype    string
+	original []float32 // the last values of the tensor in the model's folder
+	skip     int64     // bytes of the tensor that are still to come before them
 	received []byte
 }
 
@@ -104,10 +102,7 @@ func newSample(t, original safetensors.Tensor) *sample {
 		return nil
 	}
 	count := min(total, sampleValues)
-	s := &sample{
-		tensor:   safetensors.Tensor{Name: t.Name, DType: t.DType, Shape: []int{count}},
-		original: make([]float32, count), skip: sizeOf(t) / int64(total) * int64(total-count),
-	}
+	s := &sample{dtype: t.DType, original: make([]float32, count), skip: sizeOf(t) / int64(total) * int64(total-count)}
 	if new(safetensors.Reader).Read(s.original, original, total-count) != nil || dot(s.original, s.original) == 0 {
 		return nil
 	}
@@ -132,19 +127,9 @@ func (c cutCheck) see(tensor int, data []byte) {
 }
 
 func (s *sample) resemblesOriginal() bool {
-	header, err := safetensors.Header([]safetensors.Tensor{s.tensor})
 	values := make([]float32, len(s.original))
-	decoded := safetensors.Checkpoint{Tensors: map[string]safetensors.Tensor{}}
-	defer decoded.Close()
-	if err == nil {
-		err = decoded.Receive(io.MultiReader(bytes.NewReader(header), bytes.NewReader(s.received)),
-			func(safetensors.Tensor) error { return nil })
-	}
-	if err == nil {
-		err = new(safetensors.Reader).Read(values, decoded.Tensors[s.tensor.Name], 0)
-	}
-	lengths := math.Sqrt(dot(values, values) * dot(s.original, s.original))
-	return err == nil && dot(values, s.original) > leastCosine*lengths
+	safetensors.Widen(values, s.received, s.dtype)
+	return dot(values, s.original) > leastCosine*math.Sqrt(dot(values, values)*dot(s.original, s.original))
 }
 
 // errUnchecked is the verdict of a check that has nothing to compare.

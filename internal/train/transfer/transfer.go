@@ -77,7 +77,7 @@ func Join(ctx context.Context, engine runner.Owner, i InitInfo, vllmVersion stri
 		return nil, err
 	}
 	r := runner.From(engine)
-	if r.DeviceID().Kind == "cpu" {
+	if r.DeviceID.Kind == "cpu" {
 		return nil, sampling.Invalid("init_info", "asks for NCCL, and this server has no GPU; "+
 			"send the weights to /v1/weights")
 	}
@@ -92,7 +92,7 @@ func Join(ctx context.Context, engine runner.Owner, i InitInfo, vllmVersion stri
 		return nil, sampling.Invalid("init_info.master_address",
 			"leads to no trainer (%v); check it and master_port", err)
 	}
-	group, err := library.Connect(ctx, r.DeviceID().Ordinal, id, i.RankOffset, i.WorldSize)
+	group, err := library.Connect(ctx, r.DeviceID.Ordinal, id, i.RankOffset, i.WorldSize)
 	if err != nil {
 		return nil, err
 	}
