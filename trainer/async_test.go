@@ -1,8 +1,10 @@
 package trainer
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 	"time"
@@ -103,7 +105,8 @@ func TestOpenGroupsUnderAnotherConfig(t *testing.T) {
 
 	must(t, os.RemoveAll(s.path(t, "global_step_3")))
 	for text, want := range map[string]string{
-		`{"format_version": 3}`: "a newer treepo", `{"format_version": 1, "groups": [{"prompt": 16}]}`: "damaged",
+		`{"format_version": 2, "groups": [{"prompt": 1}]}`: "checksum",
+		`{"format_version": 3}`:                            "a newer treepo", `{"format_version": 1, "groups": [{"prompt": 16}]}`: "damaged",
 		`{"format_version": 1, "groups": [{"tree": {"trajectories": [{"node_ids": [0]}]}}]}`: "damaged",
 	} {
 		write(t, s.path(t, "global_step_2", "open_groups.json"), text)
@@ -113,4 +116,15 @@ func TestOpenGroupsUnderAnotherConfig(t *testing.T) {
 			contains(t, err.Error(), want)
 		}
 	}
+}
+
+func TestOpenGroupsAreScoredAgainByAChangedReward(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "reward.py")
+	s := tiny(t).async("separate").with("custom_reward_function.path="+path, "rewards.workers=1")
+	for step := 1; step <= 2; step++ {
+		write(t, path, fmt.Sprintf("def compute_score(**_):\n    return %d\n", step))
+		s.with(fmt.Sprint("trainer.total_training_steps=", step)).run(t)
+	}
+	s.wantColumn(t, offPolicy+"trajectory_staleness/min", 0, 1)
+	s.wantColumn(t, "critic/score/min", 1, 2)
 }

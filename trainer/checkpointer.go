@@ -35,6 +35,7 @@ type checkpointer struct {
 	stored     *config.Config    // the config that from stores, or nil
 	named      map[string]string // the starting weights, as the user named them; see [originPaths]
 	guest      bool              // this run only validates, in the folder of one that trains
+	newReward  bool              // a key or a file of the rewards differs from the checkpoint's
 	lastSaved  time.Time
 }
 
@@ -100,10 +101,12 @@ func (c *checkpointer) read(files map[string]string) (state runfolder.State, err
 	}
 	for _, change := range c.config.Diff(c.stored) {
 		c.console.Notef("  %s has changed from %s to %s", change.Key, change.Old, change.New)
+		c.newReward = c.newReward || strings.Contains(change.Key, "reward")
 	}
 	for _, key := range slices.Sorted(maps.Keys(files)) {
 		if before, known := state.Files[key]; known && before != files[key] {
 			c.console.Notef("  the file that %s names has changed", key)
+			c.newReward = c.newReward || strings.Contains(key, "reward")
 		}
 	}
 	return state, nil
@@ -160,6 +163,9 @@ func (c *checkpointer) restoreOpenGroups(
 			return fmt.Errorf("%s is damaged: an open group has no prompt", c.from)
 		}
 		g.Prompt = prompts[g.Row]
+		if c.newReward {
+			g.ForgetScores()
+		}
 		if open.Sampling != samplingHash(c.config) || g.Agent != g.Prompt.AgentKind() {
 			g.Restart()
 			restarted++

@@ -171,6 +171,7 @@ func (f *Function) play(ctx context.Context, p *Prompt, o episode.Options) (e pl
 	}
 	result, err := ownResult(record.Reward(), value)
 	e.response.setResult(result)
+	e.response.Outcome.Answer = nil
 	return e, badinput.Mark(err)
 }
 

@@ -87,7 +87,7 @@ type Outcome struct {
 	NumTurns    int       `json:"num_turns"` // the model's, the tools', and the prompt
 	ToolRewards []float64 `json:"tool_rewards,omitempty"`
 	Lost        string    `json:"lost,omitempty"` // the failure that ended it early; or ""
-	// Answer is the text that an agent function gives the reward in place of the trajectory's.
+	// Answer is the text that an agent function gives the reward, or nil if it has scored the episode itself.
 	Answer *string `json:"answer,omitempty"`
 	// Calls are those of an agent function that sampled under a grammar.
 	Calls []constrainedSpan `json:"calls,omitempty"`

@@ -70,19 +70,6 @@ func (j *journal) clone(shareCalls bool) *journal {
 	return own
 }
 
-// consistent reports whether the parts of a stored journal fit each other.
-func (j *journal) consistent() bool {
-	if j == nil {
-		return true
-	}
-	for _, t := range j.Turns {
-		if t.Tree != nil && !connected(t.Tree) {
-			return false
-		}
-	}
-	return !slices.Contains(slices.Collect(maps.Values(j.Replies)), nil)
-}
-
 // Counts are what a tree's tools did. A call that paths share counts once.
 type Counts struct {
 	Calls     int `json:"calls"`

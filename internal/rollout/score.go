@@ -17,6 +17,16 @@ func (r *Response) setResult(result reward.Result) {
 	r.Result, r.Score, r.Scored = result, result.Score, true
 }
 
+// ForgetScores has the rule and the reward model score the responses again. What an agent has decided stays.
+func (g *Group) ForgetScores() {
+	for i, r := range g.Responses {
+		g.Responses[i] = Response{Outcome: r.Outcome, Extra: r.Extra}
+		if o := r.Outcome; o != nil && (o.Lost != "" || g.Agent == functionKind && o.Answer == nil) {
+			g.Responses[i].setResult(r.Result)
+		}
+	}
+}
+
 // awaitingRule returns the indices of the responses that the prompt's rule has yet to score.
 func (g *Group) awaitingRule() (indices []int) {
 	for i, r := range g.Responses {

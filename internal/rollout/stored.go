@@ -4,17 +4,19 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"os"
 	"path/filepath"
-	"slices"
+
+	"github.com/tidwall/gjson"
 
 	"treepo/tree"
 )
 
 const (
 	openGroupsName = "open_groups.json"
-	// Version 2 adds a group's journal and responses, the hash of a partial tree, and draws that refer to the tokens
-	// of another branch. Version 1 is the same without them.
+	// Version 2 adds a checksum, a group's journal and responses, the hash of a partial tree, and draws that refer to
+	// the tokens of another branch. Version 1 is the same without them.
 	openGroupsVersion = 2
 )
 
@@ -23,6 +25,7 @@ type OpenGroups struct {
 	FormatVersion int     `json:"format_version"`
 	Sampling      string  `json:"sampling"` // a hash of the options that their trees have
 	Drawn         int     `json:"drawn"`    // groups so far in the run
+	Checksum      uint32  `json:"checksum"` // the CRC-32 of the JSON of Groups
 	Groups        []Group `json:"groups"`   // the oldest first
 }
 
@@ -51,11 +54,12 @@ func (o OpenGroups) Write(dir string) error {
 	if o.Drawn == 0 {
 		return nil
 	}
-	o.FormatVersion = openGroupsVersion
-	text, err := json.Marshal(o)
+	groups, err := json.Marshal(o.Groups)
 	if err != nil {
 		return err
 	}
+	o.FormatVersion, o.Checksum = openGroupsVersion, crc32.ChecksumIEEE(groups)
+	text, _ := json.Marshal(o) // its groups have just been encoded
 	return os.WriteFile(filepath.Join(dir, openGroupsName), text, 0o666)
 }
 
@@ -77,6 +81,8 @@ func ReadOpenGroups(dir string) (o OpenGroups, err error) {
 		return o, fmt.Errorf("%s is damaged: %w", path, err)
 	case o.FormatVersion < 1:
 		return o, fmt.Errorf("%s is damaged: it has no format_version", path)
+	case o.FormatVersion > 1 && o.Checksum != crc32.ChecksumIEEE([]byte(gjson.GetBytes(text, "groups").Raw)):
+		return o, fmt.Errorf("%s is damaged: its groups do not match their checksum", path)
 	}
 	for i := range o.Groups {
 		g := &o.Groups[i]
@@ -84,33 +90,11 @@ func ReadOpenGroups(dir string) (o OpenGroups, err error) {
 		if g.Tree != nil && g.Responses == nil {
 			g.Responses = make([]Response, len(g.Tree.Trajectories))
 		}
-		if !g.consistent() {
+		if g.Row < 0 || g.Tree != nil && !connected(g.Tree) {
 			return o, fmt.Errorf("%s is damaged: the parts of group %d do not fit each other", path, i)
 		}
 	}
 	return o, nil
-}
-
-// consistent reports whether a stored group's parts fit each other, so that a damaged file cannot cause a panic.
-func (g *Group) consistent() bool {
-	if slices.ContainsFunc(g.Responses, func(r Response) bool { return (r.Outcome == nil) != (g.Agent == "") }) {
-		return false
-	}
-	if g.Tree == nil {
-		return g.Row >= 0 && len(g.Responses) <= len(g.Partial.Rewards) && g.Journal.consistent()
-	}
-	if g.Row < 0 || len(g.Responses) != len(g.Tree.Trajectories) || len(g.Responses)+len(g.Excluded) == 0 {
-		return false
-	}
-	for i, r := range g.Responses {
-		outside := func(s constrainedSpan) bool {
-			return s.Start < 0 || s.End < s.Start || s.End > len(g.Trajectory(i).TokenIDs) || s.Constraint.IsZero()
-		}
-		if r.Outcome != nil && slices.ContainsFunc(r.Outcome.Calls, outside) {
-			return false
-		}
-	}
-	return connected(g.Tree)
 }
 
 // connected reports whether each trajectory is a chain of the tree's nodes, with lists of their length.

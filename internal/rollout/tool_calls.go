@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -109,7 +110,7 @@ func (e *episodes) execute(ctx context.Context, p *path, calls []toolcall.Call) 
 		result, err := e.call(ctx, p, r, c)
 		switch {
 		case err != nil && ctx.Err() != nil, errors.Is(err, errReplay):
-			return nil, err
+			return nil, cmp.Or(context.Cause(ctx), err) // other paths may wait for this run, and need the real cause
 		case math.IsNaN(result.Reward) || math.IsInf(result.Reward, 0):
 			return nil, badinput.Errorf("the tool %s gave the reward %v; make it finite", c.Name, result.Reward)
 		case errors.Is(err, agent.ErrTimeLimit):
@@ -199,9 +200,12 @@ func (e *episodes) session(ctx context.Context, p *path, r *reply, of *agent.Env
 	earlier = slices.DeleteFunc(earlier, func(x exchange) bool { return e.environmentOf(x.Tool) != of })
 	if n := len(earlier); n > 0 && earlier[n-1].snapshot != nil {
 		e.mu.Lock() // paths share the snapshot
-		defer e.mu.Unlock()
-		p.sessions[of] = earlier[n-1].snapshot.Fork()
-		return p.sessions[of], nil
+		s := earlier[n-1].snapshot.Fork()
+		e.mu.Unlock()
+		if s != nil {
+			p.sessions[of] = s
+			return s, nil
+		}
 	}
 	s, err := (*of).Start(ctx, e.task)
 	if err != nil {

@@ -196,6 +196,9 @@ func (e *episodes) growRound(ctx context.Context, round []tree.Branch) error {
 // prefix returns the path as it was before a position.
 func (p path) prefix(n int) (q path) {
 	q.Segment = slice(p.Segment, 0, n)
+	if n == len(p.TokenIDs) { // the next segment of the same episode
+		q.SamplingSeconds, q.ToolSeconds = p.SamplingSeconds, p.ToolSeconds
+	}
 	for _, reply := range p.replies {
 		if reply.End <= n {
 			q.take(reply)
