@@ -154,7 +154,7 @@ func New(e *engine.Engine, o Options) (*Server, error) {
 		ID: o.ServedModelName, Object: "model", Created: time.Now().Unix(), OwnedBy: "treepo",
 		MaxModelLen: e.Info().MaxModelLen,
 	}
-	episodes := episode.StoreOf(s)
+	episodes := episode.StoreOf(&s.episodeHost)
 	episodes.MaxOpen, episodes.MaxBytes = cmp.Or(o.MaxEpisodes, 1024), 1<<30
 	episodes.MaxAge = time.Duration(cmp.Or(o.MaxEpisodeSeconds, 3600)) * time.Second
 	maps.Copy(s.routes, s.engineRoutes())

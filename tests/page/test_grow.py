@@ -295,7 +295,7 @@ def test_a_refused_request_leaves_the_tree_and_back_returns_to_it(page, url):
 
 def test_an_unknown_rule_in_a_link_grows_nothing(page, url):
     page.goto(url + "/#grow?growth=beam")
-    refusal = 'Growth: the link asks for "beam", which is not offered; choose another'
+    refusal = 'Growth rule: the link asks for "beam", which is not offered; choose another'
     expect(page.get_by_role("alert")).to_have_text(refusal)
     page.click("#go")
     expect(page.get_by_role("alert")).to_have_text(refusal)

@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// A Listener's connections give up on a client that reads nothing for as long as Patience. A deadline for the whole
-// response would cut long streams short.
+// A Listener makes connections that give up on a client which reads nothing for as long as Patience. A deadline for
+// the whole response would cut long streams short.
 type Listener struct {
 	net.Listener
 	Patience time.Duration

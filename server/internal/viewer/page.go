@@ -17,15 +17,12 @@ import (
 //go:embed page/index.html page/*.js page/*.css page/uplot/*.js page/uplot/*.css page/uplot/LICENSE
 var pageFiles embed.FS
 
-const (
-	// Folder starts the path of each of the page's files, and FilePath names their route.
-	Folder   = "/page/"
-	FilePath = Folder + "{file}"
+// Folder starts the path of each of the page's files, and FilePath names their route.
+const Folder, FilePath = "/page/", "/page/{file}"
 
-	// Only the page's own files may run, they reach only this server, and no text can become markup.
-	pagePolicy = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; " +
-		"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
-)
+// pagePolicy lets only the page's own files run and reach only this server, and no text become markup.
+const pagePolicy = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; " +
+	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
 
 // Routes returns the routes of the page and of the runs under runsDir, which may be "".
 func Routes(runsDir string) map[string]httpx.Route {

@@ -86,7 +86,7 @@ func (dir runsFolder) accept(c *fasthttp.RequestCtx, q any) error {
 	if err := httpx.DecodeQuery(c, q); err != nil || dir != "" {
 		return err
 	}
-	return httpx.Errorf(fasthttp.StatusNotFound, "this server has no runs; start it with --runs-dir, or use treepo view")
+	return httpx.Errorf(fasthttp.StatusNotFound, "the server has no runs; start it with --runs-dir, or use treepo view")
 }
 
 // unreadable returns a 404 that does not give the file's path away.
