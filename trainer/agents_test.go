@@ -164,10 +164,11 @@ func TestWhatAgentsCannotDoIsRefusedByName(t *testing.T) {
 	for keys, want := range map[string]string{
 		"": "there are no tools",
 		"A.rollout.tree_growth=treepo A.rollout.tree_force_answer_remaining_token=9": "inside a tool's call",
+		"A.rollout.ignore_eos=true":                 "a turn would never end",
+		"A.rollout.multi_turn.max_parallel_calls=0": "multi_turn.max_parallel_calls is 0",
 
-		"A.rollout.ignore_eos=true":                                               "a turn would never end",
-		"A.rollout.multi_turn.max_parallel_calls=0":                               "multi_turn.max_parallel_calls is 0",
-		"A.rollout.multi_turn.max_tool_response_length=0":                         "multi_turn.max_tool_response_length is 0",
+		"A.rollout.multi_turn.max_tool_response_length=0": "multi_turn.max_tool_response_length is 0",
+
 		"A.rollout.multi_turn.max_user_turns=-2":                                  "multi_turn.max_user_turns is -2",
 		"A.rollout.multi_turn.format=gpt-oss":                                     "multi_turn.format",
 		"A.rollout.agent.function.path=a.py":                                      "both say who runs",

@@ -308,11 +308,12 @@ func TestEveryTreeKeyReachesItsOption(t *testing.T) {
 			continue
 		}
 		before := c.treeOptions()
-		if value.CanInt() {
+		switch {
+		case value.CanInt():
 			value.SetInt(value.Int() + 2)
-		} else if value.CanFloat() {
+		case value.CanFloat():
 			value.SetFloat(value.Float() + 2)
-		} else {
+		default:
 			value.SetString("other")
 		}
 		if c.treeOptions() == before {
