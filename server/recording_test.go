@@ -37,10 +37,7 @@ func (s *site) sampler() func(context.Context, engine.RolloutRequest) (engine.Ro
 	c, err := client.New(s.url, "", 1)
 	check(s.t, err)
 	s.t.Cleanup(c.Close)
-	return func(ctx context.Context, r engine.RolloutRequest) (engine.Rollout, error) {
-		rollout, _, err := c.Rollout(ctx, r)
-		return rollout, err
-	}
+	return c.Sample
 }
 
 // withSpecialTag writes a model whose tag </think> is a special token.

@@ -66,13 +66,8 @@ func (t *Trainer) open(ctx context.Context, o Options) (err error) {
 		return err
 	}
 	if c.Nano.Enable {
-		task, err := t.prepareNano(ctx)
-		if err != nil {
+		if err := t.prepareNano(ctx); err != nil {
 			return err
-		}
-		if m := c.ActorRolloutRef.Rollout.MultiTurn; m.ToolConfigPath+m.FunctionToolPath == "" &&
-			o.Environments == nil {
-			t.collector.setup.Environments = task.Tools
 		}
 	}
 

@@ -12,17 +12,13 @@ import (
 )
 
 // prepareNano makes a nano run's data and model. Rank 0 writes them, and the other ranks then find them.
-func (t *Trainer) prepareNano(ctx context.Context) (task nano.Task, err error) {
+func (t *Trainer) prepareNano(ctx context.Context) error {
 	run := nano.Run{
 		Config: t.config, Folder: t.folder, Continuing: t.checkpointer.continuing, Guest: t.checkpointer.guest,
 		Notef:  t.console.Notef,
 		WarmUp: func(task nano.Task, from, to string) error { return t.warmUp(ctx, task, from, to) },
 	}
-	err = t.peers.rank0First(func() (err error) {
-		task, err = run.Prepare()
-		return err
-	})
-	return task, err
+	return t.peers.rank0First(run.Prepare)
 }
 
 // warmUp is [nano.Run.WarmUp]: supervised training, on this rank alone.

@@ -25,29 +25,36 @@ import (
 	"treepo/tree"
 )
 
-// backendOptions choose where rollout and eval get their samples: from a server, or from a model in this process.
-type backendOptions struct {
+// A backend samples and tokenizes for rollout and eval: on a server, or on a model in this process.
+type backend struct {
 	URL         string `json:"url" help:"sample on the treepo server at this address, in place of --model"`
 	APIKey      string `json:"api_key" help:"the API key of the server at --url; TREEPO_API_KEY if unset"`
 	Concurrency int    `json:"concurrency" help:"prompts that are sampled at once"`
 
 	model engine.Options
+
+	sampler rollout.Sampler
+	client  *client.Client // nil without --url
+	engine  *engine.Engine // or nil
+	folder  *runner.Folder // the tokenizer; nil if the server's is used
+
+	maxModelLen, tagTokens int // tagTokens is the length of the tag that starts a forced answer
 }
 
 // choose leaves at most one of a model and a URL. A flag overrides the choice in --config.
-func (o *backendOptions) choose(flags *pflag.FlagSet) error {
+func (b *backend) choose(flags *pflag.FlagSet) error {
 	switch byModel, byURL := flags.Changed("model"), flags.Changed("url"); {
-	case o.Concurrency < 1 || o.Concurrency > 4096:
-		return sampling.Invalid("concurrency", "is %d; use 1 to 4096", o.Concurrency)
-	case o.URL == "":
+	case b.Concurrency < 1 || b.Concurrency > 4096:
+		return sampling.Invalid("concurrency", "is %d; use 1 to 4096", b.Concurrency)
+	case b.URL == "":
 		return nil
-	case o.model.Model != "" && byModel == byURL:
+	case b.model.Model != "" && byModel == byURL:
 		return badinput.Errorf("both a model and a url are given; keep one")
-	case o.model.Model != "" && byModel:
-		o.URL = ""
+	case b.model.Model != "" && byModel:
+		b.URL = ""
 		return nil
 	}
-	for _, unused := range options.Of(&o.model) {
+	for _, unused := range options.Of(&b.model) {
 		if flags.Changed(unused.Flag()) {
 			notef("--%s has no effect with --url; give it to \"treepo serve\"", unused.Flag())
 		}
@@ -55,52 +62,37 @@ func (o *backendOptions) choose(flags *pflag.FlagSet) error {
 	return nil
 }
 
-// A backend samples and tokenizes.
-type backend struct {
-	sampler rollout.Sampler
-	client  *client.Client // nil without --url
-	engine  *engine.Engine // or nil
-	folder  *runner.Folder // the tokenizer; nil if the server's is used
-
-	maxModelLen, tagTokens int // the latter are those of a forced answer's tag
-}
-
-// open returns a backend for trees of the given shape.
-func (o backendOptions) open(ctx context.Context, shape tree.Options) (b *backend, err error) {
-	b = new(backend)
-	if o.URL == "" {
-		if err := b.load(ctx, o.model); err != nil {
-			return nil, err
+// open loads the model or connects to the server, for trees of the given shape.
+func (b *backend) open(ctx context.Context, shape tree.Options) (err error) {
+	if b.URL == "" {
+		if err := b.load(ctx); err != nil {
+			return err
 		}
 		b.sampler, b.maxModelLen = rollout.Local(b.engine), b.engine.Info().MaxModelLen
 		b.tagTokens = len(b.engine.Encode(shape.ForcedText(), false))
-		return b, nil
+		return nil
 	}
-	b.client, err = client.New(o.URL, cmp.Or(o.APIKey, os.Getenv(client.KeyVariable)), o.Concurrency)
+	b.client, err = client.New(b.URL, cmp.Or(b.APIKey, os.Getenv(client.KeyVariable)), b.Concurrency)
 	if err != nil {
-		return nil, err
-	}
-	b.sampler = func(ctx context.Context, r engine.RolloutRequest) (engine.Rollout, error) {
-		grown, _, err := b.client.Rollout(ctx, r)
-		return grown, err
+		return err
 	}
 	var tag tokenized
 	err = b.client.Post(ctx, "/tokenize",
 		map[string]any{"prompt": shape.ForcedText(), "add_special_tokens": false}, &tag)
-	b.maxModelLen, b.tagTokens = tag.MaxModelLen, len(tag.Tokens)
-	return b, err
+	b.sampler, b.maxModelLen, b.tagTokens = b.client.Sample, tag.MaxModelLen, len(tag.Tokens)
+	return err
 }
 
-func (b *backend) load(ctx context.Context, o engine.Options) (err error) {
-	b.engine, err = openEngine(ctx, o)
+func (b *backend) load(ctx context.Context) (err error) {
+	b.engine, err = openEngine(ctx, b.model)
 	if err == nil {
 		b.folder = runner.From(b.engine).Folder
 	}
 	return err
 }
 
-func (b *backend) loadTokenizer(ctx context.Context, o engine.Options) error {
-	dir, err := hub.Resolve(ctx, o.Model, os.Stderr)
+func (b *backend) loadTokenizer(ctx context.Context) error {
+	dir, err := hub.Resolve(ctx, b.model.Model, os.Stderr)
 	if err != nil {
 		return err
 	}
@@ -110,15 +102,12 @@ func (b *backend) loadTokenizer(ctx context.Context, o engine.Options) error {
 		b.folder, err = runner.ReadTokenizer(dir, config)
 	}
 	if err == nil {
-		b.folder.Tokenizer.TrustControlTokens = o.TrustControlTokens
+		b.folder.Tokenizer.TrustControlTokens = b.model.TrustControlTokens
 	}
 	return badinput.Mark(err)
 }
 
 func (b *backend) close() {
-	if b.client != nil {
-		b.client.Close()
-	}
 	if b.engine != nil {
 		b.engine.Close()
 	}
@@ -192,12 +181,12 @@ func (b *backend) checkRoom(shape tree.Options, prompts []*rollout.Prompt) error
 
 // growInOrder grows groups concurrently under a progress bar, and hands each to keep in the order of the input.
 // It grows copies, so that a tree's memory is freed once it is written.
-func (o backendOptions) growInOrder(
+func (b *backend) growInOrder(
 	ctx context.Context, groups []rollout.Group, grow, keep func(context.Context, *rollout.Group) error,
 ) error {
 	bar := newProgress(len(groups))
 	defer notef("") // ends the bar's line
-	return ordered.Map(ctx, len(groups), o.Concurrency, func(ctx context.Context, i int) (*rollout.Group, error) {
+	return ordered.Map(ctx, len(groups), b.Concurrency, func(ctx context.Context, i int) (*rollout.Group, error) {
 		g := new(groups[i])
 		err := grow(ctx, g)
 		if err == nil {

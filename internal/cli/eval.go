@@ -14,17 +14,17 @@ import (
 	"treepo/internal/rollout/setup"
 	"treepo/internal/sys/badinput"
 	"treepo/internal/train/evaluate"
-	"treepo/internal/train/nano"
 	"treepo/internal/train/overlay"
 	"treepo/sampling"
 	"treepo/trainer/reward"
+	"treepo/tree"
 )
 
 // evalMaxTokens keeps a model that never stops from filling its whole context.
 const evalMaxTokens = 1024
 
 type evalOptions struct {
-	backendOptions
+	backend
 	Data        sampling.Strings `json:"data" help:"a file of prompts with their ground truth; repeat the flag for more files"`
 	Out         string           `json:"out" help:"write each response, with its score, to this .jsonl or .parquet file"`
 	Limit       int              `json:"limit" help:"evaluate only this many rows, from the start; 0 uses all"`
@@ -40,7 +40,7 @@ type evalOptions struct {
 }
 
 func defaultEvalOptions() evalOptions {
-	return evalOptions{backendOptions: backendOptions{Concurrency: 64}, N: 1, TopP: 1}
+	return evalOptions{backend: backend{Concurrency: 64}, N: 1, TopP: 1}
 }
 
 func evalCommand() *cobra.Command {
@@ -61,7 +61,7 @@ func evalCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return recipe.explain((&evalRun{evalRecipe: recipe}).run(cmd.Context()))
+			return recipe.explain((&evalRun{evalRecipe: recipe, backend: &o.backend}).run(cmd.Context()))
 		},
 	}
 	configure(cmd, &o.model, &o)
@@ -71,9 +71,9 @@ func evalCommand() *cobra.Command {
 // An evalRun is one run of the command. It takes the steps of a training run's validation, on the same code.
 type evalRun struct {
 	*evalRecipe
-	backend *backend
-	runner  rollout.Runner
-	writer  *dataset.Writer // or nil
+	*backend
+	runner rollout.Runner
+	writer *dataset.Writer // or nil
 
 	groups  []rollout.Group // that have ended; only those that are yet to be written keep their trees
 	tallies []*tally
@@ -81,9 +81,6 @@ type evalRun struct {
 
 func (r *evalRun) run(ctx context.Context) (err error) {
 	s := &setup.Setup{Config: r.Config, Log: os.Stderr, Notef: notef}
-	if m := r.ActorRolloutRef.Rollout.MultiTurn; r.HasTools() && m.ToolConfigPath+m.FunctionToolPath == "" {
-		s.Environments = nano.Calculator().Tools // the only tool that no file names
-	}
 	defer s.Close()
 	if err := s.Open(ctx); err != nil {
 		return err
@@ -102,23 +99,31 @@ func (r *evalRun) run(ctx context.Context) (err error) {
 		}
 		defer func() { err = errors.Join(err, r.writer.Close()) }()
 	}
-	m, path := &r.ActorRolloutRef.Model, cmp.Or(r.flags.model.Model, defaultModel)
-	dir, err := overlay.Make(ctx, path, m.TokenizerPath, m.CustomChatTemplate, s.Log)
+	m := &r.ActorRolloutRef.Model
+	dir, err := overlay.Make(ctx, cmp.Or(r.model.Model, defaultModel), m.TokenizerPath, m.CustomChatTemplate, s.Log)
 	if err != nil {
 		return badinput.Mark(err)
 	}
 	defer os.RemoveAll(dir)
-	r.backend, err = r.openBackend(ctx, dir)
+	r.model.Model = cmp.Or(dir, r.model.Model)
+	defer r.close()
+	err = r.open(ctx, tree.Plain(1, -1))
+	switch {
+	case err != nil || r.URL == "" || !r.tokenizesHere():
+	case r.UsesAgentFunction(): // The server that records its calls needs an engine, though only to tokenize.
+		err = r.load(ctx)
+	default:
+		err = r.loadTokenizer(ctx)
+	}
 	if err != nil {
 		return err
 	}
-	defer r.backend.close()
-	r.runner = s.Validation(r.backend.sampler)
+	r.runner = s.Validation(r.sampler)
 	prompts, err := r.prepare(ctx, s, tasks)
 	if err != nil {
 		return err
 	}
-	if err := r.flags.growInOrder(ctx, s.ValidationGroups(prompts), r.grow, r.keep); err != nil {
+	if err := r.growInOrder(ctx, s.ValidationGroups(prompts), r.grow, r.keep); err != nil {
 		return err
 	}
 	return r.finish(ctx)
@@ -126,15 +131,14 @@ func (r *evalRun) run(ctx context.Context) (err error) {
 
 // prepare returns the prompts of the tasks, with their agents ready to run.
 func (r *evalRun) prepare(ctx context.Context, s *setup.Setup, tasks []dataset.Task) ([]*rollout.Prompt, error) {
-	b := r.backend
-	prompts, err := b.reader(s).Prompts(ctx, "the data", tasks, 0)
+	prompts, err := r.reader(s).Prompts(ctx, "the data", tasks, 0)
 	if err != nil {
 		return nil, badinput.Mark(err)
 	}
-	if b.client != nil && b.folder != nil {
+	if r.client != nil && r.folder != nil {
 		ids := prompts[0].IDs
-		theirs, err := b.decode(ctx, ids)
-		if err == nil && theirs != b.folder.Tokenizer.Decode(ids, false) {
+		theirs, err := r.decode(ctx, ids)
+		if err == nil && theirs != r.folder.Tokenizer.Decode(ids, false) {
 			err = badinput.Errorf("the server at --url has another tokenizer than %spath; "+
 				"name the model that it serves", modelKeys)
 		}
@@ -146,17 +150,17 @@ func (r *evalRun) prepare(ctx context.Context, s *setup.Setup, tasks []dataset.T
 	if r.fitsContext {
 		shape.MaxTokens = -1
 	}
-	if err := b.checkRoom(shape, prompts); err != nil {
+	if err := r.checkRoom(shape, prompts); err != nil {
 		return nil, err
 	}
-	return prompts, s.ServeFunction(b.engine, min(r.Data.MaxPromptLength+r.Data.MaxResponseLength, b.maxModelLen),
-		b.client != nil)
+	return prompts, s.ServeFunction(r.engine, min(r.Data.MaxPromptLength+r.Data.MaxResponseLength, r.maxModelLen),
+		r.client != nil)
 }
 
 func (r *evalRun) grow(ctx context.Context, g *rollout.Group) error {
 	runner := r.runner
 	if r.fitsContext {
-		runner.Request.Tree.MaxTokens = min(evalMaxTokens, r.backend.maxModelLen-len(g.Prompt.IDs))
+		runner.Request.Tree.MaxTokens = min(evalMaxTokens, r.maxModelLen-len(g.Prompt.IDs))
 	}
 	return runner.Grow(ctx, g)
 }
@@ -185,7 +189,7 @@ func (r *evalRun) finish(ctx context.Context) error {
 		}
 	}
 	for _, t := range r.tallies {
-		if err := t.print(r.runner.Request.Tree.MaxWidth); err != nil {
+		if err := t.print(); err != nil {
 			return err
 		}
 	}
@@ -194,9 +198,9 @@ func (r *evalRun) finish(ctx context.Context) error {
 
 func (r *evalRun) tallyOf(g rollout.Group) *tally {
 	source := cmp.Or(g.Prompt.Task.DataSource, evaluate.NoSource)
-	i := slices.IndexFunc(r.tallies, func(t *tally) bool { return t.source == source })
+	i := slices.IndexFunc(r.tallies, func(t *tally) bool { return t.Source == source })
 	if i < 0 {
-		i, r.tallies = len(r.tallies), append(r.tallies, &tally{source: source})
+		i, r.tallies = len(r.tallies), append(r.tallies, &tally{Source: source, N: r.flags.N})
 	}
 	return r.tallies[i]
 }
@@ -206,7 +210,7 @@ func (r *evalRun) write(ctx context.Context, g rollout.Group) error {
 	if r.writer == nil || g.Tree == nil {
 		return nil
 	}
-	input, err := r.backend.decode(ctx, g.PromptIDs())
+	input, err := r.decode(ctx, g.PromptIDs())
 	if err != nil {
 		return err
 	}

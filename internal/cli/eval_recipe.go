@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"os"
 	"path/filepath"
@@ -18,7 +17,6 @@ import (
 	"treepo/sampling"
 	"treepo/trainer/config"
 	"treepo/trainer/reward"
-	"treepo/tree"
 )
 
 const modelKeys, rolloutKeys = "actor_rollout_ref.model.", "actor_rollout_ref.rollout."
@@ -115,10 +113,11 @@ func (r *evalRecipe) applyModel() error {
 			"at --url; add --set %spath=MODEL, or give --model in place of --url", modelKeys)
 	case url != "":
 		*o, r.used = engine.Options{Model: m.Path, Device: "cpu", Threads: 1}, append(r.used, modelKeys+"path")
-	case r.takes("model", modelKeys+"path") && m.Path != "" && r.byFlag["lora_adapter"]:
+	case !r.takes("model", modelKeys+"path") || m.Path == "":
+	case r.byFlag["lora_adapter"]:
 		o.Model = m.Path
 		notef("scoring the adapter %s on %s", o.LoRAAdapter, m.Path)
-	case !r.byFlag["model"] && m.Path != "":
+	default:
 		o.Model = m.Path
 		notef("scoring %s, the model that the recipe starts from; give a checkpoint as --model", m.Path)
 	}
@@ -135,21 +134,6 @@ func (r *evalRecipe) applyModel() error {
 	bind(r, "device", &o.Device, "trainer.device", &r.Trainer.Device)
 	bind(r, "threads", &o.Threads, "trainer.threads", &r.Trainer.Threads)
 	return promptAsTrained(*o, &r.Data)
-}
-
-// openBackend opens the model in the given folder or else the recipe's, or connects to the server.
-func (r *evalRecipe) openBackend(ctx context.Context, dir string) (*backend, error) {
-	o := r.flags.backendOptions
-	o.model.Model = cmp.Or(dir, o.model.Model)
-	b, err := o.open(ctx, tree.Plain(1, -1))
-	switch {
-	case err != nil || o.URL == "" || !r.tokenizesHere():
-	case r.UsesAgentFunction(): // The server that records its calls needs an engine, though only to tokenize.
-		err = b.load(ctx, o.model)
-	default:
-		err = b.loadTokenizer(ctx, o.model)
-	}
-	return b, err
 }
 
 func (r *evalRecipe) applyData() {

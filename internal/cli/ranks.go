@@ -68,22 +68,16 @@ func ranksToStart(c *config.Config, asked int, launch ranks.Launch) (int, error)
 // exitWhenLost ends this process if it is still running, as when stuck in a kernel, some time after another rank has
 // died. Call stop on a normal exit.
 func exitWhenLost(lost func() error) (stop func()) {
-	done := make(chan struct{})
+	running, stop := context.WithCancel(context.Background())
 	go func() {
-		var since time.Time
-		for ticks := time.Tick(time.Second); ; {
-			select {
-			case <-done:
-				return
-			case now := <-ticks:
-				if lost() == nil || since.IsZero() {
-					since = now
-				} else if now.Sub(since) >= ranks.Grace/2 {
-					notef("treepo: %v", lost())
-					os.Exit(exitFailure)
-				}
-			}
+		for running.Err() == nil && lost() == nil {
+			time.Sleep(time.Second)
+		}
+		time.Sleep(ranks.Grace / 2)
+		if running.Err() == nil {
+			notef("treepo: %v", lost())
+			os.Exit(exitFailure)
 		}
 	}()
-	return func() { close(done) }
+	return stop
 }

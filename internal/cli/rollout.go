@@ -23,8 +23,9 @@ import (
 	"treepo/tree"
 )
 
-type rolloutOptions struct {
-	backendOptions
+// A rolloutRun is the options of "treepo rollout", and its state.
+type rolloutRun struct {
+	backend
 	Data      string `json:"data" help:"a file of prompts, in place of PROMPT: .parquet, .jsonl, .json, .csv, .tsv or .txt"`
 	PromptKey string `json:"prompt_key" help:"the column of --data that holds the prompts"`
 	Out       string `json:"out" help:"write the trajectories to this .jsonl or .parquet file"`
@@ -33,17 +34,24 @@ type rolloutOptions struct {
 	score    treeScorer
 	tree     tree.Options
 	sampling sampling.Params
+
+	rows    []dataset.Prompt
+	encoder *dataset.Encoder
+	writer  *dataset.Writer // nil if the tree is only drawn
+
+	trees, trajectories         int // finished so far
+	generated, trajectoryTokens int
 }
 
-func defaultRolloutOptions() rolloutOptions {
-	return rolloutOptions{
-		backendOptions: backendOptions{Concurrency: 32}, PromptKey: "prompt",
+func defaultRolloutOptions() rolloutRun {
+	return rolloutRun{
+		backend: backend{Concurrency: 32}, PromptKey: "prompt",
 		tree: tree.DefaultOptions(), sampling: sampling.DefaultParams(),
 	}
 }
 
 func rolloutCommand() *cobra.Command {
-	o := defaultRolloutOptions()
+	r := defaultRolloutOptions()
 	cmd := &cobra.Command{
 		Use:   "rollout [flags] (PROMPT | --data FILE)",
 		Short: "Draw the tree of one prompt, or write the trajectories of a file of prompts",
@@ -57,35 +65,35 @@ func rolloutCommand() *cobra.Command {
 			return nil
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := o.validate(cmd.Flags()); err != nil {
+			if err := r.validate(cmd.Flags()); err != nil {
 				return err
 			}
-			return o.run(cmd.Context(), args)
+			return r.run(cmd.Context(), args)
 		},
 	}
-	configure(cmd, &o.model, &o, &o.score, &o.tree, &o.sampling)
+	configure(cmd, &r.model, &r, &r.score, &r.tree, &r.sampling)
 	return cmd
 }
 
 // validate finds the mistakes that do not depend on the model, so that the user need not wait for it to load.
-func (o *rolloutOptions) validate(flags *pflag.FlagSet) error {
-	if err := o.choose(flags); err != nil {
+func (r *rolloutRun) validate(flags *pflag.FlagSet) error {
+	if err := r.choose(flags); err != nil {
 		return err
 	}
-	if sameFile(o.Data, o.Out) {
+	if sameFile(r.Data, r.Out) {
 		return sampling.Invalid("out", "is the file of prompts; choose another name")
 	}
-	if _, err := o.tree.Resolve(math.MaxInt, 1); err != nil {
+	if _, err := r.tree.Resolve(math.MaxInt, 1); err != nil {
 		return err
 	}
-	if o.tree.NeedsRewards() && o.score.Reward == "" {
+	if r.tree.NeedsRewards() && r.score.Reward == "" {
 		return sampling.Invalid("growth", "is %s, which branches by rewards; give --reward, or use split or entropy",
-			o.tree.Growth)
+			r.tree.Growth)
 	}
-	if err := o.score.validate(o.Data, o.Out); err != nil {
+	if err := r.score.validate(r.Data, r.Out); err != nil {
 		return err
 	}
-	return o.sampling.Validate(func(id int32) bool { return id >= 0 })
+	return r.sampling.Validate(func(id int32) bool { return id >= 0 })
 }
 
 func sameFile(a, b string) bool {
@@ -108,21 +116,8 @@ func readPrompts(data, column string, args []string) ([]dataset.Prompt, error) {
 	return []dataset.Prompt{{Text: args[0]}}, nil
 }
 
-// A rolloutRun is one run of the command.
-type rolloutRun struct {
-	rolloutOptions
-	rows    []dataset.Prompt
-	backend *backend
-	encoder *dataset.Encoder
-	writer  *dataset.Writer // nil if the tree is only drawn
-
-	trees, trajectories         int // finished so far
-	generated, trajectoryTokens int
-}
-
-func (o rolloutOptions) run(ctx context.Context, args []string) (err error) {
-	r := rolloutRun{rolloutOptions: o}
-	r.rows, err = readPrompts(o.Data, o.PromptKey, args)
+func (r *rolloutRun) run(ctx context.Context, args []string) (err error) {
+	r.rows, err = readPrompts(r.Data, r.PromptKey, args)
 	if err != nil {
 		return badinput.Mark(err)
 	}
@@ -130,10 +125,10 @@ func (o rolloutOptions) run(ctx context.Context, args []string) (err error) {
 	if err := r.score.open(ctx, r.rows); err != nil {
 		return badinput.Mark(err)
 	}
-	if o.Data == "" && o.Out == "" {
+	if r.Data == "" && r.Out == "" {
 		return r.grow(ctx)
 	}
-	r.writer, err = dataset.Create(o.Out)
+	r.writer, err = dataset.Create(r.Out)
 	if err != nil {
 		return badinput.Mark(err)
 	}
@@ -141,7 +136,7 @@ func (o rolloutOptions) run(ctx context.Context, args []string) (err error) {
 	closeErr := r.writer.Close()
 	if closeErr == nil && r.trees > 0 {
 		notef("wrote %d trajectories, for %d of %d prompts, to %s",
-			r.trajectories, r.trees, len(r.rows), cmp.Or(o.Out, "stdout"))
+			r.trajectories, r.trees, len(r.rows), cmp.Or(r.Out, "stdout"))
 	}
 	return errors.Join(err, closeErr)
 }
@@ -157,7 +152,7 @@ func (r *rolloutRun) encode(ctx context.Context) ([]*rollout.Prompt, error) {
 			return nil, err
 		}
 	}
-	r.encoder = r.backend.reader(&setup.Setup{Config: c, Notef: notef}).Encoder
+	r.encoder = r.reader(&setup.Setup{Config: c, Notef: notef}).Encoder
 	ids, err := r.encoder.Encode(ctx, "the data", r.rows)
 	if err != nil {
 		return nil, badinput.Mark(err)
@@ -166,20 +161,19 @@ func (r *rolloutRun) encode(ctx context.Context) ([]*rollout.Prompt, error) {
 	for i, row := range r.rows {
 		prompts[i] = &rollout.Prompt{Where: row.Where, IDs: ids[i], Task: r.score.tasks[i], HasRule: scored}
 	}
-	return prompts, r.backend.checkRoom(r.tree, prompts)
+	return prompts, r.checkRoom(r.tree, prompts)
 }
 
-func (r *rolloutRun) grow(ctx context.Context) (err error) {
-	r.backend, err = r.open(ctx, r.tree)
-	if err != nil {
+func (r *rolloutRun) grow(ctx context.Context) error {
+	if err := r.open(ctx, r.tree); err != nil {
 		return err
 	}
-	defer r.backend.close()
+	defer r.close()
 	prompts, err := r.encode(ctx)
 	if err != nil {
 		return err
 	}
-	runner := rollout.Runner{Sampler: r.backend.sampler, Scorer: r.score.scorer}
+	runner := rollout.Runner{Sampler: r.sampler, Scorer: r.score.scorer}
 	runner.Request.Tree, runner.Request.Sampling = r.tree, r.sampling
 	groups := rollout.NewGroups(prompts, r.sampling.Seed)
 	if r.Data == "" {
@@ -217,7 +211,7 @@ func (r *rolloutRun) keep(ctx context.Context, g *rollout.Group) error {
 	var rewards []float64
 	if g.Prompt.HasRule {
 		rewards = reward.Scores(g.Results())
-		text, err := r.backend.decode(ctx, g.Prompt.IDs)
+		text, err := r.decode(ctx, g.Prompt.IDs)
 		if err == nil {
 			err = r.score.export(g, r.encoder.AsSent(r.rows[g.Number]), text)
 		}

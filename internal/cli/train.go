@@ -93,10 +93,8 @@ func withConfig(cmd *cobra.Command, load func(args []string) (*config.Config, []
 			return launchRun(cmd.Context(), c, notices, *count)
 		}
 		warn(notices)
-		if err := trainer.Check(c); err != nil {
-			return badinput.Mark(err)
-		}
-		if err := c.CheckToolsNamed(); err != nil { // only a Go program can pass tools that no key names
+		// Only a Go program can pass tools that no key names, so the trainer's check leaves that out.
+		if err := errors.Join(trainer.Check(c), c.CheckToolsNamed()); err != nil {
 			return badinput.Mark(err)
 		}
 		_, err = os.Stdout.Write(c.YAML())

@@ -11,7 +11,6 @@ import (
 	"strings"
 
 	"treepo/engine"
-	"treepo/internal/sys/plainjson"
 	"treepo/internal/sys/webcall"
 	"treepo/sampling"
 	"treepo/tree"
@@ -24,7 +23,10 @@ const KeyVariable = "TREEPO_API_KEY"
 var ErrNoAnswer = errors.New(`check that "treepo serve" is running there`)
 
 // A Client calls one server.
-type Client struct{ *webcall.Service }
+type Client struct {
+	*webcall.Service
+	Version int64 // of the weights that [Client.Sample] must get its trees from; 0 takes any
+}
 
 // New returns a client for the server at address, which may end in /v1 as OpenAI's clients want it.
 // It keeps up to the given number of connections open.
@@ -38,7 +40,7 @@ func New(address, key string, connections int) (*Client, error) {
 	}
 	s.HTTP.Transport = &http.Transport{Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: connections}
 	s.MaxReply = math.MaxInt64
-	return &Client{s}, nil
+	return &Client{Service: s}, nil
 }
 
 // Close frees the idle connections.
@@ -59,22 +61,14 @@ func (r *Refusal) Mistake() bool {
 		r.Status != http.StatusTooManyRequests
 }
 
-// Post sends a request as JSON. It writes no HTML escapes, since a grammar takes a schema's constants as written.
+// Post sends a request as JSON.
 func (c *Client) Post(ctx context.Context, path string, request, response any) error {
-	body, err := plainjson.Lines(request)
-	if err != nil {
-		return err
-	}
-	return c.Call(ctx, http.MethodPost, path, body, response)
+	return c.Call(ctx, http.MethodPost, path, request, response)
 }
 
-// Call sends a body that is already encoded. If the server refuses it, the error is a [Refusal].
-func (c *Client) Call(ctx context.Context, method, path string, body []byte, response any) error {
-	contentType := "application/json"
-	if strings.HasPrefix(path, "/v1/weights") {
-		contentType = "application/octet-stream"
-	}
-	err := c.Service.Call(ctx, method, path, contentType, body, response)
+// Call is [webcall.Service.Call]. If the server refuses the request, the error is a [Refusal].
+func (c *Client) Call(ctx context.Context, method, path string, request, response any) error {
+	err := c.Service.Call(ctx, method, path, request, response)
 	var failed struct {
 		Error *Refusal `json:"error"`
 	}
@@ -96,11 +90,8 @@ func (c *Client) Call(ctx context.Context, method, path string, body []byte, res
 	}
 }
 
-// Rollout grows the tree of a request's one prompt, and returns the version of the weights that grew it. It sends
-// every option, so that the server's own defaults play no part.
-func (c *Client) Rollout(
-	ctx context.Context, r engine.RolloutRequest,
-) (_ engine.Rollout, weightVersion int64, _ error) {
+// Sample grows the tree of a request's one prompt. It sends every option, so the server's own defaults play no part.
+func (c *Client) Sample(ctx context.Context, r engine.RolloutRequest) (t engine.Rollout, _ error) {
 	request := struct {
 		Prompt       []int32 `json:"prompt"`
 		SumPiSquared bool    `json:"return_sum_pi_squared"`
@@ -117,12 +108,14 @@ func (c *Client) Rollout(
 		Trees         []engine.Rollout `json:"trees"`
 		WeightVersion int64            `json:"weight_version"`
 	}
-	if err := c.Post(ctx, "/v1/tree_rollout", request, &response); err != nil {
-		return engine.Rollout{}, 0, err
+	switch err := c.Post(ctx, "/v1/tree_rollout", request, &response); {
+	case err != nil:
+		return t, err
+	case len(response.Trees) != 1:
+		return t, fmt.Errorf("%v sent %d trees for a prompt; check that it is a treepo server", c, len(response.Trees))
+	case c.Version != 0 && response.WeightVersion != c.Version:
+		return t, fmt.Errorf("it serves weight version %d, and this run gave it %d; let no other run use it",
+			response.WeightVersion, c.Version)
 	}
-	if len(response.Trees) != 1 {
-		return engine.Rollout{}, 0, fmt.Errorf("%v sent %d trees for one prompt; check that it is a treepo server",
-			c, len(response.Trees))
-	}
-	return response.Trees[0], response.WeightVersion, nil
+	return response.Trees[0], nil
 }

@@ -123,12 +123,11 @@ func Check(ctx context.Context, s *reward.Scorer, row Row, own string) ([]Trial,
 }
 
 func (c *check) score(response string) reward.Result {
-	if c.err != nil {
-		return reward.Result{}
+	var results []reward.Result
+	if c.err == nil {
+		results, c.err = c.scorer.Score(c.ctx, c.row.Task, response)
 	}
-	results, err := c.scorer.Score(c.ctx, c.row.Task, response)
-	c.err = err
-	if err != nil {
+	if c.err != nil {
 		return reward.Result{}
 	}
 	return results[0]

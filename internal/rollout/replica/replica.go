@@ -22,12 +22,8 @@ import (
 	"treepo/internal/client"
 )
 
-const (
-	// answersEach bounds the trajectories in flight on one server. It is enough to keep the server's batches full.
-	answersEach = 1024
-	// A busy server's health is checked every healthEvery. It is out once a check fails or takes healthWait.
-	healthEvery, healthWait = 5 * time.Second, time.Minute
-)
+// answersEach bounds the trajectories in flight on one server. It is enough to keep the server's batches full.
+const answersEach = 1024
 
 // errSilent is the failure of a server that has not answered a health check in time.
 var errSilent = errors.New("it has stopped answering")
@@ -38,6 +34,9 @@ type Pool struct {
 	notef   func(format string, args ...any)
 	// unplaced makes new groups queue until the pool has room, so that each goes to the server that is free first.
 	unplaced *semaphore.Weighted
+
+	// A busy server's health is checked every healthEvery. It is out once a check fails or takes healthWait.
+	healthEvery, healthWait time.Duration
 
 	life     context.Context // ends with Close
 	end      context.CancelFunc
@@ -52,41 +51,31 @@ type server struct {
 	slots    *semaphore.Weighted // of answersEach
 	load     atomic.Int64        // trajectories running or waiting for a slot, and 1 for a push
 	numerics *string             // nil until the server has answered
-	version  int64               // of the last push
+	out      atomic.Bool         // the user has been warned of its failure
 	// silent keeps the server out of pushes, each of which would wait for it in vain, until it passes a health check.
 	silent atomic.Bool
 
-	groups int   // placed here since the last push; guarded by the pool's mutex
-	duty   *duty // replaced only by a push, under that mutex
-}
-
-// A duty is a server's time in service. It ends, and cancels the calls in flight, when the server fails.
-type duty struct {
-	context.Context
-	end     context.CancelCauseFunc
-	warning sync.Once
+	// duty lasts from a push until the server fails, which cancels the calls in flight.
+	duty context.Context
+	end  context.CancelCauseFunc
 }
 
 // New returns a pool of the servers at the addresses. Their API key is read from [client.KeyVariable].
 func New(addresses []string, notef func(format string, args ...any)) (*Pool, error) {
-	return newPool(addresses, notef, healthEvery, healthWait)
-}
-
-func newPool(addresses []string, notef func(string, ...any), every, wait time.Duration) (*Pool, error) {
 	p := &Pool{
 		notef: notef, unplaced: semaphore.NewWeighted(int64(answersEach * len(addresses))), homes: map[int64]*server{},
+		healthEvery: 5 * time.Second, healthWait: time.Minute,
 	}
 	p.life, p.end = context.WithCancel(context.Background())
 	for _, address := range addresses {
 		c, err := client.New(address, os.Getenv(client.KeyVariable), answersEach)
 		if err != nil {
-			p.Close()
 			return nil, err
 		}
 		s := &server{Client: c, slots: semaphore.NewWeighted(answersEach)}
-		p.enlist(s)
+		s.duty, s.end = context.WithCancelCause(p.life)
+		s.end(errors.New("it has been sent no weights"))
 		p.servers = append(p.servers, s)
-		p.watchers.Go(func() { p.watch(s, every, wait) })
 	}
 	return p, nil
 }
@@ -100,54 +89,56 @@ func (p *Pool) Close() {
 	}
 }
 
-// enlist returns the server's duty, which is a new one if the server was out.
-func (p *Pool) enlist(s *server) (d *duty, wasOut bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	wasOut = s.duty == nil || s.duty.Err() != nil
-	if wasOut {
-		s.duty = new(duty)
-		s.duty.Context, s.duty.end = context.WithCancelCause(p.life)
+// takeOut ends a server's duty, and warns once until the server is back.
+func (p *Pool) takeOut(s *server, end context.CancelCauseFunc, err error) {
+	defer end(err)
+	if !errors.Is(err, context.Canceled) && !s.out.Swap(true) {
+		p.notef("warning: the replica %v is out, and the others grow its trees until it is back: %v", s, err)
 	}
-	return s.duty, wasOut
 }
 
-// run does some work on the server, and cancels it if the duty ends.
-func (d *duty) run(ctx context.Context, work func(context.Context) error) error {
+// run does some work on the server, and cancels it if the server fails.
+func (s *server) run(ctx context.Context, work func(context.Context) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(d, cancel)()
+	defer context.AfterFunc(s.duty, cancel)()
 	return work(ctx)
 }
 
-// watch checks the server's health while it is busy or silent, since a machine that has gone closes no connection.
-func (p *Pool) watch(s *server, every, wait time.Duration) {
-	for {
-		select {
-		case <-p.life.Done():
-			return
-		case <-time.After(every):
-		}
-		if s.load.Load() == 0 && !s.silent.Load() {
-			continue
-		}
-		p.mu.Lock()
-		d := s.duty
-		p.mu.Unlock()
-		check, cancel := context.WithTimeoutCause(p.life, wait, errSilent)
-		err := s.Call(check, http.MethodGet, "/health", nil, new(struct{}))
-		if err == nil { // A push needs this route too.
-			err = s.Call(check, http.MethodGet, "/server_info", nil, new(struct{}))
-		}
-		if err != nil {
-			err = cmp.Or(context.Cause(check), err)
-			s.silent.CompareAndSwap(false, errors.Is(err, errSilent))
-			d.end(err)
-		} else {
-			s.silent.Store(false)
-		}
-		cancel()
+// watch checks the server's health during a duty, since a machine that has gone closes no connection.
+// It goes on checking a silent server until that answers.
+func (p *Pool) watch(duty context.Context, end context.CancelCauseFunc, s *server) {
+	var err error
+	for duty.Err() == nil && err == nil {
+		err = p.checkHealth(duty, s)
 	}
+	if duty.Err() != nil {
+		return
+	}
+	s.silent.Store(errors.Is(err, errSilent))
+	p.takeOut(s, end, err)
+	for p.life.Err() == nil && s.silent.Load() {
+		s.silent.Store(p.checkHealth(p.life, s) != nil)
+	}
+}
+
+// checkHealth waits until a check is due, and makes it unless the server is idle.
+func (p *Pool) checkHealth(ctx context.Context, s *server) error {
+	select {
+	case <-ctx.Done():
+	case <-time.After(p.healthEvery):
+	}
+	if s.load.Load() == 0 && !s.silent.Load() {
+		return nil
+	}
+	check, cancel := context.WithTimeoutCause(ctx, p.healthWait, errSilent)
+	defer cancel()
+	for _, path := range []string{"/health", "/server_info"} { // A push needs the second.
+		if err := s.Call(check, http.MethodGet, path, nil, new(struct{})); err != nil {
+			return cmp.Or(context.Cause(check), err)
+		}
+	}
+	return nil
 }
 
 // Weights are safetensors files.
@@ -167,31 +158,23 @@ func (p *Pool) Push(ctx context.Context, w Weights) error {
 	clear(p.homes) // New weights empty the prefix caches.
 	var pushes sync.WaitGroup
 	for _, s := range p.servers {
-		s.groups = 0
-		if s.silent.Load() {
-			s.duty.end(errSilent) // It must not sample on the weights of an earlier push.
+		if s.silent.Load() || s.Version == w.Version && s.duty.Err() == nil {
 			continue
 		}
-		if s.version == w.Version && s.duty.Err() == nil {
-			continue
+		if s.duty.Err() != nil {
+			duty, end := context.WithCancelCause(p.life)
+			s.duty, s.end, s.Version = duty, end, 0
+			p.watchers.Go(func() { p.watch(duty, end, s) })
 		}
 		pushes.Go(func() {
 			s.load.Add(1)
 			defer s.load.Add(-1)
-			d, wasOut := p.enlist(s)
-			if wasOut {
-				s.version = 0
-			}
-			if err := d.run(ctx, func(ctx context.Context) error { return s.push(ctx, w) }); err != nil {
-				d.end(err)
-			}
-			s.version = w.Version
-			switch err := context.Cause(d); {
-			case err == nil && wasOut:
+			if err := s.run(ctx, func(ctx context.Context) error { return s.push(ctx, w) }); err != nil {
+				p.takeOut(s, s.end, err)
+			} else if s.out.Swap(false) {
 				p.notef("the replica %v is back", s)
-			case err != nil && !wasOut && ctx.Err() == nil:
-				p.notef("warning: the replica %v is out until it takes weights again: %v", s, err)
 			}
+			s.Version = w.Version
 		})
 	}
 	pushes.Wait()
@@ -220,7 +203,7 @@ func (s *server) push(ctx context.Context, w Weights) error {
 	}
 	s.numerics = &info.Numerics
 	path := fmt.Sprintf("/v1/weights?update=%s&weight_version=%d", rand.Text(), w.Version)
-	if w.Adapter == nil || s.version == 0 || info.Version != s.version {
+	if w.Adapter == nil || s.Version == 0 || info.Version != s.Version {
 		model, err := w.Model()
 		if err == nil {
 			err = s.Call(ctx, http.MethodPost, path+"&commit=false", model, new(struct{}))
@@ -277,8 +260,12 @@ func (p *Pool) Sample(ctx context.Context, r engine.RolloutRequest) (t engine.Ro
 		if err != nil {
 			return t, err
 		}
-		err = s.duty.run(ctx, func(ctx context.Context) (err error) {
-			t, err = s.sample(ctx, r, width)
+		err = s.run(ctx, func(ctx context.Context) (err error) {
+			if err := s.slots.Acquire(ctx, width); err != nil {
+				return err
+			}
+			defer s.slots.Release(width)
+			t, err = s.Sample(ctx, r)
 			return err
 		})
 		s.load.Add(-width)
@@ -288,10 +275,7 @@ func (p *Pool) Sample(ctx context.Context, r engine.RolloutRequest) (t engine.Ro
 		if ctx.Err() != nil {
 			return t, ctx.Err()
 		}
-		s.duty.end(err)
-		s.duty.warning.Do(func() {
-			p.notef("warning: the replica %v is out, and the others grow its trees: %v", s, context.Cause(s.duty))
-		})
+		p.takeOut(s, s.end, err)
 	}
 }
 
@@ -302,9 +286,9 @@ func (p *Pool) place(group, width int64) (*server, error) {
 	home := p.homes[group]
 	if home == nil || home.duty.Err() != nil {
 		home = nil
-		for _, s := range p.servers {
-			if s.duty.Err() == nil &&
-				(home == nil || cmp.Or(int(s.load.Load()-home.load.Load()), s.groups-home.groups) < 0) {
+		for i := range p.servers {
+			s := p.servers[(len(p.homes)+i)%len(p.servers)] // Ties go to the servers in turn.
+			if s.duty.Err() == nil && (home == nil || s.load.Load() < home.load.Load()) {
 				home = s
 			}
 		}
@@ -312,21 +296,7 @@ func (p *Pool) place(group, width int64) (*server, error) {
 			return nil, p.allOut()
 		}
 		p.homes[group] = home
-		home.groups++
 	}
 	home.load.Add(width)
 	return home, nil
-}
-
-func (s *server) sample(ctx context.Context, r engine.RolloutRequest, width int64) (engine.Rollout, error) {
-	if err := s.slots.Acquire(ctx, width); err != nil {
-		return engine.Rollout{}, err
-	}
-	defer s.slots.Release(width)
-	t, version, err := s.Rollout(ctx, r)
-	if err == nil && version != s.version {
-		err = fmt.Errorf("it serves weight version %d, and this run gave it %d; let no other run use it",
-			version, s.version)
-	}
-	return t, err
 }

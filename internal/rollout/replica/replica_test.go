@@ -64,12 +64,13 @@ type fixture struct {
 func start(t *testing.T, every, wait time.Duration) *fixture {
 	f := &fixture{notes: make(chan string, 100)}
 	var err error
-	f.Pool, err = newPool([]string{f.fakes[0].serve(t, 0), f.fakes[1].serve(t, 1)}, func(format string, args ...any) {
+	f.Pool, err = New([]string{f.fakes[0].serve(t, 0), f.fakes[1].serve(t, 1)}, func(format string, args ...any) {
 		f.notes <- fmt.Sprintf(format, args...)
-	}, every, wait)
+	})
 	if err != nil {
 		t.Fatal(err)
 	}
+	f.healthEvery, f.healthWait = every, wait
 	t.Cleanup(f.Close)
 	f.push(t, 1)
 	return f
@@ -177,7 +178,7 @@ func TestASilentServerCostsOneWaitAndComesBack(t *testing.T) {
 		t.Errorf("%d health checks for 8 calls in flight", checks)
 	}
 	f.push(t, 2)
-	if f.servers[0].version != 1 || f.fakes[1].version.Load() != 2 {
+	if f.servers[0].Version != 1 || f.fakes[1].version.Load() != 2 {
 		t.Fatal("the push did not go to the sound server alone")
 	}
 	silent.hangs.Store(false)

@@ -16,6 +16,7 @@ import (
 	"treepo/internal/sys/badinput"
 	"treepo/internal/text"
 	"treepo/internal/text/toolcall"
+	"treepo/internal/train/nano"
 )
 
 const toolAgent = "tool_agent"
@@ -34,6 +35,9 @@ func (s *Setup) openTools(ctx context.Context) (err error) {
 	})
 	if err != nil {
 		return err
+	}
+	if s.Environments == nil && r.MultiTurn.ToolConfigPath+r.MultiTurn.FunctionToolPath == "" {
+		s.Environments = nano.Calculator().Tools // the only tool that a config has without naming a file
 	}
 	for _, e := range s.Environments {
 		s.toolSet.Environments = append(s.toolSet.Environments, tools.Limited(e, limit))

@@ -12,6 +12,8 @@ import (
 	"net/url"
 	"strings"
 	"time"
+
+	"treepo/internal/sys/plainjson"
 )
 
 // A Service is an HTTP endpoint. Change its fields only before the first call.
@@ -55,20 +57,29 @@ func (r *BadReply) Error() string {
 	return fmt.Sprintf("%s answers %.200q, which is not the JSON that is expected; check the address", r.From, r.Body)
 }
 
-// Post sends [url.Values] as a form, and anything else as JSON, and decodes the reply.
+// Post calls the service's own address.
 func (s *Service) Post(ctx context.Context, request, reply any) error {
-	if form, ok := request.(url.Values); ok {
-		return s.Call(ctx, http.MethodPost, "", "application/x-www-form-urlencoded", []byte(form.Encode()), reply)
+	return s.Call(ctx, http.MethodPost, "", request, reply)
+}
+
+// Call sends a request to a path below the service's address, and decodes the reply. It sends bytes as they are,
+// [url.Values] as a form, nil as no body, and anything else as JSON. The JSON has no HTML escapes, since a server's
+// grammar takes a schema's constants as they are written.
+func (s *Service) Call(ctx context.Context, method, path string, request, reply any) (err error) {
+	var body []byte
+	contentType := "application/json"
+	switch request := request.(type) {
+	case nil:
+	case []byte:
+		body, contentType = request, "application/octet-stream"
+	case url.Values:
+		body, contentType = []byte(request.Encode()), "application/x-www-form-urlencoded"
+	default:
+		body, err = plainjson.Lines(request)
 	}
-	body, err := json.Marshal(request)
 	if err != nil {
 		return err
 	}
-	return s.Call(ctx, http.MethodPost, "", "application/json", body, reply)
-}
-
-// Call sends a body to a path below the service's address, and decodes the reply.
-func (s *Service) Call(ctx context.Context, method, path, contentType string, body []byte, reply any) error {
 	r, err := http.NewRequestWithContext(ctx, method, s.address.String()+path, bytes.NewReader(body))
 	if err != nil {
 		return err

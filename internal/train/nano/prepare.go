@@ -31,14 +31,15 @@ type Run struct {
 
 // Prepare puts the task's data and the warmed-up model in the run's folder, unless they are there already, and
 // names them in the config wherever it names no others.
-func (r Run) Prepare() (task Task, err error) {
+func (r Run) Prepare() (err error) {
+	var task Task
 	if r.Config.Nano.Task == "calculator" {
 		task = Calculator()
 	} else {
 		task, err = Countdown()
 	}
 	if err != nil {
-		return task, err
+		return err
 	}
 	for _, split := range []struct {
 		name  string
@@ -58,14 +59,14 @@ func (r Run) Prepare() (task Task, err error) {
 		}
 		err := r.Folder.Publish(name, func(path string) error { return dataset.WriteParquet(path, split.rows) })
 		if err != nil {
-			return task, err
+			return err
 		}
 	}
 	if path := &r.Config.ActorRolloutRef.Model.Path; *path == "" {
 		*path = r.Folder.Path(warmStartName)
 		err = r.ensureWarmStart(task)
 	}
-	return task, err
+	return err
 }
 
 func (r Run) ensureWarmStart(task Task) error {
