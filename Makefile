@@ -34,7 +34,7 @@ test: test-go test-bf16 test-python
 # The engine and the learner also run under -race in their short forms, and the trainer with one test of each kind of concurrent work.
 # OpenAI's client takes minutes to compile, so a tag keeps it to one build. lint does the vetting.
 SERIAL := treepo/bench treepo/cmd/treepo treepo/engine treepo/internal/reward/logic treepo/internal/text/grammar treepo/trainer treepo/trainer/config
-RACING := AgreeExactly|EveryRole|OnlyRowsOfTheTool|AgentsFunction|TooOld|Interrupted|BrokenReward|CheckpointsAtOnce|Validation|SignalToOneRank|DrivesTheReplicas
+RACING := AgreeExactly|EveryRole|OnlyRowsOfTheTool|AgentsFunction|TooOld|Interrupted|BrokenReward|CombinesWithGrammars|Validation|SignalToOneRank|DrivesTheReplicas
 test-go: sandbox
 	CGO_ENABLED=1 go test -vet off -race -timeout 15m $$(go list ./... | grep -vxF $(SERIAL:%=-e %) | grep -v /learner)
 	CGO_ENABLED=1 go test -vet off -race -run '$(RACING)' ./trainer
