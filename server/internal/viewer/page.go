@@ -17,8 +17,11 @@ import (
 //go:embed page/index.html page/*.js page/*.css page/uplot/*.js page/uplot/*.css page/uplot/LICENSE
 var pageFiles embed.FS
 
-// Folder starts the path of each of the page's files, and FilePath names their route.
-const Folder, FilePath = "/page/", "/page/{file}"
+// Folder starts the path of each of the page's files.
+const Folder = "/page/"
+
+// FilePath names the route of those files.
+const FilePath = Folder + "{file}"
 
 // pagePolicy lets only the page's own files run and reach only this server, and no text become markup.
 const pagePolicy = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; " +
