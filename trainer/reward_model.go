@@ -57,16 +57,12 @@ func (rm *rewardModel) encode(p *rollout.Prompt, response string) (ids []int32, 
 	if p.Source.Messages == nil {
 		ids = rm.tokenizer.Encode(p.Source.Text+rm.actors.Decode(p.Source.IDs, true)+response, true)
 	} else {
-		var chat []any
 		var messages []json.RawMessage
 		if err := json.Unmarshal(p.Source.Messages, &messages); err != nil {
 			return nil, err
 		}
-		for _, message := range messages {
-			chat = append(chat, message)
-		}
-		// it is all JSON
-		whole, _ := json.Marshal(append(chat, map[string]string{"role": "assistant", "content": response}))
+		turn, _ := json.Marshal(map[string]string{"role": "assistant", "content": response}) // only strings
+		whole, _ := json.Marshal(append(messages, turn))                                     // it is all JSON
 		ids, err = rm.tokenizer.EncodeChat(whole, text.ChatOptions{})
 		if err != nil {
 			return nil, fmt.Errorf("the reward model's chat template: %w", err)

@@ -17,6 +17,7 @@ import (
 	"treepo/internal/text"
 	"treepo/internal/text/toolcall"
 	"treepo/internal/train/nano"
+	"treepo/trainer/agent"
 )
 
 const toolAgent = "tool_agent"
@@ -37,7 +38,8 @@ func (s *Setup) openTools(ctx context.Context) (err error) {
 		return err
 	}
 	if s.Environments == nil && r.MultiTurn.ToolConfigPath+r.MultiTurn.FunctionToolPath == "" {
-		s.Environments = nano.Calculator().Tools // the only tool that a config has without naming a file
+		// This is the only tool that a config has without naming a file.
+		s.Environments = []agent.Environment{nano.CalculatorTool()}
 	}
 	for _, e := range s.Environments {
 		s.toolSet.Environments = append(s.toolSet.Environments, tools.Limited(e, limit))

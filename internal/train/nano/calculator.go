@@ -25,8 +25,8 @@ const calculatorTemplate = "{% for tool in tools or [] %}{{ tool.function.name }
 	"{% for m in messages %}{% if m.role == 'tool' %}={{ m.content }};{% else %}{{ m.content }}{% endif %}" +
 	"{% if m.role == 'assistant' %}{{ eos_token }}{% endif %}{% endfor %}"
 
-// calculator adds or subtracts two numbers, so a longer sum takes several calls.
-func calculator() agent.Function {
+// CalculatorTool adds or subtracts two numbers, so a longer sum takes several calls.
+func CalculatorTool() agent.Function {
 	expression := regexp.MustCompile(`^(\d{1,9})([+-]\d{1,9})$`)
 	return agent.Function{
 		Schema: json.RawMessage(`{"type": "function", "function": {"name": "calc", "description": "a+b or a-b", ` +
@@ -101,7 +101,7 @@ func Calculator() Task {
 		}
 	}
 	return Task{
-		Train: rows[tests:], Test: rows[:tests], Tools: []agent.Environment{calculator()},
+		Train: rows[tests:], Test: rows[:tests],
 		template: calculatorTemplate, words: []string{openCall, closeCall},
 		Demonstrate: func(key sampling.Key, i int) Demonstration {
 			return sums[tests+int(key.Uniform(i)*trains)].demonstration(key.Child(i))

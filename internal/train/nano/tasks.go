@@ -7,13 +7,11 @@ import (
 	"treepo/internal/data/countdown"
 	"treepo/internal/data/dataset"
 	"treepo/sampling"
-	"treepo/trainer/agent"
 )
 
 // A Task is what a nano run learns. Its rows are the same for every run, so that seeds can be compared.
 type Task struct {
 	Train, Test []dataset.Row
-	Tools       []agent.Environment
 	// Demonstrate returns the i-th demonstration of the warm start's batch that key selects.
 	Demonstrate func(key sampling.Key, i int) Demonstration
 
