@@ -106,7 +106,10 @@ func TestOpenGroupsUnderAnotherConfig(t *testing.T) {
 	must(t, os.RemoveAll(s.path(t, "global_step_3")))
 	for text, want := range map[string]string{
 		`{"format_version": 2, "groups": [{"prompt": 1}]}`: "checksum",
-		`{"format_version": 3}`:                            "a newer treepo", `{"format_version": 1, "groups": [{"prompt": 16}]}`: "damaged",
+		`{"format_version": 3}`:                            "a newer treepo",
+
+		`{"format_version": 1, "groups": [{"prompt": 16}]}`: "damaged",
+
 		`{"format_version": 1, "groups": [{"tree": {"trajectories": [{"node_ids": [0]}]}}]}`: "damaged",
 	} {
 		write(t, s.path(t, "global_step_2", "open_groups.json"), text)

@@ -151,10 +151,10 @@ func rankLostLast(groups []Group) {
 		}
 	}
 	for place := range groups {
-		g := &groups[place]
+		g, source := &groups[place], groups[place].Prompt.Task.DataSource
 		g.Responses = slices.Clone(g.Responses)
 		for i := range g.Responses {
-			if r, source := &g.Responses[i].Result, g.Prompt.Task.DataSource; r.Lost {
+			if r := &g.Responses[i].Result; r.Lost {
 				r.Score, r.Acc = min(r.Score, scores.Of(source)), min(r.Acc, accs.Of(source))
 			}
 		}

@@ -125,7 +125,8 @@ func (f *Function) join(g *Group, episodes []played) (t tree.Tree, err error) {
 		own := *responses[i].Outcome
 		own.Calls, responses[i].Outcome = nil, &own
 		for _, call := range leaf.Chain() {
-			if start := call.PromptLength() - len(g.Opening); !call.Constraint.IsZero() {
+			if !call.Constraint.IsZero() {
+				start := call.PromptLength() - len(g.Opening)
 				own.Calls = append(own.Calls, constrainedSpan{start, start + len(call.Response), call.Constraint})
 			}
 		}

@@ -76,7 +76,8 @@ func (s *Setup) toolsOf(ctx context.Context, task dataset.Task) (selected []roll
 	case name != toolAgent:
 		return nil, task.At(fmt.Errorf("agent_name is %.60q; use tool_agent or single_turn_agent", name))
 	case task.ExtraInfo != nil && !gjson.ParseBytes(task.ExtraInfo).IsObject():
-		return nil, task.At(errors.New("extra_info is not an object, so it cannot take the tools' rewards; make it one"))
+		return nil, task.At(errors.New("extra_info is not an object, so it cannot take the tools' rewards; " +
+			"make it one"))
 	case task.Messages == nil && task.IDs == nil && applyTemplate != nil && !*applyTemplate:
 		return nil, task.At(errors.New("the prompt is a text, so no chat template would show it the tools; " +
 			"give a list of messages, or set data.apply_chat_template=true"))
