@@ -25,7 +25,8 @@ func (g *Group) Masks(grammars *grammar.Compiler, constraint *sampling.Structure
 			copy(masks[span.Start:], own)
 		}
 		for _, id := range t.NodeIDs {
-			if n := len(g.Tree.Nodes[id].TokenIDs); masks != nil {
+			if masks != nil {
+				n := len(g.Tree.Nodes[id].TokenIDs)
 				byNode[id], masks = masks[:n:n], masks[n:]
 			}
 		}
