@@ -55,6 +55,16 @@ func TestStaleTokensAreScoredAgainUnlessThatIsBypassed(t *testing.T) {
 		if gaps[0] != 0 || (slices.Max(gaps) > 0) != bypass {
 			t.Errorf("%v: the gaps are %v", keys, gaps)
 		}
+		unspent := 0.0
+		for _, row := range s.metrics(t) {
+			unspent += row["timing_s/step"]
+			for _, phase := range []string{"gen", "reward", "old_log_prob", "ref", "adv", "update_actor"} {
+				unspent -= row["timing_s/"+phase]
+			}
+		}
+		if unspent < 0 {
+			t.Errorf("%v: %g s count in two phases", keys, -unspent)
+		}
 		if other, repeated := seen[s.weights(t, 6)]; repeated {
 			t.Errorf("%v trains as %s does", keys, other)
 		}

@@ -103,14 +103,14 @@ func (c *collector) collect(ctx context.Context, next *progress, m metrics) (bat
 	return kept[:size], nil
 }
 
-// generateRound samples a tree for each of the next prompts, and rewards it.
+// generateRound samples a tree for each of the next prompts, and rewards it. Its old log-probs are the actor's own.
 func (c *collector) generateRound(ctx context.Context, next *progress, round int, m metrics) (batch, error) {
 	r := c.runner(ctx, c.setup.Training(c.sampler), m)
 	groups, err := c.nextGroups(ctx, r, next, round, m)
 	if err != nil {
 		return nil, err
 	}
-	defer m.time("reward")()
+	stopClock := m.time("reward")
 	for _, g := range groups {
 		generated, _ := g.Tree.Tokens()
 		m["perf/generated_tokens"] += float64(generated)
@@ -121,7 +121,7 @@ func (c *collector) generateRound(ctx context.Context, next *progress, round int
 	if err != nil {
 		return nil, err
 	}
-	b, err := c.trainingBatch(ctx, groups, next.Step, m)
+	b, err := c.trainingBatch(groups, next.Step)
 	if err != nil {
 		return nil, err
 	}
@@ -138,7 +138,12 @@ func (c *collector) generateRound(ctx context.Context, next *progress, round int
 		})
 	}
 	b.describeSignal(m)
-	return b, nil
+	stopClock()
+	sameBits, err := c.sameBits()
+	if err != nil {
+		return nil, err
+	}
+	return b, c.roles.computeOldLogProbs(ctx, b, sameBits, m)
 }
 
 // nextGroups returns the whole groups of the next prompts, or in an asynchronous run those that end first.
@@ -154,9 +159,8 @@ func (c *collector) nextGroups(
 	return groups, err
 }
 
-// trainingBatch returns settled groups with what the loss needs: the masks of their grammars, each token's credits,
-// and old log-probs that are the actor's own.
-func (c *collector) trainingBatch(ctx context.Context, groups []rollout.Group, step int, m metrics) (batch, error) {
+// trainingBatch returns settled groups with what the loss needs: their grammars' masks and each token's credits.
+func (c *collector) trainingBatch(groups []rollout.Group, step int) (batch, error) {
 	b := newBatch(groups)
 	_, params := c.config.TrainSampling()
 	var all errgroup.Group
@@ -180,14 +184,7 @@ func (c *collector) trainingBatch(ctx context.Context, groups []rollout.Group, s
 			return err
 		})
 	}
-	if err := all.Wait(); err != nil {
-		return nil, err
-	}
-	sameBits, err := c.sameBits()
-	if err != nil {
-		return nil, err
-	}
-	return b, c.roles.computeOldLogProbs(ctx, b, sameBits, m)
+	return b, all.Wait()
 }
 
 // filter drops the groups whose responses all have the same metric, since those give no gradient.

@@ -39,6 +39,8 @@ trainer: {threads: 1, validation_data_dir: `+dir+`}
 	out, log = run(t, 0, append(eval, "--n", "2", "--out", own)...)
 	contains(t, out, `"n":2`)
 	contains(t, log, "val_kwargs.n")
+	_, refusal := run(t, 2, append(eval, "data.prompt_key=question")...)
+	contains(t, refusal, "put --set before")
 	same(t, "rows under a flag", strings.Count(contents(t, own), "\n"), 2)
 }
 

@@ -52,8 +52,10 @@ func evalCommand() *cobra.Command {
 			"Given a recipe as --set, it reports the figures of that run's validation.",
 		Example: "  treepo eval --model checkpoints/treepo/run/global_step_100 --data test.parquet --n 8\n" +
 			"  treepo eval --url http://127.0.0.1:8000 --data test.parquet --limit 200",
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				return badinput.Errorf("%q has no flag; put --set before a recipe and before each key", args[0])
+			}
 			if err := o.choose(cmd.Flags()); err != nil {
 				return err
 			}
