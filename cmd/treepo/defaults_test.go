@@ -41,11 +41,15 @@ func TestEvalCountsOnlyRightAnswers(t *testing.T) {
 	contains(t, out, `"accuracy":0.25`, `"pass_at_k":{"1":0.25,"2":0.25}`, `"best_at_k":{"1":0.625,"2":0.625}`)
 }
 
-func TestEvalWarnsOfRowsThatLackTheirTools(t *testing.T) {
+func TestEvalRefusesRowsThatLackTheirTools(t *testing.T) {
 	rows := file(t, "rows.jsonl", `{"prompt": "a", "data_source": "openai/gsm8k", "ground_truth": "1", `+
 		`"agent_name": "tool_agent"}`)
-	_, log := run(t, 0, on(testmodel.Write(t, testmodel.Spec{}), "eval", "--data", rows, "--max-tokens", "2")...)
-	contains(t, log, "line 1", "tool_agent", "function_tool_path")
+	eval := on(testmodel.Write(t, testmodel.Spec{}), "eval", "--data", rows, "--max-tokens", "2")
+	const without = "actor_rollout_ref.rollout.agent.default_agent_loop=single_turn_agent"
+	_, log := run(t, 2, eval...)
+	contains(t, log, "line 1", "tool_agent", "function_tool_path", without)
+	out, _ := run(t, 0, append(eval, "--set", without)...)
+	contains(t, out, `"accuracy":0`)
 }
 
 func TestACheckpointIsPromptedAsItWasTrained(t *testing.T) {

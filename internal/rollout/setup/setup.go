@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"io"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -30,10 +29,9 @@ type Setup struct {
 
 	scorer *reward.Scorer
 
-	toolSet        *tools.Set // nil until a row asks for tools
-	tools          []rollout.Tool
-	unrepeatable   atomic.Bool
-	noToolsWarning sync.Once
+	toolSet      *tools.Set // nil until a row asks for tools
+	tools        []rollout.Tool
+	unrepeatable atomic.Bool
 
 	function *rollout.Function // or nil
 	key      string            // of its server

@@ -58,6 +58,8 @@ func (s *Setup) CheckToolsUsed() error {
 		"to run without the tools, set it to single_turn_agent", key)
 }
 
+const defaultAgentKey = "actor_rollout_ref.rollout.agent.default_agent_loop"
+
 // toolsOf returns the tools of a row: none, unless its agent is the tool agent. It opens them at the first such row.
 func (s *Setup) toolsOf(ctx context.Context, task dataset.Task) (selected []rollout.Tool, err error) {
 	byDefault := s.Config.ActorRolloutRef.Rollout.Agent.DefaultAgentLoop
@@ -65,12 +67,11 @@ func (s *Setup) toolsOf(ctx context.Context, task dataset.Task) (selected []roll
 	switch name := cmp.Or(gjson.GetBytes(task.ExtraInfo, "agent_name").Str, byDefault); {
 	case !s.namesTools() && byDefault == toolAgent:
 		return nil, s.Config.CheckToolsNamed()
-	case !s.namesTools() && name == toolAgent:
-		s.noToolsWarning.Do(func() {
-			s.Notef("warning: %s: agent_name is tool_agent, but no key names a tool, so such rows run without tools; "+
-				"set actor_rollout_ref.rollout.multi_turn.tool_config_path or function_tool_path", task.Where)
-		})
-		return nil, nil
+	case !s.namesTools() && name == toolAgent && !s.Config.UsesAgentFunction() &&
+		!slices.Contains(s.Config.Given(), defaultAgentKey):
+		return nil, task.At(errors.New("agent_name is tool_agent, but no key names a tool; " +
+			"set actor_rollout_ref.rollout.multi_turn.tool_config_path or function_tool_path, " +
+			"or to run such rows without tools, " + defaultAgentKey + "=single_turn_agent"))
 	case !s.namesTools(), name == "single_turn_agent":
 		return nil, nil
 	case name != toolAgent:
