@@ -30,8 +30,8 @@ def load(path: str, name: str, source: str) -> Callable[..., Any]:
     if source:
         del module.__file__  # an empty one breaks inspect, which PyTorch calls on import
         exec(source, vars(module))
-    else:
-        loader.exec_module(module)
+    else:  # Python's bytecode cache would miss an edit that keeps the file's size and its time in seconds
+        exec(loader.source_to_code(loader.get_data(path), path), vars(module))
     function: Callable[..., Any] | None = getattr(module, name, None)
     if function is None or not callable(function):
         found = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == loader.name]
