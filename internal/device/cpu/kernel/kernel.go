@@ -6,6 +6,7 @@
 //   - A matmul multiplies values from [Round]. Their products are exact in
 //     float32, so it does not matter whether an instruction fuses the addition.
 //   - Each output adds its terms in one accumulation order: pair by pair, the odd term first.
+//   - An int8 matmul sums integers, which is exact in any order.
 //   - Elsewhere nothing is fused, and a sum takes 16 lanes and one fixed fold.
 package kernel
 
@@ -56,6 +57,8 @@ type Set struct {
 	spin      func(rounds uintptr)
 	spinTerms int // that one of its instructions multiplies
 	skim      func(x []float32)
+
+	int8 int8Kernels
 }
 
 // Name returns the name that [Select] takes.

@@ -52,6 +52,18 @@ func readStripAVX2(out *[32]float32, strip []float32, probe []float32)
 
 func updateStripAVX2(out *[32]float32, right *[32]float32, strip []float32, left []float32, probe []float32, decay float32)
 
+func magnitudeAVX2(x []float32) float32
+
+func rotateRowAVX2(dst []float32, x []float32) (top float32)
+
+func roundRowAVX2(dst *uint32, stride uintptr, x []float32, inverse float32, flip uint32)
+
+func rotateColumnsAVX2(dst *float32, src *float32, srcStride uintptr, factors *[64]float32, tops *[32]float32)
+
+func roundColumnsAVX2(dst *uint32, x []float32, inverses *[32]float32, offsets *[32]int32, flip uint32)
+
+func widenAVX2(x []float32, pairs *uint16)
+
 func transposeAVX2(dst *float32, dstStride uintptr, src *float32, srcStride uintptr, groups uintptr)
 
 func skimAVX2(x []float32)
@@ -120,6 +132,18 @@ func readStripAVX512(out *[32]float32, strip []float32, probe []float32)
 
 func updateStripAVX512(out *[32]float32, right *[32]float32, strip []float32, left []float32, probe []float32, decay float32)
 
+func magnitudeAVX512(x []float32) float32
+
+func rotateRowAVX512(dst []float32, x []float32) (top float32)
+
+func roundRowAVX512(dst *uint32, stride uintptr, x []float32, inverse float32, flip uint32)
+
+func rotateColumnsAVX512(dst *float32, src *float32, srcStride uintptr, factors *[64]float32, tops *[32]float32)
+
+func roundColumnsAVX512(dst *uint32, x []float32, inverses *[32]float32, offsets *[32]int32, flip uint32)
+
+func widenAVX512(x []float32, pairs *uint16)
+
 func tileBF16x1(a *uint32, b *uint16, c *float32, ahead uintptr, aheadStep uintptr, aStride uintptr, cStride uintptr, blocks uintptr, add bool)
 
 func tileBF16x2(a *uint32, b *uint16, c *float32, ahead uintptr, aheadStep uintptr, aStride uintptr, cStride uintptr, blocks uintptr, add bool)
@@ -149,3 +173,53 @@ func packBF16(dst *uint32, stride uintptr, x []float32)
 func weighBF16(dst *uint32, stride uintptr, x []float32, scale float32) (top float32, sum float32)
 
 func spinBF16(rounds uintptr)
+
+func int8TileAVX2x1(a *uint32, b *uint32, c *float32, scales *float32, ahead uintptr, aheadStep uintptr, aStride uintptr, cStride uintptr, blocks uintptr, add bool)
+
+func int8TileAVX2x2(a *uint32, b *uint32, c *float32, scales *float32, ahead uintptr, aheadStep uintptr, aStride uintptr, cStride uintptr, blocks uintptr, add bool)
+
+func int8TileAVX2x3(a *uint32, b *uint32, c *float32, scales *float32, ahead uintptr, aheadStep uintptr, aStride uintptr, cStride uintptr, blocks uintptr, add bool)
+
+func int8TileAVX2x4(a *uint32, b *uint32, c *float32, scales *float32, ahead uintptr, aheadStep uintptr, aStride uintptr, cStride uintptr, blocks uintptr, add bool)
+
+func int8SpinAVX2(rounds uintptr)
+
+func int8TileAVXVNNIx1(a *uint32, b *uint32, c *float32, scales *float32, ahead uintptr, aheadStep uintptr, aStride uintptr, cStride uintptr, blocks uintptr, add bool)
+
+func int8TileAVXVNNIx2(a *uint32, b *uint32, c *float32, scales *float32, ahead uintptr, aheadStep uintptr, aStride uintptr, cStride uintptr, blocks uintptr, add bool)
+
+func int8TileAVXVNNIx3(a *uint32, b *uint32, c *float32, scales *float32, ahead uintptr, aheadStep uintptr, aStride uintptr, cStride uintptr, blocks uintptr, add bool)
+
+func int8TileAVXVNNIx4(a *uint32, b *uint32, c *float32, scales *float32, ahead uintptr, aheadStep uintptr, aStride uintptr, cStride uintptr, blocks uintptr, add bool)
+
+func int8TileAVXVNNIx5(a *uint32, b *uint32, c *float32, scales *float32, ahead uintptr, aheadStep uintptr, aStride uintptr, cStride uintptr, blocks uintptr, add bool)
+
+func int8TileAVXVNNIx6(a *uint32, b *uint32, c *float32, scales *float32, ahead uintptr, aheadStep uintptr, aStride uintptr, cStride uintptr, blocks uintptr, add bool)
+
+func int8SpinAVXVNNI(rounds uintptr)
+
+func int8TileAVX512x1(a *uint32, b *uint32, c *float32, scales *float32, ahead uintptr, aheadStep uintptr, aStride uintptr, cStride uintptr, blocks uintptr, add bool)
+
+func int8TileAVX512x2(a *uint32, b *uint32, c *float32, scales *float32, ahead uintptr, aheadStep uintptr, aStride uintptr, cStride uintptr, blocks uintptr, add bool)
+
+func int8TileAVX512x3(a *uint32, b *uint32, c *float32, scales *float32, ahead uintptr, aheadStep uintptr, aStride uintptr, cStride uintptr, blocks uintptr, add bool)
+
+func int8TileAVX512x4(a *uint32, b *uint32, c *float32, scales *float32, ahead uintptr, aheadStep uintptr, aStride uintptr, cStride uintptr, blocks uintptr, add bool)
+
+func int8TileAVX512x5(a *uint32, b *uint32, c *float32, scales *float32, ahead uintptr, aheadStep uintptr, aStride uintptr, cStride uintptr, blocks uintptr, add bool)
+
+func int8TileAVX512x6(a *uint32, b *uint32, c *float32, scales *float32, ahead uintptr, aheadStep uintptr, aStride uintptr, cStride uintptr, blocks uintptr, add bool)
+
+func int8TileAVX512x7(a *uint32, b *uint32, c *float32, scales *float32, ahead uintptr, aheadStep uintptr, aStride uintptr, cStride uintptr, blocks uintptr, add bool)
+
+func int8TileAVX512x8(a *uint32, b *uint32, c *float32, scales *float32, ahead uintptr, aheadStep uintptr, aStride uintptr, cStride uintptr, blocks uintptr, add bool)
+
+func int8TileAVX512x9(a *uint32, b *uint32, c *float32, scales *float32, ahead uintptr, aheadStep uintptr, aStride uintptr, cStride uintptr, blocks uintptr, add bool)
+
+func int8TileAVX512x10(a *uint32, b *uint32, c *float32, scales *float32, ahead uintptr, aheadStep uintptr, aStride uintptr, cStride uintptr, blocks uintptr, add bool)
+
+func int8TileAVX512x11(a *uint32, b *uint32, c *float32, scales *float32, ahead uintptr, aheadStep uintptr, aStride uintptr, cStride uintptr, blocks uintptr, add bool)
+
+func int8TileAVX512x12(a *uint32, b *uint32, c *float32, scales *float32, ahead uintptr, aheadStep uintptr, aStride uintptr, cStride uintptr, blocks uintptr, add bool)
+
+func int8SpinAVX512(rounds uintptr)

@@ -9,10 +9,15 @@ import (
 const spinSums = 12
 
 // Spin keeps the multipliers as busy as they can be for about a millisecond, and returns the operations done.
-func (s *Set) Spin() float64 {
+func (s *Set) Spin() float64 { return countSpin(s.spin, s.spinTerms) }
+
+// SpinInt8 is [Set.Spin] with the instructions of the int8 matmul.
+func (s *Set) SpinInt8() float64 { return countSpin(s.int8.spin, s.int8.spinTerms) }
+
+func countSpin(spin func(rounds uintptr), terms int) float64 {
 	const rounds = 1 << 18
-	s.spin(rounds)
-	return 2 * rounds * spinSums * float64(s.spinTerms)
+	spin(rounds)
+	return 2 * rounds * spinSums * float64(terms)
 }
 
 // Skim reads each cache line of x, which is whole lines.

@@ -15,7 +15,7 @@ func portable() *Set {
 		rotate: rotate, swiGLU: swiGLU, max: largest, expSum: expSum, narrow: narrow,
 		slope: slope, swiGLUBackward: swiGLUBackward, adamW: adamW, interleave: interleave, transpose: transpose,
 		sigmoid: sigmoid, readStrip: readStrip, updateStrip: updateStrip,
-		spin: spin, spinTerms: 1, skim: skim,
+		spin: spin, spinTerms: 1, skim: skim, int8: portableInt8(),
 	}
 	for rows := 1; rows <= 8; rows++ {
 		s.tiles = append(s.tiles, portableTile(rows))

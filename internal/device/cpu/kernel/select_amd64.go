@@ -12,19 +12,27 @@ func accelerated() []*Set {
 	switch {
 	case !cpu.X86.HasAVX2 || !cpu.X86.HasFMA:
 		return nil
-	case !cpu.X86.HasAVX512F || !cpu.X86.HasAVX512DQ || !cpu.X86.HasAVX512VL:
-		return []*Set{avx2()}
+	case cpu.X86.HasAVXVNNI:
+		return append(wideSets(), avxVNNI(), avx2())
+	}
+	return append(wideSets(), avx2())
+}
+
+// wideSets returns the AVX-512 sets that this CPU runs.
+func wideSets() []*Set {
+	if !cpu.X86.HasAVX512F || !cpu.X86.HasAVX512DQ || !cpu.X86.HasAVX512VL {
+		return nil
 	}
 	paired, fma := avx512BF16(), avx512()
 	switch {
 	case !hasBF16() || !agree(paired, fma):
-		return []*Set{fma, avx2()}
+		return []*Set{fma}
 	case pace(paired) > pace(fma):
 		// Not every CPU with VDPBF16PS runs it faster than two FMAs. The bits are
 		// the same, so the clock may choose.
-		return []*Set{fma, paired, avx2()}
+		return []*Set{fma, paired}
 	}
-	return []*Set{paired, fma, avx2()}
+	return []*Set{paired, fma}
 }
 
 // pace returns the best time of a few runs of one matmul.
@@ -48,7 +56,45 @@ func avx2() *Set {
 		rotate: rotateAVX2, swiGLU: swiGLUAVX2, max: maxAVX2, expSum: expSumAVX2, narrow: narrowAVX2,
 		slope: slopeAVX2, swiGLUBackward: swiGLUBackwardAVX2, adamW: adamWAVX2, interleave: interleaveAVX2,
 		transpose: transposeAVX2, sigmoid: sigmoidAVX2, readStrip: readStripAVX2, updateStrip: updateStripAVX2,
-		spin: spinAVX2, spinTerms: 8, skim: skimAVX2,
+		spin: spinAVX2, spinTerms: 8, skim: skimAVX2, int8: avx2Int8(),
+	}
+}
+
+func avx2Int8() int8Kernels {
+	return int8Kernels{
+		tiles:     []int8Tile{int8TileAVX2x1, int8TileAVX2x2, int8TileAVX2x3, int8TileAVX2x4},
+		magnitude: magnitudeAVX2, rotateRow: rotateRowAVX2, roundRow: roundRowAVX2,
+		rotateColumns: rotateColumnsAVX2, roundColumns: roundColumnsAVX2, widen: widenAVX2,
+		spin: int8SpinAVX2, spinTerms: 32,
+	}
+}
+
+// unsigned is the flip of the tiles that use VPDPBUSD.
+const unsigned = 0x80808080
+
+func avxVNNI() *Set {
+	s := avx2()
+	s.name, s.int8.flip, s.int8.spin = "avxvnni", unsigned, int8SpinAVXVNNI
+	s.int8.tiles = []int8Tile{
+		int8TileAVXVNNIx1, int8TileAVXVNNIx2, int8TileAVXVNNIx3,
+		int8TileAVXVNNIx4, int8TileAVXVNNIx5, int8TileAVXVNNIx6,
+	}
+	return s
+}
+
+func avx512Int8() int8Kernels {
+	if !cpu.X86.HasAVX512VNNI || !cpu.X86.HasAVX512BW {
+		return avx2Int8()
+	}
+	return int8Kernels{
+		tiles: []int8Tile{
+			int8TileAVX512x1, int8TileAVX512x2, int8TileAVX512x3, int8TileAVX512x4,
+			int8TileAVX512x5, int8TileAVX512x6, int8TileAVX512x7, int8TileAVX512x8,
+			int8TileAVX512x9, int8TileAVX512x10, int8TileAVX512x11, int8TileAVX512x12,
+		},
+		flip: unsigned, magnitude: magnitudeAVX512, rotateRow: rotateRowAVX512, roundRow: roundRowAVX512,
+		rotateColumns: rotateColumnsAVX512, roundColumns: roundColumnsAVX512, widen: widenAVX512,
+		spin: int8SpinAVX512, spinTerms: 64,
 	}
 }
 
@@ -63,7 +109,7 @@ func avx512() *Set {
 		rotate: rotateAVX512, swiGLU: swiGLUAVX512, max: maxAVX512, expSum: expSumAVX512, narrow: narrowAVX512,
 		slope: slopeAVX512, swiGLUBackward: swiGLUBackwardAVX512, adamW: adamWAVX512, interleave: interleaveAVX512,
 		transpose: transposeAVX2, sigmoid: sigmoidAVX512, readStrip: readStripAVX512, updateStrip: updateStripAVX512,
-		spin: spinAVX512, spinTerms: 16, skim: skimAVX2,
+		spin: spinAVX512, spinTerms: 16, skim: skimAVX2, int8: avx512Int8(),
 	}
 }
 

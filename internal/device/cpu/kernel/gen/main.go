@@ -19,6 +19,7 @@ type isa struct {
 	wide     bool // 512-bit registers
 	bf16     bool // operands stay bf16, and VDPBF16PS multiplies them
 	emulate  bool // spell VDPBF16PS out, for testing on a CPU without it
+	vnni     bool // VPDPBUSD multiplies int8
 	tileRows int
 	abreast  bool           // a value of lanes is four registers
 	pool     map[uint32]Mem // constants, by their bits
@@ -64,10 +65,26 @@ func main() {
 		s.sigmoid()
 		s.readStrip()
 		s.updateStrip()
+		s.magnitude()
+		s.rotateRow()
+		s.roundRow()
+		s.rotateColumns()
+		s.roundColumns()
+		s.widen()
 		if !s.wide {
 			s.transpose()
 			s.skim()
 		}
+	}
+	for _, s := range []isa{
+		{name: "AVX2", tileRows: 4, pool: pool},
+		{name: "AVXVNNI", vnni: true, tileRows: 6, pool: pool},
+		{name: "AVX512", wide: true, vnni: true, tileRows: 12, pool: pool},
+	} {
+		for rows := 1; rows <= s.tileRows; rows++ {
+			s.int8Tile(rows)
+		}
+		s.int8Spin()
 	}
 	Generate()
 }

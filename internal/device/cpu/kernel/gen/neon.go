@@ -43,25 +43,34 @@ func neonKernels() string {
 		}
 		n.op("RET")
 	}
-	n.WriteString("\nTEXT ·spinNEON(SB), NOSPLIT, $0-8\n")
+	n.spin("spinNEON", n.multiplyAdd)
+	n.int8Kernels()
+	return n.String()
+}
+
+// spin emits an instruction on independent sums, with no memory.
+func (n *neon) spin(name string, instruction func(sum, x, y, lane int)) {
+	fmt.Fprintf(n, "\nTEXT ·%s(SB), NOSPLIT, $0-8\n", name)
 	n.op("MOVD rounds+0(FP), R0")
 	for v := range spinSums + 1 {
 		n.op("VEOR V%d.B16, V%[1]d.B16, V%[1]d.B16", v)
 	}
 	n.WriteString("round:\n")
 	for v := range spinSums {
-		n.multiplyAdd(v, spinSums, spinSums, 0)
+		instruction(v, spinSums, spinSums, 0)
 	}
 	n.op("SUB $1, R0")
 	n.op("CBNZ R0, round")
 	n.op("RET")
-	return n.String()
 }
 
 // multiplyAdd emits FMLA sum.4S, x.4S, y.S[lane].
-func (n *neon) multiplyAdd(sum, x, y, lane int) {
-	n.op("WORD $%#x // FMLA V%d.S[%d], V%d.S4, V%d.S4",
-		0x4f801000|lane&1<<21|y<<16|lane>>1<<11|x<<5|sum, y, lane, x, sum)
+func (n *neon) multiplyAdd(sum, x, y, lane int) { n.byLane(0x4f801000, "FMLA", sum, x, y, lane) }
+
+// byLane emits an instruction that takes one 32-bit lane of y.
+func (n *neon) byLane(opcode int, name string, dst, x, y, lane int) {
+	n.op("WORD $%#x // %s V%d.S[%d], V%d.S4, V%d.S4",
+		opcode|lane&1<<21|y<<16|lane>>1<<11|x<<5|dst, name, y, lane, x, dst)
 }
 
 // pass is one run over K, for the half of the panel at a byte offset.
