@@ -34,6 +34,8 @@ type Options struct {
 	Without          []string `json:"without" help:"peers to leave out, such as transformers"`
 	Out              string   `json:"out" help:"also write every round's figures to this JSON file"`
 
+	// Baseline is the same model in another precision, or nil. It takes turns with the engine, as a peer does.
+	Baseline *engine.Engine `json:"-"`
 	// Program is the treepo command, which the parts step, overheads and growth start.
 	Program string `json:"-"`
 	// Progress gets a line for each turn. Nil is silent.
@@ -137,8 +139,9 @@ func Run(ctx context.Context, e *engine.Engine, o Options, report io.Writer) (er
 	}
 	defer b.stopPeers()
 
-	fmt.Fprintf(report, "%s of %.0fM parameters on %s. Each figure is the median (least to most) of %d rounds.\n",
-		b.info.Architecture, float64(b.info.Parameters)/1e6, b.info.Device, o.Rounds)
+	fmt.Fprintf(report,
+		"%s of %.0fM parameters in %s on %s. Each figure is the median (least to most) of %d rounds.\n",
+		b.info.Architecture, float64(b.info.Parameters)/1e6, b.info.Precision, b.info.Device, o.Rounds)
 	for _, p := range parts() {
 		if !o.wants(p.name) {
 			continue

@@ -59,6 +59,22 @@ func TestAPeerRunsAtItsBestSettingAndOneThatFailsIsNamed(t *testing.T) {
 		`transformers failed.*ImportError: no torch`)
 }
 
+func TestABaselineTakesTurnsWithTheEngine(t *testing.T) {
+	testmodel.NeedInt8(t)
+	baseline, err := engine.Open(t.Context(), engine.Options{
+		Model: testmodel.Write(t, testmodel.Spec{}), Precision: "int8", Threads: 1, KVCacheMemory: 8 << 20,
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer baseline.Close()
+	expect(t, runTiny(t, Options{Only: []string{"tree,update"}, Rounds: 1, Baseline: baseline}),
+		`\| treepo \| treepo in int8 \| to that \|`, `as one tree in treepo \| tokens( \| [\d.]+ \(once\)){3} \|`)
+	if baseline.Stats().GeneratedTokens == 0 {
+		t.Error("the baseline generated nothing")
+	}
+}
+
 func TestAlgorithmsAreComparedWithTheFirst(t *testing.T) {
 	o := AlgorithmOptions{Algorithms: []string{"grpo", "otb"}, Seeds: 1, Out: t.TempDir(),
 		Set: strings.Fields(`nano.warmup_steps=1 nano.warmup_batch_size=1

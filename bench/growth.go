@@ -66,34 +66,33 @@ func (b *bench) timeRollout(ctx context.Context, model string, s rolloutSize) (m
 	}
 	return b.runProgram(ctx, "rollout", "--model", model, "--device", "cpu", "--threads", strconv.Itoa(b.info.Threads),
 		"--data", data, "--out", filepath.Join(b.scratch, "trajectories.jsonl"), "--seed", "1", "--ignore-eos",
-		"--answer-detector", "none",
+		"--precision", b.info.Precision, "--answer-detector", "none",
 		"--repetition-es-policy", "disabled", "--max-width", strconv.Itoa(s.width), "--max-token-per-step",
 		strconv.Itoa(s.segment))
 }
 
 func (b *bench) threads(ctx context.Context) error {
-	half, err := engine.Open(ctx, engine.Options{Model: b.runner.Dir, Device: "cpu", Threads: b.info.Threads / 2})
+	half, err := engine.Open(ctx, engine.Options{
+		Model: b.runner.Dir, Device: "cpu", Precision: b.info.Precision, Threads: b.info.Threads / 2,
+	})
 	if err != nil {
 		return err
 	}
 	defer half.Close()
 	fmt.Fprintf(b.report, "\nThe speed on %d threads, over that on %d:", b.info.Threads, b.info.Threads/2)
-	for _, pair := range [][2]workload{
-		{b.prefill(half, shortPrefill), b.prefill(b.engine, shortPrefill)},
-		{b.decoding(half, 32), b.decoding(b.engine, 32)},
-	} {
+	for _, w := range []workload{b.prefill(shortPrefill), b.decoding(32)} {
 		var gains []float64
 		for range 1 + b.Rounds { // the first round is a warm-up
 			var turns [2]measurement
-			for i, w := range pair {
-				turns[i], err = w.ours(ctx)
+			for i, e := range []*engine.Engine{half, b.engine} {
+				turns[i], err = w.ours(ctx, e)
 				if err != nil {
 					return err
 				}
 			}
 			gains = append(gains, turns[0].Seconds/turns[1].Seconds)
 		}
-		fmt.Fprintf(b.report, " %s, %s.", pair[0].name, medianAndRange(gains[1:]))
+		fmt.Fprintf(b.report, " %s, %s.", w.name, medianAndRange(gains[1:]))
 	}
 	fmt.Fprintln(b.report)
 	return nil

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"treepo/engine"
 	"treepo/internal/device/cpu"
 )
 
@@ -19,7 +20,7 @@ type workload struct {
 	// What a turn must at least compute and read: the matmuls and attention, and the weights.
 	flops, bytes float64
 
-	ours func(context.Context) (measurement, error)
+	ours func(context.Context, *engine.Engine) (measurement, error)
 	// peerRequest returns the work for a peer, shortened for the trial of a setting. If it is nil, the report
 	// repeats the peers' figures of the previous workload.
 	peerRequest func(short bool) peerRequest
@@ -46,6 +47,7 @@ type result struct {
 	Workload string    `json:"workload"`
 	Unit     string    `json:"unit"`
 	Ours     *entry    `json:"treepo"`
+	Baseline *entry    `json:"baseline,omitempty"`
 	Peers    []*entry  `json:"peers"`
 	Flops    []float64 `json:"peak_flops,omitempty"`
 	Bytes    []float64 `json:"peak_bytes_per_second,omitempty"`
@@ -68,13 +70,43 @@ func (r *result) fastest() *entry {
 	return slices.MaxFunc(r.Peers, func(a, b *entry) int { return cmp.Compare(a.rate(), b.rate()) })
 }
 
+// gains returns treepo's speed over the baseline's, in each round.
+func (r *result) gains() (gains []float64) {
+	for i, rate := range r.Ours.Rates {
+		gains = append(gains, rate/r.Baseline.Rates[i])
+	}
+	return gains
+}
+
+// engines returns the engine under test, and then the baseline if there is one.
+func (b *bench) engines() []*engine.Engine {
+	if b.Baseline == nil {
+		return []*engine.Engine{b.engine}
+	}
+	return []*engine.Engine{b.engine, b.Baseline}
+}
+
+// warmUp runs workloads untimed, which faults in the memory that the rounds use.
+func (b *bench) warmUp(ctx context.Context, workloads ...workload) error {
+	for _, e := range b.engines() {
+		for _, w := range workloads {
+			if _, err := w.ours(ctx, e); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 // race gives each contestant its rounds of some workloads, in turn, and reports them.
 func (b *bench) race(ctx context.Context, workloads ...workload) ([]*result, error) {
 	var results []*result
 	for _, w := range workloads {
-		results = append(results, &result{
-			Workload: w.name, Unit: w.unit, Ours: &entry{Name: "treepo"}, Peers: b.enrol(ctx, w), workload: w,
-		})
+		r := &result{Workload: w.name, Unit: w.unit, Ours: &entry{Name: "treepo"}, Peers: b.enrol(ctx, w), workload: w}
+		if b.Baseline != nil {
+			r.Baseline = &entry{Name: "treepo in " + b.Baseline.Info().Precision}
+		}
+		results = append(results, r)
 	}
 	for round := range b.Rounds {
 		for _, r := range results {
@@ -123,17 +155,19 @@ func (b *bench) round(ctx context.Context, r *result, round int) error {
 			w.name, round+1, e.Name, w.amount/t.Seconds, w.unit, t.Seconds)
 	}
 	if !b.info.OnGPU && w.flops > 0 {
-		limits, err := cpu.MeasureLimits(b.info.Threads)
+		limits, err := cpu.MeasureLimits(b.info.Threads, b.runner.Config.Precision)
 		if err != nil {
 			return err
 		}
 		r.Flops, r.Bytes = append(r.Flops, limits.Flops), append(r.Bytes, limits.Bytes)
 	}
-	t, err := w.ours(ctx)
-	if err != nil {
-		return err
+	for i, e := range b.engines() {
+		t, err := w.ours(ctx, e)
+		if err != nil {
+			return err
+		}
+		record([]*entry{r.Ours, r.Baseline}[i], t)
 	}
-	record(r.Ours, t)
 	for _, e := range r.Peers {
 		if round > 0 && e.rate() < r.fastest().rate()/2 && w.amount/e.rate() > hopelessSeconds {
 			continue

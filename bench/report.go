@@ -36,6 +36,10 @@ func (b *bench) table(results []*result) {
 	if len(names) > 0 {
 		header = append(header, "to the fastest")
 	}
+	baseline := len(header)
+	if e := results[0].Baseline; e != nil {
+		header = append(header, e.Name, "to that")
+	}
 	if results[0].Flops != nil {
 		header = append(header, "of the limit")
 	}
@@ -48,6 +52,9 @@ func (b *bench) table(results []*result) {
 		}
 		if best := r.fastest(); best != nil {
 			cells[3+len(names)] = fmt.Sprintf("%.2f", r.Ours.rate()/best.rate())
+		}
+		if r.Baseline != nil {
+			cells[baseline], cells[baseline+1] = medianAndRange(r.Baseline.Rates), medianAndRange(r.gains())
 		}
 		if r.Flops != nil {
 			cells[len(cells)-1] = r.share()
@@ -98,7 +105,8 @@ func (b *bench) save() error {
 		return nil
 	}
 	text, err := json.MarshalIndent(map[string]any{
-		"format_version": 1, "device": b.info.Device, "parameters": b.info.Parameters, "results": b.results,
+		"format_version": 1, "device": b.info.Device, "precision": b.info.Precision,
+		"parameters": b.info.Parameters, "results": b.results,
 	}, "", " ")
 	if err != nil {
 		return err

@@ -41,10 +41,10 @@ func treeOptions(segment int, whole bool) tree.Options {
 
 // grow times a rollout, and counts its tokens.
 func (b *bench) grow(
-	ctx context.Context, prompts [][]int32, o tree.Options, params sampling.Params,
+	ctx context.Context, e *engine.Engine, prompts [][]int32, o tree.Options, params sampling.Params,
 ) (t measurement, generated, trajectory int, err error) {
 	start := time.Now()
-	trees, err := b.engine.Rollout(ctx, engine.RolloutRequest{Prompts: prompts, Tree: o, Sampling: params})
+	trees, err := e.Rollout(ctx, engine.RolloutRequest{Prompts: prompts, Tree: o, Sampling: params})
 	t.Seconds = time.Since(start).Seconds()
 	for _, r := range trees {
 		own, all := r.Tokens()
@@ -63,8 +63,8 @@ func (b *bench) rollout(name string, o tree.Options, prompts int, widths []int, 
 	return workload{
 		name: fmt.Sprintf("%s, %d x %d x %d", name, prompts, o.MaxWidth, len(widths)*segment),
 		unit: "trajectories", amount: float64(prompts * o.MaxWidth), flops: float64(prompts) * flops,
-		ours: func(ctx context.Context) (measurement, error) {
-			t, generated, _, err := b.grow(ctx, b.prompts(prompts, promptTokens), o, endless())
+		ours: func(ctx context.Context, e *engine.Engine) (measurement, error) {
+			t, generated, _, err := b.grow(ctx, e, b.prompts(prompts, promptTokens), o, endless())
 			if err == nil && generated != tokens {
 				err = fmt.Errorf("it generated %d tokens, and the peers are asked for %d", generated, tokens)
 			}
@@ -130,10 +130,14 @@ func (b *bench) naturalStops(ctx context.Context) error {
 	var generated, trajectory [2]int
 	natural := func(i int, name string, o tree.Options) workload {
 		return workload{name: name, unit: "trajectories", amount: float64(len(prompts) * width),
-			ours: func(ctx context.Context) (t measurement, err error) {
-				err = b.engine.ForgetPrefixes(ctx)
-				if err == nil {
-					t, generated[i], trajectory[i], err = b.grow(ctx, prompts, o, params)
+			ours: func(ctx context.Context, e *engine.Engine) (t measurement, err error) {
+				err = e.ForgetPrefixes(ctx)
+				if err != nil {
+					return t, err
+				}
+				t, own, all, err := b.grow(ctx, e, prompts, o, params)
+				if e == b.engine {
+					generated[i], trajectory[i] = own, all
 				}
 				return t, err
 			}}

@@ -48,11 +48,11 @@ func endless() sampling.Params {
 	return params
 }
 
-func (b *bench) prefill(e *engine.Engine, tokens int) workload {
+func (b *bench) prefill(tokens int) workload {
 	return workload{
 		name: fmt.Sprintf("prefill of %d tokens", tokens), unit: "tokens", amount: float64(tokens),
 		flops: b.reading(0, tokens-1) + b.generating(tokens-1, 1),
-		ours: func(ctx context.Context) (measurement, error) {
+		ours: func(ctx context.Context, e *engine.Engine) (measurement, error) {
 			timing, err := b.time(ctx, e, tokens, 1, 1)
 			return measurement{Seconds: timing.FirstToken.Seconds()}, err
 		},
@@ -72,16 +72,18 @@ func cut(length int, short bool, by int) int {
 	return length
 }
 
-func (b *bench) decoding(e *engine.Engine, sequences int) workload {
+func (b *bench) decoding(sequences int) workload {
 	steps := b.Scale * decodeTokens
 	if sequences == 1 {
 		steps *= 4
 	}
 	layers, head := b.weights()
+	weightBytes := float64(b.info.WeightMemory) / float64(b.info.Parameters)
 	return workload{
 		name: fmt.Sprintf("decoding, batch of %d", sequences), unit: "tokens", amount: float64(sequences * steps),
-		flops: float64(sequences) * b.generating(promptTokens, steps), bytes: 2 * (layers + head) * float64(steps),
-		ours: func(ctx context.Context) (measurement, error) {
+		flops: float64(sequences) * b.generating(promptTokens, steps),
+		bytes: weightBytes * (layers + head) * float64(steps),
+		ours: func(ctx context.Context, e *engine.Engine) (measurement, error) {
 			timing, err := b.time(ctx, e, promptTokens, sequences, 1+steps)
 			return measurement{Seconds: (timing.LastToken - timing.FirstToken).Seconds()}, err
 		},
@@ -96,21 +98,18 @@ func (b *bench) decoding(e *engine.Engine, sequences int) workload {
 }
 
 func (b *bench) sampling(ctx context.Context) error {
-	workloads, batches := []workload{b.prefill(b.engine, b.Scale*shortPrefill)}, []int{1, 32}
+	workloads, batches := []workload{b.prefill(b.Scale * shortPrefill)}, []int{1, 32}
 	if b.Scale*shortPrefill < longPrefill && b.info.MaxModelLen > longPrefill {
-		workloads = append(workloads, b.prefill(b.engine, longPrefill))
+		workloads = append(workloads, b.prefill(longPrefill))
 	}
 	if b.info.OnGPU {
 		batches = []int{1, 8, 32, 64}
 	}
 	for _, n := range batches {
-		workloads = append(workloads, b.decoding(b.engine, n))
+		workloads = append(workloads, b.decoding(n))
 	}
-	// Warm up, which faults in the memory that the rounds use.
-	for _, w := range []workload{workloads[0], workloads[len(workloads)-1]} {
-		if _, err := w.ours(ctx); err != nil {
-			return err
-		}
+	if err := b.warmUp(ctx, workloads[0], workloads[len(workloads)-1]); err != nil {
+		return err
 	}
 	results, err := b.race(ctx, workloads...)
 	if err != nil || !b.info.OnGPU {

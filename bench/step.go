@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"treepo/engine"
 	"treepo/internal/data/runfolder"
 	"treepo/internal/sys/ram"
 )
@@ -20,8 +21,8 @@ func (b *bench) step(ctx context.Context) error {
 	prompts, segment := max(1, b.Prompts/4), b.Segment/2
 	byMode := func(name, mode string) workload {
 		return workload{name: name, unit: "trajectories", amount: float64(prompts * width),
-			ours: func(ctx context.Context) (measurement, error) {
-				return b.train(ctx, prompts, segment, mode)
+			ours: func(ctx context.Context, e *engine.Engine) (measurement, error) {
+				return b.train(ctx, prompts, segment, mode, e.Info().Precision)
 			}}
 	}
 	plain := byMode(fmt.Sprintf("RL step, %d x %d x %d, plain", prompts, width, depth*segment), "vanilla")
@@ -56,7 +57,7 @@ func (b *bench) describeMemory(results ...*result) {
 	}
 }
 
-func (b *bench) train(ctx context.Context, prompts, segment int, mode string) (measurement, error) {
+func (b *bench) train(ctx context.Context, prompts, segment int, mode, precision string) (measurement, error) {
 	data, err := b.writeData(b.prompts(prompts, stepPromptTokens))
 	if err != nil {
 		return measurement{}, err
@@ -75,7 +76,9 @@ func (b *bench) train(ctx context.Context, prompts, segment int, mode string) (m
 			"threads": b.info.Threads, "save_checkpoints": false,
 		},
 		"actor_rollout_ref": section{
-			"model": section{"path": b.runner.Dir, "enable_gradient_checkpointing": b.Recompute},
+			"model": section{
+				"path": b.runner.Dir, "precision": precision, "enable_gradient_checkpointing": b.Recompute,
+			},
 			// With an entropy bonus the update skips no response, so it does all the work that the peer does.
 			"actor": section{
 				"ppo_mini_batch_size": prompts, "ppo_max_token_len_per_gpu": b.Scale * 1024, "entropy_coeff": 1e-6,

@@ -4,6 +4,8 @@ import (
 	"context"
 	"time"
 
+	"treepo/engine"
+	"treepo/internal/model/runner"
 	"treepo/internal/train/learner"
 )
 
@@ -18,24 +20,27 @@ const (
 	treeTokens     = updatePrompt + (2+4+8+8)*segmentTokens
 )
 
-func (b *bench) update(ctx context.Context) error {
+func (b *bench) update(ctx context.Context) (err error) {
 	b.stopPeers()
 	microBatch := updateTokens
 	if !b.info.OnGPU { // on a CPU, a larger micro-batch only takes more memory
 		microBatch = treeTokens
 	}
-	l, err := learner.New(ctx, b.runner, learner.Options{
-		MicroBatchTokens: b.Scale * microBatch, LongestPath: b.Scale * (updatePrompt + updateResponse),
-		Recompute: b.Recompute, Offload: b.OptimizerOffload,
-	})
-	if err != nil {
-		return err
+	learners := map[*engine.Engine]*learner.Learner{}
+	for _, e := range b.engines() {
+		learners[e], err = learner.New(ctx, runner.From(e), learner.Options{
+			MicroBatchTokens: b.Scale * microBatch, LongestPath: b.Scale * (updatePrompt + updateResponse),
+			Recompute: b.Recompute, Offload: b.OptimizerOffload,
+		})
+		if err != nil {
+			return err
+		}
 	}
 	on := func(name string, trees ...learner.Tree) workload {
 		return workload{name: name, unit: "tokens", amount: float64(b.Scale * updateTokens),
-			ours: func(ctx context.Context) (measurement, error) {
+			ours: func(ctx context.Context, e *engine.Engine) (measurement, error) {
 				start := time.Now()
-				err := takeStep(ctx, l, trees)
+				err := takeStep(ctx, learners[e], trees)
 				return measurement{Seconds: time.Since(start).Seconds()}, err
 			}}
 	}
@@ -47,7 +52,7 @@ func (b *bench) update(ctx context.Context) error {
 			Segment: cut(b.Scale*updateResponse, short, 4),
 		}
 	}
-	if _, err := flat.ours(ctx); err != nil { // a warm-up, which faults in the memory
+	if err := b.warmUp(ctx, flat); err != nil {
 		return err
 	}
 	_, err = b.race(ctx, flat, on("update, as one tree in treepo", tree))

@@ -54,6 +54,9 @@ func (o Options) validate() error {
 	if o.Model == "" {
 		return sampling.Invalid("model", "is empty; give a Hugging Face folder, or a hub name as owner/name")
 	}
+	if _, err := device.ParsePrecision(o.Precision); err != nil {
+		return sampling.Invalid("precision", "%v", err)
+	}
 	if !(o.GPUMemoryUtilization >= 0 && o.GPUMemoryUtilization <= 1) {
 		return sampling.Invalid("gpu_memory_utilization", "is %v; use a share of up to 1, or 0 for the default",
 			o.GPUMemoryUtilization)
@@ -102,6 +105,9 @@ func (o *Options) findModel(ctx context.Context) (string, error) {
 }
 
 func (e *Engine) load(ctx context.Context, o Options, d device.Device) error {
+	if o.Precision == device.Int8.String() && d.ID().Kind != "cpu" {
+		return sampling.Invalid("precision", "is int8 on %v, but %v; use bf16, or the device cpu", d, device.ErrNoInt8)
+	}
 	dir, err := o.findModel(ctx)
 	if err != nil {
 		return err
@@ -122,8 +128,8 @@ func (e *Engine) load(ctx context.Context, o Options, d device.Device) error {
 	e.info = Info{
 		Architecture: c.Architecture, Parameters: c.Parameters(), EOS: folder.EOS,
 		Layers: c.Layers, Experts: c.Router.Experts, ExpertsPerToken: c.Router.TopK,
-		Numerics:     d.ID().Numerics(),
-		WeightMemory: ram.Bytes(2 * c.Parameters()),
+		Numerics: d.ID().Numerics(c.Precision), Precision: c.Precision.String(),
+		WeightMemory: ram.Bytes(c.WeightBytes(false)),
 		Device:       d.String(), Threads: e.runner.Threads,
 	}
 	switch err := e.runner.LoadWeights(ctx); {

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"treepo/internal/device"
 	"treepo/internal/model"
 	"treepo/internal/model/runner"
 	"treepo/internal/text"
@@ -9,7 +10,8 @@ import (
 // readFolder reads all of a model but its weights. An adapter brings the tokenizer and the chat template that it
 // was trained with, if it has them.
 func readFolder(dir string, o Options) (*runner.Folder, error) {
-	config, err := model.ReadConfig(dir, model.Overrides{Positions: o.MaxPositionEmbeddings})
+	precision, _ := device.ParsePrecision(o.Precision) // validate has accepted it
+	config, err := model.ReadConfig(dir, model.Overrides{Positions: o.MaxPositionEmbeddings, Precision: precision})
 	if err != nil {
 		return nil, err
 	}

@@ -180,7 +180,8 @@ type Info struct {
 	EOS          []int32
 	Device       string // such as "cpu (avx512 kernels, threads: 2)"
 	DeviceReason string // why device=auto chose it, or why it runs without its newest kernels
-	Numerics     string // equal for two engines exactly if their devices compute the same bits
+	Precision    string // bf16 or int8
+	Numerics     string // equal for two engines exactly if their devices and precisions give the same bits
 	OnGPU        bool
 	Threads      int // 0 on a GPU
 	WeightMemory Bytes

@@ -82,12 +82,13 @@ func eventually(t *testing.T, what string, holds func() bool) {
 }
 
 type setup struct {
-	spec     testmodel.Spec
-	dir      string // of the model, in place of spec
-	options  func(*Options)
-	episodes func(*episode.Store)
-	cache    ram.Bytes
-	exposed  bool // it takes its address for one on the network
+	spec      testmodel.Spec
+	dir       string // of the model, in place of spec
+	options   func(*Options)
+	episodes  func(*episode.Store)
+	cache     ram.Bytes
+	precision string
+	exposed   bool // it takes its address for one on the network
 }
 
 // A site is a server of the tiny model on a loopback port, and a client of it.
@@ -111,6 +112,7 @@ func start(t *testing.T, c setup) *site {
 	}
 	e, err := engine.Open(t.Context(), engine.Options{
 		Model: c.dir, Device: testmodel.Device(), Threads: 1, KVCacheMemory: cmp.Or(c.cache, 8<<20),
+		Precision: c.precision,
 	})
 	check(t, err)
 	o := DefaultOptions()

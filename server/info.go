@@ -46,7 +46,8 @@ type serverInfo struct {
 	ServedModelName string `json:"served_model_name"`
 	ModelPath       string `json:"model_path"`
 	Device          string `json:"device"`
-	Numerics        string `json:"numerics" help:"equal on two servers exactly if their devices compute the same bits"`
+	Precision       string `json:"precision" help:"bf16 or int8"`
+	Numerics        string `json:"numerics" help:"equal on two servers exactly if their devices and precisions give the same bits"`
 	MaxModelLen     int    `json:"max_model_len"`
 	state
 	VLLMConfig vllmConfig `json:"vllm_config"`
@@ -72,5 +73,6 @@ func (s *Server) info(c *fasthttp.RequestCtx) error {
 	var config vllmConfig
 	config.ModelConfig.DType, config.ModelConfig.LogprobsMode = "torch.bfloat16", string(mode)+"_logprobs"
 	config.WeightTransferConfig.Backend = "nccl"
-	return httpx.WriteJSON(c, serverInfo{name, name, e.Device, e.Numerics, e.MaxModelLen, s.stateNow(), config})
+	return httpx.WriteJSON(c,
+		serverInfo{name, name, e.Device, e.Precision, e.Numerics, e.MaxModelLen, s.stateNow(), config})
 }

@@ -16,6 +16,7 @@ from pathlib import Path
 import pytest
 import tiny_models
 import torch
+from int8_scheme import in_int8
 from safetensors.torch import load_file
 from tiny_models import as_saved, chosen, load, log_softmax
 
@@ -92,6 +93,11 @@ def loss(model, trajectories, checks_clearance=False):
     return total / sum(t.mask.sum() for t in trajectories)
 
 
+def gradient_of(model, trajectories):
+    loss(model, trajectories).backward()
+    return as_saved({name: p.grad for name, p in model.named_parameters()})
+
+
 def check_routers_clearance(router, _, out):
     logits = out[0].topk(router.top_k + 1).values
     assert (logits[:, -2] - logits[:, -1]).min() > CLEARANCE, "take another seed"
@@ -105,6 +111,7 @@ class Case:
     routed_gradient: dict  # with the experts that treepo takes in bf16, if the model has any
     rounded_gradient: dict  # the same, with operands in bf16
     change: dict  # over three steps
+    trajectories: list
 
 
 @pytest.fixture(scope="module", params=KINDS)
@@ -141,18 +148,15 @@ def make_case(kind, serve, folder):
         optimizer.step()
     change = {name: p - start[name] for name, p in as_saved(parameters).items()}
 
-    def gradient_of(model):
-        loss(model, trajectories).backward()
-        return as_saved({name: p.grad for name, p in model.named_parameters()})
-
     model, routed_gradient = load(folder), gradient
     if "moe" in kind:
         with serve(folder) as url:
             routes = {tuple(t.ids): tiny_models.routed_experts(url, t.ids) for t in trajectories}
-        routed_gradient = gradient_of(tiny_models.replay(load(folder), routes))
+        routed_gradient = gradient_of(tiny_models.replay(load(folder), routes), trajectories)
         tiny_models.replay(model, routes)
-    rounded_gradient = gradient_of(tiny_models.round_operands(model))
-    return Case(job | {"Trees": trees, "Terms": terms}, start, gradient, routed_gradient, rounded_gradient, change)
+    rounded_gradient = gradient_of(tiny_models.round_operands(model), trajectories)
+    job |= {"Trees": trees, "Terms": terms}
+    return Case(job, start, gradient, routed_gradient, rounded_gradient, change, trajectories)
 
 
 @pytest.fixture(scope="module")
@@ -226,6 +230,26 @@ def test_bf16_gradients(case, learn):
     saved = as_saved(dict(exported.named_parameters()))
     assert all(torch.equal(p, masters[name].bfloat16().float()) for name, p in saved.items())
     assert exported.config.rope_parameters == load(case.job["Model"]).config.rope_parameters
+
+
+def test_int8_gradients(case, learn, serve):
+    folder, trajectories, routes = case.job["Model"], case.trajectories, None
+    if "experts" in "".join(case.gradient):
+        with serve(folder, "--precision", "int8") as url:
+            routes = {tuple(t.ids): tiny_models.routed_experts(url, t.ids) for t in trajectories}
+    models = [tiny_models.replay(load(folder), routes) if routes else load(folder) for _ in range(2)]
+    exact, scheme = gradient_of(models[0], trajectories), gradient_of(in_int8(models[1]), trajectories)
+    out = learn(replace(case, job=case.job | {"Precision": "int8"}), "bf16", steps=1)
+    got = load_file(out / "gradient.safetensors")
+    ours, true, theirs = (torch.cat([g[name].flatten() for name in exact]).double() for g in (got, exact, scheme))
+    cosine, schemes = (torch.cosine_similarity(g, true, 0).item() for g in (ours, theirs))
+    print(f"the cosine with float32's gradient is {cosine:.4f}, and the scheme's {schemes:.4f}")
+    assert 1 - cosine <= 2 * (1 - schemes) < 0.1
+    assert_only_rounding_differs(got, exact, scheme)
+
+    exported, masters = load(out / "huggingface"), load_file(out / "master.safetensors")
+    saved = as_saved(dict(exported.named_parameters()))
+    assert all(torch.equal(p, masters[name].bfloat16().float()) for name, p in saved.items())
 
 
 def test_a_small_fault_breaks_each_bound(case, learn):

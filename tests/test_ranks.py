@@ -39,8 +39,8 @@ def test_a_missing_library_is_named_with_its_cure(treepo, tmp_path):
     assert run.stderr.count("apt install libmpich12") == 1
 
 
-@pytest.mark.parametrize("size", [2, 3])
-def test_tensor_parallel_gives_one_devices_bits(tiny, size):
+@pytest.mark.parametrize("size, precision", [(2, "bf16"), (3, "bf16"), (2, "int8")])
+def test_tensor_parallel_gives_one_devices_bits(tiny, size, precision):
     request = {"max_width": 4, "max_token_per_step": 8, "max_depth": 3, "seed": 5, "ignore_eos": True}
 
     def trees(server):
@@ -50,7 +50,10 @@ def test_tensor_parallel_gives_one_devices_bits(tiny, size):
         server.wake_up()
         return before, server.rollout(["a" * 70, "b"], **request)
 
-    with Server(tiny[0], threads=1) as one, Server(tiny[0], tensor_parallel_size=size) as many:
+    with (
+        Server(tiny[0], threads=1, precision=precision) as one,
+        Server(tiny[0], tensor_parallel_size=size, precision=precision) as many,
+    ):
         ranks = ranks_of(many.process)
         before, after = trees(one)
         assert before[0]["nodes"] != after[0]["nodes"]

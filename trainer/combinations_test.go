@@ -31,8 +31,10 @@ func (s recipe) startReplicas(t *testing.T) string {
 	must(t, err)
 	var addresses []string
 	for range 2 {
-		e, err := engine.Open(t.Context(),
-			engine.Options{Model: c.ActorRolloutRef.Model.Path, Threads: 1, Device: testmodel.Device()})
+		e, err := engine.Open(t.Context(), engine.Options{
+			Model: c.ActorRolloutRef.Model.Path, Precision: c.ActorRolloutRef.Model.Precision, Threads: 1,
+			Device: testmodel.Device(),
+		})
 		must(t, err)
 		replica, err := server.New(e, server.DefaultOptions())
 		must(t, err)

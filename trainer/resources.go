@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"treepo/engine"
+	"treepo/internal/device"
 	"treepo/internal/device/backend"
 	"treepo/internal/sys/badinput"
 	"treepo/internal/sys/ram"
@@ -22,6 +23,10 @@ func (t *Trainer) planMemory(host ram.Limit) (p plan.Memory, err error) {
 	if err != nil {
 		return p, fmt.Errorf("trainer.device=%s: %w", t.peers.Device, err)
 	}
+	if h.Sizes.OwnMemory && t.roles.specs[0].Config.Precision == device.Int8 {
+		return p, badinput.Errorf("actor_rollout_ref.model.precision is int8 on a GPU, but %w; "+
+			"use bf16, or trainer.device=cpu", device.ErrNoInt8)
+	}
 	return plan.Fit(t.config, t.roles.sizes(), h, t.console.Notef)
 }
 
@@ -36,7 +41,7 @@ func (r *roles) sizes() (all []*plan.Role) {
 func (t *Trainer) openEngine(ctx context.Context, p plan.Memory) (*engine.Engine, error) {
 	c := t.config
 	o := engine.Options{
-		Model: t.roles.specs[0].dir, Progress: t.console.Notices,
+		Model: t.roles.specs[0].dir, Precision: c.ActorRolloutRef.Model.Precision, Progress: t.console.Notices,
 		Device: t.peers.Device, Threads: t.peers.Threads(c.Trainer.Threads),
 		MaxModelLen: p.MaxModelLen, MaxNumSeqs: p.MaxNumSeqs, KVCacheMemory: p.KVCache,
 		SpeculativeTokens: c.ActorRolloutRef.Rollout.SpeculativeTokens, TrustControlTokens: c.Data.TrustControlTokens,

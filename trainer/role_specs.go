@@ -52,6 +52,7 @@ func (r *roles) resolve(ctx context.Context, checkpoint string) error {
 			return err
 		}
 		spec.dir = spec.findIn(spec.dir)
+		spec.overrides.Precision, _ = device.ParsePrecision(r.config.ActorRolloutRef.Model.Precision) // it is valid
 		spec.Config, err = model.ReadConfig(spec.dir, spec.overrides)
 		if err != nil {
 			return badinput.Errorf("%s: %w", spec.key, err)

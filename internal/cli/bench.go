@@ -45,6 +45,14 @@ func benchCommand() *cobra.Command {
 				return err
 			}
 			defer e.Close()
+			if e.Info().Precision != "bf16" {
+				model.Precision = "bf16"
+				o.Baseline, err = openEngine(cmd.Context(), model)
+				if err != nil {
+					return err
+				}
+				defer o.Baseline.Close()
+			}
 			o.Progress = os.Stderr
 			return bench.Run(cmd.Context(), e, o, os.Stdout)
 		},

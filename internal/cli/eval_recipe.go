@@ -132,6 +132,7 @@ func (r *evalRecipe) applyModel() error {
 	}
 	bind(r, "max_model_len", &o.MaxModelLen, rolloutKeys+"max_model_len", &r.ActorRolloutRef.Rollout.MaxModelLen)
 	bind(r, "device", &o.Device, "trainer.device", &r.Trainer.Device)
+	bind(r, "precision", &o.Precision, modelKeys+"precision", &m.Precision)
 	bind(r, "threads", &o.Threads, "trainer.threads", &r.Trainer.Threads)
 	return promptAsTrained(*o, &r.Data)
 }

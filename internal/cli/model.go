@@ -27,8 +27,8 @@ func openEngine(ctx context.Context, o engine.Options) (*engine.Engine, error) {
 	if info.DeviceReason != "" {
 		notef("--device %s takes %s: %s", cmp.Or(o.Device, "auto"), info.Device, info.DeviceReason)
 	}
-	notef("%s on %s: %v of weights, %v of KV cache, a context of %d tokens",
-		info.Architecture, info.Device, info.WeightMemory, info.CacheMemory, info.MaxModelLen)
+	notef("%s in %s on %s: %v of weights, %v of KV cache, a context of %d tokens",
+		info.Architecture, info.Precision, info.Device, info.WeightMemory, info.CacheMemory, info.MaxModelLen)
 	return e, nil
 }
 

@@ -27,7 +27,7 @@ type (
 	Buffer any
 	// A Vector holds a float32 weight of one dimension. Nil stands for none.
 	Vector any
-	// A Matrix holds a bf16 weight, [outputs][inputs], in the device's own layout.
+	// A Matrix holds a bf16 or an int8 weight, [outputs][inputs], in the device's own layout.
 	Matrix any
 	// A Cache holds pages of bf16 keys and values, and float32 recurrent states, for every layer that has them.
 	Cache any
@@ -71,7 +71,7 @@ const (
 	Sigmoid
 )
 
-// A Projection is x * Weight^T + Bias, with x rounded to bf16 and float32 sums.
+// A Projection is x * Weight^T + Bias, with x rounded to bf16 and float32 sums, or as [Quantization] says.
 type Projection struct {
 	Weight Matrix
 	Bias   Vector
@@ -139,12 +139,17 @@ func (id ID) Name() string {
 	return fmt.Sprintf("%s:%d", id.Kind, id.Ordinal)
 }
 
-// Numerics is equal for two devices exactly if they compute the same bits. All CPUs do, whatever their kernels.
-func (id ID) Numerics() string {
-	if id.Kind == "cpu" {
-		return id.Kind
+// Numerics is equal for two devices exactly if they compute the same bits in their precisions. In one precision all
+// CPUs do, whatever their kernels.
+func (id ID) Numerics(p Precision) string {
+	name := id.Kind
+	if id.Kind != "cpu" {
+		name += "/" + id.Model + "/" + id.Kernels
 	}
-	return id.Kind + "/" + id.Model + "/" + id.Kernels
+	if p != BF16 {
+		name += "/" + p.String()
+	}
+	return name
 }
 
 // Describe names a device for users.
@@ -209,6 +214,7 @@ type Device interface {
 	Wait() ([]SampleResult, error)
 
 	Experts
+	Quantization
 	Recurrence
 	Training
 

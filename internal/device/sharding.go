@@ -26,6 +26,7 @@ type Sharding interface {
 	Floats(b Buffer, rows int) collective.Memory
 
 	// CopyRows copies served rows. Both ranges begin at multiples of [ShardRows], and end at one or at the last row.
+	// It copies the bf16 weights if both matrices have those, and the int8 weights likewise.
 	CopyRows(dst Matrix, to int, src Matrix, from, rows int)
 	// Add adds src to dst. Both are the same number of whole rows of a float32 slot.
 	Add(dst, src collective.Memory)

@@ -28,7 +28,8 @@ type Config struct {
 	Epsilon                          float32
 	TiedHead                         bool
 	EOS                              []int32
-	Scalar                           bool // its head gives one number, as a critic's or a reward model's does
+	Scalar                           bool             // its head gives one number, as a critic's or a reward model's does
+	Precision                        device.Precision // of the projections, the embedding and the head
 
 	modelType string
 	family    family
@@ -137,12 +138,13 @@ func (l *idList) UnmarshalJSON(data []byte) error {
 type Overrides struct {
 	Scalar    bool // it is a classifier with one label, or a language model that is to become one
 	Positions int  // in place of max_position_embeddings, unless it is 0
+	Precision device.Precision
 }
 
 // ReadConfig reads a model's folder. It refuses what [Model] would run wrongly.
 func ReadConfig(dir string, o Overrides) (*Config, error) {
 	path := filepath.Join(dir, "config.json")
-	c := &Config{Scalar: o.Scalar, positions: o.Positions}
+	c := &Config{Scalar: o.Scalar, Precision: o.Precision, positions: o.Positions}
 	_, file, err := c.readFile(path)
 	if errors.Is(err, os.ErrNotExist) {
 		return nil, noConfig(dir)

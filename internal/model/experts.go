@@ -22,7 +22,7 @@ const (
 
 func (b *experts) layOut(w *Weights, prefix string) {
 	c := w.config
-	w.addMatrix(&b.router.Weight, Tensor{prefix + "mlp.gate.weight", []int{c.Router.Experts, c.Hidden}})
+	w.addSmallMatrix(&b.router.Weight, Tensor{prefix + "mlp.gate.weight", []int{c.Router.Experts, c.Hidden}})
 	var prefixes []string
 	for e := range c.Router.Experts {
 		prefixes = append(prefixes, fmt.Sprintf("%smlp.experts.%d.", prefix, e))

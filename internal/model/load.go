@@ -33,6 +33,23 @@ func Load(ctx context.Context, d device.Device, c *Config, dir string) (*Weights
 	return w, (&loader{device: d, tensors: checkpoint.Tensors}).readModel(ctx, w, device.Served)
 }
 
+// KeepBF16 readies the weights that [Load] read from dir for a backward pass. In int8 that needs the bf16 weights
+// beside the quantized ones, so it reads them again.
+func (w *Weights) KeepBF16(ctx context.Context, d device.Device, dir string) error {
+	if w.config.Precision != device.Int8 {
+		return nil
+	}
+	for _, p := range w.parameters {
+		if p.precision != device.Int8 {
+			continue
+		}
+		if err := d.KeepBF16(*p.matrix); err != nil {
+			return err
+		}
+	}
+	return w.Base().ReadInitial(ctx, d, dir, device.Served)
+}
+
 // Read restores slots of the trainable weights from a file that [Weights.Write] wrote. It never dithers, so saved
 // master weights give the same served weights that the optimizer had rounded them to.
 func (w *Weights) Read(ctx context.Context, d device.Device, path string, slots ...device.Slot) error {

@@ -22,6 +22,8 @@ type Staged struct {
 	lora          *LoRA
 	received      safetensors.Checkpoint
 	unusedBytes   int64
+	// In place of base, each parameter's served memory. int8 weights are staged so, since they have no bf16 to export.
+	image [][]byte
 }
 
 // maxUnusedBytes bounds what is received of a vision model.
@@ -33,10 +35,13 @@ func NewStaged(c *Config) *Staged {
 }
 
 // Close frees the memory.
-func (s *Staged) Close() { s.received.Close() }
+func (s *Staged) Close() {
+	s.received.Close()
+	s.image = nil
+}
 
 // HasBase reports whether the weights include the base model's. Call Check first.
-func (s *Staged) HasBase() bool { return len(s.base) > 0 }
+func (s *Staged) HasBase() bool { return len(s.base) > 0 || s.image != nil }
 
 // Receive adds the tensors of a safetensors stream.
 func (s *Staged) Receive(r io.Reader) error {
@@ -149,7 +154,8 @@ func (w *Weights) Stage(d device.Device, withBase bool) (*Staged, error) {
 		return <-received
 	}
 	var err error
-	if withBase {
+	asImage := withBase && w.config.Precision == device.Int8
+	if withBase && !asImage {
 		err = add(w.Base())
 	}
 	if w.lora != nil {
@@ -161,8 +167,12 @@ func (w *Weights) Stage(d device.Device, withBase bool) (*Staged, error) {
 	}
 	if err != nil {
 		s.Close()
+		return s, err
 	}
-	return s, err
+	for i := 0; asImage && i < len(w.parameters); i++ {
+		s.image = append(s.image, slices.Clone(d.Slot(w.parameters[i].handle(), device.Served).Host))
+	}
+	return s, nil
 }
 
 // Allocate returns weights on a device that are all zero.
@@ -198,7 +208,10 @@ func (s *Staged) Install(d device.Device, w *Weights, spares *[]*Weights, maxRow
 			return nil, err
 		}
 	}
-	if !s.HasBase() {
+	for i, memory := range s.image {
+		copy(d.Slot(w.parameters[i].handle(), device.Served).Host, memory)
+	}
+	if len(s.base) == 0 {
 		return served, nil
 	}
 	return served, (&loader{device: d, tensors: s.base}).readModel(ctx, w.Base(), device.Served)

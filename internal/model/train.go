@@ -151,7 +151,11 @@ func (c *Config) PassBytes(sizes device.Sizes, maxRows int, keep Keep) (buffers,
 	}
 	head := 4 * int64(sizes.HeadRows) * int64(c.Vocabulary)
 	if keep != KeepNothing {
-		head += head/2 + 2*int64(c.Vocabulary)*int64(c.Hidden)
+		rounded := head/2 + 2*int64(c.Vocabulary)*int64(c.Hidden) // the logits' gradient and the head's transpose
+		if c.Precision == device.Int8 {
+			rounded /= 2
+		}
+		head += rounded
 	}
 	return buffers, scratch + head
 }

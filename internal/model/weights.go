@@ -52,9 +52,10 @@ func (t Tensor) Size() int { return safetensors.Tensor{Shape: t.Shape}.Size() }
 
 // A parameter is one matrix or vector on the device: some tensors, one below the other.
 type parameter struct {
-	tensors []Tensor
-	matrix  *device.Matrix
-	vector  *device.Vector
+	tensors   []Tensor
+	matrix    *device.Matrix
+	vector    *device.Vector
+	precision device.Precision // of a matrix
 }
 
 func (p parameter) handle() device.Parameter {
@@ -83,7 +84,7 @@ func allocateAll(d device.Device, parameters []parameter) (err error) {
 		size := int(count(p.tensors))
 		if p.matrix != nil {
 			inputs := p.tensors[0].Shape[1]
-			*p.matrix, err = d.NewMatrix(size/inputs, inputs)
+			*p.matrix, err = p.precision.NewMatrix(d, size/inputs, inputs)
 		} else {
 			*p.vector, err = d.NewVector(make([]float32, size))
 		}
@@ -141,7 +142,12 @@ const (
 )
 
 func (w *Weights) addMatrix(into *device.Matrix, tensors ...Tensor) {
-	w.parameters = append(w.parameters, parameter{tensors: tensors, matrix: into})
+	w.parameters = append(w.parameters, parameter{tensors: tensors, matrix: into, precision: w.config.Precision})
+}
+
+// addSmallMatrix adds a matrix that is bf16 in any precision: one with few outputs, each of which matters much.
+func (w *Weights) addSmallMatrix(into *device.Matrix, t Tensor) {
+	w.parameters = append(w.parameters, parameter{tensors: []Tensor{t}, matrix: into})
 }
 
 func (w *Weights) addVector(into *device.Vector, tensors ...Tensor) {
@@ -193,7 +199,7 @@ func (c *Config) layout() *Weights {
 	}
 	w.addNorm(&w.norm, "model.norm", c.Hidden)
 	if c.Scalar {
-		w.addMatrix(&w.score.Weight, Tensor{scoreName, []int{1, c.Hidden}})
+		w.addSmallMatrix(&w.score.Weight, Tensor{scoreName, []int{1, c.Hidden}})
 		w.addVector(&w.score.Bias, Tensor{scoreBiasName, []int{1}})
 	} else if !c.TiedHead {
 		w.addMatrix(&w.head, Tensor{headName, []int{c.Vocabulary, c.Hidden}})
@@ -213,6 +219,20 @@ func tensorsOf(parameters []parameter) (tensors []Tensor) {
 
 // Parameters counts the model's weights.
 func (c *Config) Parameters() int64 { return count(c.Tensors()) }
+
+// WeightBytes returns the memory of the served weights. Under int8, a backward pass needs their bf16 too.
+func (c *Config) WeightBytes(backward bool) (bytes int64) {
+	for _, p := range c.layout().parameters {
+		size := count(p.tensors)
+		if p.precision == device.Int8 { // each output also has a scale and an offset
+			bytes += size + 8*size/int64(p.tensors[0].Shape[1])
+		}
+		if p.precision == device.BF16 || backward {
+			bytes += 2 * size
+		}
+	}
+	return bytes
+}
 
 // ActiveParameters counts the weights that one token uses: in a mixture of experts, only its top-k experts count.
 func (c *Config) ActiveParameters() int64 {

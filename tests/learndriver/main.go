@@ -19,6 +19,7 @@ import (
 
 type job struct {
 	Model, Out  string
+	Precision   string
 	Options     learner.Options
 	Temperature float64
 	Policy      objective.Policy
@@ -40,7 +41,7 @@ func main() {
 }
 
 func (j *job) run(ctx context.Context) error {
-	e, err := engine.Open(ctx, engine.Options{Model: j.Model})
+	e, err := engine.Open(ctx, engine.Options{Model: j.Model, Precision: j.Precision})
 	if err != nil {
 		return err
 	}

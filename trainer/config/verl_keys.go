@@ -128,7 +128,7 @@ func refusedKeys() []verlOnlyKey {
 		unless("a frozen router", under("*.", "override_config.moe_config.freeze_moe_router"), off),
 		unless("an agent loop in verl's own classes", under(rollout+"agent.", "agent_loop_config_path"),
 			"single_turn_agent"),
-		unless("a quantized sampler", under(rollout, "quantization")),
+		unless("a quantized sampler (but see actor_rollout_ref.model.precision)", under(rollout, "quantization")),
 		unless("quantization-aware training", under("*.",
 			"actor.qat.enable fsdp_config.qat.enable fsdp.qat.enable megatron.qat.enable"), off),
 		unless("multi-token prediction", under("*.", "model.mtp.enable"), off),

@@ -20,6 +20,8 @@ type backScratch struct {
 type workerScratch struct {
 	row, strip []float32
 	terms      []kernel.Term
+	panel      kernel.Panel // of bf16, on its way to int8
+	quantizer  kernel.Quantizer
 	span       spanScratch
 	delta      deltaScratch
 

@@ -6,7 +6,7 @@ import (
 )
 
 // The most terms that a backward matmul takes in one pass, so that a band stays in the
-// L2 cache. The next pass goes on from the sums, so these change no result.
+// L2 cache. The next pass goes on from the sums, so in bf16 these change no result. In int8 they do.
 const (
 	passRows    = 512
 	passOutputs = 1536
@@ -22,6 +22,10 @@ func (d *Device) LinearBackward(x, dOut device.Buffer, p device.Projection) {
 }
 
 func (d *Device) projectBackward(x, dy *buffer, weight *matrix) {
+	if weight.isInt8() {
+		d.projectBackwardInt8(x, dy, weight)
+		return
+	}
 	if weight.slots[device.Gradient] != nil {
 		rows := kernel.Pad(ceil(x.rows, ceil(x.rows, passRows)))
 		for first := 0; first < x.rows; first += rows {
@@ -31,7 +35,7 @@ func (d *Device) projectBackward(x, dy *buffer, weight *matrix) {
 	}
 	flipped := d.flip(weight)
 	for first := 0; first < dy.stride; first += passOutputs {
-		d.packRows(dy, first, min(passOutputs, dy.stride-first))
+		d.packRows(dy, first, min(passOutputs, dy.stride-first), false)
 		d.multiply(panels{flipped.data[first*kernel.Block:], flipped.count, flipped.stride}, x.output(first > 0), nil)
 	}
 	x.clearPadding()
@@ -40,11 +44,11 @@ func (d *Device) projectBackward(x, dy *buffer, weight *matrix) {
 // addWeightGradient adds the transpose of x times dy. The terms are the rows.
 func (d *Device) addWeightGradient(weight *matrix, x, dy buffer) {
 	terms := kernel.Pad(x.rows)
-	op := d.shapeMatmul(x.stride, terms)
+	op := d.shapeMatmul(x.stride, terms, false)
 	d.inGroups(x.stride/kernel.Block, 1, func(block, worker int) {
 		first := block * kernel.Block
 		d.workers[worker].packColumns(d.kernels, x.data[first:], x.stride, x.rows, func(column int, terms []float32) {
-			op.pack(first+column, terms)
+			op.pack(first+column, terms, worker)
 		})
 	})
 

@@ -11,6 +11,7 @@ type buffer struct {
 	rows, columns, stride int
 	// the pool's job that left it packed for a matmul, which holds until the next job; or 0
 	packedBy uint64
+	forInt8  bool // an int8 matmul has read it, so that is the form to pack it in
 }
 
 func (b *buffer) row(r int) []float32    { return b.data[r*b.stride:][:b.columns] }
@@ -39,12 +40,12 @@ func (b *buffer) clearPadding() {
 
 // slice returns some of the rows.
 func (b *buffer) slice(first, rows int) buffer {
-	return buffer{b.data[first*b.stride:], rows, b.columns, b.stride, 0}
+	return buffer{b.data[first*b.stride:], rows, b.columns, b.stride, 0, false}
 }
 
 // resize makes b scratch of a shape. Its padding is the caller's to write.
 func (b *buffer) resize(rows, columns int) {
-	*b = buffer{grown(b.data, rows*kernel.Pad(columns)), rows, columns, kernel.Pad(columns), 0}
+	*b = buffer{grown(b.data, rows*kernel.Pad(columns)), rows, columns, kernel.Pad(columns), 0, false}
 }
 
 // Clear implements [device.Training].

@@ -29,7 +29,7 @@ func (d *Device) GroupedLinear(dst, src device.Buffer, experts []device.Matrix, 
 			continue
 		}
 		g, own := group{left: x.slice(first, rows), firstRow: first, firstTask: tasks}, out.slice(first, rows)
-		words += g.shape(d.kernels, rows, x.stride)
+		words += g.shape(d.kernels, d.workers, rows, x.stride, weight.(*matrix).isInt8())
 		g.right, g.out = weight.(*matrix).asPanels(), own.output(false)
 		tasks += g.tasks()
 		op.groups = append(op.groups, g)

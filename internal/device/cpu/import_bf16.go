@@ -17,8 +17,13 @@ func (d *Device) ImportBF16(p device.Parameter, first int, raw []byte) bool {
 	}
 	d.back.flipped = nil
 	size := 2 * m.panelSize()
-	d.inGroups(len(raw)/size, 1, func(i, _ int) {
-		d.kernels.PackOutputs(m.panel(first/m.panelSize()+i), raw[i*size:][:size])
+	d.inGroups(len(raw)/size, 1, func(i, worker int) {
+		p, w := first/m.panelSize()+i, &d.workers[worker]
+		bf16 := w.bf16Panel(m, p)
+		d.kernels.PackOutputs(bf16, raw[i*size:][:size])
+		if m.isInt8() {
+			w.quantize(d.kernels, m.int8Panel(p), bf16)
+		}
 	})
 	return true
 }

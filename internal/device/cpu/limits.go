@@ -3,6 +3,7 @@ package cpu
 import (
 	"time"
 
+	"treepo/internal/device"
 	"treepo/internal/device/cpu/kernel"
 )
 
@@ -13,7 +14,7 @@ type Limits struct {
 }
 
 // MeasureLimits takes a fraction of a second. Each limit is the median of a few tries.
-func MeasureLimits(threads int) (l Limits, err error) {
+func MeasureLimits(threads int, p device.Precision) (l Limits, err error) {
 	const pieceBytes, piecesEach = 4 << 20, 64 // together, more than any cache holds
 	d, err := Open(threads)
 	if err != nil {
@@ -36,7 +37,11 @@ func MeasureLimits(threads int) (l Limits, err error) {
 		}
 		return max(min(rates[0], rates[1]), min(max(rates[0], rates[1]), rates[2]))
 	}
-	l.Flops = rate(d.kernels.Spin(), func(int, int) { d.kernels.Spin() })
+	spin := d.kernels.Spin
+	if p == device.Int8 {
+		spin = d.kernels.SpinInt8
+	}
+	l.Flops = rate(spin(), func(int, int) { spin() })
 	l.Bytes = rate(pieceBytes, func(i, _ int) { d.kernels.Skim(kernel.Ahead(piece(i))) })
 	return l, nil
 }

@@ -22,9 +22,10 @@ func (d *Device) Linear(dst, src device.Buffer, p device.Projection) {
 
 func (d *Device) project(dst, src *buffer, weight *matrix, bias []float32) {
 	if src.rows > 0 {
-		if src.packedBy == 0 || src.packedBy != d.pool.jobs {
-			d.packRows(src, 0, src.stride)
+		if src.packedBy == 0 || src.packedBy != d.pool.jobs || d.matmul.int8 != weight.isInt8() {
+			d.packRows(src, 0, src.stride, weight.isInt8())
 		}
+		src.forInt8 = src.forInt8 || weight.isInt8()
 		d.multiply(weight.asPanels(), dst.output(false), bias)
 		dst.clearPadding()
 	}
@@ -36,7 +37,12 @@ type panels struct {
 	count, stride int
 }
 
-func (m *matrix) asPanels() panels { return panels{m.data, m.panels(), m.panelSize()} }
+func (m *matrix) asPanels() panels {
+	if m.isInt8() {
+		return panels{m.quantized, m.panels(), kernel.Int8PanelSize(m.inputs)}
+	}
+	return panels{m.data, m.panels(), m.panelSize()}
+}
 
 // An output is where a matmul goes: row r times panel p to data[r*rowStride+p*panelStride:].
 type output struct {
@@ -51,6 +57,8 @@ func (b *buffer) output(add bool) output { return output{b.data, b.stride, kerne
 // one band times one panel. Each sum has one accumulation order, so no split changes it.
 type matmulOp struct {
 	kernels *kernel.Set
+	workers []workerScratch
+	int8    bool // both sides are
 
 	packed                                []uint32
 	rows, terms                           int
@@ -65,18 +73,29 @@ type matmulOp struct {
 }
 
 // shapeMatmul makes room for a left side.
-func (d *Device) shapeMatmul(rows, terms int) *matmulOp {
+func (d *Device) shapeMatmul(rows, terms int, inInt8 bool) *matmulOp {
 	op := &d.matmul
-	op.packed = grown(op.packed, op.shape(d.kernels, rows, terms))
+	op.packed = grown(op.packed, op.shape(d.kernels, d.workers, rows, terms, inInt8))
 	return op
 }
 
 // shape cuts a left side into tiles and bands, and returns the words that it takes.
-func (op *matmulOp) shape(k *kernel.Set, rows, terms int) int {
-	op.kernels, op.rows, op.terms = k, rows, terms
-	op.tileRows = ceil(rows, ceil(rows, k.TileRows()))
-	op.tiles = ceil(rows, op.tileRows)
-	op.tileWords = k.OperandWords(op.tileRows, terms)
+func (op *matmulOp) shape(k *kernel.Set, workers []workerScratch, rows, terms int, inInt8 bool) int {
+	op.kernels, op.workers, op.rows, op.terms, op.int8 = k, workers, rows, terms, inInt8
+	most := k.TileRows()
+	if inInt8 {
+		most = k.Int8TileRows()
+	}
+	return op.cut(ceil(rows, ceil(rows, most)))
+}
+
+// cut is the part of shape that follows from the rows in a tile.
+func (op *matmulOp) cut(tileRows int) int {
+	op.tileRows, op.tiles = tileRows, ceil(op.rows, tileRows)
+	op.tileWords = op.kernels.OperandWords(tileRows, op.terms)
+	if op.int8 {
+		op.tileWords = kernel.Int8OperandWords(tileRows, op.terms)
+	}
 	op.bandTiles = ceil(op.tiles, ceil(op.tiles, max(minBandTiles, bandWords/op.tileWords)))
 	return op.tiles * op.tileWords
 }
@@ -85,17 +104,29 @@ func (op *matmulOp) tile(t int) kernel.Operand {
 	return op.kernels.Operand(op.packed[t*op.tileWords:], op.tileRows, op.terms)
 }
 
+func (op *matmulOp) int8Tile(t int) kernel.Int8Operand {
+	return op.kernels.Int8Operand(op.packed[t*op.tileWords:], op.tileRows, op.terms)
+}
+
 // pack rounds a row of the left side into its tile.
-func (op *matmulOp) pack(r int, x []float32) { op.tile(r/op.tileRows).Pack(r%op.tileRows, x) }
+func (op *matmulOp) pack(r int, x []float32, worker int) {
+	if op.int8 {
+		op.int8Tile(r/op.tileRows).Pack(&op.workers[worker].quantizer, r%op.tileRows, x)
+	} else {
+		op.tile(r/op.tileRows).Pack(r%op.tileRows, x)
+	}
+}
 
 // packRows makes some whole blocks of src's columns the left side.
-func (d *Device) packRows(src *buffer, first, terms int) {
-	op := d.shapeMatmul(src.rows, terms)
+func (d *Device) packRows(src *buffer, first, terms int, inInt8 bool) {
+	op := d.shapeMatmul(src.rows, terms, inInt8)
 	op.src, op.firstTerm = src, first
 	d.eachRow(src.rows, cheapRows, op)
 }
 
-func (op *matmulOp) row(r, _ int) { op.pack(r, op.src.padded(r)[op.firstTerm:][:op.terms]) }
+func (op *matmulOp) row(r, worker int) {
+	op.pack(r, op.src.padded(r)[op.firstTerm:][:op.terms], worker)
+}
 
 // multiply multiplies the left side that was packed last.
 func (d *Device) multiply(right panels, out output, bias []float32) {
@@ -108,6 +139,9 @@ func (op *matmulOp) tasks() int { return ceil(op.tiles, op.bandTiles) * op.right
 
 func (op *matmulOp) run(task, _ int) {
 	w, size := op.right, op.terms*kernel.Block
+	if op.int8 {
+		size = kernel.Int8PanelSize(op.terms)
+	}
 	p, first := task%w.count, task/w.count*op.bandTiles
 	tiles := min(op.bandTiles, op.tiles-first)
 
@@ -132,7 +166,11 @@ func (op *matmulOp) run(task, _ int) {
 			ahead = kernel.Ahead(within(op.out.data, sums, op.tileRows*kernel.Block))
 		}
 		out := kernel.Output{Data: op.out.data[at:], Stride: op.out.rowStride, Add: op.out.add}
-		op.tile(first+t).Multiply(0, rows, w.data[p*w.stride:][:size], out, ahead)
+		if panel := w.data[p*w.stride:][:size]; op.int8 {
+			op.int8Tile(first+t).Multiply(rows, panel, out, ahead)
+		} else {
+			op.tile(first+t).Multiply(0, rows, panel, out, ahead)
+		}
 		for r := 0; op.bias != nil && r < rows; r++ {
 			op.kernels.Add(out.Data[r*out.Stride:], within(op.bias, p*kernel.Block, kernel.Block))
 		}

@@ -35,7 +35,8 @@ func (d *Device) NewVector(values []float32) (device.Vector, error) {
 // float32 slots are [panel][input][output in the panel]: the form in which a matmul
 // writes the gradient, and from which a pair of rows rounds into a panel.
 type matrix struct {
-	data            []kernel.Term
+	data            []kernel.Term // nil in an int8 matrix that keeps no bf16
+	quantized       []kernel.Term // the int8 panels of an int8 matrix
 	outputs, inputs int
 	slots
 }
@@ -94,6 +95,10 @@ func (d *Device) Import(p device.Parameter, s device.Slot, first int, values []f
 		return
 	}
 	d.back.flipped = nil
+	if s == device.Served && m.isInt8() {
+		d.importInt8(m, first, values)
+		return
+	}
 	d.eachOutput(m, first, values, func(output int, row []float32, w *workerScratch) {
 		if s != device.Served {
 			dst := m.output(s, output)
@@ -102,10 +107,15 @@ func (d *Device) Import(p device.Parameter, s device.Slot, first int, values []f
 			}
 			return
 		}
-		terms := w.zeroTerms(kernel.Pad(m.inputs))
-		d.kernels.Narrow(terms, row, false)
-		kernel.SetColumn(m.panel(output/kernel.Block), output%kernel.Block, terms)
+		w.setOutput(d.kernels, m.panel(output/kernel.Block), output, row)
 	})
+}
+
+// setOutput rounds an output's weights into its panel.
+func (w *workerScratch) setOutput(k *kernel.Set, panel kernel.Panel, output int, row []float32) {
+	terms := w.zeroTerms(kernel.Pad(len(row)))
+	k.Narrow(terms, row, false)
+	kernel.SetColumn(panel, output%kernel.Block, terms)
 }
 
 // Export implements [device.Device].
@@ -115,14 +125,17 @@ func (d *Device) Export(p device.Parameter, s device.Slot, first int, values []f
 		copy(values, vectorSlot(p, s)[first:])
 		return
 	}
-	d.eachOutput(m, first, values, func(output int, row []float32, _ *workerScratch) {
-		if s == device.Served {
+	d.eachOutput(m, first, values, func(output int, row []float32, w *workerScratch) {
+		switch {
+		case s != device.Served:
+			src := m.output(s, output)
+			for k := range row {
+				row[k] = src[k*kernel.Block]
+			}
+		case m.data == nil:
+			w.dequantize(d.kernels, row, m, output)
+		default:
 			m.widen(row, output)
-			return
-		}
-		src := m.output(s, output)
-		for k := range row {
-			row[k] = src[k*kernel.Block]
 		}
 	})
 }

@@ -30,7 +30,7 @@ func (d *Device) eachRowOfLeft(dst *buffer, op rowOp) {
 	if dst.rows == 0 {
 		return
 	}
-	d.rows = rowTasks{op, dst.rows, cheapRows, d.shapeMatmul(dst.rows, dst.stride)}
+	d.rows = rowTasks{op, dst.rows, cheapRows, d.shapeMatmul(dst.rows, dst.stride, dst.forInt8)}
 	d.matmul.src, d.matmul.firstTerm = dst, 0
 	d.pool.do(ceil(dst.rows, cheapRows), &d.rows)
 	dst.packedBy = d.pool.jobs
@@ -48,17 +48,25 @@ func (t *rowTasks) run(task, worker int) {
 // Embed implements [device.Device].
 func (d *Device) Embed(dst device.Buffer, table device.Matrix) {
 	rows := d.batch.Rows
-	d.embed = embedOp{written(dst, len(rows)), table.(*matrix), rows}
+	d.embed = embedOp{d.kernels, d.workers, written(dst, len(rows)), table.(*matrix), rows}
 	d.eachRow(len(rows), cheapRows, &d.embed)
 }
 
 type embedOp struct {
-	dst   *buffer
-	table *matrix
-	rows  []device.Row
+	kernels *kernel.Set
+	workers []workerScratch
+	dst     *buffer
+	table   *matrix
+	rows    []device.Row
 }
 
-func (op *embedOp) row(r, _ int) { op.table.widen(op.dst.row(r), int(op.rows[r].Token)) }
+func (op *embedOp) row(r, worker int) {
+	if token := int(op.rows[r].Token); op.table.isInt8() {
+		op.workers[worker].dequantize(op.kernels, op.dst.row(r), op.table, token)
+	} else {
+		op.table.widen(op.dst.row(r), token)
+	}
+}
 
 // Angles implements [device.Device].
 func (d *Device) Angles(dst device.Buffer, frequencies device.Vector, gain float32) {

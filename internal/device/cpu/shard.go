@@ -35,6 +35,9 @@ func (d *Device) NewShard(p device.Parameter, rows int) device.Parameter {
 func (d *Device) Slot(p device.Parameter, s device.Slot) collective.Memory {
 	all, size := slotsOf(p)
 	if m, ok := p.(*matrix); ok && s == device.Served {
+		if m.data == nil && m.isInt8() {
+			return collective.OnHost(m.quantized)
+		}
 		return collective.Memory{Host: collective.OnHost(m.data).Host, Bytes: size * int(unsafe.Sizeof(kernel.Term(0)))}
 	}
 	return collective.Memory{Host: collective.OnHost(all[s]).Host, Bytes: 4 * size}
@@ -62,8 +65,14 @@ func (d *Device) Floats(handle device.Buffer, rows int) collective.Memory {
 // CopyRows implements [device.Sharding].
 func (d *Device) CopyRows(dst device.Matrix, to int, src device.Matrix, from, rows int) {
 	d.back.flipped = nil
+	a, b := dst.(*matrix), src.(*matrix)
 	d.inGroups(ceil(rows, kernel.Block), 1, func(p, _ int) {
-		copy(dst.(*matrix).panel(to/kernel.Block+p), src.(*matrix).panel(from/kernel.Block+p))
+		if a.data != nil && b.data != nil {
+			copy(a.panel(to/kernel.Block+p), b.panel(from/kernel.Block+p))
+		}
+		if a.isInt8() && b.isInt8() {
+			copy(a.int8Panel(to/kernel.Block+p), b.int8Panel(from/kernel.Block+p))
+		}
 	})
 }
 

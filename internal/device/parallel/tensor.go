@@ -98,13 +98,30 @@ func (t *Tensor) split(outputs, inputs int) *splitWeight {
 }
 
 // NewMatrix implements [device.Device].
-func (t *Tensor) NewMatrix(outputs, inputs int) (_ device.Matrix, err error) {
+func (t *Tensor) NewMatrix(outputs, inputs int) (device.Matrix, error) {
+	return t.newMatrix(device.BF16, outputs, inputs)
+}
+
+// NewInt8Matrix implements [device.Quantization].
+func (t *Tensor) NewInt8Matrix(outputs, inputs int) (device.Matrix, error) {
+	return t.newMatrix(device.Int8, outputs, inputs)
+}
+
+func (t *Tensor) newMatrix(p device.Precision, outputs, inputs int) (_ device.Matrix, err error) {
 	w := t.split(outputs, inputs)
 	if w == nil || t.Trained {
-		return t.Device.NewMatrix(outputs, inputs)
+		return p.NewMatrix(t.Device, outputs, inputs)
 	}
-	w.own, err = t.Device.NewMatrix(w.spans[t.Rank].rows(), inputs)
+	w.own, err = p.NewMatrix(t.Device, w.spans[t.Rank].rows(), inputs)
 	return w, err
+}
+
+// Slot implements [device.Sharding]. Of a split weight, it returns this rank's rows.
+func (t *Tensor) Slot(p device.Parameter, s device.Slot) collective.Memory {
+	if w, ok := p.(*splitWeight); ok {
+		p = w.own
+	}
+	return t.Device.Slot(p, s)
 }
 
 func (w *splitWeight) part(rank, first int, values []float32) (int, []float32) {
@@ -156,7 +173,7 @@ func (t *Tensor) matrix(m device.Matrix) *splitWeight {
 	}
 	rows, err := w.spans[t.Rank], error(nil)
 	if w.own == nil {
-		w.own, err = t.Device.NewMatrix(rows.rows(), w.inputs)
+		w.own, err = t.Precision(m).NewMatrix(t.Device, rows.rows(), w.inputs)
 	}
 	if t.ok(err) {
 		t.CopyRows(w.own, 0, m, rows.from, rows.rows())

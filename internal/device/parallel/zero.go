@@ -229,6 +229,7 @@ func (z *ZeRO) Step(s device.Step) (changed int64, _ error) {
 				z.CopyRows(p.whole, rows.from, shard, 0, rows.rows())
 			}
 		})
+		z.Requantize(wholes(stage))
 	}
 	if _, err := z.Wait(); err != nil {
 		return 0, err

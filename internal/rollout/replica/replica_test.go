@@ -206,7 +206,7 @@ func TestSameBitsComparesWhatEachServerReports(t *testing.T) {
 			if theirs.Kind == "" {
 				fmt.Fprint(w, "{}")
 			} else {
-				fmt.Fprintf(w, `{"numerics": %q}`, theirs.Numerics())
+				fmt.Fprintf(w, `{"numerics": %q}`, theirs.Numerics(device.BF16))
 			}
 		}))
 		defer s.Close()
@@ -220,8 +220,11 @@ func TestSameBitsComparesWhatEachServerReports(t *testing.T) {
 			t.Fatal(err)
 		}
 		for _, ours := range []device.ID{cpu, gpu} {
-			if got := p.SameBits(ours.Numerics()); got != (ours == sameAs) {
+			if got := p.SameBits(ours.Numerics(device.BF16)); got != (ours == sameAs) {
 				t.Errorf("%v and %v give %v", theirs, ours, got)
+			}
+			if p.SameBits(ours.Numerics(device.Int8)) {
+				t.Errorf("%v in bf16 passes for %v in int8", theirs, ours)
 			}
 		}
 	}

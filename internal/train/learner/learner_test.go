@@ -34,8 +34,13 @@ type actor struct {
 
 func open(t *testing.T, model string, threads int, o Options) actor {
 	t.Helper()
+	return openIn(t, "bf16", model, threads, o)
+}
+
+func openIn(t *testing.T, precision, model string, threads int, o Options) actor {
+	t.Helper()
 	e, err := engine.Open(t.Context(), engine.Options{
-		Model: model, Device: testmodel.Device(), Threads: threads, KVCacheMemory: 8 << 20,
+		Model: model, Device: testmodel.Device(), Precision: precision, Threads: threads, KVCacheMemory: 8 << 20,
 	})
 	check(t, err)
 	t.Cleanup(func() { e.Close() })

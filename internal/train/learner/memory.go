@@ -25,6 +25,9 @@ func (l *Learner) prepare(ctx context.Context, lease *runner.Lease, o Options) (
 	if err != nil || o.Frozen {
 		return err
 	}
+	if err := l.weights.KeepBF16(ctx, d, l.dir); err != nil {
+		return err
+	}
 	l.elements = l.weights.Trainable()
 	stages, tied := l.weights.Stages()
 	l.optimizer, err = parallel.NewZeRO(d, l.group, stages, tied, o.Offload)
@@ -51,7 +54,7 @@ type Memory struct {
 
 // Estimate returns the memory of a role on one rank, its served weights included.
 func Estimate(c *model.Config, sizes device.Sizes, o Options) Memory {
-	m, learnt := Memory{Weights: 2 * c.Parameters()}, c.Parameters()
+	m, learnt := Memory{Weights: c.WeightBytes(!o.Frozen)}, c.Parameters()
 	m.Activations, m.Scratch = c.PassBytes(sizes, o.rows(sizes), o.keep(sizes))
 	m.Transient = m.Activations
 	if o.keep(sizes) == model.KeepInputsOnHost {

@@ -1,0 +1,57 @@
+package device
+
+import (
+	"errors"
+	"fmt"
+)
+
+// A Precision is the number format of a model's large matmuls.
+type Precision uint8
+
+// The precisions.
+const (
+	BF16 Precision = iota
+	Int8
+)
+
+// ParsePrecision reads a precision's name. An empty one is bf16.
+func ParsePrecision(name string) (Precision, error) {
+	switch name {
+	case "", "bf16":
+		return BF16, nil
+	case "int8":
+		return Int8, nil
+	}
+	return 0, fmt.Errorf("is %q; use bf16 or int8", name)
+}
+
+func (p Precision) String() string { return [...]string{"bf16", "int8"}[p] }
+
+// NewMatrix returns a matrix of this precision.
+func (p Precision) NewMatrix(d Device, outputs, inputs int) (Matrix, error) {
+	if p == Int8 {
+		return d.NewInt8Matrix(outputs, inputs)
+	}
+	return d.NewMatrix(outputs, inputs)
+}
+
+// ErrNoInt8 is the failure of a back end that has no int8 kernels.
+var ErrNoInt8 = errors.New("int8 has no CUDA kernels")
+
+// Quantization is the matrices that multiply in int8 (W8A8). A matmul by one rotates both sides along the summed axis
+// by a Hadamard transform in blocks of 64, rounds each row of each side to int8 under one scale, and sums exactly.
+// The two matmuls of its backward pass do the same along their own summed axes.
+//
+// The int8 weights are a function of the bf16 weights alone, row by row, so a checkpoint or a pushed model gives
+// the same ones anywhere. Import into Served quantizes. Embed reads what the int8 weights stand for.
+type Quantization interface {
+	// NewInt8Matrix returns a matrix that holds only its int8 weights. Export from Served gives what they stand for, and
+	// that slot's memory is theirs. It has no backward pass.
+	NewInt8Matrix(outputs, inputs int) (Matrix, error)
+	// Precision returns a matrix's.
+	Precision(m Matrix) Precision
+	// KeepBF16 gives an int8 matrix a Served slot of bf16, and with it a backward pass. Import the weights again after it.
+	KeepBF16(m Matrix) error
+	// Requantize updates the int8 weights of the parameters that have any, after AdamW or CopyRows has changed their bf16.
+	Requantize(all []Parameter)
+}
