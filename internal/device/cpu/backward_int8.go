@@ -1,8 +1,6 @@
 package cpu
 
 import (
-	"math"
-
 	"treepo/internal/device"
 	"treepo/internal/device/cpu/kernel"
 )
@@ -27,43 +25,23 @@ func (d *Device) projectBackwardInt8(x, dy *buffer, weight *matrix) {
 
 // addWeightGradientInt8 adds the transpose of x times dy. The terms are the rows.
 func (d *Device) addWeightGradientInt8(weight *matrix, x, dy buffer) {
-	xFactors, dyFactors := d.balance(x, dy)
 	op := &d.matmul
 	op.shape(d.kernels, d.workers, x.stride, x.rows, true)
 	op.packed = grown(op.packed, op.cut(kernel.Block))
 	right := panels{count: weight.panels(), stride: kernel.Int8PanelSize(x.rows)}
 	d.back.panels = grown(d.back.panels, right.count*right.stride)
 	right.data = d.back.panels
-	columns := func(b buffer, block int, factors []float32) kernel.Columns {
-		return kernel.Columns{Data: b.data[block*kernel.Block:], Stride: b.stride, Terms: b.rows, Factors: factors}
+	columns := func(b buffer, block int) kernel.Columns {
+		return kernel.Columns{Data: b.data[block*kernel.Block:], Stride: b.stride, Terms: b.rows}
 	}
 	d.inGroups(op.tiles+right.count, 1, func(i, worker int) {
 		if q, p := &d.workers[worker].quantizer, i-op.tiles; p < 0 {
-			op.int8Tile(i).PackColumns(q, columns(x, i, xFactors))
+			op.int8Tile(i).PackColumns(q, columns(x, i))
 		} else {
-			q.Panel(d.kernels, right.data[p*right.stride:], columns(dy, p, dyFactors))
+			q.Panel(d.kernels, right.data[p*right.stride:], columns(dy, p))
 		}
 	})
 	d.multiply(right, output{weight.slots[device.Gradient], kernel.Block, weight.panelSize(), true}, nil)
-}
-
-// balance returns a factor for each row of x and for each row of dy. They leave each token's product as it is, and
-// give its two rows the same magnitude. Otherwise a token with huge activations and a tiny gradient, as a sequence's
-// first token has, would set the scales, and its rounding errors would drown the other tokens.
-func (d *Device) balance(x, dy buffer) (xFactors, dyFactors []float32) {
-	n := kernel.PadInt8(x.rows)
-	d.back.partials = grown(d.back.partials, 2*n)
-	clear(d.back.partials)
-	xFactors, dyFactors = d.back.partials[:n], d.back.partials[n:]
-	d.inGroups(x.rows, 4*cheapRows, func(r, _ int) {
-		xTop, dyTop := d.kernels.Magnitude(x.padded(r)), d.kernels.Magnitude(dy.padded(r))
-		if min(xTop, dyTop) < 0x1p-56 { // the product is 0, or NaN if the other row is not finite
-			return
-		}
-		factor := math.Sqrt(float64(dyTop) / float64(xTop))
-		xFactors[r], dyFactors[r] = float32(factor), float32(1/factor)
-	})
-	return xFactors, dyFactors
 }
 
 // flippedPass returns the int8 panels of a weight's inputs, whose terms are the outputs of the pass from first on.

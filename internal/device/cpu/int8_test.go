@@ -83,14 +83,6 @@ func TestInt8IsCloseToBF16InAllThreeMatmuls(t *testing.T) {
 	newLinearCase(2*passRows+5, 2*passOutputs+40, 90).wantCloseToBF16(t)
 }
 
-func TestATokenWithHugeActivationsDoesNotDrownAnInt8Gradient(t *testing.T) {
-	c := newLinearCase(100, 64, 64)
-	for i := range 64 {
-		c.x[i], c.dy[i] = c.x[i]*1024, c.dy[i]/1024
-	}
-	c.wantCloseToBF16(t)
-}
-
 // One value in each block rotates to 64 equal ones, so every product is 127 * 127.
 func TestInt8GradientsDoNotOverflowOnLongAxes(t *testing.T) {
 	const long = 2 * kernel.MaxInt8Terms

@@ -33,10 +33,9 @@ type int8Kernels struct {
 	// flip is XORed into each word of the left side. VPDPBUSD takes that side unsigned, so there it adds 128 to each term.
 	flip uint32
 
-	magnitude     func(x []float32) float32
 	rotateRow     func(dst, x []float32) (top float32)
 	roundRow      func(dst *uint32, stride uintptr, x []float32, inverse float32, flip uint32)
-	rotateColumns func(dst, src *float32, srcStride uintptr, factors *[Int8Block]float32, tops *[Block]float32)
+	rotateColumns func(dst, src *float32, srcStride uintptr, tops *[Block]float32)
 	roundColumns  func(dst *uint32, x []float32, inverses *[Block]float32, offsets *[Block]int32, flip uint32)
 	widen         func(dst []float32, pairs *Term)
 
@@ -46,9 +45,6 @@ type int8Kernels struct {
 
 // Int8TileRows is [Set.TileRows] for int8.
 func (s *Set) Int8TileRows() int { return len(s.int8.tiles) }
-
-// Magnitude returns the largest absolute value in x, which is whole blocks, or NaN if x has one.
-func (s *Set) Magnitude(x []float32) float32 { return pick(len(x), s.int8.magnitude, magnitude)(x) }
 
 // scaleOf takes the largest magnitude of some rotated values. It returns what rounds them to -127..127, and what an
 // integer then stands for. The rotation is left unnormalized, so the scale also divides by 8, the root of Int8Block.
@@ -83,7 +79,6 @@ func splitPanel(p Panel, terms int) (*int8Header, []uint32) {
 type Columns struct {
 	Data          []float32
 	Stride, Terms int
-	Factors       []float32 // that multiply each term first, padded to whole Hadamard blocks; or nil
 }
 
 // A Quantizer rotates and rounds. It holds scratch, so each thread needs its own. The zero value is ready.
@@ -91,7 +86,6 @@ type Quantizer struct {
 	floats         []float32
 	panel          Panel
 	tops, inverses [Block]float32
-	ones           [Int8Block]float32
 }
 
 func (q *Quantizer) scratch(n int) []float32 {
@@ -114,9 +108,6 @@ func (q *Quantizer) columns(s *Set, dst Panel, c Columns, flip uint32) {
 	_ = c.Data[(c.Terms-1)*c.Stride+Block-1]
 	rotated := q.scratch(PadInt8(c.Terms) * Block)
 	clear(q.tops[:])
-	for i := 0; q.ones[Int8Block-1] == 0; i++ {
-		q.ones[i] = 1
-	}
 	for first := 0; first < c.Terms; first += Int8Block {
 		block, src, stride := rotated[first*Block:][:Int8Block*Block], c.Data[first*c.Stride:], c.Stride
 		if left := c.Terms - first; left < Int8Block {
@@ -126,11 +117,7 @@ func (q *Quantizer) columns(s *Set, dst Panel, c Columns, flip uint32) {
 			clear(block[left*Block:])
 			src, stride = block, Block
 		}
-		factors := &q.ones
-		if c.Factors != nil {
-			factors = (*[Int8Block]float32)(c.Factors[first:])
-		}
-		s.int8.rotateColumns(&block[0], &src[0], uintptr(4*stride), factors, &q.tops)
+		s.int8.rotateColumns(&block[0], &src[0], uintptr(4*stride), &q.tops)
 	}
 	header, words := splitPanel(dst, c.Terms)
 	for j, top := range q.tops {

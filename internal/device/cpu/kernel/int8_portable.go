@@ -9,7 +9,7 @@ import (
 
 func portableInt8() int8Kernels {
 	k := int8Kernels{
-		magnitude: magnitude, rotateRow: rotateRow, roundRow: roundRow,
+		rotateRow: rotateRow, roundRow: roundRow,
 		rotateColumns: rotateColumns, roundColumns: roundColumns, widen: widen, spin: spin, spinTerms: 1,
 	}
 	for rows := 1; rows <= 8; rows++ {
@@ -59,13 +59,6 @@ func larger(top, v float32) float32 {
 	return math.Float32frombits(max(math.Float32bits(top), math.Float32bits(v)&0x7fffffff))
 }
 
-func magnitude(x []float32) (top float32) {
-	for _, v := range x {
-		top = larger(top, v)
-	}
-	return top
-}
-
 // hadamard is the unnormalized transform, in six rounds from the nearest pairs to the farthest.
 func hadamard(x *[Int8Block]float32) {
 	for step := 1; step < Int8Block; step *= 2 {
@@ -75,13 +68,16 @@ func hadamard(x *[Int8Block]float32) {
 	}
 }
 
-// rotateRow transforms each block of x into dst, which may be x, and returns the results' magnitude.
+// rotateRow transforms each block of x into dst, which may be x, and returns the results' largest magnitude.
 func rotateRow(dst, x []float32) (top float32) {
 	copy(dst, x)
 	for i := 0; i < len(x); i += Int8Block {
 		hadamard((*[Int8Block]float32)(dst[i:]))
 	}
-	return magnitude(dst[:len(x)])
+	for _, v := range dst[:len(x)] {
+		top = larger(top, v)
+	}
+	return top
 }
 
 func nearestInt8(v, inverse float32) int8 {
@@ -97,11 +93,11 @@ func roundRow(dst *uint32, stride uintptr, x []float32, inverse float32, flip ui
 
 // rotateColumns transforms one block of terms of each column into dst, which is [term][column] and may be src.
 // It raises each column's top to the magnitude of its results.
-func rotateColumns(dst, src *float32, srcStride uintptr, factors *[Int8Block]float32, tops *[Block]float32) {
+func rotateColumns(dst, src *float32, srcStride uintptr, tops *[Block]float32) {
 	for j := range Block {
 		var x [Int8Block]float32
 		for t := range x {
-			x[t] = float32(blockAt(src, uintptr(t)*srcStride)[j] * factors[t])
+			x[t] = blockAt(src, uintptr(t)*srcStride)[j]
 		}
 		hadamard(&x)
 		for t, v := range x {

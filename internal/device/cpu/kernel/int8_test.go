@@ -40,11 +40,11 @@ func TestEverySetGivesThePortableBitsInInt8(t *testing.T) {
 				s.WidenPanel(strip.Data, bf16)
 				q.Panel(s, panel, strip)
 				o := s.Int8Operand(make([]uint32, Int8OperandWords(Block, n)), Block, n)
-				o.PackColumns(&q, Columns{values(r, n*45), 45, n, values(r, PadInt8(n))})
+				o.PackColumns(&q, Columns{values(r, n*45), 45, n})
 				byColumns, column := make([]float32, Block*Block), make([]float32, n)
 				o.Multiply(Block, panel, Output{Data: byColumns, Stride: Block}, nil)
 				q.Dequantize(s, column, panel, r.IntN(Block))
-				return bitsOf(byRows, byColumns, column, []float32{s.Magnitude(values(r, Pad(n)))})
+				return bitsOf(byRows, byColumns, column)
 			}
 			if !slices.Equal(run(s), run(portable())) {
 				t.Fatalf("%s: seed %d gives other bits", s.name, seed)

@@ -52,13 +52,11 @@ func readStripAVX2(out *[32]float32, strip []float32, probe []float32)
 
 func updateStripAVX2(out *[32]float32, right *[32]float32, strip []float32, left []float32, probe []float32, decay float32)
 
-func magnitudeAVX2(x []float32) float32
-
 func rotateRowAVX2(dst []float32, x []float32) (top float32)
 
 func roundRowAVX2(dst *uint32, stride uintptr, x []float32, inverse float32, flip uint32)
 
-func rotateColumnsAVX2(dst *float32, src *float32, srcStride uintptr, factors *[64]float32, tops *[32]float32)
+func rotateColumnsAVX2(dst *float32, src *float32, srcStride uintptr, tops *[32]float32)
 
 func roundColumnsAVX2(dst *uint32, x []float32, inverses *[32]float32, offsets *[32]int32, flip uint32)
 
@@ -132,13 +130,11 @@ func readStripAVX512(out *[32]float32, strip []float32, probe []float32)
 
 func updateStripAVX512(out *[32]float32, right *[32]float32, strip []float32, left []float32, probe []float32, decay float32)
 
-func magnitudeAVX512(x []float32) float32
-
 func rotateRowAVX512(dst []float32, x []float32) (top float32)
 
 func roundRowAVX512(dst *uint32, stride uintptr, x []float32, inverse float32, flip uint32)
 
-func rotateColumnsAVX512(dst *float32, src *float32, srcStride uintptr, factors *[64]float32, tops *[32]float32)
+func rotateColumnsAVX512(dst *float32, src *float32, srcStride uintptr, tops *[32]float32)
 
 func roundColumnsAVX512(dst *uint32, x []float32, inverses *[32]float32, offsets *[32]int32, flip uint32)
 

@@ -2915,37 +2915,6 @@ row:
 DATA c21800000<>+0(SB)/4, $0x21800000
 GLOBL c21800000<>(SB), RODATA|NOPTR, $4
 
-// func magnitudeAVX2(x []float32) float32
-// Requires: AVX, AVX2
-TEXT ·magnitudeAVX2(SB), NOSPLIT, $0-28
-	VXORPS       Y0, Y0, Y0
-	VXORPS       Y1, Y1, Y1
-	VBROADCASTSS c7fffffff<>+0(SB), Y2
-	MOVQ         x_base+0(FP), CX
-	MOVQ         x_len+8(FP), DX
-	XORQ         AX, AX
-
-loop:
-	VMOVUPS      (CX)(AX*4), Y3
-	VMOVUPS      32(CX)(AX*4), Y4
-	VANDPS       Y2, Y3, Y3
-	VANDPS       Y2, Y4, Y4
-	VPMAXUD      Y3, Y0, Y0
-	VPMAXUD      Y4, Y1, Y1
-	ADDQ         $0x10, AX
-	CMPQ         AX, DX
-	JLT          loop
-	VPMAXUD      Y1, Y0, Y0
-	VEXTRACTF128 $0x01, Y0, X1
-	VPMAXUD      X1, X0, X0
-	VMOVHLPS     X0, X0, X1
-	VPMAXUD      X1, X0, X0
-	VMOVSHDUP    X0, X1
-	VPMAXUD      X1, X0, X0
-	VMOVSS       X0, ret+24(FP)
-	VZEROUPPER
-	RET
-
 // func rotateRowAVX2(dst []float32, x []float32) (top float32)
 // Requires: AVX, AVX2, FMA3
 TEXT ·rotateRowAVX2(SB), NOSPLIT, $0-52
@@ -3175,41 +3144,32 @@ DATA rowOrderAVX2<>+24(SB)/4, $0x00000003
 DATA rowOrderAVX2<>+28(SB)/4, $0x00000007
 GLOBL rowOrderAVX2<>(SB), RODATA|NOPTR, $32
 
-// func rotateColumnsAVX2(dst *float32, src *float32, srcStride uintptr, factors *[64]float32, tops *[32]float32)
+// func rotateColumnsAVX2(dst *float32, src *float32, srcStride uintptr, tops *[32]float32)
 // Requires: AVX, AVX2
-TEXT ·rotateColumnsAVX2(SB), NOSPLIT, $0-40
+TEXT ·rotateColumnsAVX2(SB), NOSPLIT, $0-32
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
 	MOVQ srcStride+16(FP), DX
-	MOVQ factors+24(FP), BX
-	MOVQ $0x00000008, SI
+	MOVQ $0x00000008, BX
 
 near:
-	MOVQ         CX, DI
-	VBROADCASTSS (BX), Y0
-	VMULPS       (DI), Y0, Y0
-	ADDQ         DX, DI
-	VBROADCASTSS 4(BX), Y1
-	VMULPS       (DI), Y1, Y1
-	ADDQ         DX, DI
-	VBROADCASTSS 8(BX), Y2
-	VMULPS       (DI), Y2, Y2
-	ADDQ         DX, DI
-	VBROADCASTSS 12(BX), Y3
-	VMULPS       (DI), Y3, Y3
-	ADDQ         DX, DI
-	VBROADCASTSS 16(BX), Y4
-	VMULPS       (DI), Y4, Y4
-	ADDQ         DX, DI
-	VBROADCASTSS 20(BX), Y5
-	VMULPS       (DI), Y5, Y5
-	ADDQ         DX, DI
-	VBROADCASTSS 24(BX), Y6
-	VMULPS       (DI), Y6, Y6
-	ADDQ         DX, DI
-	VBROADCASTSS 28(BX), Y7
-	VMULPS       (DI), Y7, Y7
-	ADDQ         DX, DI
+	MOVQ         CX, SI
+	VMOVUPS      (SI), Y0
+	ADDQ         DX, SI
+	VMOVUPS      (SI), Y1
+	ADDQ         DX, SI
+	VMOVUPS      (SI), Y2
+	ADDQ         DX, SI
+	VMOVUPS      (SI), Y3
+	ADDQ         DX, SI
+	VMOVUPS      (SI), Y4
+	ADDQ         DX, SI
+	VMOVUPS      (SI), Y5
+	ADDQ         DX, SI
+	VMOVUPS      (SI), Y6
+	ADDQ         DX, SI
+	VMOVUPS      (SI), Y7
+	ADDQ         DX, SI
 	VSUBPS       Y1, Y0, Y8
 	VADDPS       Y1, Y0, Y0
 	VSUBPS       Y3, Y2, Y1
@@ -3242,31 +3202,23 @@ near:
 	VMOVUPS      Y4, 640(AX)
 	VMOVUPS      Y3, 768(AX)
 	VMOVUPS      Y1, 896(AX)
-	MOVQ         CX, DI
-	VBROADCASTSS (BX), Y0
-	VMULPS       32(DI), Y0, Y0
-	ADDQ         DX, DI
-	VBROADCASTSS 4(BX), Y1
-	VMULPS       32(DI), Y1, Y1
-	ADDQ         DX, DI
-	VBROADCASTSS 8(BX), Y2
-	VMULPS       32(DI), Y2, Y2
-	ADDQ         DX, DI
-	VBROADCASTSS 12(BX), Y3
-	VMULPS       32(DI), Y3, Y3
-	ADDQ         DX, DI
-	VBROADCASTSS 16(BX), Y4
-	VMULPS       32(DI), Y4, Y4
-	ADDQ         DX, DI
-	VBROADCASTSS 20(BX), Y5
-	VMULPS       32(DI), Y5, Y5
-	ADDQ         DX, DI
-	VBROADCASTSS 24(BX), Y6
-	VMULPS       32(DI), Y6, Y6
-	ADDQ         DX, DI
-	VBROADCASTSS 28(BX), Y7
-	VMULPS       32(DI), Y7, Y7
-	ADDQ         DX, DI
+	MOVQ         CX, SI
+	VMOVUPS      32(SI), Y0
+	ADDQ         DX, SI
+	VMOVUPS      32(SI), Y1
+	ADDQ         DX, SI
+	VMOVUPS      32(SI), Y2
+	ADDQ         DX, SI
+	VMOVUPS      32(SI), Y3
+	ADDQ         DX, SI
+	VMOVUPS      32(SI), Y4
+	ADDQ         DX, SI
+	VMOVUPS      32(SI), Y5
+	ADDQ         DX, SI
+	VMOVUPS      32(SI), Y6
+	ADDQ         DX, SI
+	VMOVUPS      32(SI), Y7
+	ADDQ         DX, SI
 	VSUBPS       Y1, Y0, Y8
 	VADDPS       Y1, Y0, Y0
 	VSUBPS       Y3, Y2, Y1
@@ -3299,31 +3251,23 @@ near:
 	VMOVUPS      Y4, 672(AX)
 	VMOVUPS      Y3, 800(AX)
 	VMOVUPS      Y1, 928(AX)
-	MOVQ         CX, DI
-	VBROADCASTSS (BX), Y0
-	VMULPS       64(DI), Y0, Y0
-	ADDQ         DX, DI
-	VBROADCASTSS 4(BX), Y1
-	VMULPS       64(DI), Y1, Y1
-	ADDQ         DX, DI
-	VBROADCASTSS 8(BX), Y2
-	VMULPS       64(DI), Y2, Y2
-	ADDQ         DX, DI
-	VBROADCASTSS 12(BX), Y3
-	VMULPS       64(DI), Y3, Y3
-	ADDQ         DX, DI
-	VBROADCASTSS 16(BX), Y4
-	VMULPS       64(DI), Y4, Y4
-	ADDQ         DX, DI
-	VBROADCASTSS 20(BX), Y5
-	VMULPS       64(DI), Y5, Y5
-	ADDQ         DX, DI
-	VBROADCASTSS 24(BX), Y6
-	VMULPS       64(DI), Y6, Y6
-	ADDQ         DX, DI
-	VBROADCASTSS 28(BX), Y7
-	VMULPS       64(DI), Y7, Y7
-	ADDQ         DX, DI
+	MOVQ         CX, SI
+	VMOVUPS      64(SI), Y0
+	ADDQ         DX, SI
+	VMOVUPS      64(SI), Y1
+	ADDQ         DX, SI
+	VMOVUPS      64(SI), Y2
+	ADDQ         DX, SI
+	VMOVUPS      64(SI), Y3
+	ADDQ         DX, SI
+	VMOVUPS      64(SI), Y4
+	ADDQ         DX, SI
+	VMOVUPS      64(SI), Y5
+	ADDQ         DX, SI
+	VMOVUPS      64(SI), Y6
+	ADDQ         DX, SI
+	VMOVUPS      64(SI), Y7
+	ADDQ         DX, SI
 	VSUBPS       Y1, Y0, Y8
 	VADDPS       Y1, Y0, Y0
 	VSUBPS       Y3, Y2, Y1
@@ -3356,31 +3300,23 @@ near:
 	VMOVUPS      Y4, 704(AX)
 	VMOVUPS      Y3, 832(AX)
 	VMOVUPS      Y1, 960(AX)
-	MOVQ         CX, DI
-	VBROADCASTSS (BX), Y0
-	VMULPS       96(DI), Y0, Y0
-	ADDQ         DX, DI
-	VBROADCASTSS 4(BX), Y1
-	VMULPS       96(DI), Y1, Y1
-	ADDQ         DX, DI
-	VBROADCASTSS 8(BX), Y2
-	VMULPS       96(DI), Y2, Y2
-	ADDQ         DX, DI
-	VBROADCASTSS 12(BX), Y3
-	VMULPS       96(DI), Y3, Y3
-	ADDQ         DX, DI
-	VBROADCASTSS 16(BX), Y4
-	VMULPS       96(DI), Y4, Y4
-	ADDQ         DX, DI
-	VBROADCASTSS 20(BX), Y5
-	VMULPS       96(DI), Y5, Y5
-	ADDQ         DX, DI
-	VBROADCASTSS 24(BX), Y6
-	VMULPS       96(DI), Y6, Y6
-	ADDQ         DX, DI
-	VBROADCASTSS 28(BX), Y7
-	VMULPS       96(DI), Y7, Y7
-	ADDQ         DX, DI
+	MOVQ         CX, SI
+	VMOVUPS      96(SI), Y0
+	ADDQ         DX, SI
+	VMOVUPS      96(SI), Y1
+	ADDQ         DX, SI
+	VMOVUPS      96(SI), Y2
+	ADDQ         DX, SI
+	VMOVUPS      96(SI), Y3
+	ADDQ         DX, SI
+	VMOVUPS      96(SI), Y4
+	ADDQ         DX, SI
+	VMOVUPS      96(SI), Y5
+	ADDQ         DX, SI
+	VMOVUPS      96(SI), Y6
+	ADDQ         DX, SI
+	VMOVUPS      96(SI), Y7
+	ADDQ         DX, SI
 	VSUBPS       Y1, Y0, Y8
 	VADDPS       Y1, Y0, Y0
 	VSUBPS       Y3, Y2, Y1
@@ -3413,19 +3349,18 @@ near:
 	VMOVUPS      Y4, 736(AX)
 	VMOVUPS      Y3, 864(AX)
 	VMOVUPS      Y1, 992(AX)
-	MOVQ         DI, CX
-	ADDQ         $0x00000020, BX
+	MOVQ         SI, CX
 	ADDQ         $0x00000400, AX
-	DECQ         SI
+	DECQ         BX
 	JNZ          near
 	MOVQ         dst+0(FP), AX
-	MOVQ         tops+32(FP), CX
+	MOVQ         tops+24(FP), CX
 	VBROADCASTSS c7fffffff<>+0(SB), Y0
 	VMOVUPS      (CX), Y1
 	VMOVUPS      32(CX), Y2
 	VMOVUPS      64(CX), Y3
 	VMOVUPS      96(CX), Y4
-	MOVQ         $0x00000008, SI
+	MOVQ         $0x00000008, BX
 
 far:
 	VMOVUPS (AX), Y5
@@ -3653,7 +3588,7 @@ far:
 	VANDPS  Y0, Y6, Y6
 	VPMAXUD Y6, Y4, Y4
 	ADDQ    $0x00000080, AX
-	DECQ    SI
+	DECQ    BX
 	JNZ     far
 	VMOVUPS Y1, (CX)
 	VMOVUPS Y2, 32(CX)
@@ -8211,34 +8146,6 @@ row:
 	VZEROUPPER
 	RET
 
-// func magnitudeAVX512(x []float32) float32
-// Requires: AVX, AVX2, AVX512DQ, AVX512F
-TEXT ·magnitudeAVX512(SB), NOSPLIT, $0-28
-	VXORPS       Z0, Z0, Z0
-	VBROADCASTSS c7fffffff<>+0(SB), Z1
-	MOVQ         x_base+0(FP), CX
-	MOVQ         x_len+8(FP), DX
-	XORQ         AX, AX
-
-loop:
-	VMOVUPS       (CX)(AX*4), Z2
-	VANDPS        Z1, Z2, Z2
-	VPMAXUD       Z2, Z0, Z0
-	ADDQ          $0x10, AX
-	CMPQ          AX, DX
-	JLT           loop
-	VEXTRACTF32X8 $0x01, Z0, Y1
-	VPMAXUD       Y1, Y0, Y1
-	VEXTRACTF128  $0x01, Y1, X0
-	VPMAXUD       X0, X1, X1
-	VMOVHLPS      X1, X1, X0
-	VPMAXUD       X0, X1, X1
-	VMOVSHDUP     X1, X0
-	VPMAXUD       X0, X1, X1
-	VMOVSS        X1, ret+24(FP)
-	VZEROUPPER
-	RET
-
 // func rotateRowAVX512(dst []float32, x []float32) (top float32)
 // Requires: AVX, AVX2, AVX512DQ, AVX512F
 TEXT ·rotateRowAVX512(SB), NOSPLIT, $0-52
@@ -8453,41 +8360,32 @@ DATA rowOrderAVX512<>+56(SB)/4, $0x0000000b
 DATA rowOrderAVX512<>+60(SB)/4, $0x0000000f
 GLOBL rowOrderAVX512<>(SB), RODATA|NOPTR, $64
 
-// func rotateColumnsAVX512(dst *float32, src *float32, srcStride uintptr, factors *[64]float32, tops *[32]float32)
+// func rotateColumnsAVX512(dst *float32, src *float32, srcStride uintptr, tops *[32]float32)
 // Requires: AVX, AVX512DQ, AVX512F
-TEXT ·rotateColumnsAVX512(SB), NOSPLIT, $0-40
+TEXT ·rotateColumnsAVX512(SB), NOSPLIT, $0-32
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
 	MOVQ srcStride+16(FP), DX
-	MOVQ factors+24(FP), BX
-	MOVQ $0x00000008, SI
+	MOVQ $0x00000008, BX
 
 near:
-	MOVQ         CX, DI
-	VBROADCASTSS (BX), Z0
-	VMULPS       (DI), Z0, Z0
-	ADDQ         DX, DI
-	VBROADCASTSS 4(BX), Z1
-	VMULPS       (DI), Z1, Z1
-	ADDQ         DX, DI
-	VBROADCASTSS 8(BX), Z2
-	VMULPS       (DI), Z2, Z2
-	ADDQ         DX, DI
-	VBROADCASTSS 12(BX), Z3
-	VMULPS       (DI), Z3, Z3
-	ADDQ         DX, DI
-	VBROADCASTSS 16(BX), Z4
-	VMULPS       (DI), Z4, Z4
-	ADDQ         DX, DI
-	VBROADCASTSS 20(BX), Z5
-	VMULPS       (DI), Z5, Z5
-	ADDQ         DX, DI
-	VBROADCASTSS 24(BX), Z6
-	VMULPS       (DI), Z6, Z6
-	ADDQ         DX, DI
-	VBROADCASTSS 28(BX), Z7
-	VMULPS       (DI), Z7, Z7
-	ADDQ         DX, DI
+	MOVQ         CX, SI
+	VMOVUPS      (SI), Z0
+	ADDQ         DX, SI
+	VMOVUPS      (SI), Z1
+	ADDQ         DX, SI
+	VMOVUPS      (SI), Z2
+	ADDQ         DX, SI
+	VMOVUPS      (SI), Z3
+	ADDQ         DX, SI
+	VMOVUPS      (SI), Z4
+	ADDQ         DX, SI
+	VMOVUPS      (SI), Z5
+	ADDQ         DX, SI
+	VMOVUPS      (SI), Z6
+	ADDQ         DX, SI
+	VMOVUPS      (SI), Z7
+	ADDQ         DX, SI
 	VSUBPS       Z1, Z0, Z8
 	VADDPS       Z1, Z0, Z0
 	VSUBPS       Z3, Z2, Z1
@@ -8520,31 +8418,23 @@ near:
 	VMOVUPS      Z4, 640(AX)
 	VMOVUPS      Z3, 768(AX)
 	VMOVUPS      Z1, 896(AX)
-	MOVQ         CX, DI
-	VBROADCASTSS (BX), Z0
-	VMULPS       64(DI), Z0, Z0
-	ADDQ         DX, DI
-	VBROADCASTSS 4(BX), Z1
-	VMULPS       64(DI), Z1, Z1
-	ADDQ         DX, DI
-	VBROADCASTSS 8(BX), Z2
-	VMULPS       64(DI), Z2, Z2
-	ADDQ         DX, DI
-	VBROADCASTSS 12(BX), Z3
-	VMULPS       64(DI), Z3, Z3
-	ADDQ         DX, DI
-	VBROADCASTSS 16(BX), Z4
-	VMULPS       64(DI), Z4, Z4
-	ADDQ         DX, DI
-	VBROADCASTSS 20(BX), Z5
-	VMULPS       64(DI), Z5, Z5
-	ADDQ         DX, DI
-	VBROADCASTSS 24(BX), Z6
-	VMULPS       64(DI), Z6, Z6
-	ADDQ         DX, DI
-	VBROADCASTSS 28(BX), Z7
-	VMULPS       64(DI), Z7, Z7
-	ADDQ         DX, DI
+	MOVQ         CX, SI
+	VMOVUPS      64(SI), Z0
+	ADDQ         DX, SI
+	VMOVUPS      64(SI), Z1
+	ADDQ         DX, SI
+	VMOVUPS      64(SI), Z2
+	ADDQ         DX, SI
+	VMOVUPS      64(SI), Z3
+	ADDQ         DX, SI
+	VMOVUPS      64(SI), Z4
+	ADDQ         DX, SI
+	VMOVUPS      64(SI), Z5
+	ADDQ         DX, SI
+	VMOVUPS      64(SI), Z6
+	ADDQ         DX, SI
+	VMOVUPS      64(SI), Z7
+	ADDQ         DX, SI
 	VSUBPS       Z1, Z0, Z8
 	VADDPS       Z1, Z0, Z0
 	VSUBPS       Z3, Z2, Z1
@@ -8577,17 +8467,16 @@ near:
 	VMOVUPS      Z4, 704(AX)
 	VMOVUPS      Z3, 832(AX)
 	VMOVUPS      Z1, 960(AX)
-	MOVQ         DI, CX
-	ADDQ         $0x00000020, BX
+	MOVQ         SI, CX
 	ADDQ         $0x00000400, AX
-	DECQ         SI
+	DECQ         BX
 	JNZ          near
 	MOVQ         dst+0(FP), AX
-	MOVQ         tops+32(FP), CX
+	MOVQ         tops+24(FP), CX
 	VBROADCASTSS c7fffffff<>+0(SB), Z0
 	VMOVUPS      (CX), Z1
 	VMOVUPS      64(CX), Z2
-	MOVQ         $0x00000008, SI
+	MOVQ         $0x00000008, BX
 
 far:
 	VMOVUPS (AX), Z3
@@ -8703,7 +8592,7 @@ far:
 	VANDPS  Z0, Z4, Z4
 	VPMAXUD Z4, Z2, Z2
 	ADDQ    $0x00000080, AX
-	DECQ    SI
+	DECQ    BX
 	JNZ     far
 	VMOVUPS Z1, (CX)
 	VMOVUPS Z2, 64(CX)

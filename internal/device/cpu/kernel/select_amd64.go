@@ -63,7 +63,7 @@ func avx2() *Set {
 func avx2Int8() int8Kernels {
 	return int8Kernels{
 		tiles:     []int8Tile{int8TileAVX2x1, int8TileAVX2x2, int8TileAVX2x3, int8TileAVX2x4},
-		magnitude: magnitudeAVX2, rotateRow: rotateRowAVX2, roundRow: roundRowAVX2,
+		rotateRow: rotateRowAVX2, roundRow: roundRowAVX2,
 		rotateColumns: rotateColumnsAVX2, roundColumns: roundColumnsAVX2, widen: widenAVX2,
 		spin: int8SpinAVX2, spinTerms: 32,
 	}
@@ -92,7 +92,7 @@ func avx512Int8() int8Kernels {
 			int8TileAVX512x5, int8TileAVX512x6, int8TileAVX512x7, int8TileAVX512x8,
 			int8TileAVX512x9, int8TileAVX512x10, int8TileAVX512x11, int8TileAVX512x12,
 		},
-		flip: unsigned, magnitude: magnitudeAVX512, rotateRow: rotateRowAVX512, roundRow: roundRowAVX512,
+		flip: unsigned, rotateRow: rotateRowAVX512, roundRow: roundRowAVX512,
 		rotateColumns: rotateColumnsAVX512, roundColumns: roundColumnsAVX512, widen: widenAVX512,
 		spin: int8SpinAVX512, spinTerms: 64,
 	}

@@ -65,7 +65,6 @@ func main() {
 		s.sigmoid()
 		s.readStrip()
 		s.updateStrip()
-		s.magnitude()
 		s.rotateRow()
 		s.roundRow()
 		s.rotateColumns()

@@ -63,15 +63,6 @@ func eachSpan(elements int, i reg.Register, body func()) {
 	JLT(LabelRef("span"))
 }
 
-func (s isa) magnitude() {
-	s.function("magnitude", "(x []float32) float32")
-	i, top, mask := GP64(), s.zero(), s.bits(0x7fffffff)
-	x := slice("x", i)
-	sweep("loop", "x", i, func() { into(top, VPMAXUD, top, s.and(s.load(x), mask)) })
-	result(s.fold(VPMAXUD, top), 0)
-	done()
-}
-
 func (s isa) rotateRow() {
 	s.function("rotateRow", "(dst, x []float32) (top float32)")
 	i, width := GP64(), s.vectorBytes()/4
@@ -141,8 +132,8 @@ func (s isa) roundRow() {
 
 // rotateColumns takes three rounds on each 8 adjacent terms, and then three on the terms that lie 8 apart.
 func (s isa) rotateColumns() {
-	s.function("rotateColumns", "(dst, src *float32, srcStride uintptr, factors *[64]float32, tops *[32]float32)")
-	dst, src, stride, factors, count := arg("dst"), arg("src"), arg("srcStride"), arg("factors"), GP64()
+	s.function("rotateColumns", "(dst, src *float32, srcStride uintptr, tops *[32]float32)")
+	dst, src, stride, count := arg("dst"), arg("src"), arg("srcStride"), GP64()
 	MOVQ(U32(8), count)
 	repeat("near", count, func() {
 		row := GP64()
@@ -150,8 +141,8 @@ func (s isa) rotateColumns() {
 			MOVQ(src, row)
 			x := make(lanes, 8)
 			for t := range x {
-				x[t] = s.splat(Mem{Base: factors, Disp: 4 * t})[0]
-				VMULPS(Mem{Base: row, Disp: offset}, x[t], x[t])
+				x[t] = s.vector()
+				VMOVUPS(Mem{Base: row, Disp: offset}, x[t])
 				ADDQ(stride, row)
 			}
 			s.butterflies(x)
@@ -160,7 +151,6 @@ func (s isa) rotateColumns() {
 			}
 		}
 		MOVQ(row, src)
-		ADDQ(U32(8*4), factors)
 		ADDQ(U32(8*groupBytes), dst)
 	})
 	dst, tops, mask := arg("dst"), arg("tops"), s.bits(0x7fffffff)
