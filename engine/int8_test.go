@@ -63,7 +63,8 @@ func TestInt8HalvesTheWeightsAndHasItsOwnNumerics(t *testing.T) {
 	})
 	if share := float64(held) / float64(bf16.WeightMemory); share > 0.52 ||
 		math.Abs(float64(info.WeightMemory)/float64(held)-1) > 0.01 {
-		t.Errorf("the weights take %d bytes, reported as %d, against %d in bf16", held, info.WeightMemory, bf16.WeightMemory)
+		t.Errorf("the weights take %d bytes, reported as %d, against %d in bf16",
+			held, info.WeightMemory, bf16.WeightMemory)
 	}
 	same(t, "the names", []string{info.Precision, info.Numerics, bf16.Precision, bf16.Numerics},
 		[]string{"int8", "cpu/int8", "bf16", "cpu"})

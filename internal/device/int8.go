@@ -45,13 +45,13 @@ var ErrNoInt8 = errors.New("int8 has no CUDA kernels")
 // The int8 weights are a function of the bf16 weights alone, row by row, so a checkpoint or a pushed model gives
 // the same ones anywhere. Import into Served quantizes. Embed reads what the int8 weights stand for.
 type Quantization interface {
-	// NewInt8Matrix returns a matrix that holds only its int8 weights. Export from Served gives what they stand for, and
-	// that slot's memory is theirs. It has no backward pass.
+	// NewInt8Matrix returns a matrix that holds only its int8 weights. Export from Served gives what they stand for,
+	// and that slot's memory is theirs. It has no backward pass.
 	NewInt8Matrix(outputs, inputs int) (Matrix, error)
 	// Precision returns a matrix's.
 	Precision(m Matrix) Precision
-	// KeepBF16 gives an int8 matrix a Served slot of bf16, and with it a backward pass. Import the weights again after it.
+	// KeepBF16 gives an int8 matrix a Served slot of bf16, and with it a backward pass. Then import its weights again.
 	KeepBF16(m Matrix) error
-	// Requantize updates the int8 weights of the parameters that have any, after AdamW or CopyRows has changed their bf16.
+	// Requantize updates the int8 matrices among the parameters, after AdamW or CopyRows has changed their bf16.
 	Requantize(all []Parameter)
 }

@@ -28,8 +28,9 @@ type Config struct {
 	Epsilon                          float32
 	TiedHead                         bool
 	EOS                              []int32
-	Scalar                           bool             // its head gives one number, as a critic's or a reward model's does
-	Precision                        device.Precision // of the projections, the embedding and the head
+	Scalar                           bool // its head gives one number, as a critic's or a reward model's does
+
+	Precision device.Precision // of the projections, the embedding and the head
 
 	modelType string
 	family    family

@@ -35,7 +35,8 @@ func (d *Device) addWeightGradientInt8(weight *matrix, x, dy buffer) {
 		return kernel.Columns{Data: b.data[block*kernel.Block:], Stride: b.stride, Terms: b.rows}
 	}
 	d.inGroups(op.tiles+right.count, 1, func(i, worker int) {
-		if q, p := &d.workers[worker].quantizer, i-op.tiles; p < 0 {
+		q := &d.workers[worker].quantizer
+		if p := i - op.tiles; p < 0 {
 			op.int8Tile(i).PackColumns(q, columns(x, i))
 		} else {
 			q.Panel(d.kernels, right.data[p*right.stride:], columns(dy, p))

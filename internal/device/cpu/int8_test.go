@@ -1,7 +1,6 @@
 package cpu
 
 import (
-	"bytes"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -44,7 +43,8 @@ type linearCase struct {
 
 func newLinearCase(rows, outputs, inputs int) linearCase {
 	return linearCase{
-		inputs, normalValues(1, outputs*inputs, 0.1), normalValues(2, rows*inputs, 1), normalValues(3, rows*outputs, 1e-4),
+		inputs, normalValues(1, outputs*inputs, 0.1),
+		normalValues(2, rows*inputs, 1), normalValues(3, rows*outputs, 1e-4),
 	}
 }
 
@@ -133,8 +133,8 @@ func TestInt8MatmulsHaveTheSameBitsOnAnyKernelsAndThreads(t *testing.T) {
 func TestInt8WeightsDependOnlyOnTheBF16Weights(t *testing.T) {
 	const outputs, inputs = 96, 128
 	d, weights := openForTest(t, 2), normalValues(1, outputs*inputs, 0.1)
-	quantized := func(m device.Matrix) []byte {
-		return d.Slot(&matrix{quantized: m.(*matrix).quantized}, device.Served).Host
+	quantized := func(m device.Matrix) []kernel.Term {
+		return m.(*matrix).quantized
 	}
 	whole := must(d.NewInt8Matrix(outputs, inputs))
 	d.Import(whole, device.Served, 0, weights)
@@ -158,7 +158,7 @@ func TestInt8WeightsDependOnlyOnTheBF16Weights(t *testing.T) {
 	must(d.AdamW([]device.Parameter{stepped}, device.Step{Beta1: 0.9, Beta2: 0.9, Epsilon: 1e-8, Count: 1}))
 	d.Requantize([]device.Parameter{stepped})
 	for name, m := range map[string]device.Matrix{"in pieces": inPieces, "as bf16": raw, "by a step": stepped} {
-		if !bytes.Equal(quantized(m), quantized(whole)) {
+		if !slices.Equal(quantized(m), quantized(whole)) {
 			t.Errorf("weights that came %s have other int8", name)
 		}
 	}
@@ -176,7 +176,7 @@ func TestSmallStepsReachTheInt8WeightsOnAverage(t *testing.T) {
 		d.Export(m, device.Served, 0, values)
 		return values
 	}
-	// descent returns how many steps the weights have moved against the gradient's signs: a mean, and its standard error.
+	// descent returns how many steps the weights have moved downhill: a mean, and its standard error.
 	descent := func(start, now []float32) (mean, spread float64) {
 		for i, g := range gradient {
 			moved := float64(start[i]-now[i]) * math.Copysign(1/rate, float64(g)) / float64(len(gradient))
@@ -195,7 +195,7 @@ func TestSmallStepsReachTheInt8WeightsOnAverage(t *testing.T) {
 		}
 		want, _ := descent(startBF16, export(m))
 		got, chance := descent(startInt8, export(onlyInt8))
-		t.Logf("after %d steps the bf16 weights have moved by %.4f, and the int8 by %.4f ± %.4f", step, want, got, chance)
+		t.Logf("after %d steps bf16 has moved by %.4f, and int8 by %.4f ± %.4f", step, want, got, chance)
 		if math.Abs(got-want) > 3*chance || want < 6*chance {
 			t.Error("the int8 weights do not follow, or the case is too small to tell")
 		}

@@ -151,7 +151,7 @@ func (op *matmulOp) run(task, _ int) {
 	if tiles == 1 {
 		next = p*w.stride + streamAhead
 	}
-	nextPanel := within(w.data, next, size)
+	panel, nextPanel := w.data[p*w.stride:][:size], within(w.data, next, size)
 
 	for t := range tiles {
 		top := (first + t) * op.tileRows
@@ -166,7 +166,7 @@ func (op *matmulOp) run(task, _ int) {
 			ahead = kernel.Ahead(within(op.out.data, sums, op.tileRows*kernel.Block))
 		}
 		out := kernel.Output{Data: op.out.data[at:], Stride: op.out.rowStride, Add: op.out.add}
-		if panel := w.data[p*w.stride:][:size]; op.int8 {
+		if op.int8 {
 			op.int8Tile(first+t).Multiply(rows, panel, out, ahead)
 		} else {
 			op.tile(first+t).Multiply(0, rows, panel, out, ahead)

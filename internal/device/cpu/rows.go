@@ -61,7 +61,8 @@ type embedOp struct {
 }
 
 func (op *embedOp) row(r, worker int) {
-	if token := int(op.rows[r].Token); op.table.isInt8() {
+	token := int(op.rows[r].Token)
+	if op.table.isInt8() {
 		op.workers[worker].dequantize(op.kernels, op.dst.row(r), op.table, token)
 	} else {
 		op.table.widen(op.dst.row(r), token)

@@ -30,7 +30,8 @@ type int8Tile func(
 // int8Kernels are the part of a [Set] for int8. Their portable twins define them.
 type int8Kernels struct {
 	tiles []int8Tile // by the number of rows, from 1
-	// flip is XORed into each word of the left side. VPDPBUSD takes that side unsigned, so there it adds 128 to each term.
+	// flip is XORed into each word of the left side. It adds 128 to each term for VPDPBUSD, which takes that
+	// side unsigned.
 	flip uint32
 
 	rotateRow     func(dst, x []float32) (top float32)
@@ -156,7 +157,7 @@ func (q *Quantizer) Dequantize(s *Set, dst []float32, src Panel, column int) {
 	}
 }
 
-// An Int8Operand is the left side of an int8 matmul: int8 as [block][row][term in the block], and then each row's scale.
+// An Int8Operand is the left side of an int8 matmul: [block][row][term in the block], and then each row's scale.
 type Int8Operand struct {
 	set          *Set
 	words        []uint32
