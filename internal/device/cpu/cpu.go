@@ -40,6 +40,7 @@ type Device struct {
 	sample    sampleOp
 	factors   [2][]float32 // of norms
 
+	ahead   lookAhead
 	workers []workerScratch
 	back    backScratch
 }
@@ -54,7 +55,8 @@ func Open(threads int) (*Device, error) {
 	if threads == 0 {
 		threads = min(runtime.GOMAXPROCS(0), runtime.NumCPU())
 	}
-	d := &Device{kernels: kernels, pool: newPool(threads)}
+	d := &Device{kernels: kernels, ahead: lookAhead{kernels: kernels, cursors: make([]cursor, threads)}}
+	d.pool = newPool(threads, d.ahead.fetch)
 	d.attention.scratch = make([]attendScratch, threads)
 	d.workers = make([]workerScratch, threads)
 	d.sample.samplers = make([]sampler, threads)

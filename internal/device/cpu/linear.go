@@ -26,6 +26,7 @@ func (d *Device) project(dst, src *buffer, weight *matrix, bias []float32) {
 			d.packRows(src, 0, src.stride, weight.isInt8())
 		}
 		src.forInt8 = src.forInt8 || weight.isInt8()
+		d.ahead.begin(weight, src.rows)
 		d.multiply(weight.asPanels(), dst.output(false), bias)
 		dst.clearPadding()
 	}

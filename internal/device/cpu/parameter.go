@@ -38,6 +38,7 @@ type matrix struct {
 	data            []kernel.Term // nil in an int8 matrix that keeps no bf16
 	quantized       []kernel.Term // the int8 panels of an int8 matrix
 	outputs, inputs int
+	next            *matrix // the one that followed it last, for lookAhead
 	slots
 }
 

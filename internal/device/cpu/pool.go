@@ -28,6 +28,8 @@ type pool struct {
 	shares []share
 	jobs   uint64 // so far
 	helper sync.WaitGroup
+	// idle does a little optional work on a helper that has no task, and reports whether there is more. It may be nil.
+	idle func(worker int) bool
 
 	_      [cacheLine]byte
 	left   atomic.Int64
@@ -43,8 +45,8 @@ type share struct {
 	_      [2 * cacheLine]byte
 }
 
-func newPool(threads int) *pool {
-	p := &pool{shares: make([]share, threads)}
+func newPool(threads int, idle func(worker int) bool) *pool {
+	p := &pool{shares: make([]share, threads), idle: idle}
 	for w := 1; w < threads; w++ {
 		p.shares[w].wake = make(chan struct{}, 1)
 		p.helper.Go(func() { p.help(w) })
@@ -116,6 +118,9 @@ func (s *share) claim(owner bool) (task int, ok bool) {
 
 func (p *pool) help(worker int) {
 	for seen := uint64(0); ; {
+		for more := p.idle != nil; more && p.epoch.Load() == seen; {
+			more = p.idle(worker)
+		}
 		p.await(&p.shares[worker], seen)
 		seen = p.epoch.Load()
 		if p.closed.Load() {

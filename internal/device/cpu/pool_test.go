@@ -7,7 +7,7 @@ import (
 )
 
 func TestThePoolRunsEachTaskOnce(t *testing.T) {
-	p := newPool(4)
+	p := newPool(4, nil)
 	defer p.close()
 	for round := range 300 {
 		if round%20 == 0 {

@@ -34,6 +34,9 @@ func spin(rounds uintptr) {
 	}
 }
 
+// skim stands for a prefetch: it uses no value, so another thread may be writing them.
+//
+//go:norace
 func skim(x []float32) {
 	var sum float32
 	for i := 0; i < len(x); i += lanes {
