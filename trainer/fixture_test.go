@@ -90,7 +90,7 @@ func tiny(t *testing.T) recipe {
 	return recipe{
 		"A.model.path=" + guesser(t, testmodel.Spec{}), "data.train_files=" + questions(t, "openai/gsm8k", 16),
 		"data.train_batch_size=4", "data.max_prompt_length=16", "data.max_response_length=12", "A.rollout.n=4",
-		"A.actor.optim.lr=1e-3", "data.apply_chat_template=false",
+		"A.actor.optim.lr=1e-3", "data.apply_chat_template=false", "A.model.enable_gradient_checkpointing=true",
 		"algorithm.adv_estimator=grpo", "trainer.total_training_steps=2", "trainer.save_freq=100", "trainer.threads=1",
 		"trainer.device=" + testmodel.Device(),
 	}.anew(t)

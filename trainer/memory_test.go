@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"treepo/examples"
+	"treepo/internal/device/cpu"
 	"treepo/internal/device/cuda"
 	"treepo/internal/sys/ram"
 	"treepo/internal/train/plan"
@@ -49,6 +50,33 @@ func TestARunThatCannotFitIsRefused(t *testing.T) {
 		"ppo_max_token_len_per_gpu", "enable_gradient_checkpointing=true", "use_kl_loss")
 	contains(t, refusal(s.with("A.rollout.kv_cache_memory=4GiB"), 2<<30), "kv_cache_memory")
 	contains(t, refusal(s.with(fmt.Sprint("data.train_batch_size=", math.MaxInt)), 2<<30), "data.train_batch_size")
+}
+
+func TestActivationsAreRecomputedOnlyIfAskedOrShortOfMemory(t *testing.T) {
+	base := recipe{"data.train_files=x", "algorithm.adv_estimator=gae", "A.model.path=" + qwen(t, "0.5B")}
+	for _, c := range []struct {
+		keys recipe
+		host int64
+		want bool
+	}{
+		{base, 64 << 30, false},
+		{base, 32 << 30, true},
+		{base, 0, true}, // the limit is not known
+		{base.with("A.model.enable_gradient_checkpointing=true"), 64 << 30, true},
+		{base.with("critic.model.enable_gradient_checkpointing=true"), 64 << 30, true},
+	} {
+		loaded, err := c.keys.load()
+		must(t, err)
+		r := &roles{config: loaded, console: &report.Console{}}
+		must(t, r.resolve(t.Context(), ""))
+		h := plan.Hardware{Sizes: cpu.Sizes(), Host: ram.Limit{Bytes: c.host}, TensorParallel: 1}
+		_, err = plan.Fit(loaded, r.sizes(), h, t.Logf)
+		must(t, err)
+		if actor, critic := r.specs[0].Options, r.specs[1].Options; actor.Recompute != c.want ||
+			critic.Recompute != c.want {
+			t.Errorf("%v in %d GiB: the options are %+v and %+v", c.keys, c.host>>30, actor, critic)
+		}
+	}
 }
 
 // The settings are those of verl's run_qwen3_8b_fsdp.sh, and two offloads.

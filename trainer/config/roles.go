@@ -4,7 +4,7 @@ package config
 type Critic struct {
 	Enable                      *bool   `key:"enable" help:"train a critic; unset does so only under adv_estimator=gae"`
 	Path                        string  `key:"model.path" default:"${actor_rollout_ref.model.path}" path:"true" help:"a language model with the actor's tokenizer, or a saved critic"`
-	EnableGradientCheckpointing bool    `key:"model.enable_gradient_checkpointing" default:"true" help:"recompute activations in the backward pass, to save memory"`
+	EnableGradientCheckpointing bool    `key:"model.enable_gradient_checkpointing" default:"true" help:"recompute activations in the backward pass, to save memory; if unset, a CPU run does so only if it would otherwise take over half of the memory"`
 	EnableActivationOffload     bool    `key:"model.enable_activation_offload" default:"false" help:"on a GPU with gradient checkpointing, offload each layer's saved input to CPU memory"`
 	MaxPositionEmbeddings       int     `key:"model.override_config.max_position_embeddings" unset:"0" in:"[2,16777216]" help:"the model's context length, in place of the value in its config.json"`
 	OptimizerOffload            bool    `key:"model.fsdp_config.optimizer_offload" default:"false" help:"on a GPU, keep the critic's optimizer state in CPU memory"`

@@ -5,6 +5,7 @@ package plan
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"treepo/internal/device"
@@ -40,7 +41,7 @@ type Hardware struct {
 type Role struct {
 	Name    string
 	Config  *model.Config
-	Options learner.Options // [Fit] sets its LongestPath, and may lower its MicroBatchTokens
+	Options learner.Options // [Fit] sets its LongestPath, and may lower MicroBatchTokens and clear Recompute
 	Groups  int             // in a mini-batch
 	// LengthFrom gives the longest input of a role that tokenizes the actor's text anew. It is nil for the others.
 	LengthFrom func(actorsLongest int) int
@@ -80,6 +81,7 @@ func Fit(c *config.Config, roles []*Role, h Hardware, notef func(string, ...any)
 	if h.Sizes.OwnMemory {
 		limit = ram.Limit{Bytes: max(1, h.GPU), Of: "GPU"}
 	}
+	keepActivations(c, roles, h)
 	p := Estimate(c, roles, h, limit.Bytes)
 	if limit.Bytes > 0 && p.Total() > limit.Bytes {
 		return Memory{}, badinput.Errorf("this run needs about %v of memory (%v), but the %s has %v; %s",
@@ -97,6 +99,26 @@ func Fit(c *config.Config, roles []*Role, h Hardware, notef func(string, ...any)
 	notef("%s with %.3gM parameters: about %v of memory%s (%v)",
 		m.Architecture, float64(m.Parameters())/1e6, ram.Bytes(p.Total()), each, p)
 	return p, nil
+}
+
+// keepActivations turns gradient checkpointing off on a CPU, if no key asks for it and the run then takes at most
+// half of the memory. That saves a forward pass. On a GPU the KV cache has a use for all memory.
+func keepActivations(c *config.Config, roles []*Role, h Hardware) {
+	asks := func(key string) bool { return strings.HasSuffix(key, ".enable_gradient_checkpointing") }
+	if h.Sizes.OwnMemory || slices.ContainsFunc(c.Given(), asks) {
+		return
+	}
+	var trial []*Role
+	for _, role := range roles {
+		keeping := *role
+		keeping.Options.Recompute = false
+		trial = append(trial, &keeping)
+	}
+	if Estimate(c, trial, h, h.Host.Bytes).Total() <= h.Host.Bytes/2 {
+		for _, role := range roles {
+			role.Options.Recompute = false
+		}
+	}
 }
 
 // Estimate is [Fit] without the refusals. The device's limit in bytes, or 0, affects only the size of the KV cache.
