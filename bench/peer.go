@@ -60,7 +60,7 @@ func (b *bench) listPeers() error {
 		"model": b.runner.Dir, "threads": b.info.Threads, "device": place,
 		"avx2":      b.runner.DeviceID.Kernels == "avx2",
 		"recompute": b.Recompute, "llama_cpp": b.LlamaCpp, "scratch": b.scratch,
-		"context": min(b.info.MaxModelLen, 2*longPrefill),
+		"precision": b.info.Precision, "context": min(b.info.MaxModelLen, 2*longPrefill),
 	})
 	add := func(name, script, python string, wanted bool, kinds ...string) {
 		left := slices.ContainsFunc(splitCommas(b.Without), func(s string) bool { return strings.EqualFold(s, name) })

@@ -13,10 +13,11 @@ FOLDER = Path(SETUP.llama_cpp).resolve()
 PACKAGE = next(path for path in FOLDER.glob("llama_cpp_python-*") if path.is_dir())
 GGUF = f"{SETUP.scratch}/model.gguf"
 BATCH = 512
+WEIGHTS = "q8_0" if SETUP.precision == "int8" else "bf16"
 
 
 def convert() -> None:
-    """Writes the model in bf16. It leaves the tokenizer out, as orders hold ids."""
+    """Writes the model in as many bits as treepo's has. It leaves the tokenizer out, as orders hold ids."""
     source = PACKAGE / "vendor/llama.cpp"
     sys.path[:0] = [str(source), str(source / "gguf-py")]
     from conversion import base
@@ -33,7 +34,7 @@ def convert() -> None:
 
     base.TextModel.prepare_metadata = prepare_metadata
     base.ModelBase.no_mtp = True  # Qwen3.5's draft head, which nothing here uses
-    sys.argv[1:] = [SETUP.model, "--outtype", "bf16", "--outfile", GGUF]
+    sys.argv[1:] = [SETUP.model, "--outtype", WEIGHTS, "--outfile", GGUF]
     runpy.run_path(str(source / "convert_hf_to_gguf.py"), run_name="__main__")
 
 
@@ -114,4 +115,4 @@ many = [f"{attention}, {cache} cache" for attention in one for cache in ("unifie
 features = [
     f for f in ("AVX2", "AVX512", "AVX512_BF16", "NEON") if f"{f} = 1" in llama.llama_print_system_info().decode()
 ]
-serve(f"of llama-cpp-python {llama.__version__}, built for {', '.join(features)}", one, many, run)
+serve(f"of llama-cpp-python {llama.__version__} in {WEIGHTS}, built for {', '.join(features)}", one, many, run)
