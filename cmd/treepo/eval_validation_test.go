@@ -80,6 +80,7 @@ data: {train_files: %s, val_files: %[1]s, train_batch_size: 1, %s}
 actor_rollout_ref:
   model: {path: %s}
   rollout: {val_kwargs: {n: 4, do_sample: true, temperature: 2}, %s}
+actor_rollout_ref.rollout.agent.default_agent_loop: single_turn_agent # where no tool is named, all rows run without
 algorithm: {adv_estimator: grpo}
 custom_reward_function: {path: %s}
 rewards: {timeout: %d}
