@@ -122,7 +122,8 @@ trainer: {threads: 1, seed: 3, default_local_dir: %s, validation_data_dir: %[7]s
 		"actor_rollout_ref.model.tokenizer_path=" + model:       "remove the key",
 		"reward_model={enable:true,model:{path:" + model + "}}": "trainer.val_only=true",
 	} {
-		_, log := run(t, 2, "eval", "--data", data, "--url", url, "--set", key)
+		_, log := run(t, 2, "eval", "--data", data, "--url", url, "--set", key,
+			"--set", "actor_rollout_ref.rollout.agent.default_agent_loop=single_turn_agent")
 		contains(t, log, want)
 	}
 }
