@@ -41,9 +41,10 @@ def echo(n):
     return str(n), n % 4 / 4
 `
 
-func wantNoGap(t *testing.T, s recipe) {
+func wantNoGap(t *testing.T, s recipe, steps int) {
 	t.Helper()
-	s.wantColumn(t, "training/rollout_probs_diff_max", 0, 0) // a step that computes no token has no such figure
+	// A step that computes no token has no such figure.
+	s.wantColumn(t, "training/rollout_probs_diff_max", make([]float64, steps)...)
 	if norm := slices.Min(s.column(t, "actor/grad_norm")); !(norm > 0) {
 		t.Errorf("a gradient's norm is %v", norm)
 	}
@@ -61,7 +62,7 @@ func TestEpisodesWithToolsHaveNoGapAndResume(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			whole, resumed := base.with(keys...).anew(t), base.with(keys...).anew(t)
 			whole.run(t)
-			wantNoGap(t, whole)
+			wantNoGap(t, whole, 2)
 			if slices.Min(whole.column(t, "num_turns/max")) < 4 ||
 				slices.Max(whole.column(t, "tools/lost_episodes")) > 0 {
 				t.Errorf("got %v", whole.metrics(t))
@@ -108,7 +109,7 @@ func TestAConstrainedRunHasNoGap(t *testing.T) {
 	} {
 		s := base.with(keys...).anew(t)
 		s.run(t)
-		wantNoGap(t, s)
+		wantNoGap(t, s, 2)
 		if kl := s.column(t, "actor/kl_loss")[0]; kl != 0 {
 			t.Errorf("%v: the reference, which has the same weights and masks, is %v away", keys, kl)
 		}
@@ -146,7 +147,7 @@ func TestAnAgentsFunctionHasNoGapAndLosesOnlyItsOwnEpisodes(t *testing.T) {
 		"data.max_response_length=100", "A.rollout.agent.num_workers=2", "A.rollout.temperature=2",
 		"A.rollout.val_kwargs={n:4,do_sample:true,temperature:2}")
 	contains(t, s.run(t), "episodes were lost", "are left out", "no call")
-	wantNoGap(t, s)
+	wantNoGap(t, s, 2)
 	s.wantColumn(t, "critic/score/max", 1, 1)
 	s.wantColumn(t, "tools/excluded_episodes", 4, 4)
 	if lost := s.column(t, "tools/lost_episodes"); slices.Max(lost) == 0 || slices.Max(lost) > 8 {

@@ -1,7 +1,6 @@
 package trainer
 
 import (
-	"slices"
 	"strings"
 	"testing"
 
@@ -10,14 +9,6 @@ import (
 
 const int8Key = "A.model.precision=int8"
 
-func (s recipe) wantNoGap(t *testing.T) {
-	t.Helper()
-	gaps, norms := s.column(t, "training/rollout_probs_diff_max"), s.column(t, "actor/grad_norm")
-	if slices.Max(gaps) != 0 || slices.Max(norms) == 0 {
-		t.Errorf("the sampler and the trainer differ by %v, and the gradients' norms are %v", gaps, norms)
-	}
-}
-
 func TestInInt8EachAlgorithmResumesWithAllItsRoles(t *testing.T) {
 	testmodel.NeedInt8(t)
 	base := tiny(t).trees().with(int8Key, "trainer.total_training_steps=3", "algorithm.filter_groups.enable=false")
@@ -25,7 +16,7 @@ func TestInInt8EachAlgorithmResumesWithAllItsRoles(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			alone := base.with(strings.Fields(a.keys)...).anew(t)
 			alone.run(t)
-			alone.wantNoGap(t)
+			wantNoGap(t, alone, len(alone.column(t, "actor/grad_norm"))) // a critic's warm-up skips the actor
 			resumed := alone.with("trainer.threads=2").anew(t)
 			resumed.interrupted(t, "step 2/")
 			wantSameRun(t, resumed, alone, 3)
@@ -51,7 +42,7 @@ func TestInInt8RanksChangeNoBit(t *testing.T) {
 			alone.run(t)
 			shared.runOn(t, c.ranks)
 			wantSameRun(t, shared, alone, 2)
-			shared.wantNoGap(t)
+			wantNoGap(t, shared, 2)
 		})
 	}
 }
