@@ -105,14 +105,15 @@ func (o *Options) findModel(ctx context.Context) (string, error) {
 }
 
 func (e *Engine) load(ctx context.Context, o Options, d device.Device) error {
-	if o.Precision == device.Int8.String() && d.ID().Kind != "cpu" {
+	precision, _ := device.ParsePrecision(o.Precision) // validate has accepted it
+	if precision == device.Int8 && d.ID().Kind != "cpu" {
 		return sampling.Invalid("precision", "is int8 on %v, but %v; use bf16, or the device cpu", d, device.ErrNoInt8)
 	}
 	dir, err := o.findModel(ctx)
 	if err != nil {
 		return err
 	}
-	folder, err := readFolder(dir, o)
+	folder, err := readFolder(dir, o, precision)
 	if err != nil {
 		return badinput.Mark(err)
 	}

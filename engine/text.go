@@ -9,8 +9,7 @@ import (
 
 // readFolder reads all of a model but its weights. An adapter brings the tokenizer and the chat template that it
 // was trained with, if it has them.
-func readFolder(dir string, o Options) (*runner.Folder, error) {
-	precision, _ := device.ParsePrecision(o.Precision) // validate has accepted it
+func readFolder(dir string, o Options, precision device.Precision) (*runner.Folder, error) {
 	config, err := model.ReadConfig(dir, model.Overrides{Positions: o.MaxPositionEmbeddings, Precision: precision})
 	if err != nil {
 		return nil, err
