@@ -1,5 +1,5 @@
-# countdown-nano on trees. The split rule spreads a prompt's responses over the likely tokens,
-# and the node advantage credits each token against the mean reward at the fork before it.
+# countdown-nano on trees. A prompt's responses are spread over the likely tokens, and the fork advantage
+# credits the tokens at which they part. So the update leaves out most of each response.
 #
 #   treepo train countdown-nano-trees
 extends: countdown-nano
@@ -8,15 +8,14 @@ actor_rollout_ref:
   actor:
     optim: {lr: 7e-5, lr_scheduler_type: constant}
   rollout:
-    tree_growth: split
+    tree_growth: auto
 
 algorithm:
-  adv_estimator: node
-  node_prior: 0
+  adv_estimator: fork # in place of countdown-nano's grpo
   # The update skips tokens whose advantage is zero, so dynamic sampling would save nothing.
   filter_groups: {enable: false}
 
 trainer:
   experiment_name: countdown-nano-trees
-  total_training_steps: 200
-  test_freq: 25
+  total_training_steps: 400
+  test_freq: 50

@@ -21,7 +21,7 @@ type rewardFields struct {
 	GroundTruth  json.RawMessage `json:"ground_truth" help:"the ground truth, if all prompts have the same"`
 	GroundTruths jsonList        `json:"ground_truths" help:"a list with the ground truth of each prompt, in place of ground_truth"`
 	ExtraInfo    jsonObject      `json:"extra_info" help:"passed to the reward, like a data row's extra_info"`
-	AdvEstimator string          `json:"adv_estimator" help:"add advantages: grpo, tree_reinforce_plus_plus_baseline, rloo, reinforce_plus_plus, reinforce_plus_plus_baseline or node"`
+	AdvEstimator string          `json:"adv_estimator" help:"add advantages: grpo, tree_reinforce_plus_plus_baseline, rloo, reinforce_plus_plus, reinforce_plus_plus_baseline, node or fork"`
 }
 
 // A jsonList, unlike a plain slice in a request, may hold null.
@@ -48,6 +48,7 @@ type scoredTree struct {
 // estimators are those that need only rewards. The others need a critic, a reward model or more from the sampler.
 var estimators = []string{
 	"grpo", "tree_reinforce_plus_plus_baseline", "rloo", "reinforce_plus_plus", "reinforce_plus_plus_baseline", "node",
+	"fork",
 }
 
 // rewardTasks returns what the reward needs to score each prompt's responses, or nil for a request with no reward.

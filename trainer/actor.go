@@ -5,7 +5,6 @@ import (
 	"context"
 	"maps"
 	"math"
-	"slices"
 
 	"treepo/internal/train/learner"
 	"treepo/trainer/objective"
@@ -64,28 +63,40 @@ func (r *roles) actorGradient(u *learner.Update, mini batch, moved bool) (*loss,
 	return l, nil
 }
 
-// skipIdle leaves out of the pass each subtree whose advantages are all 0, since it has no gradient.
+// skipIdle leaves out of the pass each token that has only advantages of 0 from there on, since it has no gradient.
 // Its entropy, as the sampler saw it, still counts in the metrics.
 func (l *loss) skipIdle(trees []learner.Tree) {
 	for i, g := range l.mini {
 		for id, n := range g.nodes {
-			learns := func(r *trajectory) bool {
-				return slices.ContainsFunc(r.advantages[n.start:], func(a float64) bool { return a != 0 })
+			computed, entropies := &trees[i].Nodes[id], g.tree.Nodes[id].Entropy
+			needed := min(n.lastCredited()+1-n.start, len(computed.Tokens))
+			if needed == 0 {
+				computed.Skip = true
+			} else {
+				computed.Tokens = computed.Tokens[:needed]
 			}
-			if slices.ContainsFunc(n.trajectories, learns) {
-				continue
-			}
-			trees[i].Nodes[id].Skip = true
-			sampled := &g.tree.Nodes[id]
-			for at, entropy := range sampled.Entropy {
+			for at := needed; at < len(entropies); at++ {
 				for _, r := range n.trajectories {
 					if r.lossMask()[n.start+at] != 0 {
-						l.policy.AddIdle(&l.totals, objective.Token{Entropy: float64(entropy), Weight: r.weight})
+						l.policy.AddIdle(&l.totals, objective.Token{Entropy: float64(entropies[at]), Weight: r.weight})
 					}
 				}
 			}
 		}
 	}
+}
+
+// lastCredited returns the last position, in or below a node, that has an advantage; or else the one before the node.
+func (n *node) lastCredited() int {
+	last := n.start - 1
+	for _, r := range n.trajectories {
+		at := len(r.advantages) - 1
+		for at > last && r.advantages[at] == 0 {
+			at--
+		}
+		last = max(last, at)
+	}
+	return last
 }
 
 // measureRatios sets each response's log-ratios of the present weights to its old log-probs, and their mean.

@@ -105,6 +105,8 @@ func (s recipe) grownBy(rule string) recipe {
 		s = s.with("A.rollout.tree_max_token_per_step=4", "A.rollout.tree_max_depth=10")
 	case tree.Custom:
 		return s.with(growthPath + restlessFile).estimatedBy(restlessFile)
+	case "auto":
+		return s.with("A.rollout.tree_growth=auto", "algorithm.adv_estimator=null")
 	}
 	return s.with("A.rollout.tree_growth="+rule, "algorithm.adv_estimator=node")
 }
@@ -186,8 +188,8 @@ func (s recipe) wantCombines(t *testing.T, replicas string) {
 
 func TestEveryAgentCombinesWithEveryRuleSamplerAndMode(t *testing.T) {
 	rules := []string{
-		"vanilla", tree.Independent, tree.Adaptive, tree.Split, tree.Entropy, tree.TreeGRPO, tree.ARPO, tree.TreePO,
-		tree.Custom,
+		"vanilla", "auto", tree.Independent, tree.Adaptive, tree.Split, tree.Entropy, tree.TreeGRPO, tree.ARPO,
+		tree.TreePO, tree.Custom,
 	}
 	for name, base := range agents(t) {
 		t.Run(name, func(t *testing.T) {

@@ -399,23 +399,11 @@ func TestEveryGrowthRuleTrainsOnTheSamplersBitsAndRepeats(t *testing.T) {
 
 // Sharing prefixes and skipping what has no advantage may change how the gradient rounds, and nothing else.
 func TestIndependentHasPlainSamplingsGradientForLess(t *testing.T) {
-	gradient := func(s recipe) (g Gradient) {
-		trainer, err := s.open(t.Context(), Options{})
-		must(t, err)
-		defer trainer.Close()
-		must(t, trainer.SampleGradients(t.Context(), 1, func(own Gradient) { g = own }))
-		return g
-	}
 	s := tiny(t).with("data.train_batch_size=16", "A.rollout.top_k=12", "A.rollout.n=3")
-	want := gradient(s)
-	got := gradient(s.with("A.rollout.tree_growth=independent", "A.rollout.tree_answer_detector=none"))
-	var gap, length float64
-	for i, value := range want.Values {
-		gap += math.Pow(float64(value-got.Values[i]), 2)
-		length += math.Pow(float64(value), 2)
-	}
-	if !(math.Sqrt(gap/length) < 0.02) || got.Sampled >= want.Sampled || got.Trained >= got.Sampled {
+	want := s.gradient(t)
+	got := s.with("A.rollout.tree_growth=independent", "A.rollout.tree_answer_detector=none").gradient(t)
+	if gap := relativeGap(got, want); !(gap < 0.02) || got.Sampled >= want.Sampled || got.Trained >= got.Sampled {
 		t.Errorf("the gradients differ by %v; %d tokens were sampled and %d trained on, of %d",
-			math.Sqrt(gap/length), got.Sampled, got.Trained, want.Sampled)
+			gap, got.Sampled, got.Trained, want.Sampled)
 	}
 }

@@ -25,7 +25,8 @@ func TestInitWritesARecipeWhoseCommandsRun(t *testing.T) {
 	initialize := []string{"init", file(t, "rows.csv", rows), "--model", model, "--out", out, "--max-tokens", "3"}
 	recipe, log := run(t, 0, initialize...)
 	same(t, "the file", contents(t, out), recipe)
-	contains(t, recipe, "8 rows to train on, and 2 held out", "data.train_batch_size: 8", "${run}-2")
+	contains(t, recipe, "8 rows to train on, and 2 held out", "data.train_batch_size: 8", "${run}-2",
+		"tree_growth: auto")
 	contains(t, log, "raise --max-tokens")
 
 	script := `treepo() { "$0" "$@"; }`

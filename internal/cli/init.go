@@ -37,7 +37,7 @@ func initCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "init DATA [flags]",
 		Short: "Write a training recipe that suits a data set, a model and this machine",
-		Long: "Write a GRPO recipe that suits a data set, a model and this machine, and print it with the reason for " +
+		Long: "Write an RL recipe that suits a data set, a model and this machine, and print it with the reason for " +
 			"each guess.\nDATA is a file, a folder with train and test files, or a data set on the hub as owner/name.",
 		Example: "  treepo init questions.csv --model Qwen/Qwen2.5-0.5B-Instruct --out recipe.yaml",
 		Args: func(_ *cobra.Command, args []string) error {

@@ -51,6 +51,7 @@ func table() []estimator {
 		{"optimal_token_baseline", otb},
 		{"prime", prime},
 		{"node", node},
+		{"fork", fork},
 	}
 }
 
@@ -87,7 +88,7 @@ func (r Response) check(estimator string) error {
 	}{
 		{"token rewards", r.TokenRewards, r.TokenRewards != nil},
 		{"values", r.Values, estimator == "gae"},
-		{"log-probs", r.Logprobs, estimator == "optimal_token_baseline"},
+		{"log-probs", r.Logprobs, estimator == "optimal_token_baseline" || estimator == "fork"},
 		{"sums of squared probabilities", r.SumPiSquared, estimator == "optimal_token_baseline"},
 	} {
 		if !list.needed {
@@ -106,6 +107,9 @@ func (r Response) check(estimator string) error {
 	}
 	if !finite(r.Reward()) {
 		return fmt.Errorf("has the reward %v; a reward must be a finite number", r.Reward())
+	}
+	if estimator == "fork" && len(r.TokenIDs) != len(r.Mask) {
+		return fmt.Errorf("has %d token ids for %d tokens; give one for each token", len(r.TokenIDs), len(r.Mask))
 	}
 	if estimator == "node" {
 		return r.checkNodes()

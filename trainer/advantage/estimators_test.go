@@ -123,7 +123,7 @@ func TestDegenerateBatchesGiveFiniteResults(t *testing.T) {
 			certain := make([]float64, len(mask))
 			batch = append(batch, Response{
 				Group: rng.IntN(2), Score: float64(rng.IntN(2)) / 10, Mask: mask,
-				NodeIDs: []int{rng.IntN(2)}, NodeLengths: []int{len(mask)},
+				NodeIDs: []int{rng.IntN(2)}, NodeLengths: []int{len(mask)}, TokenIDs: mask,
 				Values: certain, Logprobs: certain, SumPiSquared: slices.Repeat([]float64{1}, len(mask)),
 			})
 		}
@@ -154,6 +154,7 @@ func TestDegenerateBatchesGiveFiniteResults(t *testing.T) {
 func TestAnEstimatorSaysWhatItLacks(t *testing.T) {
 	for name, want := range map[string]string{
 		"gae": "0 values for 1 tokens", "optimal_token_baseline": "0 log-probs for 1 tokens",
+		"fork": "0 log-probs for 1 tokens",
 	} {
 		_, err := Estimate(group(0, 1), Options{Estimator: name})
 		if err == nil || !strings.Contains(err.Error(), want) {

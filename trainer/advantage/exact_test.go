@@ -72,13 +72,13 @@ func (m *toy) generate(rows []tree.Branch, tokens []int32, done func(tree.Branch
 	if len(tokens) == rows[0].End {
 		var s tree.Segment
 		for t := rows[0].Start; t < len(tokens); t++ {
-			entropy := 0.0
-			for _, p := range m.probabilities[prefixOf(tokens[:t])] {
+			entropy, probabilities := 0.0, m.probabilities[prefixOf(tokens[:t])]
+			for _, p := range probabilities {
 				entropy -= p * math.Log(p)
 			}
 			s.TokenIDs = append(s.TokenIDs, tokens[t])
 			s.Entropy = append(s.Entropy, float32(entropy))
-			s.Logprobs = append(s.Logprobs, 0)
+			s.Logprobs = append(s.Logprobs, float32(math.Log(probabilities[tokens[t]])))
 			s.Mask = append(s.Mask, 1)
 			s.TextEnds = append(s.TextEnds, 0)
 		}
@@ -127,10 +127,7 @@ func (m *toy) measure(t *testing.T, trees []tree.Tree, o Options) (slope, distan
 	var batch []Response
 	for i, grown := range trees {
 		for _, path := range grown.Trajectories {
-			batch = append(batch, Response{
-				Group: i, Score: m.rewards[prefixOf(path.TokenIDs)], Mask: path.ResponseMask,
-				NodeIDs: path.NodeIDs, NodeLengths: grown.Lengths(path.NodeIDs),
-			})
+			batch = append(batch, FromTree(i, grown, &path, m.rewards[prefixOf(path.TokenIDs)]))
 		}
 	}
 	result, err := Estimate(batch, o)
@@ -175,7 +172,7 @@ func TestWhichRulesAndAdvantagesGiveTheExactGradient(t *testing.T) {
 		for i := range trees {
 			trees[i] = m.grow(t, rule, sampling.RootKey(int64(i), nil))
 		}
-		for _, estimator := range []string{"reinforce_plus_plus", "rloo", "grpo", "node"} {
+		for _, estimator := range []string{"reinforce_plus_plus", "rloo", "grpo", "node", "fork"} {
 			slope, distance := m.measure(t, trees, Options{Estimator: estimator, Gamma: 1, NodePrior: 1})
 			if (distance < 4.5) != slices.Contains(exact, estimator) || slope < 0.4 {
 				t.Errorf("%s with %s has the slope %.2f, and is %.1f standard errors off",

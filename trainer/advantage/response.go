@@ -18,14 +18,20 @@ type Response struct {
 	NodeLengths []int // the number of tokens in each node of NodeIDs; only the estimator node reads it
 
 	// These have a value for each token, if the estimator needs them.
-	Values                 []float64 // the critic's, for gae
-	Logprobs, SumPiSquared []float64 // the sampler's, for optimal_token_baseline
+	TokenIDs     []int32   // for fork
+	Values       []float64 // the critic's, for gae
+	Logprobs     []float64 // the sampler's, for fork and optimal_token_baseline
+	SumPiSquared []float64 // the sampler's, for optimal_token_baseline
 }
 
 // FromTree returns the response of a trajectory of t, with a score that is paid at the end.
 func FromTree(group int, t tree.Tree, path *tree.Trajectory, score float64) Response {
+	logprobs := make([]float64, len(path.Logprobs))
+	for i, logprob := range path.Logprobs {
+		logprobs[i] = float64(logprob)
+	}
 	return Response{
-		Group: group, Score: score, Mask: path.ResponseMask,
+		Group: group, Score: score, Mask: path.ResponseMask, TokenIDs: path.TokenIDs, Logprobs: logprobs,
 		NodeIDs: path.NodeIDs, NodeLengths: t.Lengths(path.NodeIDs),
 	}
 }

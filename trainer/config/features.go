@@ -15,6 +15,7 @@ const (
 	managerKey        = "reward.reward_manager.name"
 	modelEngineKey    = "model_engine"
 	otbEstimator      = "optimal_token_baseline"
+	forkEstimator     = "fork"
 	treeEstimator     = "tree_reinforce_plus_plus_baseline"
 )
 

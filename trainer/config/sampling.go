@@ -3,10 +3,15 @@ package config
 import (
 	"encoding/json"
 	"reflect"
+	"slices"
 
+	"treepo/internal/options/dotted"
 	"treepo/sampling"
 	"treepo/tree"
 )
+
+// autoGrowth is the value of tree_growth that stands for the growth rule and the estimator that learn fastest.
+const autoGrowth = "auto"
 
 // resolveGrowth settles the keys of the growth rule that follow from others when they are not given.
 func (r *resolution) resolveGrowth() {
@@ -22,9 +27,35 @@ func (r *resolution) resolveGrowth() {
 		(own.Agent.DefaultAgentLoop == "tool_agent" || r.config.UsesEnvironment()):
 		own.TreeGrowth = tree.Split
 	}
+	if own.TreeGrowth == autoGrowth {
+		r.resolveAuto()
+	}
 	if unset("tree_max_depth") && own.TreeMaxTokenPerStep > 0 {
 		own.TreeMaxDepth = max(own.TreeMaxDepth, (r.config.Data.MaxResponseLength-1)/own.TreeMaxTokenPerStep+1)
 	}
+}
+
+// resolveAuto replaces auto by what it stands for, so that a run's stored config says how it was trained.
+// An estimator that the recipe names stays, as does the one that its hook or its critic implies.
+func (r *resolution) resolveAuto() {
+	c := r.config
+	c.ActorRolloutRef.Rollout.TreeGrowth = tree.Split
+	if c.UsesAgentFunction() { // its calls cannot be sampled in step with each other
+		c.ActorRolloutRef.Rollout.TreeGrowth = tree.Independent
+	}
+	_, hooked := r.defaults[estimatorKey]
+	critic := c.Critic.Enable != nil && *c.Critic.Enable
+	if c.growth() != "" && r.given[estimatorKey].Value == nil && !hooked && !critic {
+		c.Algorithm.AdvEstimator = forkEstimator
+	}
+}
+
+// askedForAuto reports whether the recipe says tree_growth=auto.
+func (c *Config) askedForAuto() bool {
+	return slices.ContainsFunc(c.given, func(s dotted.Setting) bool {
+		text, _ := dotted.Text(s.Value)
+		return canonical(s.Key) == rollout+"tree_growth" && text == autoGrowth
+	})
 }
 
 // growth returns the rule that infer_mode and tree_growth select, or "" for plain sampling, which reads no tree key.
@@ -43,8 +74,8 @@ func (c *Config) TrainSampling() (tree.Options, sampling.Params) {
 		return c.treeOptions(), params
 	}
 	plain := tree.Plain(r.N, c.Data.MaxResponseLength)
-	if c.Algorithm.AdvEstimator == "node" { // the same samples, with their shared prefixes as nodes
-		plain.Growth = tree.Independent
+	if e := c.Algorithm.AdvEstimator; e == "node" || e == forkEstimator {
+		plain.Growth = tree.Independent // the same samples, with their shared prefixes as nodes
 	}
 	return plain, params
 }

@@ -35,6 +35,10 @@ func (c *Config) notices(unused []string) (warnings []string) {
 		}
 	}
 	estimator := c.Algorithm.AdvEstimator
+	if c.askedForAuto() && c.growth() != "" && estimator != forkEstimator && estimator != customEstimator {
+		warn("most of the gain of tree_growth=auto comes from its advantage estimator, but this run keeps %s; "+
+			"set %s=fork to use it", estimator, estimatorKey)
+	}
 	if !c.Trainer.ValOnly && !slices.Contains([]string{"gae", "reinforce_plus_plus", customEstimator}, estimator) {
 		if options.MaxWidth == 1 {
 			warn("a group of one response gives %s no baseline; raise %sn", estimator, rollout)

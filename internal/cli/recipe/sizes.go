@@ -94,7 +94,7 @@ func (t Trial) Warning() string {
 		return fmt.Sprintf("all %d sampled responses were right, so there may be little to learn; "+
 			"use harder data, or test the reward with treepo reward check", len(all))
 	}
-	return fmt.Sprintf("no prompt's %d samples differed in reward, so GRPO may have nothing to learn from; "+
+	return fmt.Sprintf("no prompt's %d samples differed in reward, so RL may have nothing to learn from; "+
 		"use easier data or a larger model, or read some responses with treepo eval --out", t.TrialSamples)
 }
 
@@ -129,10 +129,11 @@ func (t Trial) Complete(r Recipe, fits func(*config.Config) error) (_ Recipe, er
 	}
 	batch := min(t.batch, t.TrainRows-overlong(t.PromptLengths[:t.TrainRows]))
 	r = append(r, lengths, guess(
-		fmt.Sprintf("GRPO, with one update a step. The samples' mean reward was %.2g, "+
+		fmt.Sprintf("Trees, with one update a step. The samples' mean reward was %.2g, "+
 			"and it varied for %d of %d prompts.",
 			sum/float64(len(all)), t.groupsWithSignal(), len(t.Groups)),
-		"algorithm.adv_estimator", "grpo", "actor_rollout_ref.rollout.n", groupSize, "data.train_batch_size", batch,
+		"actor_rollout_ref.rollout.tree_growth", "auto", "algorithm.adv_estimator", "fork",
+		"actor_rollout_ref.rollout.n", groupSize, "data.train_batch_size", batch,
 		actorKeys+"ppo_mini_batch_size", batch, "trainer.total_training_steps", t.steps))
 	for _, way := range t.waysToTrain(prompt + response) {
 		candidate := append(slices.Clip(r), way)
