@@ -1,9 +1,8 @@
 """The logic of "make race". A scripted trainer stands in for treepo wherever a test starts runs."""
 
-import itertools
 import json
 import math
-import random
+import re
 import subprocess
 import sys
 
@@ -14,8 +13,7 @@ import yaml
 from bench.race import results, scores, starts
 from bench.race.__main__ import main
 from bench.race.game import Environment
-from bench.race.ideas import few_paths
-from bench.race.runs import Meter, Run, Runner, cpu_seconds
+from bench.race.runs import Meter, Run, Runner, Start, cpu_seconds
 from bench.race.track import ROOT, Contender, RaceError, Task, Track, digest
 from bench.race.tuning import search
 
@@ -32,20 +30,21 @@ if "trainer.val_only" in keys:
 with open(folder.parents[1] / "started", "a") as file:
     print(folder.parent.name, keys["trainer.seed"], file=file)
 if len(open(file.name).readlines()) == int(os.environ.get("KILL_RUN", 0)):
-    (folder / "metrics.jsonl").write_text('{"step": 0, "val/acc/mean@1": 0.99, "timing_s/testing": 0}\\n{"step": 1}\\n')
+    (folder / "metrics.jsonl").write_text('{"step": 1, "val/acc/mean@1": 0.99, "timing_s/step": 0}\\n')
     os.kill(os.getpid(), 9)
-for step in range(1000):
+for step in range(1, 1000):
+    began = time.monotonic()
     if step == int(keys.get("fails_at", -1)):
         sys.exit("it diverged")
-    if step and os.fork() == 0:
+    if os.fork() == 0:
         while time.process_time() < 0.03:
             pass
         os._exit(0)
-    if step:
-        os.wait()
+    os.wait()
     accuracy = start + step * float(keys["gain"]) * float(keys["rate"])
     with open(folder / "metrics.jsonl", "a") as file:
-        print(json.dumps({"step": step, "val/acc/mean@1": accuracy, "timing_s/testing": 0}), file=file)
+        row = {"step": step, "val/acc/mean@1": accuracy, "timing_s/step": time.monotonic() - began}
+        print(json.dumps(row), file=file)
 """
 SIZES = {"data.train_batch_size": 1, "actor_rollout_ref.rollout.n": 1}
 
@@ -70,8 +69,9 @@ def race(tmp_path, monkeypatch):
     def run(*arguments):
         log.touch()
         before = len(log.read_text().splitlines())
-        main([f"--treepo={tmp_path}/treepo", f"--work={tmp_path}", f"--track={tmp_path}/track.yaml", *arguments])
-        return log.read_text().splitlines()[before:]
+        files = [f"--treepo={tmp_path}/treepo", f"--work={tmp_path}", f"--track={tmp_path}/track.yaml"]
+        main([*files, "--jobs=1", *arguments])
+        return sorted(log.read_text().splitlines()[before:])
 
     return run
 
@@ -85,12 +85,12 @@ def test_a_race_goes_on_after_its_last_finished_run(race, tmp_path, monkeypatch)
     monkeypatch.setenv("KILL_RUN", "2")
     with pytest.raises(RaceError, match="exited with -9"):
         race()
-    assert race() == ["open 0", "held 8", "held 9"]
+    assert race() == ["held 8", "held 9", "open 0"]
     table = (tmp_path / "held.md").read_text()
     assert "| base | 20.0 |" in table and "rate 1; a complete search on open, trials: 2" in table
     assert "idea" not in table and (tmp_path / "held.svg").exists()
     assert race() == [] and (tmp_path / "held.md").read_text() == table
-    assert race("--threads=1") == ["held 8", "held 9"]  # times are measured anew, and the tuning is kept
+    assert race("--jobs=2") == ["held 8", "held 9"]  # times are measured anew, and the tuning is kept
 
 
 def test_tuning_stops_at_its_trials_and_is_void_once_the_contender_changes(race, tmp_path):
@@ -101,6 +101,19 @@ def test_tuning_stops_at_its_trials_and_is_void_once_the_contender_changes(race,
     assert len(race("tune", "open", "idea")) == 1 and entry()["complete"] and entry()["choice"] == {"rate": "1"}
     (tmp_path / "track.yaml").write_text((tmp_path / "track.yaml").read_text().replace("gain: 0.2", "gain: -0.05"))
     assert len(race("tune", "open", "idea")) == 2 and entry()["choice"] == {"rate": "0.1"}
+
+
+def test_a_slow_contender_is_tuned_by_the_baselines_runs_and_stops_at_the_target(race, tmp_path):
+    track = yaml.safe_load((tmp_path / "track.yaml").read_text())
+    track["contenders"]["same"] = {"keys": {"gain": 0.1}, "tuning_responses": 2}
+    track["contenders"]["slow"] = {"keys": {"gain": 0.01}, "budget_factor": 1000, "first": {"rate": "1"}}
+    (tmp_path / "track.yaml").write_text(yaml.safe_dump(track, sort_keys=False))
+    assert len(race("--jobs=2", "tune", "open", "base", "same")) == 2
+    assert json.loads((tmp_path / "tuned.json").read_text())["open/same"]["mean_accuracy"] == 30
+    race("compare", "open", "slow")
+    target = float(re.search(r"The target is ([0-9.]+)%", (tmp_path / "open.md").read_text())[1])
+    *_, before, last = json.loads(next(tmp_path.glob("open/slow-*/result.json")).read_text())["points"]
+    assert before["strict"] - 0.1 < target < last["strict"] + 0.1
 
 
 @pytest.mark.parametrize(
@@ -114,11 +127,12 @@ def test_refusals(race, arguments, message):
 
 
 def test_only_a_failure_in_training_is_a_result(race, tmp_path):
-    runner, keys = Runner(tmp_path / "treepo", tmp_path, 1), SIZES | {"gain": 0.1, "rate": 1}
+    runner = Runner(tmp_path / "treepo", tmp_path, 1, 1)
+    start = Start(SIZES | {"gain": 0.1, "rate": 1}, {"strict": 20})
     arguments = Task("open", 60, 1, {}), Contender("base")
     with pytest.raises(RaceError, match="it diverged"):
-        runner.run(*arguments, keys | {"fails_at": 1}, 0)
-    run = runner.run(*arguments, keys | {"fails_at": 7}, 0)
+        runner.run(*arguments, start.with_keys({"fails_at": 1}), 0)
+    run = runner.run(*arguments, start.with_keys({"fails_at": 7}), 0)
     assert run.failure == "it diverged" and results.accuracy_at(run, 60) == 0
 
 
@@ -129,12 +143,11 @@ def test_cpu_time_includes_children_that_have_ended():
 
 
 def test_start_up_and_validation_are_not_timed():
-    meter = Meter()
+    meter = Meter({"strict": 20, "lenient": 25})
     rows = {
-        5: {"step": 0, "v/acc/mean@1": 0.2, "v/parts/lenient/mean@1": 0.25, "timing_s/testing": 3},
-        7: {"step": 1, "environment/steps": 4},
+        7: {"step": 1, "environment/steps": 4, "timing_s/step": 2},
         12: {"step": 2, "environment/steps": 5, "v/acc/mean@1": 0.3, "timing_s/testing": 3},
-        16: {"step": 3, "environment/steps": 6, "v/acc/mean@1": 0.4, "timing_s/testing": 2},
+        16: {"step": 3, "environment/steps": 6, "v/acc/mean@1": 0.4, "v/lenient/mean@1": 0.5, "timing_s/testing": 2},
     }
     cpu = 0
     for second in range(1, 17):
@@ -143,7 +156,7 @@ def test_start_up_and_validation_are_not_timed():
         if second in rows:
             meter.add(rows[second])
     figures = [[point[name] for name in ("strict", "seconds", "cpu_seconds", "moves")] for point in meter.points]
-    assert figures == [[20, 0, 0, 0], [30, 4, 2, 9], [40, 6, 3, 15]] and meter.points[0]["lenient"] == 25
+    assert figures == [[20, 0, 0, 0], [30, 4, 2, 9], [40, 6, 3, 15]] and meter.points[2]["lenient"] == 50
 
 
 def test_the_time_to_a_target_is_that_of_the_first_crossing():
@@ -171,15 +184,15 @@ def test_the_table_pairs_seeds_and_hides_no_miss():
     assert "| 12 (2 to 67) |  |" in table and "| not reached on 1 of 3 seeds |  |" in table
 
 
-def test_the_search_returns_to_the_first_axis_and_repeats_no_trial():
-    landscape = {"aa": 1, "ba": 0, "ab": 2, "ac": 0, "bb": 3}
+def test_the_search_keeps_the_best_option_of_each_axis_and_repeats_no_trial():
+    landscape = {"aa": 1, "ba": 0, "ab": 2, "ac": 0}
     axes, tried = {"rate": dict.fromkeys("ab"), "loss": dict.fromkeys("abc")}, []
 
     def score(choice):
         tried.append("".join(choice.values()))
         return landscape[tried[-1]]
 
-    assert [*search(axes, {"rate": "a", "loss": "a"}, score)][-1] == ({"rate": "b", "loss": "b"}, 3)
+    assert [*search(axes, {"rate": "a", "loss": "a"}, score)][-1] == ({"rate": "a", "loss": "b"}, 2)
     assert tried == [*landscape]
 
 
@@ -239,21 +252,3 @@ def test_the_game_pays_only_a_win():
         return result["acc"], result["lenient"]
 
     assert [play("[{1}]", "[{0}]"), play("{0}"), play("[{3}]", "[{2}]", "[{1}]")] == [(1, 1), (0, 1), (0, 0)]
-
-
-@pytest.mark.parametrize("by_node", [False, True])
-def test_a_sample_of_paths_keeps_each_expected_advantage(by_node):
-    paths = [[0, 1], [0, 1], [0, 2], [3, 4], [3, 5], [6]]
-    tree = {
-        "nodes": [{"token_ids": [0]}] * 7,
-        "trajectories": [{"node_ids": ids} for ids in paths],
-        "rewards": [{"score": score} for score in (1, 1, 0, 0, 0, 0)],
-    }
-    whole = [*itertools.chain(*few_paths.advantages(tree, by_node))]
-    if by_node:
-        assert whole == pytest.approx([a / 3 for a in (2, 1, 2, 1, -1, -2, -1, 0, -1, 0, -1)])
-    random.seed(0)
-    samples = [[*itertools.chain(*rows)] for rows in few_paths.compute_advantage([tree] * 2000, 2, by_node)]
-    assert sum(sample[-1] == 0 for sample in samples) > 1000
-    means = [sum(column) / len(samples) for column in zip(*samples, strict=True)]
-    assert means == pytest.approx(whole, rel=0.2)  # 3.5 standard errors for the path that is kept least often

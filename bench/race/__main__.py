@@ -2,14 +2,17 @@
 
 import argparse
 import fcntl
-import functools
 import json
+import math
 import signal
 import sys
+from functools import partial
 from pathlib import Path
 
+import psutil
+
 from . import results, starts
-from .runs import Run, Runner
+from .runs import Run, Runner, Start
 from .track import ROOT, Choice, Contender, Keys, RaceError, Task, Track, digest
 from .tuning import Tuned
 
@@ -17,20 +20,30 @@ from .tuning import Tuned
 class Race:
     def __init__(self, track: Track, tuned: Tuned, runner: Runner) -> None:
         self.track, self.tuned, self.runner = track, tuned, runner
-        self.prepared: dict[str, Keys] = {}
+        self.prepared: dict[str, Start] = {}
 
-    def start(self, task: Task) -> Keys:
+    def start(self, task: Task) -> Start:
         if task.name not in self.prepared:
             self.prepared[task.name] = starts.prepare(self.runner, task)
         return self.prepared[task.name]
 
-    def run(self, task: Task, contender: Contender, choice: Choice, seed: int) -> Run:
-        keys = self.track.keys(task, contender, choice)
-        return self.runner.run(task, contender, self.start(task) | keys, seed)
+    def run(self, task: Task, contender: Contender, choice: Choice, seed: int, goal: float = math.inf) -> Run:
+        start = self.start(task).with_keys(self.track.keys(task, contender, choice))
+        return self.runner.run(task, contender, start, seed, goal)
 
     def trial(self, task: Task, contender: Contender, choice: Choice) -> float:
-        run = self.run(task, contender, choice, self.track.tuning_seed)
-        accuracy = results.mean_accuracy(run, task.budget * contender.budget_factor)
+        """Returns the mean accuracy over the budget.
+
+        A slow program with the baseline's algorithm is tuned by the baseline's runs, as its cost follows its responses.
+        """
+        start = self.start(task).with_keys(self.track.keys(task, contender, choice))
+        runs_as = self.track.baseline if contender.tuning_responses else contender
+        run = self.runner.run(task, runs_as, start, self.track.tuning_seed)
+        if contender.tuning_responses:
+            per_step = start.keys["data.train_batch_size"] * start.keys["actor_rollout_ref.rollout.n"]
+            accuracy = results.mean_accuracy(run, contender.tuning_responses / per_step, "step")
+        else:
+            accuracy = results.mean_accuracy(run, task.budget)
         self.runner.note(f"{contender.name} with {describe(choice)}: a mean accuracy of {accuracy:.1f}%")
         return accuracy
 
@@ -40,8 +53,11 @@ class Race:
         return f"- {contender.name}: {describe(entry['choice'])}; {search}, trials: {entry['trials']}"
 
     def tune(self, task: Task, contenders: list[Contender], most: int | None = None) -> None:
+        self.start(task)
+        self.runner.together(
+            partial(self.tuned.tune, task, each, partial(self.trial, task, each), most) for each in contenders
+        )
         for contender in contenders:
-            self.tuned.tune(task, contender, functools.partial(self.trial, task, contender), most)
             print(self.settings(task, contender))
 
     def compare(self, task: Task, contenders: list[Contender]) -> None:
@@ -50,15 +66,24 @@ class Race:
         seeds, tuned_on = self.track.trial_seeds, task
         if task.reserved:
             seeds, tuned_on = self.track.final_seeds, self.track.tuned_on
+        self.start(task)
         runs: dict[str, list[Run]] = {contender.name: [] for contender in contenders}
-        for seed in seeds:
-            for each in contenders:
-                runs[each.name].append(self.run(task, each, self.tuned.entry(tuned_on, each)["choice"], seed))
 
+        def race(group: list[Contender], goal: float) -> None:
+            entries = [(each, self.tuned.entry(tuned_on, each)["choice"], seed) for seed in seeds for each in group]
+            done = self.runner.together(partial(self.run, task, *entry, goal) for entry in entries)
+            for entry, run in zip(entries, done, strict=True):
+                runs[entry[0].name].append(run)
+
+        race([each for each in contenders if each.budget_factor == 1], math.inf)
         baseline = runs[self.track.baseline.name]
+        if target := results.target_of(baseline, task.budget):
+            race([each for each in contenders if each.budget_factor != 1], target)
+        runs = {name: own for name, own in runs.items() if own}
+
         axes = {cost: title for cost, title in results.COSTS.items() if baseline[0].points[-1][cost]}
         curves = {name: [run.points for run in own] for name, own in runs.items()}
-        results.draw(curves, axes, self.runner.work / f"{task.name}.svg", results.target_of(baseline, task.budget))
+        results.draw(curves, axes, self.runner.work / f"{task.name}.svg", target)
         report = f"## {task.name}\n\n{self.runner.machine}; seeds {seeds}. {results.table(runs, task.budget)}\n"
         report += "".join(self.settings(tuned_on, each) + "\n" for each in contenders)
         (self.runner.work / f"{task.name}.md").write_text(f"{report}\n![Accuracy by cost]({task.name}.svg)\n")
@@ -78,7 +103,7 @@ class Race:
         def keys(contender: Contender) -> Keys:
             return self.track.keys(task, contender, self.track.first_choice(task, contender))
 
-        base = self.start(task) | keys(self.track.baseline)
+        base = self.start(task).keys | keys(self.track.baseline)
         base["actor_rollout_ref.actor.ppo_mini_batch_size"] = "${data.train_batch_size}"
         schemes = {c.name: keys(c) for c in contenders if c is not self.track.baseline and not c.program}
         if not schemes:
@@ -116,7 +141,8 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m bench.race", description=__doc__)
     parser.add_argument("--treepo", type=Path, default=ROOT / "bin/treepo", help="the binary")
     parser.add_argument("--work", type=Path, default=ROOT / ".cache/race", help="the folder of the runs and tables")
-    parser.add_argument("--threads", type=positive, default=2, help="threads of each run")
+    parser.add_argument("--threads", type=positive, default=1, help="threads of each run")
+    parser.add_argument("--jobs", type=positive, help="runs at a time; by default as many as the cores allow")
     parser.add_argument("--track", type=Path, default=ROOT / "bench/race/track.yaml", help="tuned.json lies beside it")
     stages = parser.add_subparsers(dest="stage")
     stages.add_parser("start", help="make and check starting models").add_argument("tasks", nargs="*")
@@ -134,7 +160,8 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
 
 def main(arguments: list[str] | None = None) -> None:
     options = parse(arguments)
-    track, runner = Track(options.track), Runner(options.treepo, options.work, options.threads)
+    jobs = options.jobs or max(1, (psutil.cpu_count(logical=False) or 1) // options.threads)
+    track, runner = Track(options.track), Runner(options.treepo, options.work, options.threads, jobs)
     runner.work.mkdir(parents=True, exist_ok=True)
     with (runner.work / "lock").open("w") as lock:
         try:

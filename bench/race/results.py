@@ -27,15 +27,15 @@ def reaching(points: Sequence[Point], target: float) -> Point | None:
     return None
 
 
-def accuracy_at(run: Run, cpu_seconds: float, score: str = "strict") -> float:
+def accuracy_at(run: Run, spent: float, score: str = "strict", cost: str = "cpu_seconds") -> float:
     """A run that has failed scores 0 after its last validation."""
-    times, scores = ([point[name] for point in run.points] for name in ("cpu_seconds", score))
-    return float(np.interp(cpu_seconds, times, scores, right=0))
+    times, scores = ([point[name] for point in run.points] for name in (cost, score))
+    return float(np.interp(spent, times, scores, right=0 if run.failure else None))
 
 
-def mean_accuracy(run: Run, budget: float) -> float:
+def mean_accuracy(run: Run, budget: float, cost: str = "cpu_seconds") -> float:
     """Returns what tuning maximizes. It is less noisy than the time to a target, and every run has one."""
-    return statistics.fmean(accuracy_at(run, budget * (i + 0.5) / 1000) for i in range(1000))
+    return statistics.fmean(accuracy_at(run, budget * (i + 0.5) / 1000, cost=cost) for i in range(1000))
 
 
 def interval(values: Sequence[float]) -> tuple[float, ...]:

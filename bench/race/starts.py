@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pyarrow.parquet
 
-from .runs import Runner, validation_scores
+from .runs import Runner, Start, validation_scores
 from .track import Keys, RaceError, Task, digest, load, save
 
 LOWEST_START, HIGHEST_START = 10, 40  # the pass rate, in percent, that leaves RL both a signal and room to gain
@@ -95,8 +95,8 @@ def make_model(runner: Runner, task: Task, data: Keys) -> Path:
     return folder / "model"
 
 
-def prepare(runner: Runner, task: Task) -> Keys:
-    """Returns the task's keys with its data and its starting model, whose pass rate it has checked."""
+def prepare(runner: Runner, task: Task) -> Start:
+    """Makes the task's data and its starting model, whose pass rate it checks."""
     data = make_data(runner, task)
     model = make_model(runner, task, data)
     keys = task.keys | data | {"actor_rollout_ref.model.path": str(model)}
@@ -116,4 +116,4 @@ def prepare(runner: Runner, task: Task) -> Keys:
             f"{task.name} starts at {start['strict']:.1f}%, outside {LOWEST_START}% to {HIGHEST_START}%; "
             f"change its SFT steps or its difficulty in the track. Its responses are in {folder}"
         )
-    return keys
+    return Start(keys, {name: score for name, score in start.items() if name != "tokens"})

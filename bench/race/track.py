@@ -41,7 +41,8 @@ class Contender:
     final: bool = False
     program: str | None = None  # a Python module that takes the place of "treepo train"
     tasks: list[str] | None = None  # the only tasks that it can run
-    budget_factor: float = 1
+    budget_factor: float = 1  # a run with more than the task's budget ends at the target
+    tuning_responses: int | None = None  # tune it by treepo's runs, on their accuracy over this many responses
 
     def can_run(self, task: Task) -> bool:
         return self.tasks is None or task.name in self.tasks

@@ -29,14 +29,13 @@ shared:
     optim.lr_scheduler_type: constant
   smollm2_grid: &smollm2_grid
     rate: {key: actor_rollout_ref.actor.optim.lr, values: [3.0e-4, 1.0e-4, 1.0e-3]}
-    prompts: {key: data.train_batch_size, values: [4, 2, 8]}
-    precision: {key: actor_rollout_ref.model.precision, values: [bf16, int8]}
+    prompts: {key: data.train_batch_size, values: [4, 8]}
 
-# budget: the CPU seconds that a run trains for. validate_every: the responses between two validations.
+# budget: the CPU seconds that a run trains for. validate_every: the prompts between two validations.
 tasks:
   nano:
-    budget: 60
-    validate_every: 6400
+    budget: 45
+    validate_every: 960
     keys:
       extends: countdown-nano
       actor_rollout_ref.actor.optim.lr_scheduler_type: constant
@@ -47,8 +46,8 @@ tasks:
   chain_sum:
     gym: [chain_sum, min_terms=4, max_terms=4, min_digits=1, max_digits=1]
     sft: {<<: *sft, trainer.total_training_steps: 18}
-    budget: 600
-    validate_every: 800
+    budget: 120
+    validate_every: 112
     keys:
       <<: *smollm2
       custom_reward_function.name: number
@@ -71,7 +70,7 @@ tasks:
 
   guess_the_number:
     reserved: true
-    game: {max_number: 15, max_turns: 4}
+    game: {max_number: 9, max_turns: 3}
     sft: {<<: *sft, data.train_batch_size: 2, trainer.total_training_steps: 12}
     budget: 900
     validate_every: 192
@@ -80,8 +79,8 @@ tasks:
       custom_reward_function.name: guess_the_number
       data.val_max_samples: 256
       data.max_prompt_length: 160
-      data.max_response_length: 192
-      actor_rollout_ref.rollout.multi_turn.max_assistant_turns: 4
+      data.max_response_length: 128
+      actor_rollout_ref.rollout.multi_turn.max_assistant_turns: 3
       actor_rollout_ref.rollout.agent.num_workers: 1
       actor_rollout_ref.rollout.agent.environment.path: bench/race/game.py
       actor_rollout_ref.rollout.agent.environment.max_move_tokens: 8
@@ -90,14 +89,15 @@ tasks:
 # An axis is a key with its values, or options that each name their keys. The search starts from the first of each.
 # A task and a contender may add or replace axes, and null removes one.
 grid:
-  group: {key: actor_rollout_ref.rollout.n, values: [8, 4, 16]}
   loss:
-    grpo: {algorithm.adv_estimator: grpo}
-    dr-grpo:
+    grpo: &grpo {algorithm.adv_estimator: grpo}
+    dr-grpo: &dr_grpo
       algorithm.adv_estimator: grpo
       algorithm.norm_adv_by_std_in_grpo: false
       actor_rollout_ref.actor.loss_agg_mode: seq-mean-token-sum-norm
-    node: {algorithm.adv_estimator: node, algorithm.node_prior: 0}
+    maxrl: {algorithm.adv_estimator: custom, algorithm.custom_advantage.path: bench/race/ideas/maxrl.py}
+    right-only: {algorithm.adv_estimator: custom, algorithm.custom_advantage.path: bench/race/ideas/right_only.py}
+  group: {key: actor_rollout_ref.rollout.n, values: [8, 4, 16]}
   filter:
     none: {algorithm.filter_groups.enable: false}
     dapo: {algorithm.filter_groups: {enable: true, metric: acc, max_num_gen_batches: 50}}
@@ -110,51 +110,44 @@ contenders:
     final: true
     keys: &independent {actor_rollout_ref.rollout.tree_growth: independent}
 
-  split:
+  trees:
     final: true
-    keys: &split {actor_rollout_ref.rollout.tree_growth: split}
-    first: {loss: node}
+    keys: {actor_rollout_ref.rollout.tree_growth: auto}
+    grid:
+      loss:
+        fork: &fork {algorithm.adv_estimator: fork}
+        node: {algorithm.adv_estimator: node, algorithm.node_prior: 0}
 
   trl:
     final: true
     program: bench.race.trl_grpo
     tasks: [chain_sum, leg_counting]
-    budget_factor: 6
+    budget_factor: 12
+    tuning_responses: 896
+    keys: {<<: *independent, algorithm.filter_groups.enable: false}
     grid:
+      loss: {grpo: *grpo, dr-grpo: *dr_grpo}
       filter: null
-      loss:
-        grpo: {trl.loss_type: dapo, trl.scale_rewards: group}
-        dr-grpo: {trl.loss_type: dr_grpo, trl.scale_rewards: none}
-      precision: {key: trl.dtype, values: [float32, bfloat16]}
 
-  # Ideas. Those whose names start with "independent" need no tree, so they join the baseline's grid if they help.
-  independent-maxrl:
-    keys: {<<: *independent, algorithm.custom_advantage.path: bench/race/ideas/maxrl.py}
-    grid: &own_loss
+  # The trees' estimator on independent responses, which shows what systematic sampling adds.
+  independent-fork:
+    keys: *independent
+    grid: &by_fork
+      loss: {fork: *fork}
+
+  few-paths:
+    keys: {<<: *independent, algorithm.custom_advantage.path: bench/race/ideas/few_paths.py}
+    grid:
       loss: {own: {algorithm.adv_estimator: custom}}
 
-  independent-few-paths:
-    keys: {<<: *independent, algorithm.custom_advantage.path: bench/race/ideas/few_paths.py}
-    grid: *own_loss
-
-  independent-rounds:
-    keys: &rounds
-      actor_rollout_ref.rollout.tree_growth: custom
-      actor_rollout_ref.rollout.custom_growth.path: bench/race/ideas/rounds.py
-
-  split-few-paths:
+  rounds:
     keys:
-      <<: *split
-      algorithm.custom_advantage.path: bench/race/ideas/few_paths.py
-      algorithm.custom_advantage.kwargs: {by_node: true}
-    grid: *own_loss
+      actor_rollout_ref.rollout.tree_growth: custom
+      actor_rollout_ref.rollout.custom_growth: {path: bench/race/ideas/rounds.py, kwargs: {systematic: true}}
+    grid: *by_fork
 
-  split-rounds:
-    keys: {<<: *rounds, actor_rollout_ref.rollout.custom_growth.kwargs: {systematic: true}}
-    first: {loss: node}
-
-  split-contrast:
+  contrast:
     keys:
       actor_rollout_ref.rollout.tree_growth: custom
       actor_rollout_ref.rollout.custom_growth.path: bench/race/ideas/contrast.py
-    first: {loss: node}
+    grid: *by_fork

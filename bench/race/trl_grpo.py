@@ -29,13 +29,14 @@ class Reporter(transformers.TrainerCallback):  # type: ignore[misc]
 
     def __init__(self, keys: dict[str, Any], tokenizer: Any) -> None:
         self.keys, self.tokenizer, self.rows = keys, tokenizer, read(keys["data.val_files"])
+        self.began = 0.0
         self.score = getattr(scores, keys["custom_reward_function.name"])
 
-    def on_train_begin(self, args: Any, state: Any, control: Any, **others: Any) -> None:
-        self.on_step_end(args, state, control, **others)
+    def on_step_begin(self, *_: Any, **__: Any) -> None:
+        self.began = time.monotonic()
 
     def on_step_end(self, args: Any, state: Any, control: Any, model: Any, **_: Any) -> None:
-        row = {"step": state.global_step}
+        row = {"step": state.global_step, "timing_s/step": time.monotonic() - self.began}
         if state.global_step % self.keys["trainer.test_freq"] == 0:
             row |= self.validate(model)
         with (Path(self.keys["trainer.default_local_dir"]) / "metrics.jsonl").open("a") as file:
@@ -61,7 +62,7 @@ def main() -> None:
     torch.set_num_threads(keys["trainer.threads"])
     model, group = keys["actor_rollout_ref.model.path"], keys["actor_rollout_ref.rollout.n"]
     tokenizer = transformers.AutoTokenizer.from_pretrained(model, padding_side="left")
-    reporter = Reporter(keys, tokenizer)
+    reporter, by_std = Reporter(keys, tokenizer), keys.get("algorithm.norm_adv_by_std_in_grpo", True)
 
     def reward(completions: list[list[dict[str, str]]], truth: list[str], **_: Any) -> list[float]:
         return [reporter.score(chat[-1]["content"], t)["score"] for chat, t in zip(completions, truth, strict=True)]
@@ -69,8 +70,8 @@ def main() -> None:
     config = trl.GRPOConfig(
         output_dir=keys["trainer.default_local_dir"],
         use_cpu=True,
-        bf16=False,  # autocast, which weights in bf16 do not need
-        model_init_kwargs={"dtype": keys["trl.dtype"]},
+        bf16=False,
+        model_init_kwargs={"dtype": "bfloat16" if torch.cpu._is_avx512_bf16_supported() else "float32"},
         gradient_checkpointing=False,
         per_device_train_batch_size=group,
         gradient_accumulation_steps=keys["data.train_batch_size"],
@@ -78,8 +79,8 @@ def main() -> None:
         max_completion_length=keys["data.max_response_length"],
         learning_rate=keys["actor_rollout_ref.actor.optim.lr"],
         lr_scheduler_type="constant",
-        loss_type=keys["trl.loss_type"],
-        scale_rewards=keys["trl.scale_rewards"],
+        loss_type="dapo" if by_std else "dr_grpo",
+        scale_rewards="group" if by_std else "none",
         max_steps=keys["trainer.total_training_steps"],
         seed=keys["trainer.seed"],
         save_strategy="no",

@@ -1,5 +1,6 @@
 """Searches a contender's grid one axis at a time, and remembers the best options in tuned.json."""
 
+import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -8,10 +9,10 @@ from .track import Axes, Choice, Contender, Task, Track, digest, load, save
 
 
 def search(axes: Axes, first: Choice, score: Callable[[Choice], float]) -> Iterator[tuple[Choice, float]]:
-    """Yields the best choice so far after each trial. The first axis, the rate, is searched again at the end."""
+    """Yields the best choice so far after each trial."""
     best, best_score, tried = first, score(first), [first]
     yield best, best_score
-    for axis in [*axes, next(iter(axes))]:
+    for axis in axes:
         for option in axes[axis]:
             if (choice := best | {axis: option}) not in tried:
                 tried.append(choice)
@@ -26,9 +27,15 @@ class Tuned:
     def __init__(self, track: Track, path: Path) -> None:
         self.track, self.path = track, path
         self.entries: dict[str, dict[str, Any]] = load(path) if path.exists() else {}
+        self._saving = threading.Lock()
+
+    def store(self, name: str, entry: dict[str, Any]) -> None:
+        with self._saving:
+            self.entries[name] = entry
+            save(self.path, dict(sorted(self.entries.items())))
 
     def subject(self, task: Task, contender: Contender) -> str:
-        settings = vars(task), contender.keys, contender.first, contender.budget_factor
+        settings = vars(task), contender.keys, contender.first, contender.tuning_responses
         return digest(*settings, self.track.axes(task, contender), self.track.tuning_seed)
 
     def entry(self, task: Task, contender: Contender) -> dict[str, Any]:
@@ -47,9 +54,7 @@ class Tuned:
         steps = search(self.track.axes(task, contender), self.track.first_choice(task, contender), score)
         for trials, (choice, accuracy) in enumerate(steps, 1):
             entry = {"choice": choice, "mean_accuracy": round(accuracy, 2), "trials": trials, "complete": False}
-            self.entries[name] = entry | {"subject": subject}
-            save(self.path, self.entries)
+            self.store(name, entry | {"subject": subject})
             if trials == most:
                 return
-        self.entries[name]["complete"] = True
-        save(self.path, self.entries)
+        self.store(name, self.entries[name] | {"complete": True})
