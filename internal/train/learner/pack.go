@@ -126,13 +126,36 @@ type strand struct {
 	continued bool    // a child has gone on in that page
 }
 
-// pack returns a batch with no sample requests. Each piece's rows end with those of its nodes, in order.
+// sharedRows returns how many rows all pieces begin with, as they do under one system prompt. A micro-batch computes
+// those once. Fewer than a page count as none, since each piece would need a copy of their keys and values.
+func sharedRows(trees []Tree, pieces []piece) int {
+	common := trees[pieces[0].tree].Prompt
+	for _, p := range pieces[1:] {
+		prompt, same := trees[p.tree].Prompt, 0
+		for same < min(len(common), len(prompt)) && common[same] == prompt[same] {
+			same++
+		}
+		common = common[:same]
+	}
+	if len(common) <= device.PageSize {
+		return 0
+	}
+	return len(common) - 1
+}
+
+// pack returns a batch with no sample requests. The [sharedRows] come first. Then each piece has its other rows,
+// which end with those of its nodes, in order.
 func (p *packer) pack(trees []Tree, pieces []piece) *device.Batch {
 	p.batch.Reset()
 	p.pages = 0
+	shared := sharedRows(trees, pieces)
+	var opening *strand
 	for _, piece := range pieces {
 		t := trees[piece.tree]
-		ends := map[int]*strand{-1: p.extend(&strand{last: t.Prompt[0]}, t.Prompt[1:])}
+		if opening == nil || shared == 0 {
+			opening = p.extend(&strand{last: t.Prompt[0]}, t.Prompt[1:1+shared])
+		}
+		ends := map[int]*strand{-1: p.extend(opening, t.Prompt[1+shared:])}
 		for _, id := range slices.Concat(piece.context, piece.nodes) {
 			ends[id] = p.extend(ends[t.Nodes[id].Parent], t.Nodes[id].Tokens)
 		}

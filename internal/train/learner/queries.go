@@ -26,10 +26,11 @@ type use struct {
 func (s *sweep) queriesOf(pieces []piece) []query {
 	var active, idle []query
 	var uses []use // the memory of all queries
-	row := 0
+	shared := sharedRows(s.trees, pieces)
+	row := shared
 	for _, p := range pieces {
 		nodes := s.trees[p.tree].Nodes
-		row += p.rows
+		row += p.rows - shared
 		for _, id := range p.nodes {
 			row -= len(nodes[id].Tokens)
 		}

@@ -102,6 +102,7 @@ func (u *Update) Backward(trees []Tree, temperature float64, loss Loss) error {
 func (u *Update) EachToken(each func(Token)) error { return u.last.eachToken(each) }
 
 // Tokens counts what the last Backward computed on all ranks: the prompts, and each distinct prefix not skipped.
+// An opening that a micro-batch's prompts share counts once.
 func (u *Update) Tokens() (count int) {
 	for _, t := range u.last.trees {
 		if len(t.Nodes) > 0 {
@@ -109,6 +110,14 @@ func (u *Update) Tokens() (count int) {
 		}
 		for _, n := range t.Nodes {
 			count += len(n.Tokens)
+		}
+	}
+	for _, pieces := range u.last.batches {
+		shared := sharedRows(u.last.trees, pieces)
+		for _, p := range pieces[1:] {
+			if p.nodes[0] == 0 { // a tree's later pieces have not been counted with a prompt
+				count -= shared
+			}
 		}
 	}
 	return count
