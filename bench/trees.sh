@@ -1,21 +1,16 @@
 #!/usr/bin/env bash
-# Trains, on one thread, by one of the schemes that docs/internals/learning.md compares.
+# Trains, on one thread, by one of the schemes that learning.md and performance.md in docs/internals compare.
 # bench/trees.py then reads the runs.
 # Usage: trees.sh TREEPO WORK_DIR SCHEME SEED. A run that has ended in WORK_DIR is not repeated.
 set -euo pipefail
 treepo=$1 work=$2 scheme=$3 seed=$4
-growth=actor_rollout_ref.rollout.tree_growth rate=actor_rollout_ref.actor.optim.lr steps=trainer.total_training_steps
-grpo=algorithm.adv_estimator=grpo start=$work/seed-$seed folder=$work/$scheme-$seed
+growth=actor_rollout_ref.rollout.tree_growth steps=trainer.total_training_steps
+start=$work/seed-$seed folder=$work/$scheme-$seed
 
 case $scheme in
 grpo) keys=(countdown-nano "$steps=150") ;;
 async) keys=(countdown-nano "$steps=150" trainer.v1.trainer_mode=colocate_async trainer.v1.sampler.round_tokens=8
   algorithm.rollout_correction.rollout_is=token) ;;
-grpo-tuned) keys=(countdown-nano "$steps=250" trainer.test_freq=50 "$rate=7e-5" actor_rollout_ref.rollout.n=4) ;;
-treepo) keys=(countdown-nano "$steps=75" "$rate=7e-5" actor_rollout_ref.rollout.infer_mode=tree) ;;
-split-node) keys=(countdown-nano-trees) ;;
-independent-grpo | split-grpo) keys=(countdown-nano-trees "$growth=${scheme%-*}" "$grpo") ;;
-independent-node | entropy-node | adaptive-node) keys=(countdown-nano-trees "$growth=${scheme%-*}") ;;
 calculator-chains) keys=(calculator-nano) ;;
 calculator-split) keys=(calculator-nano "$growth=split") ;;
 calculator-tree_grpo | calculator-arpo) keys=(calculator-nano "$growth=${scheme#*-}" algorithm.adv_estimator=node) ;;

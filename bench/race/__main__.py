@@ -61,7 +61,7 @@ class Race:
             print(self.settings(task, contender))
 
     def compare(self, task: Task, contenders: list[Contender]) -> None:
-        """Prints and saves a task's table. The contenders take turns, since a machine's speed drifts."""
+        """Prints and saves a task's table. Contenders with a larger budget run last, since they end at the target."""
         contenders = [self.track.baseline, *(each for each in contenders if each is not self.track.baseline)]
         seeds, tuned_on = self.track.trial_seeds, task
         if task.reserved:
@@ -89,8 +89,8 @@ class Race:
         (self.runner.work / f"{task.name}.md").write_text(f"{report}\n![Accuracy by cost]({task.name}.svg)\n")
         print(report)
 
-    def final(self) -> None:
-        reserved = [task for task in self.track.tasks.values() if task.reserved]
+    def final(self, names: list[str]) -> None:
+        reserved = [*map(self.track.task, names)] or [task for task in self.track.tasks.values() if task.reserved]
         for task in reserved:  # a start that is out of range should not fail only after hours of tuning
             self.start(task)
         self.tune(self.track.tuned_on, self.track.entrants(self.track.tuned_on, []))
@@ -154,7 +154,9 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     for stage in screen, tune, compare:
         stage.add_argument("task", help="a task that is not reserved")
         stage.add_argument("contenders", nargs="*", help="by default those of the final table")
-    stages.add_parser("final", help="complete the tuning, and race on the reserved tasks; this is the default")
+    final = stages.add_parser("final", help="complete the tuning, and race on the reserved tasks; this is the default")
+    final.add_argument("tasks", nargs="*", help="by default all of them")
+    parser.set_defaults(tasks=[])
     return parser.parse_args(arguments)
 
 
@@ -170,7 +172,7 @@ def main(arguments: list[str] | None = None) -> None:
             raise RaceError(f"another race is running in {runner.work}; wait for it, or stop it") from None
         race = Race(track, Tuned(track, options.track.with_name("tuned.json")), runner)
         if options.stage in (None, "final"):
-            race.final()
+            race.final(options.tasks)
         elif options.stage == "start":
             for task in [*map(track.task, options.tasks or track.tasks)]:
                 race.start(task)

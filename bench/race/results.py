@@ -100,7 +100,9 @@ def table(runs: dict[str, list[Run]], budget: float) -> str:
         row = [f"{name} ({failures} failed)" if failures else name]
         for score in scores:
             row.append(f"{statistics.fmean(run.points[0][score] for run in own):.1f}")
-            row.append(show(interval([accuracy_at(run, budget, score) for run in own]), 1))
+            # A run that has ended at the target says nothing of the accuracy that it would have come to.
+            whole = all(run.failure or run.points[-1]["cpu_seconds"] >= budget for run in own)
+            row.append(show(interval([accuracy_at(run, budget, score) for run in own]), 1) if whole else "")
         if target is not None:
             row += [cell for cost in costs for cell in cost_cells(own, baseline, target, cost)]
         rows.append(row)

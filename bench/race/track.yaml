@@ -34,8 +34,8 @@ shared:
 # budget: the CPU seconds that a run trains for. validate_every: the prompts between two validations.
 tasks:
   nano:
-    budget: 45
-    validate_every: 960
+    budget: 30
+    validate_every: 800
     keys:
       extends: countdown-nano
       actor_rollout_ref.actor.optim.lr_scheduler_type: constant
@@ -59,8 +59,8 @@ tasks:
     reserved: true
     gym: [leg_counting, min_animals=2, max_animals=2, max_instances=6]
     sft: {<<: *sft, trainer.total_training_steps: 24}
-    budget: 600
-    validate_every: 640
+    budget: 150
+    validate_every: 48
     keys:
       <<: *smollm2
       custom_reward_function.name: number
@@ -72,8 +72,8 @@ tasks:
     reserved: true
     game: {max_number: 9, max_turns: 3}
     sft: {<<: *sft, data.train_batch_size: 2, trainer.total_training_steps: 12}
-    budget: 900
-    validate_every: 192
+    budget: 1200
+    validate_every: 64
     keys:
       <<: *smollm2
       custom_reward_function.name: guess_the_number
@@ -103,7 +103,7 @@ grid:
     dapo: {algorithm.filter_groups: {enable: true, metric: acc, max_num_gen_batches: 50}}
 
 # The first contender is the baseline. Only those marked "final" run on the reserved tasks.
-# "first" names the grid options from which a contender's search starts.
+# "first" names the grid options from which a contender's search starts. track.py describes the other fields.
 contenders:
   # Equal prefixes are generated and trained on once, equal moves are played once, and advantages of 0 are skipped.
   independent:
@@ -135,6 +135,7 @@ contenders:
     grid: &by_fork
       loss: {fork: *fork}
 
+  # Ideas that lost. Two more are among the losses of the grid.
   few-paths:
     keys: {<<: *independent, algorithm.custom_advantage.path: bench/race/ideas/few_paths.py}
     grid:
