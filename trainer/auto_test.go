@@ -41,7 +41,8 @@ func TestLeavingOutTailsKeepsTheGradient(t *testing.T) {
 	byNode := s.with("algorithm.adv_estimator=node", "algorithm.node_prior=0").gradient(t)
 	got := s.gradient(t)
 	if gap := relativeGap(got, whole); !(gap < 0.02) || got.Trained >= byNode.Trained {
-		t.Errorf("the gradients differ by %v; it trained on %d tokens, and node on %d", gap, got.Trained, byNode.Trained)
+		t.Errorf("the gradients differ by %v; it trained on %d tokens, and node on %d",
+			gap, got.Trained, byNode.Trained)
 	}
 
 	s, all := s.anew(t), s.with("A.actor.entropy_coeff=1e-30").anew(t)
@@ -54,8 +55,9 @@ func TestLeavingOutTailsKeepsTheGradient(t *testing.T) {
 
 func TestAutoHoldsNoMoreMemoryAfterTenTimesTheSteps(t *testing.T) {
 	const steps = 20
+	// Scratch memory grows to fit the largest micro-batch, so those are small.
 	s := tiny(t).auto(t).with(fmt.Sprint("trainer.total_training_steps=", 10*steps+1), "trainer.save_freq=0",
-		"A.actor.optim.lr=1e-6", "A.actor.ppo_max_token_len_per_gpu=24") // scratch memory follows the largest micro-batch
+		"A.actor.optim.lr=1e-6", "A.actor.ppo_max_token_len_per_gpu=24")
 	var live []float64
 	must(t, s.try(t.Context(), watcher(func(line string) {
 		for _, step := range []int{steps, 10 * steps} {
