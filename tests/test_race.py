@@ -105,11 +105,11 @@ def test_tuning_stops_at_its_trials_and_is_void_once_the_contender_changes(race,
 
 def test_a_slow_contender_is_tuned_by_the_baselines_runs_and_stops_at_the_target(race, tmp_path):
     track = yaml.safe_load((tmp_path / "track.yaml").read_text())
-    track["contenders"]["same"] = {"keys": {"gain": 0.1}, "tuning_responses": 2}
+    track["contenders"]["same"] = {"keys": {"gain": 0.1}, "tuning_responses": 1}
     track["contenders"]["slow"] = {"keys": {"gain": 0.01}, "budget_factor": 1000, "first": {"rate": "1"}}
     (tmp_path / "track.yaml").write_text(yaml.safe_dump(track, sort_keys=False))
     assert len(race("--jobs=2", "tune", "open", "base", "same")) == 2
-    assert json.loads((tmp_path / "tuned.json").read_text())["open/same"]["mean_accuracy"] == 30
+    assert json.loads((tmp_path / "tuned.json").read_text())["open/same"]["mean_accuracy"] == 25
     race("compare", "open", "slow")
     target = float(re.search(r"The target is ([0-9.]+)%", (tmp_path / "open.md").read_text())[1])
     *_, before, last = json.loads(next(tmp_path.glob("open/slow-*/result.json")).read_text())["points"]
