@@ -14,16 +14,13 @@ func fork(batch []Response, _ Options) Result {
 		rows[i] = make([]float64, len(r.Mask))
 		groups[r.Group] = append(groups[r.Group], branch{&batch[i], r.Reward(), rows[i]})
 	}
-	for _, group := range groups {
+	rewards := rewardsBy(batch, byGroup)
+	for id, group := range groups {
 		if shared, tails := creditForks(slices.Clone(group), 0); tails < shared {
 			continue
 		}
-		var rewards summary
 		for _, b := range group {
-			rewards.add(b.reward)
-		}
-		for _, b := range group {
-			b.fill(b.advantages, 0, len(b.Mask), rewards.centered(b.reward))
+			b.fill(b.advantages, 0, len(b.Mask), rewards[id].centered(b.reward))
 		}
 	}
 	return Result{Advantages: rows, Returns: rows}
@@ -36,7 +33,7 @@ type branch struct {
 }
 
 // creditForks takes responses that agree before a position, and sets their advantages from there on.
-// It returns the surprisal of those tokens, in nats: of the ones up to each response's last fork, and of the tails.
+// It returns the surprisal of those tokens, in nats: of the ones outside the tails, and of the tails.
 func creditForks(branches []branch, at int) (shared, tails float64) {
 	for ; ; at++ {
 		branches = slices.DeleteFunc(branches, func(b branch) bool { return len(b.Mask) <= at })
