@@ -44,6 +44,7 @@ for step in range(1, 1000):
     accuracy = start + step * float(keys["gain"]) * float(keys["rate"])
     with open(folder / "metrics.jsonl", "a") as file:
         row = {"step": step, "val/acc/mean@1": accuracy, "timing_s/step": time.monotonic() - began}
+        row["perf/trained_tokens"] = int(step <= int(keys.get("signal_until", 0)))
         print(json.dumps(row), file=file)
 """
 SIZES = {"data.train_batch_size": 1, "actor_rollout_ref.rollout.n": 1}
@@ -106,7 +107,7 @@ def test_tuning_stops_at_its_trials_and_is_void_once_the_contender_changes(race,
 def test_a_slow_contender_is_tuned_by_the_baselines_runs_and_stops_at_the_target(race, tmp_path):
     track = yaml.safe_load((tmp_path / "track.yaml").read_text())
     track["contenders"]["same"] = {"keys": {"gain": 0.1}, "tuning_responses": 1}
-    track["contenders"]["slow"] = {"keys": {"gain": 0.01}, "budget_factor": 1000, "first": {"rate": "1"}}
+    track["contenders"]["slow"] = {"keys": {"gain": 0.1}, "budget_factor": 1000}
     (tmp_path / "track.yaml").write_text(yaml.safe_dump(track, sort_keys=False))
     assert len(race("--jobs=2", "tune", "open", "base", "same")) == 2
     assert json.loads((tmp_path / "tuned.json").read_text())["open/same"]["mean_accuracy"] == 25
@@ -114,6 +115,19 @@ def test_a_slow_contender_is_tuned_by_the_baselines_runs_and_stops_at_the_target
     target = float(re.search(r"The target is ([0-9.]+)%", (tmp_path / "open.md").read_text())[1])
     *_, before, last = json.loads(next(tmp_path.glob("open/slow-*/result.json")).read_text())["points"]
     assert before["strict"] - 0.1 < target < last["strict"] + 0.1
+
+
+def test_an_ablation_takes_the_options_of_another_contender(race, tmp_path):
+    def enter(tuned_as):
+        track = yaml.safe_load((tmp_path / "track.yaml").read_text())
+        track["contenders"]["idea"] = {"final": True, "tuned_as": tuned_as, "keys": {"gain": -0.01}}
+        (tmp_path / "track.yaml").write_text(yaml.safe_dump(track, sort_keys=False))
+        return race()
+
+    assert enter("base").count("open 0") == 2
+    assert "- idea: rate 1; a complete search for base on open" in (tmp_path / "held.md").read_text()
+    with pytest.raises(RaceError, match="no contender bsae"):
+        enter("bsae")
 
 
 @pytest.mark.parametrize(
@@ -134,6 +148,13 @@ def test_only_a_failure_in_training_is_a_result(race, tmp_path):
         runner.run(*arguments, start.with_keys({"fails_at": 1}), 0)
     run = runner.run(*arguments, start.with_keys({"fails_at": 7}), 0)
     assert run.failure == "it diverged" and results.accuracy_at(run, 60) == 0
+
+
+def test_a_run_without_a_signal_ends_and_keeps_its_score(race, tmp_path):
+    start = Start(SIZES | {"gain": 0.1, "rate": 1, "signal_until": 3}, {"strict": 20})
+    run = Runner(tmp_path / "treepo", tmp_path, 1, 1).run(Task("open", 60, 1, {}), Contender("base"), start, 0)
+    assert run.points[-1]["step"] == 4
+    assert "| base (1 collapsed) | 20.0 | 60.0 |" in results.table({"base": [run]}, 60)
 
 
 def test_cpu_time_includes_children_that_have_ended():

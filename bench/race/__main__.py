@@ -47,9 +47,17 @@ class Race:
         self.runner.note(f"{contender.name} with {describe(choice)}: a mean accuracy of {accuracy:.1f}%")
         return accuracy
 
+    def searcher(self, task: Task, contender: Contender) -> tuple[Task, Contender]:
+        """Returns the task and the contender whose search gives a contender its options."""
+        if not task.reserved:
+            return task, contender
+        return self.track.tuned_on, self.track.contenders[contender.tuned_as or contender.name]
+
     def settings(self, task: Task, contender: Contender) -> str:
-        entry = self.tuned.entry(task, contender)
-        search = f"{'a complete' if entry['complete'] else 'an incomplete'} search on {task.name}"
+        tuned_on, searcher = self.searcher(task, contender)
+        entry = self.tuned.entry(tuned_on, searcher)
+        search = f"{'a complete' if entry['complete'] else 'an incomplete'} search"
+        search += f" for {searcher.name}" * (searcher is not contender) + f" on {tuned_on.name}"
         return f"- {contender.name}: {describe(entry['choice'])}; {search}, trials: {entry['trials']}"
 
     def tune(self, task: Task, contenders: list[Contender], most: int | None = None) -> None:
@@ -63,14 +71,13 @@ class Race:
     def compare(self, task: Task, contenders: list[Contender]) -> None:
         """Prints and saves a task's table. Contenders with a larger budget run last, since they end at the target."""
         contenders = [self.track.baseline, *(each for each in contenders if each is not self.track.baseline)]
-        seeds, tuned_on = self.track.trial_seeds, task
-        if task.reserved:
-            seeds, tuned_on = self.track.final_seeds, self.track.tuned_on
+        seeds = self.track.final_seeds if task.reserved else self.track.trial_seeds
+        choices = {each.name: self.tuned.entry(*self.searcher(task, each))["choice"] for each in contenders}
         self.start(task)
         runs: dict[str, list[Run]] = {contender.name: [] for contender in contenders}
 
         def race(group: list[Contender], goal: float) -> None:
-            entries = [(each, self.tuned.entry(tuned_on, each)["choice"], seed) for seed in seeds for each in group]
+            entries = [(each, choices[each.name], seed) for seed in seeds for each in group]
             done = self.runner.together(partial(self.run, task, *entry, goal) for entry in entries)
             for entry, run in zip(entries, done, strict=True):
                 runs[entry[0].name].append(run)
@@ -85,7 +92,7 @@ class Race:
         curves = {name: [run.points for run in own] for name, own in runs.items()}
         results.draw(curves, axes, self.runner.work / f"{task.name}.svg", target)
         report = f"## {task.name}\n\n{self.runner.machine}; seeds {seeds}. {results.table(runs, task.budget)}\n"
-        report += "".join(self.settings(tuned_on, each) + "\n" for each in contenders)
+        report += "".join(self.settings(task, each) + "\n" for each in contenders)
         (self.runner.work / f"{task.name}.md").write_text(f"{report}\n![Accuracy by cost]({task.name}.svg)\n")
         print(report)
 
@@ -93,7 +100,8 @@ class Race:
         reserved = [*map(self.track.task, names)] or [task for task in self.track.tasks.values() if task.reserved]
         for task in reserved:  # a start that is out of range should not fail only after hours of tuning
             self.start(task)
-        self.tune(self.track.tuned_on, self.track.entrants(self.track.tuned_on, []))
+        entrants = self.track.entrants(self.track.tuned_on, [])
+        self.tune(self.track.tuned_on, [each for each in entrants if not each.tuned_as])
         for task in reserved:
             self.compare(task, self.track.entrants(task, []))
 

@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 import mpmath
 import numpy as np
 
-from .runs import Point, Run
+from .runs import Point, Run, has_collapsed
 
 TARGET_SHARE = 0.75  # of the baseline's gain within the budget
 LEAST_GAIN = 5  # in points; a smaller gain is within a validation's sampling error
@@ -28,7 +29,7 @@ def reaching(points: Sequence[Point], target: float) -> Point | None:
 
 
 def accuracy_at(run: Run, spent: float, score: str = "strict", cost: str = "cpu_seconds") -> float:
-    """A run that has failed scores 0 after its last validation."""
+    """After its last validation, a run that has failed scores 0, and one that has collapsed keeps its score."""
     times, scores = ([point[name] for point in run.points] for name in (cost, score))
     return float(np.interp(spent, times, scores, right=0 if run.failure else None))
 
@@ -96,12 +97,13 @@ def table(runs: dict[str, list[Run]], budget: float) -> str:
     header += [title for cost in costs for title in (f"{COSTS[cost]} to the target", "speed-up")]
     rows = [header, ["---"] * len(header)]
     for name, own in runs.items():
-        failures = sum(run.failure is not None for run in own)
-        row = [f"{name} ({failures} failed)" if failures else name]
+        endings = ["failed" if run.failure else "collapsed" if has_collapsed(run.points) else "" for run in own]
+        early = ", ".join(f"{count} {ending}" for ending, count in Counter(endings).items() if ending)
+        row = [f"{name} ({early})" if early else name]
+        # A run that has ended at the target says nothing of the accuracy that it would have come to.
+        whole = all(ending or run.points[-1]["cpu_seconds"] >= budget for ending, run in zip(endings, own, strict=True))
         for score in scores:
             row.append(f"{statistics.fmean(run.points[0][score] for run in own):.1f}")
-            # A run that has ended at the target says nothing of the accuracy that it would have come to.
-            whole = all(run.failure or run.points[-1]["cpu_seconds"] >= budget for run in own)
             row.append(show(interval([accuracy_at(run, budget, score) for run in own]), 1) if whole else "")
         if target is not None:
             row += [cell for cost in costs for cell in cost_cells(own, baseline, target, cost)]

@@ -54,6 +54,11 @@ def validation_scores(metrics: dict[str, Any]) -> Point:
     return {name: 100 * metrics[key] for name, part in names.items() for key in metrics if part in key}
 
 
+def has_collapsed(points: list[Point]) -> bool:
+    """Tells whether no group has had a signal since the validation before the last, so that RL has nothing to go on."""
+    return len(points) > 1 and points[-1].get("trained_tokens", 0) == points[-2].get("trained_tokens") != 0
+
+
 class Meter:
     """Turns readings of two clocks, and a run's rows of metrics, into points that follow the start's scores."""
 
@@ -136,6 +141,7 @@ class Runner:
         self.environment = os.environ | dict.fromkeys(["GOMAXPROCS", "OMP_NUM_THREADS"], str(threads))
         # Rewards, hooks and games run in "python3", which is thus the Python that runs the race.
         self.environment["PATH"] = str(Path(self.python).parent) + os.pathsep + os.environ["PATH"]
+        self.environment["TREEPO_BIN"] = str(self.treepo)  # for a contender that is another program
 
     def note(self, text: str) -> None:
         print(text, file=sys.stderr, flush=True)
@@ -170,7 +176,7 @@ class Runner:
         return done.stdout.decode()
 
     def run(self, task: Task, contender: Contender, start: Start, seed: int, goal: float = math.inf) -> Run:
-        """Trains until the first validation past the budget or the goal, unless this machine has that result already.
+        """Trains until a validation past the budget, the goal or a collapse, unless this machine has that result.
 
         An interrupted run starts over, since a resumed one would not take the same time.
         """
@@ -214,7 +220,7 @@ class Runner:
                     if validation_scores(row):
                         strict, spent = meter.points[-1]["strict"], meter.points[-1]["cpu_seconds"]
                         self.note(f"  {folder.name}, step {meter.steps}: {strict:.1f}% at {spent:.0f} CPU seconds")
-                        if spent >= budget or strict >= goal:
+                        if spent >= budget or strict >= goal or has_collapsed(meter.points):
                             return Run(meter.points, build=self.build)
         finally:
             child.kill()

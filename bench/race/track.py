@@ -37,8 +37,8 @@ class Contender:
     name: str
     keys: Keys = field(default_factory=dict)
     grid: dict[str, Any] = field(default_factory=dict)
-    first: Choice = field(default_factory=dict)
     final: bool = False
+    tuned_as: str | None = None  # on the reserved tasks it takes this contender's options, and needs no search
     program: str | None = None  # a Python module that takes the place of "treepo train"
     tasks: list[str] | None = None  # the only tasks that it can run
     budget_factor: float = 1  # a run with more than the task's budget ends at the target
@@ -62,6 +62,9 @@ class Track:
         self.final_seeds: list[int] = data["seeds"]["final"]
         self.tuned_on = self.open_task(data["tuned_on"])
         self.baseline = next(iter(self.contenders.values()))
+        for each in self.contenders.values():
+            if each.tuned_as:
+                self.entrants(self.tuned_on, [each.tuned_as])  # it refuses an unknown name
         if {self.tuning_seed, *self.trial_seeds} & {*self.final_seeds}:
             raise RaceError(f"{path}: a final seed is also a tuning or trial seed; give the final table its own")
 
@@ -93,7 +96,7 @@ class Track:
         return axes
 
     def first_choice(self, task: Task, contender: Contender) -> Choice:
-        return {name: next(iter(options)) for name, options in self.axes(task, contender).items()} | contender.first
+        return {name: next(iter(options)) for name, options in self.axes(task, contender).items()}
 
     def keys(self, task: Task, contender: Contender, choice: Choice) -> Keys:
         """Returns the keys by which contenders differ."""

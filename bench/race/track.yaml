@@ -103,16 +103,17 @@ grid:
     dapo: {algorithm.filter_groups: {enable: true, metric: acc, max_num_gen_batches: 50}}
 
 # The first contender is the baseline. Only those marked "final" run on the reserved tasks.
-# "first" names the grid options from which a contender's search starts. track.py describes the other fields.
+# track.py describes the other fields.
 contenders:
   # Equal prefixes are generated and trained on once, equal moves are played once, and advantages of 0 are skipped.
   independent:
     final: true
     keys: &independent {actor_rollout_ref.rollout.tree_growth: independent}
 
+  # With fork, this is what tree_growth=auto selects for responses of one turn.
   trees:
     final: true
-    keys: {actor_rollout_ref.rollout.tree_growth: auto}
+    keys: {actor_rollout_ref.rollout.tree_growth: split}
     grid:
       loss:
         fork: &fork {algorithm.adv_estimator: fork}
@@ -131,6 +132,9 @@ contenders:
 
   # The trees' estimator on independent responses, which shows what systematic sampling adds.
   independent-fork:
+    final: true
+    tuned_as: trees
+    tasks: [nano, chain_sum, leg_counting]
     keys: *independent
     grid: &by_fork
       loss: {fork: *fork}

@@ -1,6 +1,8 @@
 """TRL's GRPOTrainer as a contender. It takes a recipe of the race, and writes the metrics that the race reads."""
 
 import json
+import os
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -16,8 +18,6 @@ import yaml
 
 from . import scores
 
-VALIDATION_BATCH = 64
-
 
 def read(file: str) -> list[dict[str, Any]]:
     rows = pyarrow.parquet.read_table(file).to_pylist()
@@ -25,47 +25,40 @@ def read(file: str) -> list[dict[str, Any]]:
 
 
 class Reporter(transformers.TrainerCallback):  # type: ignore[misc]
-    """Validates as treepo does: on one sample of each held-out prompt, at temperature 1."""
+    """Has "treepo eval" validate the adapter, so that all contenders are scored by one sampler."""
 
-    def __init__(self, keys: dict[str, Any], tokenizer: Any) -> None:
-        self.keys, self.tokenizer, self.rows = keys, tokenizer, read(keys["data.val_files"])
-        self.began = 0.0
-        self.score = getattr(scores, keys["custom_reward_function.name"])
+    def __init__(self, recipe: Path, test_freq: int) -> None:
+        self.recipe, self.test_freq, self.began = recipe, test_freq, 0.0
 
     def on_step_begin(self, *_: Any, **__: Any) -> None:
         self.began = time.monotonic()
 
     def on_step_end(self, args: Any, state: Any, control: Any, model: Any, **_: Any) -> None:
         row = {"step": state.global_step, "timing_s/step": time.monotonic() - self.began}
-        if state.global_step % self.keys["trainer.test_freq"] == 0:
+        if state.global_step % self.test_freq == 0:
             row |= self.validate(model)
-        with (Path(self.keys["trainer.default_local_dir"]) / "metrics.jsonl").open("a") as file:
+        with self.recipe.with_name("metrics.jsonl").open("a") as file:
             print(json.dumps(row), file=file)
 
     def validate(self, model: Any) -> dict[str, float]:
-        began, results = time.monotonic(), []
-        sampling = {"do_sample": True, "top_k": 0, "max_new_tokens": self.keys["data.max_response_length"]}
-        for at in range(0, len(self.rows), VALIDATION_BATCH):
-            rows = self.rows[at : at + VALIDATION_BATCH]
-            prompts = self.tokenizer.apply_chat_template(
-                [row["prompt"] for row in rows], add_generation_prompt=True, padding=True, return_tensors="pt"
-            )
-            ids = model.generate(**prompts, **sampling, use_cache=True)[:, prompts["input_ids"].shape[1] :]
-            texts = self.tokenizer.batch_decode(ids, skip_special_tokens=True)
-            results += [self.score(text, row["truth"]) for text, row in zip(texts, rows, strict=True)]
-        means = {f"val/{name}/mean@1": sum(r[name] for r in results) / len(results) for name in ("acc", "lenient")}
-        return means | {"timing_s/testing": time.monotonic() - began}
+        began, adapter = time.monotonic(), self.recipe.with_name("adapter")
+        model.save_pretrained(adapter)
+        command = [os.environ["TREEPO_BIN"], "eval", f"--set={self.recipe}", f"--lora-adapter={adapter}"]
+        metrics: dict[str, float] = json.loads(subprocess.check_output(command))["metrics"]
+        return metrics | {"timing_s/testing": time.monotonic() - began}
 
 
 def main() -> None:
-    keys = yaml.safe_load(Path(sys.argv[1]).read_text())
+    recipe = Path(sys.argv[1])
+    keys = yaml.safe_load(recipe.read_text())
     torch.set_num_threads(keys["trainer.threads"])
     model, group = keys["actor_rollout_ref.model.path"], keys["actor_rollout_ref.rollout.n"]
     tokenizer = transformers.AutoTokenizer.from_pretrained(model, padding_side="left")
-    reporter, by_std = Reporter(keys, tokenizer), keys.get("algorithm.norm_adv_by_std_in_grpo", True)
+    reporter, score = Reporter(recipe, keys["trainer.test_freq"]), getattr(scores, keys["custom_reward_function.name"])
+    by_std = keys.get("algorithm.norm_adv_by_std_in_grpo", True)
 
     def reward(completions: list[list[dict[str, str]]], truth: list[str], **_: Any) -> list[float]:
-        return [reporter.score(chat[-1]["content"], t)["score"] for chat, t in zip(completions, truth, strict=True)]
+        return [score(chat[-1]["content"], t)["score"] for chat, t in zip(completions, truth, strict=True)]
 
     config = trl.GRPOConfig(
         output_dir=keys["trainer.default_local_dir"],

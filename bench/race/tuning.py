@@ -35,7 +35,7 @@ class Tuned:
             save(self.path, dict(sorted(self.entries.items())))
 
     def subject(self, task: Task, contender: Contender) -> str:
-        settings = vars(task), contender.keys, contender.first, contender.tuning_responses
+        settings = vars(task), contender.keys, contender.tuning_responses
         return digest(*settings, self.track.axes(task, contender), self.track.tuning_seed)
 
     def entry(self, task: Task, contender: Contender) -> dict[str, Any]:
