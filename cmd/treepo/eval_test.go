@@ -80,6 +80,15 @@ func TestEvalComparesModelsPromptByPrompt(t *testing.T) {
 	contains(t, log, "a --model of its own")
 }
 
+func TestEvalKeepsEveryModelWithinTheCPULimit(t *testing.T) {
+	t.Setenv("GOMAXPROCS", "1")
+	a, b := testmodel.Write(t, testmodel.Spec{}), testmodel.Write(t, testmodel.Spec{Seed: 7})
+	_, log := run(t, 0, append(on(a, "eval", "--threads", "0", "--device", "cpu", "--max-tokens", "1",
+		"--data", file(t, "rows.txt", "a\nb\n"), "--set", "custom_reward_function.path="+file(t, "f.py", byLength)),
+		"--model", b)...)
+	same(t, "the engines with one thread", strings.Count(log, "threads: 1)"), 2)
+}
+
 func TestEvalAndRolloutReadATextAlike(t *testing.T) {
 	model, dir := testmodel.Write(t, testmodel.Spec{}), t.TempDir()
 	rows := file(t, "rows.jsonl", `{"prompt": "Why?", "ground_truth": "x", "id": "a7"}`)

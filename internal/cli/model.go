@@ -12,12 +12,15 @@ import (
 // defaultModel is small enough to download in a minute and to run on two cores.
 const defaultModel = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
+// usableCPUs is read before [makeRoomForIO] has raised GOMAXPROCS, so that a command's engines get the same threads.
+var usableCPUs = min(runtime.GOMAXPROCS(0), runtime.NumCPU())
+
 // openEngine opens the model that o names, or the default one, and says what it opened.
 func openEngine(ctx context.Context, o engine.Options) (*engine.Engine, error) {
 	if o.Model == "" {
 		notef("no --model given: using %s", defaultModel)
 	}
-	o.Model, o.Progress = cmp.Or(o.Model, defaultModel), os.Stderr
+	o.Model, o.Threads, o.Progress = cmp.Or(o.Model, defaultModel), cmp.Or(o.Threads, usableCPUs), os.Stderr
 	e, err := engine.Open(ctx, o)
 	if err != nil {
 		return nil, err
