@@ -250,9 +250,6 @@ func (b batch) inputs(estimator string) (inputs []advantage.Response) {
 			}
 			in.Values = along[float64](&r, func(id int) []float32 { return g.nodes[id].values })
 			in.SumPiSquared = along[float64](&r, func(id int) []float32 { return g.tree.Nodes[id].SumPiSquared })
-			if in.SumPiSquared != nil {
-				in.Logprobs = along[float64](&r, func(id int) []float32 { return g.tree.Nodes[id].Logprobs })
-			}
 			inputs = append(inputs, in)
 		}
 	}
