@@ -133,6 +133,10 @@ def draw(curves: dict[str, list[list[Point]]], axes: dict[str, str], out: Path, 
                 labelled.add(name)
         if target is not None:
             panel.axhline(target, color="gray", linestyle=":")
+        ends = [points[-1][cost] for own in curves.values() for points in own]
+        if max(ends) > 5 * min(ends) > 0:  # a slow contender would squeeze the others' curves
+            panel.set_xscale("symlog", linthresh=min(ends), linscale=1.5)
+            title += f", on a log scale past {min(ends):.0f}"
         panel.set(xlabel=title)
         panel.grid(alpha=0.3)
     panels[0, 0].set(ylabel="held-out accuracy, %")

@@ -97,8 +97,7 @@ func bind[T any](r *evalRecipe, option string, flag *T, key string, field *T) {
 
 // tokenizesHere reports whether eval needs the model's own files even with --url.
 func (r *evalRecipe) tokenizesHere() bool {
-	return r.HasTools() || r.UsesAgentFunction() || r.UsesEnvironment() ||
-		r.ActorRolloutRef.Model.CustomChatTemplate != ""
+	return r.HasAgent() || r.ActorRolloutRef.Model.CustomChatTemplate != ""
 }
 
 // applyModel sets the options of the model in this process.

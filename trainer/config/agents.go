@@ -65,7 +65,7 @@ func (c *Config) agentFeatures() []feature {
 		{on: c.HasTools() || c.UsesEnvironment(), keys: under(rollout, "multi_turn.*")},
 		{on: c.HasTools(), keys: under(rollout, "multi_turn.format multi_turn.max_parallel_calls multi_turn.*tool_*")},
 		{on: false, keys: under(rollout, "multi_turn.enable")},
-		{on: c.HasTools() || c.UsesAgentFunction() || c.UsesEnvironment(), keys: under(rollout, "agent.*")},
+		{on: c.HasAgent(), keys: under(rollout, "agent.*")},
 		{on: c.UsesAgentFunction(), keys: under(rollout, "agent.function.*")},
 		{on: c.UsesEnvironment(), keys: under(rollout, "agent.environment.*")},
 		{on: e.Path != "", keys: under(rollout, "agent.environment.name")},
@@ -81,6 +81,9 @@ func (c *Config) HasTools() bool {
 
 // UsesAgentFunction reports whether a Python function runs the episodes.
 func (c *Config) UsesAgentFunction() bool { return c.ActorRolloutRef.Rollout.Agent.FunctionPath != "" }
+
+// HasAgent reports whether tools, an environment or an agent function may give an episode several turns.
+func (c *Config) HasAgent() bool { return c.HasTools() || c.UsesAgentFunction() || c.UsesEnvironment() }
 
 // CheckTools returns an error, with a line for each cause, if c cannot run episodes with tools.
 // The keys of the tools are checked only once a row uses them.

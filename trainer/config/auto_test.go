@@ -11,7 +11,10 @@ func TestAutoStandsForARuleAndAnEstimator(t *testing.T) {
 		warns                   bool
 	}{
 		{"", "split", "fork", false},
-		{"A.rollout.agent.function.path=agent.py", "independent", "fork", false},
+		{"A.rollout.agent.function.path=agent.py", "independent", "grpo", false},
+		{"A.rollout.agent.environment.path=game.py", "independent", "grpo", false},
+		{"A.rollout.multi_turn.function_tool_path=tools.py", "independent", "grpo", false},
+		{"A.rollout.agent.environment.path=game.py algorithm.adv_estimator=fork", "independent", "fork", false},
 		{"algorithm.custom_advantage.path=mine.py", "split", "custom", false},
 		{"algorithm.adv_estimator=grpo", "split", "grpo", true},
 		{"critic.enable=true", "split", "gae", true},

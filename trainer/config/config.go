@@ -154,7 +154,7 @@ type Rollout struct {
 	StructuredOutputs StructuredOutputs `key:"structured_outputs"`
 	CustomGrowth      Hook              `key:"custom_growth"`
 
-	TreeGrowth                    string  `key:"tree_growth" default:"treepo" request:"growth" help:"the growth rule, which decides where a tree forks: auto (recommended: split, with adv_estimator=fork), treepo, independent, split, entropy, adaptive, tree_grpo, arpo, or custom (custom_growth); setting it implies infer_mode=tree; under tool_agent the default is split"`
+	TreeGrowth                    string  `key:"tree_growth" default:"treepo" request:"growth" help:"the growth rule, which decides where a tree forks: auto (recommended: split with adv_estimator=fork, or for multi-turn episodes independent with grpo), treepo, independent, split, entropy, adaptive, tree_grpo, arpo, or custom (custom_growth); setting it implies infer_mode=tree; under tool_agent the default is split"`
 	TreeInitialWidth              int     `key:"tree_initial_width" default:"0" request:"initial_width"`
 	TreeMaxWidth                  int     `key:"tree_max_width" unset:"-1" request:"max_width" help:"trajectories in each tree; unset takes n"`
 	TreeFixedStepDiv              int     `key:"tree_fixed_step_div" default:"2" request:"fixed_step_width"`
@@ -187,7 +187,7 @@ type ValKwargs struct {
 
 // Algorithm says how rewards become advantages.
 type Algorithm struct {
-	AdvEstimator       string            `key:"adv_estimator" default:"gae" help:"the advantage estimator: gae (PPO), grpo, tree_reinforce_plus_plus_baseline (TreePO), rloo, reinforce_plus_plus, reinforce_plus_plus_baseline, optimal_token_baseline, prime, node, fork, or custom (algorithm.custom_advantage); under tree_growth=auto the default is fork"`
+	AdvEstimator       string            `key:"adv_estimator" default:"gae" help:"the advantage estimator: gae (PPO), grpo, tree_reinforce_plus_plus_baseline (TreePO), rloo, reinforce_plus_plus, reinforce_plus_plus_baseline, optimal_token_baseline, prime, node, fork, or custom (algorithm.custom_advantage); tree_growth=auto changes the default"`
 	Gamma              float64           `key:"gamma" default:"1.0" in:"[0,1]" help:"the discount factor of gae and reinforce_plus_plus"`
 	Lam                float64           `key:"lam" default:"1.0" in:"[0,1]" help:"GAE's lambda"`
 	ZeroTail           bool              `key:"zero_tail" default:"false" help:"under optimal_token_baseline, use a baseline of 0 at the positions that only one response of the group reaches"`

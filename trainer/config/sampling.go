@@ -39,14 +39,15 @@ func (r *resolution) resolveGrowth() {
 // An estimator that the recipe names stays, as does the one that its hook or its critic implies.
 func (r *resolution) resolveAuto() {
 	c := r.config
-	c.ActorRolloutRef.Rollout.TreeGrowth = tree.Split
-	if c.UsesAgentFunction() { // its calls cannot be sampled in step with each other
-		c.ActorRolloutRef.Rollout.TreeGrowth = tree.Independent
+	growth, estimator := tree.Split, forkEstimator
+	if c.HasAgent() { // fork would not credit the turns of an episode that has parted from the others
+		growth, estimator = tree.Independent, "grpo"
 	}
+	c.ActorRolloutRef.Rollout.TreeGrowth = growth
 	_, hooked := r.defaults[estimatorKey]
 	critic := c.Critic.Enable != nil && *c.Critic.Enable
 	if c.growth() != "" && r.given[estimatorKey].Value == nil && !hooked && !critic {
-		c.Algorithm.AdvEstimator = forkEstimator
+		c.Algorithm.AdvEstimator = estimator
 	}
 }
 

@@ -35,7 +35,8 @@ func (c *Config) notices(unused []string) (warnings []string) {
 		}
 	}
 	estimator := c.Algorithm.AdvEstimator
-	if c.askedForAuto() && c.growth() != "" && estimator != forkEstimator && estimator != customEstimator {
+	wantsFork := c.askedForAuto() && c.growth() != "" && !c.HasAgent()
+	if wantsFork && estimator != forkEstimator && estimator != customEstimator {
 		warn("most of the gain of tree_growth=auto comes from its advantage estimator, but this run keeps %s; "+
 			"set %s=fork to use it", estimator, estimatorKey)
 	}

@@ -132,7 +132,7 @@ func (t Trial) Complete(r Recipe, fits func(*config.Config) error) (_ Recipe, er
 		fmt.Sprintf("Trees, with one update a step. The samples' mean reward was %.2g, "+
 			"and it varied for %d of %d prompts.",
 			sum/float64(len(all)), t.groupsWithSignal(), len(t.Groups)),
-		"actor_rollout_ref.rollout.tree_growth", "auto", "algorithm.adv_estimator", "fork",
+		"actor_rollout_ref.rollout.tree_growth", "auto",
 		"actor_rollout_ref.rollout.n", groupSize, "data.train_batch_size", batch,
 		actorKeys+"ppo_mini_batch_size", batch, "trainer.total_training_steps", t.steps))
 	for _, way := range t.waysToTrain(prompt + response) {
