@@ -37,7 +37,7 @@ func (c *Config) notices(unused []string) (warnings []string) {
 	estimator := c.Algorithm.AdvEstimator
 	wantsFork := c.askedForAuto() && c.growth() != "" && !c.HasAgent()
 	if wantsFork && estimator != forkEstimator && estimator != customEstimator {
-		warn("most of the gain of tree_growth=auto comes from its advantage estimator, but this run keeps %s; "+
+		warn("part of the gain of tree_growth=auto comes from its advantage estimator, but this run keeps %s; "+
 			"set %s=fork to use it", estimator, estimatorKey)
 	}
 	if !c.Trainer.ValOnly && !slices.Contains([]string{"gae", "reinforce_plus_plus", customEstimator}, estimator) {
